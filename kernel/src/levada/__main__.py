@@ -1,0 +1,3 @@
+from levada.cli import main
+
+main()

@@ -1,0 +1,61 @@
+"""The `levada` command: a shell around the commands that plugins register."""
+
+import json
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from levada.errors import JobError, LevadaError
+from levada.registry import registry
+from levada.secrets import redact
+
+
+def _options(
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+    debug: Annotated[bool, typer.Option("--debug", help="Show tracebacks.")] = False,
+) -> None:
+    """Move records between APIs, files, databases and object storage, unchanged."""
+    if version:
+        print(registry().owners("command", "plugins")[0].replace("-kernel", ""))
+        raise typer.Exit
+
+
+def _app(arguments: list[str]) -> typer.Typer:
+    app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+    app.callback(invoke_without_command=True, no_args_is_help=True)(_options)
+    names = registry().names("command")
+    called = [name for name in arguments[:1] if name in names]
+    for name in called or ([] if arguments == ["--version"] else names):
+        try:
+            command = registry().load("command", name)
+        except JobError:
+            if called:
+                raise
+            continue
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name, **getattr(command, "settings", {}))(command)
+    return app
+
+
+def main() -> None:
+    if "--debug" in sys.argv:
+        os.environ["LEVADA_DEBUG"] = "1"
+    arguments = [argument for argument in sys.argv[1:] if argument != "--debug"]
+    try:
+        _app(arguments)(arguments, prog_name="levada")
+    except Exception as error:
+        if os.environ.get("LEVADA_DEBUG"):
+            import traceback
+
+            print(redact(traceback.format_exc()), file=sys.stderr)
+        known = isinstance(error, LevadaError)
+        message = redact(str(error) if known else f"{error!r} (--debug shows the traceback)")
+        print(f"Error: {message}", file=sys.stderr)
+        if "--json" in arguments:
+            counts = dict.fromkeys(("read", "written", "rejected", "filtered", "in_doubt"), 0)
+            print(json.dumps({"run": None, "status": "failed", "error": message} | counts))
+        sys.exit(getattr(error, "exit_code", 1))

@@ -1,0 +1,78 @@
+"""Finds components by entry point, and imports one only when it is named.
+
+The group is `levada.v1`, after the contract's version. An entry `KIND.NAME` announces a
+component; `KIND.NAME.extension.tsv` and `KIND.NAME.scheme.mysql` say what else leads to it.
+"""
+
+from collections import defaultdict
+from functools import cache
+from importlib.metadata import EntryPoint, distributions
+from typing import Any
+
+import pluggy
+
+from levada.errors import JobError, suggest
+from levada.hooks import CONTRACT_VERSION, Hooks
+
+GROUP = f"levada.v{CONTRACT_VERSION}"
+
+
+def distribution_of(entry: EntryPoint) -> str:
+    return f"{entry.dist.name} {entry.dist.version}" if entry.dist else entry.value
+
+
+class Registry:
+    def __init__(self, entries: list[EntryPoint]) -> None:
+        self._manager = pluggy.PluginManager("levada")
+        self._manager.add_hookspecs(Hooks)
+        self._entries: dict[tuple[str, ...], list[EntryPoint]] = defaultdict(list)
+        for entry in entries:
+            self._entries[tuple(entry.name.split(".", 3))].append(entry)
+
+    def names(self, kind: str) -> list[str]:
+        return sorted(key[1] for key in self._entries if key[0] == kind and len(key) == 2)
+
+    def owners(self, kind: str, name: str) -> list[str]:
+        return sorted({distribution_of(entry) for entry in self._entries.get((kind, name), [])})
+
+    def claims(self, kind: str, aspect: str) -> dict[str, list[str]]:
+        """The components of a kind for each `extension` or each `scheme`."""
+        found = defaultdict(list)
+        for key in sorted(self._entries):
+            if len(key) == 4 and (key[0], key[2]) == (kind, aspect):
+                found[key[3]].append(key[1])
+        return dict(found)
+
+    def load(self, kind: str, name: str) -> Any:
+        entries = self._entries.get((kind, name))
+        if not entries:
+            known = ", ".join(self.names(kind)) or "none"
+            hint = suggest(name, self.names(kind))
+            hint = f" {hint}" if hint.endswith("?") else ""
+            raise JobError(f'no {kind} named "{name}" is installed.{hint} Installed: {known}.')
+        if len(entries) > 1 and len(owners := self.owners(kind, name)) > 1:
+            both = " and ".join(owners)
+            raise JobError(f'the {kind} "{name}" is claimed by {both}. Uninstall all but one.')
+        entry = entries[0]
+        try:
+            if entry.group != GROUP:
+                raise ImportError(f"it is made for contract {entry.group}; this is {GROUP}")
+            return self._registered(kind, entry.load())[name]
+        except Exception as error:
+            unregistered = isinstance(error, KeyError) and error.args == (name,)
+            why = f"its levada_{kind}s hook lacks it" if unregistered else error
+            owner = distribution_of(entry)
+            raise JobError(f'the {kind} "{name}" of {owner} failed to load: {why}.') from error
+
+    def _registered(self, kind: str, plugin: object) -> dict[str, Any]:
+        if not self._manager.is_registered(plugin):
+            self._manager.register(plugin)
+        hooks = getattr(self._manager.hook, f"levada_{kind}s").get_hookimpls()
+        return {k: v for hook in hooks if hook.plugin is plugin for k, v in hook.function().items()}
+
+
+@cache
+def registry() -> Registry:
+    """The components installed in this environment."""
+    entries = (entry for found in distributions() for entry in found.entry_points)
+    return Registry([entry for entry in entries if entry.group.startswith("levada.v")])

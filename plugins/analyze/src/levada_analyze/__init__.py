@@ -1,0 +1,1 @@
+"""Column profiles of any Levada source."""

@@ -1,0 +1,1 @@
+"""CSV reader and writer for Levada."""

@@ -1,0 +1,1 @@
+"""Runs DataWorks and DataX job scripts with Levada."""

@@ -1,0 +1,1 @@
+"""A bundled API that shows Levada's main job."""

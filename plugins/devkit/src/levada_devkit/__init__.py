@@ -1,0 +1,1 @@
+"""Scaffold and conformance kit for Levada plugins."""

@@ -1,0 +1,1 @@
+"""Runs Levada jobs."""

@@ -1,0 +1,1 @@
+"""Excel reader and writer for Levada."""

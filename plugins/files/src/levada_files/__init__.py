@@ -1,0 +1,1 @@
+"""Local files, standard streams and web files for Levada."""

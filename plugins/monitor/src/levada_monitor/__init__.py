@@ -1,0 +1,1 @@
+"""A local web monitor for Levada."""

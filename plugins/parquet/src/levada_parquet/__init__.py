@@ -1,0 +1,1 @@
+"""Parquet reader and writer for Levada."""

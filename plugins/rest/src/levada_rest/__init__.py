@@ -1,0 +1,1 @@
+"""REST reader, writer, paginators and auth for Levada."""

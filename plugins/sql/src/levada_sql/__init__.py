@@ -1,0 +1,1 @@
+"""SQL database reader and writer for Levada."""

@@ -1,0 +1,1 @@
+"""What Levada plugins share: exact JSON, lossless conversion, paths and files."""

@@ -1,0 +1,98 @@
+"""How dates and timestamps are spelt, and which readings a column of them allows."""
+
+import re
+from datetime import datetime
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from levada_toolkit.columns import Profile
+from levada_toolkit.strings import each, shapes
+
+ISO = r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[-+]\d\d(:?\d\d)?)?)?"
+_CLOCK = r"( \d\d?:\d\d(:\d\d)?)?"
+LOCAL = rf"(\d\d?/\d\d?/\d{{4}}|\d\d?\.\d\d?\.\d{{4}}|\d\d?-\d\d?-\d{{4}}){_CLOCK}"
+YEAR_FIRST = rf"\d{{4}}/\d\d?/\d\d?{_CLOCK}"
+_SPELLINGS = {"iso": ISO, "dmy": LOCAL, "mdy": LOCAL, "ymd": YEAR_FIRST}
+_ORDER = {"dmy": r"\3-\2-\1", "mdy": r"\3-\1-\2", "ymd": r"\1-\2-\3"}
+
+
+def could_be_date(shape: str) -> bool:
+    return any(re.fullmatch(pattern, shape, re.ASCII) for pattern in _SPELLINGS.values())
+
+
+def parse(text: str, pattern: str) -> str | None:
+    """The ISO spelling of a text by a strptime pattern, or None."""
+    try:
+        moment = datetime.strptime(text, pattern)
+    except (ValueError, re.error):
+        return None
+    return moment.isoformat() if re.search("%[HIMScXz]", pattern) else moment.date().isoformat()
+
+
+def canonical(texts: pa.Array, reading: str, pattern: str | None = None) -> pa.Array:
+    """The ISO spelling of values that allow this reading."""
+    if reading == "iso":
+        return texts
+    if reading == "format":
+        return each(texts, lambda text: parse(text, pattern or ""))
+    encoded = texts.dictionary_encode()
+    padded = pc.replace_substring_regex(encoded.dictionary, r"(^|[-/. ])(\d)\b", r"\10\2")
+    ordered = pc.replace_substring_regex(padded, r"^(\d+)\D(\d+)\D(\d+)", _ORDER[reading])
+    return ordered.take(encoded.indices)
+
+
+def without_spare_zeros(texts: pa.Array) -> pa.Array:
+    """Seven-digit fractions are common, and mostly microseconds with a zero after them."""
+    return pc.replace_substring_regex(texts, r"(\.\d{6}\d*?)0+($|[^\d])", r"\1\2")
+
+
+def arrow_type(kind: str, fraction: int) -> pa.DataType:
+    if kind == "date":
+        return pa.date32()
+    return pa.timestamp("ns" if fraction > 6 else "us", "UTC" if kind == "instant" else None)
+
+
+def _fraction(found: list[str]) -> int:
+    return max((len(digits) for s in found for digits in re.findall(r"\.(9+)", s)), default=0)
+
+
+def _iso_profile(texts: pa.Array, found: list[str], reading: str) -> Profile | None:
+    matches = [re.fullmatch(ISO, shape, re.ASCII) for shape in found]
+    kinds = {m and ("instant" if m[4] else "naive" if m[1] else "date") for m in matches}
+    if len(kinds) != 1 or not (kind := kinds.pop()):
+        return None
+    fraction, traits = _fraction(found), set()
+    if fraction > 6:
+        texts = without_spare_zeros(texts)
+        fraction = _fraction(shapes(texts).to_pylist())
+        traits.add("spare zeros")
+    first, last = (edge.as_py() for edge in pc.min_max(texts).values())
+    if not "1678" <= first <= last < "2262":
+        traits.add("beyond nanoseconds")
+    try:
+        texts.cast(arrow_type(kind, fraction))
+    except pa.ArrowInvalid:
+        return None
+    profile = Profile(frozenset({kind}), {reading: (0, fraction)}, frozenset(traits))
+    return profile if first >= "0001" else None
+
+
+def profile_of(
+    texts: pa.Array, found: list[str], pattern: str | None = None, local: bool = True
+) -> Profile | None:
+    """For cells whose shapes are `found`; None if one is not a date of the same kind."""
+    candidates = ["format"] if pattern else _SPELLINGS if local else ["iso"]
+    profiles = []
+    for reading in candidates:
+        spelling = _SPELLINGS.get(reading, ".*")
+        if not all(re.fullmatch(spelling, shape, re.ASCII) for shape in found):
+            continue
+        iso = canonical(texts, reading, pattern)
+        iso_shapes = found if reading == "iso" else shapes(iso).to_pylist()
+        if iso.null_count == texts.null_count and (one := _iso_profile(iso, iso_shapes, reading)):
+            profiles.append(one)
+    if not profiles:
+        return None
+    readings = {name: size for one in profiles for name, size in one.readings.items()}
+    return Profile(profiles[0].kinds, readings, profiles[0].traits)

@@ -1,0 +1,319 @@
+"""Converts values to a given type one by one. A value that would change is a misfit."""
+
+import binascii
+import math
+import struct
+from base64 import b64decode
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from decimal import ROUND_HALF_UP, Context, Decimal
+from typing import NamedTuple
+from zoneinfo import ZoneInfo
+
+import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from levada.shape import FieldType, Kind
+from levada_toolkit import dates, inference, numbers
+from levada_toolkit.columns import Column, Meta, Profile, kind_of, kind_of_type, marked, meta_of
+from levada_toolkit.forms import as_json, as_text, as_typed, typed_field, value_text, whole
+from levada_toolkit.strings import cast_or_null, each, only, where
+
+_NUMBERS = ("integer", "decimal", "float")
+_STRICT = r"^-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d{1,3})?$"
+_LOOSE = r"^[-+]?\d+(\.\d+)?([eE][-+]?\d{1,3})?$"
+_EXPECTED = {"integer": "an integer", "json": "JSON", "binary": "base64", "text": "text"}
+
+
+class Fitted(NamedTuple):
+    """A column with null for each misfit, and the reason for each by row."""
+
+    column: Column
+    misfits: dict[int, str]
+
+
+def fit(column: Column, to: pa.DataType) -> Fitted:
+    """A settled column as the type of an existing one. `pa.json_()` gives JSON text."""
+    kind, name = kind_of_type(to), column.field.name
+    natural = typed_field(column.field)
+    field = marked(natural.with_type(pa.string() if kind == "json" else to), kind=kind)
+    if kind == "text":
+        return Fitted(Column(field, as_text(column)), {})
+    if kind == "json":
+        values = _json(column)
+    elif (values := _quick_cast(column, natural.type, to)) is None:
+        values = _parsed(_cleaned(column, kind, FieldType()), to)
+    else:
+        return Fitted(Column(field, values), {})
+    return Fitted(Column(field, values), _misfits(column, values, name, _describe(to)))
+
+
+def declare(column: Column, wanted: FieldType) -> Fitted:
+    """A settled column as a declared type. The result may need settling again."""
+    kind, field = wanted.type, whole(column).field
+    if kind is None:
+        return Fitted(column, {})
+    plain = pa.field(field.name, pa.string(), field.nullable)
+    plain = marked(plain, key=meta_of(field).key)
+    if kind == "text":
+        return Fitted(Column(plain, as_text(column)), {})
+    adjusts = wanted.format or wanted.timezone or wanted.round is not None
+    if kind != "json" and kind_of(typed_field(field)) == kind and not adjusts:
+        return Fitted(column, {})
+    if kind == "json":
+        declared = Column(marked(plain, form="json", kind="json"), _json(column))
+    elif kind in ("integer", "decimal", "timestamp"):
+        texts = _cleaned(column, kind, wanted)
+        if kind == "timestamp":
+            texts = _valid_timestamps(texts)
+        else:
+            texts = _plain_numbers(texts, 0 if kind == "integer" else None)
+        # The scale, or whether there is a zone, is for the whole column to say.
+        declared = Column(marked(plain, form="text", kind=kind), texts)
+    else:
+        types = {"float": pa.float64(), "boolean": pa.bool_(), "date": pa.date32()}
+        to = (types | {"time": pa.time64("us"), "binary": pa.binary()})[kind]
+        declared = Column(plain.with_type(to), _parsed(_cleaned(column, kind, wanted), to))
+    expected = _EXPECTED.get(kind, f"a {kind}") + (f" ({wanted.format})" if wanted.format else "")
+    return Fitted(declared, _misfits(column, declared.values, field.name, expected))
+
+
+def _describe(to: pa.DataType) -> str:
+    kind = kind_of_type(to)
+    if kind == "integer" and to != pa.int64():
+        signed = pa.types.is_signed_integer(to)
+        low = -(2 ** (to.bit_width - 1)) if signed else 0
+        return f"an integer from {low} to {low + 2**to.bit_width - 1}"
+    if kind == "decimal":
+        return f"a decimal with at most {to.precision - to.scale} digits and {to.scale} places"
+    if kind == "timestamp":
+        finest = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
+        return f"a timestamp {'with' if to.tz else 'without'} an offset, in {finest[to.unit]}"
+    return (
+        "a number that a float holds exactly"
+        if kind == "float"
+        else _EXPECTED.get(kind, f"a {kind}")
+    )
+
+
+def _misfits(column: Column, result: pa.Array, name: str, expected: str) -> dict[int, str]:
+    if not result.null_count:
+        return {}
+    texts = as_text(column)
+    rows = pc.indices_nonzero(pc.and_(texts.is_valid(), result.is_null()))
+    meta = meta_of(column.field)
+    doubt = inference.verdict_of(meta).doubt if meta.form else ""
+    hint = f" (the option `{doubt}` says how to read it)" if doubt else ""
+    return {
+        row: f'column "{name}": expected {expected}, found "{_shortened(text)}"{hint}'
+        for row, text in zip(rows.to_pylist(), texts.take(rows).to_pylist(), strict=True)
+    }
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= 200 else f"{text[:200]}..."
+
+
+def _quick_cast(column: Column, natural: pa.DataType, to: pa.DataType) -> pa.Array:
+    """The whole column at once, where Arrow's own check is known to be exact; else None."""
+    kinds = {kind_of_type(natural), kind_of_type(to)}
+    exact = natural == to or kinds <= {"integer", "decimal"} or kinds in ({"date"}, {"time"})
+    if kinds == {"timestamp"}:
+        exact = bool(natural.tz) == bool(to.tz)
+    if kinds == {"boolean", "integer"} and pa.types.is_boolean(natural):
+        exact = meta_of(column.field).form is None
+    if exact or kinds == {"binary"} or (natural, to) == (pa.float32(), pa.float64()):
+        with suppress(pa.ArrowInvalid):
+            return as_typed(column).values.cast(to)
+    return None
+
+
+def _json(column: Column) -> pa.Array:
+    meta = meta_of(column.field)
+    if meta.form == "json" or kind_of(typed_field(column.field)) != "text":
+        return as_json(column)
+
+    def checked(text: str) -> str | None:
+        try:
+            return msgspec.json.format(text, indent=-1)
+        except (msgspec.DecodeError, RecursionError):
+            return None
+
+    return each(as_text(column), checked)
+
+
+def _cleaned(column: Column, kind: Kind, wanted: FieldType) -> pa.Array:
+    """The values in the standard spelling of `kind`; null where they have none."""
+    meta = meta_of(column.field)
+    if kind == "binary":
+        return as_text(column)
+    if wanted.format and kind in ("date", "timestamp", "time"):
+        texts = pc.utf8_trim(as_text(column), numbers.PADDING)
+        texts = each(texts, lambda text: _by_format(text, wanted.format or "", kind))
+    elif kind_of(typed_field(column.field)) != "text":
+        texts = value_text(column)
+    else:
+        texts = pc.utf8_trim(as_text(column), numbers.PADDING)
+        if meta.form == "text" and kind in _NUMBERS:
+            texts = _local_numbers(texts, meta)
+        elif meta.form == "text" and kind in ("date", "timestamp"):
+            texts = _local_dates(texts, meta)
+    if kind in _NUMBERS:
+        # Only a type that the user wrote may drop the zeros of 007.
+        pattern = _LOOSE if wanted.type else _STRICT
+        pattern += r"|^(?i:nan|-?inf(inity)?)$" if kind == "float" else ""
+        texts = only(pc.match_substring_regex(texts, pattern), texts)
+        if wanted.type:
+            texts = pc.replace_substring_regex(texts, r"^\+?(-?)0*(\d)", r"\1\2")
+        if wanted.round is not None:
+            texts = each(texts, lambda text: _rounded(text, wanted.round or 0))
+    elif kind in ("date", "timestamp"):
+        texts = only(pc.match_substring_regex(texts, f"^{dates.ISO}$"), texts)
+        texts = only(pc.greater_equal(texts, "0001"), texts)
+        if wanted.timezone and kind == "timestamp":
+            texts = each(texts, lambda text: _zoned(text, ZoneInfo(wanted.timezone or "")))
+    return texts
+
+
+def _local_numbers(texts: pa.Array, meta: Meta) -> pa.Array:
+    """Reads the numbers in a column that also holds other things."""
+    numeric = pc.match_substring_regex(texts, r"^-?([1-9][\d.,' \x{a0}\x{202f}]*|0?[.,]\d+|0)$")
+    known = meta.profile if meta.profile and meta.profile.kinds == {"number"} else None
+    profile = known or inference.inspect(only(numeric, texts), meta, Profile())
+    reading = numbers.reading_of(profile) if profile.kinds == {"number"} else None
+    if reading:
+        return where(numeric, texts, lambda part: numbers.canonical(part, reading, profile))
+    if meta.decimal in (",", "either"):
+        return only(pc.invert(pc.match_substring_regex(texts, r"^-?[1-9]\d{0,2}\.\d{3}$")), texts)
+    return texts
+
+
+def _local_dates(texts: pa.Array, meta: Meta) -> pa.Array:
+    if meta.date_format:
+        return pc.coalesce(dates.canonical(texts, "format", meta.date_format), texts)
+    year_first = pc.match_substring_regex(texts, f"^{dates.YEAR_FIRST}$")
+    texts = where(year_first, texts, lambda part: dates.canonical(part, "ymd"))
+    if meta.profile and "text" not in meta.profile.kinds and len(meta.profile.kinds) == 1:
+        return texts  # The whole column was looked at, and allows no single reading.
+
+    def by_the_only_order(part: pa.Array) -> pa.Array:
+        read = [_valid_timestamps(dates.canonical(part, order)) for order in ("dmy", "mdy")]
+        proves = [pc.and_(a.is_valid(), b.is_null()).true_count for a, b in (read, read[::-1])]
+        return part if bool(proves[0]) == bool(proves[1]) else read[0 if proves[0] else 1]
+
+    return where(pc.match_substring_regex(texts, f"^{dates.LOCAL}$"), texts, by_the_only_order)
+
+
+def _by_format(text: str, pattern: str, kind: Kind) -> str | None:
+    scale = {"unix": 6, "unix_ms": 3, "unix_us": 0}.get(pattern)
+    if scale is None:
+        iso = dates.parse(text, pattern)
+        return iso.partition("T")[2] if iso and kind == "time" else iso
+    try:
+        micros = Decimal(text).scaleb(scale)
+        if abs(micros) > 10**18 or micros != int(micros):
+            return None
+        moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=int(micros))
+    except (ArithmeticError, ValueError):
+        return None
+    return (moment if kind == "timestamp" else moment.replace(tzinfo=None)).isoformat()
+
+
+def _zoned(text: str, zone: ZoneInfo) -> str | None:
+    """None for a local time that a clock change skips or repeats."""
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        return None
+    if moment.tzinfo:
+        return text
+    early, late = (moment.replace(tzinfo=zone, fold=fold) for fold in (0, 1))
+    clock = text if len(text) > 10 else f"{text}T00:00:00"
+    offset = early.strftime("%z")
+    return f"{clock}{offset[:3]}:{offset[3:]}" if early.utcoffset() == late.utcoffset() else None
+
+
+def _rounded(text: str, places: int) -> str | None:
+    with suppress(ArithmeticError):
+        unit = Decimal(1).scaleb(-places)
+        return format(Decimal(text).quantize(unit, ROUND_HALF_UP, Context(prec=2000)), "f")
+    return None
+
+
+def _plain_numbers(texts: pa.Array, places: int | None) -> pa.Array:
+    """Without exponents, and null where there are more than `places` that are not zero."""
+    texts = numbers.without_exponents(texts)
+    fraction = r"\d+" if places is None else rf"\d{{0,{places}}}0*"
+    texts = only(pc.match_substring_regex(texts, rf"^-?\d+(\.{fraction})?$"), texts)
+    if places is None:
+        return texts
+    spare = r"\.0*$" if places == 0 else rf"(\.\d{{{places}}})0+$"
+    return pc.replace_substring_regex(texts, spare, "" if places == 0 else r"\1")
+
+
+def _valid_timestamps(texts: pa.Array) -> pa.Array:
+    texts = pc.replace_substring_regex(texts, r"^(.{10})$", r"\1T00:00:00")
+    seconds = pc.replace_substring_regex(texts, r"(\.\d+)?(Z|[-+]\d\d(:?\d\d)?)?$", "")
+    return only(cast_or_null(seconds, pa.timestamp("s")).is_valid(), texts)
+
+
+def _parsed(texts: pa.Array, to: pa.DataType) -> pa.Array:
+    kind = kind_of_type(to)
+    if kind == "integer":
+        texts = _plain_numbers(texts, 0)
+    elif kind == "decimal":
+        texts = _plain_numbers(texts, max(to.scale, 0))
+        room = to.precision - to.scale  # Checked here, as Arrow lets very long numbers overflow.
+        whole_part = rf"\d{{1,{room}}}" if room > 0 else "0"
+        texts = only(pc.match_substring_regex(texts, rf"^-?{whole_part}(\.|$)"), texts)
+    elif kind == "float":
+        return _floats(texts, to)
+    elif kind == "boolean":
+        texts = only(pc.match_substring_regex(texts, r"^(?i:true|false|0|1)$"), texts)
+    elif kind == "date":
+        texts = pc.replace_substring_regex(texts, r"[T ]00:00(:00(\.0+)?)?$", "")
+        texts = only(pc.equal(pc.binary_length(texts), 10), texts)
+    elif kind == "timestamp":
+        texts = pc.replace_substring_regex(texts, r"(\.\d*[1-9])0+($|\D)|\.0+($|\D)", r"\1\2\3")
+        zoned = pc.match_substring_regex(texts, r":\d\d(\.\d+)?(Z|[-+][\d:]+)$")
+        texts = only(zoned if to.tz else pc.invert(zoned), texts)
+        if to.unit == "ns":
+            texts = only(pc.and_(pc.greater(texts, "1678"), pc.less(texts, "2262")), texts)
+    elif kind == "time":
+        clock = pc.replace_substring_regex(texts, r"^(\d:)", r"0\1")
+        clock = only(pc.match_substring_regex(clock, r"^\d\d:\d\d(:\d\d(\.\d+)?)?$"), clock)
+        day = pc.binary_join_element_wise("1970-01-01", clock, "T")
+        return _parsed(day, pa.timestamp(to.unit)).cast(to)
+    elif kind == "binary":
+        texts = each(texts, _from_base64, pa.binary())
+    return cast_or_null(texts, to)
+
+
+def _from_base64(text: str) -> bytes | None:
+    with suppress(binascii.Error, ValueError):
+        return b64decode(text, validate=True)
+    return None
+
+
+def _floats(texts: pa.Array, to: pa.DataType) -> pa.Array:
+    """A number fits if the float prints back as the same number."""
+    values, single = cast_or_null(texts, to), to == pa.float32()
+    short = pc.match_substring_regex(texts, r"^-?[\d.]{1,%d}$" % (6 if single else 15))  # noqa: UP031
+    sure = pc.or_(short, pc.equal(values.cast(pa.string()), texts)).fill_null(True)
+    if not sure.false_count:
+        return values
+
+    def survives(text: str) -> str | None:
+        value = float(text)
+        if not math.isfinite(value):
+            return text if "n" in text.lower() else None
+        with suppress(OverflowError):
+            held = struct.unpack("f", struct.pack("f", value))[0] if single else value
+            digits = len(Decimal(text).normalize(Context(prec=2000)).as_tuple().digits)
+            spellings = (f"{held:.{digits - 1}e}",) if digits <= (9 if single else 17) else ()
+            if Decimal(text) in (Decimal(held), *map(Decimal, spellings)):
+                return text
+        return None
+
+    return only(where(pc.invert(sure), texts, lambda p: each(p, survives)).is_valid(), values)

@@ -1,0 +1,171 @@
+"""From settled columns in source form to the forms that writers ask for.
+
+A settled JSON column that holds objects is a struct: its own JSON text first, then a child for
+each key, named with a leading dot. Filtering or reordering rows so keeps both views in step.
+"""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from levada.contract import Form
+from levada_toolkit import dates, inference
+from levada_toolkit.columns import (
+    Column,
+    batch_of,
+    columns_of,
+    distinct_names,
+    kind_of,
+    marked,
+    meta_of,
+)
+from levada_toolkit.json_text import begins, compact, quote, unquote, without_nulls
+from levada_toolkit.native import native_json, native_text, number_json, simplified
+from levada_toolkit.strings import where
+
+SEPARATOR = "__"
+
+
+def is_expanded(field: pa.Field) -> bool:
+    return bool(pa.types.is_struct(field.type)) and meta_of(field).form == "json"
+
+
+def expanded(own: Column, children: list[Column]) -> Column:
+    """A JSON column together with the columns of its keys."""
+    fields = [own.field.with_name(""), *(c.field.with_name(f".{c.field.name}") for c in children)]
+    values = pa.StructArray.from_arrays([own.values, *(c.values for c in children)], fields=fields)
+    return Column(own.field.with_type(values.type), values)
+
+
+def whole(column: Column) -> Column:
+    """The column's own values, without the children of an expanded one."""
+    if not is_expanded(column.field):
+        return column
+    return Column(column.field.with_type(pa.string()), pc.struct_field(column.values, [0]))
+
+
+def children_of(column: Column) -> list[Column]:
+    """The columns of an expanded JSON column's keys, or of an Arrow struct's fields."""
+    if not pa.types.is_struct(column.field.type):
+        return []
+    pairs = list(zip(column.field.type, column.values.flatten(), strict=True))
+    if is_expanded(column.field):
+        return [Column(field.with_name(field.name[1:]), values) for field, values in pairs[1:]]
+    return [Column(field.with_nullable(True), values) for field, values in pairs]
+
+
+def flatten(batch: pa.RecordBatch, structs: bool = True) -> pa.RecordBatch:
+    """Objects as `parent__child` columns, still in source form, under distinct names."""
+
+    def leaves(column: Column, name: str, nested: bool) -> Iterator[tuple[Column, str, bool]]:
+        opens = is_expanded(column.field) or (structs and meta_of(column.field).kind != "json")
+        children = children_of(column) if opens else []
+        if not children:
+            yield whole(column), name, nested
+        for child in children:
+            inner = f"{name.strip()}{SEPARATOR}{child.field.name.strip()}"
+            yield from leaves(simplified(child), inner, True)
+
+    found = [leaf for top in columns_of(batch) for leaf in leaves(top, top.field.name, False)]
+    # A key that is spelt `a__b` keeps its name against a flattened one, which a space marks.
+    names = distinct_names(name + " " * nested for _, name, nested in found)
+    renamed = [
+        Column(column.field.with_name(name), column.values)
+        for (column, _, _), name in zip(found, names, strict=True)
+    ]
+    return batch_of(renamed, batch.num_rows)
+
+
+def as_text(column: Column) -> pa.Array:
+    """Each value's text: a cell as it was, a JSON string without its quotes."""
+    field, values = whole(column)
+    meta = meta_of(field)
+    if meta.form != "json":
+        return values if field.type == pa.string() else native_text(values)
+    values, kinds = without_nulls(values), meta.profile.kinds if meta.profile else None
+    if kinds is None or kinds & {"object", "array"}:
+        values = compact(values)
+    if meta.kind == "json" or (kinds is not None and kinds <= {"number", "boolean"}):
+        return values
+    strings = begins(values, '"')
+    return where(strings, values, unquote) if strings.false_count else unquote(values)
+
+
+def value_text(column: Column) -> pa.Array:
+    """Like `as_text`, but a typed column loses its padding and local spelling."""
+    meta, texts = meta_of(column.field), as_text(column)
+    verdict = inference.verdict_of(meta)
+    if meta.form is None or verdict.kind in ("text", "json"):
+        return texts
+    return inference.canonical(texts, meta, verdict)
+
+
+def as_json(column: Column) -> pa.Array:
+    """Each value's JSON text, on one line; null where it is null or absent."""
+    field, values = whole(column)
+    meta = meta_of(field)
+    if meta.form == "json":
+        return compact(without_nulls(values))
+    if meta.form is None and field.type != pa.string():
+        return native_json(values)
+    kind = inference.verdict_of(meta).kind if meta.form else meta.kind
+    texts = value_text(column)
+    if kind == "json":
+        return compact(pc.utf8_trim(texts, " \t\r\n"))
+    if kind in ("integer", "decimal", "float"):
+        return number_json(texts)
+    return texts if kind == "boolean" else quote(texts)
+
+
+def typed_field(field: pa.Field) -> pa.Field:
+    """What `as_typed` makes of a column."""
+    meta = meta_of(field)
+    if meta.form is None:
+        if pa.types.is_null(field.type):
+            return marked(field.with_type(pa.string()), empty=True)
+        if isinstance(field.type, pa.UuidType):
+            return marked(field.with_type(pa.string()), native=meta.native or "uuid")
+        textual = kind_of(field) in ("text", "json")
+        return marked(field.with_type(pa.string()), kind=kind_of(field)) if textual else field
+    verdict = inference.verdict_of(meta)
+    return marked(
+        pa.field(field.name, verdict.type, field.nullable),
+        kind=verdict.kind,
+        native=meta.native,
+        key=meta.key,
+        inferred=True,
+        empty=meta.kind is None and meta.profile is not None and not meta.profile.kinds,
+        digits=verdict.digits,
+    )
+
+
+def as_typed(column: Column) -> Column:
+    field, meta = typed_field(column.field), meta_of(column.field)
+    if meta.form is None and field.type == column.field.type:
+        return Column(field, column.values)
+    texts = value_text(column)
+    if meta.profile and "spare zeros" in meta.profile.traits and kind_of(field) == "timestamp":
+        texts = dates.without_spare_zeros(texts)
+    return Column(field, texts.cast(field.type))
+
+
+def present_column(column: Column, form: Form) -> Column:
+    if form == "nested" and meta_of(column.field).form is None:
+        return column
+    if form in ("typed", "nested"):
+        return as_typed(column)
+    field = typed_field(column.field)
+    texts = as_text(column) if form == "text" else as_json(column)
+    return Column(marked(field.with_type(pa.string()), kind=kind_of(field)), texts)
+
+
+def arranged(batch: pa.RecordBatch, form: Form) -> pa.RecordBatch:
+    """The columns that a writer of this form gets, still in source form."""
+    return batch if form == "json" else flatten(batch, structs=form != "nested")
+
+
+def present(batch: pa.RecordBatch, form: Form) -> pa.RecordBatch:
+    """A settled batch in a writer's form. `kind_of` tells each column's type in any form."""
+    columns = [present_column(column, form) for column in columns_of(arranged(batch, form))]
+    return batch_of(columns, batch.num_rows)

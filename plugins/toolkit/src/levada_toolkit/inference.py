@@ -1,0 +1,135 @@
+"""Finds the type of a text or JSON column from all of its values."""
+
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from levada.shape import Kind
+from levada_toolkit import dates, numbers
+from levada_toolkit.columns import Meta, Profile
+from levada_toolkit.json_text import unquote, without_nulls
+from levada_toolkit.strings import first_bytes, shapes
+
+TEXT = Profile(frozenset({"text"}))
+_JSON_KINDS = {'"': "string", "{": "object", "[": "array", "t": "boolean", "f": "boolean"}
+_MOMENTS = {"date", "naive", "instant"}
+_MAX_SHAPES = 2000
+
+
+class Verdict(NamedTuple):
+    """A settled column's kind and Arrow type. `doubt` names the option that would type it."""
+
+    kind: Kind
+    type: pa.DataType = pa.string()
+    reading: str = ""
+    digits: int = 0
+    doubt: str = ""
+
+
+def merge(one: Profile, other: Profile) -> Profile:
+    if not one.kinds or not other.kinds:
+        return one if one.kinds else other
+    readings = {
+        name: (max(whole, other.readings[name][0]), max(scale, other.readings[name][1]))
+        for name, (whole, scale) in one.readings.items()
+        if name in other.readings
+    }
+    return Profile(one.kinds | other.kinds, readings, one.traits | other.traits)
+
+
+def inspect(values: pa.Array, meta: Meta, so_far: Profile) -> Profile:
+    """The profile of one batch of a column; `so_far` only saves looking at a lost cause."""
+    if values.null_count == len(values):
+        return Profile()
+    lost = len(so_far.kinds) > 1 or "text" in so_far.kinds
+    if meta.form == "json":
+        return _inspect_json(values, lost or meta.kind == "json")
+    return TEXT if lost else _inspect_text(values, meta)
+
+
+def _inspect_json(raw: pa.Array, lost: bool) -> Profile:
+    firsts = {chr(byte) for byte in first_bytes(raw).unique().drop_null().to_pylist()}
+    kinds = frozenset(_JSON_KINDS.get(first, "number") for first in firsts - {"n"})
+    if not lost and kinds == {"number"}:
+        return numbers.json_profile(without_nulls(raw))
+    if not lost and kinds == {"string"}:
+        raw = without_nulls(raw)
+        first = raw[pc.index(raw.is_valid(), True).as_py()].as_py()
+        if dates.could_be_date(first[1:-1]) or "\\" in first:
+            texts = unquote(raw)
+            return dates.profile_of(texts, shapes(texts).to_pylist(), local=False) or TEXT
+    return Profile(frozenset("text" if kind == "string" else kind for kind in kinds))
+
+
+def _inspect_text(texts: pa.Array, meta: Meta) -> Profile:
+    first = texts[pc.index(texts.is_valid(), True).as_py()].as_py().strip(numbers.PADDING)
+    formatted = meta.date_format is not None and dates.parse(first, meta.date_format)
+    if not (formatted or first.lower() in ("true", "false") or first[:1] in "-.,0123456789"):
+        return TEXT
+    distinct = shapes(texts)
+    if len(distinct) > _MAX_SHAPES and not formatted:
+        return TEXT
+    padded = distinct.to_pylist()
+    found = list({shape.strip(numbers.PADDING) for shape in padded})
+    traits = frozenset() if set(found) == set(padded) else frozenset({"padded"})
+    if traits:
+        texts = pc.utf8_trim(texts, numbers.PADDING)
+    profile = dates.profile_of(texts, found, meta.date_format) if formatted else None
+    if profile is None and all(shape.lower() in ("true", "false") for shape in found):
+        profile = Profile(frozenset({"boolean"}))
+    if profile is None and all(map(numbers.could_be_number, found)):
+        profile = numbers.text_profile(texts, found, meta.decimal)
+    if profile is None and all(map(dates.could_be_date, found)):
+        # With a `date_format`, another local order would be a guess against the user's word.
+        profile = dates.profile_of(texts, found, local=meta.date_format is None)
+    return Profile(profile.kinds, profile.readings, profile.traits | traits) if profile else TEXT
+
+
+def verdict_of(meta: Meta) -> Verdict:
+    profile = meta.profile or TEXT
+    if meta.kind == "json" or (profile.kinds and profile.kinds <= {"object", "array"}):
+        return Verdict("json")
+    if profile.kinds == {"boolean"}:
+        return Verdict("boolean", pa.bool_())
+    if profile.kinds == {"number"}:
+        return _number(profile, meta.kind)
+    if len(profile.kinds) == 1 and profile.kinds <= _MOMENTS:
+        if len(profile.readings) != 1:
+            return Verdict("text", doubt="date_format")
+        ((reading, (_, fraction)),), (kind,) = profile.readings.items(), profile.kinds
+        if fraction <= 6 or "beyond nanoseconds" not in profile.traits:
+            arrow = dates.arrow_type(kind, fraction)
+            return Verdict("date" if kind == "date" else "timestamp", arrow, reading)
+    if not profile.kinds and meta.kind in ("integer", "decimal", "timestamp"):
+        types = {"integer": pa.int64(), "decimal": pa.decimal128(18, 0)}
+        return Verdict(meta.kind, types.get(meta.kind, pa.timestamp("us")), "none")
+    return Verdict("text")
+
+
+def _number(profile: Profile, declared: Kind | None) -> Verdict:
+    reading = numbers.reading_of(profile)
+    if reading is None:
+        return Verdict("text", doubt="decimal" if "marked" in profile.traits else "")
+    whole, scale = profile.readings[reading]
+    digits = max(whole + scale, 1)
+    kind: Kind = "decimal" if scale or declared == "decimal" else "integer"
+    if kind == "integer" and "big" not in profile.traits:
+        return Verdict(kind, pa.int64(), reading, digits)
+    if digits > 38:
+        return Verdict(kind, pa.string(), reading, digits)
+    return Verdict(kind, pa.decimal128(18 if digits <= 18 else 38, scale), reading, digits)
+
+
+def canonical(texts: pa.Array, meta: Meta, verdict: Verdict) -> pa.Array:
+    """The values of a typed column as Arrow parses them. JSON strings come unquoted."""
+    profile = meta.profile or TEXT
+    if "padded" in profile.traits:
+        texts = pc.utf8_trim(texts, numbers.PADDING)
+    if verdict.kind == "boolean":
+        return pc.ascii_lower(texts)
+    if verdict.reading == "none":
+        return texts
+    if verdict.kind in ("integer", "decimal"):
+        return numbers.canonical(texts, verdict.reading, profile)
+    return dates.canonical(texts, verdict.reading, meta.date_format)

@@ -1,0 +1,112 @@
+"""Reads and writes the JSON text of whole columns."""
+
+from collections.abc import Sequence
+
+import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from levada_toolkit.strings import concatenated, content, first_bytes, joined, only, where
+
+_PLAIN_BYTES = bytes(byte for byte in range(32, 256) if byte not in b'"\\')
+_RAWS = msgspec.json.Decoder(list[msgspec.Raw])
+_STRINGS = msgspec.json.Decoder(list[str])
+
+
+def encode(value: object) -> str:
+    """JSON for a Python value, with every digit of a Decimal."""
+    return _ENCODER.encode(value).decode()
+
+
+def _other(value: object) -> object:
+    if hasattr(value, "__fspath__") or isinstance(value, str):
+        return str(value)
+    raise NotImplementedError(f"a value of type {type(value).__name__} has no JSON form")
+
+
+_ENCODER = msgspec.json.Encoder(decimal_format="number", enc_hook=_other)
+
+
+def begins(raw: pa.Array, characters: str) -> pa.Array:
+    """Whether each JSON text starts with one of these; null where it is absent."""
+    first = first_bytes(raw)
+    found = [pc.equal(first, pa.scalar(byte, pa.uint8())) for byte in characters.encode()]
+    return found[0] if len(found) == 1 else pc.or_(*found)
+
+
+def without_nulls(raw: pa.Array) -> pa.Array:
+    """JSON's null becomes Arrow's."""
+    null = begins(raw, "n")
+    return only(pc.invert(null), raw) if null.true_count else raw
+
+
+def as_array(raw: pa.Array) -> bytes:
+    """The column as one JSON array."""
+    return b"".join((b"[", joined(raw.fill_null("null"), ","), b"]"))
+
+
+def from_pieces(pieces: Sequence[bytes | msgspec.Raw]) -> pa.Array:
+    """A column of JSON texts, in which an empty piece is absent."""
+    if not pieces:
+        return pa.array([], pa.string())
+    data = b"\0".join(pieces)  # JSON text never holds a bare NUL.
+    if not data.isascii():
+        data.decode()  # Skipped values were not checked for being UTF-8.
+    texts = pc.split_pattern(pa.array([data]), b"\0").values.view(pa.string())
+    filled = pc.binary_length(texts).cast(pa.bool_())
+    if not filled.false_count:
+        return texts
+    return pa.Array.from_buffers(
+        pa.string(), len(texts), [filled.buffers()[1], *texts.buffers()[1:]]
+    )
+
+
+def unquote(raw: pa.Array) -> pa.Array:
+    """The text of a column of JSON strings."""
+    inner = pc.binary_slice(raw.view(pa.binary()), 1, -1).view(pa.string())
+    if b"\\" not in content(inner):
+        return inner
+
+    def decoded(escaped: pa.Array) -> pa.Array:
+        return pa.array(_STRINGS.decode(as_array(concatenated('"', escaped, '"'))), pa.string())
+
+    return where(pc.match_substring(inner, "\\"), inner, decoded)
+
+
+def quote(texts: pa.Array) -> pa.Array:
+    """Each text as a JSON string."""
+    # The backslash goes first, or it would double the ones that the others bring.
+    for byte in sorted(set(content(texts).translate(None, _PLAIN_BYTES)), reverse=True):
+        texts = pc.replace_substring(texts, chr(byte), encode(chr(byte))[1:-1])
+    return concatenated('"', texts, '"')
+
+
+def compact(raw: pa.Array) -> pa.Array:
+    """The same JSON without white space between its tokens, so each value fits on a line."""
+
+    def squeezed(nested: pa.Array) -> pa.Array:
+        data = as_array(nested)
+        tight = msgspec.json.format(data, indent=-1)
+        return nested if len(tight) == len(data) else from_pieces(_RAWS.decode(tight))
+
+    data = content(raw)
+    spaced = any(space in data for space in (b" ", b"\n", b"\t", b"\r"))
+    return where(begins(raw, "{["), raw, squeezed) if spaced else raw
+
+
+def objects(
+    names: Sequence[str], raws: Sequence[pa.Array], rows: int, keep_absent: bool = True
+) -> pa.Array:
+    """A JSON object for each row. An absent value is written as null, or else left out."""
+    if not names:
+        return pa.repeat("{}", rows)
+    keys = [f",{encode(name)}:" for name in names]
+    if keep_absent:
+        keys[0] = "{" + keys[0][1:]
+        parts = [part for pair in zip(keys, raws, strict=True) for part in pair]
+        return pc.binary_join_element_wise(
+            *parts, "}", "", null_handling="replace", null_replacement="null"
+        )
+    members = [concatenated(key, raw) for key, raw in zip(keys, raws, strict=True)]
+    body = pc.binary_join_element_wise(*members, "", null_handling="replace")
+    return concatenated("{", pc.utf8_slice_codeunits(body, 1), "}")

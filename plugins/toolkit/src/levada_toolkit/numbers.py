@@ -1,0 +1,135 @@
+"""How numbers are spelt, and which readings a column of them allows."""
+
+import re
+from decimal import Decimal
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from levada_toolkit.columns import Profile
+from levada_toolkit.strings import concatenated, content, each, shapes, where
+
+PADDING = " \t\xa0"
+_GAPS = " \xa0\u202f'\u2019"
+_MARKS = {"point": (".", ","), "comma": (",", ".")}
+_PLAIN = re.compile(r"-?(0|9+)(\.9+)?")
+_SPELLINGS = {
+    reading: re.compile(
+        rf"-?(?=.*[09])(0|9*|9{{1,3}}(?P<gap>[{group}{_GAPS}])999(?:(?P=gap)999)*)(?:[{mark}](9+))?"
+    )
+    for reading, (mark, group) in _MARKS.items()
+}
+_ADDRESS = re.compile(r"9{1,3}(\.999){3}")
+_MAX_EXPONENT = 400
+
+
+def _with_zeros(texts: pa.Array, found: list[str]) -> list[str]:
+    """Adds the shapes of values that start with a zero, since `007` and `0,125` read otherwise."""
+    for sign in {"-" if shape.startswith("-") else "" for shape in found}:
+        led = texts.filter(pc.starts_with(texts, f"{sign}0"))
+        found = found + [f"{sign}0{s[len(sign) + 1 :]}" for s in shapes(led).to_pylist()]
+    return found
+
+
+def could_be_number(shape: str) -> bool:
+    return any(pattern.fullmatch(shape) for pattern in _SPELLINGS.values())
+
+
+def text_profile(texts: pa.Array, found: list[str], decimal: str | None) -> Profile | None:
+    """For cells without padding whose shapes are `found`; None if one is not a number."""
+    allowed = {".": ["point"], ",": ["comma"]}.get(decimal or "", list(_MARKS))
+    readings, traits = dict.fromkeys(allowed, (0, 0)), set()
+    for shape in _with_zeros(texts, found):
+        matches = {reading: _SPELLINGS[reading].fullmatch(shape) for reading in _MARKS}
+        if not any(matches.values()):
+            return None
+        if "." in shape and _PLAIN.fullmatch(shape) and decimal is None:
+            matches["comma"] = None
+        traits.add("plain" if _PLAIN.fullmatch(shape) else "local")
+        traits.update(["marked"] if "." in shape or "," in shape else [])
+        traits.update(["spaced"] if " " in shape else [])
+        traits.update([] if _ADDRESS.fullmatch(shape) and decimal != "," else ["no address"])
+        for reading, (whole, scale) in list(readings.items()):
+            if match := matches[reading]:
+                digits = match[1].count("9")
+                readings[reading] = max(whole, digits), max(scale, len(match[3] or ""))
+            else:
+                del readings[reading]
+    return _sized(texts, Profile(frozenset({"number"}), readings, frozenset(traits)))
+
+
+def json_profile(raw: pa.Array) -> Profile:
+    whole = scale = 0
+    traits = {"no address"}
+    for shape in shapes(raw).to_pylist():
+        if "e" in shape.lower():
+            traits.add("exponent")
+        else:
+            before, _, after = shape.lstrip("-").partition(".")
+            whole, scale = max(whole, len(before)), max(scale, len(after))
+    if "exponent" in traits:
+        for text in raw.filter(pc.match_substring(raw, "e", ignore_case=True)).unique().to_pylist():
+            mantissa, _, power = text.lower().lstrip("-").partition("e")
+            before, _, after = mantissa.partition(".")
+            shift = int(power) if len(power) < 9 else 10**9
+            whole, scale = max(whole, len(before) + shift), max(scale, len(after) - shift)
+    return _sized(raw, Profile(frozenset({"number"}), {"point": (whole, scale)}, frozenset(traits)))
+
+
+def _sized(texts: pa.Array, profile: Profile) -> Profile:
+    """Marks whole numbers that int64 cannot hold."""
+    for reading, (whole, _) in profile.readings.items():
+        if whole > 19 or (whole == 19 and not _fits_int64(canonical(texts, reading, profile))):
+            return Profile(profile.kinds, profile.readings, profile.traits | {"big"})
+    return profile
+
+
+def _fits_int64(texts: pa.Array) -> bool:
+    try:
+        texts.cast(pa.int64())
+    except pa.ArrowInvalid:
+        return False
+    return True
+
+
+def reading_of(profile: Profile) -> str | None:
+    """The one way to read the whole column, if there is one."""
+    if "marked" not in profile.traits:  # 612 345 678 is as likely a telephone number.
+        return None if "spaced" in profile.traits else next(iter(profile.readings), None)
+    single = len(profile.readings) == 1 and "no address" in profile.traits
+    return next(iter(profile.readings)) if single else None
+
+
+def canonical(texts: pa.Array, reading: str, profile: Profile) -> pa.Array:
+    """The numbers as JSON spells them, without an exponent."""
+    if "exponent" in profile.traits:
+        return without_exponents(texts)
+    if "local" not in profile.traits and reading == "point":
+        return texts
+    mark, group = _MARKS[reading]
+    present = content(texts)
+    for gap in group + _GAPS:
+        if gap.encode() in present:
+            texts = pc.replace_substring(texts, gap, "")
+    if mark == ",":
+        texts = pc.replace_substring(texts, ",", ".")
+    for bare, whole in ((".", "0."), ("-.", "-0.")):
+        texts = where(
+            pc.starts_with(texts, bare),
+            texts,
+            lambda part: concatenated(whole, pc.utf8_slice_codeunits(part, len(bare))),  # noqa: B023
+        )
+    return texts
+
+
+def without_exponents(texts: pa.Array) -> pa.Array:
+    def spelt_out(text: str) -> str:
+        power = text.lower().partition("e")[2]
+        small = len(power) < 9 and abs(int(power)) <= _MAX_EXPONENT
+        return format(Decimal(text), "f") if small else text
+
+    data = content(texts)
+    if b"e" not in data and b"E" not in data:
+        return texts
+    scientific = pc.match_substring_regex(texts, r"^-?[\d.]+[eE][-+]?\d+$")
+    return where(scientific, texts, lambda part: each(part, spelt_out))

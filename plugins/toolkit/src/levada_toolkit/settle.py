@@ -1,0 +1,225 @@
+"""Settles one schema over every batch of a table."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from functools import reduce
+
+import pyarrow as pa
+
+from levada.errors import LevadaError
+from levada_toolkit import inference
+from levada_toolkit.columns import (
+    MAX_COLUMNS,
+    Column,
+    Profile,
+    batch_of,
+    columns_of,
+    json_field,
+    marked,
+    meta_of,
+)
+from levada_toolkit.forms import SEPARATOR, as_json, children_of, expanded, is_expanded, whole
+from levada_toolkit.json_arrow import Shredder, TooManyKeys
+from levada_toolkit.json_text import as_array, begins
+from levada_toolkit.strings import only
+
+MAX_FLATTEN_DEPTH = 32
+MAX_FLATTENED_KEYS = 1000
+Rank = tuple[int, ...]
+
+
+def shred(raw: pa.Array, shredder: Shredder) -> dict[str, pa.Array]:
+    """A column for each key of the objects in a JSON column; other values have no keys."""
+    if not len(raw):
+        return {}
+    return shredder.columns(as_array(only(begins(raw, "{"), raw).fill_null("{}")))[1]
+
+
+class _Variant:
+    """The batches of a column that came with one type and form."""
+
+    def __init__(self, field: pa.Field) -> None:
+        self.field, self.meta = field, meta_of(field)
+        self.profile = Profile()
+        self.children: dict[str, _Column] = {}
+        self.shredder = Shredder(MAX_FLATTENED_KEYS)
+        self.filled = self.too_wide = False
+
+    def own_field(self) -> pa.Field:
+        return marked(self.field, profile=self.profile) if self.meta.form else self.field
+
+
+class _Column:
+    def __init__(self, rank: Rank) -> None:
+        self.rank, self.batches = rank, 0
+        self.variants: dict[object, _Variant] = {}
+        self.nullable = self.mixed = False
+        self.field: pa.Field = None
+
+    def variant(self, field: pa.Field) -> _Variant:
+        meta = meta_of(field)
+        key = (field.type, meta.form, meta.kind, meta.date_format)
+        if key not in self.variants:
+            self.variants[key] = _Variant(field)
+        return self.variants[key]
+
+
+class Settler:
+    """`add` every batch, from any thread; `settle`; then `conform` what `add` returned."""
+
+    def __init__(self, flatten_depth: int | None = None) -> None:
+        self._depth = MAX_FLATTEN_DEPTH if flatten_depth is None else flatten_depth
+        self._columns: dict[str, _Column] = {}
+        self._lock = threading.Lock()
+        self._batches = 0
+        self.notes: list[str] = []
+
+    def add(self, batch: pa.RecordBatch, rank: Rank = ()) -> pa.RecordBatch:
+        """`rank` orders new columns by their place in the input, whichever thread is first."""
+        with self._lock:
+            self._batches += 1
+            rank = rank or (self._batches,)
+        seen = self._observe(columns_of(batch), self._columns, rank, self._depth)
+        if len(self._columns) > MAX_COLUMNS + 1:
+            raise LevadaError(f"the records have more than {MAX_COLUMNS:,} different fields.")
+        return batch_of(seen, batch.num_rows)
+
+    def _observe(
+        self, columns: list[Column], known: dict[str, _Column], rank: Rank, depth: int
+    ) -> list[Column]:
+        seen = []
+        for index, column in enumerate(columns):
+            own, place = whole(column), (*rank, index)
+            with self._lock:
+                entry = known.get(own.field.name) or known.setdefault(
+                    own.field.name, _Column(place)
+                )
+                entry.rank, entry.batches = min(entry.rank, place), entry.batches + 1
+                entry.nullable |= own.field.nullable
+                variant = entry.variant(own.field)
+            meta = meta_of(own.field)
+            if meta.form is None:
+                variant.filled |= own.values.null_count < len(own.values)
+                seen.append(column)
+                continue
+            profile = meta.profile or inference.inspect(own.values, meta, variant.profile)
+            with self._lock:
+                variant.profile = inference.merge(variant.profile, profile)
+                variant.filled |= bool(profile.kinds)
+            children = self._children(column, variant, depth) if "object" in profile.kinds else []
+            children = self._observe(children, variant.children, rank, depth - 1)
+            seen.append(expanded(own, children) if children else own)
+        return seen
+
+    def _children(self, column: Column, variant: _Variant, depth: int) -> list[Column]:
+        if variant.meta.kind == "json" or variant.too_wide or variant.profile.kinds != {"object"}:
+            return []
+        if is_expanded(column.field):
+            return children_of(column)
+        if depth <= 0 or meta_of(column.field).profile:
+            return []
+        try:
+            found = shred(column.values, variant.shredder)
+        except TooManyKeys:
+            variant.too_wide = True
+            return []
+        variant.too_wide |= len(variant.children.keys() | found.keys()) > MAX_FLATTENED_KEYS
+        return [Column(json_field(key), raw) for key, raw in found.items()]
+
+    def settle(self, added: Callable[[], Iterable[pa.RecordBatch]]) -> pa.Schema:
+        """`added` gives the batches again; it is called only if a column came in several types."""
+        self._decide(self._columns, "", self._batches)
+        mixed = {name: entry for name, entry in self._columns.items() if entry.mixed}
+        for batch in added() if mixed else ():
+            for column in columns_of(batch):
+                if entry := mixed.get(column.field.name):
+                    meta = meta_of(entry.field)
+                    so_far = meta.profile or Profile()
+                    profile = inference.inspect(self._conform(column, entry).values, meta, so_far)
+                    entry.field = marked(entry.field, profile=inference.merge(so_far, profile))
+        return pa.schema([entry.field for entry in _ordered(self._columns)])
+
+    def _decide(self, known: dict[str, _Column], prefix: str, batches: int | None) -> None:
+        for name, entry in known.items():
+            variants = list(entry.variants.values())
+            typed = [variant for variant in variants if not pa.types.is_null(variant.field.type)]
+            filled = [variant for variant in variants if variant.filled] or (typed or variants)[:1]
+            first = filled[0]
+            field = first.own_field()
+            if len(filled) > 1:
+                common = reduce(_common_type, (variant.field.type for variant in filled))
+                alike = all((v.meta.form, v.meta.kind) == (None, first.meta.kind) for v in filled)
+                entry.mixed = common is None or not alike
+                field = (
+                    json_field(name, key=first.meta.key) if entry.mixed else field.with_type(common)
+                )
+            elif first.too_wide:
+                limit = f"more than {MAX_FLATTENED_KEYS:,} different keys"
+                self.notes.append(f'"{prefix}{name}" has {limit}, so it stays JSON.')
+            elif first.children and first.profile.kinds == {"object"}:
+                self._decide(first.children, f"{prefix}{name}{SEPARATOR}", None)
+                children = [_nulls(child.field, 0) for child in _ordered(first.children)]
+                field = expanded(_nulls(field, 0), children).field
+            elif first.meta.form and (doubt := inference.verdict_of(meta_of(field)).doubt):
+                self.notes.append(
+                    f'"{prefix}{name}" stays text, as its values have no single reading. '
+                    f"The option `{doubt}` settles it."
+                )
+            entry.field = field.with_nullable(entry.nullable or entry.batches != batches)
+
+    def conform(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        columns = self._conform_all(columns_of(batch), self._columns, batch.num_rows)
+        return batch_of(list(columns), batch.num_rows)
+
+    def _conform_all(
+        self, columns: list[Column], known: dict[str, _Column], rows: int
+    ) -> Iterator[Column]:
+        present = {column.field.name: column for column in columns}
+        for entry in _ordered(known):
+            column = present.get(entry.field.name)
+            yield self._conform(column, entry) if column else _nulls(entry.field, rows)
+
+    def _conform(self, column: Column, entry: _Column) -> Column:
+        own, rows = whole(column), len(column.values)
+        variant = entry.variant(own.field)
+        if entry.mixed:
+            return Column(entry.field, as_json(Column(variant.own_field(), own.values)))
+        if not variant.filled and variant.meta.form != meta_of(entry.field).form:
+            return _nulls(entry.field, rows)
+        if is_expanded(entry.field):
+            children = self._conform_all(children_of(column), variant.children, rows)
+            joined = expanded(Column(variant.own_field(), own.values), list(children))
+            return (
+                Column(entry.field, joined.values) if variant.filled else _nulls(entry.field, rows)
+            )
+        if own.field.type == entry.field.type:
+            return Column(entry.field, own.values)
+        if not variant.filled:
+            return _nulls(entry.field, rows)
+        return Column(entry.field, own.values.cast(entry.field.type))
+
+
+def _ordered(known: dict[str, _Column]) -> list[_Column]:
+    return sorted(known.values(), key=lambda entry: entry.rank)
+
+
+def _nulls(field: pa.Field, rows: int) -> Column:
+    return Column(field, pa.nulls(rows, field.type))
+
+
+def _common_type(one: pa.DataType, other: pa.DataType) -> pa.DataType:
+    """A type that holds every value of both, or None."""
+    if one is None or one == other:
+        return one
+    both, types = (one, other), pa.types
+    if all(types.is_integer(t) and t != pa.uint64() for t in both):
+        return pa.int64()
+    if all(map(types.is_decimal, both)):
+        scale = max(t.scale for t in both)
+        precision = max(t.precision - t.scale for t in both) + scale
+        return pa.decimal128(precision, scale) if precision <= 38 else None
+    if all(types.is_timestamp(t) and t.unit != "ns" for t in both) and bool(one.tz) == bool(
+        other.tz
+    ):
+        return pa.timestamp("us", one.tz and "UTC")
+    return None

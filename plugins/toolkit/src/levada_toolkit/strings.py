@@ -1,0 +1,90 @@
+"""Whole-column operations on Arrow strings that avoid a Python step per cell."""
+
+from collections.abc import Callable
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+_NINES = bytes.maketrans(b"012345678", b"9" * 9)
+
+
+def content(texts: pa.Array) -> bytes:
+    """All the bytes of a string array, end to end."""
+    _, offsets, data = texts.buffers()
+    if not len(texts) or data is None:
+        return b""
+    bounds = memoryview(offsets).cast("B")[: (texts.offset + len(texts) + 1) * 4].cast("i")
+    return bytes(data[bounds[texts.offset] : bounds[-1]].to_pybytes())
+
+
+def first_bytes(texts: pa.Array) -> pa.Array:
+    """The first byte of each string; none of them may be empty."""
+    valid, offsets, data = texts.buffers()
+    if texts.null_count == len(texts):
+        return pa.nulls(len(texts), pa.uint8())
+    starts = pa.Array.from_buffers(pa.int32(), len(texts), [valid, offsets], offset=texts.offset)
+    return pa.Array.from_buffers(pa.uint8(), data.size, [None, data]).take(starts)
+
+
+def shapes(texts: pa.Array) -> pa.Array:
+    """The distinct values once every digit is a 9. A million numbers have a handful."""
+    valid, offsets, data = texts.buffers()
+    nines = pa.py_buffer(data.to_pybytes().translate(_NINES) if data else b"")
+    masked = pa.Array.from_buffers(
+        pa.string(), len(texts), [valid, offsets, nines], offset=texts.offset
+    )
+    return masked.unique().drop_null()
+
+
+def joined(texts: pa.Array, separator: str) -> pa.Buffer:
+    """The strings, which hold no null, as one buffer."""
+    whole = pa.ListArray.from_arrays(pa.array([0, len(texts)], pa.int32()), texts)
+    return pc.binary_join(whole, separator)[0].as_buffer()
+
+
+def concatenated(*parts: pa.Array | str) -> pa.Array:
+    """Row by row; null where any part is null."""
+    return pc.binary_join_element_wise(*parts, "")
+
+
+def only(mask: pa.Array, values: pa.Array) -> pa.Array:
+    """The values where `mask` is true, and null elsewhere."""
+    if not mask.false_count and not mask.null_count:
+        return values
+    return pc.if_else(mask, values, pa.scalar(None, values.type))
+
+
+def where(mask: pa.Array, values: pa.Array, change: Callable[[pa.Array], pa.Array]) -> pa.Array:
+    """The values, with `change` applied to just those where `mask` is true."""
+    if not mask.true_count:
+        return values
+    if mask.true_count == len(values):
+        return change(values)
+    mask = mask.fill_null(False)
+    return pc.replace_with_mask(values, mask, change(values.filter(mask)))
+
+
+def each(values: pa.Array, convert: Callable[[Any], Any], to: pa.DataType = None) -> pa.Array:
+    """The slow way, for rare spellings: a Python call for each distinct value that is not null."""
+    encoded = values.dictionary_encode()
+    converted = [convert(value) for value in encoded.dictionary.to_pylist()]
+    return pa.array(converted, to or pa.string()).take(encoded.indices)
+
+
+def cast_or_null(values: pa.Array, to: pa.DataType) -> pa.Array:
+    """Arrow's checked cast, with null for each value that it refuses."""
+
+    def halves(part: pa.Array) -> list[pa.Array]:
+        try:
+            return [part.cast(to)]
+        except pa.ArrowInvalid:
+            if len(part) == 1:
+                return [pa.nulls(1, to)]
+            return halves(part[: len(part) // 2]) + halves(part[len(part) // 2 :])
+
+    try:
+        return values.cast(to)
+    except pa.ArrowInvalid:
+        encoded = values.dictionary_encode()
+        return pa.concat_arrays(halves(encoded.dictionary)).take(encoded.indices)

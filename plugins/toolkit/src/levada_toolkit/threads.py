@@ -1,0 +1,66 @@
+"""Overlaps the stages of a pipeline. Arrow and the drivers release the GIL, so threads suffice."""
+
+import queue
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+_GRACE_SECONDS = 1.0
+
+
+def ahead(items: Iterable[T], depth: int = 2) -> Generator[T, None, None]:
+    """The same items, made up to `depth` ahead in another thread, which also closes them."""
+    made: queue.Queue[tuple[bool, Any]] = queue.Queue(depth)
+    abandoned = threading.Event()
+
+    def produce() -> None:
+        try:
+            iterator = iter(items)
+            try:
+                for item in iterator:
+                    made.put((True, item))
+                    if abandoned.is_set():
+                        return
+            finally:
+                getattr(iterator, "close", lambda: None)()
+            ending = None
+        except BaseException as error:
+            ending = error
+        if not abandoned.is_set():
+            made.put((False, ending))
+
+    # A daemon, so that a producer stuck in a network wait cannot hold up an interrupt.
+    thread = threading.Thread(target=produce, daemon=True)
+    thread.start()
+    try:
+        while (result := made.get())[0]:
+            yield result[1]
+        if result[1] is not None:
+            raise result[1]
+    finally:
+        abandoned.set()
+        with suppress(queue.Empty):
+            while True:
+                made.get_nowait()
+        thread.join(_GRACE_SECONDS)
+
+
+def ordered_map(
+    function: Callable[[T], R], items: Iterable[T], workers: int = 2
+) -> Generator[R, None, None]:
+    """`map` on several threads, with at most one more result waiting than there are threads."""
+    pool, pending = ThreadPoolExecutor(workers), deque[Future[R]]()
+    try:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

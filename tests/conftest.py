@@ -1,0 +1,51 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from levada import secrets
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("seeded")
+
+LEVADA = str(Path(sys.executable).with_name("levada"))
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, tmp_path_factory, monkeypatch):
+    """Each test has its own working folder and journal, no proxy, and no earlier test's secrets."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("LEVADA_HOME", str(tmp_path_factory.mktemp("home")))
+    for name in list(os.environ):
+        if name.lower().endswith("_proxy") or name in ("LEVADA_SPOOL", "LEVADA_DEBUG"):
+            monkeypatch.delenv(name)
+    monkeypatch.setattr(secrets, "_known", set())
+    secrets._pattern.cache_clear()
+
+
+class Finished(subprocess.CompletedProcess):
+    @property
+    def report(self):
+        return json.loads(self.stdout.splitlines()[-1])
+
+
+@pytest.fixture
+def levada():
+    """Runs the installed command, and checks its exit code unless `code` is None."""
+
+    def run(*arguments, code=0, input=None, env=None):
+        done = subprocess.run(
+            [LEVADA, *map(str, arguments)],
+            capture_output=True,
+            encoding="utf-8",
+            input=input or "",
+            env=os.environ | (env or {}),
+        )
+        assert code in (None, done.returncode), done.stderr
+        return Finished(done.args, done.returncode, done.stdout, done.stderr)
+
+    return run
