@@ -1,7 +1,10 @@
 """The base of readers of a file format: any storage, globs and compression."""
 
+import os
 from collections.abc import Iterator, Sequence
-from typing import IO, Any
+from contextlib import ExitStack
+from typing import IO, Any, ClassVar
+from urllib.parse import unquote, urlsplit
 
 import pyarrow as pa
 from attrs import frozen
@@ -9,16 +12,25 @@ from attrs import frozen
 from levada.contract import Batch, Context, Entry, Item, Reader, Split
 from levada.errors import LevadaError
 from levada.options import option
+from levada_toolkit.compression import compression_of, decompressed, extension_of, zip_members
+from levada_toolkit.globs import Glob, is_pattern
 from levada_toolkit.json_arrow import python_batch
-from levada_toolkit.values import Location
+from levada_toolkit.streams import seekable
+from levada_toolkit.values import Location, scheme_of
 
 FILE_NAME = "_file_name"
+
+
+class EmptyFile(LevadaError):
+    """Fails a run that names the file alone; among the files of a glob it is a warning."""
 
 
 @frozen
 class FileReader(Reader):
     """A subclass implements `decode`."""
 
+    random_access: ClassVar[bool] = False  # Whether `decode` needs a file that can seek.
+    extensions: ClassVar[tuple[str, ...]] = ()  # What to take from a folder or zip; unset, all.
     path: Location = option(help="A file, folder, glob or URL; `-` is standard input.")
     storage: dict[str, Any] = option({}, help="Options of the path's storage.")
     include_file_name: bool = option(False, help=f"Add the field `{FILE_NAME}`.")
@@ -34,17 +46,78 @@ class FileReader(Reader):
         self.splits(context)
 
     def splits(self, context: Context) -> Sequence[Split]:
-        entries = context.storage(self.path, self.storage).find(context, self.path)
+        found = context.storage(self.path, self.storage).find(context, self.path)
+        entries = {entry.path: entry for entry in found}
         if not entries:
-            raise LevadaError(f"there is no file at {self.path}.")
-        return [Split(entry.path, list(entry), entry.version) for entry in entries]
+            raise LevadaError(
+                f"no file matches {self.path}."
+                if is_pattern(self.path)
+                else f"there is no file at {self.path}."
+            )
+        paths = list(entries)
+        if paths[0].startswith(self.path.removesuffix("/") + "/"):
+            paths = self._of_this_format(context, self.path, paths)
+        return [Split(path, list(entries[path]), entries[path].version) for path in paths]
 
     def read(self, context: Context, split: Split) -> Iterator[Item]:
         entry = Entry(*split.spec)
-        name = entry.path.rpartition("/")[2]
+        name = self.name_of(entry.path)
         with context.storage(self.path, self.storage).open(context, entry) as file:
-            for item in self.decode(context, file, name):
-                yield _named(item, name) if self.include_file_name else item
+            if compression_of(name) != "zip":
+                yield from self._read_file(context, file, name, alone=entry.path == self.path)
+                return
+            with seekable(context, file) as archive, zip_members(archive, name) as members:
+                paths = list(filter(Glob.of("").matches, members))
+                if len(paths) != 1 or entry.path != self.path:
+                    paths = self._of_this_format(context, name, paths, archives=False)
+                for path in paths:
+                    with members[path] as member:
+                        alone = len(paths) == 1 and entry.path == self.path
+                        yield from self._read_file(context, member, f"{name}/{path}", alone)
+
+    def name_of(self, path: str) -> str:
+        """A file's name for messages, with its folders below the fixed start of a glob."""
+        if path == "-":
+            return "standard input"
+        if scheme_of(path) in ("http", "https"):
+            return unquote(urlsplit(path).path).rpartition("/")[2] or "the download"
+        name = path[os.path.commonprefix([self.path + "/", path]).rfind("/") + 1 :]
+        return name.encode(errors="backslashreplace").decode()
+
+    def _of_this_format(
+        self, context: Context, place: str, paths: list[str], archives: bool = True
+    ) -> list[str]:
+        def wanted(path: str) -> bool:
+            if archives and compression_of(path) == "zip" and not extension_of(path):
+                return True
+            return not self.extensions or extension_of(path) in self.extensions
+
+        others = [path.rpartition("/")[2] for path in paths if not wanted(path)]
+        listed = ", ".join(others[:5]) + (f" and {len(others) - 5:,} more" if others[5:] else "")
+        if len(others) == len(paths):
+            kinds = " or ".join(f".{extension}" for extension in self.extensions)
+            advice = " Name the files with a glob." if archives else ""
+            raise LevadaError(f"{place} holds no {kinds} file. Found: {listed or 'none'}.{advice}")
+        if others:
+            context.note(f"{place}: passed over files of other formats: {listed}.")
+        return list(filter(wanted, paths))
+
+    def _read_file(
+        self, context: Context, file: IO[bytes], name: str, alone: bool
+    ) -> Iterator[Item]:
+        with ExitStack() as stack:
+            file = stack.enter_context(decompressed(file, name))
+            if self.random_access:
+                file = stack.enter_context(seekable(context, file))
+            try:
+                items = self.decode(context, file, name)
+                stack.callback(getattr(items, "close", lambda: None))
+                for item in items:
+                    yield _named(item, name) if self.include_file_name else item
+            except EmptyFile as error:
+                if alone:
+                    raise
+                context.warn(str(error))
 
 
 def _named(item: Item, name: str) -> Item:
@@ -52,6 +125,8 @@ def _named(item: Item, name: str) -> Item:
         return item._replace(records=_named(item.records, name))
     if isinstance(item, list):
         item = python_batch(item)
-    if isinstance(item, pa.RecordBatch):
-        return item.append_column(FILE_NAME, pa.repeat(name, item.num_rows))
-    return item
+    if not isinstance(item, pa.RecordBatch):
+        return item
+    if FILE_NAME in item.schema.names:
+        raise LevadaError(f'{name} already has a field "{FILE_NAME}". Unset `include_file_name`.')
+    return item.append_column(FILE_NAME, pa.repeat(name, item.num_rows))

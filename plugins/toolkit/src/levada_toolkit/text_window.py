@@ -1,0 +1,93 @@
+"""Reads a text file block by block, as UTF-8 bytes whatever its encoding."""
+
+import codecs
+from typing import IO
+
+from levada.errors import JobError, LevadaError, Problem
+
+BLOCK_BYTES = 4 << 20
+MAX_RECORD_BYTES = 64 << 20
+ENCODING_ADVICE = "Set `encoding` to the file's own, such as cp1252 (Windows) or utf-16."
+
+# What an encoding cannot decode becomes a byte that UTF-8 lacks, so one check finds its line.
+codecs.register_error("levada.mark", lambda error: ("\udcff", error.end))  # type: ignore[attr-defined]
+
+
+def codec_of(encoding: str) -> str:
+    """The standard name of a text encoding. Raises JobError, for the option `encoding`."""
+    try:
+        "a".encode(encoding)
+        return codecs.lookup(encoding).name
+    except (LookupError, ValueError):
+        message = f'"{encoding}" is not a known encoding. Try utf-8, cp1252, utf-16 or gb18030.'
+        raise JobError(Problem(message, ("encoding",))) from None
+
+
+def count_lines(data: bytes) -> int:
+    """The number of line ends, of any kind."""
+    feeds = data.count(b"\n")
+    return feeds + data.count(b"\r") - data.count(b"\r\n") if b"\r" in data else feeds
+
+
+class TextWindow:
+    """`data` is what was read and not yet dropped; it starts on `line`. A BOM is left out."""
+
+    def __init__(self, file: IO[bytes], name: str, encoding: str) -> None:
+        self.name, self.encoding, self.block_bytes = name, encoding, BLOCK_BYTES
+        self.data, self.line, self.ended = b"", 1, False
+        self._file, self._decoder = file, None
+        if codec_of(encoding) not in ("utf-8", "utf-8-sig"):
+            self._decoder = codecs.getincrementaldecoder(encoding)("levada.mark")
+        self.fill()
+        self.data = self.data.removeprefix(codecs.BOM_UTF8)
+        if b"\0" in self.data[:4] or self.data.startswith((b"\xff\xfe", b"\xfe\xff")):
+            raise self.undecodable(1)
+
+    def fill(self) -> None:
+        """Read on. A window that nothing was dropped from doubles, up to the limit of a record."""
+        if len(self.data) > MAX_RECORD_BYTES:
+            raise LevadaError(
+                f"{self.name}, line {self.line}: "
+                f"a record is longer than the limit of {MAX_RECORD_BYTES >> 20} MB."
+            )
+        room = MAX_RECORD_BYTES - len(self.data)
+        size = max(self.block_bytes, min(len(self.data), room))
+        block = self._file.read(size)
+        # A small file is then known to be whole, and is read as one batch.
+        while 0 < len(block) < size and (more := self._file.read(size - len(block))):
+            block += more
+        self.ended = len(block) < size
+        if self._decoder:
+            try:
+                block = self._decoder.decode(block, self.ended).encode(errors="surrogateescape")
+            except UnicodeError as error:
+                raise LevadaError(f"{self.name}: {error}. {ENCODING_ADVICE}") from None
+        self.data += block
+
+    def drop(self, size: int, lines: int | None = None) -> None:
+        """Forget the first bytes. `lines` saves counting the line ends in them."""
+        self.line += count_lines(self.data[:size]) if lines is None else lines
+        self.data = self.data[size:]
+
+    def whole_lines(self) -> bytes:
+        """The lines that are surely complete. Empty lines stay back until something follows."""
+        if self.ended:
+            return self.data
+        end = len(self.data)
+        if self.data.endswith((b"\r", b"\n")):
+            end = len(self.data.rstrip(b"\r\n"))
+        feed = self.data.rfind(b"\n", 0, end)
+        return self.data[: max(feed, self.data.rfind(b"\r", feed + 1, end)) + 1]
+
+    def require_text(self, data: bytes) -> None:
+        """Fail at the first undecodable byte of `data`, with which the window starts."""
+        try:
+            data.decode()
+        except UnicodeDecodeError as error:
+            raise self.undecodable(self.line + count_lines(data[: error.start])) from None
+
+    def undecodable(self, line: int) -> LevadaError:
+        return LevadaError(
+            f"{self.name}, line {line}: found bytes that are not {self.encoding} text. "
+            f"{ENCODING_ADVICE}"
+        )
