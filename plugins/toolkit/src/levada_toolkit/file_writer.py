@@ -1,59 +1,179 @@
-"""The base of writers of a file format: any storage, and output that appears whole or not at all."""
+"""The base of writers of a file format: any storage, and files that appear whole or not at all."""
 
 from typing import IO, Any
 
-from attrs import define, field, frozen
+from attrs import frozen
 
-from levada.contract import Condition, Context, Receipt, Stream, Upload, Writer
-from levada.errors import LevadaError
-from levada.options import option
-from levada_toolkit.values import Location
+from levada.contract import Condition, Context, Stream, Writer
+from levada.errors import JobError, Problem
+from levada.options import option, override
+from levada_toolkit.destination import PART, STANDARD_OUTPUT, TABLE, Destination
+from levada_toolkit.publication import Counted, NameTaken, Publication
+from levada_toolkit.values import Location, scheme_of
 
-
-@define
-class Publication:
-    """The files of one step, staged until commit."""
-
-    context: Context
-    uploads: dict[str, Upload] = field(factory=dict)
-
-    def commit(self) -> Receipt:
-        files = [{"path": path, **upload.publish()} for path, upload in self.uploads.items()]
-        return Receipt(details={"files": files})
-
-    def abort(self) -> None:
-        for upload in self.uploads.values():
-            upload.discard()
+_CONDITIONS = ("if_absent", "if_etag", "if_generation", "overwrite")
 
 
 @frozen
 class FileWriter(Writer):
-    """A subclass implements `encode`."""
+    """A subclass implements `encode`. The same records must give the same bytes."""
 
-    path: Location = option(help="A file or URL, which may hold `{table}`; `-` is standard output.")
+    path: Location = option(
+        help="A file or URL, which may hold `{table}` and `{part}`; `-` is standard output."
+    )
     storage: dict[str, Any] = option({}, help="Options of the path's storage.")
-    if_absent: bool = option(False, help="Write only if there is no such file yet.")
+    if_absent: bool = option(
+        False, help="Write only if there is no such file yet; the default for objects."
+    )
+    if_etag: str | None = option(None, help="Replace exactly the object with this ETag.")
+    if_generation: int | None = option(
+        None, help="Replace exactly the object of this generation.", minimum=0
+    )
     overwrite: bool = option(False, help="Replace the version that was there as the run began.")
+    idempotency_key: str | None = option(
+        None, help="Names this write, so that repeating it changes no object."
+    )
+    max_file_mb: float | None = option(
+        None, help="Split into files of at most this size, numbered by `{part}`.", minimum=1e-6
+    )
+    manifest: Location | None = option(
+        None, help="A JSON file, written last, that lists the files and their rows."
+    )
 
     def encode(self, context: Context, stream: Stream, file: IO[bytes]) -> None:
-        """Write one table to one file, which stays open."""
+        """Write one table, or one part of it, as a whole file. `file` stays open."""
         raise NotImplementedError
 
+    @property
+    def streaming(self) -> bool:
+        # A part's rejects are passed on only when its size is settled, which may be far back.
+        return self.max_file_mb is None
+
     def check(self, context: Context) -> None:
-        context.storage(self.path, self.storage)
+        problems = [*self._layout_problems(), *self._condition_problems(context)]
+        if context.load != "full":
+            problems += self._incremental_problems()
+        if problems:
+            raise JobError(*problems)
+
+    def connect(self, context: Context) -> None:
+        for destination in (self._destination(context), self._manifest(context)):
+            if destination and destination.template != STANDARD_OUTPUT:
+                destination.find(context)
 
     def begin(self, context: Context) -> Publication:
-        return Publication(context)
+        publication = Publication(context, self._manifest(context))
+        per_table = {name: override(self, changes) for name, changes in self.tables.items()}
+        for writer in (self, *per_table.values()):
+            publication.watch(writer._destination(context))
+        # Whether a table with options of its own leaves this path unused is not known yet.
+        if TABLE not in self.path and not per_table:
+            publication.foresee(self._destination(context))
+        return publication
+
+    def target(self, table: str) -> str:
+        """The path of a table's file, or of its first part."""
+        return Destination.fill(self.path, table)
+
+    def skips(self, context: Context) -> bool:
+        """Whether a table without records gets no file."""
+        return context.load == "delta"
 
     def create(self, publication: Publication, table: str) -> IO[bytes]:
-        """Stage the file for a table."""
-        path, context = self.path.replace("{table}", table), publication.context
-        if path in publication.uploads:
-            raise LevadaError(f"two tables would be written to {path}. Put {{table}} in the path.")
-        condition = Condition("if_absent" if self.if_absent else None)
-        upload = context.storage(path, self.storage).create(context, path, condition)
-        publication.uploads[path] = upload
-        return upload.file
+        """Stage a file, for a writer that overrides `write` and calls `publication.count`."""
+        return publication.stage(self._destination(publication.context), table).file
 
     def write(self, transaction: Publication, stream: Stream) -> None:
-        self.encode(transaction.context, stream, self.create(transaction, stream.table))
+        context = transaction.context
+        if self.skips(context) and stream.rows == 0:
+            return
+        try:
+            self._write(transaction, stream)
+        except NameTaken:
+            # The name of an earlier delta is in the way only if there is something to write.
+            if not self.skips(context) or any(batch.num_rows for batch in stream):
+                raise
+
+    def _write(self, publication: Publication, stream: Stream) -> None:
+        context = publication.context
+        destination = self._destination(context)
+        if self.max_file_mb is None:
+            staged, counted = publication.stage(destination, stream.table), Counted(stream)
+            self.encode(context, counted, staged.file)
+            staged.finish(counted.kept)
+        else:
+            from levada_toolkit.file_parts import write_parts
+
+            write_parts(publication, destination, stream, self.encode, self.max_file_mb * 1e6)
+
+    def _given(self, *names: str) -> list[str]:
+        values = {name: getattr(self, name) for name in names}
+        return [name for name, value in values.items() if value is not None and value is not False]
+
+    def _condition(self) -> Condition:
+        kind: Any = next(iter(self._given(*_CONDITIONS)), None)
+        version = self.if_etag if self.if_generation is None else str(self.if_generation)
+        return Condition(kind, version, self.idempotency_key or "")
+
+    def _destination(self, context: Context) -> Destination:
+        storage = context.storage(self.path, self.storage)
+        return Destination(self.path, storage, self._condition())
+
+    def _manifest(self, context: Context) -> Destination | None:
+        if self.manifest is None:
+            return None
+        beside = scheme_of(self.manifest) == scheme_of(self.path)
+        storage = context.storage(self.manifest, self.storage if beside else None)
+        return Destination(self.manifest, storage, self._condition(), is_manifest=True)
+
+    def _layout_problems(self) -> list[Problem]:
+        manifest = self.manifest or ""
+        rules = (
+            (self.path.endswith("/"), "path", "names a folder. Add the file's name."),
+            (
+                self.max_file_mb is not None and PART not in self.path,
+                "max_file_mb",
+                f"needs {PART} in the path, as in orders-{PART}.csv.",
+            ),
+            (manifest == self.path, "manifest", "is the same file as `path`."),
+            (
+                TABLE in manifest or PART in manifest or manifest.endswith("/"),
+                "manifest",
+                f"must name one file, without {TABLE} or {PART}.",
+            ),
+        )
+        return [Problem(message, (name,)) for broken, name, message in rules if broken]
+
+    def _condition_problems(self, context: Context) -> list[Problem]:
+        given, problems = self._given(*_CONDITIONS), []
+        if len(given) > 1:
+            problems.append(Problem(f"cannot be combined with `{given[0]}`.", (given[1],)))
+        self._manifest(context)
+        known = self._destination(context).storage.conditions
+        if self.path == STANDARD_OUTPUT:  # Nothing is there to keep or to replace.
+            known = frozenset({"if_absent", "overwrite"})
+        for name in self._given(*_CONDITIONS, "idempotency_key"):
+            if name not in known:
+                has = ", ".join(sorted(known)) or "none"
+                message = f"the storage of {self.path} has no such condition. It has: {has}."
+                problems.append(Problem(message, (name,)))
+        for name in self._given("if_etag", "if_generation", "idempotency_key"):
+            if getattr(self, name) == "":
+                problems.append(Problem("is empty.", (name,)))
+        for name in self._given("if_etag", "if_generation") if PART in self.path else ():
+            message = f"names the version of one object, but {PART} makes several."
+            problems.append(Problem(message, (name,)))
+        return problems
+
+    def _incremental_problems(self) -> list[Problem]:
+        fixed = (
+            "an incremental job would overwrite its earlier records at this fixed path. "
+            "Put the time in it, as in orders-(%now|%Y%m%d-%H%M%S%).csv."
+        )
+        replaces = "an incremental job only adds files, so it cannot replace a version."
+        paths = {"path": self.path, "manifest": self.manifest}
+        return [
+            Problem(fixed, (name,))
+            for name, path in paths.items()
+            if path and path != STANDARD_OUTPUT and not path.values
+        ] + [Problem(replaces, (name,)) for name in self._given("if_etag", "if_generation")]

@@ -1,0 +1,144 @@
+"""Azure Blob Storage's requests, through its SDK."""
+
+import os
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from azure.core import MatchConditions
+from azure.core.exceptions import (
+    AzureError,
+    ClientAuthenticationError,
+    DecodeError,
+    HttpResponseError,
+    IncompleteReadError,
+)
+from azure.storage.blob import BlobBlock, BlobClient, BlobProperties, BlobServiceClient
+
+from levada.contract import Context
+from levada.errors import LevadaError
+from levada.secrets import Secret
+from levada_azure.storage import AzureStorage
+from levada_toolkit.object_client import Address, Fault, Put, Stored
+from levada_toolkit.object_store import is_under
+from levada_toolkit.threads import ordered_map
+
+_BLOCK_BYTES, _MAX_BLOCKS = 8 << 20, 50_000
+_AZURE_DOMAINS = ("windows.net", "chinacloudapi.cn", "usgovcloudapi.net", "storage.azure.net")
+
+
+def _connect(context: Context, options: AzureStorage) -> BlobServiceClient:
+    settings: dict[str, Any] = {
+        "retry_total": 0,
+        "connection_timeout": options.timeout_seconds,
+        "read_timeout": options.timeout_seconds,
+        "max_single_get_size": _BLOCK_BYTES,
+        "max_chunk_get_size": _BLOCK_BYTES,
+    }
+    given = options.connection_string, options.access_key, options.sas_token
+    if not any(given) and not options.anonymous:
+        usual = (
+            os.environ.get(f"AZURE_STORAGE_{n}") for n in ("CONNECTION_STRING", "KEY", "SAS_TOKEN")
+        )
+        connection, key, sas = (Secret(value) if value else None for value in usual)
+        # A job that names its own account is not led elsewhere by the environment.
+        given = None if options.account or options.endpoint else connection, key, sas
+    connection, key, sas = (secret.reveal() if secret else "" for secret in given)
+    for secret in re.findall(r"(?i)(?:AccountKey|\bsig)=([^;&]+)", f"{connection};{sas}"):
+        context.conceal(secret)
+    if connection:
+        return BlobServiceClient.from_connection_string(connection, **settings)
+    account = options.account or os.environ.get("AZURE_STORAGE_ACCOUNT")
+    if not account and (key or not options.endpoint):
+        raise LevadaError("Azure needs `storage.account`, or AZURE_STORAGE_ACCOUNT.")
+    if account and not account.isalnum():
+        raise LevadaError(f'"{account}" is no Azure account name: it has only letters and digits.')
+    url = str(options.endpoint or f"https://{account}.blob.core.windows.net")
+    credential: Any = {"account_name": account, "account_key": key} if key else sas or None
+    if credential is None and not options.anonymous:
+        if not is_under(url, *_AZURE_DOMAINS):  # The machine's own identity is for Azure alone.
+            raise LevadaError(
+                "no Azure credentials were found. Set `storage.access_key`, `storage.sas_token` "
+                "or `storage.connection_string`; for a public container, `storage.anonymous: true`."
+            )
+        from azure.identity import DefaultAzureCredential
+
+        credential = DefaultAzureCredential()
+    return BlobServiceClient(url, credential, **settings)
+
+
+def _matching(etag: str) -> dict[str, Any]:
+    return {"etag": f'"{etag}"', "match_condition": MatchConditions.IfNotModified}
+
+
+def _stored(key: str, blob: BlobProperties) -> Stored:
+    metadata = blob.metadata or {}
+    # With a hierarchical namespace a folder is an empty blob.
+    slash = "/" if metadata.get("hdi_isfolder") == "true" else ""
+    return Stored(key + slash, blob.size, blob.etag.strip('"'), None, metadata)
+
+
+class AzureClient:
+    def __init__(self, context: Context, options: AzureStorage) -> None:
+        try:
+            self._service = _connect(context, options)
+        except ValueError as error:
+            raise LevadaError(f"the Azure settings cannot be used: {error}") from error
+
+    def stat(self, address: Address) -> Stored:
+        return _stored(address.key, self._blob(address).get_blob_properties())
+
+    def page(self, prefix: Address, token: str | None) -> tuple[list[Stored], str | None]:
+        container = self._service.get_container_client(prefix.bucket)
+        pages: Any = container.list_blobs(prefix.key or None, ["metadata"]).by_page(token)
+        return [_stored(blob.name, blob) for blob in next(pages)], pages.continuation_token
+
+    def get(self, address: Address, version: str, start: int, end: int) -> Iterator[bytes]:
+        blob = self._blob(address)
+        return blob.download_blob(
+            start, end - start, decompress=False, **_matching(version)
+        ).chunks()
+
+    def put(self, put: Put) -> Stored:
+        blob = self._blob(put.address)
+        absent = {"match_condition": MatchConditions.IfMissing}
+        terms: dict[str, Any] = _matching(put.replaces.etag) if put.replaces else absent
+        terms |= {"metadata": put.metadata, "validate_content": True}
+        reply: Any
+        if put.size <= _BLOCK_BYTES:
+            reply = blob.upload_blob(put.file.read(), overwrite=True, **terms)
+        else:
+            # Racing writers share a blob's staging area, so each needs names of its own.
+            upload = os.urandom(12).hex()
+
+            def send(block: tuple[int, bytes]) -> BlobBlock:
+                name, data = f"{upload}{block[0]:08}", block[1]
+                put.session.ask(
+                    put.address, lambda: blob.stage_block(name, data, validate_content=True)
+                )
+                return BlobBlock(name)
+
+            blocks = list(ordered_map(send, put.blocks(_BLOCK_BYTES, _MAX_BLOCKS), workers=4))
+            reply = blob.commit_block_list(blocks, **terms)
+        return Stored(put.address.key, put.size, reply["etag"].strip('"'))
+
+    def delete(self, address: Address, version: str) -> None:
+        self._blob(address).delete_blob(**_matching(version))
+
+    def fault(self, error: Exception) -> LevadaError | None:
+        if not isinstance(error, AzureError):
+            return None
+        said = str(error.message).partition("\n")[0]
+        cut = isinstance(error, IncompleteReadError | DecodeError)
+        status = error.status_code if isinstance(error, HttpResponseError) and not cut else None
+        if status and status >= 300:
+            return Fault(f"the store answered {status}: {said}", status)
+        if isinstance(error, ClientAuthenticationError):
+            return Fault(f"no Azure credentials could be used: {said}", 401)
+        return Fault(f"the connection to the store failed: {said}")
+
+    def close(self) -> None:
+        self._service.close()
+
+    def _blob(self, address: Address) -> BlobClient:
+        return self._service.get_blob_client(address.bucket, address.key)

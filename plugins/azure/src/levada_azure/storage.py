@@ -1,0 +1,30 @@
+"""The options of `az://CONTAINER/NAME`."""
+
+from attrs import frozen
+
+from levada.contract import Context, Storage
+from levada.hooks import hookimpl
+from levada.options import option
+from levada.secrets import Secret
+from levada_toolkit.object_client import Client
+from levada_toolkit.object_store import ObjectStore
+
+
+@frozen
+class AzureStorage(ObjectStore):
+    """Azure Blob Storage."""
+
+    account: str | None = option(None, help="The storage account's name.")
+    access_key: Secret | None = option(None, help="One of the account's access keys.")
+    sas_token: Secret | None = option(None, help="A shared access signature.")
+    connection_string: Secret | None = option(None, help="Address and credentials in one.")
+
+    def client(self, context: Context) -> Client:
+        from levada_azure.client import AzureClient
+
+        return AzureClient(context, self)
+
+
+@hookimpl
+def levada_storages() -> dict[str, type[Storage]]:
+    return {"az": AzureStorage}

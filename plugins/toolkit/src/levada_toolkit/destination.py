@@ -1,0 +1,67 @@
+"""Where a file writer's output goes, and on what condition."""
+
+import glob
+import re
+from typing import NamedTuple
+
+from levada.contract import Condition, Context, Storage
+
+TABLE, PART, STANDARD_OUTPUT = "{table}", "{part}", "-"
+_SLOT = re.compile(r"\{table\}|\{part\}")
+# With "%" among them, two names never become one.
+_UNSAFE = re.compile(r'^\.|[\x00-\x1f\x7f%/\\:*?"<>|]')
+
+
+def _file_name(table: str) -> str:
+    return _UNSAFE.sub(lambda match: f"%{ord(match[0]):02X}", table)
+
+
+class Destination(NamedTuple):
+    """A path that may hold `{table}` and `{part}`, with the condition that the job states."""
+
+    template: str
+    storage: Storage
+    stated: Condition
+    is_manifest: bool = False
+
+    @staticmethod
+    def fill(template: str, table: str, part: int = 1) -> str:
+        values = {TABLE: _file_name(table), PART: f"{part:05}"}
+        return _SLOT.sub(lambda match: values[match[0]], template)
+
+    @property
+    def keyed(self) -> bool:
+        """Whether the storage can tell a repeated write from a conflicting one."""
+        return "idempotency_key" in self.storage.conditions
+
+    def find(self, context: Context, table: str | None = None) -> dict[str, str | None]:
+        """The versions of the files that may be this destination's, by path."""
+        pattern = self.template
+        if _SLOT.search(pattern):
+            values = {PART: "*", TABLE: "*" if table is None else glob.escape(_file_name(table))}
+            pattern = _SLOT.sub(lambda match: values[match[0]], glob.escape(pattern))
+            pattern = re.sub(r"\*\*+", "*", pattern)
+        return {entry.path: entry.version for entry in self.storage.find(context, pattern)}
+
+    def kind(self, context: Context) -> str | None:
+        """The condition in force; None replaces whatever is there."""
+        if self.template == STANDARD_OUTPUT:
+            return None
+        if context.load == "delta":
+            return "if_absent"
+        kind = self.stated.kind
+        if self.is_manifest and kind in ("if_etag", "if_generation"):  # Those name the data file.
+            kind = "overwrite"
+        return kind or ("if_absent" if self.keyed else None)
+
+    def key(self, context: Context, path: str) -> str:
+        """The job's idempotency key, or one that only a repeat of this write would have."""
+        if self.stated.idempotency_key or not self.keyed:
+            return self.stated.idempotency_key
+        import hashlib
+        import json
+
+        kind = "if_absent" if context.load == "delta" else self.stated.kind or "if_absent"
+        version = context.run if kind == "overwrite" else (self.stated.version or "").strip('"')
+        facts = [context.job, path, dict(context.params), kind, version]
+        return hashlib.sha256(json.dumps(facts, sort_keys=True, default=str).encode()).hexdigest()

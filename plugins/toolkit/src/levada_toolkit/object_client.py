@@ -1,0 +1,163 @@
+"""The few requests that an object store's SDK must supply, and how they are repeated."""
+
+import base64
+import hashlib
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import IO, NamedTuple, Protocol, TypeVar
+
+from levada.contract import Context
+from levada.errors import LevadaError
+
+T = TypeVar("T")
+_BUSY = frozenset({408, 429, 500, 502, 503, 504})
+
+
+class Address(NamedTuple):
+    scheme: str
+    bucket: str
+    key: str
+
+    @classmethod
+    def of(cls, url: str) -> "Address":
+        """The key is taken as written: it has no escapes, query or fragment."""
+        scheme, _, rest = url.partition("://")
+        bucket, _, key = rest.partition("/")
+        if not bucket or not all(char.isalnum() or char in "._-$" for char in bucket):
+            raise LevadaError(f"{url} names no bucket. Write it as {scheme}://BUCKET/KEY.")
+        if {".", ".."} & set(key.split("/")):
+            # HTTP libraries resolve these, and would reach another object.
+            raise LevadaError(f'{url}: a key cannot have "." or ".." between its slashes.')
+        return cls(scheme, bucket, key)
+
+    def __str__(self) -> str:
+        return f"{self.scheme}://{self.bucket}/{self.key}"
+
+
+class Stored(NamedTuple):
+    """One version of an object. The ETag has no quotes."""
+
+    key: str
+    size: int
+    etag: str
+    generation: str | None = None
+    metadata: Mapping[str, str] = {}
+
+    @property
+    def version(self) -> str:
+        return self.generation or self.etag
+
+
+class Fault(LevadaError):
+    """A request that failed. Without a `status` no reply came; if `sent`, it may have been done."""
+
+    def __init__(self, message: str, status: int | None = None, sent: bool = True) -> None:
+        super().__init__(message)
+        self.status, self.sent = status, sent
+
+    @property
+    def passing(self) -> bool:
+        return self.status is None or self.status in _BUSY
+
+
+class Put(NamedTuple):
+    """A write that must fail unless it `replaces` that version or, with None, creates the key."""
+
+    address: Address
+    file: IO[bytes]
+    size: int
+    metadata: dict[str, str]
+    replaces: Stored | None
+    session: "Session"
+    refused_before: bool  # The store turned down this condition, though it was seen to hold.
+
+    def md5(self) -> str:
+        """For the store to check what arrives; in Base64."""
+        self.file.seek(0)
+        digest = hashlib.file_digest(self.file, lambda: hashlib.md5(usedforsecurity=False))  # type: ignore[arg-type]
+        self.file.seek(0)
+        return base64.b64encode(digest.digest()).decode()
+
+    def blocks(self, size: int, at_most: int) -> Iterator[tuple[int, bytes]]:
+        """Numbered from 1, and larger than `size` if there would be too many."""
+        self.file.seek(0)
+        size = max(size, -(-self.size // at_most))
+        return enumerate(iter(lambda: self.file.read(size), b""), 1)
+
+
+class Client(Protocol):
+    """Each method makes its requests once, from any thread, and lets the SDK's errors through."""
+
+    def stat(self, address: Address) -> Stored:
+        """With its metadata."""
+
+    def page(self, prefix: Address, token: str | None) -> tuple[list[Stored], str | None]:
+        """Objects whose keys start so, at any depth, and the next page's token."""
+
+    def get(self, address: Address, version: str, start: int, end: int) -> Iterator[bytes]:
+        """The bytes of that version from `start` to just before `end`."""
+
+    def put(self, put: Put) -> Stored: ...
+    def delete(self, address: Address, version: str) -> None: ...
+    def fault(self, error: Exception) -> LevadaError | None:
+        """What one of the SDK's errors means: a Fault if it is about a request."""
+
+    def close(self) -> None: ...
+
+
+class Session:
+    """A client, with the run's way of waiting and its limit on retries."""
+
+    def __init__(self, context: Context, client: Client, retries: int) -> None:
+        self.client, self._context, self._retries = client, context, retries
+
+    def attempts(self) -> Iterator[bool]:
+        """Waits between attempts; true on the last one."""
+        for attempt in range(self._retries + 1):
+            if attempt:
+                self._context.sleep(min(0.1 * 2**attempt, 20))
+            yield attempt == self._retries
+
+    @contextmanager
+    def faults(self, address: Address) -> Iterator[None]:
+        try:
+            yield
+        except LevadaError:
+            raise
+        except Exception as error:
+            if (meaning := self.client.fault(error)) is None:
+                raise
+            denied = isinstance(meaning, Fault) and meaning.status in (401, 403)
+            advice = " Check the credentials and their permissions." if denied else ""
+            meaning.args = (f"{address}: {str(meaning).rstrip('.')}.{advice}",)
+            raise meaning from error
+
+    def ask(self, address: Address, request: Callable[[], T]) -> T:
+        """Make a request that is safe to repeat."""
+        for last in self.attempts():
+            try:
+                with self.faults(address):
+                    return request()
+            except Fault as fault:
+                if last or not fault.passing:
+                    raise
+        raise AssertionError("the last attempt returns or raises")
+
+    def stat(self, address: Address) -> Stored | None:
+        try:
+            return self.ask(address, lambda: self.client.stat(address))
+        except Fault as fault:
+            if fault.status == 404:
+                return None
+            raise
+
+    def listing(self, prefix: Address) -> Iterator[Stored]:
+        tokens: list[str | None] = [None]
+        while True:
+            objects, token = self.ask(prefix, lambda: self.client.page(prefix, tokens[-1]))
+            yield from objects
+            if not token:
+                return
+            if token in tokens:
+                raise LevadaError(f"{prefix}: the store's listing goes round in a loop.")
+            tokens.append(token)
