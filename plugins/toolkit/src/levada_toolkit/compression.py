@@ -103,7 +103,7 @@ def _unpacking(name: str) -> Iterator[None]:
         ) from error
 
 
-def _limit(name: str, packed: int, expanded: int) -> None:
+def limit_expansion(name: str, packed: int, expanded: int) -> None:
     if expanded > max(FREE_BYTES, packed * MAX_RATIO):
         raise LevadaError(
             f"{name} expands to more than {MAX_RATIO:,} times its size, which is the limit. "
@@ -118,7 +118,7 @@ def _chunks(
     with _unpacking(name), open_() as file:
         while chunk := file.read(CHUNK_BYTES):
             expanded += len(chunk)
-            _limit(name, packed(), expanded)
+            limit_expansion(name, packed(), expanded)
             yield chunk
 
 
@@ -148,7 +148,7 @@ def zip_members(file: IO[bytes], name: str) -> Iterator[dict[str, IO[bytes]]]:
         members = sorted(archive.infolist(), key=lambda member: member.filename)
         members = [member for member in members if not member.is_dir()]
         size = file.seek(0, io.SEEK_END)
-        _limit(name, size, sum(member.file_size for member in members))
+        limit_expansion(name, size, sum(member.file_size for member in members))
         files = {
             member.filename: file_of(_chunks(name, partial(content, member), lambda: size))
             for member in members

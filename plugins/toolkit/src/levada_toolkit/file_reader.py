@@ -81,7 +81,8 @@ class FileReader(Reader):
             return "standard input"
         if scheme_of(path) in ("http", "https"):
             return unquote(urlsplit(path).path).rpartition("/")[2] or "the download"
-        name = path[os.path.commonprefix([self.path + "/", path]).rfind("/") + 1 :]
+        shared = os.path.commonprefix([self.path + "/", path])  # noqa: RUF071
+        name = path[shared.rfind("/") + 1 :]
         return name.encode(errors="backslashreplace").decode()
 
     def _of_this_format(

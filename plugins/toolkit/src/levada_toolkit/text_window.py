@@ -79,12 +79,13 @@ class TextWindow:
         feed = self.data.rfind(b"\n", 0, end)
         return self.data[: max(feed, self.data.rfind(b"\r", feed + 1, end)) + 1]
 
-    def require_text(self, data: bytes) -> None:
-        """Fail at the first undecodable byte of `data`, with which the window starts."""
+    def require_text(self, data: bytes, start: int = 0) -> None:
+        """Fail at the first undecodable byte of `data`, which stands at `start` in the window."""
         try:
             data.decode()
         except UnicodeDecodeError as error:
-            raise self.undecodable(self.line + count_lines(data[: error.start])) from None
+            line = self.line + count_lines(self.data[: start + error.start])
+            raise self.undecodable(line) from None
 
     def undecodable(self, line: int) -> LevadaError:
         return LevadaError(

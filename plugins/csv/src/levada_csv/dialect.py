@@ -1,0 +1,109 @@
+"""The characters that give a CSV file its structure."""
+
+import csv
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from levada.errors import JobError, Problem
+from levada_toolkit.compression import extension_of
+
+LINE_END = rb"(?:\r\n?|\n|\Z)"
+_SPELT_OUT = {"\\t": "\t", "tab": "\t", "none": ""}
+
+
+def character(option: str, value: str | None) -> str:
+    """An option's character, or nothing."""
+    found = _SPELT_OUT.get((value or "").lower(), value or "")
+    if len(found) > 1 or not found.isascii() or found in ("\r", "\n", "\0"):
+        message = f'expected one ASCII character or `tab`, found "{value}".'
+        raise JobError(Problem(message, (option,)))
+    return found
+
+
+def usual_delimiter(path: str) -> str:
+    return {"tsv": "\t", "tab": "\t", "psv": "|"}.get(extension_of(path), ",")
+
+
+class Dialect(NamedTuple):
+    delimiter: str
+    quote: str
+    escape: str
+    gap: bytes = b""  # A pattern for the spaces after a delimiter that belong to no cell.
+
+    @classmethod
+    def of(cls, delimiter: str | None, quote: str | None, escape: str | None) -> "Dialect":
+        """From options. An escape that is the quote itself means doubling, as does none."""
+        delimiter, quote = character("delimiter", delimiter), character("quote", quote)
+        escape = character("escape", escape)
+        if delimiter and delimiter in (quote, escape):
+            raise JobError(Problem("must differ from `quote` and `escape`.", ("delimiter",)))
+        return cls(delimiter, quote, "" if escape == quote else escape)
+
+    def loose_rows(self, lines: Iterable[str]) -> Any:
+        """A forgiving reader, for a look at a few rows."""
+        return csv.reader(
+            lines,
+            delimiter=self.delimiter,
+            quotechar=self.quote or None,
+            escapechar=self.escape or None,
+            quoting=csv.QUOTE_MINIMAL if self.quote else csv.QUOTE_NONE,
+            skipinitialspace=self.delimiter != " ",
+        )
+
+
+class Grammar:
+    """What is well formed. Arrow's parser forgives too much to be the judge of that."""
+
+    def __init__(self, dialect: Dialect) -> None:
+        delimiter, quote, escape = (re.escape(char).encode() for char in dialect[:3])
+        escaped = rb"|%b[\s\S]" % escape if escape else b""
+        cell = rb"[^%b%b\r\n]*+" % (delimiter, escape)
+        cell = rb"(?:[^%b%b\r\n]++%b)*+" % (delimiter, escape, escaped) if escape else cell
+        opened = rb"(?!)"
+        if quote:
+            opened = rb"%b(?:[^%b%b]++|%b%b)*+" % (quote, quote, escape, quote * 2, escaped)
+            padding = rb" *+" if dialect.gap == rb" *+" and dialect.delimiter != " " else b""
+            cell = rb"(?:%b%b%b|(?!%b)%b)" % (opened, quote, padding, quote, cell)
+        self._cell, self._separator = cell, delimiter + dialect.gap
+        self._more = rb"(?:%b%b)" % (cell, self._separator)
+        self.record = re.compile(rb"%b*+%b%b" % (self._more, cell, LINE_END))
+        # Matches as far as a quote that opens a cell reaches.
+        self.open_quote = re.compile(rb"%b*+%b" % (self._more, opened))
+        self.cells = re.compile(rb"(%b)(?:(%b)%b|(%b))" % (cell, delimiter, dialect.gap, LINE_END))
+
+    def row(self, width: int) -> re.Pattern[bytes]:
+        return re.compile(rb"%b{%d}+%b%b" % (self._more, width - 1, self._cell, LINE_END))
+
+    def split(self, record: bytes) -> list[bytes]:
+        """The cells of a well-formed record, as they are spelt."""
+        cells = []
+        for cell, delimiter, _ in self.cells.findall(record):
+            cells.append(cell)
+            if not delimiter:
+                break
+        return cells
+
+
+@lru_cache(maxsize=32)
+def grammar_of(dialect: Dialect) -> Grammar:
+    return Grammar(dialect)
+
+
+def cure(dialect: Dialect, data: bytes, start: int, width: int | None) -> str:
+    """Advice on the option under which the record at `start` would be well formed, if any."""
+    others = {
+        "escape: '\\'": dialect._replace(escape="\\"),
+        "escape: none": dialect._replace(escape=""),
+        'quote: "\'"': dialect._replace(quote="'"),
+        "quote: '\"'": dialect._replace(quote='"'),
+        "quote: none": dialect._replace(quote=""),
+        "trim: true": dialect._replace(gap=rb" *+"),
+    }
+    near = data[start : start + (1 << 16)]
+    for option, other in others.items():
+        grammar = grammar_of(other)
+        if other != dialect and (grammar.row(width) if width else grammar.record).match(near):
+            return f"; `{option}` would read it"
+    return ""

@@ -1,0 +1,131 @@
+"""Reads CSV as columns of text; the engine infers their types."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from typing import IO, ClassVar, Literal
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from attrs import frozen
+
+from levada.contract import Batch, Context, Item, Reader, Reject
+from levada.errors import JobError, LevadaError, Problem
+from levada.hooks import hookimpl
+from levada.options import option
+from levada_csv.dialect import Dialect
+from levada_csv.layout import Layout, read_layout
+from levada_csv.rows import RowParser, Rows
+from levada_toolkit.columns import distinct_names, text_field
+from levada_toolkit.file_reader import FileReader
+from levada_toolkit.strings import only
+from levada_toolkit.text_window import TextWindow, codec_of
+
+# Each column of a batch has a fixed cost, so a wide file is read in larger blocks.
+_BYTES_PER_COLUMN, _LARGEST_BLOCK = 32 << 10, 12 << 20
+
+
+@frozen
+class CsvReader(FileReader):
+    """Read CSV or TSV files, with every cell as it was written."""
+
+    extensions: ClassVar[tuple[str, ...]] = ("csv", "tsv", "tab", "psv")
+    delimiter: str | None = option(None, help="Unset: a comma, semicolon, tab or pipe.")
+    quote: str = option('"', help="The character around a cell; `none` if there is none.")
+    escape: str | None = option(None, help="The character before a quote; unset, it is doubled.")
+    encoding: str = option("utf-8", help="The text encoding, such as cp1252 or utf-16.")
+    header: bool = option(True, help="Whether the first row names the columns.")
+    header_row: int | None = option(None, help="The line of the first row, from 1.", minimum=1)
+    field_names: list[str] = option([], help="The columns' names, in place of a header's.")
+    null_values: list[str] = option([], help="What stands for null, besides an empty cell.")
+    quoted_nulls: bool | None = option(
+        None, help='Whether `""` and quoted `null_values` are null; unset, if all cells are quoted.'
+    )
+    decimal: Literal[".", ","] | None = option(None, help="The decimal mark.")
+    date_format: str | None = option(None, help="A strptime pattern, such as %d/%m/%Y.")
+    trim: bool = option(False, help="Remove the spaces around each cell.")
+    skip_last_rows: int = option(0, help="Rows to leave out at the end, as totals.", minimum=0)
+
+    def __attrs_post_init__(self) -> None:
+        Dialect.of(self.delimiter, self.quote, self.escape)
+        codec_of(self.encoding)
+        if self.date_format is not None and "%" not in self.date_format:
+            message = f'expected a pattern such as %d/%m/%Y, found "{self.date_format}".'
+            raise JobError(Problem(message, ("date_format",)))
+
+    def decode(self, context: Context, file: IO[bytes], name: str) -> Iterator[Item]:
+        window = TextWindow(file, name, self.encoding)
+        dialect = Dialect.of(self.delimiter, self.quote, self.escape)
+        layout = read_layout(
+            context, window, dialect, self.header, self.header_row, self.field_names, self.trim
+        )
+        width = len(layout.names)
+        window.block_bytes = max(window.block_bytes, min(width * _BYTES_PER_COLUMN, _LARGEST_BLOCK))
+        decimal = self.decimal or ("either" if layout.dialect.delimiter == ";" else None)
+        fields = [
+            text_field(column, decimal=decimal, date_format=self.date_format)
+            for column in distinct_names(layout.names)
+        ]
+        parser = RowParser(layout.dialect, width, layout.trailing, self.null_values)
+        blank, emptied = 0, False
+        for rows in _without_last(parser.blocks(window), self.skip_last_rows):
+            for line, raw, reason in rows.bad:
+                yield Reject(raw, reason, f"{name}, line {line}")
+            cells = list(map(_trimmed, rows.cells)) if self.trim else rows.cells
+            if self.quoted_nulls or (self.quoted_nulls is None and layout.all_quoted):
+                cells, emptied = self._quoted_nulls(cells, layout, emptied, name)
+            # A trailing separator makes a column only where it has a value.
+            kept = width
+            while kept > width - layout.trailing and cells[kept - 1].null_count == len(rows.lines):
+                kept -= 1
+            kept = width if self.fields else kept
+            batch = pa.RecordBatch.from_arrays(cells[:kept], schema=pa.schema(fields[:kept]))
+            numbers = rows.lines.start if isinstance(rows.lines, range) else rows.lines
+            yield Batch(batch, f"{name}, line", numbers)
+            blank += rows.blank
+        if blank:
+            context.note(f"{name}: skipped {blank:,} blank row{'s' * (blank > 1)}.")
+        if self.skip_last_rows:
+            context.note(f"{name}: skipped the last {self.skip_last_rows:,} of its rows, as asked.")
+
+    def _quoted_nulls(
+        self, cells: list[pa.Array], layout: Layout, emptied: bool, name: str
+    ) -> tuple[list[pa.Array], bool]:
+        """`emptied` tells whether a quoted cell of this file has been taken for null."""
+        nulls = pa.array(["", *self.null_values])
+        changed = [only(pc.invert(pc.is_in(column, nulls)), column) for column in cells]
+        if self.quoted_nulls is None:
+            if any(column.null_count for column in cells[: len(cells) - layout.trailing]):
+                if emptied:
+                    raise LevadaError(
+                        f'{name} quotes every cell at first, so "" was read as null, but it has '
+                        "unquoted nulls further on. Set `quoted_nulls: false` to keep empty text."
+                    )
+                layout.all_quoted = False
+                return cells, False
+            emptied |= any(a.null_count > b.null_count for a, b in zip(changed, cells, strict=True))
+        return changed, emptied
+
+
+def _trimmed(column: pa.Array) -> pa.Array:
+    """A cell of nothing but spaces is null, as an empty one is."""
+    return pc.utf8_trim_whitespace(only(pc.invert(pc.utf8_is_space(column)), column))
+
+
+def _without_last(blocks: Iterable[Rows], count: int) -> Iterator[Rows]:
+    """Rows that would be rejects count too, as a footer is often ragged."""
+    held = deque[Rows]()
+    for rows in blocks:
+        held.append(rows)
+        while held and sum(len(r.lines) + len(r.bad) for r in list(held)[1:]) >= count:
+            yield held.popleft()
+    starts = sorted(line for rows in held for line in (*rows.lines, *(b.line for b in rows.bad)))
+    end = min(starts[-count:], default=0)
+    for rows in held:
+        lines = [line for line in rows.lines if line < end]
+        cells = [column[: len(lines)] for column in rows.cells]
+        yield Rows(cells, lines, [bad for bad in rows.bad if bad.line < end], rows.blank)
+
+
+@hookimpl
+def levada_readers() -> dict[str, type[Reader]]:
+    return {"csv": CsvReader}

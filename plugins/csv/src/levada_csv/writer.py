@@ -1,0 +1,146 @@
+"""Writes CSV a column at a time."""
+
+import codecs
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from typing import IO, ClassVar, Literal
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from attrs import frozen
+
+from levada.contract import Context, Form, Stream, Writer
+from levada.errors import JobError, LevadaError, Problem
+from levada.hooks import hookimpl
+from levada.options import option
+from levada_csv.dialect import Dialect, usual_delimiter
+from levada_toolkit.columns import kind_of
+from levada_toolkit.file_writer import FileWriter
+from levada_toolkit.strings import concatenated, content, where
+from levada_toolkit.text_window import codec_of
+from levada_toolkit.threads import ordered_map
+
+_NUMBERS = ("integer", "decimal", "float")
+_FORMULA = r"^([\t\r]|\s*[-=+@＝＋－＠])"
+
+
+@frozen
+class CsvWriter(FileWriter):
+    """Write CSV or TSV, keeping null apart from empty text."""
+
+    form: ClassVar[Form] = "text"
+    delimiter: str | None = option(None, help="Unset: a tab for .tsv, else a comma.")
+    header: bool = option(True, help="Write the names on the first line.")
+    quote: str = option('"', help="The character around a cell.")
+    quoting: Literal["minimal", "all", "non_numeric", "none"] = option(
+        "minimal", help="Which cells get quotes. A null never does."
+    )
+    escape: str | None = option(None, help="The character before a quote; unset, it is doubled.")
+    line_ending: Literal["lf", "crlf"] = option("lf", help="What ends a line.")
+    encoding: str = option("utf-8", help="The text encoding; utf-8-sig writes a BOM.")
+    null_value: str = option("", help="What stands for null. Text that equals it gets quotes.")
+    for_excel: bool = option(False, help="Write a BOM and CRLF, and keep text from being formulas.")
+
+    def __attrs_post_init__(self) -> None:
+        codec_of(self.encoding)
+        dialect = self._dialect
+        if set(self.null_value) & {dialect.delimiter, dialect.quote, "\r", "\n"}:
+            message = "cannot hold the delimiter, the quote or a line end."
+            raise JobError(Problem(message, ("null_value",)))
+
+    @property
+    def _dialect(self) -> Dialect:
+        quote = "" if self.quoting == "none" else self.quote
+        return Dialect.of(self.delimiter or usual_delimiter(self.path), quote, self.escape)
+
+    def encode(self, context: Context, stream: Stream, file: IO[bytes]) -> None:
+        codec = codec_of(self.encoding)
+        codec = "utf-8-sig" if self.for_excel and codec == "utf-8" else codec
+        encoder = codecs.getincrementalencoder(codec)()
+        file.write(encoder.encode(""))
+        names, kinds = stream.schema.names, [kind_of(field) for field in stream.schema]
+
+        def write(lines: pa.Array) -> None:
+            data = content(lines)
+            file.write(data if codec in ("utf-8", "utf-8-sig") else encoder.encode(data.decode()))
+
+        if self.header and names:
+            header, refused = self._lines(
+                [pa.array([n]) for n in names], names, ["text"] * len(names)
+            )
+            if refused:
+                raise LevadaError(f"the header cannot be written: {refused[0]}.")
+            write(header)
+
+        def format_batch(batch: pa.RecordBatch) -> tuple[pa.Array, dict[int, str]]:
+            if not names and batch.num_rows:
+                raise LevadaError("the records have no fields, so they cannot be written as CSV.")
+            return self._lines(batch.columns, names, kinds) if names else (pa.array([], "str"), {})
+
+        first = 0
+        for lines, refused in ordered_map(format_batch, stream):
+            count = len(lines)
+            if refused:
+                stream.reject({first + row: reason for row, reason in sorted(refused.items())})
+                lines = lines.filter(pa.array([row not in refused for row in range(count)]))
+            write(lines)
+            first += count
+        if codec not in ("utf-8", "utf-8-sig"):
+            file.write(encoder.encode("", final=True))
+
+    def _lines(
+        self, columns: Sequence[pa.Array], names: Sequence[str], kinds: Sequence[str]
+    ) -> tuple[pa.Array, dict[int, str]]:
+        """A line for each row, and why some rows cannot be written with these options."""
+        dialect, cells, refused = self._dialect, [], {}
+        for texts, name, kind in zip(columns, names, kinds, strict=True):
+            for mask, why in self._unwritable(texts, dialect):
+                rows = pc.indices_nonzero(mask).to_pylist()
+                refused.update(dict.fromkeys(rows, f'column "{name}": {why}'))
+            cells.append(self._cells(texts, kind, dialect))
+        ending = "\r\n" if self.for_excel or self.line_ending == "crlf" else "\n"
+        nulls = {"null_handling": "replace", "null_replacement": self.null_value}
+        cells[-1] = pc.binary_join_element_wise(cells[-1], ending, "", **nulls)
+        return pc.binary_join_element_wise(*cells, dialect.delimiter, **nulls), refused
+
+    def _cells(self, texts: pa.Array, kind: str, dialect: Dialect) -> pa.Array:
+        delimiter, quote, escape, _ = dialect
+        if self.for_excel and kind not in _NUMBERS:
+            formulas = pc.match_substring_regex(texts, _FORMULA)
+            texts = where(formulas, texts, lambda part: concatenated("'", part))
+        data = content(texts)
+        present = [char for char in f"{delimiter}{quote}\r\n" if char.encode() in data]
+        if escape and escape.encode() in data:
+            texts = pc.replace_substring(texts, escape, escape * 2)
+        for char in present:
+            if char == quote or (escape and not quote):
+                texts = pc.replace_substring(texts, char, (escape or quote) + char)
+        if not quote:
+            return texts
+        if self.quoting == "all" or (self.quoting == "non_numeric" and kind not in _NUMBERS):
+            return concatenated(quote, texts, quote)
+        needs = reduce(
+            pc.or_,
+            (pc.match_substring(texts, char) for char in present),
+            pc.equal(texts, self.null_value),
+        )
+        return where(needs, texts, lambda part: concatenated(quote, part, quote))
+
+    def _unwritable(self, texts: pa.Array, dialect: Dialect) -> Iterator[tuple[pa.Array, str]]:
+        if not dialect.quote:
+            why = f'without quotes, the text "{self.null_value}" would be read as null'
+            yield pc.equal(texts, self.null_value), f"{why}; set another `null_value`"
+            for char in "" if dialect.escape else f"{dialect.delimiter}\r\n":
+                why = f"the text holds {char!r}, which needs `escape` or another `quoting`"
+                yield pc.match_substring(texts, char), why
+        if not codec_of(self.encoding).startswith("utf"):
+            for char in sorted(set(content(texts).decode())):
+                # Some codecs give a look-alike, as shift_jis gives a backslash for the yen sign.
+                if char.encode(self.encoding, "ignore").decode(self.encoding, "ignore") != char:
+                    why = f'{self.encoding} has no "{char}"; set `encoding: utf-8`'
+                    yield pc.match_substring(texts, char), why
+
+
+@hookimpl
+def levada_writers() -> dict[str, type[Writer]]:
+    return {"csv": CsvWriter}

@@ -1,0 +1,145 @@
+"""A local file that is written beside its target, and takes its name only when it is whole."""
+
+import io
+import os
+import shutil
+import stat
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any
+
+from levada.contract import Context, Json
+from levada.errors import LevadaError
+
+_PREFIX, _SUFFIX = ".levada-", ".tmp"
+
+
+@contextmanager
+def explained(verb: str, path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        place = error.filename if verb == "read" and error.filename else path
+        raise LevadaError(f"cannot {verb} {place}: {error.strerror or error}.") from error
+
+
+class _Output(io.FileIO):
+    """Names the target when the disk is full."""
+
+    def write(self, data: Any) -> int:
+        with explained("write", self.name):
+            return super().write(data)
+
+
+class StagedFile:
+    def __init__(self, context: Context, path: str, replace: bool) -> None:
+        self._path, self._replace = path, replace
+        self._target = Path(os.path.realpath(path))
+        self._published: dict[str, Json] | None = None
+        with explained("write", path):
+            if not replace and self._target.exists():
+                raise self._taken()
+            folder = self._target.parent
+            staging = context.shared((_PREFIX, folder), lambda: _staging(folder), whole_run=True)
+            self._temporary = staging / os.urandom(8).hex()
+            output = _Output(self._temporary, "x")
+        output.name = path
+        self.file: IO[bytes] = io.BufferedWriter(output)
+
+    def publish(self) -> Mapping[str, Json]:
+        if self._published is None:
+            with explained("write", self._path):
+                self.file.close()
+                with self._temporary.open("ab") as written:
+                    os.fsync(written.fileno())
+                    size = written.tell()
+                if self._replace:
+                    self._take_place()
+                else:
+                    self._take_free_name()
+            self._published = {"bytes": size}
+        return self._published
+
+    def discard(self) -> None:
+        with suppress(OSError, LevadaError):
+            self.file.close()
+        with suppress(OSError):
+            self._temporary.unlink()
+
+    def _take_place(self) -> None:
+        with suppress(FileNotFoundError):
+            old = self._target.stat()
+            if sys.platform != "win32":
+                for owner, group in ((-1, old.st_gid), (old.st_uid, -1)):
+                    with suppress(OSError):  # Only root may give a file away.
+                        os.chown(self._temporary, owner, group)
+            self._temporary.chmod(stat.S_IMODE(old.st_mode))
+        self._temporary.replace(self._target)
+
+    def _take_free_name(self) -> None:
+        try:
+            try:
+                os.link(self._temporary, self._target)
+            except OSError:  # The name is taken, or this file system has no hard links.
+                self._target.touch(exist_ok=False)
+                self._temporary.replace(self._target)
+        except FileExistsError:
+            raise self._taken() from None
+
+    def _taken(self) -> LevadaError:
+        return LevadaError(
+            f"{self._path} already exists. To overwrite it, use `--mode replace` "
+            "(in a job file, leave out `if_absent`)."
+        )
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[bool]:
+    """Whether this system can lock it. Raises OSError if it is gone or somebody holds it."""
+    if sys.platform == "win32":
+        yield False
+        return
+    import fcntl
+
+    descriptor, held = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW), True
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise
+        except OSError:
+            held = False
+        folder.stat()
+        yield held
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def _staging(folder: Path) -> Iterator[Path]:
+    """A private folder within `folder`. A lock tells it from one that a killed run left."""
+    for left in folder.glob(f"{_PREFIX}*{_SUFFIX}"):
+        with suppress(OSError), _locked(left) as held:
+            if held:
+                shutil.rmtree(left)
+    missing = [path for path in (folder, *folder.parents) if not path.exists()]
+    with ExitStack() as stack:
+        for path in reversed(missing):
+            stack.callback(_remove_if_empty, path)
+        while True:
+            folder.mkdir(parents=True, exist_ok=True)
+            staging = Path(tempfile.mkdtemp(_SUFFIX, _PREFIX, folder))
+            # Another run can take it for a leftover in the moment before it is locked.
+            with suppress(BlockingIOError, FileNotFoundError):
+                stack.enter_context(_locked(staging))
+                break
+        stack.callback(shutil.rmtree, staging, ignore_errors=True)
+        yield staging
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()

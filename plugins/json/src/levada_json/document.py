@@ -1,0 +1,160 @@
+"""The records at a path in a JSON document, or in each of several that follow one another."""
+
+from collections.abc import Iterator
+from types import EllipsisType
+
+import msgspec
+import pyarrow as pa
+
+from levada.contract import Batch, Reject
+from levada.errors import LevadaError, suggest
+from levada_json.scanner import Scanner, kind_of_value
+from levada_toolkit import paths
+from levada_toolkit.json_arrow import Shredder
+from levada_toolkit.text_window import TextWindow
+
+Route = tuple[str | int | EllipsisType, ...]  # An ellipsis is `[*]`.
+_KEYS_SHOWN = 30
+
+
+def route_of(path: str) -> Route | None:
+    """The steps of a path that can be followed while streaming, else None. Raises JobError."""
+    pieces = path.split("[*]")
+    if len(pieces) > 1 and path.startswith("$"):
+        paths.steps_of(path)
+        if any(mark in path for mark in ("?", "..", "'", '"')):
+            return None
+    route: Route = ()
+    for index, piece in enumerate(pieces):
+        steps = paths.steps_of(piece.removeprefix(".") if index else piece)
+        if steps is None or any(
+            step == "*" or (isinstance(step, int) and step < 0) for step in steps
+        ):
+            return None
+        route += (..., *steps) if index else steps
+    return route
+
+
+class Document:
+    def __init__(self, window: TextWindow, path: str) -> None:
+        self._scanner, self._path = Scanner(window), path
+        self._shredder, self._origin = Shredder(), f"{window.name}, record"
+        self._waiting: list[bytes] = []
+        self._waiting_bytes = self._count = 0
+        self._any_object, self._tried = False, b""
+
+    def read(self) -> Iterator[Batch | Reject]:
+        scanner, route = self._scanner, route_of(self._path)
+        while scanner.peek():
+            try:
+                yield from self._selected() if route is None else self._follow(route, "")
+            except RecursionError:
+                raise scanner.invalid("it is nested too deeply", scanner.at) from None
+            if scanner.peek() not in (b"", b"{", b"["):
+                raise scanner.invalid("something follows the end of the document", scanner.at)
+        yield from self._flush()
+
+    def _follow(self, route: Route, passed: str) -> Iterator[Batch | Reject]:
+        scanner, token = self._scanner, self._scanner.peek()
+        if token == b"[" and route in ((), (...,)):
+            yield from self._array()
+        elif token == b"{" and not route:
+            yield from self._add(scanner.value())
+        elif token in (b"[", b"{") and route[0] is ...:
+            for _ in scanner.elements() if token == b"[" else scanner.members():
+                yield from self._follow(route[1:], f"{passed}[*]")
+        elif token == b"[" and isinstance(route[0], int):
+            length = 0
+            for length, _ in enumerate(scanner.elements(), 1):
+                if length - 1 == route[0]:
+                    yield from self._follow(route[1:], f"{passed}[{route[0]}]")
+                else:
+                    scanner.skip()
+            if length <= route[0]:
+                raise self._misshapen(passed, f"an array of {length:,} values")
+        elif token == b"{" and isinstance(route[0], str):
+            yield from self._members(route, passed)
+        else:
+            scanner.skip()
+            raise self._misshapen(passed, kind_of_value(token))
+
+    def _members(self, route: Route, passed: str) -> Iterator[Batch | Reject]:
+        others: list[str] = []
+        found, dotted = False, ".".join(map(str, route))  # A key may hold dots itself.
+        for key in self._scanner.members():
+            if key in (route[0], dotted):
+                found, rest = True, route[1:] if key == route[0] else ()
+                yield from self._follow(rest, f"{passed}.{key}".removeprefix("."))
+            else:
+                others += [key] if len(others) < _KEYS_SHOWN else []
+                self._scanner.skip()
+        if not found:
+            advice = suggest(str(route[0]), others, "Its keys")
+            raise self._misshapen(passed, f'an object without "{route[0]}"', advice)
+
+    def _selected(self) -> Iterator[Batch | Reject]:
+        """For a path that needs the whole document at hand."""
+        found = paths.find_raw(self._scanner.value(), self._path)
+        if found is None:
+            raise self._misshapen(self._path, "nothing")
+        many = paths.steps_of(self._path) is None
+        for match in _elements(bytes(found)) if many else [bytes(found)]:
+            if not many and not match.startswith((b"[", b"{")):
+                raise self._misshapen(self._path, kind_of_value(match))
+            for record in _elements(match) if match.startswith(b"[") else [match]:
+                yield from self._add(record)
+
+    def _array(self) -> Iterator[Batch | Reject]:
+        scanner, window = self._scanner, self._scanner.window
+        for _ in scanner.elements():
+            # One try for each block; the last one is stepped through, to find the array's end.
+            if scanner.peek() == b"{" and not window.ended and self._tried is not window.data:
+                self._tried, end = window.data, scanner.likely_run()
+                batch = self._all_objects(memoryview(window.data)[scanner.at : end])
+                if batch is not None:
+                    yield from self._flush()
+                    yield Batch(batch, self._origin, self._count + 1)
+                    self._count, scanner.at = self._count + batch.num_rows, end
+                    continue
+            yield from self._add(scanner.value())
+
+    def _all_objects(self, elements: bytes | memoryview) -> pa.RecordBatch | None:
+        try:
+            batch = self._shredder.batch(b"[%b]" % elements) if elements else None
+        except ValueError:
+            return None
+        self._any_object |= batch is not None
+        return batch
+
+    def _add(self, record: bytes) -> Iterator[Batch | Reject]:
+        self._waiting.append(record)
+        self._count += 1
+        self._waiting_bytes += len(record) + 32
+        self._any_object |= record.startswith(b"{")
+        if self._waiting_bytes >= self._scanner.window.block_bytes:
+            yield from self._flush()
+
+    def _flush(self) -> Iterator[Batch | Reject]:
+        waiting, self._waiting, self._waiting_bytes = self._waiting, [], 0
+        if not waiting:
+            return
+        if not self._any_object:
+            found = f"an array that starts with {kind_of_value(waiting[0])} and has no objects"
+            raise self._misshapen(self._path, found)
+        numbers = range(self._count - len(waiting) + 1, self._count + 1)
+        if (batch := self._all_objects(b",".join(waiting))) is None:
+            yield from self._shredder.records(waiting, self._origin, numbers)
+        else:
+            yield Batch(batch, self._origin, numbers.start)
+
+    def _misshapen(self, place: str, found: str, advice: str = "") -> LevadaError:
+        wanted = f' at "{self._path}"' if self._path else ""
+        holder = f'"{place}"' if place else "the document"
+        return LevadaError(
+            f"{self._scanner.window.name}: expected an object or an array of objects{wanted}, "
+            f"but {holder} is {found}. {advice or 'Set `records` to the path of the records.'}"
+        )
+
+
+def _elements(array: bytes) -> list[bytes]:
+    return list(map(bytes, msgspec.json.decode(array, type=list[msgspec.Raw])))

@@ -1,0 +1,43 @@
+"""JSON Lines, where a bad line is a reject and the next one is read as usual."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+import pyarrow as pa
+
+from levada.contract import Batch, Reject
+from levada_toolkit.json_arrow import Shredder
+from levada_toolkit.text_window import TextWindow, count_lines
+
+
+def read_lines(window: TextWindow) -> Iterator[Batch | Reject]:
+    shredder, origin = Shredder(), f"{window.name}, line"
+    while True:
+        data = window.whole_lines()
+        lines = count_lines(data)
+        if (batch := _tidy(shredder, data, lines)) is not None:
+            yield Batch(batch, origin, window.line)
+        elif data:
+            if not data.isascii():
+                window.require_text(data)
+            numbered = enumerate(data.splitlines(), window.line)
+            filled = {number: line for number, line in numbered if line.strip()}
+            yield from shredder.records(list(filled.values()), origin, list(filled))
+        if window.ended:
+            return
+        window.drop(len(data), lines)
+        window.fill()
+
+
+def _tidy(shredder: Shredder, data: bytes, lines: int) -> pa.RecordBatch | None:
+    """The records, if each line is exactly one object.
+
+    The decoder would also take two objects on a line, or one on two lines. But a line end
+    between `}` and `{` is never inside a value, so if all are, the counts tell the rest.
+    """
+    inner = lines - data.endswith((b"\r", b"\n"))
+    if data and data.count(b"}\r\n{" if b"\r" in data else b"}\n{") == inner:
+        with suppress(ValueError):
+            batch = shredder.batch(data, lines=True)
+            return batch if batch.num_rows == inner + 1 else None
+    return None

@@ -1,0 +1,83 @@
+"""Reads JSON without decoding it: each value travels as its own text."""
+
+import re
+from collections.abc import Iterator
+from typing import IO, ClassVar
+
+import msgspec
+from attrs import frozen
+
+from levada.contract import Batch, Context, Item, Reader
+from levada.errors import JobError
+from levada.hooks import hookimpl
+from levada.options import option
+from levada_json import LINES_EXTENSIONS
+from levada_json.document import Document, route_of
+from levada_json.lines import read_lines
+from levada_toolkit.compression import extension_of
+from levada_toolkit.file_reader import EmptyFile, FileReader
+from levada_toolkit.text_window import TextWindow, codec_of
+
+_TWO_LINES = re.compile(rb"\s*+([^\r\n]*+)\s*+([^\r\n]*+)")
+_OPENS_DOCUMENT = re.compile(rb"\s*+(\[\s*+[{\]]|\[[ \t]*+[\r\n]|\{[ \t]*+[\r\n]\s*+[^\s{])")
+_ARRAY_OF_OBJECTS = re.compile(r"\[\s*\{")
+
+
+@frozen
+class JsonReader(FileReader):
+    """Read a JSON array, a single object or JSON Lines, with every digit kept."""
+
+    extensions: ClassVar[tuple[str, ...]] = ("json", *LINES_EXTENSIONS)
+    records: str = option("", help="The path to the records; unset, the whole document.")
+    encoding: str = option("utf-8", help="The text encoding, such as utf-16.")
+
+    def __attrs_post_init__(self) -> None:
+        codec_of(self.encoding)
+        try:
+            route_of(self.records)
+        except JobError as error:
+            raise JobError(*error.under("records")) from None
+
+    def decode(self, context: Context, file: IO[bytes], name: str) -> Iterator[Item]:
+        window = TextWindow(file, name, self.encoding)
+        named_lines = self.path == "-" or extension_of(name) in LINES_EXTENSIONS
+        if window.ended and not window.data.strip():
+            if named_lines:
+                return
+            raise EmptyFile(f"{name} is empty: expected JSON.")
+        if route_of(self.records) == () and _is_lines(window.data, named_lines):
+            yield from read_lines(window)
+            return
+        count, last = 0, None
+        for item in Document(window, self.records).read():
+            if isinstance(item, Batch):
+                count, last = count + len(item.records), item.records
+            yield item
+        if count == 1 and last is not None and not self.records and not self.fields:
+            for key, value in last.to_pylist()[0].items():
+                if _ARRAY_OF_OBJECTS.match(value or ""):
+                    context.note(
+                        f"{name} was read as one record. For a record from each "
+                        f'object in "{key}", set `records: {key}`.'
+                    )
+                    break
+
+
+def _is_lines(start: bytes, named_lines: bool) -> bool:
+    """The content decides where it can, since both kinds go by both names."""
+    if named_lines:
+        return not _OPENS_DOCUMENT.match(start)
+    found = _TWO_LINES.match(start)
+    try:
+        return bool(
+            found
+            and found[2]
+            and msgspec.json.decode(found[1], type=dict[str, msgspec.Raw]) is not None
+        )
+    except (ValueError, RecursionError):
+        return False
+
+
+@hookimpl
+def levada_readers() -> dict[str, type[Reader]]:
+    return {"json": JsonReader}
