@@ -1,0 +1,101 @@
+"""The transforms that evaluate an expression for each record."""
+
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from attrs import frozen
+
+from levada.contract import Context, Dropped, Transform
+from levada.hooks import hookimpl
+from levada.options import option
+from levada_toolkit.columns import Column, match_name
+from levada_toolkit.values import Sql
+from levada_transform.database import open_database
+from levada_transform.expressions import Expression, check_syntax
+from levada_transform.rows import (
+    Inputs,
+    Output,
+    data_columns,
+    first_input,
+    is_blank,
+    peek,
+    refuse_repeats,
+    repeatable,
+    with_columns,
+)
+
+
+@frozen
+class Filter(Transform):
+    """Keep the records for which a condition is true."""
+
+    where: Sql = option(help="A SQL condition, such as `qty > 0`.")
+
+    def check(self, context: Context) -> None:
+        check_syntax({("where",): self.where})
+
+    def apply(self, context: Context, inputs: Inputs) -> Output:
+        with open_database(context) as database:
+            condition = Expression(database, self.where, ("where",), "", condition=True)
+            for batch in peek(first_input(inputs))[1]:
+                for rows, column, reason in condition.evaluate(batch):
+                    if column is None:
+                        yield Dropped(rows, [reason])
+                        continue
+                    keep = column.values.fill_null(False)
+                    if keep.false_count:
+                        yield Dropped(rows.filter(pc.invert(keep)))
+                        rows = rows.filter(keep)
+                    yield rows
+
+
+@frozen
+class Derive(Transform):
+    """Add or replace fields with the values of SQL expressions."""
+
+    columns: dict[str, Sql] = option(help="An expression for each field; it may use earlier ones.")
+
+    def check(self, context: Context) -> None:
+        refuse_repeats(self.columns, ("columns",))
+        check_syntax({("columns", name): sql for name, sql in self.columns.items()})
+
+    def apply(self, context: Context, inputs: Inputs) -> Output:
+        with open_database(context) as database:
+            expressions = [
+                Expression(database, sql, ("columns", name), name)
+                for name, sql in self.columns.items()
+            ]
+            for batch in peek(first_input(inputs))[1]:
+                if is_blank(batch):  # Its other fields are unknown, so it cannot be given any.
+                    yield batch
+                else:
+                    yield from _derived(batch, batch, expressions)
+
+
+def _derived(before: pa.RecordBatch, batch: pa.RecordBatch, todo: list[Expression]) -> Output:
+    """`before` has the same rows as they came in, which is how a reject shows them."""
+    if not todo:
+        yield batch
+    elif copy := todo[0].copied(batch):
+        copy = Column(repeatable(copy.field), copy.values)
+        yield from _derived(before, _with(batch, copy), todo[1:])
+    else:
+        start = 0
+        for rows, column, reason in todo[0].evaluate(batch):
+            original, start = before.slice(start, rows.num_rows), start + rows.num_rows
+            if column is None:
+                yield Dropped(original, [reason])
+            else:
+                yield from _derived(original, _with(rows, column), todo[1:])
+
+
+def _with(batch: pa.RecordBatch, new: Column) -> pa.RecordBatch:
+    columns = {column.field.name: column for column in data_columns(batch)}
+    name = match_name(new.field.name, list(columns)) or new.field.name
+    return with_columns(batch, list((columns | {name: new}).values()))
+
+
+@hookimpl
+def levada_transforms() -> dict[str, Any]:
+    return {"filter": Filter, "derive": Derive}

@@ -1,0 +1,76 @@
+"""Keeps one record for each key."""
+
+from typing import Any
+
+import pyarrow as pa
+from attrs import frozen
+
+from levada.contract import Context, Dropped, Transform
+from levada.hooks import hookimpl
+from levada.options import option
+from levada_toolkit.json_text import quote
+from levada_toolkit.projection import split_rows
+from levada_toolkit.strings import concatenated
+from levada_toolkit.values import Sql
+from levada_transform.binding import bind
+from levada_transform.database import open_database
+from levada_transform.keys import identity
+from levada_transform.replay import open_replay
+from levada_transform.rows import Inputs, Output, data_columns, first_input, peek, pick
+from levada_transform.syntax import Query, find
+from levada_transform.tables import Table
+
+_RANKED = (
+    "SELECT _levada_n FROM _levada_rows "
+    "QUALIFY row_number() OVER (PARTITION BY _levada_key ORDER BY {}\n, _levada_n) > 1 ORDER BY 1"
+)
+
+
+@frozen
+class Dedupe(Transform):
+    """Keep the first record of each key, and filter out the others."""
+
+    keys: list[str] = option([], help="The fields that identify a record; all if unset.")
+    order_by: list[Sql] = option([], help="Which comes first, such as `updated_at desc`.")
+
+    def _query(self) -> Query:
+        parts = [part for sql in self.order_by for part in (*sql.parts, "\n,")][:-1]
+        query = Query(Sql.of("", parts=tuple(parts or ["_levada_n"])), ("order_by",), _RANKED)
+        if query.tables() != ["_levada_rows"] or len(find(query.node, "WINDOW")) != 1:
+            raise query.refusal("expected fields or expressions, each with `asc` or `desc`")
+        return query
+
+    def check(self, context: Context) -> None:
+        self._query()
+
+    def apply(self, context: Context, inputs: Inputs) -> Output:
+        first, batches = peek(first_input(inputs))
+        query = self._query()
+        table = Table("_levada_rows", "ranked", first, query)
+        table.own_items += ["n AS _levada_n", "key AS _levada_key"]
+        with open_database(context) as database, open_replay(context) as replay:
+            for batch in batches:
+                stored = table.typed(batch).set_column(0, "n", replay.add(batch))
+                database.append(table.stored, stored.append_column("key", self._key(batch)))
+                if batch is first:
+                    bind(database, query, [table])
+            repeats = database.batches(database.relation(query.text(), query.values()))
+            for batch, found in replay.beside(repeats):
+                if found.num_rows:
+                    batch, dropped = split_rows(batch, found["row"])
+                    yield Dropped(dropped)
+                yield batch
+
+    def _key(self, batch: pa.RecordBatch) -> pa.Array:
+        columns = pick(batch, self.keys, ("keys",)) if self.keys else data_columns(batch)
+        parts = [identity(column) for column in columns]
+        if len(parts) == 1:
+            return parts[0]
+        # As in SQL's DISTINCT, one null is like another; quotes keep it apart from any text.
+        quoted = [quote(part).fill_null(",") for part in parts]
+        return concatenated(pa.repeat("", batch.num_rows), *quoted)
+
+
+@hookimpl
+def levada_transforms() -> dict[str, Any]:
+    return {"dedupe": Dedupe}

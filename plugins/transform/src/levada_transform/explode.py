@@ -1,0 +1,125 @@
+"""Turns the items of an array into records."""
+
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
+from attrs import frozen
+
+from levada.contract import Context, Dropped, Transform
+from levada.hooks import hookimpl
+from levada.options import option
+from levada.shape import Field, FieldType
+from levada_toolkit.columns import Column, distinct_names, json_field
+from levada_toolkit.fit import declare
+from levada_toolkit.forms import SEPARATOR, as_text, children_of
+from levada_toolkit.json_arrow import Shredder
+from levada_toolkit.json_text import as_array, begins, from_pieces, without_nulls
+from levada_toolkit.native import simplified
+from levada_toolkit.projection import without
+from levada_toolkit.settle import shred
+from levada_toolkit.strings import only
+from levada_transform.rows import (
+    Inputs,
+    Output,
+    data_columns,
+    first_input,
+    pick,
+    refuse_repeats,
+    renamed,
+    repeatable,
+    select,
+    with_columns,
+)
+
+_ARRAYS = msgspec.json.Decoder(list[list[msgspec.Raw] | None])
+
+
+@frozen
+class Explode(Transform):
+    """Make a record of each item in an array, together with fields of its parent."""
+
+    fixed_schema = False
+    field: str = option(help="The field that holds the array.")
+    keys: list[Field] | None = option(None, help="The parent's fields to carry; all if unset.")
+
+    def __attrs_post_init__(self) -> None:
+        refuse_repeats((key.name for key in self.keys or ()), ("keys",))
+
+    def apply(self, context: Context, inputs: Inputs) -> Output:
+        shredder = Shredder()
+        for batch in first_input(inputs):
+            (column,) = pick(batch, [self.field], ("field",))
+            if self.keys is None:
+                parents, reasons = without(batch, [self.field])[0], dict[int, str]()
+            else:
+                parents, reasons = select(batch, self.keys, ("keys",))
+            lists, is_json, wrong = _as_lists(column)
+            reasons |= wrong
+            if reasons:
+                rows = sorted(reasons)
+                yield Dropped(batch.take(rows), [reasons[row] for row in rows])
+            good = pc.invert(pc.is_in(pa.arange(0, batch.num_rows), pa.array(reasons, pa.int64())))
+            filled = pc.greater(pc.list_value_length(lists).fill_null(0), 0)
+            if (childless := pc.and_not(good, filled)).true_count:
+                yield Dropped(batch.filter(childless))
+            kept = pc.and_(good, filled)
+            lists = lists.filter(kept)
+            parents = parents.filter(kept).take(pc.list_parent_indices(lists))
+            items = pc.list_flatten(lists)
+            name = self.field.replace(".", SEPARATOR)
+            children = _json_items(name, items, shredder) if is_json else _items(name, items)
+            carried = [Column(repeatable(f), values) for f, values in data_columns(parents)]
+            yield with_columns(parents, _joined(carried, children, name))
+
+
+def _as_lists(column: Column) -> tuple[pa.Array, bool, dict[int, str]]:
+    """The arrays, whether their items are JSON text, and a reason for each other value."""
+    arrow, types = column.field.type, pa.types
+    if types.is_list(arrow) or types.is_large_list(arrow) or types.is_fixed_size_list(arrow):
+        return column.values, False, {}
+    raw = without_nulls(declare(column, FieldType(type="json")).column.values)
+    raw = only(begins(raw, "["), raw)
+    wrong: dict[int, str] = {}
+    if raw.null_count:
+        texts = as_text(column)
+        rows = pc.indices_nonzero(pc.and_(raw.is_null(), texts.is_valid()))
+        found = pc.utf8_slice_codeunits(texts.take(rows), 0, 200).to_pylist()
+        for row, text in zip(rows.to_pylist(), found, strict=True):
+            wrong[row] = f'column "{column.field.name}": expected an array, found "{text}"'
+    arrays = [items or [] for items in _ARRAYS.decode(as_array(raw))] if len(raw) else []
+    offsets = pc.cumulative_sum(pa.array([0, *map(len, arrays)], pa.int32()))
+    items = from_pieces([item for items in arrays for item in items])
+    return pa.ListArray.from_arrays(offsets, items), True, wrong
+
+
+def _json_items(name: str, raw: pa.Array, shredder: Shredder) -> list[Column]:
+    """An object's keys become fields; any other item is the field `name`."""
+    columns = [
+        Column(json_field(f"{name}{SEPARATOR}{key}" if key == name else key), values)
+        for key, values in shred(raw, shredder).items()
+    ]
+    others = pc.invert(begins(raw, "{"))
+    if pc.and_not(others, begins(raw, "n")).true_count:
+        columns.append(Column(json_field(name), only(others, raw)))
+    return columns
+
+
+def _items(name: str, values: pa.Array) -> list[Column]:
+    column = simplified(Column(pa.field(name, values.type), values))
+    return [simplified(child) for child in children_of(column)] or [column]
+
+
+def _joined(parents: list[Column], children: list[Column], name: str) -> list[Column]:
+    """A child's field that is named like one of its parent's becomes `name__field`."""
+    taken = {column.field.name for column in parents}
+    own = [column.field.name for column in children]
+    wanted = [f"{name}{SEPARATOR}{each}" if each in taken else each for each in own]
+    names = distinct_names([*taken, *wanted])[len(taken) :]
+    return parents + list(map(renamed, children, names))
+
+
+@hookimpl
+def levada_transforms() -> dict[str, Any]:
+    return {"explode": Explode}

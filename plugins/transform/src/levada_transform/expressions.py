@@ -1,0 +1,131 @@
+"""SQL expressions that give one value for each record."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import duckdb
+import pyarrow as pa
+
+from levada.errors import JobError
+from levada_toolkit.columns import Column, match_name
+from levada_toolkit.forms import flatten
+from levada_toolkit.values import Sql
+from levada_transform.binding import Mistyped, bind
+from levada_transform.database import Database, failure_of
+from levada_transform.rows import Where, data_columns, renamed
+from levada_transform.syntax import Query, expression, find
+from levada_transform.tables import Table
+from levada_transform.values import from_sql, outgoing
+
+_ROWS = "_levada_rows"
+_CLAUSES = ("modifiers", "where_clause", "group_expressions", "having", "qualify", "sample")
+_BAD_VALUE = (duckdb.DataError, duckdb.InvalidInputException)
+_ONE_RECORD = "an expression sees one record at a time; use the `sql` transform for this"
+
+
+class Part(NamedTuple):
+    """Some rows, with either their values or the reason why a single row has none."""
+
+    rows: pa.RecordBatch
+    column: Column | None
+    reason: str = ""
+
+
+def parse(sql: Sql, where: Where) -> Query:
+    query = Query(sql, where, f"SELECT ({{}}\n) FROM {_ROWS}")
+    node = query.node
+    if len(node.get("select_list", ())) != 1 or any(node[clause] for clause in _CLAUSES):
+        raise query.refusal("expected one expression")
+    if query.tables() != [_ROWS] or find(node["select_list"], "WINDOW", "STAR"):
+        raise query.refusal(_ONE_RECORD)
+    return query
+
+
+def check_syntax(expressions: Mapping[Where, Sql]) -> None:
+    problems = []
+    for where, sql in expressions.items():
+        try:
+            parse(sql, where)
+        except JobError as error:
+            problems += error.problems
+    if problems:
+        raise JobError(*problems)
+
+
+class Expression:
+    """Evaluates one expression over batches of one schema, into the column `name`."""
+
+    def __init__(
+        self, database: Database, sql: Sql, where: Where, name: str, condition: bool = False
+    ) -> None:
+        self._database, self._name, self._condition = database, name, condition
+        self._query, self._shown = parse(sql, where), str(sql)
+        self._table: Table | None = None
+        self._statement: str | None = None
+
+    def _prepare(self, batch: pa.RecordBatch) -> Table:
+        query, stored = self._query, f"_levada_{id(self)}"
+        table = Table(f"{stored}_view", stored, batch, query)
+        self._database.show(stored, table.typed(batch))
+        source = query.node["from_table"]
+        source |= {"table_name": table.name, "qualified_name": {"path": [table.name]}}
+        try:
+            (self._type,) = bind(self._database, query, [table]).types
+        except Mistyped:
+            if batch.num_rows or not table.empty:
+                raise
+            return table  # With no records and no types, there is nothing for it to be wrong about.
+        if self._condition and str(self._type) != "BOOLEAN" and not table.empty:
+            raise query.refusal(f"expected a condition that is true or false, found {self._type}")
+        (item,) = query.node["select_list"]
+        self._refuse_aggregates(item)
+        wrapper = "CAST($1 AS BOOLEAN)" if self._condition else outgoing("$1", self._type)
+        query.node["select_list"] = [expression(wrapper, item)]
+        self._statement, self._values = query.text(), query.values()
+        return table
+
+    def _refuse_aggregates(self, item: dict[str, object]) -> None:
+        """A WHERE clause takes nothing that changes the number of rows."""
+        query = self._query
+        query.node["where_clause"] = expression("$1 IS NULL", item)
+        try:
+            self._database.relation(query.text(), query.values())
+        except duckdb.BinderException:
+            raise query.refusal(_ONE_RECORD) from None
+        query.node["where_clause"] = None
+
+    def evaluate(self, batch: pa.RecordBatch) -> Iterator[Part]:
+        """The batch in parts, in order. It is one part unless the expression fails for a row."""
+        if self._table is None:
+            self._table = self._prepare(batch)
+        if self._statement is None:
+            nothing = pa.nulls(0, pa.bool_() if self._condition else pa.null())
+            yield Part(batch, Column(pa.field(self._name, nothing.type), nothing))
+            return
+        self._database.show(self._table.stored, self._table.typed(batch))
+        try:
+            result = self._database.relation(self._statement, self._values).to_arrow_table()
+        except _BAD_VALUE as error:
+            if not batch.num_rows:
+                raise self._query.refusal(failure_of(error).message) from None
+            if batch.num_rows == 1:
+                yield Part(batch, None, f"{self._shown}: {failure_of(error).message}")
+                yield from self.evaluate(batch.slice(0, 0))
+                return
+        else:
+            values = result.column(0).combine_chunks()
+            yield Part(batch, from_sql(self._name, values, self._type, self._table.inferred))
+            return
+        yield from self.evaluate(batch.slice(0, batch.num_rows // 2))
+        yield from self.evaluate(batch.slice(batch.num_rows // 2))
+
+    def copied(self, batch: pa.RecordBatch) -> Column | None:
+        """The field in source form, if the expression is only its name."""
+        (item,) = self._query.node["select_list"]
+        if self._table or item["class"] != "COLUMN_REF":
+            return None
+        for fields in (batch, flatten(batch)):
+            columns = {column.field.name: column for column in data_columns(fields)}
+            if name := match_name("__".join(item["column_names"]), list(columns)):
+                return renamed(columns[name], self._name)
+        return None

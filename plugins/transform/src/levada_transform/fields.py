@@ -1,0 +1,124 @@
+"""The transforms that arrange fields and need no SQL."""
+
+from typing import Any
+
+from attrs import frozen
+
+from levada.contract import Context, Transform
+from levada.errors import JobError
+from levada.hooks import hookimpl
+from levada.options import option
+from levada.shape import Field, FieldType
+from levada_toolkit.columns import Column, batch_of, match_name
+from levada_toolkit.projection import with_types, without
+from levada_transform.rows import (
+    Inputs,
+    Output,
+    data_columns,
+    first_input,
+    is_blank,
+    pick,
+    refuse_repeats,
+    rejecting,
+    renamed,
+    repeatable,
+    select,
+    unknown_field,
+    with_columns,
+)
+
+
+@frozen
+class Select(Transform):
+    """Keep some fields, in the order given, or leave some out."""
+
+    fields: list[Field] = option([], help="The fields to keep, as on readers.")
+    exclude: list[str] = option([], help="Fields to leave out.")
+
+    def __attrs_post_init__(self) -> None:
+        if not self.fields and not self.exclude:
+            raise JobError("give `fields` to keep, or `exclude`.")
+        refuse_repeats((field.name for field in self.fields), ("fields",))
+
+    def apply(self, context: Context, inputs: Inputs) -> Output:
+        for batch in first_input(inputs):
+            chosen, missing = without(batch, self.exclude)
+            if missing and not is_blank(batch):
+                raise unknown_field(missing[0], batch, ("exclude",))
+            reasons: dict[int, str] = {}
+            if self.fields:
+                chosen, reasons = select(chosen, self.fields, ("fields",))
+            yield from rejecting(batch, chosen, reasons)
+
+
+@frozen
+class Rename(Transform):
+    """Give fields new names. A nested field moves to the top of its record."""
+
+    names: dict[str, str] = option(help="The new name for each old one.")
+
+    def __attrs_post_init__(self) -> None:
+        refuse_repeats(self.names.values(), ("names",))
+
+    def apply(self, context: Context, inputs: Inputs) -> Output:
+        for batch in first_input(inputs):
+            matches = {old: match_name(old, batch.schema.names) for old in self.names}
+            top = {match: self.names[old] for old, match in matches.items() if match}
+            nested = [old for old, match in matches.items() if not match]
+            columns = [
+                renamed(column, top.get(column.field.name, column.field.name))
+                for column in data_columns(without(batch, nested)[0])
+            ]
+            for old in nested:
+                columns.append(renamed(pick(batch, [old], ("names", old))[0], self.names[old]))
+            refuse_repeats(
+                (column.field.name for column in columns),
+                ("names",),
+                "Rename the other one too, or leave it out first with `select`.",
+            )
+            yield with_columns(batch, columns)
+
+
+@frozen
+class Cast(Transform):
+    """Convert fields to other types. A record with a value that would change is a reject."""
+
+    types: dict[str, FieldType] = option(help="A type for each field, as on readers.")
+
+    def apply(self, context: Context, inputs: Inputs) -> Output:
+        for batch in first_input(inputs):
+            if is_blank(batch):
+                batch = batch_of(pick(batch, self.types, ("types",)), 0)
+            typed, misfits, missing = with_types(batch, self.types)
+            if missing:
+                raise unknown_field(missing[0], batch, ("types", missing[0]))
+            yield from rejecting(batch, typed, misfits)
+
+
+@frozen
+class Union(Transform):
+    """The records of each step in `from`, one step after another, with fields matched by name."""
+
+    fixed_schema = False
+    joins = True
+
+    def apply(self, context: Context, inputs: Inputs) -> Output:
+        known: list[str] = []
+        for batches in inputs.values():
+            earlier = list(known)
+            for batch in batches:
+                own = [column.field.name for column in data_columns(batch)]
+                columns = []
+                for field, values in data_columns(batch):
+                    match = match_name(field.name, earlier)
+                    # Two names of one input never collapse, whatever their case.
+                    if match and match_name(match, own) == field.name:
+                        field = field.with_name(match)
+                    columns.append(Column(repeatable(field), values))
+                known = list(dict.fromkeys(known + [column.field.name for column in columns]))
+                yield with_columns(batch, columns)
+
+
+@hookimpl
+def levada_transforms() -> dict[str, Any]:
+    return {"select": Select, "rename": Rename, "cast": Cast, "union": Union}

@@ -1,0 +1,173 @@
+"""Adds fields from the one record of another step that has the same key."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+from typing import Any, Literal
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from attrs import frozen
+
+from levada.contract import Context, Transform
+from levada.errors import JobError, LevadaError, Problem
+from levada.hooks import hookimpl
+from levada.options import option
+from levada.shape import Field
+from levada_toolkit.columns import Column, batch_of, columns_of
+from levada_toolkit.forms import as_text
+from levada_toolkit.projection import without
+from levada_transform.keys import by_value, combined, described, family
+from levada_transform.replay import open_replay
+from levada_transform.rows import (
+    Inputs,
+    Output,
+    data_columns,
+    first_input,
+    is_blank,
+    peek,
+    pick,
+    refuse_repeats,
+    rejecting,
+    repeatable,
+    select,
+    with_columns,
+)
+
+# Arrow hashes the table anew for each batch, so past these sizes a join on disk is quicker.
+MEMORY_ROWS = 200_000
+MEMORY_BYTES = 64 << 20
+Keyed = tuple[pa.Array, pa.RecordBatch]
+Match = tuple[pa.RecordBatch, list[Column], pa.Array]  # Rows, their new fields, which had a match.
+
+
+@frozen
+class Lookup(Transform):
+    """Add fields from the record of another step that has the same key."""
+
+    with_: str = option(help="The step that holds the lookup table.")
+    keys: list[str] | dict[str, str] = option(
+        help="The fields to match, or for each one its name in the lookup table."
+    )
+    fields: list[Field] | None = option(None, help="The fields to add; all but the keys if unset.")
+    missing: Literal["keep", "reject"] = option("keep", help="What becomes of an unmatched record.")
+
+    def __attrs_post_init__(self) -> None:
+        if not self.keys:
+            raise JobError(Problem("name at least one field.", ("keys",)))
+        refuse_repeats((field.name for field in self.fields or ()), ("fields",))
+
+    def other_inputs(self) -> Sequence[str]:
+        return (self.with_,)
+
+    @property
+    def _their_keys(self) -> list[str]:
+        return list(self.keys.values() if isinstance(self.keys, dict) else self.keys)
+
+    def apply(self, context: Context, inputs: Inputs) -> Output:
+        if len(inputs) == 1:
+            raise JobError(Problem("must name another step than `from` does.", ("with",)))
+        theirs, table = peek(inputs[self.with_])
+        ours, batches = peek(first_input(inputs))
+        if is_blank(ours):
+            yield ours
+            return
+        pairs = zip(self._keys(ours, self.keys), self._keys(theirs, self._their_keys), strict=True)
+        spellings = [by_value if family(a) == family(b) else as_text for a, b in pairs]
+
+        def key_of(batch: pa.RecordBatch, names: Iterable[str]) -> pa.Array:
+            columns = zip(spellings, self._keys(batch, names), strict=True)
+            return combined([spell(column) for spell, column in columns])
+
+        refuse_repeats(
+            (c.field.name for batch in (ours, self._added(theirs)) for c in data_columns(batch)),
+            ("fields",),
+            "List the fields to add, and rename one like this: {name: new_name, path: old_name}.",
+        )
+        entries = ((key_of(batch, self._their_keys), self._added(batch)) for batch in table)
+        records = ((key_of(batch, self.keys), batch) for batch in batches)
+        for batch, added, matched in self._join(context, records, entries):
+            rows = (
+                pc.indices_nonzero(pc.invert(matched)).to_pylist()
+                if self.missing == "reject"
+                else []
+            )
+            reasons = {
+                row: f'no record of "{self.with_}" has {key}'
+                for row, key in zip(
+                    rows, described(self._keys(batch, self.keys), rows), strict=True
+                )
+            }
+            yield from rejecting(batch, with_columns(batch, data_columns(batch) + added), reasons)
+
+    @staticmethod
+    def _keys(batch: pa.RecordBatch, names: Iterable[str]) -> list[Column]:
+        return pick(batch, names, ("keys",))
+
+    def _added(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        if self.fields is None:
+            chosen = without(batch, self._their_keys)[0]
+        else:
+            chosen, reasons = select(batch, self.fields, ("fields",))
+            if reasons:
+                raise LevadaError(f'in "{self.with_}", {reasons[min(reasons)]}.')
+        columns = [Column(repeatable(field), values) for field, values in data_columns(chosen)]
+        return batch_of(columns, batch.num_rows)
+
+    def _join(
+        self, context: Context, records: Iterable[Keyed], entries: Iterator[Keyed]
+    ) -> Iterator[Match]:
+        held, rows, size = [], 0, 0
+        for key, batch in entries:
+            held.append((key, batch))
+            rows, size = rows + len(key), size + key.nbytes + batch.nbytes
+            if rows > MEMORY_ROWS or size > MEMORY_BYTES:
+                return self._join_on_disk(context, records, chain(held, entries))
+        return self._join_in_memory(records, held)
+
+    def _join_in_memory(self, records: Iterable[Keyed], entries: list[Keyed]) -> Iterator[Match]:
+        keys = pa.concat_arrays([key for key, _ in entries])
+        table = pa.concat_batches([batch for _, batch in entries])
+        distinct, counts = keys.drop_null().value_counts().flatten()
+        if len(repeated := distinct.filter(pc.greater(counts, 1))):
+            raise self._repeated(repeated[0].as_py())
+        for key, batch in records:
+            yield _matched(batch, columns_of(table), pc.index_in(key, keys, skip_nulls=True))
+
+    def _join_on_disk(
+        self, context: Context, records: Iterable[Keyed], entries: Iterable[Keyed]
+    ) -> Iterator[Match]:
+        from levada_transform.database import open_database
+        from levada_transform.values import packed, unpacked
+
+        with open_database(context) as database, open_replay(context) as replay:
+            for key, added in entries:
+                carried = {f"c{i}": packed(column) for i, column in enumerate(columns_of(added))}
+                database.append("entries", pa.record_batch({"key": key, **carried}))
+            for (key,) in database.relation(
+                "SELECT key FROM entries WHERE key IS NOT NULL GROUP BY key HAVING count(*) > 1 LIMIT 1"
+            ).fetchall():
+                raise self._repeated(key)
+            for key, batch in records:
+                database.append("records", pa.record_batch({"n": replay.add(batch), "key": key}))
+            joined = database.relation(
+                "SELECT * EXCLUDE (key) FROM records JOIN entries USING (key) ORDER BY n"
+            )
+            for batch, found in replay.beside(database.batches(joined)):
+                columns = list(map(unpacked, added.schema, found.columns[1:]))
+                yield _matched(batch, columns, pc.index_in(pa.arange(0, len(batch)), found["row"]))
+
+    def _repeated(self, key: str) -> LevadaError:
+        return LevadaError(
+            f'"{self.with_}" has more than one record with the key {", ".join(self._their_keys)} = '
+            f"{key[:200]}. Put a `dedupe` step before the lookup, or join with `sql`."
+        )
+
+
+def _matched(batch: pa.RecordBatch, table: list[Column], indices: pa.Array) -> Match:
+    added = [Column(field, values.take(indices)) for field, values in table]
+    return batch, added, indices.is_valid()
+
+
+@hookimpl
+def levada_transforms() -> dict[str, Any]:
+    return {"lookup": Lookup}

@@ -1,0 +1,101 @@
+"""What all transforms do with a batch: find its fields, keep its positions, drop rows."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
+
+import pyarrow as pa
+
+from levada.contract import Dropped
+from levada.errors import JobError, LevadaError, Problem, suggest
+from levada.shape import Field
+from levada_toolkit.columns import POSITION, Column, batch_of, columns_of, marked
+from levada_toolkit.forms import flatten
+from levada_toolkit.projection import Projection, split_rows, with_types
+
+Inputs = Mapping[str, Iterable[pa.RecordBatch]]
+Output = Iterator[pa.RecordBatch | Dropped]
+Where = tuple[str | int, ...]  # The option that a message is about.
+
+
+def first_input(inputs: Inputs) -> Iterable[pa.RecordBatch]:
+    return next(iter(inputs.values()))
+
+
+def peek(batches: Iterable[pa.RecordBatch]) -> tuple[pa.RecordBatch, Iterator[pa.RecordBatch]]:
+    """The first batch that has rows, or else an empty one, and the batches from it on."""
+    rest = iter(batches)
+    for first in rest:
+        if first.num_rows:
+            break
+    return first, chain([first], rest)
+
+
+def data_columns(batch: pa.RecordBatch) -> list[Column]:
+    return [column for column in columns_of(batch) if column.field.name != POSITION]
+
+
+def with_columns(batch: pa.RecordBatch, columns: Sequence[Column]) -> pa.RecordBatch:
+    """The same rows, and so the same positions, with other columns."""
+    position = [column for column in columns_of(batch) if column.field.name == POSITION]
+    return batch_of([*columns, *position], batch.num_rows)
+
+
+def is_blank(batch: pa.RecordBatch) -> bool:
+    """Whether a source gave no record and no header, so that any name may be one of its fields."""
+    return not batch.num_rows and not data_columns(batch)
+
+
+def null_column(name: str, rows: int = 0) -> Column:
+    return Column(pa.field(name, pa.null()), pa.nulls(rows))
+
+
+def renamed(column: Column, name: str) -> Column:
+    return Column(column.field.with_name(name), column.values)
+
+
+def repeatable(field: pa.Field) -> pa.Field:
+    """A field whose values may now repeat or be missing."""
+    return marked(field, key=0).with_nullable(True)
+
+
+def unknown_field(name: str, batch: pa.RecordBatch, where: Where) -> JobError:
+    known = {column.field.name for each in (batch, flatten(batch)) for column in data_columns(each)}
+    return JobError(Problem(f'there is no field "{name}". {suggest(name, known, "Found")}', where))
+
+
+def select(
+    batch: pa.RecordBatch, fields: Sequence[Field], where: Where
+) -> tuple[pa.RecordBatch, dict[int, str]]:
+    """Just these fields, with their types, and the reason for each row that does not fit them."""
+    lacking: dict[int, str] = {}
+    try:
+        if is_blank(batch):
+            chosen = with_columns(batch, [null_column(field.name) for field in fields])
+        else:
+            chosen, lacking = Projection(fields).apply(batch)
+    except LevadaError as error:
+        raise JobError(Problem(str(error), where)) from None
+    typed, misfits, _ = with_types(chosen, {field.name: field for field in fields if field.type})
+    return typed, misfits | lacking
+
+
+def pick(batch: pa.RecordBatch, names: Iterable[str], where: Where) -> list[Column]:
+    """Columns by name, flattened name or path."""
+    return data_columns(select(batch, [Field(name=name) for name in names], where)[0])
+
+
+def refuse_repeats(names: Iterable[str], where: Where, advice: str = "") -> None:
+    seen = {POSITION}
+    for name in names:
+        if name in seen:
+            raise JobError(Problem(f'two fields would be named "{name}". {advice}'.strip(), where))
+        seen.add(name)
+
+
+def rejecting(before: pa.RecordBatch, after: pa.RecordBatch, reasons: Mapping[int, str]) -> Output:
+    """The rows of `after`, except that those with a reason are rejected as they were `before`."""
+    if reasons:
+        rows = sorted(reasons)
+        yield Dropped(before.take(rows), [reasons[row] for row in rows])
+        after = split_rows(after, rows)[0]
+    yield after

@@ -1,0 +1,165 @@
+"""Runs one query over whole steps."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+from attrs import frozen
+
+from levada.contract import Context, Transform
+from levada.errors import suggest
+from levada.hooks import hookimpl
+from levada.options import option
+from levada_toolkit.columns import POSITION, Column, batch_of, distinct_names, match_name
+from levada_toolkit.forms import SEPARATOR
+from levada_toolkit.values import Sql
+from levada_transform.binding import bind
+from levada_transform.database import MEMORY_MB, Database, open_database
+from levada_transform.keys import family
+from levada_transform.lineage import Lineage, Origin
+from levada_transform.rows import Inputs, Output, peek, repeatable
+from levada_transform.syntax import Query, find, walk
+from levada_transform.tables import Table
+from levada_transform.values import from_sql, is_empty, outgoing, unpacked
+
+
+@frozen
+class SqlQuery(Transform):
+    """Run a SQL query over the steps in `from`, by their names: joins, sorts, aggregates."""
+
+    joins = True
+    query: Sql = option(help="One SELECT statement, in DuckDB's dialect.")
+    memory_mb: int = option(MEMORY_MB, help="Memory to use before spilling to disk.", minimum=100)
+
+    def check(self, context: Context) -> None:
+        Query(self.query, ("query",))
+
+    def apply(self, context: Context, inputs: Inputs) -> Output:
+        query = Query(self.query, ("query",))
+        for name in query.tables():
+            if not match_name(name, list(inputs)):
+                raise query.refusal(f'"{name}" is not a step in `from`. {suggest(name, inputs)}')
+        if len({name.lower() for name in inputs}) < len(inputs):
+            raise query.refusal("SQL cannot tell apart steps whose names differ only in case")
+        with open_database(context, self.memory_mb) as database:
+            tables, rests = [], []
+            for number, (name, batches) in enumerate(inputs.items()):
+                first, rest = peek(batches)
+                table = Table(
+                    name, f"_levada_{number}", first, query, _reads_everything(query, name)
+                )
+                database.append(table.stored, table.typed_and_carried(next(rest)))
+                tables.append(table)
+                rests.append(rest)
+            _refuse_mixed_using(query, tables)
+            result = _Result(database, query, tables)
+            for table, rest in zip(tables, rests, strict=True):
+                for batch in rest:
+                    database.append(table.stored, table.typed_and_carried(batch))
+            yield from result.batches()
+
+
+def _reads_everything(query: Query, step: str) -> bool:
+    """Whether the query may use columns that it does not name."""
+    uses = find(query.node, "BASE_TABLE")
+    aliases = {step.lower(), *(use["alias"].lower() for use in uses)}
+    return bool(
+        find(query.node, "STAR", "POSITIONAL_REFERENCE", "PIVOT", "SHOW_REF")
+        or any(join["ref_type"] == "NATURAL" for join in find(query.node, "JOIN"))
+        or any(use["column_name_alias"] for use in uses)
+        or any(r["column_names"][-1].lower() in aliases for r in find(query.node, "COLUMN_REF"))
+    )
+
+
+def _refuse_mixed_using(query: Query, tables: Sequence[Table]) -> None:
+    """USING would convert the text to the other type, so that 007 met 7."""
+    for join in find(query.node, "JOIN"):
+        joined = {use["table_name"].lower() for use in find(join, "BASE_TABLE")}
+        families: dict[str, set[str]] = {}
+        for table in (t for t in tables if t.name.lower() in joined or join["using_columns"]):
+            for column in table.columns(table.sample):
+                if not is_empty(column.field):
+                    families.setdefault(column.field.name.lower(), set()).add(family(column))
+        for name in families if join["ref_type"] == "NATURAL" else join["using_columns"]:
+            if families.get(name.lower(), set()) >= {"text", "number"}:
+                raise query.refusal(
+                    f'"{name}" is text in one step and a number in another. Join them with ON, '
+                    "which compares them as text, or give them one type first with `cast`"
+                )
+
+
+class _Result:
+    """The query's columns: in source form where it passes them on, else as DuckDB typed them."""
+
+    def __init__(self, database: Database, query: Query, tables: Sequence[Table]) -> None:
+        self._database = database
+        bound = bind(database, query, tables)
+        names, self._types = bound.columns, bound.types
+        self._inferred = any(table.inferred for table in tables)
+        shown = _shown(names, query, tables)
+        self._statement, self._values = query.text(), query.values()
+        self._origins: list[Origin | None] = [None] * len(names)
+        self._position = None
+        rows = Lineage(database, query, tables).carry()
+        if rows and len(rows.columns) == len(names) and self._binds(query, len(rows.carriers)):
+            self._statement, self._position = query.text(), rows.position
+            self._origins = [column.origin for column in rows.columns]
+        # A field that SQL knew by another name, as it ignores case, gets its own back.
+        labels = {
+            (label, f.name) for t in tables for label, f in zip(t.labels, t.fields, strict=True)
+        }
+        own = [
+            origin.field.name if origin and (name, origin.field.name) in labels else name
+            for name, origin in zip(names, self._origins, strict=True)
+        ]
+        self._names = dict(zip(shown, distinct_names(own[index] for index in shown), strict=True))
+
+    def _binds(self, query: Query, carriers: int) -> bool:
+        """Guards against SQL that the lineage misreads, such as an item that gives several columns."""
+        try:
+            types = self._database.relation(query.text(), self._values).types
+        except duckdb.Error:
+            return False
+        return len(types) == len(self._types) + carriers
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        items = [
+            origin.carrier
+            if (origin := self._origins[i])
+            else outgoing(f"#{i + 1}", self._types[i])
+            for i in self._names
+        ]
+        items += [self._position] if self._position else []
+        relation = self._database.relation(
+            f"SELECT {', '.join(items) or 'NULL'} FROM ({self._statement})", self._values
+        )
+        for batch in self._database.batches(relation):
+            columns = list(map(self._column, self._names, batch.columns))
+            if self._position:
+                columns.append(Column(pa.field(POSITION, pa.int64()), batch.columns[-1]))
+            yield batch_of(columns, batch.num_rows)
+
+    def _column(self, index: int, values: pa.Array) -> Column:
+        if origin := self._origins[index]:
+            return unpacked(repeatable(origin.field).with_name(self._names[index]), values)
+        return from_sql(self._names[index], values, self._types[index], self._inferred)
+
+
+def _shown(names: list[str], query: Query, tables: Sequence[Table]) -> list[int]:
+    """The result's columns, less those that a `*` has only because the query names `a__b`."""
+    items = [item for node in walk(query.node) for item in node.get("select_list", ())]
+    listed = {(item["alias"] or item.get("column_names", [""])[-1]).lower() for item in items}
+    extras = {name for table in tables for name in table.flat_names}
+
+    def is_extra(index: int, name: str) -> bool:
+        beside_parent = any(name.startswith(other + SEPARATOR) for other in names)
+        wanted = name.lower() in listed and name not in names[index + 1 :]
+        return name.startswith("_levada") or (name in extras and beside_parent and not wanted)
+
+    return [index for index, name in enumerate(names) if not is_extra(index, name)]
+
+
+@hookimpl
+def levada_transforms() -> dict[str, Any]:
+    return {"sql": SqlQuery}

@@ -1,0 +1,131 @@
+"""Users' SQL as DuckDB's own syntax tree, to inspect it and to adjust it."""
+
+import json
+import threading
+from collections.abc import Iterator
+from decimal import Decimal
+from functools import cache
+from typing import Any
+
+import duckdb
+
+from levada.errors import JobError, Problem
+from levada_toolkit.forms import SEPARATOR
+from levada_toolkit.values import Sql
+from levada_transform.database import sealed_connection
+from levada_transform.rows import Where
+
+Node = dict[str, Any]
+_TABLE_FUNCTIONS = ("generate_series", "json_each", "json_tree", "range", "unnest")
+_lock = threading.Lock()
+
+
+@cache
+def _parser() -> duckdb.DuckDBPyConnection:
+    return sealed_connection(threads=1, temp_directory="")
+
+
+def _call(function: str, text: str) -> str:
+    with _lock:
+        return str(_parser().execute(f"SELECT {function}(?)", [text]).fetchall()[0][0])
+
+
+def walk(tree: Any) -> Iterator[Node]:
+    """Every node, each before those inside it."""
+    pending = [tree]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, dict):
+            yield item
+            pending += reversed(item.values())
+        elif isinstance(item, list):
+            pending += reversed(item)
+
+
+def find(tree: Any, *kinds: str) -> list[Node]:
+    """The expressions of these classes, or the other nodes of these types."""
+    return [node for node in walk(tree) if node.get("class", node.get("type")) in kinds]
+
+
+def expression(text: str, *arguments: Node) -> Node:
+    """The tree of an expression of our own, with `arguments` in place of $1, $2 and so on."""
+    tree = json.loads(_call("json_serialize_sql", f"SELECT {text}"))
+    for node in find(tree, "PARAMETER"):
+        replace(node, arguments[int(node["identifier"]) - 1])
+    return tree["statements"][0]["node"]["select_list"][0]  # type: ignore[no-any-return]
+
+
+def replace(node: Node, other: Node) -> None:
+    other = other | {"alias": node["alias"]}
+    node.clear()
+    node.update(other)
+
+
+class Query:
+    """One SELECT statement: `template` around what a user wrote in the option at `where`."""
+
+    def __init__(self, sql: Sql, where: Where, template: str = "{}") -> None:
+        self.where = where
+        text, values = sql.bound(lambda index: f"${index + 1}")
+        self.params = {str(number): value for number, value in enumerate(values, 1)}
+        try:
+            self._tree = json.loads(_call("json_serialize_sql", template.format(text)))
+        except RecursionError:
+            raise self.refusal("it is nested too deeply") from None
+        if self._tree["error"] and self._tree["error_type"] != "not implemented":
+            raise self.refusal(self._tree["error_message"])
+        if len(self._tree.get("statements", ())) != 1:
+            raise self.refusal("expected one SELECT statement")
+        self.node: Node = self._tree["statements"][0]["node"]
+        self._refuse_the_unsafe()
+
+    def _refuse_the_unsafe(self) -> None:
+        if any(node["identifier"] not in self.params for node in find(self.node, "PARAMETER")):
+            raise self.refusal("write a parameter as ${name}")
+        for node in find(self.node, "TABLE_FUNCTION"):
+            if (name := node["function"]["function_name"]).lower() not in _TABLE_FUNCTIONS:
+                raise self.refusal(
+                    f"{name}() is not allowed, as SQL here has no access to files or the network. "
+                    "Read the data with a step of its own"
+                )
+        for value in self.params.values():
+            if isinstance(value, int | Decimal) and _digits(Decimal(value)) > 38:
+                raise self.refusal(f"the parameter {value} has more than 38 digits")
+
+    def refusal(self, message: str) -> JobError:
+        return JobError(Problem(f"{message.rstrip('.')}.", self.where))
+
+    def text(self) -> str:
+        """The statement as the tree now has it."""
+        return _call("json_deserialize_sql", json.dumps(self._tree))
+
+    def values(self) -> dict[str, Any]:
+        """The parameters that the tree now has."""
+        used = (node["identifier"] for node in find(self.node, "PARAMETER"))
+        return {number: self.params[number] for number in used}
+
+    def names(self) -> set[str]:
+        """Every word that may name a field."""
+        names = set()
+        for node in walk(self.node):
+            for key in ("column_names", "using_columns", "exclude_list"):
+                names.update(node.get(key, ()))
+            path = node.get("column_names", ())  # The flattened name of a.b, or of step.a.b.
+            names.update(SEPARATOR.join(path[start:]) for start in range(len(path) - 1))
+            if node.get("class") == "FUNCTION":  # As in name.upper().
+                names.update(node["qualified_name"]["path"][:-1])
+        return names
+
+    def tables(self) -> list[str]:
+        """The tables that it reads, other than those it defines itself."""
+        own = {cte["key"].lower() for n in walk(self.node) for cte in ctes_of(n)}
+        paths = (node["qualified_name"]["path"] for node in find(self.node, "BASE_TABLE"))
+        return [name for path in paths if (name := ".".join(path)).lower() not in own]
+
+
+def ctes_of(node: Node) -> list[Node]:
+    return node.get("cte_map", {}).get("map", [])  # type: ignore[no-any-return]
+
+
+def _digits(number: Decimal) -> int:
+    return sum(character.isdigit() for character in format(number, "f").removeprefix("0."))

@@ -1,0 +1,94 @@
+"""A step's records as a table that users' SQL can name."""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from levada_toolkit.columns import POSITION, Column, distinct_names, match_name, meta_of
+from levada_toolkit.forms import flatten, typed_field
+from levada_transform.database import Database, quoted
+from levada_transform.rows import data_columns, is_blank, null_column
+from levada_transform.syntax import Query
+from levada_transform.values import for_sql, is_empty, packed
+
+
+class Table:
+    """The columns that a query names, or with `everything` all of them.
+
+    They lie in the relation `stored` as t0, t1 and so on, behind a view that gives them their names.
+    """
+
+    def __init__(
+        self, name: str, stored: str, sample: pa.RecordBatch, query: Query, everything: bool = False
+    ) -> None:
+        self.name, self.stored, self.sample = name, stored, sample
+        words = {word.lower(): word for word in sorted(query.names())} if is_blank(sample) else {}
+        self._assumed = [word for word in words.values() if not word.startswith("_levada")]
+        top = [column.field.name for column in self._top(sample)]
+        flat = [c.field.name for c in data_columns(flatten(sample)) if c.field.name not in top]
+        named = set(self._matches(query, top + flat))
+        self._top_names = [each for each in top if everything or each in named]
+        self.flat_names = [each for each in flat if each in named]
+        self.fields = [column.field for column in self.columns(sample)]
+        # SQL ignores case, so of `Id` and `id` the one that the query spells keeps its name.
+        spelt = (field.name.strip() + " " * (field.name not in named) for field in self.fields)
+        self.labels = distinct_names(spelt, ignore_case=True)
+        self.empty = [i for i, field in enumerate(self.fields) if is_empty(field)]
+        self.inferred = any(meta_of(typed_field(field)).inferred for field in self.fields)
+        self.own_items: list[str] = []  # More columns for the view, which only our SQL names.
+        self._shared: set[int] = set()
+
+    @staticmethod
+    def _matches(query: Query, names: list[str]) -> Iterator[str]:
+        seen: dict[str, str] = {}
+        for word in sorted(query.names()):
+            match = match_name(word, names)
+            if match and seen.setdefault(match.lower(), match) != match:
+                raise query.refusal(
+                    f'SQL cannot tell "{match}" from "{seen[match.lower()]}". Rename one first'
+                )
+            if match:
+                yield match
+
+    def _top(self, batch: pa.RecordBatch) -> list[Column]:
+        return data_columns(batch) or [null_column(name) for name in self._assumed]
+
+    def columns(self, batch: pa.RecordBatch) -> list[Column]:
+        columns = [c for c in self._top(batch) if c.field.name in self._top_names]
+        if self.flat_names:
+            columns += [c for c in data_columns(flatten(batch)) if c.field.name in self.flat_names]
+        return columns
+
+    def typed(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """What `stored` holds for a batch: `n`, which numbers the rows, and the typed columns."""
+        typed = {f"t{index}": for_sql(column) for index, column in enumerate(self.columns(batch))}
+        return pa.record_batch({"n": pa.arange(0, batch.num_rows), **typed})
+
+    def typed_and_carried(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """The typed columns, the positions, and each column's source form where it differs."""
+        stored = self.typed(batch)
+        if POSITION in batch.schema.names:
+            stored = stored.set_column(0, "n", batch[POSITION])
+        for index, column in enumerate(self.columns(batch)):
+            source, is_json = packed(column), meta_of(column.field).form == "json"
+            if source.type == stored[f"t{index}"].type and not is_json:
+                self._shared.add(index)
+            else:
+                stored = stored.append_column(f"c{index}", source)
+        return stored
+
+    def carrier(self, index: int) -> str:
+        """The stored column that has a column's source form."""
+        return f"t{index}" if index in self._shared else f"c{index}"
+
+    def define(self, database: Database, placeholders: dict[int, str]) -> None:
+        """(Re)create the view. `placeholders` gives types to columns that have no values."""
+        items = [
+            f"{f'CAST(NULL AS {placeholders[i]})' if i in placeholders else f't{i}'} AS {quoted(label)}"
+            for i, label in enumerate(self.labels)
+        ]
+        self.items = items + self.own_items or ["NULL AS _levada_none"]
+        database.run(
+            f"CREATE OR REPLACE VIEW {quoted(self.name)} AS "
+            f"SELECT {', '.join(self.items)} FROM {self.stored}"
+        )
