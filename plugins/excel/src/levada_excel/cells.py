@@ -1,0 +1,142 @@
+"""Turns a column of cells into Arrow: plain where its cells are alike, exact JSON where not."""
+
+import datetime as dt
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from types import NoneType
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from python_calamine import CellError
+
+from levada_excel.grid import DIGITS
+from levada_excel.sheet import Sheet, is_blank
+from levada_toolkit.columns import Column, json_field, marked
+from levada_toolkit.json_text import quote
+from levada_toolkit.native import native_text, number_json
+from levada_toolkit.numbers import without_exponents
+from levada_toolkit.strings import where
+
+_TYPES = {
+    str: pa.string(),
+    bool: pa.bool_(),
+    float: pa.float64(),
+    dt.date: pa.date32(),
+    dt.datetime: pa.timestamp("us"),
+    dt.time: pa.time64("us"),
+    dt.timedelta: pa.duration("ms"),
+}
+_MOMENTS = {dt.date, dt.datetime}
+
+
+def column_from(
+    sheet: Sheet, column: int, rows: Sequence[int], values: Sequence[Any], nulls: Collection[str]
+) -> tuple[Column, dict[int, str]]:
+    """The column, still unnamed, and what each cell that has no usable value holds instead."""
+    if nulls:
+        values = _without(values, nulls)
+    kinds, errors = _kinds(values), {}
+    if CellError in kinds:
+        errors = {at: cell.value for at, cell in enumerate(values) if type(cell) is CellError}
+        values = [None if type(cell) is CellError else cell for cell in values]
+        kinds.remove(CellError)
+    # Among numbers or dates, the "" of a formula or a stray space stands for no value.
+    if str in kinds and len(kinds) > 1 and all(is_blank(v) for v in values if type(v) is str):
+        values = [None if type(cell) is str else cell for cell in values]
+        kinds.remove(str)
+    if dt.time in kinds:
+        values = sheet.with_early_dates(values, rows, column)
+        kinds = _kinds(values)
+    if kinds == {float}:
+        numbers = pa.array(values, pa.float64())
+        if pc.max(pc.abs(numbers)).as_py() < 10**DIGITS:
+            return _numbers(numbers), errors
+    if float in kinds and any(type(cell) is float and abs(cell) >= 10**DIGITS for cell in values):
+        values = sheet.with_long_integers(values, rows, column)
+        kinds = _kinds(values)
+    return _column(values, kinds), errors
+
+
+def text_of(value: Any) -> str:
+    """One cell as text, for a header or a reject."""
+    if value is None or type(value) is str:
+        return value or ""
+    if type(value) is CellError:
+        return value.value
+    return str(_texts([value], type(value))[0].as_py())
+
+
+def _kinds(values: Sequence[Any]) -> set[type]:
+    return set(map(type, values)) - {NoneType}
+
+
+def _without(values: Sequence[Any], nulls: Collection[str]) -> list[Any]:
+    numbers = set()
+    for text in nulls:
+        with suppress(ValueError):
+            numbers.add(float(text))
+
+    def is_null(cell: Any) -> bool:
+        if type(cell) in (float, int):
+            return cell in numbers
+        return (cell.value if type(cell) is CellError else cell) in nulls
+
+    return [None if is_null(cell) else cell for cell in values]
+
+
+def _plain(values: pa.Array) -> Column:
+    return Column(marked(pa.field("", values.type), inferred=True), values)
+
+
+def _numbers(numbers: pa.Array) -> Column:
+    if not pc.equal(pc.floor(numbers), numbers).false_count:
+        return _plain(numbers.cast(pa.int64()))
+    return Column(json_field(""), number_json(_number_texts(numbers)))
+
+
+def _number_texts(numbers: pa.Array) -> pa.Array:
+    def rounded(texts: pa.Array) -> pa.Array:
+        floats = texts.cast(pa.float64()).to_pylist()
+        return pa.array(list(map(f"%.{DIGITS}g".__mod__, floats)), pa.string())
+
+    shortest = pc.add(numbers, 0.0).cast(pa.string())  # The sum has no negative zero.
+    long = pc.greater(pc.binary_length(shortest), DIGITS)
+    return without_exponents(where(long, shortest, rounded))
+
+
+def _texts(values: Sequence[Any], kind: type) -> pa.Array:
+    """The text of cells that are all of one kind or None."""
+    if kind is int:
+        return pa.array([None if cell is None else str(cell) for cell in values], pa.string())
+    array = pa.array(values, _TYPES[kind])
+    return _number_texts(array) if kind is float else native_text(array)
+
+
+def _column(values: Sequence[Any], kinds: set[type]) -> Column:
+    if not kinds:
+        return Column(pa.field("", pa.null()), pa.nulls(len(values)))
+    if kinds <= _MOMENTS and dt.datetime in kinds:
+        return _plain(_moments(values, kinds))
+    if len(kinds) == 1 and not kinds & {float, int}:
+        return _plain(pa.array(values, _TYPES[next(iter(kinds))]))
+    # Without a number or a boolean it is all text, and must not be taken for dates later.
+    as_json = bool(kinds & {float, int, bool})
+    parts = []
+    for kind in kinds:
+        texts = _texts([cell if type(cell) is kind else None for cell in values], kind)
+        if as_json and kind is not bool:
+            texts = number_json(texts) if kind in (float, int) else quote(texts)
+        parts.append(texts)
+    texts = pc.coalesce(*parts)
+    return Column(json_field(""), texts) if as_json else _plain(texts)
+
+
+def _moments(values: Sequence[Any], kinds: set[type]) -> pa.Array:
+    """Timestamps, or dates if each is a midnight. calamine gives most midnights as dates."""
+    if dt.date in kinds:
+        midnight = dt.time()
+        values = [dt.datetime.combine(v, midnight) if type(v) is dt.date else v for v in values]
+    moments = pa.array(values, _TYPES[dt.datetime])
+    days = moments.cast(pa.date32())
+    return days if days.cast(moments.type).equals(moments) else moments

@@ -1,0 +1,240 @@
+"""Reads the chosen sheets of Excel workbooks."""
+
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from fnmatch import fnmatchcase
+from typing import IO, Any, ClassVar, Literal
+
+import pyarrow as pa
+from attrs import evolve, frozen
+
+from levada.contract import Batch, Context, Item, Reader, Reject
+from levada.errors import JobError, LevadaError, Problem, suggest
+from levada.hooks import hookimpl
+from levada.options import option
+from levada.secrets import Secret
+from levada_excel.cells import column_from, text_of
+from levada_excel.encryption import needs_password
+from levada_excel.region import Region, RegionReader
+from levada_excel.sheet import Sheet
+from levada_excel.workbook import Workbook, explained
+from levada_toolkit.columns import Column, batch_of, match_name
+from levada_toolkit.file_reader import EmptyFile, FileReader
+from levada_toolkit.json_text import encode
+from levada_toolkit.needed import needed_columns
+from levada_toolkit.projection import split_rows
+
+_BATCH_CELLS = 250_000
+_CHOOSERS = ("sheets", "sheet_pattern", "sheet_regex")
+
+
+@frozen
+class ExcelReader(RegionReader):
+    """Read XLSX, XLSM and XLS workbooks."""
+
+    extensions: ClassVar[tuple[str, ...]] = ("xlsx", "xlsm", "xls")
+    format: Literal["auto", "xlsx", "xlsm", "xls"] = option(
+        "auto", help="Refuse a workbook whose content is of another format."
+    )
+    sheets: str | list[str] | None = option(
+        None, help="A sheet's name, a list of names, or `all`; the first visible one if unset."
+    )
+    sheet_pattern: str | None = option(None, help="Read the sheets whose names match this glob.")
+    sheet_regex: str | None = option(
+        None, help="Read the sheets whose whole names match this regular expression."
+    )
+    include_hidden: bool = option(False, help="Let hidden sheets be chosen too.")
+    null_values: list[str] = option([], help="Cell values that stand for null, errors included.")
+    include_sheet_name: bool = option(False, help="Add a field with the sheet's name.")
+    sheet_name_field: str = option("_sheet_name", help="The name of that field.")
+    table_per_sheet: bool = option(
+        False, help="Make a table of each chosen sheet; of every visible one if none is chosen."
+    )
+    password: Secret | None = option(
+        None, help="An encrypted workbook's password, as `${env:NAME}`; asked for if unset."
+    )
+
+    def __attrs_post_init__(self) -> None:
+        problems = self.region_problems()
+        given = [name for name in _CHOOSERS if getattr(self, name) is not None]
+        if len(given) > 1:
+            problems.append(Problem(f"cannot be combined with `{given[0]}`.", (given[1],)))
+        if self.sheets == []:
+            problems.append(Problem("names no sheet.", ("sheets",)))
+        try:
+            re.compile(self.sheet_regex or "")
+        except re.error as error:
+            problems.append(Problem(f"is not a regular expression: {error}.", ("sheet_regex",)))
+        if self.password and self.password.literal:
+            advice = "Write `${env:NAME}`, or leave it out to be asked on a terminal."
+            problems.append(Problem(f"must not be written out. {advice}", ("password",)))
+        if problems:
+            raise JobError(*problems)
+
+    @property
+    def confidential(self) -> bool:
+        return self.password is not None
+
+    def tables(self, context: Context) -> Mapping[str, Reader]:
+        reader = self._with_password(context)
+        if not self.table_per_sheet:
+            return {"": reader}
+        every = self.sheets is None and self.sheet_pattern is None and self.sheet_regex is None
+        chooser = evolve(reader, sheets="all") if every else reader
+        names: dict[str, None] = {}
+        for file, name in self._files(context):
+            names |= dict.fromkeys(chooser._chosen(chooser._open(file, name)))
+        choosers: dict[str, Any] = dict.fromkeys(_CHOOSERS)
+        return {name: evolve(reader, **choosers | {"sheets": [name]}) for name in names}
+
+    def _files(self, context: Context) -> Iterator[tuple[IO[bytes], str]]:
+        """Each workbook's file, unpacked as `decode` would get it."""
+        if self.path == "-":
+            raise JobError(Problem("cannot read standard input twice.", ("table_per_sheet",)))
+        opener = _Opener(path=self.path, storage=self.storage)
+        for split in self.splits(context):
+            yield from opener.read(context, split)  # type: ignore[misc]
+
+    def _with_password(self, context: Context) -> "ExcelReader":
+        if self.password or self.path == "-" or not (sys.stdin and sys.stdin.isatty()):
+            return self
+        for file, name in self._files(context):
+            with explained(name):
+                locked = needs_password(file)
+            if locked:
+                from getpass import getpass
+
+                return evolve(self, password=Secret(getpass(f"Password for {name}: ")))
+        return self
+
+    def _open(self, file: IO[bytes], name: str) -> Workbook:
+        book = Workbook(file, name, self.password)
+        if self.format != "auto" and (self.format == "xls") != (book.format == "xls"):
+            raise LevadaError(
+                f"{name} is an {book.format.upper()} workbook, but `format` is {self.format}."
+            )
+        return book
+
+    def _chosen(self, book: Workbook) -> list[str]:
+        open_to = [name for name, visible in book.sheets.items() if visible or self.include_hidden]
+        if self.sheet_pattern is not None:
+            chosen = [n for n in open_to if fnmatchcase(n.lower(), self.sheet_pattern.lower())]
+        elif self.sheet_regex is not None:
+            chosen = [name for name in open_to if re.fullmatch(self.sheet_regex, name)]
+        elif self.sheets is None:
+            chosen = sorted(open_to, key=lambda name: not book.sheets[name])[:1]
+        elif self.sheets == "all":
+            chosen = open_to
+        else:
+            wanted = [self.sheets] if isinstance(self.sheets, str) else self.sheets
+            chosen = list(dict.fromkeys(self._named(book, name) for name in wanted))
+        if not chosen:
+            listed = (f"{n}{'' if n in open_to else ' (hidden)'}" for n in book.sheets)
+            advice = " Hidden ones need `include_hidden`." * (len(open_to) < len(book.sheets))
+            raise LevadaError(
+                f"{book.name}: no sheet matches. It has: {', '.join(listed) or 'none'}.{advice}"
+            )
+        return chosen
+
+    def _named(self, book: Workbook, wanted: str) -> str:
+        name = match_name(wanted, list(book.sheets))
+        if name is None:
+            known = suggest(wanted, book.sheets, "It has")
+            raise LevadaError(f'{book.name} has no sheet "{wanted}". {known}')
+        if not book.sheets[name] and not self.include_hidden:
+            raise LevadaError(f'{book.name}: sheet "{name}" is hidden. Set `include_hidden: true`.')
+        return name
+
+    def decode(self, context: Context, file: IO[bytes], name: str) -> Iterator[Item]:
+        book = self._open(file, name)
+        if self.table_per_sheet and not set(self.sheets or ()) & set(book.sheets):
+            return  # The table comes from other workbooks of the glob.
+        chosen = self._chosen(book)
+        unread = [
+            other for other, visible in book.sheets.items() if visible and other not in chosen
+        ]
+        by_default = all(getattr(self, chooser) is None for chooser in _CHOOSERS)
+        if by_default and unread:
+            context.note(
+                f'{name}: read the first sheet, "{chosen[0]}", and not {_listed(unread)}. '
+                "`sheets` chooses others."
+            )
+        first: tuple[str, list[str]] | None = None
+        for title in chosen:
+            sheet = book.sheet(title, self.fill_merged)
+            region = self.region(context, sheet)
+            if region is None and by_default and unread:
+                raise EmptyFile(f"{sheet.label} is empty. Choose another with `sheets`.")
+            if region is None:
+                context.note(f"{sheet.label} is empty.")
+                continue
+            first = first or (title, region.headers)
+            region = region._replace(names=self._aligned(sheet, region, *first))
+            yield from self._records(sheet, region, title)
+
+    def _aligned(self, sheet: Sheet, region: Region, first: str, headers: list[str]) -> list[str]:
+        """The sheet's column names, as the first of the sheets read together spells them."""
+        spelt = {name: match_name(name, headers) or name for name in region.headers}
+        if sorted(spelt.values()) == sorted(headers):
+            return [spelt.get(name, name) for name in region.names]
+        lacks = [name for name in headers if name not in spelt.values()]
+        adds = [name for name in spelt if spelt[name] not in headers]
+        details = [f"{verb} {_listed(n)}" for verb, n in (("lacks", lacks), ("adds", adds)) if n]
+        detail = f": it {' and '.join(details)}" if details and not self.confidential else ""
+        raise LevadaError(
+            f'{sheet.label} has other headers than sheet "{first}"{detail}. Leave it out with '
+            "`sheets` or `sheet_pattern`, or set `table_per_sheet: true`."
+        )
+
+    def _records(self, sheet: Sheet, region: Region, title: str) -> Iterator[Item]:
+        needed, columns = set(needed_columns(self, region.names)), []
+        reasons: dict[int, tuple[str, str]] = {}
+        for at, (name, place) in enumerate(zip(region.names, region.columns, strict=True)):
+            with explained(sheet.label):
+                (field, values), errors = column_from(
+                    sheet, place, region.rows, region.cells[at], frozenset(self.null_values)
+                )
+            columns.append(Column(field.with_name(name), values))
+            for record, found in errors.items() if at in needed else ():
+                column = "" if self.confidential else f'column "{name}": '
+                reason = f"{column}expected a value, found {found}"
+                reasons.setdefault(record, (reason, sheet.cell_label(region.rows[record], place)))
+        if self.include_sheet_name:
+            if self.sheet_name_field in region.names:
+                raise LevadaError(
+                    f'{sheet.label} already has a column "{self.sheet_name_field}". '
+                    "Choose another `sheet_name_field`."
+                )
+            titles = pa.repeat(title, len(region.rows))
+            columns.append(Column(pa.field(self.sheet_name_field, pa.string()), titles))
+        batch, numbers = batch_of(columns, len(region.rows)), [row + 1 for row in region.rows]
+        for record in sorted(reasons):
+            cells = (None if own[record] is None else text_of(own[record]) for own in region.cells)
+            yield Reject(encode(dict(zip(region.names, cells, strict=True))), *reasons[record])
+        if reasons:
+            batch = split_rows(batch, sorted(reasons))[0]
+            numbers = [number for record, number in enumerate(numbers) if record not in reasons]
+        size = _BATCH_CELLS // len(columns)
+        for start in range(0, len(numbers) or 1, size):
+            yield Batch(
+                batch.slice(start, size), f"{sheet.label}, row", numbers[start : start + size]
+            )
+
+
+@frozen
+class _Opener(FileReader):
+    extensions: ClassVar[tuple[str, ...]] = ExcelReader.extensions
+
+    def decode(self, context: Context, file: IO[bytes], name: str) -> Iterator[Any]:
+        yield file, name
+
+
+def _listed(names: list[str]) -> str:
+    more = f" and {len(names) - 5:,} more" if names[5:] else ""
+    return ", ".join(f'"{name}"' for name in names[:5]) + more
+
+
+@hookimpl
+def levada_readers() -> dict[str, Any]:
+    return {"excel": ExcelReader}

@@ -1,0 +1,87 @@
+"""A sheet's cells as Python values, mended where calamine differs from what the file stores."""
+
+import datetime as dt
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from python_calamine import CellError, CellErrorType
+
+from levada_excel.grid import letters_of
+from levada_excel.sheet_xml import Place, SheetXml
+
+UNCALCULATED = CellError(CellErrorType.Other, "a formula that was never calculated")
+_DAY_MILLISECONDS = 86_400_000
+
+
+def is_blank(value: Any) -> bool:
+    return value is None or (type(value) is str and not value.strip())
+
+
+class Sheet:
+    """`rows` start at cell A1 and are equally long; an empty cell is None."""
+
+    def __init__(
+        self,
+        label: str,
+        rows: list[list[Any]],
+        merged: Sequence[tuple[Place, Place]],
+        xml: SheetXml | None,
+        from_1904: bool,
+    ) -> None:
+        self.label, self.rows, self.width = label, rows, len(rows[0]) if rows else 0
+        self._merged, self._xml, self._from_1904 = merged, xml, from_1904
+        self._sources: dict[Place, Place] = {}
+        if xml and not xml.is_ordinary and xml.survey.uncalculated:
+            self.widen(xml.survey.last_column + 1)
+            rows += ([None] * self.width for _ in range(len(rows), xml.survey.last_row + 1))
+            for row, column in xml.survey.uncalculated:
+                rows[row][column] = UNCALCULATED
+
+    def cell_label(self, row: int, column: int) -> str:
+        return f"{self.label}, cell {letters_of(column)}{row + 1}"
+
+    def widen(self, width: int) -> None:
+        if width > self.width:
+            for row in self.rows:
+                row += [None] * (width - self.width)
+            self.width = width
+
+    def fill_merged(self) -> None:
+        """Give each cell of a merged range the value that the range shows."""
+        for (top, left), (bottom, right) in self._merged:
+            for row in range(top, min(bottom + 1, len(self.rows))):
+                for column in range(left, min(right + 1, self.width)):
+                    self.rows[row][column] = self.rows[top][left]
+                    self._sources[row, column] = top, left
+
+    def with_long_integers(self, values: Sequence[Any], rows: Sequence[int], column: int) -> Any:
+        """A column with the digits that a program stored past those that a float holds."""
+        stored = self._xml.survey.long_integers if self._xml else {}
+        return self._mended(values, rows, column, float, stored, int)
+
+    def with_early_dates(self, values: Sequence[Any], rows: Sequence[int], column: int) -> Any:
+        """A column in which days before the workbook's first are not mere times of day."""
+        stored = self._xml.negative_numbers(column) if self._xml else {}
+        return self._mended(values, rows, column, dt.time, stored, self._early)
+
+    def _early(self, days: float) -> dt.datetime | dt.timedelta:
+        span = dt.timedelta(milliseconds=round(days * _DAY_MILLISECONDS))
+        first = dt.datetime(1904, 1, 1) if self._from_1904 else dt.datetime(1899, 12, 30)
+        return span if days > -1 or span < dt.datetime.min - first else first + span
+
+    def _mended(
+        self,
+        values: Sequence[Any],
+        rows: Sequence[int],
+        column: int,
+        kind: type,
+        stored: Mapping[Place, Any],
+        convert: Callable[[Any], Any],
+    ) -> Sequence[Any]:
+        if not stored:
+            return values
+        places = (self._sources.get((row, column), (row, column)) for row in rows)
+        return [
+            convert(stored[place]) if type(value) is kind and place in stored else value
+            for value, place in zip(values, places, strict=True)
+        ]

@@ -1,0 +1,149 @@
+"""Looks into a sheet's XML for what calamine would pass over, change or run out of memory on.
+
+A quick search clears an ordinary sheet. Only one that it cannot clear is parsed cell by cell.
+"""
+
+import re
+from collections.abc import Iterator
+from contextlib import closing
+from functools import cached_property
+from xml.parsers import expat
+from zipfile import ZipFile
+
+from attrs import Factory, define
+
+from levada_excel.grid import column_of, letters_of
+from levada_toolkit.threads import ahead
+
+# calamine holds every cell of the rectangle around a sheet's values, filled or not. A sheet may
+# span this many cells, and one more for each byte of its XML.
+FREE_CELLS = 10_000_000
+MAX_CELLS = 100_000_000
+_CHUNK_BYTES = 1 << 20
+_LONG_INTEGER = re.compile(r"-?[1-9]\d{15,}")
+Place = tuple[int, int]  # The row and the column, from 0.
+
+
+@define
+class Survey:
+    """An expat handler that notes where the values end, and the cells that need care."""
+
+    zero_is_placeholder: bool
+    last_row: int = -1
+    last_column: int = -1
+    uncalculated: list[Place] = Factory(list)
+    negative: dict[Place, float] = Factory(dict)
+    long_integers: dict[Place, int] = Factory(dict)
+    _row: int = -1
+    _column: int = -1
+    _is_text: bool = False
+    _formula: bool = False
+    _value: str | None = None
+    _texts: list[str] = Factory(list)
+
+    def start(self, tag: str, attributes: dict[str, str]) -> None:
+        tag = tag.rpartition(":")[2]
+        self._texts.clear()
+        if tag == "c":
+            self._column += 1
+            if address := attributes.get("r"):
+                letters = address.rstrip("0123456789")
+                self._row, self._column = int(address[len(letters) :]) - 1, column_of(letters)
+            self._is_text = attributes.get("t") in ("str", "inlineStr")
+            self._formula, self._value = False, None
+        elif tag == "row":
+            self._row, self._column = int(attributes.get("r", self._row + 2)) - 1, -1
+
+    def text(self, text: str) -> None:
+        self._texts.append(text)
+
+    def end(self, tag: str) -> None:
+        tag = tag.rpartition(":")[2]
+        if tag in ("v", "is"):
+            self._value = "".join(self._texts).strip()
+        elif tag == "f":
+            self._formula = True
+        elif tag == "c" and (self._formula or self._value is not None):
+            self._note((self._row, self._column), self._value)
+
+    def _note(self, place: Place, value: str | None) -> None:
+        self.last_row = max(self.last_row, place[0])
+        self.last_column = max(self.last_column, place[1])
+        unset = value is None or (not value and not self._is_text)
+        if self._formula and (unset or (value == "0" and self.zero_is_placeholder)):
+            self.uncalculated.append(place)
+        elif value and not self._is_text:
+            if value[0] == "-":
+                self.negative[place] = float(value)
+            if len(value) > 15 and _LONG_INTEGER.fullmatch(value):
+                self.long_integers[place] = int(value)
+
+
+class SheetXml:
+    def __init__(self, archive: ZipFile, part: str, zero_is_placeholder: bool) -> None:
+        self._archive, self._part, self._zero = archive, part, zero_is_placeholder
+        self.allowed_cells = min(FREE_CELLS + archive.getinfo(part).file_size, MAX_CELLS)
+
+    def _chunks(self) -> Iterator[bytes]:
+        """Pieces that end with a cell, so that no search straddles two."""
+        rest = b""
+        with self._archive.open(self._part) as file:
+            while data := file.read(_CHUNK_BYTES):
+                cut = data.rfind(b"</c>")
+                if cut < 0 and len(rest) < _CHUNK_BYTES:
+                    rest += data
+                    continue
+                cut = cut + 4 if cut >= 0 else len(data)
+                yield rest + data[:cut]
+                rest = data[cut:]
+        yield rest
+
+    @cached_property
+    def survey(self) -> Survey:
+        survey, parser = Survey(self._zero), expat.ParserCreate()
+        parser.StartElementHandler, parser.EndElementHandler = survey.start, survey.end
+        parser.CharacterDataHandler = survey.text
+        with self._archive.open(self._part) as file:
+            parser.ParseFile(file)
+        return survey
+
+    @cached_property
+    def is_ordinary(self) -> bool:
+        """True if every cell surely lies within the allowed area, and every formula has a value."""
+        zero = rb"(?!0<)" if self._zero else b""
+        result = rb"(?:/>|>[^<]*+</f>)<v>" + zero + rb"[^<]"
+        uncalculated = re.compile(rb"<f(?=[\s/>])[^>/]*+(?!" + result + rb")")
+        stray = None
+        with closing(ahead(self._chunks())) as chunks:
+            for chunk in chunks:
+                stray = stray or self._stray_cells(chunk)
+                if stray.search(chunk) or b":c " in chunk or b":c>" in chunk:
+                    return False
+                for formula in uncalculated.finditer(chunk):
+                    if not _gives_empty_text(chunk, formula.start()):
+                        return False
+        return True
+
+    def _stray_cells(self, beginning: bytes) -> re.Pattern[bytes]:
+        """Matches a cell, other than an empty one, outside a box as wide as the first rows."""
+        seen = set(re.findall(rb'<c r="([A-Z]{2,3})\d+"[^>/]*>', beginning[: 1 << 17]))
+        widest = letters_of(max((column_of(letters.decode()) for letters in seen), default=0))
+        lead = widest[:-1][:1]
+        edge = lead + "Z" * (len(widest) - len(lead))
+        rows = str(self.allowed_cells // (column_of(edge) + 1))
+        letters = f"[A-{lead}]?[A-Z]{{1,{len(edge) - 1}}}" if lead else "[A-Z]"
+        digits = rf"[0-{int(rows[0]) - 1}]?\d{{1,{len(rows) - 1}}}"
+        return re.compile(rf'<c(?! r="{letters}{digits}")(?=[\s>])(?![^>/]*/>)'.encode())
+
+    def negative_numbers(self, column: int) -> dict[Place, float]:
+        """Holds at least the cells of this column that store a number below zero."""
+        cell = rf'<c r="{letters_of(column)}\d+"[^>/]*>\s*(<f[^<]*(</f>)?)?<v>-'.encode()
+        if self.is_ordinary and not any(map(re.compile(cell).search, self._chunks())):
+            return {}
+        return self.survey.negative
+
+
+def _gives_empty_text(chunk: bytes, formula: int) -> bool:
+    start = chunk.rfind(b"<c ", 0, formula)
+    cell = chunk[start : chunk.find(b"</c>", formula)]
+    return b' t="str"' in chunk[start:formula] and cell.endswith((b"<v></v>", b"<v/>"))

@@ -1,0 +1,137 @@
+"""Opens a workbook by its content, within limits."""
+
+import posixpath
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BytesIO
+from typing import IO
+from xml.etree import ElementTree
+from zipfile import ZipFile
+
+from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
+from levada.errors import LevadaError
+from levada.secrets import Secret
+from levada_excel.encryption import COMPOUND_FILE, decrypted
+from levada_excel.grid import letters_of
+from levada_excel.sheet import Sheet
+from levada_excel.sheet_xml import SheetXml
+
+# Past its first FREE_BYTES, a workbook may unpack to MAX_EXPANSION times its size.
+FREE_BYTES = 100 << 20
+MAX_EXPANSION = 100
+MAX_EXPANDED_BYTES = 4 << 30
+_WORKBOOK_TYPES = "an XLSX, XLSM or XLS workbook"
+
+
+@contextmanager
+def explained(what: str) -> Iterator[None]:
+    """Each parser has errors of its own, and a panic in Rust is not even an Exception."""
+    try:
+        yield
+    except (LevadaError, KeyboardInterrupt, SystemExit, GeneratorExit):
+        raise
+    except BaseException as error:
+        raise LevadaError(
+            f"{what} cannot be read as {_WORKBOOK_TYPES} ({error}). "
+            "Check that the file is whole, or open it in Excel and save it again."
+        ) from None
+
+
+class _Package:
+    """The zip archive of an XLSX or XLSM workbook."""
+
+    def __init__(self, data: bytes, name: str) -> None:
+        self._archive = ZipFile(BytesIO(data))
+        expanded = sum(part.file_size for part in self._archive.infolist())
+        limit = min(FREE_BYTES + MAX_EXPANSION * len(data), MAX_EXPANDED_BYTES)
+        if expanded > limit:
+            raise LevadaError(
+                f"{name} unpacks to {expanded >> 20:,} MB; the limit for a workbook of its size is "
+                f"{limit >> 20:,} MB. Split it, or save it as CSV."
+            )
+        self._parts = {p.lower().replace("\\", "/"): p for p in self._archive.namelist()}
+        main = next((p for p in self._related("").values() if p.endswith("workbook.xml")), None)
+        if (main := main or "xl/workbook.xml") not in self._parts:
+            raise LevadaError(
+                f"{name} is a zip archive, but not {_WORKBOOK_TYPES}. Save it as XLSX."
+            )
+        book, targets = self._tree(main), self._related(main)
+        self._sheets = {
+            sheet.attrib["name"]: targets.get(value, "")
+            for sheet in book.iterfind("{*}sheets/{*}sheet")
+            for key, value in sheet.items()
+            if key.endswith("}id")
+        }
+        self.from_1904 = _is_set(book.find("{*}workbookPr"), "date1904")
+        # Libraries that cannot calculate store 0 for each formula, and ask Excel to do it.
+        self._never_calculated = _is_set(book.find("{*}calcPr"), "fullCalcOnLoad")
+
+    def _tree(self, part: str) -> ElementTree.Element:
+        return ElementTree.fromstring(self._archive.read(self._parts[part]))
+
+    def _related(self, part: str) -> dict[str, str]:
+        folder, file = posixpath.split(part)
+        relations = posixpath.join(folder, "_rels", f"{file}.rels")
+        return {
+            link.attrib["Id"]: posixpath.normpath(
+                posixpath.join("/", folder, link.attrib["Target"].lower())
+            ).lstrip("/")
+            for link in (self._tree(relations) if relations in self._parts else ())
+        }
+
+    def xml(self, position: int) -> SheetXml:
+        part = self._parts[list(self._sheets.values())[position]]
+        return SheetXml(self._archive, part, self._never_calculated)
+
+
+def _is_set(element: ElementTree.Element | None, attribute: str) -> bool:
+    return element is not None and element.get(attribute) in ("1", "true")
+
+
+class Workbook:
+    def __init__(self, file: IO[bytes], name: str, password: Secret | None) -> None:
+        self.name, data = name, file.read()
+        with explained(name):
+            if data.startswith(COMPOUND_FILE):
+                data = decrypted(data, name, password)
+            elif not data.startswith(b"PK"):
+                raise LevadaError(f"{name} is not {_WORKBOOK_TYPES}: {_other_content(data)}.")
+            self._package = _Package(data, name) if data.startswith(b"PK") else None
+            self._book = CalamineWorkbook.from_filelike(BytesIO(data))
+        self.format = "xlsx" if self._package else "xls"
+        # Whether each sheet of cells is visible, in the workbook's order.
+        self.sheets = {
+            sheet.name: sheet.visible == SheetVisibleEnum.Visible
+            for sheet in self._book.sheets_metadata
+            if sheet.typ == SheetTypeEnum.WorkSheet
+        }
+
+    def sheet(self, name: str, with_merged: bool) -> Sheet:
+        label, package = f'{self.name}, sheet "{name}"', self._package
+        with explained(label):
+            xml = package.xml(self._book.sheet_names.index(name)) if package else None
+            if xml and not xml.is_ordinary:
+                _check_area(xml, label)
+            loaded = self._book.get_sheet_by_name(name, load_merged_cells=with_merged)
+            rows = loaded.to_python(False, preserve_errors=True, empty_as_none=True)
+            merged = loaded.merged_cell_ranges if with_merged else []
+            return Sheet(label, rows, merged, xml, bool(package and package.from_1904))
+
+
+def _check_area(xml: SheetXml, label: str) -> None:
+    rows, columns = xml.survey.last_row + 1, xml.survey.last_column + 1
+    if rows * columns > xml.allowed_cells:
+        raise LevadaError(
+            f"{label}: its values reach to column {letters_of(columns - 1)} and row {rows}, an "
+            f"area of {rows * columns:,} cells; the limit for this sheet is {xml.allowed_cells:,}. "
+            "Delete the stray cells, or split the sheet."
+        )
+
+
+def _other_content(data: bytes) -> str:
+    if not data:
+        return "it is empty"
+    if b"<" in data[:8]:
+        return "it holds HTML or XML. Open it in Excel and save it as XLSX"
+    return "if it is delimited text, use `read: csv` (`--from csv`)"

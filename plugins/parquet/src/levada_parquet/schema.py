@@ -1,0 +1,72 @@
+"""How Levada's columns are stored in a Parquet file, and how they come back."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from levada_toolkit.columns import Column, kind_of, marked
+from levada_toolkit.native import native_text, simplified
+
+_NUMBERS = ("integer", "decimal")
+_NUMBER = r"^(-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?|NaN|-?Infinity)$"
+_KIND = b"levada.kind"
+_JSON = msgspec.json.Decoder(msgspec.Raw)
+
+
+def _types_within(arrow: pa.DataType) -> Iterator[pa.DataType]:
+    yield arrow
+    for index in range(arrow.num_fields):
+        yield from _types_within(arrow.field(index).type)
+
+
+def _storable(arrow: pa.DataType) -> bool:
+    return not any(
+        pa.types.is_interval(part)
+        or (pa.types.is_struct(part) and not part.num_fields)
+        or (pa.types.is_decimal(part) and not 0 <= part.scale <= part.precision)
+        for part in _types_within(arrow)
+    )
+
+
+def stored(column: Column) -> Column:
+    """A writer's column in a type that Parquet has, without the engine's own metadata."""
+    name, kind, values = column.field.name, kind_of(column.field), column.values
+    if not _storable(values.type):
+        values = native_text(values)
+    as_text = values.type == pa.string()
+    if as_text and kind == "json":
+        values = pa.ExtensionArray.from_storage(pa.json_(), values)
+    metadata = {_KIND: kind} if as_text and kind in _NUMBERS else None
+    return Column(pa.field(name, values.type, column.field.nullable, metadata), values)
+
+
+def restored(column: Column, name: str) -> Column:
+    """A file's column as a reader yields it."""
+    field = pa.field(name, column.field.type, column.field.nullable)
+    kind = (column.field.metadata or {}).get(_KIND, b"").decode(errors="replace")
+    if kind in _NUMBERS and field.type == pa.string():
+        field = marked(field, kind=kind)
+    return simplified(Column(field, column.values))
+
+
+def false_claims(column: Column) -> dict[int, str]:
+    """The rows whose text is not the JSON or the number that the file says it is."""
+    field, values = column
+    kind = kind_of(field)
+    if field.type != pa.string() or kind == "text":
+        return {}
+    if kind == "json":
+        rows = [row for row, text in enumerate(values.to_pylist()) if not _is_json(text)]
+    else:
+        rows = pc.indices_nonzero(pc.invert(pc.match_substring_regex(values, _NUMBER))).to_pylist()
+    expected = "JSON" if kind == "json" else "a number"
+    return dict.fromkeys(rows, f'column "{field.name}": expected {expected}, as the file declares')
+
+
+def _is_json(text: str | None) -> bool:
+    with suppress(msgspec.DecodeError, RecursionError):
+        return text is None or bool(_JSON.decode(text))
+    return False
