@@ -40,9 +40,9 @@ def _connect(context: Context, options: AzureStorage) -> BlobServiceClient:
         usual = (
             os.environ.get(f"AZURE_STORAGE_{n}") for n in ("CONNECTION_STRING", "KEY", "SAS_TOKEN")
         )
-        connection, key, sas = (Secret(value) if value else None for value in usual)
+        found = [Secret(value) if value else None for value in usual]
         # A job that names its own account is not led elsewhere by the environment.
-        given = None if options.account or options.endpoint else connection, key, sas
+        given = None if options.account or options.endpoint else found[0], found[1], found[2]
     connection, key, sas = (secret.reveal() if secret else "" for secret in given)
     for secret in re.findall(r"(?i)(?:AccountKey|\bsig)=([^;&]+)", f"{connection};{sas}"):
         context.conceal(secret)

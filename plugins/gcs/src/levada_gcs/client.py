@@ -54,6 +54,8 @@ def _stored(blob: Any) -> Stored:
 
 class GcsClient:
     def __init__(self, context: Context, options: GcsStorage) -> None:
+        # Or the SDK would fetch each bucket's description, only to label traces with it.
+        os.environ.setdefault("DISABLE_GCS_PYTHON_CLIENT_OTEL_BUCKET_METADATA", "true")
         endpoint = {"api_endpoint": options.endpoint.rstrip("/")} if options.endpoint else None
         try:
             self._gcs = Client(None, _credentials(options), client_options=endpoint)

@@ -1,6 +1,8 @@
 """Where a file writer's output goes, and on what condition."""
 
 import glob
+import hashlib
+import json
 import re
 from typing import NamedTuple
 
@@ -22,12 +24,12 @@ class Destination(NamedTuple):
     template: str
     storage: Storage
     stated: Condition
+    is_delta: bool
     is_manifest: bool = False
 
-    @staticmethod
-    def fill(template: str, table: str, part: int = 1) -> str:
+    def fill(self, table: str, part: int = 1) -> str:
         values = {TABLE: _file_name(table), PART: f"{part:05}"}
-        return _SLOT.sub(lambda match: values[match[0]], template)
+        return _SLOT.sub(lambda match: values[match[0]], self.template)
 
     @property
     def keyed(self) -> bool:
@@ -43,11 +45,12 @@ class Destination(NamedTuple):
             pattern = re.sub(r"\*\*+", "*", pattern)
         return {entry.path: entry.version for entry in self.storage.find(context, pattern)}
 
-    def kind(self, context: Context) -> str | None:
+    @property
+    def kind(self) -> str | None:
         """The condition in force; None replaces whatever is there."""
         if self.template == STANDARD_OUTPUT:
             return None
-        if context.load == "delta":
+        if self.is_delta:
             return "if_absent"
         kind = self.stated.kind
         if self.is_manifest and kind in ("if_etag", "if_generation"):  # Those name the data file.
@@ -58,10 +61,7 @@ class Destination(NamedTuple):
         """The job's idempotency key, or one that only a repeat of this write would have."""
         if self.stated.idempotency_key or not self.keyed:
             return self.stated.idempotency_key
-        import hashlib
-        import json
-
-        kind = "if_absent" if context.load == "delta" else self.stated.kind or "if_absent"
+        kind = "if_absent" if self.is_delta else self.stated.kind or "if_absent"
         version = context.run if kind == "overwrite" else (self.stated.version or "").strip('"')
         facts = [context.job, path, dict(context.params), kind, version]
         return hashlib.sha256(json.dumps(facts, sort_keys=True, default=str).encode()).hexdigest()

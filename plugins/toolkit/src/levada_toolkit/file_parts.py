@@ -16,7 +16,8 @@ import pyarrow as pa
 
 from levada.contract import Context, Stream
 from levada_toolkit.destination import Destination
-from levada_toolkit.publication import Counted, Publication
+from levada_toolkit.publication import Publication
+from levada_toolkit.staged import Counted
 
 _FIRST_GUESS = 1000
 _FILL = 0.95
@@ -28,7 +29,7 @@ class _Backlog:
     """The rows that are in no finished part yet. Those beyond a few batches wait on disk."""
 
     def __init__(self, stream: Stream, folder: Path) -> None:
-        self.stream, self.done = stream, 0
+        self.stream, self.done, self.rejected = stream, 0, set[int]()
         self._folder, self._names = folder, count()
         self._source: Iterator[pa.RecordBatch] | None = None
         self._batches = deque[tuple[int, pa.RecordBatch | Path]]()
@@ -77,7 +78,7 @@ class _Backlog:
 
 
 class _Part(Counted):
-    """One attempt at a part. Its rejects count only if it is kept."""
+    """One attempt at a part."""
 
     def __init__(self, backlog: _Backlog, rows: int) -> None:
         super().__init__(backlog.stream)
@@ -95,7 +96,12 @@ class _Part(Counted):
             super().fit(types)
 
     def reject(self, reasons: Mapping[int, str]) -> None:
-        self.rejected |= {self._backlog.done + row: reason for row, reason in reasons.items()}
+        # An attempt that is thrown away has already rejected what the next one will.
+        backlog = self._backlog
+        self._rejected.update(reasons)
+        rows = {backlog.done + row: reason for row, reason in reasons.items()}
+        self._stream.reject({row: rows[row] for row in rows.keys() - backlog.rejected})
+        backlog.rejected.update(rows)
 
     def position(self, row: int) -> str:
         return super().position(self._backlog.done + row)
@@ -125,8 +131,6 @@ def write_parts(
                 may_grow = may_grow and not too_large
                 publication.unstage(staged)
                 continue
-            if part.rejected:
-                stream.reject(part.rejected)
             staged.finish(part.kept)
             if not more:
                 return

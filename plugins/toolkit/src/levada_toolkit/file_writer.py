@@ -5,10 +5,11 @@ from typing import IO, Any
 from attrs import frozen
 
 from levada.contract import Condition, Context, Stream, Writer
-from levada.errors import JobError, Problem
+from levada.errors import JobError, LevadaError, Problem
 from levada.options import option, override
 from levada_toolkit.destination import PART, STANDARD_OUTPUT, TABLE, Destination
-from levada_toolkit.publication import Counted, NameTaken, Publication
+from levada_toolkit.publication import NameTaken, Publication
+from levada_toolkit.staged import Counted
 from levada_toolkit.values import Location, scheme_of
 
 _CONDITIONS = ("if_absent", "if_etag", "if_generation", "overwrite")
@@ -44,11 +45,6 @@ class FileWriter(Writer):
         """Write one table, or one part of it, as a whole file. `file` stays open."""
         raise NotImplementedError
 
-    @property
-    def streaming(self) -> bool:
-        # A part's rejects are passed on only when its size is settled, which may be far back.
-        return self.max_file_mb is None
-
     def check(self, context: Context) -> None:
         problems = [*self._layout_problems(), *self._condition_problems(context)]
         if context.load != "full":
@@ -71,10 +67,6 @@ class FileWriter(Writer):
             publication.foresee(self._destination(context))
         return publication
 
-    def target(self, table: str) -> str:
-        """The path of a table's file, or of its first part."""
-        return Destination.fill(self.path, table)
-
     def skips(self, context: Context) -> bool:
         """Whether a table without records gets no file."""
         return context.load == "delta"
@@ -85,8 +77,11 @@ class FileWriter(Writer):
 
     def write(self, transaction: Publication, stream: Stream) -> None:
         context = transaction.context
-        if self.skips(context) and stream.rows == 0:
-            return
+        if stream.several and TABLE not in self.path and not self.tables:
+            raise LevadaError(
+                f"the source has several tables, which cannot share {self.path}. "
+                f"Put {TABLE} in the path, or read one table."
+            )
         try:
             self._write(transaction, stream)
         except NameTaken:
@@ -117,14 +112,16 @@ class FileWriter(Writer):
 
     def _destination(self, context: Context) -> Destination:
         storage = context.storage(self.path, self.storage)
-        return Destination(self.path, storage, self._condition())
+        return Destination(self.path, storage, self._condition(), self.skips(context))
 
     def _manifest(self, context: Context) -> Destination | None:
         if self.manifest is None:
             return None
         beside = scheme_of(self.manifest) == scheme_of(self.path)
         storage = context.storage(self.manifest, self.storage if beside else None)
-        return Destination(self.manifest, storage, self._condition(), is_manifest=True)
+        return Destination(
+            self.manifest, storage, self._condition(), self.skips(context), is_manifest=True
+        )
 
     def _layout_problems(self) -> list[Problem]:
         manifest = self.manifest or ""

@@ -16,9 +16,7 @@ _KEY, _DIGEST = "levadakey", "levadasha256"
 _MAX_KEY = 256
 
 
-def _label(stored: Stored | None) -> str:
-    if stored is None:
-        return "no object"
+def _label(stored: Stored) -> str:
     generation = f", generation {stored.generation}" if stored.generation else ""
     return f'ETag "{stored.etag}"{generation}'
 
@@ -42,10 +40,8 @@ class ObjectUpload:
         self._found: Stored | None = None
         self._result: Mapping[str, Json] | None = None
         self._unanswered = self._maybe_done = False
-        # Named after the object, so that a resumed run writes over what a kill left.
-        self._path = folder / f"{hashlib.sha256(str(address).encode()).hexdigest()}.upload"
-        self._path = self._path.with_stem(f"{self._path.stem}-{id(self):x}")
-        self.file: IO[bytes] = self._path.open("wb")
+        self._path = folder / f"{os.urandom(8).hex()}.upload"
+        self.file: IO[bytes] = self._path.open("xb")
 
     def verify(self, written: bool) -> None:
         """Raise a conflict that is certain already. Until `written`, the records are unknown."""
@@ -98,30 +94,20 @@ class ObjectUpload:
             if not self._digest or found.metadata.get(_DIGEST) == self._digest:
                 return True
             raise self._conflict(
-                found, "was written with the same idempotency key but other records"
+                f"{_label(found)}, with the same idempotency key but other records"
             )
         version = found and (found.etag if self._by_etag else found.version)
         if version != self._expected:
-            raise self._conflict(found, "comes from another write")
+            raise self._conflict(_label(found) if found else "no object")
         return False
 
-    def _conflict(self, found: Stored | None, why: str) -> LevadaError:
-        by_etag = (
-            self._by_etag
-            or not (self._expected or "").isdigit()
-            or (found and not found.generation)
-        )
-        expected = f'ETag "{self._expected}"' if by_etag else f"generation {self._expected}"
+    def _conflict(self, found: str) -> LevadaError:
+        expected = self._expected and f'version "{self._expected}"'
+        earlier = " An attempt whose reply was lost may have been stored before that."
         return LevadaError(
-            f"conflict at {self._address}: expected "
-            f"{'no object' if self._expected is None else expected}, found {_label(found)}"
-            + (f", which {why}. " if found else ". ")
-            + (
-                "An attempt whose reply was lost may have been stored before it. "
-                if self._maybe_done
-                else ""
-            )
-            + "It was left as it is. Find out what changed it, or write to another path."
+            f"conflict at {self._address}: expected {expected or 'no object'}, found {found}."
+            f"{earlier if self._maybe_done else ''} It was left as it is. "
+            "Find out what changed it, or write to another path."
         )
 
     def _send(self) -> tuple[Stored, bool]:
@@ -139,10 +125,9 @@ class ObjectUpload:
             self._maybe_done |= fault.sent and fault.passing
             if found := self._look_after(fault):
                 return found, self._maybe_done
-            # 409 is a write that overlapped another, which may yet have failed.
-            if last or not (
-                fault.passing or fault.status == 409 or (fault.status == 412 and not refused)
-            ):
+            # The condition still holds. 409 is an overlap with a write that then failed.
+            again = fault.passing or fault.status == 409 or (fault.status == 412 and not refused)
+            if last or not again:
                 break
             refused |= fault.status == 412
         raise self._in_doubt(fault) if self._unanswered else fault
@@ -155,10 +140,7 @@ class ObjectUpload:
             if self._maybe_done:
                 raise self._in_doubt(fault) from blind
             if fault.status in (409, 412):
-                raise LevadaError(
-                    f"conflict at {self._address}: expected {_label(self._found)}, found a "
-                    f"version that cannot be looked at: {blind}"
-                ) from blind
+                raise self._conflict(f"one that cannot be looked at ({blind})") from blind
             raise fault from None
         return found if self._is_done(found) else None
 
