@@ -9,15 +9,16 @@ import pyarrow.compute as pc
 from attrs import frozen
 
 from levada.contract import Batch, Context, Item, Reader, Reject
-from levada.errors import JobError, LevadaError, Problem
+from levada.errors import JobError, Problem
 from levada.hooks import hookimpl
 from levada.options import option
 from levada_csv.dialect import Dialect
-from levada_csv.layout import Layout, read_layout
+from levada_csv.layout import read_layout
+from levada_csv.nulls import QuotedNulls, nulled
 from levada_csv.rows import RowParser, Rows
 from levada_toolkit.columns import distinct_names, text_field
 from levada_toolkit.file_reader import FileReader
-from levada_toolkit.strings import only
+from levada_toolkit.strings import where
 from levada_toolkit.text_window import TextWindow, codec_of
 
 # Each column of a batch has a fixed cost, so a wide file is read in larger blocks.
@@ -66,13 +67,11 @@ class CsvReader(FileReader):
             for column in distinct_names(layout.names)
         ]
         parser = RowParser(layout.dialect, width, layout.trailing, self.null_values)
-        blank, emptied = 0, False
-        for rows in _without_last(parser.blocks(window), self.skip_last_rows):
+        nulls, blank = QuotedNulls(name, layout, self.null_values, self.quoted_nulls), 0
+        for rows in _without_last(map(nulls.apply, parser.blocks(window)), self.skip_last_rows):
             for line, raw, reason in rows.bad:
                 yield Reject(raw, reason, f"{name}, line {line}")
-            cells = list(map(_trimmed, rows.cells)) if self.trim else rows.cells
-            if self.quoted_nulls or (self.quoted_nulls is None and layout.all_quoted):
-                cells, emptied = self._quoted_nulls(cells, layout, emptied, name)
+            cells = list(map(self._trimmed, rows.cells)) if self.trim else rows.cells
             # A trailing separator makes a column only where it has a value.
             kept = width
             while kept > width - layout.trailing and cells[kept - 1].null_count == len(rows.lines):
@@ -86,29 +85,17 @@ class CsvReader(FileReader):
             context.note(f"{name}: skipped {blank:,} blank row{'s' * (blank > 1)}.")
         if self.skip_last_rows:
             context.note(f"{name}: skipped the last {self.skip_last_rows:,} of its rows, as asked.")
+        if nulls.assumed:
+            context.note(
+                f'{name} quotes every cell, so "" was read as null. '
+                "For empty text, set `quoted_nulls: false`."
+            )
 
-    def _quoted_nulls(
-        self, cells: list[pa.Array], layout: Layout, emptied: bool, name: str
-    ) -> tuple[list[pa.Array], bool]:
-        """`emptied` tells whether a quoted cell of this file has been taken for null."""
-        nulls = pa.array(["", *self.null_values])
-        changed = [only(pc.invert(pc.is_in(column, nulls)), column) for column in cells]
-        if self.quoted_nulls is None:
-            if any(column.null_count for column in cells[: len(cells) - layout.trailing]):
-                if emptied:
-                    raise LevadaError(
-                        f'{name} quotes every cell at first, so "" was read as null, but it has '
-                        "unquoted nulls further on. Set `quoted_nulls: false` to keep empty text."
-                    )
-                layout.all_quoted = False
-                return cells, False
-            emptied |= any(a.null_count > b.null_count for a, b in zip(changed, cells, strict=True))
-        return changed, emptied
-
-
-def _trimmed(column: pa.Array) -> pa.Array:
-    """A cell of nothing but spaces is null, as an empty one is."""
-    return pc.utf8_trim_whitespace(only(pc.invert(pc.utf8_is_space(column)), column))
+    def _trimmed(self, column: pa.Array) -> pa.Array:
+        """Padding does not keep a cell from being null."""
+        trimmed = pc.utf8_trim_whitespace(column)
+        padded = pc.not_equal(trimmed, column)
+        return where(padded, trimmed, lambda part: nulled(part, ["", *self.null_values]))
 
 
 def _without_last(blocks: Iterable[Rows], count: int) -> Iterator[Rows]:

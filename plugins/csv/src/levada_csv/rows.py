@@ -3,6 +3,7 @@
 import codecs
 import re
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -65,8 +66,6 @@ class RowParser:
                 # In a single column an empty line is a null, except at the end of the file.
                 body = data.rstrip(b"\r\n")
                 data, blank = body, count_lines(data[len(body) :]) - bool(body)
-            if window.ended and not data.endswith((b"\r", b"\n")):
-                data += b"\n" if data else b""
             more = not window.ended and len(window.data) <= MAX_RECORD_BYTES
             rows, size, lines = self._tidy(data, window.line, more) or self._sifted(
                 data, window.line, more
@@ -80,6 +79,8 @@ class RowParser:
     def _parse(self, data: bytes) -> list[pa.Array]:
         if not data:
             return [pa.nulls(0, pa.string())] * self._width
+        if not data.endswith(b"\n"):
+            data += b"\n"
         if data.startswith(codecs.BOM_UTF8):  # Arrow would take the cell's own for the file's.
             data = codecs.BOM_UTF8 + data
         reading = csv.ReadOptions(
@@ -110,7 +111,7 @@ class RowParser:
             cells = self._parse(data)
         except pa.ArrowInvalid:
             return None
-        if self._width > 1 and _has_null_row(cells):
+        if null_rows(cells) is not None:
             return None
         count = len(cells[0])
         if not quoted or not (broken := [c for c in cells if _has_line_end(content(c))]):
@@ -118,8 +119,8 @@ class RowParser:
         heights = pa.repeat(1, count)
         for column in broken:
             heights = pc.add(heights, pc.count_substring_regex(column, r"\r\n?|\n").fill_null(0))
-        *starts, end = [line, *pc.cumulative_sum(heights, start=line).to_pylist()]
-        return Rows(cells, starts), size, end - line
+        ends = pc.cumulative_sum(heights, start=line).to_pylist()
+        return Rows(cells, [line, *ends[:-1]]), size, ends[-1] - line
 
     def _paired_quotes(self, data: bytes) -> int | None:
         """The number of quotes, if they take turns at the start and the end of cells."""
@@ -142,8 +143,11 @@ class RowParser:
         while start < len(data):
             if found := blank_row(data, start):
                 blank += 1
+            elif more and self._dialect.escape and _reaches_end(grammar.record, data, start):
+                break  # Its last line end may be escaped.
             elif found := whole_row(data, start):
-                good.append(found[0])
+                # A CR must not pair up with an LF from further on.
+                good.append(found[0] + b"\n" if found[0].endswith(b"\r") else found[0])
                 lines.append(line)
             elif found := grammar.record.match(data, start):
                 width, text = len(grammar.split(found[0])), found[0].rstrip(b"\r\n")
@@ -152,10 +156,9 @@ class RowParser:
                     lines.append(line)
                 else:
                     bad.append(BadRow(line, text.decode(), self._ragged(width, data, start)))
+            elif more and _reaches_end(grammar.open_quote, data, start):
+                break
             else:
-                reach = grammar.open_quote.match(data, start)
-                if more and reach and reach.end() == len(data):
-                    break
                 found = _LINE.match(data, start)
                 assert found
                 reason = "a quoted cell is left open, or has text after its closing quote"
@@ -199,10 +202,13 @@ def _has_line_end(data: bytes) -> bool:
     return b"\n" in data or b"\r" in data
 
 
-def _has_null_row(cells: list[pa.Array]) -> bool:
-    if not all(column.null_count for column in cells):
-        return False
-    null = cells[0].is_null()
-    for column in cells[1:]:
-        null = pc.and_(null, column.is_null())
-    return bool(null.true_count)
+def _reaches_end(pattern: re.Pattern[bytes], data: bytes, start: int) -> bool:
+    return (found := pattern.match(data, start)) is not None and found.end() == len(data)
+
+
+def null_rows(cells: list[pa.Array]) -> pa.Array | None:
+    """Which rows of several cells hold only nulls, if any do."""
+    if len(cells) == 1 or not all(column.null_count for column in cells):
+        return None
+    null = reduce(pc.and_, (column.is_null() for column in cells))
+    return null if null.true_count else None

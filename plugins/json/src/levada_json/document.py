@@ -98,6 +98,9 @@ class Document:
         if found is None:
             raise self._misshapen(self._path, "nothing")
         many = paths.steps_of(self._path) is None
+        if many and bytes(found) == b"[]" and "?" not in self._path:
+            name = self._scanner.window.name
+            raise LevadaError(f'{name}: "{self._path}" matches nothing. Check `records`.')
         for match in _elements(bytes(found)) if many else [bytes(found)]:
             if not many and not match.startswith((b"[", b"{")):
                 raise self._misshapen(self._path, kind_of_value(match))
@@ -115,12 +118,13 @@ class Document:
                     yield from self._flush()
                     yield Batch(batch, self._origin, self._count + 1)
                     self._count, scanner.at = self._count + batch.num_rows, end
+                    scanner.read_on()
                     continue
             yield from self._add(scanner.value())
 
     def _all_objects(self, elements: bytes | memoryview) -> pa.RecordBatch | None:
         try:
-            batch = self._shredder.batch(b"[%b]" % elements) if elements else None
+            batch = self._shredder.batch(b"".join((b"[", elements, b"]"))) if elements else None
         except ValueError:
             return None
         self._any_object |= batch is not None

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import IO, ClassVar
 
 import msgspec
+import pyarrow as pa
 from attrs import frozen
 
 from levada.contract import Batch, Context, Item, Reader
@@ -18,7 +19,7 @@ from levada_toolkit.compression import extension_of
 from levada_toolkit.file_reader import EmptyFile, FileReader
 from levada_toolkit.text_window import TextWindow, codec_of
 
-_TWO_LINES = re.compile(rb"\s*+([^\r\n]*+)\s*+([^\r\n]*+)")
+_FIRST_OF_SEVERAL_LINES = re.compile(rb"\s*+(\{[^\r\n]*+)\s++\S")
 _OPENS_DOCUMENT = re.compile(rb"\s*+(\[\s*+[{\]]|\[[ \t]*+[\r\n]|\{[ \t]*+[\r\n]\s*+[^\s{])")
 _ARRAY_OF_OBJECTS = re.compile(r"\[\s*\{")
 
@@ -53,29 +54,29 @@ class JsonReader(FileReader):
             if isinstance(item, Batch):
                 count, last = count + len(item.records), item.records
             yield item
-        if count == 1 and last is not None and not self.records and not self.fields:
-            for key, value in last.to_pylist()[0].items():
-                if _ARRAY_OF_OBJECTS.match(value or ""):
-                    context.note(
-                        f"{name} was read as one record. For a record from each "
-                        f'object in "{key}", set `records: {key}`.'
-                    )
-                    break
+        if count == 1 and not (self.records or self.fields) and (key := _key_of_records(last)):
+            context.note(
+                f"{name} was read as one record. "
+                f'For a record from each object in "{key}", set `records: {key}`.'
+            )
+
+
+def _key_of_records(batch: pa.RecordBatch) -> str | None:
+    values = batch.to_pylist()[0].items()
+    return next((key for key, value in values if _ARRAY_OF_OBJECTS.match(value or "")), None)
 
 
 def _is_lines(start: bytes, named_lines: bool) -> bool:
     """The content decides where it can, since both kinds go by both names."""
     if named_lines:
         return not _OPENS_DOCUMENT.match(start)
-    found = _TWO_LINES.match(start)
+    if not (first := _FIRST_OF_SEVERAL_LINES.match(start)):
+        return False
     try:
-        return bool(
-            found
-            and found[2]
-            and msgspec.json.decode(found[1], type=dict[str, msgspec.Raw]) is not None
-        )
+        msgspec.json.decode(first[1], type=msgspec.Raw)
     except (ValueError, RecursionError):
         return False
+    return True
 
 
 @hookimpl

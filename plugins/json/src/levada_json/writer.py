@@ -56,7 +56,7 @@ class JsonWriter(FileWriter):
         records = objects(batch.schema.names, batch.columns, batch.num_rows, self.keep_nulls)
         text = memoryview(joined(records, "\n" if self._as_lines else ",\n")).cast("B")
         if self.pretty:
-            return memoryview(msgspec.json.format(b"[%b]" % text, indent=2))[2:-2]
+            return memoryview(msgspec.json.format(b"".join((b"[", text, b"]")), indent=2))[2:-2]
         return text
 
 

@@ -14,11 +14,23 @@ _CLOCK = r"( \d\d?:\d\d(:\d\d)?)?"
 LOCAL = rf"(\d\d?/\d\d?/\d{{4}}|\d\d?\.\d\d?\.\d{{4}}|\d\d?-\d\d?-\d{{4}}){_CLOCK}"
 YEAR_FIRST = rf"\d{{4}}/\d\d?/\d\d?{_CLOCK}"
 _SPELLINGS = {"iso": ISO, "dmy": LOCAL, "mdy": LOCAL, "ymd": YEAR_FIRST}
+_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
+# Month names, short years and twelve-hour clocks are read only by a `date_format`.
+_UNREAD = re.compile(
+    rf"(\d\d?[ -]{_MONTH}[ -]|{_MONTH} \d\d?,? |\d\d?/\d\d?/|\d\d\.\d\d\.)(\d\d){{1,2}}"
+    rf",?{_CLOCK}( ?[AaPp][Mm])?",
+    re.ASCII,
+)
 _ORDER = {"dmy": r"\3-\2-\1", "mdy": r"\3-\1-\2", "ymd": r"\1-\2-\3"}
 
 
 def could_be_date(shape: str) -> bool:
     return any(re.fullmatch(pattern, shape, re.ASCII) for pattern in _SPELLINGS.values())
+
+
+def needs_format(shape: str) -> bool:
+    """For a column without a reading: whether a `date_format` might give it one."""
+    return bool(_UNREAD.fullmatch(shape) or re.fullmatch(LOCAL, shape, re.ASCII))
 
 
 def parse(text: str, pattern: str) -> str | None:

@@ -15,6 +15,7 @@ TEXT = Profile(frozenset({"text"}))
 _JSON_KINDS = {'"': "string", "{": "object", "[": "array", "t": "boolean", "f": "boolean"}
 _MOMENTS = {"date", "naive", "instant"}
 _MAX_SHAPES = 2000
+_MINUS = "\N{MINUS SIGN}"  # Several locales write it for the hyphen.
 
 
 class Verdict(NamedTuple):
@@ -65,7 +66,10 @@ def _inspect_json(raw: pa.Array, lost: bool) -> Profile:
 def _inspect_text(texts: pa.Array, meta: Meta) -> Profile:
     first = texts[pc.index(texts.is_valid(), True).as_py()].as_py().strip(numbers.PADDING)
     formatted = meta.date_format is not None and dates.parse(first, meta.date_format)
-    if not (formatted or first.lower() in ("true", "false") or first[:1] in "-.,0123456789"):
+    numeric = first[:1] in f"-{_MINUS}.,0123456789"
+    if not (
+        formatted or numeric or first.lower() in ("true", "false") or dates.needs_format(first)
+    ):
         return TEXT
     distinct = shapes(texts)
     if len(distinct) > _MAX_SHAPES and not formatted:
@@ -76,6 +80,9 @@ def _inspect_text(texts: pa.Array, meta: Meta) -> Profile:
     if traits:
         texts = pc.utf8_trim(texts, numbers.PADDING)
     profile = dates.profile_of(texts, found, meta.date_format) if formatted else None
+    if profile is None and any(shape.startswith(_MINUS) for shape in found):
+        found = [shape.replace(_MINUS, "-") for shape in found]
+        texts, traits = pc.replace_substring(texts, _MINUS, "-"), traits | {"minus"}
     if profile is None and all(shape.lower() in ("true", "false") for shape in found):
         profile = Profile(frozenset({"boolean"}))
     if profile is None and all(map(numbers.could_be_number, found)):
@@ -83,6 +90,8 @@ def _inspect_text(texts: pa.Array, meta: Meta) -> Profile:
     if profile is None and all(map(dates.could_be_date, found)):
         # With a `date_format`, another local order would be a guess against the user's word.
         profile = dates.profile_of(texts, found, local=meta.date_format is None)
+    if profile is None and not meta.date_format and all(map(dates.needs_format, found)):
+        profile = Profile(frozenset({"date"}))
     return Profile(profile.kinds, profile.readings, profile.traits | traits) if profile else TEXT
 
 
@@ -126,6 +135,8 @@ def canonical(texts: pa.Array, meta: Meta, verdict: Verdict) -> pa.Array:
     profile = meta.profile or TEXT
     if "padded" in profile.traits:
         texts = pc.utf8_trim(texts, numbers.PADDING)
+    if "minus" in profile.traits:
+        texts = pc.replace_substring(texts, _MINUS, "-")
     if verdict.kind == "boolean":
         return pc.ascii_lower(texts)
     if verdict.reading == "none":

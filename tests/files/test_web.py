@@ -1,0 +1,102 @@
+import gzip
+import ssl
+import threading
+import time
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+import trustme
+
+from tests.files.helper import failure, load, move
+
+BODY, RECORDS = b"x\n1\n2\n", [{"x": 1}, {"x": 2}]
+
+
+def reply(body=BODY, status=200, **headers):
+    headers = {"Content_Length": len(body), **headers}
+    lines = "".join(f"{name.replace('_', '-')}: {value}\r\n" for name, value in headers.items())
+    return [f"HTTP/1.0 {status} Status\r\n{lines}\r\n".encode() + body]
+
+
+@pytest.fixture
+def serve():
+    """Starts a server that gives these replies in turn, then repeats the last."""
+    servers = []
+
+    def start(*replies, tls=None):
+        seen = []
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_GET(self):
+                seen.append(self.headers)
+                with suppress(OSError):
+                    for piece in replies[min(len(seen), len(replies)) - 1]:
+                        self.wfile.write(piece)
+                        time.sleep(0.02)
+
+        server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+        servers.append(server)
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        return f"http{'s' * bool(tls)}://127.0.0.1:{server.server_port}", seen
+
+    yield start
+    for server in servers:
+        server.shutdown()
+        server.server_close()
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.csv.gz"])
+def test_a_file_encoded_in_transit_is_unpacked_once(serve, name):
+    url, seen = serve(reply(gzip.compress(BODY), Content_Encoding="gzip"))
+    assert load("csv", f"{url}/{name}?v=[1]").records == RECORDS
+    assert len(seen) == 1
+
+
+def test_a_busy_server_and_a_cut_body_are_retried(serve):
+    url, _ = serve(reply(status=503), reply(BODY[:4], Content_Length=6), reply())
+    assert load("csv", f"{url}/a.csv").records == RECORDS
+
+
+def test_a_refusal_is_named_without_the_query(serve):
+    url, seen = serve(reply(status=404))
+    message = failure(load, "csv", f"{url}/a.csv?s=hush")
+    assert "a.csv answered 404" in message
+    assert "hush" not in message
+    assert len(seen) == 1
+
+
+def test_a_drip_meets_the_deadline(serve):
+    url, _ = serve([bytes([byte]) for byte in reply(BODY * 100)[0]])
+    storage = {"timeout_seconds": 0.2, "retries": 0}
+    assert "timeout_seconds" in failure(load, "csv", f"{url}/a.csv", storage=storage)
+
+
+def test_credentials_stay_with_their_origin(serve):
+    elsewhere, seen_elsewhere = serve(reply())
+    moves = (reply(b"", 302, Location=place) for place in ("/b.csv", f"{elsewhere}/c.csv"))
+    url, seen = serve(*moves)
+    url = url.replace("//", "//ana:open-sesame@")
+    assert load("csv", f"{url}/a.csv", storage={"headers": {"X-Key": "k"}}).records == RECORDS
+    assert [("X-Key" in h, "Authorization" in h) for h in seen + seen_elsewhere] == [
+        (True, True),
+        (True, True),
+        (False, False),
+    ]
+
+
+def test_certificates_are_verified(serve):
+    authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    authority.cert_pem.write_to_path("ca.pem")
+    url, _ = serve(reply(), tls=tls)
+    assert "`storage.verify`" in failure(load, "csv", f"{url}/a.csv")
+    assert load("csv", f"{url}/a.csv", storage={"verify": "ca.pem"}).records == RECORDS
+
+
+def test_incremental_goes_by_content(serve):
+    url, _ = serve(reply(), reply(), reply(b"x\n3\n"))
+    reader = {"read": "csv", "path": f"{url}/a.csv", "incremental": True}
+    assert [move(reader, {"write": "json", "path": "-"}).written for _ in range(3)] == [2, 0, 1]
