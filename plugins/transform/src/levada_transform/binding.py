@@ -1,68 +1,87 @@
 """Binds users' SQL to its tables, and says what is wrong with it if that fails."""
 
 import re
-from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import product
+from typing import NamedTuple
 
 import duckdb
+from duckdb.sqltypes import DuckDBPyType
 
 from levada.errors import JobError, suggest
 from levada_toolkit.forms import flatten
-from levada_transform.comparisons import make_exact
 from levada_transform.database import Database, Failure, failure_of
+from levada_transform.exactness import make_exact
 from levada_transform.rows import data_columns
 from levada_transform.syntax import Query
 from levada_transform.tables import Table
 
 _PLACEHOLDERS = ("TIMESTAMP", "DATE", "DOUBLE", "VARCHAR", "BIGINT[]", "JSON")
 _MAX_TRIES = 400
-_UNKNOWN = re.compile(r'(?:Referenced column|column named|find key|^Column) "(.*?)"', re.IGNORECASE)
+_UNKNOWN = re.compile(
+    r'(?:Referenced column|column named|find key|^Column) ("[^"]*"|\S+)', re.IGNORECASE
+)
 _Choice = dict[tuple[int, int], str]
+
+
+class Columns(NamedTuple):
+    names: list[str]
+    types: list[DuckDBPyType]
 
 
 class Mistyped(JobError):
     """The SQL's names exist, but their types do not fit it."""
 
 
-def bind(database: Database, query: Query, tables: Sequence[Table]) -> duckdb.DuckDBPyRelation:
-    """The query as it was written. Its tree is left ready to run."""
-    text, values = query.text(), query.values()
+def bind(database: Database, query: Query, tables: Sequence[Table]) -> Columns:
+    """Leaves the query ready to run."""
+    # Unlike a relation, a statement that fails tells which part of it did.
+    text, values = f"DESCRIBE {query.text()}", query.values()
 
-    def attempt(choice: _Choice) -> duckdb.DuckDBPyRelation | Failure:
+    def attempt(choice: _Choice) -> Failure | None:
         for number, table in enumerate(tables):
             table.define(database, {i: to for (n, i), to in choice.items() if n == number})
         try:
-            return database.relation(text, values)
+            database.run(text, values)
         except duckdb.CatalogException as error:
-            raise query.refusal(failure_of(error).message.partition(" but it exists")[0]) from None
+            raise query.refusal(failure_of(error).message) from None
         except duckdb.Error as error:
-            return failure_of(error)
+            failure = failure_of(error)
+            # The keys of a placeholder say nothing about the user's names.
+            if (unknown := _UNKNOWN.search(failure.message)) and not (
+                choice and "key" in unknown[0]
+            ):
+                raise _unknown(unknown[1].strip('"'), query, tables) from None
+            return failure
+        return None
 
-    first = attempt({})
-    bound = first
-    # A column without values has no type. Any type gives the same result, so find one that fits.
-    pending, seen, tries = deque[tuple[_Choice, Failure]](), set[str](), 0
-    if isinstance(first, Failure):
-        pending.append(({}, first))
-    while isinstance(bound, Failure) and pending and tries < _MAX_TRIES:
-        choice, failure = pending.popleft()
-        if unknown := _UNKNOWN.search(failure.message):
-            if not choice or not failure.message.startswith("Could not find key"):
-                raise _unknown(unknown[1], query, tables)
-            continue
-        for place in _suspects(text.encode()[failure.span].decode(errors="ignore"), tables):
-            for to in _PLACEHOLDERS if place not in choice and isinstance(bound, Failure) else ():
-                bound, tries = attempt(choice | {place: to}), tries + 1
-                if not isinstance(bound, Failure):
-                    break
-                if bound.span != failure.span and repr(bound) not in seen:
-                    seen.add(repr(bound))
-                    pending.appendleft((choice | {place: to}, bound))
-    if isinstance(bound, Failure):
-        assert isinstance(first, Failure)
-        raise Mistyped(*query.refusal(_explained(first.message)).problems)
+    if (failure := attempt({})) and not _find_placeholders(attempt, failure, text, tables):
+        raise Mistyped(*query.refusal(_explained(failure.message)).problems)
+    names = database.relation(query.text(), values).columns
     make_exact(database, query)
-    return bound
+    return Columns(names, database.relation(query.text(), query.values()).types)
+
+
+def _find_placeholders(
+    attempt: Callable[[_Choice], Failure | None], first: Failure, text: str, tables: Sequence[Table]
+) -> bool:
+    """A column without values has no type. Any gives the same result, so look for one that fits."""
+    pending: list[tuple[_Choice, Failure]] = [({}, first)]
+    seen, tries = [first], 0
+    while pending and tries < _MAX_TRIES:
+        choice, failure = pending.pop()
+        culprit = text.encode()[failure.span].decode(errors="ignore")
+        places = [place for place in _suspects(culprit, tables) if place not in choice]
+        for place, to in product(places, _PLACEHOLDERS):
+            outcome, tries = attempt(choice | {place: to}), tries + 1
+            if outcome is None:
+                return True
+            if outcome not in seen:
+                seen.append(outcome)
+                # A choice that moves the failure elsewhere is followed up first.
+                moved = outcome.span != failure.span
+                pending.insert(len(pending) if moved else 0, (choice | {place: to}, outcome))
+    return False
 
 
 def _suspects(culprit: str, tables: Sequence[Table]) -> list[tuple[int, int]]:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
@@ -19,7 +20,6 @@ _MB_PER_THREAD = 100  # With less, DuckDB's operators run out of memory before t
 _BATCH_BYTES = 8 << 20
 _BATCH_ROWS = 65_536
 _SEALED = {
-    "enable_external_access": False,
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
     "allow_persistent_secrets": False,
@@ -49,7 +49,7 @@ def failure_of(error: duckdb.Error) -> Failure:
         start, length = json.loads(details.get("location", "[0,0]"))
         text, span = details["exception_message"], slice(start, start + length)
     except (ValueError, KeyError):
-        span = slice(0, 0)
+        text, span = re.sub(r"^[\w ]+ Error: ", "", text), slice(0, 0)
     return Failure(text.partition("\n")[0].rstrip(".! "), span)
 
 
@@ -62,7 +62,7 @@ def sealed_connection(**settings: Any) -> duckdb.DuckDBPyConnection:
     connection.execute(
         "SET TimeZone = 'UTC'; SET Calendar = 'gregorian'; SET enable_progress_bar = false; "
         "SET python_enable_replacements = false; SET errors_as_json = true; "
-        "SET lock_configuration = true"
+        "SET enable_external_access = false; SET lock_configuration = true"
     )
     return connection
 
@@ -80,8 +80,8 @@ class Database:
         self._tables: set[str] = set()
         self._row_bytes: dict[str, int] = {}
 
-    def run(self, statement: str) -> None:
-        self._connection.execute(statement)
+    def run(self, statement: str, params: Params | None = None) -> None:
+        self._connection.execute(statement, params or None).complete()
 
     def relation(self, query: str, params: Params | None = None) -> duckdb.DuckDBPyRelation:
         """The query bound to its tables, but not yet run."""

@@ -11,7 +11,7 @@ from levada.contract import Context, Dropped, Transform
 from levada.hooks import hookimpl
 from levada.options import option
 from levada.shape import Field, FieldType
-from levada_toolkit.columns import Column, distinct_names, json_field
+from levada_toolkit.columns import Column, batch_of, distinct_names, json_field
 from levada_toolkit.fit import declare
 from levada_toolkit.forms import SEPARATOR, as_text, children_of
 from levada_toolkit.json_arrow import Shredder
@@ -48,7 +48,7 @@ class Explode(Transform):
         refuse_repeats((key.name for key in self.keys or ()), ("keys",))
 
     def apply(self, context: Context, inputs: Inputs) -> Output:
-        shredder = Shredder()
+        shredder, known = Shredder(), False
         for batch in first_input(inputs):
             (column,) = pick(batch, [self.field], ("field",))
             if self.keys is None:
@@ -68,10 +68,15 @@ class Explode(Transform):
             lists = lists.filter(kept)
             parents = parents.filter(kept).take(pc.list_parent_indices(lists))
             items = pc.list_flatten(lists)
+            if is_json and not len(items):
+                continue
+            known = True
             name = self.field.replace(".", SEPARATOR)
             children = _json_items(name, items, shredder) if is_json else _items(name, items)
             carried = [Column(repeatable(f), values) for f, values in data_columns(parents)]
             yield with_columns(parents, _joined(carried, children, name))
+        if not known:  # With no item to tell its fields, later steps may name any.
+            yield batch_of([], 0)
 
 
 def _as_lists(column: Column) -> tuple[pa.Array, bool, dict[int, str]]:
@@ -101,7 +106,7 @@ def _json_items(name: str, raw: pa.Array, shredder: Shredder) -> list[Column]:
         for key, values in shred(raw, shredder).items()
     ]
     others = pc.invert(begins(raw, "{"))
-    if pc.and_not(others, begins(raw, "n")).true_count:
+    if pc.and_not(others, begins(raw, "n")).true_count or not others.false_count:
         columns.append(Column(json_field(name), only(others, raw)))
     return columns
 

@@ -9,7 +9,7 @@ from levada.errors import JobError
 from levada.hooks import hookimpl
 from levada.options import option
 from levada.shape import Field, FieldType
-from levada_toolkit.columns import Column, batch_of, match_name
+from levada_toolkit.columns import Column, match_name
 from levada_toolkit.projection import with_types, without
 from levada_transform.rows import (
     Inputs,
@@ -69,7 +69,7 @@ class Rename(Transform):
                 renamed(column, top.get(column.field.name, column.field.name))
                 for column in data_columns(without(batch, nested)[0])
             ]
-            for old in nested:
+            for old in () if is_blank(batch) else nested:
                 columns.append(renamed(pick(batch, [old], ("names", old))[0], self.names[old]))
             refuse_repeats(
                 (column.field.name for column in columns),
@@ -87,10 +87,8 @@ class Cast(Transform):
 
     def apply(self, context: Context, inputs: Inputs) -> Output:
         for batch in first_input(inputs):
-            if is_blank(batch):
-                batch = batch_of(pick(batch, self.types, ("types",)), 0)
             typed, misfits, missing = with_types(batch, self.types)
-            if missing:
+            if missing and not is_blank(batch):
                 raise unknown_field(missing[0], batch, ("types", missing[0]))
             yield from rejecting(batch, typed, misfits)
 

@@ -64,10 +64,21 @@ class Lookup(Transform):
         return list(self.keys.values() if isinstance(self.keys, dict) else self.keys)
 
     def apply(self, context: Context, inputs: Inputs) -> Output:
-        if len(inputs) == 1:
-            raise JobError(Problem("must name another step than `from` does.", ("with",)))
-        theirs, table = peek(inputs[self.with_])
-        ours, batches = peek(first_input(inputs))
+        if len(inputs) > 1:
+            yield from self._apply(context, first_input(inputs), inputs[self.with_])
+            return
+        # A step that is looked up in itself arrives only once.
+        with open_replay(context) as records, open_replay(context) as table:
+            for batch in inputs[self.with_]:
+                records.add(batch)
+                table.add(batch)
+            yield from self._apply(context, records.again(), table.again())
+
+    def _apply(
+        self, context: Context, batches: Iterable[pa.RecordBatch], table: Iterable[pa.RecordBatch]
+    ) -> Output:
+        theirs, table = peek(table)
+        ours, batches = peek(batches)
         if is_blank(ours):
             yield ours
             return
@@ -144,7 +155,7 @@ class Lookup(Transform):
                 carried = {f"c{i}": packed(column) for i, column in enumerate(columns_of(added))}
                 database.append("entries", pa.record_batch({"key": key, **carried}))
             for (key,) in database.relation(
-                "SELECT key FROM entries WHERE key IS NOT NULL GROUP BY key HAVING count(*) > 1 LIMIT 1"
+                "SELECT key FROM entries GROUP BY key HAVING count(key) > 1 LIMIT 1"
             ).fetchall():
                 raise self._repeated(key)
             for key, batch in records:

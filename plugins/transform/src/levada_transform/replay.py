@@ -27,6 +27,11 @@ class Replay:
         self._rows += batch.num_rows
         return pa.arange(self._rows - batch.num_rows, self._rows)
 
+    def again(self) -> Iterator[pa.RecordBatch]:
+        self._writer.close()
+        self._file.seek(0)
+        yield from pa.ipc.open_stream(self._file)
+
     def beside(
         self, findings: Iterable[pa.RecordBatch]
     ) -> Iterator[tuple[pa.RecordBatch, pa.RecordBatch]]:
@@ -34,11 +39,9 @@ class Replay:
 
         Findings come sorted by their first column, a row's number; they go out with its index.
         """
-        self._writer.close()
-        self._file.seek(0)
         more, start = iter(findings), 0
         held = next(more)
-        for batch in pa.ipc.open_stream(self._file):
+        for batch in self.again():
             end = start + batch.num_rows
             while not len(held) or held[0][-1].as_py() < end:
                 if (following := next(more, None)) is None:

@@ -12,13 +12,13 @@ from levada.errors import suggest
 from levada.hooks import hookimpl
 from levada.options import option
 from levada_toolkit.columns import POSITION, Column, batch_of, distinct_names, match_name
-from levada_toolkit.forms import SEPARATOR
+from levada_toolkit.forms import SEPARATOR, flatten
 from levada_toolkit.values import Sql
 from levada_transform.binding import bind
 from levada_transform.database import MEMORY_MB, Database, open_database
 from levada_transform.keys import family
 from levada_transform.lineage import Lineage, Origin
-from levada_transform.rows import Inputs, Output, peek, repeatable
+from levada_transform.rows import Inputs, Output, is_blank, peek, repeatable
 from levada_transform.syntax import Query, find, walk
 from levada_transform.tables import Table
 from levada_transform.values import from_sql, is_empty, outgoing, unpacked
@@ -43,21 +43,24 @@ class SqlQuery(Transform):
         if len({name.lower() for name in inputs}) < len(inputs):
             raise query.refusal("SQL cannot tell apart steps whose names differ only in case")
         with open_database(context, self.memory_mb) as database:
-            tables, rests = [], []
-            for number, (name, batches) in enumerate(inputs.items()):
-                first, rest = peek(batches)
-                table = Table(
-                    name, f"_levada_{number}", first, query, _reads_everything(query, name)
-                )
-                database.append(table.stored, table.typed_and_carried(next(rest)))
+            firsts, rests = zip(*map(peek, inputs.values()), strict=True)
+            taken = {name.lower() for first in firsts for name in flatten(first).schema.names}
+            taken |= {name.lower() for first in firsts for name in first.schema.names}
+            tables = []
+            for number, (name, first) in enumerate(zip(inputs, firsts, strict=True)):
+                everything = _reads_everything(query, name)
+                table = Table(name, f"_levada_{number}", first, query, everything, taken)
+                database.append(table.stored, table.typed_and_carried(next(rests[number])))
+                taken |= set(map(str.lower, table.labels))
                 tables.append(table)
-                rests.append(rest)
             _refuse_mixed_using(query, tables)
             result = _Result(database, query, tables)
             for table, rest in zip(tables, rests, strict=True):
                 for batch in rest:
                     database.append(table.stored, table.typed_and_carried(batch))
-            yield from result.batches()
+            unknown = any(map(is_blank, firsts)) and find(query.node, "STAR")
+            for batch in result.batches():
+                yield batch_of([], 0) if unknown and not batch.num_rows else batch
 
 
 def _reads_everything(query: Query, step: str) -> bool:
@@ -94,8 +97,7 @@ class _Result:
 
     def __init__(self, database: Database, query: Query, tables: Sequence[Table]) -> None:
         self._database = database
-        bound = bind(database, query, tables)
-        names, self._types = bound.columns, bound.types
+        names, self._types = bind(database, query, tables)
         self._inferred = any(table.inferred for table in tables)
         shown = _shown(names, query, tables)
         self._statement, self._values = query.text(), query.values()
@@ -116,7 +118,7 @@ class _Result:
         self._names = dict(zip(shown, distinct_names(own[index] for index in shown), strict=True))
 
     def _binds(self, query: Query, carriers: int) -> bool:
-        """Guards against SQL that the lineage misreads, such as an item that gives several columns."""
+        """Guards against SQL that the lineage misreads, such as one item of several columns."""
         try:
             types = self._database.relation(query.text(), self._values).types
         except duckdb.Error:

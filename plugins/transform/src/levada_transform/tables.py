@@ -1,6 +1,6 @@
 """A step's records as a table that users' SQL can name."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import pyarrow as pa
 
@@ -8,22 +8,27 @@ from levada_toolkit.columns import POSITION, Column, distinct_names, match_name,
 from levada_toolkit.forms import flatten, typed_field
 from levada_transform.database import Database, quoted
 from levada_transform.rows import data_columns, is_blank, null_column
-from levada_transform.syntax import Query
+from levada_transform.syntax import Query, find
 from levada_transform.values import for_sql, is_empty, packed
 
 
 class Table:
     """The columns that a query names, or with `everything` all of them.
 
-    They lie in the relation `stored` as t0, t1 and so on, behind a view that gives them their names.
+    They lie in the relation `stored` as t0, t1 and so on, behind a view with their names.
     """
 
     def __init__(
-        self, name: str, stored: str, sample: pa.RecordBatch, query: Query, everything: bool = False
+        self,
+        name: str,
+        stored: str,
+        sample: pa.RecordBatch,
+        query: Query,
+        everything: bool = False,
+        taken: Collection[str] = (),
     ) -> None:
         self.name, self.stored, self.sample = name, stored, sample
-        words = {word.lower(): word for word in sorted(query.names())} if is_blank(sample) else {}
-        self._assumed = [word for word in words.values() if not word.startswith("_levada")]
+        self._assumed = _assumed(query, name, taken) if is_blank(sample) else []
         top = [column.field.name for column in self._top(sample)]
         flat = [c.field.name for c in data_columns(flatten(sample)) if c.field.name not in top]
         named = set(self._matches(query, top + flat))
@@ -83,12 +88,25 @@ class Table:
 
     def define(self, database: Database, placeholders: dict[int, str]) -> None:
         """(Re)create the view. `placeholders` gives types to columns that have no values."""
-        items = [
-            f"{f'CAST(NULL AS {placeholders[i]})' if i in placeholders else f't{i}'} AS {quoted(label)}"
-            for i, label in enumerate(self.labels)
-        ]
+        nulls = {index: f"CAST(NULL AS {to})" for index, to in placeholders.items()}
+        items = [f"{nulls.get(i, f't{i}')} AS {quoted(name)}" for i, name in enumerate(self.labels)]
         self.items = items + self.own_items or ["NULL AS _levada_none"]
         database.run(
             f"CREATE OR REPLACE VIEW {quoted(self.name)} AS "
             f"SELECT {', '.join(self.items)} FROM {self.stored}"
         )
+
+
+def _assumed(query: Query, step: str, taken: Collection[str]) -> list[str]:
+    """The fields of a step that gave no records: those that the query seems to want of it."""
+    uses = find(query.node, "BASE_TABLE")
+    steps = {(use["alias"] or use["table_name"]).lower(): use["table_name"].lower() for use in uses}
+    derived = {node["alias"].lower() for node in find(query.node, "SUBQUERY")}
+    names = [name for join in find(query.node, "JOIN") for name in join["using_columns"]]
+    for first, *rest in (ref["column_names"] for ref in find(query.node, "COLUMN_REF")):
+        source = steps.get(first.lower()) if rest else None
+        name = rest[0] if source or (rest and first.lower() in derived) else first
+        elsewhere = source in map(str.lower, query.tables()) or name.lower() in taken
+        if source == step.lower() or not (elsewhere or name.startswith("_levada")):
+            names.append(name)
+    return list({name.lower(): name for name in names}.values())

@@ -1,5 +1,6 @@
 """Columns on their way into DuckDB and out of it, with nothing rounded."""
 
+import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 from duckdb.sqltypes import DuckDBPyType
@@ -16,7 +17,7 @@ from levada_toolkit.columns import (
     text_field,
 )
 from levada_toolkit.forms import as_typed, children_of, is_expanded, typed_field, whole
-from levada_toolkit.json_text import without_nulls
+from levada_toolkit.json_text import as_array, without_nulls
 from levada_toolkit.native import native_text, simplified
 
 # Up to 18 digits DuckDB keeps products in 64 bits, where those of everyday amounts overflow.
@@ -73,6 +74,10 @@ def _holds_json(type_: DuckDBPyType) -> bool:
 def from_sql(name: str, values: pa.Array, type_: DuckDBPyType, inferred: bool) -> Column:
     """A result's column. Its type is `inferred` if it follows from types that were."""
     if _holds_json(type_):
+        try:
+            msgspec.json.decode(as_array(values) if len(values) else b"[]", type=msgspec.Raw)
+        except msgspec.DecodeError as error:  # DuckDB allows NaN and trailing commas.
+            raise LevadaError(f'"{name}" holds a value that is not JSON ({error}).') from None
         return Column(json_field(name), pc.utf8_trim(values, " \t\r\n"))
     if str(type_) in _WIDE_INTEGERS:  # The engine finds the narrowest type that holds them all.
         return Column(text_field(name, kind="integer"), values)

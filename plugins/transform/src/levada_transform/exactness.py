@@ -1,0 +1,123 @@
+"""Keeps DuckDB from rounding where values of different types meet.
+
+Left alone, it converts text to the type of the number beside it, so that `'007' = 7` and
+`'7.4' = 7` are true. And it cuts the places of the finer of two wide decimals, as in
+`CASE WHEN x THEN qty * price ELSE qty * price * 0.95 END`.
+"""
+
+import json
+import re
+
+import duckdb
+
+from levada_transform.database import Database, failure_of
+from levada_transform.syntax import Node, Query, expression, replace, walk
+
+_EQUALITIES = (
+    "COMPARE_EQUAL",
+    "COMPARE_NOTEQUAL",
+    "COMPARE_DISTINCT_FROM",
+    "COMPARE_NOT_DISTINCT_FROM",
+    "COMPARE_IN",
+    "COMPARE_NOT_IN",
+)
+# The functions that bring their arguments to one type, from which argument on.
+_CHOOSERS = {"if": 1, "ifnull": 0, "greatest": 0, "least": 0, "list_value": 0}
+_NUMBER = re.compile(r"-?(0|[1-9]\d{0,18})(\.\d{1,19})?")
+_EXACT = re.compile(r"U?[A-Z]*INT(EGER)?(_LITERAL)?|DECIMAL\((?P<digits>\d+),(?P<places>\d+)\)")
+_PLACE = re.compile(r'"query_location\w*": \d+')
+_STRING = "STRING_LITERAL"
+
+
+def make_exact(database: Database, query: Query) -> None:
+    # Twins, as in a SELECT list and its GROUP BY, must stay alike, and only one may tell its types.
+    twins: dict[str, list[list[Node]]] = {}
+    kinds = {}
+    for node in reversed(list(walk(query.node))):
+        for operands in _meetings(node):
+            key = _PLACE.sub("", json.dumps([node["type"], operands]))
+            twins.setdefault(key, []).append(operands)
+            kinds[key] = node["type"]
+    for key, meetings in twins.items():
+        found = [[_type_of(database, query, each) for each in operands] for operands in meetings]
+        for operands, types in zip(meetings, found, strict=True):
+            types = types if all(types) else next(filter(all, found), types)
+            if kinds[key].startswith("COMPARE_"):
+                _align_text(query, operands, types, kinds[key] in _EQUALITIES)
+            _align_decimals(operands, types)
+
+
+def _meetings(node: Node) -> list[list[Node]]:
+    """The groups of expressions in a node that DuckDB brings to one type."""
+    kind = node.get("class", node.get("type"))
+    if kind in ("COMPARISON", "BETWEEN"):
+        return [
+            [node[side] for side in ("left", "right", "input", "lower", "upper") if side in node]
+        ]
+    if kind == "OPERATOR" and node["type"] in ("OPERATOR_COALESCE", *_EQUALITIES):
+        return [node["children"]]
+    if kind == "CASE":
+        return [[*(check["then_expr"] for check in node["case_checks"]), node["else_expr"]]]
+    if kind == "FUNCTION" and (name := node["function_name"].lower()) in _CHOOSERS:
+        return [[argument["expression"] for argument in node["arguments"][_CHOOSERS[name] :]]]
+    if kind == "SUBQUERY" and node.get("child"):
+        return [[node["child"], *node["subquery"]["node"].get("select_list", ())]]
+    if kind == "SET_OPERATION_NODE" and node["setop_type"] != "UNION_BY_NAME":
+        lists = [child.get("select_list", []) for child in node["children"]]
+        for item in (item for items in lists for item in items if item["class"] == "COLUMN_REF"):
+            item["alias"] = item["alias"] or item["column_names"][-1]  # A cast would rename it.
+        return list(map(list, zip(*lists, strict=False)))
+    return []
+
+
+def _string(query: Query, operand: Node) -> str | None:
+    """The text of a quoted literal or of a parameter."""
+    if operand["class"] == "CONSTANT" and operand["literal"]["kind"] == "STRING":
+        return str(operand["literal"]["text"])
+    value = query.params[operand["identifier"]] if operand["class"] == "PARAMETER" else None
+    return value if isinstance(value, str) else None
+
+
+def _type_of(database: Database, query: Query, operand: Node) -> str:
+    """DuckDB names an expression's type, in its place, when refusing it as an argument."""
+    if _string(query, operand) is not None:
+        return _STRING
+    if operand["class"] == "CONSTANT" and operand["literal"]["kind"] == "INTEGER":
+        return "INTEGER_LITERAL"
+    if operand["class"] == "STAR":
+        return ""
+    original, refusal = dict(operand), ""
+    replace(operand, expression("pi($1)", original))
+    try:
+        database.relation(query.text(), query.values())
+    except duckdb.Error as error:
+        refusal = failure_of(error).message
+    replace(operand, original)
+    return match[1] if (match := re.search(r"'pi\((.*)\)'", refusal)) else ""
+
+
+def _align_text(query: Query, operands: list[Node], types: list[str], equality: bool) -> None:
+    """Text equals a number only if it spells that number."""
+    numbers = any(_EXACT.fullmatch(each) or each in ("FLOAT", "DOUBLE") for each in types)
+    if not numbers or not {"VARCHAR", _STRING} & set(types):
+        return
+    strings = [(each, text) for each in operands if (text := _string(query, each)) is not None]
+    if "VARCHAR" not in types and all(_NUMBER.fullmatch(text) for _, text in strings):
+        for operand, text in strings:
+            replace(operand, expression(text))
+    elif equality:
+        _cast(operands, "VARCHAR")
+
+
+def _align_decimals(operands: list[Node], types: list[str]) -> None:
+    """With the most places that any has, a number too large fails rather than being rounded."""
+    exact = [_EXACT.fullmatch(each) for each in types if each != '"NULL"']
+    sizes = [(int(m["digits"]), int(m["places"])) for m in exact if m and m["digits"]]
+    most = max((places for _, places in sizes), default=0)
+    if all(exact) and any(digits - places + most > 38 for digits, places in sizes):
+        _cast(operands, f"DECIMAL(38, {most})")
+
+
+def _cast(operands: list[Node], to: str) -> None:
+    for operand in operands:
+        replace(operand, expression(f"CAST($1 AS {to})", dict(operand)))
