@@ -1,0 +1,307 @@
+"""One table's load: the mode's rules, the changes to the table, then the rows."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+from typing import TYPE_CHECKING
+
+from attrs import evolve
+
+from levada.contract import Stream
+from levada.errors import JobError, LevadaError, Problem
+from levada_sql.merge import Stage
+from levada_sql.model import Column, Name, Refused, Table
+from levada_sql.plan import Plan
+from levada_sql.session import Step
+from levada_sql.state import State
+from levada_sql.transfer import Piece, Transfer
+
+if TYPE_CHECKING:
+    from levada_sql.writer import SqlWriter
+
+
+class Load:
+    table: Table
+
+    def __init__(self, options: SqlWriter, step: Step, stream: Stream) -> None:
+        self.options, self.step, self.stream = options, step, stream
+        self.context, self.session, self.db = step.context, step.session, step.session.db
+        self.name: Name = options.target(self.db, stream.table)
+        self.plan = Plan(self.db, stream)
+        self.counts = Counter[str]()
+        self.earlier: dict[str, str] = {}
+        self.matched: Sequence[Column] = ()  # On which staged rows meet those of the table.
+        self.filled = self.altering = False
+        self.every = options.commit_interval(self.context)
+        self._columns_key = f"columns:{self.context.job}"
+        self._progress_key = f"progress:{self.context.job}:{self.context.step}:{stream.table}"
+
+    def run(self) -> None:
+        options, db = self.options, self.db
+        self._claim()
+        existing = db.describe(self.name)
+        done = self._progress() if existing and self.every else (0, 0)
+        if existing:
+            # One who may only insert cannot look.
+            self.filled = True
+            with self.step.optional():
+                self.filled = db.has_rows(existing)
+            if self.filled and not done[0]:
+                options.refuse_rows(self.context, self.name)
+        if self.stream.schema.names:
+            self._create() if existing is None else self._extend(existing)
+            self._transfer(*done)
+        elif sum(batch.num_rows for batch in self.stream):
+            raise LevadaError("the records have no fields, so there is nothing to write.")
+        elif existing and options.mode == "replace" and not options.replace_by:
+            self.table = existing
+            self._delete("")
+        if options.mode == "replace" and not self.counts["written"] and not options.allow_empty:
+            self._refuse_empty()
+        self._report()
+
+    def _claim(self) -> None:
+        key = str(self.name).casefold() if self.db.ignores_case else str(self.name)
+        if other := self.session.loaded.get(key):
+            merged = self.options.table and "{table}" not in self.options.table
+            adds = self.options.mode in ("append", "upsert")
+            if not adds or not (merged or other == self.stream.table):
+                raise LevadaError(
+                    f'"{other}" and "{self.stream.table}" would both be written to {self.name}. '
+                    "Put {table} in `table`, or name one table and use append or upsert."
+                )
+        self.session.loaded[key] = self.stream.table
+        if not self.context.dry_run:
+            self.db.claim(self.name)
+
+    def _progress(self) -> tuple[int, int]:
+        """The rows that an earlier attempt at this run went through, and those it wrote."""
+        saved = None
+        with self.step.optional():
+            saved = State(self.db, self.name).get(self._progress_key)
+        ours = saved and saved["run"] == self.context.run
+        return (saved["rows"], saved["written"]) if saved and ours else (0, 0)
+
+    def _keys(self) -> list[str]:
+        upsert = self.options.mode == "upsert"
+        named = self.options.keys or (self.stream.keys if upsert else [])
+        keys = self.plan.field_names(named, "keys") or self.plan.source_key()
+        if upsert and not keys:
+            message = f"an upsert needs the fields that identify a row of {self.name}."
+            raise JobError(Problem(message, ("keys",)))
+        return keys
+
+    def _create(self) -> None:
+        if not self.options.create_table:
+            raise LevadaError(f"there is no table {self.name}, and `create_table` is false.")
+        self.table = self.plan.create(self.name, self._keys())
+        if self.options.mode == "upsert":
+            self.matched = self.table.primary
+        if self.context.dry_run:
+            self.context.note(f"Would run: {self.db.creation(self.table.sql, self.table)}")
+        else:
+            self.table = self.db.create(self.name, self.table)
+
+    def _extend(self, table: Table) -> None:
+        options, plan, self.table = self.options, self.plan, table
+        with self.step.optional():
+            self.earlier = State(self.db, self.name).get(self._columns_key) or {}
+        plan.extend(table, self.earlier, options.schema_changes == "evolve")
+        if options.mode != "upsert":  # A new row is better off with a default than refused.
+            plan.nulled = [column for column in plan.nulled if column.nullable]
+        if plan.added and options.schema_changes == "fail":
+            names = ", ".join(column.name for column in plan.added)
+            raise LevadaError(
+                f"{self.name} lacks the columns {names}, and `schema_changes` is fail. "
+                "Add them, or leave them out with `exclude`."
+            )
+        self.altering = bool(plan.added or plan.widened)
+        if options.mode == "upsert":
+            self.matched = self._columns_for(self._keys())
+            self._require_unique()
+        elif options.replace_by:
+            self.matched = self._columns_for(plan.field_names(options.replace_by, "replace_by"))
+        elif options.mode == "replace" and self.filled and table.referenced:
+            # Rows that others point to must stay, so they are swapped key by key.
+            key = [c for c in plan.targets.values() if c.key]
+            self.matched = key if self.db.stages and len(key) == len(table.primary) else ()
+        if options.mode == "replace" and self.filled and table.cascades and not self._keyed:
+            raise LevadaError(
+                f"deleting the rows of {self.name} would cascade to other tables. Use upsert, or "
+                "replace the whole table with records that hold its primary key."
+            )
+
+    def _columns_for(self, fields: Sequence[str]) -> list[Column]:
+        if lacking := [name for name in fields if name not in self.plan.targets]:
+            raise LevadaError(f'rows of {self.name} cannot be matched on "{lacking[0]}".')
+        return [self.plan.targets[name] for name in fields]
+
+    def _require_unique(self) -> None:
+        keys = {column.name for column in self.matched}
+        created = self.table.primary and {column.name for column in self.table.primary} <= keys
+        if not created and not any(unique <= keys for unique in self.table.uniques):
+            index = self.db.quote(self.db.legal("_".join([self.name.table, *sorted(keys), "key"])))
+            raise LevadaError(
+                f"an upsert needs a unique constraint on the keys, and {self.name} has none. Add "
+                f"it with: CREATE UNIQUE INDEX {index} ON {self.table.sql} "
+                f"({self.db.names(self.matched)});"
+            )
+
+    @property
+    def _keyed(self) -> bool:
+        return bool(self.matched) and not self.options.replace_by
+
+    def _alter(self) -> None:
+        if self.altering and self.context.dry_run:
+            for statement in self.db.alterations(self.table, self.plan.added, self.plan.widened):
+                self.context.note(f"Would run: {statement}")
+        elif self.altering:
+            self.db.alter(self.name, self.table, self.plan.added, self.plan.widened)
+        self.altering = False
+
+    def _transfer(self, skip: int, written: int) -> None:
+        # A row may point to a later one; and where ALTER commits, it waits for the last row.
+        late = self.name.table in self.table.parents or (self.altering and not self.db.atomic_ddl)
+        staged = self.db.stages and bool(self.matched or late)
+        if staged and self.stream.rows is None:
+            for _ in self.stream.scan([]):  # Spools, so that any row can still be rejected.
+                pass
+        checked = [
+            evolve(column, nullable=False) if self._keyed and column in self.matched else column
+            for column in self.plan.columns
+        ]
+        transfer = Transfer(self.db, self.stream, self.plan, checked, staged)
+        self.step.written += written
+        self.step.committed += written
+        if not staged:
+            self._alter()
+            if self.options.mode == "replace" and not self.options.replace_by:
+                self._delete("")
+        pieces, every = transfer.pieces(self.options.batch_size, self.every, skip), self.every
+        for _, part in groupby(pieces, lambda piece: every and piece.rows.start // every):
+            if self.counts["rows"] and not self.context.dry_run:
+                self._save_progress(skip, written)
+                self.session.checkpoint()
+                self.session.db.claim(self.name)
+            self._part(transfer, part, staged)
+        if staged and not self.counts["rows"]:
+            self._part(transfer, (), staged)
+        if not self.context.dry_run:
+            self._remember()
+
+    def _part(self, transfer: Transfer, pieces: Iterable[Piece], staged: bool) -> None:
+        """The rows of one transaction."""
+        stage = Stage(self.db, self.table, self.plan.columns, self.matched) if staged else None
+        direct = None if self.context.dry_run else self.table.sql
+        rejected, rows, collapsed = transfer.rejected, range(0), 0
+        self.db.changed |= not staged
+        for piece in pieces:
+            transfer.send(piece, stage.sql if stage else direct)
+            rows = range(rows.start if rows else piece.rows.start, piece.rows.stop)
+        inserted = kept = len(rows) - (transfer.rejected - rejected)
+        if stage:
+            stage.filled()
+            if self._keyed:
+                upsert = self.options.mode == "upsert"
+                for row in stage.keep_one_for_each_key(kept, last=upsert):
+                    transfer.refuse(row, "an earlier record has the same primary key")
+                collapsed = kept - self.db.count(stage.sql) if upsert else 0
+            inserted = self._merge(stage, rows, transfer)
+        written = len(rows) - (transfer.rejected - rejected) - collapsed
+        self.counts.update(rows=len(rows), written=written, inserted=inserted, collapsed=collapsed)
+        self.step.written += written
+        self.step.collapsed += collapsed
+
+    def _merge(self, stage: Stage, rows: range, transfer: Transfer) -> int:
+        """Returns the number of rows inserted."""
+        updates = self._keyed and (self.filled or bool(self.counts["rows"]))
+        unborn = {c.name for c in self.plan.added} & {c.name for c in self.matched}
+        self._alter()
+        deleted = True
+        if self.options.mode == "replace" and not (self.context.dry_run and unborn):
+            inside = stage.in_stage() if self.matched and self.filled else ""
+            deleted = self._delete(f"NOT {inside}" if self._keyed else inside, self._keyed)
+        if self.context.dry_run:
+            absent = f" WHERE NOT {stage.in_target()}" if updates and self.filled else ""
+            return self.db.count(f"{stage.sql} AS s{absent}")
+        self.db.changed = True
+        inserted = stage.merge(rows, updates, transfer.refuse) if rows else 0
+        if deleted:
+            stage.drop()
+        return inserted
+
+    def _delete(self, condition: str, may_wait: bool = False) -> bool:
+        """False if it is left for the end, when the rows that point to these may have gone."""
+        db, table = self.db, self.table.sql
+        if not self.filled:
+            return True
+        if self.context.dry_run:
+            self.counts["deleted"] += db.count(f"{table} AS t WHERE {condition or '1 = 1'}")
+            return True
+        statement = db.delete_from(table, condition) if condition else f"DELETE FROM {table}"
+        db.changed = True
+        try:
+            with db.attempt():
+                self.counts["deleted"] += db.execute(statement)
+        except Refused:
+            if not may_wait:
+                raise
+            self.counts["deleted"] += db.count(f"{table} AS t WHERE {condition}")
+            self.session.last.append(lambda: db.execute(statement))
+            return False
+        return True
+
+    def _refuse_empty(self) -> None:
+        if self.options.replace_by and self.context.load == "delta":
+            return  # Nothing new is a success, and no row has been deleted.
+        raise LevadaError(
+            f"there are no rows to replace those of {self.name} with. "
+            "If that is expected, set `allow_empty: true`."
+        )
+
+    def _save_progress(self, skip: int, written: int) -> None:
+        self._remember()
+        rows, written = skip + self.counts["rows"], written + self.counts["written"]
+        progress = {"run": self.context.run, "rows": rows, "written": written}
+        self.step.remember(self.name, self._progress_key, progress, required=True)
+
+    def _remember(self) -> None:
+        if not self.filled and not self.counts["cleared"]:
+            self.counts["cleared"] = 1
+            with self.step.optional():  # What any job knew of the table's rows no longer holds.
+                State(self.db, self.name).clear()
+        now = {field: column.name for field, column in self.plan.targets.items()}
+        kept = {f: column for f, column in self.earlier.items() if column not in now.values()}
+        self.step.remember(self.name, self._columns_key, kept | now)
+
+    def _report(self) -> None:
+        plan, counts, note = self.plan, self.counts, self.context.note
+        totals = {
+            "inserted": counts["inserted"],
+            "updated": counts["written"] - counts["inserted"],
+            "deleted": counts["deleted"],
+            "collapsed": counts["collapsed"],
+        }
+        changes = {
+            "added": [column.name for column in plan.added],
+            "missing": plan.missing,
+            "widened": [f"{column.name} to {column.declared}" for column in plan.widened],
+            "left to the database to compute": plan.computed,
+            "renamed": [
+                f"{field} to {column.name}"
+                for field, column in plan.targets.items()
+                if field.casefold() != column.name.casefold()
+            ],
+        }
+        if self.context.dry_run:
+            wording = "would insert {inserted:,}, update {updated:,} and delete {deleted:,} rows."
+            note(f"{self.name}: {wording.format(**totals)}")
+        if counts["collapsed"]:
+            note(f"{self.name}: {counts['collapsed']:,} duplicates collapsed; the last one won.")
+        for change, names in changes.items():
+            if names:
+                note(f"{self.name}: columns {change}: {', '.join(names)}.")
+        columns = {f"columns_{change}": changes[change] for change in ("added", "missing")}
+        self.step.details.setdefault("tables", {})[str(self.name)] = totals | columns

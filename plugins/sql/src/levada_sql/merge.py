@@ -1,0 +1,104 @@
+"""Moves rows from a temporary table into the target, by whole sets."""
+
+from collections.abc import Callable, Sequence
+
+from levada_sql.database import ROW, Database
+from levada_sql.model import Column, Refused, Table
+
+Refuse = Callable[[int, str], None]
+
+
+def sift(
+    db: Database, apply: Callable[[int, int], object], start: int, stop: int, refuse: Refuse
+) -> None:
+    """Apply a range of rows. If some are refused, halve it until they stand alone."""
+    try:
+        with db.attempt():
+            apply(start, stop)
+        return
+    except Refused as error:
+        if not db.stages:
+            raise
+        if stop - start == 1:
+            refuse(start, error.reason)
+            return
+    middle = (start + stop) // 2
+    sift(db, apply, start, middle, refuse)
+    sift(db, apply, middle, stop, refuse)
+
+
+class Stage:
+    """A temporary table whose rows meet the target's on the `matched` columns."""
+
+    def __init__(
+        self, db: Database, table: Table, columns: Sequence[Column], matched: Sequence[Column]
+    ) -> None:
+        self._db, self._table, self._columns, self._matched = db, table, columns, matched
+        self.sql = db.create_stage(columns, matched)
+        self._on = " AND ".join(f"t.{name} = s.{name}" for name in self._quoted())
+
+    def _quoted(self) -> list[str]:
+        return [self._db.quote(column.name) for column in self._matched]
+
+    def filled(self) -> None:
+        self._db.staged(self.sql, self._matched)
+
+    def drop(self) -> None:
+        self._db.execute(f"{self._db.drop_stage} {self.sql}")
+
+    def keep_one_for_each_key(self, rows: int, last: bool) -> list[int]:
+        """Returns the rows that went, unless the `last` one is kept, when only they are counted."""
+        db, keys = self._db, self._db.names(self._matched)
+        order = f"{ROW} DESC" if last else ROW
+        place = f"row_number() OVER (PARTITION BY {keys} ORDER BY {order}) AS _levada_place"
+        ranked = f"(SELECT s.*, {place} FROM {self.sql} AS s) AS r WHERE _levada_place"
+        if db.count(f"(SELECT 1 AS one FROM {self.sql} GROUP BY {keys}) AS g") == rows:
+            return []
+        gone = [] if last else db.rows(f"SELECT {ROW} FROM {ranked} > 1 ORDER BY 1")
+        kept, names = db.create_stage(self._columns, self._matched), db.names(self._columns)
+        db.execute(f"INSERT INTO {kept} ({names}, {ROW}) SELECT {names}, {ROW} FROM {ranked} = 1")
+        self.drop()
+        self.sql = kept
+        self.filled()
+        return [int(row) for (row,) in gone]
+
+    def in_target(self) -> str:
+        """A condition on the stage, as `s`."""
+        return f"EXISTS (SELECT 1 FROM {self._table.sql} AS t WHERE {self._on})"
+
+    def in_stage(self) -> str:
+        """A condition on the target, as `t`, in which null equals null."""
+        tests = []
+        for name in self._quoted():
+            # The plain test is much faster, so it is used wherever it gives the same answer.
+            nulls = self._db.first_row(f"SELECT 1 FROM {self.sql} WHERE {name} IS NULL")
+            either = f" OR s.{name} IS NULL AND t.{name} IS NULL" if nulls else ""
+            tests.append(f"(s.{name} = t.{name}{either})")
+        source = self.sql
+        if any(" OR " in test for test in tests):
+            source = f"(SELECT DISTINCT {self._db.names(self._matched)} FROM {source})"
+        return f"EXISTS (SELECT 1 FROM {source} AS s WHERE {' AND '.join(tests)})"
+
+    def merge(self, rows: range, updates: bool, refuse: Refuse) -> int:
+        """Returns the number inserted. With `updates`, rows that the target has are updated."""
+        db, table, inserted, ranged = self._db, self._table.sql, 0, False
+        changing = [column for column in self._columns if column not in self._matched]
+        insert = db.insert_verb.format(table=table, names=db.names(self._columns))
+        insert += f" SELECT {db.names(self._columns, 's.')} FROM {self.sql} AS s WHERE "
+        absent = f" AND NOT {self.in_target()}" if updates else ""
+
+        def apply(start: int, stop: int) -> None:
+            nonlocal inserted
+            within = f"s.{ROW} >= {start} AND s.{ROW} < {stop}" if ranged else "1 = 1"
+            if updates and changing:
+                db.execute(db.update_from(table, self.sql, changing, f"{self._on} AND {within}"))
+            inserted += db.execute(f"{insert}{within}{absent} ORDER BY s.{ROW}")
+
+        try:
+            with db.attempt():
+                apply(rows.start, rows.stop)
+        except Refused:
+            ranged = True
+            db.before_ranges(self.sql)
+            sift(db, apply, rows.start, rows.stop, refuse)
+        return inserted

@@ -1,0 +1,1 @@
+"""PostgreSQL: psycopg for statements and COPY, ADBC for reading rows."""

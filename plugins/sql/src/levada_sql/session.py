@@ -1,0 +1,161 @@
+"""One transaction for all the steps of a run that write to one database."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from attrs import Factory, define
+
+from levada.contract import Context, Json, Receipt
+from levada.errors import InDoubt, LevadaError
+from levada_sql.address import Address
+from levada_sql.database import Database
+from levada_sql.model import DatabaseError, Name
+from levada_sql.sqlite.overlap import shared_file
+from levada_sql.state import State
+from levada_toolkit.values import Sql
+
+
+class Session:
+    def __init__(self, context: Context, address: Address, timeout_seconds: float) -> None:
+        self._context, self._address, self._timeout = context, address, timeout_seconds
+        self._db: Database | None = None
+        self._open = False
+        self.lock = threading.RLock()
+        self.steps: list[Step] = []
+        self.loaded: dict[str, str] = {}  # The source table that each target has taken.
+        self.last: list[Callable[[], object]] = []  # Run in reverse, just before the commit.
+        self.ending: str | None = None
+        self.leaked = False
+
+    def __enter__(self) -> "Session":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.abort()
+
+    def connect(self) -> Database:
+        if self._db is None:
+            writes = not self._context.dry_run
+            self._db = self._address.engine(self._address, self._timeout, writes)
+        return self._db
+
+    @property
+    def db(self) -> Database:
+        """In a transaction, from the first time that it is needed."""
+        if self.ending:
+            raise LevadaError(f"the transaction on {self._address} is already {self.ending}.")
+        db = self.connect()
+        if not self._open:
+            shared_file(self._context, self._address).stable_copy(self._timeout)
+            db.begin()
+            self._open = True
+        return db
+
+    def run_script(self, context: Context, option: str, statements: Sequence[Sql]) -> None:
+        for statement in statements:
+            if context.dry_run:
+                context.note(f"Would run: {statement}")
+                continue
+            try:
+                atomic = self.db.run_script(statement)
+            except DatabaseError as error:
+                raise LevadaError(f"`{option}` failed: {error}") from error
+            self.leaked |= not atomic
+            if not atomic and self.db.atomic_ddl:
+                raise LevadaError(f"`{option}` ended the load's transaction with: {statement}")
+            if not atomic:
+                context.warn(f"The server committed on `{option}`, so it cannot be undone.")
+
+    def checkpoint(self) -> None:
+        """Commit what is there and go on."""
+        if self._open:
+            self.db.commit()
+            self._open = False
+        for step in self.steps:
+            step.committed = step.written
+
+    def commit(self) -> None:
+        with self.lock:
+            if self.ending == "committed":
+                return
+            if self._context.dry_run:
+                self._scripts_after()
+                self.abort()
+                self.ending = "committed"
+                return
+            try:
+                while self.last:
+                    self.last.pop()()
+                if self._open and self.db.hides_tables and any(s.after for s in self.steps):
+                    self.checkpoint()
+                self._scripts_after()
+                self.checkpoint()
+            except InDoubt:
+                self._end("in doubt")
+                raise
+            self._end("committed")
+
+    def _scripts_after(self) -> None:
+        for step in self.steps:
+            for statements in step.after.values():
+                self.run_script(step.context, "after_sql", statements)
+
+    def abort(self) -> None:
+        with self.lock:
+            if self.ending is None:
+                if self._db:  # A server undoes the work of a lost connection by itself.
+                    with suppress(LevadaError), self._db.errors():
+                        self._db.rollback()
+                self._end("rolled back")
+
+    def _end(self, ending: str) -> None:
+        self.ending = ending
+        if self._db:
+            self._db.close()
+
+
+@define
+class Step:
+    """A writer step's part in a session."""
+
+    context: Context
+    session: Session
+    written: int = 0
+    committed: int = 0
+    collapsed: int = 0
+    details: dict[str, Any] = Factory(dict)
+    before: set[str] = Factory(set)
+    after: dict[str, Sequence[Sql]] = Factory(dict)
+
+    @contextmanager
+    def optional(self) -> Iterator[None]:
+        """For bookkeeping that a user with few privileges can do without."""
+        with suppress(DatabaseError), self.session.db.attempt():
+            yield
+
+    def remember(self, target: Name, key: str, value: Json, required: bool = False) -> None:
+        db = self.session.db
+        state = State(db, target)
+        try:
+            state.prepare()
+            with db.attempt():
+                state.put(key, value)
+        except DatabaseError as error:
+            if required:
+                raise LevadaError(f"the job's state cannot be saved: {error}") from error
+
+    def commit(self) -> Receipt:
+        self.session.commit()
+        outcome: Any = "unchanged" if self.context.dry_run else "committed"
+        return Receipt(outcome, self.written, self.collapsed, details=self.details)
+
+    def abort(self) -> Receipt:
+        self.session.abort()
+        if self.session.ending == "committed":
+            return self.commit()
+        if self.session.ending == "in doubt":
+            return Receipt("in doubt", self.committed)
+        partly = self.committed or self.session.leaked
+        return Receipt("partly written" if partly else "unchanged", self.committed)

@@ -1,0 +1,91 @@
+"""One consistent, read-only view of a database."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, ClassVar, Self
+
+import pyarrow as pa
+from attrs import frozen
+
+from levada.contract import Context
+from levada_sql.address import Address
+from levada_sql.database import Database
+from levada_sql.model import Column, Part, Statement
+from levada_toolkit.columns import Column as Data
+from levada_toolkit.columns import batch_of
+
+BATCH_BYTES = 4 << 20
+_FIRST_ROWS = 16
+_MOST_CELLS = 250_000
+
+
+@frozen
+class Selection:
+    columns: Sequence[Column]
+    relation: str
+    query: Statement = ()  # What `relation` stands for, unless that is a table.
+    names: str = ""  # Of all the query's columns.
+    conditions: Sequence[Statement] = ()
+    fetch_size: int | None = None
+
+    def select(self, outputs: str, *more: Statement) -> list[Part]:
+        parts: list[Part] = []
+        if self.query:  # The line break ends any comment.
+            parts += [f"WITH {self.relation} ({self.names}) AS (", *self.query, "\n) "]
+        parts.append(f"SELECT {outputs} FROM {self.relation}")
+        for index, condition in enumerate((*self.conditions, *more)):
+            parts += [" AND (" if index else " WHERE (", *condition, "\n)"]
+        return parts
+
+
+class Snapshot:
+    parallel: ClassVar[bool] = False  # Whether several connections can share it.
+
+    def __init__(self, context: Context, address: Address, timeout_seconds: float) -> None:
+        self.db: Database = address.engine(address, timeout_seconds)
+        self.lock = threading.Lock()  # For `db`. A generator may end on another thread.
+
+    def __enter__(self) -> Self:
+        try:
+            self.start()
+        except BaseException:
+            self.db.close()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.db.close()
+
+    def start(self) -> None:
+        raise NotImplementedError
+
+    def query_columns(self, query: Statement) -> list[Column]:
+        raise NotImplementedError
+
+    def since(self, column: Column, cursor: str) -> Statement:
+        """A condition that lets through every row from the cursor on, and perhaps a few more."""
+        raise NotImplementedError
+
+    def batches(self, selection: Selection) -> Iterator[pa.RecordBatch]:
+        """At least one. A column may change its type for values that Arrow cannot hold."""
+        raise NotImplementedError
+
+    def fetched(
+        self,
+        cursor: Any,
+        selection: Selection,
+        convert: Callable[[list[Sequence[Any]]], list[Data]],
+    ) -> Iterator[pa.RecordBatch]:
+        """A cursor's rows, column by column through `convert`, in batches of a modest size."""
+        most = selection.fetch_size or max(_MOST_CELLS // len(selection.columns), 1)
+        size, first = min(_FIRST_ROWS, most), True
+        while True:
+            with self.db.errors():
+                rows = cursor.fetchmany(size)
+            if not rows and not first:
+                return
+            columns: list[Sequence[Any]] = list(zip(*rows, strict=True))
+            columns = columns or [() for _ in cursor.description]
+            batch, first = batch_of(convert(columns), len(rows)), False
+            yield batch
+            size = max(min(most, size * 16, len(rows) * BATCH_BYTES // (batch.nbytes + 1)), 1)

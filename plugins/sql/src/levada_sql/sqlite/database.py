@@ -1,0 +1,219 @@
+"""A connection to a SQLite file."""
+
+import os
+import re
+import sqlite3
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from attrs import evolve
+
+from levada.errors import LevadaError
+from levada_sql.database import ROW, Database, Values, flattened
+from levada_sql.model import Column, DatabaseError, Name, Refused, Statement, Table, bind
+from levada_sql.sqlite import types, values
+
+_VALUES_PER_STATEMENT = 8000
+_STEPS_PER_LOOK_AT_CLOCK = 2_000_000
+
+
+class Sqlite(Database):
+    engine = "sqlite"
+    driver_errors = (sqlite3.Error, OSError, OverflowError)
+    insert_verb = "INSERT OR ABORT INTO {table} ({names})"  # Whatever the table's ON CONFLICT says.
+
+    def connect(self) -> sqlite3.Connection:
+        path = Path(self.address.database)
+        self._made_file = self.writes and not path.exists()
+        self._deadline = float("inf")
+        if self.writes:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        # Readers open it for writing too, as only so can they recover from a killed writer.
+        present = self.writes or path.exists()
+        connection = sqlite3.connect(
+            f"{path.as_uri()}?mode={'rwc' if self.writes else 'rw'}" if present else ":memory:",
+            uri=True,
+            timeout=self.lock_seconds,
+            isolation_level=None,
+            check_same_thread=False,
+        )
+        connection.set_progress_handler(
+            lambda: time.monotonic() > self._deadline, _STEPS_PER_LOOK_AT_CLOCK
+        )
+        connection.execute("PRAGMA foreign_keys = ON")
+        if self.writes:
+            with suppress(sqlite3.OperationalError):  # It waits for no other writer here.
+                connection.execute("PRAGMA busy_timeout = 0")
+                connection.execute("PRAGMA cache_size = -32000")
+            connection.execute(f"PRAGMA busy_timeout = {int(self.lock_seconds * 1000)}")
+        return connection
+
+    def close(self) -> None:
+        super().close()
+        with suppress(OSError):
+            if self._made_file and not os.path.getsize(self.address.database):
+                os.remove(self.address.database)
+
+    def translate(self, error: Any) -> LevadaError:
+        name = getattr(error, "sqlite_errorname", "")
+        if isinstance(error, sqlite3.IntegrityError | sqlite3.DataError):
+            return Refused(self.address, str(error))
+        if name == "SQLITE_INTERRUPT":
+            error = f"a statement ran for more than {self.timeout_seconds:g} s (`timeout_seconds`)"
+        elif name.startswith("SQLITE_BUSY"):
+            error = f"another program kept the database locked for {self.lock_seconds:g} s"
+        return DatabaseError(f"{self.address}: {error}.")
+
+    def _start_clock(self) -> None:
+        self._deadline = time.monotonic() + self.timeout_seconds
+
+    def render(self, parts: Statement) -> tuple[str, list[Any]]:
+        self._start_clock()
+        text, given = flattened(parts).bound(lambda _: "?")
+        return text, list(map(values.parameter, given))
+
+    def begin(self) -> None:
+        self.execute("BEGIN IMMEDIATE" if self.writes else "BEGIN")
+
+    def table_names(self, schema: str | None, views: bool) -> list[str]:
+        kinds = "'table', 'view'" if views else "'table'"
+        found = self.rows(f"SELECT name FROM sqlite_master WHERE type IN ({kinds}) ORDER BY name")
+        return [name for (name,) in found if not name.startswith("sqlite_")]
+
+    def columns(self, table: str) -> list[Column]:
+        found = self.rows(
+            'SELECT name, type, "notnull", pk, hidden FROM pragma_table_xinfo(', bind(table), ")"
+        )
+        return [
+            evolve(
+                types.column_of(name, declared),
+                nullable=not required,
+                key=key,
+                generated=bool(hidden),
+            )
+            for name, declared, required, key, hidden in found
+            if hidden != 1
+        ]
+
+    def describe(self, name: Name) -> Table | None:
+        if not (columns := self.columns(name.table)):
+            return None
+        # A null would make SQLite invent the key.
+        if [column.base for column in columns if column.key] == ["integer"]:
+            columns = [evolve(c, nullable=False) if c.key else c for c in columns]
+        uniques: dict[str, set[str]] = {}
+        for index, column in self.rows(
+            "SELECT i.name, c.name FROM pragma_index_list(",
+            bind(name.table),
+            ') AS i, pragma_index_info(i.name) AS c WHERE i."unique" AND NOT i.partial',
+        ):
+            uniques.setdefault(index, set()).add(column)
+        links = self.rows(
+            'SELECT m.name, k."table", k.on_delete FROM sqlite_master AS m, '
+            "pragma_foreign_key_list(m.name) AS k WHERE m.type = 'table'"
+        )
+        own = name.table.lower()
+        actions = {on for child, parent, on in links if parent.lower() == own != child.lower()}
+        return Table(
+            self.qualified(name),
+            columns,
+            [frozenset(names) for names in uniques.values()],
+            frozenset(parent for child, parent, _ in links if child.lower() == own),
+            referenced=bool(actions),
+            cascades=bool(actions - {"NO ACTION", "RESTRICT"}),
+        )
+
+    def new_column(self, name: str, field: pa.Field, values: Values, keys: int = 0) -> Column:
+        return types.column_of(name, types.declaration(field, values))
+
+    def wanted(self, field: pa.Field, column: Column) -> pa.DataType:
+        return types.wanted(field, column)
+
+    def limits(self, column: Column, array: pa.Array) -> Iterator[tuple[pa.Array, str]]:
+        return values.limits(column, array)
+
+    def alterations(
+        self, table: Table, added: Sequence[Column], widened: Sequence[Column]
+    ) -> list[str]:
+        rebuilding = self._rebuilding(table, widened) if widened else []
+        return rebuilding + super().alterations(table, added, ())
+
+    def _rebuilding(self, table: Table, widened: Sequence[Column]) -> list[str]:
+        """SQLite changes a type only by making the table anew."""
+        if table.referenced:
+            raise LevadaError(
+                f'column "{widened[0].name}" of {table.sql} is too narrow, and SQLite cannot '
+                "change a table that foreign keys point to. Change it by hand."
+            )
+        name = table.sql.rpartition('"."')[2].strip('"').replace('""', '"')
+        creation, *attached = (
+            sql
+            for (sql,) in self.rows(
+                "SELECT sql FROM sqlite_master WHERE sql IS NOT NULL AND tbl_name = ",
+                bind(name),
+                " COLLATE NOCASE ORDER BY type <> 'table'",
+            )
+        )
+        for column in widened:
+            creation = _retyped(
+                creation, next(c for c in table.columns if c.name == column.name), column
+            )
+        names = self.names([column for column in table.columns if not column.generated])
+        return [
+            f"CREATE TEMP TABLE _levada_old AS SELECT {names} FROM {table.sql}",
+            f"DROP TABLE {table.sql}",
+            creation,
+            f"INSERT INTO {table.sql} ({names}) SELECT {names} FROM _levada_old",
+            "DROP TABLE _levada_old",
+            *attached,
+        ]
+
+    def encode(self, columns: Sequence[Column], arrays: Sequence[pa.Array]) -> list[Any]:
+        """Every value, row after row."""
+        flat: list[Any] = [None] * (len(columns) * len(arrays[0]))
+        for index, pair in enumerate(zip(columns, arrays, strict=True)):
+            flat[index :: len(columns)] = values.stored(*pair)
+        return flat
+
+    def send(self, table: str, columns: Sequence[Column], encoded: list[Any]) -> None:
+        # Many rows in a statement, since each statement gives up and retakes Python's lock.
+        most = self.connection.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER)
+        width = len(columns)
+        step = max(min(most, _VALUES_PER_STATEMENT) // width, 1) * width
+        insert = self.insert_verb.format(table=table, names=self.names(columns))
+        row = f"({', '.join('?' * width)})"
+        self._start_clock()
+        with self.errors():
+            for start in range(0, len(encoded), step):
+                part = encoded[start : start + step]
+                rows = ", ".join([row] * (len(part) // width))
+                self.connection.execute(f"{insert} VALUES {rows}", part)
+
+    def create_stage(self, columns: Sequence[Column], matched: Sequence[Column]) -> str:
+        name = self.stage_name()
+        parts = ", ".join(self.definition(evolve(c, nullable=True)) for c in columns)
+        self.execute(f"CREATE TEMP TABLE {name} ({ROW} INTEGER PRIMARY KEY, {parts})")
+        return name
+
+    def staged(self, stage: str, matched: Sequence[Column]) -> None:
+        if matched:
+            self.execute(f"CREATE INDEX temp.{stage}_keys ON {stage} ({self.names(matched)})")
+
+    def update_from(self, table: str, stage: str, columns: Sequence[Column], on: str) -> str:
+        return "UPDATE OR ABORT" + super().update_from(table, stage, columns, on)[len("UPDATE") :]
+
+
+def _retyped(creation: str, old: Column, new: Column) -> str:
+    name = re.escape(old.name.replace('"', '""'))
+    pattern = rf"""([(,](?:\s|--[^\n]*)*["`\[']?{name}["`\]']?\s+){re.escape(old.declared)}(?!\w)"""
+    changed, count = re.subn(pattern, lambda m: m[1] + new.declared, creation, flags=re.IGNORECASE)
+    if count != 1:
+        raise LevadaError(f'column "{old.name}" has to become {new.declared}. Change it by hand.')
+    return changed
+
+
+ENGINE = Sqlite

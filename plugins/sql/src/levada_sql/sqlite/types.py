@@ -1,0 +1,97 @@
+"""SQLite's declared types, which it does not enforce itself."""
+
+import re
+
+import pyarrow as pa
+
+from levada.shape import Kind
+from levada_sql.database import Values
+from levada_sql.fields import all_fit, declared_digits, integer_bits, native_type
+from levada_sql.model import ANY_DECIMAL, Column, decimal_type
+from levada_toolkit.columns import kind_of, meta_of
+
+# SQLite would turn text such as 1.10 into a number in a column without TEXT in its type.
+DECIMAL_TEXT, JSON_TEXT = "DECIMAL_TEXT", "JSON_TEXT"
+_FLOAT_DIGITS = 15
+_NEW: dict[Kind, str] = {
+    "boolean": "BOOLEAN",
+    "float": "REAL",
+    "date": "DATE",
+    "time": "TIME",
+    "binary": "BLOB",
+    "json": JSON_TEXT,
+    "text": "TEXT",
+}
+# In the order of SQLite's rules of affinity, after the names that say more than those.
+_RULES: tuple[tuple[str, Kind, pa.DataType], ...] = (
+    (r"^decimal_text$", "decimal", None),
+    (r"^json", "json", None),
+    (r"^bool(ean)?$", "boolean", pa.bool_()),
+    (r"^date$", "date", pa.date32()),
+    (r"^time$", "time", pa.time64("us")),
+    (r"^(timestamptz|timestamp with time zone)$", "timestamp", pa.timestamp("us", "UTC")),
+    (r"^(datetime|timestamp)", "timestamp", pa.timestamp("us")),
+    (r"^(interval|point)$", "text", None),
+    (r"int", "integer", pa.int64()),
+    (r"char|clob|text", "text", pa.string()),
+    (r"blob", "binary", pa.binary()),
+    (r"real|floa|doub", "float", pa.float64()),
+    (r"^(numeric|decimal|number|money)$", "decimal", None),
+)
+
+
+def column_of(name: str, declared: str) -> Column:
+    base = declared.partition("(")[0].strip().lower()
+    sizes = [int(size) for size in re.findall(r"\d+", declared.partition("(")[2])]
+    rule = next((rule for rule in _RULES if re.search(rule[0], base)), None)
+    kind, arrow = rule[1:] if rule else ("text", None)
+    if kind == "decimal" and sizes:
+        arrow = decimal_type(sizes[0], sizes[1] if len(sizes) > 1 else 0)
+    length = sizes[0] if sizes and arrow == pa.string() else None
+    return Column(name, declared, base, kind, arrow, length)
+
+
+def keeps_text(column: Column) -> bool:
+    """Whether text that looks like a number stays text in it."""
+    return "int" not in column.base and bool(re.search("char|clob|text|blob|^(any)?$", column.base))
+
+
+def declaration(field: pa.Field, values: Values) -> str:
+    kind, meta = kind_of(field), meta_of(field)
+    native = native_type(field, "sqlite")
+    if native is not None and re.fullmatch(r"[\w ]*(\([-+\d, ]+\))?", native):
+        return "" if native.lower() == "any" else native
+    if meta.empty:
+        return ""  # Without a type, it keeps whatever later loads bring.
+    if kind == "timestamp" and pa.types.is_timestamp(field.type):
+        return "TIMESTAMPTZ" if field.type.tz else "TIMESTAMP"
+    if kind == "integer":
+        fits = integer_bits(field) <= 64 or all_fit(field, values, pa.int64())
+        return "INTEGER" if fits else DECIMAL_TEXT
+    if kind != "decimal":
+        return _NEW.get(kind, "TEXT")
+    digits = declared_digits(field)
+    needed = digits[0] if digits else meta.digits
+    if 0 < needed <= _FLOAT_DIGITS or all_fit(field, values, pa.float64()):
+        return "DECIMAL({},{})".format(*digits) if digits else "REAL"
+    return DECIMAL_TEXT
+
+
+def is_wrapped(column: Column) -> bool:
+    """JSON tells 1 from "1", so that each value of a mixed column keeps its storage class."""
+    return column.spelt and column.declared != DECIMAL_TEXT
+
+
+def wanted(field: pa.Field, column: Column) -> pa.DataType:
+    kind = kind_of(field)
+    if column.verbatim:
+        return pa.json_() if is_wrapped(column) else pa.string() if column.spelt else None
+    if column.base in ("", "any") or (kind, column.kind) == ("boolean", "integer"):
+        return None
+    if kind == column.kind and kind in ("timestamp", "time"):
+        return None  # Stored as text, which holds any precision, with or without an offset.
+    if column.kind == "decimal" and column.arrow is None:
+        return None if kind in ("integer", "decimal", "float") else ANY_DECIMAL
+    if column.kind == "json":
+        return pa.json_()
+    return column.arrow or (None if kind in ("integer", "float") else pa.string())

@@ -1,0 +1,65 @@
+"""`_levada_state`: what jobs remember about a table, kept beside it."""
+
+from hashlib import sha256
+
+import msgspec
+import pyarrow as pa
+from attrs import evolve
+
+from levada.contract import Json
+from levada_sql.database import Database
+from levada_sql.model import DatabaseError, Name, Table, bind
+
+TABLE = "_levada_state"
+
+
+class State:
+    """The entries of one table."""
+
+    def __init__(self, db: Database, target: Name) -> None:
+        self._db, self._target = db, target.table
+        self._name = Name(TABLE, target.schema)
+        self._sql = db.qualified(self._name)
+
+    def _id(self, key: str) -> str:
+        return sha256(f"{self._target}\0{key}".encode()).hexdigest()
+
+    def _exists(self) -> bool:
+        return self._db.describe(self._name) is not None
+
+    def get(self, key: str) -> Json:
+        if not self._exists():
+            return None
+        rows = self._db.rows(f"SELECT state FROM {self._sql} WHERE id = ", bind(self._id(key)))
+        return msgspec.json.decode(rows[0][0]) if rows else None
+
+    def prepare(self) -> None:
+        """Create the table if there is none. A failure leaves the transaction usable."""
+        if self._exists():
+            return
+        text = pa.field("", pa.string())
+        id_, *rest = (
+            self._db.new_column(name, text, lambda: iter(()), name == "id")
+            for name in ("id", "target", "name", "state")
+        )
+        try:
+            columns = [evolve(id_, key=1, nullable=False), *rest]
+            self._db.create_state(self._name, Table(self._sql, columns))
+        except DatabaseError:
+            if not self._exists():  # Or else another load has just made it.
+                raise
+
+    def put(self, key: str, state: Json) -> None:
+        """After `prepare`."""
+        self._db.changed = True
+        id_ = bind(self._id(key))
+        self._db.execute(f"DELETE FROM {self._sql} WHERE id = ", id_)
+        if state is not None:
+            text = msgspec.json.encode(state).decode()
+            values = (id_, ", ", bind(self._target), ", ", bind(key), ", ", bind(text))
+            insert = f"INSERT INTO {self._sql} (id, target, name, state) VALUES ("
+            self._db.execute(insert, *values, ")")
+
+    def clear(self) -> None:
+        if self._exists():
+            self._db.execute(f"DELETE FROM {self._sql} WHERE target = ", bind(self._target))

@@ -1,0 +1,153 @@
+"""`write: sql`."""
+
+from contextlib import suppress
+from typing import Literal
+
+from attrs import frozen
+
+from levada.contract import Context, Json, StateKeeper, Stream
+from levada.errors import JobError, LevadaError, Problem
+from levada.hooks import hookimpl
+from levada.options import option
+from levada_sql import connection
+from levada_sql.address import Address
+from levada_sql.database import Database
+from levada_sql.load import Load
+from levada_sql.model import DatabaseError, Name
+from levada_sql.session import Session, Step
+from levada_sql.sqlite.overlap import shared_file
+from levada_sql.state import State
+from levada_toolkit.values import Sql, Url
+
+
+@frozen
+class SqlWriter(StateKeeper):
+    """Load records into a table of PostgreSQL, MySQL, MariaDB, SQLite or another database."""
+
+    url: Url = option(help=connection.URL_HELP)
+    schema: str | None = option(None, help=connection.SCHEMA_HELP)
+    table: str | None = option(None, help="The table, which may hold `{table}`; else the source's.")
+    mode: Literal["append", "replace", "upsert"] | None = option(
+        None, help="What to do with a table that has rows; without a mode it is refused."
+    )
+    keys: list[str] = option([], help="The fields that identify a row.")
+    replace_by: list[str] = option([], help="Replace only rows with this load's values of these.")
+    allow_empty: bool = option(False, help="Let `replace` succeed with no rows.")
+    create_table: bool = option(True, help="Create the table if there is none.")
+    schema_changes: Literal["add_columns", "evolve", "fail"] = option(
+        "add_columns", help="Add new columns; also widen types that are too narrow; or do neither."
+    )
+    batch_size: int | None = option(None, help="The most rows to send at once.", minimum=1)
+    commit_every: int | None = option(
+        None, help="Commit after this many rows, so that a failed run leaves some.", minimum=1
+    )
+    timeout_seconds: float = option(
+        connection.TIMEOUT_SECONDS, help=connection.TIMEOUT_HELP, minimum=0.001
+    )
+    before_sql: list[Sql] = option([], help="Statements to run first, in the load's transaction.")
+    after_sql: list[Sql] = option([], help="Statements to run last, in the load's transaction.")
+
+    @property
+    def address(self) -> Address:
+        return Address.of(self.url)
+
+    @property
+    def streaming(self) -> bool:
+        return self.commit_every is None
+
+    def identity(self) -> str:
+        return connection.identity(self.address, self.schema, self.table)
+
+    def check(self, context: Context) -> None:
+        engine = connection.checked(self.address, self.schema)
+        whole = self.mode == "replace" and not self.replace_by
+        lacking = f"is not available for {self.address.scheme}, which has only append and replace."
+        mistakes = [
+            ("replace_by", self.replace_by and self.mode != "replace", "needs `mode: replace`."),
+            (
+                "commit_every",
+                self.commit_every and self.mode == "replace",
+                "would show readers a half-replaced table. Leave it out.",
+            ),
+            (
+                "mode",
+                whole and context.load == "delta",
+                "`replace` would overwrite the whole table with only the new records of an "
+                "incremental read. Use append or upsert, or set `replace_by`.",
+            ),
+            ("mode", self.mode == "upsert" and not engine.stages, f"upsert {lacking}"),
+            ("replace_by", self.replace_by and not engine.stages, lacking),
+            ("schema_changes", self.schema_changes == "evolve" and not engine.stages, lacking),
+        ]
+        if problems := [Problem(message, (name,)) for name, made, message in mistakes if made]:
+            raise JobError(*problems)
+        shared_file(context, self.address).written = True
+
+    def connect(self, context: Context) -> None:
+        with connection.brief(self.address, self.timeout_seconds):
+            pass
+
+    def target(self, db: Database, table: str) -> Name:
+        return db.locate((self.table or "{table}").replace("{table}", table), self.schema)
+
+    def commit_interval(self, context: Context) -> int | None:
+        if self.commit_every and context.load != "full" and self.mode != "upsert":
+            context.warn("`commit_every` is ignored: added rows must commit with their cursor.")
+            return None
+        return self.commit_every
+
+    def refuse_rows(self, context: Context, name: Name) -> None:
+        """Raise unless the mode allows for a table that has rows."""
+        if self.mode is None:
+            raise LevadaError(
+                f"{name} already has rows. Choose a `mode`: append adds to them, replace swaps "
+                "them, and upsert updates them by `keys`."
+            )
+        if self.mode == "append" and context.load == "refresh":
+            raise JobError(
+                f"a full refresh would append every record to {name} a second time. Empty the "
+                "table first, or use upsert."
+            )
+
+    def begin(self, context: Context) -> Step:
+        address = self.address
+        session = context.shared(
+            ("sql session", str(address), address.user),
+            lambda: Session(context, address, self.timeout_seconds),
+            whole_run=True,
+        )
+        session.connect()
+        session.steps.append(step := Step(context, session))
+        return step
+
+    def write(self, transaction: Step, stream: Stream) -> None:
+        with transaction.session.lock:
+            if (script := repr(self.before_sql)) not in transaction.before:
+                transaction.before.add(script)
+                transaction.session.run_script(transaction.context, "before_sql", self.before_sql)
+            if self.after_sql:
+                transaction.after[repr(self.after_sql)] = self.after_sql
+            Load(self, transaction, stream).run()
+
+    def read_state(self, context: Context, table: str, key: str) -> Json:
+        excused = (DatabaseError,) if _is_optional(key) else ()
+        with connection.brief(self.address, self.timeout_seconds) as db, suppress(*excused):
+            name = self.target(db, table)
+            target = db.describe(name)
+            return State(db, name).get(key) if target and db.has_rows(target) else None
+        return None
+
+    def write_state(self, transaction: Step, table: str, key: str, state: Json) -> None:
+        with transaction.session.lock:
+            if not transaction.context.dry_run:
+                name = self.target(transaction.session.db, table)
+                transaction.remember(name, key, state, required=not _is_optional(key))
+
+
+def _is_optional(key: str) -> bool:
+    return key.startswith("commit:")
+
+
+@hookimpl
+def levada_writers() -> dict[str, type[SqlWriter]]:
+    return {"sql": SqlWriter}
