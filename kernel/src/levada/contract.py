@@ -8,7 +8,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import IO, TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol, TypeVar
+from typing import (
+    IO,
+    TYPE_CHECKING,
+    Any,
+    ClassVar,
+    Literal,
+    NamedTuple,
+    Protocol,
+    TypeAlias,
+    TypeVar,
+)
 
 from attrs import frozen
 
@@ -24,7 +34,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Json = Any
-Form = Literal["text", "json", "typed", "nested"]
+Form = Literal["text", "json", "sparse", "typed", "nested"]
 
 
 class Context(Protocol):
@@ -36,7 +46,7 @@ class Context(Protocol):
     now: datetime
     params: Mapping[str, Json]
     load: Literal["full", "delta", "refresh"]  # A delta is incremental; a refresh starts it over.
-    dry_run: bool  # A writer then says what it would do, with `note`, and changes nothing.
+    dry_run: bool  # A writer then only says what it would do, with `note`, and is aborted.
     concurrency: int | None  # The job's `speed.concurrency`, if it sets one.
 
     def folder(self, lasting: bool = False) -> Path:
@@ -116,10 +126,7 @@ class Dropped(NamedTuple):
     reasons: Sequence[str] | None = None
 
 
-if TYPE_CHECKING:
-    Item = pa.RecordBatch | list[dict[str, Any]] | Batch | Reject | Checkpoint | Stopped
-else:
-    Item = Any
+Item: TypeAlias = "pa.RecordBatch | list[dict[str, Any]] | Batch | Reject | Checkpoint | Stopped"
 
 
 @frozen
@@ -164,7 +171,10 @@ class Stream(Protocol):
     schema: pa.Schema  # Of every batch.
     keys: Sequence[str]  # The reader's `keys`.
     several: bool  # Whether the source may hold more tables than this one.
-    rows: int | None  # Known when the records are spooled, as they are unless `streaming`.
+
+    @property
+    def rows(self) -> int | None:
+        """Known when the records are spooled, as they always are unless `streaming`."""
 
     def __iter__(self) -> Iterator[pa.RecordBatch]: ...
     def scan(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
@@ -187,6 +197,7 @@ class Receipt:
     written: int | None = None
     filtered: int = 0
     in_doubt: Sequence[str] = ()  # The positions of records that may or may not have arrived.
+    in_doubt_count: int | None = None  # Of records, where one position stands for many.
     details: Mapping[str, Json] = {}  # For the report; `files` lists outputs, each with a `path`.
 
 
@@ -202,8 +213,8 @@ class Transaction(Protocol):
 class Writer(Component):
     """The engine calls `begin`, `write` for each table, then `commit` or `abort`.
 
-    `form` asks for flat `text`, for the `json` text of each value, for flat `typed` values, or
-    for typed values that keep Arrow's `nested` types.
+    `form` asks for flat `text`, flat `typed` values, typed values that keep Arrow's `nested`
+    types, or the `json` text of each value; in `sparse` JSON only an absent key is Arrow's null.
     """
 
     kind: ClassVar[str] = "writer"
@@ -347,6 +358,10 @@ class Storage(Component):
         raise NotImplementedError
 
     def create(self, context: Context, path: str, condition: Condition) -> Upload:
+        raise NotImplementedError
+
+    def remove(self, context: Context, entry: Entry) -> None:
+        """Delete this version of a file, if it is still there: a part of an older export."""
         raise NotImplementedError
 
 

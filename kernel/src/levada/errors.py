@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class LevadaError(Exception):
@@ -13,6 +13,8 @@ class LevadaError(Exception):
 
 class InDoubt(LevadaError):
     """The target may or may not have changed, so nothing is cleaned up or repeated blindly."""
+
+    receipt: Any = None  # A Receipt, if part of the outcome is known.
 
 
 class Interrupted(LevadaError):

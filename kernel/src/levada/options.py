@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from functools import cache
 from types import NoneType, UnionType
-from typing import Any, Literal, TypeVar, Union, get_args, get_origin
+from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin
 
 import attrs
 import cattrs
@@ -58,7 +58,7 @@ def build(cls: type[T], data: Any) -> T:
 
 def override(component: T, changes: Mapping[str, Any]) -> T:
     """A copy of `component` with some options built anew from job data."""
-    known = options_of(type(component))
+    known = options_of(cast(type, type(component)))
     problems, built = _unknown(changes, known), {}
     for key in changes.keys() & known.keys():
         try:
@@ -95,7 +95,7 @@ def _expect(value: Any, shape: Any, expected: str) -> None:
         raise JobError(f"expected {expected}, found {found or 'a single value'}.")
 
 
-def _text(value: Any, _: Any = None) -> str:
+def _text(value: Any) -> str:
     if not hasattr(value, "__fspath__"):
         _expect(value, str | int | float, "a single value")
     return str(value).lower() if isinstance(value, bool) else str(value)
@@ -165,7 +165,12 @@ def _structure(cls: type) -> Any:
 def _secret(value: Any, _: type) -> Secret:
     if isinstance(value, Secret):
         return value
-    return Secret(_text(value), literal=isinstance(value, Text) and not value.values)
+    sources = {getattr(part, "source", None) for part in getattr(value, "parts", ())}
+    return Secret(_text(value), literal=isinstance(value, Text) and sources != {"env"})
+
+
+def _is_collection(kind: Any) -> bool:
+    return get_origin(kind) in (list, dict)
 
 
 def _collection(kind: Any) -> Any:
@@ -183,15 +188,18 @@ def _collection(kind: Any) -> Any:
 @cache
 def _converter() -> cattrs.Converter:
     converter = cattrs.Converter()
-    for applies, hook in (
+    hooks: tuple[tuple[Any, Any], ...] = (
         (lambda kind: kind is Secret, _secret),
         (lambda kind: get_origin(kind) is Literal, _choice),
         (members, _union),
         (attrs.has, _class),
         (lambda kind: hasattr(kind, "from_option"), lambda value, kind: kind.from_option(value)),
-    ):
-        converter.register_structure_hook_func(applies, hook)  # type: ignore[arg-type]
-    converter.register_structure_hook_factory(lambda k: get_origin(k) in (list, dict), _collection)
-    for primitive in (str, *_SCALARS):  # cattrs looks at its hooks for these classes first.
-        converter.register_structure_hook(primitive, _text if primitive is str else _scalar)
+    )
+    for applies, hook in hooks:
+        converter.register_structure_hook_func(applies, hook)
+    converter.register_structure_hook_factory(_is_collection, _collection)
+    # cattrs looks at hooks by class first, and so also sends the subclasses of str to this one.
+    converter.register_structure_hook(str, lambda v, kind: getattr(kind, "from_option", _text)(v))
+    for primitive in _SCALARS:
+        converter.register_structure_hook(primitive, _scalar)
     return converter

@@ -13,6 +13,7 @@ from levada.registry import registry
 from levada.secrets import Secret
 
 _PLACEHOLDER = {"type": "string", "pattern": r"\$\{|\(%"}
+NOTHING: list[dict[str, Any]] = [{"not": {}}]  # `anyOf` may not be empty.
 _TYPES = {int: "integer", float: "number", bool: "boolean"}
 
 
@@ -64,7 +65,7 @@ def type_schema(kind: Any) -> dict[str, Any]:
         return {"type": "object", "additionalProperties": type_schema(arguments[1])}
     if attrs.has(kind) and "kind" in vars(kind):
         found = components(vars(kind)["kind"]).items()
-        return {"anyOf": [class_schema(cls, type={"const": n}) for n, cls in found] or [False]}
+        return {"anyOf": [class_schema(cls, type={"const": n}) for n, cls in found] or NOTHING}
     if attrs.has(kind):
         block = class_schema(kind)
         return {"anyOf": [block, type_schema(str)]} if hasattr(kind, "shorthand") else block
@@ -78,4 +79,4 @@ def type_schema(kind: Any) -> dict[str, Any]:
 def job_schema() -> dict[str, Any]:
     formats = [class_schema(cls) for cls in components("format").values() if options_of(cls)]
     dialect = "https://json-schema.org/draft/2020-12/schema"
-    return {"$schema": dialect, "title": "Levada job", "anyOf": formats or [False]}
+    return {"$schema": dialect, "title": "Levada job", "anyOf": formats or NOTHING}

@@ -1,1 +1,65 @@
-"""Runs Levada jobs."""
+"""Runs Levada jobs. The names here are the public API; each is imported when first used."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from levada_engine.api import read, rejects, run, sample, write
+    from levada_engine.commands.output import show_table
+    from levada_engine.dispatch import execute
+    from levada_engine.folders import Lock, home
+    from levada_engine.jobs.connections import find_connections
+    from levada_engine.jobs.document import located, read_document, to_yaml
+    from levada_engine.jobs.loading import load, load_mapping
+    from levada_engine.jobs.mapping import placeholders_for
+    from levada_engine.jobs.shorthand import source_options
+    from levada_engine.journal import Journal, new_run_id
+    from levada_engine.report import Report, RunFailed, StepReport
+    from levada_engine.request import Request
+
+_MODULES = {
+    "api": "read rejects run sample write",
+    "commands.output": "show_table",
+    "dispatch": "execute",
+    "folders": "Lock home",
+    "jobs.connections": "find_connections",
+    "jobs.document": "located read_document to_yaml",
+    "jobs.loading": "load load_mapping",
+    "jobs.mapping": "placeholders_for",
+    "jobs.shorthand": "source_options",
+    "journal": "Journal new_run_id",
+    "report": "Report RunFailed StepReport",
+    "request": "Request",
+}
+__all__ = [
+    "Journal",
+    "Lock",
+    "Report",
+    "Request",
+    "RunFailed",
+    "StepReport",
+    "execute",
+    "find_connections",
+    "home",
+    "load",
+    "load_mapping",
+    "located",
+    "new_run_id",
+    "placeholders_for",
+    "read",
+    "read_document",
+    "rejects",
+    "run",
+    "sample",
+    "show_table",
+    "source_options",
+    "to_yaml",
+    "write",
+]
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _MODULES.items():
+        if name in names.split():
+            return getattr(import_module(f"levada_engine.{module}"), name)
+    raise AttributeError(f"module 'levada_engine' has no attribute '{name}'")

@@ -22,7 +22,7 @@ from levada_toolkit.columns import (
 )
 from levada_toolkit.json_text import begins, compact, quote, unquote, without_nulls
 from levada_toolkit.native import native_json, native_text, number_json, simplified
-from levada_toolkit.strings import where
+from levada_toolkit.strings import only, where
 
 SEPARATOR = "__"
 
@@ -157,12 +157,16 @@ def present_column(column: Column, form: Form) -> Column:
         return as_typed(column)
     field = typed_field(column.field)
     texts = as_text(column) if form == "text" else as_json(column)
+    if form == "sparse":
+        texts = texts.fill_null("null")
+        if meta_of(column.field).form == "json":
+            texts = only(whole(column).values.is_valid(), texts)
     return Column(marked(field.with_type(pa.string()), kind=kind_of(field)), texts)
 
 
 def arranged(batch: pa.RecordBatch, form: Form) -> pa.RecordBatch:
     """The columns that a writer of this form gets, still in source form."""
-    return batch if form == "json" else flatten(batch, structs=form != "nested")
+    return batch if form in ("json", "sparse") else flatten(batch, structs=form != "nested")
 
 
 def present(batch: pa.RecordBatch, form: Form) -> pa.RecordBatch:

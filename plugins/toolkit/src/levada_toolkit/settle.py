@@ -151,7 +151,7 @@ class Settler:
                 alike = all((v.meta.form, v.meta.kind) == (None, first.meta.kind) for v in filled)
                 entry.mixed = common is None or not alike
                 field = (
-                    json_field(name, key=first.meta.key) if entry.mixed else field.with_type(common)
+                    json_field(name, key=first.meta.key, native=first.meta.native) if entry.mixed else field.with_type(common)
                 )
             elif first.too_wide:
                 limit = f"more than {MAX_FLATTENED_KEYS:,} different keys"

@@ -13,8 +13,13 @@ R = TypeVar("R")
 _GRACE_SECONDS = 1.0
 
 
-def ahead(items: Iterable[T], depth: int = 2) -> Generator[T, None, None]:
-    """The same items, made up to `depth` ahead in another thread, which also closes them."""
+def ahead(
+    items: Iterable[T], depth: int = 2, idle_seconds: float | None = None
+) -> Generator[T, None, None]:
+    """The same items, made up to `depth` ahead in another thread, which also closes them.
+
+    With `idle_seconds`, None is yielded whenever nothing has come for that long.
+    """
     made: queue.Queue[tuple[bool, Any]] = queue.Queue(depth)
     abandoned = threading.Event()
 
@@ -34,11 +39,17 @@ def ahead(items: Iterable[T], depth: int = 2) -> Generator[T, None, None]:
         if not abandoned.is_set():
             made.put((False, ending))
 
+    def take() -> tuple[bool, Any]:
+        try:
+            return made.get(timeout=idle_seconds)
+        except queue.Empty:
+            return True, None
+
     # A daemon, so that a producer stuck in a network wait cannot hold up an interrupt.
     thread = threading.Thread(target=produce, daemon=True)
     thread.start()
     try:
-        while (result := made.get())[0]:
+        while (result := take())[0]:
             yield result[1]
         if result[1] is not None:
             raise result[1]
@@ -64,3 +75,36 @@ def ordered_map(
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def each_in_parallel(tasks: Iterable[Callable[[], object]], workers: int) -> None:
+    """Runs the tasks, and raises the first failure at once, without waiting for the others."""
+    waiting = deque(tasks)
+    endings: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
+
+    def work() -> None:
+        while True:
+            try:
+                task = waiting.popleft()
+            except IndexError:
+                return
+            task()
+
+    def report() -> None:
+        try:
+            work()
+            endings.put(None)
+        except BaseException as error:
+            endings.put(error)
+
+    if workers <= 1:
+        work()
+        return
+    for _ in range(workers):
+        threading.Thread(target=report, daemon=True).start()
+    try:
+        for _ in range(workers):
+            if (error := endings.get()) is not None:
+                raise error
+    finally:
+        waiting.clear()

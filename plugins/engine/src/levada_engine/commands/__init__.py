@@ -1,0 +1,1 @@
+"""The commands. `--help` imports these modules, so they import the engine only when called."""

@@ -1,0 +1,27 @@
+"""The arguments that several commands share."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from levada.errors import JobError
+
+File = Annotated[str, Argument(help="A job file.")]
+Params = Annotated[list[str] | None, Option("-p", "--param", help="A parameter: name=value.")]
+Profile = Annotated[str | None, Option(help="The profile of the connections.")]
+Bind = Annotated[list[str] | None, Option(help="Set an option: step.option=value.")]
+Now = Annotated[str | None, Option(help="The time that `now` stands for.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON on standard output.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Say what would be done; change nothing.")]
+Resume = Annotated[bool, Option("--resume", help="Go on with the run that did not finish.")]
+FullRefresh = Annotated[bool, Option("--full-refresh", help="Start an incremental job over.")]
+ReaderOptions = Annotated[list[str] | None, Option("-r", help="A reader option: key=value.")]
+ReaderName = Annotated[str | None, Option("--from", help="The reader to use.")]
+SourceTable = Annotated[str | None, Option(help="The table to read.")]
+Query = Annotated[str | None, Option(help="The SQL query to read.")]
+
+
+def params_of(pairs: list[str] | None) -> dict[str, str]:
+    if any("=" not in pair for pair in pairs or ()):
+        raise JobError("-p takes name=value.")
+    return dict(pair.split("=", 1) for pair in pairs or ())

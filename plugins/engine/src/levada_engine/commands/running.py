@@ -1,0 +1,139 @@
+"""`run`, `copy` and `check`."""
+
+import json
+import os
+import signal
+import sys
+from contextlib import closing
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from levada.errors import JobError
+from levada.hooks import hookimpl
+from levada_engine.commands import arguments as a
+from levada_engine.commands.output import Progress, say, summary
+
+
+def _execute(as_json: bool, bind: list[str] | None = None, **fields: Any) -> None:
+    from levada_engine.dispatch import execute
+    from levada_engine.jobs.document import assignments
+    from levada_engine.request import Request
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Threads hand the GIL over at every Arrow call; the default wait of 5 ms would starve them.
+    sys.setswitchinterval(0.0005)
+    request = Request(bind=assignments(bind or (), "--bind"), **fields)
+    with closing(Progress()) as progress:
+        report = execute(request, progress)
+    valid = [*report.notes, *report.warnings, f"{request.file} is valid."]
+    for line in summary(report) if request.action == "run" else valid:
+        say(line)
+    if as_json:
+        print(json.dumps(report.to_dict(), default=str), flush=True)
+    raise typer.Exit(report.exit_code)
+
+
+def run(
+    file: a.File,
+    param: a.Params = None,
+    profile: a.Profile = None,
+    bind: a.Bind = None,
+    worker: Annotated[str | None, Option(help="The address of a cluster to run on.")] = None,
+    now: a.Now = None,
+    dry_run: a.DryRun = False,
+    resume: a.Resume = False,
+    full_refresh: a.FullRefresh = False,
+    as_json: a.AsJson = False,
+) -> None:
+    """Run a mapping, session, workflow or script."""
+    _execute(
+        as_json,
+        bind,
+        file=os.path.abspath(file),
+        params=a.params_of(param),
+        profile=profile,
+        worker=worker,
+        now=now,
+        dry_run=dry_run,
+        resume=resume,
+        full_refresh=full_refresh,
+    )
+
+
+def check(
+    file: a.File,
+    param: a.Params = None,
+    profile: a.Profile = None,
+    bind: a.Bind = None,
+    now: a.Now = None,
+    connect: Annotated[bool, Option("--connect", help="Also try each connection.")] = False,
+    as_json: a.AsJson = False,
+) -> None:
+    """Validate a job without moving data."""
+    action = "connect" if connect else "check"
+    _execute(
+        as_json,
+        bind,
+        file=os.path.abspath(file),
+        action=action,
+        params=a.params_of(param),
+        profile=profile,
+        now=now,
+    )
+
+
+def copy(
+    source: Annotated[str, Argument(help="A path, glob, database URL, web URL or -.")],
+    target: Annotated[str, Argument(help="A path, database URL, web URL or -.")],
+    reader: a.ReaderName = None,
+    writer: Annotated[str | None, Option("--to", help="The writer to use.")] = None,
+    source_table: a.SourceTable = None,
+    query: a.Query = None,
+    table: Annotated[str | None, Option(help="The table to write.")] = None,
+    mode: Annotated[str | None, Option(help="append, replace or upsert.")] = None,
+    key: Annotated[
+        list[str] | None, Option(help="A key of an upsert; repeat, or use commas.")
+    ] = None,
+    r: a.ReaderOptions = None,
+    w: Annotated[list[str] | None, Option("-w", help="A writer option: key=value.")] = None,
+    max_rejects: Annotated[int | None, Option(help="Rejects to allow; none if unset.")] = None,
+    save: Annotated[
+        str | None, Option(help="Write the job to this file instead of running it.")
+    ] = None,
+    dry_run: a.DryRun = False,
+    resume: a.Resume = False,
+    full_refresh: a.FullRefresh = False,
+    as_json: a.AsJson = False,
+) -> None:
+    """Copy records from a source to a target."""
+    from levada_engine.jobs import shorthand
+    from levada_engine.jobs.document import assignments
+
+    reading = shorthand.source_options(r or (), source_table, reader) | (
+        {"query": query} if query else {}
+    )
+    keys = [name for names in key or () for name in names.split(",")]
+    flags = {"write": writer, "table": table, "mode": mode, "keys": keys}
+    writing = {name: value for name, value in flags.items() if value} | assignments(w or (), "-w")
+    job = shorthand.copy_job(
+        shorthand.source_step(source, reading), shorthand.target_step(target, writing)
+    )
+    if max_rejects is not None:
+        job["errors"] = {"max_rejects": max_rejects}
+    if save is None:
+        _execute(as_json, job=job, dry_run=dry_run, resume=resume, full_refresh=full_refresh)
+    if os.path.lexists(save or ""):
+        raise JobError(f"{save} exists already. Choose another name, or remove it.")
+    from levada_engine.jobs.saving import save_job
+
+    variables = save_job(job, save or "")
+    say(
+        f"Saved {save}." + (f" Before running it, set {', '.join(variables)}." if variables else "")
+    )
+
+
+@hookimpl
+def levada_commands() -> dict[str, Any]:
+    return {"run": run, "copy": copy, "check": check}

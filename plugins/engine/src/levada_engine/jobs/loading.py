@@ -1,0 +1,83 @@
+"""Finds out what kind of job a request names."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from attrs import evolve
+
+from levada.errors import JobError
+from levada.options import build
+from levada.registry import registry
+from levada.text import Text
+from levada_engine.jobs.document import as_block, located, merged, parse, read_text
+from levada_engine.jobs.formats import SessionFormat
+from levada_engine.jobs.mapping import Job, build_job, placeholders_for
+from levada_engine.request import Request
+
+
+class Loaded(NamedTuple):
+    format: str
+    data: dict[str, Any]
+    request: Request  # With what a session adds.
+
+
+def load(request: Request, sessions: int = 0) -> Loaded:
+    if request.file is None:
+        data = as_block(request.job, "a job")
+    else:
+        path = Path(request.file)
+        text = read_text(path)
+        for name in registry().claims("format", "extension").get(path.suffix[1:].lower(), ()):
+            mapping = registry().load("format", name).translate(text, request.to_dict())
+            if mapping is not None:  # The format has used the parameters in its own way.
+                folder = path.absolute().parent
+                return Loaded(
+                    "steps", _written_in(mapping, folder), evolve(request, params={}, inherited={})
+                )
+        data = as_block(parse(text, path), str(path))
+    name = next((name for name in registry().names("format") if name in data), "steps")
+    if name != "session":
+        return Loaded(name, data, request)
+    if sessions > 8:
+        raise JobError(f"{request.file}: sessions name each other in a circle.")
+    return load(_bound(data, request), sessions + 1)
+
+
+def _written_in(data: Any, folder: Path) -> Any:
+    if isinstance(data, dict):
+        return {key: _written_in(value, folder) for key, value in data.items()}
+    if isinstance(data, list):
+        return [_written_in(value, folder) for value in data]
+    return Text.of(data, folder=folder) if type(data) is str else data
+
+
+def _bound(data: dict[str, Any], request: Request) -> Request:
+    placeholders = placeholders_for({}, request)
+    late = ("params", "bind")  # Filled with the mapping's own clock and parameters.
+    filled = {k: v if k in late else placeholders.fill(v, (k,)) for k, v in data.items()}
+    try:
+        if placeholders.problems:
+            raise JobError(*placeholders.problems)
+        session = build(SessionFormat, filled)
+    except JobError as error:
+        raise JobError(*located(error.problems, data)) from None
+    folder = Path(request.file).parent if request.file else Path()
+    given = {k: v for k, v in request.params.items() if k not in placeholders.used}
+    overridden = {k: request.inherited[k] for k in session.params.keys() & request.inherited.keys()}
+    return evolve(
+        request,
+        file=str(folder / session.session),
+        job=None,
+        params=session.params | overridden | given,
+        inherited=request.inherited | request.params,
+        profile=request.profile or session.profile,
+        bind=merged(data.get("bind", {}), request.bind),
+        worker=request.worker or session.worker,
+    )
+
+
+def load_mapping(request: Request, needs_target: bool = True) -> Job:
+    loaded = load(request)
+    if loaded.format != "steps":
+        raise JobError(f"{request.file} is a {loaded.format}; this needs a mapping or a session.")
+    return build_job(loaded.data, loaded.request, needs_target)

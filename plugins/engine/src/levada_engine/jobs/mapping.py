@@ -1,0 +1,172 @@
+"""Builds a mapping's components, and reports all of its mistakes together."""
+
+import hashlib
+import json
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from attrs import define, evolve
+
+from levada.errors import JobError, Problem, suggest
+from levada.options import build, override
+from levada.registry import registry
+from levada.secrets import redact
+from levada.text import Text
+from levada_engine.jobs.connections import find_connections
+from levada_engine.jobs.document import located, merged
+from levada_engine.jobs.formats import VERBS, MappingFormat
+from levada_engine.jobs.graph import Step, connect, name_steps
+from levada_engine.jobs.placeholders import Placeholders, moment_of, zone_named
+from levada_engine.request import Request
+
+_OWN_KEYS = {*VERBS, "name", "from", "connection"}
+_ANY_DAY = "2000-01-01T00:00:00+00:00"
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()[:32]
+
+
+@define
+class Job:
+    name: str
+    settings: MappingFormat
+    steps: dict[str, Step]
+    params: dict[str, Any]
+    now: datetime
+    folder: Path
+    request: Request
+    data: dict[str, Any]
+    needs_target: bool = True
+    _timeless: "Job | None" = None
+
+    def at(self, now: str | None) -> "Job":
+        return build_job(self.data, evolve(self.request, now=now), self.needs_target)
+
+    @property
+    def timeless(self) -> "Job":
+        """The job on a fixed day, so that `(%now%)` does not make it a new one each night."""
+        if self._timeless is None:
+            dated = any(_is_dated(step.raw) for step in self.steps.values())
+            self._timeless = self.at(_ANY_DAY) if dated else self
+        return self._timeless
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes with anything that decides which records go where; not with a secret."""
+        steps = [(step.name, step.raw) for step in self.timeless.steps.values()]
+        request = self.request
+        return digest(redact(steps), str(self.folder), request.dry_run, request.full_refresh)
+
+
+def _is_dated(data: Any) -> bool:
+    if isinstance(data, dict | list):
+        return any(map(_is_dated, data.values() if isinstance(data, dict) else data))
+    return isinstance(data, Text) and any(value.source == "date" for value in data.values)
+
+
+def placeholders_for(data: dict[str, Any], request: Request) -> Placeholders:
+    """The clock and parameters of any job file that has `timezone` and `params`."""
+    try:
+        zone = zone_named(build(str, data.get("timezone", "UTC")))
+    except JobError as error:
+        raise JobError(*located(error.under("timezone"), data)) from None
+    now = (
+        moment_of(request.now, zone, "--now") if request.now else datetime.now(UTC).astimezone(zone)
+    )
+    placeholders, defaults = Placeholders(now), data.get("params")
+    placeholders.declare(
+        defaults if isinstance(defaults, dict) else {}, request.inherited | request.params
+    )
+    return placeholders
+
+
+def build_job(data: dict[str, Any], request: Request, needs_target: bool = True) -> Job:
+    folder = Path(request.file).absolute().parent if request.file else Path.cwd()
+    placeholders = placeholders_for(data, request)
+    top = {
+        key: value
+        if key in ("steps", "connections", "profiles", "params")
+        else placeholders.fill(value, (key,))
+        for key, value in data.items()
+    }
+    if isinstance(errors := top.get("errors"), dict) and "max_reject_ratio" in errors:
+        top["errors"] = {"max_rejects": None} | errors
+    problems = placeholders.problems
+    try:
+        settings = build(MappingFormat, top)
+    except JobError as error:
+        problems += error.problems
+    problems = located(problems, data)
+    raw_steps = data.get("steps")
+    if "steps" in data and not (isinstance(raw_steps, list) and raw_steps):
+        problems += located([Problem("must be a list of steps.", ("steps",))], data)
+    steps = name_steps(raw_steps if isinstance(raw_steps, list) else [], problems)
+    for name in request.bind.keys() - steps.keys():
+        problems += located(
+            [Problem(f"there is no such step. {suggest(name, steps)}", (name,))],
+            request.bind,
+            "bind",
+        )
+    uses_connections = request.profile or any(
+        "connection" in s.raw or s.name in request.bind for s in steps.values()
+    )
+    connections = find_connections(data, folder, request.profile) if uses_connections else {}
+    for step in steps.values():
+        try:
+            _build_step(step, request.bind.get(step.name, {}), connections, placeholders)
+        except JobError as error:
+            problems += step.problems(error)
+    steps = connect(steps, problems, needs_target)
+    declared = data.get("params") or ()
+    for name in () if problems else request.params:
+        if name not in placeholders.used and name not in declared:
+            hint = suggest(name, placeholders.used, "It uses")
+            problems.append(Problem(f'the job does not use the parameter "{name}". {hint}'))
+    if problems:
+        raise JobError(*problems)
+    name = settings.name or (str(Path(request.file).resolve()) if request.file else "job")
+    return Job(
+        redact(name),
+        settings,
+        steps,
+        placeholders.params,
+        placeholders.now,
+        folder,
+        request,
+        data,
+        needs_target,
+    )
+
+
+def _build_step(
+    step: Step, bound: Any, connections: dict[str, Any], placeholders: Placeholders
+) -> None:
+    if not isinstance(bound, dict):
+        raise JobError("a binding names an option: step.option=value.")
+    own = merged(step.raw, bound)
+    own = {key: own[key] for key in (*step.raw, *bound)}  # The step's first line stays first.
+    problems: list[Problem] = []
+    placeholders.problems = problems
+    if "connection" in own:
+        name = build(str, placeholders.fill(own["connection"], ("connection",)))
+        if name not in connections:
+            message = f'there is no connection "{name}". {suggest(name, connections)}'
+            raise JobError(*problems or [Problem(message, ("connection",))])
+        own = merged(connections[name], own)
+    step.raw = placeholders.fill(own)
+    unfilled = {problem.path for problem in problems}
+    try:
+        cls = registry().load(step.kind, step.component_name)
+        component = build(cls, {k: v for k, v in step.raw.items() if k not in _OWN_KEYS})
+    except JobError as error:
+        raise JobError(*problems, *(p for p in error.problems if p.path not in unfilled)) from None
+    for table, options in component.tables.items() if step.kind == "writer" else ():
+        try:
+            step.variants[table] = override(component, options)
+        except JobError as error:
+            problems += error.under("tables", table)
+    if problems:
+        raise JobError(*problems)
+    step.component = component

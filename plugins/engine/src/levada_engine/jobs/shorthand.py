@@ -1,0 +1,109 @@
+"""Makes steps of the paths and URLs that `copy`, `preview` and the Python API are given."""
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from levada.errors import JobError
+from levada.options import options_of
+from levada.registry import registry
+from levada.secrets import redact
+from levada_engine.jobs.document import assignments, merged
+from levada_toolkit.values import scheme_of
+
+_COMPRESSION = re.compile(r"(?i)\.(gz|bz2|zst|zip)$")
+_CONDITIONS = {"if_absent", "if_etag", "if_generation", "overwrite"}
+
+
+def _file_name(location: str) -> PurePosixPath:
+    if scheme_of(location):
+        location = location.partition("://")[2].partition("/")[2]
+        location = re.split("[?#]", location)[0] if "=" in location or "#" in location else location
+    return PurePosixPath(_COMPRESSION.sub("", location.replace(os.sep, "/")))
+
+
+def _extension(location: str) -> str:
+    return "jsonl" if location == "-" else _file_name(location).suffix[1:].lower()
+
+
+def component_for(kind: str, location: str) -> str:
+    scheme = scheme_of(location).partition("+")[0]
+    by_extension = registry().claims(kind, "extension")
+    names = registry().claims(kind, "scheme").get(scheme, [])
+    if not names or (kind == "reader" and scheme in registry().names("storage")):
+        names = by_extension.get(_extension(location), names)
+    if not names and kind == "reader" and os.path.isdir(location):
+        inside = {_extension(name) for name in os.listdir(location) if name[0] not in ".~"}
+        names = sorted({name for each in inside for name in by_extension.get(each, [])})
+    flag = "--from" if kind == "reader" else "--to"
+    if len(names) > 1:
+        raise JobError(f"{' and '.join(names)} could each take {location}. Choose with {flag}.")
+    if not names:
+        raise JobError(
+            f"no installed {kind} knows {redact(location)} by its extension or scheme. "
+            f"Name one with {flag}: {', '.join(registry().names(kind)) or 'none is installed'}."
+        )
+    return names[0]
+
+
+def _step(
+    verb: str, kind: str, location: str, options: dict[str, Any]
+) -> tuple[dict[str, Any], Any]:
+    name = options.get(verb) or component_for(kind, location)
+    known = options_of(registry().load(kind, name))
+    place = (
+        {"path" if "path" in known else "url": location} if known.keys() & {"path", "url"} else {}
+    )
+    return {verb: name} | place | options, known
+
+
+def source_options(
+    pairs: Iterable[str] = (), table: str | None = None, reader: str | None = None
+) -> dict[str, Any]:
+    """The options that `-r`, `--source-table` and `--from` give."""
+    given = {"read": reader, "table": table}
+    return merged({k: v for k, v in given.items() if v}, assignments(pairs, "-r"))  # type: ignore[no-any-return]
+
+
+def source_step(location: str, options: dict[str, Any]) -> dict[str, Any]:
+    step, known = _step("read", "reader", location, options)
+    if "tables" in known and not step.keys() & {"table", "tables", "query"}:
+        step["tables"] = "*"
+    name = _file_name(location)
+    stem = name.parent.name if re.search(r"[*?]", name.stem) else name.stem
+    # The step's name is the name of its table, unless the reader has one.
+    return {"name": re.sub(r"[.${}%]", "_", stem) if stem not in ("", "-") else "records"} | step
+
+
+def target_step(location: str, options: dict[str, Any]) -> dict[str, Any]:
+    step, known = _step("write", "writer", location, options)
+    if "if_absent" in known and "mode" not in known:
+        mode = step.pop("mode", None)
+        if mode not in (None, "replace"):
+            raise JobError(f"a file is written whole, so its only mode is replace, not {mode}.")
+        if location != "-" and not step.keys() & _CONDITIONS:
+            step["overwrite" if mode else "if_absent"] = True
+    return step
+
+
+def copy_job(source: dict[str, Any], target: dict[str, Any]) -> dict[str, Any]:
+    ends = (
+        redact(str(step.get("path") or step.get("url") or "records")) for step in (source, target)
+    )
+    name = "copy " + " to ".join(ends)
+    return {"name": name.replace("${", "$${").replace("(%", "(%%"), "steps": [source, target]}
+
+
+def is_job_file(location: str) -> bool:
+    """A `.json` file may be either; it is a job if it opens with a job's keys."""
+    path = Path(location)
+    if path.suffix.lower() in (".yaml", ".yml"):
+        return True
+    if path.suffix.lower() != ".json" or not os.path.isfile(path) or path.stat().st_size > 10**6:
+        return False
+    text = path.read_text("utf-8-sig", "replace").lstrip()
+    marks = r'"steps"\s*:\s*\[.*"(read|stepType)"\s*:|"content"\s*:.*"reader"\s*:'
+    marks += r'|^\{\s*"session"\s*:\s*"[^"]*\.(json|ya?ml)"'
+    return not text.startswith("[") and bool(re.search(marks, text[:20_000], re.DOTALL))

@@ -1,0 +1,238 @@
+"""The record of runs, attempts, rejects and incremental state: one SQLite file."""
+
+import json
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from datetime import UTC, datetime
+from typing import Any, Self
+
+from levada.errors import JobError, LevadaError
+from levada.secrets import redact
+from levada_engine.folders import Lock, home, private
+from levada_engine.report import COUNTS, Report
+from levada_engine.request import Request
+
+# Each entry takes the journal to the next format version. Released entries never change.
+MIGRATIONS = (
+    """
+    CREATE TABLE runs (
+        number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, job TEXT NOT NULL,
+        kind TEXT NOT NULL, parent TEXT, fingerprint TEXT NOT NULL, status TEXT NOT NULL,
+        started REAL NOT NULL, seconds REAL NOT NULL DEFAULT 0, cancel INTEGER NOT NULL DEFAULT 0,
+        read INTEGER NOT NULL DEFAULT 0, written INTEGER NOT NULL DEFAULT 0,
+        rejected INTEGER NOT NULL DEFAULT 0, filtered INTEGER NOT NULL DEFAULT 0,
+        in_doubt INTEGER NOT NULL DEFAULT 0, request TEXT NOT NULL, report TEXT NOT NULL);
+    CREATE INDEX runs_by_job ON runs (job, number);
+    CREATE INDEX runs_by_status ON runs (status, number);
+    CREATE INDEX runs_by_parent ON runs (parent) WHERE parent IS NOT NULL;
+    CREATE INDEX runs_by_start ON runs (started);
+    CREATE TABLE attempts (
+        run TEXT NOT NULL, number INTEGER NOT NULL, started REAL NOT NULL, ended REAL,
+        status TEXT NOT NULL, error TEXT, PRIMARY KEY (run, number));
+    CREATE TABLE rejects (
+        run TEXT NOT NULL, step TEXT NOT NULL, "table" TEXT NOT NULL, position TEXT NOT NULL,
+        reason TEXT NOT NULL, raw TEXT);
+    CREATE INDEX rejects_by_run ON rejects (run);
+    CREATE TABLE state (key TEXT PRIMARY KEY, value TEXT NOT NULL)
+    """,
+)
+KEEP_DAYS = 365
+REJECT_FIELDS = ("step", "table", "position", "reason", "raw")
+_SUMMARY = f"number, id, job, kind, parent, status, started, seconds, {', '.join(COUNTS)}"
+
+
+def new_run_id() -> str:
+    return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{os.urandom(3).hex()}"
+
+
+def _json(data: object) -> str:
+    return json.dumps(data, default=str)
+
+
+class Journal:
+    """Safe to share between threads. A run is alive for as long as its journal holds its lock."""
+
+    def __init__(self) -> None:
+        self.path = private(home()) / "journal.db"
+        if not self.path.exists():
+            self.path.touch(0o600)
+        self._mutex = threading.RLock()
+        self._locks: dict[str, Lock] = {}
+        try:
+            self._db = sqlite3.connect(self.path, 30, isolation_level=None, check_same_thread=False)
+            self._db.row_factory = sqlite3.Row
+            self._db.execute("PRAGMA synchronous = NORMAL")
+            if self._version() != len(MIGRATIONS):
+                self._migrate()
+        except sqlite3.Error as error:
+            raise LevadaError(f"cannot open the journal {self.path}: {error}.") from error
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for lock in self._locks.values():
+            lock.release()
+        with self._mutex:
+            self._db.close()
+
+    def _version(self) -> int:
+        return int(self._db.execute("PRAGMA user_version").fetchone()[0])
+
+    def _migrate(self) -> None:
+        lock = Lock("journal")  # Switching to WAL does not wait for other connections.
+        lock.acquire(wait_seconds=30)
+        try:
+            if (version := self._version()) > len(MIGRATIONS):
+                raise LevadaError(f"{self.path} was written by a newer Levada. Upgrade this one.")
+            self._db.execute("PRAGMA journal_mode = WAL")
+            for number, script in enumerate(MIGRATIONS[version:], version + 1):
+                self._db.executescript(f"BEGIN; {script}; PRAGMA user_version = {number}; COMMIT")
+        finally:
+            lock.release()
+
+    def query(self, statement: str, *values: object) -> list[dict[str, Any]]:
+        with self._mutex:
+            return [dict(row) for row in self._db.execute(statement, values)]
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        with self._mutex, self._db:
+            self._db.execute("BEGIN IMMEDIATE")
+            yield self._db
+
+    def start(self, report: Report, request: Request, fingerprint: str = "") -> None:
+        """Begin a run, or another attempt at one."""
+        run = report.run = report.run or new_run_id()
+        lock = Lock(f"run-{run}")
+        if not lock.acquire(wait_seconds=0.5):
+            raise LevadaError(f"run {run} is still going.")
+        self._locks[run] = lock
+        asked, now = _json(redact(request.to_dict())), time.time()
+        with self._transaction() as db:
+            db.execute(
+                "INSERT INTO runs (id, job, kind, parent, fingerprint, status, started, request,"
+                " report) VALUES (?, ?, ?, ?, ?, 'running', ?, ?, ?)"
+                " ON CONFLICT (id) DO UPDATE SET status = 'running', cancel = 0",
+                (
+                    run,
+                    report.job,
+                    report.kind,
+                    request.parent,
+                    fingerprint,
+                    now,
+                    asked,
+                    _json(report.to_dict()),
+                ),
+            )
+            db.execute(
+                "UPDATE attempts SET status = 'interrupted' WHERE run = ? AND ended IS NULL", (run,)
+            )
+            db.execute(
+                "INSERT INTO attempts SELECT ?1, count(*) + 1, ?2, NULL, 'running', NULL"
+                " FROM attempts WHERE run = ?1",
+                (run, now),
+            )
+            for table in ("rejects", "attempts", "runs"):
+                db.execute(
+                    f"DELETE FROM {table} WHERE {'id' if table == 'runs' else 'run'} IN"
+                    " (SELECT id FROM runs WHERE started < ? AND id != ?)",
+                    (now - KEEP_DAYS * 86_400, run),
+                )
+
+    def save(self, report: Report, states: Sequence[tuple[str, Any]] = ()) -> bool:
+        """Store the report, and incremental states with it. True if a stop was asked for."""
+        counts = ", ".join(f"{name} = ?" for name in COUNTS)
+        values = [getattr(report, name) for name in COUNTS]
+        with self._transaction() as db:
+            self._write_states(states)
+            db.execute(
+                f"UPDATE runs SET {counts}, seconds = ?, report = ? WHERE id = ?",
+                (*values, report.seconds, _json(report.to_dict()), report.run),
+            )
+            asked = db.execute("SELECT cancel FROM runs WHERE id = ? AND cancel", (report.run,))
+            return bool(asked.fetchall())
+
+    def finish(self, report: Report) -> None:
+        status = "interrupted" if report.exit_code == 130 else report.status
+        self.save(report)
+        with self._transaction() as db:
+            db.execute("UPDATE runs SET status = ? WHERE id = ?", (status, report.run))
+            db.execute(
+                "UPDATE attempts SET status = ?, ended = ?, error = ?"
+                " WHERE run = ? AND status = 'running'",
+                (status, time.time(), redact(report.error), report.run),
+            )
+        self._locks.pop(report.run or "").remove()
+
+    def cancel(self, run: str) -> None:
+        """Ask a run, and a workflow's tasks, to stop, whichever process they are in."""
+        self.query("UPDATE runs SET cancel = 1 WHERE id = ?1 OR parent = ?1", run)
+
+    def _notice_deaths(self) -> None:
+        for row in self.query("SELECT id FROM runs WHERE status = 'running'"):
+            if not (lock := Lock(f"run-{row['id']}")).is_held():
+                for table, key in (("runs", "id"), ("attempts", "run")):
+                    self.query(
+                        f"UPDATE {table} SET status = 'interrupted'"
+                        f" WHERE {key} = ? AND status = 'running'",
+                        row["id"],
+                    )
+                lock.remove()
+
+    def runs(
+        self, limit: int = 20, before: int | None = None, **equal: object
+    ) -> list[dict[str, Any]]:
+        """Summaries, newest first. `before` is a run's `number`; `equal` filters by column."""
+        self._notice_deaths()
+        tests = {f"{name} = ?": value for name, value in equal.items() if value is not None}
+        tests |= {"number < ?": before} if before else {}
+        where = " AND ".join(tests) or "1"
+        statement = f"SELECT {_SUMMARY} FROM runs WHERE {where} ORDER BY number DESC LIMIT ?"
+        return self.query(statement, *tests.values(), limit)
+
+    def run(self, name: str) -> dict[str, Any]:
+        """One run in full, by its id or as `last`."""
+        self._notice_deaths()
+        where = "parent IS NULL AND ? IS NOT NULL" if name == "last" else "id = ?"
+        found = self.query(f"SELECT * FROM runs WHERE {where} ORDER BY number DESC LIMIT 1", name)
+        if not found:
+            raise JobError(f'there is no run "{name}". `levada runs` lists them.')
+        run = found[0]
+        attempts = self.query("SELECT * FROM attempts WHERE run = ? ORDER BY number", run["id"])
+        return (
+            run
+            | {key: json.loads(run[key]) for key in ("request", "report")}
+            | {"attempts": attempts}
+        )
+
+    def add_rejects(self, run: str, rejects: Iterable[Sequence[str | None]]) -> None:
+        with self._transaction() as db:
+            rows = ((run, *reject) for reject in rejects)
+            db.executemany("INSERT INTO rejects VALUES (?, ?, ?, ?, ?, ?)", rows)
+
+    def rejects(self, run: str, step: str | None = None) -> Iterator[dict[str, Any]]:
+        """A run's rejects in order, and then those of its tasks."""
+        columns = ", ".join(f'"{name}"' for name in REJECT_FIELDS)
+        statement = f"SELECT {columns} FROM rejects WHERE run = ?1 AND step = coalesce(?2, step)"
+        with closing(sqlite3.connect(self.path, 30, check_same_thread=False)) as reading:
+            for row in reading.execute(f"{statement} ORDER BY rowid", (run, step)):
+                yield dict(zip(REJECT_FIELDS, row, strict=True))
+        for task in self.query("SELECT id FROM runs WHERE parent = ? ORDER BY number", run):
+            yield from self.rejects(task["id"], step)
+
+    def state(self, key: str) -> Any:
+        found = self.query("SELECT value FROM state WHERE key = ?", key)
+        return json.loads(found[0]["value"]) if found else None
+
+    def set_states(self, states: Sequence[tuple[str, Any]]) -> None:
+        with self._transaction():
+            self._write_states(states)
+
+    def _write_states(self, states: Sequence[tuple[str, Any]]) -> None:
+        rows = [(key, _json(value)) for key, value in states]
+        self._db.executemany("INSERT OR REPLACE INTO state VALUES (?, ?)", rows)

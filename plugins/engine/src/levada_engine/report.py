@@ -1,0 +1,93 @@
+"""What a run did, step by step."""
+
+from typing import Any
+
+import attrs
+from attrs import Factory, define
+
+from levada.errors import LevadaError
+from levada.secrets import redact
+
+COUNTS = ("read", "written", "rejected", "filtered", "in_doubt")
+_FREE_TEXT = ("error", "notes", "warnings", "params", "details", "where", "inputs", "stopped")
+
+
+@define(kw_only=True)
+class StepReport:
+    name: str
+    kind: str  # reader, transform or writer
+    component: str
+    sources: list[str] = Factory(list)
+    where: str = ""
+    read: int = 0
+    passed: int = 0  # Handed on: to the next step or, by a writer, to its target's staging.
+    written: int = 0
+    rejected: int = 0
+    filtered: int = 0
+    in_doubt: int = 0
+    in_doubt_records: list[str] = Factory(list)
+    outcome: str | None = None  # Of a writer: unchanged, committed, partly written or in doubt.
+    stopped: list[str] = Factory(list)  # Of a reader: why reading ended.
+    cut_short: bool = False
+    inputs: list[str] = Factory(list)
+    tables: dict[str, int] = Factory(dict)
+    seconds: float = 0
+    details: dict[str, Any] = Factory(dict)
+
+
+@define(kw_only=True)
+class Report:
+    run: str | None = None
+    job: str = ""
+    kind: str = "mapping"
+    status: str = "running"  # Then succeeded or failed; the journal also knows interrupted.
+    exit_code: int = 0
+    error: str | None = None
+    read: int = 0
+    written: int = 0
+    rejected: int = 0
+    filtered: int = 0
+    in_doubt: int = 0
+    seconds: float = 0
+    now: str | None = None
+    dry_run: bool = False
+    params: dict[str, Any] = Factory(dict)
+    profile: str | None = None
+    worker: str | None = None
+    notes: list[str] = Factory(list)
+    warnings: list[str] = Factory(list)
+    steps: list[StepReport] = Factory(list)
+    details: dict[str, Any] = Factory(dict)  # For other kinds of job, such as a workflow's tasks.
+
+    def __getitem__(self, name: str) -> Any:
+        return self.to_dict()[name]
+
+    def add_up(self) -> None:
+        for name in COUNTS:
+            setattr(self, name, sum(getattr(step, name) for step in self.steps))
+
+    def to_dict(self) -> dict[str, Any]:
+        """JSON data, with secrets masked."""
+        steps = [_masked(step) for step in self.steps]
+        return _masked(self) | {"steps": steps}
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any]) -> "Report":
+        report = cls(**data)
+        report.steps = [StepReport(**step) for step in data.get("steps", ())]
+        return report
+
+
+def _masked(report: Report | StepReport) -> dict[str, Any]:
+    # Copies first, as other threads may be adding to a running job's lists.
+    values = attrs.asdict(report, recurse=False)
+    copies = {k: v.copy() if isinstance(v, list | dict) else v for k, v in values.items()}
+    return copies | {name: redact(copies[name]) for name in _FREE_TEXT if name in copies}
+
+
+class RunFailed(LevadaError):
+    """`report` says what the run touched."""
+
+    def __init__(self, report: Report) -> None:
+        super().__init__(report.error)
+        self.report, self.exit_code = report, report.exit_code

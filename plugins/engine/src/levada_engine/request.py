@@ -1,0 +1,26 @@
+"""What a caller asks of the engine. It is JSON, so that it can go to another process."""
+
+from typing import Any, Literal
+
+import attrs
+
+
+@attrs.frozen(kw_only=True)
+class Request:
+    file: str | None = None
+    job: dict[str, Any] | None = None  # A mapping given as data, in place of a file.
+    action: Literal["run", "check", "connect"] = "run"
+    params: dict[str, Any] = attrs.Factory(dict)  # Each must be declared or used.
+    inherited: dict[str, Any] = attrs.Factory(dict)  # A workflow's parameters, which need not be.
+    profile: str | None = None
+    bind: dict[str, Any] = attrs.Factory(dict)
+    worker: str | None = None  # "local" overrides a session's worker.
+    now: str | None = None
+    dry_run: bool = False
+    resume: bool = False
+    full_refresh: bool = False
+    run: str | None = None  # The id for a new run, or the run to resume.
+    parent: str | None = None  # The workflow run that this one is a task of.
+
+    def to_dict(self) -> dict[str, Any]:
+        return attrs.asdict(self)

@@ -1,0 +1,1 @@
+"""A run: read, spool, settle, transform, stage, commit."""

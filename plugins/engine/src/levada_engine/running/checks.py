@@ -1,0 +1,121 @@
+"""Finds what is wrong with a job before any data moves."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+import pyarrow as pa
+
+from levada.contract import Reader
+from levada.errors import JobError, LevadaError, Problem
+from levada.shape import Incremental
+from levada_engine.jobs.graph import REJECTS, Step, upstream
+from levada_engine.jobs.placeholders import zone_named
+from levada_engine.running.context import Scope
+from levada_engine.running.records import with_position
+from levada_engine.running.source import declared_types
+from levada_toolkit.columns import POSITION, Column, batch_of, json_field
+from levada_toolkit.projection import with_types
+from levada_toolkit.settle import Settler
+
+
+def load_kind(scope: Scope, incremental: bool) -> Literal["full", "delta", "refresh"]:
+    if not incremental:
+        return "full"
+    return "refresh" if scope.job.request.full_refresh else "delta"
+
+
+def check_reader(reader: Reader) -> None:
+    if isinstance(reader.incremental, Incremental):
+        from levada_engine.running.cursor import check_options
+
+        check_options(reader)
+    names = [field.name for field in reader.fields or ()]
+    if twice := {name for name in names if names.count(name) > 1}:
+        raise JobError(Problem(f'names "{min(twice)}" twice.', ("fields",)))
+    for wanted in declared_types(reader).values():
+        if wanted.timezone:
+            zone_named(wanted.timezone)
+
+
+def check_components(scope: Scope, targets: bool = True) -> None:
+    problems, steps = [], scope.job.steps
+    for name, step in steps.items():
+        if step.kind == "writer" and not targets:
+            continue
+        context = scope.contexts[name]
+        sources = (s.component for s in upstream(step, steps, rejects=False) if s.kind == "reader")
+        context.load = load_kind(scope, any(reader.incremental for reader in sources))
+        try:
+            if step.kind == "reader":
+                check_reader(step.component)
+            # Options for single tables may cure what the step's own would be refused for.
+            for component in step.variants.values() or [step.component]:
+                if step.variants:
+                    context.load = "full"
+                component.check(context)
+        except JobError as error:
+            problems += step.problems(error)
+    if problems:
+        raise JobError(*problems)
+
+
+def _settled(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
+    settler = Settler()
+    added = [settler.add(batch) for batch in batches]
+    settler.settle(lambda: added)
+    return settler.conform(added[0])
+
+
+def _declared(step: Step) -> pa.RecordBatch:
+    reader = step.component
+    if not reader.fields or reader.exclude or getattr(reader, "endpoints", None):
+        return None
+    empty = [Column(json_field(field.name), pa.nulls(0, pa.string())) for field in reader.fields]
+    return _settled([with_types(_settled([batch_of(empty, 0)]), declared_types(reader))[0]])
+
+
+def check_fields(scope: Scope) -> None:
+    """Runs the transforms on no rows, as far as the sources declare their fields."""
+    known: dict[str, pa.RecordBatch] = {}
+    problems = []
+    for name, step in scope.job.steps.items():
+        inputs = {
+            str(link): known.get(link.step) if link.part != REJECTS else None
+            for link in step.inputs
+        }
+        if step.kind == "reader":
+            known[name] = _declared(step)
+        elif step.kind == "transform" and all(batch is not None for batch in inputs.values()):
+            try:
+                known[name] = _settled(list(_on_no_rows(scope, step, inputs)))
+            except LevadaError as error:
+                # An untyped field may turn out to be an object, with columns of its own.
+                if "__" not in str(error):
+                    problems += step.problems(
+                        error if isinstance(error, JobError) else JobError(str(error))
+                    )
+    if problems:
+        raise JobError(*problems)
+
+
+def _on_no_rows(
+    scope: Scope, step: Step, inputs: dict[str, pa.RecordBatch]
+) -> Iterator[pa.RecordBatch]:
+    given = {
+        name: [with_position(batch, pa.nulls(0, pa.int64()))] for name, batch in inputs.items()
+    }
+    for item in step.component.apply(scope.contexts[step.name], given):
+        if isinstance(item, pa.RecordBatch):
+            yield item.select([name for name in item.schema.names if name != POSITION]).slice(0, 0)
+
+
+def check_connections(scope: Scope) -> None:
+    failures = []
+    for name, step in scope.job.steps.items():
+        try:
+            with scope.contexts[name].blamed():
+                step.component.connect(scope.contexts[name])
+        except LevadaError as error:
+            failures.append(f'step "{name}": {error}')
+    if failures:
+        raise LevadaError("\n".join(failures))

@@ -1,0 +1,178 @@
+"""What the steps of a run share, and each component's view of it."""
+
+import json
+import os
+import threading
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from pathlib import Path
+from typing import IO, Any, Literal, TypeVar
+
+import pyarrow as pa
+
+from levada.contract import Storage
+from levada.errors import Interrupted, JobError, LevadaError
+from levada.options import build
+from levada.registry import registry
+from levada.secrets import conceal
+from levada_engine.folders import home, private, spools
+from levada_engine.jobs.graph import Step
+from levada_engine.jobs.mapping import Job, digest
+from levada_engine.report import Report, StepReport
+from levada_toolkit.values import scheme_of
+
+T = TypeVar("T")
+MAX_MESSAGES = 200
+
+
+class Resources:
+    """Things made once for a key, and closed together."""
+
+    def __init__(self) -> None:
+        self._stack = ExitStack()
+        self._made: dict[Hashable, Any] = {}
+        self._locks: dict[Hashable, threading.RLock] = {}
+
+    def get(self, key: Hashable, make: Callable[[], AbstractContextManager[T]]) -> T:
+        with self._locks.setdefault(key, threading.RLock()):
+            if key not in self._made:
+                self._made[key] = self._stack.enter_context(make())
+            return self._made[key]  # type: ignore[no-any-return]
+
+    def close(self) -> None:
+        self._made.clear()
+        self._stack.close()
+
+
+class Scope:
+    """One run of a job, or one look at it that writes nothing."""
+
+    def __init__(self, job: Job, run: str) -> None:
+        self.job, self.run = job, run
+        self.attempt = os.urandom(4).hex()
+        self.stopping = threading.Event()
+        self.resources = Resources()
+        self.report = Report(
+            run=run,
+            job=job.name,
+            now=job.now.isoformat(),
+            dry_run=job.request.dry_run,
+            params=json.loads(json.dumps(job.params, default=str)),
+            profile=job.request.profile,
+        )
+        self.contexts = {name: StepContext(self, step) for name, step in job.steps.items()}
+        self.report.steps = [context.report for context in self.contexts.values()]
+
+    @property
+    def path(self) -> Path:
+        return spools() / f"levada-{self.run}"
+
+    def folder(self) -> Path:
+        private(home())
+        return private(self.path)
+
+    def check_stop(self) -> None:
+        if self.stopping.is_set():
+            raise Interrupted("the run was stopped.")
+
+    def close(self) -> None:
+        self.stopping.set()
+        with ExitStack() as stack:
+            stack.callback(self.resources.close)
+            for context in self.contexts.values():
+                stack.callback(context.resources.close)
+
+
+class StepContext:
+    """The contract's Context."""
+
+    def __init__(self, scope: Scope, step: Step) -> None:
+        job = scope.job
+        self._scope, self._step = scope, step
+        self.job, self.run, self.step, self.now = job.name, scope.run, step.name, job.now
+        self.params: Mapping[str, Any] = job.params
+        self.load: Literal["full", "delta", "refresh"] = "full"
+        self.dry_run = job.request.dry_run
+        self.concurrency = job.settings.speed.concurrency
+        self.resources = Resources()
+        self.earlier_tables: dict[str, Callable[[], Iterator[pa.RecordBatch]]] = {}
+        self.report = StepReport(
+            name=step.name,
+            kind=step.kind,
+            component=step.component_name,
+            sources=[str(link) for link in step.inputs],
+            where=step.component.identity(),
+            outcome="unchanged" if step.kind == "writer" else None,
+        )
+
+    def folder(self, lasting: bool = False) -> Path:
+        if lasting:
+            return private(private(home()) / "plugins")
+        return private(self._scope.folder() / f"step-{digest(self.step)[:12]}")
+
+    def storage(self, path: str, options: Mapping[str, Any] | None = None) -> Storage:
+        cls = registry().load("storage", scheme_of(path) or ("stdio" if path == "-" else "file"))
+        try:
+            return build(cls, dict(options or {}))  # type: ignore[no-any-return]
+        except JobError as error:
+            raise JobError(*error.under("storage")) from None
+
+    def open(self, path: str) -> IO[bytes]:
+        if not scheme_of(path) and path != "-":
+            path = os.path.abspath(self._scope.job.folder / path)
+        storage = self.storage(path, getattr(self._step.component, "storage", None))
+        entries = storage.find(self, path)
+        if len(entries) != 1:
+            raise LevadaError(f"expected one file at {path}, found {len(entries)}.")
+        return storage.open(self, entries[0])
+
+    def note(self, message: str) -> None:
+        _add(self._scope.report.notes, message)
+
+    def warn(self, message: str) -> None:
+        _add(self._scope.report.warnings, message)
+
+    def conceal(self, secret: str) -> None:
+        conceal(secret)
+
+    def sleep(self, seconds: float) -> None:
+        self._scope.stopping.wait(max(seconds, 0))
+        self._scope.check_stop()
+
+    def shared(
+        self, key: Hashable, make: Callable[[], AbstractContextManager[T]], whole_run: bool = False
+    ) -> T:
+        return (self._scope.resources if whole_run else self.resources).get(key, make)
+
+    def table(self, name: str) -> Iterator[pa.RecordBatch]:
+        if name not in self.earlier_tables:
+            raise JobError(f'"{name}" is not a table that this source has read before.')
+        return self.earlier_tables[name]()
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Gives a failure inside this step its place, unless it came from another step."""
+        try:
+            yield
+        except Exception as error:
+            if getattr(error, "step", None):
+                raise
+            failure: Exception = error
+            if isinstance(error, JobError):
+                failure = JobError(*self._step.problems(error))
+            elif not isinstance(error, LevadaError):
+                why = (
+                    str(error) if isinstance(error, OSError) else f"{type(error).__name__}: {error}"
+                )
+                failure = LevadaError(f'step "{self.step}" ({self._step.component_name}): {why}')
+            failure.step = self.step  # type: ignore[attr-defined]
+            if failure is error:
+                raise
+            raise failure from error
+
+
+def _add(messages: list[str], message: str) -> None:
+    if len(messages) < MAX_MESSAGES and message not in messages:
+        messages.append(message)
+    elif len(messages) == MAX_MESSAGES:
+        messages.append("More messages were left out.")

@@ -1,0 +1,169 @@
+"""Hands one table to a writer, converted once, and takes its rejects back."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import closing
+from datetime import UTC
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from levada.contract import Reject, Writer
+from levada.errors import LevadaError
+from levada_engine.running.context import StepContext
+from levada_engine.running.ledger import Ledger
+from levada_engine.running.records import Loader, Records, Spooled, Streamed, without_position
+from levada_toolkit.columns import POSITION, Column, batch_of, columns_of, empty_batch, match_name
+from levada_toolkit.fit import fit
+from levada_toolkit.forms import arranged, present_column
+from levada_toolkit.projection import split_rows
+from levada_toolkit.threads import ordered_map
+
+STREAMED_BATCHES_KEPT = 9
+
+
+class _Handed(NamedTuple):
+    start: int
+    load: Loader | None
+    misfits: list[int]
+
+
+class Delivery:
+    """The contract's Stream."""
+
+    def __init__(
+        self,
+        table: str,
+        records: Records,
+        keep: Callable[[Streamed], Spooled],
+        writer: Writer,
+        context: StepContext,
+        ledger: Ledger,
+        keys: Sequence[str],
+        several: bool,
+    ) -> None:
+        self.table, self.keys, self.several = table, keys, several
+        self._records, self._keep, self._writer = records, keep, writer
+        self._context, self._ledger = context, ledger
+        self._types: dict[str, pa.DataType] = {}
+        self._handed: list[_Handed] = []
+        self._cached: tuple[int, pa.RecordBatch] = (-1, None)
+        self._refused: set[int] = set()
+        self._batches: Generator[pa.RecordBatch, None, None] | None = None
+        self._count, self.exhausted = 0, False
+        self.fit({})
+
+    @property
+    def rows(self) -> int | None:
+        return self._records.rows
+
+    @property
+    def accepted(self) -> int:
+        return self._count - len(self._refused)
+
+    def fit(self, types: Mapping[str, pa.DataType]) -> None:
+        self._types |= types
+        self.schema = self._convert(empty_batch(self._records.schema))[0].schema
+
+    def _convert(
+        self, source: pa.RecordBatch, names: Sequence[str] | None = None
+    ) -> tuple[pa.RecordBatch, dict[int, str]]:
+        form, rows = self._writer.form, source.num_rows
+        columns = columns_of(arranged(without_position(source), form))
+        if name := self._writer.loaded_at_field:
+            if match_name(name, [column.field.name for column in columns]):
+                raise LevadaError(f'loaded_at_field: the records already have a field "{name}".')
+            now = pa.repeat(
+                pa.scalar(self._context.now.astimezone(UTC), pa.timestamp("us", "UTC")), rows
+            )
+            columns.append(Column(pa.field(name, now.type), now))
+        converted, reasons = [], dict[int, str]()
+        for column in columns:
+            if names is not None and column.field.name not in names:
+                continue
+            if (to := self._types.get(column.field.name)) is None:
+                converted.append(present_column(column, form))
+                continue
+            fitted, misfits = fit(column, to)
+            converted.append(fitted)
+            reasons = misfits | reasons
+        batch = batch_of(converted, rows)
+        return (split_rows(batch, list(reasons))[0] if reasons else batch), reasons
+
+    def scan(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        if isinstance(self._records, Streamed):
+            if self._batches is not None:
+                raise RuntimeError("a stream can be scanned only before it is read")
+            self._records = self._keep(self._records)
+        for batch, _ in ordered_map(
+            lambda load: self._convert(load(), names), self._records.loaders()
+        ):
+            self._context.sleep(0)
+            yield batch.select(names)
+
+    def __iter__(self) -> Iterator[pa.RecordBatch]:
+        if self._batches is None:
+            self._batches = self._deliver()
+        return self._batches
+
+    def close(self) -> None:
+        if self._batches is not None and not self._batches.gi_running:  # type: ignore[attr-defined]
+            self._batches.close()
+
+    def _deliver(self) -> Generator[pa.RecordBatch, None, None]:
+        def prepare(load: Loader) -> tuple[Loader, pa.RecordBatch, list[int], list[Reject]]:
+            source = load()
+            batch, reasons = self._convert(source)
+            return (
+                load,
+                batch,
+                list(reasons),
+                self._ledger.rejects_of(source, reasons) if reasons else [],
+            )
+
+        with closing(ordered_map(prepare, self._records.loaders())) as prepared:
+            for load, batch, misfits, rejects in prepared:
+                self._context.sleep(0)
+                self._ledger.reject(self._context.step, self.table, rejects)
+                if not batch.num_rows:
+                    continue
+                self._handed.append(_Handed(self._count, load, misfits))
+                if self.rows is None and len(self._handed) > STREAMED_BATCHES_KEPT:
+                    old = -STREAMED_BATCHES_KEPT - 1
+                    self._handed[old] = self._handed[old]._replace(load=None)
+                self._count += batch.num_rows
+                self._ledger.count(self._context.step, passed=batch.num_rows)
+                yield batch
+        self.exhausted = True
+
+    def _index(self, row: int) -> int:
+        if not 0 <= row < self._count:
+            raise IndexError(f"row {row} has not been handed to the writer")
+        return bisect_right(self._handed, row, key=lambda handed: handed.start) - 1
+
+    def _source(self, index: int) -> pa.RecordBatch:
+        """The rows of a handed batch in source form; None if they have streamed away."""
+        cached, (_, load, misfits) = self._cached, self._handed[index]
+        if cached[0] != index:
+            cached = self._cached = (index, load and split_rows(load(), misfits)[0])
+        return cached[1]
+
+    def position(self, row: int) -> str:
+        index = self._index(row)
+        if (source := self._source(index)) is None:
+            return f"{self.table}, record {row + 1}"
+        return self._ledger.describe(source[POSITION][row - self._handed[index].start].as_py())
+
+    def reject(self, reasons: Mapping[int, str]) -> None:
+        by_batch: dict[int, dict[int, str]] = defaultdict(dict)
+        for row in sorted(reasons.keys() - self._refused):
+            index = self._index(row)
+            by_batch[index][row - self._handed[index].start] = reasons[row]
+        self._refused.update(reasons)
+        rejects = []
+        for index, inside in by_batch.items():
+            if (source := self._source(index)) is None:
+                raise RuntimeError("a streaming writer can reject only rows of its last batches")
+            rejects += self._ledger.rejects_of(source, inside)
+        self._ledger.reject(self._context.step, self.table, rejects)

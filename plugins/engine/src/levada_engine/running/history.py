@@ -1,0 +1,64 @@
+"""What earlier runs of a job mean for this one: resuming them, and clearing up after them."""
+
+import shutil
+import time
+from contextlib import suppress
+from typing import Any
+
+from levada.errors import JobError, LevadaError
+from levada_engine.folders import Lock, spools
+from levada_engine.jobs.mapping import Job
+from levada_engine.journal import Journal
+
+KEEP_SPOOL_DAYS = 7
+
+
+def last_run(journal: Journal, job: Job) -> dict[str, Any] | None:
+    """The newest run of this very job, with the same options and parameters."""
+    found = journal.runs(1, job=job.name, fingerprint=job.fingerprint)
+    return journal.run(found[0]["id"]) if found else None
+
+
+def run_to_resume(journal: Journal, job: Job) -> dict[str, Any] | None:
+    """None if the job has not run before."""
+    wanted = job.request.run
+    named = journal.runs(1, id=wanted) if wanted else journal.runs(1, job=job.name)
+    run = None if wanted else last_run(journal, job)
+    if named and (
+        run is None or (run["status"] == "succeeded" and named[0]["status"] != "succeeded")
+    ):
+        run = journal.run(named[0]["id"])
+    if run is None:
+        return None
+    if run["status"] == "running":
+        raise LevadaError(f"run {run['id']} of this job is still going.")
+    if run["status"] == "succeeded":
+        raise JobError(f"there is nothing to resume: run {run['id']} of this job succeeded.")
+    if run["fingerprint"] != job.fingerprint:
+        raise JobError(
+            f"the job or its parameters have changed since run {run['id']}, so that run cannot be "
+            "resumed. Undo the change, or run it anew without --resume."
+        )
+    return run
+
+
+def remove_spool(run: str) -> None:
+    shutil.rmtree(spools() / f"levada-{run}", ignore_errors=True)
+
+
+def prune_spools(journal: Journal, job: Job, run: str) -> None:
+    """Removes the spools of runs that this one supersedes, and those that nobody came back for."""
+    for folder in spools().glob("levada-*"):
+        other = folder.name.removeprefix("levada-")
+        with suppress(OSError):
+            if other == run or Lock(f"run-{other}").is_held():
+                continue
+            known = journal.query("SELECT job, fingerprint, status FROM runs WHERE id = ?", other)
+            done = any(
+                row["status"] == "succeeded"
+                or (row["job"], row["fingerprint"]) == (job.name, job.fingerprint)
+                for row in known
+            )
+            old = time.time() - folder.stat().st_mtime > KEEP_SPOOL_DAYS * 86_400
+            if done or old or (known and (folder / "confidential").exists()):
+                remove_spool(other)

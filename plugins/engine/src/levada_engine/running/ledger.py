@@ -1,0 +1,156 @@
+"""Accounts for every record: where it came from, and whether it was rejected or filtered."""
+
+import json
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import islice
+from typing import IO, Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from levada.contract import Reject
+from levada.errors import LevadaError
+from levada.secrets import redact
+from levada_engine.jobs.graph import REJECTS
+from levada_engine.journal import REJECT_FIELDS, Journal
+from levada_engine.running.context import Scope
+from levada_engine.running.records import BATCH_ROWS
+from levada_toolkit.columns import POSITION, columns_of, meta_of
+from levada_toolkit.forms import as_json, as_text
+from levada_toolkit.json_text import objects, quote
+
+# A position is one integer: its origin's number in the high bits, and its own in the low ones.
+_NUMBER_BITS = 36
+
+
+def source_json(batch: pa.RecordBatch) -> pa.Array:
+    """Each record as a JSON object. A text cell is a string, whatever its column's type."""
+    columns = [column for column in columns_of(batch) if column.field.name != POSITION]
+    raws = [quote(as_text(c)) if meta_of(c.field).form == "text" else as_json(c) for c in columns]
+    return objects([c.field.name for c in columns], raws, batch.num_rows, keep_absent=False)
+
+
+class Ledger:
+    """Without a journal, as for a preview, rejects are only counted and have no limit."""
+
+    def __init__(self, scope: Scope, journal: Journal | None) -> None:
+        self._scope, self._journal = scope, journal
+        self._lock = threading.RLock()
+        self._origins: list[str] = []
+        self._numbers: dict[str, int] = {}
+        self._file: IO[str] | None = None
+        self.first: Reject | None = None
+        self._held: dict[str, list[dict[str, Any]]] = {}
+        self.confidential = False
+        self.dirty = 0  # The rejects that count against the limits.
+        links = (link for step in scope.job.steps.values() for link in step.inputs)
+        self.routed = {link.step for link in links if link.part == REJECTS}
+        with suppress(FileNotFoundError), open(scope.path / "origins", encoding="utf-8") as file:
+            self._origins = [json.loads(line) for line in file]
+            self._numbers = {origin: number for number, origin in enumerate(self._origins)}
+
+    def close(self) -> None:
+        with self._lock:
+            if self._file:
+                self._file.close()
+
+    def positions(self, origin: str, numbers: Any, rows: int) -> pa.Array:
+        with self._lock:
+            if origin not in self._numbers:
+                self._numbers[origin] = len(self._origins)
+                self._origins.append(origin)
+                if self._file is None:
+                    self._file = open(self._scope.folder() / "origins", "a", 1, "utf-8")  # noqa: SIM115
+                self._file.write(json.dumps(redact(origin)) + "\n")
+            base = self._numbers[origin] << _NUMBER_BITS
+        if isinstance(numbers, int):
+            return pa.arange(base + numbers, base + numbers + rows)
+        return pc.add(pa.array(numbers).cast(pa.int64()), base)
+
+    def describe(self, position: int | None) -> str:
+        if position is None:
+            return "an unknown position"
+        origin, number = divmod(position, 1 << _NUMBER_BITS)
+        return f"{self._origins[origin]} {number}"
+
+    def rejects_of(self, batch: pa.RecordBatch, reasons: Mapping[int, str]) -> list[Reject]:
+        rows = sorted(reasons)
+        chosen = batch.take(pa.array(rows, pa.int64()))
+        found = zip(
+            rows, source_json(chosen).to_pylist(), chosen[POSITION].to_pylist(), strict=True
+        )
+        return [Reject(raw, reasons[row], self.describe(at)) for row, raw, at in found]
+
+    def count(self, step: str, **amounts: int) -> None:
+        with self._lock:
+            report = self._scope.contexts[step].report
+            for name, amount in amounts.items():
+                setattr(report, name, getattr(report, name) + amount)
+
+    def reject(self, step: str, table: str, rejects: Sequence[Reject]) -> None:
+        """Raises once there are more than the job allows."""
+        if not rejects:
+            return
+        rows = [(step, table, *redact([r.position, r.reason, r.raw])) for r in rejects]
+        with self._lock:
+            self.count(step, rejected=len(rejects))
+            if step in self.routed and (self.confidential or self._journal is None):
+                self._held.setdefault(step, []).extend(
+                    dict(zip(REJECT_FIELDS, row, strict=True)) for row in rows
+                )
+            if self._journal is None:
+                self.first = self.first or Reject("", rows[0][3], rows[0][2])
+                return
+            if self.confidential:
+                rows = [(*row[:3], _without_values(row[3]), None) for row in rows]
+            self._journal.add_rejects(self._scope.run, rows)
+            if step in self.routed:
+                return
+            self.dirty += len(rejects)
+            self.first = self.first or Reject("", rows[0][3], rows[0][2])
+            limit = self._scope.job.settings.errors.max_rejects
+            if limit is not None and self.dirty > limit:
+                raise self._too_many(f"{limit:,}")
+
+    def _too_many(self, allowed: str) -> LevadaError:
+        first = self.first or Reject("", "", "")
+        count = "1 record was" if self.dirty == 1 else f"{self.dirty:,} records were"
+        return LevadaError(
+            f"{first.position}: {first.reason.rstrip('.')}.\n"
+            f"{count} rejected, and the job allows {allowed}. "
+            "See them with `levada rejects last`; allow more with `errors: {max_rejects: N}`."
+        )
+
+    def check_limits(self) -> None:
+        """Call only when all reading is done."""
+        settings = self._scope.job.settings
+        read = sum(step.read for step in self._scope.report.steps)
+        ratio, expect = settings.errors.max_reject_ratio, settings.expect
+        if ratio is not None and self.dirty and self.dirty / max(read, 1) > ratio:
+            raise self._too_many(f"a share of {ratio:g} of the {read:,} read")
+        for name, wanted, holds in (
+            ("rows", expect.rows, expect.rows == read),
+            ("min_rows", expect.min_rows, expect.min_rows <= read),
+            ("max_rows", expect.max_rows, read <= (expect.max_rows or 0)),
+        ):
+            if wanted is not None and not holds:
+                raise LevadaError(f"read {read:,} rows, but the job expects `{name}: {wanted}`.")
+
+    def routed_rejects(self, step: str) -> Iterator[pa.RecordBatch]:
+        schema = pa.schema([(name, pa.string()) for name in REJECT_FIELDS])
+        rejects = iter(self._held.get(step, []))
+        if self._journal is not None and not self.confidential:
+            rejects = self._journal.rejects(self._scope.run, step)
+        while True:
+            rows = list(islice(rejects, BATCH_ROWS))
+            yield pa.RecordBatch.from_pylist(rows, schema)
+            if len(rows) < BATCH_ROWS:
+                return
+
+
+def _without_values(reason: str) -> str:
+    """A reason quotes the value, which is as confidential as its record."""
+    kept, found, _ = reason.partition(", found ")
+    return kept if found else reason.partition(":")[0]

@@ -1,0 +1,134 @@
+"""One table's settled records, on disk or passing through."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import chain
+
+import pyarrow as pa
+
+from levada.contract import Stopped
+from levada_engine.running.spool import Piece, Spool
+from levada_toolkit.columns import POSITION, Column, batch_of, columns_of, empty_batch, is_settled
+from levada_toolkit.settle import Rank, Settler
+
+BATCH_ROWS = 32_768
+BATCH_BYTES = 4 * 2**20
+POSITION_FIELD = pa.field(POSITION, pa.int64())
+Loader = Callable[[], pa.RecordBatch]
+
+
+def without_position(batch: pa.RecordBatch) -> pa.RecordBatch:
+    return batch.remove_column(batch.num_columns - 1)
+
+
+def with_position(batch: pa.RecordBatch, positions: pa.Array) -> pa.RecordBatch:
+    return batch_of([*columns_of(batch), Column(POSITION_FIELD, positions)], batch.num_rows)
+
+
+def concatenated(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
+    return batches[0] if len(batches) == 1 else pa.concat_batches(batches)
+
+
+class Spooled:
+    """Can be read any number of times. Its schema is settled over all that was added."""
+
+    def __init__(self, spool: Spool, flatten_depth: int | None = None) -> None:
+        self.spool, self.settler = spool, Settler(flatten_depth)
+        self.schema: pa.Schema = None
+        self.rows: int | None = None
+        self._groups: list[list[Piece]] = []
+        for split, part in spool.parts.items():
+            for number, piece in enumerate(part.pieces):
+                self.settler.add(without_position(spool.load([piece])[0]), (split, number))
+
+    def prepared(self, batch: pa.RecordBatch, rank: Rank) -> pa.RecordBatch:
+        """The batch as the spool takes it. This is the costly part, and any thread may do it."""
+        return with_position(self.settler.add(without_position(batch), rank), batch[POSITION])
+
+    def settle(self) -> "Spooled":
+        self.spool.close()
+        pieces = self.spool.pieces()
+        schema = self.settler.settle(
+            lambda: (without_position(self.spool.load([piece])[0]) for piece in pieces)
+        )
+        self.schema, self.rows = schema.append(POSITION_FIELD), sum(p.rows for p in pieces)
+        rows = size = 0
+        for piece in (piece for piece in pieces if piece.rows):
+            # Conforming adds the columns that a piece lacks, which take room too.
+            weight = max(piece.size, piece.rows * len(schema) * 4)
+            if not self._groups or rows + piece.rows > BATCH_ROWS or size + weight > BATCH_BYTES:
+                self._groups.append([])
+                rows = size = 0
+            self._groups[-1].append(piece)
+            rows, size = rows + piece.rows, size + weight
+        return self
+
+    def _load(self, pieces: list[Piece]) -> pa.RecordBatch:
+        runs: list[list[pa.RecordBatch]] = []
+        for batch in self.spool.load(pieces):
+            if not runs or not runs[-1][0].schema.equals(batch.schema, check_metadata=True):
+                runs.append([])
+            runs[-1].append(batch)
+        conformed = [
+            with_position(self.settler.conform(without_position(batch)), batch[POSITION])
+            for batch in map(concatenated, runs)
+        ]
+        return concatenated(conformed)
+
+    def loaders(self) -> Iterator[Loader]:
+        if not self._groups:
+            return iter([partial(empty_batch, self.schema)])
+        return (partial(self._load, pieces) for pieces in self._groups)
+
+    def __iter__(self) -> Iterator[pa.RecordBatch]:
+        return (load() for load in self.loaders())
+
+
+class Streamed:
+    """Can be read once."""
+
+    rows = None
+
+    def __init__(self, first: pa.RecordBatch, rest: Iterator[pa.RecordBatch]) -> None:
+        self.schema = first.schema
+        self._batches = chain([first], map(self._checked, rest))
+
+    def _checked(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        if not batch.schema.equals(self.schema):
+            found, first = (
+                without_position(empty_batch(s)).schema for s in (batch.schema, self.schema)
+            )
+            raise ValueError(
+                f"promised one fixed schema, "
+                f"but {found.names} {found.types} followed {first.names} {first.types}"
+            )
+        return batch
+
+    def loaders(self) -> Iterator[Loader]:
+        return (partial(concatenated, [batch]) for batch in self._batches)
+
+    def __iter__(self) -> Iterator[pa.RecordBatch]:
+        return self._batches
+
+
+Records = Spooled | Streamed
+
+
+def records_of(
+    batches: Iterator[pa.RecordBatch],
+    may_stream: bool,
+    spool: Callable[[], Spool],
+    flatten_depth: int | None = None,
+) -> Records:
+    """Streams batches whose schema is fixed and settled; spools any others."""
+    first = next(batches, None)
+    if first is not None and may_stream and all(map(is_settled, first.schema)):
+        return Streamed(first, batches)
+    spooled = Spooled(spool(), flatten_depth)
+    # An earlier attempt's rows keep their order, on which a target's own log may rely.
+    complete = spooled.spool.parts[0].stopped is not None
+    for number, batch in enumerate(chain([] if first is None else [first], batches)):
+        if not complete:
+            spooled.spool.append(0, spooled.prepared(batch, (0, number)))
+    spooled.spool.end(0, Stopped(""))
+    return spooled.settle()

@@ -1,0 +1,245 @@
+"""Runs a mapping from start to report, and decides the order of commits."""
+
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from typing import Any
+
+from levada.errors import Interrupted, LevadaError
+from levada.secrets import redact
+from levada_engine.jobs.graph import upstream
+from levada_engine.jobs.mapping import Job
+from levada_engine.journal import Journal, new_run_id
+from levada_engine.report import Report, StepReport
+from levada_engine.running import history
+from levada_engine.running.checks import check_components
+from levada_engine.running.context import Scope
+from levada_engine.running.flow import Flow
+from levada_engine.running.ledger import Ledger
+from levada_engine.running.targets import Target, plan_states
+
+TICK_SECONDS = 0.5
+Watcher = Callable[[Report], None]
+
+
+def run_mapping(job: Job, watch: Watcher | None = None) -> Report:
+    """Raises only if the run could not start."""
+    with Journal() as journal:
+        earlier = history.run_to_resume(journal, job) if job.request.resume else None
+        if earlier:
+            job = job.at(earlier["report"]["now"])
+        scope = Scope(job, earlier["id"] if earlier else job.request.run or new_run_id())
+        with closing(scope):
+            check_components(scope)
+            return Runner(scope, journal, earlier, watch).run()
+
+
+class Runner:
+    def __init__(
+        self, scope: Scope, journal: Journal, earlier: dict[str, Any] | None, watch: Watcher | None
+    ) -> None:
+        self._scope, self._job, self._report = scope, scope.job, scope.report
+        self._journal, self._watch = journal, watch
+        self._earlier = Report.from_dict(earlier["report"]) if earlier else None
+        self._started, self._ended = time.monotonic(), threading.Event()
+        self._saving = threading.Lock()
+        self._ledger = Ledger(scope, journal)
+        self._flow = Flow(scope, self._ledger)
+        writers = (step for step in self._job.steps.values() if step.kind == "writer")
+        self._targets = [Target(step, scope, self._flow, self._ledger) for step in writers]
+
+    def run(self) -> Report:
+        report, journal = self._report, self._journal
+        previous = None if self._earlier else history.last_run(journal, self._job)
+        if self._earlier:  # Until this attempt knows better, its targets are as they were left.
+            for target in self._targets:
+                self._take_over(target.report, ("outcome", "written", "tables", "details"))
+        journal.start(report, self._job.request, self._job.fingerprint)
+        ticker = threading.Thread(target=self._tick, daemon=True)
+        ticker.start()
+        try:
+            self._warn_of(previous)
+            history.prune_spools(journal, self._job, self._scope.run)
+            with ExitStack() as locks:
+                self._move(locks)
+            report.status = "succeeded"
+        except (Exception, KeyboardInterrupt) as error:
+            self._fail(error)
+        with _uninterrupted():
+            self._ended.set()
+            ticker.join()
+            for closable in (self._scope, self._flow, self._ledger):
+                with suppress(Exception):
+                    closable.close()
+            if report.status == "succeeded" or self._ledger.confidential or report.dry_run:
+                history.remove_spool(self._scope.run)
+            self._count()
+            try:
+                journal.finish(report)
+            except Exception as error:  # Such as a full disk; the caller still gets the truth.
+                report.warnings.append(f"The journal could not record the end of the run: {error}")
+        return Report.from_dict(report.to_dict())
+
+    def _take_over(self, step: StepReport, names: tuple[str, ...]) -> None:
+        for old in self._earlier.steps if self._earlier else ():
+            for name in names if old.name == step.name else ():
+                setattr(step, name, getattr(old, name))
+
+    def _warn_of(self, previous: dict[str, Any] | None) -> None:
+        unfinished = previous and previous["status"] in ("failed", "interrupted")
+        for step in previous["report"]["steps"] if previous and unfinished else ():
+            if step["outcome"] not in (None, "unchanged"):
+                self._report.warnings.append(
+                    f"The last run of this job left {step['where']} {step['outcome']}. This run "
+                    "starts over; --resume would have gone on from there."
+                )
+
+    def _pending(self) -> list[Target]:
+        """The targets that an earlier attempt has not committed."""
+        pending = []
+        for target in self._targets:
+            report = target.report
+            if (
+                report.outcome == "in doubt"
+                and report.tables
+                and target.holds_commit(self._scope.run, target.witness())
+            ):
+                report.outcome, report.written = "committed", sum(report.tables.values())
+            if report.outcome == "committed":
+                self._take_over(report, ("passed", "rejected", "filtered"))
+                target.context.note(f"{report.where} was already committed by an earlier attempt.")
+            else:
+                report.tables = {}
+                pending.append(target)
+        return pending
+
+    def _move(self, locks: ExitStack) -> None:
+        flow, steps, request = self._flow, self._job.steps, self._job.request
+        targets = self._pending()
+        if not targets:
+            for step in self._report.steps:
+                self._take_over(step, ("read", "passed", "rejected", "filtered", "stopped"))
+            return
+        done = [target.step.name for target in self._targets if target not in targets]
+        for name in steps.keys() - done if self._earlier else ():
+            self._journal.query(
+                "DELETE FROM rejects WHERE run = ? AND step = ?", self._scope.run, name
+            )
+        plan_states(targets, flow)
+        for state in flow.states.values():
+            locks.callback(state.unlock)
+            state.lock()
+            state.old = None if request.full_refresh else state.read(self._journal)
+        for target in targets:
+            target.begin()
+        if self._ledger.confidential:
+            (self._scope.folder() / "confidential").touch()
+        needed = {step.name for target in targets for step in upstream(target.step, steps)}
+        flow.read_ahead_of_targets(
+            [n for n, s in steps.items() if s.kind == "reader" and n in needed]
+        )
+        self._stage(targets)
+        if request.dry_run:
+            for target in targets:
+                target.abort()
+                target.context.note(
+                    f"Dry run: {sum(target.report.tables.values()):,} records "
+                    f"would go to {target.report.where}."
+                )
+            return
+        for target in targets:
+            target.stage_state()
+        self._scope.check_stop()
+        with _uninterrupted():
+            for target in targets:
+                target.report.outcome = "in doubt"
+                self._save()
+                target.commit()
+                self._save(target.journal_states())
+
+    def _stage(self, targets: list[Target]) -> None:
+        """Targets that cannot undo their work go last, when all else is known to be sound."""
+        steps = self._job.steps
+
+        def is_late(target: Target) -> bool:
+            writers = (s for s in upstream(target.step, steps) if s.kind == "writer")
+            return any(not step.component.streaming for step in writers)
+
+        late = [target for target in targets if is_late(target)]
+        for target in targets:
+            if target not in late:
+                target.stage()
+        for target in late:
+            if sum(step.kind == "writer" for step in upstream(target.step, steps)) == 1:
+                target.prepare()
+        self._ledger.check_limits()
+        for target in late:
+            target.prepare()
+            outcome, target.report.outcome = target.report.outcome, "in doubt"
+            self._save()  # What a kill from here on would leave.
+            try:
+                target.stage()
+            finally:
+                target.report.outcome = outcome
+        self._ledger.check_limits()
+
+    def _fail(self, error: BaseException) -> None:
+        report = self._report
+        self._scope.stopping.set()
+        if os.environ.get("LEVADA_DEBUG"):
+            import traceback
+
+            print(redact("".join(traceback.format_exception(error))), file=sys.stderr)
+        if isinstance(error, KeyboardInterrupt):
+            error = Interrupted("the run was interrupted.")
+        with _uninterrupted():
+            for target in self._targets:
+                target.abort()
+        touched = any(target.report.outcome != "unchanged" for target in self._targets)
+        code = getattr(error, "exit_code", 1)
+        report.status, report.exit_code = "failed", 1 if code == 2 and touched else code
+        report.error = str(error) if isinstance(error, LevadaError) else repr(error)
+
+    def _count(self) -> None:
+        for step in self._report.steps:
+            if step.kind == "reader":
+                step.passed = step.read - step.rejected - step.filtered
+        self._report.add_up()
+        self._report.seconds = round(time.monotonic() - self._started, 3)
+
+    def _save(self, states: Any = ()) -> None:
+        with self._saving:
+            self._count()
+            if self._journal.save(self._report, states):
+                self._scope.stopping.set()
+
+    def _tick(self) -> None:
+        while not self._ended.wait(TICK_SECONDS):
+            with suppress(Exception):  # Progress is never a reason for a run to fail.
+                self._save()
+                if self._watch:
+                    self._watch(self._report)
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Lets a commit or a clean-up finish. A second signal still gets through."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+
+    def restore(*_: object) -> None:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+
+    for number in handlers:
+        signal.signal(number, restore)
+    try:
+        yield
+    finally:
+        restore()

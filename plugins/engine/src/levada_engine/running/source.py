@@ -1,0 +1,159 @@
+"""Reads one table of a source: its splits, into a spool or straight through."""
+
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from functools import partial
+
+import pyarrow as pa
+
+from levada.contract import Checkpoint, Reader, Reject, Split, Stopped
+from levada.errors import JobError, LevadaError, suggest
+from levada.secrets import redact
+from levada.shape import FieldType
+from levada_engine.jobs.mapping import digest
+from levada_engine.running.context import StepContext
+from levada_engine.running.intake import Event, Intake
+from levada_engine.running.ledger import Ledger
+from levada_engine.running.records import Records, Spooled, records_of, without_position
+from levada_engine.running.spool import Spool
+from levada_toolkit.forms import flatten
+from levada_toolkit.projection import split_rows, with_types, without
+from levada_toolkit.threads import each_in_parallel, ordered_map
+
+MAX_INPUTS_LISTED = 10_000
+
+
+def declared_types(reader: Reader) -> dict[str, FieldType]:
+    in_fields = {field.name: field for field in reader.fields or () if field.type}
+    return in_fields | reader.types
+
+
+class TableSource:
+    def __init__(
+        self,
+        reader: Reader,
+        table: str,
+        context: StepContext,
+        ledger: Ledger,
+        intake: Intake,
+        spool: Callable[[str], Spool],
+    ) -> None:
+        self._reader, self._table, self._context = reader, table, context
+        self._ledger, self._intake, self._spool = ledger, intake, spool
+        self.cut_short = False
+
+    def read(
+        self,
+        splits: Sequence[Split],
+        may_stream: bool,
+        flatten_depth: int | None,
+        done: Callable[[], None],
+    ) -> Records:
+        """`done` is called when the reader has yielded its last record."""
+        report = self._context.report
+        room = MAX_INPUTS_LISTED - len(report.inputs)
+        report.inputs += [split.name for split in splits if split.name][:room]
+        if may_stream and len(splits) == 1:
+            batches = self._passing(splits[0], done)
+            return records_of(batches, True, partial(self._spool, "read"), flatten_depth)
+        started, spool = time.monotonic(), self._spool("read")
+        plan = digest([(redact(split.name), split.version) for split in splits])
+        if spool.plan not in (None, plan) and any(
+            p.token is not None or p.stopped for p in spool.parts.values()
+        ):
+            raise JobError(
+                "its input has changed since the run that is being resumed. "
+                "Run it anew, without --resume."
+            )
+        spool.set_plan(plan)
+        spooled = Spooled(spool, flatten_depth)
+        workers = self._context.concurrency or min(4, os.cpu_count() or 1)
+        workers = min(workers if self._intake.room is None else 1, len(splits))
+        tasks = [
+            partial(self._spool_split, spooled, number, split)
+            for number, split in enumerate(splits)
+        ]
+        each_in_parallel(tasks, workers)
+        done()
+        report.seconds += time.monotonic() - started
+        self._warn_of_unseen_fields()
+        return spooled.settle()
+
+    def _passing(self, split: Split, done: Callable[[], None]) -> Iterator[pa.RecordBatch]:
+        started = time.monotonic()
+        with closing(self._intake.events(split)) as events:
+            for event in events:
+                if isinstance(event, pa.RecordBatch):
+                    yield event
+                else:
+                    self._account(event)
+        done()
+        self._context.report.seconds += time.monotonic() - started
+
+    def _spool_split(self, spooled: Spooled, number: int, split: Split) -> None:
+        spool = spooled.spool
+        part = spool.parts[number]
+        counted = sum(piece.rows for piece in part.pieces) + len(part.rejects)
+        self._ledger.count(self._context.step, read=counted)
+        self._account(part.rejects)
+        self._intake.open |= bool(part.pieces)  # Unknown by now, so take the lenient view.
+        if part.stopped:
+            self._account(part.stopped)
+            return
+        events = self._intake.events(split._replace(resume=part.token), counted)
+        with closing(events):
+            for index, event in enumerate(events, len(part.pieces)):
+                if isinstance(event, pa.RecordBatch):
+                    spool.append(number, spooled.prepared(event, (number, index)))
+                    continue
+                self._account(event)
+                if isinstance(event, Checkpoint):
+                    spool.checkpoint(number, event.token)
+                elif isinstance(event, Stopped):
+                    spool.end(number, Stopped(redact(event.reason), event.cut_short))
+                else:
+                    spool.add_rejects(number, [Reject(*redact(list(each))) for each in event])
+
+    def _account(self, event: Event) -> None:
+        report = self._context.report
+        if isinstance(event, list):
+            self._ledger.reject(self._context.step, self._table, event)
+        elif isinstance(event, Stopped):
+            self.cut_short |= event.cut_short
+            report.cut_short |= event.cut_short
+            if event.reason not in report.stopped and len(report.stopped) < 20:
+                report.stopped.append(event.reason)
+
+    def _warn_of_unseen_fields(self) -> None:
+        projection = self._intake.projection
+        if projection and self._intake.projected and self._intake.room is None:
+            for name in sorted(projection.unseen):
+                self._context.warn(f'{self._table}: no record has the field "{name}".')
+
+    def shaped(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        """Applies `exclude` and the declared types, which need the whole column to be settled."""
+        types = declared_types(self._reader)
+
+        def shape(batch: pa.RecordBatch) -> tuple[pa.RecordBatch, pa.RecordBatch, dict[int, str]]:
+            kept, unknown = without(batch, self._reader.exclude)
+            typed, reasons, untyped = with_types(kept, types)
+            for name in unknown + untyped if batch.num_rows else ():
+                hint = suggest(name, flatten(without_position(batch)).schema.names, "Found")
+                message = f'{self._table}: there is no field "{name}". {hint}'
+                if not self._intake.open:
+                    raise LevadaError(message)
+                self._context.warn(message)
+                if name in types and types[name].required:
+                    missing = f'the required field "{name}" is missing'
+                    reasons = dict.fromkeys(range(batch.num_rows), missing)
+            return kept, typed, reasons
+
+        for batch, typed, reasons in ordered_map(shape, batches):
+            if reasons:
+                self._ledger.reject(
+                    self._context.step, self._table, self._ledger.rejects_of(batch, reasons)
+                )
+                typed = split_rows(typed, list(reasons))[0]
+            yield typed
