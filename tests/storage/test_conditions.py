@@ -121,13 +121,12 @@ def test_a_busy_store_is_asked_again_with_the_same_condition(store):
     assert [request.conditional for request in store.relay.writes] == [True, True]
 
 
-def test_a_store_that_falls_silent_leaves_the_write_in_doubt_until_it_is_repeated(store):
+def test_a_store_that_falls_silent_leaves_the_write_in_doubt_until_it_is_resumed(store):
     store.relay.spoil(lambda _: store.relay.writes, lambda _: None, times=2)
     store.relay.spoil(writes, lambda request: request.ask())
-    report = failure(store.job(NEW))
-    assert outcomes(report) == ["in doubt"]
-    assert report.in_doubt == 2
-    assert outcomes(run(store.job(NEW))) == ["unchanged"]
+    report = failure(job := store.job(NEW))
+    assert (outcomes(report), report.in_doubt) == (["in doubt"], 2)
+    assert outcomes(run(job, resume=True)) == ["unchanged"]
 
 
 def test_credentials_that_may_only_write_can_create(store):
@@ -202,6 +201,16 @@ def test_a_commit_that_fails_midway_names_what_it_wrote_and_a_repeat_completes_i
 
     assert outcomes(run(job))[:2] == ["unchanged", "created"]
     assert store.relay.writes[-1].concerns("all.json")
+
+
+@pytest.mark.parametrize("store", ["gs"], indirect=True)
+def test_a_manifest_follows_the_object_that_if_etag_replaces(store):
+    etag = files(run(store.job(OLD, manifest=store.url("all.json"))))[0]["etag"]
+    job = store.job(NEW, manifest=store.url("all.json"), if_etag=etag)
+    assert outcomes(run(job)) == ["replaced", "replaced"]
+    assert outcomes(run(job)) == ["unchanged", "unchanged"]
+    run(store.job(NEW, path="local.csv", manifest=store.url("local.json")))
+    assert b'"rows": 2' in store.get("local.json")
 
 
 def test_a_conflict_on_a_later_part_writes_none(store):

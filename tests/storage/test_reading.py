@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
 
 from levada_engine import run
 from tests.storage.helper import NEW, OLD, failure, noise
@@ -24,6 +25,14 @@ def test_a_key_a_folder_and_a_glob(store):
     assert got(store, "data") == got(store, "data/") == ["data/a.csv", "data/x/b.csv"]
     assert got(store, "data*/*.csv") == ["data/a.csv", "data2/c.csv"]
     assert "no file" in failure(store.reading("data.c")).error
+
+
+@pytest.mark.parametrize("store", ["s3"], indirect=True)
+def test_a_folder_is_read_by_one_who_may_not_ask_about_absent_keys(store):
+    store.put("data/a.csv", "n\n1\n")
+    store.relay.spoil(lambda r: r.command == "HEAD", lambda r: r.answer(403), times=9)
+    assert got(store, "data") == got(store, "data/*.csv") == ["1"]
+    assert "Check the credentials" in failure(store.reading("other.csv")).error
 
 
 def test_a_listing_of_several_pages_is_read_in_order_and_reported(store):

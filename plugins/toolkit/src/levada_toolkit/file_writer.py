@@ -30,7 +30,9 @@ class FileWriter(Writer):
     if_generation: int | None = option(
         None, help="Replace exactly the object of this generation.", minimum=0
     )
-    overwrite: bool = option(False, help="Replace the version that was there as the run began.")
+    overwrite: bool = option(
+        False, help="Replace the file; an object, only if it is as the run first saw it."
+    )
     idempotency_key: str | None = option(
         None, help="Names this write, so that repeating it changes no object."
     )
@@ -110,18 +112,16 @@ class FileWriter(Writer):
         version = self.if_etag if self.if_generation is None else str(self.if_generation)
         return Condition(kind, version, self.idempotency_key or "")
 
-    def _destination(self, context: Context) -> Destination:
-        storage = context.storage(self.path, self.storage)
-        return Destination(self.path, storage, self._condition(), self.skips(context))
+    def _destination(self, context: Context, path: str | None = None) -> Destination:
+        """The data's, or with `path` the manifest's. `storage` is for the first that is remote."""
+        template = path or self.path
+        configured = scheme_of(self.path) or scheme_of(self.manifest or "")
+        options = self.storage if scheme_of(template) == configured else None
+        storage = context.storage(template, options)
+        return Destination(template, storage, self._condition(), self.skips(context), bool(path))
 
     def _manifest(self, context: Context) -> Destination | None:
-        if self.manifest is None:
-            return None
-        beside = scheme_of(self.manifest) == scheme_of(self.path)
-        storage = context.storage(self.manifest, self.storage if beside else None)
-        return Destination(
-            self.manifest, storage, self._condition(), self.skips(context), is_manifest=True
-        )
+        return self._destination(context, self.manifest) if self.manifest else None
 
     def _layout_problems(self) -> list[Problem]:
         manifest = self.manifest or ""
@@ -145,7 +145,7 @@ class FileWriter(Writer):
         given, problems = self._given(*_CONDITIONS), []
         if len(given) > 1:
             problems.append(Problem(f"cannot be combined with `{given[0]}`.", (given[1],)))
-        self._manifest(context)
+        self._manifest(context)  # Its storage must be installed, and take its options.
         known = self._destination(context).storage.conditions
         if self.path == STANDARD_OUTPUT:  # Nothing is there to keep or to replace.
             known = frozenset({"if_absent", "overwrite"})

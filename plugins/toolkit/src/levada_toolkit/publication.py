@@ -223,6 +223,7 @@ class Publication:
             outcome,
             written,
             in_doubt=[staged.path for staged in self._doubts()],
+            in_doubt_count=_rows(self._doubts()),
             details={"files": files, **({"removed": self._removed} if self._removed else {})},
         )
 
