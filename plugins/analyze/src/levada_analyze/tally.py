@@ -13,7 +13,7 @@ COMMONEST = 10
 _HASHES = 16_384
 _SMALLEST_HASHES = f"""
     SELECT hash FROM (SELECT hash(value) AS hash FROM fresh UNION ALL SELECT hash FROM kept)
-    WHERE hash <= ? GROUP BY hash ORDER BY hash LIMIT {_HASHES}
+    WHERE hash <= {{bar}} GROUP BY hash ORDER BY hash LIMIT {_HASHES}
 """
 
 
@@ -60,7 +60,7 @@ class Tally:
         with _database().cursor() as cursor:
             cursor.register("fresh", fresh)
             cursor.register("kept", pa.table({"hash": self._hashes}))
-            found = cursor.execute(_SMALLEST_HASHES, [bar]).arrow()
+            found = cursor.sql(_SMALLEST_HASHES.format(bar=bar))
             self._hashes = pa.table(found)["hash"].combine_chunks()
 
     def distinct(self) -> int:

@@ -43,7 +43,8 @@ class Cells(NamedTuple):
 
 
 def cells_of(column: Column, styles: Mapping[str, int]) -> Cells:
-    kind, values = kind_of(column.field), column.values
+    kind: str = kind_of(column.field)
+    values = column.values
     if kind == "boolean" and pa.types.is_boolean(values.type):
         return Cells(pc.if_else(values, ' t="b"><v>1</v></c>', ' t="b"><v>0</v></c>'), 5)
     if kind in ("integer", "decimal", "float"):

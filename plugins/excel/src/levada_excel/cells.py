@@ -4,15 +4,15 @@ import datetime as dt
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from types import NoneType
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from python_calamine import CellError
 
 from levada_excel.grid import DIGITS
-from levada_excel.sheet import Sheet, is_blank
-from levada_toolkit.columns import Column, json_field, marked
+from levada_excel.sheet import Sheet
+from levada_toolkit.columns import Column, json_field, marked, meta_of
 from levada_toolkit.json_text import quote
 from levada_toolkit.native import native_text, number_json
 from levada_toolkit.numbers import without_exponents
@@ -30,10 +30,15 @@ _TYPES = {
 _MOMENTS = {dt.date, dt.datetime}
 
 
+class Converted(NamedTuple):
+    column: Column  # Still unnamed.
+    errors: dict[int, str]  # What each cell without a usable value holds instead, by record.
+    stray_text: int | None = None  # The first record with text among cells of other kinds.
+
+
 def column_from(
     sheet: Sheet, column: int, rows: Sequence[int], values: Sequence[Any], nulls: Collection[str]
-) -> tuple[Column, dict[int, str]]:
-    """The column, still unnamed, and what each cell that has no usable value holds instead."""
+) -> Converted:
     if nulls:
         values = _without(values, nulls)
     kinds, errors = _kinds(values), {}
@@ -42,20 +47,27 @@ def column_from(
         values = [None if type(cell) is CellError else cell for cell in values]
         kinds.remove(CellError)
     # Among numbers or dates, the "" of a formula or a stray space stands for no value.
-    if str in kinds and len(kinds) > 1 and all(is_blank(v) for v in values if type(v) is str):
-        values = [None if type(cell) is str else cell for cell in values]
-        kinds.remove(str)
+    stray = None
+    if str in kinds and len(kinds) > 1:
+        stray = next((at for at, v in enumerate(values) if type(v) is str and v.strip()), None)
+        if stray is None:
+            values = [None if type(cell) is str else cell for cell in values]
+            kinds.remove(str)
     if dt.time in kinds:
         values = sheet.with_early_dates(values, rows, column)
         kinds = _kinds(values)
     if kinds == {float}:
         numbers = pa.array(values, pa.float64())
         if pc.max(pc.abs(numbers)).as_py() < 10**DIGITS:
-            return _numbers(numbers), errors
+            return Converted(_numbers(numbers), errors)
     if float in kinds and any(type(cell) is float and abs(cell) >= 10**DIGITS for cell in values):
         values = sheet.with_long_integers(values, rows, column)
         kinds = _kinds(values)
-    return _column(values, kinds), errors
+    return Converted(_column(values, kinds), errors, stray)
+
+
+def is_text(column: Column) -> bool:
+    return column.field.type == pa.string() and meta_of(column.field).form is None
 
 
 def text_of(value: Any) -> str:

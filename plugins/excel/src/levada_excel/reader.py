@@ -14,18 +14,21 @@ from levada.errors import JobError, LevadaError, Problem, suggest
 from levada.hooks import hookimpl
 from levada.options import option
 from levada.secrets import Secret
-from levada_excel.cells import column_from, text_of
+from levada.shape import Field
+from levada_excel import remarks
+from levada_excel.cells import Converted, column_from, is_text, text_of
 from levada_excel.encryption import needs_password
 from levada_excel.region import Region, RegionReader
 from levada_excel.sheet import Sheet
 from levada_excel.workbook import Workbook, explained
-from levada_toolkit.columns import Column, batch_of, match_name
+from levada_toolkit.columns import Column, batch_of, match_name, text_field
 from levada_toolkit.file_reader import EmptyFile, FileReader
 from levada_toolkit.json_text import encode
 from levada_toolkit.needed import needed_columns
 from levada_toolkit.projection import split_rows
 
 _BATCH_CELLS = 250_000
+_ALL = ["all"]
 _CHOOSERS = ("sheets", "sheet_pattern", "sheet_regex")
 
 
@@ -37,12 +40,12 @@ class ExcelReader(RegionReader):
     format: Literal["auto", "xlsx", "xlsm", "xls"] = option(
         "auto", help="Refuse a workbook whose content is of another format."
     )
-    sheets: str | list[str] | None = option(
+    sheets: list[str] | None = option(
         None, help="A sheet's name, a list of names, or `all`; the first visible one if unset."
     )
     sheet_pattern: str | None = option(None, help="Read the sheets whose names match this glob.")
     sheet_regex: str | None = option(
-        None, help="Read the sheets whose whole names match this regular expression."
+        None, help="Read the sheets in whose names this regular expression is found."
     )
     include_hidden: bool = option(False, help="Let hidden sheets be chosen too.")
     null_values: list[str] = option([], help="Cell values that stand for null, errors included.")
@@ -57,8 +60,7 @@ class ExcelReader(RegionReader):
 
     def __attrs_post_init__(self) -> None:
         problems = self.region_problems()
-        given = [name for name in _CHOOSERS if getattr(self, name) is not None]
-        if len(given) > 1:
+        if len(given := self._choosers) > 1:
             problems.append(Problem(f"cannot be combined with `{given[0]}`.", (given[1],)))
         if self.sheets == []:
             problems.append(Problem("names no sheet.", ("sheets",)))
@@ -73,6 +75,10 @@ class ExcelReader(RegionReader):
             raise JobError(*problems)
 
     @property
+    def _choosers(self) -> list[str]:
+        return [name for name in _CHOOSERS if getattr(self, name) is not None]
+
+    @property
     def confidential(self) -> bool:
         return self.password is not None
 
@@ -80,13 +86,19 @@ class ExcelReader(RegionReader):
         reader = self._with_password(context)
         if not self.table_per_sheet:
             return {"": reader}
-        every = self.sheets is None and self.sheet_pattern is None and self.sheet_regex is None
-        chooser = evolve(reader, sheets="all") if every else reader
+        chooser = reader if self._choosers else evolve(reader, sheets=_ALL)
         names: dict[str, None] = {}
         for file, name in self._files(context):
-            names |= dict.fromkeys(chooser._chosen(chooser._open(file, name)))
-        choosers: dict[str, Any] = dict.fromkeys(_CHOOSERS)
-        return {name: evolve(reader, **choosers | {"sheets": [name]}) for name in names}
+            book = chooser._open(file, name)
+            for title in chooser._chosen(book):
+                if book.is_empty(title):
+                    context.note(f'{name}, sheet "{title}" is empty.')
+                else:
+                    names[title] = None
+        if not names:
+            raise LevadaError(f"{self.path}: the chosen sheets are all empty.")
+        unbound = evolve(reader, sheets=None, sheet_pattern=None)
+        return {name: evolve(unbound, sheet_regex=f"^{re.escape(name)}$") for name in names}
 
     def _files(self, context: Context) -> Iterator[tuple[IO[bytes], str]]:
         """Each workbook's file, unpacked as `decode` would get it."""
@@ -116,26 +128,27 @@ class ExcelReader(RegionReader):
             )
         return book
 
-    def _chosen(self, book: Workbook) -> list[str]:
+    def _matching(self, book: Workbook) -> list[str]:
         open_to = [name for name, visible in book.sheets.items() if visible or self.include_hidden]
         if self.sheet_pattern is not None:
-            chosen = [n for n in open_to if fnmatchcase(n.lower(), self.sheet_pattern.lower())]
-        elif self.sheet_regex is not None:
-            chosen = [name for name in open_to if re.fullmatch(self.sheet_regex, name)]
-        elif self.sheets is None:
-            chosen = sorted(open_to, key=lambda name: not book.sheets[name])[:1]
-        elif self.sheets == "all":
-            chosen = open_to
-        else:
-            wanted = [self.sheets] if isinstance(self.sheets, str) else self.sheets
-            chosen = list(dict.fromkeys(self._named(book, name) for name in wanted))
-        if not chosen:
-            listed = (f"{n}{'' if n in open_to else ' (hidden)'}" for n in book.sheets)
-            advice = " Hidden ones need `include_hidden`." * (len(open_to) < len(book.sheets))
-            raise LevadaError(
-                f"{book.name}: no sheet matches. It has: {', '.join(listed) or 'none'}.{advice}"
-            )
-        return chosen
+            return [n for n in open_to if fnmatchcase(n.lower(), self.sheet_pattern.lower())]
+        if self.sheet_regex is not None:
+            return [name for name in open_to if re.search(self.sheet_regex, name)]
+        if self.sheets is None:
+            return sorted(open_to, key=lambda name: not book.sheets[name])[:1]
+        if self.sheets == _ALL:
+            return open_to
+        return list(dict.fromkeys(self._named(book, name) for name in self.sheets))
+
+    def _chosen(self, book: Workbook) -> list[str]:
+        if chosen := self._matching(book):
+            return chosen
+        listed = (name + " (hidden)" * (not visible) for name, visible in book.sheets.items())
+        hides = not self.include_hidden and not all(book.sheets.values())
+        advice = " Hidden ones need `include_hidden`." if hides else ""
+        raise LevadaError(
+            f"{book.name}: no sheet matches. It has: {', '.join(listed) or 'none'}.{advice}"
+        )
 
     def _named(self, book: Workbook, wanted: str) -> str:
         name = match_name(wanted, list(book.sheets))
@@ -148,14 +161,13 @@ class ExcelReader(RegionReader):
 
     def decode(self, context: Context, file: IO[bytes], name: str) -> Iterator[Item]:
         book = self._open(file, name)
-        if self.table_per_sheet and not set(self.sheets or ()) & set(book.sheets):
+        if self.table_per_sheet and all(map(book.is_empty, self._matching(book))):
             return  # The table comes from other workbooks of the glob.
         chosen = self._chosen(book)
         unread = [
             other for other, visible in book.sheets.items() if visible and other not in chosen
         ]
-        by_default = all(getattr(self, chooser) is None for chooser in _CHOOSERS)
-        if by_default and unread:
+        if unread and not self._choosers:
             context.note(
                 f'{name}: read the first sheet, "{chosen[0]}", and not {_listed(unread)}. '
                 "`sheets` chooses others."
@@ -164,14 +176,15 @@ class ExcelReader(RegionReader):
         for title in chosen:
             sheet = book.sheet(title, self.fill_merged)
             region = self.region(context, sheet)
-            if region is None and by_default and unread:
-                raise EmptyFile(f"{sheet.label} is empty. Choose another with `sheets`.")
+            if region is None and first is None and title == chosen[-1]:
+                advice = " Choose another with `sheets`." if unread else ""
+                raise EmptyFile(f"{sheet.label} is empty.{advice}")
             if region is None:
                 context.note(f"{sheet.label} is empty.")
                 continue
             first = first or (title, region.headers)
             region = region._replace(names=self._aligned(sheet, region, *first))
-            yield from self._records(sheet, region, title)
+            yield from self._records(context, sheet, region, title)
 
     def _aligned(self, sheet: Sheet, region: Region, first: str, headers: list[str]) -> list[str]:
         """The sheet's column names, as the first of the sheets read together spells them."""
@@ -187,19 +200,43 @@ class ExcelReader(RegionReader):
             "`sheets` or `sheet_pattern`, or set `table_per_sheet: true`."
         )
 
-    def _records(self, sheet: Sheet, region: Region, title: str) -> Iterator[Item]:
-        needed, columns = set(needed_columns(self, region.names)), []
+    def _converted(self, context: Context, sheet: Sheet, region: Region) -> list[Converted]:
+        nulls = frozenset(self.null_values)
+        with explained(sheet.label):
+            converted = [
+                column_from(sheet, place, region.rows, cells, nulls)
+                for place, cells in zip(region.columns, region.cells, strict=True)
+            ]
+        typed = [Field(name=name) for name, wanted in self.types.items() if wanted.type]
+        typed += [field for field in self.fields or () if field.type]
+        declared = needed_columns(evolve(self, fields=typed, incremental=False), region.names)
+        for at in declared:
+            # As text cells, local spellings such as 1.234,50 convert to the declared type.
+            if is_text(column := converted[at].column):
+                converted[at] = converted[at]._replace(column=column._replace(field=text_field("")))
+        rest = {
+            at: converted[at] for at in needed_columns(self, region.names) if at not in declared
+        }
+        for remark in remarks.text_cells(region, rest):
+            context.note(f"{sheet.label}: {remark}")
+        for remark in remarks.totals_row(region):
+            context.warn(f"{sheet.label}: {remark}")
+        return converted
+
+    def _records(
+        self, context: Context, sheet: Sheet, region: Region, title: str
+    ) -> Iterator[Item]:
+        converted = self._converted(context, sheet, region)
+        columns = [
+            Column(column.field.with_name(name), column.values)
+            for name, (column, _, _) in zip(region.names, converted, strict=True)
+        ]
         reasons: dict[int, tuple[str, str]] = {}
-        for at, (name, place) in enumerate(zip(region.names, region.columns, strict=True)):
-            with explained(sheet.label):
-                (field, values), errors = column_from(
-                    sheet, place, region.rows, region.cells[at], frozenset(self.null_values)
-                )
-            columns.append(Column(field.with_name(name), values))
-            for record, found in errors.items() if at in needed else ():
-                column = "" if self.confidential else f'column "{name}": '
-                reason = f"{column}expected a value, found {found}"
-                reasons.setdefault(record, (reason, sheet.cell_label(region.rows[record], place)))
+        for at in needed_columns(self, region.names):
+            name = "" if self.confidential else f'column "{region.names[at]}": '
+            for record, found in converted[at].errors.items():
+                cell = sheet.cell_label(region.rows[record], region.columns[at])
+                reasons.setdefault(record, (f"{name}expected a value, found {found}", cell))
         if self.include_sheet_name:
             if self.sheet_name_field in region.names:
                 raise LevadaError(
@@ -231,8 +268,7 @@ class _Opener(FileReader):
 
 
 def _listed(names: list[str]) -> str:
-    more = f" and {len(names) - 5:,} more" if names[5:] else ""
-    return ", ".join(f'"{name}"' for name in names[:5]) + more
+    return remarks.listed([f'"{name}"' for name in names])
 
 
 @hookimpl

@@ -10,6 +10,8 @@ from functools import cached_property
 from xml.parsers import expat
 from zipfile import ZipFile
 
+import pyarrow as pa
+import pyarrow.compute as pc
 from attrs import Factory, define
 
 from levada_excel.grid import column_of, letters_of
@@ -19,7 +21,7 @@ from levada_toolkit.threads import ahead
 # span this many cells, and one more for each byte of its XML.
 FREE_CELLS = 10_000_000
 MAX_CELLS = 100_000_000
-_CHUNK_BYTES = 1 << 20
+_CHUNK_BYTES = 2 << 20
 _LONG_INTEGER = re.compile(r"-?[1-9]\d{15,}")
 Place = tuple[int, int]  # The row and the column, from 0.
 
@@ -69,8 +71,8 @@ class Survey:
     def _note(self, place: Place, value: str | None) -> None:
         self.last_row = max(self.last_row, place[0])
         self.last_column = max(self.last_column, place[1])
-        unset = value is None or (not value and not self._is_text)
-        if self._formula and (unset or (value == "0" and self.zero_is_placeholder)):
+        placeholder = value == "" or (value == "0" and self.zero_is_placeholder)
+        if self._formula and (value is None or (placeholder and not self._is_text)):
             self.uncalculated.append(place)
         elif value and not self._is_text:
             if value[0] == "-":
@@ -82,7 +84,8 @@ class Survey:
 class SheetXml:
     def __init__(self, archive: ZipFile, part: str, zero_is_placeholder: bool) -> None:
         self._archive, self._part, self._zero = archive, part, zero_is_placeholder
-        self.allowed_cells = min(FREE_CELLS + archive.getinfo(part).file_size, MAX_CELLS)
+        self.size = archive.getinfo(part).file_size
+        self.allowed_cells = min(FREE_CELLS + self.size, MAX_CELLS)
 
     def _chunks(self) -> Iterator[bytes]:
         """Pieces that end with a cell, so that no search straddles two."""
@@ -110,40 +113,45 @@ class SheetXml:
     @cached_property
     def is_ordinary(self) -> bool:
         """True if every cell surely lies within the allowed area, and every formula has a value."""
-        zero = rb"(?!0<)" if self._zero else b""
-        result = rb"(?:/>|>[^<]*+</f>)<v>" + zero + rb"[^<]"
-        uncalculated = re.compile(rb"<f(?=[\s/>])[^>/]*+(?!" + result + rb")")
-        stray = None
+        grammar = ""
         with closing(ahead(self._chunks())) as chunks:
             for chunk in chunks:
-                stray = stray or self._stray_cells(chunk)
-                if stray.search(chunk) or b":c " in chunk or b":c>" in chunk:
+                grammar = grammar or self._grammar(chunk)
+                if not _holds(chunk, grammar):
                     return False
-                for formula in uncalculated.finditer(chunk):
-                    if not _gives_empty_text(chunk, formula.start()):
-                        return False
         return True
 
-    def _stray_cells(self, beginning: bytes) -> re.Pattern[bytes]:
-        """Matches a cell, other than an empty one, outside a box as wide as the first rows."""
+    def _grammar(self, beginning: bytes) -> str:
+        """Matches XML that is ordinary from end to end."""
+        cell = f'c r="{self._near_addresses(beginning)}"'
+        formula = r"f(\s[^>/]*)?(/>|>[^<]*</f>)"
+        tags = (
+            cell,
+            r"c(\s[^>/]*)?/>",  # A cell with only a style takes no room.
+            formula + ("<v>([^<0]|0[^<])" if self._zero else "<v>[^<]"),
+            f'{cell}[^>]* t="str"[^>]*><{formula}<v/?>',
+            r"[/?!]|[^cf][\s/>]|\w\w+[\s/>]|\w+:\w\w|xm:f",  # Neither a cell nor a formula.
+        )
+        return f"^([^<]|<({'|'.join(tags)}))*$"
+
+    def _near_addresses(self, beginning: bytes) -> str:
+        """Matches the addresses in a box of allowed size, about as wide as the first rows."""
         seen = set(re.findall(rb'<c r="([A-Z]{2,3})\d+"[^>/]*>', beginning[: 1 << 17]))
         widest = letters_of(max((column_of(letters.decode()) for letters in seen), default=0))
         lead = widest[:-1][:1]
         edge = lead + "Z" * (len(widest) - len(lead))
         rows = str(self.allowed_cells // (column_of(edge) + 1))
         letters = f"[A-{lead}]?[A-Z]{{1,{len(edge) - 1}}}" if lead else "[A-Z]"
-        digits = rf"[0-{int(rows[0]) - 1}]?\d{{1,{len(rows) - 1}}}"
-        return re.compile(rf'<c(?! r="{letters}{digits}")(?=[\s>])(?![^>/]*/>)'.encode())
+        return rf"{letters}[0-{int(rows[0]) - 1}]?\d{{1,{len(rows) - 1}}}"
 
     def negative_numbers(self, column: int) -> dict[Place, float]:
         """Holds at least the cells of this column that store a number below zero."""
-        cell = rf'<c r="{letters_of(column)}\d+"[^>/]*>\s*(<f[^<]*(</f>)?)?<v>-'.encode()
-        if self.is_ordinary and not any(map(re.compile(cell).search, self._chunks())):
+        cell = rf'<c r="{letters_of(column)}\d+"[^>/]*>\s*(<f[^<]*(</f>)?)?<v>-'
+        if self.is_ordinary and not any(_holds(chunk, cell) for chunk in ahead(self._chunks())):
             return {}
         return self.survey.negative
 
 
-def _gives_empty_text(chunk: bytes, formula: int) -> bool:
-    start = chunk.rfind(b"<c ", 0, formula)
-    cell = chunk[start : chunk.find(b"</c>", formula)]
-    return b' t="str"' in chunk[start:formula] and cell.endswith((b"<v></v>", b"<v/>"))
+def _holds(chunk: bytes, pattern: str) -> bool:
+    # Arrow's search lets go of the GIL, so the next chunk is unpacked meanwhile.
+    return bool(pc.match_substring_regex(pa.array([chunk]), pattern).true_count)

@@ -21,6 +21,7 @@ from levada_excel.sheet_xml import SheetXml
 FREE_BYTES = 100 << 20
 MAX_EXPANSION = 100
 MAX_EXPANDED_BYTES = 4 << 30
+_SMALL_SHEET_BYTES = 1 << 20
 _WORKBOOK_TYPES = "an XLSX, XLSM or XLS workbook"
 
 
@@ -57,12 +58,12 @@ class _Package:
                 f"{name} is a zip archive, but not {_WORKBOOK_TYPES}. Save it as XLSX."
             )
         book, targets = self._tree(main), self._related(main)
-        self._sheets = {
-            sheet.attrib["name"]: targets.get(value, "")
+        self._sheets = [
+            targets.get(value, "")
             for sheet in book.iterfind("{*}sheets/{*}sheet")
             for key, value in sheet.items()
             if key.endswith("}id")
-        }
+        ]
         self.from_1904 = _is_set(book.find("{*}workbookPr"), "date1904")
         # Libraries that cannot calculate store 0 for each formula, and ask Excel to do it.
         self._never_calculated = _is_set(book.find("{*}calcPr"), "fullCalcOnLoad")
@@ -81,7 +82,7 @@ class _Package:
         }
 
     def xml(self, position: int) -> SheetXml:
-        part = self._parts[list(self._sheets.values())[position]]
+        part = self._parts[self._sheets[position]]
         return SheetXml(self._archive, part, self._never_calculated)
 
 
@@ -107,10 +108,18 @@ class Workbook:
             if sheet.typ == SheetTypeEnum.WorkSheet
         }
 
+    def is_empty(self, name: str) -> bool:
+        """A large sheet is taken to hold something, which saves reading it twice."""
+        xml = self._xml(name)
+        return (xml is None or xml.size < _SMALL_SHEET_BYTES) and not self.sheet(name, False).rows
+
+    def _xml(self, name: str) -> SheetXml | None:
+        with explained(self.name):
+            return self._package.xml(self._book.sheet_names.index(name)) if self._package else None
+
     def sheet(self, name: str, with_merged: bool) -> Sheet:
-        label, package = f'{self.name}, sheet "{name}"', self._package
+        label, package, xml = f'{self.name}, sheet "{name}"', self._package, self._xml(name)
         with explained(label):
-            xml = package.xml(self._book.sheet_names.index(name)) if package else None
             if xml and not xml.is_ordinary:
                 _check_area(xml, label)
             loaded = self._book.get_sheet_by_name(name, load_merged_cells=with_merged)
