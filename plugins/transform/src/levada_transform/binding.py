@@ -8,11 +8,10 @@ from typing import NamedTuple
 import duckdb
 from duckdb.sqltypes import DuckDBPyType
 
-from levada.errors import JobError, suggest
-from levada_toolkit.forms import flatten
+from levada.errors import JobError
 from levada_transform.database import Database, Failure, failure_of
 from levada_transform.exactness import make_exact
-from levada_transform.rows import data_columns
+from levada_transform.rows import no_such_field
 from levada_transform.syntax import Query
 from levada_transform.tables import Table
 
@@ -51,7 +50,8 @@ def bind(database: Database, query: Query, tables: Sequence[Table]) -> Columns:
             if (unknown := _UNKNOWN.search(failure.message)) and not (
                 choice and "key" in unknown[0]
             ):
-                raise _unknown(unknown[1].strip('"'), query, tables) from None
+                samples = (table.sample for table in tables)
+                raise query.refusal(no_such_field(unknown[1].strip('"'), samples)) from None
             return failure
         return None
 
@@ -88,12 +88,6 @@ def _suspects(culprit: str, tables: Sequence[Table]) -> list[tuple[int, int]]:
     """The columns without values that the failing part names, or else all of them."""
     empty = [(number, index) for number, table in enumerate(tables) for index in table.empty]
     return [(n, i) for n, i in empty if tables[n].labels[i].lower() in culprit.lower()] or empty
-
-
-def _unknown(name: str, query: Query, tables: Sequence[Table]) -> JobError:
-    batches = (each for table in tables for each in (table.sample, flatten(table.sample)))
-    known = {column.field.name for batch in batches for column in data_columns(batch)}
-    return query.refusal(f'there is no field "{name}". {suggest(name, known, "Found")}')
 
 
 def _explained(message: str) -> str:

@@ -8,12 +8,12 @@ import pyarrow as pa
 
 from levada.errors import JobError
 from levada_toolkit.columns import Column, match_name
-from levada_toolkit.forms import flatten
+from levada_toolkit.forms import SEPARATOR, flatten
 from levada_toolkit.values import Sql
 from levada_transform.binding import Mistyped, bind
 from levada_transform.database import Database, failure_of
 from levada_transform.rows import Where, data_columns, renamed
-from levada_transform.syntax import Query, expression, find
+from levada_transform.syntax import Query, expression, find, redirection
 from levada_transform.tables import Table
 from levada_transform.values import from_sql, outgoing
 
@@ -67,8 +67,7 @@ class Expression:
         query, stored = self._query, f"_levada_{id(self)}"
         table = Table(f"{stored}_view", stored, batch, query)
         self._database.show(stored, table.typed(batch))
-        source = query.node["from_table"]
-        source |= {"table_name": table.name, "qualified_name": {"path": [table.name]}}
+        query.node["from_table"] |= redirection(query.node["from_table"], table.name)
         try:
             (self._type,) = bind(self._database, query, [table]).types
         except Mistyped:
@@ -126,6 +125,6 @@ class Expression:
             return None
         for fields in (batch, flatten(batch)):
             columns = {column.field.name: column for column in data_columns(fields)}
-            if name := match_name("__".join(item["column_names"]), list(columns)):
+            if name := match_name(SEPARATOR.join(item["column_names"]), list(columns)):
                 return renamed(columns[name], self._name)
         return None

@@ -18,12 +18,12 @@ from levada_transform.rows import (
     first_input,
     is_blank,
     pick,
+    refuse_missing,
     refuse_repeats,
     rejecting,
     renamed,
     repeatable,
     select,
-    unknown_field,
     with_columns,
 )
 
@@ -43,8 +43,7 @@ class Select(Transform):
     def apply(self, context: Context, inputs: Inputs) -> Output:
         for batch in first_input(inputs):
             chosen, missing = without(batch, self.exclude)
-            if missing and not is_blank(batch):
-                raise unknown_field(missing[0], batch, ("exclude",))
+            refuse_missing(missing, batch, ("exclude",))
             reasons: dict[int, str] = {}
             if self.fields:
                 chosen, reasons = select(chosen, self.fields, ("fields",))
@@ -88,8 +87,7 @@ class Cast(Transform):
     def apply(self, context: Context, inputs: Inputs) -> Output:
         for batch in first_input(inputs):
             typed, misfits, missing = with_types(batch, self.types)
-            if missing and not is_blank(batch):
-                raise unknown_field(missing[0], batch, ("types", missing[0]))
+            refuse_missing(missing, batch, ("types",))
             yield from rejecting(batch, typed, misfits)
 
 

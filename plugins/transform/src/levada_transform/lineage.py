@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from levada_toolkit.columns import POSITION
 from levada_transform.database import Database
-from levada_transform.syntax import Node, Query, ctes_of, expression, find, walk
+from levada_transform.syntax import Node, Query, ctes_of, expression, find, redirection, walk
 from levada_transform.tables import Table
 
 _KEEP_LEFT_ROWS = ("INNER", "LEFT", "SEMI", "ANTI")
@@ -50,16 +50,16 @@ class Lineage:
             self._ctes.setdefault(cte["key"].lower(), []).append(cte["value"])
         self._uses = [node["table_name"].lower() for node in find(query.node, "BASE_TABLE")]
         self._count = 0
+        self._edits: list[tuple[Node, Node]] = []
 
     def carry(self) -> Rows | None:
         """Changes the query. None, with the query unchanged, if its columns cannot be traced."""
-        self._edits: list[tuple[Node, Node]] = []
         try:
             rows = self._select(self._query.node)
         except _Opaque:
             return None
-        for edit in self._edits:
-            edit[0].update(edit[1])
+        for node, changes in self._edits:
+            node.update(changes)
         return rows
 
     def _select(self, node: Node) -> Rows:
@@ -139,8 +139,7 @@ class Lineage:
         stored |= {position: "n"} if position else {}
         items = table.items + [f"{column} AS {carrier}" for carrier, column in stored.items()]
         self._database.run(f"CREATE VIEW {view} AS SELECT {', '.join(items)} FROM {table.stored}")
-        use = {"table_name": view, "qualified_name": {"path": [view]}}
-        self._edits.append((node, use | {"alias": node["alias"] or node["table_name"]}))
+        self._edits.append((node, redirection(node, view)))
         return Rows(list(map(Named, table.labels, origins)), list(map(Named, stored)), position)
 
     def _join(self, node: Node) -> Rows:

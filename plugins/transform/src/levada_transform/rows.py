@@ -8,9 +8,9 @@ import pyarrow as pa
 from levada.contract import Dropped
 from levada.errors import JobError, LevadaError, Problem, suggest
 from levada.shape import Field
-from levada_toolkit.columns import POSITION, Column, batch_of, columns_of, marked
-from levada_toolkit.forms import flatten
-from levada_toolkit.projection import Projection, split_rows, with_types
+from levada_toolkit.columns import POSITION, Column, batch_of, columns_of, marked, meta_of
+from levada_toolkit.forms import SEPARATOR, flatten, is_expanded, typed_field
+from levada_toolkit.projection import Projection, lacks, split_rows, with_types
 
 Inputs = Mapping[str, Iterable[pa.RecordBatch]]
 Output = Iterator[pa.RecordBatch | Dropped]
@@ -45,6 +45,20 @@ def is_blank(batch: pa.RecordBatch) -> bool:
     return not batch.num_rows and not data_columns(batch)
 
 
+def is_empty(field: pa.Field) -> bool:
+    """Whether a column has no value, and so no type."""
+    return not is_expanded(field) and meta_of(typed_field(field)).empty
+
+
+def is_unknowable(name: str, batch: pa.RecordBatch) -> bool:
+    """Whether no record can show if a field exists: there is none, or its parent is always null."""
+    if is_blank(batch):
+        return True
+    flat = name.replace(".", SEPARATOR).replace("[", SEPARATOR).casefold()
+    empty = (field.name for field in flatten(batch).schema if is_empty(field))
+    return any(flat.startswith(parent.casefold() + SEPARATOR) for parent in empty)
+
+
 def null_column(name: str, rows: int = 0) -> Column:
     return Column(pa.field(name, pa.null()), pa.nulls(rows))
 
@@ -58,25 +72,43 @@ def repeatable(field: pa.Field) -> pa.Field:
     return marked(field, key=0).with_nullable(True)
 
 
-def unknown_field(name: str, batch: pa.RecordBatch, where: Where) -> JobError:
-    known = {column.field.name for each in (batch, flatten(batch)) for column in data_columns(each)}
-    return JobError(Problem(f'there is no field "{name}". {suggest(name, known, "Found")}', where))
+def no_such_field(name: str, batches: Iterable[pa.RecordBatch]) -> str:
+    views = (view for batch in batches for view in (batch, flatten(batch)))
+    known = {column.field.name for view in views for column in data_columns(view)}
+    return f'there is no field "{name}". {suggest(name, known, "Found")}'
+
+
+def refuse_missing(names: Iterable[str], batch: pa.RecordBatch, where: Where) -> None:
+    for name in names:
+        if not is_unknowable(name, batch):
+            raise JobError(Problem(no_such_field(name, [batch]), where))
 
 
 def select(
     batch: pa.RecordBatch, fields: Sequence[Field], where: Where
 ) -> tuple[pa.RecordBatch, dict[int, str]]:
     """Just these fields, with their types, and the reason for each row that does not fit them."""
-    lacking: dict[int, str] = {}
     try:
-        if is_blank(batch):
-            chosen = with_columns(batch, [null_column(field.name) for field in fields])
-        else:
-            chosen, lacking = Projection(fields).apply(batch)
-    except LevadaError as error:
-        raise JobError(Problem(str(error), where)) from None
+        chosen, lacking = Projection(fields).apply(batch)
+    except LevadaError:
+        chosen, lacking = _one_by_one(batch, fields, where)
     typed, misfits, _ = with_types(chosen, {field.name: field for field in fields if field.type})
     return typed, misfits | lacking
+
+
+def _one_by_one(
+    batch: pa.RecordBatch, fields: Sequence[Field], where: Where
+) -> tuple[pa.RecordBatch, dict[int, str]]:
+    columns, lacking = [], dict[int, str]()
+    for field in fields:
+        try:
+            columns += data_columns(Projection([field]).apply(batch)[0])
+        except LevadaError as error:
+            if not is_unknowable(field.path or field.name, batch):
+                raise JobError(Problem(str(error), where)) from None
+            columns.append(null_column(field.name, batch.num_rows))
+        lacking |= lacks(columns[-1]) if field.required else {}
+    return with_columns(batch, columns), lacking
 
 
 def pick(batch: pa.RecordBatch, names: Iterable[str], where: Where) -> list[Column]:

@@ -18,10 +18,10 @@ from levada_transform.binding import bind
 from levada_transform.database import MEMORY_MB, Database, open_database
 from levada_transform.keys import family
 from levada_transform.lineage import Lineage, Origin
-from levada_transform.rows import Inputs, Output, is_blank, peek, repeatable
-from levada_transform.syntax import Query, find, walk
+from levada_transform.rows import Inputs, Output, is_blank, is_empty, peek, repeatable
+from levada_transform.syntax import Query, find, redirection, table_of, walk
 from levada_transform.tables import Table
-from levada_transform.values import from_sql, is_empty, outgoing, unpacked
+from levada_transform.values import from_sql, outgoing, unpacked
 
 
 @frozen
@@ -37,9 +37,7 @@ class SqlQuery(Transform):
 
     def apply(self, context: Context, inputs: Inputs) -> Output:
         query = Query(self.query, ("query",))
-        for name in query.tables():
-            if not match_name(name, list(inputs)):
-                raise query.refusal(f'"{name}" is not a step in `from`. {suggest(name, inputs)}')
+        _resolve_steps(query, list(inputs))
         if len({name.lower() for name in inputs}) < len(inputs):
             raise query.refusal("SQL cannot tell apart steps whose names differ only in case")
         with open_database(context, self.memory_mb) as database:
@@ -61,6 +59,17 @@ class SqlQuery(Transform):
             unknown = any(map(is_blank, firsts)) and find(query.node, "STAR")
             for batch in result.batches():
                 yield batch_of([], 0) if unknown and not batch.num_rows else batch
+
+
+def _resolve_steps(query: Query, steps: list[str]) -> None:
+    """A part of a step, such as `shop.orders`, goes by that name or by just `orders`."""
+    parts = [step.rpartition(".")[2] for step in steps]
+    for use in query.uses():
+        name = table_of(use)
+        step, part = match_name(name, steps), match_name(name, parts)
+        if not step and not (part and parts.count(part) == 1):
+            raise query.refusal(f'"{name}" is not a step in `from`. {suggest(name, steps)}')
+        use |= redirection(use, step or steps[parts.index(str(part))])
 
 
 def _reads_everything(query: Query, step: str) -> bool:

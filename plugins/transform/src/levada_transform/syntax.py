@@ -93,7 +93,9 @@ class Query:
                 raise self.refusal(f"the parameter {value} has more than 38 digits")
 
     def refusal(self, message: str) -> JobError:
-        return JobError(Problem(f"{message.rstrip('.')}.", self.where))
+        return JobError(
+            Problem(message if message.endswith((".", "?")) else f"{message}.", self.where)
+        )
 
     def text(self) -> str:
         """The statement as the tree now has it."""
@@ -116,11 +118,23 @@ class Query:
                 names.update(node["qualified_name"]["path"][:-1])
         return names
 
+    def uses(self) -> list[Node]:
+        """Where it reads tables other than those that it defines itself."""
+        own = {cte["key"].lower() for node in walk(self.node) for cte in ctes_of(node)}
+        return [use for use in find(self.node, "BASE_TABLE") if table_of(use).lower() not in own]
+
     def tables(self) -> list[str]:
-        """The tables that it reads, other than those it defines itself."""
-        own = {cte["key"].lower() for n in walk(self.node) for cte in ctes_of(n)}
-        paths = (node["qualified_name"]["path"] for node in find(self.node, "BASE_TABLE"))
-        return [name for path in paths if (name := ".".join(path)).lower() not in own]
+        return list(map(table_of, self.uses()))
+
+
+def table_of(use: Node) -> str:
+    return ".".join(use["qualified_name"]["path"])
+
+
+def redirection(use: Node, table: str) -> Node:
+    """The changes that make a use of one table read another, under the name that it had."""
+    names = {"table_name": table, "schema_name": "", "catalog_name": ""}
+    return names | {"qualified_name": {"path": [table]}, "alias": use["alias"] or use["table_name"]}
 
 
 def ctes_of(node: Node) -> list[Node]:

@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterator
 import pyarrow as pa
 
 from levada_toolkit.columns import POSITION, Column, distinct_names, match_name, meta_of
-from levada_toolkit.forms import flatten, typed_field
+from levada_toolkit.forms import SEPARATOR, flatten, typed_field
 from levada_transform.database import Database, quoted
-from levada_transform.rows import data_columns, is_blank, null_column
+from levada_transform.rows import data_columns, is_blank, is_empty, is_unknowable, null_column
 from levada_transform.syntax import Query, find
-from levada_transform.values import for_sql, is_empty, packed
+from levada_transform.values import for_sql, packed
 
 
 class Table:
@@ -29,11 +29,14 @@ class Table:
     ) -> None:
         self.name, self.stored, self.sample = name, stored, sample
         self._assumed = _assumed(query, name, taken) if is_blank(sample) else []
-        top = [column.field.name for column in self._top(sample)]
+        top = [column.field.name for column in data_columns(sample)]
         flat = [c.field.name for c in data_columns(flatten(sample)) if c.field.name not in top]
         named = set(self._matches(query, top + flat))
+        nested = sorted(name for name in query.names() if SEPARATOR in name and name not in named)
+        self._assumed += [n for n in nested if not is_blank(sample) and is_unknowable(n, sample)]
         self._top_names = [each for each in top if everything or each in named]
-        self.flat_names = [each for each in flat if each in named]
+        self._flat_names = [each for each in flat if each in named]
+        self.flat_names = self._flat_names + self._assumed
         self.fields = [column.field for column in self.columns(sample)]
         # SQL ignores case, so of `Id` and `id` the one that the query spells keeps its name.
         spelt = (field.name.strip() + " " * (field.name not in named) for field in self.fields)
@@ -55,14 +58,11 @@ class Table:
             if match:
                 yield match
 
-    def _top(self, batch: pa.RecordBatch) -> list[Column]:
-        return data_columns(batch) or [null_column(name) for name in self._assumed]
-
     def columns(self, batch: pa.RecordBatch) -> list[Column]:
-        columns = [c for c in self._top(batch) if c.field.name in self._top_names]
-        if self.flat_names:
-            columns += [c for c in data_columns(flatten(batch)) if c.field.name in self.flat_names]
-        return columns
+        columns = [c for c in data_columns(batch) if c.field.name in self._top_names]
+        if self._flat_names:
+            columns += [c for c in data_columns(flatten(batch)) if c.field.name in self._flat_names]
+        return columns + [null_column(name, batch.num_rows) for name in self._assumed]
 
     def typed(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """What `stored` holds for a batch: `n`, which numbers the rows, and the typed columns."""

@@ -16,19 +16,15 @@ from levada_toolkit.columns import (
     meta_of,
     text_field,
 )
-from levada_toolkit.forms import as_typed, children_of, is_expanded, typed_field, whole
+from levada_toolkit.forms import as_typed, children_of, is_expanded, whole
 from levada_toolkit.json_text import as_array, without_nulls
 from levada_toolkit.native import native_text, simplified
+from levada_transform.rows import is_empty
 
 # Up to 18 digits DuckDB keeps products in 64 bits, where those of everyday amounts overflow.
 _LEAST_DIGITS = 19
 _WIDE_INTEGERS = ("HUGEINT", "UHUGEINT", "BIGNUM")
 _AS_TEXT = (*_WIDE_INTEGERS, "BIT", "TIME WITH TIME ZONE")
-
-
-def is_empty(field: pa.Field) -> bool:
-    """Whether a column has no value, and so no type."""
-    return not is_expanded(field) and meta_of(typed_field(field)).empty
 
 
 def for_sql(column: Column) -> pa.Array:

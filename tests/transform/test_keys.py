@@ -1,0 +1,120 @@
+"""The transforms that compare records: lookup, dedupe and validate."""
+
+import random
+
+import pyarrow as pa
+import pytest
+
+from levada.errors import LevadaError
+from levada_engine import RunFailed
+from levada_transform import lookup
+from tests.transform.jobs import NESTED, SPELLINGS, Run, source, step
+
+
+@pytest.fixture(params=["in memory", "on disk"])
+def looked_up(request, monkeypatch):
+    if request.param == "on disk":
+        monkeypatch.setattr(lookup, "MEMORY_ROWS", -1)
+
+    def run(records, table, to="csv", **options):
+        transform = step("lookup", with_="b", **{"keys": ["id"], **options})
+        return Run(source("b", table), source("a", records), transform, to=to)
+
+    return run
+
+
+def test_lookup_keeps_order_and_source_form(looked_up):
+    header, *rows = SPELLINGS.splitlines()
+    run = looked_up("id\n2\n9\n1\n2\n", SPELLINGS)
+    assert run.lines == [header, rows[1], "9,,,,,,", rows[0], rows[1]]
+    assert looked_up("id\n1\n2\n3\n", NESTED, to="jsonl").text == NESTED
+
+
+def test_lookup_rejects_missing_and_null_keys(looked_up):
+    run = looked_up("id,n\n1,a\n9,b\n,c\n", "id,x\n1,y\n,z\n,z\n", missing="reject")
+    assert run.text == "id,n,x\n1,a,y\n"
+    assert run.reasons == {3: 'no record of "b" has id = "9"', 4: 'no record of "b" has id = null'}
+
+
+@pytest.mark.parametrize(
+    ("records", "table", "expected"),
+    [
+        ("id\n7\n", '{"id":7.0,"x":"y"}\n', ["y"]),
+        ("id\n7\n", '{"id":"7","x":"y"}\n', ["y"]),
+        ("id\n007\n7\n", '{"id":7,"x":"y"}\n', [None, "y"]),
+        ("id\n100\n1.50\n", pa.table({"id": [1.5, 1.0, 100.0], "x": list("yzw")}), ["w", "y"]),
+        ("id\n9007199254740993\n", "id,x\n9007199254740992,y\n0.5,z\n", [None]),
+        ("id\n31/12/2026\n", '{"id":"2026-12-31","x":"y"}\n', ["y"]),
+        ("id\n2026-01-01T10:00:00.50+02:00\n", "id,x\n2026-01-01 08:00:00.5Z,y\n", ["y"]),
+        ("id\n1\n", "id,x\n", [None]),
+    ],
+)
+def test_lookup_keys_of_different_types(looked_up, records, table, expected):
+    assert [record["x"] for record in looked_up(records, table, to="jsonl").records] == expected
+
+
+def test_lookup_with_several_keys_under_other_names(looked_up):
+    options = {"keys": {"p": "k", "q": "l"}, "fields": [{"name": "found", "path": "p"}]}
+    run = looked_up('p,q\n"a,b",c\na,"b,c"\n', 'k,l,p\na,"b,c",1\n', **options)
+    assert run.text == 'p,q,found\n"a,b",c,\na,"b,c",1\n'
+
+
+def test_lookup_never_multiplies_or_overwrites(looked_up, tmp_path):
+    with pytest.raises(RunFailed, match="more than one record with the key id = 2"):
+        looked_up("id\n1\n", "id,x\n1,a\n2,b\n2.0,b\n")
+    with pytest.raises(LevadaError, match='two fields would be named "x"'):
+        looked_up("id,x\n1,a\n", "id,x\n1,b\n")
+    assert not (tmp_path / "out.csv").exists()
+
+
+def test_dedupe_keeps_the_first_by_order_in_input_order():
+    content = "id,v,note\n2,9,a\n1,1,b\n2,10,c\n1,1,d\n3,,e\n3,0,f\n"
+    assert Run(content, step("dedupe", keys=["id"])).lines[1:] == ["2,9,a", "1,1,b", "3,,e"]
+    run = Run(content, step("dedupe", keys=["id"], order_by="v desc"))
+    assert (run.lines[1:], run.report.filtered) == (["1,1,b", "2,10,c", "3,0,f"], 3)
+    run = Run(content, step("dedupe", keys=["id"], order_by=["v desc", "note desc"]))
+    assert run.lines[1:] == ["2,10,c", "1,1,d", "3,0,f"]
+
+
+def test_dedupe_of_whole_records_tells_values_apart():
+    content = 'a,b\n007,\n7,\n7,""\n,7\n7,\n'
+    assert Run(content, step("dedupe")).text == content.removesuffix("7,\n")
+    assert Run(NESTED, step("dedupe", keys=["mixed"]), to="jsonl").text == NESTED
+
+
+def test_validate_names_every_broken_rule():
+    run = Run(
+        "id,qty,mail\n1,5,a\n2,0,\n3,,b\n1,7,c\n2,1,d\n5,1,d\n",
+        step("validate", rules=["qty > 0"], required=["mail"], unique=["id", "mail"]),
+    )
+    assert run.lines[1:] == ["1,5,a", "3,,b", "2,1,d"]
+    assert run.reasons == {
+        3: 'the required field "mail" has no value; breaks the rule qty > 0',
+        5: 'breaks the rule unique: an earlier record has id = "1"',
+        7: 'breaks the rule unique: an earlier record has mail = "d"',
+    }
+
+
+def test_validate_a_key_of_several_fields_and_json_null():
+    run = Run("a,b\n1,1\n1,2\n1,1\n1,\n1,\n", step("validate", unique=[["a", "b"]]))
+    assert list(run.reasons) == [4]
+    assert list(Run(NESTED, step("validate", required=["address"])).reasons) == [3]
+
+
+def test_keys_hold_across_batches(looked_up):
+    keys = random.Random(1).choices(range(100_000), k=150_000)
+    records = pa.table({"id": keys, "row": range(len(keys))})
+    last = sorted({key: row for row, key in enumerate(keys)}.values())
+    run = Run(records, step("dedupe", keys=["id"], order_by="row desc"), to="parquet")
+    assert run.table["row"].to_pylist() == last
+    table = pa.table({"id": range(0, 100_000, 2), "half": range(50_000)})
+    halves = looked_up(records, table, to="parquet").table["half"].to_pylist()
+    assert halves == [None if key % 2 else key // 2 for key in keys]
+
+
+def test_a_step_is_looked_up_in_itself():
+    fields = [{"name": "boss_name", "path": "name"}]
+    run = Run(
+        "id,name,boss\n1,x,2\n2,y,\n", step("lookup", with_="a", keys={"boss": "id"}, fields=fields)
+    )
+    assert run.lines[1:] == ["1,x,2,y", "2,y,,"]
