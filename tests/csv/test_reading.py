@@ -215,3 +215,21 @@ def test_a_row_past_the_limit_is_refused_and_an_open_quote_is_not(monkeypatch):
         assert "line 3: a record is longer" in failure(read, "a,b\n1,2\n" + "x" * 400_000)
         loaded = read('a,b\n1,"open\n' + f"2,{'x' * 97}\n" * 4000)
     assert (len(loaded.records), len(loaded.rejects)) == (4000, 1)
+
+
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [
+        ("a,b\nx,1\nTotal,1\n", "line 3 was read as a record, but looks like a total"),
+        ("a,b\n,kg\nx,1\ny,2\n", "line 2 was read as a record, but looks like names or units"),
+        ("1,2\n3,4\n", "`header: false`"),
+        ("'a','b'\n1,2\n", "`quote:"),
+        ('"a","b"\n"","x"\n', "`quoted_nulls: false`"),
+    ],
+)
+def test_the_report_points_out_what_may_be_unwanted(content, said):
+    assert said in read(content).remarks
+
+
+def test_a_clean_file_gets_no_remarks():
+    assert read(CLEAN).remarks == ""

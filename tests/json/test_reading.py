@@ -123,10 +123,12 @@ def test_an_element_that_is_no_object_is_a_reject():
         ('{"a":1}\n{"a":"é"}'.encode("cp1252"), "", "line 2: found bytes"),
         ('[{"a":1}]'.encode("utf-16"), "", "`encoding`"),
         ("[" * 5000 + "]" * 5000, "", "nested too deeply"),
+        ('[{"a":NaN}]', "", "JSON has no NaN"),
+        ('[{"a":1,}]', "", "comma"),
         ("", "", "is empty"),
         ("[]", "a..b", "not a path"),
     ],
-    ids=range(22),
+    ids=range(24),
 )
 def test_failures_say_what_was_found(content, path, said):
     assert said in failure(read, content, records=path)

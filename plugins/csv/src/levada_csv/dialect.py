@@ -31,6 +31,14 @@ class Dialect(NamedTuple):
     quote: str
     escape: str
     gap: bytes = b""  # A pattern for the spaces after a delimiter that belong to no cell.
+    padded: bool = False  # Whether spaces may stand around a quoted cell.
+
+    @property
+    def escapable(self) -> str:
+        return self.delimiter + (self.quote or '"') + self.escape + "\r\n"
+
+    def with_padding(self) -> "Dialect":
+        return self if self.delimiter == " " else self._replace(gap=b" *+", padded=True)
 
     @classmethod
     def of(cls, delimiter: str | None, quote: str | None, escape: str | None) -> "Dialect":
@@ -61,17 +69,17 @@ class Grammar:
         escaped = rb"|%b[\s\S]" % escape if escape else b""
         cell = rb"[^%b%b\r\n]*+" % (delimiter, escape)
         cell = rb"(?:[^%b%b\r\n]++%b)*+" % (delimiter, escape, escaped) if escape else cell
-        opened = rb"(?!)"
+        opened, padding = rb"(?!)", rb" *+" if dialect.padded else b""
         if quote:
             opened = rb"%b(?:[^%b%b]++|%b%b)*+" % (quote, quote, escape, quote * 2, escaped)
-            padding = rb" *+" if dialect.gap == rb" *+" and dialect.delimiter != " " else b""
             cell = rb"(?:%b%b%b|(?!%b)%b)" % (opened, quote, padding, quote, cell)
-        self._cell, self._separator = cell, delimiter + dialect.gap
-        self._more = rb"(?:%b%b)" % (cell, self._separator)
+        self._cell, self._more = cell, rb"%b(?:%b%b%b)" % (padding, cell, delimiter, dialect.gap)
         self.record = re.compile(rb"%b*+%b%b" % (self._more, cell, LINE_END))
         # Matches as far as a quote that opens a cell reaches.
         self.open_quote = re.compile(rb"%b*+%b" % (self._more, opened))
-        self.cells = re.compile(rb"(%b)(?:(%b)%b|(%b))" % (cell, delimiter, dialect.gap, LINE_END))
+        self.cells = re.compile(
+            rb"%b(%b)(?:(%b)%b|(%b))" % (padding, cell, delimiter, dialect.gap, LINE_END)
+        )
 
     def row(self, width: int) -> re.Pattern[bytes]:
         return re.compile(rb"%b{%d}+%b%b" % (self._more, width - 1, self._cell, LINE_END))
@@ -99,11 +107,12 @@ def cure(dialect: Dialect, data: bytes, start: int, width: int | None) -> str:
         'quote: "\'"': dialect._replace(quote="'"),
         "quote: '\"'": dialect._replace(quote='"'),
         "quote: none": dialect._replace(quote=""),
-        "trim: true": dialect._replace(gap=rb" *+"),
+        "trim: true": dialect.with_padding(),
     }
     near = data[start : start + (1 << 16)]
     for option, other in others.items():
         grammar = grammar_of(other)
-        if other != dialect and (grammar.row(width) if width else grammar.record).match(near):
+        found = (grammar.row(width) if width else grammar.record).match(near)
+        if other != dialect and found and other.quote.encode() in found[0]:
             return f"; `{option}` would read it"
     return ""

@@ -12,7 +12,7 @@ from levada_csv.dialect import Dialect, usual_delimiter
 
 _DELIMITERS = {",": "a comma", ";": "a semicolon", "\t": "a tab", "|": "a pipe"}
 _ROWS = 100
-_VALUE = re.compile(r"(?i)[-+]?[.,]?\d[-+\d.,:/ TZ\xa0]*|true|false")
+_VALUE = re.compile(r"(?i)[-+]?[.,]?\d[-+\d.,:/ TZ\xa0]*|true|false|n/a|null|nan|\\N")
 _PERIOD = re.compile(r"(19|20)\d\d([-/]\d\d)?")
 
 
@@ -32,6 +32,7 @@ class Row(NamedTuple):
 
 
 def is_value(cell: str) -> bool:
+    """Whether it looks like a number, a date, or a mark for a missing one."""
     return _VALUE.fullmatch(cell) is not None
 
 
@@ -87,6 +88,12 @@ def _heads_values(rows: list[Row], index: int) -> bool:
         if column and all(map(is_value, column))
     ]
     return row.names and any(cell and not is_value(cell) for cell in above)
+
+
+def second_header(lines: list[str], dialect: Dialect) -> int | None:
+    """The line of a row just below the header that has words where the rest have numbers."""
+    rows = _rows(lines[:20], dialect)
+    return rows[1].line if len(rows) > 3 and _heads_values(rows, 1) else None
 
 
 def find_header(lines: list[str], dialect: Dialect, name: str, first_line: int) -> int:

@@ -8,7 +8,7 @@ from attrs import define
 from levada.contract import Context
 from levada.errors import LevadaError
 from levada_csv.dialect import Dialect, cure, grammar_of
-from levada_csv.head import find_delimiter, find_header, is_value
+from levada_csv.head import find_delimiter, find_header, is_value, second_header
 from levada_toolkit.columns import MAX_COLUMNS
 from levada_toolkit.file_reader import EmptyFile
 from levada_toolkit.text_window import TextWindow
@@ -79,7 +79,12 @@ def read_layout(
     if window.line > 1:
         skipped = "line 1" if window.line == 2 else f"lines 1 to {window.line - 1}"
         context.note(f"{name}: skipped {skipped}, above the {'header' if header else 'rows'}.")
-    dialect = dialect._replace(gap=b" *+" if trim and dialect.delimiter != " " else b"")
+    dialect = dialect.with_padding() if trim else dialect
+    if header and (second := second_header(lines[first:], dialect)):
+        context.warn(
+            f"{name}, line {window.line + second} was read as a record, but looks like names or "
+            "units. If it is, set `header_row` to it, and name the columns with `field_names`."
+        )
     if not header and names:
         return Layout(dialect, list(names))
     return _first_row(context, window, dialect, header, names)
@@ -104,7 +109,7 @@ def _first_row(
     context: Context, window: TextWindow, dialect: Dialect, header: bool, given: Sequence[str]
 ) -> Layout:
     place, data = f"{window.name}, line {window.line}", window.whole_lines()
-    loose = grammar_of(dialect._replace(gap=b"" if dialect.delimiter == " " else b" *+"))
+    loose = grammar_of(dialect.with_padding())
     if not (found := loose.record.match(data)):
         advice = cure(dialect, data, 0, None)
         raise LevadaError(
@@ -120,7 +125,7 @@ def _first_row(
     named = max((index + 1 for index, name in enumerate(names) if name.strip()), default=1)
     if given and not named <= len(given) <= len(names):
         raise LevadaError(f"{place}: found {named} columns, but `field_names` has {len(given)}.")
-    gaps = [len(cell[0]) - len(cell[1]) - 1 for cell in loose.cells.finditer(row) if cell[2]]
+    gaps = [cell.end() - cell.end(2) for cell in loose.cells.finditer(row) if cell[2]]
     if gaps and all(gaps[: max(named - 1, 1)]) and not dialect.gap:
         dialect = dialect._replace(gap=b" ?+" if max(gaps) == 1 else b" *+")
     if all(is_value(name.strip()) for name in names[:named]) and not given:
@@ -138,7 +143,7 @@ def _unquoted(cell: str, dialect: Dialect) -> str:
     quote, escape = dialect.quote, re.escape(dialect.escape)
     if quote and cell.startswith(quote):
         cell = cell.rstrip(" ")[1:-1].replace(quote * 2, quote)
-    special = re.escape("".join(dialect[:3]))
+    special = re.escape(dialect.escapable)
     return re.sub(f"{escape}([{special}])", r"\1", cell) if escape else cell
 
 

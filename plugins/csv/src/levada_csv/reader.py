@@ -1,5 +1,6 @@
 """Reads CSV as columns of text; the engine infers their types."""
 
+import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import IO, ClassVar, Literal
@@ -23,6 +24,7 @@ from levada_toolkit.text_window import TextWindow, codec_of
 
 # Each column of a batch has a fixed cost, so a wide file is read in larger blocks.
 _BYTES_PER_COLUMN, _LARGEST_BLOCK = 32 << 10, 12 << 20
+_TOTAL = re.compile(r"(?i)\s*(grand )?(totals?|totale|totaal|sum|summe|gesamt)\s*:?\s*")
 
 
 @frozen
@@ -68,6 +70,7 @@ class CsvReader(FileReader):
         ]
         parser = RowParser(layout.dialect, width, layout.trailing, self.null_values)
         nulls, blank = QuotedNulls(name, layout, self.null_values, self.quoted_nulls), 0
+        last = 0, ""
         for rows in _without_last(map(nulls.apply, parser.blocks(window)), self.skip_last_rows):
             for line, raw, reason in rows.bad:
                 yield Reject(raw, reason, f"{name}, line {line}")
@@ -81,6 +84,13 @@ class CsvReader(FileReader):
             numbers = rows.lines.start if isinstance(rows.lines, range) else rows.lines
             yield Batch(batch, f"{name}, line", numbers)
             blank += rows.blank
+            if rows.lines:
+                last = rows.lines[-1], cells[0][-1].as_py() or ""
+        if _TOTAL.fullmatch(last[1]):
+            context.warn(
+                f"{name}, line {last[0]} was read as a record, but looks like a total. "
+                "`skip_last_rows` leaves it out."
+            )
         if blank:
             context.note(f"{name}: skipped {blank:,} blank row{'s' * (blank > 1)}.")
         if self.skip_last_rows:

@@ -12,7 +12,7 @@ from pyarrow import csv
 
 from levada_csv.dialect import LINE_END, Dialect, cure, grammar_of
 from levada_toolkit.strings import content
-from levada_toolkit.text_window import MAX_RECORD_BYTES, TextWindow, count_lines
+from levada_toolkit.text_window import TextWindow, count_lines
 
 _LINE = re.compile(rb"[^\r\n]*+" + LINE_END)
 
@@ -66,7 +66,7 @@ class RowParser:
                 # In a single column an empty line is a null, except at the end of the file.
                 body = data.rstrip(b"\r\n")
                 data, blank = body, count_lines(data[len(body) :]) - bool(body)
-            more = not window.ended and len(window.data) <= MAX_RECORD_BYTES
+            more = not window.ended and not window.is_full()
             rows, size, lines = self._tidy(data, window.line, more) or self._sifted(
                 data, window.line, more
             )
@@ -188,8 +188,8 @@ class RowParser:
             data = self._grammar.cells.sub(lambda cell: cell[1] + (cell[2] or cell[3]), data)
         if escape := self._dialect.escape.encode():
             # Arrow drops an escape before any character, which would make `C:\dir` into `C:dir`.
-            special = re.escape(self._delimiter + self._quote + escape)
-            pattern = rb"%b([%b\r\n])?" % (re.escape(escape), special)
+            special = re.escape(self._dialect.escapable.encode())
+            pattern = rb"%b([%b])?" % (re.escape(escape), special)
             data = re.sub(pattern, lambda found: escape + (found[1] or escape), data)
         return data
 

@@ -104,12 +104,12 @@ class CsvWriter(FileWriter):
         return pc.binary_join_element_wise(*cells, dialect.delimiter, **nulls), refused
 
     def _cells(self, texts: pa.Array, kind: str, dialect: Dialect) -> pa.Array:
-        delimiter, quote, escape, _ = dialect
+        quote, escape = dialect.quote, dialect.escape
         if self.for_excel and kind not in _NUMBERS:
             formulas = pc.match_substring_regex(texts, _FORMULA)
             texts = where(formulas, texts, lambda part: concatenated("'", part))
         data = content(texts)
-        present = [char for char in f"{delimiter}{quote}\r\n" if char.encode() in data]
+        present = [char for char in dialect.escapable if char != escape and char.encode() in data]
         if escape and escape.encode() in data:
             texts = pc.replace_substring(texts, escape, escape * 2)
         for char in present:

@@ -30,7 +30,7 @@ _POLL_SECONDS = 0.1
 class WebStorage(Storage):
     """Files on the web, for reading. Each is downloaded whole, and versioned by its content."""
 
-    headers: Pairs = option(Pairs(), help="Request headers, sent only to the URL's own origin.")
+    headers: Pairs | None = option(None, help="Request headers, sent only to the URL's own origin.")
     verify: bool | Location = option(True, help="A CA file to trust; false trusts any server.")
     timeout_seconds: float = option(30, help="How long a download may stall.", minimum=0.001)
     retries: int = option(3, help="Further attempts after a passing failure.", minimum=0)
@@ -131,7 +131,7 @@ class _Download:
         home = url = httpx.URL(self._url)
         for _ in range(MAX_REDIRECTS + 1):
             at_home = (url.scheme, url.netloc) == (home.scheme, home.netloc)
-            headers = self._options.headers.flat() if at_home else []
+            headers = (self._options.headers or Pairs()).flat() if at_home else []
             url = url.copy_with(userinfo=home.userinfo) if at_home else url
             reply = client.send(client.build_request("GET", url, headers=headers), stream=True)
             if reply.status_code == httpx.codes.OK:

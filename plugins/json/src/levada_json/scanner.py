@@ -15,6 +15,14 @@ _BETWEEN_OBJECTS = re.compile(rb"\}[ \t\r\n]*,[ \t\r\n]*\{")
 _LOOK_BACK = 32 << 10
 _KINDS = {b"{": "an object", b"[": "an array", b'"': "a string", b"n": "null"}
 _KINDS |= {b"t": "a boolean", b"f": "a boolean"}
+_ADVICE = {
+    rb"\Z": " The file may be incomplete.",
+    rb"/[/*]|#": " Remove the comment.",
+    rb"```": " Remove the code fence.",
+    rb"NaN|-?Infinity": " JSON has no NaN or Infinity; write null or a string.",
+    rb"[\]}]": " Look for a comma after the last item.",
+    rb"'": " Strings need double quotes.",
+}
 
 
 def kind_of_value(start: bytes) -> str:
@@ -62,7 +70,7 @@ class Scanner:
         """The whole next value, which has to fit in memory."""
         self.peek()
         while (end := self.end_in_window()) is None:
-            if len(self.window.data) - self.at > MAX_RECORD_BYTES:
+            if self.window.is_full(self.at):
                 raise LevadaError(
                     f"{self._place(self.at)}: this value is longer than the limit of "
                     f"{MAX_RECORD_BYTES >> 20} MB for a record. If it holds the records, set "
@@ -171,5 +179,7 @@ class Scanner:
     def invalid(self, fault: str, offset: int) -> LevadaError:
         data = self.window.data
         near = " ".join(data[max(offset - 30, 0) : offset + 20].decode(errors="replace").split())
-        cut = " The file may be incomplete." if offset >= len(data) and self.window.ended else ""
-        return LevadaError(f"{self._place(offset)}: not valid JSON ({fault}), near `{near}`.{cut}")
+        advice = next((a for start, a in _ADVICE.items() if re.match(start, data[offset:][:9])), "")
+        return LevadaError(
+            f"{self._place(offset)}: not valid JSON ({fault}), near `{near}`.{advice}"
+        )

@@ -20,6 +20,8 @@ _SPELLINGS = {
     for reading, (mark, group) in _MARKS.items()
 }
 _ADDRESS = re.compile(r"9{1,3}(\.999){3}")
+# As programs print floats. `1E5` and `2E-1` are as likely codes.
+_SCIENTIFIC = re.compile(r"-?9((\.9+[eE]|e)[-+]9{1,3}|E\+99)")
 _MAX_EXPONENT = 400
 
 
@@ -32,13 +34,17 @@ def _with_zeros(texts: pa.Array, found: list[str]) -> list[str]:
 
 
 def could_be_number(shape: str) -> bool:
-    return any(pattern.fullmatch(shape) for pattern in _SPELLINGS.values())
+    return any(pattern.fullmatch(shape) for pattern in (*_SPELLINGS.values(), _SCIENTIFIC))
 
 
 def text_profile(texts: pa.Array, found: list[str], decimal: str | None) -> Profile | None:
     """For cells without padding whose shapes are `found`; None if one is not a number."""
+    traits = set()
+    if decimal != "," and any(map(_SCIENTIFIC.fullmatch, found)):
+        texts, decimal, traits = without_exponents(texts), ".", {"exponent"}
+        found = shapes(texts).to_pylist()
     allowed = {".": ["point"], ",": ["comma"]}.get(decimal or "", list(_MARKS))
-    readings, traits = dict.fromkeys(allowed, (0, 0)), set()
+    readings = dict.fromkeys(allowed, (0, 0))
     for shape in _with_zeros(texts, found):
         matches = {reading: _SPELLINGS[reading].fullmatch(shape) for reading in _MARKS}
         if not any(matches.values()):
@@ -103,7 +109,7 @@ def reading_of(profile: Profile) -> str | None:
 def canonical(texts: pa.Array, reading: str, profile: Profile) -> pa.Array:
     """The numbers as JSON spells them, without an exponent."""
     if "exponent" in profile.traits:
-        return without_exponents(texts)
+        texts = without_exponents(texts)
     if "local" not in profile.traits and reading == "point":
         return texts
     mark, group = _MARKS[reading]

@@ -43,9 +43,13 @@ class TextWindow:
         if b"\0" in self.data[:4] or self.data.startswith((b"\xff\xfe", b"\xfe\xff")):
             raise self.undecodable(1)
 
+    def is_full(self, start: int = 0) -> bool:
+        """Whether a record that begins at `start` and goes on is past the limit."""
+        return len(self.data) - start > MAX_RECORD_BYTES
+
     def fill(self) -> None:
         """Read on. A window that nothing was dropped from doubles, up to the limit of a record."""
-        if len(self.data) > MAX_RECORD_BYTES:
+        if self.is_full():
             raise LevadaError(
                 f"{self.name}, line {self.line}: "
                 f"a record is longer than the limit of {MAX_RECORD_BYTES >> 20} MB."
