@@ -1,6 +1,7 @@
 """What the reader and the writer have in common."""
 
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 
 from levada.errors import JobError, Problem
 from levada_sql.address import Address
@@ -18,9 +19,12 @@ def checked(address: Address, schema: str | None) -> type[Database]:
     return address.engine
 
 
-def brief(address: Address, timeout_seconds: float) -> closing[Database]:
+@contextmanager
+def brief(address: Address, timeout_seconds: float) -> Iterator[Database]:
     """A connection for a quick look, which changes nothing."""
-    return closing(address.engine(address, timeout_seconds))
+    with closing(address.engine(address, timeout_seconds)) as db:
+        db.begin()
+        yield db
 
 
 def identity(address: Address, schema: str | None, table: str | None) -> str:

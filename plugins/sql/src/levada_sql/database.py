@@ -181,6 +181,9 @@ class Database:
     def describe(self, name: Name) -> Table | None:
         raise NotImplementedError
 
+    def exists(self, name: Name) -> bool:
+        return self.describe(name) is not None
+
     # Types
 
     def new_column(self, name: str, field: pa.Field, values: Values, keys: int = 0) -> Column:
@@ -228,9 +231,7 @@ class Database:
     def widening(self, column: Column) -> str:
         return f"ALTER COLUMN {self.quote(column.name)} TYPE {column.declared}"
 
-    def alter(
-        self, name: Name, table: Table, added: Sequence[Column], widened: Sequence[Column]
-    ) -> None:
+    def alter(self, table: Table, added: Sequence[Column], widened: Sequence[Column]) -> None:
         for statement in self.alterations(table, added, widened):
             self.execute(statement)
 

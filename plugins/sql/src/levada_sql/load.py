@@ -64,16 +64,16 @@ class Load:
 
     def _claim(self) -> None:
         key = str(self.name).casefold() if self.db.ignores_case else str(self.name)
+        adds = self.options.mode in ("append", "upsert")
         if other := self.session.loaded.get(key):
             merged = self.options.table and "{table}" not in self.options.table
-            adds = self.options.mode in ("append", "upsert")
             if not adds or not (merged or other == self.stream.table):
                 raise LevadaError(
                     f'"{other}" and "{self.stream.table}" would both be written to {self.name}. '
                     "Put {table} in `table`, or name one table and use append or upsert."
                 )
         self.session.loaded[key] = self.stream.table
-        if not self.context.dry_run:
+        if not self.context.dry_run and not (adds and self.db.exists(self.name)):
             self.db.claim(self.name)
 
     def _progress(self) -> tuple[int, int]:
@@ -158,7 +158,7 @@ class Load:
             for statement in self.db.alterations(self.table, self.plan.added, self.plan.widened):
                 self.context.note(f"Would run: {statement}")
         elif self.altering:
-            self.db.alter(self.name, self.table, self.plan.added, self.plan.widened)
+            self.db.alter(self.table, self.plan.added, self.plan.widened)
         self.altering = False
 
     def _transfer(self, skip: int, written: int) -> None:
@@ -184,7 +184,8 @@ class Load:
             if self.counts["rows"] and not self.context.dry_run:
                 self._save_progress(skip, written)
                 self.session.checkpoint()
-                self.session.db.claim(self.name)
+                self.db = self.session.db  # Begins the next transaction.
+                self.table = evolve(self.table, sql=self.db.qualified(self.name))
             self._part(transfer, part, staged)
         if staged and not self.counts["rows"]:
             self._part(transfer, (), staged)

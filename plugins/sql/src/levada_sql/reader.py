@@ -20,6 +20,7 @@ from levada_sql.model import OWN_PREFIX, Column, Name, Statement, Table
 from levada_sql.snapshot import Selection, Snapshot
 from levada_sql.sqlite.overlap import shared_file
 from levada_toolkit.columns import distinct_names, match_name
+from levada_toolkit.needed import needed_columns
 from levada_toolkit.values import Sql, Url
 
 _RANGES = 4
@@ -170,23 +171,11 @@ class SqlReader(Reader):
 
     def _chosen(self, columns: Sequence[Column]) -> Sequence[Column]:
         """Those that `fields` needs. A primary key stays one only if all of it is kept."""
-        names = [column.name for column in columns]
-        fields = self.fields or []
-        named = [
-            names[f.position - 1] if f.position and f.position <= len(names) else None
-            for f in fields
-        ]
-        named = [
-            n or match_name(f.path or f.name, names) for n, f in zip(named, fields, strict=True)
-        ]
-        kept = set(named or names) - {match_name(name, names) for name in self.exclude}
-        if any(column.key and column.name not in kept for column in columns):
-            columns = [evolve(column, key=0) for column in columns]
-        if not fields or None in named or any(field.position for field in fields):
-            return columns
-        if isinstance(self.incremental, Incremental):
-            named.append(match_name(self.incremental.field, names))
-        return [column for column in columns if column.name in named]
+        needed = [columns[index] for index in needed_columns(self, [c.name for c in columns])]
+        whole_key = all(column in needed for column in columns if column.key)
+        if not needed or any(field.position for field in self.fields or ()):
+            needed = list(columns)
+        return needed if whole_key else [evolve(column, key=0) for column in needed]
 
 
 def _matches(name: str, pattern: str) -> bool:

@@ -80,11 +80,6 @@ class Session:
         with self.lock:
             if self.ending == "committed":
                 return
-            if self._context.dry_run:
-                self._scripts_after()
-                self.abort()
-                self.ending = "committed"
-                return
             try:
                 while self.last:
                     self.last.pop()()
@@ -148,8 +143,7 @@ class Step:
 
     def commit(self) -> Receipt:
         self.session.commit()
-        outcome: Any = "unchanged" if self.context.dry_run else "committed"
-        return Receipt(outcome, self.written, self.collapsed, details=self.details)
+        return Receipt("committed", self.written, self.collapsed, details=self.details)
 
     def abort(self) -> Receipt:
         self.session.abort()

@@ -1,22 +1,42 @@
 """One consistent, read-only view of a database."""
 
+import re
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from datetime import date
+from decimal import Decimal
 from typing import Any, ClassVar, Self
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from attrs import frozen
 
 from levada.contract import Context
 from levada_sql.address import Address
 from levada_sql.database import Database
-from levada_sql.model import Column, Part, Statement
+from levada_sql.model import Column, Part, Statement, bind
 from levada_toolkit.columns import Column as Data
 from levada_toolkit.columns import batch_of
+from levada_toolkit.json_text import quote
+from levada_toolkit.native import native_json
 
 BATCH_BYTES = 4 << 20
 _FIRST_ROWS = 16
 _MOST_CELLS = 250_000
+
+
+def is_number(cursor: str) -> bool:
+    return bool(re.fullmatch(r"-?\d+(\.\d+)?([eE][-+]?\d+)?", cursor))
+
+
+def is_time(cursor: str) -> bool:
+    return bool(re.match(r"\d{4}-\d\d-\d\d($|[T ])", cursor))
+
+
+def spelt_out(column: Column, engine: str, usual: pa.Array, odd: pa.Array) -> Data:
+    """A batch of a column as JSON, since it has `odd` texts that its Arrow type cannot hold."""
+    texts = usual if column.kind == "json" else native_json(usual)
+    return Data(column.field(engine, pa.string(), form="json"), pc.coalesce(texts, quote(odd)))
 
 
 @frozen
@@ -27,6 +47,10 @@ class Selection:
     names: str = ""  # Of all the query's columns.
     conditions: Sequence[Statement] = ()
     fetch_size: int | None = None
+
+    def is_bare_query(self, db: Database) -> bool:
+        """Whether the query can run just as it was written."""
+        return bool(self.query) and not self.conditions and self.names == db.names(self.columns)
 
     def select(self, outputs: str, *more: Statement) -> list[Part]:
         parts: list[Part] = []
@@ -40,6 +64,7 @@ class Selection:
 
 class Snapshot:
     parallel: ClassVar[bool] = False  # Whether several connections can share it.
+    bytewise: ClassVar[str] = "{}"  # A text column as an expression that compares by its bytes.
 
     def __init__(self, context: Context, address: Address, timeout_seconds: float) -> None:
         self.db: Database = address.engine(address, timeout_seconds)
@@ -64,7 +89,21 @@ class Snapshot:
 
     def since(self, column: Column, cursor: str) -> Statement:
         """A condition that lets through every row from the cursor on, and perhaps a few more."""
-        raise NotImplementedError
+        name = self.db.quote(column.name)
+        if column.kind != "text":
+            return [f"{name} >= ", bind(self.cursor_value(column, cursor))]
+        # The engine orders text that spells numbers or times by what it means.
+        if is_number(cursor):
+            return ["1 = 1"]
+        if is_time(cursor):  # Two offsets are less than two days apart.
+            day = max(date.fromisoformat(cursor[:10]).toordinal() - 2, 1)
+            cursor = date.fromordinal(day).isoformat()
+        return [f"{self.bytewise.format(name)} >= ", bind(cursor)]
+
+    def cursor_value(self, column: Column, cursor: str) -> Any:
+        if column.kind in ("integer", "decimal") and is_number(cursor):
+            return int(cursor) if cursor.lstrip("-").isdigit() else Decimal(cursor)
+        return cursor
 
     def batches(self, selection: Selection) -> Iterator[pa.RecordBatch]:
         """At least one. A column may change its type for values that Arrow cannot hold."""
@@ -75,6 +114,7 @@ class Snapshot:
         cursor: Any,
         selection: Selection,
         convert: Callable[[list[Sequence[Any]]], list[Data]],
+        width: int,
     ) -> Iterator[pa.RecordBatch]:
         """A cursor's rows, column by column through `convert`, in batches of a modest size."""
         most = selection.fetch_size or max(_MOST_CELLS // len(selection.columns), 1)
@@ -85,7 +125,7 @@ class Snapshot:
             if not rows and not first:
                 return
             columns: list[Sequence[Any]] = list(zip(*rows, strict=True))
-            columns = columns or [() for _ in cursor.description]
+            columns = columns or [()] * width
             batch, first = batch_of(convert(columns), len(rows)), False
             yield batch
             size = max(min(most, size * 16, len(rows) * BATCH_BYTES // (batch.nbytes + 1)), 1)

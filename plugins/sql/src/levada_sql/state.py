@@ -25,7 +25,7 @@ class State:
         return sha256(f"{self._target}\0{key}".encode()).hexdigest()
 
     def _exists(self) -> bool:
-        return self._db.describe(self._name) is not None
+        return self._db.exists(self._name)
 
     def get(self, key: str) -> Json:
         if not self._exists():

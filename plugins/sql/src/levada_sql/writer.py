@@ -125,9 +125,11 @@ class SqlWriter(StateKeeper):
             if (script := repr(self.before_sql)) not in transaction.before:
                 transaction.before.add(script)
                 transaction.session.run_script(transaction.context, "before_sql", self.before_sql)
-            if self.after_sql:
-                transaction.after[repr(self.after_sql)] = self.after_sql
             Load(self, transaction, stream).run()
+            if transaction.context.dry_run:
+                transaction.session.run_script(transaction.context, "after_sql", self.after_sql)
+            elif self.after_sql:
+                transaction.after[repr(self.after_sql)] = self.after_sql
 
     def read_state(self, context: Context, table: str, key: str) -> Json:
         excused = (DatabaseError,) if _is_optional(key) else ()
@@ -139,9 +141,8 @@ class SqlWriter(StateKeeper):
 
     def write_state(self, transaction: Step, table: str, key: str, state: Json) -> None:
         with transaction.session.lock:
-            if not transaction.context.dry_run:
-                name = self.target(transaction.session.db, table)
-                transaction.remember(name, key, state, required=not _is_optional(key))
+            name = self.target(transaction.session.db, table)
+            transaction.remember(name, key, state, required=not _is_optional(key))
 
 
 def _is_optional(key: str) -> bool:

@@ -45,11 +45,6 @@ class Sqlite(Database):
             lambda: time.monotonic() > self._deadline, _STEPS_PER_LOOK_AT_CLOCK
         )
         connection.execute("PRAGMA foreign_keys = ON")
-        if self.writes:
-            with suppress(sqlite3.OperationalError):  # It waits for no other writer here.
-                connection.execute("PRAGMA busy_timeout = 0")
-                connection.execute("PRAGMA cache_size = -32000")
-            connection.execute(f"PRAGMA busy_timeout = {int(self.lock_seconds * 1000)}")
         return connection
 
     def close(self) -> None:
@@ -78,6 +73,7 @@ class Sqlite(Database):
 
     def begin(self) -> None:
         self.execute("BEGIN IMMEDIATE" if self.writes else "BEGIN")
+        self.execute("PRAGMA cache_size = -32000")
 
     def table_names(self, schema: str | None, views: bool) -> list[str]:
         kinds = "'table', 'view'" if views else "'table'"

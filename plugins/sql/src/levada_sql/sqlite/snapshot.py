@@ -16,11 +16,11 @@ from levada.contract import Context
 from levada.errors import LevadaError
 from levada_sql.address import Address
 from levada_sql.model import Column, Statement, bind
-from levada_sql.snapshot import Selection, Snapshot
+from levada_sql.snapshot import Selection, Snapshot, is_number, is_time
 from levada_sql.sqlite.database import Sqlite
 from levada_sql.sqlite.overlap import shared_file
 from levada_sql.sqlite.types import DECIMAL_TEXT
-from levada_sql.sqlite.values import BLOB_KEY, parameter
+from levada_sql.sqlite.values import BLOB_KEY
 from levada_toolkit.columns import Column as Data
 from levada_toolkit.json_arrow import python_column
 from levada_toolkit.json_text import quote
@@ -34,6 +34,7 @@ _IS_DECIMAL = "typeof({0}) = 'text' AND {0} NOT GLOB '*[^-0-9.]*'"
 
 class SqliteSnapshot(Snapshot):
     db: Sqlite
+    bytewise = "{} COLLATE BINARY"
 
     def __init__(self, context: Context, address: Address, timeout_seconds: float) -> None:
         if not os.path.isfile(address.database):
@@ -63,21 +64,13 @@ class SqliteSnapshot(Snapshot):
 
     def since(self, column: Column, cursor: str) -> Statement:
         name = self.db.quote(column.name)
-        if re.match(r"\d{4}-\d\d-\d\d($|[T ])", cursor) and column.arrow != pa.string():
-            # Texts of one moment differ by separator and offset; the first test can use an index.
-            day = [f"{name} >= coalesce(date(", bind(cursor), ", '-1 day'), '')"]
-            return [
-                *day,
-                f" AND coalesce(julianday({name}) + 1e-7 >= julianday(",
-                bind(cursor),
-                "), 1)",
-            ]
-        is_number = re.fullmatch(r"-?\d+(\.\d+)?([eE][-+]?\d+)?", cursor)
-        if column.declared == DECIMAL_TEXT and is_number:
-            return [f"CAST({name} AS REAL) >= CAST(", bind(cursor), " AS REAL)"]
-        if is_number and column.arrow != pa.string():  # Any text is greater than any number.
-            return [f"{name} >= ", bind(parameter(Decimal(cursor)))]
-        return [f"{name} COLLATE BINARY >= ", bind(cursor)]
+        if is_number(cursor) and column.arrow != pa.string() and column.declared != DECIMAL_TEXT:
+            return [f"{name} >= ", bind(Decimal(cursor))]  # Any text is above any number.
+        roughly = super().since(evolve(column, kind="text"), cursor)
+        if not is_time(cursor):
+            return roughly
+        closely = f" AND coalesce(julianday({name}) + 1e-7 >= julianday("
+        return [*roughly, closely, bind(cursor), "), 1)"]
 
     def batches(self, selection: Selection) -> Iterator[pa.RecordBatch]:
         @cache
@@ -121,6 +114,7 @@ class SqliteSnapshot(Snapshot):
                 cursor,
                 selection,
                 lambda found: list(map(convert, selection.columns, found)),
+                len(selection.columns),
             )
 
 

@@ -1,0 +1,71 @@
+"""Opens PyMySQL connections."""
+
+from typing import Any
+
+import pymysql
+from pymysql.constants import CLIENT
+
+from levada.errors import JobError, Problem, suggest
+from levada_sql.address import Address
+from levada_sql.database import CONNECT_SECONDS
+
+_PACKET_BYTES = 1 << 18
+_GRACE_SECONDS = 10
+_FLAGS = ("ssl_disabled", "ssl_verify_cert", "ssl_verify_identity")
+_TEXTS = ("unix_socket", "ssl_ca", "ssl_cert", "ssl_key", "ssl_key_password", "user", "password")
+
+
+class Connection(pymysql.Connection):  # type: ignore[misc]
+    """Answers LOAD DATA LOCAL from memory. PyMySQL would send any file that a server names."""
+
+    upload: bytes | None = None
+
+    def _read_packet(self, *arguments: Any) -> Any:
+        upload, self.upload = self.upload, None
+        packet = super()._read_packet(*arguments)
+        if upload is None or not packet.is_load_local_packet():
+            return packet
+        for start in range(0, len(upload), _PACKET_BYTES):
+            self.write_packet(upload[start : start + _PACKET_BYTES])
+        self.write_packet(b"")
+        return super()._read_packet(*arguments)
+
+
+def settings(address: Address) -> dict[str, Any]:
+    """The URL's query as arguments. The character set is always utf8mb4."""
+    chosen: dict[str, Any] = {}
+    for name, value in address.settings.items():
+        if name in _TEXTS:
+            chosen[name] = value
+        elif name in _FLAGS:
+            chosen[name] = value.lower() in ("1", "true", "yes")
+        elif name == "connect_timeout" and value.isdigit():
+            chosen[name] = max(int(value), 1)
+        elif name not in ("charset", "local_infile"):
+            hint = suggest(name, [*_TEXTS, *_FLAGS, "connect_timeout"])
+            raise JobError(Problem(f'"{name}={value}" is not a setting. {hint}', ("url",)))
+    return chosen
+
+
+def connect(address: Address, timeout_seconds: float) -> Connection:
+    """Its rows hold text or bytes, for Arrow to convert."""
+    arguments = {
+        "host": address.host or None,
+        "port": address.port or 0,
+        "user": address.user or None,
+        "password": address.password.encode(),
+        "database": address.database or None,
+        "connect_timeout": CONNECT_SECONDS,
+        **settings(address),
+    }
+    connection = Connection(
+        **arguments,
+        charset="utf8mb4",
+        conv=dict(pymysql.converters.encoders),
+        client_flag=CLIENT.LOCAL_FILES,
+        read_timeout=min(arguments["connect_timeout"], timeout_seconds + _GRACE_SECONDS),
+        write_timeout=timeout_seconds + _GRACE_SECONDS,
+        program_name="levada",
+    )
+    connection._read_timeout = timeout_seconds + _GRACE_SECONDS  # The short one was for the login.
+    return connection

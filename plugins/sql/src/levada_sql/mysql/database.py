@@ -1,0 +1,290 @@
+"""A connection to MySQL or MariaDB, where any change to a table's definition commits.
+
+So a new table is filled under another name, and the statement that renames it is the commit.
+Changes to an existing table are made after its rows are staged, and undone if the run fails.
+"""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
+from hashlib import sha256
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pymysql
+from attrs import evolve
+
+from levada.errors import LevadaError
+from levada_sql.address import Address
+from levada_sql.database import ROW, Database, Values
+from levada_sql.model import Column, DatabaseError, Name, Refused, Table, bind, decimal_type
+from levada_sql.mysql import catalogue, connection, loading, types
+from levada_sql.text import tab_separated
+from levada_toolkit.columns import kind_of
+
+_LONGEST_NAME = 64
+_INDEXED_CHARACTERS = 64
+_SQL_MODE = "STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION"
+# Errors about a row whose SQLSTATE does not say so: cut data, a bad string, a trigger, a check.
+_ABOUT_A_ROW = {1265, 1366, 1644, 3819}
+_CONNECTION_LOST = {1053, 1927, 4031, *range(2000, 3000)}
+_LOAD_FORBIDDEN = {1148, 3948, 4166}
+_TIMED_OUT = {1969, 3024}
+_ONLY_ABOUT_THE_LOG = 1592
+
+
+class MySql(Database):
+    engine = "mysql"
+    driver_errors = (pymysql.Error, OSError)
+    atomic_ddl = False
+    drop_stage = "DROP TEMPORARY TABLE"
+
+    @classmethod
+    def check(cls, address: Address) -> None:
+        connection.settings(address)
+
+    def connect(self) -> Any:
+        self._hidden: dict[Name, Name] = {}
+        self._undo: list[str] = []
+        self._may_load = True
+        self.connection = connection.connect(self.address, self.timeout_seconds)
+        self.is_mariadb = "MariaDB" in self.connection.get_server_info()
+        self._collation = "utf8mb4_nopad_bin" if self.is_mariadb else "utf8mb4_0900_bin"
+        wait, seconds = math.ceil(self.lock_seconds), self.timeout_seconds
+        settings = [
+            "time_zone = '+00:00'",
+            f"lock_wait_timeout = {wait}, innodb_lock_wait_timeout = {wait}",
+            f"net_write_timeout = {min(math.ceil(seconds), 31_536_000)}",
+            f"max_statement_time = {seconds}"
+            if self.is_mariadb
+            else f"max_execution_time = {math.ceil(seconds * 1000)}",
+            *([f"sql_mode = '{_SQL_MODE}'"] if self.writes else []),
+        ]
+        self.execute(f"SET SESSION {', '.join(settings)}")
+        return self.connection
+
+    def close(self) -> None:
+        with suppress(pymysql.Error):
+            super().close()
+
+    def translate(self, error: Any) -> LevadaError:
+        code, message = error.args if len(error.args) == 2 else (2000, "the connection is closed")
+        message = _without_row(str(message))
+        if code in _ABOUT_A_ROW or (getattr(error, "sqlstate", None) or "")[:2] in ("22", "23"):
+            return Refused(self.address, message)
+        hint = " `timeout_seconds` sets the limit." if code in _TIMED_OUT else ""
+        lost = not code or code in _CONNECTION_LOST or isinstance(error, OSError)
+        return (LevadaError if lost else DatabaseError)(f"{self.address}: {message}.{hint}")
+
+    def begin(self) -> None:
+        self.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
+        self.execute("BEGIN")
+
+    def publish(self) -> None:
+        renames = [f"{self.qualified(a)} TO {self.qualified(b)}" for b, a in self._hidden.items()]
+        undo, self._undo = self._undo, []
+        try:
+            self.execute(f"RENAME TABLE {', '.join(renames)}" if renames else "COMMIT")
+        except DatabaseError as error:
+            if renames:  # The server commits before it tries.
+                raise LevadaError(f"{error} New tables could not be given their names.") from error
+            self._undo = undo
+            raise
+        self._hidden, self.hides_tables = {}, False
+
+    def rollback(self) -> None:
+        with suppress(pymysql.Error):
+            super().rollback()
+        while self._undo:
+            self._beside(self._undo.pop())
+
+    def _beside(self, statement: str) -> None:
+        with closing(MySql(self.address, self.timeout_seconds, writes=True)) as other:
+            other.execute(statement)
+
+    def _define(self, statement: str) -> None:
+        """Change a definition without committing any rows."""
+        if self.changed:
+            self._beside(statement)
+        else:
+            self.execute(statement)
+
+    def _cover(self, name: Name) -> Name:
+        """The name of a table until it is committed. The next run finds what a kill left."""
+        digest = sha256(name.table.encode()).hexdigest()[:24]
+        return evolve(name, table=f"_levada_new_{digest}")
+
+    def claim(self, name: Name) -> None:
+        cover = self._cover(name)
+        lock = sha256(f"{name.schema or self.address.database}.{cover.table}".encode()).hexdigest()
+        if self.rows("SELECT get_lock(", bind(lock), f", {self.lock_seconds})") != [("1",)]:
+            raise LevadaError(f"another run is still loading {name}. Try again when it has ended.")
+        if name not in self._hidden and self.exists(cover):
+            self._define(f"DROP TABLE {self.qualified(cover)}")
+
+    def quote(self, name: str) -> str:
+        return "`" + name.replace("`", "``") + "`"
+
+    def can_name(self, name: str) -> bool:
+        return len(name) <= _LONGEST_NAME and not re.search("[^\x01-\uffff]", name)
+
+    def has_schema(self, schema: str) -> bool:
+        known = "SELECT 1 FROM information_schema.schemata WHERE schema_name = "
+        return bool(self.rows(known, bind(schema)))
+
+    def table_names(self, schema: str | None, views: bool) -> list[str]:
+        found = self.rows(
+            "SELECT table_name, table_type FROM information_schema.tables "
+            "WHERE table_schema = coalesce(",
+            bind(schema),
+            ", database()) ORDER BY 1",
+        )
+        return [name for name, kind in found if views or kind in ("BASE TABLE", "SYSTEM VERSIONED")]
+
+    def exists(self, name: Name) -> bool:
+        where = catalogue.about(self._hidden.get(name, name))
+        return bool(self.rows("SELECT 1 FROM information_schema.tables", *where))
+
+    def describe(self, name: Name) -> Table | None:
+        if self.writes:
+            engines = "information_schema.tables JOIN information_schema.engines USING (engine)"
+            unsafe = (*catalogue.about(name), " AND transactions <> 'YES'")
+            for (engine,) in self.rows(f"SELECT engine FROM {engines}", *unsafe):
+                raise LevadaError(
+                    f"{name} uses {engine}, which cannot undo a failed load. "
+                    f"Change that with: ALTER TABLE {self.qualified(name)} ENGINE = InnoDB;"
+                )
+        return catalogue.describe(self, self._hidden.get(name, name), self.is_mariadb)
+
+    def new_column(self, name: str, field: pa.Field, values: Values, keys: int = 0) -> Column:
+        declared = types.declaration(field, values, keys, self.is_mariadb)
+        return types.column_of(name, declared, self._collation)
+
+    def wanted(self, field: pa.Field, column: Column) -> pa.DataType:
+        if (kind_of(field), column.kind) == ("boolean", "integer"):
+            return None
+        rounding = re.match(r"(?:float|double)\((\d+),(\d+)\)", column.declared)
+        if rounding and not column.verbatim:
+            return decimal_type(int(rounding[1]), int(rounding[2]))
+        return super().wanted(field, column)
+
+    def limits(self, column: Column, values: pa.Array) -> Iterator[tuple[pa.Array, str]]:
+        if pa.types.is_floating(values.type):
+            yield pc.invert(pc.is_finite(values)), "a finite number"
+        elif column.base == "char":
+            yield pc.ends_with(values, " "), "text without a final space, which CHAR drops"
+        elif column.base == "binary":
+            yield pc.not_equal(pc.binary_length(values), column.size), f"{column.size} bytes"
+        elif column.base == "year" and pa.types.is_integer(values.type):
+            yield pc.less(values, 1901), "a year from 1901 on"
+
+    def definition(self, column: Column) -> str:
+        collation = f" COLLATE {column.collation}" if column.collation else ""
+        return super().definition(evolve(column, declared=column.declared + collation))
+
+    def creation(self, sql: str, table: Table) -> str:
+        return f"{super().creation(sql, table)} ENGINE = InnoDB DEFAULT CHARSET = utf8mb4"
+
+    def create(self, name: Name, table: Table) -> Table:
+        sql = self.qualified(cover := self._cover(name))
+        self._define(self.creation(sql, table))
+        self._undo.append(f"DROP TABLE {sql}")
+        self._hidden[name], self.hides_tables = cover, True
+        return evolve(table, sql=sql)
+
+    def create_state(self, name: Name, table: Table) -> None:
+        self._define(self.creation(table.sql, table))
+
+    def _changes(
+        self, table: Table, added: Sequence[Column], widened: Sequence[Column]
+    ) -> Iterator[tuple[str, str]]:
+        """Each change, and what undoes it."""
+        for column in added:
+            yield f"ADD COLUMN {self.definition(column)}", f"DROP COLUMN {self.quote(column.name)}"
+        lines = self.rows(f"SHOW CREATE TABLE {table.sql}")[0][1].split("\n") if widened else []
+        for column in widened:  # MODIFY drops whatever it does not repeat, such as a default.
+            name = self.quote(column.name)
+            was = next(old for old in table.columns if old.name == column.name).declared
+            old = next(line.strip(" ,") for line in lines if line.startswith(f"  {name} "))
+            rest = old[len(f"{name} {was.removesuffix(types.INSTANT)}") :]
+            yield f"MODIFY {name} {column.declared}{rest}", f"MODIFY {old}"
+
+    def alterations(
+        self, table: Table, added: Sequence[Column], widened: Sequence[Column]
+    ) -> list[str]:
+        changes = ", ".join(change for change, _ in self._changes(table, added, widened))
+        return [f"ALTER TABLE {table.sql} {changes}"]
+
+    def alter(self, table: Table, added: Sequence[Column], widened: Sequence[Column]) -> None:
+        undoing = ", ".join(undo for _, undo in self._changes(table, added, widened))
+        (statement,) = self.alterations(table, added, widened)
+        try:
+            self._define(statement)
+        except DatabaseError as error:
+            raise LevadaError(f"{error} Before the next run, try: {statement};") from error
+        self._undo.append(f"ALTER TABLE {table.sql} {undoing}")
+
+    def encode(self, columns: Sequence[Column], arrays: Sequence[pa.Array]) -> Any:
+        texts = list(map(loading.text, columns, arrays))
+        return texts, tab_separated(texts) if self._may_load else None
+
+    def send(self, table: str, columns: Sequence[Column], encoded: Any) -> None:
+        texts, lines = encoded
+        if self._may_load:
+            self.connection.upload = lines
+            try:
+                count = self._strictly(loading.load_data(self, table, columns))
+            except DatabaseError as error:
+                if getattr(error.__cause__, "args", [0])[0] not in _LOAD_FORBIDDEN:
+                    raise
+                self._may_load = False
+            else:
+                if count != len(texts[0]):
+                    raise Refused(self.address, "the server passed over the row")
+                return
+        for rows in loading.value_lists(columns, texts):
+            self._strictly(f"INSERT INTO {table} ({self.names(columns)}) VALUES {rows}")
+
+    def _strictly(self, statement: str) -> int:
+        """LOAD DATA LOCAL only warns when it cuts a value or skips a row."""
+        cursor = self.cursor(statement)
+        for _, code, message in self.rows("SHOW WARNINGS") if cursor.warning_count else ():
+            if int(code) != _ONLY_ABOUT_THE_LOG:
+                raise Refused(self.address, _without_row(message))
+        return int(cursor.rowcount)
+
+    def create_stage(self, columns: Sequence[Column], matched: Sequence[Column]) -> str:
+        name = self.stage_name()
+        parts = [self.definition(evolve(column, nullable=True)) for column in columns]
+        # A TIMESTAMP would otherwise be NOT NULL on older servers, and fill itself in.
+        parts = [
+            f"{p} NULL" if c.base == "timestamp" else p for p, c in zip(parts, columns, strict=True)
+        ]
+        parts.append(f"{ROW} bigint PRIMARY KEY")
+        if indexed := [column for column in matched if column.kind != "json"]:
+            parts.append(f"INDEX ({', '.join(self.quote(c.name) + _prefix(c) for c in indexed)})")
+        self.execute(f"CREATE TEMPORARY TABLE {name} ({', '.join(parts)}) ENGINE = InnoDB")
+        return name
+
+    def update_from(self, table: str, stage: str, columns: Sequence[Column], on: str) -> str:
+        values = ", ".join(f"t.{name} = s.{name}" for name in (self.quote(c.name) for c in columns))
+        return f"UPDATE {stage} AS s STRAIGHT_JOIN {table} AS t ON {on} SET {values}"
+
+    def delete_from(self, table: str, condition: str) -> str:
+        return f"DELETE t FROM {table} AS t WHERE {condition}"
+
+
+def _prefix(column: Column) -> str:
+    """An index holds only the start of long values."""
+    if not re.fullmatch(r"\w*(char|text|binary|blob)", column.base):
+        return ""
+    return f"({min(column.length or column.size or _INDEXED_CHARACTERS, _INDEXED_CHARACTERS)})"
+
+
+def _without_row(message: str) -> str:
+    return re.sub(r" at row \d+", "", message).rstrip(".")
+
+
+ENGINE = MySql

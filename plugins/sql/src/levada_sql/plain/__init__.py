@@ -1,0 +1,1 @@
+"""Any other database for which SQLAlchemy has a dialect and a driver."""

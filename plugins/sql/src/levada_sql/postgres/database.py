@@ -1,0 +1,223 @@
+"""A connection to PostgreSQL."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+import psycopg
+import pyarrow as pa
+import pyarrow.compute as pc
+from attrs import evolve
+from psycopg.conninfo import make_conninfo
+
+from levada.errors import JobError, LevadaError, Problem
+from levada_sql.address import Address
+from levada_sql.database import CONNECT_SECONDS, ROW, Database, Values
+from levada_sql.fields import native_type
+from levada_sql.model import Column, DatabaseError, Name, Refused, Table, bind
+from levada_sql.postgres import copy, types
+from levada_toolkit.strings import content
+
+_LONGEST_NAME = 63
+# Bad data, a broken constraint, a view's check, a value past a limit, a trigger's refusal.
+_ABOUT_A_ROW = ("22", "23", "44", "54000", "54001", "P0001")
+_TIMED_OUT = {"57014": "`timeout_seconds` sets the limit.", "55P03": "Another session holds it."}
+_TYPE_NAME = re.compile(r'([\w .]|"[^"]+")+(\([-\d,]+\))?[a-z ]*(\[\])?')
+_DEFAULTS = {
+    "application_name": "levada",
+    "connect_timeout": CONNECT_SECONDS,
+    "keepalives_idle": 30,
+    "keepalives_interval": 10,
+    "keepalives_count": 3,
+}
+# The type under any domains, and whether it or its element is an enum, for `a.type` and `a.mod`.
+BASE_TYPE = """LATERAL (
+    WITH RECURSIVE under(type, mod) AS (
+        SELECT a.type, a.mod UNION ALL
+        SELECT typbasetype, typtypmod FROM pg_type, under WHERE oid = type AND typtype = 'd')
+    SELECT format_type(type, mod) AS declared,
+        t.typtype = 'e' OR coalesce(e.typtype = 'e', false) AS is_enum
+    FROM under JOIN pg_type t ON t.oid = type LEFT JOIN pg_type e ON e.oid = t.typelem
+    WHERE t.typtype <> 'd') AS base"""
+
+
+def conninfo(address: Address, **more: Any) -> str:
+    given = {
+        "host": address.host,
+        "port": address.port,
+        "user": address.user,
+        "password": address.password,
+        "dbname": address.database,
+    }
+    given = {name: value for name, value in given.items() if value}
+    return make_conninfo(
+        **_DEFAULTS | given | dict(address.settings) | more, client_encoding="UTF8"
+    )
+
+
+class Postgres(Database):
+    engine = "postgresql"
+    driver_errors = (psycopg.Error,)
+    ignores_case = False
+    reserved = frozenset({"tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"})
+    insert_verb = "INSERT INTO {table} ({names}) OVERRIDING SYSTEM VALUE"
+
+    @classmethod
+    def check(cls, address: Address) -> None:
+        try:
+            conninfo(address)
+        except (psycopg.Error, TypeError) as error:
+            raise JobError(Problem(f"{str(error).strip()}.", ("url",))) from None
+
+    def connect(self) -> Any:
+        return psycopg.connect(
+            conninfo(self.address), autocommit=True, cursor_factory=psycopg.ClientCursor
+        )
+
+    def translate(self, error: Any) -> LevadaError:
+        state, diagnosis = error.sqlstate or "", error.diag
+        said = [diagnosis.message_primary or " ".join(str(error).split())]
+        said += [diagnosis.message_detail, _TIMED_OUT.get(state)]
+        message = ". ".join(part.rstrip(".")[:500] for part in said if part) + "."
+        if state.startswith(_ABOUT_A_ROW):
+            column = re.search(r"COPY .*?, line \d+, column (.+?)(: |$)", diagnosis.context or "")
+            return Refused(self.address, (f'column "{column[1]}": ' if column else "") + message)
+        answered = state and diagnosis.severity_nonlocalized == "ERROR"
+        return (DatabaseError if answered else LevadaError)(f"{self.address}: {message}")
+
+    def settings(self) -> list[str]:
+        """So that text means the same on every server. They last for one transaction."""
+        chosen = {
+            "statement_timeout": min(max(round(self.timeout_seconds * 1000), 1), 2**31 - 1),
+            "lock_timeout": max(round(self.lock_seconds * 1000), 1),
+            "idle_in_transaction_session_timeout": 0,
+            "TimeZone": "UTC",
+            "DateStyle": "ISO",
+            "IntervalStyle": "iso_8601",
+            "extra_float_digits": 3,
+            "bytea_output": "hex",
+            "lc_monetary": "C",
+            "jit": "off",
+        }
+        return [f"SET LOCAL {name} = '{value}'" for name, value in chosen.items()]
+
+    def begin(self, kind: str = "READ COMMITTED") -> None:
+        self.execute("; ".join([f"BEGIN ISOLATION LEVEL {kind}", *self.settings()]))
+
+    def claim(self, name: Name) -> None:
+        schema = ("coalesce(", bind(name.schema), ", current_schema(), '')")
+        lock = "SELECT pg_advisory_xact_lock(hashtext("
+        self.execute(lock, *schema, "), hashtext(", bind(name.table), "))")
+
+    def can_name(self, name: str) -> bool:
+        return super().can_name(name) and len(name.encode()) <= _LONGEST_NAME
+
+    def has_schema(self, schema: str) -> bool:
+        return bool(self.rows("SELECT 1 FROM pg_namespace WHERE nspname = ", bind(schema)))
+
+    def table_names(self, schema: str | None, views: bool) -> list[str]:
+        kinds = "'r', 'p', 'v', 'm', 'f'" if views else "'r', 'p'"
+        found = self.rows(
+            "SELECT relname FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace "
+            f"WHERE relkind IN ({kinds}) AND NOT relispartition AND nspname = coalesce(",
+            bind(schema),
+            ", current_schema()) ORDER BY 1",
+        )
+        return [name for (name,) in found]
+
+    def _oid(self, name: Name) -> int | None:
+        oid: int | None
+        ((oid,),) = self.rows("SELECT to_regclass(", bind(self.qualified(name)), ")::oid")
+        return oid
+
+    def exists(self, name: Name) -> bool:
+        return self._oid(name) is not None
+
+    def describe(self, name: Name) -> Table | None:
+        if (oid := self._oid(name)) is None:
+            return None
+        indexes = self.rows(
+            "SELECT indisprimary, (indkey::int2[])[0:indnkeyatts - 1] FROM pg_index WHERE "
+            f"indrelid = {oid} AND indisunique AND indisvalid "
+            "AND indpred IS NULL AND indexprs IS NULL"
+        )
+        primary: list[int] = next((numbers for is_primary, numbers in indexes if is_primary), [])
+        columns = {
+            number: evolve(
+                types.column_of(column, declared, is_enum),
+                nullable=not required,
+                generated=generated,
+                key=primary.index(number) + 1 if number in primary else 0,
+            )
+            for number, column, required, generated, declared, is_enum in self.rows(
+                "SELECT attnum, attname, attnotnull, attgenerated <> '', base.* FROM "
+                "(SELECT atttypid AS type, atttypmod AS mod, * FROM pg_attribute "
+                f"WHERE attrelid = {oid} AND attnum > 0 AND NOT attisdropped) AS a, {BASE_TYPE} "
+                "ORDER BY 1"
+            )
+        }
+        links = self.rows(
+            f"SELECT conrelid = {oid}, relname, confdeltype FROM pg_constraint JOIN pg_class c "
+            f"ON c.oid = confrelid WHERE contype = 'f' AND {oid} IN (conrelid, confrelid)"
+        )
+        actions = {action for is_ours, _, action in links if not is_ours}
+        return Table(
+            self.qualified(name),
+            list(columns.values()),
+            [frozenset(columns[number].name for number in numbers) for _, numbers in indexes],
+            frozenset(parent for is_ours, parent, _ in links if is_ours),
+            referenced=bool(actions),
+            cascades=bool(actions - {"a", "r"}),
+        )
+
+    def new_column(self, name: str, field: pa.Field, values: Values, keys: int = 0) -> Column:
+        native = native_type(field, self.engine)
+        if native and _TYPE_NAME.fullmatch(native):
+            with suppress(DatabaseError), self.attempt():  # This database may lack the type.
+                typed = ("(SELECT to_regtype(", bind(native), ")::oid AS type, -1 AS mod) AS a")
+                for (is_enum,) in self.rows("SELECT is_enum FROM ", *typed, f", {BASE_TYPE}"):
+                    return types.column_of(name, native, is_enum)
+        return types.column_of(name, types.declaration(field, values))
+
+    def wanted(self, field: pa.Field, column: Column) -> pa.DataType:
+        return pa.string() if column.base == "array" else super().wanted(field, column)
+
+    def limits(self, column: Column, values: pa.Array) -> Iterator[tuple[pa.Array, str]]:
+        if values.type == pa.string() and b"\0" in content(values):
+            yield pc.match_substring(values, "\0"), "text without a NUL character"
+
+    def create(self, name: Name, table: Table) -> Table:
+        if name.schema and not self.has_schema(name.schema):
+            self.execute(f"CREATE SCHEMA {self.quote(name.schema)}")
+        return super().create(name, table)
+
+    def widening(self, column: Column) -> str:
+        # Through text, so that a real 0.1 stays 0.1.
+        return (
+            f"{super().widening(column)} USING {self.quote(column.name)}::text::{column.declared}"
+        )
+
+    def encode(self, columns: Sequence[Column], arrays: Sequence[pa.Array]) -> copy.Encoded:
+        return copy.encode(columns, arrays)
+
+    def send(self, table: str, columns: Sequence[Column], encoded: copy.Encoded) -> None:
+        statement = f"COPY {table} ({self.names(columns)}) FROM STDIN (FORMAT {encoded.format})"
+        with self.errors(), self.connection.cursor().copy(statement) as sink:
+            for chunk in encoded.chunks:
+                sink.write(memoryview(chunk))
+
+    def create_stage(self, columns: Sequence[Column], matched: Sequence[Column]) -> str:
+        name = self.stage_name()
+        parts = ", ".join(self.definition(evolve(c, nullable=True)) for c in columns)
+        self.execute(f"CREATE TEMP TABLE {name} ({parts}, {ROW} bigint) ON COMMIT DROP")
+        return name
+
+    def staged(self, stage: str, matched: Sequence[Column]) -> None:
+        self.execute(f"ANALYZE {stage} ({', '.join(filter(None, (self.names(matched), ROW)))})")
+
+    def before_ranges(self, stage: str) -> None:
+        self.execute(f"CREATE INDEX ON {stage} ({ROW})")
+
+
+ENGINE = Postgres
