@@ -1,7 +1,14 @@
+import io
 from decimal import Decimal
+from unittest.mock import Mock
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
+from levada.errors import LevadaError
+from levada.options import build
+from levada_csv.reader import CsvReader
 from levada_toolkit import text_window
 from tests.files.helper import failure, load, save, small_blocks
 
@@ -97,6 +104,22 @@ def test_a_doubtful_header_names_the_option(content):
 )
 def test_what_only_looks_odd_is_kept(content, records):
     assert read(content).records == records
+
+
+def test_a_title_over_a_single_column_is_not_its_name():
+    assert "`header_row: 3`" in failure(read, "Our guests\n\nname\nAna\n")
+
+
+@settings(max_examples=300)
+@given(st.text('ab1 ,,;\t"\n\n#', max_size=40))
+def test_any_start_of_a_file_is_read_or_refused_with_its_name(content):
+    reader, context = build(CsvReader, {"path": "in.csv"}), Mock()
+    try:
+        items = list(reader.decode(context, io.BytesIO(content.encode()), "in.csv"))
+    except LevadaError as error:
+        assert str(error).startswith("in.csv")
+    else:
+        assert items[-1].records.num_columns
 
 
 def test_blank_rows_are_counted():
@@ -222,6 +245,7 @@ def test_a_row_past_the_limit_is_refused_and_an_open_quote_is_not(monkeypatch):
     [
         ("a,b\nx,1\nTotal,1\n", "line 3 was read as a record, but looks like a total"),
         ("a,b\n,kg\nx,1\ny,2\n", "line 2 was read as a record, but looks like names or units"),
+        ("Sales,Q1,\na,b,c\nx,y,z\n", "looks like names"),
         ("1,2\n3,4\n", "`header: false`"),
         ("'a','b'\n1,2\n", "`quote:"),
         ('"a","b"\n"","x"\n', "`quoted_nulls: false`"),

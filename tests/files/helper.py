@@ -4,6 +4,7 @@ import json
 from decimal import Decimal
 from pathlib import Path
 from typing import NamedTuple
+from unittest.mock import patch
 
 import pytest
 
@@ -56,6 +57,4 @@ def failure(action, *arguments, **options):
 
 def small_blocks(size):
     """Puts the edges of blocks into small inputs."""
-    from unittest.mock import patch
-
     return patch.object(text_window, "BLOCK_BYTES", size)

@@ -1,9 +1,11 @@
 import gzip
+import os
 import ssl
 import threading
 import time
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 import trustme
@@ -96,7 +98,10 @@ def test_certificates_are_verified(serve):
     assert load("csv", f"{url}/a.csv", storage={"verify": "ca.pem"}).records == RECORDS
 
 
-def test_incremental_goes_by_content(serve):
+def test_incremental_goes_by_content_and_stores_no_secret(serve):
     url, _ = serve(reply(), reply(), reply(b"x\n3\n"))
-    reader = {"read": "csv", "path": f"{url}/a.csv", "incremental": True}
+    reader = {"read": "csv", "path": f"{url}/a.csv?token=open-sesame", "incremental": True}
     assert [move(reader, {"write": "json", "path": "-"}).written for _ in range(3)] == [2, 0, 1]
+    stored = [path for path in Path(os.environ["LEVADA_HOME"]).rglob("*") if path.is_file()]
+    assert stored
+    assert not any(b"open-sesame" in path.read_bytes() for path in stored)

@@ -89,6 +89,12 @@ def test_a_bad_line_is_a_reject_with_its_number(bad, line):
     assert [reject["position"] for reject in loaded.rejects] == [f"in.jsonl, line {line}"]
 
 
+def test_an_undecodable_line_is_a_reject_that_names_the_option():
+    (reject,) = read('{"a":1}\n{"a":"é"}'.encode("cp1252")).rejects
+    assert reject["position"] == "in.json, line 2"
+    assert "`encoding`" in reject["reason"]
+
+
 def test_counts_that_cancel_out_do_not_hide_bad_lines():
     loaded = read('{"n":0}\n{"n":1}{"n":2}\n{"n":\n{"n":3}}\n', "in.jsonl")
     assert (loaded.records, len(loaded.rejects)) == ([{"n": 0}], 3)
@@ -120,7 +126,6 @@ def test_an_element_that_is_no_object_is_a_reject():
         ('[{"a":1}]\nthe end', "", "line 2: not valid JSON"),
         ('// note\n[{"a":1}]', "", "line 1: not valid JSON"),
         ('[{"a":1},\n{"a":"é"}]'.encode("cp1252"), "", "line 2: found bytes"),
-        ('{"a":1}\n{"a":"é"}'.encode("cp1252"), "", "line 2: found bytes"),
         ('[{"a":1}]'.encode("utf-16"), "", "`encoding`"),
         ("[" * 5000 + "]" * 5000, "", "nested too deeply"),
         ('[{"a":NaN}]', "", "JSON has no NaN"),
@@ -128,7 +133,7 @@ def test_an_element_that_is_no_object_is_a_reject():
         ("", "", "is empty"),
         ("[]", "a..b", "not a path"),
     ],
-    ids=range(24),
+    ids=range(23),
 )
 def test_failures_say_what_was_found(content, path, said):
     assert said in failure(read, content, records=path)

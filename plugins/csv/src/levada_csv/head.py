@@ -52,6 +52,12 @@ def _usual_width(rows: list[Row]) -> tuple[int, int]:
     return widths.most_common(1)[0] if widths else (1, 0)
 
 
+def _is_table(rows: list[Row]) -> bool:
+    """Whether rows have several cells too often for it to be chance."""
+    split = sum(len(row.cells) > 1 for row in rows)
+    return split > len(rows) * 2 / 3 and (split > 1 or rows[0].apart)
+
+
 def find_delimiter(lines: list[str], dialect: Dialect, name: str, titled: bool) -> str:
     """The one that splits the most rows. Unless a title may come first, it splits the first."""
     usual, scores = usual_delimiter(name), {}
@@ -62,9 +68,7 @@ def find_delimiter(lines: list[str], dialect: Dialect, name: str, titled: bool) 
         split = [row for row in rows if len(row.cells) > 1]
         if not split:
             continue
-        below = len(rows) - rows.index(split[0])
-        table = len(split) > below * 2 / 3 and (len(split) > 1 or split[0].apart)
-        if split[0] is rows[0] or (titled and table):
+        if split[0] is rows[0] or (titled and _is_table(rows[rows.index(split[0]) :])):
             scores[delimiter] = (len(split), _usual_width(rows)[1])
     best = [delimiter for delimiter, score in scores.items() if score == max(scores.values())]
     if len(best) <= 1:
@@ -91,9 +95,13 @@ def _heads_values(rows: list[Row], index: int) -> bool:
 
 
 def second_header(lines: list[str], dialect: Dialect) -> int | None:
-    """The line of a row just below the header that has words where the rest have numbers."""
+    """The line of the row below the header, if it has words over numbers or under no name."""
     rows = _rows(lines[:20], dialect)
-    return rows[1].line if len(rows) > 3 and _heads_values(rows, 1) else None
+    if len(rows) < 3:
+        return None
+    top, below = rows[:2]
+    fuller = top.cells[0] and not top.cells[-1] and below.cells[-1] and below.names
+    return below.line if fuller or (len(rows) > 3 and _heads_values(rows, 1)) else None
 
 
 def find_header(lines: list[str], dialect: Dialect, name: str, first_line: int) -> int:
@@ -101,49 +109,58 @@ def find_header(lines: list[str], dialect: Dialect, name: str, first_line: int) 
     rows = _rows(lines, dialect)
     if len(rows) < 2:
         return rows[0].line if rows else 0
-    top, (width, _) = rows[0], _usual_width(rows[1:])
-    full = max((row.filled for row in rows if len(row.cells) == width), default=0)
-    comment = top.cells[0].startswith(("# ", "//")) and len(top.cells) != width
-
-    def fills(row: Row) -> bool:
-        return len(row.cells) == width and row.filled * 2 > full
-
-    if width == 1:
-        return top.line
-    if fills(top):
-        # A title may have as many cells as the table, and so may a row of group names.
-        blanks, below = top.filled < full, rows[1]
-        grouped = blanks and all(top.cells[:1]) and below.filled == full
-        prose = any(f", {cell}" in lines[top.line] for cell in top.cells[1:2])
-        prose = prose and ", " not in lines[below.line]
-        if not (grouped or below.apart or prose) or not _heads_values(rows, 1):
-            return top.line
-        index, certain = 1, False
-    else:
-        index = next((index for index, row in enumerate(rows) if fills(row)), 0)
-        # Details such as `Exported by,Ana` can fill the rows of a narrow table.
-        parted = (i for i, row in enumerate(rows[:20]) if i > index and row.apart and fills(row))
-        if not _heads_values(rows, index):
-            index = next((i for i in parted if _heads_values(rows, i)), index)
-        row = rows[index]
-        split = sum(len(other.cells) > 1 for other in rows)
-        lone = len(top.cells) == 1 and split <= (len(rows) - index) * 2 / 3
-        titled = row.apart or comment or (top.filled == 1 and " " in "".join(top.cells))
-        if not index or lone or not (row.names or titled or len(top.cells) == 1):
-            return top.line
-        if (
-            top.filled > 1
-            and len(top.cells) != width
-            and not (titled or _heads_values(rows, index))
-        ):
-            return top.line  # A header over ragged rows.
-        slight = all(above.filled * 2 <= full for above in rows[:index])
-        certain = row.names and (row.apart or comment or (slight and _heads_values(rows, index)))
-    if certain:
+    index, certain = _Head(lines, rows).header()
+    if certain or not index:
         return rows[index].line
-    one, other = first_line + top.line, first_line + rows[index].line
+    one, other = (first_line + row.line for row in (rows[0], rows[index]))
     raise LevadaError(
-        f'{name}: the header could be line {one} ("{lines[top.line].strip()[:60]}") or line '
+        f'{name}: the header could be line {one} ("{lines[rows[0].line].strip()[:60]}") or line '
         f'{other} ("{lines[rows[index].line].strip()[:60]}"). '
         f"Set `header_row: {one}` or `header_row: {other}`."
     )
+
+
+class _Head:
+    """Two rows or more, of which the first is either the header or a title."""
+
+    def __init__(self, lines: list[str], rows: list[Row]) -> None:
+        self._lines, self._rows, self._top = lines, rows, rows[0]
+        self._width = _usual_width(rows[1:])[0]
+        self._full = max(row.filled for row in rows if len(row.cells) == self._width)
+        self._phrase = self._top.filled == 1 and " " in "".join(self._top.cells)
+
+    def header(self) -> tuple[int, bool]:
+        """The likeliest row, and whether it is beyond doubt."""
+        if self._width == 1:
+            return int(len(self._top.cells) == 1 and self._phrase and self._rows[1].apart), False
+        if self._fills(self._top):
+            return int(self._may_be_title() and _heads_values(self._rows, 1)), False
+        return self._below_title()
+
+    def _fills(self, row: Row) -> bool:
+        return len(row.cells) == self._width and row.filled * 2 > self._full
+
+    def _may_be_title(self) -> bool:
+        """A title can have as many cells as the table, and so can a row of group names."""
+        top, below = self._rows[:2]
+        grouped = bool(top.cells[0]) and top.filled < below.filled == self._full
+        prose = ", " in self._lines[top.line] and ", " not in self._lines[below.line]
+        return grouped or prose or below.apart
+
+    def _below_title(self) -> tuple[int, bool]:
+        rows, top = self._rows, self._top
+        wide = [index for index, row in enumerate(rows) if self._fills(row)]
+        # Details such as `Exported by,Ana` can fill the rows of a narrow table.
+        starts = (index for index in wide if index == wide[0] or rows[index].apart)
+        proven = next((index for index in starts if _heads_values(rows, index)), None)
+        index = proven or wide[0]
+        row, single = rows[index], len(top.cells) == 1
+        if single and not _is_table(rows[index:]):
+            return 0, True  # One column, with a stray separator.
+        set_off = row.apart or top.cells[0].startswith(("# ", "//"))
+        if row.names and (set_off or proven):
+            slight = all(above.filled * 2 <= self._full for above in rows[:index])
+            return index, set_off or slight
+        ragged = top.filled > 1 and len(top.cells) != self._width  # A header over ragged rows.
+        titled = single or set_off or self._phrase or (row.names and not ragged)
+        return index if titled else 0, False

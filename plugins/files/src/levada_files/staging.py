@@ -91,8 +91,8 @@ class StagedFile:
 
     def _taken(self) -> LevadaError:
         return LevadaError(
-            f"{self._path} already exists. To overwrite it, use `--mode replace` "
-            "(in a job file, leave out `if_absent`)."
+            f"{self._path} already exists. To replace it, use `--mode replace` "
+            "(`overwrite: true` in a job)."
         )
 
 

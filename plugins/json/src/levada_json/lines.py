@@ -18,11 +18,12 @@ def read_lines(window: TextWindow) -> Iterator[Batch | Reject]:
         if (batch := _tidy(shredder, data, lines)) is not None:
             yield Batch(batch, origin, window.line)
         elif data:
-            if not data.isascii():
-                window.require_text(data)
             numbered = enumerate(data.splitlines(), window.line)
             filled = {number: line for number, line in numbered if line.strip()}
-            yield from shredder.records(list(filled.values()), origin, list(filled))
+            for item in shredder.records(list(filled.values()), origin, list(filled)):
+                if isinstance(item, Reject) and "codec can't decode" in item.reason:
+                    item = item._replace(reason=window.not_text)
+                yield item
         if window.ended:
             return
         window.drop(len(data), lines)

@@ -12,6 +12,7 @@ from attrs import frozen
 from levada.contract import Batch, Context, Entry, Item, Reader, Split
 from levada.errors import LevadaError
 from levada.options import option
+from levada.secrets import redact
 from levada_toolkit.compression import compression_of, decompressed, extension_of, zip_members
 from levada_toolkit.globs import Glob, is_pattern
 from levada_toolkit.json_arrow import python_batch
@@ -46,18 +47,19 @@ class FileReader(Reader):
         self.splits(context)
 
     def splits(self, context: Context) -> Sequence[Split]:
-        found = context.storage(self.path, self.storage).find(context, self.path)
-        entries = {entry.path: entry for entry in found}
+        entries = context.storage(self.path, self.storage).find(context, self.path)
         if not entries:
             raise LevadaError(
                 f"no file matches {self.path}."
                 if is_pattern(self.path)
                 else f"there is no file at {self.path}."
             )
-        paths = list(entries)
-        if paths[0].startswith(self.path.removesuffix("/") + "/"):
-            paths = self._of_this_format(context, self.path, paths)
-        return [Split(path, list(entries[path]), entries[path].version) for path in paths]
+        if entries[0].path.startswith(self.path.removesuffix("/") + "/"):
+            paths = set(self._of_this_format(context, self.path, [e.path for e in entries]))
+            entries = [entry for entry in entries if entry.path in paths]
+        # A split's name is stored with the job's state, and a URL as given may hold a secret.
+        names = {str(self.path): redact(self.path)}
+        return [Split(names.get(e.path, e.path), list(e), e.version) for e in entries]
 
     def read(self, context: Context, split: Split) -> Iterator[Item]:
         entry = Entry(*split.spec)

@@ -7,10 +7,10 @@ from levada.errors import JobError, LevadaError, Problem
 
 BLOCK_BYTES = 4 << 20
 MAX_RECORD_BYTES = 64 << 20
-ENCODING_ADVICE = "Set `encoding` to the file's own, such as cp1252 (Windows) or utf-16."
+_ENCODING_ADVICE = "set `encoding` to the file's own, such as cp1252 (Windows) or utf-16"
 
 # What an encoding cannot decode becomes a byte that UTF-8 lacks, so one check finds its line.
-codecs.register_error("levada.mark", lambda error: ("\udcff", error.end))  # type: ignore[attr-defined]
+codecs.register_error("levada.mark", lambda error: ("\udcff", error.end))
 
 
 def codec_of(encoding: str) -> str:
@@ -41,7 +41,7 @@ class TextWindow:
         self.fill()
         self.data = self.data.removeprefix(codecs.BOM_UTF8)
         if b"\0" in self.data[:4] or self.data.startswith((b"\xff\xfe", b"\xfe\xff")):
-            raise self.undecodable(1)
+            raise self._undecodable(1)
 
     def is_full(self, start: int = 0) -> bool:
         """Whether a record that begins at `start` and goes on is past the limit."""
@@ -65,7 +65,7 @@ class TextWindow:
             try:
                 block = self._decoder.decode(block, self.ended).encode(errors="surrogateescape")
             except UnicodeError as error:
-                raise LevadaError(f"{self.name}: {error}. {ENCODING_ADVICE}") from None
+                raise LevadaError(f"{self.name}: {error}; {_ENCODING_ADVICE}.") from None
         self.data += block
 
     def drop(self, size: int, lines: int | None = None) -> None:
@@ -89,10 +89,11 @@ class TextWindow:
             data.decode()
         except UnicodeDecodeError as error:
             line = self.line + count_lines(self.data[: start + error.start])
-            raise self.undecodable(line) from None
+            raise self._undecodable(line) from None
 
-    def undecodable(self, line: int) -> LevadaError:
-        return LevadaError(
-            f"{self.name}, line {line}: found bytes that are not {self.encoding} text. "
-            f"{ENCODING_ADVICE}"
-        )
+    @property
+    def not_text(self) -> str:
+        return f"found bytes that are not {self.encoding} text; {_ENCODING_ADVICE}"
+
+    def _undecodable(self, line: int) -> LevadaError:
+        return LevadaError(f"{self.name}, line {line}: {self.not_text}.")
