@@ -1,0 +1,176 @@
+"""Sends a step's requests: authenticated, paced, retried, and with credentials kept at home."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import closing, nullcontext
+from typing import TypeVar
+
+import httpx
+
+from levada.contract import Context
+from levada.errors import Interrupted, LevadaError
+from levada.secrets import Secret
+from levada_rest import replies, urls
+from levada_rest.auth import Basic
+from levada_rest.options import ClientOptions
+from levada_rest.template import TOKEN_MARK, Template, is_credential, redirected, remade
+from levada_rest.throttle import Throttle
+from levada_rest.tokens import BASE_URL, IS_LOGIN, TokenAuth
+from levada_rest.wire import Unreached, Unsendable, Wire
+from levada_toolkit.retry import Transient, retrying
+
+T = TypeVar("T")
+MAX_REDIRECTS = 10
+_HARMLESS_HEADERS = ("accept", "accept-encoding", "content-type", "user-agent")
+_POLL_SECONDS = 0.1
+
+
+def template_of(options: ClientOptions) -> Template:
+    return Template.of(options, options.address, marks_token=isinstance(options.auth, TokenAuth))
+
+
+def shown(url: object) -> str:
+    """A URL for a message: without its query, which may be long or signed."""
+    return str(url).partition("?")[0].replace(TOKEN_MARK, "$token")
+
+
+def in_background(work: Callable[[], T]) -> Future[T]:
+    """Runs on a daemon thread, so that a network wait cannot hold up the end of the process."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
+
+
+class Client:
+    """One table's way to its API. Connections, pacing and the login are the whole step's."""
+
+    def __init__(self, context: Context, options: ClientOptions, concurrency: int) -> None:
+        self.context, self.options, self.concurrency = context, options, concurrency
+        self.home = home = urls.parsed(options.address)
+        self.auth = options.auth
+        if home.userinfo and not self.auth:
+            self.auth = Basic(username=home.username, password=Secret(home.password))
+        self.wire = context.shared(
+            ("rest.wire", options.verify), lambda: closing(Wire(options.verify))
+        )
+        rate = options.max_requests_per_second
+        self.throttle = context.shared(
+            ("rest.throttle", home.netloc, rate, concurrency),
+            lambda: nullcontext(Throttle(rate, concurrency)),
+        )
+
+
+class Call:
+    """One request, with all of its attempts. Subclasses say what a reply means."""
+
+    def __init__(self, client: Client, request: httpx.Request) -> None:
+        self.client, self.request = client, request
+        self._served: int | None = None
+        self._cancelled = False
+
+    def cancel(self) -> None:
+        """Start no further attempt."""
+        self._cancelled = True
+
+    def retried(self, attempt: Callable[[], T]) -> T:
+        options = self.client.options
+        return retrying(
+            attempt,
+            retries=options.retries,
+            max_wait_seconds=options.max_wait_seconds,
+            sleep=self._sleep,
+        )
+
+    def exchange(self) -> httpx.Response:
+        """One attempt, through redirects. A rate limit is raised as a Transient."""
+        request, throttle = self.request, self.client.throttle
+        with throttle.admitted(self._sleep):
+            for hop in range(MAX_REDIRECTS + 1):
+                if hop:
+                    throttle.follow_up(self._sleep)
+                response = self._authenticated(request)
+                if not response.has_redirect_location or not self.follows(response):
+                    break
+                request = redirected(request, response)
+            else:
+                raise LevadaError(f"it redirects more than {MAX_REDIRECTS} times.")
+            if replies.is_rate_limit(response):
+                raise self._limited(response)
+        throttle.recover()
+        return response
+
+    def follows(self, redirect: httpx.Response) -> bool:
+        return True
+
+    def leaving(self) -> None:
+        """Called just before the request itself, not a login, goes out."""
+
+    def had_no_effect(self) -> None:
+        """Called after `leaving`, if the server is known not to have acted."""
+
+    def _limited(self, response: httpx.Response) -> Transient:
+        throttle, wait = self.client.throttle, replies.asked_wait(response)
+        throttle.back_off(wait if wait <= self.client.options.max_wait_seconds else 0)
+        # Losing the race for a quota to our own other requests is no failure of the server's.
+        free = self._served is not None and throttle.served > self._served
+        self._served = throttle.served
+        return Transient(f"the server answered {replies.described(response)}", wait, free)
+
+    def _authenticated(self, request: httpx.Request) -> httpx.Response:
+        client = self.client
+        if not urls.same_origin(client.home, request.url):
+            return self._send(_anonymous(request))
+        if client.auth is None:
+            return self._send(request)
+        own = remade(request)
+        own.extensions[BASE_URL] = client.options.base_url
+        with closing(client.auth.flow(client.context, own)) as flow:
+            response = self._send(next(flow))
+            while True:
+                try:
+                    following = flow.send(response)
+                except StopIteration:
+                    return response
+                client.throttle.follow_up(self._sleep)
+                response = self._send(following)
+
+    def _send(self, request: httpx.Request) -> httpx.Response:
+        wire, seconds = self.client.wire, self.client.options.timeout_seconds
+        if request.extensions.get(IS_LOGIN):
+            return wire.send(request, seconds)
+        self.leaving()
+        try:
+            response = wire.send(request, seconds)
+        except (Unreached, Unsendable):
+            self.had_no_effect()
+            raise
+        if replies.had_no_effect(response):
+            self.had_no_effect()
+        return response
+
+    def _sleep(self, seconds: float) -> None:
+        while not self._cancelled:
+            self.client.context.sleep(min(seconds, _POLL_SECONDS))
+            if (seconds := seconds - _POLL_SECONDS) <= 0 and not self._cancelled:
+                return
+        raise Interrupted("the request was called off.")
+
+
+def _anonymous(request: httpx.Request) -> httpx.Request:
+    """For another origin: any header of the step's may be a credential, so none goes."""
+    if is_credential(request.content.decode(errors="replace")):
+        raise LevadaError(
+            f"it leads to another origin, {request.url.netloc.decode()}, and the request's body "
+            "holds a credential. If that address is right, put it in the job."
+        )
+    url = urls.without_params(str(request.url), lambda _, value: is_credential(value))
+    kept = [pair for pair in request.headers.multi_items() if pair[0] in _HARMLESS_HEADERS]
+    return remade(request, urls.parsed(url), headers=kept)

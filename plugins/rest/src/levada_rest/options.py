@@ -1,0 +1,142 @@
+"""The options that describe a request, shared by the reader, the writer and the login."""
+
+import hashlib
+import os
+import re
+from typing import Any, Literal, Self
+
+from attrs import frozen
+
+from levada.contract import Auth
+from levada.errors import JobError, LevadaError, Problem
+from levada.options import build, option
+from levada.secrets import redact
+from levada.text import Text
+from levada_rest import urls
+from levada_toolkit import paths
+from levada_toolkit.json_text import encode
+from levada_toolkit.values import SECRET_NAME, Body, Location, Pairs, Url, guard, scheme_of
+
+BODY_OPTIONS = ("json", "form", "multipart", "body")
+FIELD = re.compile(r"""\{([^{}"':,]+)\}""")
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_NAMED_VALUE = re.compile(r'"([^"]+)"\s*:\s*"([^"]+)"|([\w.-]+)=([^&\s]+)')
+
+
+class InlineBody(Text):
+    """Text that is sent as it is. If it is JSON, the values of placeholders are escaped."""
+
+    @classmethod
+    def from_option(cls, value: object) -> Self:
+        guard("", value)
+        text = build(str, value)
+        parts = value.parts if isinstance(value, Text) else ()
+        if len(parts) > 1 and looks_like_json(text):
+            text = "".join(p if isinstance(p, str) else encode(p.text)[1:-1] for p in parts)
+        for match in _NAMED_VALUE.finditer(text):
+            guard(match[1] or match[3], match[2] or match[4])
+        return cls.of(text, value)  # type: ignore[no-any-return]
+
+
+def looks_like_json(text: str) -> bool:
+    return text.lstrip().startswith(("{", "["))
+
+
+def refuse(name: str, message: str) -> JobError:
+    return JobError(Problem(message, tuple(name.split("."))))
+
+
+def check_paths(component: object, *names: str) -> None:
+    """Refuse these options if they are not paths into JSON."""
+    for name in names:
+        try:
+            paths.steps_of(getattr(component, name) or "")
+        except JobError as error:
+            raise JobError(*error.under(name)) from None
+
+
+@frozen(slots=False)
+class RequestOptions:
+    url: Url | None = option(None, help="The address; a relative one goes after `base_url`.")
+    method: Literal["GET", "POST", "PUT", "PATCH"] | None = option(
+        None, help="The HTTP method: POST if there is a body, else GET."
+    )
+    headers: Pairs | None = option(None, help="Request headers.")
+    query: Pairs | None = option(None, help="Query parameters; a list repeats the name.")
+    json: Body | None = option(None, help="A body, sent as JSON.")
+    # A writer's `form` is the form of its values.
+    form_: Pairs | None = option(None, help="A body, sent as a URL-encoded form.")
+    multipart: Pairs | None = option(None, help="A body, sent as a multipart form.")
+    body: InlineBody | None = option(None, help="A body, sent as it is written.")
+
+    @property
+    def bodies(self) -> dict[str, Any]:
+        """The body by the name of its option: JSON data, Pairs or text."""
+        given = zip(BODY_OPTIONS, (self.json, self.form_, self.multipart, self.body), strict=True)
+        return {
+            name: body.value if isinstance(body, Body) else body
+            for name, body in given
+            if body is not None
+        }
+
+    def __attrs_post_init__(self) -> None:
+        if len(given := list(self.bodies)) > 1:
+            raise refuse(given[1], f"a request has one body, and `{given[0]}` is set too.")
+        for name, value in self.headers.flat() if self.headers else ():
+            if not _HEADER_NAME.fullmatch(name) or re.search(r"[\r\n\0]", value.strip()):
+                raise refuse("headers", f'"{name}" is not a valid header: one name, one line.')
+
+
+@frozen(slots=False)
+class ClientOptions(RequestOptions):
+    base_url: Url | None = option(None, help="What relative URLs start with.")
+    auth: Auth | None = option(None, help="How to authenticate.")
+    verify: bool | Location = option(True, help="Verify TLS: true, false or a CA file.")
+    retries: int = option(5, help="Further attempts after a passing failure.", minimum=0)
+    timeout_seconds: float = option(60, help="The limit for one whole reply.", minimum=0.001)
+    max_wait_seconds: float = option(300, help="The longest pause between attempts.", minimum=0)
+    max_requests_per_second: float | None = option(None, help="A rate limit.", minimum=0.0001)
+    concurrency: int | None = option(
+        None, help="Requests at once: 8 when reading, 1 when writing.", minimum=1
+    )
+
+    @property
+    def address(self) -> str:
+        return urls.joined(self.base_url, self.url)
+
+    def check_address(self) -> None:
+        if not self.address:
+            raise refuse("url", "is required.")
+        if not scheme_of(self.address):
+            hint = "Give a whole URL with https://, or set `base_url`."
+            raise refuse("url", f'"{self.address}" is relative. {hint}')
+        if FIELD.search(re.split(r"[/?]", self.address + "//")[2]):
+            raise refuse("url", "a {field} may stand in the path or the query, not in the host.")
+        try:
+            urls.parsed(self.address)
+        except LevadaError as error:
+            raise refuse("url", str(error)) from None
+        if isinstance(self.verify, str) and not os.path.isfile(self.verify):
+            raise refuse("verify", f"expected true, false or a CA file; {self.verify} is not one.")
+
+    def identity(self) -> str:
+        """The URL, the query and a digest of the body. A changed key is no other source."""
+        url = re.sub(r"(?<=://)[^/?]*@", "", self.address, count=1)
+        params = dict.fromkeys([*urls.params_of(url), *(self.query.flat() if self.query else ())])
+        kept = [
+            (name, value if redact(value) == value else _digest(value))
+            for name, value in sorted(params)
+            if not SECRET_NAME.search(name)
+        ]
+        url = urls.with_params(url.partition("?")[0], kept)
+        return f"{url}#{_digest(encode(_without_keys(self.bodies)))}" if self.bodies else url
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:12]
+
+
+def _without_keys(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    return {k: _without_keys(item) for k, item in value.items() if not SECRET_NAME.search(k)}

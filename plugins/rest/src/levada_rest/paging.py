@@ -1,0 +1,276 @@
+"""Reads every page of one request. The checks here hold for any paginator."""
+
+import math
+from collections.abc import Generator, Sequence
+from contextlib import suppress
+from itertools import islice
+
+import msgspec
+
+from levada.contract import Checkpoint, Item, Json, Paginator, Stopped
+from levada.errors import Interrupted, JobError, LevadaError
+from levada_rest import replies, signs
+from levada_rest.client import Client, shown
+from levada_rest.fetching import Fetcher, Refused
+from levada_rest.page import Page
+from levada_rest.paginators import AnyLink, Offsets, OnePage, PageNumbers
+from levada_rest.template import Template, is_credential
+from levada_toolkit import paths
+from levada_toolkit.json_arrow import Shredder
+from levada_toolkit.json_text import encode
+
+MAX_EMPTY_PAGES = 1000
+_PAST_THE_END = (400, 404, 416, 422)
+
+
+class Progress(msgspec.Struct):
+    """What a checkpoint holds."""
+
+    token: str = "null"  # The next page's, as JSON text, which keeps every digit.
+    pages: int = 0
+    rows: int = 0
+    records: str | None = None
+    total: int | None = None
+    total_at: str | None = None
+    first_total: int | None = None  # Set once the total has changed.
+    has_more: bool | None = None
+
+
+class Paging:
+    def __init__(
+        self,
+        client: Client,
+        template: Template,
+        paginator: Paginator | None,
+        records: str | None,
+        skip_status: Sequence[int],
+        shredder: Shredder,
+        label: str = "",
+    ) -> None:
+        self._client, self._template, self._label = client, template, label
+        self._paginator = paginator = paginator or AnyLink()
+        self._skip_status, self._shredder = skip_status, shredder
+        self._fetcher = Fetcher(client, template, paginator, skip_status)
+        self._at = Progress(records=records)
+        numbered = paginator if isinstance(paginator, PageNumbers) else None
+        # A paginator that can name pages ahead counts them, and learns of the end by passing it.
+        self._counts = type(paginator).ahead is not Paginator.ahead
+        self._fixed_range = bool(numbered and numbered.end is not None)
+        self._knows_last = bool(numbered and numbered.total_pages_path)
+        starts_late = isinstance(paginator, PageNumbers | Offsets) and paginator.start > 1
+        self._wants_all = not (self._fixed_range or starts_late)
+        self._seen: dict[int, int] = {}
+        self._fingerprints: dict[int, int] = {}
+        self._empty_pages = self._last_count = 0
+
+    def read(self, resume: Json = None) -> Generator[Item, None, None]:
+        """Batches and rejects, a checkpoint between pages, and last why it stopped."""
+        self._at = msgspec.convert(resume, Progress) if resume else self._at
+        try:
+            while not (stopped := (yield from self._page())):
+                # A link may repeat our key, which must not be stored.
+                if not is_credential(self._at.token):
+                    yield Checkpoint(msgspec.to_builtins(self._at))
+        finally:
+            self._fetcher.close()
+        yield stopped
+
+    def _page(self) -> Generator[Item, None, Stopped | None]:
+        number = self._at.pages + 1
+        try:
+            page = self._fetch(number)
+            stopped = page if isinstance(page, Stopped) else self._advance(page)
+            if stopped and not stopped.cut_short:
+                self._check_total(page)
+        except (Interrupted, JobError):
+            raise
+        except LevadaError as error:
+            raise LevadaError(f"{shown(self._template.url)}, page {number}: {error}") from error
+        if isinstance(page, Page) and not page.is_empty:
+            yield from page.items
+        return stopped
+
+    def _fetch(self, number: int) -> Page | Stopped:
+        at = self._at
+        try:
+            reply = self._fetcher.take(paths.decode(at.token))
+        except Refused as refusal:
+            return self._refused(refusal, number)
+        page = Page(reply, at.records, self._shredder, f"{self._label}page {number}, record")
+        at.records = page.path
+        if page.reports_error:
+            text = replies.excerpt(page.response)
+            self._client.context.warn(f"Page {number} holds an error beside its records: {text}")
+        if page.is_empty or self._fixed_range:
+            return page
+        if earlier := self._fingerprints.get(page.fingerprint):
+            if self._counts and self._has_all:
+                return Stopped(f"all {at.rows:,} records that the API counts were read")
+            raise LevadaError(
+                f"paging is in a loop: this page has the same records as page {earlier}. The API "
+                "may ignore the paging parameter; check its name, and `in`. If the API repeats its "
+                "last page, set `total_path` or `has_more_path`."
+            )
+        # The first page and the one before are what an API falls back to.
+        self._fingerprints = dict(islice(self._fingerprints.items(), 1))
+        self._fingerprints[page.fingerprint] = number
+        return page
+
+    def _refused(self, refusal: Refused, number: int) -> Stopped:
+        at, status = self._at, refusal.status
+        may_be_past = self._counts and number > 1 and not (at.has_more or self._knows_last)
+        if may_be_past and (status == 404 or (self._has_all and status in _PAST_THE_END)):
+            if not self._later_records():
+                return Stopped(f"page {number} answered {status}, so page {number - 1} is the last")
+            raise LevadaError(f"{refusal} It is not the end, as a later page has records.")
+        if status not in self._skip_status:
+            raise refusal
+        return Stopped(f"page {number} answered {status}, which is in skip_status", number > 1)
+
+    def _later_records(self) -> bool:
+        """Whether a page that was fetched ahead shows that a 404 is only a gap."""
+        for reply in self._fetcher.ahead():
+            with suppress(LevadaError):
+                if not Page(reply, self._at.records, self._shredder, "").is_empty:
+                    return True
+        return False
+
+    def _advance(self, page: Page) -> Stopped | None:
+        at, paginator = self._at, self._paginator
+        token = paths.decode(at.token)
+        at.pages += 1
+        self._seen[hash(at.token)] = at.pages
+        at.has_more = self._flag(page)
+        page.answered = False
+        following = None if at.has_more is False else paginator.next(token, page)
+        at.token = encode(following)
+        earlier = self._seen.get(hash(at.token))
+        goes_on = following is not None and not earlier and at.pages != paginator.max_pages
+        if goes_on and not self._counts:  # In flight while this page is cut into columns.
+            self._fetcher.prepare(following)
+        self._count(page)
+        if following is None:
+            return self._ended(page)
+        if earlier:
+            if page.is_empty and earlier == at.pages and not at.has_more:
+                return Stopped(f"page {at.pages} was empty and gave its own token again")
+            raise LevadaError(
+                f"paging is in a loop: the next page's token, {shown(at.token)[:200]}, "
+                f"is the one that page {earlier} was asked with."
+            )
+        if self._counts and paginator.total_path and self._has_all and self._wants_all:
+            return Stopped(f"all {at.rows:,} records that the API counts were read")
+        if not goes_on:
+            return Stopped(f"cut short by max_pages, after {at.pages:,} pages", cut_short=True)
+        if self._counts:
+            guesses = islice(paginator.ahead(token, page), self._room(page))
+            self._fetcher.prepare(following, guesses)
+        self._last_count = page.count
+        return None
+
+    def _flag(self, page: Page) -> bool | None:
+        path = self._paginator.has_more_path
+        if not path:
+            return None
+        if self._at.pages == 1 and not page.is_empty and page.reply.raw(path) is None:
+            found = signs.contents(page.reply.body)
+            raise LevadaError(f'there is nothing at "{path}" (has_more_path). {found}')
+        return signs.truth(page.find(path))
+
+    def _count(self, page: Page) -> None:
+        at, path = self._at, self._paginator.total_path
+        at.rows += page.count
+        self._empty_pages = self._empty_pages + 1 if page.is_empty else 0
+        if self._empty_pages > MAX_EMPTY_PAGES and not self._fixed_range:
+            raise LevadaError(f"{MAX_EMPTY_PAGES:,} pages in a row were empty, yet paging goes on.")
+        if at.pages == 1 and path is None and not isinstance(self._paginator, OnePage):
+            most = max(page.count, self._paginator.size or 0)
+            path = signs.total_place(page.response, page.outside, most)
+        at.total_at = at.total_at or path
+        if not at.total_at:
+            return
+        raw = page.reply.raw(at.total_at)
+        stated = page.response.headers.get(at.total_at) if raw is None else paths.decode(raw)
+        total = signs.whole_number(stated)
+        if total is None and at.total is None and not page.is_empty:
+            found = signs.contents(page.reply.body)
+            raise LevadaError(f'there is no number at "{at.total_at}" (total_path). {found}')
+        # Past the end, many APIs count nothing.
+        if total is not None and not (page.is_empty and total == 0 and at.rows):
+            if at.total not in (None, total) and at.first_total is None:
+                at.first_total = at.total
+            at.total = total
+
+    @property
+    def _has_all(self) -> bool:
+        return self._at.total is not None and self._at.rows >= self._at.total
+
+    def _room(self, page: Page) -> int:
+        """How many pages to fetch beyond the next."""
+        at, streak = self._at, self._fetcher.streak
+        room = self._client.concurrency - 1
+        if self._paginator.max_pages:
+            room = min(room, self._paginator.max_pages - at.pages - 1)
+        if self._fixed_range or self._knows_last:
+            return room
+        if page.count < self._last_count or page.is_empty:  # A short page is often the last.
+            return 0
+        if at.total is not None and at.total >= at.rows:
+            return max(0, min(room, math.ceil((at.total - at.rows) / page.count) - 1))
+        return min(room, streak // 2)
+
+    def _ended(self, page: Page) -> Stopped:
+        """The paginator sees no further page. Fails if the reply disagrees."""
+        at, paginator = self._at, self._paginator
+        if isinstance(paginator, OnePage):
+            return Stopped("one request was asked for")
+        if self._fixed_range:
+            return Stopped(f"the last of {at.pages:,} pages was read")
+        if at.has_more is False:
+            return Stopped(f'"{paginator.has_more_path}" was false on page {at.pages}')
+        flag = signs.says_more(page.outside)
+        sign = signs.further_pages(page.response, page.outside, f"{at.records}[-1].id")
+        if isinstance(paginator, AnyLink):
+            sign = sign or (signs.page_count(page.outside) if at.pages == 1 else None)
+            if sign and (at.pages == 1 or (flag and flag[1])):
+                raise _unpaged(sign)
+        elif at.has_more or (flag and flag[1] and not paginator.has_more_path):
+            path = paginator.has_more_path or (flag and flag[0])
+            raise LevadaError(
+                f'"{path}" says that there is more, but `paginate` finds no next page. '
+                f"{signs.contents(page.reply.body)}"
+            )
+        elif sign and at.pages == 1 and not (self._counts or page.answered or page.is_empty):
+            raise _unpaged(sign, "`paginate` finds no next page")
+        reason = "was empty" if page.is_empty else "named no next page"
+        return Stopped(f"page {at.pages} {reason}")
+
+    def _check_total(self, page: Page | Stopped) -> None:
+        at, stated = self._at, self._paginator.total_path
+        if at.total is None or not self._wants_all:
+            return
+        if at.first_total is not None:
+            if stated or at.rows < max(at.total, at.first_total):
+                self._client.context.warn(
+                    f"The total of {shown(self._template.url)} changed from {at.first_total:,} to "
+                    f"{at.total:,} while it was read, and {at.rows:,} records came. Some may be "
+                    "missed or repeated."
+                )
+            return
+        if at.rows == at.total or (at.rows > at.total and not stated):
+            return
+        counts = f'"{at.total_at}" says {at.total:,} records, and {at.rows:,} were served'
+        if isinstance(self._paginator, AnyLink) and isinstance(page, Page) and at.pages == 1:
+            raise _unpaged(signs.Sign(counts, signs.total_block(at.total_at or "", page.outside)))
+        raise LevadaError(
+            f"{counts}. Check `paginate`. If that number is no count of these records, "
+            'set `total_path: ""` there.'
+        )
+
+
+def _unpaged(sign: signs.Sign, problem: str = "the step has no `paginate`") -> LevadaError:
+    return LevadaError(
+        f"there seem to be more pages ({sign.what}), and {problem}. Put this in the step, with the "
+        f"parameter's name as the API spells it:\n\n  paginate: {sign.block}\n\n"
+        "To read this page alone, use `paginate: {type: none}`."
+    )

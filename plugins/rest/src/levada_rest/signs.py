@@ -1,0 +1,227 @@
+"""Reads what a reply says beside its records: further pages, a total, or an error."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import httpx
+import msgspec
+
+from levada.contract import Json
+from levada_toolkit import paths
+from levada_toolkit.json_text import encode
+from levada_toolkit.paths import Steps
+
+Leaves = Mapping[Steps, Json]
+MAX_DEPTH = 5
+_LISTED = 30
+_MEMBERS = msgspec.json.Decoder(dict[str, msgspec.Raw])
+_LINK = re.compile(r'<([^>]*)>((?:[^<"]|"[^"]*")*)')
+_RELATION = re.compile(r'(?i);\s*rel\s*=\s*(?:"([^"]*)"|([^\s;,]+))')
+# These match a key in lower case, without its punctuation.
+_MORE = re.compile(r"(has|is)?(more|next)(pages?|results|items|records|data)?(available)?")
+_NEXT_LINK = re.compile(r"(odata|hydra|links?)?next(page|records)?(url|uri|link|href|path)?")
+_TOKEN = re.compile(r".*(next|cursor|more|continuation|pagetoken|scrollid).*|after")
+_TOTAL = re.compile(
+    r"total(count|results?|records?|recordcount|items|elements|entries|rows|size|hits)?"
+    r"|(odata|records?|results?)count|hydratotalitems|numfound"
+)
+_PAGES = re.compile(r"(total|num|nb)pages?|pagecount|pages|lastpage")
+_PAGING_BLOCK = re.compile(r".*(pag|meta|info|result|response|data|content).*|d")
+_PAGING_HEADER = re.compile(r"(^|-)(next|cursor|more|continuation)(-|$)")
+_TOTAL_HEADERS = ("x-total-count", "x-total", "x-wp-total", "total-count")
+_ALL_IS_WELL = re.compile(r"(?i)0|200|ok|none|false|.*succe.*|成功|no (error|data|record|result).*")
+
+
+class Sign(NamedTuple):
+    """Evidence of further pages, and the `paginate` block that would fetch them."""
+
+    what: str
+    block: str
+
+
+def spelt(steps: Steps) -> str:
+    """The path as a job would write it."""
+    if any(re.search(r"[\[\]]", str(step)) for step in steps) or "." in "".join(
+        map(str, steps[:-1])
+    ):
+        return "$" + "".join(f"[{encode(step)}]" for step in steps)
+    return "".join(f"[{s}]" if isinstance(s, int) else f".{s}" for s in steps)[1:] or "$"
+
+
+def members(raw: Any) -> dict[str, msgspec.Raw]:
+    """The keys of a JSON object, each with its undecoded value; none for another value."""
+    return _MEMBERS.decode(raw) if first_byte(raw) == b"{" else {}
+
+
+def first_byte(raw: Any) -> bytes:
+    return bytes(memoryview(raw)[:1])
+
+
+def branches(
+    top: Mapping[str, msgspec.Raw], skip: Steps | None = None, under: Steps = ()
+) -> Iterator[tuple[Steps, msgspec.Raw]]:
+    """Each value that is not an object, down to a few levels, except what lies at `skip`."""
+    for key, raw in top.items():
+        steps = (*under, key)
+        if steps == skip:
+            continue
+        if first_byte(raw) != b"{":
+            yield steps, raw
+        elif len(steps) < MAX_DEPTH:
+            yield from branches(members(raw), skip, steps)
+
+
+def contents(body: bytes) -> str:
+    """A sentence that lists the paths in a reply, without their values."""
+    try:
+        top = members(msgspec.json.decode(body, type=msgspec.Raw))
+        names = [spelt(s) + " (an array)" * (first_byte(raw) == b"[") for s, raw in branches(top)]
+    except (ValueError, RecursionError):
+        return "The reply is not JSON."
+    if body.lstrip().startswith(b"["):
+        return "The reply is an array."
+    listed = ", ".join((names or list(top))[:_LISTED]) + ", …" * (len(names) > _LISTED)
+    return f"The reply has: {listed or 'no keys'}."
+
+
+def truth(value: Json) -> bool | None:
+    spelling = str(value).lower()
+    return {"true": True, "1": True, "false": False, "0": False}.get(spelling)
+
+
+def whole_number(value: Json) -> int | None:
+    match = re.fullmatch(r"([0-9]{1,18})(\.0)?", str(value))
+    return int(match[1]) if match else None
+
+
+def header_link(response: httpx.Response) -> str | None:
+    """httpx's own parser cuts a URL at a semicolon and misses `rel="next last"`."""
+    for url, parameters in _LINK.findall(response.headers.get("link", "")):
+        relation = _RELATION.search(parameters)
+        if relation and "next" in (relation[1] or relation[2] or "").lower().split():
+            return str(url).strip()
+    return None
+
+
+def body_link(leaves: Leaves) -> str | None:
+    """The next page's URL, if the reply has exactly one."""
+    links = set()
+    for steps, value in leaves.items():
+        names = [_plain(step) for step in steps]
+        name = names[-2] if len(names) > 1 and names[-1] in ("href", "url", "link") else names[-1]
+        is_url = isinstance(value, str) and re.match(r"https?://|[/?]", value)
+        if is_url and _NEXT_LINK.fullmatch(name):
+            links.add(value)
+    return links.pop() if len(links) == 1 else None
+
+
+def leaves_of(top: Mapping[str, msgspec.Raw], records: Steps | None) -> Leaves:
+    """The values outside the records. A list of links counts as an object, keyed by relation."""
+    leaves = {}
+    for steps, raw in branches(top, records):
+        if first_byte(raw) != b"[" or _TOKEN.fullmatch(_plain(steps[-1])):
+            leaves[steps] = paths.decode(raw)
+        elif _plain(steps[-1]) in ("link", "links"):
+            for link in filter(lambda item: isinstance(item, dict), paths.decode(raw)):
+                relation = str(link.get("rel") or link.get("relation"))
+                leaves[(*steps, relation)] = link.get("href") or link.get("url")
+    return leaves
+
+
+def total_place(response: httpx.Response, leaves: Leaves, page_size: int) -> str | None:
+    """The path or header at which a reply seems to state the number of all records."""
+    numbers = {
+        steps: number
+        for steps, value in leaves.items()
+        if (number := whole_number(value)) is not None
+        and all(_PAGING_BLOCK.fullmatch(_plain(step)) for step in steps[:-1])
+    }
+    totals = [steps for steps in numbers if _TOTAL.fullmatch(_plain(steps[-1]))]
+    # A `count` is as often the page's own.
+    counts = [steps for steps in numbers if steps[-1] == "count" and numbers[steps] > page_size]
+    if best := max(totals or counts, key=numbers.__getitem__, default=None):
+        return spelt(best)
+    headers = response.headers
+    return next((h for h in _TOTAL_HEADERS if whole_number(headers.get(h)) is not None), None)
+
+
+def says_more(leaves: Leaves) -> tuple[str, bool] | None:
+    """A flag such as `has_more`: its path and its value."""
+    for steps, value in leaves.items():
+        name = _plain(steps[-1])
+        is_flag = isinstance(value, bool) or name.startswith("has")
+        if is_flag and _MORE.fullmatch(name) and (more := truth(value)) is not None:
+            return spelt(steps), more
+    return None
+
+
+def further_pages(response: httpx.Response, leaves: Leaves, last_id: str) -> Sign | None:
+    """Any sign of more pages but a total. `last_id` is the path of the last record's id."""
+    flag = says_more(leaves)
+    if flag and not flag[1]:
+        return None
+    ending = f", has_more_path: {encode(flag[0])}" if flag else ""
+    if header_link(response):
+        return Sign("a Link header", "{type: link_header}")
+    for steps, value in leaves.items():
+        names = [_plain(step) for step in steps]
+        if value in (None, "", [], {}) or value is False or (flag and spelt(steps) == flag[0]):
+            continue
+        if any(map(_TOKEN.fullmatch, names)) and not re.search("prev|before|start", names[-1]):
+            return Sign(f'a value at "{spelt(steps)}"', _block(steps, value, ending))
+    for header, value in response.headers.items():
+        if value and truth(value) is not False and _PAGING_HEADER.search(header):
+            param = "page" if header.endswith("page") else "cursor"
+            block = f"{{type: cursor, cursor_header: {header}, cursor_param: {param}}}"
+            return Sign(f"the header {header}", block)
+    if flag:
+        cursor = f"cursor_path: {encode(last_id)}, cursor_param: starting_after"
+        how = f"cursor, {cursor}" if ("object",) in leaves else "page, param: page"
+        return Sign(f'"{flag[0]}" is true', f"{{type: {how}{ending}}}")
+    return None
+
+
+def page_count(leaves: Leaves) -> Sign | None:
+    for steps, value in leaves.items():
+        if _PAGES.fullmatch(_plain(steps[-1])) and (whole_number(value) or 0) > 1:
+            block = f"{{type: page, param: page, total_pages_path: {encode(spelt(steps))}}}"
+            return Sign(f'"{spelt(steps)}" is {value}', block)
+    return None
+
+
+def total_block(place: str, leaves: Leaves) -> str:
+    skips = any(_plain(steps[-1]) in ("offset", "skip", "start") for steps in leaves)
+    how = "offset, param: offset" if skips else "page, param: page"
+    total = "" if place in _TOTAL_HEADERS else f", total_path: {encode(place)}"
+    return f"{{type: {how}{total}}}"
+
+
+def reports_error(top: Mapping[str, msgspec.Raw], by_message: bool = False) -> bool:
+    """Whether a reply tells of a failure, whatever its status. `by_message` is the wider net."""
+    for key, raw in top.items():
+        name = _plain(key)
+        if name in ("ok", "success") and bytes(raw) == b"false":
+            return True
+        if name == "status" and re.fullmatch(rb'(?i)"(error|fail\w*)"', raw):
+            return True
+        is_message = by_message and name in ("message", "msg", "errmsg", "detail")
+        if is_message or name in ("error", "errors", "errormessage"):
+            value = paths.decode(raw)
+            value = value.get("code", value) if isinstance(value, dict) else value
+            if value and not _ALL_IS_WELL.fullmatch(str(value)):
+                return True
+    return False
+
+
+def _block(steps: Steps, value: Json, ending: str) -> str:
+    path, name = encode(spelt(steps)), _plain(steps[-1])
+    if isinstance(value, str) and re.match(r"https?://|[/?]", value):
+        return f"{{type: next_url, next_path: {path}}}"
+    param = re.sub(r"^(?i:next|end)[_-]?(.?)", lambda match: match[1].lower(), str(steps[-1]))
+    param = "cursor" if not param or "more" in name else param
+    return f"{{type: cursor, cursor_path: {path}, cursor_param: {encode(param)}{ending}}}"
+
+
+def _plain(key: object) -> str:
+    return re.sub(r"[^a-z0-9]", "", str(key).lower())

@@ -1,0 +1,60 @@
+"""Paces the requests of one step: a rate, a number at once, and the pauses that a server asks."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+_POLL_SECONDS = 0.1
+Sleep = Callable[[float], None]
+
+
+class Throttle:
+    def __init__(self, per_second: float | None, most: int) -> None:
+        self._interval = 1 / per_second if per_second else 0.0
+        self._most, self._allowed, self._active = most, float(most), 0
+        self._free_at = 0.0
+        self._changed = threading.Condition()
+        self.served = 0
+
+    @contextmanager
+    def admitted(self, sleep: Sleep) -> Iterator[None]:
+        """A turn for one request. `sleep` raises when the wait has lost its point."""
+        while not self._enter(sleep):
+            pass
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._active -= 1
+                self._changed.notify()
+
+    def _enter(self, sleep: Sleep) -> bool:
+        sleep(0)
+        with self._changed:
+            now = time.monotonic()
+            if now >= self._free_at and self._active < int(self._allowed):
+                self._active += 1
+                self._free_at = now + self._interval
+                return True
+            early = self._free_at - now
+            self._changed.wait(early if 0 < early < _POLL_SECONDS else _POLL_SECONDS)
+            return False
+
+    def follow_up(self, sleep: Sleep) -> None:
+        """A further request within a turn. It goes before those that wait: its token is ageing."""
+        with self._changed:
+            start = max(self._free_at, time.monotonic())
+            self._free_at = start + self._interval
+        sleep(max(0, start - time.monotonic()))
+
+    def back_off(self, seconds: float) -> None:
+        """Hold every request for a while, and then send half as many at once."""
+        with self._changed:
+            self._free_at = max(self._free_at, time.monotonic() + seconds)
+            self._allowed = max(1.0, self._allowed / 2)
+
+    def recover(self) -> None:
+        with self._changed:
+            self.served += 1
+            self._allowed = min(self._most, self._allowed + 0.25 / self._allowed)
