@@ -20,7 +20,6 @@ RECORDS = [{"id": 1, "name": "x", "qty": 5}, {"id": 2, "name": "y", "qty": 6}]
         [[None, "Sales"], ["March"]],
         [["Region:", "North"], ["Year:", 2026], []],
         [["Sales"], [], ["Region:", "North"], []],
-        [["Sales", "by region", "draft"], []],
     ],
 )
 def test_a_title_is_skipped_and_reported(above):
@@ -36,9 +35,24 @@ def test_a_title_that_may_be_a_header_stops_the_run():
     assert records(header_row=1)[0] == {"name": "Ana", "column_2": "Porto"}
 
 
-def test_a_title_above_a_single_column():
-    book([["Sales"], [], ["a"], [1]])
-    assert column() == [1]
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [["Sales"], [], ["a"], [1]],
+        [["Region:", "North"], *TABLE],
+        [*TABLE, [], ["a", "b", "c", "d"], [1, 2, 3, 4]],
+        [["Region:", "North"], [], ["a", "b", "c"], ["x", "y", "z"]],
+        [["a", "b"], [], ["x", "n/a"], ["y", 5]],
+    ],
+)
+def test_neither_of_two_possible_headers_is_guessed(rows):
+    book(rows)
+    assert "may be a title or the header" in failure()
+
+
+def test_a_blank_row_or_a_stray_note_below_the_header_is_no_doubt():
+    book([["a", "b", "c"], [], ["x", 1, 2], ["y", 3, 4, "see above"]])
+    assert column() == ["x", "y"]
 
 
 def test_blank_repeated_and_numeric_headers():

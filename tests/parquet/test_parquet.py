@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 import levada_engine
 from levada_engine import RunFailed
+from levada_parquet.reader import ParquetReader
 
 
 def copy(source, target, max_rejects=0, **options):
@@ -141,3 +142,12 @@ def test_the_bytes_do_not_depend_on_batches(size):
     levada_engine.write(table.to_reader(size), "cut.parquet", overwrite=True)
     assert Path("cut.parquet").read_bytes() == Path("whole.parquet").read_bytes()
     assert pq.read_table("cut.parquet").equals(table)
+
+
+def test_long_values_behind_a_dictionary_come_in_small_batches():
+    values = pa.DictionaryArray.from_arrays(pa.repeat(0, 8000), ["x" * 10_000])
+    pq.write_table(pa.table({"a": values}), "in.parquet", store_schema=False)
+    with open("in.parquet", "rb") as file:
+        items = ParquetReader(path="in.parquet").decode(None, file, "in.parquet")
+        rows = [item.records.num_rows for item in items]
+    assert sum(rows) == 8000 and max(rows) <= 1024

@@ -7,8 +7,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-EXACT_BYTES = 48 << 20  # For all columns of a table together.
+EXACT_BYTES = 24 << 20  # For all columns of a table together.
 COMMONEST = 10
+_LARGE_BYTES = 2 << 20
 # The sketch keeps this many of the smallest hashes, for a standard error of 0.8%.
 _HASHES = 16_384
 _SMALLEST_HASHES = f"""
@@ -47,7 +48,9 @@ class Tally:
             groups = pa.concat_tables(self._counts).group_by("value", use_threads=False)
             sums = groups.aggregate([("count", "sum")]).select(["value", "count_sum"])
             self._counts = [sums.rename_columns(["value", "count"])]
-        self.bytes = sum(counts.nbytes for counts in self._counts)
+        before, self.bytes = self.bytes, sum(counts.nbytes for counts in self._counts)
+        if before > _LARGE_BYTES:  # The allocator would keep the hash table's memory for a while.
+            pa.default_memory_pool().release_unused()
 
     def give_up_exactness(self) -> None:
         self._leaders, self.exact = self.commonest(), False

@@ -145,35 +145,43 @@ def _titles(sheet: Sheet, row: int, window: slice) -> list[str]:
 
 def _below_titles(top: dict[int, list[Any]], label: str) -> int:
     """The header among a sheet's first rows that are not empty."""
-    rows = list(top)
-    filled = {row: {at for at, cell in enumerate(top[row]) if not is_blank(cell)} for row in rows}
-    texts = {row: {at for at in filled[row] if type(top[row][at]) is str} for row in rows}
+    first, *later = top
+    filled = {row: {at for at, cell in enumerate(top[row]) if not is_blank(cell)} for row in top}
+    texts = {row: {at for at in filled[row] if type(top[row][at]) is str} for row in top}
     width = max(map(len, filled.values()))
 
     def heads_values(row: int) -> bool:
         """Whether it is all text, with numbers or dates below."""
-        below = (filled[other] - texts[other] for other in rows if other > row)
+        below = (filled[other] - texts[other] for other in top if other > row)
         return filled[row] == texts[row] and any(typed & texts[row] for typed in below)
 
-    header = next(row for row in rows if 2 * len(filled[row]) > width)
-    # A block such as "Region: | North" may be nearly as wide as the table below it.
-    for place, row in enumerate(rows):
-        apart = row > header and row - 1 not in top and 2 * len(filled[row]) > width
-        if apart and heads_values(row):
-            narrower = all(len(filled[above]) < len(filled[row]) for above in rows[:place])
-            if narrower or place == 1:
-                return row
-    first = rows[0]
-    if header == first:
-        return header
-    # The corner of a table with row labels is often left empty.
-    if header == rows[1] == first + 1 and filled[header] - filled[first] == {min(filled[header])}:
+    def stands_apart(row: int) -> bool:
+        return filled[row] == texts[row] and row - 1 not in top
+
+    def is_narrow(row: int) -> bool:
+        return 2 * len(filled[row]) <= width
+
+    def is_rival(row: int) -> bool:
+        """Whether the rows above it could be a title block, such as "Region: | North"."""
+        above = [len(filled[other]) for other in top if other < row]
+        if is_narrow(row) or max(above) > len(filled[row]):
+            return False
+        if max(above) == len(filled[row]):
+            return len(above) == 1 and stands_apart(row) and heads_values(row)
+        return 2 * max(above) <= width or stands_apart(row) or heads_values(row)
+
+    rival = max(filter(is_rival, later), key=lambda row: len(filled[row]), default=None)
+    if rival is None:
         return first
-    stands_apart = header - 1 not in top and filled[header] == texts[header]
-    if heads_values(header) or stands_apart:
-        return header
+    lacking = filled[rival] - filled[first]
+    if rival == first + 1 and lacking == {min(filled[rival])} and not heads_values(rival):
+        return first  # The corner of a table with row labels is often left empty.
+    titles = [row for row in top if row < rival]
+    signs = stands_apart(rival) + heads_values(rival) + all(map(is_narrow, titles))
+    like_records = any(len(filled[row]) > 2 and filled[row] != texts[row] for row in titles)
+    if len(filled[first]) < len(filled[rival]) and signs >= 2 and not like_records:
+        return rival
     raise LevadaError(
-        f"{label}: row {first + 1} fills {len(filled[first])} of the table's {width} columns, so "
-        f"it may be a title. Set `header_row: {header + 1}` if it is, or `header_row: {first + 1}` "
-        "if it names the columns."
+        f"{label}: row {first + 1} may be a title or the header. Set `header_row: {rival + 1}` if "
+        f"it is a title, or `header_row: {first + 1}` if it names the columns."
     )

@@ -22,6 +22,7 @@ from levada_toolkit.json_text import objects
 from levada_toolkit.needed import needed_columns
 from levada_toolkit.projection import split_rows
 
+_FIRST_ROWS = 1024
 _BATCH_ROWS = 32_768
 _BATCH_BYTES = 8 << 20
 
@@ -115,11 +116,20 @@ def _batches(parquet: pq.ParquetFile, fields: list[int]) -> Iterator[pa.RecordBa
     # By index, since names may repeat or hold dots.
     wanted = set(fields)
     leaves = [leaf for leaf, field in enumerate(_leaves(parquet)) if field in wanted]
+    # A dictionary hides how large its values are once repeated, so the last batch is a guide too.
+    rows = _FIRST_ROWS
     for index in range(parquet.num_row_groups):
         group = parquet.metadata.row_group(index)
-        fitting = group.num_rows * _BATCH_BYTES // max(group.total_byte_size, 1)
-        rows = min(max(fitting, 1), _BATCH_ROWS)
-        yield from parquet.reader.iter_batches(rows, [index], leaves, use_threads=False)
+        most = _fitting(group.num_rows, group.total_byte_size)
+        for batch in parquet.reader.iter_batches(min(rows, most), [index], leaves, False):
+            rows = _fitting(batch.num_rows, batch.nbytes)
+            parquet.reader.set_batch_size(min(rows, most))
+            yield batch
+
+
+def _fitting(rows: int, size: int) -> int:
+    """How many such rows make a batch."""
+    return min(max(rows * _BATCH_BYTES // max(size, 1), 1), _BATCH_ROWS)
 
 
 def _int96_unit(file: IO[bytes], name: str) -> Literal["us", "ns"]:

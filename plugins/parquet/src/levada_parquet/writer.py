@@ -20,7 +20,7 @@ from levada_toolkit.threads import ahead
 Compression = Literal["snappy", "zstd", "gzip", "brotli", "lz4", "none"]
 _GROUP_ROWS = 122_880
 _GROUP_CELLS = 3_000_000
-_GROUP_BYTES = 48 << 20
+_GROUP_BYTES = 32 << 20
 # A column gives up its dictionary once that is this large, so unique values cost little hashing.
 _DICTIONARY_BYTES = 64 << 10
 
