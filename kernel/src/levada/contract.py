@@ -227,6 +227,11 @@ class Writer(Component):
         """False to be called only once all is read and within limits, as a non-atomic target."""
         return True
 
+    @property
+    def resumable(self) -> bool:
+        """True if an attempt can finish what one left partly written or in doubt, doubling none."""
+        return False
+
     def begin(self, context: Context) -> Transaction:
         """Called before any reading, so that conflicts show early. Takes no lock yet."""
         raise NotImplementedError
@@ -239,6 +244,10 @@ class Writer(Component):
 @frozen
 class StateKeeper(Writer):
     """A writer whose target holds the job's state, so that both commit together."""
+
+    @property
+    def resumable(self) -> bool:
+        return self.streaming
 
     def read_state(self, context: Context, table: str, key: str) -> Json:
         """What was saved, or None, also if the table has since been dropped or emptied."""
@@ -289,7 +298,10 @@ class PageRequest(NamedTuple):
 
 class Page(Protocol):
     response: httpx.Response
-    count: int  # Of its records.
+
+    @property
+    def count(self) -> int:
+        """Of its records."""
 
     def find(self, path: str) -> Json:
         """The value at a path in the reply, or None."""
@@ -380,7 +392,8 @@ class JobFormat(Component):
         """The mapping for a file of a claimed extension, or None if it is of another format."""
         return None
 
-    def run(self, request: Json) -> Json: ...
+    def run(self, request: Json, watch: Callable[[Json], None]) -> Json:
+        """Shows `watch` the report now and then, and returns the last one."""
 
 
 @frozen
@@ -397,4 +410,5 @@ class Executor(Component):
 
     kind: ClassVar[str] = "executor"
 
-    def run(self, request: Json) -> Json: ...
+    def run(self, request: Json, watch: Callable[[Json], None]) -> Json:
+        """As `JobFormat.run`. The request holds a mapping in `job`, with placeholders unfilled."""

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from functools import cache
+from copy import copy
+from functools import cache, partial
 from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin
 
@@ -27,7 +28,7 @@ _SCALARS: dict[type, tuple[str, str]] = {
 def option(default: Any = attrs.NOTHING, *, help: str, minimum: float | None = None) -> Any:
     """Declare an option; without a default it is required. `in_` is typed by users as `in`."""
     if isinstance(default, list | dict):
-        default = attrs.Factory(default.copy)
+        default = attrs.Factory(partial(copy, default))
 
     def at_least(_: object, field: "attrs.Attribute[Any]", value: Any) -> None:
         if minimum is not None and value is not None and value < minimum:

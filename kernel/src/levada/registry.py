@@ -5,6 +5,8 @@ component; `KIND.NAME.extension.tsv` and `KIND.NAME.scheme.mysql` say what else 
 """
 
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from importlib.metadata import EntryPoint, distributions
 from typing import Any
@@ -26,6 +28,7 @@ class Registry:
         self._manager = pluggy.PluginManager("levada")
         self._manager.add_hookspecs(Hooks)
         self._entries: dict[tuple[str, ...], list[EntryPoint]] = defaultdict(list)
+        self._included: dict[tuple[str, str], type] = {}
         for entry in entries:
             self._entries[tuple(entry.name.split(".", 3))].append(entry)
 
@@ -43,7 +46,18 @@ class Registry:
                 found[key[3]].append(key[1])
         return dict(found)
 
+    @contextmanager
+    def including(self, kind: str, name: str, cls: type) -> Iterator[None]:
+        """Within the block this class has the name, whatever is installed. For tests."""
+        before, self._included = self._included, self._included | {(kind, name): cls}
+        try:
+            yield
+        finally:
+            self._included = before
+
     def load(self, kind: str, name: str) -> Any:
+        if (kind, name) in self._included:
+            return self._included[kind, name]
         entries = self._entries.get((kind, name))
         if not entries:
             known = ", ".join(self.names(kind)) or "none"

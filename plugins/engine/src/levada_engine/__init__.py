@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from levada_engine.api import read, rejects, run, sample, write
+    from levada_engine.api import find_files, read, rejects, run, sample, write
     from levada_engine.commands.output import show_table
     from levada_engine.dispatch import execute
     from levada_engine.folders import Lock, home
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from levada_engine.request import Request
 
 _MODULES = {
-    "api": "read rejects run sample write",
+    "api": "find_files read rejects run sample write",
     "commands.output": "show_table",
     "dispatch": "execute",
     "folders": "Lock home",
@@ -40,6 +40,7 @@ __all__ = [
     "StepReport",
     "execute",
     "find_connections",
+    "find_files",
     "home",
     "load",
     "load_mapping",

@@ -113,6 +113,15 @@ def write(data: Any, target: Where, **options: Any) -> Report:
     return run(job | {"name": f"{job['name']} ({os.urandom(3).hex()})"})
 
 
+def find_files(pattern: str, storage: Mapping[str, Any] | None = None) -> list[str]:
+    """The files that an absolute path, glob or URL names, in any storage."""
+    from levada_engine.running.sampling import files_of
+
+    # A storage needs a step's context, and any step will do.
+    request = Request(job={"steps": [{"read": "memory", "records": None}]})
+    return files_of(load_mapping(request, needs_target=False), pattern, dict(storage or {}))
+
+
 def rejects(run: str = "last") -> Iterator[dict[str, Any]]:
     """A run's rejects: step, table, position, reason and raw."""
     with Journal() as journal:

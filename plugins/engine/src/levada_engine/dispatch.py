@@ -1,6 +1,7 @@
 """Carries out a request: here, on a worker, or by the plugin that knows its kind of job."""
 
 from collections.abc import Callable
+from typing import Any
 
 from attrs import evolve
 
@@ -10,13 +11,24 @@ from levada.registry import registry
 from levada_engine.jobs.document import located
 from levada_engine.jobs.loading import load
 from levada_engine.jobs.mapping import build_job
+from levada_engine.journal import Journal
 from levada_engine.report import Report
 from levada_engine.request import Request
 from levada_toolkit.values import scheme_of
 
 
-def execute(request: Request, watch: Callable[[Report], None] | None = None) -> Report:
-    """Raises if nothing ran; a run that failed is a report. `watch` sees it twice a second."""
+def execute(
+    request: Request, watch: Callable[[Report], None] | None = None, journal: Journal | None = None
+) -> Report:
+    """Raises if nothing ran; a run that failed is a report. `watch` sees it twice a second.
+
+    A worker passes a `journal` that stands for its caller's.
+    """
+
+    def show(report: dict[str, Any]) -> None:
+        if watch:
+            watch(Report.from_dict(report))
+
     loaded = load(request)
     worker = loaded.request.worker
     if loaded.format != "steps":
@@ -24,20 +36,23 @@ def execute(request: Request, watch: Callable[[Report], None] | None = None) -> 
             runner = build(registry().load("format", loaded.format), loaded.data)
         except JobError as error:
             raise JobError(*located(error.problems, loaded.data)) from None
-        return Report.from_dict(runner.run(loaded.request.to_dict()))
-    if worker not in (None, "local") and request.action == "run":
+        return Report.from_dict(runner.run(loaded.request.to_dict(), show))
+    # A plain check contacts nothing, unless the caller names the worker.
+    if worker not in (None, "local") and (request.action != "check" or request.worker):
         names = registry().claims("executor", "scheme").get(scheme_of(worker) or "tcp")
         if not names:
             raise JobError(
                 f"no installed plugin can run a job on {worker}. Install the `dask` extra."
             )
         executor = registry().load("executor", names[0])()
-        return Report.from_dict(executor.run(evolve(request, worker=worker).to_dict()))
+        return Report.from_dict(
+            executor.run(evolve(loaded.request, job=loaded.data).to_dict(), show)
+        )
     job = build_job(loaded.data, loaded.request)
     if request.action == "run":
         from levada_engine.running.runner import run_mapping
 
-        return run_mapping(job, watch)
+        return run_mapping(job, watch, journal)
     from levada_engine.running.sampling import check_job
 
     return check_job(job, connect=request.action == "connect")

@@ -105,6 +105,13 @@ class Journal:
             self._db.execute("BEGIN IMMEDIATE")
             yield self._db
 
+    def hold(self, name: str) -> bool:
+        """Take a lock until this journal is closed; false if another has it."""
+        lock = Lock(name)
+        if held := lock.acquire():
+            self._locks[name] = lock
+        return held
+
     def start(self, report: Report, request: Request, fingerprint: str = "") -> None:
         """Begin a run, or another attempt at one."""
         run = report.run = report.run or new_run_id()

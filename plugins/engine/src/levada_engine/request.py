@@ -8,7 +8,7 @@ import attrs
 @attrs.frozen(kw_only=True)
 class Request:
     file: str | None = None
-    job: dict[str, Any] | None = None  # A mapping given as data, in place of a file.
+    job: dict[str, Any] | None = None  # The job as data; `file` then only says where it is from.
     action: Literal["run", "check", "connect"] = "run"
     params: dict[str, Any] = attrs.Factory(dict)  # Each must be declared or used.
     inherited: dict[str, Any] = attrs.Factory(dict)  # A workflow's parameters, which need not be.

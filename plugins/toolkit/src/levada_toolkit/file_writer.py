@@ -47,6 +47,10 @@ class FileWriter(Writer):
         """Write one table, or one part of it, as a whole file. `file` stays open."""
         raise NotImplementedError
 
+    @property
+    def resumable(self) -> bool:
+        return self.path != STANDARD_OUTPUT
+
     def check(self, context: Context) -> None:
         problems = [*self._layout_problems(), *self._condition_problems(context)]
         if context.load != "full":

@@ -109,7 +109,7 @@ def as_json(column: Column) -> pa.Array:
         return compact(without_nulls(values))
     if meta.form is None and field.type != pa.string():
         return native_json(values)
-    kind = inference.verdict_of(meta).kind if meta.form else meta.kind
+    kind = inference.verdict_of(meta).kind if meta.profile else meta.kind
     texts = value_text(column)
     if kind == "json":
         return compact(pc.utf8_trim(texts, " \t\r\n"))

@@ -110,7 +110,7 @@ def canonical(texts: pa.Array, reading: str, profile: Profile) -> pa.Array:
     """The numbers as JSON spells them, without an exponent."""
     if "exponent" in profile.traits:
         texts = without_exponents(texts)
-    if "local" not in profile.traits and reading == "point":
+    if "local" not in profile.traits and (reading == "point" or "marked" not in profile.traits):
         return texts
     mark, group = _MARKS[reading]
     present = content(texts)

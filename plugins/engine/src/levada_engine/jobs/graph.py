@@ -97,7 +97,7 @@ def _join(step: Step, above: Step | None, steps: Mapping[str, Step]) -> None:
         step.others = [_link(name, steps) for name in step.component.other_inputs()]
     if len(step.sources) > 1 and not getattr(step.component, "joins", False):
         raise JobError(Problem("takes one step. Join several with a `union` first.", ("from",)))
-    if len(set(step.inputs)) < len(step.inputs):
+    if len(set(step.sources)) < len(step.sources):
         raise JobError(Problem("names a step twice.", ("from",)))
 
 

@@ -22,7 +22,7 @@ class Loaded(NamedTuple):
 
 
 def load(request: Request, sessions: int = 0) -> Loaded:
-    if request.file is None:
+    if request.job is not None or request.file is None:
         data = as_block(request.job, "a job")
     else:
         path = Path(request.file)

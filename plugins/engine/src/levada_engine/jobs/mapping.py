@@ -38,7 +38,8 @@ class Job:
     folder: Path
     request: Request
     data: dict[str, Any]
-    needs_target: bool = True
+    needs_target: bool
+    uses: set[str]  # The parameters that it declares or names.
     _timeless: "Job | None" = None
 
     def at(self, now: str | None) -> "Job":
@@ -137,6 +138,7 @@ def build_job(data: dict[str, Any], request: Request, needs_target: bool = True)
         request,
         data,
         needs_target,
+        placeholders.used | set(map(str, declared)),
     )
 
 

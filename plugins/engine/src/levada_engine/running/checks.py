@@ -69,7 +69,7 @@ def _settled(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
 def _declared(step: Step) -> pa.RecordBatch:
     reader = step.component
     if not reader.fields or reader.exclude or getattr(reader, "endpoints", None):
-        return None
+        return batch_of([], 0)  # With no fields at all, any name is taken to be null.
     empty = [Column(json_field(field.name), pa.nulls(0, pa.string())) for field in reader.fields]
     return _settled([with_types(_settled([batch_of(empty, 0)]), declared_types(reader))[0]])
 
@@ -89,11 +89,9 @@ def check_fields(scope: Scope) -> None:
             try:
                 known[name] = _settled(list(_on_no_rows(scope, step, inputs)))
             except LevadaError as error:
-                # An untyped field may turn out to be an object, with columns of its own.
-                if "__" not in str(error):
-                    problems += step.problems(
-                        error if isinstance(error, JobError) else JobError(str(error))
-                    )
+                problems += step.problems(
+                    error if isinstance(error, JobError) else JobError(str(error))
+                )
     if problems:
         raise JobError(*problems)
 

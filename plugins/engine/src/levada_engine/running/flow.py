@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from levada.contract import Dropped, Reader, Split
 from levada.errors import JobError, LevadaError, suggest
+from levada.secrets import redact
 from levada.shape import Incremental
 from levada_engine.jobs.graph import REJECTS, Link, Step, upstream
 from levada_engine.jobs.mapping import digest
@@ -220,9 +221,6 @@ class Flow:
         inputs = {
             str(link): self.records(link, self._matching(link, table)) for link in step.inputs
         }
-        own = [inputs[str(link)] for link in step.sources]
-        if all(records.rows == 0 and len(records.schema) == 1 for records in own):
-            return own[0]  # No records and so no fields, which is no fault of the expressions.
         batches = ahead(self._transformed(step, table, inputs))
         self._cleanup.callback(_close, batches)
         may_stream = step.component.fixed_schema and self._may_stream(step.name)
@@ -298,5 +296,5 @@ def _unloaded(splits: list[Split], state: Any) -> tuple[list[Split], dict[str, A
             "for other sources give `incremental: {field: NAME}`."
         )
     loaded = state.get("files", {}) if state else {}
-    new = [split for split in splits if loaded.get(split.name) != split.version]
-    return new, {"files": loaded | {split.name: split.version for split in new}}
+    new = [split for split in splits if loaded.get(redact(split.name)) != split.version]
+    return new, {"files": loaded | {redact(split.name): split.version for split in new}}

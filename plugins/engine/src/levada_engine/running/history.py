@@ -2,7 +2,8 @@
 
 import shutil
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from levada.errors import JobError, LevadaError
@@ -42,6 +43,37 @@ def run_to_resume(journal: Journal, job: Job) -> dict[str, Any] | None:
     return run
 
 
+def check_resumable(job: Job, run: dict[str, Any]) -> None:
+    """Refuses to resume where that could deliver a record twice."""
+    attempt = run["report"]["details"].get("attempt")
+    for step in run["report"]["steps"]:
+        if step["outcome"] not in ("partly written", "in doubt"):
+            continue
+        writer = job.steps[step["name"]].component
+        if not writer.resumable:
+            why = "its writer cannot go on from there"
+        elif not (writer.streaming or (spools() / f"levada-{run['id']}" / str(attempt)).exists()):
+            why = f"the record of what it delivered is not in {spools()}"
+        else:
+            continue
+        raise JobError(
+            f"run {run['id']} left {step['where']} {step['outcome']}, and {why}, so it cannot be "
+            "resumed. Look at the target before you run the job anew."
+        )
+
+
+@contextmanager
+def spool_lock(run: str) -> Iterator[None]:
+    """An attempt on a worker can outlive its caller, who holds the run's own lock."""
+    lock = Lock(f"spool-{run}")
+    if not lock.acquire(wait_seconds=10):
+        raise LevadaError(f"an earlier attempt at run {run} is still going.")
+    try:
+        yield
+    finally:
+        lock.remove()
+
+
 def remove_spool(run: str) -> None:
     shutil.rmtree(spools() / f"levada-{run}", ignore_errors=True)
 
@@ -51,7 +83,7 @@ def prune_spools(journal: Journal, job: Job, run: str) -> None:
     for folder in spools().glob("levada-*"):
         other = folder.name.removeprefix("levada-")
         with suppress(OSError):
-            if other == run or Lock(f"run-{other}").is_held():
+            if other == run or Lock(f"spool-{other}").is_held():
                 continue
             known = journal.query("SELECT job, fingerprint, status FROM runs WHERE id = ?", other)
             done = any(

@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 from levada.errors import Interrupted, LevadaError
@@ -26,14 +26,15 @@ TICK_SECONDS = 0.5
 Watcher = Callable[[Report], None]
 
 
-def run_mapping(job: Job, watch: Watcher | None = None) -> Report:
+def run_mapping(job: Job, watch: Watcher | None = None, given: Journal | None = None) -> Report:
     """Raises only if the run could not start."""
-    with Journal() as journal:
+    with given or Journal() as journal:
         earlier = history.run_to_resume(journal, job) if job.request.resume else None
         if earlier:
+            history.check_resumable(job, earlier)
             job = job.at(earlier["report"]["now"])
         scope = Scope(job, earlier["id"] if earlier else job.request.run or new_run_id())
-        with closing(scope):
+        with closing(scope), history.spool_lock(scope.run):
             check_components(scope)
             return Runner(scope, journal, earlier, watch).run()
 
@@ -56,6 +57,7 @@ class Runner:
         report, journal = self._report, self._journal
         previous = None if self._earlier else history.last_run(journal, self._job)
         if self._earlier:  # Until this attempt knows better, its targets are as they were left.
+            report.details = self._earlier.details
             for target in self._targets:
                 self._take_over(target.report, ("outcome", "written", "tables", "details"))
         journal.start(report, self._job.request, self._job.fingerprint)
@@ -64,8 +66,7 @@ class Runner:
         try:
             self._warn_of(previous)
             history.prune_spools(journal, self._job, self._scope.run)
-            with ExitStack() as locks:
-                self._move(locks)
+            self._move()
             report.status = "succeeded"
         except (Exception, KeyboardInterrupt) as error:
             self._fail(error)
@@ -117,7 +118,7 @@ class Runner:
                 pending.append(target)
         return pending
 
-    def _move(self, locks: ExitStack) -> None:
+    def _move(self) -> None:
         flow, steps, request = self._flow, self._job.steps, self._job.request
         targets = self._pending()
         if not targets:
@@ -131,8 +132,7 @@ class Runner:
             )
         plan_states(targets, flow)
         for state in flow.states.values():
-            locks.callback(state.unlock)
-            state.lock()
+            state.lock(self._journal)
             state.old = None if request.full_refresh else state.read(self._journal)
         for target in targets:
             target.begin()
@@ -179,6 +179,9 @@ class Runner:
         self._ledger.check_limits()
         for target in late:
             target.prepare()
+            # Marks this spool as the one that knows what was delivered: each worker has its own.
+            (self._scope.folder() / self._scope.attempt).touch()
+            self._report.details["attempt"] = self._scope.attempt
             outcome, target.report.outcome = target.report.outcome, "in doubt"
             self._save()  # What a kill from here on would leave.
             try:
@@ -219,10 +222,14 @@ class Runner:
 
     def _tick(self) -> None:
         while not self._ended.wait(TICK_SECONDS):
-            with suppress(Exception):  # Progress is never a reason for a run to fail.
+            try:
                 self._save()
                 if self._watch:
                     self._watch(self._report)
+            except Interrupted:  # A worker has lost its caller.
+                self._scope.stopping.set()
+            except Exception:  # Progress is never a reason for a run to fail.
+                continue
 
 
 @contextmanager

@@ -85,12 +85,19 @@ def check_job(job: Job, connect: bool) -> Report:
         if connect:
             checks.check_connections(scope)
     scope.report.run, scope.report.status = None, "succeeded"
+    scope.report.details["uses"] = sorted(job.uses)
     return Report.from_dict(scope.report.to_dict())
+
+
+def files_of(job: Job, pattern: str, storage: dict[str, Any]) -> list[str]:
+    with _looking(job) as (scope, _, _):
+        (context,) = scope.contexts.values()
+        return [entry.path for entry in context.storage(pattern, storage).find(context, pattern)]
 
 
 def job_states(job: Job, table: str | None = None, *change: Any) -> list[dict[str, Any]]:
     """Each incremental table's state, after setting it to `change` if one is given."""
-    with _looking(job) as (scope, flow, ledger), Journal() as journal, ExitStack() as locks:
+    with _looking(job) as (scope, flow, ledger), Journal() as journal:
         writers = (step for step in job.steps.values() if step.kind == "writer")
         plan_states([Target(step, scope, flow, ledger) for step in writers], flow)
         states = [s for s in flow.states.values() if table in (None, s.table, s.step)]
@@ -99,8 +106,7 @@ def job_states(job: Job, table: str | None = None, *change: Any) -> list[dict[st
         if any(change) and len(states) > 1:
             raise JobError(f"choose a table with --table: {', '.join(s.table for s in states)}.")
         for state in states if change else ():
-            locks.callback(state.unlock)
-            state.lock()
+            state.lock(journal)
             for slot in state.slots:
                 if not isinstance(slot.writer, StateKeeper):
                     journal.set_states([(slot.key, change[0])])

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 from levada.contract import StateKeeper
 from levada.errors import LevadaError
-from levada_engine.folders import Lock
 from levada_engine.jobs.mapping import digest
 from levada_engine.journal import Journal
 from levada_engine.running.context import StepContext
@@ -31,17 +30,12 @@ class TableState:
         self.step, self.table, self.slots = step, table, slots
         self.old: Any = None
         self.new: Any = None  # Stays None if the state is not to move.
-        self._locks = [Lock(f"state-{digest(slot.key)}") for slot in slots]
 
-    def lock(self) -> None:
-        if not all(lock.acquire() for lock in self._locks):
+    def lock(self, journal: Journal) -> None:
+        if not all(journal.hold(f"state-{digest(slot.key)}") for slot in self.slots):
             raise LevadaError(
                 f'another run is already loading "{self.table}" into the same target.'
             )
-
-    def unlock(self) -> None:
-        for lock in self._locks:
-            lock.release()
 
     def read(self, journal: Journal) -> Any:
         slots = self.slots
