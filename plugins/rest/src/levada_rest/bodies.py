@@ -11,6 +11,7 @@ from levada.errors import JobError, LevadaError, Problem
 from levada.options import option
 from levada.shape import FieldType
 from levada_rest import fields
+from levada_rest.template import steps_to
 from levada_toolkit import paths
 from levada_toolkit.columns import Column, batch_of, columns_of, json_field
 from levada_toolkit.json_text import objects, without_nulls
@@ -32,9 +33,8 @@ def tree_of(wanted: Sequence[BodyField]) -> Tree:
     """Raises JobError if two fields claim one place."""
     tree: Tree = {}
     for number, field in enumerate(wanted):
-        path = field.path or field.name
         try:
-            _plant(tree, paths.steps_of(path) or (path,), number)
+            _plant(tree, steps_to(field.path or field.name), number)
         except JobError as error:
             raise JobError(*error.under("fields", number)) from None
     if tree and not isinstance(next(iter(tree)), str):

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from levada.contract import Json
-from levada.errors import JobError, LevadaError, suggest
+from levada.errors import LevadaError, suggest
+from levada_rest.template import steps_to
 from levada_toolkit import paths
 from levada_toolkit.columns import match_name
 from levada_toolkit.json_text import as_array
@@ -15,13 +16,10 @@ from levada_toolkit.strings import each
 
 def route_to(name: str, columns: Sequence[str], wanted_by: str) -> Steps:
     """The column that holds a field, and then the steps into it."""
-    try:
-        steps = paths.steps_of(name) or ()
-    except JobError:
-        steps = ()
+    steps = steps_to(name)
     flattened = tuple(name.split("__"))
     for route in ((name,), steps, ("__".join(map(str, steps)),), flattened):
-        if route and (column := match_name(str(route[0]), columns)) is not None:
+        if (column := match_name(str(route[0]), columns)) is not None:
             return (column, *route[1:])
     raise LevadaError(
         f'{wanted_by} needs the field "{name}", which the records lack. '

@@ -113,9 +113,20 @@ class ClientOptions(RequestOptions):
         if FIELD.search(re.split(r"[/?]", self.address + "//")[2]):
             raise refuse("url", "a {field} may stand in the path or the query, not in the host.")
         try:
-            urls.parsed(self.address)
+            at_home = urls.same_origin(
+                urls.parsed(self.base_url or self.address), urls.parsed(self.address)
+            )
         except LevadaError as error:
             raise refuse("url", str(error)) from None
+        values = (
+            value for pairs in (self.headers, self.query) if pairs for _, value in pairs.flat()
+        )
+        if not at_home and (self.auth or any(redact(value) != value for value in values)):
+            raise refuse(
+                "url",
+                "lies on another origin than `base_url`, for which the credentials are. If they "
+                "are meant for it too, set `base_url` here.",
+            )
         if isinstance(self.verify, str) and not os.path.isfile(self.verify):
             raise refuse("verify", f"expected true, false or a CA file; {self.verify} is not one.")
 

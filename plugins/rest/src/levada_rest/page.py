@@ -20,6 +20,7 @@ _LINES_TYPE = re.compile(r"ndjson|jsonl|json-?lines")
 _EMPTY = re.compile(rb"\[\s*\]")
 _OF_OBJECTS = re.compile(rb"\[\s*\{")
 _PLAIN_START = re.compile(r"""\$(\.\w+|\[-?\d+\]|\['[^']*'\]|\["[^"]*"\])*""")
+_ALL_OF = re.compile(rf"{_PLAIN_START.pattern}(\.\*|\[\*\])")
 _NEVER_RECORDS = ("error", "errors", "warnings", "links", "link", "_links")
 
 
@@ -95,7 +96,7 @@ class Page:
         self.answered = False  # Whether any path that was asked for is there, if only as null.
         self._records = self._locate() if reply.lines is None else b""
         self.is_empty = not reply.lines and bool(_EMPTY.fullmatch(self._records or b"[]"))
-        self.reports_error = signs.reports_error(reply.top) and self._steps != ()
+        self.reports_error = signs.reports_error(reply.top) and not self._is_whole
         if self.is_empty and self.reports_error:
             raise self._failure()
 
@@ -129,7 +130,17 @@ class Page:
 
     @cached_property
     def outside(self) -> signs.Leaves:
-        return signs.leaves_of(self.reply.top, self._steps) if self._steps != () else {}
+        if self.reply.lines is not None or self._is_whole:
+            return {}
+        steps, body = self._steps or (), self.reply.body
+        # A path such as `$..items[*]` leaves open what is a record, so everything is looked at.
+        if self.path and paths.steps_of(self.path) is None and not _ALL_OF.fullmatch(self.path):
+            steps = ()
+        return signs.leaves_of(signs.items(body) if body[:1] == b"[" else self.reply.top, steps)
+
+    @property
+    def _is_whole(self) -> bool:
+        return self.path in ("", "$", ".", "$[*]", "$.*")
 
     @property
     def _steps(self) -> Steps | None:
@@ -193,7 +204,7 @@ def _may_hold_records(steps: Steps) -> bool:
 
 def _is_empty_list(values: list[tuple[Steps, msgspec.Raw]]) -> bool:
     """An object with an id and an empty array is more likely one record than a page of none."""
-    is_record = any(steps[-1] == "id" for steps, _ in values)
+    is_record = any(steps == ("id",) for steps, _ in values)
     return not is_record and any(_EMPTY.fullmatch(raw) for _, raw in values)
 
 

@@ -9,6 +9,7 @@ import msgspec
 
 from levada.contract import Checkpoint, Item, Json, Paginator, Stopped
 from levada.errors import Interrupted, JobError, LevadaError
+from levada.secrets import redact
 from levada_rest import replies, signs
 from levada_rest.client import Client, shown
 from levada_rest.fetching import Fetcher, Refused
@@ -155,7 +156,7 @@ class Paging:
             if page.is_empty and earlier == at.pages and not at.has_more:
                 return Stopped(f"page {at.pages} was empty and gave its own token again")
             raise LevadaError(
-                f"paging is in a loop: the next page's token, {shown(at.token)[:200]}, "
+                f"paging is in a loop: the next page's token, {redact(at.token)[:200]}, "
                 f"is the one that page {earlier} was asked with."
             )
         if self._counts and paginator.total_path and self._has_all and self._wants_all:
@@ -232,10 +233,10 @@ class Paging:
         sign = signs.further_pages(page.response, page.outside, f"{at.records}[-1].id")
         if isinstance(paginator, AnyLink):
             sign = sign or (signs.page_count(page.outside) if at.pages == 1 else None)
-            if sign and (at.pages == 1 or (flag and flag[1])):
+            if sign and (at.pages == 1 or flag):
                 raise _unpaged(sign)
-        elif at.has_more or (flag and flag[1] and not paginator.has_more_path):
-            path = paginator.has_more_path or (flag and flag[0])
+        elif at.has_more or (flag and not paginator.has_more_path):
+            path = paginator.has_more_path or flag
             raise LevadaError(
                 f'"{path}" says that there is more, but `paginate` finds no next page. '
                 f"{signs.contents(page.reply.body)}"

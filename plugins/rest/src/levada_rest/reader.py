@@ -6,7 +6,7 @@ from typing import Any
 from attrs import evolve, frozen
 
 from levada.contract import Context, Item, Json, Paginator, Reader, Split
-from levada.errors import JobError, Problem, suggest
+from levada.errors import JobError, LevadaError, Problem, suggest
 from levada.hooks import hookimpl
 from levada.options import build, option, override
 from levada.shape import Field, Incremental
@@ -16,7 +16,7 @@ from levada_rest.fetching import Fetcher, Refused
 from levada_rest.options import BODY_OPTIONS, ClientOptions, check_paths, refuse
 from levada_rest.paginators import OnePage
 from levada_rest.paging import Paging
-from levada_rest.template import Template, text_of
+from levada_rest.template import Template, is_credential, steps_to, text_of
 from levada_toolkit import paths
 from levada_toolkit.json_arrow import Shredder
 from levada_toolkit.json_text import encode
@@ -133,15 +133,26 @@ class RestReader(ClientOptions, Reader):
             raise refuse("endpoints", "an endpoint cannot have endpoints of its own.")
         if changes.keys() & BODY_OPTIONS:
             changes = dict.fromkeys(BODY_OPTIONS) | changes
-        reader = override(self, changes | {"endpoints": []})
+        reader, shared = override(self, changes | {"endpoints": []}), self
+        if "base_url" not in changes and self._is_elsewhere(reader):
+            # What the step's credentials were given for is another origin.
+            query = {k: v for k, v in (self.query or {}).items() if not any(map(is_credential, v))}
+            shared = evolve(self, base_url=None, auth=None, headers=None, query=Pairs(query))
+            reader = override(shared, changes | {"endpoints": []})
         reader = evolve(
             reader,
-            headers=_merged(self.headers, reader.headers, ignore_case=True),
-            query=_merged(self.query, reader.query),
+            headers=_merged(shared.headers, reader.headers, ignore_case=True),
+            query=_merged(shared.query, reader.query),
         )
         reader._check_request()
         parents = {name: each for name, each in earlier.items() if name != table}
         return reader._child_of(reader.for_each, parents) if reader.for_each else reader
+
+    def _is_elsewhere(self, endpoint: "RestReader") -> bool:
+        try:
+            return not urls.same_origin(urls.parsed(self.address), urls.parsed(endpoint.address))
+        except LevadaError:  # The step names no origin, or the endpoint's own check will fail.
+            return False
 
     def _child_of(self, table: str, earlier: Mapping[str, "RestReader"]) -> "RestReader":
         if table not in earlier:
@@ -171,7 +182,9 @@ class RestReader(ClientOptions, Reader):
             return evolve(template, url=url).with_query({param: value})
         if since is None:
             return template
-        in_json = template.kind == "json" and paths.find_raw(encode(template.body).encode(), param)
+        in_json = template.kind == "json" and paths.walk(
+            encode(template.body).encode(), steps_to(param)
+        )
         in_form = param in (self.form_ or self.multipart or ())
         if in_json or in_form or (self.paginate and self.paginate.in_ == "body" and not pattern):
             return template.with_body_values({param: since})

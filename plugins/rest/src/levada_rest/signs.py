@@ -42,11 +42,11 @@ class Sign(NamedTuple):
 
 def spelt(steps: Steps) -> str:
     """The path as a job would write it."""
-    if any(re.search(r"[\[\]]", str(step)) for step in steps) or "." in "".join(
-        map(str, steps[:-1])
-    ):
+    keys = [step for step in steps if isinstance(step, str)]
+    if not all(keys) or re.search(r"[\[\]$]", "".join(keys)) or "." in "".join(keys[:-1]):
         return "$" + "".join(f"[{encode(step)}]" for step in steps)
-    return "".join(f"[{s}]" if isinstance(s, int) else f".{s}" for s in steps)[1:] or "$"
+    dotted = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps)
+    return dotted.removeprefix(".") or "$"
 
 
 def members(raw: Any) -> dict[str, msgspec.Raw]:
@@ -54,19 +54,25 @@ def members(raw: Any) -> dict[str, msgspec.Raw]:
     return _MEMBERS.decode(raw) if first_byte(raw) == b"{" else {}
 
 
+def items(raw: Any) -> dict[int, msgspec.Raw]:
+    return dict(enumerate(msgspec.json.decode(raw, type=list[msgspec.Raw])))
+
+
 def first_byte(raw: Any) -> bytes:
     return bytes(memoryview(raw)[:1])
 
 
 def branches(
-    top: Mapping[str, msgspec.Raw], skip: Steps | None = None, under: Steps = ()
+    top: Mapping[Any, msgspec.Raw], skip: Steps = (), under: Steps = ()
 ) -> Iterator[tuple[Steps, msgspec.Raw]]:
     """Each value that is not an object, down to a few levels, except what lies at `skip`."""
     for key, raw in top.items():
         steps = (*under, key)
         if steps == skip:
             continue
-        if first_byte(raw) != b"{":
+        if first_byte(raw) == b"[" and skip[: len(steps)] == steps:
+            yield from branches(items(raw), skip, steps)
+        elif first_byte(raw) != b"{":
             yield steps, raw
         elif len(steps) < MAX_DEPTH:
             yield from branches(members(raw), skip, steps)
@@ -116,7 +122,7 @@ def body_link(leaves: Leaves) -> str | None:
     return links.pop() if len(links) == 1 else None
 
 
-def leaves_of(top: Mapping[str, msgspec.Raw], records: Steps | None) -> Leaves:
+def leaves_of(top: Mapping[Any, msgspec.Raw], records: Steps) -> Leaves:
     """The values outside the records. A list of links counts as an object, keyed by relation."""
     leaves = {}
     for steps, raw in branches(top, records):
@@ -146,27 +152,24 @@ def total_place(response: httpx.Response, leaves: Leaves, page_size: int) -> str
     return next((h for h in _TOTAL_HEADERS if whole_number(headers.get(h)) is not None), None)
 
 
-def says_more(leaves: Leaves) -> tuple[str, bool] | None:
-    """A flag such as `has_more`: its path and its value."""
-    for steps, value in leaves.items():
-        name = _plain(steps[-1])
-        is_flag = isinstance(value, bool) or name.startswith("has")
-        if is_flag and _MORE.fullmatch(name) and (more := truth(value)) is not None:
-            return spelt(steps), more
-    return None
+def says_more(leaves: Leaves) -> str | None:
+    """The path of a flag such as `has_more` that is true."""
+    return next((spelt(steps) for steps, more in _flags(leaves).items() if more), None)
 
 
 def further_pages(response: httpx.Response, leaves: Leaves, last_id: str) -> Sign | None:
     """Any sign of more pages but a total. `last_id` is the path of the last record's id."""
-    flag = says_more(leaves)
-    if flag and not flag[1]:
-        return None
-    ending = f", has_more_path: {encode(flag[0])}" if flag else ""
+    flags, flag = _flags(leaves), says_more(leaves)
+    ending = f", has_more_path: {encode(flag)}" if flag else ""
+    # Beside `has_more: false`, a cursor only marks the place for a later visit.
+    finished = [steps[:-1] for steps, more in flags.items() if not more]
     if header_link(response):
         return Sign("a Link header", "{type: link_header}")
     for steps, value in leaves.items():
         names = [_plain(step) for step in steps]
-        if value in (None, "", [], {}) or value is False or (flag and spelt(steps) == flag[0]):
+        if value in (None, "", [], {}) or value is False or steps in flags:
+            continue
+        if any(steps[: len(block)] == block for block in finished):
             continue
         if any(map(_TOKEN.fullmatch, names)) and not re.search("prev|before|start", names[-1]):
             return Sign(f'a value at "{spelt(steps)}"', _block(steps, value, ending))
@@ -178,7 +181,7 @@ def further_pages(response: httpx.Response, leaves: Leaves, last_id: str) -> Sig
     if flag:
         cursor = f"cursor_path: {encode(last_id)}, cursor_param: starting_after"
         how = f"cursor, {cursor}" if ("object",) in leaves else "page, param: page"
-        return Sign(f'"{flag[0]}" is true', f"{{type: {how}{ending}}}")
+        return Sign(f'"{flag}" is true', f"{{type: {how}{ending}}}")
     return None
 
 
@@ -212,6 +215,16 @@ def reports_error(top: Mapping[str, msgspec.Raw], by_message: bool = False) -> b
             if value and not _ALL_IS_WELL.fullmatch(str(value)):
                 return True
     return False
+
+
+def _flags(leaves: Leaves) -> dict[Steps, bool]:
+    flags = {}
+    for steps, value in leaves.items():
+        name = _plain(steps[-1])
+        is_flag = isinstance(value, bool) or not name.startswith("next")
+        if is_flag and _MORE.fullmatch(name) and (more := truth(value)) is not None:
+            flags[steps] = more
+    return flags
 
 
 def _block(steps: Steps, value: Json, ending: str) -> str:

@@ -29,6 +29,14 @@ def is_credential(text: str) -> bool:
     return TOKEN_MARK in text or redact(text) != text
 
 
+def steps_to(name: str) -> paths.Steps:
+    """A path's steps. A name that is no path, such as `page[size]`, is one key."""
+    try:
+        return paths.steps_of(name) or (name,)
+    except JobError:
+        return (name,)
+
+
 def text_of(value: Json) -> str:
     """A value as a query or a form spells it."""
     return value if isinstance(value, str) else encode(value)
@@ -96,7 +104,7 @@ class Template:
             return evolve(self, body=_replaced(self.body, values))
         body = self.json_body() if self.kind else {}
         for path, value in values.items():
-            body = placed(body, paths.steps_of(path) or (path,), value)
+            body = placed(body, steps_to(path), value)
         return evolve(self, kind="json", body=body)
 
     def json_body(self) -> Json:
@@ -120,6 +128,8 @@ class Template:
         defaults = _HEADERS | ({"Content-Type": media_type} if media_type else {})
         own = {name.lower() for name, _ in self.headers}
         headers = [*(p for p in defaults.items() if p[0].lower() not in own), *self.headers]
+        if self.kind == "multipart":  # Its type must name the boundary, which httpx chooses.
+            headers = [pair for pair in headers if pair[0].lower() != "content-type"]
         parts = self.body if self.kind == "multipart" else ()
         request = httpx.Request(
             self.method or ("POST" if self.kind else "GET"),

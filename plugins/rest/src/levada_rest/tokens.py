@@ -53,30 +53,38 @@ class TokenAuth(Auth):
 
     def flow(self, context: Context, request: httpx.Request) -> Flow:
         session = context.shared(("rest.login", id(self)), lambda: nullcontext(_Session(self)))
-        grant = None
-        for _ in range(2):
-            grant = yield from self._current(context, request, session, grant)
-            response = yield _authorized(request, grant)
-            if grant.cookies is not None and "set-cookie" in response.headers:
-                with session.lock:
-                    keep_cookies(context, grant.cookies, response)
-            if not self.has_expired(response):
-                return
+        with session.lock:
+            grant = yield from self._current(context, request, session, None)
+        while not (yield from self._served(context, request, grant)):
+            with session.lock:
+                is_ours_to_renew = session.grant is grant
+                grant = yield from self._current(context, request, session, grant)
+                if is_ours_to_renew:
+                    # No other request can use the new grant up first, so a refusal is final.
+                    yield from self._served(context, request, grant)
+                    return
+
+    def _served(
+        self, context: Context, request: httpx.Request, grant: Grant
+    ) -> Generator[httpx.Request, httpx.Response, bool]:
+        response = yield _authorized(request, grant)
+        if grant.cookies is not None:
+            keep_cookies(context, grant.cookies, response)
+        return not self.has_expired(response)
 
     def _current(
         self, context: Context, request: httpx.Request, session: _Session, stale: Grant | None
     ) -> Obtaining:
-        with session.lock:
-            if session.refusal:  # Every thread trying a wrong password could lock the account.
-                raise session.refusal
-            grant = session.grant
-            if grant is None or grant is stale or grant.expires < time.time():
-                try:
-                    grant = session.grant = yield from self.obtain(context, request, grant)
-                except LevadaError as error:
-                    session.refusal = error if type(error) is LevadaError else None
-                    raise
-            return grant
+        if session.refusal:  # Every thread trying a wrong password could lock the account.
+            raise session.refusal
+        grant = session.grant
+        if grant is None or grant is stale or grant.expires < time.time():
+            try:
+                grant = session.grant = yield from self.obtain(context, request, grant)
+            except LevadaError as error:
+                session.refusal = error if type(error) is LevadaError else None
+                raise
+        return grant
 
 
 def login_url(url: str, request: httpx.Request) -> str:
@@ -111,9 +119,10 @@ def secret_at(context: Context, response: httpx.Response, path: str) -> str | No
 
 def keep_cookies(context: Context, cookies: httpx.Cookies, response: httpx.Response) -> None:
     cookies.extract_cookies(response)
-    for cookie in cookies.jar:
-        if len(cookie.value or "") >= 8:  # `lang=en` is no secret, and would garble messages.
-            context.conceal(cookie.value or "")
+    for header in response.headers.get_list("set-cookie"):
+        value = header.partition(";")[0].partition("=")[2].strip('" ')
+        if len(value) >= 8:  # `lang=en` is no secret, and would garble messages.
+            context.conceal(value)
 
 
 def _authorized(request: httpx.Request, grant: Grant) -> httpx.Request:

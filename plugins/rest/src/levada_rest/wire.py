@@ -137,7 +137,10 @@ def _proxy(url: httpx.URL) -> httpcore.Proxy | None:
     address = proxies.get(url.scheme) or proxies.get("all")
     if not address or proxy_bypass(url.netloc.decode()):
         return None
-    proxy = httpx.Proxy(address if "://" in address else f"http://{address}")
+    address = address if "://" in address else f"http://{address}"
+    if not address.startswith(("http://", "https://")):
+        raise Unsendable("the environment names a proxy that is neither http:// nor https://.")
+    proxy = httpx.Proxy(address)
     conceal(proxy.auth[1] if proxy.auth else "")
     return httpcore.Proxy(_address(proxy.url), proxy.raw_auth)
 

@@ -43,6 +43,10 @@ class RestWriter(ClientOptions, Writer):
     def streaming(self) -> bool:
         return False
 
+    @property
+    def resumable(self) -> bool:
+        return True
+
     def check(self, context: Context) -> None:
         self.check_address()
         check_paths(self, "records")

@@ -66,13 +66,12 @@ def retrying(
         return too_long() or sum(not failure.free for failure in failures) > retries
 
     longest = min(_LONGEST_BACKOFF_SECONDS, max_wait_seconds)
-    backoff = tenacity.wait_exponential_jitter(
-        _FIRST_WAIT_SECONDS, longest, jitter=_FIRST_WAIT_SECONDS
-    )
+    backoff = tenacity.wait_exponential(_FIRST_WAIT_SECONDS, longest)
+    jitter = tenacity.wait_random(0.75, 1.25)
     attempts = tenacity.Retrying(
         retry=tenacity.retry_if_exception_type(Transient),
         stop=spent,
-        wait=lambda state: max(failures[-1].wait_seconds, backoff(state)),
+        wait=lambda state: max(failures[-1].wait_seconds, backoff(state) * jitter(state)),
         sleep=sleep,
         reraise=True,
     )
