@@ -163,6 +163,19 @@ def test_a_source_is_read_once_and_no_target_commits_unless_all_are_staged():
     assert len(seen) == 9
 
 
+def test_two_targets_cannot_share_a_file(save):
+    save("in.csv", "n\n1\n")
+    failed = run(mapping(CSV, {"write": "json", "path": "out.jsonl"}), check=False)
+    assert "would both write" in failed.error
+    assert os.listdir() == ["in.csv"]
+
+
+def test_check_knows_the_declared_fields():
+    job = mapping(CSV | {"fields": ["id"]}, write=into_sqlite(mode="upsert", keys=["idd"]))
+    with pytest.raises(JobError, match='no field "idd"'):
+        run(job, action="check")
+
+
 def test_many_files_keep_their_order_and_join_by_name(save):
     for number in range(30):
         save(f"in/{number:02}.csv", f"n,c{number % 2}\n{number},x\n")

@@ -1,6 +1,5 @@
 """A profile as tables for a terminal."""
 
-import sys
 from decimal import Decimal
 from typing import Any
 
@@ -21,11 +20,6 @@ def show(profile: dict[str, Any]) -> None:
         print("~ marks an estimate.")
     if profile["sampled"]:
         print("Reading stopped at --sample; later rows may differ, also in type.")
-
-
-def remark(profile: dict[str, Any]) -> None:
-    for line in profile["notes"]:
-        print("".join(c if c.isprintable() else repr(c)[1:-1] for c in line), file=sys.stderr)
 
 
 def _cells(column: dict[str, Any]) -> list[str]:

@@ -108,10 +108,7 @@ def profile_source(source: Any, **choices: Any) -> dict[str, Any]:
     with levada_engine.sample(source, form="typed", **choices) as tables:
         found = {name: profile_table(batches) for name, batches in tables.items()}
         first = next(iter(tables.values()), None)
-        report, reject = (first.report.to_dict(), first.first_reject) if first else ({}, None)
-    limit, rejected = choices.get("limit"), report.get("rejected", 0)
-    notes = [*report.get("notes", ()), *report.get("warnings", ())]
-    notes += [f"{rejected:,} rejected and left out, first {reject}"] if rejected else []
+    limit, rejected = choices.get("limit"), first.report.rejected if first else 0
     return {
         "rows": sum(table["rows"] for table in found.values()),
         "rejected": rejected,
@@ -122,5 +119,5 @@ def profile_source(source: Any, **choices: Any) -> dict[str, Any]:
             for name, table in found.items()
             for column in table["columns"]
         ],
-        "notes": redact(notes),
+        "notes": first.remarks if first else [],
     }

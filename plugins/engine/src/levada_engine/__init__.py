@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from levada_engine.api import find_files, read, rejects, run, sample, write
-    from levada_engine.commands.output import show_table
+    from levada_engine.commands import arguments
+    from levada_engine.commands.output import say, show_table
     from levada_engine.dispatch import execute
     from levada_engine.folders import Lock, home
     from levada_engine.jobs.connections import find_connections
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 
 _MODULES = {
     "api": "find_files read rejects run sample write",
-    "commands.output": "show_table",
+    "commands.output": "say show_table",
     "dispatch": "execute",
     "folders": "Lock home",
     "jobs.connections": "find_connections",
@@ -38,6 +39,7 @@ __all__ = [
     "Request",
     "RunFailed",
     "StepReport",
+    "arguments",
     "execute",
     "find_connections",
     "find_files",
@@ -52,6 +54,7 @@ __all__ = [
     "rejects",
     "run",
     "sample",
+    "say",
     "show_table",
     "source_options",
     "to_yaml",
@@ -60,6 +63,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
+    if name == "arguments":
+        return import_module("levada_engine.commands.arguments")
     for module, names in _MODULES.items():
         if name in names.split():
             return getattr(import_module(f"levada_engine.{module}"), name)

@@ -37,13 +37,18 @@ def fit(column: Column, to: pa.DataType) -> Fitted:
     """A settled column as the type of an existing one. `pa.json_()` gives JSON text."""
     kind, name = kind_of_type(to), column.field.name
     natural = typed_field(column.field)
+    zone, zoned = meta_of(column.field).zone, bool(getattr(to, "tz", None))
+    if zone and getattr(natural.type, "tz", None) and kind in ("timestamp", "date") and not zoned:
+        instants = as_typed(column).values.cast(pa.timestamp(natural.type.unit, zone))
+        local = pc.local_timestamp(instants)
+        return fit(Column(pa.field(name, local.type), local), to)
     field = marked(natural.with_type(pa.string() if kind == "json" else to), kind=kind)
     if kind == "text":
         return Fitted(Column(field, as_text(column)), {})
     if kind == "json":
         values = _json(column)
     elif (values := _quick_cast(column, natural.type, to)) is None:
-        values = _parsed(_cleaned(column, kind, FieldType()), to)
+        values = _parsed(_cleaned(column, kind, FieldType(timezone=zone if zoned else None)), to)
     else:
         return Fitted(Column(field, values), {})
     return Fitted(Column(field, values), _misfits(column, values, name, _describe(to)))

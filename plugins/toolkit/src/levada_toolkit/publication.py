@@ -2,11 +2,12 @@
 
 import json
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from typing import IO, Any
 
-from levada.contract import Condition, Context, Entry, Receipt, Upload
+from levada.contract import Condition, Context, Entry, Receipt, Storage, Upload
 from levada.errors import InDoubt, LevadaError
-from levada_toolkit.destination import PART, STANDARD_OUTPUT, TABLE, Destination
+from levada_toolkit.destination import PART, STANDARD_OUTPUT, TABLE, Destination, Prefix
 from levada_toolkit.staged import IN_DOUBT, Rehearsal, Staged, verify
 from levada_toolkit.threads import ordered_map
 
@@ -28,6 +29,8 @@ class Publication:
         self._seen: dict[tuple[str, str | None], Versions] = {}
         self._last_parts: dict[tuple[str, str], tuple[Destination, int]] = {}
         self._removed: list[str] = []
+        self._superseded: list[tuple[Storage, Entry]] = []
+        self._reserved: Prefix | None = None
         if manifest:
             self.watch(manifest)
             self.foresee(manifest)
@@ -36,6 +39,30 @@ class Publication:
         """Note the versions that `overwrite` may replace."""
         if destination.kind == "overwrite":
             self._versions(destination)
+
+    def supersede(self, prefix: Prefix) -> None:
+        """What has the prefix now is removed once the new files are in place."""
+        self._superseded = [(prefix.storage, entry) for entry in prefix.find(self.context)]
+        if self.context.dry_run and self._superseded:
+            count = len(self._superseded)
+            self.context.note(f"Dry run: would remove {count:,} files at {prefix.start}*.")
+
+    def reserve(self, prefix: Prefix, own: Destination) -> None:
+        """Fail, now and at commit, if a file of another run has the prefix."""
+        self._reserved = prefix
+        self._require_unused(own)
+
+    def _require_unused(self, own: Destination) -> None:
+        if not self._reserved:
+            return
+        # An earlier attempt at this run may have left files, which only `{uuid}` tells apart.
+        ours = own.find(self.context) if own.per_run else {}
+        for entry in self._reserved.find(self.context):
+            if entry.path not in ours:
+                raise NameTaken(
+                    f"{entry.path} already exists, and the job allows no file that starts with "
+                    f"{self._reserved.start}. Move it away, or choose another name."
+                )
 
     def foresee(self, destination: Destination) -> None:
         """Fail before any reading if the first file is bound to conflict."""
@@ -60,6 +87,9 @@ class Publication:
                 else f'the tables "{other.table}" and "{table}" would both be written to {path}. '
                 f"Put {TABLE} in the path, or read one table."
             )
+        owner = context.shared(("file", path), lambda: nullcontext(context.step), whole_run=True)
+        if owner != context.step and path != STANDARD_OUTPUT:
+            raise LevadaError(f'the steps "{owner}" and "{context.step}" would both write {path}.')
         self._require_free(destination, path)
         if PART in destination.template:
             self._last_parts[destination.template, table] = destination, part
@@ -114,14 +144,16 @@ class Publication:
     def _publish(self, data: list[Staged]) -> None:
         # Every conflict that can be foreseen stops the commit while nothing has changed.
         stale, files = list(self._stale_parts()), self._files.values()
+        stale += [(storage, e) for storage, e in self._superseded if e.path not in self._files]
+        self._require_unused(data[0].destination)
         unsure = [s for s in files if not (s.published or self._known_absent(s))]
         _each(lambda staged: verify(staged.upload, written=True), unsure)
         # The first file goes alone, so that of two racing runs one loses with nothing written.
         data[0].publish()
         _each(Staged.publish, data[1:])
-        for destination, entry in stale:
+        for storage, entry in stale:
             if entry.path not in self._removed:
-                destination.storage.remove(self.context, entry)
+                storage.remove(self.context, entry)
                 self._removed.append(entry.path)
         _each(Staged.publish, [staged for staged in files if staged.destination.is_manifest])
 
@@ -173,7 +205,7 @@ class Publication:
             staged.path not in self._versions(destination, staged.table)
         )
 
-    def _stale_parts(self) -> Iterator[tuple[Destination, Entry]]:
+    def _stale_parts(self) -> Iterator[tuple[Storage, Entry]]:
         """The parts of a larger export that would follow this one's, the last first."""
         for (_, table), (destination, last) in self._last_parts.items():
             if destination.fill(table) not in self._files:  # A delta without records.
@@ -186,7 +218,8 @@ class Publication:
                     f"conflict at {stale[0].path}: expected no such part, found one of a larger "
                     f'export (version "{stale[0].version}"). Give this export a path of its own.'
                 )
-            yield from ((destination, e) for e in reversed(stale) if e.path not in self._files)
+            storage = destination.storage
+            yield from ((storage, e) for e in reversed(stale) if e.path not in self._files)
 
     def _stage_manifest(self, manifest: Destination, data: list[Staged]) -> None:
         listing = {"files": [staged.describe() for staged in data], "rows": _rows(data)}

@@ -7,6 +7,8 @@ from typer import Argument, Option
 from levada.errors import JobError
 
 File = Annotated[str, Argument(help="A job file.")]
+Source = Annotated[str, Argument(help="A path, URL or job file.")]
+Step = Annotated[str | None, Option(help="The step of a job to look at.")]
 Params = Annotated[list[str] | None, Option("-p", "--param", help="A parameter: name=value.")]
 Profile = Annotated[str | None, Option(help="The profile of the connections.")]
 Bind = Annotated[list[str] | None, Option(help="Set an option: step.option=value.")]

@@ -85,7 +85,8 @@ def summary(report: "Report") -> list[str]:
     for step in report.steps:
         if step.stopped:
             ending = "was cut short" if step.cut_short else "stopped"
-            lines.append(f"{step.name}: reading {ending}: {'; '.join(step.stopped[:3])}.")
+            why = "; ".join(step.stopped[:3])
+            lines.append(f"{step.name}: {step.read:,} read; reading {ending}: {why}.")
         if step.outcome:
             count = f", {step.written:,} written" if step.outcome != "unchanged" else ""
             lines.append(f"{step.where or step.name}: {step.outcome}{count}.")

@@ -3,7 +3,7 @@
 import json
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Option
 
 from levada.hooks import hookimpl
 from levada_engine.commands import arguments as a
@@ -14,8 +14,8 @@ ROWS_READ = 1000
 
 
 def preview(
-    source: Annotated[str, Argument(help="A path, URL or job file.")],
-    step: Annotated[str | None, Option(help="The step of a job to look at.")] = None,
+    source: a.Source,
+    step: a.Step = None,
     source_table: a.SourceTable = None,
     query: a.Query = None,
     reader: a.ReaderName = None,
@@ -29,7 +29,7 @@ def preview(
     from levada_engine import sample, source_options
     from levada_toolkit.columns import kind_of
 
-    options = source_options(r or (), source_table, reader) | ({"query": query} if query else {})
+    options = source_options(r or (), source_table, reader, query)
     limit, found = max(rows, ROWS_READ), []
     with sample(source, options, step, None, a.params_of(param), limit, "text", profile) as tables:
         for name, records in tables.items():
@@ -38,11 +38,8 @@ def preview(
                 first += batch.slice(0, rows - len(first)).to_pylist()
             columns = [{"name": field.name, "type": kind_of(field)} for field in records.schema]
             found.append({"table": name, "columns": columns, "rows": first})
-        for records in list(tables.values())[:1]:
-            report = records.report.to_dict()
-            rejected = [f"{report['rejected']:,} rejected, first {records.first_reject}"]
-            for line in report["notes"] + report["warnings"] + rejected * bool(report["rejected"]):
-                say(line)
+        for line in next(iter(tables.values())).remarks if tables else ():
+            say(line)
     if as_json:
         print(json.dumps(found[0] if len(found) == 1 else {"tables": found}))
         return

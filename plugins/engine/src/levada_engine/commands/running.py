@@ -113,9 +113,7 @@ def copy(
     from levada_engine.jobs import shorthand
     from levada_engine.jobs.document import assignments
 
-    reading = shorthand.source_options(r or (), source_table, reader) | (
-        {"query": query} if query else {}
-    )
+    reading = shorthand.source_options(r or (), source_table, reader, query)
     keys = [name for names in key or () for name in names.split(",")]
     flags = {"write": writer, "table": table, "mode": mode, "keys": keys}
     writing = {name: value for name, value in flags.items() if value} | assignments(w or (), "-w")

@@ -12,12 +12,13 @@ from levada.errors import JobError, Problem, suggest
 from levada.options import build, override
 from levada.registry import registry
 from levada.secrets import redact
+from levada.shape import zone_named
 from levada.text import Text
 from levada_engine.jobs.connections import find_connections
 from levada_engine.jobs.document import located, merged
 from levada_engine.jobs.formats import VERBS, MappingFormat
 from levada_engine.jobs.graph import Step, connect, name_steps
-from levada_engine.jobs.placeholders import Placeholders, moment_of, zone_named
+from levada_engine.jobs.placeholders import Placeholders, moment_of
 from levada_engine.request import Request
 
 _OWN_KEYS = {*VERBS, "name", "from", "connection"}

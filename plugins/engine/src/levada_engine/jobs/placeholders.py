@@ -22,17 +22,6 @@ _DATE = re.compile(r"(now|dateMin|dateMax)((?:[-+]\d{1,9}[smhdwMy])*)")
 Source = Literal["param", "env", "date"]
 
 
-def zone_named(name: str) -> tzinfo:
-    if name == "UTC":
-        return UTC
-    from zoneinfo import ZoneInfo
-
-    try:
-        return ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
-        raise JobError(f'"{name}" is not a time zone, such as UTC or Europe/Lisbon.') from None
-
-
 def moment_of(text: str, zone: tzinfo, what: str) -> datetime:
     try:
         moment = datetime.fromisoformat(text)

@@ -60,15 +60,20 @@ def _step(
 
 
 def source_options(
-    pairs: Iterable[str] = (), table: str | None = None, reader: str | None = None
+    pairs: Iterable[str] = (),
+    table: str | None = None,
+    reader: str | None = None,
+    query: str | None = None,
 ) -> dict[str, Any]:
-    """The options that `-r`, `--source-table` and `--from` give."""
-    given = {"read": reader, "table": table}
+    """The options that `-r`, `--source-table`, `--from` and `--query` give."""
+    given = {"read": reader, "table": table, "query": query}
     return merged({k: v for k, v in given.items() if v}, assignments(pairs, "-r"))  # type: ignore[no-any-return]
 
 
 def source_step(location: str, options: dict[str, Any]) -> dict[str, Any]:
     step, known = _step("read", "reader", location, options)
+    if "table" in step and "table" not in known and "sheets" in known:
+        step["sheets"] = step.pop("table")
     if "tables" in known and not step.keys() & {"table", "tables", "query"}:
         step["tables"] = "*"
     name = _file_name(location)

@@ -1,19 +1,19 @@
 """Finds what is wrong with a job before any data moves."""
 
+import re
 from collections.abc import Iterator
 from typing import Literal
 
 import pyarrow as pa
 
 from levada.contract import Reader
-from levada.errors import JobError, LevadaError, Problem
+from levada.errors import JobError, LevadaError, Problem, suggest
 from levada.shape import Incremental
 from levada_engine.jobs.graph import REJECTS, Step, upstream
-from levada_engine.jobs.placeholders import zone_named
 from levada_engine.running.context import Scope
 from levada_engine.running.records import with_position
 from levada_engine.running.source import declared_types
-from levada_toolkit.columns import POSITION, Column, batch_of, json_field
+from levada_toolkit.columns import POSITION, Column, batch_of, json_field, match_name
 from levada_toolkit.projection import with_types
 from levada_toolkit.settle import Settler
 
@@ -32,9 +32,6 @@ def check_reader(reader: Reader) -> None:
     names = [field.name for field in reader.fields or ()]
     if twice := {name for name in names if names.count(name) > 1}:
         raise JobError(Problem(f'names "{min(twice)}" twice.', ("fields",)))
-    for wanted in declared_types(reader).values():
-        if wanted.timezone:
-            zone_named(wanted.timezone)
 
 
 def check_components(scope: Scope, targets: bool = True) -> None:
@@ -85,7 +82,11 @@ def check_fields(scope: Scope) -> None:
         }
         if step.kind == "reader":
             known[name] = _declared(step)
-        elif step.kind == "transform" and all(batch is not None for batch in inputs.values()):
+        elif any(batch is None for batch in inputs.values()):
+            continue
+        elif step.kind == "writer":
+            problems += step.problems(JobError(*_unknown_keys(step, *inputs.values())))
+        else:
             try:
                 known[name] = _settled(list(_on_no_rows(scope, step, inputs)))
             except LevadaError as error:
@@ -94,6 +95,13 @@ def check_fields(scope: Scope) -> None:
                 )
     if problems:
         raise JobError(*problems)
+
+
+def _unknown_keys(step: Step, batch: pa.RecordBatch) -> Iterator[Problem]:
+    names = batch.schema.names
+    for key in getattr(step.component, "keys", ()) if names else ():
+        if not (match_name(key, names) or match_name(re.split(r"__|\.", key)[0], names)):
+            yield Problem(f'there is no field "{key}". {suggest(key, names)}', ("keys",))
 
 
 def _on_no_rows(

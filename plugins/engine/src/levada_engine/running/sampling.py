@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from levada.contract import Form, StateKeeper
 from levada.errors import JobError, suggest
+from levada.secrets import redact
 from levada_engine.jobs.graph import Link
 from levada_engine.jobs.mapping import Job
 from levada_engine.journal import Journal, new_run_id
@@ -39,6 +40,15 @@ class Sample:
     def first_reject(self) -> str | None:
         first = self._ledger.first
         return first and f"{first.position}: {first.reason}"
+
+    @property
+    def remarks(self) -> list[str]:
+        """What reading noted, for a person."""
+        report = self.report
+        rejected = [f"{report.rejected:,} rejected and left out, first {self.first_reject}"]
+        return [
+            redact(line) for line in report.notes + report.warnings + rejected[: report.rejected]
+        ]
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
         return ordered_map(

@@ -1,0 +1,103 @@
+"""The command with which each tool moves SOURCE to TARGET; None where it cannot."""
+
+import platform
+import subprocess
+import sys
+from functools import cache
+
+from tests.bench.measure import LEVADA, ROOT
+
+_DLT = "dlt[postgres,parquet,sqlalchemy] adbc-driver-postgresql adbc-driver-sqlite connectorx"
+_PACKAGES = {
+    "dlt": f"{_DLT} pandas python-calamine pymysql".split(),
+    "sling": [f"sling-linux-{'arm64' if platform.machine() == 'aarch64' else 'amd64'}"],
+}
+_PAGING = {
+    "cursor": "{type: cursor, cursor_path: next, cursor_param: cursor}",
+    "numbered": "{type: page}",
+}
+
+
+@cache
+def _environment(peer):
+    folder = ROOT / ".tools" / "bench" / peer
+    if not folder.exists():
+        subprocess.run(["uv", "venv", "-q", folder], check=True)
+    install = ["uv", "pip", "install", "-q", "--compile-bytecode", "-p", folder]
+    subprocess.run([*install, *_PACKAGES[peer]], check=True)
+    return folder
+
+
+def peer_settings(api):
+    """No telemetry, and Sling's look for updates goes to the benchmark's own server."""
+    return {
+        "RUNTIME__DLTHUB_TELEMETRY": "false",
+        "DATA_WRITER__DISABLE_COMPRESSION": "true",
+        "SLING_DISABLE_TELEMETRY": "true",
+        "SQLITE_PATH": "sqlite3",
+        "HTTPS_PROXY": api,
+        "PYTHONPATH": str(ROOT),
+    }
+
+
+def levada(source, target, upsert):
+    command = [LEVADA, "copy", source, target]
+    if source.startswith("http"):
+        command += ["-r", f"paginate={_PAGING[source.rpartition('/')[2]]}"]
+    elif "://" in source:
+        command += ["--source-table", "orders"]
+    if target.startswith("http"):
+        command += ["-w", "batch_size=250", "-w", "concurrency=8"]
+    elif "://" in target:
+        command += ["--table", "orders"]
+    return command + (["--mode", "upsert", "--key", "id"] if upsert else [])
+
+
+def floor(source, target, upsert):
+    if not source.startswith("mysql"):
+        return [sys.executable, ROOT / "tests/bench/floor.py", source, target, *["upsert"] * upsert]
+    return None
+
+
+def dlt(source, target, upsert):
+    python = _environment("dlt") / "bin" / "python"
+    return [python, ROOT / "tests/bench/with_dlt.py", source, target, *["upsert"] * upsert]
+
+
+def sling(source, target, upsert):
+    if source.startswith("http") or target.startswith("http") or target.endswith(".parquet"):
+        return None  # Its public build has no API source, and Parquet needs a download.
+    program = next(
+        p for p in _environment("sling").rglob("sling*") if p.is_file() and p.stat().st_size > 10**7
+    )
+    program.chmod(0o755)
+
+    def end(flag, name_flag, place):
+        if "://" not in place:
+            return [name_flag, f"file://{place}"]
+        scheme = place.partition(":")[0]
+        schema = {"postgresql": "public", "sqlite": "main"}.get(scheme, place.rpartition("/")[2])
+        url = {"postgresql": f"{place}?sslmode=disable", "sqlite": place.replace("////", "///")}
+        return [
+            flag,
+            url.get(scheme, place.replace("mysql:", "mariadb:")),
+            name_flag,
+            f"{schema}.orders",
+        ]
+
+    command = [
+        program,
+        "run",
+        *end("--src-conn", "--src-stream", source),
+        *end("--tgt-conn", "--tgt-object", target),
+    ]
+    if source.endswith(".jsonl"):
+        command += ["--src-options", '{"flatten": true}']
+    if source.endswith(".xlsx"):
+        command += ["--src-options", '{"sheet": "orders"}']
+    if upsert:
+        return [*command, "--mode", "incremental", "--primary-key", "id"]
+    return ["env", "SLING_DIRECT_INSERT=true", *command]
+
+
+CONTENDERS = {"levada": levada, "floor": floor, "dlt": dlt, "sling": sling}

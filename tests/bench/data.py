@@ -1,0 +1,55 @@
+"""The benchmark's inputs: orders with ten mixed columns, the same on every machine."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.bench.measure import duckdb
+
+COLUMNS = """id bigint, customer text, email text, city text, qty bigint, price numeric(12, 2),
+    paid boolean, day date, updated timestamp, note text"""
+_FLAT = """
+    SELECT i AS id, 'Customer ' || hash(i) % 100000 AS customer,
+        'u' || hash(i, 5) % 100000 || '@example.com' AS email,
+        ['Porto', 'São Paulo', 'Cork', 'Osaka'][i % 4 + 1] AS city, i % 20 + {more} AS qty,
+        (hash(i, 3) % 100000 * 0.01)::DECIMAL(9, 2) AS price, i % 3 = 0 AS paid,
+        DATE '2026-01-01' + (i % 365)::INT AS day,
+        TIMESTAMP '2026-01-01' + to_seconds(hash(i, 4) % 31536000) AS updated,
+        CASE WHEN i % 10 = 0 THEN NULL WHEN i % 50 = 1 THEN 'call first, then "knock"'
+            ELSE md5(i::VARCHAR)[:20] END AS note
+    FROM range({first}, {first} + {rows}) AS numbers(i)
+"""
+_NESTED = """
+    SELECT id, {{name: customer, email: email, address: {{city: city}}}} AS customer, qty, price,
+        paid, day, strftime(updated, '%Y-%m-%dT%H:%M:%SZ') AS updated, note FROM ({flat})
+"""
+_TO_XLSX = """
+import sys, openpyxl, pyarrow.csv
+table, book = pyarrow.csv.read_csv(sys.argv[1]), openpyxl.Workbook(write_only=True)
+sheet = book.create_sheet("orders")
+for row in [table.column_names, *zip(*table.to_pydict().values())]:
+    sheet.append(row)
+book.save(sys.argv[2])
+"""
+
+
+def orders(rows, extension, first=0, more=0):
+    """The file's path; it is made once. `more` is added to each quantity."""
+    path = Path(f"orders_{rows}_{first}.{extension}").absolute()
+    flat = _FLAT.format(rows=rows, first=first, more=more)
+    if path.exists():
+        return str(path)
+    if extension == "xlsx":
+        subprocess.run([sys.executable, "-c", _TO_XLSX, orders(rows, "csv"), path], check=True)
+    else:
+        duckdb(f"COPY ({_NESTED.format(flat=flat) if extension == 'jsonl' else flat}) TO '{path}'")
+    return str(path)
+
+
+def totals(rows, first=0, more=0):
+    """What CHECK gives for these orders."""
+    ids = range(first, first + rows)
+    return rows, sum(ids), sum(i % 20 + more for i in ids), sum(i % 10 != 0 for i in ids)
+
+
+CHECK = "SELECT count(*), sum(id), sum(qty), count(nullif(note, '')) FROM {}"

@@ -1,0 +1,55 @@
+"""Times whole processes."""
+
+import compileall
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).parents[2]
+LEVADA = str(Path(sys.executable).with_name("levada"))
+
+
+class Timing(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    peak_mb: float
+
+
+def compile_levada():
+    """An installed package has its bytecode, as the peers do."""
+    for folder in ("kernel", "plugins"):
+        compileall.compile_dir(ROOT / folder, quiet=1)
+
+
+def measure(command, env=None):
+    """A child's peak memory starts from its parent's, so the caller should stay small."""
+    with tempfile.TemporaryFile("w+") as log:
+        started = time.perf_counter()
+        process = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=os.environ | (env or {})
+        )
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - started
+        if status:
+            log.seek(0)
+            raise RuntimeError(f"{command[0]} failed:\n{log.read()[-3000:]}")
+    return Timing(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+
+
+def median(timings):
+    return Timing(*map(statistics.median, zip(*timings, strict=True)))
+
+
+def duckdb_command(statement):
+    code = "import sys, duckdb; print(duckdb.execute(sys.argv[1]).fetchall())"
+    return [sys.executable, "-c", code, f"SET enable_progress_bar = false; {statement}"]
+
+
+def duckdb(statement):
+    """The rows of a statement as text, from a process of its own."""
+    return subprocess.check_output(duckdb_command(statement), text=True).strip()
