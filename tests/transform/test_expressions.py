@@ -75,8 +75,14 @@ def test_parameters_are_values():
     assert ids(SPELLINGS, "price > ${n} and id < ${n} + 1", params={"n": 2}) == [2]
 
 
+def test_a_lone_parameter_is_a_value_too():
+    run = Run("id\n1\n", step("derive", columns={"day": "${day}"}), params={"day": "2026-01-01"})
+    assert run.text == "id,day\n1,2026-01-01\n"
+
+
 def test_names_that_differ_in_case():
     assert ids("Id,id\n2,1\n1,2\n", "id = 1") == [1]
+    assert ids('{"id":1,"o":{"A":1,"a":2}}\n', "o.a = 2") == [1]
     with pytest.raises(LevadaError, match="cannot tell"):
         ids("Id,id\n2,1\n", "id = Id")
 

@@ -151,3 +151,11 @@ def test_the_keys_of_an_object_that_is_always_null_are_null():
         step("select", fields=["id", "address.city"]),
     )
     assert run.text == "id,address.city\n1,\n"
+
+
+def test_a_flattened_name_means_the_nested_field():
+    content = '{"id":1,"a":{"c":1}}\n'
+    assert Run(content, step("rename", names={"a__c": "c"})).text == "id,c\n1,1\n"
+    assert Run(content, step("derive", columns={"a__c": "a__c + 1"})).text == "id,a__c\n1,2\n"
+    run = Run(content, source("b", "id,a__c\n2,5\n"), step("union", from_=["a", "b"]))
+    assert run.text == "id,a__c\n1,1\n2,5\n"

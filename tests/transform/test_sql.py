@@ -8,7 +8,7 @@ import pytest
 
 from levada.errors import LevadaError
 from levada_engine import RunFailed
-from levada_transform.database import sealed_connection
+from levada_transform import database
 from tests.transform.jobs import NESTED, SPELLINGS, Run, source, step
 
 
@@ -23,6 +23,7 @@ def sql(query, content=SPELLINGS, other=None, **options):
     [
         "select * from a order by id;",
         "from a order by all",
+        "select distinct * from a order by id",
         "select id, code, price, ok, day, seen, x.note from a x order by 1",
         "with w as (select * from a where id > 0) select * from w",
         "select * exclude (r) from (select *, rank() over (order by price) r from a) order by r",
@@ -46,7 +47,8 @@ def test_nested_json_survives_a_sort():
 @pytest.mark.parametrize(
     ("query", "expected"),
     [
-        ("select distinct * from a order by p", "k,p\nx,1.50\ny,2.00\n"),
+        ("select count(*) n, max(p) p from (select distinct * from a)", "n,p\n2,2.00\n"),
+        ("select distinct k, p * 2 d from a order by p * 2", "k,d\nx,3.00\ny,4.00\n"),
         (
             "select k, sum(p) s, count(*) n from a group by all order by k",
             "k,s,n\nx,3.00,2\ny,2.00,1\n",
@@ -160,7 +162,7 @@ def test_a_failing_query_writes_nothing(query, message, tmp_path):
 
 def test_the_database_itself_is_sealed(tmp_path):
     (tmp_path / "a.csv").write_text("a\n1\n")
-    with sealed_connection() as connection:
+    with database.sealed_connection() as connection:
         for statement in (
             "FROM 'a.csv'",
             "COPY (SELECT 1) TO 'b.csv'",
@@ -181,3 +183,10 @@ def test_a_source_without_records_or_header_can_be_joined():
     query = "select name, count(qty) n from b left join a o on o.owner = b.id group by name"
     assert sql(query, "", "id,name\n1,x\n").text == "name,n\nx,0\n"
     assert sql("from a join b using (id) order by day", "", "id\n1\n").report.written == 0
+
+
+def test_a_query_that_runs_out_of_memory_gets_more(monkeypatch):
+    monkeypatch.setattr(database, "MEMORY_LIMITS_MB", (5, 200))
+    run = sql("select len(list(i + id)) n from a, range(1000000) r(i)")
+    assert run.text == "n\n3000000\n"
+    assert "trying again with 200 MB" in run.report.warnings[0]

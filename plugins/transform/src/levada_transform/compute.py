@@ -1,6 +1,6 @@
 """The transforms that evaluate an expression for each record."""
 
-from typing import Any
+from typing import Any, Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -9,7 +9,9 @@ from attrs import frozen
 from levada.contract import Context, Dropped, Transform
 from levada.hooks import hookimpl
 from levada.options import option
+from levada.text import Text
 from levada_toolkit.columns import Column, match_name
+from levada_toolkit.forms import SEPARATOR
 from levada_toolkit.values import Sql
 from levada_transform.database import open_database
 from levada_transform.expressions import Expression, check_syntax
@@ -22,6 +24,7 @@ from levada_transform.rows import (
     peek,
     refuse_repeats,
     repeatable,
+    rest_of,
     with_columns,
 )
 
@@ -45,16 +48,26 @@ class Filter(Transform):
                         continue
                     keep = column.values.fill_null(False)
                     if keep.false_count:
-                        yield Dropped(rows.filter(pc.invert(keep)))
+                        yield Dropped(with_columns(rows, []).filter(pc.invert(keep)))
                         rows = rows.filter(keep)
                     yield rows
+
+
+class Formula(Sql):
+    """A placeholder is a value even when it stands alone, or 2026-01-01 would be a subtraction."""
+
+    @classmethod
+    def from_option(cls, value: object) -> Self:
+        sql = super().from_option(value)
+        lone = isinstance(value, Text) and len(value.parts) == 1
+        return cls.of(sql, value) if lone else sql
 
 
 @frozen
 class Derive(Transform):
     """Add or replace fields with the values of SQL expressions."""
 
-    columns: dict[str, Sql] = option(help="An expression for each field; it may use earlier ones.")
+    columns: dict[str, Formula] = option(help="An expression for each field, evaluated in order.")
 
     def check(self, context: Context) -> None:
         refuse_repeats(self.columns, ("columns",))
@@ -91,6 +104,8 @@ def _derived(before: pa.RecordBatch, batch: pa.RecordBatch, todo: list[Expressio
 
 
 def _with(batch: pa.RecordBatch, new: Column) -> pa.RecordBatch:
+    if SEPARATOR in new.field.name and new.field.name not in batch.schema.names:
+        batch = rest_of(batch, [new.field.name])
     columns = {column.field.name: column for column in data_columns(batch)}
     name = match_name(new.field.name, list(columns)) or new.field.name
     return with_columns(batch, list((columns | {name: new}).values()))

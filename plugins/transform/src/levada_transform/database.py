@@ -5,8 +5,8 @@ import os
 import re
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 import duckdb
@@ -14,11 +14,13 @@ import pyarrow as pa
 
 from levada.contract import Context
 from levada.errors import Interrupted, LevadaError
+from levada_toolkit.columns import empty_batch
 
-MEMORY_MB = 400
-_MB_PER_THREAD = 100  # With less, DuckDB's operators run out of memory before they can spill.
+MEMORY_LIMITS_MB = (500, 1000, 2000, 4000)
+_MB_PER_THREAD = 200  # With less, DuckDB's operators run out of memory before they can spill.
 _BATCH_BYTES = 8 << 20
 _BATCH_ROWS = 65_536
+_OUT_OF_MEMORY = "Out of Memory"
 _SEALED = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
@@ -62,22 +64,37 @@ def sealed_connection(**settings: Any) -> duckdb.DuckDBPyConnection:
     connection.execute(
         "SET TimeZone = 'UTC'; SET Calendar = 'gregorian'; SET enable_progress_bar = false; "
         "SET python_enable_replacements = false; SET errors_as_json = true; "
+        "SET allowed_configs = ['memory_limit']; "
         "SET enable_external_access = false; SET lock_configuration = true"
     )
     return connection
 
 
 class _Stream:
-    """Hides that it is a pyarrow object, which DuckDB would scan through `pyarrow.dataset`."""
+    """Batches that DuckDB may scan many times.
 
-    def __init__(self, batch: pa.RecordBatch) -> None:
-        self.__arrow_c_stream__ = batch.__arrow_c_stream__
+    It is no pyarrow object itself, which DuckDB would scan through the slow `pyarrow.dataset`.
+    """
+
+    def __init__(self, begin: Callable[[], Any]) -> None:
+        self._begin = begin
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self._begin().__arrow_c_stream__()
 
 
 class Database:
-    def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
-        self._connection = connection
-        self._tables: set[str] = set()
+    def __init__(
+        self,
+        connection: duckdb.DuckDBPyConnection,
+        context: Context,
+        folder: str,
+        files: ExitStack,
+        higher_limits: list[int],
+    ) -> None:
+        self._connection, self._context = connection, context
+        self._folder, self._files, self._higher_limits = folder, files, iter(higher_limits)
+        self._writers: dict[str, pa.RecordBatchStreamWriter] = {}
         self._row_bytes: dict[str, int] = {}
 
     def run(self, statement: str, params: Params | None = None) -> None:
@@ -89,35 +106,62 @@ class Database:
 
     def show(self, name: str, batch: pa.RecordBatch) -> None:
         """Let queries read a batch where it lies."""
-        self._connection.register(name, _Stream(batch))
+        self._connection.register(name, _Stream(lambda: batch))
 
     def append(self, table: str, batch: pa.RecordBatch) -> None:
-        """Copy a batch into a table, which the first one creates."""
-        self.show("_levada_batch", batch)
-        start = f"INSERT INTO {table}" if table in self._tables else f"CREATE TABLE {table} AS"
-        self.run(f"{start} FROM _levada_batch")
-        self._tables.add(table)
+        """Add to a table that lies on disk as Arrow, which costs less than one of DuckDB's."""
+        path = os.path.join(self._folder, f"{table}.arrow")
+        if is_new := table not in self._writers:
+            file = self._files.enter_context(pa.OSFile(path, "wb"))
+            self._writers[table] = pa.ipc.new_stream(file, batch.schema)
+        self._writers[table].write_batch(batch)
+        if is_new:
+            self._connection.register(table, _Stream(lambda: pa.ipc.open_stream(pa.OSFile(path))))
         width = batch.nbytes // max(batch.num_rows, 1)
         self._row_bytes[table] = max(width, self._row_bytes.get(table, 0))
 
     def batches(self, relation: duckdb.DuckDBPyRelation) -> Iterator[pa.RecordBatch]:
-        """The result in batches of bounded size: at least one, if only an empty one."""
+        """The result in batches of bounded size: at least one, if only an empty one.
+
+        It goes to disk first, so that the query's memory is free before later steps need theirs.
+        """
+        path = os.path.join(self._folder, "result")
+        while True:
+            try:
+                self._save(relation, path)
+                break
+            except (duckdb.Error, OSError, pa.ArrowException) as error:
+                # The memory that merging a sort takes grows with the square root of its size.
+                limit = next(self._higher_limits, None) if _OUT_OF_MEMORY in str(error) else None
+                if limit is None:
+                    raise duckdb.Error(str(error)) from None
+                self._context.warn(f"The query ran out of memory; trying again with {limit} MB.")
+                self.run(f"SET memory_limit = '{limit}MB'")
+        with pa.OSFile(path) as file:
+            yield from pa.ipc.open_stream(file)
+
+    def _save(self, relation: duckdb.DuckDBPyRelation, path: str) -> None:
         rows = _BATCH_BYTES // max(sum(self._row_bytes.values()), 1)
-        reader = relation.to_arrow_reader(min(max(rows, 1), _BATCH_ROWS))
-        try:
-            yield next(reader, pa.RecordBatch.from_pylist([], reader.schema))
-            yield from reader
-        except (OSError, pa.ArrowException) as error:  # How DuckDB's errors come out of a stream.
-            raise duckdb.Error(str(error)) from None
+        with (
+            relation.to_arrow_reader(min(max(rows, 1), _BATCH_ROWS)) as reader,
+            pa.OSFile(path, "wb") as file,
+            pa.ipc.new_stream(file, reader.schema) as writer,
+        ):
+            writer.write_batch(next(reader, empty_batch(reader.schema)))
+            for batch in reader:
+                writer.write_batch(batch)
 
 
 @contextmanager
-def open_database(context: Context, memory_mb: int = MEMORY_MB) -> Iterator[Database]:
-    threads = max(min(os.cpu_count() or 1, memory_mb // _MB_PER_THREAD), 1)
+def open_database(context: Context, memory_mb: int | None = None) -> Iterator[Database]:
+    """Without `memory_mb`, a query that cannot finish in the usual memory gets more."""
+    first, *higher = (memory_mb,) if memory_mb else MEMORY_LIMITS_MB
+    threads = max(min(os.cpu_count() or 1, first // _MB_PER_THREAD), 1)
     with (
-        tempfile.TemporaryDirectory(dir=context.folder()) as spill,
+        tempfile.TemporaryDirectory(dir=context.folder()) as folder,
+        ExitStack() as files,
         sealed_connection(
-            temp_directory=spill, memory_limit=f"{memory_mb}MB", threads=threads
+            temp_directory=os.path.join(folder, "spill"), memory_limit=f"{first}MB", threads=threads
         ) as connection,
         _stoppable(context, connection),
     ):
@@ -127,11 +171,11 @@ def open_database(context: Context, memory_mb: int = MEMORY_MB) -> Iterator[Data
             ";".join(f"CREATE MACRO {name}() AS {now}::{to}" for name, to in _CLOCKS.items())
         )
         try:
-            yield Database(connection)
+            yield Database(connection, context, folder, files, higher)
         except duckdb.Error as error:
             context.sleep(0)
             message = failure_of(error).message
-            advice = " A `sql` transform takes `memory_mb`." if "allocate" in message else ""
+            advice = " A `sql` transform takes `memory_mb`." if _OUT_OF_MEMORY in str(error) else ""
             raise LevadaError(f"{message}.{advice}") from None
 
 

@@ -17,7 +17,6 @@ from levada_toolkit.forms import SEPARATOR, as_text, children_of
 from levada_toolkit.json_arrow import Shredder
 from levada_toolkit.json_text import as_array, begins, from_pieces, without_nulls
 from levada_toolkit.native import simplified
-from levada_toolkit.projection import without
 from levada_toolkit.settle import shred
 from levada_toolkit.strings import only
 from levada_transform.rows import (
@@ -29,6 +28,7 @@ from levada_transform.rows import (
     refuse_repeats,
     renamed,
     repeatable,
+    rest_of,
     select,
     with_columns,
 )
@@ -52,7 +52,7 @@ class Explode(Transform):
         for batch in first_input(inputs):
             (column,) = pick(batch, [self.field], ("field",))
             if self.keys is None:
-                parents, reasons = without(batch, [self.field])[0], dict[int, str]()
+                parents, reasons = rest_of(batch, [self.field]), dict[int, str]()
             else:
                 parents, reasons = select(batch, self.keys, ("keys",))
             lists, is_json, wrong = _as_lists(column)

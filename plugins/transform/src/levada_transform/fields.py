@@ -10,6 +10,7 @@ from levada.hooks import hookimpl
 from levada.options import option
 from levada.shape import Field, FieldType
 from levada_toolkit.columns import Column, match_name
+from levada_toolkit.forms import flatten
 from levada_toolkit.projection import with_types, without
 from levada_transform.rows import (
     Inputs,
@@ -17,12 +18,14 @@ from levada_transform.rows import (
     data_columns,
     first_input,
     is_blank,
+    peek,
     pick,
     refuse_missing,
     refuse_repeats,
     rejecting,
     renamed,
     repeatable,
+    rest_of,
     select,
     with_columns,
 )
@@ -66,7 +69,7 @@ class Rename(Transform):
             nested = [old for old, match in matches.items() if not match]
             columns = [
                 renamed(column, top.get(column.field.name, column.field.name))
-                for column in data_columns(without(batch, nested)[0])
+                for column in data_columns(rest_of(batch, nested))
             ]
             for old in () if is_blank(batch) else nested:
                 columns.append(renamed(pick(batch, [old], ("names", old))[0], self.names[old]))
@@ -99,20 +102,30 @@ class Union(Transform):
     joins = True
 
     def apply(self, context: Context, inputs: Inputs) -> Output:
+        firsts, rests = zip(*map(peek, inputs.values()), strict=True)
+        spelt = {name for first in firsts for name in first.schema.names}
+        # An object's keys meet the `parent__child` columns of a flat input only when flattened.
+        flat = any(
+            spelt.intersection(flatten(first).schema.names) - set(first.schema.names)
+            for first in firsts
+        )
         known: list[str] = []
-        for batches in inputs.values():
-            earlier = list(known)
-            for batch in batches:
-                own = [column.field.name for column in data_columns(batch)]
-                columns = []
-                for field, values in data_columns(batch):
-                    match = match_name(field.name, earlier)
-                    # Two names of one input never collapse, whatever their case.
-                    if match and match_name(match, own) == field.name:
-                        field = field.with_name(match)
-                    columns.append(Column(repeatable(field), values))
-                known = list(dict.fromkeys(known + [column.field.name for column in columns]))
+        for first, batches in zip(firsts, rests, strict=True):
+            own = (flatten(first) if flat else first).schema.names
+            names = {name: _namesake(name, own, known) for name in own}
+            known = list(dict.fromkeys([*known, *names.values()]))
+            for batch in map(flatten, batches) if flat else batches:
+                columns = [
+                    Column(repeatable(field).with_name(names[field.name]), values)
+                    for field, values in data_columns(batch)
+                ]
                 yield with_columns(batch, columns)
+
+
+def _namesake(name: str, own: list[str], known: list[str]) -> str:
+    """How an earlier input spelt a name. Two names of one input never collapse."""
+    match = match_name(name, known)
+    return match if match and match_name(match, own) == name else name
 
 
 @hookimpl

@@ -77,6 +77,10 @@ class Lineage:
                 c.name for c in source.carriers if star["relation_name"].lower() in ("", c.table)
             ]
             self._edits.append((star, {"exclude_list": star["exclude_list"] + hidden}))
+        for modifier in node["modifiers"]:
+            if modifier.get("distinct_on_targets") == []:  # DISTINCT must not look at carriers.
+                targets = [expression(str(number + 1)) for number in range(len(columns))]
+                self._edits.append((modifier, {"distinct_on_targets": targets}))
         position = None if self._aggregates(node, columns) else source.position
         carriers = [column.origin.carrier for column in columns if column.origin]
         carriers = list(dict.fromkeys(carriers + ([position] if position else [])))
@@ -208,9 +212,6 @@ def _regroups(node: Node, source: Rows) -> bool:
         node["group_expressions"]
         or node["having"]
         or node["aggregate_handling"] != "STANDARD_HANDLING"
-        or any(
-            not each["distinct_on_targets"] for each in find(node["modifiers"], "DISTINCT_MODIFIER")
-        )
         or any(star["columns"] and star["expr"] for star in stars)
         or any(star in stars for star in find(node["select_list"], "STAR"))
         or find(own, "POSITIONAL_REFERENCE")

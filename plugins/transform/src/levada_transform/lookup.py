@@ -15,7 +15,6 @@ from levada.options import option
 from levada.shape import Field
 from levada_toolkit.columns import Column, batch_of, columns_of
 from levada_toolkit.forms import as_text
-from levada_toolkit.projection import without
 from levada_transform.keys import by_value, combined, described, family
 from levada_transform.replay import open_replay
 from levada_transform.rows import (
@@ -29,6 +28,7 @@ from levada_transform.rows import (
     refuse_repeats,
     rejecting,
     repeatable,
+    rest_of,
     select,
     with_columns,
 )
@@ -116,7 +116,7 @@ class Lookup(Transform):
 
     def _added(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         if self.fields is None:
-            chosen = without(batch, self._their_keys)[0]
+            chosen = rest_of(batch, self._their_keys)
         else:
             chosen, reasons = select(batch, self.fields, ("fields",))
             if reasons:

@@ -10,7 +10,7 @@ from levada.errors import JobError, LevadaError, Problem, suggest
 from levada.shape import Field
 from levada_toolkit.columns import POSITION, Column, batch_of, columns_of, marked, meta_of
 from levada_toolkit.forms import SEPARATOR, flatten, is_expanded, typed_field
-from levada_toolkit.projection import Projection, lacks, split_rows, with_types
+from levada_toolkit.projection import Projection, lacks, split_rows, with_types, without
 
 Inputs = Mapping[str, Iterable[pa.RecordBatch]]
 Output = Iterator[pa.RecordBatch | Dropped]
@@ -114,6 +114,14 @@ def _one_by_one(
 def pick(batch: pa.RecordBatch, names: Iterable[str], where: Where) -> list[Column]:
     """Columns by name, flattened name or path."""
     return data_columns(select(batch, [Field(name=name) for name in names], where)[0])
+
+
+def rest_of(batch: pa.RecordBatch, names: Sequence[str]) -> pa.RecordBatch:
+    """The batch once some fields are taken out of it, less the objects that held nothing else."""
+    objects = {field.name for field in batch.schema if is_expanded(field)}
+    left = columns_of(without(batch, names)[0])
+    kept = [c for c in left if is_expanded(c.field) or c.field.name not in objects]
+    return batch_of(kept, batch.num_rows)
 
 
 def refuse_repeats(names: Iterable[str], where: Where, advice: str = "") -> None:

@@ -15,7 +15,7 @@ from levada_toolkit.columns import POSITION, Column, batch_of, distinct_names, m
 from levada_toolkit.forms import SEPARATOR, flatten
 from levada_toolkit.values import Sql
 from levada_transform.binding import bind
-from levada_transform.database import MEMORY_MB, Database, open_database
+from levada_transform.database import Database, open_database
 from levada_transform.keys import family
 from levada_transform.lineage import Lineage, Origin
 from levada_transform.rows import Inputs, Output, is_blank, is_empty, peek, repeatable
@@ -30,7 +30,7 @@ class SqlQuery(Transform):
 
     joins = True
     query: Sql = option(help="One SELECT statement, in DuckDB's dialect.")
-    memory_mb: int = option(MEMORY_MB, help="Memory to use before spilling to disk.", minimum=100)
+    memory_mb: int | None = option(None, help="A fixed limit on DuckDB's memory.", minimum=100)
 
     def check(self, context: Context) -> None:
         Query(self.query, ("query",))

@@ -4,12 +4,12 @@ from collections.abc import Collection, Iterator
 
 import pyarrow as pa
 
-from levada_toolkit.columns import POSITION, Column, distinct_names, match_name, meta_of
+from levada_toolkit.columns import POSITION, Column, match_name, meta_of
 from levada_toolkit.forms import SEPARATOR, flatten, typed_field
 from levada_transform.database import Database, quoted
 from levada_transform.rows import data_columns, is_blank, is_empty, is_unknowable, null_column
 from levada_transform.syntax import Query, find
-from levada_transform.values import for_sql, packed
+from levada_transform.values import for_sql, labels, packed
 
 
 class Table:
@@ -38,9 +38,8 @@ class Table:
         self._flat_names = [each for each in flat if each in named]
         self.flat_names = self._flat_names + self._assumed
         self.fields = [column.field for column in self.columns(sample)]
-        # SQL ignores case, so of `Id` and `id` the one that the query spells keeps its name.
-        spelt = (field.name.strip() + " " * (field.name not in named) for field in self.fields)
-        self.labels = distinct_names(spelt, ignore_case=True)
+        self._spelt = query.names()
+        self.labels = labels(self.fields, self._spelt)
         self.empty = [i for i, field in enumerate(self.fields) if is_empty(field)]
         self.inferred = any(meta_of(typed_field(field)).inferred for field in self.fields)
         self.own_items: list[str] = []  # More columns for the view, which only our SQL names.
@@ -66,7 +65,10 @@ class Table:
 
     def typed(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """What `stored` holds for a batch: `n`, which numbers the rows, and the typed columns."""
-        typed = {f"t{index}": for_sql(column) for index, column in enumerate(self.columns(batch))}
+        typed = {
+            f"t{index}": for_sql(column, self._spelt)
+            for index, column in enumerate(self.columns(batch))
+        }
         return pa.record_batch({"n": pa.arange(0, batch.num_rows), **typed})
 
     def typed_and_carried(self, batch: pa.RecordBatch) -> pa.RecordBatch:
@@ -106,7 +108,7 @@ def _assumed(query: Query, step: str, taken: Collection[str]) -> list[str]:
     for first, *rest in (ref["column_names"] for ref in find(query.node, "COLUMN_REF")):
         source = steps.get(first.lower()) if rest else None
         name = rest[0] if source or (rest and first.lower() in derived) else first
-        elsewhere = source in map(str.lower, query.tables()) or name.lower() in taken
+        elsewhere = source in [each.lower() for each in query.tables()] or name.lower() in taken
         if source == step.lower() or not (elsewhere or name.startswith("_levada")):
             names.append(name)
     return list({name.lower(): name for name in names}.values())

@@ -1,5 +1,7 @@
 """Columns on their way into DuckDB and out of it, with nothing rounded."""
 
+from collections.abc import Collection, Sequence
+
 import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -27,15 +29,22 @@ _WIDE_INTEGERS = ("HUGEINT", "UHUGEINT", "BIGNUM")
 _AS_TEXT = (*_WIDE_INTEGERS, "BIT", "TIME WITH TIME ZONE")
 
 
-def for_sql(column: Column) -> pa.Array:
+def labels(fields: Sequence[pa.Field], spelt: Collection[str]) -> list[str]:
+    """SQL ignores case, so of `Id` and `id` the one that the query spells keeps its name."""
+    # A name that needs trimming yields to one that does not.
+    names = (field.name.strip() + " " * (field.name not in spelt) for field in fields)
+    return distinct_names(names, ignore_case=True)
+
+
+def for_sql(column: Column, spelt: Collection[str]) -> pa.Array:
     """The values as SQL sees them: typed, with an object as a struct and an array as JSON."""
     field, meta = column.field, meta_of(column.field)
     if is_empty(field):
         return pa.nulls(len(column.values))
     if children := children_of(column):
-        names = distinct_names((child.field.name for child in children), ignore_case=True)
+        names = labels([child.field for child in children], spelt)
         own = without_nulls(whole(column).values) if is_expanded(field) else column.values
-        members = [for_sql(simplified(child)) for child in children]
+        members = [for_sql(simplified(child), spelt) for child in children]
         return pa.StructArray.from_arrays(members, names, mask=own.is_null())
     if pa.types.is_nested(field.type):
         return column.values
