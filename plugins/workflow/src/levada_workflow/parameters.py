@@ -1,0 +1,78 @@
+"""A workflow's parameters, with `${env:NAME}` left for the process that runs each task."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from attrs import evolve
+
+from levada.errors import JobError, Problem
+from levada.text import Text
+from levada_engine import Request, placeholders_for
+from levada_toolkit.values import json_value
+
+_ENVIRONMENT = re.compile(r"\$\$\{|\$\{\s*(env:[^}]*)\}")
+_MARKED = re.compile("\0(env:[^\0]*)\0")
+
+
+def _each_text(data: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(data, dict):
+        return {change(key): _each_text(value, change) for key, value in data.items()}
+    if isinstance(data, list):
+        return [_each_text(value, change) for value in data]
+    return change(data) if isinstance(data, str) else data
+
+
+def _mark(text: str) -> str:
+    """Hides the environment's placeholders from `fill`, in text that a file holds."""
+    if not isinstance(text, Text) or text.folder is None:
+        return text
+    return Text.of(_ENVIRONMENT.sub(lambda m: f"\0{m[1]}\0" if m[1] else m[0], text), text)  # type: ignore[no-any-return]
+
+
+def _unmarked(value: Any) -> Any:
+    """A filled value as job text again, if it has placeholders left to fill."""
+
+    def written(text: str) -> str:
+        escaped = text.replace("${", "$${").replace("(%", "(%%")
+        return Text.of(_MARKED.sub(r"${\1}", escaped), folder=Path())  # type: ignore[no-any-return]
+
+    return _each_text(value, written) if "\\x00env:" in repr(value) else value
+
+
+class Parameters:
+    """Not for use by several threads."""
+
+    def __init__(self, defaults: dict[str, Any], timezone: str, request: Request) -> None:
+        given = _each_text(request.inherited | request.params, _mark)
+        self._zone = {"timezone": timezone}
+        declared = placeholders_for(
+            self._zone | {"params": _each_text(defaults, _mark)},
+            evolve(request, inherited={}, params=given),
+        )
+        self.now, self.problems, self.used = declared.now, declared.problems, declared.used
+        self._marked = declared.params
+        self.values = {name: _unmarked(value) for name, value in self._marked.items()}
+
+    def _fill(self, data: Any, values: dict[str, Any]) -> Any:
+        placeholders = placeholders_for(self._zone, Request(now=self.now.isoformat()))
+        # Only what `data` names, so that no other variable need be set in this process.
+        named = {name: value for name, value in values.items() if name in repr(data)}
+        placeholders.declare({}, named)
+        hidden = placeholders.problems
+        placeholders.problems = []
+        filled = placeholders.fill(data)
+        self.used |= placeholders.used
+        unset = [problem for problem in hidden if problem.path[1] in placeholders.used]
+        if problems := placeholders.problems + [Problem(problem.message) for problem in unset]:
+            raise JobError(*problems)
+        return filled
+
+    def for_task(self, params: dict[str, Any], of_slice: dict[str, Any]) -> dict[str, Any]:
+        filled = self._fill(_each_text(params, _mark), self._marked | of_slice)
+        return {name: _unmarked(value) for name, value in json_value(filled).items()}
+
+    def here(self, data: Any, of_slice: dict[str, Any] | None = None) -> Any:
+        """Job data that this process needs itself, with all of its placeholders filled."""
+        return self._fill(data, self.values | (of_slice or {}))

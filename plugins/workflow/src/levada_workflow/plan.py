@@ -1,0 +1,172 @@
+"""Checks a workflow and every job in it, before any task runs."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+from typing import Any, cast
+
+from attrs import Factory, define, evolve
+
+from levada.errors import JobError, Problem, suggest
+from levada.secrets import conceal, redact
+from levada_engine import Report, Request, StepReport, execute, load, located
+from levada_workflow.conditions import Condition
+from levada_workflow.format import ForEach, Task, WorkflowFormat
+from levada_workflow.parameters import Parameters
+from levada_workflow.slices import Slice, slices_of
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, default=str, sort_keys=True).encode()).hexdigest()
+
+
+@define
+class PlannedTask:
+    name: str
+    options: Task
+    condition: Condition | None = None
+    slices: list[Slice] = Factory(list)
+    steps: list[StepReport] = Factory(list)  # As the check of its first slice found them.
+    remote: bool = False
+
+    @property
+    def for_each(self) -> ForEach | None:
+        return cast(ForEach | None, self.options.for_each)
+
+    @property
+    def over_files(self) -> bool:
+        return self.for_each is not None and self.for_each.files is not None
+
+
+class Plan:
+    """Raises a JobError with all of the workflow's mistakes."""
+
+    def __init__(self, workflow: WorkflowFormat, request: Request) -> None:
+        self.request = request
+        self.folder = Path(request.file).absolute().parent if request.file else Path.cwd()
+        self.parameters = Parameters(workflow.params, workflow.timezone, request)
+        self.tasks: dict[str, PlannedTask] = {}
+        self.warnings: list[str] = []
+        self.uses = set(workflow.params)
+        self._problems = list(self.parameters.problems)
+        for index, options in enumerate(workflow.workflow):
+            name = options.name or Path(options.run).stem
+            if name in self.tasks:
+                message = f'another task is called "{name}". Give each its own `name`.'
+                self._problems.append(Problem(message, ("workflow", index)))
+            self.tasks[name] = PlannedTask(name, options)
+        self._raise()
+        earlier = self._order()
+        self._raise()
+        for index, task in enumerate(self.tasks.values()):
+            with self._noting("workflow", index, "when"):
+                if (text := task.options.when) is not None:
+                    task.condition = Condition(
+                        text, self.parameters, earlier[task.name], self.tasks
+                    )
+            with self._noting("workflow", index, "for_each"):
+                task.slices = slices_of(task.for_each, self.parameters)
+            self._check_jobs(task, index)
+        self.uses |= self.parameters.used
+        self._check_arguments()
+        self._raise()
+
+    def request_for(self, task: PlannedTask, part: Slice) -> Request:
+        parameters = self.parameters
+        return evolve(
+            self.request,
+            file=str(self.folder / parameters.here(task.options.run, part.params)),
+            job=None,
+            inherited=parameters.values | part.params,
+            params=parameters.for_task(task.options.params, part.params),
+            bind=self.request.bind.get(task.name, {}),
+            now=parameters.now.isoformat(),
+            resume=False,
+            run=None,
+        )
+
+    @contextmanager
+    def _noting(self, *path: str | int) -> Iterator[None]:
+        try:
+            yield
+        except JobError as error:
+            self._problems += error.under(*path)
+
+    def _raise(self) -> None:
+        if self._problems:
+            raise JobError(*located(self._problems, load(self.request).data))
+
+    def _order(self) -> dict[str, set[str]]:
+        """The tasks that have ended by the time that each one starts."""
+        after = {name: task.options.after for name, task in self.tasks.items()}
+        for index, names in enumerate(after.values()):
+            for name in (name for name in names if name not in after):
+                message = f'there is no task "{name}". {suggest(name, after)}'
+                self._problems.append(Problem(message, ("workflow", index, "after")))
+        earlier: dict[str, set[str]] = {}
+        try:
+            for name in TopologicalSorter(after).static_order():
+                direct = after.get(name, [])
+                earlier[name] = set(direct).union(*(earlier[other] for other in direct))
+        except CycleError as error:
+            cycle = error.args[1]
+            message = f"the tasks wait for each other in a cycle: {' -> '.join(cycle)}."
+            self._problems.append(Problem(message, ("workflow", list(after).index(cycle[0]))))
+        return earlier
+
+    def _check_jobs(self, task: PlannedTask, index: int) -> None:
+        """Checks the first slice of each job file that the task runs."""
+        firsts: dict[str | None, tuple[Slice, Request]] = {}
+        with self._noting("workflow", index):
+            for part in task.slices:
+                request = self.request_for(task, part)
+                firsts.setdefault(request.file, (part, request))
+        for part, request in firsts.values():
+            if task.over_files and request.file == part.value:  # The files are the jobs.
+                task.remote = self.request.worker not in (None, "local")
+                self.uses |= set(self.request.params)
+                continue
+            with self._noting("workflow", index, "run"):
+                report = self._check(task, request)
+                task.steps = task.steps or report.steps
+                self.uses |= set(report.details.get("uses", ()))
+                self.warnings += [f"{task.name}: {warning}" for warning in report.warnings]
+                if task.for_each:
+                    self._check_slice(task, part, report)
+
+    def _check(self, task: PlannedTask, request: Request) -> Report:
+        worker = load(request).request.worker
+        task.remote = worker not in (None, "local")
+        if request.action == "run":  # Naming the worker has the check made there.
+            request = evolve(request, action="check", worker=worker)
+        return execute(request)
+
+    def _check_slice(self, task: PlannedTask, part: Slice, report: Report) -> None:
+        options = task.options
+        own = repr([options.run, options.params])
+        if not any(name in report.details["uses"] or name in own for name in part.params):
+            raise JobError(
+                "every slice would do the same, as the job uses none of their parameters: "
+                f"{', '.join(part.params)}."
+            )
+        # What the check took for a secret in the first slice is one in all of them.
+        for name, value in part.params.items():
+            if isinstance(value, str) and redact(value) == "***":
+                for other in task.slices:
+                    conceal(other.params.get(name, ""))
+
+    def _check_arguments(self) -> None:
+        bind: dict[str, Any] = self.request.bind
+        for name in bind.keys() - self.tasks.keys():
+            self._problems.append(
+                Problem(
+                    f'there is no task "{name}" to bind; write TASK.STEP.OPTION=VALUE. '
+                    f"{suggest(name, self.tasks)}"
+                )
+            )
+        for name in () if self._problems else self.request.params.keys() - self.uses:
+            hint = suggest(name, self.uses, "They use")
+            self._problems.append(Problem(f'no task uses the parameter "{name}". {hint}'))

@@ -1,0 +1,234 @@
+"""Starts each task when its turn comes, and keeps the workflow's own run in the journal."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import suppress
+from contextvars import ContextVar
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from attrs import evolve
+
+from levada.errors import JobError, LevadaError
+from levada.secrets import redact
+from levada_engine import Journal, Report, Request, new_run_id
+from levada_toolkit.patience import in_background, to_its_end
+from levada_workflow import summary
+from levada_workflow.format import WorkflowFormat
+from levada_workflow.parameters import Parameters
+from levada_workflow.plan import Plan, PlannedTask, digest
+from levada_workflow.slices import WHOLE, Slice, listed_files
+from levada_workflow.unit import Unit
+
+TICK_SECONDS = 0.5
+LOCAL_CONCURRENCY, CLUSTER_CONCURRENCY = 4, 64
+_ANY_DAY = "2000-01-01T00:00:00+00:00"
+_enclosing: ContextVar[tuple[str, ...]] = ContextVar("workflows", default=())
+Watcher = Callable[[dict[str, Any]], None]
+
+
+def run_workflow(workflow: WorkflowFormat, request: Request, watch: Watcher) -> Report:
+    path = str(Path(request.file).resolve()) if request.file else "workflow"
+    if path in (outer := _enclosing.get()):
+        raise JobError(f"workflows run each other in a cycle: {' -> '.join([*outer, path])}.")
+    entered = _enclosing.set((*outer, path))
+    try:
+        report = Report(kind="workflow", job=workflow.name or path, profile=request.profile)
+        if request.action == "run":
+            with Journal() as journal:
+                return _run(workflow, request, report, journal, watch)
+        plan = Plan(workflow, request)
+        report.status, report.warnings = "succeeded", plan.warnings
+        report.details["uses"] = sorted(plan.uses)
+        for task in plan.tasks.values():
+            report.steps += Unit(task, (task.slices or [WHOLE])[0], "").steps()
+        return report
+    finally:
+        _enclosing.reset(entered)
+
+
+def _run(
+    workflow: WorkflowFormat, request: Request, report: Report, journal: Journal, watch: Watcher
+) -> Report:
+    plan = Plan(workflow, request)  # First, as it finds out which parameters are secrets.
+    timeless = Parameters(workflow.params, workflow.timezone, evolve(request, now=_ANY_DAY))
+    asked = [timeless.values, request.profile, request.bind, request.dry_run, request.full_refresh]
+    fingerprint = digest(redact(asked), str(plan.folder))[:32]
+    earlier = _to_resume(journal, request, report.job, fingerprint) if request.resume else None
+    if earlier:
+        plan = Plan(workflow, evolve(request, now=earlier["report"]["now"]))
+    report.run = earlier["id"] if earlier else request.run or new_run_id()
+    report.now, report.params = plan.parameters.now.isoformat(), plan.parameters.values
+    report.dry_run, report.worker = request.dry_run, request.worker
+    runner = Runner(plan, report, journal, workflow.concurrency, earlier)
+    journal.start(report, request, fingerprint)
+    return runner.run(watch)
+
+
+def _to_resume(
+    journal: Journal, request: Request, job: str, fingerprint: str
+) -> dict[str, Any] | None:
+    """None if the workflow has not run before."""
+    found = journal.runs(1, job=job, id=request.run, fingerprint=fingerprint)
+    newest = journal.runs(1, job=job, id=request.run)
+    if found and found[0]["status"] == "running":
+        raise LevadaError(f"run {found[0]['id']} of this workflow is still going.")
+    if found and found[0]["status"] != "succeeded":
+        return journal.run(found[0]["id"])
+    if not newest:
+        return None
+    if newest[0]["status"] == "succeeded":
+        raise JobError(f"there is nothing to resume: run {newest[0]['id']} succeeded.")
+    raise JobError(
+        f"the parameters have changed since run {newest[0]['id']}, so that run cannot be resumed. "
+        "Undo the change, or run the workflow anew without --resume."
+    )
+
+
+class Runner:
+    """One thread decides and reports; each job runs in a thread of its own."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        report: Report,
+        journal: Journal,
+        concurrency: int | None,
+        earlier: dict[str, Any] | None,
+    ) -> None:
+        self._plan, self._report, self._journal = plan, report, journal
+        self._concurrency, self._earlier = concurrency, earlier
+        self._run, self._started = str(report.run), time.monotonic()
+        self._undecided = dict(plan.tasks)
+        self._ready: dict[bool, deque[Unit]] = {False: deque(), True: deque()}  # By `remote`.
+        self._running: dict[Future[str], Unit] = {}
+        self._stopping = threading.Event()
+        self._units = {name: self._units_of(task, task.slices) for name, task in plan.tasks.items()}
+        summary.update(report, self._units)
+
+    def run(self, watch: Watcher) -> Report:
+        to_its_end(lambda: self._schedule(watch), self._stopping)
+        summary.conclude(self._report, self._units, self._stopping.is_set())
+        self._report.seconds = round(time.monotonic() - self._started, 3)
+        try:
+            self._journal.finish(self._report)
+        except Exception as error:  # Such as a full disk; the caller still gets the truth.
+            self._report.warnings.append(f"The journal could not record the end: {error}")
+        return self._report
+
+    def _schedule(self, watch: Watcher) -> None:
+        due = 0.0
+        while self._advance():
+            if (now := time.monotonic()) >= due:
+                self._tick(watch)
+                # A report of thousands of slices is saved less often.
+                due = now + max(TICK_SECONDS, 20 * (time.monotonic() - now))
+            for ended in wait(self._running, TICK_SECONDS, FIRST_COMPLETED).done:
+                self._running.pop(ended).status = ended.result()
+
+    def _tick(self, watch: Watcher) -> None:
+        with suppress(Exception):  # Progress is never a reason for a run to fail.
+            summary.update(self._report, self._units)
+            self._report.seconds = round(time.monotonic() - self._started, 3)
+            if self._journal.save(self._report):
+                self._stopping.set()
+            if self._stopping.is_set():  # Each time, for a task that was only just starting.
+                self._journal.cancel(self._run)
+            watch(self._report.to_dict())
+
+    def _units_of(self, task: PlannedTask, slices: list[Slice]) -> list[Unit]:
+        """On resume, also the slices that are no longer listed but have written something."""
+        entries = self._earlier["report"]["details"]["tasks"] if self._earlier else []
+        listed = {str(redact(part.value)) for part in slices}
+        gone = [
+            Slice(entry["slice"], {task.for_each.as_: entry["slice"]})
+            for entry in entries
+            if task.for_each and task.over_files and entry["name"] == task.name
+            if entry["slice"] not in listed and entry["run"]
+        ]
+        units = [Unit(task, part, str(task.options.run)) for part in (*gone, *slices)]
+        for unit in units if self._earlier else ():
+            unit.recall(self._journal, self._run)
+        kept = [unit for unit in units[: len(gone)] if unit.status == "succeeded" or unit.touched]
+        return kept + units[len(gone) :]
+
+    def _advance(self) -> bool:
+        """Starts all that may start. False once nothing is running."""
+        while not self._stopping.is_set():
+            if task := next(filter(self._is_due, self._undecided.values()), None):
+                self._decide(self._undecided.pop(task.name))
+            elif ready := next(filter(self._has_room, self._ready.values()), None):
+                self._start(ready.popleft())
+            else:
+                break
+        return bool(self._running)
+
+    def _has_room(self, ready: deque[Unit]) -> bool:
+        if not ready or self._concurrency:
+            return bool(ready) and len(self._running) < (self._concurrency or 0)
+        remote = ready[0].task.remote
+        busy = sum(unit.task.remote == remote for unit in self._running.values())
+        return busy < (CLUSTER_CONCURRENCY if remote else LOCAL_CONCURRENCY)
+
+    def _is_due(self, task: PlannedTask) -> bool:
+        return not any(
+            name in self._undecided
+            or any(unit.status in ("pending", "running") for unit in reversed(self._units[name]))
+            for name in task.options.after
+        )
+
+    def _decide(self, task: PlannedTask) -> None:
+        error = None
+        try:
+            runs, decision = self._verdict(task)
+            if runs and task.for_each and task.over_files:
+                self._list_files(task)
+        except Exception as failure:
+            runs, decision = False, "It could not start."
+            error = str(failure) if isinstance(failure, LevadaError) else repr(failure)
+        units = self._units[task.name]
+        if not units and not runs:
+            units.append(Unit(task, WHOLE, str(task.options.run)))
+        for unit in (unit for unit in units if unit.status != "succeeded"):
+            unit.decision = decision
+            if runs:
+                self._ready[task.remote].append(unit)
+            else:
+                unit.status, unit.error = "failed" if error else "skipped", error
+
+    def _list_files(self, task: PlannedTask) -> None:
+        assert task.for_each
+        resumed = any(unit.run for unit in self._units[task.name])  # Its files may have moved on.
+        for_each = evolve(task.for_each, allow_empty=task.for_each.allow_empty or resumed)
+        found = listed_files(for_each, task.slices[0].value, self._plan.parameters)
+        self._units[task.name] = self._units_of(task, found)
+
+    def _verdict(self, task: PlannedTask) -> tuple[bool, str]:
+        results = {name: summary.result_of(units) for name, units in self._units.items()}
+        statuses = {name: results[name]["status"] for name in task.options.after}
+        if task.condition is None:
+            for name, status in statuses.items():
+                if status != "succeeded":
+                    return False, f'"{name}" {"failed" if status == "failed" else "was skipped"}.'
+            return True, "All before it succeeded." if statuses else "It waits for no task."
+        holds, facts = task.condition.decide(results)
+        if holds and "failed" in statuses.values() and not task.condition.asks_for_status:
+            self._report.warnings.append(
+                f'"{task.name}" ran after a failed task, as its `when` asks for no status.'
+            )
+        seen = f": {facts}" if facts else ""
+        return holds, f"`{task.condition.text}` is {'true' if holds else 'false'}{seen}."
+
+    def _start(self, unit: Unit) -> None:
+        try:
+            request = evolve(self._plan.request_for(unit.task, unit.part), parent=self._run)
+        except JobError as error:
+            unit.status, unit.error = "failed", str(error)
+            return
+        unit.file, unit.status = str(request.file), "running"
+        work = partial(unit.carry_out, request, self._journal, self._stopping)
+        self._running[in_background(work)] = unit

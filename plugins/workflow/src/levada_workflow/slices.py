@@ -1,0 +1,84 @@
+"""Spells out a `for_each` as slices."""
+
+from collections import Counter
+from datetime import date, datetime, time, timedelta
+from typing import Any, NamedTuple
+
+from levada.errors import JobError, LevadaError
+from levada_engine import find_files
+from levada_toolkit.values import Location, json_value
+from levada_workflow.format import ForEach
+from levada_workflow.parameters import Parameters
+
+MAX_SLICES = 10_000
+
+
+class Slice(NamedTuple):
+    value: Any
+    params: dict[str, Any]
+
+
+WHOLE = Slice(None, {})
+
+
+def slices_of(for_each: ForEach | None, parameters: Parameters) -> list[Slice]:
+    """For `files` it is one slice with the pattern, as an earlier task may yet make them."""
+    if for_each is None:
+        return [WHOLE]
+    if for_each.days:
+        return _days(for_each.as_, parameters)
+    if for_each.files is not None:
+        pattern = str(Location.from_option(parameters.here(for_each.files)))
+        return [Slice(pattern, {for_each.as_: pattern})]
+    if not isinstance(items := json_value(parameters.here(for_each.items)), list):
+        raise JobError("must be a list, `days`, or a block such as {files: 'in/*.csv'}.")
+    return _checked(items, for_each, "the list is empty")
+
+
+def listed_files(for_each: ForEach, pattern: str, parameters: Parameters) -> list[Slice]:
+    found = find_files(pattern, parameters.here(for_each.storage))
+    try:
+        return _checked([str(path) for path in found], for_each, f"no file matches {pattern}")
+    except JobError as error:
+        raise LevadaError(str(error)) from None
+
+
+def _limit(count: int) -> None:
+    if count > MAX_SLICES:
+        raise JobError(f"that makes {count:,} slices, and a task may have {MAX_SLICES:,}.")
+
+
+def _checked(values: list[Any], for_each: ForEach, if_empty: str) -> list[Slice]:
+    _limit(len(values))
+    if not values and not for_each.allow_empty:
+        raise JobError(f"{if_empty}. If that is fine, set `allow_empty: true` in `for_each`.")
+    if twice := [value for value, count in Counter(map(str, values)).items() if count > 1]:
+        raise JobError(f"lists {twice[0]} twice, which would load it twice.")
+    return [
+        Slice(value, {for_each.as_: value} | (value if isinstance(value, dict) else {}))
+        for value in values
+    ]
+
+
+def _days(name: str, parameters: Parameters) -> list[Slice]:
+    """A day keeps the range's spelling: bare dates, or its first and last moment in the range."""
+    spelt = [str(parameters.here(f"${{{end}}}")) for end in ("dateMin", "dateMax")]
+    first, last = (
+        datetime.fromisoformat(parameters.here(f"(%{end}|%Y-%m-%dT%H:%M:%S.%f%)"))
+        for end in ("dateMin", "dateMax")
+    )
+    if last < first:
+        raise JobError(f"dateMax ({spelt[1]}) is before dateMin ({spelt[0]}).")
+    count = (last.date() - first.date()).days + 1
+    _limit(count)
+    bare = all(len(text) <= len("YYYY-MM-DD") for text in spelt)
+
+    def ends(day: date) -> dict[str, str]:
+        if bare:
+            return {"dateMin": str(day), "dateMax": str(day)}
+        start = max(first, datetime.combine(day, time.min))
+        end = min(last, datetime.combine(day, time.max))
+        return {"dateMin": str(start), "dateMax": str(end)}
+
+    days = (first.date() + timedelta(offset) for offset in range(count))
+    return [Slice(str(day), {name: str(day)} | ends(day)) for day in days]

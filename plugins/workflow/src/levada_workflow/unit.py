@@ -1,0 +1,140 @@
+"""One task, or one slice of a task: its attempts, and its entry in the report."""
+
+import threading
+import time
+from collections.abc import Iterator
+from itertools import count
+from typing import Any
+
+from attrs import Factory, define, evolve
+
+from levada.errors import JobError, LevadaError
+from levada.secrets import redact
+from levada_engine import Journal, Report, Request, StepReport, execute
+from levada_workflow.conditions import COUNTS
+from levada_workflow.plan import PlannedTask, digest
+from levada_workflow.slices import Slice
+
+MAX_DELAY_SECONDS = 300
+
+
+@define(eq=False)
+class Unit:
+    task: PlannedTask
+    part: Slice
+    file: str
+    status: str = "pending"
+    decision: str = "It has not started."
+    run: str | None = None
+    report: Report | None = None
+    error: str | None = None
+    attempts: list[dict[str, Any]] = Factory(list)
+
+    @property
+    def label(self) -> str:
+        return self.task.name + (f"[{redact(self.part.value)}]" if self.part.params else "")
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return {name: getattr(self.report, name, 0) for name in COUNTS}
+
+    @property
+    def touched(self) -> bool:
+        return any(step.outcome not in (None, "unchanged") for step in self.steps())
+
+    def steps(self) -> list[StepReport]:
+        """Its job's steps, named after it. Those of a job that never ran are as checked."""
+        first, label = self.task.slices[:1] == [self.part], self.label
+        steps = self.report.steps if self.report else self.task.steps if first else []
+        return [
+            evolve(
+                step,
+                name=f"{label}/{step.name}",
+                sources=[f"{label}/{source}" for source in step.sources],
+            )
+            for step in steps
+        ]
+
+    def entry(self) -> dict[str, Any]:
+        options = self.task.options
+        return {
+            "name": self.task.name,
+            "file": self.file,
+            "after": options.after,
+            "when": options.when,
+            "slice": self.part.value,
+            "status": self.status,
+            "decision": self.decision,
+            "run": self.run,
+            **self.counts,
+            "error": self.error,
+            "attempts": [dict(attempt) for attempt in self.attempts],
+        }
+
+    def _run_ids(self, workflow: str) -> Iterator[str]:
+        """Derived, so that a killed workflow finds its tasks' runs whatever it had saved."""
+        base = f"{workflow}-{digest(self.task.name, self.part.value)[:10]}"
+        return (f"{base}-{number}" if number > 1 else base for number in count(1))
+
+    def recall(self, journal: Journal, workflow: str) -> None:
+        """Takes over what earlier attempts of the workflow did."""
+        for run in self._run_ids(workflow):
+            if not _exists(journal, run):
+                return
+            found = journal.run(run)
+            self.run, self.report = run, Report.from_dict(found["report"])
+            self.attempts += [
+                {key: attempt[key] for key in ("started", "ended", "status", "error")}
+                for attempt in found["attempts"]
+            ]
+            if found["status"] == "succeeded":
+                self.status, self.decision = "succeeded", "It succeeded in an earlier attempt."
+
+    def carry_out(self, request: Request, journal: Journal, stopping: threading.Event) -> str:
+        """Returns the final status. Each attempt after the first resumes; none starts over."""
+        options = self.task.options
+        for retry in range(options.retries + 1):
+            delay = min(options.retry_delay_seconds * 2 ** min(retry - 1, 30), MAX_DELAY_SECONDS)
+            if stopping.wait(delay if retry else 0):
+                return "failed" if retry else "pending"
+            self.attempts.append(
+                {"started": time.time(), "ended": None, "status": "running", "error": None}
+            )
+            try:
+                self.report = self._attempt(request, journal)
+                self.error, code = self.report.error, self.report.exit_code
+            except Exception as error:
+                why = str(error) if isinstance(error, LevadaError) else repr(error)
+                code = getattr(error, "exit_code", 1)
+                if retry and isinstance(error, JobError):
+                    self.attempts.pop()
+                    self.error = f"{self.error}\nIt was not retried: {why}"
+                    break
+                self.error = why
+            status = {0: "succeeded", 130: "interrupted"}.get(code, "failed")
+            self.attempts[-1].update(ended=time.time(), status=status, error=self.error)
+            if code != 1:
+                break
+        return "failed" if self.error else "succeeded"
+
+    def _attempt(self, request: Request, journal: Journal) -> Report:
+        if self.run and _exists(journal, self.run):
+            self.report = earlier = Report.from_dict(journal.run(self.run)["report"])
+            if earlier.status == "succeeded":
+                return earlier
+            try:
+                return execute(evolve(request, run=self.run, resume=True), self._watch)
+            except JobError:
+                # A mapping that was put right cannot resume. If it wrote nothing it starts anew.
+                if self.touched or earlier.kind == "workflow":
+                    raise
+        runs = self._run_ids(request.parent or "")
+        self.run = next(run for run in runs if not _exists(journal, run))
+        return execute(evolve(request, run=self.run), self._watch)
+
+    def _watch(self, report: Report) -> None:
+        self.report = report
+
+
+def _exists(journal: Journal, run: str) -> bool:
+    return bool(journal.query("SELECT 1 FROM runs WHERE id = ?", run))

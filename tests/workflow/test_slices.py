@@ -1,0 +1,104 @@
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from levada.errors import JobError
+from tests.workflow.support import mapping, put, run, statuses, workflow
+
+APPEND = {"write": "sql", "url": "sqlite:///all.db", "table": "t", "mode": "append"}
+
+
+def ids():
+    with closing(sqlite3.connect("all.db")) as db:
+        return sorted(id for (id,) in db.execute("SELECT id FROM t"))
+
+
+@pytest.mark.parametrize(
+    ("for_each", "to"),
+    [
+        (["a", "007"], "${item}"),
+        ("${names}", "${item}"),
+        ({"items": "${names}", "as": "who"}, "${who}"),
+        ([{"who": "a"}, {"who": "007"}], "${who}"),
+    ],
+)
+def test_a_list(for_each, to):
+    task = {"run": "good.yaml", "for_each": for_each, "params": {"to": f"out/{to}"}}
+    workflow(task, params={"names": ["a", "007"]})
+    assert run().written == 4
+    assert sorted(path.name for path in Path("out").iterdir()) == ["007.csv", "a.csv"]
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "expected"),
+    [
+        ("2028-02-28", "2028-03-01", [(f"2028-{d}",) * 2 for d in ("02-28", "02-29", "03-01")]),
+        (
+            "2026-03-28T22:00",
+            "2026-03-29T06:30",
+            [
+                ("2026-03-28 22:00:00", "2026-03-28 23:59:59.999999"),
+                ("2026-03-29 00:00:00", "2026-03-29 06:30:00"),
+            ],
+        ),
+    ],
+)
+def test_days(api, first, last, expected):
+    mapping("get.yaml", api.reader(a="${dateMin}", b="${dateMax}"), "${item}.csv")
+    put("session.yaml", "session: get.yaml\nparams: {dateMin: 2000-01-01}")
+    workflow({"run": "session.yaml", "for_each": "days"}, timezone="Europe/Lisbon")
+    assert run(params={"dateMin": first, "dateMax": last}).status == "succeeded"
+    assert sorted((query["a"], query["b"]) for query in api.got) == expected
+
+
+@pytest.mark.parametrize(("last", "message"), [("2026-02-01", "before"), ("9026-01-01", "10,000")])
+def test_a_range_that_makes_no_sense(last, message):
+    workflow({"run": "good.yaml", "for_each": "days"})
+    with pytest.raises(JobError, match=message):
+        run(params={"dateMin": "2026-03-01", "dateMax": last})
+
+
+def test_files_are_listed_when_the_task_is_due():
+    for number, name in enumerate(["a[1]", "a1", "${x}", "b c", "d", "e"], 3):
+        put(f"jobs/in/{name}.csv", f"id\n{number}\n")
+    mapping("load.yaml", "${item}", APPEND)
+    workflow(
+        {"run": "../good.yaml", "params": {"to": "jobs/in/made"}},
+        {"run": "../load.yaml", "after": "good", "for_each": {"files": "in/*.csv"}},
+        file="jobs/flow.yaml",
+    )
+    assert run("jobs/flow.yaml").status == "succeeded"
+    assert ids() == list(range(1, 9))
+
+
+def test_the_files_may_be_the_jobs():
+    for name in "ab":
+        mapping(f"jobs/{name}.yaml", "../two.csv", f"{name}.csv")
+    workflow({"name": "all", "run": "${item}", "for_each": {"files": "jobs/*.yaml"}})
+    assert run().written == 4
+
+
+@pytest.mark.parametrize("allowed", [False, True])
+def test_no_files(allowed):
+    mapping("load.yaml", "${item}", APPEND)
+    each = {"files": "in/*.csv", "allow_empty": allowed}
+    workflow({"run": "load.yaml", "for_each": each}, {"run": "good.yaml", "after": "load"})
+    report = run()
+    assert Path("good.csv").exists() == allowed == (report.status == "succeeded")
+    assert allowed or "no file matches" in report.error
+
+
+def test_a_failed_slice_spares_the_others_and_alone_is_resumed():
+    for name, text in {"a": "1", "b": "2,2", "c": "3", "junk": "4,4"}.items():
+        put(f"in/{name}.csv", f"id\n{text}\n")
+    mapping("load.yaml", "${item}", APPEND)
+    workflow({"run": "load.yaml", "for_each": {"files": "in"}})
+    assert [status for _, status in statuses(run())] == ["succeeded", "failed"] * 2
+    put("in/b.csv", "id\n2\n")
+    put("in/d.csv", "id\n4\n")
+    for gone in ("in/a.csv", "in/junk.csv"):
+        Path(gone).unlink()
+    report = run(resume=True)
+    assert (report.status, report.written, ids()) == ("succeeded", 4, [1, 2, 3, 4])
