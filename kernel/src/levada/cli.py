@@ -1,5 +1,7 @@
 """The `levada` command: a shell around the commands that plugins register."""
 
+import atexit
+import gc
 import json
 import os
 import sys
@@ -42,6 +44,9 @@ def _app(arguments: list[str]) -> typer.Typer:
 
 
 def main() -> None:
+    # Records are many small objects without cycles, and the last collection only delays the exit.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     if "--debug" in sys.argv:
         os.environ["LEVADA_DEBUG"] = "1"
     arguments = [argument for argument in sys.argv[1:] if argument != "--debug"]
