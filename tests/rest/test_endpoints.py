@@ -125,3 +125,9 @@ def test_state_follows_the_source_but_not_its_key_or_the_date(serve):
     assert written("a", "first-key", "2026-03-01") == 1
     assert written("a", "second-key", "2026-03-02") == 0
     assert written("b", "second-key", "2026-03-02") == 1
+
+
+def test_an_endpoint_may_bring_another_kind_of_body(serve):
+    api = serve(rows(1))
+    run(api.url, json={"a": 1}, endpoints=[USERS, {"table": "t", "form": {"b": "2"}}])
+    assert [request.body for request in api.requests] == [b'{"a":1}', b"b=2"]

@@ -1,5 +1,6 @@
 import json
 import signal
+import socket
 import subprocess
 import threading
 import time
@@ -213,3 +214,32 @@ def test_a_killed_run_resends_nothing(serve, levada):
     done = levada("run", "job.json", "--resume", "--json", code=1)
     assert (done.report["written"], done.report["in_doubt"], sent_ids(api)) == (2, 1, [1, 2, 3])
     assert "in.jsonl, line 2" in done.stderr
+
+
+def test_a_reply_that_is_too_late_leaves_a_doubt(serve):
+    api = serve(lambda _: time.sleep(0.5) or OK)
+    report = send(rows(1, 2, 3), api.url, timeout_seconds=0.1, batch_size=2)
+    assert (report.in_doubt, report.steps[1].outcome, len(api.requests)) == (2, "in doubt", 1)
+
+
+def test_a_refused_connection_leaves_no_doubt():
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        report = send(rows(1), f"http://127.0.0.1:{unheard.getsockname()[1]}", retries=2)
+    assert (report.in_doubt, report.steps[1].outcome) == (0, "unchanged")
+    assert "3 attempts" in report.error
+
+
+def test_an_expired_token_is_renewed_for_a_post(serve):
+    replies = in_turn(OK, Reply(status=401), OK)
+    api = serve(lambda r: {"token": "t0ken-value"} if r.path == "/login" else replies(r))
+    assert send(rows(1, 2), api.url, auth={"type": "login", "url": "/login"}).written == 2
+    assert [request.json["id"] for request in api.at("/")] == [1, 2, 2]
+
+
+def test_records_without_a_key_or_a_required_field_are_rejects(serve):
+    api, records = serve(OK), [{"id": 1, "u": {"n": 1}}, {"u": {"n": 2}}, {"id": 3, "u": {}}]
+    fields = [{"name": "u.n", "path": "n", "required": True}]
+    report = send(records, api.url + "/{table}", errors={"max_rejects": 2}, fields=fields, **UPSERT)
+    assert report.rejected == 2
+    assert [(request.path, request.json) for request in api.requests] == [("/json", {"n": 1})]

@@ -11,9 +11,9 @@ import pyarrow as pa
 from levada.contract import Batch, Checkpoint, Item, Json, Reject, Stopped
 from levada.errors import LevadaError
 from levada_rest import fields
-from levada_rest.client import in_background
 from levada_toolkit.columns import json_field
 from levada_toolkit.json_text import encode
+from levada_toolkit.patience import in_background
 
 Parent = Mapping[str, Json]
 Items = Generator[Item, None, None]

@@ -1,8 +1,6 @@
 """Sends a step's requests: authenticated, paced, retried, and with credentials kept at home."""
 
-import threading
 from collections.abc import Callable
-from concurrent.futures import Future
 from contextlib import closing, nullcontext
 from typing import TypeVar
 
@@ -33,20 +31,6 @@ def template_of(options: ClientOptions) -> Template:
 def shown(url: object) -> str:
     """A URL for a message: without its query, which may be long or signed."""
     return str(url).partition("?")[0].replace(TOKEN_MARK, "$token")
-
-
-def in_background(work: Callable[[], T]) -> Future[T]:
-    """Runs on a daemon thread, so that a network wait cannot hold up the end of the process."""
-    future: Future[T] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return future
 
 
 class Client:

@@ -8,10 +8,11 @@ import httpx
 from levada.contract import Json, Paginator
 from levada.errors import LevadaError
 from levada_rest import replies, urls
-from levada_rest.client import Call, Client, in_background
+from levada_rest.client import Call, Client
 from levada_rest.page import Reply
 from levada_rest.template import Template
 from levada_toolkit.json_text import encode
+from levada_toolkit.patience import in_background
 
 
 class Refused(LevadaError):

@@ -11,9 +11,10 @@ from attrs import frozen
 from levada.contract import Stream
 from levada.errors import Interrupted, LevadaError
 from levada_rest import replies, urls
-from levada_rest.client import Call, Client, in_background, shown
+from levada_rest.client import Call, Client, shown
 from levada_rest.deliveries import Deliveries, Entry, State
 from levada_rest.parcels import Packer, Parcel
+from levada_toolkit.patience import in_background
 from levada_toolkit.retry import Transient
 
 _REJECTING = (400, 409, 422)
