@@ -403,6 +403,10 @@ class Importer(Component):
     def convert(self, source: str) -> Json:
         """The job for `levada import NAME SOURCE`, given the argument or standard input."""
 
+    def secrets(self, source: str) -> Mapping[str, str]:
+        """The credentials in `source`, by the variables that `convert` put in their place."""
+        return {}
+
 
 @frozen
 class Executor(Component):

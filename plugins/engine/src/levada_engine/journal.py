@@ -27,6 +27,7 @@ MIGRATIONS = (
         rejected INTEGER NOT NULL DEFAULT 0, filtered INTEGER NOT NULL DEFAULT 0,
         in_doubt INTEGER NOT NULL DEFAULT 0, request TEXT NOT NULL, report TEXT NOT NULL);
     CREATE INDEX runs_by_job ON runs (job, number);
+    CREATE INDEX runs_by_job_status ON runs (job, status, number);
     CREATE INDEX runs_by_status ON runs (status, number);
     CREATE INDEX runs_by_parent ON runs (parent) WHERE parent IS NOT NULL;
     CREATE INDEX runs_by_start ON runs (started);

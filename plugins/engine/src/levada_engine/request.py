@@ -21,6 +21,7 @@ class Request:
     full_refresh: bool = False
     run: str | None = None  # The id for a new run, or the run to resume.
     parent: str | None = None  # The workflow run that this one is a task of.
+    origin: dict[str, Any] | None = None  # The call as it was made, to repeat it by.
 
     def to_dict(self) -> dict[str, Any]:
         return attrs.asdict(self)

@@ -1,5 +1,6 @@
 """Finds out what kind of job a request names."""
 
+import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from levada_engine.jobs.document import as_block, located, merged, parse, read_t
 from levada_engine.jobs.formats import SessionFormat
 from levada_engine.jobs.mapping import Job, build_job, placeholders_for
 from levada_engine.request import Request
+from levada_toolkit.values import json_value
 
 
 class Loaded(NamedTuple):
@@ -22,6 +24,9 @@ class Loaded(NamedTuple):
 
 
 def load(request: Request, sessions: int = 0) -> Loaded:
+    if not (request.origin or request.parent):
+        written = {"job": json_value(request.job), "bind": json_value(request.bind)}
+        request = evolve(request, origin=request.to_dict() | written | {"folder": os.getcwd()})
     if request.job is not None or request.file is None:
         data = as_block(request.job, "a job")
     else:
