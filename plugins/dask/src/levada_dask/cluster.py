@@ -1,0 +1,88 @@
+"""Connects to a cluster, and finds the workers that can run a job."""
+
+import logging
+import os
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Mapping
+
+from distributed import Client, Security
+
+from levada.errors import JobError, LevadaError
+from levada.secrets import MASK, conceal
+from levada_dask import attempt
+from levada_dask.channel import DEADLINE_SECONDS
+from levada_dask.security import address_of, security_of
+from levada_engine import Report, Request
+
+CONNECT_SECONDS = 10
+WAIT_FOR_A_WORKER_SECONDS = 10
+_clients: dict[str, Client] = {}  # A workflow's tasks share one connection.
+_connecting = threading.Lock()
+
+
+def connect(worker: str) -> Client:
+    security = None if worker.startswith("tcp://") else security_of()
+    address = address_of(worker, security)
+    with _connecting:
+        if address not in _clients or _clients[address].status != "running":
+            if not os.environ.get("LEVADA_DEBUG"):
+                logging.getLogger("distributed.client").setLevel(logging.CRITICAL)
+            try:
+                _clients[address] = Client(
+                    address,
+                    timeout=CONNECT_SECONDS,
+                    set_as_default=False,
+                    security=security or Security(require_encryption=False),
+                )
+            except OSError as error:
+                raise LevadaError(
+                    f"cannot connect to the scheduler at {address}: {error.__cause__ or error}. "
+                    "`levada worker` starts one."
+                ) from error
+        return _clients[address]
+
+
+def workers_of(client: Client) -> set[str]:
+    return set(client.sync(client.scheduler.ncores, callback_timeout=DEADLINE_SECONDS))
+
+
+def able_workers(client: Client, request: Request) -> dict[str, Report]:
+    """Each worker checks the job against its own plugins, drivers, variables and connections."""
+    deadline = time.monotonic() + WAIT_FOR_A_WORKER_SECONDS
+    while not (workers := workers_of(client)):
+        if time.monotonic() > deadline:
+            raise LevadaError(
+                f"the cluster has no workers. Add one with `levada worker {request.worker}`."
+            )
+        time.sleep(0.1)
+    answers = client.run(
+        attempt.check,
+        request,
+        workers=sorted(workers),
+        on_error="return",
+        callback_timeout=2 * DEADLINE_SECONDS,
+    )
+    able = {worker: answer for worker, answer in answers.items() if isinstance(answer, Report)}
+    if not able:
+        raise refusal(answers)
+    for report in able.values():  # A parameter that fills a secret option is a secret here too.
+        for name, value in (request.inherited | request.params).items():
+            if isinstance(value, str) and "${" not in value and MASK in str(report.params[name]):
+                conceal(value)
+    return able
+
+
+def refusal(errors: Mapping[str, Exception]) -> LevadaError:
+    reasons = defaultdict(list)
+    for worker, error in sorted(errors.items()):
+        if isinstance(error, ImportError):
+            reasons[f"Levada is not installed with its `dask` extra ({error})."].append(worker)
+        else:
+            reasons[str(error) or repr(error)].append(worker)
+    lines = [f"On {', '.join(workers)}: {reason}" for reason, workers in reasons.items()]
+    invalid = all(isinstance(error, JobError | ImportError) for error in errors.values())
+    return (JobError if invalid else LevadaError)(
+        "\n".join(["no worker can run this job.", *lines])
+    )

@@ -1,0 +1,66 @@
+"""Workers that are killed in the middle of a run."""
+
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from levada_toolkit.patience import in_background
+from tests.dask.cluster import Cluster
+from tests.workflow.support import eventually, mapping, outcomes, put, recorded, run
+
+
+@pytest.fixture(scope="module")
+def scheduler(tmp_path_factory):
+    with Cluster(tmp_path_factory.mktemp("cluster")) as cluster:
+        yield cluster
+
+
+def run_and_kill(cluster, api, homes, when):
+    """Kills the job's worker while the API holds back its reply."""
+    for home in homes[len(cluster.workers) :]:
+        cluster.join(home)
+    going = in_background(lambda: run("job.yaml", worker=cluster.address))
+    eventually(when)
+    cluster.kill(recorded()["report"]["worker"])
+    api.released.set()
+    return going.result(90)
+
+
+def ids(api):
+    return [record["id"] for record in api.posted]
+
+
+def test_a_load_goes_on_elsewhere_and_doubles_nothing(scheduler, api):
+    def page(query):
+        number = int(query["page"])
+        if number == 3:
+            api.hold()
+        return [{"id": number}] if number <= 4 else []
+
+    api.before = page
+    target = {"write": "sql", "url": "sqlite:///a.db", "table": "t", "mode": "append"}
+    mapping("job.yaml", api.reader() | {"paginate": {"type": "page"}}, target)
+    report = run_and_kill(scheduler, api, ["a", "b"], lambda: {"page": "3"} in api.got)
+    assert (report.status, report.written) == ("succeeded", 4)
+    assert [attempt["status"] for attempt in recorded()["attempts"]] == ["failed", "succeeded"]
+    with closing(sqlite3.connect("a.db")) as db:
+        assert db.execute("SELECT id FROM t").fetchall() == [(1,), (2,), (3,), (4,)]
+
+
+@pytest.fixture
+def sending(api):
+    api.before = lambda record: api.hold() if record["id"] == 2 else None
+    mapping("job.yaml", put("in.csv", "id\n1\n2\n3\n").name, api.writer())
+
+
+def test_only_a_worker_that_knows_what_was_sent_goes_on(scheduler, api, sending):
+    report = run_and_kill(scheduler, api, ["c", "d"], lambda: ids(api) == [1, 2])
+    assert (report.exit_code, outcomes(report), ids(api)) == (1, {"out": "in doubt"}, [1, 2])
+    assert "was lost" in report.error and "cannot be resumed" in report.error
+    assert recorded()["report"]["error"] == report.error
+
+    (spool,) = scheduler.folder.glob(f"*/spool/levada-{report.run}/*/deliveries.jsonl")
+    scheduler.join(spool.parents[3].name)
+    resumed = run("job.yaml", worker=scheduler.address, resume=True)
+    assert (resumed.written, resumed.in_doubt, ids(api)) == (2, 1, [1, 2, 3])
