@@ -33,7 +33,10 @@ def test_lookup_keeps_order_and_source_form(looked_up):
 def test_lookup_rejects_missing_and_null_keys(looked_up):
     run = looked_up("id,n\n1,a\n9,b\n,c\n", "id,x\n1,y\n,z\n,z\n", missing="reject")
     assert run.text == "id,n,x\n1,a,y\n"
-    assert run.reasons == {3: 'no record of "b" has id = "9"', 4: 'no record of "b" has id = null'}
+    assert run.reasons == {
+        3: 'no record of "b" has this key: id = "9"',
+        4: 'no record of "b" has this key: id = null',
+    }
 
 
 @pytest.mark.parametrize(

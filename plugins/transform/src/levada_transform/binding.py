@@ -10,7 +10,7 @@ from duckdb.sqltypes import DuckDBPyType
 
 from levada.errors import JobError
 from levada_transform.database import Database, Failure, failure_of
-from levada_transform.exactness import make_exact
+from levada_transform.exactness import make_exact, unquote_factors
 from levada_transform.rows import no_such_field
 from levada_transform.syntax import Query
 from levada_transform.tables import Table
@@ -34,6 +34,7 @@ class Mistyped(JobError):
 
 def bind(database: Database, query: Query, tables: Sequence[Table]) -> Columns:
     """Leaves the query ready to run."""
+    unquote_factors(query)
     # Unlike a relation, a statement that fails tells which part of it did.
     text, values = f"DESCRIBE {query.text()}", query.values()
 

@@ -1,8 +1,8 @@
 """Keeps DuckDB from rounding where values of different types meet.
 
 Left alone, it converts text to the type of the number beside it, so that `'007' = 7` and
-`'7.4' = 7` are true. And it cuts the places of the finer of two wide decimals, as in
-`CASE WHEN x THEN qty * price ELSE qty * price * 0.95 END`.
+`'7.4' = 7` are true, and `3 + '1.5'` is 5. And it cuts the places of the finer of two wide
+decimals, as in `CASE WHEN x THEN qty * price ELSE qty * price * 0.95 END`.
 """
 
 import json
@@ -10,8 +10,9 @@ import re
 
 import duckdb
 
+from levada_toolkit import dates
 from levada_transform.database import Database, failure_of
-from levada_transform.syntax import Node, Query, expression, replace, walk
+from levada_transform.syntax import Node, Query, expression, find, replace, walk
 
 _EQUALITIES = (
     "COMPARE_EQUAL",
@@ -26,7 +27,16 @@ _CHOOSERS = {"if": 1, "ifnull": 0, "greatest": 0, "least": 0, "list_value": 0}
 _NUMBER = re.compile(r"-?(0|[1-9]\d{0,18})(\.\d{1,19})?")
 _EXACT = re.compile(r"U?[A-Z]*INT(EGER)?(_LITERAL)?|DECIMAL\((?P<digits>\d+),(?P<places>\d+)\)")
 _PLACE = re.compile(r'"query_location\w*": \d+')
+_ARITHMETIC = "arithmetic"
 _STRING = "STRING_LITERAL"
+
+
+def unquote_factors(query: Query) -> None:
+    """Makes a number of the text in `qty * '1.5'`, which DuckDB would refuse as ambiguous."""
+    for call in find(query.node, "FUNCTION"):
+        for argument in call["arguments"] if call["function_name"] in ("*", "/", "//", "%") else ():
+            if _NUMBER.fullmatch(text := _string(query, argument["expression"]) or ""):
+                replace(argument["expression"], expression(text))
 
 
 def make_exact(database: Database, query: Query) -> None:
@@ -34,20 +44,22 @@ def make_exact(database: Database, query: Query) -> None:
     twins: dict[str, list[list[Node]]] = {}
     kinds = {}
     for node in reversed(list(walk(query.node))):
-        for operands in _meetings(node):
-            key = _PLACE.sub("", json.dumps([node["type"], operands]))
+        for operands in _meetings(query, node):
+            key = _PLACE.sub("", json.dumps([node["type"], node.get("function_name"), operands]))
             twins.setdefault(key, []).append(operands)
-            kinds[key] = node["type"]
+            kinds[key] = _ARITHMETIC if node.get("is_operator") else node["type"]
     for key, meetings in twins.items():
         found = [[_type_of(database, query, each) for each in operands] for operands in meetings]
         for operands, types in zip(meetings, found, strict=True):
             types = types if all(types) else next(filter(all, found), types)
-            if kinds[key].startswith("COMPARE_"):
+            if kinds[key] != "SET_OPERATION_NODE":
                 _align_text(query, operands, types, kinds[key] in _EQUALITIES)
-            _align_decimals(operands, types)
+                _align_moments(query, operands, types)
+            if kinds[key] != _ARITHMETIC:
+                _align_decimals(operands, types)
 
 
-def _meetings(node: Node) -> list[list[Node]]:
+def _meetings(query: Query, node: Node) -> list[list[Node]]:
     """The groups of expressions in a node that DuckDB brings to one type."""
     kind = node.get("class", node.get("type"))
     if kind in ("COMPARISON", "BETWEEN"):
@@ -60,6 +72,9 @@ def _meetings(node: Node) -> list[list[Node]]:
         return [[*(check["then_expr"] for check in node["case_checks"]), node["else_expr"]]]
     if kind == "FUNCTION" and (name := node["function_name"].lower()) in _CHOOSERS:
         return [[argument["expression"] for argument in node["arguments"][_CHOOSERS[name] :]]]
+    if kind == "FUNCTION" and node["function_name"] in ("+", "-"):
+        terms = [argument["expression"] for argument in node["arguments"]]
+        return [terms] if any(_string(query, term) for term in terms) else []
     if kind == "SUBQUERY" and node.get("child"):
         return [[node["child"], *node["subquery"]["node"].get("select_list", ())]]
     if kind == "SET_OPERATION_NODE" and node["setop_type"] != "UNION_BY_NAME":
@@ -97,7 +112,7 @@ def _type_of(database: Database, query: Query, operand: Node) -> str:
 
 
 def _align_text(query: Query, operands: list[Node], types: list[str], equality: bool) -> None:
-    """Text equals a number only if it spells that number."""
+    """A quoted number beside a number is that number. Other text equals none."""
     numbers = any(_EXACT.fullmatch(each) or each in ("FLOAT", "DOUBLE") for each in types)
     if not numbers or not {"VARCHAR", _STRING} & set(types):
         return
@@ -107,6 +122,17 @@ def _align_text(query: Query, operands: list[Node], types: list[str], equality: 
             replace(operand, expression(text))
     elif equality:
         _cast(operands, "VARCHAR")
+
+
+def _align_moments(query: Query, operands: list[Node], types: list[str]) -> None:
+    """A quoted timestamp keeps its time beside a date, and its offset beside a zoneless one."""
+    zoneless = any(re.fullmatch(r"TIMESTAMP(_[MN]?S)?", each) for each in types)
+    for operand in operands:
+        moment = re.fullmatch(dates.ISO, _string(query, operand) or "")
+        if moment and moment[4] and (zoneless or "DATE" in types):
+            _cast([operand], "TIMESTAMPTZ")
+        elif moment and moment[1] and "DATE" in types:
+            _cast([operand], "TIMESTAMP")
 
 
 def _align_decimals(operands: list[Node], types: list[str]) -> None:

@@ -103,7 +103,7 @@ class Lookup(Transform):
                 else []
             )
             reasons = {
-                row: f'no record of "{self.with_}" has {key}'
+                row: f'no record of "{self.with_}" has this key: {key}'
                 for row, key in zip(
                     rows, described(self._keys(batch, self.keys), rows), strict=True
                 )

@@ -20,7 +20,7 @@ from levada_transform.keys import family
 from levada_transform.lineage import Lineage, Origin
 from levada_transform.rows import Inputs, Output, is_blank, is_empty, peek, repeatable
 from levada_transform.syntax import Query, find, redirection, table_of, walk
-from levada_transform.tables import Table
+from levada_transform.tables import NO_COLUMN, Table
 from levada_transform.values import from_sql, outgoing, unpacked
 
 
@@ -166,7 +166,7 @@ def _shown(names: list[str], query: Query, tables: Sequence[Table]) -> list[int]
     def is_extra(index: int, name: str) -> bool:
         beside_parent = any(name.startswith(other + SEPARATOR) for other in names)
         wanted = name.lower() in listed and name not in names[index + 1 :]
-        return name.startswith("_levada") or (name in extras and beside_parent and not wanted)
+        return name == NO_COLUMN or (name in extras and beside_parent and not wanted)
 
     return [index for index, name in enumerate(names) if not is_extra(index, name)]
 

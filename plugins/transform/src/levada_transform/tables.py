@@ -11,6 +11,8 @@ from levada_transform.rows import data_columns, is_blank, is_empty, is_unknowabl
 from levada_transform.syntax import Query, find
 from levada_transform.values import for_sql, labels, packed
 
+NO_COLUMN = "_levada_none"  # A view needs at least one.
+
 
 class Table:
     """The columns that a query names, or with `everything` all of them.
@@ -92,7 +94,7 @@ class Table:
         """(Re)create the view. `placeholders` gives types to columns that have no values."""
         nulls = {index: f"CAST(NULL AS {to})" for index, to in placeholders.items()}
         items = [f"{nulls.get(i, f't{i}')} AS {quoted(name)}" for i, name in enumerate(self.labels)]
-        self.items = items + self.own_items or ["NULL AS _levada_none"]
+        self.items = items + self.own_items or [f"NULL AS {NO_COLUMN}"]
         database.run(
             f"CREATE OR REPLACE VIEW {quoted(self.name)} AS "
             f"SELECT {', '.join(self.items)} FROM {self.stored}"
