@@ -1,5 +1,6 @@
 """One connection, and what the engines have in common."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from hashlib import sha256
@@ -16,6 +17,7 @@ from levada_toolkit.values import Sql
 ROW = "_levada_row"
 CONNECT_SECONDS = 15
 LOCK_SECONDS = 60
+GRACE_SECONDS = 10  # How long after its own timeout a server is given up on.
 # Some columns of the source, in an extra pass.
 Values = Callable[[], Iterator[pa.Array]]
 
@@ -35,6 +37,7 @@ class Database:
     def __init__(self, address: Address, timeout_seconds: float, writes: bool = False) -> None:
         self.address, self.timeout_seconds, self.writes = address, timeout_seconds, writes
         self.lock_seconds = min(timeout_seconds, LOCK_SECONDS)
+        self.connect_seconds = min(math.ceil(timeout_seconds), CONNECT_SECONDS)
         self.changed = False  # Whether the open transaction has touched a lasting table.
         self.hides_tables = False  # Whether new tables get their names only at commit.
         self._stages = 0
@@ -87,8 +90,8 @@ class Database:
     def first_row(self, *query: Part) -> Any:
         return next(iter(self.rows(*query, " LIMIT 1")), None)
 
-    def has_rows(self, table: Table) -> bool:
-        return self.first_row(f"SELECT 1 FROM {table.sql}") is not None
+    def has_rows(self, table: str) -> bool:
+        return self.first_row(f"SELECT 1 FROM {table}") is not None
 
     # Transactions
 

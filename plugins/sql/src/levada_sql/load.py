@@ -47,7 +47,7 @@ class Load:
             # One who may only insert cannot look.
             self.filled = True
             with self.step.optional():
-                self.filled = db.has_rows(existing)
+                self.filled = db.has_rows(existing.sql)
             if self.filled and not done[0]:
                 options.refuse_rows(self.context, self.name)
         if self.stream.schema.names:

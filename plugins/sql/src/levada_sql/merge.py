@@ -91,7 +91,10 @@ class Stage:
             nonlocal inserted
             within = f"s.{ROW} >= {start} AND s.{ROW} < {stop}" if ranged else "1 = 1"
             if updates and changing:
-                db.execute(db.update_from(table, self.sql, changing, f"{self._on} AND {within}"))
+                update = db.update_from(table, self.sql, changing, f"{self._on} AND {within}")
+                # MySQL would miss a required column even with no row to insert.
+                if db.execute(update) == db.count(f"{self.sql} AS s WHERE {within}"):
+                    return
             inserted += db.execute(f"{insert}{within}{absent} ORDER BY s.{ROW}")
 
         try:

@@ -173,7 +173,7 @@ class SqlReader(Reader):
         """Those that `fields` needs. A primary key stays one only if all of it is kept."""
         needed = [columns[index] for index in needed_columns(self, [c.name for c in columns])]
         whole_key = all(column in needed for column in columns if column.key)
-        if not needed or any(field.position for field in self.fields or ()):
+        if not (needed and self.fields) or any(field.position for field in self.fields):
             needed = list(columns)
         return needed if whole_key else [evolve(column, key=0) for column in needed]
 

@@ -19,6 +19,7 @@ from levada_toolkit.columns import Column as Data
 from levada_toolkit.columns import batch_of
 from levada_toolkit.json_text import quote
 from levada_toolkit.native import native_json
+from levada_toolkit.strings import cast_or_null, concatenated, only
 
 BATCH_BYTES = 4 << 20
 _FIRST_ROWS = 16
@@ -33,10 +34,20 @@ def is_time(cursor: str) -> bool:
     return bool(re.match(r"\d{4}-\d\d-\d\d($|[T ])", cursor))
 
 
-def spelt_out(column: Column, engine: str, usual: pa.Array, odd: pa.Array) -> Data:
-    """A batch of a column as JSON, since it has `odd` texts that its Arrow type cannot hold."""
-    texts = usual if column.kind == "json" else native_json(usual)
-    return Data(column.field(engine, pa.string(), form="json"), pc.coalesce(texts, quote(odd)))
+def moments(column: Column, engine: str, texts: pa.Array, spelt: pa.DataType) -> Data:
+    """Dates or times from their text, which is in the form of the type `spelt`.
+
+    A batch with one that Arrow cannot hold, such as `infinity` or 0000-00-00, travels as JSON.
+    """
+    if column.kind == "time":
+        dated = concatenated("1970-01-01 ", texts)
+        values = cast_or_null(dated, pa.timestamp("us")).cast(spelt)
+    else:
+        values = cast_or_null(only(pc.greater(texts, "0001"), texts), spelt).view(column.arrow)
+    if values.null_count == texts.null_count:
+        return Data(column.field(engine, values.type), values)
+    mixed = pc.coalesce(native_json(values), quote(texts))
+    return Data(column.field(engine, pa.string(), form="json"), mixed)
 
 
 @frozen
@@ -47,6 +58,11 @@ class Selection:
     names: str = ""  # Of all the query's columns.
     conditions: Sequence[Statement] = ()
     fetch_size: int | None = None
+
+    def sized(self, batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+        rows = max(batch.num_rows, 1)
+        size = self.fetch_size or rows
+        return (batch.slice(start, size) for start in range(0, rows, size))
 
     def is_bare_query(self, db: Database) -> bool:
         """Whether the query can run just as it was written."""

@@ -55,6 +55,11 @@ class SqlWriter(StateKeeper):
     def streaming(self) -> bool:
         return self.commit_every is None
 
+    @property
+    def resumable(self) -> bool:
+        """With `commit_every`, the target keeps count of the rows that are in."""
+        return True
+
     def identity(self) -> str:
         return connection.identity(self.address, self.schema, self.table)
 
@@ -117,8 +122,18 @@ class SqlWriter(StateKeeper):
             whole_run=True,
         )
         session.connect()
+        if self.table and "{table}" not in self.table:
+            self._refuse_early(context, self.table)
         session.steps.append(step := Step(context, session))
         return step
+
+    def _refuse_early(self, context: Context, table: str) -> None:
+        """Saves reading a long source in vain, where nothing can change the answer."""
+        if self.mode is None and not (self.before_sql or self.tables or self.commit_every):
+            with connection.brief(self.address, self.timeout_seconds) as db:
+                name = self.target(db, table)
+                if _has_rows(db, name):
+                    self.refuse_rows(context, name)
 
     def write(self, transaction: Step, stream: Stream) -> None:
         with transaction.session.lock:
@@ -135,14 +150,17 @@ class SqlWriter(StateKeeper):
         excused = (DatabaseError,) if _is_optional(key) else ()
         with connection.brief(self.address, self.timeout_seconds) as db, suppress(*excused):
             name = self.target(db, table)
-            target = db.describe(name)
-            return State(db, name).get(key) if target and db.has_rows(target) else None
+            return State(db, name).get(key) if _has_rows(db, name) else None
         return None
 
     def write_state(self, transaction: Step, table: str, key: str, state: Json) -> None:
         with transaction.session.lock:
             name = self.target(transaction.session.db, table)
             transaction.remember(name, key, state, required=not _is_optional(key))
+
+
+def _has_rows(db: Database, name: Name) -> bool:
+    return db.exists(name) and db.has_rows(db.qualified(name))
 
 
 def _is_optional(key: str) -> bool:

@@ -1,5 +1,6 @@
 """Opens PyMySQL connections."""
 
+import ssl
 from typing import Any
 
 import pymysql
@@ -7,10 +8,9 @@ from pymysql.constants import CLIENT
 
 from levada.errors import JobError, Problem, suggest
 from levada_sql.address import Address
-from levada_sql.database import CONNECT_SECONDS
+from levada_sql.database import GRACE_SECONDS
 
 _PACKET_BYTES = 1 << 18
-_GRACE_SECONDS = 10
 _FLAGS = ("ssl_disabled", "ssl_verify_cert", "ssl_verify_identity")
 _TEXTS = ("unix_socket", "ssl_ca", "ssl_cert", "ssl_key", "ssl_key_password", "user", "password")
 
@@ -19,6 +19,15 @@ class Connection(pymysql.Connection):  # type: ignore[misc]
     """Answers LOAD DATA LOCAL from memory. PyMySQL would send any file that a server names."""
 
     upload: bytes | None = None
+
+    def _create_ssl_ctx(self, options: Any) -> ssl.SSLContext:
+        if options:
+            context: ssl.SSLContext = super()._create_ssl_ctx(options)
+            return context
+        # With nothing to verify, PyMySQL would still spend long on loading the certificates.
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        return context
 
     def _read_packet(self, *arguments: Any) -> Any:
         upload, self.upload = self.upload, None
@@ -47,7 +56,7 @@ def settings(address: Address) -> dict[str, Any]:
     return chosen
 
 
-def connect(address: Address, timeout_seconds: float) -> Connection:
+def connect(address: Address, timeout_seconds: float, connect_seconds: int) -> Connection:
     """Its rows hold text or bytes, for Arrow to convert."""
     arguments = {
         "host": address.host or None,
@@ -55,17 +64,17 @@ def connect(address: Address, timeout_seconds: float) -> Connection:
         "user": address.user or None,
         "password": address.password.encode(),
         "database": address.database or None,
-        "connect_timeout": CONNECT_SECONDS,
+        "connect_timeout": connect_seconds,
         **settings(address),
     }
     connection = Connection(
         **arguments,
         charset="utf8mb4",
         conv=dict(pymysql.converters.encoders),
-        client_flag=CLIENT.LOCAL_FILES,
-        read_timeout=min(arguments["connect_timeout"], timeout_seconds + _GRACE_SECONDS),
-        write_timeout=timeout_seconds + _GRACE_SECONDS,
+        client_flag=CLIENT.LOCAL_FILES | CLIENT.FOUND_ROWS,
+        read_timeout=arguments["connect_timeout"],
+        write_timeout=timeout_seconds + GRACE_SECONDS,
         program_name="levada",
     )
-    connection._read_timeout = timeout_seconds + _GRACE_SECONDS  # The short one was for the login.
+    connection._read_timeout = timeout_seconds + GRACE_SECONDS  # The short one was for the login.
     return connection

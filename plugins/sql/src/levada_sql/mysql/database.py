@@ -27,8 +27,8 @@ from levada_toolkit.columns import kind_of
 _LONGEST_NAME = 64
 _INDEXED_CHARACTERS = 64
 _SQL_MODE = "STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION"
-# Errors about a row whose SQLSTATE does not say so: cut data, a bad string, a trigger, a check.
-_ABOUT_A_ROW = {1265, 1366, 1644, 3819}
+# Errors about a row whose SQLSTATE does not say so: cut or missing data, a trigger, a check.
+_ABOUT_A_ROW = {1265, 1364, 1366, 1644, 3819}
 _CONNECTION_LOST = {1053, 1927, 4031, *range(2000, 3000)}
 _LOAD_FORBIDDEN = {1148, 3948, 4166}
 _TIMED_OUT = {1969, 3024}
@@ -49,7 +49,9 @@ class MySql(Database):
         self._hidden: dict[Name, Name] = {}
         self._undo: list[str] = []
         self._may_load = True
-        self.connection = connection.connect(self.address, self.timeout_seconds)
+        self.connection = connection.connect(
+            self.address, self.timeout_seconds, self.connect_seconds
+        )
         self.is_mariadb = "MariaDB" in self.connection.get_server_info()
         self._collation = "utf8mb4_nopad_bin" if self.is_mariadb else "utf8mb4_0900_bin"
         wait, seconds = math.ceil(self.lock_seconds), self.timeout_seconds

@@ -25,6 +25,8 @@ def text(column: Column, values: pa.Array) -> pa.Array:
         values = values.cast(pa.time64("us"))
     elif values.type == pa.float32():  # Its shortest spelling can lie past the largest float.
         values = values.cast(pa.float64()) if column.base == "float" else values
+    elif column.base == "year":  # A single 0 would mean 2000.
+        return pc.utf8_lpad(text_of(values), 4, "0")
     elif column.kind == "timestamp":
         values = pc.utf8_rtrim(values, "Z")
     return text_of(values)

@@ -56,8 +56,8 @@ class Plain(Database):
             bound = {f"v{number}": value for number, value in enumerate(values)}
             return self.connection.execute(sa.text(text), bound, execution_options=options)
 
-    def has_rows(self, table: Table) -> bool:
-        one = sa.select(sa.literal_column("1")).select_from(self._named(table.sql, ())).limit(1)
+    def has_rows(self, table: str) -> bool:
+        one = sa.select(sa.literal_column("1")).select_from(self._named(table, ())).limit(1)
         with self.errors():
             return self.connection.execute(one).first() is not None
 

@@ -1,1 +1,1 @@
-"""PostgreSQL: psycopg for statements and COPY, ADBC for reading rows."""
+"""PostgreSQL, through psycopg, with COPY in both directions."""

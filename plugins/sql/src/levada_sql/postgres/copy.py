@@ -34,7 +34,7 @@ def encode(columns: Sequence[Column], arrays: Sequence[pa.Array]) -> Encoded:
         if (pieces := _binary(column, values)) is None:
             return Encoded("text", [tab_separated(list(map(_text, columns, arrays)))])
         row += pieces
-    rows = pc.binary_join_element_wise(*row, b"", null_handling="replace")
+    rows = pc.binary_join_element_wise(*row, b"", null_handling="skip")
     return Encoded("binary", [_HEADER, content(rows), _TRAILER])
 
 
@@ -120,4 +120,6 @@ def _array_literal(text: str) -> str:
         found = decode(text)
     except (ValueError, RecursionError):
         return text
-    return spelt(found) if isinstance(found, list) else text
+    if isinstance(found, list):
+        return spelt(found)
+    return found if isinstance(found, str) else text

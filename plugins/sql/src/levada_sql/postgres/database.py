@@ -9,14 +9,14 @@ import psycopg
 import pyarrow as pa
 import pyarrow.compute as pc
 from attrs import evolve
-from psycopg.conninfo import make_conninfo
 
 from levada.errors import JobError, LevadaError, Problem
 from levada_sql.address import Address
-from levada_sql.database import CONNECT_SECONDS, ROW, Database, Values
+from levada_sql.database import ROW, Database, Values
 from levada_sql.fields import native_type
 from levada_sql.model import Column, DatabaseError, Name, Refused, Table, bind
-from levada_sql.postgres import copy, types
+from levada_sql.postgres import connection, copy, types
+from levada_sql.text import text_of
 from levada_toolkit.strings import content
 
 _LONGEST_NAME = 63
@@ -24,13 +24,6 @@ _LONGEST_NAME = 63
 _ABOUT_A_ROW = ("22", "23", "44", "54000", "54001", "P0001")
 _TIMED_OUT = {"57014": "`timeout_seconds` sets the limit.", "55P03": "Another session holds it."}
 _TYPE_NAME = re.compile(r'([\w .]|"[^"]+")+(\([-\d,]+\))?[a-z ]*(\[\])?')
-_DEFAULTS = {
-    "application_name": "levada",
-    "connect_timeout": CONNECT_SECONDS,
-    "keepalives_idle": 30,
-    "keepalives_interval": 10,
-    "keepalives_count": 3,
-}
 # The type under any domains, and whether it or its element is an enum, for `a.type` and `a.mod`.
 BASE_TYPE = """LATERAL (
     WITH RECURSIVE under(type, mod) AS (
@@ -40,20 +33,6 @@ BASE_TYPE = """LATERAL (
         t.typtype = 'e' OR coalesce(e.typtype = 'e', false) AS is_enum
     FROM under JOIN pg_type t ON t.oid = type LEFT JOIN pg_type e ON e.oid = t.typelem
     WHERE t.typtype <> 'd') AS base"""
-
-
-def conninfo(address: Address, **more: Any) -> str:
-    given = {
-        "host": address.host,
-        "port": address.port,
-        "user": address.user,
-        "password": address.password,
-        "dbname": address.database,
-    }
-    given = {name: value for name, value in given.items() if value}
-    return make_conninfo(
-        **_DEFAULTS | given | dict(address.settings) | more, client_encoding="UTF8"
-    )
 
 
 class Postgres(Database):
@@ -66,14 +45,12 @@ class Postgres(Database):
     @classmethod
     def check(cls, address: Address) -> None:
         try:
-            conninfo(address)
+            connection.conninfo(address)
         except (psycopg.Error, TypeError) as error:
             raise JobError(Problem(f"{str(error).strip()}.", ("url",))) from None
 
     def connect(self) -> Any:
-        return psycopg.connect(
-            conninfo(self.address), autocommit=True, cursor_factory=psycopg.ClientCursor
-        )
+        return connection.connect(self.address, self.timeout_seconds, self.connect_seconds)
 
     def translate(self, error: Any) -> LevadaError:
         state, diagnosis = error.sqlstate or "", error.diag
@@ -186,6 +163,14 @@ class Postgres(Database):
     def limits(self, column: Column, values: pa.Array) -> Iterator[tuple[pa.Array, str]]:
         if values.type == pa.string() and b"\0" in content(values):
             yield pc.match_substring(values, "\0"), "text without a NUL character"
+        # Arrays, intervals and outsize numerics have no Arrow type that would notice rounding.
+        rounds = re.match(r"(numeric|time|interval).*[(,](-?\d+)\)", column.declared)
+        if rounds and column.arrow is None:
+            places = int(rounds[2])
+            finer = rf"\.\d{{{max(places, 0)}}}\d*[1-9]|\d[eE]-"
+            finer += rf"|[1-9]\d{{0,{-places - 1}}}(\D|$)" if places < 0 else ""
+            wrong = pc.match_substring_regex(text_of(values), finer)
+            yield wrong, f"a value that {column.declared} holds without rounding"
 
     def create(self, name: Name, table: Table) -> Table:
         if name.schema and not self.has_schema(name.schema):

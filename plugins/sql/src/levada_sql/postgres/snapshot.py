@@ -1,31 +1,33 @@
-"""Reads PostgreSQL. One connection holds a snapshot, and others stream rows from it."""
+"""Reads PostgreSQL by COPY. One connection holds a snapshot, and others stream rows from it."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+import selectors
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
+from functools import partial
 from typing import Any
 
-import adbc_driver_postgresql
+import psycopg
 import pyarrow as pa
-from adbc_driver_manager import AdbcConnection, AdbcStatement, Error
+import pyarrow.csv
+from attrs import evolve
 from psycopg import errors, pq
 
 from levada.errors import LevadaError
+from levada_sql.database import GRACE_SECONDS
 from levada_sql.model import Column, Statement, bind
-from levada_sql.postgres.database import BASE_TYPE, Postgres, conninfo
+from levada_sql.postgres.database import BASE_TYPE, Postgres
 from levada_sql.postgres.types import column_of
-from levada_sql.snapshot import BATCH_BYTES, Selection, Snapshot, spelt_out
+from levada_sql.snapshot import BATCH_BYTES, Selection, Snapshot, moments
 from levada_toolkit.columns import Column as Data
 from levada_toolkit.columns import batch_of
-from levada_toolkit.strings import content
+from levada_toolkit.strings import content, each
+from levada_toolkit.threads import ordered_map
 
 _READ_ONLY = "REPEATABLE READ READ ONLY"
-# The values that Arrow holds and ISO 8601 spells. The driver would garble some of the others.
-_USUAL = {
-    "date": "{0} BETWEEN '0001-01-01' AND '9999-12-31'",
-    "timestamp": "{0} BETWEEN '0001-01-01' AND '9999-12-31 23:59:59.999999'",
-    "time": "{0} < '24:00'",
-    "array": "coalesce(array_dims({0}), '') !~ '\\[(?!1:)'",
-}
+# JSON cannot say that an array starts elsewhere than at 1, so such a one is its text.
+_ARRAY_AS_JSON = (
+    "CASE WHEN array_dims({0}) ~ '\\[(?!1:)' THEN to_json({0}::text) ELSE to_json({0}) END"
+)
 
 
 class PostgresSnapshot(Snapshot):
@@ -34,7 +36,6 @@ class PostgresSnapshot(Snapshot):
     bytewise = '{}::text COLLATE "C"'
 
     def start(self) -> None:
-        self.db.execute("SET default_transaction_read_only = on")
         self.db.begin(_READ_ONLY)
         self._id = self.db.rows("SELECT pg_export_snapshot()")[0][0]
 
@@ -64,75 +65,98 @@ class PostgresSnapshot(Snapshot):
         return [column_of(result.fname(place).decode(), *found[place]) for place in places]
 
     def batches(self, selection: Selection) -> Iterator[pa.RecordBatch]:
-        outputs = [_outputs(column, self.db.quote(column.name)) for column in selection.columns]
-        listed = ", ".join(output for both in outputs for output in both)
-        with self._streaming(self._spelt(selection.select(listed))) as reader:
-            for fetched in _sized(reader, selection.fetch_size):
-                arrays = iter(fetched.columns)
-                columns = [
-                    _data(column, *(next(arrays) for _ in own))
-                    for column, own in zip(selection.columns, outputs, strict=True)
-                ]
-                yield batch_of(columns, fetched.num_rows)
-
-    @contextmanager
-    def _streaming(self, select: str) -> Iterator[pa.RecordBatchReader]:
+        outputs = ", ".join(_output(c).format(self.db.quote(c.name)) for c in selection.columns)
+        statement = self._spelt(["COPY (", *selection.select(outputs), ") TO STDOUT (FORMAT csv)"])
         server = self.db.connection.info  # Of several hosts, the one that has the snapshot.
-        uri = conninfo(self.db.address, host=server.host, port=server.port)
-        begin = [f"BEGIN ISOLATION LEVEL {_READ_ONLY}", f"SET TRANSACTION SNAPSHOT '{self._id}'"]
-        try:
-            with ExitStack() as stack:
-                database = stack.enter_context(adbc_driver_postgresql.connect(uri))
-                connection = stack.enter_context(AdbcConnection(database))
-                statement: Any = stack.enter_context(AdbcStatement(connection))
-                for step in (*begin, *self.db.settings()):
-                    statement.set_sql_query(step)
-                    statement.execute_update()
-                statement.set_options(**{"adbc.postgresql.batch_size_hint_bytes": str(BATCH_BYTES)})
-                statement.set_sql_query(select)
-                stream = statement.execute_query()[0]
-                reader = stack.enter_context(pa.RecordBatchReader.from_stream(stream))
-                try:
-                    yield reader
-                except BaseException:
-                    with suppress(Error):
-                        connection.cancel()
-                    raise
-        except (Error, OSError, pa.ArrowInvalid) as error:
-            said = " ".join(str(error).partition("Query was")[0].split()).rpartition("ERROR: ")[2]
-            hint = " (`timeout_seconds` sets the limit)" if "statement timeout" in said else ""
-            raise LevadaError(f"{self.db.address}: {said.rstrip('.')}{hint}.") from error
+        settings = {**self.db.address.settings, "host": server.host, "port": str(server.port)}
+        address = evolve(self.db.address, settings=settings)
+        with closing(Postgres(address, self.db.timeout_seconds)) as db, db.errors():
+            db.begin(_READ_ONLY)
+            db.execute("SET TRANSACTION SNAPSHOT ", bind(self._id))
+            try:
+                for batch in ordered_map(
+                    partial(_parsed, selection.columns), _blocks(db, statement)
+                ):
+                    yield from selection.sized(batch)
+            except BaseException:
+                with suppress(psycopg.Error):
+                    db.connection.cancel_safe(timeout=GRACE_SECONDS)
+                raise
 
 
-def _sized(reader: pa.RecordBatchReader, size: int | None) -> Iterator[pa.RecordBatch]:
-    empty = True
-    for batch in reader:
-        for start in range(0, batch.num_rows, size or batch.num_rows or 1):
-            empty = False
-            yield batch.slice(start, size)
-    if empty:
-        yield pa.RecordBatch.from_pylist([], reader.schema)
+def _blocks(db: Postgres, statement: str) -> Iterator[bytearray]:
+    """Whole rows, after an empty line. libpq is called directly, as psycopg is slow at rows."""
+    server = db.connection.pgconn
+    server.nonblocking = 0
+    server.send_query_params(statement.encode(), None)  # This form takes only one statement.
+    with selectors.DefaultSelector() as selector:
+        selector.register(server.socket, selectors.EVENT_READ)
+
+        def wait() -> None:
+            if not selector.select(db.connection.patience):
+                raise LevadaError(f"{db.address}: no answer within `timeout_seconds`.")
+            server.consume_input()
+
+        def expect(status: pq.ExecStatus) -> None:
+            while server.is_busy():
+                wait()
+            if (result := server.get_result()).status != status:
+                raise errors.error_from_result(result)
+
+        expect(pq.ExecStatus.COPY_OUT)
+        block, next_row = bytearray(b"\n"), server.get_copy_data
+        while True:
+            size, row = next_row(1)
+            if size > 0:
+                block += row
+                if len(block) >= BATCH_BYTES:
+                    yield block
+                    block = bytearray(b"\n")
+            elif size == 0:
+                wait()
+            else:
+                break
+        expect(pq.ExecStatus.COMMAND_OK)
+    yield block
 
 
-def _outputs(column: Column, name: str) -> list[str]:
-    """An expression for its usual values and, if it can have others, one for their text."""
-    is_json_array = (column.base, column.kind) == ("array", "json")
-    if usual := _USUAL.get("array" if is_json_array else column.kind):
-        value = f"to_json({name})::text" if is_json_array else f"{name}::{column.declared}"
-        test = usual.format(name)
-        return [f"CASE WHEN {test} THEN {value} END", f"CASE WHEN NOT {test} THEN {name}::text END"]
-    if column.base in ("money", "inet"):
-        return [f"{name}::numeric::text" if column.base == "money" else f"abbrev({name})"]
-    exact = column.arrow is not None and column.kind != "decimal"
-    return [f"{name}::{column.declared if exact else 'text'}"]
+def _output(column: Column) -> str:
+    if (column.base, column.kind) == ("array", "json"):
+        return _ARRAY_AS_JSON
+    return {"money": "{}::numeric", "bytea": "encode({}, 'hex')"}.get(column.base, "{}")
 
 
-def _data(column: Column, values: pa.Array, odd: pa.Array = None) -> Data:
+def _parsed(columns: Sequence[Column], block: bytearray) -> pa.RecordBatch:
+    parsed = ("integer", "float", "boolean")
+    types = {str(n): c.arrow if c.kind in parsed else pa.string() for n, c in enumerate(columns)}
+    arrays = [pa.nulls(0, arrow) for arrow in types.values()]
+    if len(block) > 1:
+        # Without a line to skip, Arrow would take a first U+FEFF for a byte order mark.
+        reading = pyarrow.csv.ReadOptions(
+            use_threads=False, block_size=len(block) + 1, skip_rows=1, column_names=list(types)
+        )
+        parsing = pyarrow.csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False)
+        converting = pyarrow.csv.ConvertOptions(
+            column_types=types,
+            null_values=[""],
+            true_values=["t"],
+            false_values=["f"],
+            strings_can_be_null=True,
+            quoted_strings_can_be_null=False,
+        )
+        table = pyarrow.csv.read_csv(pa.py_buffer(block), reading, parsing, converting)
+        arrays = table.combine_chunks().to_batches()[0].columns
+    return batch_of(list(map(_data, columns, arrays)), len(arrays[0]))
+
+
+def _data(column: Column, values: pa.Array) -> Data:
     meta: dict[str, Any] = {"kind": "json"} if column.kind == "json" else {}
-    if odd is not None and odd.null_count < len(odd):
-        return spelt_out(column, Postgres.engine, values, odd)
-    if column.kind == "decimal":
-        if b"N" in content(values).upper():  # NaN or an infinity.
+    if column.kind in ("date", "time", "timestamp"):
+        return moments(column, Postgres.engine, values, column.arrow)
+    if column.kind == "binary":
+        values = each(values, bytes.fromhex, pa.binary())
+    elif column.kind == "decimal":
+        if b"N" in (spelt := content(values)) or b"I" in spelt:  # NaN or Infinity.
             meta = {"kind": "decimal"}
         elif column.arrow is None:
             meta = {"form": "text", "kind": "decimal", "decimal": "."}

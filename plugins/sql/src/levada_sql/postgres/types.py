@@ -51,7 +51,8 @@ def column_of(name: str, declared: str, is_enum: bool = False) -> Column:
         arrow = decimal_type(*sizes)
     elif kind == "text" and sizes:
         length = sizes[0]
-    return Column(name, declared, element, kind, arrow, length, places=places)
+    size = {"name": 63, '"char"': 1}.get(element)
+    return Column(name, declared, element, kind, arrow, length, size, places)
 
 
 def declaration(field: pa.Field, values: Values) -> str:

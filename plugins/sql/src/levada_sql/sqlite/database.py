@@ -12,12 +12,12 @@ from typing import Any
 import pyarrow as pa
 from attrs import evolve
 
-from levada.errors import LevadaError
+from levada.errors import Interrupted, LevadaError
 from levada_sql.database import ROW, Database, Values, flattened
 from levada_sql.model import Column, DatabaseError, Name, Refused, Statement, Table, bind
 from levada_sql.sqlite import types, values
 
-_VALUES_PER_STATEMENT = 8000
+_VALUES_PER_STATEMENT = 3000
 _STEPS_PER_LOOK_AT_CLOCK = 2_000_000
 
 
@@ -58,6 +58,8 @@ class Sqlite(Database):
         if isinstance(error, sqlite3.IntegrityError | sqlite3.DataError):
             return Refused(self.address, str(error))
         if name == "SQLITE_INTERRUPT":
+            if time.monotonic() < self._deadline:  # A signal arrived while looking at the clock.
+                return Interrupted("the run was interrupted.")
             error = f"a statement ran for more than {self.timeout_seconds:g} s (`timeout_seconds`)"
         elif name.startswith("SQLITE_BUSY"):
             error = f"another program kept the database locked for {self.lock_seconds:g} s"

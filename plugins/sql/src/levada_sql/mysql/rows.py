@@ -1,0 +1,87 @@
+"""Turns the rows of a result into Arrow columns, a block at a time.
+
+PyMySQL would take each field apart in Python, which is five times slower. In the protocol, a row
+is a packet of fields, and a field is a length followed by its text.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pymysql import err
+from pymysql.constants import CR
+
+_HEADER = 4
+_CONTINUED = 0xFFFFFF  # A packet of this length goes on in the next one.
+_END, _ERROR = 0xFE, 0xFF
+_NULL = 0xFB
+_LENGTH_BYTES = {0xFC: 2, 0xFD: 3, 0xFE: 8}  # After these, the length itself follows.
+
+
+def blocks(connection: Any, size: int) -> Iterator[tuple[bytes, list[int]]]:
+    """After an unbuffered query: about `size` bytes, and where each row in them starts."""
+    connection._result.unbuffered_active = False
+    data, at, starts = bytearray(), 0, list[int]()
+
+    def fill(end: int) -> int:
+        while len(data) < end:
+            if not (more := connection._rfile.read1(1 << 18)):
+                raise err.OperationalError(CR.CR_SERVER_LOST, "the connection was lost")
+            data.extend(more)
+        return len(data)
+
+    have = 0
+    while True:
+        start = at + _HEADER
+        if have < start:
+            have = fill(start)
+        length = data[at] | data[at + 1] << 8 | data[at + 2] << 16
+        at = start + length
+        if have < at:
+            have = fill(at)
+        if data[start] >= _END and (data[start] == _ERROR or length < 9):
+            if data[start] == _ERROR:
+                err.raise_mysql_exception(bytes(data[start:at]))
+            yield bytes(data), starts
+            return
+        while length == _CONTINUED:
+            fill(at + _HEADER)
+            length = int.from_bytes(data[at : at + 3], "little")
+            del data[at : at + _HEADER]
+            at += length
+            have = fill(at)
+        starts.append(start)
+        if at >= size:
+            yield bytes(data), starts
+            del data[:at]
+            at, have, starts = 0, len(data), []
+
+
+def fields(data: bytes, starts: list[int]) -> Iterator[pa.Array]:
+    """The bytes of each row's first field, then of its second, for as long as they are asked."""
+    buffer, count = pa.py_buffer(data), len(starts)
+    octets = pa.Array.from_buffers(pa.uint8(), len(data), [None, buffer])
+    at = pa.array(starts, pa.int64())
+    # Fields and the gaps between them make one array, if each start is followed by its end.
+    places = pa.arange(0, 2 * count)
+    alternating = pc.add(pc.divide(places, 2), pc.multiply(pc.bit_wise_and(places, 1), count))
+    even = pa.arange(0, 2 * count, 2)
+    while True:
+        first = length = octets.take(at).cast(pa.int64())
+        start, chosen = pc.add(at, 1), even
+        marks = pc.unique(first.filter(pc.greater_equal(first, _NULL))).to_pylist()
+        for mark in marks:
+            marked, extra = pc.equal(first, mark), _LENGTH_BYTES.get(mark, 0)
+            own: Any = 0
+            for place in range(extra):
+                octet = octets.take(pc.if_else(marked, pc.add(at, 1 + place), 0)).cast(pa.int64())
+                own = pc.add(own, pc.shift_left(octet, 8 * place))
+            length = pc.if_else(marked, own, length)
+            start = pc.if_else(marked, pc.add(start, extra), start)
+            if mark == _NULL:
+                chosen = pc.if_else(marked, None, even)
+        at = pc.add(start, length)
+        offsets = pa.concat_arrays([start, at]).take(alternating).cast(pa.int32())
+        buffers = [None, offsets.buffers()[1], buffer]
+        yield pa.Array.from_buffers(pa.binary(), max(2 * count - 1, 0), buffers).take(chosen)

@@ -1,0 +1,47 @@
+import pytest
+
+from tests import servers
+from tests.sql.helper import Database
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    with servers.postgres() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def mysql_server():
+    with servers.mariadb() as server:
+        yield server
+
+
+@pytest.fixture
+def new_database(request, tmp_path):
+    def make(engine):
+        if engine == "sqlite":
+            return Database(engine, f"sqlite:///{tmp_path}/{len(list(tmp_path.iterdir()))}.db")
+        server = request.getfixturevalue(f"{engine}_server")
+        return Database(engine, server.database(), server)
+
+    return make
+
+
+@pytest.fixture(params=["sqlite", "postgres", "mysql"])
+def db(request, new_database):
+    return new_database(request.param)
+
+
+@pytest.fixture
+def lite(new_database):
+    return new_database("sqlite")
+
+
+@pytest.fixture
+def pg(new_database):
+    return new_database("postgres")
+
+
+@pytest.fixture
+def my(new_database):
+    return new_database("mysql")

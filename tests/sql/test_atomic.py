@@ -1,0 +1,152 @@
+"""A failed or killed load leaves the target as it was."""
+
+import json
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from levada.errors import LevadaError
+from levada_sql.database import Database
+from levada_sql.transfer import Transfer
+from tests.sql.helper import failure, ok, run, source
+
+TABLE = ("CREATE TABLE t (n integer CHECK (n < 100))", "INSERT INTO t VALUES (1)")
+# Runs a job, and dies as if killed once a method has returned.
+DYING = """
+import importlib, json, os, sys, levada_engine
+module, cls, name = sys.argv[1].split(":")
+cls = getattr(importlib.import_module(module), cls)
+method = getattr(cls, name)
+setattr(cls, name, lambda *arguments: (method(*arguments), os._exit(9)))
+levada_engine.run(json.loads(sys.argv[2]))
+"""
+
+
+def killed_after(method, *steps):
+    job = json.dumps({"name": "test", "steps": steps})
+    assert subprocess.run([sys.executable, "-c", DYING, method, job]).returncode == 9
+
+
+def test_a_late_failure_undoes_rows_columns_and_tables(db):
+    db.sql(*TABLE)
+    steps = [
+        source("n,more\n2,x\n") | {"name": "in"},
+        db.writer(name="a", mode="replace"),
+        db.writer(name="b", table="new") | {"from": "in"},
+    ]
+    report = run(*steps, job={"expect": {"min_rows": 5}})
+    assert (report.status, report.written) == ("failed", 0)
+    assert failure(
+        run(*steps[:2], steps[2] | {"after_sql": "oops", "table": "t", "mode": "append"})
+    )
+    assert (db.tables(), db.rows()) == (["t"], [(1,)])
+    ok(run(*steps))
+    assert db.rows() == db.rows("new") == [(2, "x")]
+
+
+def test_a_failed_load_leaves_no_sqlite_file():
+    writer = {"write": "sql", "url": "sqlite:///new.db", "table": "t"}
+    assert failure(run(source("a\n1\n"), writer | {"after_sql": "oops"}))
+    ok(run(source("a\n1\n"), writer, dry_run=True))
+    assert not Path("new.db").exists()
+
+
+def test_readers_see_the_old_rows_until_the_commit(db, monkeypatch):
+    db.sql(*TABLE)
+    seen, send = [], Transfer.send
+    monkeypatch.setattr(Transfer, "send", lambda *given: (send(*given), seen.append(db.rows())))
+    ok(db.load("n\n2\n3\n", mode="replace", batch_size=1))
+    assert (seen, db.rows()) == ([[(1,)], [(1,)]], [(2,), (3,)])
+
+
+def test_replace_keeps_grants_and_older_snapshots(pg):
+    pg.sql(*TABLE, "GRANT SELECT ON t TO PUBLIC")
+    with closing(pg.connect()) as earlier:
+        earlier.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+        ok(pg.load("n\n2\n", mode="replace"))
+        assert earlier.execute("SELECT n FROM t").fetchall() == [(1,)]
+    assert pg.sql("SELECT has_table_privilege('public', 't', 'SELECT')") == [(True,)]
+
+
+def test_the_source_connection_dies_midway(pg, lite):
+    lite.sql(*TABLE)
+    dying = "pg_terminate_backend(pg_backend_pid())::int + length(pg_sleep(5)::text)"
+    dying = f"CASE WHEN n = 40 THEN {dying} ELSE n END"
+    query = f"SELECT {dying} AS n, repeat('x', 9000) AS pad FROM generate_series(1, 99) n"
+    assert "terminating" in failure(run(pg.reader(query=query), lite.writer(mode="replace")))
+    assert lite.rows() == [(1,)]
+
+
+def test_a_kill_midway_leaves_nothing_behind_after_the_next_run(db):
+    steps = source("n\n2\n3\n"), db.writer(batch_size=1)
+    killed_after("levada_sql.transfer:Transfer:send", *steps)
+    assert "t" not in db.tables()
+    ok(run(*steps))
+    assert (db.tables(), db.rows()) == (["t"], [(2,), (3,)])
+
+
+def test_a_kill_just_after_the_commit_does_not_load_twice(db):
+    steps = source("n\n2\n"), db.writer(mode="append")
+    killed_after("levada_sql.session:Session:commit", *steps)
+    assert ok(run(*steps, resume=True)).written == 1
+    assert db.rows() == [(2,)]
+
+
+def test_commit_every_reports_what_is_in_and_resumes_after_it(db):
+    db.sql("CREATE TABLE t (n integer PRIMARY KEY)", "INSERT INTO t VALUES (6)")
+    steps = source("n\n1\n2\n3\n4\n5\n6\n7\n"), db.writer(mode="append", commit_every=2)
+    report = run(*steps)
+    assert (report.status, report.written, len(db.rows())) == ("failed", 4, 5)
+    assert report.steps[-1].outcome == "partly written"
+    db.sql("DELETE FROM t WHERE n = 6")
+    assert ok(run(*steps, resume=True)).written == 7
+    assert db.rows() == [(n,) for n in range(1, 8)]
+
+
+def test_commit_every_with_upsert_into_a_new_table(db):
+    ok(db.load("n,v\n1,a\n2,b\n1,c\n", mode="upsert", keys=["n"], commit_every=2))
+    assert db.rows() == [(1, "c"), (2, "b")]
+
+
+def test_a_lost_reply_to_the_commit_is_in_doubt(pg, monkeypatch):
+    def publish(self):
+        self.execute("COMMIT")
+        raise LevadaError("the connection was lost.")
+
+    with monkeypatch.context() as patched:
+        patched.setattr(Database, "publish", publish)
+        assert pg.load("n\n1\n", mode="append").in_doubt == 1
+    ok(pg.load("n\n1\n", request={"resume": True}, mode="append"))
+    assert pg.rows() == [(1,)]
+
+
+@pytest.mark.parametrize("engine", ["postgres", "mysql"])
+def test_one_who_may_only_insert_can_append(new_database, engine):
+    db = new_database(engine)
+    ok(db.load("n\n1\n"))
+    name = db.url.rpartition("/")[2]
+    password = "PASSWORD" if engine == "postgres" else "IDENTIFIED BY"
+    db.sql(f"CREATE USER {name} {password} 'p@ss/word'", f"GRANT INSERT ON t TO {name}")
+    url = db.server.url_of(name, name, "p%40ss%2Fword")
+    ok(db.load("n\n2\n", url=url, mode="append"))
+    db.sql("DROP TABLE _levada_state")
+    ok(db.load("n\n3\n", url=url, mode="append"))
+    assert db.rows() == [(1,), (2,), (3,)]
+
+
+def test_a_lock_is_not_waited_for_beyond_the_timeout(db):
+    db.sql(*TABLE)
+    with closing(db.connect()) as other:
+        other.cursor().execute("BEGIN")
+        other.cursor().execute("UPDATE t SET n = 5")
+        assert failure(db.load("n\n2\n", mode="replace", timeout_seconds=0.3))
+
+
+def test_mysql_says_what_it_cannot_undo(my):
+    my.sql(*TABLE, "CREATE TABLE old (n integer) ENGINE = MyISAM")
+    assert "InnoDB" in failure(my.load("n\n1\n", table="old"))
+    report = my.load("n\n500\n", mode="append", before_sql="TRUNCATE t")
+    assert (report.status, report.steps[-1].outcome) == ("failed", "partly written")

@@ -1,0 +1,65 @@
+import pytest
+
+from levada.errors import JobError
+from tests.sql.helper import LENIENT, failure, ok, run
+
+TIMESTAMP = {"sqlite": "timestamp", "postgres": "timestamptz", "mysql": "datetime(6)"}
+
+
+def delta(origin, target, field="at", mode="append", **request):
+    return run(
+        origin.reader(incremental={"field": field}),
+        target.writer(table="copy", mode=mode),
+        **request,
+    )
+
+
+def test_ties_and_microseconds_arrive_once(db):
+    moment = "'2026-01-01 08:00:00.123456'"
+    db.sql(f"CREATE TABLE t (name text, at {TIMESTAMP[db.engine]})")
+    db.sql(f"INSERT INTO t VALUES ('old', '2026-01-01 07:00:00'), ('a', {moment})")
+    assert ok(delta(db, db)).written == 2
+    again = ok(delta(db, db))
+    assert (again.read, again.written) == (1, 0)
+    db.sql(f"INSERT INTO t VALUES ('b', {moment}), ('c', '2026-01-01 08:00:00.123457')")
+    assert ok(delta(db, db)).written == 2
+    assert db.rows("copy", "name") == [("a",), ("b",), ("c",), ("old",)]
+
+
+@pytest.mark.parametrize(
+    ("declared", "first", "second"),
+    [
+        ("varchar(40)", "'9'", "'10'"),
+        ("varchar(40)", "'2026-01-02T01:00:00+09:00'", "'2026-01-01 20:00:00Z'"),
+        ("varchar(40)", "'Zz'", "'aa'"),
+        ("bigint", "9007199254740992", "9007199254740993"),
+        ("float", "0.7", "0.7"),
+        ("date", "'2026-01-01'", "'2026-01-02'"),
+    ],
+)
+def test_the_database_never_hides_a_newer_row(db, lite, declared, first, second):
+    db.sql(f"CREATE TABLE t (n integer, at {declared})", f"INSERT INTO t VALUES (1, {first})")
+    ok(delta(db, lite))
+    db.sql(f"INSERT INTO t VALUES (2, {second})")
+    ok(delta(db, lite))
+    assert lite.rows("copy", "n") == [(1,), (2,)]
+
+
+def test_state_moves_with_the_rows_and_goes_with_them(db):
+    db.sql("CREATE TABLE t (at integer)", "INSERT INTO t VALUES (1), (2)")
+    ok(delta(db, db))
+    db.sql("INSERT INTO t VALUES (3), (NULL)")
+    assert "null" in failure(delta(db, db))
+    assert ok(delta(db, db, job=LENIENT)).written == 1
+    for forgetting in ("DELETE FROM copy", "DROP TABLE copy"):
+        db.sql(forgetting)
+        assert ok(delta(db, db, job=LENIENT)).written == 3
+
+
+def test_what_would_lose_or_double_history_is_refused(lite):
+    lite.sql("CREATE TABLE t (at integer PRIMARY KEY)", "INSERT INTO t VALUES (1)")
+    with pytest.raises(JobError, match="replace_by"):
+        delta(lite, lite, mode="replace")
+    ok(delta(lite, lite))
+    assert "second time" in failure(delta(lite, lite, full_refresh=True))
+    assert ok(delta(lite, lite, mode="upsert", full_refresh=True)).written == 1

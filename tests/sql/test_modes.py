@@ -1,0 +1,174 @@
+"""append, replace and upsert, on every engine."""
+
+import re
+
+import pytest
+
+from levada.errors import JobError
+from tests.sql.helper import LENIENT, failure, ok, rejected, run, source
+
+TABLE = "CREATE TABLE t (id integer PRIMARY KEY, name varchar(10))"
+OLD = "INSERT INTO t VALUES (1, 'a'), (2, 'b')"
+
+
+def test_no_mode_fills_an_empty_table_and_refuses_one_with_rows(db):
+    db.sql(TABLE)
+    assert ok(db.load("id,name\n1,a\n")).written == 1
+    error = failure(db.load("id,name\n2,b\n"))
+    assert all(mode in error for mode in ("append", "replace", "upsert"))
+    assert db.rows() == [(1, "a")]
+
+
+def test_append_creates_and_then_adds(db):
+    ok(db.load('id,name\n1,""\n2,\n', mode="append"))
+    ok(db.load("ID,Name\n9007199254740993,007\n", mode="append"))
+    assert db.rows() == [(1, ""), (2, None), (9007199254740993, "007")]
+
+
+def test_a_header_alone_creates_an_empty_table(db):
+    ok(db.load("id,name\n"))
+    assert (db.columns(), db.rows()) == (["id", "name"], [])
+
+
+def test_create_table_false(db):
+    assert "create_table" in failure(db.load("id\n1\n", create_table=False))
+    assert db.tables() == []
+
+
+def test_replace_keeps_the_table_with_its_index_and_view(db):
+    db.sql(TABLE, OLD, "CREATE UNIQUE INDEX n ON t (name)", "CREATE VIEW v AS SELECT * FROM t")
+    ok(db.load("id,name\n2,a\n3,c\n", mode="replace"))
+    assert db.rows("v") == [(2, "a"), (3, "c")]
+    assert failure(db.load("id,name\n4,c\n", mode="append"))
+
+
+def test_replace_with_no_rows_needs_allow_empty(db):
+    db.sql(TABLE, OLD)
+    for nothing in ("id,name\n", []):
+        assert "allow_empty" in failure(db.load(nothing, mode="replace"))
+    assert len(db.rows()) == 2
+    ok(db.load([], mode="replace", allow_empty=True))
+    assert db.rows() == []
+
+
+def test_replace_by_swaps_only_the_values_in_the_load(db):
+    ok(db.load("n,month\n1,jan\n2,feb\n3,\n4,FEB\n"))
+    ok(db.load("n,month\n5,feb\n6,feb\n", mode="replace", replace_by=["month"]))
+    assert db.rows() == [(1, "jan"), (3, None), (4, "FEB"), (5, "feb"), (6, "feb")]
+    ok(db.load("n,month\n7,\n8,jan\n", mode="replace", replace_by=["month"]))
+    assert [n for n, _ in db.rows()] == [4, 5, 6, 7, 8]
+
+
+def test_replace_spares_the_rows_that_point_to_kept_keys(db):
+    child = "CREATE TABLE c (id integer, FOREIGN KEY (id) REFERENCES t (id) ON DELETE CASCADE)"
+    db.sql(TABLE, OLD, child, "INSERT INTO c VALUES (1)")
+    report = ok(db.load("id,name\n1,new\n3,c\n3,again\n", LENIENT, mode="replace"))
+    assert (db.rows(), db.rows("c")) == ([(1, "new"), (3, "c")], [(1,)])
+    assert list(rejected(report)) == [4]
+    assert "cascade" in failure(db.load("name\nx\n", mode="replace"))
+
+
+@pytest.mark.parametrize("batch_size", [None, 1])
+def test_upsert_lets_the_last_record_win_and_counts_the_rest(db, batch_size):
+    options = {"mode": "upsert", "keys": ["id"], "batch_size": batch_size}
+    report = ok(db.load("id,name\n7,old\n8,x\n7,new\n", **options))
+    assert (report.read, report.written, report.filtered) == (3, 2, 1)
+    ok(db.load("id,name\n8,y\n9,z\n8,last\n", **options))
+    assert db.rows() == [(7, "new"), (8, "last"), (9, "z")]
+    assert failure(db.load("id,name\n7,twice\n", mode="append"))
+
+
+def test_upsert_keys_differ_by_case_and_spaces(db):
+    records = [{"k": key, "part": 1, "n": n} for n, key in enumerate(["a", "A", "a ", "á"])]
+    for _ in range(2):
+        ok(db.load(records, mode="upsert", keys=["k", "part"]))
+    assert db.rows(columns="n, k") == [(0, "a"), (1, "A"), (2, "a "), (3, "á")]
+
+
+def test_a_null_key_is_a_reject(db):
+    db.sql("CREATE TABLE t (id integer UNIQUE, name text)")
+    report = ok(db.load("id,name\n1,a\n,b\n", LENIENT, mode="upsert", keys=["id"]))
+    assert (list(rejected(report)), db.rows()) == ([3], [(1, "a")])
+
+
+def test_upsert_prints_the_constraint_that_it_needs(db):
+    db.sql("CREATE TABLE t (id integer, name text)")
+    error = failure(db.load("id,name\n1,a\n", mode="upsert", keys=["id"]))
+    db.sql(re.search("CREATE UNIQUE INDEX.*;", error)[0])
+    ok(db.load("id,name\n1,a\n", mode="upsert", keys=["id"]))
+
+
+def test_upsert_without_keys_is_an_invalid_job(lite):
+    report = lite.load("id\n1\n", mode="upsert")
+    assert (report.exit_code, "keys" in report.error) == (2, True)
+    assert 'Did you mean "id"' in failure(lite.load("id\n1\n", mode="upsert", keys=["idd"]))
+
+
+def test_upsert_leaves_alone_what_the_source_never_had(db):
+    db.sql(
+        "CREATE TABLE t (id integer PRIMARY KEY, name text, owner text NOT NULL)",
+        "INSERT INTO t VALUES (1, 'a', 'kept')",
+    )
+    ok(db.load("id,name\n1,b\n", mode="upsert", keys=["id"]))
+    assert db.rows() == [(1, "b", "kept")]
+
+
+def test_upsert_never_overwrites_a_row_through_another_unique_column(db):
+    db.sql("CREATE TABLE t (id integer PRIMARY KEY, name varchar(9) UNIQUE)", OLD)
+    report = ok(db.load("id,name\n3,a\n2,c\n", LENIENT, mode="upsert", keys=["id"]))
+    assert (list(rejected(report)), db.rows()) == ([2], [(1, "a"), (2, "c")])
+    assert report.written == 1
+
+
+def test_a_column_written_before_becomes_null(db):
+    options = {"mode": "upsert", "keys": ["id"]}
+    ok(db.load([{"id": 1, "note": "x", "owner": {"login": "a"}}], **options))
+    ok(db.load([{"id": 1, "owner": None}], **options))
+    assert (db.columns(), db.rows()) == (["id", "note", "owner__login"], [(1, None, None)])
+
+
+def test_dry_run_tells_ddl_and_counts_and_changes_nothing(db):
+    def dry(records, **options):
+        return "\n".join(ok(db.load(records, request={"dry_run": True}, **options)).notes)
+
+    assert re.search("CREATE TABLE.*\n.*insert 1,", dry("id\n1\n", mode="upsert", keys=["id"]))
+    assert db.tables() == []
+    db.sql(TABLE, OLD)
+    records = "id,name,more\n2,b,x\n3,c,y\n4,d,z\n"
+    said = dry(records, mode="upsert", keys=["id"], before_sql="DELETE FROM t")
+    assert re.search("ADD COLUMN .more.*insert 2, update 1 and delete 0", said, re.DOTALL)
+    assert "insert 3, update 0 and delete 2" in dry(records, mode="replace")
+    assert "insert 3, update 0 and delete 1" in dry(records, mode="replace", replace_by=["name"])
+    assert db.rows() == [(1, "a"), (2, "b")]
+
+
+def test_before_and_after_sql_bind_values_and_share_the_transaction(db):
+    db.sql(TABLE, OLD)
+    options = {"mode": "append", "before_sql": "DELETE FROM t WHERE name = ${x} OR name LIKE 'b%'"}
+    request = {"params": {"x": "' OR ''='"}}
+    assert "after_sql" in failure(db.load("id\n3\n", None, request, after_sql="oops", **options))
+    assert len(db.rows()) == 2
+    ok(db.load("id\n3\n", None, request, after_sql="UPDATE t SET id = id * 10", **options))
+    assert db.rows() == [(10, "a"), (30, None)]
+
+
+def test_after_sql_sees_a_new_table(db):
+    ok(db.load("id\n3\n", after_sql="UPDATE t SET id = 4"))
+    assert db.rows() == [(4,)]
+
+
+def test_two_tables_never_replace_each_other(lite, new_database):
+    lite.sql("CREATE TABLE a AS SELECT 1 AS n", "CREATE TABLE b AS SELECT 2 AS n")
+    target = new_database("sqlite")
+    assert "both" in failure(run(lite.reader(tables="*"), target.writer(mode="replace")))
+    ok(run(lite.reader(tables="*"), target.writer(mode="append")))
+    assert target.rows() == [(1,), (2,)]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"replace_by": ["a"]}, {"mode": "replace", "commit_every": 5}, {"schema": "other"}],
+)
+def test_options_that_contradict_each_other(lite, options):
+    with pytest.raises(JobError, match=list(options)[-1]):
+        run(source("a\n1\n"), lite.writer(**options))

@@ -1,0 +1,52 @@
+"""The path for other databases, tried on real ones under names without a native path."""
+
+import pytest
+from sqlalchemy.dialects import registry
+
+from levada.errors import JobError
+from tests.sql.helper import LENIENT, failure, ok, rejected, run, source
+
+registry.register("plainsqlite", "sqlalchemy.dialects.sqlite.pysqlite", "dialect")
+registry.register("plainpostgresql", "sqlalchemy.dialects.postgresql.psycopg", "dialect")
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def plain(request, new_database):
+    db = new_database(request.param)
+    native = type(db)(db.engine, db.url, db.server)
+    db.url, db.connect = f"plain{db.url}", native.connect
+    return db
+
+
+def test_create_append_replace_and_read(plain):
+    text = 'id,a :b %s,price,day\n1,"",9007199254740993.5,2026-01-01\n'
+    ok(plain.load(text))
+    assert "already has rows" in failure(plain.load(text))
+    ok(plain.load("id,more\n2,x\n", mode="append"))
+    first, second = plain.read()
+    assert (first["a :b %s"], first["day"], second["more"]) == ("", "2026-01-01", "x")
+    assert first["price"].rstrip("0") == "9007199254740993.5"
+    ok(plain.load("id\n3\n", mode="replace"))
+    assert plain.read({"n": 3}, query="SELECT id FROM t WHERE id = ${n}") == [{"id": 3}]
+
+
+def test_misfits_are_rejects_and_a_failure_changes_nothing(plain):
+    plain.sql("CREATE TABLE t (id integer PRIMARY KEY, name varchar(2))")
+    assert list(rejected(ok(plain.load("id,name\n1,a\n2,abc\n", LENIENT)))) == [3]
+    assert failure(plain.load("id\n5\n5\n", mode="replace"))
+    assert failure(plain.load("id\n5\n", table="new", after_sql="oops"))
+    assert (plain.tables(), plain.rows()) == (["t"], [(1, "a")])
+
+
+def test_incremental(plain, lite):
+    lite.sql("CREATE TABLE t (n integer)", "INSERT INTO t VALUES (1)")
+    steps = lite.reader(incremental={"field": "n"}), plain.writer(mode="append")
+    assert [ok(run(*steps)).written for _ in range(2)] == [1, 0]
+    steps = plain.reader(incremental={"field": "n"}), lite.writer(table="back", mode="append")
+    assert [ok(run(*steps)).written for _ in range(2)] == [1, 0]
+
+
+def test_a_mode_that_the_dialect_lacks_is_named():
+    writer = {"write": "sql", "url": "plainsqlite:///a.db", "mode": "upsert", "keys": ["a"]}
+    with pytest.raises(JobError, match="upsert is not available for plainsqlite"):
+        run(source("a\n1\n"), writer)
