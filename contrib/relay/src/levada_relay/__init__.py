@@ -1,0 +1,1 @@
+"""GraphQL Relay paging for Levada's REST reader."""

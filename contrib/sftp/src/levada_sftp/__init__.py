@@ -1,0 +1,1 @@
+"""SFTP storage for Levada."""

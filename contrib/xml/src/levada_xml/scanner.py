@@ -1,0 +1,128 @@
+"""Finds the records in a document that arrives in pieces, and builds no other element."""
+
+from functools import lru_cache
+from xml.etree.ElementTree import Element, TreeBuilder
+from xml.parsers import expat
+
+from levada.errors import LevadaError
+from levada_xml.elements import NIL
+
+MAX_RECORD_MB = 64
+MAX_DEPTH = 200
+_SCHEMA_INSTANCE = "http://www.w3.org/2001/XMLSchema-instance"
+_SEPARATOR = "\x01"  # No XML document can hold it.
+_PLACES_SHOWN = 12
+
+
+@lru_cache(maxsize=4096)
+def _written(name: str) -> str:
+    """A name with the document's own prefix, from expat's namespace, name and prefix."""
+    match name.split(_SEPARATOR):
+        case [space, "nil", _] if space == _SCHEMA_INSTANCE:
+            return NIL
+        case [_, local, prefix]:
+            return f"{prefix}:{local}"
+        case parts:
+            return parts[-1]
+
+
+class Scanner:
+    def __init__(self, name: str, records: str | None) -> None:
+        self._name, self._records = name, records
+        self._wanted = records.split("/") if records else None
+        self._path = [""]  # So that a path that starts with a slash matches from the root.
+        self._builder: TreeBuilder | None = None
+        self._found: list[tuple[int, Element]] = []
+        self._record_depth = self._record_line = self._fed = self._mark = 0
+        self._first_tag: str | None = None
+        self._places: dict[str, None] = {}
+        self._has_parent = self._has_others = False
+        self._parser = parser = expat.ParserCreate(namespace_separator=_SEPARATOR)
+        parser.namespace_prefixes = parser.buffer_text = True
+        parser.StartElementHandler, parser.EndElementHandler = self._start, self._end
+        parser.CharacterDataHandler, parser.StartDoctypeDeclHandler = self._text, self._doctype
+
+    def feed(self, chunk: bytes) -> list[tuple[int, Element]]:
+        """The records that end in this piece, with their lines. An empty piece is the last."""
+        try:
+            self._parser.Parse(chunk, not chunk)
+        except expat.ExpatError as error:
+            raise self._error(f"not well-formed XML: {expat.ErrorString(error.code)}.") from None
+        except (ValueError, LookupError) as error:
+            raise self._error(f"{error}. Convert the file to UTF-8.") from None
+        self._fed += len(chunk)
+        if self._fed - self._mark > MAX_RECORD_MB << 20:
+            raise self._error(
+                f"a record is larger than {MAX_RECORD_MB} MB. Set `records` to a smaller element."
+            )
+        if not chunk and self._first_tag is None:
+            self._require_empty()
+        found, self._found = self._found, []
+        return found
+
+    def _start(self, name: str, attributes: dict[str, str]) -> None:
+        tag = _written(name)
+        self._path.append(tag)
+        if len(self._path) > MAX_DEPTH + 1:
+            raise self._error(f"elements are nested more than {MAX_DEPTH} deep.")
+        if self._builder is None:
+            self._mark = self._parser.CurrentByteIndex
+            if not self._is_record(tag):
+                self._pass_over()
+                return
+            self._builder, self._first_tag = TreeBuilder(), tag
+            self._record_depth, self._record_line = len(self._path), self._parser.CurrentLineNumber
+        self._builder.start(tag, {_written(key): text for key, text in attributes.items()})
+
+    def _text(self, text: str) -> None:
+        if self._builder is not None:
+            self._builder.data(text)
+
+    def _end(self, name: str) -> None:
+        if self._builder is not None:
+            element = self._builder.end(self._path[-1])
+            if len(self._path) == self._record_depth:
+                self._found.append((self._record_line, element))
+                self._builder, self._mark = None, self._parser.CurrentByteIndex
+        self._path.pop()
+
+    def _is_record(self, tag: str) -> bool:
+        if self._wanted:
+            return self._path[-len(self._wanted) :] == self._wanted
+        if len(self._path) == 3 and self._first_tag not in (None, tag):
+            raise self._error(
+                f"the root holds both <{self._first_tag}> and <{tag}>. "
+                f"Say which are the records, as in `records: {tag}`."
+            )
+        return len(self._path) == 3
+
+    def _pass_over(self) -> None:
+        """Notes what tells a document without records from a wrong `records`."""
+        if self._first_tag is not None:
+            return
+        if len(self._places) < _PLACES_SHOWN:
+            self._places["/".join(self._path)] = None
+        self._has_parent |= self._is_parent(self._path)
+        self._has_others |= self._is_parent(self._path[:-1])
+
+    def _is_parent(self, path: list[str]) -> bool:
+        above = (self._wanted or [])[:-1]
+        return path[-len(above) :] == above if above else len(path) == 2
+
+    def _require_empty(self) -> None:
+        if self._has_others or not self._has_parent:
+            raise LevadaError(
+                f'{self._name} has no element "{self._records}" (records). '
+                f"Found: {', '.join(self._places)}."
+            )
+
+    def _doctype(self, name: str, system: str | None, public: str | None, inline: int) -> None:
+        # With a DTD left unread, expat would drop its entities from attributes without a word.
+        if system or inline:
+            raise self._error(
+                "it has a DTD, which is never read, as its entities could fetch other files or "
+                "expand without bound. Remove the <!DOCTYPE ...> declaration."
+            )
+
+    def _error(self, message: str) -> LevadaError:
+        return LevadaError(f"{self._name}, line {self._parser.CurrentLineNumber}: {message}")
