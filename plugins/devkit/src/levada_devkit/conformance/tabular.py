@@ -1,0 +1,41 @@
+"""What the suites of readers, writers and transforms share: records of awkward values."""
+
+from collections.abc import Collection
+from typing import ClassVar
+
+import pyarrow as pa
+
+from levada_devkit.conformance import samples, stand_ins
+from levada_devkit.conformance.samples import Record
+from levada_devkit.conformance.suite import Options, Suite
+
+FEW, MANY = 24, 1200
+
+
+class TabularSuite(Suite):
+    cannot_hold: ClassVar[Collection[str]] = ()  # The kinds of value that the format lacks.
+
+    def expected(self, records: list[Record]) -> list[Record]:
+        """What should come out when these records go in."""
+        return records
+
+    def table(self, records: list[Record]) -> pa.Table:
+        """The kit's records with their Arrow types. It has its columns even without records."""
+        if not records:
+            return samples.schema_of(self._kinds).empty_table()
+        whole = samples.schema_of(samples.KINDS)
+        return pa.Table.from_pylist(records, pa.schema(map(whole.field, records[0])))
+
+    @property
+    def _kinds(self) -> frozenset[str]:
+        if unknown := set(self.cannot_hold) - samples.KINDS:
+            raise ValueError(f"cannot_hold: {min(unknown)} is not in {sorted(samples.KINDS)}.")
+        return samples.KINDS.difference(self.cannot_hold)
+
+    def _records(self, count: int) -> list[Record]:
+        return samples.records_of(self._kinds, count)
+
+    def _giving(self, records: list[Record]) -> Options:
+        """A source step."""
+        batch = pa.RecordBatch.from_pylist(records, self.table(records[:1]).schema)
+        return stand_ins.source(lambda _: [batch], fixed=True)

@@ -1,0 +1,220 @@
+"""The promises of a writer."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from typing import Any
+
+import pyarrow as pa
+
+from levada.contract import Context, Receipt, StateKeeper, Stream, Transaction
+from levada.options import build
+from levada_devkit.conformance import samples, stand_ins
+from levada_devkit.conformance.samples import Record
+from levada_devkit.conformance.suite import (
+    Options,
+    require,
+    require_failure,
+    require_same,
+    require_success,
+)
+from levada_devkit.conformance.tabular import FEW, MANY, TabularSuite
+from levada_engine import Report
+
+
+class _Pieces:
+    """The engine's stream, in small batches, which may end in a fault."""
+
+    def __init__(self, stream: Stream, rows: int, fail_after: int | None) -> None:
+        self._stream = stream
+        self._batches = stand_ins.in_pieces(stream, rows, fail_after)
+
+    def __iter__(self) -> Iterator[pa.RecordBatch]:
+        return self._batches
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+class _Intercepted:
+    def __init__(self, inner: Transaction, commit: Callable[[Transaction], Receipt | None]) -> None:
+        self.inner, self.abort, self.commit = inner, inner.abort, lambda: commit(inner)
+
+
+class WriterSuite(TabularSuite):
+    """`options` names one target, empty at the start of each promise, that takes a second load."""
+
+    kind = "writer"
+
+    def stored(self) -> list[Record]:
+        """What the target holds, in order of `id`, read without the plugin; [] if it is absent."""
+        raise NotImplementedError
+
+    def refusing(self) -> Options:
+        """Optional: changes to `options` that make the target refuse, repeating `self.secret`."""
+        raise NotImplementedError
+
+    def promise_values(self) -> None:
+        """Awkward values arrive unchanged."""
+        self._require_loaded(self._records(FEW))
+
+    def promise_misfits(self) -> None:
+        """A value that the target cannot hold is refused, never changed."""
+        for kind in sorted(self.cannot_hold):
+            records = samples.records_of({kind, "text"}, FEW)
+            if self._load(records).status == "succeeded":
+                require_same(self.expected(records), self.stored()[-FEW:])
+
+    def promise_no_rows(self) -> None:
+        """A source without records is a success."""
+        self._require_loaded([])
+
+    def promise_many_rows(self) -> None:
+        """Every record arrives once, however the records are cut into batches."""
+        with self._in_pieces(MANY // 3 - 1):
+            self._require_loaded(self._records(MANY))
+
+    def promise_failure(self) -> None:
+        """A failure in mid-stream leaves the target as it was, or the report says what arrived."""
+
+        def attempt(records: list[Record]) -> Report:
+            with self._in_pieces(FEW // 4, fail_after=2):
+                return self._load(records)
+
+        self._require_undone(attempt)
+
+    def promise_resume(self) -> None:
+        """Resuming a load that failed in mid-stream delivers each record once."""
+        records = self._records(FEW)
+        steps = self._giving(records), self._step()
+        with self._in_pieces(FEW // 4, fail_after=2):
+            require_failure(self.run(*steps), "a fault was injected")
+        before = self.stored()
+        if before and not build(self.tested, self.options()).resumable:
+            return  # The engine refuses to go on.
+        require_success(self.run(*steps, resume=True))
+        require_same(self.expected(records), self.stored(), "after resuming")
+
+    def promise_refusal(self) -> None:
+        """A target that refuses fails the run, with nothing counted as written."""
+        report = self.run(self._giving(self._records(FEW)), self._step() | self.refusing())
+        require_failure(report, "the target refused")
+        require(not report.written, f"the report says that {report.written} were written")
+
+    def promise_abort(self) -> None:
+        """Aborting after all records were staged leaves the target as it was."""
+        failing = stand_ins.sink(None) | {"from": "source"}
+        self._require_undone(lambda records: self._load(records, failing))
+
+    def promise_dry_run(self) -> None:
+        """A dry run changes nothing."""
+        require_success(self._load(self._records(FEW), dry_run=True))
+        require_same([], self.stored())
+
+    def promise_isolation(self) -> None:
+        """No record shows before the commit, unless the writer says that it is not `streaming`."""
+        early: list[Record] = []
+
+        def commit(transaction: Transaction) -> Receipt | None:
+            early.extend(self.stored())
+            return transaction.commit()
+
+        with self._committing(commit):
+            require_success(self._load(self._records(FEW)))
+        if self._is_atomic:
+            require_same([], early, "before the commit")
+
+    def promise_repeated_commit(self) -> None:
+        """Committing twice is the same as committing once."""
+
+        def commit(transaction: Transaction) -> Receipt | None:
+            transaction.commit()
+            return transaction.commit()
+
+        with self._committing(commit):
+            self._require_loaded(self._records(FEW))
+
+    def promise_state(self) -> None:
+        """Incremental state moves with the commit, and only with it."""
+        records, failing = self._records(FEW), stand_ins.sink(None) | {"from": "source"}
+
+        def load(count: int, *more: Options) -> Report:
+            source = self._giving(records[:count]) | {"incremental": {"field": "id"}}
+            return self.run(source, self._step(), *more)
+
+        require_success(load(FEW // 2))
+        require_failure(load(FEW, failing), "another target failed")
+        for _ in range(2):
+            require_success(load(FEW))
+        require_same(self.expected(records), self.stored(), "after incremental runs")
+
+    def _applies(self, promise: str) -> bool:
+        conditions = {
+            "misfits": bool(self.cannot_hold),
+            "refusal": self._overrides("refusing"),
+            "state": issubclass(self.tested, StateKeeper),
+        }
+        return conditions.get(promise, True)
+
+    @property
+    def _is_atomic(self) -> bool:
+        return bool(build(self.tested, self.options()).streaming)
+
+    def _step(self) -> Options:
+        return {"name": "target", "write": self.name} | self.options()
+
+    def _load(self, records: list[Record], *more: Options, **request: Any) -> Report:
+        return self.run(self._giving(records), self._step(), *more, **request)
+
+    def _require_loaded(self, records: list[Record]) -> None:
+        report = self._load(records)
+        require_success(report)
+        stored = self.stored()
+        require_same(self.expected(records), stored)
+        self._require_no_leak({"the target": stored})
+        counted = f"{len(records):,} records were written, and the report says {report.written:,}"
+        require(report.written == len(records), counted)
+
+    def _require_undone(self, attempt: Callable[[list[Record]], Report]) -> None:
+        """On an empty target, and then on one that holds an earlier load."""
+        records = self._records(2 * FEW)
+        for is_second in (False, True):
+            if is_second:
+                require_success(self._load(records[:FEW]))
+            before, report = self.stored(), attempt(records[FEW:])
+            require_failure(report, "a fault was injected")
+            require(
+                stand_ins.FAULT in (report.error or ""),
+                f"the run failed with another error than the injected one: {report.error}",
+            )
+            after = self.stored()
+            if self._is_atomic:
+                require_same(before, after, "after the failed run")
+                continue
+            added, sure = len(after) - len(before), report.written
+            require(
+                sure <= added <= sure + report.in_doubt,
+                f"{added} records arrived; the report: {sure} written, {report.in_doubt} in doubt",
+            )
+
+    def _in_pieces(self, rows: int, fail_after: int | None = None) -> AbstractContextManager[None]:
+        tested = self.tested
+
+        def write(writer: Any, transaction: Any, stream: Stream) -> None:
+            tested.write(writer, transaction, _Pieces(stream, rows, fail_after))
+
+        return self._altered(write=write)
+
+    def _committing(
+        self, commit: Callable[[Transaction], Receipt | None]
+    ) -> AbstractContextManager[None]:
+        tested = self.tested
+
+        def begin(writer: Any, context: Context) -> _Intercepted:
+            return _Intercepted(tested.begin(writer, context), commit)
+
+        def unwrapping(name: str) -> Callable[..., Any]:
+            return lambda writer, given, *rest: getattr(tested, name)(writer, given.inner, *rest)
+
+        return self._altered(
+            begin=begin, write=unwrapping("write"), write_state=unwrapping("write_state")
+        )

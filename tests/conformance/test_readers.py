@@ -1,0 +1,157 @@
+from xml.etree import ElementTree
+
+import httpx
+import openpyxl
+import pyarrow.parquet as pq
+import pytest
+
+from levada_devkit.conformance import ReaderSuite, text_of
+from levada_engine.memory import Held
+from levada_toolkit.json_text import encode
+from tests.conformance.databases import MariaDb, Postgres, Sqlite
+
+
+class FileSuite(ReaderSuite):
+    def source(self, records):
+        path = self.folder / f"records.{self.extension}"
+        self.save(records, path)
+        return {"path": path}
+
+    def damaged(self, records):
+        path = self.source(records)["path"]
+        path.write_bytes(self.cut(path.read_bytes()))
+        return {"path": path}
+
+    def cut(self, content):
+        return content[: len(content) // 2]
+
+
+class TestCsv(FileSuite):
+    component = extension = "csv"
+
+    def save(self, records, path):
+        def cell(value):
+            quoted = isinstance(value, str) and '"' + value.replace('"', '""') + '"'
+            return quoted or ("" if value is None else text_of(value))
+
+        rows = [self.table(records[:1]).schema.names, *(record.values() for record in records)]
+        path.write_bytes("".join(",".join(map(cell, row)) + "\n" for row in rows).encode())
+
+    def cut(self, content):
+        return content[: content.index(b"padded", len(content) // 2)]
+
+
+class TestJson(FileSuite):
+    component = extension = "json"
+
+    def save(self, records, path):
+        path.write_bytes(encode(records).encode())
+
+
+class TestJsonLines(FileSuite):
+    component, extension = "json", "jsonl"
+
+    def save(self, records, path):
+        path.write_bytes("".join(f"{encode(record)}\n" for record in records).encode())
+
+    def cut(self, content):
+        return content[:-10]
+
+
+class TestParquet(FileSuite):
+    component = extension = "parquet"
+
+    def save(self, records, path):
+        pq.write_table(self.table(records), path, row_group_size=len(records) // 3 or 1)
+
+
+class TestExcel(FileSuite):
+    component, extension = "excel", "xlsx"
+    # A cell has 15 digits, milliseconds and no zone, and openpyxl leaves out an empty one.
+    cannot_hold = {
+        "integer",
+        "huge_integer",
+        "decimal",
+        "float",
+        "timestamp",
+        "instant",
+        "empty_text",
+    }
+
+    def save(self, records, path):
+        book = openpyxl.Workbook()
+        book.active.append(self.table(records[:1]).schema.names)
+        for record in records:
+            book.active.append(list(record.values()))
+        for cell in book.active["B"]:
+            cell.data_type = "s" if cell.value else cell.data_type  # Or `=1+1` is a formula.
+        book.save(path)
+
+
+class TestXml(FileSuite):
+    component = extension = "xml"
+    cannot_hold = {"odd_names", "emoji_names"}
+
+    def save(self, records, path):
+        root = ElementTree.Element("rows")
+        for record in records:
+            row = ElementTree.SubElement(root, "row")
+            for name, value in record.items():
+                cell = ElementTree.SubElement(row, name)
+                if value is None:
+                    cell.set("{http://www.w3.org/2001/XMLSchema-instance}nil", "true")
+                else:
+                    cell.text = text_of(value)
+        ElementTree.ElementTree(root).write(path, "utf-8")
+
+
+class TestMemory(ReaderSuite):
+    component = "memory"
+
+    def source(self, records):
+        return {"records": Held(records)}
+
+
+@pytest.mark.usefixtures("web")
+class TestRest(ReaderSuite):
+    component = "rest"
+
+    def answer(self, request):
+        start, size = int(request.url.params["offset"]), len(self.records) // 3 + 1
+        if start and request.url.path == "/damaged":
+            return httpx.Response(400, text=f"bad request: {request.url}")
+        return httpx.Response(200, text=encode(self.records[start : start + size]))
+
+    def source(self, records):
+        self.records = records
+        return {
+            "url": self.address,
+            "query": {"api_key": self.secret},
+            "paginate": {"type": "offset"},
+        }
+
+    def damaged(self, records):
+        return self.source(records) | {"url": f"{self.address}/damaged"}
+
+
+class SqlSuite(ReaderSuite):
+    component = "sql"
+
+    def source(self, records):
+        self.fill(records)
+        return {"url": self.url, "table": "kit", "fetch_size": len(records) // 3 + 1}
+
+    def damaged(self, records):
+        return {"url": self.url, "table": "kit"} | self.refusing()
+
+
+class TestSqlite(Sqlite, SqlSuite):
+    pass
+
+
+class TestPostgres(Postgres, SqlSuite):
+    pass
+
+
+class TestMariaDb(MariaDb, SqlSuite):
+    pass
