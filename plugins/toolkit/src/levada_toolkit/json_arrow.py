@@ -5,7 +5,6 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
 from itertools import chain
-from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -50,10 +49,8 @@ class Shredder:
             rows = line_decoder.decode_lines(data) if lines else array_decoder.decode(data)
         except msgspec.ValidationError:
             return self._learn(data, lines)
-        found = (
-            (key, from_pieces(list(map(attrgetter(f"f{index}"), rows))))
-            for index, key in enumerate(keys)
-        )
+        pieces = zip(*map(msgspec.structs.astuple, rows), strict=True)
+        found = zip(keys, map(from_pieces, pieces), strict=False)
         return len(rows), {key: raw for key, raw in found if raw.null_count < len(rows)}
 
     def _learn(self, data: Any, lines: bool) -> tuple[int, dict[str, pa.Array]]:

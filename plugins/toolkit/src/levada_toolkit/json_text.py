@@ -6,9 +6,18 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from levada_toolkit.strings import concatenated, content, first_bytes, joined, only, where
+from levada_toolkit.strings import (
+    as_one_value,
+    concatenated,
+    content,
+    first_bytes,
+    joined,
+    only,
+    where,
+)
 
 _PLAIN_BYTES = bytes(byte for byte in range(32, 256) if byte not in b'"\\')
+_BYTES = {character: pa.scalar(ord(character), pa.uint8()) for character in '"{[n'}
 _RAWS = msgspec.json.Decoder(list[msgspec.Raw])
 _STRINGS = msgspec.json.Decoder(list[str])
 
@@ -30,7 +39,7 @@ _ENCODER = msgspec.json.Encoder(decimal_format="number", enc_hook=_other)
 def begins(raw: pa.Array, characters: str) -> pa.Array:
     """Whether each JSON text starts with one of these; null where it is absent."""
     first = first_bytes(raw)
-    found = [pc.equal(first, pa.scalar(byte, pa.uint8())) for byte in characters.encode()]
+    found = [pc.equal(first, _BYTES[character]) for character in characters]
     return found[0] if len(found) == 1 else pc.or_(*found)
 
 
@@ -42,17 +51,21 @@ def without_nulls(raw: pa.Array) -> pa.Array:
 
 def as_array(raw: pa.Array) -> bytes:
     """The column as one JSON array."""
-    return b"".join((b"[", joined(raw.fill_null("null"), ","), b"]"))
+    filled = raw.fill_null("null") if raw.null_count else raw
+    return b"".join((b"[", joined(filled, ","), b"]"))
 
 
-def from_pieces(pieces: Sequence[bytes | msgspec.Raw]) -> pa.Array:
-    """A column of JSON texts, in which an empty piece is absent."""
-    if not pieces:
-        return pa.array([], pa.string())
-    data = b"\0".join(pieces)  # JSON text never holds a bare NUL.
+def _split(data: bytes, separator: bytes) -> pa.Array:
     if not data.isascii():
         data.decode()  # Skipped values were not checked for being UTF-8.
-    texts = pc.split_pattern(pa.array([data]), b"\0").values.view(pa.string())
+    return pc.split_pattern(as_one_value(data), separator).values.view(pa.string())
+
+
+def from_pieces(pieces: Sequence[msgspec.Raw]) -> pa.Array:
+    """A column of JSON texts, in which an empty piece is absent."""
+    texts = _split(_ENCODER.encode_lines(pieces), b"\n")[:-1]  # Twice as quick as a join.
+    if len(texts) != len(pieces):  # A value spans lines, but JSON text never holds a bare NUL.
+        texts = _split(b"\0".join(pieces), b"\0")
     filled = pc.binary_length(texts).cast(pa.bool_())
     if not filled.false_count:
         return texts

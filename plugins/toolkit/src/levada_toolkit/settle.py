@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import reduce
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from levada.errors import LevadaError
 from levada_toolkit import inference
@@ -21,7 +22,6 @@ from levada_toolkit.columns import (
 from levada_toolkit.forms import SEPARATOR, as_json, children_of, expanded, is_expanded, whole
 from levada_toolkit.json_arrow import Shredder, TooManyKeys
 from levada_toolkit.json_text import as_array, begins
-from levada_toolkit.strings import only
 
 MAX_FLATTEN_DEPTH = 32
 MAX_FLATTENED_KEYS = 1000
@@ -32,7 +32,10 @@ def shred(raw: pa.Array, shredder: Shredder) -> dict[str, pa.Array]:
     """A column for each key of the objects in a JSON column; other values have no keys."""
     if not len(raw):
         return {}
-    return shredder.columns(as_array(only(begins(raw, "{"), raw).fill_null("{}")))[1]
+    is_object = begins(raw, "{")
+    if is_object.true_count < len(raw):
+        raw = pc.if_else(is_object.fill_null(False), raw, "{}")
+    return shredder.columns(as_array(raw))[1]
 
 
 class _Variant:
@@ -151,7 +154,9 @@ class Settler:
                 alike = all((v.meta.form, v.meta.kind) == (None, first.meta.kind) for v in filled)
                 entry.mixed = common is None or not alike
                 field = (
-                    json_field(name, key=first.meta.key, native=first.meta.native) if entry.mixed else field.with_type(common)
+                    json_field(name, key=first.meta.key, native=first.meta.native)
+                    if entry.mixed
+                    else field.with_type(common)
                 )
             elif first.too_wide:
                 limit = f"more than {MAX_FLATTENED_KEYS:,} different keys"

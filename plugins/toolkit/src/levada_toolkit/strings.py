@@ -1,5 +1,6 @@
 """Whole-column operations on Arrow strings that avoid a Python step per cell."""
 
+import struct
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +16,13 @@ def content(texts: pa.Array) -> bytes:
     if not len(texts) or data is None:
         return b""
     bounds = memoryview(offsets).cast("B")[: (texts.offset + len(texts) + 1) * 4].cast("i")
-    return bytes(data[bounds[texts.offset] : bounds[-1]].to_pybytes())
+    return bytes(data[bounds[texts.offset] : bounds[-1]])
+
+
+def as_one_value(data: bytes) -> pa.Array:
+    """A binary array over the bytes, without copying them."""
+    offsets = pa.py_buffer(struct.pack("=2i", 0, len(data)))
+    return pa.Array.from_buffers(pa.binary(), 1, [None, offsets, pa.py_buffer(data)])
 
 
 def first_bytes(texts: pa.Array) -> pa.Array:
