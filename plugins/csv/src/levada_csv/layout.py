@@ -9,6 +9,7 @@ from levada.contract import Context
 from levada.errors import LevadaError
 from levada_csv.dialect import Dialect, cure, grammar_of
 from levada_csv.head import find_delimiter, find_header, is_value, second_header
+from levada_csv.rows import Leeway
 from levada_toolkit.columns import MAX_COLUMNS
 from levada_toolkit.file_reader import EmptyFile
 from levada_toolkit.text_window import TextWindow
@@ -41,6 +42,7 @@ def read_layout(
     header_row: int | None,
     names: Sequence[str],
     trim: bool,
+    leeway: Leeway,
 ) -> Layout:
     """The window is left at the first row of data. An unset delimiter is found."""
     name = window.name
@@ -63,7 +65,10 @@ def read_layout(
         raise EmptyFile(f"{name} {place}: expected {'a header' if header else 'rows'}.")
     if not dialect.delimiter:
         dialect = dialect._replace(delimiter=find_delimiter(lines, dialect, name, titled))
-    blank = (not line.strip(f" \t\r\n{dialect.delimiter}") for line in lines)
+    nothing = " \t\r\n" + dialect.delimiter
+    if leeway.keep_null_rows:
+        nothing = nothing.replace(dialect.delimiter, "")
+    blank = (not line.strip(nothing) for line in lines)
     first = next((index for index, is_blank in enumerate(blank) if not is_blank), 0)
     if titled:
         first = find_header(lines, dialect, name, window.line)
@@ -79,12 +84,17 @@ def read_layout(
     if window.line > 1:
         skipped = "line 1" if window.line == 2 else f"lines 1 to {window.line - 1}"
         context.note(f"{name}: skipped {skipped}, above the {'header' if header else 'rows'}.")
-    dialect = dialect.with_padding() if trim else dialect
+    dialect = dialect.with_padding() if trim or leeway.trim_unquoted else dialect
     if header and (second := second_header(lines[first:], dialect)):
         context.warn(
             f"{name}, line {window.line + second} was read as a record, but looks like names or "
             "units. If it is, set `header_row` to it, and name the columns with `field_names`."
         )
+    if not header and names and leeway.ragged:
+        # The first row's width is the likeliest, and rows of that width are parsed fastest.
+        row = grammar_of(dialect).record.match(window.whole_lines())
+        spare = max(len(grammar_of(dialect).split(row[0])) - len(names), 0) if row else 0
+        return Layout(dialect, [*names, *[""] * spare], spare)
     if not header and names:
         return Layout(dialect, list(names))
     return _first_row(context, window, dialect, header, names)

@@ -7,12 +7,7 @@ import pyarrow.compute as pc
 
 from levada.errors import LevadaError
 from levada_csv.layout import Layout
-from levada_csv.rows import Rows, null_rows
-from levada_toolkit.strings import only
-
-
-def nulled(column: pa.Array, spellings: Sequence[str]) -> pa.Array:
-    return only(pc.invert(pc.is_in(column, pa.array(spellings, pa.string()))), column)
+from levada_csv.rows import Rows, null_rows, nulled
 
 
 class QuotedNulls:

@@ -15,8 +15,8 @@ from levada.hooks import hookimpl
 from levada.options import option
 from levada_csv.dialect import Dialect
 from levada_csv.layout import read_layout
-from levada_csv.nulls import QuotedNulls, nulled
-from levada_csv.rows import RowParser, Rows
+from levada_csv.nulls import QuotedNulls
+from levada_csv.rows import Leeway, RowParser, Rows, nulled
 from levada_toolkit.columns import distinct_names, text_field
 from levada_toolkit.file_reader import FileReader
 from levada_toolkit.strings import where
@@ -46,11 +46,18 @@ class CsvReader(FileReader):
     decimal: Literal[".", ","] | None = option(None, help="The decimal mark.")
     date_format: str | None = option(None, help="A strptime pattern, such as %d/%m/%Y.")
     trim: bool = option(False, help="Remove the spaces around each cell.")
+    trim_unquoted: bool = option(False, help="Remove spaces and tabs around unquoted cells only.")
+    ragged: bool = option(False, help="Leave out a row's cells beyond those of `field_names`.")
+    keep_null_rows: bool = option(
+        False, help="A row of bare separators is a record of nulls; an empty line never is one."
+    )
     skip_last_rows: int = option(0, help="Rows to leave out at the end, as totals.", minimum=0)
 
     def __attrs_post_init__(self) -> None:
         Dialect.of(self.delimiter, self.quote, self.escape)
         codec_of(self.encoding)
+        if self.ragged and (self.header or not self.field_names):
+            raise JobError(Problem("needs `header: false` and `field_names`.", ("ragged",)))
         if self.date_format is not None and "%" not in self.date_format:
             message = f'expected a pattern such as %d/%m/%Y, found "{self.date_format}".'
             raise JobError(Problem(message, ("date_format",)))
@@ -58,8 +65,16 @@ class CsvReader(FileReader):
     def decode(self, context: Context, file: IO[bytes], name: str) -> Iterator[Item]:
         window = TextWindow(file, name, self.encoding)
         dialect = Dialect.of(self.delimiter, self.quote, self.escape)
+        leeway = Leeway(self.ragged, self.trim_unquoted, self.keep_null_rows)
         layout = read_layout(
-            context, window, dialect, self.header, self.header_row, self.field_names, self.trim
+            context,
+            window,
+            dialect,
+            self.header,
+            self.header_row,
+            self.field_names,
+            self.trim,
+            leeway,
         )
         width = len(layout.names)
         window.block_bytes = max(window.block_bytes, min(width * _BYTES_PER_COLUMN, _LARGEST_BLOCK))
@@ -68,7 +83,7 @@ class CsvReader(FileReader):
             text_field(column, decimal=decimal, date_format=self.date_format)
             for column in distinct_names(layout.names)
         ]
-        parser = RowParser(layout.dialect, width, layout.trailing, self.null_values)
+        parser = RowParser(layout.dialect, width, layout.trailing, self.null_values, leeway)
         nulls, blank = QuotedNulls(name, layout, self.null_values, self.quoted_nulls), 0
         last = 0, ""
         for rows in _without_last(map(nulls.apply, parser.blocks(window)), self.skip_last_rows):
@@ -79,7 +94,7 @@ class CsvReader(FileReader):
             kept = width
             while kept > width - layout.trailing and cells[kept - 1].null_count == len(rows.lines):
                 kept -= 1
-            kept = width if self.fields else kept
+            kept = len(self.field_names) if self.ragged else width if self.fields else kept
             batch = pa.RecordBatch.from_arrays(cells[:kept], schema=pa.schema(fields[:kept]))
             numbers = rows.lines.start if isinstance(rows.lines, range) else rows.lines
             yield Batch(batch, f"{name}, line", numbers)

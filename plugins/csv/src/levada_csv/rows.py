@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from levada_csv.dialect import LINE_END, Dialect, cure, grammar_of
-from levada_toolkit.strings import content
+from levada_toolkit.strings import content, only
 from levada_toolkit.text_window import TextWindow, count_lines
 
 _LINE = re.compile(rb"[^\r\n]*+" + LINE_END)
@@ -30,14 +30,31 @@ class Rows(NamedTuple):
     blank: int = 0
 
 
+class Leeway(NamedTuple):
+    """Departures from the usual reading, each named for its option."""
+
+    ragged: bool = False
+    trim_unquoted: bool = False
+    keep_null_rows: bool = False
+
+
+_NONE = Leeway()
+
+
 class RowParser:
     """Arrow always parses the cells. Only an untidy block is first sifted row by row."""
 
     def __init__(
-        self, dialect: Dialect, width: int, trailing: int, null_values: Sequence[str]
+        self,
+        dialect: Dialect,
+        width: int,
+        trailing: int,
+        null_values: Sequence[str],
+        leeway: Leeway = _NONE,
     ) -> None:
         """A row may lack the last `trailing` of its `width` cells."""
         self._dialect, self._width, self._trailing = dialect, width, trailing
+        self._leeway, self._blanks = leeway, b" \t".replace(dialect.delimiter.encode(), b"")
         self._grammar = grammar_of(dialect)
         self._delimiter, self._quote = dialect.delimiter.encode(), dialect.quote.encode()
         self._names = [str(index) for index in range(width)]
@@ -93,6 +110,10 @@ class RowParser:
         """The rows, bytes and lines of a block that has nothing to reject or skip."""
         quoted = bool(self._quote) and self._quote in data
         escape, gap = self._dialect.escape.encode(), self._dialect.gap
+        if self._leeway.trim_unquoted:
+            gap, padded = b"", self._is_padded(data)
+            if padded and quoted:
+                return None
         if (escape and escape in data) or (gap and quoted):
             return None
         if quoted:
@@ -111,7 +132,12 @@ class RowParser:
             cells = self._parse(data)
         except pa.ArrowInvalid:
             return None
+        if self._leeway.trim_unquoted and padded:
+            spellings = self._converting.null_values
+            cells = [nulled(pc.utf8_trim(c, self._blanks.decode()), spellings) for c in cells]
         if null_rows(cells) is not None:
+            return None
+        if self._leeway.keep_null_rows and self._width == 1 and cells[0].null_count:
             return None
         count = len(cells[0])
         if not quoted or not (broken := [c for c in cells if _has_line_end(content(c))]):
@@ -121,6 +147,16 @@ class RowParser:
             heights = pc.add(heights, pc.count_substring_regex(column, r"\r\n?|\n").fill_null(0))
         ends = pc.cumulative_sum(heights, start=line).to_pylist()
         return Rows(cells, [line, *ends[:-1]]), size, ends[-1] - line
+
+    def _is_padded(self, data: bytes) -> bool:
+        """Whether a space or tab stands at the edge of a cell, outside quotes."""
+        if self._quote and self._quote in data:
+            data = self._quote.join(data.split(self._quote)[::2])
+        blanks = [blank for blank in (b" ", b"\t") if blank in self._blanks and blank in data]
+        if not blanks:
+            return False
+        edged = (b"\n" + data + b"\n").translate(bytes.maketrans(self._delimiter + b"\r", b"\n\n"))
+        return any(b"\n" + blank in edged or blank + b"\n" in edged for blank in blanks)
 
     def _paired_quotes(self, data: bytes) -> int | None:
         """The number of quotes, if they take turns at the start and the end of cells."""
@@ -154,6 +190,11 @@ class RowParser:
                 if 0 < self._width - width <= self._trailing:
                     good.append(text + self._delimiter * (self._width - width) + b"\n")
                     lines.append(line)
+                elif self._leeway.ragged and width > self._width:
+                    good.append(
+                        self._delimiter.join(grammar.split(found[0])[: self._width]) + b"\n"
+                    )
+                    lines.append(line)
                 else:
                     bad.append(BadRow(line, text.decode(), self._ragged(width, data, start)))
             elif more and _reaches_end(grammar.open_quote, data, start):
@@ -170,6 +211,8 @@ class RowParser:
         return rows, start, line - first
 
     def _blank_row(self) -> re.Pattern[bytes]:
+        if self._leeway.keep_null_rows:
+            return re.compile(rb"[%b]*+%b" % (self._blanks, LINE_END))
         if self._width == 1:
             return re.compile(rb"(?!)")
         bare = rb"(?:%b%b)++" % (re.escape(self._delimiter), self._dialect.gap)
@@ -184,8 +227,10 @@ class RowParser:
 
     def _standard(self, data: bytes) -> bytes:
         """Well-formed rows as Arrow must see them."""
-        if self._dialect.gap:
-            data = self._grammar.cells.sub(lambda cell: cell[1] + (cell[2] or cell[3]), data)
+        blanks = self._blanks if self._leeway.trim_unquoted else b""
+        if self._dialect.gap or blanks:
+            cells = self._grammar.cells
+            data = cells.sub(lambda cell: cell[1].strip(blanks) + (cell[2] or cell[3]), data)
         if escape := self._dialect.escape.encode():
             # Arrow drops an escape before any character, which would make `C:\dir` into `C:dir`.
             special = re.escape(self._dialect.escapable.encode())
@@ -204,6 +249,10 @@ def _has_line_end(data: bytes) -> bool:
 
 def _reaches_end(pattern: re.Pattern[bytes], data: bytes, start: int) -> bool:
     return (found := pattern.match(data, start)) is not None and found.end() == len(data)
+
+
+def nulled(column: pa.Array, spellings: Sequence[str]) -> pa.Array:
+    return only(pc.invert(pc.is_in(column, pa.array(spellings, pa.string()))), column)
 
 
 def null_rows(cells: list[pa.Array]) -> pa.Array | None:

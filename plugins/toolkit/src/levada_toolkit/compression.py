@@ -123,9 +123,9 @@ def _chunks(
 
 
 @contextmanager
-def decompressed(file: IO[bytes], name: str) -> Iterator[IO[bytes]]:
-    """The content of a `.gz`, `.bz2` or `.zst` file; any other file as it is."""
-    kind, source = compression_of(name), _Borrowed(file)
+def decompressed(file: IO[bytes], name: str, kind: str | None = None) -> Iterator[IO[bytes]]:
+    """The content of a `.gz`, `.bz2` or `.zst` file, or one of that `kind`; any other as it is."""
+    kind, source = kind or compression_of(name), _Borrowed(file)
     if kind in ("", "zip"):
         yield file
         return

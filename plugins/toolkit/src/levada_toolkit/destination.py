@@ -6,9 +6,10 @@ import json
 import re
 from typing import NamedTuple
 
-from levada.contract import Condition, Context, Storage
+from levada.contract import Condition, Context, Entry, Storage
+from levada_toolkit.values import scheme_of
 
-TABLE, PART, STANDARD_OUTPUT = "{table}", "{part}", "-"
+TABLE, PART, UUID, STANDARD_OUTPUT = "{table}", "{part}", "{uuid}", "-"
 _SLOT = re.compile(r"\{table\}|\{part\}")
 # With "%" among them, two names never become one.
 _UNSAFE = re.compile(r'^\.|[\x00-\x1f\x7f%/\\:*?"<>|]')
@@ -16,6 +17,27 @@ _UNSAFE = re.compile(r'^\.|[\x00-\x1f\x7f%/\\:*?"<>|]')
 
 def _file_name(table: str) -> str:
     return _UNSAFE.sub(lambda match: f"%{ord(match[0]):02X}", table)
+
+
+def with_run(path: str, context: Context) -> str:
+    """`{uuid}` is new for each run, and the same when that run is resumed."""
+    if UUID not in path:
+        return path
+    from uuid import NAMESPACE_URL, uuid5
+
+    return path.replace(UUID, str(uuid5(NAMESPACE_URL, context.run)).replace("-", "_"))
+
+
+class Prefix(NamedTuple):
+    """The files whose path starts alike. A local folder is no file, so it is not entered."""
+
+    start: str
+    storage: Storage
+
+    def find(self, context: Context) -> list[Entry]:
+        ends = ("*", "*/**") if scheme_of(self.start) else ("*",)
+        patterns = (glob.escape(self.start) + end for end in ends)
+        return [entry for pattern in patterns for entry in self.storage.find(context, pattern)]
 
 
 class Destination(NamedTuple):
@@ -26,6 +48,7 @@ class Destination(NamedTuple):
     stated: Condition
     is_delta: bool
     is_manifest: bool = False
+    per_run: bool = False  # Whether no other run has this path.
 
     def fill(self, table: str, part: int = 1) -> str:
         values = {TABLE: _file_name(table), PART: f"{part:05}"}

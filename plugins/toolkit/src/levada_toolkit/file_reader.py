@@ -1,16 +1,17 @@
 """The base of readers of a file format: any storage, globs and compression."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from typing import IO, Any, ClassVar
+from typing import IO, Any, ClassVar, Literal
 from urllib.parse import unquote, urlsplit
 
 import pyarrow as pa
 from attrs import frozen
 
 from levada.contract import Batch, Context, Entry, Item, Reader, Split
-from levada.errors import LevadaError
+from levada.errors import JobError, LevadaError, Problem
 from levada.options import option
 from levada.secrets import redact
 from levada_toolkit.compression import compression_of, decompressed, extension_of, zip_members
@@ -35,6 +36,12 @@ class FileReader(Reader):
     path: Location = option(help="A file, folder, glob or URL; `-` is standard input.")
     storage: dict[str, Any] = option({}, help="Options of the path's storage.")
     include_file_name: bool = option(False, help=f"Add the field `{FILE_NAME}`.")
+    path_regex: str | None = option(
+        None, help="Take the files whose whole path this matches, whatever their extension."
+    )
+    unpack: Literal["gz", "bz2", "zst", "zip"] | None = option(
+        None, help="How the files are compressed, if their names do not say."
+    )
 
     def decode(self, context: Context, file: IO[bytes], name: str) -> Iterator[Item]:
         """Read one file. `name` is for positions: `Batch(records, f"{name}, line", first)`."""
@@ -42,12 +49,20 @@ class FileReader(Reader):
 
     def check(self, context: Context) -> None:
         context.storage(self.path, self.storage)
+        try:
+            re.compile(self.path_regex or "")
+        except re.error as error:
+            raise JobError(Problem(f"is not valid: {error}.", ("path_regex",))) from None
 
     def connect(self, context: Context) -> None:
         self.splits(context)
 
     def splits(self, context: Context) -> Sequence[Split]:
         entries = context.storage(self.path, self.storage).find(context, self.path)
+        if self.path_regex and entries:
+            entries = [entry for entry in entries if re.fullmatch(self.path_regex, entry.path)]
+            if not entries:
+                raise LevadaError(f"no file in {self.path} matches {self.path_regex}.")
         if not entries:
             raise LevadaError(
                 f"no file matches {self.path}."
@@ -65,7 +80,7 @@ class FileReader(Reader):
         entry = Entry(*split.spec)
         name = self.name_of(entry.path)
         with context.storage(self.path, self.storage).open(context, entry) as file:
-            if compression_of(name) != "zip":
+            if (self.unpack or compression_of(name)) != "zip":
                 yield from self._read_file(context, file, name, alone=entry.path == self.path)
                 return
             with seekable(context, file) as archive, zip_members(archive, name) as members:
@@ -93,7 +108,8 @@ class FileReader(Reader):
         def wanted(path: str) -> bool:
             if archives and compression_of(path) == "zip" and not extension_of(path):
                 return True
-            return not self.extensions or extension_of(path) in self.extensions
+            any_will_do = bool(self.path_regex) or not self.extensions
+            return any_will_do or extension_of(path) in self.extensions
 
         others = [path.rpartition("/")[2] for path in paths if not wanted(path)]
         listed = ", ".join(others[:5]) + (f" and {len(others) - 5:,} more" if others[5:] else "")
@@ -109,7 +125,7 @@ class FileReader(Reader):
         self, context: Context, file: IO[bytes], name: str, alone: bool
     ) -> Iterator[Item]:
         with ExitStack() as stack:
-            file = stack.enter_context(decompressed(file, name))
+            file = stack.enter_context(decompressed(file, name, self.unpack))
             if self.random_access:
                 file = stack.enter_context(seekable(context, file))
             try:
@@ -118,7 +134,7 @@ class FileReader(Reader):
                 for item in items:
                     yield _named(item, name) if self.include_file_name else item
             except EmptyFile as error:
-                if alone:
+                if alone and not self.path_regex:
                     raise
                 context.warn(str(error))
 

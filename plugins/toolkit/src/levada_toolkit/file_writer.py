@@ -7,7 +7,15 @@ from attrs import frozen
 from levada.contract import Condition, Context, Stream, Writer
 from levada.errors import JobError, LevadaError, Problem
 from levada.options import option, override
-from levada_toolkit.destination import PART, STANDARD_OUTPUT, TABLE, Destination
+from levada_toolkit.destination import (
+    PART,
+    STANDARD_OUTPUT,
+    TABLE,
+    UUID,
+    Destination,
+    Prefix,
+    with_run,
+)
 from levada_toolkit.publication import NameTaken, Publication
 from levada_toolkit.staged import Counted
 from levada_toolkit.values import Location, scheme_of
@@ -20,7 +28,7 @@ class FileWriter(Writer):
     """A subclass implements `encode`. The same records must give the same bytes."""
 
     path: Location = option(
-        help="A file or URL, which may hold `{table}` and `{part}`; `-` is standard output."
+        help="A file or URL, which may hold `{table}`, `{part}`, `{uuid}`; `-` is standard output."
     )
     storage: dict[str, Any] = option({}, help="Options of the path's storage.")
     if_absent: bool = option(
@@ -42,6 +50,10 @@ class FileWriter(Writer):
     manifest: Location | None = option(
         None, help="A JSON file, written last, that lists the files and their rows."
     )
+    replace_prefix: Location | None = option(
+        None, help="Once the output is in place, remove older files whose path starts so."
+    )
+    if_no_prefix: Location | None = option(None, help="Write only if no file's path starts so.")
 
     def encode(self, context: Context, stream: Stream, file: IO[bytes]) -> None:
         """Write one table, or one part of it, as a whole file. `file` stays open."""
@@ -71,6 +83,11 @@ class FileWriter(Writer):
         # Whether a table with options of its own leaves this path unused is not known yet.
         if TABLE not in self.path and not per_table:
             publication.foresee(self._destination(context))
+        destination = self._destination(context)
+        if self.if_no_prefix:
+            publication.reserve(Prefix(self.if_no_prefix, destination.storage), destination)
+        if self.replace_prefix:
+            publication.supersede(Prefix(self.replace_prefix, destination.storage))
         return publication
 
     def skips(self, context: Context) -> bool:
@@ -122,7 +139,14 @@ class FileWriter(Writer):
         configured = scheme_of(self.path) or scheme_of(self.manifest or "")
         options = self.storage if scheme_of(template) == configured else None
         storage = context.storage(template, options)
-        return Destination(template, storage, self._condition(), self.skips(context), bool(path))
+        return Destination(
+            with_run(template, context),
+            storage,
+            self._condition(),
+            self.skips(context),
+            is_manifest=bool(path),
+            per_run=UUID in template,
+        )
 
     def _manifest(self, context: Context) -> Destination | None:
         return self._destination(context, self.manifest) if self.manifest else None
@@ -135,6 +159,10 @@ class FileWriter(Writer):
                 self.max_file_mb is not None and PART not in self.path,
                 "max_file_mb",
                 f"needs {PART} in the path, as in orders-{PART}.csv.",
+            ),
+            *(
+                (not self.path.startswith(getattr(self, name)), name, "must be a start of `path`.")
+                for name in self._given("replace_prefix", "if_no_prefix")
             ),
             (manifest == self.path, "manifest", "is the same file as `path`."),
             (
@@ -176,5 +204,8 @@ class FileWriter(Writer):
         return [
             Problem(fixed, (name,))
             for name, path in paths.items()
-            if path and path != STANDARD_OUTPUT and not path.values
-        ] + [Problem(replaces, (name,)) for name in self._given("if_etag", "if_generation")]
+            if path and path != STANDARD_OUTPUT and not (path.values or UUID in path)
+        ] + [
+            Problem(replaces, (name,))
+            for name in self._given("if_etag", "if_generation", "replace_prefix")
+        ]
