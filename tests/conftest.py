@@ -24,7 +24,6 @@ def isolated(tmp_path, tmp_path_factory, monkeypatch):
         if name.lower().endswith("_proxy") or name in ("LEVADA_SPOOL", "LEVADA_DEBUG"):
             monkeypatch.delenv(name)
     monkeypatch.setattr(secrets, "_known", set())
-    secrets._pattern.cache_clear()
 
 
 class Finished(subprocess.CompletedProcess):

@@ -24,12 +24,12 @@ _NESTED = """
         paid, day, strftime(updated, '%Y-%m-%dT%H:%M:%SZ') AS updated, note FROM ({flat})
 """
 _TO_XLSX = """
-import sys, openpyxl, pyarrow.csv
-table, book = pyarrow.csv.read_csv(sys.argv[1]), openpyxl.Workbook(write_only=True)
-sheet = book.create_sheet("orders")
-for row in [table.column_names, *zip(*table.to_pydict().values())]:
-    sheet.append(row)
-book.save(sys.argv[2])
+import sys, pyarrow.csv, xlsxwriter
+table = pyarrow.csv.read_csv(sys.argv[1])
+with xlsxwriter.Workbook(sys.argv[2], {"default_date_format": "yyyy-mm-dd hh:mm:ss"}) as book:
+    sheet = book.add_worksheet("orders")
+    for number, row in enumerate([table.column_names, *zip(*table.to_pydict().values())]):
+        sheet.write_row(number, 0, row)
 """
 
 

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 import levada_engine
 from levada.errors import JobError
+from levada.secrets import conceal
 from levada_engine import run
 from tests.engine.support import api, into_sqlite, lines, mapping, page, paged, rows
 
@@ -82,6 +83,14 @@ def test_state_stays_put_after_a_failure_or_a_short_read(save):
             report = run(mapping(read, write=into_sqlite(table="u", mode="upsert", keys=["id"])))
     assert report.steps[0].cut_short
     assert not any("since" in request for request in seen)
+
+
+def test_another_jobs_secret_does_not_move_the_state(save):
+    save("in.jsonl", [{"at": 1}])
+    run(job())
+    conceal("out.db")
+    conceal("in.jsonl")
+    assert run(job()).written == 0
 
 
 def test_an_emptied_table_or_another_target_starts_over(save):

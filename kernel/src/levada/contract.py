@@ -273,7 +273,10 @@ class Transform(Component):
     def apply(
         self, context: Context, inputs: Mapping[str, Iterable[pa.RecordBatch]]
     ) -> Iterator[pa.RecordBatch | Dropped]:
-        """Each input, like the output, has at least one batch, if only an empty one."""
+        """Each input, like the output, has at least one batch, if only an empty one.
+
+        It may have no fields either, as in `levada check`; any name is then null.
+        """
         raise NotImplementedError
 
 
@@ -324,7 +327,7 @@ class Paginator(Component):
         raise NotImplementedError
 
     def next(self, token: Json, page: Page) -> Json:
-        """The next page's token, or None at the end."""
+        """The next page's token, or None at the end. Not asked once `has_more_path` is false."""
         raise NotImplementedError
 
     def ahead(self, token: Json, page: Page) -> Iterable[Json]:
@@ -347,7 +350,7 @@ class Condition(NamedTuple):
 
 
 class Upload(Protocol):
-    file: IO[bytes]
+    file: IO[bytes]  # It may have been closed by the time of `publish`.
 
     def publish(self) -> Mapping[str, Json]:
         """Make the whole file appear, and describe it for the report. Safe to repeat."""
@@ -363,7 +366,7 @@ class Storage(Component):
     conditions: ClassVar[frozenset[str]] = frozenset()
 
     def find(self, context: Context, pattern: str) -> Sequence[Entry]:
-        """The file at this path, or those in a folder or matching a glob, in a stable order."""
+        """The files at a path, in a folder or matching a glob, if any, by whole URL and in order."""
         raise NotImplementedError
 
     def open(self, context: Context, entry: Entry) -> IO[bytes]:

@@ -2,12 +2,16 @@
 
 import json
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import lru_cache
 from typing import Any
 from urllib.parse import quote, quote_plus
 
 MASK = "***"
 _known: set[str] = set()
+_own: ContextVar[set[str] | None] = ContextVar("own", default=None)
 _URL_PASSWORD = re.compile(r"(://[^/\s:@]*:)[^/\s]+(?=@)")
 
 
@@ -15,23 +19,38 @@ def conceal(secret: str) -> None:
     """From now on `redact` hides this text, also as URLs and JSON spell it."""
     if secret := str(secret).strip():
         escaped = json.dumps(secret)[1:-1]
-        _known.update({secret, quote(secret), quote(secret, safe=""), quote_plus(secret)})
-        _known.update({escaped, escaped.replace("/", "\\/"), repr(secret)[1:-1]})
+        spellings = {secret, quote(secret), quote(secret, safe=""), quote_plus(secret)}
+        spellings |= {escaped, escaped.replace("/", "\\/"), repr(secret)[1:-1]}
+        _known.update(spellings)
+        if (own := _own.get()) is not None:
+            own.update(spellings)
 
 
-@lru_cache(maxsize=1)
-def _pattern(count: int) -> re.Pattern[str]:
+@contextmanager
+def only_these(secrets: set[str]) -> Iterator[None]:
+    """Gathers one job's secrets and hides no others, so that its keys do not vary by process."""
+    token = _own.set(secrets)
+    try:
+        yield
+    finally:
+        _own.reset(token)
+
+
+@lru_cache(maxsize=8)
+def _pattern(secrets: frozenset[str]) -> re.Pattern[str]:
     # A short secret is hidden only as a whole word, or "a" would garble every message.
     word = r"(?:(?<![A-Za-z0-9])|(?<=%[0-9A-F]{{2}})){}(?![A-Za-z0-9])"
-    longest_first = sorted(_known.copy(), key=len, reverse=True)
+    longest_first = sorted(secrets, key=len, reverse=True)
     parts = [(word if len(s) < 8 else "{}").format(re.escape(s)) for s in longest_first]
-    return re.compile("|".join(parts) if count else "(?!)")
+    return re.compile("|".join(parts))
 
 
 def redact(value: Any) -> Any:
     """Text, or JSON-like data, with every known secret and URL password masked."""
     if isinstance(value, str):
-        return _URL_PASSWORD.sub(rf"\1{MASK}", _pattern(len(_known)).sub(MASK, str(value)))
+        secrets = frozenset(_known if (own := _own.get()) is None else own)
+        text = _pattern(secrets).sub(MASK, value) if secrets else str(value)
+        return _URL_PASSWORD.sub(rf"\1{MASK}", str(text)) if "@" in text else str(text)
     if isinstance(value, dict):
         return {key: redact(item) for key, item in value.items()}
     return [redact(item) for item in value] if isinstance(value, list | tuple) else value

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from levada_engine.dispatch import execute
     from levada_engine.folders import Lock, home
     from levada_engine.jobs.connections import find_connections
-    from levada_engine.jobs.document import located, parse, read_document, to_yaml
+    from levada_engine.jobs.document import located, parse, read_document, read_text, to_yaml
     from levada_engine.jobs.loading import load, load_mapping
     from levada_engine.jobs.mapping import placeholders_for
     from levada_engine.jobs.shorthand import source_options
@@ -24,7 +24,7 @@ _MODULES = {
     "dispatch": "execute",
     "folders": "Lock home",
     "jobs.connections": "find_connections",
-    "jobs.document": "located parse read_document to_yaml",
+    "jobs.document": "located parse read_document read_text to_yaml",
     "jobs.loading": "load load_mapping",
     "jobs.mapping": "placeholders_for",
     "jobs.shorthand": "source_options",
@@ -52,6 +52,7 @@ __all__ = [
     "placeholders_for",
     "read",
     "read_document",
+    "read_text",
     "rejects",
     "run",
     "sample",

@@ -8,10 +8,11 @@ from typing import Any
 
 from attrs import define, evolve
 
+from levada.contract import Component
 from levada.errors import JobError, Problem, suggest
 from levada.options import build, override
 from levada.registry import registry
-from levada.secrets import redact
+from levada.secrets import only_these, redact
 from levada.shape import zone_named
 from levada.text import Text
 from levada_engine.jobs.connections import find_connections
@@ -41,6 +42,7 @@ class Job:
     data: dict[str, Any]
     needs_target: bool
     uses: set[str]  # The parameters that it declares or names.
+    secrets: set[str]
     _timeless: "Job | None" = None
 
     def at(self, now: str | None) -> "Job":
@@ -59,7 +61,16 @@ class Job:
         """Changes with anything that decides which records go where; not with a secret."""
         steps = [(step.name, step.raw) for step in self.timeless.steps.values()]
         request = self.request
-        return digest(redact(steps), str(self.folder), request.dry_run, request.full_refresh)
+        with only_these(self.secrets):
+            return digest(redact(steps), str(self.folder), request.dry_run, request.full_refresh)
+
+    def identity(self, component: Component) -> str:
+        """For state keys. It survives a new password, even if the old one was also a name."""
+        with only_these(self.secrets):
+            place, mark, query = component.identity().partition("?")
+            query = redact(query)
+        with only_these(set()):
+            return f"{redact(place)}{mark}{query}"
 
 
 def _is_dated(data: Any) -> bool:
@@ -85,6 +96,13 @@ def placeholders_for(data: dict[str, Any], request: Request) -> Placeholders:
 
 
 def build_job(data: dict[str, Any], request: Request, needs_target: bool = True) -> Job:
+    with only_these(secrets := set[str]()):
+        return _build_job(data, request, needs_target, secrets)
+
+
+def _build_job(
+    data: dict[str, Any], request: Request, needs_target: bool, secrets: set[str]
+) -> Job:
     folder = Path(request.file).absolute().parent if request.file else Path.cwd()
     placeholders = placeholders_for(data, request)
     top = {
@@ -128,9 +146,9 @@ def build_job(data: dict[str, Any], request: Request, needs_target: bool = True)
             problems.append(Problem(f'the job does not use the parameter "{name}". {hint}'))
     if problems:
         raise JobError(*problems)
-    name = settings.name or (str(Path(request.file).resolve()) if request.file else "job")
+    name = redact(settings.name) or (str(Path(request.file).resolve()) if request.file else "job")
     return Job(
-        redact(name),
+        name,
         settings,
         steps,
         placeholders.params,
@@ -140,6 +158,7 @@ def build_job(data: dict[str, Any], request: Request, needs_target: bool = True)
         data,
         needs_target,
         placeholders.used | set(map(str, declared)),
+        secrets,
     )
 
 

@@ -1,9 +1,11 @@
 """Evaluates a mapping's graph on demand, reading each source once."""
 
+import re
 import time
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import ExitStack
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 import pyarrow as pa
@@ -45,6 +47,7 @@ class Flow:
         self._readers: dict[str, dict[str, Reader]] = {}
         self._unread: dict[str, set[str]] = {}
         self._records: dict[tuple[Link, str], Records] = {}
+        self._as_read: dict[tuple[str, str], Spooled] = {}  # Before `types` and the cursor.
         self._cleanup = ExitStack()
         self.states: dict[tuple[str, str], TableState] = {}
 
@@ -158,7 +161,7 @@ class Flow:
         intake = Intake(reader, table, context, self._ledger, self._throttle, self._limit)
         spool = partial(self._spool, step.name, table)
         source = TableSource(reader, table, context, self._ledger, intake, spool)
-        for earlier in list(self.readers(step.name))[: list(self.readers(step.name)).index(table)]:
+        for earlier in takewhile(table.__ne__, self.readers(step.name)):
             context.earlier_tables.setdefault(earlier, partial(self._as_json, step.name, earlier))
         state = self.states.get((step.name, table))
         splits, cursor, loaded = list(reader.splits(context)), None, None
@@ -183,12 +186,11 @@ class Flow:
 
         records = source.read(splits, self._source_may_stream(step.name, reader), depth, done)
         if isinstance(records, Spooled):
+            self._as_read[step.name, table] = records
+            settled_by_hand = [f'"{name}"' for name in (*declared_types(reader), *reader.exclude)]
             for note in records.settler.notes:
-                if not any(
-                    f'"{name}"' in note for name in (*declared_types(reader), *reader.exclude)
-                ):
+                if not note.startswith(tuple(settled_by_hand)):
                     context.note(f"{table}: {note}")
-            context.earlier_tables[table] = partial(_json_batches, records)
         if cursor and isinstance(records, Spooled):
             batches = cursor.fresh(records, partial(self._drop, step.name, table))
             records = records_of(
@@ -205,10 +207,9 @@ class Flow:
 
     def _as_json(self, step: str, table: str) -> Iterator[pa.RecordBatch]:
         self.records(Link(step), table)
-        found = self._scope.contexts[step].earlier_tables[table]
-        if getattr(found, "func", None) is not _json_batches:
+        if (step, table) not in self._as_read:
             raise LevadaError(f'the table "{table}" has streamed by, and cannot be read again.')
-        return found()
+        return (present(without_position(batch), "json") for batch in self._as_read[step, table])
 
     def _drop(
         self, step: str, table: str, batch: pa.RecordBatch, reasons: dict[int, str], filtered: int
@@ -284,8 +285,8 @@ def _close(batches: Generator[Any, None, None]) -> None:
         batches.close()
 
 
-def _json_batches(records: Spooled) -> Iterator[pa.RecordBatch]:
-    return (present(without_position(batch), "json") for batch in records)
+def _stored_name(split: Split) -> str:
+    return str(redact(split.name)) if re.search(r"://.*[@?]", split.name) else split.name
 
 
 def _unloaded(splits: list[Split], state: Any) -> tuple[list[Split], dict[str, Any]]:
@@ -296,5 +297,5 @@ def _unloaded(splits: list[Split], state: Any) -> tuple[list[Split], dict[str, A
             "for other sources give `incremental: {field: NAME}`."
         )
     loaded = state.get("files", {}) if state else {}
-    new = [split for split in splits if loaded.get(redact(split.name)) != split.version]
-    return new, {"files": loaded | {redact(split.name): split.version for split in new}}
+    new = [split for split in splits if loaded.get(_stored_name(split)) != split.version]
+    return new, {"files": loaded | {_stored_name(split): split.version for split in new}}

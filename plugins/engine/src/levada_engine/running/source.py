@@ -59,7 +59,9 @@ class TableSource:
             batches = self._passing(splits[0], done)
             return records_of(batches, True, partial(self._spool, "read"), flatten_depth)
         started, spool = time.monotonic(), self._spool("read")
-        plan = digest([(redact(split.name), split.version) for split in splits])
+        plan = digest(
+            [(split.name.rpartition("@")[2].partition("?")[0], split.version) for split in splits]
+        )
         if spool.plan not in (None, plan) and any(
             p.token is not None or p.stopped for p in spool.parts.values()
         ):
