@@ -112,6 +112,23 @@ class TestMemory(ReaderSuite):
         return {"records": Held(records)}
 
 
+class TestStream(ReaderSuite):
+    """It stores nothing, so each awkward text becomes a constant column."""
+
+    component = "stream"
+
+    def constants(self, records):
+        return [record["text"] for record in records[:10]] + [""]
+
+    def source(self, records):
+        columns = [{"type": "string", "value": text} for text in self.constants(records)]
+        return {"columns": columns, "count": len(records)}
+
+    def expected(self, records):
+        numbered = enumerate(self.constants(records), 1)
+        return [{f"column_{number}": text for number, text in numbered}] * len(records)
+
+
 @pytest.mark.usefixtures("web")
 class TestRest(ReaderSuite):
     component = "rest"

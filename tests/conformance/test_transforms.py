@@ -86,3 +86,10 @@ class TestSql(Stated):
 
     def expected(self, records):
         return records[::-1]
+
+
+class TestDataX(TransformSuite):
+    component = "datax"
+
+    def options(self):
+        return {"into": self.table([]).schema.names}

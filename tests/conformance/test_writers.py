@@ -75,6 +75,17 @@ class TestExcel(FileSuite):
         return [{n.value: value(cell) for n, cell in zip(names, row, strict=True)} for row in rows]
 
 
+class TestStream(FileSuite):
+    component, extension = "stream", "txt"
+
+    def options(self):
+        return super().options() | {"header": True, "line_delimiter": "|", "null_value": "~"}
+
+    def parsed(self):
+        names, *rows = (line.split("\t") for line in self.path.read_text("utf-8").split("|")[:-1])
+        return [{n: None if v == "~" else v for n, v in zip(names, r, strict=True)} for r in rows]
+
+
 @pytest.mark.usefixtures("web")
 class TestRest(WriterSuite):
     component = "rest"
