@@ -12,7 +12,8 @@ import pytest
 
 import levada_engine
 from levada.errors import JobError
-from levada_engine import Request, execute
+from levada_dask.cluster import connect
+from levada_engine import Journal, Request, execute
 from levada_toolkit.patience import in_background
 from tests.conftest import LEVADA
 from tests.dask.cluster import Cluster
@@ -93,7 +94,6 @@ def test_rejects_reach_the_caller_but_not_the_scheduler(cluster):
 
 def bytes_received(cluster):
     """The sizes of all that the scheduler has been asked to queue, from the first call on."""
-    from levada_dask.cluster import connect
 
     def count(dask_scheduler):
         if not hasattr(dask_scheduler, "queued"):
@@ -181,6 +181,24 @@ def test_a_job_stops_with_its_caller(cluster, api, how):
     eventually(lambda: not list(cluster.folder.glob("*/locks/spool-*")))
     assert (recorded()["status"], Path("out.csv").exists()) == ("interrupted", False)
     assert run("get.yaml", worker=cluster.address, resume=True).written == 1
+
+
+def test_slices_wait_for_a_worker_and_can_be_stopped_there(cluster, api):
+    api.before = lambda _: api.hold()
+    mapping("get.yaml", api.reader(n="${item}"), "${item}.csv")
+    workflow({"run": "get.yaml", "for_each": [1, 2, 3, 4]})
+    going = in_background(lambda: run(worker=cluster.address))
+    eventually(lambda: len(api.got) == 2)
+
+    def statuses():
+        return sorted(task["status"] for task in recorded()["report"]["details"]["tasks"])
+
+    eventually(lambda: statuses() == ["pending", "pending", "running", "running"])
+    with Journal() as journal:
+        journal.cancel(recorded()["id"])
+    assert going.result(60).exit_code == 130
+    api.released.set()
+    assert run(worker=cluster.address, resume=True).written == 4
 
 
 def test_it_listens_on_one_loopback_port_each(cluster):

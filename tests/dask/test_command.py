@@ -1,5 +1,8 @@
+import json
 import subprocess
 import sys
+from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 import trustme
@@ -9,7 +12,7 @@ from levada_dask import cluster as connecting
 from levada_dask.security import security_of
 from levada_dask.serving import serve
 from tests.dask.cluster import Cluster
-from tests.workflow.support import mapping, put, run
+from tests.workflow.support import eventually, mapping, put, run
 
 
 @pytest.fixture
@@ -65,3 +68,29 @@ def test_a_cluster_with_tls(tmp_path, monkeypatch, job):
         report = run(job, worker=cluster.address)
     assert (report.written, report.worker[:6]) == (1, "tls://")
     assert report.worker == worker
+
+
+def test_dasks_own_scheduler_and_workers_will_do(job):
+    with ExitStack() as stack:
+
+        def start(program, *arguments, without_levada):
+            hidden = ["levada", "levada_dask", "levada_engine"] if without_levada else []
+            code = (
+                f"import sys; sys.modules.update(dict.fromkeys({hidden}));"
+                f"from distributed.cli.dask_{program} import main; main()"
+            )
+            quiet = ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"]
+            command = [sys.executable, "-c", code, *arguments, *quiet]
+            stack.callback(stack.enter_context(subprocess.Popen(command)).kill)
+
+        start("scheduler", "--port=0", "--scheduler-file=at.json", without_levada=True)
+        written = Path("at.json")
+        eventually(lambda: written.exists() and written.read_text().endswith("}"))
+        address = json.loads(written.read_text())["address"]
+        start("worker", address, "--no-nanny", without_levada=True)
+        connecting.connect(address).wait_for_workers(1, 60)
+        with pytest.raises(JobError, match="Levada is not installed"):
+            run(job, worker=address)
+        start("worker", address, "--no-nanny", without_levada=False)
+        connecting.connect(address).wait_for_workers(2, 60)
+        assert run(job, worker=address).written == 1

@@ -49,21 +49,29 @@ def test_a_retry_resends_only_what_surely_did_not_arrive(api, status, sent, outc
     assert "".join(str(record["id"]) for record in api.posted) == sent
 
 
-def test_a_task_that_cannot_resume_is_not_repeated():
+def test_a_retry_adds_no_committed_row_again():
     put("four.csv", "id\n1\n2\n3\n4\n")
     target = {"write": "sql", "url": "sqlite:///a.db", "table": "t", "mode": "append"}
     mapping("add.yaml", "four.csv", target | {"commit_every": 2, "after_sql": "SELECT nothing"})
     workflow({"run": "add.yaml", **AT_ONCE})
     report = run()
     assert outcomes(report) == {"add/out": "partly written"}
-    assert "It was not retried" in report.error
+    assert len(report.details["tasks"][0]["attempts"]) == 3
+    with closing(sqlite3.connect("a.db")) as db:
+        counts = db.execute("SELECT count(*), count(DISTINCT id) FROM t").fetchone()
+    assert counts == (report.written, report.written)
+
+
+def test_a_task_that_cannot_resume_is_not_repeated(api, monkeypatch):
+    monkeypatch.setattr("levada_rest.writer.RestWriter.resumable", False)
+    api.before = lambda record: 429 if record["id"] == 2 else None
+    mapping("send.yaml", "two.csv", api.writer())
+    workflow({"run": "send.yaml", **AT_ONCE})
+    assert "It was not retried" in run().error
     resumed = run(resume=True)
     assert "cannot be resumed" in resumed.error
-    assert outcomes(resumed) == {"add/out": "partly written"}
-    with closing(sqlite3.connect("a.db")) as db:
-        assert db.execute("SELECT count(*), count(DISTINCT id) FROM t").fetchall() == [
-            (report.written, report.written)
-        ]
+    assert outcomes(resumed) == {"send/out": "partly written"}
+    assert api.posted == [{"id": 1}, {"id": 2}]
 
 
 @pytest.mark.parametrize("cure", ["the input", "the job"])

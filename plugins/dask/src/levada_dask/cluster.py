@@ -2,11 +2,13 @@
 
 import logging
 import os
+import re
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Mapping
 
+from attrs import evolve
 from distributed import Client, Security
 
 from levada.errors import JobError, LevadaError
@@ -20,6 +22,7 @@ CONNECT_SECONDS = 10
 WAIT_FOR_A_WORKER_SECONDS = 10
 _clients: dict[str, Client] = {}  # A workflow's tasks share one connection.
 _connecting = threading.Lock()
+_passed: dict[str | None, set[str]] = {}  # The workers that passed the last check of each file.
 
 
 def connect(worker: str) -> Client:
@@ -37,9 +40,9 @@ def connect(worker: str) -> Client:
                     security=security or Security(require_encryption=False),
                 )
             except OSError as error:
+                why = re.sub(r"in <.*>: ", "", str(error.__cause__ or error))
                 raise LevadaError(
-                    f"cannot connect to the scheduler at {address}: {error.__cause__ or error}. "
-                    "`levada worker` starts one."
+                    f"cannot connect to the scheduler at {address}: {why}. Is it running?"
                 ) from error
         return _clients[address]
 
@@ -65,6 +68,7 @@ def able_workers(client: Client, request: Request) -> dict[str, Report]:
         callback_timeout=2 * DEADLINE_SECONDS,
     )
     able = {worker: answer for worker, answer in answers.items() if isinstance(answer, Report)}
+    _passed[request.file] = set(able)
     if not able:
         raise refusal(answers)
     for report in able.values():  # A parameter that fills a secret option is a secret here too.
@@ -74,15 +78,23 @@ def able_workers(client: Client, request: Request) -> dict[str, Report]:
     return able
 
 
+def candidates(client: Client, request: Request) -> set[str]:
+    """A workflow has had its jobs checked. Where all workers passed, a slice need not ask again."""
+    if request.parent and (workers := workers_of(client)) and workers == _passed.get(request.file):
+        return workers
+    return set(able_workers(client, evolve(request, action="check")))
+
+
 def refusal(errors: Mapping[str, Exception]) -> LevadaError:
-    reasons = defaultdict(list)
+    reasons, invalid = defaultdict(list), True
     for worker, error in sorted(errors.items()):
-        if isinstance(error, ImportError):
-            reasons[f"Levada is not installed with its `dask` extra ({error})."].append(worker)
+        reason = str(error) or repr(error)
+        if "No module named 'levada" in reason:  # Dask passes on only the text of this one.
+            reason = "Levada is not installed with its `dask` extra."
         else:
-            reasons[str(error) or repr(error)].append(worker)
+            invalid &= isinstance(error, JobError)
+        reasons[reason].append(worker)
     lines = [f"On {', '.join(workers)}: {reason}" for reason, workers in reasons.items()]
-    invalid = all(isinstance(error, JobError | ImportError) for error in errors.values())
     return (JobError if invalid else LevadaError)(
         "\n".join(["no worker can run this job.", *lines])
     )

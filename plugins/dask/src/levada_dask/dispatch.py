@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, closing, suppress
-from itertools import islice
+from itertools import count, islice
 from typing import Any
 from uuid import uuid4
 
@@ -13,12 +13,13 @@ from distributed import Client, Future
 from levada.errors import Interrupted, JobError, LevadaError
 from levada_dask.attempt import POLL_SECONDS, Call
 from levada_dask.channel import Channel, channels
-from levada_dask.cluster import able_workers, connect, refusal, workers_of
+from levada_dask.cluster import able_workers, candidates, connect, refusal, workers_of
 from levada_engine import Journal, Report, Request
 from levada_toolkit.patience import to_its_end
 
 MAX_LOSSES = 3
 REJECTS_PER_PAGE = 10_000
+_sent = count()
 Watcher = Callable[[dict[str, Any]], None]
 
 
@@ -67,9 +68,9 @@ def _saved(report: Report) -> Report:
 
 
 def _first_taker(request: Request, watch: Watcher, stopping: threading.Event) -> "Attempt":
-    """A worker refuses to resume a run if it lacks the record of what was delivered."""
+    """A worker may still refuse: to resume, say, without the record of what was delivered."""
     client = connect(str(request.worker))
-    able = set(able_workers(client, evolve(request, action="check")))
+    able = candidates(client, request)
     refusals: dict[str, Exception] = {}
     while able:
         with Journal() as journal:
@@ -77,7 +78,7 @@ def _first_taker(request: Request, watch: Watcher, stopping: threading.Event) ->
             attempt.run(able)
         if not isinstance(error := attempt.outcome, LevadaError):
             return attempt
-        if not (request.resume and isinstance(error, JobError) and attempt.worker):
+        if not (isinstance(error, JobError) and attempt.worker):
             raise error
         refusals[attempt.worker] = error
         able.remove(attempt.worker)
@@ -113,6 +114,7 @@ class Attempt:
                 key.removeprefix("levada-"),  # Dask would take the key itself for a dependency.
                 key=key,
                 workers=sorted(able),
+                priority=-next(_sent),  # First come, first served; a worker prefers the newest.
             )
             stack.callback(task.release)
             self._serve(task, calls, replies, able)
@@ -169,7 +171,7 @@ class Attempt:
             rest[0] = evolve(rest[0], job=job, worker=self._request.worker)
         stop = getattr(self._journal, method)(report, *rest, **keywords)
         self.report = report
-        if method == "save":
+        if method != "finish":
             with suppress(Exception):  # Progress is never a reason for a run to fail.
                 self._watch(report.to_dict())
         return stop or self._stopping.is_set()

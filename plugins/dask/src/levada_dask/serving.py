@@ -58,8 +58,8 @@ def serve(
         "dashboard": False,
         "dashboard_address": f"{LOOPBACK}:0",
     }
-    if not os.environ.get("LEVADA_DEBUG"):
-        logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    for logger in () if os.environ.get("LEVADA_DEBUG") else ("distributed", "distributed.client"):
+        logging.getLogger(logger).setLevel(logging.CRITICAL)
     # As in `levada run`: threads hand the GIL over at every Arrow call.
     sys.setswitchinterval(0.0005)
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -8,6 +8,7 @@ from typing import Any
 from attrs import evolve
 
 from levada.errors import JobError, Problem
+from levada.secrets import MASK, only_these, redact
 from levada.text import Text
 from levada_engine import Request, placeholders_for
 from levada_toolkit.values import json_value
@@ -39,6 +40,18 @@ def _unmarked(value: Any) -> Any:
         return Text.of(_MARKED.sub(r"${\1}", escaped), folder=Path())  # type: ignore[no-any-return]
 
     return _each_text(value, written) if "\\x00env:" in repr(value) else value
+
+
+def without_secrets(data: Any) -> Any:
+    """Masks whole values only, so that another job's short password changes nothing here."""
+
+    def masked(text: str) -> str:
+        if redact(text) == MASK:
+            return MASK
+        with only_these(set()):
+            return str(redact(text))
+
+    return _each_text(data, masked)
 
 
 class Parameters:

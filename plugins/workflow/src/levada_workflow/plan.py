@@ -11,7 +11,7 @@ from typing import Any, cast
 from attrs import Factory, define, evolve
 
 from levada.errors import JobError, Problem, suggest
-from levada.secrets import conceal, redact
+from levada.secrets import MASK, conceal, redact
 from levada_engine import Report, Request, StepReport, execute, load, located
 from levada_workflow.conditions import Condition
 from levada_workflow.format import ForEach, Task, WorkflowFormat
@@ -154,7 +154,7 @@ class Plan:
             )
         # What the check took for a secret in the first slice is one in all of them.
         for name, value in part.params.items():
-            if isinstance(value, str) and redact(value) == "***":
+            if isinstance(value, str) and redact(value) == MASK:
                 for other in task.slices:
                     conceal(other.params.get(name, ""))
 

@@ -19,7 +19,7 @@ from levada_engine import Journal, Report, Request, new_run_id
 from levada_toolkit.patience import in_background, to_its_end
 from levada_workflow import summary
 from levada_workflow.format import WorkflowFormat
-from levada_workflow.parameters import Parameters
+from levada_workflow.parameters import Parameters, without_secrets
 from levada_workflow.plan import Plan, PlannedTask, digest
 from levada_workflow.slices import WHOLE, Slice, listed_files
 from levada_workflow.unit import Unit
@@ -57,7 +57,7 @@ def _run(
     plan = Plan(workflow, request)  # First, as it finds out which parameters are secrets.
     timeless = Parameters(workflow.params, workflow.timezone, evolve(request, now=_ANY_DAY))
     asked = [timeless.values, request.profile, request.bind, request.dry_run, request.full_refresh]
-    fingerprint = digest(redact(asked), str(plan.folder))[:32]
+    fingerprint = digest(without_secrets(asked), str(plan.folder))[:32]
     earlier = _to_resume(journal, request, report.job, fingerprint) if request.resume else None
     if earlier:
         plan = Plan(workflow, evolve(request, now=earlier["report"]["now"]))

@@ -8,7 +8,7 @@ from typing import Any
 
 from attrs import Factory, define, evolve
 
-from levada.errors import JobError, LevadaError
+from levada.errors import Interrupted, JobError, LevadaError
 from levada.secrets import redact
 from levada_engine import Journal, Report, Request, StepReport, execute
 from levada_workflow.conditions import COUNTS
@@ -29,6 +29,7 @@ class Unit:
     report: Report | None = None
     error: str | None = None
     attempts: list[dict[str, Any]] = Factory(list)
+    queued: bool = False  # Sent to a cluster, and waiting for a worker.
 
     @property
     def label(self) -> str:
@@ -50,6 +51,7 @@ class Unit:
             evolve(
                 step,
                 name=f"{label}/{step.name}",
+                stopped=step.stopped if step.cut_short else [],  # The rest would drown the summary.
                 sources=[f"{label}/{source}" for source in step.sources],
             )
             for step in steps
@@ -63,12 +65,12 @@ class Unit:
             "after": options.after,
             "when": options.when,
             "slice": self.part.value,
-            "status": self.status,
+            "status": "pending" if self.queued else self.status,
             "decision": self.decision,
-            "run": self.run,
+            "run": self.run if self.report else None,
             **self.counts,
             "error": self.error,
-            "attempts": [dict(attempt) for attempt in self.attempts],
+            "attempts": [dict(attempt) for attempt in self.attempts[: -1 if self.queued else None]],
         }
 
     def _run_ids(self, workflow: str) -> Iterator[str]:
@@ -100,17 +102,22 @@ class Unit:
             self.attempts.append(
                 {"started": time.time(), "ended": None, "status": "running", "error": None}
             )
+            self.queued = self.task.remote
             try:
                 self.report = self._attempt(request, journal)
                 self.error, code = self.report.error, self.report.exit_code
+            except Interrupted:  # Before it began.
+                self.attempts.pop()
+                return "failed" if retry else "pending"
             except Exception as error:
                 why = str(error) if isinstance(error, LevadaError) else repr(error)
-                code = getattr(error, "exit_code", 1)
                 if retry and isinstance(error, JobError):
                     self.attempts.pop()
                     self.error = f"{self.error}\nIt was not retried: {why}"
                     break
-                self.error = why
+                self.error, code = why, getattr(error, "exit_code", 1)
+            finally:
+                self.queued = False
             status = {0: "succeeded", 130: "interrupted"}.get(code, "failed")
             self.attempts[-1].update(ended=time.time(), status=status, error=self.error)
             if code != 1:
@@ -133,6 +140,8 @@ class Unit:
         return execute(evolve(request, run=self.run), self._watch)
 
     def _watch(self, report: Report) -> None:
+        if self.queued:
+            self.queued, self.attempts[-1]["started"] = False, time.time()
         self.report = report
 
 
