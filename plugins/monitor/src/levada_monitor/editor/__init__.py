@@ -1,0 +1,1 @@
+"""The form that makes and changes a mapping."""

@@ -1,0 +1,216 @@
+"""A job that is being edited. It lives in its page, sealed, so the monitor keeps none of it."""
+
+import hashlib
+import os
+import pickle
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from attrs import Factory, define
+from cryptography.fernet import Fernet, InvalidToken
+
+from levada.errors import JobError
+from levada.options import build
+from levada.registry import registry
+from levada.text import Text
+from levada_engine import Request, parse, read_document, to_yaml
+from levada_monitor.editor.comments import with_comments
+from levada_monitor.editor.controls import (
+    Control,
+    Reading,
+    component_control,
+    controls_for,
+    text_control,
+)
+from levada_monitor.hiding import VARIABLE, with_texts
+from levada_monitor.jobs.asking import variables_in
+from levada_monitor.jobs.folder import MAX_DEPTH, VERBS, check, verb_of
+
+_SEAL = Fernet(Fernet.generate_key())
+_SETTINGS = ("name", "errors", "expect", "speed", "timezone")
+_FILE_NAME = re.compile(rf"(\w[\w .+-]{{0,99}}/){{0,{MAX_DEPTH}}}\w[\w .+-]{{0,99}}")
+
+
+def _digest(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+@define
+class Draft:
+    data: dict[str, Any] = Factory(lambda: {"steps": [{"read": ""}, {"write": ""}]})
+    file: str = ""  # From the jobs' folder.
+    opened: tuple[Path, str] | None = None  # The file that it came from, and its digest then.
+    secrets: dict[str, str] = Factory(dict)  # By variable.
+    invented: set[str] = Factory(set)  # Variables that get the job's name when it is saved.
+    preview: dict[str, Any] | None = None
+
+    @classmethod
+    def of(cls, path: Path, folder: Path) -> "Draft":
+        data = read_document(path)
+        steps = data.get("steps")
+        if not (isinstance(steps, list) and steps and all(map(verb_of, steps))):
+            raise JobError(
+                "the form opens only a mapping whose steps each read, transform or write."
+            )
+        file = path.relative_to(folder)
+        file = file if file.suffix in (".yaml", ".yml") else file.with_suffix(".yaml")
+        return cls(data, file.as_posix(), (path, _digest(path)))
+
+    def sealed(self) -> str:
+        return _SEAL.encrypt(pickle.dumps(self)).decode()
+
+    @staticmethod
+    def unsealed(text: str) -> "Draft":
+        try:
+            # The seal is also a signature: only what this process pickled is unpickled.
+            draft: Draft = pickle.loads(_SEAL.decrypt(text.encode()))
+        except InvalidToken:
+            raise JobError("this form is from an earlier monitor. Open the job again.") from None
+        return draft
+
+    def step_controls(self) -> list[Control]:
+        controls = []
+        for index, step in enumerate(self.data["steps"]):
+            verb, name = verb_of(step) or "", f"steps.{index}"
+            control = component_control(name, verb, VERBS[verb], verb, step)
+            common = {"name": "Names the step, and its table if it has no other name."}
+            if verb != "transform":
+                common["connection"] = "A named set of options that lies under these."
+            for key, help in common.items() if control.text else ():
+                control.children.append(text_control(f"{name}.{key}", key, step, help))
+            controls.append(control)
+        return controls
+
+    def setting_controls(self) -> list[Control]:
+        controls = controls_for(registry().load("format", "steps"), self.data, "job")
+        for control in controls:
+            control.usual = control.key in self.data
+        return [control for control in controls if control.key in _SETTINGS]
+
+    def take(self, form: Mapping[str, str]) -> dict[str, str]:
+        """Takes over what was typed, and returns the errors by control."""
+        reading = Reading(form, self._keep, self.secrets.__setitem__)
+        self.secrets |= {n: form[f"env.{n}"] for n in self.variables() if form.get(f"env.{n}")}
+        steps = [reading.value(control) for control in self.step_controls()]
+        self.data = reading.block(self.setting_controls(), self.data) | {"steps": steps}
+        self.file = form.get("file", self.file).strip()
+        return reading.errors
+
+    def _keep(self, label: str, secret: str) -> str:
+        stem = re.sub(r"[^A-Z0-9]+", "_", label.upper())
+        taken = {*self.variables(), *self.invented}
+        name = next(n for i in range(1, len(taken) + 2) if (n := _numbered(stem, i)) not in taken)
+        self.invented.add(name)
+        self.secrets |= {name: secret} if secret else {}
+        return f"${{env:{name}}}"
+
+    def variables(self) -> list[str]:
+        return variables_in(self.data)
+
+    def has_value(self, variable: str) -> bool:
+        return variable in self.secrets or (
+            variable in os.environ and variable not in self.invented
+        )
+
+    def environment(self) -> dict[str, str]:
+        """A variable of the monitor's that happens to have an invented name is not this job's."""
+        if unknown := [name for name in self.variables() if not self.has_value(name)]:
+            raise JobError(f"type in {', '.join(unknown)} first.")
+        return self.secrets
+
+    def import_curl(self, command: str) -> None:
+        importer = build(registry().load("importer", "curl"), {})
+        self.data["steps"][0] = parse(to_yaml(importer.convert(command)["steps"][0]))
+        secrets = importer.secrets(command)
+        self.secrets, self.preview = self.secrets | dict(secrets), None
+        self.invented |= secrets.keys()
+
+    def home(self, folder: Path) -> Path:
+        """Where its relative paths start."""
+        return (folder / self.file).parent if _FILE_NAME.fullmatch(self.file) else folder
+
+    def placed(self, folder: Path) -> dict[str, Any]:
+        """The job as the engine would read it from its file."""
+
+        def place(data: Any) -> Any:
+            if isinstance(data, dict):
+                return {str(key): place(value) for key, value in data.items()}
+            if isinstance(data, list):
+                return list(map(place, data))
+            return Text.of(data, data, folder=self.home(folder), place="")
+
+        return dict(place(self.data))
+
+    def save(self, folder: Path) -> Path:
+        path = self._destination(folder)
+        for step in self.data["steps"]:
+            if not step[verb := verb_of(step)]:
+                raise JobError(f"choose a {'source' if verb == 'read' else 'target'} first.")
+        request = Request(job=self.placed(folder), file=str(path), action="check")
+        if problems := check(request).problems:
+            raise JobError(*problems)
+        self._name_variables(re.sub(r"[^A-Z0-9]+", "_", path.stem.upper()).strip("_"))
+        text = to_yaml(self.data)
+        try:
+            if self.opened and self.opened[0].is_file() and self.opened[0].suffix != ".json":
+                old = self.opened[0].read_text("utf-8-sig")
+                text = old if to_yaml(parse(old)) == text else with_comments(text, old)
+            _replace(path.resolve(), text)
+            self.opened = (path, _digest(path))
+        except OSError as error:
+            raise JobError(f"cannot write {self.file}: {error.strerror}.") from None
+        self.file = path.relative_to(folder).as_posix()
+        return path
+
+    def _destination(self, folder: Path) -> Path:
+        if not _FILE_NAME.fullmatch(self.file):
+            raise JobError(
+                "give the file a name of letters, digits and dashes, such as orders.yaml."
+            )
+        path = folder / (
+            self.file if self.file.endswith((".yaml", ".yml")) else f"{self.file}.yaml"
+        )
+        if path.name == "connections.yaml":
+            raise JobError("connections.yaml is the name of the file of connections.")
+        if not os.path.lexists(path):
+            return path
+        if not self.opened or self.opened[0] != path:
+            raise JobError(f"{path.name} exists already. Choose another name.")
+        if self.opened[1] != _digest(path):
+            raise JobError(f"{path.name} has changed since it was opened. Choose another name.")
+        return path
+
+    def _name_variables(self, job: str) -> None:
+        """So that no two jobs share a variable, and with it a credential, by chance."""
+        taken = {*self.variables(), *os.environ}
+        stem = job if job[:1].isalpha() else f"JOB_{job}"
+        names = {}
+        for old in sorted(self.invented & set(self.variables())):
+            free = (_numbered(f"{stem}_{old}", number) for number in range(1, len(taken) + 2))
+            names[old] = next(name for name in free if name not in taken)
+            taken.add(names[old])
+
+        def renamed(_: str, text: str) -> str:
+            return VARIABLE.sub(
+                lambda m: f"${{env:{names[m[1]]}}}" if m[1] in names else m[0], text
+            )
+
+        self.data, self.invented = with_texts(self.data, renamed), set()
+        self.secrets = {names.get(name, name): value for name, value in self.secrets.items()}
+
+
+def _numbered(stem: str, number: int) -> str:
+    return stem if number == 1 else f"{stem}_{number}"
+
+
+def _replace(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+    try:
+        temporary.touch(path.stat().st_mode & 0o777 if path.exists() else 0o666)
+        temporary.write_text(text, "utf-8")
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)

@@ -1,0 +1,92 @@
+"""The form's page. Every button sends the whole form, and gets it back changed."""
+
+from collections.abc import Iterator, Mapping
+
+from starlette.responses import Response
+
+from levada.errors import JobError, LevadaError
+from levada.registry import registry
+from levada.secrets import redact
+from levada_engine import Request
+from levada_monitor import launching
+from levada_monitor.editor import choosing
+from levada_monitor.editor.controls import UNSET, Control
+from levada_monitor.editor.draft import Draft
+from levada_monitor.hiding import masked
+from levada_monitor.jobs import asking
+from levada_monitor.web import Visit, link, see
+
+
+def new_job(visit: Visit) -> Response:
+    return _form(visit, Draft(), {})
+
+
+def open_job(visit: Visit) -> Response:
+    return _form(visit, Draft.of(visit.job_file(), visit.folder.path), {})
+
+
+def change(visit: Visit) -> Response:
+    draft = Draft.unsealed(visit.form.get("draft", ""))
+    action, shown = visit.form.get("action", ""), choosing.ticks(draft)
+    errors = draft.take(visit.form)
+    preview = draft.preview
+    if preview and draft.data["steps"][preview["step"]]["read"] != preview["component"]:
+        draft.preview = None
+    try:
+        choosing.choose(draft, shown, visit.form)
+        if errors:
+            raise JobError("an option above cannot be read.")
+        if response := _act(visit, draft, action):
+            return response
+    except LevadaError as error:
+        errors[action] = redact(str(error))
+    return _form(visit, draft, errors)
+
+
+def _act(visit: Visit, draft: Draft, action: str) -> Response | None:
+    folder = visit.folder.path
+    if action == "curl":
+        draft.import_curl(visit.form.get("curl", ""))
+    for index in range(len(draft.data["steps"])):
+        if action == f"preview steps.{index}":
+            choosing.look(draft, folder, index)
+    if action not in ("save", "run"):
+        return None
+    path = draft.save(folder)
+    if action == "save":
+        return see(link("/job", file=draft.file))
+    request = Request(file=str(path))
+    needed = (question for question in asking.questions(request) if question.required)
+    if any(question.kind != "env" or question.subject not in draft.secrets for question in needed):
+        return see(link("/job/run", file=draft.file))
+    return see(f"/runs/{launching.start(visit.journal, request, path.parent, draft.secrets)}")
+
+
+def _all(controls: list[Control]) -> Iterator[Control]:
+    for control in controls:
+        yield control
+        yield from _all(control.children)
+
+
+def _form(visit: Visit, draft: Draft, errors: Mapping[str, str]) -> Response:
+    steps, settings = draft.step_controls(), draft.setting_controls()
+    controls = list(_all(steps + settings))
+    for control in controls:
+        if control.name in errors:  # What could not be read is shown again, to be put right.
+            control.text, control.usual = masked(visit.form[control.name]), True
+    offered = {control.summary for control in controls if control.widget == "secret"}
+    names = {control.name for control in controls}
+    buttons = {"curl", *(f"preview {step.name}" for step in steps)}
+    return visit.page(
+        "editor",
+        400 if errors else 200,
+        draft=draft,
+        steps=steps,
+        settings=settings,
+        variables=[name for name in draft.variables() if name not in offered],
+        ticks=choosing.ticks(draft),
+        errors=errors,
+        other_errors=[text for name, text in errors.items() if name not in names | buttons],
+        can_import="curl" in registry().names("importer") and not draft.opened,
+        UNSET=UNSET,
+    )

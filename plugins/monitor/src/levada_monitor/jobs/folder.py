@@ -1,0 +1,175 @@
+"""The folder of job files, each with its graph and the result of its check."""
+
+import os
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from levada.errors import JobError, LevadaError
+from levada.registry import registry
+from levada.secrets import redact
+from levada_engine import Request, execute, home, load
+from levada_monitor.graph import Edge, Graph, Node, edge_from, laid_out
+
+VERBS = {"read": "reader", "transform": "transform", "write": "writer"}
+MAX_DEPTH, MAX_JOB_BYTES = 3, 1_000_000
+MISSING_VARIABLE = re.compile(r"the environment variable (\S+) is not set")
+MISSING_PARAMETER = re.compile(r'the parameter "([^"]+)" has no value')
+_SKIPPED = ("node_modules", "site-packages", "__pycache__", "venv")
+# Other programs keep their settings, and data, in YAML and JSON too.
+_JOB_KEYS = re.compile(
+    r"""(?m)^\{?\s{0,4}["']?(session|workflow)["']?\s*:|^steps\s*:"""
+    r"""|\bsteps["']?\s*:(?s:.*)\b(read|stepType)["']?\s*:|"content"\s*:(?s:.*)"reader"\s*:"""
+)
+
+
+class Check(NamedTuple):
+    problems: list[str]
+    variables: list[str]  # These two are no mistakes: the form asks for them before a run.
+    parameters: list[str]
+    warnings: list[str]
+
+
+class JobFile(NamedTuple):
+    file: str  # From the folder.
+    kind: str
+    name: str  # As the journal knows it.
+    check: Check
+    graph: Graph | None
+
+
+def check(request: Request) -> Check:
+    found = Check([], [], [], [])
+    try:
+        found.warnings.extend(execute(request).warnings)
+    except JobError as error:
+        for line in str(error).splitlines():
+            if match := MISSING_VARIABLE.search(line):
+                found.variables.extend({match[1]} - set(found.variables))
+            elif match := MISSING_PARAMETER.search(line):
+                found.parameters.extend({match[1]} - set(found.parameters))
+            else:
+                found.problems.append(redact(line))
+    except Exception as error:  # One broken plugin must not take the list of jobs with it.
+        found.problems.append(redact(str(error) if isinstance(error, LevadaError) else repr(error)))
+    return found
+
+
+def verb_of(step: Any) -> str | None:
+    verbs = [verb for verb in VERBS if isinstance(step, dict) and isinstance(step.get(verb), str)]
+    return verbs[0] if len(verbs) == 1 else None
+
+
+def named_steps(data: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """The steps by the names that the engine gives them, also of a job that cannot be built yet."""
+    listed = data.get("steps")
+    steps = [step for step in listed if verb_of(step)] if isinstance(listed, list) else []
+    chosen, named = {str(step["name"]) for step in steps if "name" in step}, {}
+    for step in steps:
+        component = step[verb_of(step)]
+        name, number = str(step.get("name", component)), 1
+        while name in named or ("name" not in step and name in chosen):
+            number += 1
+            name = f"{component}_{number}"
+        named[name] = step
+    return named
+
+
+def tasks_of(data: dict[str, Any]) -> list[dict[str, Any]]:
+    listed = data.get("workflow")
+    return [task for task in listed if isinstance(task, dict)] if isinstance(listed, list) else []
+
+
+def _names(value: Any) -> list[str]:
+    return [str(name) for name in (value if isinstance(value, list) else [value]) if name]
+
+
+def _graph_of(data: dict[str, Any]) -> Graph | None:
+    nodes, edges, steps = [], list[Edge](), named_steps(data)
+    above: list[str] = []
+    for name, step in steps.items():
+        verb = verb_of(step) or ""
+        nodes.append(Node(name, f"{step[verb]} {VERBS[verb]}"))
+        sources = [] if verb == "read" else _names(step.get("from")) or above
+        edges += [edge_from(link, name, steps) for link in sources + _names(step.get("with"))]
+        above = sources if verb == "write" else [name]
+    for task in tasks_of(data):
+        file = Path(str(task.get("run", "")))
+        name = str(task.get("name", file.stem))
+        nodes.append(Node(name, file.name))
+        label = "when" if "when" in task else ""
+        edges += [Edge(earlier, name, label=label) for earlier in _names(task.get("after"))]
+    return laid_out(nodes, edges) if nodes else None
+
+
+class Folder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._mutex = threading.Lock()
+        self._stamps: dict[Path, tuple[int, int]] = {}
+        self._jobs: dict[Path, JobFile] = {}
+        self._is_job: dict[tuple[Path, tuple[int, int]], bool] = {}
+
+    def short(self, text: str) -> str:
+        """The text with paths in the folder told from there."""
+        prefix = re.escape(os.path.join(self.path, ""))
+        return re.sub(rf"(?<![\w.:-])(?<!:/){prefix}(?=[^/])", "", text) if self.path.name else text
+
+    def files(self) -> list[Path]:
+        with self._mutex:
+            stamps = dict(self._candidates())
+            if stamps != self._stamps:  # Any of them may be a part of any job.
+                self._stamps, self._jobs = stamps, {}
+            self._is_job = {
+                item: self._is_job[item] if item in self._is_job else _is_job(item[0])
+                for item in stamps.items()
+            }
+            return sorted(path for (path, _), is_job in self._is_job.items() if is_job)
+
+    def jobs(self) -> list[JobFile]:
+        files = self.files()
+        with self._mutex:
+            return [self._jobs.get(path) or self.job(path) for path in files]
+
+    def job(self, path: Path) -> JobFile:
+        """Checks it anew."""
+        request = Request(file=str(path), action="check")
+        kind, name, graph = "job", str(path), None
+        with suppress(LevadaError):
+            loaded = load(request)
+            kind = "mapping" if loaded.format == "steps" else loaded.format
+            kind = kind if loaded.request.file == request.file else "session"
+            name = str(loaded.data.get("name") or Path(loaded.request.file or "").resolve())
+            graph = _graph_of(loaded.data)
+        file = path.relative_to(self.path).as_posix()
+        job = self._jobs[path] = JobFile(file, kind, name, check(request), graph)
+        return job
+
+    def _candidates(self) -> Iterator[tuple[Path, tuple[int, int]]]:
+        extensions = {"yaml", "yml", "json", *registry().claims("format", "extension")}
+        paths = [home() / "connections.yaml"]
+        for parent, folders, names in os.walk(self.path):
+            deep = len(Path(parent).relative_to(self.path).parts) >= MAX_DEPTH
+            folders[:] = [f for f in folders if not (deep or f[0] == "." or f in _SKIPPED)]
+            wanted = (
+                n for n in names if n[0] != "." and n.rpartition(".")[2].lower() in extensions
+            )
+            paths += (Path(parent, name) for name in wanted)
+        for path in paths:
+            with suppress(OSError):
+                found = path.stat()
+                if found.st_size <= MAX_JOB_BYTES and path.is_file():
+                    yield path, (found.st_mtime_ns, found.st_size)
+
+
+def _is_job(path: Path) -> bool:
+    try:
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            start = file.read(20_000)
+    except OSError:
+        return False
+    is_data = start.lstrip().startswith("[") or path.name == "connections.yaml"
+    return not is_data and bool(_JOB_KEYS.search(start))

@@ -1,0 +1,82 @@
+"""Starts runs and previews in processes of their own, so that a run outlives the monitor."""
+
+import pickle
+import subprocess
+import sys
+from collections.abc import Mapping
+from concurrent.futures import Future, wait
+from pathlib import Path
+from threading import Thread
+from typing import Any
+
+from attrs import evolve
+
+from levada.errors import LevadaError
+from levada_engine import Journal, Request, new_run_id
+from levada_monitor.hiding import is_secret_name
+
+PREVIEW_SECONDS, START_SECONDS, _POLL_SECONDS = 60, 120, 0.05
+
+
+def start(journal: Journal, request: Request, folder: Path, variables: Mapping[str, str]) -> str:
+    """Returns the run's id once the journal has it; raises if it did not start."""
+    run = request.run or new_run_id()
+
+    def attempts() -> int:
+        return len(journal.query("SELECT 1 FROM attempts WHERE run = ?", run))
+
+    earlier = attempts()
+    process, answer = _spawn("run", evolve(request, run=run), folder, variables)
+    for _ in range(int(START_SECONDS / _POLL_SECONDS)):
+        ended = wait([answer], _POLL_SECONDS).done
+        if attempts() > earlier:
+            return run
+        if ended:
+            _result(answer)
+            raise LevadaError("the run ended without a record in the journal.")
+    process.terminate()
+    raise LevadaError(f"the run did not start within {START_SECONDS} seconds, and was stopped.")
+
+
+def preview(job: dict[str, Any], folder: Path, variables: Mapping[str, str]) -> dict[str, Any]:
+    process, answer = _spawn("preview", job, folder, variables)
+    if not wait([answer], PREVIEW_SECONDS).done:
+        process.terminate()
+        raise LevadaError(f"the source gave no preview within {PREVIEW_SECONDS} seconds.")
+    return dict(_result(answer))
+
+
+def _spawn(
+    task: str, subject: object, folder: Path, variables: Mapping[str, str]
+) -> tuple[subprocess.Popen[bytes], Future[bytes]]:
+    if not folder.is_dir():
+        raise LevadaError(f"the folder {folder} no longer exists.")
+    # With -P no file in the jobs' folder can stand in for a module.
+    process = subprocess.Popen(
+        [sys.executable, "-P", "-m", "levada_monitor.child"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        cwd=folder,
+        start_new_session=True,
+    )
+    assert process.stdin and process.stdout
+    secrets = [value for name, value in variables.items() if is_secret_name(name)]
+    with process.stdin:
+        pickle.dump((task, subject, dict(variables), secrets), process.stdin)
+    answer, output = Future[bytes](), process.stdout
+
+    def listen() -> None:
+        with process:
+            answer.set_result(output.read())
+
+    Thread(target=listen, daemon=True).start()
+    return process, answer
+
+
+def _result(answer: Future[bytes]) -> Any:
+    if not answer.result():
+        raise LevadaError("the job's process ended unexpectedly. Try the job in a terminal.")
+    if isinstance(result := pickle.loads(answer.result()), LevadaError):
+        raise result
+    return result

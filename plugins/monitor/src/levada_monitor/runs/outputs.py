@@ -1,0 +1,26 @@
+"""The files that a run wrote: the only ones that the monitor serves."""
+
+import os
+import stat
+from typing import Any
+
+from levada_toolkit.values import scheme_of
+
+
+def outputs_of(run: dict[str, Any]) -> list[dict[str, Any]]:
+    steps = run["report"]["steps"]
+    return [file for step in steps for file in step["details"].get("files", ())]
+
+
+def obstacle(run: dict[str, Any], file: dict[str, Any]) -> str | None:
+    """Why this output cannot be downloaded. What has since taken its place is not the run's."""
+    if scheme_of(file["path"]) or not os.path.isabs(file["path"]) or run["report"]["worker"]:
+        return "not on this machine"
+    try:
+        found = os.lstat(file["path"])
+    except OSError:
+        return "removed since"
+    last = run["attempts"][-1]
+    ended = last["ended"] or last["started"] + run["seconds"] + 1
+    same = stat.S_ISREG(found.st_mode) and found.st_size == file.get("bytes", found.st_size)
+    return None if same and found.st_mtime <= ended else "changed since"

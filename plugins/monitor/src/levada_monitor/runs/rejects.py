@@ -1,0 +1,85 @@
+"""Pages through a run's rejects, and searches them, a bounded stretch at a time."""
+
+import re
+import time
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from levada_engine import Journal
+
+SECONDS_A_PAGE = 0.15
+SHOWN_CHARACTERS = 2000
+_ROWS_A_SCAN = 20_000
+_SEARCHED = ("step", '"table"', "position", "reason", "raw")
+
+
+class Cursor(NamedTuple):
+    """The first reject that is yet to be looked at."""
+
+    task: int = 0
+    row: int = 0
+
+
+class Found(NamedTuple):
+    rejects: list[dict[str, Any]]
+    next: Cursor | None
+
+
+def find(journal: Journal, run: str, text: str, start: Cursor, most: int) -> Found:
+    """Stops at `most` rejects or when its time is up, and says where to go on."""
+    deadline, found = time.monotonic() + SECONDS_A_PAGE, []
+    for task, rejects, row in _scans(journal, run, text, start, most + 1, SHOWN_CHARACTERS):
+        for reject in rejects:
+            if len(found) == most:
+                return Found(found, Cursor(task, reject["rowid"]))
+            found.append(reject)
+        if time.monotonic() > deadline:
+            return Found(found, Cursor(task, row))
+    return Found(found, None)
+
+
+def every(journal: Journal, run: str, text: str) -> Iterator[list[dict[str, Any]]]:
+    """All that match, whole, in the shape that `levada rejects` prints."""
+    for _, rejects, _ in _scans(journal, run, text, Cursor(), 1000, 2**31 - 1):
+        yield [{k: v for k, v in reject.items() if k != "rowid"} for reject in rejects]
+
+
+def _scans(
+    journal: Journal, run: str, text: str, start: Cursor, limit: int, characters: int
+) -> Iterator[tuple[int, list[dict[str, Any]], int]]:
+    family = journal.query(
+        "WITH RECURSIVE family (id, number) AS (SELECT ?, 0 UNION ALL SELECT runs.id, runs.number"
+        " FROM runs JOIN family ON runs.parent = family.id) SELECT id FROM family ORDER BY number",
+        run,
+    )
+    test, pattern = _search(text)
+    # Reading a stretch of the table in order is faster than a look-up for each of its rows.
+    scan = (
+        'SELECT rowid, step, "table", position, reason, substr(raw, 1, ?5) AS raw'
+        f" FROM rejects NOT INDEXED WHERE rowid BETWEEN ?2 AND ?3 AND ({test}) AND run = ?1"
+        " ORDER BY rowid LIMIT ?6"
+    )
+    ends = (
+        "SELECT (SELECT min(rowid) FROM rejects WHERE run = ?1 AND rowid >= ?2) AS first,"
+        " (SELECT max(rowid) FROM rejects WHERE run = ?1) AS last"
+    )
+    for task, member in enumerate(family[start.task :], start.task):
+        row = start.row if task == start.task else 0
+        while (left := journal.query(ends, member["id"], row)[0])["first"]:
+            end = min(left["first"] + _ROWS_A_SCAN, left["last"])
+            rows = journal.query(scan, member["id"], left["first"], end, pattern, characters, limit)
+            row = (rows[-1]["rowid"] if len(rows) == limit else end) + 1
+            yield task, rows, row
+
+
+def _search(text: str) -> tuple[str, str]:
+    """A test for `text` in any case. LIKE is the faster, but knows the cases of ASCII only."""
+    if text.isascii():
+        test, pattern = r"{} LIKE ?4 ESCAPE '\'", "%" + re.sub(r"[%_\\]", r"\\\g<0>", text) + "%"
+    else:
+        cases = (f"[{c}{c.swapcase()}]" if len(c.swapcase()) == 1 else c for c in text)
+        test, pattern = (
+            "{} GLOB ?4",
+            f"*{''.join(cases).replace('[^^]', '^').replace('[]]]', ']')}*",
+        )
+    return " OR ".join(map(test.format, _SEARCHED)), pattern

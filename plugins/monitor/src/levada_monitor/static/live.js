@@ -1,0 +1,76 @@
+// Keeps a page up to date by fetching it again. Every page also works without this.
+
+const POLL_MS = 1000;
+const REJECTS_A_PAGE = 100;
+
+async function pageAt(address) {
+  const reply = await fetch(address);
+  if (!reply.ok) throw new Error(reply.statusText);
+  return new DOMParser().parseFromString(await reply.text(), "text/html");
+}
+
+// Changes only what differs, so that focus, selection and typed text stay.
+function patch(node, wanted) {
+  if (node.nodeType !== Node.ELEMENT_NODE) {
+    if (node.data !== wanted.data) node.data = wanted.data;
+    return;
+  }
+  if (node.isEqualNode(wanted)) return;
+  if (node.matches("[data-still]") && node.contains(document.activeElement)) return;
+  for (const name of node.getAttributeNames()) {
+    if (!wanted.hasAttribute(name)) node.removeAttribute(name);
+  }
+  for (const { name, value } of wanted.attributes) {
+    if (node.getAttribute(name) !== value) node.setAttribute(name, value);
+  }
+  const keyOf = (child) => `${child.nodeName} ${child.id ?? ""}`;
+  let next = node.firstChild;
+  for (const child of [...wanted.childNodes]) {
+    let match = next;
+    while (child.id && match && keyOf(match) !== keyOf(child)) match = match.nextSibling;
+    if (!match || keyOf(match) !== keyOf(child)) {
+      node.insertBefore(child, next);
+      continue;
+    }
+    while (next !== match) next = removed(next);
+    patch(match, child);
+    next = match.nextSibling;
+  }
+  while (next) next = removed(next);
+}
+
+function removed(node) {
+  const following = node.nextSibling;
+  node.remove();
+  return following;
+}
+
+async function follow() {
+  const main = document.querySelector("main");
+  while (main.hasAttribute("data-live")) {
+    await new Promise((resolve) => setTimeout(resolve, POLL_MS));
+    if (document.hidden) continue;
+    const page = await pageAt(location.href).catch(() => null);
+    document.getElementById("offline").hidden = page !== null;
+    if (page) patch(main, page.querySelector("main"));
+  }
+}
+
+// The server looks through many rejects a stretch at a time.
+async function searchOn() {
+  const rows = document.querySelector("#rejects tbody");
+  let link;
+  while ((link = document.querySelector("[data-unfinished]")) && rows.rows.length < REJECTS_A_PAGE) {
+    const page = await pageAt(link.href);
+    rows.append(...page.querySelectorAll("#rejects tbody tr"));
+    document.getElementById("onward").replaceChildren(...page.getElementById("onward").childNodes);
+  }
+}
+
+const address = new URL(location);
+if (address.searchParams.has("token")) {
+  address.searchParams.delete("token");
+  history.replaceState(null, "", address);
+}
+follow();
+searchOn();
