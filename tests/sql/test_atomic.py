@@ -3,11 +3,13 @@
 import json
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 
+import levada_engine
 from levada.errors import LevadaError
 from levada_sql.database import Database
 from levada_sql.transfer import Transfer
@@ -47,9 +49,9 @@ def test_a_late_failure_undoes_rows_columns_and_tables(db):
     assert db.rows() == db.rows("new") == [(2, "x")]
 
 
-def test_a_failed_load_leaves_no_sqlite_file():
+def test_a_failed_read_or_a_dry_run_leaves_no_sqlite_file():
     writer = {"write": "sql", "url": "sqlite:///new.db", "table": "t"}
-    assert failure(run(source("a\n1\n"), writer | {"after_sql": "oops"}))
+    assert failure(run(source(["{"]), writer))
     ok(run(source("a\n1\n"), writer, dry_run=True))
     assert not Path("new.db").exists()
 
@@ -150,3 +152,15 @@ def test_mysql_says_what_it_cannot_undo(my):
     assert "InnoDB" in failure(my.load("n\n1\n", table="old"))
     report = my.load("n\n500\n", mode="append", before_sql="TRUNCATE t")
     assert (report.status, report.steps[-1].outcome) == ("failed", "partly written")
+
+
+def test_runs_side_by_side_create_a_table_and_add_a_column(db):
+    options = {"table": "t", "mode": "append", "schema": "s" if db.engine == "postgres" else None}
+    for more in ({}, {"more": "x"}):
+        with ThreadPoolExecutor(4) as pool:
+            records = ([{"n": n, **more}] for n in range(4))
+            list(pool.map(lambda data: levada_engine.write(data, db.url, **options), records))
+    found = db.read(schema=options["schema"])
+    assert sorted((r["n"], r["more"] or "") for r in found) == [
+        (n, m) for n in range(4) for m in ("", "x")
+    ]

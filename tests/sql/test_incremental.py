@@ -60,6 +60,22 @@ def test_what_would_lose_or_double_history_is_refused(lite):
     lite.sql("CREATE TABLE t (at integer PRIMARY KEY)", "INSERT INTO t VALUES (1)")
     with pytest.raises(JobError, match="replace_by"):
         delta(lite, lite, mode="replace")
-    ok(delta(lite, lite))
+    ok(delta(lite, lite, mode="upsert"))
     assert "second time" in failure(delta(lite, lite, full_refresh=True))
     assert ok(delta(lite, lite, mode="upsert", full_refresh=True)).written == 1
+
+
+def test_append_keeps_each_version_of_a_row(lite):
+    lite.sql("CREATE TABLE t (id integer PRIMARY KEY, at integer)", "INSERT INTO t VALUES (1, 1)")
+    ok(delta(lite, lite))
+    lite.sql("UPDATE t SET at = 2")
+    ok(delta(lite, lite))
+    assert lite.rows("copy", "at, id") == [(1, 1), (2, 1)]
+
+
+def test_start_may_have_an_offset(db, lite):
+    db.sql("CREATE TABLE t (n integer, at timestamp NULL)")
+    db.sql("INSERT INTO t VALUES (1, '2025-12-31 21:00:00'), (2, '2025-12-31 23:00:00')")
+    cursor = {"field": "at", "start": "2026-01-01T00:00:00+02:00"}
+    ok(run(db.reader(incremental=cursor), lite.writer()))
+    assert lite.rows(columns="n") == [(2,)]

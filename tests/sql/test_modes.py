@@ -172,3 +172,19 @@ def test_two_tables_never_replace_each_other(lite, new_database):
 def test_options_that_contradict_each_other(lite, options):
     with pytest.raises(JobError, match=list(options)[-1]):
         run(source("a\n1\n"), lite.writer(**options))
+
+
+def test_upsert_by_position_on_the_key_of_the_table(db):
+    db.sql(TABLE, OLD)
+    ok(db.load("name,id\n2,x\n3,y\n", mode="upsert", by_position=True))
+    assert db.rows() == [(1, "a"), (2, "x"), (3, "y")]
+    assert "1 fields" in failure(db.load("a\n1\n", mode="append", by_position=True))
+
+
+def test_update_fields_narrows_an_upsert(db):
+    options = {"mode": "upsert", "keys": ["id"]}
+    ok(db.load("id,a,b\n1,old,old\n", **options))
+    ok(db.load("id,a,b\n1,new,new\n2,new,new\n", update_fields=["b"], **options))
+    report = ok(db.load("id,a,b\n1,x,x\n3,first,x\n3,second,x\n", update_fields=[], **options))
+    assert db.rows() == [(1, "old", "new"), (2, "new", "new"), (3, "first", "x")]
+    assert (report.written, report.filtered) == (1, 2)

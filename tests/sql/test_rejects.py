@@ -6,7 +6,7 @@ from decimal import Decimal
 import pytest
 
 from levada_sql.database import Database
-from tests.sql.helper import LENIENT, failure, ok, rejected
+from tests.sql.helper import LENIENT, copy, failure, ok, rejected
 
 
 def test_misfits_are_rejects_with_their_lines(db):
@@ -178,3 +178,22 @@ def test_what_one_run_created_takes_the_same_kinds_again(db):
 def test_decimals_in_sqlite_are_numbers_unless_one_would_change(lite):
     ok(lite.load("short,long\n0.1,9007199254740993\n19.99,0.5\n"))
     assert lite.rows() == [(0.1, "9007199254740993.0"), (19.99, "0.5")]
+
+
+def test_evolve_keeps_every_digit_that_was_there(db):
+    db.sql("CREATE TABLE t (id integer, n bigint, f double precision)")
+    db.sql(f"INSERT INTO t VALUES (1, {2**53 + 1}, 0.30000000000000004e0)")
+    ok(db.load("id,n,f\n2,0.5,N/A\n", mode="append", schema_changes="evolve"))
+    assert db.rows() == [(1, 2**53 + 1, "0.30000000000000004"), (2, 0.5, "N/A")]
+
+
+def test_columns_are_added_after_other_changes_in_the_transaction(db, new_database):
+    origin = new_database("sqlite")
+    for table in "ab":
+        origin.sql(f"CREATE TABLE {table} AS SELECT 2 AS n, 'x' AS more")
+        db.sql(f"CREATE TABLE {table} (n integer)", f"INSERT INTO {table} VALUES (1)")
+    copy(origin, db, mode="replace", timeout_seconds=5)
+    assert db.rows("a") == db.rows("b") == [(2, "x")]
+    options = {"mode": "append", "before_sql": "DELETE FROM a", "timeout_seconds": 5}
+    ok(db.load("n,last\n3,y\n", table="a", **options))
+    assert db.rows("a") == [(3, None, "y")]

@@ -265,6 +265,12 @@ class Database:
     def before_ranges(self, stage: str) -> None:
         """Called before a stage is read in ranges of ROW."""
 
+    def upsert_at_once(
+        self, table: Table, insert: str, keys: Sequence[Column], changing: Sequence[Column]
+    ) -> int | None:
+        """A shorter way than UPDATE and then `insert`: the rows inserted, or None if it failed."""
+        return None
+
     def update_from(self, table: str, stage: str, columns: Sequence[Column], on: str) -> str:
         """In `on`, the table is `t` and the stage is `s`."""
         values = ", ".join(f"{name} = s.{name}" for name in (self.quote(c.name) for c in columns))

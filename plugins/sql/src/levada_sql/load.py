@@ -16,7 +16,9 @@ from levada_sql.model import Column, Name, Refused, Table
 from levada_sql.plan import Plan
 from levada_sql.session import Step
 from levada_sql.state import State
+from levada_sql.summary import summarise
 from levada_sql.transfer import Piece, Transfer
+from levada_toolkit.columns import match_name
 
 if TYPE_CHECKING:
     from levada_sql.writer import SqlWriter
@@ -34,14 +36,15 @@ class Load:
         self.earlier: dict[str, str] = {}
         self.matched: Sequence[Column] = ()  # On which staged rows meet those of the table.
         self.filled = self.altering = False
+        self.adds = options.mode in ("append", "upsert")
         self.every = options.commit_interval(self.context)
         self._columns_key = f"columns:{self.context.job}"
         self._progress_key = f"progress:{self.context.job}:{self.context.step}:{stream.table}"
 
     def run(self) -> None:
         options, db = self.options, self.db
-        self._claim()
-        existing = db.describe(self.name)
+        self._register()
+        existing = self._describe()
         done = self._progress() if existing and self.every else (0, 0)
         if existing:
             # One who may only insert cannot look.
@@ -51,7 +54,10 @@ class Load:
             if self.filled and not done[0]:
                 options.refuse_rows(self.context, self.name)
         if self.stream.schema.names:
-            self._create() if existing is None else self._extend(existing)
+            if existing:
+                self._extend(existing)
+            else:
+                self._create()
             self._transfer(*done)
         elif sum(batch.num_rows for batch in self.stream):
             raise LevadaError("the records have no fields, so there is nothing to write.")
@@ -60,21 +66,30 @@ class Load:
             self._delete("")
         if options.mode == "replace" and not self.counts["written"] and not options.allow_empty:
             self._refuse_empty()
-        self._report()
+        summarise(self.step, self.name, self.plan, self.counts, self._ignores)
 
-    def _claim(self) -> None:
+    def _register(self) -> None:
         key = str(self.name).casefold() if self.db.ignores_case else str(self.name)
-        adds = self.options.mode in ("append", "upsert")
         if other := self.session.loaded.get(key):
             merged = self.options.table and "{table}" not in self.options.table
-            if not adds or not (merged or other == self.stream.table):
+            if not self.adds or not (merged or other == self.stream.table):
                 raise LevadaError(
                     f'"{other}" and "{self.stream.table}" would both be written to {self.name}. '
                     "Put {table} in `table`, or name one table and use append or upsert."
                 )
         self.session.loaded[key] = self.stream.table
-        if not self.context.dry_run and not (adds and self.db.exists(self.name)):
-            self.db.claim(self.name)
+
+    def _describe(self) -> Table | None:
+        """Loads that only add rows run side by side. Any other waits for its turn, then looks."""
+        table = self.db.describe(self.name)
+        names = [column.name for column in table.columns] if table else []
+        known = table and all(match_name(field, names) for field in self.stream.schema.names)
+        if self.context.dry_run or (
+            known and self.adds and self.options.schema_changes != "evolve"
+        ):
+            return table
+        self.db.claim(self.name)
+        return self.db.describe(self.name)
 
     def _progress(self) -> tuple[int, int]:
         """The rows that an earlier attempt at this run went through, and those it wrote."""
@@ -84,11 +99,15 @@ class Load:
         ours = saved and saved["run"] == self.context.run
         return (saved["rows"], saved["written"]) if saved and ours else (0, 0)
 
-    def _keys(self) -> list[str]:
+    def _keys(self, existing: Table | None = None) -> list[str]:
         upsert = self.options.mode == "upsert"
         named = self.options.keys or (self.stream.keys if upsert else [])
-        keys = self.plan.field_names(named, "keys") or self.plan.source_key()
-        if upsert and not keys:
+        keys = self.plan.field_names(named, "keys")
+        # A table that collects versions of rows cannot have their source's key.
+        versioned = self.context.load != "full" or self.options.loaded_at_field
+        if not keys and not (self.options.mode == "append" and versioned):
+            keys = self.plan.source_key()
+        if upsert and not (keys := keys or (self.plan.key_of(existing) if existing else [])):
             message = f"an upsert needs the fields that identify a row of {self.name}."
             raise JobError(Problem(message, ("keys",)))
         return keys
@@ -108,6 +127,8 @@ class Load:
         options, plan, self.table = self.options, self.plan, table
         with self.step.optional():
             self.earlier = State(self.db, self.name).get(self._columns_key) or {}
+        if options.by_position:
+            self.earlier = plan.by_position(table)
         plan.extend(table, self.earlier, options.schema_changes == "evolve")
         if options.mode != "upsert":  # A new row is better off with a default than refused.
             plan.nulled = [column for column in plan.nulled if column.nullable]
@@ -119,7 +140,7 @@ class Load:
             )
         self.altering = bool(plan.added or plan.widened)
         if options.mode == "upsert":
-            self.matched = self._columns_for(self._keys())
+            self.matched = self._columns_for(self._keys(table))
             self._require_unique()
         elif options.replace_by:
             self.matched = self._columns_for(plan.field_names(options.replace_by, "replace_by"))
@@ -153,6 +174,17 @@ class Load:
     def _keyed(self) -> bool:
         return bool(self.matched) and not self.options.replace_by
 
+    @property
+    def _ignores(self) -> bool:
+        """Whether a key that is there already keeps its row as it is."""
+        return self.options.update_fields == []
+
+    def _changing(self) -> list[Column]:
+        columns = self.plan.columns
+        if (named := self.options.update_fields) is not None:
+            columns = self._columns_for(self.plan.field_names(named, "update_fields"))
+        return [column for column in columns if column not in self.matched]
+
     def _alter(self) -> None:
         if self.altering and self.context.dry_run:
             for statement in self.db.alterations(self.table, self.plan.added, self.plan.widened):
@@ -168,6 +200,8 @@ class Load:
         if staged and self.stream.rows is None:
             for _ in self.stream.scan([]):  # Spools, so that any row can still be rejected.
                 pass
+        if staged and self.altering and not self.db.atomic_ddl:
+            self.session.postpone_scripts()
         checked = [
             evolve(column, nullable=False) if self._keyed and column in self.matched else column
             for column in self.plan.columns
@@ -204,13 +238,17 @@ class Load:
         inserted = kept = len(rows) - (transfer.rejected - rejected)
         if stage:
             stage.filled()
-            if self._keyed:
-                upsert = self.options.mode == "upsert"
-                for row in stage.keep_one_for_each_key(kept, last=upsert):
+            if self.options.mode == "upsert":
+                stage.keep_one_for_each_key(kept, last=not self._ignores)
+                collapsed = kept - self.db.count(stage.sql)
+            elif self._keyed:
+                for row in stage.repeats():
                     transfer.refuse(row, "an earlier record has the same primary key")
-                collapsed = kept - self.db.count(stage.sql) if upsert else 0
+                stage.keep_one_for_each_key(kept, last=False)
             inserted = self._merge(stage, rows, transfer)
-        written = len(rows) - (transfer.rejected - rejected) - collapsed
+        accepted = len(rows) - (transfer.rejected - rejected)
+        collapsed = accepted - inserted if self._ignores else collapsed
+        written = accepted - collapsed
         self.counts.update(rows=len(rows), written=written, inserted=inserted, collapsed=collapsed)
         self.step.written += written
         self.step.collapsed += collapsed
@@ -220,6 +258,7 @@ class Load:
         updates = self._keyed and (self.filled or bool(self.counts["rows"]))
         unborn = {c.name for c in self.plan.added} & {c.name for c in self.matched}
         self._alter()
+        self.session.resume_scripts()
         deleted = True
         if self.options.mode == "replace" and not (self.context.dry_run and unborn):
             inside = stage.in_stage() if self.matched and self.filled else ""
@@ -228,7 +267,8 @@ class Load:
             absent = f" WHERE NOT {stage.in_target()}" if updates and self.filled else ""
             return self.db.count(f"{stage.sql} AS s{absent}")
         self.db.changed = True
-        inserted = stage.merge(rows, updates, transfer.refuse) if rows else 0
+        changing = self._changing() if updates else None
+        inserted = stage.merge(rows, changing, transfer.refuse) if rows else 0
         if deleted:
             stage.drop()
         return inserted
@@ -276,33 +316,3 @@ class Load:
         now = {field: column.name for field, column in self.plan.targets.items()}
         kept = {f: column for f, column in self.earlier.items() if column not in now.values()}
         self.step.remember(self.name, self._columns_key, kept | now)
-
-    def _report(self) -> None:
-        plan, counts, note = self.plan, self.counts, self.context.note
-        totals = {
-            "inserted": counts["inserted"],
-            "updated": counts["written"] - counts["inserted"],
-            "deleted": counts["deleted"],
-            "collapsed": counts["collapsed"],
-        }
-        changes = {
-            "added": [column.name for column in plan.added],
-            "missing": plan.missing,
-            "widened": [f"{column.name} to {column.declared}" for column in plan.widened],
-            "left to the database to compute": plan.computed,
-            "renamed": [
-                f"{field} to {column.name}"
-                for field, column in plan.targets.items()
-                if field.casefold() != column.name.casefold()
-            ],
-        }
-        if self.context.dry_run:
-            wording = "would insert {inserted:,}, update {updated:,} and delete {deleted:,} rows."
-            note(f"{self.name}: {wording.format(**totals)}")
-        if counts["collapsed"]:
-            note(f"{self.name}: {counts['collapsed']:,} duplicates collapsed; the last one won.")
-        for change, names in changes.items():
-            if names:
-                note(f"{self.name}: columns {change}: {', '.join(names)}.")
-        columns = {f"columns_{change}": changes[change] for change in ("added", "missing")}
-        self.step.details.setdefault("tables", {})[str(self.name)] = totals | columns

@@ -46,21 +46,28 @@ class Stage:
     def drop(self) -> None:
         self._db.execute(f"{self._db.drop_stage} {self.sql}")
 
-    def keep_one_for_each_key(self, rows: int, last: bool) -> list[int]:
-        """Returns the rows that went, unless the `last` one is kept, when only they are counted."""
-        db, keys = self._db, self._db.names(self._matched)
-        order = f"{ROW} DESC" if last else ROW
+    def _ranked(self, last: bool) -> str:
+        """To be followed by a test of each row's place among those with its key."""
+        keys, order = self._db.names(self._matched), f"{ROW} DESC" if last else ROW
         place = f"row_number() OVER (PARTITION BY {keys} ORDER BY {order}) AS _levada_place"
-        ranked = f"(SELECT s.*, {place} FROM {self.sql} AS s) AS r WHERE _levada_place"
-        if db.count(f"(SELECT 1 AS one FROM {self.sql} GROUP BY {keys}) AS g") == rows:
-            return []
-        gone = [] if last else db.rows(f"SELECT {ROW} FROM {ranked} > 1 ORDER BY 1")
+        return f"(SELECT s.*, {place} FROM {self.sql} AS s) AS r WHERE _levada_place"
+
+    def repeats(self) -> list[int]:
+        found = self._db.rows(f"SELECT {ROW} FROM {self._ranked(False)} > 1 ORDER BY 1")
+        return [int(row) for (row,) in found]
+
+    def keep_one_for_each_key(self, rows: int, last: bool) -> None:
+        db, keys, ranked = self._db, self._db.names(self._matched), self._ranked(last)
+        distinct = f"SELECT count(*) FROM (SELECT 1 AS one FROM {self.sql} GROUP BY {keys}) AS g"
+        if [column.kind for column in self._matched] == ["integer"]:  # Sorts, three times as fast.
+            distinct = f"SELECT count(DISTINCT {keys}) FROM {self.sql}"
+        if int(db.rows(distinct)[0][0]) == rows:
+            return
         kept, names = db.create_stage(self._columns, self._matched), db.names(self._columns)
         db.execute(f"INSERT INTO {kept} ({names}, {ROW}) SELECT {names}, {ROW} FROM {ranked} = 1")
         self.drop()
         self.sql = kept
         self.filled()
-        return [int(row) for (row,) in gone]
 
     def in_target(self) -> str:
         """A condition on the stage, as `s`."""
@@ -79,24 +86,29 @@ class Stage:
             source = f"(SELECT DISTINCT {self._db.names(self._matched)} FROM {source})"
         return f"EXISTS (SELECT 1 FROM {source} AS s WHERE {' AND '.join(tests)})"
 
-    def merge(self, rows: range, updates: bool, refuse: Refuse) -> int:
-        """Returns the number inserted. With `updates`, rows that the target has are updated."""
+    def merge(self, rows: range, changing: Sequence[Column] | None, refuse: Refuse) -> int:
+        """Returns the number inserted. Unless None, `changing` is set where a key exists."""
         db, table, inserted, ranged = self._db, self._table.sql, 0, False
-        changing = [column for column in self._columns if column not in self._matched]
         insert = db.insert_verb.format(table=table, names=db.names(self._columns))
         insert += f" SELECT {db.names(self._columns, 's.')} FROM {self.sql} AS s WHERE "
-        absent = f" AND NOT {self.in_target()}" if updates else ""
+        absent = "" if changing is None else f" AND NOT {self.in_target()}"
 
         def apply(start: int, stop: int) -> None:
             nonlocal inserted
             within = f"s.{ROW} >= {start} AND s.{ROW} < {stop}" if ranged else "1 = 1"
-            if updates and changing:
+            if changing:
                 update = db.update_from(table, self.sql, changing, f"{self._on} AND {within}")
                 # MySQL would miss a required column even with no row to insert.
                 if db.execute(update) == db.count(f"{self.sql} AS s WHERE {within}"):
                     return
             inserted += db.execute(f"{insert}{within}{absent} ORDER BY s.{ROW}")
 
+        if changing:
+            whole = f"{insert}1 = 1 ORDER BY s.{ROW}"
+            if (
+                count := db.upsert_at_once(self._table, whole, self._matched, changing)
+            ) is not None:
+                return count
         try:
             with db.attempt():
                 apply(rows.start, rows.stop)

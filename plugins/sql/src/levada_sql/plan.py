@@ -1,18 +1,20 @@
 """Decides which column takes each field, and how the table has to change for that."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
 import pyarrow as pa
 from attrs import Factory, define, evolve
 
 from levada.contract import Stream
-from levada.errors import JobError, LevadaError, suggest
+from levada.errors import JobError, LevadaError, Problem, suggest
 from levada_sql.checks import misfits
 from levada_sql.database import ROW, Database
-from levada_sql.fields import all_fit, native_type
+from levada_sql.fields import native_type
 from levada_sql.model import Column, Name, Table
+from levada_toolkit.columns import Column as Data
 from levada_toolkit.columns import kind_of, marked, match_name, meta_of
+from levada_toolkit.fit import Fitted, fit
 from levada_toolkit.forms import SEPARATOR
 
 
@@ -49,6 +51,21 @@ class Plan:
         places = sorted((meta_of(f).key, f.name) for f in self.stream.schema if meta_of(f).key)
         whole = [place for place, _ in places] == list(range(1, len(places) + 1))
         return [name for _, name in places] if whole else []
+
+    def key_of(self, table: Table) -> list[str]:
+        """The fields for its primary key, or else for the only unique one that they make up."""
+        fields = {column.name: field for field, column in self.targets.items()}
+        primary = frozenset(column.name for column in table.primary)
+        held = {key for key in (primary, *table.uniques) if key and key <= fields.keys()}
+        chosen = primary if primary in held else held.pop() if len(held) == 1 else ()
+        return [field for name, field in fields.items() if name in chosen]
+
+    def by_position(self, table: Table) -> dict[str, str]:
+        fields, columns = self.stream.schema.names, [column.name for column in table.columns]
+        if len(fields) != len(columns):
+            counts = f"the records have {len(fields)} fields, and {table.sql} has {len(columns)}."
+            raise JobError(Problem(counts, ("by_position",)))
+        return dict(zip(fields, columns, strict=True))
 
     def create(self, name: Name, keys: Sequence[str]) -> Table:
         """Plan a new table, whose primary key is `keys`."""
@@ -98,18 +115,17 @@ class Plan:
     def _match(self, columns: list[str], earlier: Mapping[str, str]) -> dict[str, str]:
         """Exact names claim their columns first, so that two fields never share one."""
         fields, matched = self.stream.schema.names, dict[str, str]()
-        for guess in (
-            lambda name, _: earlier.get(name),
-            lambda name, _: self.db.legal(name),
-            lambda name, free: match_name(self.db.legal(name), free),
-        ):
-            free = dict.fromkeys(columns)
-            for taken in matched.values():
-                del free[taken]
+        free = set(columns)
+        guesses: tuple[Callable[[str], str | None], ...] = (
+            earlier.get,
+            self.db.legal,
+            lambda name: match_name(self.db.legal(name), list(free)),
+        )
+        for guess in guesses:
             for name in fields:
-                if name not in matched and (found := guess(name, free)) in free:  # type: ignore[no-untyped-call]
+                if name not in matched and (found := guess(name)) and found in free:
                     matched[name] = found
-                    del free[found]
+                    free.remove(found)
         # A field that needed a suffix finds its column again, also if nothing was remembered.
         rest = [name for name in fields if name not in matched]
         again = self._fresh_names(rest, list(matched.values()))
@@ -149,14 +165,12 @@ class Plan:
         self.stream.fit(types)
 
     def _holds(self, field: pa.Field, column: Column) -> bool:
-        values, wanted = partial(self._values, field.name), self.db.wanted(field, column)
-        if column.length is not None or column.size is not None or column.places is not None:
-            loose = evolve(column, nullable=True, labels=None)
-            for part in values():
-                shown = part if column.kind != "text" else part.cast(pa.string())
-                if misfits(self.db, [loose], [shown]):
-                    return False
-        return wanted in (None, pa.string()) or all_fit(field, values, wanted)
+        wanted, loose = self.db.wanted(field, column), evolve(column, nullable=True, labels=None)
+        for values in self._values(field.name):
+            fitted = fit(Data(field, values), wanted) if wanted else Fitted(Data(field, values), {})
+            if fitted.misfits or misfits(self.db, [loose], [fitted.column.values]):
+                return False
+        return True
 
     def _wider(self, field: pa.Field, column: Column) -> Column | None:
         """A type for the column's old values and the new ones, if it needs another."""
@@ -165,8 +179,8 @@ class Plan:
         for step in _ladder(column):
             wider = self.db.new_column(column.name, step, lambda: iter(()), bool(column.key))
             if kind_of(step) == "text" or self._holds(field, wider):
-                keep = {"nullable": column.nullable, "key": column.key}
-                return evolve(wider, **keep) if wider.declared != column.declared else None  # type: ignore[arg-type]
+                wider = evolve(wider, nullable=column.nullable, key=column.key)
+                return wider if wider.declared != column.declared else None
         return None
 
 
@@ -181,13 +195,16 @@ def _ladder(column: Column) -> Iterator[pa.Field]:
     if column.kind == "integer" and arrow != pa.uint64():
         yield pa.field("", pa.int64())
     if column.kind in ("integer", "decimal") and getattr(arrow, "scale", 0) <= 30:
-        yield marked(pa.field("", pa.decimal128(38, 30)), inferred=True, digits=15)
-        yield marked(pa.field("", pa.string()), kind="decimal", inferred=True)
+        # SQLite's own choice, REAL, would round the long integers that are there.
+        wide = pa.field("", pa.decimal128(38, 30))
+        yield marked(wide, inferred=True, digits=30, native="sqlite:NUMERIC")
+        yield marked(wide, inferred=True, digits=30, native="sqlite:DECIMAL_TEXT")
     if column.kind == "float":
         yield pa.field("", pa.float64())
     if column.kind in ("date", "timestamp"):
         yield pa.field("", pa.timestamp("us", getattr(arrow, "tz", None)))
     if column.kind in ("time", "binary"):
         yield pa.field("", pa.time64("us") if column.kind == "time" else pa.binary())
-    if column.kind != "binary":
+    # MySQL would give a FLOAT six digits as text, and a BIT its bytes.
+    if column.kind != "binary" and column.base != "bit" and arrow != pa.float32():
         yield pa.field("", pa.string())

@@ -19,7 +19,7 @@ from levada_toolkit.values import Sql
 
 class Session:
     def __init__(self, context: Context, address: Address, timeout_seconds: float) -> None:
-        self._context, self._address, self._timeout = context, address, timeout_seconds
+        self._context, self.address, self._timeout = context, address, timeout_seconds
         self._db: Database | None = None
         self._open = False
         self.lock = threading.RLock()
@@ -28,6 +28,8 @@ class Session:
         self.last: list[Callable[[], object]] = []  # Run in reverse, just before the commit.
         self.ending: str | None = None
         self.leaked = False
+        self._scripts: list[tuple[Context, str, Sql]] = []
+        self._postponed: list[tuple[Context, str, Sql]] = []
 
     def __enter__(self) -> "Session":
         return self
@@ -38,17 +40,17 @@ class Session:
     def connect(self) -> Database:
         if self._db is None:
             writes = not self._context.dry_run
-            self._db = self._address.engine(self._address, self._timeout, writes)
+            self._db = self.address.engine(self.address, self._timeout, writes)
         return self._db
 
     @property
     def db(self) -> Database:
         """In a transaction, from the first time that it is needed."""
         if self.ending:
-            raise LevadaError(f"the transaction on {self._address} is already {self.ending}.")
+            raise LevadaError(f"the transaction on {self.address} is already {self.ending}.")
         db = self.connect()
         if not self._open:
-            shared_file(self._context, self._address).stable_copy(self._timeout)
+            shared_file(self._context, self.address).stable_copy(self._timeout)
             db.begin()
             self._open = True
         return db
@@ -62,11 +64,26 @@ class Session:
                 atomic = self.db.run_script(statement)
             except DatabaseError as error:
                 raise LevadaError(f"`{option}` failed: {error}") from error
+            self._scripts.append((context, option, statement))
             self.leaked |= not atomic
             if not atomic and self.db.atomic_ddl:
                 raise LevadaError(f"`{option}` ended the load's transaction with: {statement}")
             if not atomic:
                 context.warn(f"The server committed on `{option}`, so it cannot be undone.")
+
+    def postpone_scripts(self) -> None:
+        """Undo `before_sql` for now, if it is all there is, as its locks would hold up an ALTER."""
+        alone = len(self.loaded) == 1 and not any(step.written for step in self.steps)
+        if self._scripts and alone and not self.leaked:
+            with self.db.errors():
+                self.db.rollback()
+            self._postponed, self._scripts, self._open = self._scripts, [], False
+            self.db.changed = False
+
+    def resume_scripts(self) -> None:
+        while self._postponed:
+            context, option, statement = self._postponed.pop(0)
+            self.run_script(context, option, [statement])
 
     def checkpoint(self) -> None:
         """Commit what is there and go on."""

@@ -3,7 +3,7 @@
 import re
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from datetime import date
+from datetime import UTC, date, datetime
 from decimal import Decimal
 from typing import Any, ClassVar, Self
 
@@ -119,6 +119,12 @@ class Snapshot:
     def cursor_value(self, column: Column, cursor: str) -> Any:
         if column.kind in ("integer", "decimal") and is_number(cursor):
             return int(cursor) if cursor.lstrip("-").isdigit() else Decimal(cursor)
+        if column.kind in ("date", "timestamp") and is_time(cursor):
+            moment = datetime.fromisoformat(cursor)
+            moment = moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
+            if column.kind == "date":
+                return moment.date()
+            return moment if column.arrow.tz else moment.replace(tzinfo=None)
         return cursor
 
     def batches(self, selection: Selection) -> Iterator[pa.RecordBatch]:

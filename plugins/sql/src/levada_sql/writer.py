@@ -1,5 +1,6 @@
 """`write: sql`."""
 
+import os
 from contextlib import suppress
 from typing import Literal
 
@@ -31,6 +32,12 @@ class SqlWriter(StateKeeper):
         None, help="What to do with a table that has rows; without a mode it is refused."
     )
     keys: list[str] = option([], help="The fields that identify a row.")
+    update_fields: list[str] | None = option(
+        None, help="The fields that an upsert changes in a row that exists; all of them if unset."
+    )
+    by_position: bool = option(
+        False, help="Match fields to the columns of an existing table in order, not by name."
+    )
     replace_by: list[str] = option([], help="Replace only rows with this load's values of these.")
     allow_empty: bool = option(False, help="Let `replace` succeed with no rows.")
     create_table: bool = option(True, help="Create the table if there is none.")
@@ -67,7 +74,9 @@ class SqlWriter(StateKeeper):
         engine = connection.checked(self.address, self.schema)
         whole = self.mode == "replace" and not self.replace_by
         lacking = f"is not available for {self.address.scheme}, which has only append and replace."
+        narrowed = self.update_fields is not None
         mistakes = [
+            ("update_fields", narrowed and self.mode != "upsert", "needs `mode: upsert`."),
             ("replace_by", self.replace_by and self.mode != "replace", "needs `mode: replace`."),
             (
                 "commit_every",
@@ -121,7 +130,10 @@ class SqlWriter(StateKeeper):
             lambda: Session(context, address, self.timeout_seconds),
             whole_run=True,
         )
-        session.connect()
+        if address.family != "sqlite" or os.path.exists(
+            address.database
+        ):  # It would make the file.
+            session.connect()
         if self.table and "{table}" not in self.table:
             self._refuse_early(context, self.table)
         session.steps.append(step := Step(context, session))
@@ -136,6 +148,8 @@ class SqlWriter(StateKeeper):
                     self.refuse_rows(context, name)
 
     def write(self, transaction: Step, stream: Stream) -> None:
+        if str(self.address) != str(transaction.session.address):
+            raise JobError(Problem("all the tables of a step go to one database.", ("tables",)))
         with transaction.session.lock:
             if (script := repr(self.before_sql)) not in transaction.before:
                 transaction.before.add(script)

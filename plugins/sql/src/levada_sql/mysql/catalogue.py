@@ -8,7 +8,7 @@ from levada_sql.mysql import types
 
 
 def about(name: Name, schema: str = "table_schema", table: str = "table_name") -> list[Part]:
-    within = [f" WHERE {schema} = coalesce(", bind(name.schema), ", database())"]
+    within: list[Part] = [f" WHERE {schema} = coalesce(", bind(name.schema), ", database())"]
     return [*within, f" AND {table} = ", bind(name.table)]
 
 

@@ -23,6 +23,7 @@ from levada_sql.model import Column, DatabaseError, Name, Refused, Table, bind, 
 from levada_sql.mysql import catalogue, connection, loading, types
 from levada_sql.text import tab_separated
 from levada_toolkit.columns import kind_of
+from levada_toolkit.values import Sql
 
 _LONGEST_NAME = 64
 _INDEXED_CHARACTERS = 64
@@ -49,6 +50,7 @@ class MySql(Database):
         self._hidden: dict[Name, Name] = {}
         self._undo: list[str] = []
         self._may_load = True
+        self._scripted, self._looked_at = False, set[str]()
         self.connection = connection.connect(
             self.address, self.timeout_seconds, self.connect_seconds
         )
@@ -82,7 +84,7 @@ class MySql(Database):
 
     def begin(self) -> None:
         self.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
-        self.execute("BEGIN")
+        super().begin()
 
     def publish(self) -> None:
         renames = [f"{self.qualified(a)} TO {self.qualified(b)}" for b, a in self._hidden.items()]
@@ -103,8 +105,24 @@ class MySql(Database):
             self._beside(self._undo.pop())
 
     def _beside(self, statement: str) -> None:
-        with closing(MySql(self.address, self.timeout_seconds, writes=True)) as other:
+        with self._another() as other:
             other.execute(statement)
+
+    def _another(self) -> closing["MySql"]:
+        return closing(MySql(self.address, self.timeout_seconds, writes=True))
+
+    def run_script(self, statement: Sql) -> bool:
+        self._scripted = True
+        return super().run_script(statement)
+
+    def has_rows(self, table: str) -> bool:
+        """Looking takes a lock until the commit, which would hold up an ALTER beside this."""
+        untouched = not self._scripted and table not in self._looked_at
+        self._looked_at.add(table)
+        if self.changed and untouched:
+            with self._another() as other:
+                return other.has_rows(table)
+        return super().has_rows(table)
 
     def _define(self, statement: str) -> None:
         """Change a definition without committing any rows."""
@@ -193,6 +211,7 @@ class MySql(Database):
         sql = self.qualified(cover := self._cover(name))
         self._define(self.creation(sql, table))
         self._undo.append(f"DROP TABLE {sql}")
+        self._looked_at.add(sql)
         self._hidden[name], self.hides_tables = cover, True
         return evolve(table, sql=sql)
 

@@ -12,7 +12,7 @@ from levada_sql.model import Column, DatabaseError, Statement
 from levada_sql.mysql import rows
 from levada_sql.mysql.database import MySql
 from levada_sql.mysql.types import column_of
-from levada_sql.snapshot import BATCH_BYTES, Selection, Snapshot, is_time, moments
+from levada_sql.snapshot import BATCH_BYTES, Selection, Snapshot, moments
 from levada_toolkit.columns import Column as Data
 from levada_toolkit.columns import batch_of
 from levada_toolkit.threads import ordered_map
@@ -60,10 +60,6 @@ class MySqlSnapshot(Snapshot):
     def cursor_value(self, column: Column, cursor: str) -> Any:
         if column.base == "float":  # A FLOAT is compared as the nearest double.
             return pa.scalar(float(cursor), pa.float32()).as_py()
-        if is_time(cursor):
-            zoned = re.search(r":\d\d(\.\d+)?(Z|[-+][\d:]+)$", cursor)
-            moment = pa.array([cursor]).cast(pa.timestamp("us", "UTC" if zoned else None))
-            return moment.view(pa.timestamp("us")).cast(pa.string())[0].as_py()
         return super().cursor_value(column, cursor)
 
     def batches(self, selection: Selection) -> Iterator[pa.RecordBatch]:

@@ -60,7 +60,7 @@ def column_of(name: str, declared: str, collation: str | None = None) -> Column:
     if kind in ("time", "timestamp"):
         limits = {"places": first}
     textual = re.fullmatch(r"\w*(char|text)|enum|set", base)
-    return Column(name, declared, base, kind, arrow, collation=textual and collation, **limits)  # type: ignore[arg-type]
+    return Column(name, declared, base, kind, arrow, collation=textual and collation, **limits)
 
 
 def declaration(field: pa.Field, values: Values, keys: int, is_mariadb: bool) -> str:

@@ -57,7 +57,7 @@ class Plain(Database):
             return self.connection.execute(sa.text(text), bound, execution_options=options)
 
     def has_rows(self, table: str) -> bool:
-        one = sa.select(sa.literal_column("1")).select_from(self._named(table, ())).limit(1)
+        one: Any = sa.select(sa.literal_column("1")).select_from(self._named(table, ())).limit(1)
         with self.errors():
             return self.connection.execute(one).first() is not None
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
-from datetime import date, datetime
 from typing import Any
 
 import pyarrow as pa
@@ -32,13 +31,6 @@ class PlainSnapshot(Snapshot):
         known = column.kind in ("integer", "decimal") and is_number(cursor)
         known |= column.kind in ("date", "timestamp") and is_time(cursor)
         return super().since(column, cursor) if known else ["1 = 1"]
-
-    def cursor_value(self, column: Column, cursor: str) -> Any:
-        if column.kind == "date":
-            return date.fromisoformat(cursor[:10])
-        if column.kind == "timestamp":
-            return datetime.fromisoformat(cursor)
-        return super().cursor_value(column, cursor)
 
     def batches(self, selection: Selection) -> Iterator[pa.RecordBatch]:
         names = self.db.names(selection.columns)

@@ -46,10 +46,10 @@ def conninfo(address: Address, **defaults: Any) -> str:
         "password": address.password,
         "dbname": address.database,
     }
-    given = {name: value for name, value in given.items() if value}
-    return make_conninfo(
-        **_DEFAULTS | defaults | given | dict(address.settings), client_encoding="UTF8"
-    )
+    chosen: dict[str, Any] = {**_DEFAULTS, **defaults}
+    chosen |= {name: value for name, value in given.items() if value}
+    chosen |= {**address.settings, "client_encoding": "UTF8"}
+    return make_conninfo(**chosen)
 
 
 def connect(address: Address, timeout_seconds: float, connect_seconds: int) -> Connection:

@@ -75,7 +75,7 @@ class Postgres(Database):
             "extra_float_digits": 3,
             "bytea_output": "hex",
             "lc_monetary": "C",
-            "jit": "off",
+            "jit": "off",  # Compiling takes longer than these simple statements.
         }
         return [f"SET LOCAL {name} = '{value}'" for name, value in chosen.items()]
 
@@ -104,9 +104,21 @@ class Postgres(Database):
         return [name for (name,) in found]
 
     def _oid(self, name: Name) -> int | None:
-        oid: int | None
-        ((oid,),) = self.rows("SELECT to_regclass(", bind(self.qualified(name)), ")::oid")
-        return oid
+        """Not `to_regclass`, whose cache may not know of a table that another run has just made."""
+        path = (
+            "coalesce(",
+            bind(name.schema and [name.schema]),
+            "::name[], current_schemas(true))",
+        )
+        found = self.first_row(
+            "SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace, "
+            "array_position(",
+            *path,
+            ", nspname) AS place WHERE place > 0 AND relname = ",
+            bind(name.table),
+            " ORDER BY place",
+        )
+        return int(found[0]) if found else None
 
     def exists(self, name: Name) -> bool:
         return self._oid(name) is not None
@@ -174,7 +186,9 @@ class Postgres(Database):
 
     def create(self, name: Name, table: Table) -> Table:
         if name.schema and not self.has_schema(name.schema):
-            self.execute(f"CREATE SCHEMA {self.quote(name.schema)}")
+            self.claim(Name("", name.schema))
+            if not self.has_schema(name.schema):
+                self.execute(f"CREATE SCHEMA {self.quote(name.schema)}")
         return super().create(name, table)
 
     def widening(self, column: Column) -> str:
@@ -200,6 +214,27 @@ class Postgres(Database):
 
     def staged(self, stage: str, matched: Sequence[Column]) -> None:
         self.execute(f"ANALYZE {stage} ({', '.join(filter(None, (self.names(matched), ROW)))})")
+
+    def upsert_at_once(
+        self, table: Table, insert: str, keys: Sequence[Column], changing: Sequence[Column]
+    ) -> int | None:
+        given = {column.name for column in (*keys, *changing)}
+        # It makes up a whole row even to update one, which would use up a sequence or fail.
+        if not all(column.nullable or column.name in given for column in table.columns):
+            return None
+        names = (self.quote(column.name) for column in changing)
+        update = ", ".join(f"{name} = excluded.{name}" for name in names)
+        try:
+            with self.attempt():
+                ((inserted,),) = self.rows(
+                    f"WITH done AS ({insert} ON CONFLICT ({self.names(keys)}) DO UPDATE "
+                    f"SET {update} RETURNING xmax = 0 AS new) SELECT count(*) FROM done WHERE new"
+                )
+        except DatabaseError as error:
+            if getattr(error.__cause__, "sqlstate", None) in _TIMED_OUT:
+                raise
+            return None
+        return int(inserted)
 
     def before_ranges(self, stage: str) -> None:
         self.execute(f"CREATE INDEX ON {stage} ({ROW})")

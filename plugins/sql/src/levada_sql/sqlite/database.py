@@ -1,11 +1,9 @@
 """A connection to a SQLite file."""
 
-import os
 import re
 import sqlite3
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +26,6 @@ class Sqlite(Database):
 
     def connect(self) -> sqlite3.Connection:
         path = Path(self.address.database)
-        self._made_file = self.writes and not path.exists()
         self._deadline = float("inf")
         if self.writes:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -46,12 +43,6 @@ class Sqlite(Database):
         )
         connection.execute("PRAGMA foreign_keys = ON")
         return connection
-
-    def close(self) -> None:
-        super().close()
-        with suppress(OSError):
-            if self._made_file and not os.path.getsize(self.address.database):
-                os.remove(self.address.database)
 
     def translate(self, error: Any) -> LevadaError:
         name = getattr(error, "sqlite_errorname", "")
@@ -147,7 +138,7 @@ class Sqlite(Database):
                 f'column "{widened[0].name}" of {table.sql} is too narrow, and SQLite cannot '
                 "change a table that foreign keys point to. Change it by hand."
             )
-        name = table.sql.rpartition('"."')[2].strip('"').replace('""', '"')
+        name = table.sql.removeprefix('"main".')[1:-1].replace('""', '"')
         creation, *attached = (
             sql
             for (sql,) in self.rows(
@@ -160,12 +151,19 @@ class Sqlite(Database):
             creation = _retyped(
                 creation, next(c for c in table.columns if c.name == column.name), column
             )
-        names = self.names([column for column in table.columns if not column.generated])
+        kept = [column for column in table.columns if not column.generated]
+        names, as_text = self.names(kept), {c.name for c in widened if types.keeps_text(c)}
+        # SQLite's own text for a float has only 15 digits.
+        self.connection.create_function("exact", 1, lambda v: repr(v) if type(v) is float else v)
+        old = ", ".join(
+            f"exact({self.quote(c.name)})" if c.name in as_text else self.quote(c.name)
+            for c in kept
+        )
         return [
             f"CREATE TEMP TABLE _levada_old AS SELECT {names} FROM {table.sql}",
             f"DROP TABLE {table.sql}",
             creation,
-            f"INSERT INTO {table.sql} ({names}) SELECT {names} FROM _levada_old",
+            f"INSERT INTO {table.sql} ({names}) SELECT {old} FROM _levada_old",
             "DROP TABLE _levada_old",
             *attached,
         ]

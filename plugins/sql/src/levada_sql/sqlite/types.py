@@ -37,14 +37,14 @@ _RULES: tuple[tuple[str, Kind, pa.DataType], ...] = (
     (r"blob", "binary", pa.binary()),
     (r"real|floa|doub", "float", pa.float64()),
     (r"^(numeric|decimal|number|money)$", "decimal", None),
+    (r"", "text", None),
 )
 
 
 def column_of(name: str, declared: str) -> Column:
     base = declared.partition("(")[0].strip().lower()
     sizes = [int(size) for size in re.findall(r"\d+", declared.partition("(")[2])]
-    rule = next((rule for rule in _RULES if re.search(rule[0], base)), None)
-    kind, arrow = rule[1:] if rule else ("text", None)
+    _, kind, arrow = next(rule for rule in _RULES if re.search(rule[0], base))
     if kind == "decimal" and sizes:
         arrow = decimal_type(sizes[0], sizes[1] if len(sizes) > 1 else 0)
     length = sizes[0] if sizes and arrow == pa.string() else None
