@@ -167,3 +167,20 @@ def test_unsupported_database_settings(url, options, named):
     writer = {"connection": {"jdbcUrl": url, "table": "t"}, "column": ["a"], **options}
     with pytest.raises(JobError, match=named):
         run(datax(constants("a"), ("mysql", writer)), action="check")
+
+
+def test_a_bare_date_meets_a_number_and_a_text_key_may_split(db):
+    options = {"column": ["id"], "where": "id < ${bizdate}", "splitPk": "name"}
+    run(datax(db.end({"table": "t"}, **options), PRINT, speed={"channel": 3}))
+    assert sorted(printed()) == [["1"], ["2"], ["3"]]
+
+
+def test_a_schema_from_the_name_or_the_url(db):
+    if db.plugin != "postgresql":
+        pytest.skip("only PostgreSQL has schemas in a database")
+    db.sql("CREATE SCHEMA s", 'CREATE TABLE s.t ("Id" int)')
+    run(datax(constants("5"), db.end({"table": "S.T"}, column=['"Id"'])))
+    reader = db.end({"querySql": "SELECT * FROM t"})
+    reader[1]["connection"][0]["jdbcUrl"][0] += "&currentSchema=s"
+    run(datax(reader, PRINT))
+    assert printed() == [["5"]]

@@ -1,4 +1,5 @@
 import json
+import time
 from pathlib import Path
 
 import pytest
@@ -72,6 +73,15 @@ def test_a_lossy_conversion_is_dirty(api, kind):
     assert all(f'column "v": expected a {kind}' in reason for reason in found)
 
 
+@pytest.mark.parametrize("kind", ["long", "double", "date"])
+def test_a_value_converts_alike_whatever_else_its_column_holds(api, kind):
+    cases = [(raw, text) for raw, text in CONVERSIONS[kind].items() if text]
+    record = ",".join(f'"v{number}": {raw}' for number, (raw, _) in enumerate(cases))
+    listed = (f"v{number}:{kind}" for number in range(len(cases)))
+    run(reading(api(f"[{{{record}}}]".encode()), *listed))
+    assert printed() == [[text for _, text in cases]]
+
+
 def test_the_zone_and_a_format_come_from_the_script(api):
     listed = [
         {"name": "a", "type": "date"},
@@ -106,8 +116,6 @@ def test_a_missing_data_path_or_a_bad_status_fails_at_once(api, reply, message):
 
 
 def test_the_socket_timeout_is_in_milliseconds(api):
-    import time
-
     report = run(
         reading(api(lambda _: time.sleep(0.5) or []), "id", socketTimeout="50"), check=False
     )
@@ -139,7 +147,7 @@ def test_a_datasource_is_a_connection(api):
     (request,) = server.requests
     assert request.path == "/v1/orders"
     assert (request.headers.get_all("X-A"), request.headers["X-B"]) == (["new"], "kept")
-    with pytest.raises(JobError, match='no connection "shpo".*Did you mean "shop"'):
+    with pytest.raises(JobError, match=r'no connection "shpo".*Did you mean "shop"'):
         run(reading(server, "id", datasource="shpo"))
 
 

@@ -45,7 +45,8 @@ def test_what_a_script_may_look_like():
            "parameter": {"path": ".", "fileName": "printed", "envType": 1,}},
           {"stepType": "stream", "category": "reader", /* and: a third */ "parameter": {
             "sliceRecordCount": "1",//straight after
-            "column": [{"value": "http://a/#b,]"}, {"value": 0.10000000000000000001}, {"value": ""},]}},
+            "column": [{"value": "http://a/#b,]"}, {"value": 0.10000000000000000001},
+                       {"value": ""},]}},
         ],
         "setting": {"errorLimit": {"record": ""}, "executeMode": null, "locale": "zh_CN",
                     "speed": {"throttle": "false", "concurrent": "3", "mbps": "", "dmu": 1}},
@@ -181,7 +182,7 @@ def test_given_values_win_and_a_mistyped_one_is_an_error():
     script = dataworks(constants("${bizdate}", "${bdp.system.bizdate}"), PRINT)
     run(script, {"bizdate": "20200101"})
     assert printed() == [["20200101", "20200101"]]
-    with pytest.raises(JobError, match='"bizdat". Did you mean "bizdate"'):
+    with pytest.raises(JobError, match=r'"bizdat"\. Did you mean "bizdate"'):
         run(script, {"bizdat": "20200101"})
 
 
@@ -250,3 +251,9 @@ def test_import_hides_database_and_bucket_keys():
     mapping = ScriptImporter().convert(save(datax(("mysql", reader), ("oss", writer))))
     assert "s3cret" not in json.dumps(mapping)
     assert mapping["steps"][0]["url"] == "mysql://u:${env:READER_PASSWORD}@db/shop"
+
+
+def test_import_hides_a_secret_variable_under_any_name():
+    parameter = API | {"parameters": "k=${token}&appKey=s3cret", "customHeader": {"X": "${token}"}}
+    importer = ScriptImporter(params={"token": "s3cret/+"})
+    assert "s3cret" not in str(importer.convert(save(dataworks(("restapi", parameter), PRINT))))

@@ -110,10 +110,7 @@ class RowParser:
         """The rows, bytes and lines of a block that has nothing to reject or skip."""
         quoted = bool(self._quote) and self._quote in data
         escape, gap = self._dialect.escape.encode(), self._dialect.gap
-        if self._leeway.trim_unquoted:
-            gap, padded = b"", self._is_padded(data)
-            if padded and quoted:
-                return None
+        gap = b"" if self._leeway.trim_unquoted else gap
         if (escape and escape in data) or (gap and quoted):
             return None
         if quoted:
@@ -132,9 +129,8 @@ class RowParser:
             cells = self._parse(data)
         except pa.ArrowInvalid:
             return None
-        if self._leeway.trim_unquoted and padded:
-            spellings = self._converting.null_values
-            cells = [nulled(pc.utf8_trim(c, self._blanks.decode()), spellings) for c in cells]
+        if self._leeway.trim_unquoted and not (cells := self._unpadded(cells, data) or []):
+            return None
         if null_rows(cells) is not None:
             return None
         if self._leeway.keep_null_rows and self._width == 1 and cells[0].null_count:
@@ -148,15 +144,22 @@ class RowParser:
         ends = pc.cumulative_sum(heights, start=line).to_pylist()
         return Rows(cells, [line, *ends[:-1]]), size, ends[-1] - line
 
-    def _is_padded(self, data: bytes) -> bool:
-        """Whether a space or tab stands at the edge of a cell, outside quotes."""
-        if self._quote and self._quote in data:
-            data = self._quote.join(data.split(self._quote)[::2])
-        blanks = [blank for blank in (b" ", b"\t") if blank in self._blanks and blank in data]
-        if not blanks:
-            return False
-        edged = (b"\n" + data + b"\n").translate(bytes.maketrans(self._delimiter + b"\r", b"\n\n"))
-        return any(b"\n" + blank in edged or blank + b"\n" in edged for blank in blanks)
+    def _unpadded(self, cells: list[pa.Array], data: bytes) -> list[pa.Array] | None:
+        """The cells trimmed; None if that takes knowing which of them had quotes."""
+        blanks = [bytes([blank]) for blank in self._blanks]
+        trimmed = [
+            pc.ascii_trim(column, self._blanks.decode())
+            if any(map(content(column).__contains__, blanks))
+            else column
+            for column in cells
+        ]
+        if all(new is old or new.equals(old) for new, old in zip(trimmed, cells, strict=True)):
+            return cells
+        if not self._quote or self._quote not in data:
+            return [nulled(column, self._converting.null_values) for column in trimmed]
+        outside = b"\n" + self._quote.join(data.split(self._quote)[::2]) + b"\n"
+        edged = outside.translate(bytes.maketrans(self._delimiter + b"\r", b"\n\n"))
+        return None if any(b"\n" + b in edged or b + b"\n" in edged for b in blanks) else cells
 
     def _paired_quotes(self, data: bytes) -> int | None:
         """The number of quotes, if they take turns at the start and the end of cells."""

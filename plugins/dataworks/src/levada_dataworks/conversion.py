@@ -13,7 +13,7 @@ from levada_toolkit.fit import declare
 from levada_toolkit.forms import as_text, typed_field
 from levada_toolkit.json_text import begins
 from levada_toolkit.numbers import without_exponents
-from levada_toolkit.strings import cast_or_null, only, shapes, where
+from levada_toolkit.strings import cast_or_null, concatenated, only, shapes, where
 
 Type = Literal["string", "long", "double", "boolean", "date", "bytes"]
 _DECIMAL = r"^-?(0|[1-9]\d*)(\.\d+)?$"
@@ -36,7 +36,7 @@ def text_of(column: Column, zone: str, date_format: str | None = None) -> pa.Arr
     return without_exponents(as_text(column)) if kind == "float" else as_text(column)
 
 
-def is_plain_number(column: Column) -> bool:
+def _is_plain_number(column: Column) -> bool:
     """Whether every value is a number as it stands, which the schema alone tells."""
     profile = meta_of(column.field).profile
     odd = profile and profile.traits & {"local", "padded", "minus"}
@@ -44,6 +44,28 @@ def is_plain_number(column: Column) -> bool:
     return kind_of(typed_field(column.field)) in ("integer", "decimal", "float") and not (
         odd or comma
     )
+
+
+def is_already(column: Column, to: Type, pattern: str | None) -> bool:
+    """Whether the engine has settled every value as this type, in its standard spelling."""
+    if to in ("long", "double"):
+        whole = typed_field(column.field).type == pa.int64()
+        return _is_plain_number(column) and (whole or to == "double")
+    profile = meta_of(column.field).profile
+    if to != "date" or pattern or not profile or "padded" in profile.traits:
+        return False
+    return profile.kinds in ({"date"}, {"naive"}, {"instant"}) and set(profile.readings) == {"iso"}
+
+
+def as_written(column: Column, to: Type) -> pa.Array | None:
+    """The text of a column that `is_already` its type, if it needs no parsing and printing."""
+    texts = as_text(column)
+    if to != "date":
+        return without_exponents(texts)
+    found = shapes(texts).to_pylist()
+    if found == ["9999-99-99"]:
+        return concatenated(texts, " 00:00:00")
+    return texts if found == ["9999-99-99 99:99:99"] else None
 
 
 def convert(column: Column, to: Type, pattern: str | None, zone: str) -> Column:
@@ -58,7 +80,7 @@ def convert(column: Column, to: Type, pattern: str | None, zone: str) -> Column:
     texts = text_of(column, zone)
     if to == "double":
         texts = without_exponents(texts)
-        if not is_plain_number(column):
+        if not _is_plain_number(column):
             odd = pc.invert(pc.match_substring_regex(texts, _DECIMAL))
             texts = where(odd, texts, lambda part: _declared(part, "decimal"))
         return Column(marked(pa.field("", pa.string()), kind="decimal"), texts)

@@ -3,10 +3,12 @@
 import re
 from typing import Any
 
+from levada.secrets import MASK, redact
 from levada_dataworks.variables import Variables
 from levada_toolkit.values import SECRET_NAME
 
 _CREDENTIAL = re.compile(r"(?i)(bearer|basic|token|appcode) +\S+")
+_ALIBABA_NAME = re.compile(r"(?i)(\bauth|app.?(key|code)|ca.key|access.?key.?id|\bsign)$")
 _IN_URL = re.compile(r"(?<=://)([^/:@]*:)([^/]+)(?=@)|(?<=[?&])(([^=&]+)=)([^&]+)")
 
 
@@ -15,7 +17,11 @@ class Environment:
 
     def __init__(self, variables: Variables) -> None:
         self._variables = variables
-        self.names: list[str] = []
+        self._names: dict[tuple[str, str], str] = {}
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._names.values())
 
     def without_credentials(self, mapping: dict[str, Any]) -> dict[str, Any]:
         steps = [
@@ -25,7 +31,7 @@ class Environment:
         return mapping | {"steps": steps}
 
     def _cleared(self, value: Any, reads: bool, key: str) -> Any:
-        if key in ("fields", "columns", "paginate"):
+        if key in ("read", "write", "fields", "columns", "paginate"):
             return value
         if isinstance(value, dict):
             # Basic authentication without a password has the key for its user.
@@ -38,7 +44,7 @@ class Environment:
             return [self._cleared(item, reads, key) for item in value]
         if value is None or isinstance(value, bool):
             return value
-        if SECRET_NAME.search(key) or _CREDENTIAL.fullmatch(str(value)):
+        if _is_credential(key, str(value)):
             return self._variable(reads, key, value)
         if not isinstance(value, str) or "://" not in value:
             return value
@@ -46,7 +52,7 @@ class Environment:
         def in_url(match: re.Match[str]) -> str:
             if match[2]:
                 return match[1] + str(self._variable(reads, "password", match[2]))
-            secret = SECRET_NAME.search(match[4])
+            secret = _is_credential(match[4], match[5])
             return match[3] + self._variable(reads, match[4], match[5]) if secret else match[0]
 
         return _IN_URL.sub(in_url, value)
@@ -55,5 +61,12 @@ class Environment:
         if value == "" or self._variables.is_placeholder(str(value).rpartition(" ")[2]):
             return value
         wanted = re.sub(r"[^A-Z0-9]", "_", f"{'reader' if reads else 'writer'}_{key}".upper())
-        self.names.append(f"{wanted}_{len(self.names) + 1}" if wanted in self.names else wanted)
-        return self._variables.placeholder(f"${{env:{self.names[-1]}}}")
+        free = f"{wanted}_{len(self.names) + 1}" if wanted in self.names else wanted
+        name = self._names.setdefault((wanted, str(value)), free)
+        return self._variables.placeholder(f"${{env:{name}}}")
+
+
+def _is_credential(name: str, value: str) -> bool:
+    """By its name, its form, or the name of the variable that gave it."""
+    named = SECRET_NAME.search(name) or _ALIBABA_NAME.search(name)
+    return bool(named or _CREDENTIAL.fullmatch(value)) or redact(value) == MASK

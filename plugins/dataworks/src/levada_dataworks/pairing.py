@@ -13,9 +13,10 @@ from levada.hooks import hookimpl
 from levada.options import option
 from levada_dataworks.conversion import (
     Type,
+    as_written,
     convert,
+    is_already,
     is_moment,
-    is_plain_number,
     misfits_of,
     plain,
     text_of,
@@ -121,10 +122,8 @@ class Pairing(Transform):
             column = (
                 given if kind == "string" else column._replace(values=self._nulled(column.values))
             )
-        typed = self.to in ("sql", "sqlite")
-        if kind and not (kind == "double" and typed and is_plain_number(column)):
-            column = convert(column, kind, source.format, zone)
         if kind:
+            column = self._converted(column, kind, source.format, target)
             expected = f"a {kind}" + (f" ({source.format})" if source.format else "")
             misfits = misfits_of(given, column.values, name, expected)
         if target.type:
@@ -136,8 +135,21 @@ class Pairing(Transform):
         if self.empty_as_null and column.field.type == pa.string():
             column = column._replace(values=only(pc.not_equal(column.values, ""), column.values))
         # The target's keys are its own, whatever the source's were.
+        typed = self.to in ("sql", "sqlite")
         field = marked(column.field, key=0, zone=zone) if typed else column.field
         return Column(field.with_nullable(True), column.values), misfits
+
+    def _converted(
+        self, column: Column, kind: Type, pattern: str | None, target: WrittenColumn
+    ) -> Column:
+        """As `convert`, without the work where the writer would get the same."""
+        if not target.type and is_already(column, kind, pattern):
+            if self.to == "sql" or (self.to == "sqlite" and kind != "date"):
+                return column
+            usual = self.to == "text" and not (target.format or self.date_format)
+            if usual and (texts := as_written(column, kind)) is not None:
+                return plain(texts)
+        return convert(column, kind, pattern, self.timezone)
 
     def _nulled(self, cells: pa.Array) -> pa.Array:
         return (

@@ -99,7 +99,7 @@ def _mapping(top: Block, shape: _Shape, folder: Path, profile: str | None) -> Op
     with gathered():
         target = _end(shape, "writer", _WRITERS, setting)
     if problems:
-        raise JobError(*problems)
+        raise JobError(*dict.fromkeys(problems))
     width = len(target.options.get("into", ()))
     if width and source.width not in (None, width):
         message = f"has {width} columns, and the reader {source.width}. They pair by position."
