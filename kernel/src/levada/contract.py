@@ -232,6 +232,16 @@ class Writer(Component):
         """True if an attempt can finish what one left partly written or in doubt, doubling none."""
         return False
 
+    @property
+    def overwrites(self) -> bool:
+        """True if a run replaces all that an earlier one wrote to the same `identity`."""
+        return False
+
+    @property
+    def repeatable(self) -> bool:
+        """True if a new run of the same records leaves the target as one run would."""
+        return getattr(self, "mode", None) in ("replace", "upsert")
+
     def begin(self, context: Context) -> Transaction:
         """Called before any reading, so that conflicts show early. Takes no lock yet."""
         raise NotImplementedError
@@ -366,7 +376,7 @@ class Storage(Component):
     conditions: ClassVar[frozenset[str]] = frozenset()
 
     def find(self, context: Context, pattern: str) -> Sequence[Entry]:
-        """The files at a path, in a folder or matching a glob, if any, by whole URL and in order."""
+        """The files at a path, in a folder or matching a glob, if any: whole URLs, in order."""
         raise NotImplementedError
 
     def open(self, context: Context, entry: Entry) -> IO[bytes]:

@@ -27,6 +27,7 @@ class StepReport:
     in_doubt: int = 0
     in_doubt_records: list[str] = Factory(list)
     outcome: str | None = None  # Of a writer: unchanged, committed, partly written or in doubt.
+    overwrites: bool = False  # Of a writer: it replaces all that is at `where`.
     stopped: list[str] = Factory(list)  # Of a reader: why reading ended.
     cut_short: bool = False
     inputs: list[str] = Factory(list)

@@ -52,6 +52,11 @@ class CurlImporter(Importer):
             return [{"table": self.endpoint} | request]
         return {"steps": [{"read": "rest"} | request, {"write": "json", "path": "-"}]}
 
+    def secrets(self, source: str) -> dict[str, str]:
+        command = _Command(source)
+        command.request()
+        return {name: value for value, name in command.variables.items() if "\0" not in value}
+
 
 class _Command:
     def __init__(self, source: str) -> None:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from attrs import evolve
 
-from levada.errors import JobError
+from levada.errors import JobError, Problem
 from levada.options import build
 from levada.registry import registry
 from levada.text import Text
@@ -67,6 +67,9 @@ def _bound(data: dict[str, Any], request: Request) -> Request:
     except JobError as error:
         raise JobError(*located(error.problems, data)) from None
     folder = Path(request.file).parent if request.file else Path()
+    if not (folder / session.session).is_file():
+        missing = Problem(f"there is no file {folder / session.session}.", ("session",))
+        raise JobError(*located([missing], data))
     given = {k: v for k, v in request.params.items() if k not in placeholders.used}
     overridden = {k: request.inherited[k] for k in session.params.keys() & request.inherited.keys()}
     return evolve(

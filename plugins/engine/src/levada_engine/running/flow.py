@@ -164,7 +164,7 @@ class Flow:
         for earlier in takewhile(table.__ne__, self.readers(step.name)):
             context.earlier_tables.setdefault(earlier, partial(self._as_json, step.name, earlier))
         state = self.states.get((step.name, table))
-        splits, cursor, loaded = list(reader.splits(context)), None, None
+        splits, cursor, loaded = self._scope.inputs.splits(step.name, table, reader), None, None
         if isinstance(reader.incremental, Incremental):
             from levada_engine.running.cursor import Cursor
 

@@ -47,8 +47,10 @@ class Ledger:
         self.dirty = 0  # The rejects that count against the limits.
         links = (link for step in scope.job.steps.values() for link in step.inputs)
         self.routed = {link.step for link in links if link.part == REJECTS}
-        with suppress(FileNotFoundError), open(scope.path / "origins", encoding="utf-8") as file:
-            self._origins = [json.loads(line) for line in file]
+        with suppress(FileNotFoundError), open(scope.path / "origins", "r+b") as file:
+            lines = [line for line in file if line.endswith(b"\n")]  # A full disk may cut the last.
+            file.truncate(sum(map(len, lines)))
+            self._origins = list(map(json.loads, lines))
             self._numbers = {origin: number for number, origin in enumerate(self._origins)}
 
     def close(self) -> None:

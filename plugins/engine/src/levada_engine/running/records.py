@@ -8,7 +8,15 @@ import pyarrow as pa
 
 from levada.contract import Stopped
 from levada_engine.running.spool import Piece, Spool
-from levada_toolkit.columns import POSITION, Column, batch_of, columns_of, empty_batch, is_settled
+from levada_toolkit.columns import (
+    MAX_CELLS,
+    POSITION,
+    Column,
+    batch_of,
+    columns_of,
+    empty_batch,
+    is_settled,
+)
 from levada_toolkit.settle import Rank, Settler
 
 BATCH_ROWS = 32_768
@@ -55,7 +63,7 @@ class Spooled:
         rows = size = 0
         for piece in (piece for piece in pieces if piece.rows):
             # Conforming adds the columns that a piece lacks, which take room too.
-            weight = max(piece.size, piece.rows * len(schema) * 4)
+            weight = max(piece.size, piece.rows * self.settler.width * 4)
             if not self._groups or rows + piece.rows > BATCH_ROWS or size + weight > BATCH_BYTES:
                 self._groups.append([])
                 rows = size = 0
@@ -63,9 +71,10 @@ class Spooled:
             rows, size = rows + piece.rows, size + weight
         return self
 
-    def _load(self, pieces: list[Piece]) -> pa.RecordBatch:
+    def _load(self, pieces: list[Piece], rows: slice | None = None) -> pa.RecordBatch:
         runs: list[list[pa.RecordBatch]] = []
-        for batch in self.spool.load(pieces):
+        for stored in self.spool.load(pieces):
+            batch = stored if rows is None else pa.concat_batches([stored[rows]])
             if not runs or not runs[-1][0].schema.equals(batch.schema, check_metadata=True):
                 runs.append([])
             runs[-1].append(batch)
@@ -77,8 +86,15 @@ class Spooled:
 
     def loaders(self) -> Iterator[Loader]:
         if not self._groups:
-            return iter([partial(empty_batch, self.schema)])
-        return (partial(self._load, pieces) for pieces in self._groups)
+            yield partial(empty_batch, self.schema)
+        most = MAX_CELLS // max(self.settler.width, 1)
+        for pieces in self._groups:
+            if pieces[0].rows <= most:
+                yield partial(self._load, pieces)
+                continue
+            # Narrow records of a very wide table. Such a piece is alone in its group.
+            for start in range(0, pieces[0].rows, most):
+                yield partial(self._load, pieces, slice(start, start + most))
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
         return (load() for load in self.loaders())
