@@ -1,6 +1,7 @@
 """Finds the secrets that are written out in job data, to mask them or to move them out."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
 from urllib.parse import unquote, unquote_plus
@@ -20,7 +21,8 @@ Keep = Callable[[str, str], str]  # Takes a name and a secret, and gives its pla
 
 
 def is_secret_name(name: str) -> bool:
-    return bool(SECRET_NAME.search(re.sub(r"_\d+$", "", name)))
+    name = re.sub(r"_\d+$", "", name)
+    return bool(SECRET_NAME.search(name) or re.search("(?i)(passphrase|connection.?string)$", name))
 
 
 def texts(data: Any, name: str = "") -> Iterator[tuple[str, str]]:
@@ -43,12 +45,12 @@ def with_texts(data: Any, change: Callable[[str, str], str], name: str = "") -> 
         return [with_texts(value, change, name) for value in data]
     if not isinstance(data, str) or (changed := change(name, data)) == data:
         return data
-    return Text.of(changed, data, plain=False)
+    return changed if isinstance(changed, Text) else Text.of(changed, data, plain=False)
 
 
 def _secrets_in(name: str, text: str) -> list[tuple[int, int, str, str]]:
     """The start, end, name and decoded value of each secret that is written out."""
-    if is_secret_name(name):
+    if is_secret_name(name) and text not in ("true", "false", "null"):
         start = len(_SCHEME.match(text)[0])  # type: ignore[index]
         found = [(start, len(text), name, text[start:])]
     else:
@@ -67,7 +69,8 @@ def _secrets_in(name: str, text: str) -> list[tuple[int, int, str, str]]:
 
 def _replaced(name: str, text: str, replace: Callable[[str, str], str]) -> str:
     for start, end, label, value in reversed(_secrets_in(name, text)):
-        text = text[:start] + replace(label, value) + text[end:]
+        new = replace(label, value)
+        text = new if end - start == len(text) else text[:start] + new + text[end:]
     return text
 
 
@@ -80,11 +83,16 @@ def accepted(typed: Any, old: Any, name: str, keep: Keep) -> Any:
     hidden: dict[str, list[str]] = {}
     for key, text in texts(old, name):
         for start, end, label, _ in reversed(_secrets_in(key, text)):
-            hidden.setdefault(label, []).append(text[start:end])
+            whole = end - start == len(text)  # It then keeps its type, as a number would not.
+            hidden.setdefault(label, []).append(text if whole else text[start:end])
+    found = (secret for pair in texts(typed, name) for secret in _secrets_in(*pair))
+    masks = Counter(label for _, _, label, value in found if value == MASK)
+    # With one of several namesakes gone, there is no telling which mask was which.
+    hidden = {label: values for label, values in hidden.items() if len(values) == masks[label]}
 
     def replace(label: str, value: str) -> str:
         if value != MASK:
             return keep(label, value)
-        return hidden[label].pop(0) if hidden.get(label) else keep(label, "")
+        return hidden[label].pop(0) if label in hidden else keep(label, "")
 
     return with_texts(typed, lambda key, text: _replaced(key, text, replace), name)

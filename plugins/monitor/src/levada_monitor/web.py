@@ -1,7 +1,7 @@
 """What every page is given, and how it is rendered."""
 
 import json
-import os
+import re
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
 import jinja2
+from markupsafe import Markup, escape
 from starlette.datastructures import UploadFile
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -51,7 +52,7 @@ class Visit(NamedTuple):
             raise HTTPException(404, "There is no such job in the folder.")
         return path
 
-    def page(self, template: str, status: int = 200, **values: Any) -> Response:
+    def page(self, template: str, status: int = 200, /, **values: Any) -> Response:
         return page(template, status, short=self.folder.short, asked=self.asked, **values)
 
 
@@ -77,6 +78,10 @@ def _as_text(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 
 
+def _marked(help: str) -> Markup:
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(help))))
+
+
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__),
     autoescape=True,
@@ -90,11 +95,11 @@ _templates.filters |= {
     "duration": _duration,
     "moment": lambda seconds: time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds)),
     "text": _as_text,
-    "basename": os.path.basename,
+    "marked": _marked,
     "cut": lambda text, most: text if len(text) <= most else f"{text[: most - 1]}…",
 }
 
 
-def page(template: str, status: int = 200, **values: Any) -> Response:
+def page(template: str, status: int = 200, /, **values: Any) -> Response:
     html = _templates.get_template(f"{template}.html").render(values)
     return HTMLResponse(html.encode(errors="replace"), status)  # A file's name may be any bytes.

@@ -66,7 +66,8 @@ def _label(item: Any) -> str | None:
 def _comments(text: str) -> Iterator[tuple[int, str, bool]]:
     """The line and text of each, and whether it has the line to itself."""
     end = 0
-    for token in yaml.scan(text, yaml.BaseLoader):
+    tokens: Iterator[Any] = yaml.scan(text, yaml.BaseLoader)
+    for token in tokens:
         start = token.start_mark.index
         if getattr(token, "style", None) in ("|", ">"):  # Its first line may end in a comment.
             start = text.find("\n", start)

@@ -4,7 +4,7 @@ A control that comes back as it was shown leaves its value alone, whatever that 
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from inspect import getdoc
 from types import NoneType
@@ -13,6 +13,7 @@ from typing import Any, Literal, get_args, get_origin
 import attrs
 from attrs import Factory, define
 
+from levada.contract import Transform
 from levada.errors import JobError
 from levada.options import members, options_of
 from levada.registry import registry
@@ -21,6 +22,7 @@ from levada.secrets import Secret
 from levada.text import Text
 from levada_engine import parse, to_yaml
 from levada_monitor.hiding import VARIABLE, Keep, accepted, masked
+from levada_monitor.jobs.folder import options_for
 from levada_toolkit.values import Pairs, Sql, scheme_of
 
 UNSET: Any = attrs.NOTHING
@@ -44,18 +46,13 @@ class Control:
     default: str = ""
     required: bool = False
     usual: bool = False
+    guarded: bool = False  # Whether secrets in its text are masked.
     choices: list[str] = Factory(list)
     children: list["Control"] = Factory(list)
     kind: str = ""  # Of the components that `choices` names.
     selector: str = ""  # The key that holds the choice.
     summary: str = ""
-
-
-def options_for(kind: str, name: str) -> Mapping[str, Any]:
-    try:
-        return options_of(registry().load(kind, name))
-    except JobError:
-        return {}
+    variable: str = ""  # Of a secret that is taken from the environment.
 
 
 def component_control(name: str, key: str, kind: str, selector: str, old: Any) -> Control:
@@ -75,7 +72,8 @@ def component_control(name: str, key: str, kind: str, selector: str, old: Any) -
 
 
 def controls_for(cls: type, block: Any, prefix: str) -> list[Control]:
-    block, options, controls = block if isinstance(block, dict) else {}, options_of(cls), []
+    options: Mapping[str, Any] = options_of(cls)
+    block, controls = block if isinstance(block, dict) else {}, []
     own = [field for field in options.values() if not field.inherited]
     for key, field in options.items():
         old, name = block.get(key, UNSET), f"{prefix}.{key}"
@@ -85,7 +83,9 @@ def controls_for(cls: type, block: Any, prefix: str) -> list[Control]:
             control = _group(storage, name, key, old)
             control.usual = True
         else:
-            control = _control(name, key, field.type, old)
+            # Here a name such as `token` or `key` is a column's, and its value is no secret.
+            of_columns = issubclass(cls, Transform) or key in ("types", "fields", "key", "where")
+            control = _control(name, key, field.type, old, guarded=not of_columns)
         default = default_of(field)
         control.help = field.metadata.get("help", "")
         control.default = str(default).lower() if isinstance(default, bool) else str(default or "")
@@ -93,8 +93,13 @@ def controls_for(cls: type, block: Any, prefix: str) -> list[Control]:
         is_few = len(own) <= _FEW_OPTIONS and not field.inherited
         control.usual |= control.required or old is not UNSET or key in _USUAL or is_few
         controls.append(control)
-    order = {key: number for number, key in enumerate(_USUAL[:-1])} | {"endpoints": 99}
-    return sorted(controls, key=lambda control: (not control.required, order.get(control.key, 50)))
+    return sorted(controls, key=_rank)
+
+
+def _rank(control: Control) -> tuple[int, bool, int]:
+    """Single values come before blocks, which take a whole row."""
+    size = {"component": 1, "group": 1, "endpoints": 2}.get(control.widget, 0)
+    return size, not control.required, (*_USUAL, control.key).index(control.key)
 
 
 def text_control(name: str, key: str, block: Mapping[str, Any], help: str) -> Control:
@@ -141,21 +146,22 @@ def _is_scalar(kind: Any) -> bool:
     return kind in (int, float) or (isinstance(kind, type) and issubclass(kind, str))
 
 
-def _control(name: str, key: str, declared: Any, old: Any) -> Control:
+def _control(name: str, key: str, declared: Any, old: Any, guarded: bool = True) -> Control:
     """The plainest control that can hold `old`; YAML holds anything."""
     kinds = [kind for kind in members(declared) or [declared] if kind is not NoneType]
     if Secret in kinds and not isinstance(old, dict | list):
         variable = VARIABLE.fullmatch(str(old))
-        return Control(name, key, "secret", old, summary=variable[1] if variable else "")
+        return Control(name, key, "secret", old, variable=variable[1] if variable else "")
     kind = kinds[-1]
     if attrs.has(kind) and _is_block(old) and not hasattr(kind, "from_option"):
         if "kind" in vars(kind):
             return component_control(name, key, vars(kind)["kind"], "type", old)
         if len(kinds) == 1 or old is not UNSET:
             return _group(kind, name, key, old)
-    shown = masked(old, key)
+    guarded = guarded and kind not in (Sql, bool, int, float)
+    shown = masked(old, key) if guarded else old
     widget, text = _widget(kinds, "" if old is UNSET else shown, old is UNSET)
-    control = Control(name, key, widget, old, text)
+    control = Control(name, key, widget, old, text, guarded=guarded)
     if widget == "choice":
         offered = ("true", "false") if kind is bool else map(str, get_args(kind))
         control.choices = list(dict.fromkeys([*offered, *filter(None, [text])]))
@@ -215,7 +221,7 @@ class Reading:
 
     form: Mapping[str, str]
     keep: Keep
-    keep_as: Any  # Takes a variable's name and its value.
+    keep_as: Callable[[str, str], None]  # Takes a variable's name and its value.
     errors: dict[str, str] = Factory(dict)
 
     def block(self, controls: list[Control], old: Any) -> dict[str, Any]:
@@ -243,7 +249,8 @@ class Reading:
         if not (text if control.widget == "text" else text.strip()):
             return UNSET
         try:
-            return accepted(_parsed(control, text), old, control.key, self.keep)
+            typed = _parsed(control, text)
+            return accepted(typed, old, control.key, self.keep) if control.guarded else typed
         except JobError as error:
             self.errors[control.name] = str(error).removeprefix("the value, ")
             return old
@@ -253,9 +260,9 @@ class Reading:
             return UNSET
         if re.fullmatch(r"\$\{[^}]+\}", text):
             return text
-        if text and control.summary:
-            self.keep_as(control.summary, text)
-        return self.keep(control.key, text) if text and not control.summary else control.old
+        if text and control.variable:
+            self.keep_as(control.variable, text)
+        return self.keep(control.key, text) if text and not control.variable else control.old
 
     def _component(self, control: Control, chosen: str) -> Any:
         block = self.block(control.children, control.old)

@@ -44,6 +44,7 @@ class Draft:
     opened: tuple[Path, str] | None = None  # The file that it came from, and its digest then.
     secrets: dict[str, str] = Factory(dict)  # By variable.
     invented: set[str] = Factory(set)  # Variables that get the job's name when it is saved.
+    asked: list[str] = Factory(list)  # Variables that have an input of their own.
     preview: dict[str, Any] | None = None
 
     @classmethod
@@ -92,7 +93,7 @@ class Draft:
     def take(self, form: Mapping[str, str]) -> dict[str, str]:
         """Takes over what was typed, and returns the errors by control."""
         reading = Reading(form, self._keep, self.secrets.__setitem__)
-        self.secrets |= {n: form[f"env.{n}"] for n in self.variables() if form.get(f"env.{n}")}
+        self.secrets |= {n: form[f"env.{n}"] for n in self.asked if form.get(f"env.{n}")}
         steps = [reading.value(control) for control in self.step_controls()]
         self.data = reading.block(self.setting_controls(), self.data) | {"steps": steps}
         self.file = form.get("file", self.file).strip()
@@ -110,15 +111,10 @@ class Draft:
         return variables_in(self.data)
 
     def has_value(self, variable: str) -> bool:
+        """A variable of the monitor's that happens to have an invented name is not this job's."""
         return variable in self.secrets or (
             variable in os.environ and variable not in self.invented
         )
-
-    def environment(self) -> dict[str, str]:
-        """A variable of the monitor's that happens to have an invented name is not this job's."""
-        if unknown := [name for name in self.variables() if not self.has_value(name)]:
-            raise JobError(f"type in {', '.join(unknown)} first.")
-        return self.secrets
 
     def import_curl(self, command: str) -> None:
         importer = build(registry().load("importer", "curl"), {})
@@ -143,13 +139,16 @@ class Draft:
 
         return dict(place(self.data))
 
+    def request(self, folder: Path) -> Request:
+        file = str(self.home(folder) / "draft.yaml")
+        return Request(job=self.placed(folder), file=file, action="check")
+
     def save(self, folder: Path) -> Path:
         path = self._destination(folder)
         for step in self.data["steps"]:
             if not step[verb := verb_of(step)]:
                 raise JobError(f"choose a {'source' if verb == 'read' else 'target'} first.")
-        request = Request(job=self.placed(folder), file=str(path), action="check")
-        if problems := check(request).problems:
+        if problems := check(self.request(folder)).problems:
             raise JobError(*problems)
         self._name_variables(re.sub(r"[^A-Z0-9]+", "_", path.stem.upper()).strip("_"))
         text = to_yaml(self.data)

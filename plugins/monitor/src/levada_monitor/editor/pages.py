@@ -74,7 +74,9 @@ def _form(visit: Visit, draft: Draft, errors: Mapping[str, str]) -> Response:
     for control in controls:
         if control.name in errors:  # What could not be read is shown again, to be put right.
             control.text, control.usual = masked(visit.form[control.name]), True
-    offered = {control.summary for control in controls if control.widget == "secret"}
+    offered = {control.variable for control in controls}
+    needed = asking.about_variables(draft.request(visit.folder.path), [])
+    draft.asked = [question.subject for question in needed if question.subject not in offered]
     names = {control.name for control in controls}
     buttons = {"curl", *(f"preview {step.name}" for step in steps)}
     return visit.page(
@@ -83,7 +85,6 @@ def _form(visit: Visit, draft: Draft, errors: Mapping[str, str]) -> Response:
         draft=draft,
         steps=steps,
         settings=settings,
-        variables=[name for name in draft.variables() if name not in offered],
         ticks=choosing.ticks(draft),
         errors=errors,
         other_errors=[text for name, text in errors.items() if name not in names | buttons],

@@ -14,16 +14,16 @@ from attrs import evolve
 from starlette.datastructures import UploadFile
 
 from levada.errors import LevadaError
-from levada.options import members, options_of
-from levada.registry import registry
+from levada.options import members
 from levada.secrets import Secret, redact
 from levada_engine import Request, find_connections, home, load
 from levada_monitor.hiding import VARIABLE, is_secret_name, masked, texts
-from levada_monitor.jobs.folder import check, named_steps, tasks_of
+from levada_monitor.jobs.folder import check, named_steps, options_for, tasks_of
 from levada_toolkit.json_text import encode
 from levada_toolkit.values import json_value
 
 KEEP_UPLOADS_DAYS = 7
+MAX_NESTING = 4  # Of workflows, which may name each other in a circle.
 _PARAMETER = re.compile(r"(?<!\$)\$\{\s*([^}:]+?)\s*\}|\(%(dateMin|dateMax)")
 
 
@@ -50,9 +50,8 @@ def _documents(request: Request, depth: int = 0) -> Iterator[Any]:
         yield [*used, bound.params]
         connections = find_connections(data, folder, bound.profile)
         yield [connections.get(text) for name, text in texts(used) if name == "connection"]
-        for task in tasks_of(data) if depth < 8 else ():
-            file = str(folder / str(task.get("run")))
-            yield from _documents(Request(file=file, profile=bound.profile), depth + 1)
+        for task in tasks_of(data) if depth < MAX_NESTING else ():
+            yield from _documents(_request_of(task, bound), depth + 1)
 
 
 def variables_in(data: Any) -> list[str]:
@@ -79,7 +78,7 @@ def questions(request: Request) -> list[Question]:
     uses = [
         (key, m[1] or m[2]) for key, text in texts(documents) for m in _PARAMETER.finditer(text)
     ]
-    secret = {name for key, name in uses if is_secret_name(key) or is_secret_name(name)}
+    secret = {name for key, name in uses if is_secret_name(key)}
     declared = data.get("params")
     defaults = (declared if isinstance(declared, dict) else {}) | bound.params
     # A workflow gives its tasks parameters of its own making.
@@ -87,25 +86,40 @@ def questions(request: Request) -> list[Question]:
     for name in dict.fromkeys([*defaults, *needed]):
         value = json_value(defaults.get(name, ""))
         text = value if isinstance(value, str) else encode(value)
-        hide = name in secret or masked(value, name) != value or redact(text) != text
+        hide = name in secret or is_secret_name(name) or redact(masked(text)) != text
+        hide |= masked(value) != value
         hint = "Leave empty to use the job's own." if hide and name in defaults else ""
-        shown = "" if hide else text
+        shown = "" if hide else re.sub("[\r\n]", "", text)  # As an input would send it back.
         found.append(Question("param", name, name, hint, shown, hide, name not in defaults))
+    return found + list(_about_sources(request))
+
+
+def _about_sources(request: Request, tasks: tuple[str, ...] = ()) -> Iterator[Question]:
+    """Their subjects are the keys that lead to an option in `bind`."""
+    try:
+        _, data, bound = load(request)
+    except LevadaError:
+        return
+    for task in tasks_of(data) if len(tasks) < MAX_NESTING else ():
+        if "for_each" not in task:
+            name = str(task.get("name", Path(str(task.get("run"))).stem))
+            yield from _about_sources(_request_of(task, bound), (*tasks, name))
     for name, step in named_steps(data).items():
-        found += _about_step(name, step | dict(bound.bind.get(name) or {}))
-    return found
-
-
-def _about_step(name: str, step: dict[str, Any]) -> Iterator[Question]:
-    with suppress(LevadaError):
-        options = options_of(registry().load("reader", step.get("read", "")))
+        binding = bound.bind.get(name)
+        given, keys = step | (binding if isinstance(binding, dict) else {}), (*tasks, name)
+        options, label = options_for("reader", step.get("read", "")), "/".join(keys)
         if "path" in options:
-            usual = f"Leave empty to read {masked(step['path'])}." if "path" in step else ""
-            yield Question("file", name, name, usual)
+            usual = f"Leave empty to read {masked(given['path'])}." if "path" in given else ""
+            yield Question("file", (*keys, "path"), label, usual)
         for option, field in options.items():
-            if Secret in (field.type, *members(field.type)) and option not in step:
-                label, hint = f"{name} {option}", field.metadata.get("help", "")
-                yield Question("password", (name, option), label, hint, secret=True)
+            if Secret in (field.type, *members(field.type)) and option not in given:
+                hint = field.metadata.get("help", "")
+                yield Question("password", (*keys, option), f"{label} {option}", hint, secret=True)
+
+
+def _request_of(task: dict[str, Any], workflow: Request) -> Request:
+    folder = Path(workflow.file or "").parent
+    return Request(file=str(folder / str(task.get("run"))), profile=workflow.profile)
 
 
 def answered(
@@ -115,15 +129,18 @@ def answered(
     uploads: Mapping[str, UploadFile],
 ) -> tuple[Request, dict[str, str]]:
     """The request with the answers in it, and the variables for its process."""
-    params, bind, variables = dict(request.params), dict(request.bind), {}
+    params, bind, variables = dict[str, Any](), dict[str, Any](), {}
 
-    def bound(step: str, option: str, value: str) -> None:
-        bind[step] = bind.get(step, {}) | {option: value}
+    def bound(keys: tuple[str, ...], value: str) -> None:
+        block = bind
+        for key in keys[:-1]:
+            block = block.setdefault(key, {})
+        block[keys[-1]] = value
 
     for question in asked:
         text = form.get(question.name, question.default)
         if question.kind == "file" and question.name in uploads:
-            bound(question.subject, "path", _stored(uploads[question.name]))
+            bound(question.subject, _stored(uploads[question.name]))
         elif text == question.default:
             continue
         elif question.kind == "param":
@@ -133,7 +150,7 @@ def answered(
         elif question.kind == "password":
             variable = re.sub(r"\W", "_", question.label).upper()
             variables[variable] = text
-            bound(*question.subject, f"${{env:{variable}}}")  # type: ignore[call-arg]
+            bound(question.subject, f"${{env:{variable}}}")
     return evolve(request, params=params, bind=bind), variables
 
 

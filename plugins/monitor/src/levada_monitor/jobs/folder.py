@@ -3,21 +3,24 @@
 import os
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from levada.errors import JobError, LevadaError
+from levada.options import options_of
 from levada.registry import registry
 from levada.secrets import redact
-from levada_engine import Request, execute, home, load
+from levada_engine import Request, execute, home, load, read_document
 from levada_monitor.graph import Edge, Graph, Node, edge_from, laid_out
 
 VERBS = {"read": "reader", "transform": "transform", "write": "writer"}
 MAX_DEPTH, MAX_JOB_BYTES = 3, 1_000_000
 MISSING_VARIABLE = re.compile(r"the environment variable (\S+) is not set")
-MISSING_PARAMETER = re.compile(r'the parameter "([^"]+)" has no value')
+MISSING_PARAMETER = re.compile(r'the (?:parameter|variable) "([^"]+)" has no value')
+Version = tuple[Path, tuple[int, int]]  # A file, with its time and size.
+_CONNECTIONS = "connections.yaml"
 _SKIPPED = ("node_modules", "site-packages", "__pycache__", "venv")
 # Other programs keep their settings, and data, in YAML and JSON too.
 _JOB_KEYS = re.compile(
@@ -56,6 +59,14 @@ def check(request: Request) -> Check:
     except Exception as error:  # One broken plugin must not take the list of jobs with it.
         found.problems.append(redact(str(error) if isinstance(error, LevadaError) else repr(error)))
     return found
+
+
+def options_for(kind: str, name: str) -> Mapping[str, Any]:
+    """Empty for a component that does not load; the check says why."""
+    try:
+        return options_of(registry().load(kind, name))
+    except JobError:
+        return {}
 
 
 def verb_of(step: Any) -> str | None:
@@ -109,9 +120,9 @@ class Folder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._mutex = threading.Lock()
-        self._stamps: dict[Path, tuple[int, int]] = {}
+        self._parts: set[Version] = set()
         self._jobs: dict[Path, JobFile] = {}
-        self._is_job: dict[tuple[Path, tuple[int, int]], bool] = {}
+        self._is_job: dict[Version, bool] = {}
 
     def short(self, text: str) -> str:
         """The text with paths in the folder told from there."""
@@ -120,14 +131,14 @@ class Folder:
 
     def files(self) -> list[Path]:
         with self._mutex:
-            stamps = dict(self._candidates())
-            if stamps != self._stamps:  # Any of them may be a part of any job.
-                self._stamps, self._jobs = stamps, {}
             self._is_job = {
                 item: self._is_job[item] if item in self._is_job else _is_job(item[0])
-                for item in stamps.items()
+                for item in self._candidates()
             }
-            return sorted(path for (path, _), is_job in self._is_job.items() if is_job)
+            parts = {i for i, is_job in self._is_job.items() if is_job or i[0].name == _CONNECTIONS}
+            if parts != self._parts:  # Any of them may be a part of any job.
+                self._parts, self._jobs = parts, {}
+            return sorted(path for path, _ in parts if path.name != _CONNECTIONS)
 
     def jobs(self) -> list[JobFile]:
         files = self.files()
@@ -138,19 +149,21 @@ class Folder:
         """Checks it anew."""
         request = Request(file=str(path), action="check")
         kind, name, graph = "job", str(path), None
-        with suppress(LevadaError):
+        with suppress(Exception):  # The check says what is wrong.
             loaded = load(request)
-            kind = "mapping" if loaded.format == "steps" else loaded.format
-            kind = kind if loaded.request.file == request.file else "session"
             name = str(loaded.data.get("name") or Path(loaded.request.file or "").resolve())
-            graph = _graph_of(loaded.data)
+            graph, kind = _graph_of(loaded.data), "script"  # Unless it is as it is written.
+            if loaded.request.file != request.file:
+                kind = "session"
+            elif loaded.data == read_document(path):
+                kind = "mapping" if loaded.format == "steps" else loaded.format
         file = path.relative_to(self.path).as_posix()
         job = self._jobs[path] = JobFile(file, kind, name, check(request), graph)
         return job
 
-    def _candidates(self) -> Iterator[tuple[Path, tuple[int, int]]]:
+    def _candidates(self) -> Iterator[Version]:
         extensions = {"yaml", "yml", "json", *registry().claims("format", "extension")}
-        paths = [home() / "connections.yaml"]
+        paths = [home() / _CONNECTIONS]
         for parent, folders, names in os.walk(self.path):
             deep = len(Path(parent).relative_to(self.path).parts) >= MAX_DEPTH
             folders[:] = [f for f in folders if not (deep or f[0] == "." or f in _SKIPPED)]
@@ -171,5 +184,4 @@ def _is_job(path: Path) -> bool:
             start = file.read(20_000)
     except OSError:
         return False
-    is_data = start.lstrip().startswith("[") or path.name == "connections.yaml"
-    return not is_data and bool(_JOB_KEYS.search(start))
+    return not start.lstrip().startswith("[") and bool(_JOB_KEYS.search(start))

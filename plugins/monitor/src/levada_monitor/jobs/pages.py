@@ -36,7 +36,7 @@ def run(visit: Visit) -> Response:
         full_refresh="full_refresh" in form,
     )
     questions = asking.questions(request)
-    page = {
+    page: dict[str, Any] = {
         "title": f"Run {visit.asked('file')}",
         "verb": "Run",
         "back": link("/job", file=visit.asked("file")),
@@ -66,7 +66,7 @@ def _repeat(visit: Visit, verb: str) -> Response:
     if why := why_not_repeatable(earlier):
         raise HTTPException(400, why)
     repetition = Repetition(earlier, resume=verb == "Resume")
-    page = {
+    page: dict[str, Any] = {
         "title": f"{verb}: {visit.folder.short(earlier['job'])}",
         "verb": verb,
         "back": f"/runs/{earlier['id']}",

@@ -57,5 +57,9 @@ class Repetition:
 
         request = self.request
         params = with_texts(request.params, lambda name, text: unmasked(name, text, False))
-        job, bind = with_texts(request.job, unmasked), with_texts(request.bind, unmasked)
+        job = request.job and {  # A copy's name repeats its URLs, and is masked in any case.
+            key: value if key == "name" else with_texts(value, unmasked, key)
+            for key, value in request.job.items()
+        }
+        bind = with_texts(request.bind, unmasked)
         return evolve(request, params=params, job=job, bind=bind), variables

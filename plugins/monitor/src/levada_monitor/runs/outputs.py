@@ -6,6 +6,8 @@ from typing import Any
 
 from levada_toolkit.values import scheme_of
 
+_COARSEST_CLOCK_SECONDS = 2  # Of any file system.
+
 
 def outputs_of(run: dict[str, Any]) -> list[dict[str, Any]]:
     steps = run["report"]["steps"]
@@ -14,7 +16,7 @@ def outputs_of(run: dict[str, Any]) -> list[dict[str, Any]]:
 
 def obstacle(run: dict[str, Any], file: dict[str, Any]) -> str | None:
     """Why this output cannot be downloaded. What has since taken its place is not the run's."""
-    if scheme_of(file["path"]) or not os.path.isabs(file["path"]) or run["report"]["worker"]:
+    if scheme_of(file["path"]) or not os.path.isabs(file["path"]):
         return "not on this machine"
     try:
         found = os.lstat(file["path"])
@@ -23,4 +25,5 @@ def obstacle(run: dict[str, Any], file: dict[str, Any]) -> str | None:
     last = run["attempts"][-1]
     ended = last["ended"] or last["started"] + run["seconds"] + 1
     same = stat.S_ISREG(found.st_mode) and found.st_size == file.get("bytes", found.st_size)
-    return None if same and found.st_mtime <= ended else "changed since"
+    is_of_the_run = run["started"] - _COARSEST_CLOCK_SECONDS <= found.st_mtime <= ended
+    return None if same and is_of_the_run else "changed since"

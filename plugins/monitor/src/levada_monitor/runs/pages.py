@@ -17,7 +17,7 @@ from levada_monitor.web import Visit, see
 
 STATUSES = ("running", "succeeded", "failed", "interrupted")
 RUNS_A_PAGE, REJECTS_A_PAGE, REJECTS_IN_A_RUN = 50, 100, 5
-CHARTS, RUNS_A_CHART = 6, 30
+CHARTS, RUNS_A_CHART = 8, 30
 MAX_JOBS = 1000
 MAX_ROWS = 200  # Of each table about a run, until all are asked for.
 MAX_SEARCH = 500

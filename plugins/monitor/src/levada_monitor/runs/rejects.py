@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from levada_engine import Journal
 
-SECONDS_A_PAGE = 0.15
+SECONDS_A_PAGE = 0.1
 SHOWN_CHARACTERS = 2000
-_ROWS_A_SCAN = 20_000
+_ROWS_A_SCAN = 10_000
 _SEARCHED = ("step", '"table"', "position", "reason", "raw")
 
 
@@ -27,7 +27,7 @@ class Found(NamedTuple):
 
 def find(journal: Journal, run: str, text: str, start: Cursor, most: int) -> Found:
     """Stops at `most` rejects or when its time is up, and says where to go on."""
-    deadline, found = time.monotonic() + SECONDS_A_PAGE, []
+    deadline, found = time.monotonic() + SECONDS_A_PAGE, list[dict[str, Any]]()
     for task, rejects, row in _scans(journal, run, text, start, most + 1, SHOWN_CHARACTERS):
         for reject in rejects:
             if len(found) == most:
@@ -77,9 +77,11 @@ def _search(text: str) -> tuple[str, str]:
     if text.isascii():
         test, pattern = r"{} LIKE ?4 ESCAPE '\'", "%" + re.sub(r"[%_\\]", r"\\\g<0>", text) + "%"
     else:
-        cases = (f"[{c}{c.swapcase()}]" if len(c.swapcase()) == 1 else c for c in text)
-        test, pattern = (
-            "{} GLOB ?4",
-            f"*{''.join(cases).replace('[^^]', '^').replace('[]]]', ']')}*",
-        )
+        test, pattern = "{} GLOB ?4", f"*{''.join(map(_in_any_case, text))}*"
     return " OR ".join(map(test.format, _SEARCHED)), pattern
+
+
+def _in_any_case(character: str) -> str:
+    other = character.swapcase()
+    is_special = character in "*?[" or (other != character and len(other) == 1)
+    return f"[{character}{other}]" if is_special else character

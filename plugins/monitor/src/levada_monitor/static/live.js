@@ -16,9 +16,8 @@ function patch(node, wanted) {
     return;
   }
   if (node.isEqualNode(wanted)) return;
-  if (node.matches("[data-still]") && node.contains(document.activeElement)) return;
   for (const name of node.getAttributeNames()) {
-    if (!wanted.hasAttribute(name)) node.removeAttribute(name);
+    if (!wanted.hasAttribute(name) && name !== "aria-busy") node.removeAttribute(name);
   }
   for (const { name, value } of wanted.attributes) {
     if (node.getAttribute(name) !== value) node.setAttribute(name, value);
@@ -66,6 +65,14 @@ async function searchOn() {
     document.getElementById("onward").replaceChildren(...page.getElementById("onward").childNodes);
   }
 }
+
+// A second click must not start a second run.
+document.addEventListener("submit", (event) => {
+  if (event.defaultPrevented || event.target.method !== "post") return;
+  if (event.target.hasAttribute("aria-busy")) event.preventDefault();
+  event.target.setAttribute("aria-busy", "true");
+});
+addEventListener("pageshow", () => document.querySelector("[aria-busy]")?.removeAttribute("aria-busy"));
 
 const address = new URL(location);
 if (address.searchParams.has("token")) {

@@ -1,0 +1,161 @@
+import html
+import json
+import re
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+import levada_engine
+from levada_engine import Journal, Report, Request, StepReport, home, new_run_id
+from levada_monitor import graph
+from levada_monitor.runs import rejects
+from tests.monitor.helpers import COPY, ORDERS, TOKEN, Form, holding, lines_of, write
+
+MARKUP = "<script>alert(1)</script>"
+
+
+def record(job="job", status="succeeded", parent=None, **fields):
+    with Journal() as journal:
+        report = Report(job=job, run=new_run_id(), **fields)
+        journal.start(report, Request(parent=parent))
+        report.status = status
+        journal.finish(report) if status != "running" else journal.save(report)
+    return report.run
+
+
+def listed(reply):
+    return re.findall(r'<tr id="run-([^"]+)"', reply.text)
+
+
+def test_runs_are_listed_newest_first_filtered_and_paged(client):
+    runs = [record("ab"[n % 2], "failed" if n % 3 == 0 else "succeeded") for n in range(60)]
+    first = client.get("/")
+    older = client.get(re.search(r'href="([^"]+)">Older', first.text)[1])
+    assert listed(first) + listed(older) == runs[::-1] and "Older" not in older.text
+    assert listed(client.get("/?job=a&status=failed")) == runs[::6][::-1]
+    assert first.text.count('class="bars"') == 4
+
+
+def test_each_outcome_is_shown_and_all_text_stays_text(client):
+    outcomes = ["unchanged", "committed", "partly written", "in doubt"]
+    steps = [StepReport(name=MARKUP, kind="reader", component=MARKUP, where=MARKUP)] + [
+        StepReport(name=o, kind="writer", component="c", sources=[MARKUP], where=MARKUP, outcome=o)
+        for o in outcomes
+    ]
+    steps[-1].in_doubt_records = [f"{MARKUP} line 7"]
+    words = {"error": MARKUP, "params": {MARKUP: MARKUP}, "notes": [MARKUP]}
+    run = record(MARKUP, "failed", steps=steps, profile="prod", worker="tcp://w:1", **words)
+    with Journal() as journal:
+        journal.add_rejects(run, [[MARKUP] * 5])
+    for path in ("/", f"/runs/{run}", f"/runs/{run}/rejects?q={MARKUP}"):
+        text = client.get(path).text
+        assert html.escape(MARKUP) in text and "<script>" not in text
+    text = client.get(f"/runs/{run}").text
+    assert re.findall(r'<td><span class="badge [^"]+">([^<]+)', text) == outcomes
+    assert all(part in text for part in ("line 7", "<dd>prod</dd>", "tcp://w:1"))
+
+
+def test_a_workflow_shows_its_decisions_and_attempts_and_is_resumed(client, ended):
+    flow = """\
+workflow:
+  - {name: load, run: copy.yaml, retries: 1, retry_delay_seconds: 0}
+  - {name: publish, run: again.yaml, after: [load], when: load.written > 0}
+"""
+    write({"flow.yaml": flow, "copy.yaml": COPY, "again.yaml": COPY.replace("copy", "again")})
+    report = levada_engine.run("flow.yaml", check=False)
+    text = html.unescape(client.get(f"/runs/{report.run}").text)
+    assert 'aria-label="failed, then failed"' in text and "`load.written > 0` is false" in text
+    task = report.details["tasks"][0]["run"]
+    assert client.post(f"/runs/{task}/resume").status_code == 400
+    write({"orders.csv": ORDERS})
+    assert ended(client.post(f"/runs/{report.run}/resume"))["status"] == "succeeded"
+    assert len(lines_of("again.jsonl")) == 4
+    assert "failed, then failed, then succeeded" in client.get(f"/runs/{report.run}").text
+
+
+def test_a_dead_workflow_has_no_running_task_and_failures_are_not_cut_off(client):
+    attempt = {"started": 1.0, "ended": None, "status": "running", "error": None}
+    task = {"name": "t", "after": [], "written": 0, "status": "succeeded", "attempts": []}
+    tasks = [task | {"slice": f"slice-{n}"} for n in range(300)]
+    tasks[-1] |= {"status": "running", "attempts": [attempt]}
+    run = record(status="running", details={"tasks": tasks})
+    text = client.get(f"/runs/{run}").text
+    assert "running" not in text and "slice-299" in text and "slice-298" not in text
+    assert "slice-298" in client.get(f"/runs/{run}?all=1").text
+
+
+def test_a_copy_is_run_again_in_its_own_folder_with_its_secret_asked_for(
+    client, shop, ended, monkeypatch
+):
+    Path("elsewhere").mkdir()
+    source = {"read": "rest", "url": f"{shop.url}/a", "auth": {"type": "bearer", "token": TOKEN}}
+    with monkeypatch.context() as patch:
+        patch.chdir("elsewhere")
+        run = levada_engine.run({"steps": [source, {"write": "json", "path": "a.jsonl"}]}).run
+    Path("elsewhere/a.jsonl").unlink()
+    asked = client.post(f"/runs/{run}/again")
+    assert list(Form(asked.text).values) == ["masked.token"]
+    again = ended(client.post(asked.url, data={"masked.token": TOKEN}))
+    assert again["id"] != run and len(lines_of("elsewhere/a.jsonl")) == 3
+    assert not holding(TOKEN, home())
+
+
+def test_a_session_is_run_again_as_it_was_called(client, ended):
+    session = "session: ../copy.yaml\nbind: {json: {path: '${name}.jsonl'}}\n"
+    write({"copy.yaml": COPY, "orders.csv": ORDERS, "night/session.yaml": session})
+    run = levada_engine.run("night/session.yaml", {"name": "bound"}).run
+    Path("night/bound.jsonl").unlink()
+    assert ended(client.post(f"/runs/{run}/again"))["status"] == "succeeded"
+    assert len(lines_of("night/bound.jsonl")) == 4
+
+
+def test_records_that_came_from_a_program_cannot_be_run_again(client):
+    run = levada_engine.write([{"a": 1}], "a.csv").run
+    assert "Run again" not in client.get(f"/runs/{run}").text
+    assert client.post(f"/runs/{run}/again").status_code == 400
+
+
+WORDS = st.text("aAéÉß%_\\*?[]^-'", max_size=4)
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=40)
+@given(st.lists(st.tuples(st.integers(0, 2), WORDS), max_size=25), WORDS.map(lambda s: s[:2]))
+def test_paging_finds_each_matching_reject_once(monkeypatch, rows, wanted):
+    monkeypatch.setattr(rejects, "_ROWS_A_SCAN", 3)
+    monkeypatch.setattr(rejects, "SECONDS_A_PAGE", 0)
+    run = record()
+    owners = [run, record(parent=run), record()]
+    with Journal() as journal:
+        for number, (owner, raw) in enumerate(rows):
+            journal.add_rejects(owners[owner], [("", "", str(number), "", raw)])
+        expected = [r for r in journal.rejects(run) if wanted.lower() in r["raw"].lower()]
+        found, cursor = [], rejects.Cursor()
+        while cursor is not None:
+            page, cursor = rejects.find(journal, run, wanted, cursor, 2)
+            found += [reject["position"] for reject in page]
+        assert found == [reject["position"] for reject in expected]
+        assert [r for batch in rejects.every(journal, run, wanted) for r in batch] == expected
+
+
+def test_a_long_reject_is_cut_on_the_page_and_whole_in_the_download(client):
+    run = record()
+    with Journal() as journal:
+        journal.add_rejects(run, [("s", "", "p", "r", "x" * 100_000), ("s", "", "p", "r", None)])
+    assert len(client.get(f"/runs/{run}/rejects").text) < 10_000
+    lines = client.get(f"/runs/{run}/rejects.jsonl").text.splitlines()
+    assert list(map(json.loads, lines)) == list(levada_engine.rejects(run))
+
+
+@pytest.mark.parametrize("cyclic", [False, True])
+@given(links=st.sets(st.tuples(st.integers(0, 6), st.integers(0, 6)), max_size=12))
+def test_boxes_never_overlap_and_edges_run_rightwards(cyclic, links):
+    edges = [graph.Edge(str(a), str(b)) for a, b in links if cyclic or a > b]
+    drawn = graph.laid_out([graph.Node(str(n), "") for n in range(7)], edges)
+    places = {node.name: (x, y) for node, x, y in drawn.nodes}
+    for name, (x, y) in places.items():
+        assert x + graph.WIDTH <= drawn.width and y + graph.HEIGHT <= drawn.height
+        near = [n for n, (u, v) in places.items() if u == x and abs(v - y) < graph.HEIGHT]
+        assert near == [name]
+    assert cyclic or all(places[edge.source][0] < places[edge.target][0] for edge in edges)
