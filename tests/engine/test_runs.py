@@ -72,7 +72,8 @@ def test_a_changed_input_refuses_to_resume(save):
     assert "expects `rows: 2`" in run(job, check=False).error
     assert not Path("out.jsonl").exists()
     save("in.csv", "n\n1\n2\n")
-    assert "input has changed" in run(job, check=False, resume=True).error
+    with pytest.raises(JobError, match="input has changed"):
+        run(job, resume=True)
     assert run(job).written == 2
     assert not spools()
 

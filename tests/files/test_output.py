@@ -23,6 +23,9 @@ def copy(path, content=CONTENT, **options):
 class Run(ExitStack):
     """As much of a context as staging needs."""
 
+    def folder(self):
+        return Path(os.environ["LEVADA_HOME"])
+
     def shared(self, key, make, whole_run=False):
         return self.enter_context(make())
 

@@ -5,6 +5,9 @@ import sqlite3
 from contextlib import suppress
 from pathlib import Path
 
+# Where the command sets this, a run that succeeded keeps its lock until the process exits.
+untold: "list[Lock] | None" = None
+
 
 def private(folder: Path) -> Path:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -58,8 +61,15 @@ class Lock:
             connection.close()
         return False
 
+    def was_dropped(self) -> bool:
+        """Whether its holder died without removing it."""
+        return self._path.exists() and not self.is_held()
+
     def remove(self) -> None:
         """For a lock that nobody will ask for again."""
         self.release()
+        self.unlink()
+
+    def unlink(self) -> None:
         with suppress(OSError):
             self._path.unlink()

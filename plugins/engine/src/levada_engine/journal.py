@@ -12,6 +12,7 @@ from typing import Any, Self
 
 from levada.errors import JobError, LevadaError
 from levada.secrets import redact
+from levada_engine import folders
 from levada_engine.folders import Lock, home, private
 from levada_engine.report import COUNTS, Report
 from levada_engine.request import Request
@@ -58,19 +59,27 @@ class Journal:
     """Safe to share between threads. A run is alive for as long as its journal holds its lock."""
 
     def __init__(self) -> None:
-        self.path = private(home()) / "journal.db"
-        if not self.path.exists():
-            self.path.touch(0o600)
+        self.path = home() / "journal.db"
         self._mutex = threading.RLock()
         self._locks: dict[str, Lock] = {}
-        try:
+        self._is_task = False
+        with self._explained("open"):
+            private(home())
+            if not self.path.exists():
+                self.path.touch(0o600)
             self._db = sqlite3.connect(self.path, 30, isolation_level=None, check_same_thread=False)
             self._db.row_factory = sqlite3.Row
             self._db.execute("PRAGMA synchronous = NORMAL")
             if self._version() != len(MIGRATIONS):
                 self._migrate()
-        except sqlite3.Error as error:
-            raise LevadaError(f"cannot open the journal {self.path}: {error}.") from error
+
+    @contextmanager
+    def _explained(self, verb: str) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.DatabaseError, OSError) as error:
+            why = getattr(error, "strerror", None) or error
+            raise LevadaError(f"cannot {verb} the journal {self.path}: {why}.") from error
 
     def __enter__(self) -> Self:
         return self
@@ -97,21 +106,22 @@ class Journal:
             lock.release()
 
     def query(self, statement: str, *values: object) -> list[dict[str, Any]]:
-        with self._mutex:
+        with self._mutex, self._explained("use"):
             return [dict(row) for row in self._db.execute(statement, values)]
 
     @contextmanager
-    def _transaction(self) -> Iterator[sqlite3.Connection]:
-        with self._mutex, self._db:
-            self._db.execute("BEGIN IMMEDIATE")
-            yield self._db
+    def _transaction(self, durable: bool = False) -> Iterator[sqlite3.Connection]:
+        with self._mutex, self._explained("write"):
+            self._db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+            with self._db:
+                self._db.execute("BEGIN IMMEDIATE")
+                yield self._db
 
     def hold(self, name: str) -> bool:
         """Take a lock until this journal is closed; false if another has it."""
-        lock = Lock(name)
-        if held := lock.acquire():
+        if name not in self._locks and (lock := Lock(name)).acquire():
             self._locks[name] = lock
-        return held
+        return name in self._locks
 
     def start(self, report: Report, request: Request, fingerprint: str = "") -> None:
         """Begin a run, or another attempt at one."""
@@ -119,7 +129,7 @@ class Journal:
         lock = Lock(f"run-{run}")
         if not lock.acquire(wait_seconds=0.5):
             raise LevadaError(f"run {run} is still going.")
-        self._locks[run] = lock
+        self._locks[run], self._is_task = lock, request.parent is not None
         asked, now = _json(redact(request.to_dict())), time.time()
         with self._transaction() as db:
             db.execute(
@@ -152,11 +162,16 @@ class Journal:
                     (now - KEEP_DAYS * 86_400, run),
                 )
 
-    def save(self, report: Report, states: Sequence[tuple[str, Any]] = ()) -> bool:
-        """Store the report, and incremental states with it. True if a stop was asked for."""
+    def save(
+        self, report: Report, states: Sequence[tuple[str, Any]] = (), durable: bool = False
+    ) -> bool:
+        """Store the report, and incremental states with it. True if a stop was asked for.
+
+        What is `durable` outlasts a power cut.
+        """
         counts = ", ".join(f"{name} = ?" for name in COUNTS)
         values = [getattr(report, name) for name in COUNTS]
-        with self._transaction() as db:
+        with self._transaction(durable) as db:
             self._write_states(states)
             db.execute(
                 f"UPDATE runs SET {counts}, seconds = ?, report = ? WHERE id = ?",
@@ -175,7 +190,16 @@ class Journal:
                 " WHERE run = ? AND status = 'running'",
                 (status, time.time(), redact(report.error), report.run),
             )
-        self._locks.pop(report.run or "").remove()
+        lock = self._locks.pop(report.run or "")
+        if status == "succeeded" and folders.untold is not None and not self._is_task:
+            folders.untold.append(lock)
+        else:
+            lock.remove()
+
+    def is_untold(self, run: str) -> bool:
+        """Whether a run succeeded, but its process was killed before it could exit."""
+        succeeded = self.query("SELECT 1 FROM runs WHERE id = ? AND status = 'succeeded'", run)
+        return bool(succeeded) and Lock(f"run-{run}").was_dropped()
 
     def cancel(self, run: str) -> None:
         """Ask a run, and a workflow's tasks, to stop, whichever process they are in."""

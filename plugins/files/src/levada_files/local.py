@@ -11,7 +11,7 @@ from attrs import frozen
 from levada.contract import Condition, Context, Entry, Storage, Upload
 from levada.errors import LevadaError
 from levada.hooks import hookimpl
-from levada_files.staging import StagedFile, explained
+from levada_files.staging import StagedFile, explained, version_of
 from levada_files.stdio import HeldOutput
 from levada_toolkit.globs import Glob, is_pattern
 
@@ -57,7 +57,7 @@ def _entry(path: str) -> Entry:
     status = os.stat(path)
     if not stat.S_ISREG(status.st_mode):
         return Entry(path)
-    return Entry(path, status.st_size, f"{status.st_size}-{status.st_mtime_ns}")
+    return Entry(path, status.st_size, version_of(status))
 
 
 def _anchored(glob: Glob) -> Glob:

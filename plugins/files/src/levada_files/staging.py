@@ -5,7 +5,6 @@ import os
 import shutil
 import stat
 import sys
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -26,6 +25,10 @@ def explained(verb: str, path: str) -> Iterator[None]:
         raise LevadaError(f"cannot {verb} {place}: {error.strerror or error}.") from error
 
 
+def version_of(status: os.stat_result) -> str:
+    return f"{status.st_size}-{status.st_mtime_ns}"
+
+
 class _Output(io.FileIO):
     """Names the target when the disk is full."""
 
@@ -43,11 +46,18 @@ class StagedFile:
             if not replace and self._target.exists():
                 raise self._taken()
             folder = self._target.parent
-            staging = context.shared((_PREFIX, folder), lambda: _staging(folder), whole_run=True)
+            staging = context.shared(
+                (_PREFIX, folder), lambda: _staging(folder, context.folder()), whole_run=True
+            )
             self._temporary = staging / os.urandom(8).hex()
             output = _Output(self._temporary, "x")
         output.name = path
         self.file: IO[bytes] = io.BufferedWriter(output)
+
+    def version(self) -> str:
+        with explained("write", self._path):
+            self.file.close()
+            return version_of(self._temporary.stat())
 
     def publish(self) -> Mapping[str, Json]:
         if self._published is None:
@@ -60,6 +70,7 @@ class StagedFile:
                     self._take_place()
                 else:
                     self._take_free_name()
+            _sync(self._target.parent)
             self._published = {"bytes": size}
         return self._published
 
@@ -96,6 +107,16 @@ class StagedFile:
         )
 
 
+def _sync(folder: Path) -> None:
+    """Or a power cut could take the name back after a job's state has moved past its records."""
+    with suppress(OSError):  # Not every system can.
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
 @contextmanager
 def _locked(folder: Path) -> Iterator[bool]:
     """Whether this system can lock it. Raises OSError if it is gone or somebody holds it."""
@@ -119,8 +140,11 @@ def _locked(folder: Path) -> Iterator[bool]:
 
 
 @contextmanager
-def _staging(folder: Path) -> Iterator[Path]:
-    """A private folder within `folder`. A lock tells it from one that a killed run left."""
+def _staging(folder: Path, notes: Path) -> Iterator[Path]:
+    """A private folder within `folder`. A lock tells it from one that a killed run left.
+
+    A note of the same name says where it is, so that it goes with a killed run's spool.
+    """
     for left in folder.glob(f"{_PREFIX}*{_SUFFIX}"):
         with suppress(OSError), _locked(left) as held:
             if held:
@@ -131,7 +155,10 @@ def _staging(folder: Path) -> Iterator[Path]:
             stack.callback(_remove_if_empty, path)
         while True:
             folder.mkdir(parents=True, exist_ok=True)
-            staging = Path(tempfile.mkdtemp(_SUFFIX, _PREFIX, folder))
+            staging = folder / f"{_PREFIX}{os.urandom(8).hex()}{_SUFFIX}"
+            stack.callback((note := notes / staging.name).unlink, missing_ok=True)
+            note.write_text(str(folder), "utf-8", "surrogateescape")
+            staging.mkdir(0o700)
             # Another run can take it for a leftover in the moment before it is locked.
             with suppress(BlockingIOError, FileNotFoundError):
                 stack.enter_context(_locked(staging))

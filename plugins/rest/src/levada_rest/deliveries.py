@@ -1,6 +1,8 @@
 """The writer's transaction: a log of what became of each request, which outlives a kill."""
 
+import os
 import threading
+import time
 from collections import Counter
 from contextlib import suppress
 from typing import Literal
@@ -8,10 +10,11 @@ from typing import Literal
 import msgspec
 
 from levada.contract import Context, Receipt, Stream
-from levada.errors import LevadaError
+from levada.errors import JobError, LevadaError
 from levada.secrets import redact
 
 State = Literal["in doubt", "undelivered", "rejected", "confirmed", "accepted"]
+_SYNC_SECONDS = 1.0
 
 
 class Entry(msgspec.Struct, array_like=True, gc=False):
@@ -29,6 +32,7 @@ class Deliveries:
         self.context = context
         self.streams: dict[str, Stream] = {}
         self._lock = threading.Lock()
+        self._synced = time.monotonic()
         self._counts = Counter[State]()
         self._doubts: dict[tuple[str, int], Entry] = {}
         self._earlier: dict[tuple[str, int], Entry] = {}
@@ -38,7 +42,14 @@ class Deliveries:
         for line in self._log:
             if line.endswith(b"\n"):  # A line that a kill cut off was never acted on.
                 whole += len(line)
-                entry = decoder.decode(line)
+                try:
+                    entry = decoder.decode(line)
+                except msgspec.DecodeError:
+                    self._log.close()
+                    raise JobError(
+                        "the record of what was delivered is damaged, so the run cannot be "
+                        "resumed. Look at the target before you run the job anew."
+                    ) from None
                 self._earlier[entry.table, entry.number] = entry
                 self._tally(entry)
         self._log.truncate(whole)
@@ -64,6 +75,12 @@ class Deliveries:
             self._log.write(msgspec.json.encode(entry) + b"\n")
             self._log.flush()
             self._tally(entry)
+            if time.monotonic() - self._synced > _SYNC_SECONDS:
+                self._sync()
+
+    def _sync(self) -> None:
+        os.fsync(self._log.fileno())
+        self._synced = time.monotonic()
 
     def commit(self) -> Receipt:
         if self._doubts:
@@ -83,8 +100,8 @@ class Deliveries:
             self._doubts[entry.table, entry.number] = entry
 
     def _receipt(self, outcome: Literal["committed", "partly written"]) -> Receipt:
-        with self._lock, suppress(OSError):
-            self._log.close()
+        with self._lock, suppress(OSError, ValueError), self._log:
+            self._sync()
         confirmed, accepted = self._counts["confirmed"], self._counts["accepted"]
         if accepted:
             self.context.note(

@@ -20,7 +20,7 @@ from levada_toolkit.retry import Transient
 _REJECTING = (400, 409, 422)
 _REASON_LENGTH = 2000
 _POLL_SECONDS = 0.2
-_GRACE_SECONDS = 3.0  # How long an interrupt waits for the replies that are under way.
+_GRACE_SECONDS = 0.7  # How long an interrupt waits for the replies that are under way.
 
 
 @frozen

@@ -48,7 +48,6 @@ class Destination(NamedTuple):
     stated: Condition
     is_delta: bool
     is_manifest: bool = False
-    per_run: bool = False  # Whether no other run has this path.
 
     def fill(self, table: str, part: int = 1) -> str:
         values = {TABLE: _file_name(table), PART: f"{part:05}"}

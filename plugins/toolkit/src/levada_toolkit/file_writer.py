@@ -63,6 +63,16 @@ class FileWriter(Writer):
     def resumable(self) -> bool:
         return self.path != STANDARD_OUTPUT
 
+    @property
+    def repeatable(self) -> bool:
+        replaces = self.overwrite or not (scheme_of(self.path) or self.if_absent)
+        fixed = UUID not in self.path and not self.if_no_prefix
+        return self.path == STANDARD_OUTPUT or (replaces and fixed)
+
+    @property
+    def overwrites(self) -> bool:
+        return not (self.path == STANDARD_OUTPUT or UUID in self.path or TABLE in self.path)
+
     def check(self, context: Context) -> None:
         problems = [*self._layout_problems(), *self._condition_problems(context)]
         if context.load != "full":
@@ -145,7 +155,6 @@ class FileWriter(Writer):
             self._condition(),
             self.skips(context),
             is_manifest=bool(path),
-            per_run=UUID in template,
         )
 
     def _manifest(self, context: Context) -> Destination | None:

@@ -8,7 +8,7 @@ from typing import IO, Any
 from levada.contract import Condition, Context, Entry, Receipt, Storage, Upload
 from levada.errors import InDoubt, LevadaError
 from levada_toolkit.destination import PART, STANDARD_OUTPUT, TABLE, Destination, Prefix
-from levada_toolkit.staged import IN_DOUBT, Rehearsal, Staged, verify
+from levada_toolkit.staged import IN_DOUBT, Claims, Rehearsal, Staged, verify
 from levada_toolkit.threads import ordered_map
 
 _OPEN_FILES = 64
@@ -31,6 +31,7 @@ class Publication:
         self._removed: list[str] = []
         self._superseded: list[tuple[Storage, Entry]] = []
         self._reserved: Prefix | None = None
+        self._claims = Claims(context)
         if manifest:
             self.watch(manifest)
             self.foresee(manifest)
@@ -55,10 +56,8 @@ class Publication:
     def _require_unused(self, own: Destination) -> None:
         if not self._reserved:
             return
-        # An earlier attempt at this run may have left files, which only `{uuid}` tells apart.
-        ours = own.find(self.context) if own.per_run else {}
         for entry in self._reserved.find(self.context):
-            if entry.path not in ours:
+            if not self._claims.cover(entry, own.keyed):
                 raise NameTaken(
                     f"{entry.path} already exists, and the job allows no file that starts with "
                     f"{self._reserved.start}. Move it away, or choose another name."
@@ -90,7 +89,7 @@ class Publication:
         owner = context.shared(("file", path), lambda: nullcontext(context.step), whole_run=True)
         if owner != context.step and path != STANDARD_OUTPUT:
             raise LevadaError(f'the steps "{owner}" and "{context.step}" would both write {path}.')
-        self._require_free(destination, path)
+        own = self._require_free(destination, path)
         if PART in destination.template:
             self._last_parts[destination.template, table] = destination, part
         upload: Upload
@@ -98,7 +97,8 @@ class Publication:
             context.note(f"Dry run: would write {path}.")
             upload = Rehearsal(context)
         else:
-            upload = destination.storage.create(context, path, self._condition(destination, path))
+            condition = Condition() if own else self._condition(destination, path)
+            upload = destination.storage.create(context, path, condition)
         keep_open = len(self._files) < _OPEN_FILES or path == STANDARD_OUTPUT
         self._files[path] = Staged(destination, path, table, upload, keep_open)
         return self._files[path]
@@ -148,6 +148,7 @@ class Publication:
         self._require_unused(data[0].destination)
         unsure = [s for s in files if not (s.published or self._known_absent(s))]
         _each(lambda staged: verify(staged.upload, written=True), unsure)
+        self._claims.add([staged for staged in files if not staged.published])
         # The first file goes alone, so that of two racing runs one loses with nothing written.
         data[0].publish()
         _each(Staged.publish, data[1:])
@@ -186,10 +187,12 @@ class Publication:
             version = self._versions(destination).get(path)
         return Condition(kind, version, destination.key(self.context, path))
 
-    def _require_free(self, destination: Destination, path: str) -> None:
+    def _require_free(self, destination: Destination, path: str) -> bool:
+        """True if the file is there, but from an earlier attempt at this run."""
         if destination.keyed or destination.kind != "if_absent":
-            return
-        if any(entry.path == path for entry in destination.storage.find(self.context, path)):
+            return False
+        found = [e for e in destination.storage.find(self.context, path) if e.path == path]
+        if found and not self._claims.cover(found[0]):
             raise NameTaken(
                 f"{path} exists, and an incremental job never replaces a file. "
                 "Put a finer time in the path."
@@ -197,6 +200,7 @@ class Publication:
                 else f"{path} already exists. Choose another path, or replace it with "
                 "`--mode replace` (`overwrite: true` in a job)."
             )
+        return bool(found)
 
     def _known_absent(self, staged: Staged) -> bool:
         """One listing answers for all parts, which saves a request for each."""
@@ -213,7 +217,7 @@ class Publication:
             versions, stale = self._versions(destination, table), list[Entry]()
             while (path := destination.fill(table, last + len(stale) + 1)) in versions:
                 stale.append(Entry(path, version=versions[path]))
-            if stale and destination.kind == "if_absent":
+            if destination.kind == "if_absent" and not all(map(self._claims.cover, stale)):
                 raise LevadaError(
                     f"conflict at {stale[0].path}: expected no such part, found one of a larger "
                     f'export (version "{stale[0].version}"). Give this export a path of its own.'

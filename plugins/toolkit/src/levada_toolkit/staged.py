@@ -1,12 +1,14 @@
 """One file of a Publication, and the stream that fills it."""
 
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
+from functools import cached_property
 from typing import IO
 
 import pyarrow as pa
 
-from levada.contract import Context, Json, Stream, Upload
+from levada.contract import Context, Entry, Json, Stream, Upload
 from levada.errors import InDoubt, LevadaError
 from levada_toolkit.compression import compressed
 from levada_toolkit.destination import Destination
@@ -113,3 +115,32 @@ class Staged:
     def describe(self) -> dict[str, Json]:
         table = {"table": self.table} if self.table else {}
         return {"path": self.path, **table, **({} if self.rows is None else {"rows": self.rows})}
+
+
+class Claims:
+    """The files that a run was about to create, by which a resumed attempt knows its own.
+
+    An upload's `version()`, if it has one, tells the version that its file will have.
+    """
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+
+    @cached_property
+    def _known(self) -> dict[str, list[str | None]]:
+        with suppress(OSError, ValueError):
+            return dict(json.loads((self._context.folder() / "claims").read_bytes()))
+        return {}
+
+    def cover(self, entry: Entry, keyed: bool = False) -> bool:
+        """A `keyed` storage checks for itself whose the file is."""
+        versions = self._known.get(entry.path, [])
+        return bool(versions) and (keyed or (entry.version or "") in versions)
+
+    def add(self, files: Sequence[Staged]) -> None:
+        for staged in files:
+            version = getattr(staged.upload, "version", lambda: None)()
+            self._known.setdefault(staged.path, []).append(version)
+        new = self._context.folder() / "claims.new"
+        new.write_text(json.dumps(self._known))
+        new.replace(new.with_suffix(""))

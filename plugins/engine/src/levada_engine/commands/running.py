@@ -1,37 +1,44 @@
 """`run`, `copy` and `check`."""
 
-import json
 import os
-import signal
 import sys
 from contextlib import closing
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
 
-from levada.errors import JobError
+from levada.errors import Interrupted, JobError
 from levada.hooks import hookimpl
 from levada_engine.commands import arguments as a
+from levada_engine.commands.ending import Ending
 from levada_engine.commands.output import Progress, say, summary
 
+if TYPE_CHECKING:
+    from levada_engine.report import Report
 
-def _execute(as_json: bool, bind: list[str] | None = None, **fields: Any) -> None:
-    from levada_engine.dispatch import execute
-    from levada_engine.jobs.document import assignments
-    from levada_engine.request import Request
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    # Threads hand the GIL over at every Arrow call; the default wait of 5 ms would starve them.
-    sys.setswitchinterval(0.0005)
-    request = Request(bind=assignments(bind or (), "--bind"), **fields)
-    with closing(Progress()) as progress:
-        report = execute(request, progress)
-    valid = [*report.notes, *report.warnings, f"{request.file} is valid."]
-    for line in summary(report) if request.action == "run" else valid:
-        say(line)
-    if as_json:
-        print(json.dumps(report.to_dict(), default=str), flush=True)
+def _execute(ending: Ending, bind: list[str] | None = None, **fields: Any) -> None:
+    progress = Progress()
+
+    def watch(report: "Report") -> None:
+        ending.report = report
+        progress(report)
+
+    try:
+        from levada_engine.dispatch import execute
+        from levada_engine.jobs.document import assignments
+        from levada_engine.request import Request
+
+        # Threads hand the GIL over at every Arrow call; the default wait of 5 ms would starve them.
+        sys.setswitchinterval(0.0005)
+        request = Request(bind=assignments(bind or (), "--bind"), **fields)
+        with closing(progress):
+            report = execute(request, watch)
+        valid = [*report.notes, *report.warnings, f"{request.file} is valid."]
+        ending.tell(report, summary(report) if request.action == "run" else valid)
+    except KeyboardInterrupt:
+        raise Interrupted("the run was interrupted.") from None
     raise typer.Exit(report.exit_code)
 
 
@@ -49,7 +56,7 @@ def run(
 ) -> None:
     """Run a mapping, session, workflow or script."""
     _execute(
-        as_json,
+        Ending(as_json),
         bind,
         file=os.path.abspath(file),
         params=a.params_of(param),
@@ -75,7 +82,7 @@ def check(
     """Validate a job without moving data."""
     action = "connect" if connect else "check"
     _execute(
-        as_json,
+        Ending(as_json),
         bind,
         file=os.path.abspath(file),
         action=action,
@@ -110,6 +117,7 @@ def copy(
     as_json: a.AsJson = False,
 ) -> None:
     """Copy records from a source to a target."""
+    ending = Ending(as_json)
     from levada_engine.jobs import shorthand
     from levada_engine.jobs.document import assignments
 
@@ -123,7 +131,7 @@ def copy(
     if max_rejects is not None:
         job["errors"] = {"max_rejects": max_rejects}
     if save is None:
-        _execute(as_json, job=job, dry_run=dry_run, resume=resume, full_refresh=full_refresh)
+        _execute(ending, job=job, dry_run=dry_run, resume=resume, full_refresh=full_refresh)
     if os.path.lexists(save or ""):
         raise JobError(f"{save} exists already. Choose another name, or remove it.")
     from levada_engine.jobs.saving import save_job

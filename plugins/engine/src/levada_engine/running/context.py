@@ -19,6 +19,7 @@ from levada_engine.folders import home, private, spools
 from levada_engine.jobs.graph import Step
 from levada_engine.jobs.mapping import Job, digest
 from levada_engine.report import Report, StepReport
+from levada_engine.running.inputs import Inputs
 from levada_toolkit.values import scheme_of
 
 T = TypeVar("T")
@@ -51,7 +52,7 @@ class Scope:
         self.job, self.run = job, run
         self.attempt = os.urandom(4).hex()
         self.stopping = threading.Event()
-        self.resources = Resources()
+        self.resources, self.inputs = Resources(), Inputs(self)
         self.report = Report(
             run=run,
             job=job.name,
@@ -103,6 +104,7 @@ class StepContext:
             sources=[str(link) for link in step.inputs],
             where=step.component.identity(),
             outcome="unchanged" if step.kind == "writer" else None,
+            overwrites=step.kind == "writer" and step.component.overwrites,
         )
 
     def folder(self, lasting: bool = False) -> Path:

@@ -4,10 +4,11 @@ import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from levada.errors import JobError, LevadaError
-from levada_engine.folders import Lock, spools
+from levada_engine.folders import Lock, home, spools
 from levada_engine.jobs.mapping import Job
 from levada_engine.journal import Journal
 
@@ -21,7 +22,7 @@ def last_run(journal: Journal, job: Job) -> dict[str, Any] | None:
 
 
 def run_to_resume(journal: Journal, job: Job) -> dict[str, Any] | None:
-    """None if the job has not run before."""
+    """None if the job has not run before. It may be one that succeeded."""
     wanted = job.request.run
     named = journal.runs(1, id=wanted) if wanted else journal.runs(1, job=job.name)
     run = None if wanted else last_run(journal, job)
@@ -33,8 +34,8 @@ def run_to_resume(journal: Journal, job: Job) -> dict[str, Any] | None:
         return None
     if run["status"] == "running":
         raise LevadaError(f"run {run['id']} of this job is still going.")
-    if run["status"] == "succeeded":
-        raise JobError(f"there is nothing to resume: run {run['id']} of this job succeeded.")
+    if run["status"] == "succeeded" and not wanted and run["fingerprint"] != job.fingerprint:
+        return None
     if run["fingerprint"] != job.fingerprint:
         raise JobError(
             f"the job or its parameters have changed since run {run['id']}, so that run cannot be "
@@ -75,7 +76,16 @@ def spool_lock(run: str) -> Iterator[None]:
 
 
 def remove_spool(run: str) -> None:
-    shutil.rmtree(spools() / f"levada-{run}", ignore_errors=True)
+    """Also what its writers have staged elsewhere, of which they leave a note."""
+    spool = spools() / f"levada-{run}"
+    for note in spool.glob("step-*/.levada-*.tmp"):
+        with suppress(OSError, ValueError):
+            shutil.rmtree(Path(note.read_text("utf-8", "surrogateescape")) / note.name)
+    shutil.rmtree(spool, ignore_errors=True)
+
+
+def _is_old(path: Path) -> bool:
+    return time.time() - path.stat().st_mtime > KEEP_SPOOL_DAYS * 86_400
 
 
 def prune_spools(journal: Journal, job: Job, run: str) -> None:
@@ -91,6 +101,11 @@ def prune_spools(journal: Journal, job: Job, run: str) -> None:
                 or (row["job"], row["fingerprint"]) == (job.name, job.fingerprint)
                 for row in known
             )
-            old = time.time() - folder.stat().st_mtime > KEEP_SPOOL_DAYS * 86_400
-            if done or old or (known and (folder / "confidential").exists()):
+            if done or _is_old(folder) or (known and (folder / "confidential").exists()):
                 remove_spool(other)
+                Lock(f"spool-{other}").remove()
+    for path in (home() / "locks").glob("*-*"):
+        with suppress(OSError):
+            of_a_run = path.name.startswith(("run-", "spool-"))
+            if of_a_run and _is_old(path) and (lock := Lock(path.name)).was_dropped():
+                lock.remove()

@@ -7,9 +7,12 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
-from levada.errors import Interrupted, LevadaError
+from attrs import evolve
+
+from levada.errors import Interrupted, JobError, LevadaError
 from levada.secrets import redact
 from levada_engine.jobs.graph import upstream
 from levada_engine.jobs.mapping import Job
@@ -20,7 +23,9 @@ from levada_engine.running.checks import check_components
 from levada_engine.running.context import Scope
 from levada_engine.running.flow import Flow
 from levada_engine.running.ledger import Ledger
-from levada_engine.running.targets import Target, plan_states
+from levada_engine.running.recovery import course_of
+from levada_engine.running.spool import has_progress
+from levada_engine.running.targets import Target, is_touched, plan_states
 
 TICK_SECONDS = 0.5
 Watcher = Callable[[Report], None]
@@ -29,14 +34,28 @@ Watcher = Callable[[Report], None]
 def run_mapping(job: Job, watch: Watcher | None = None, given: Journal | None = None) -> Report:
     """Raises only if the run could not start."""
     with given or Journal() as journal:
-        earlier = history.run_to_resume(journal, job) if job.request.resume else None
-        if earlier:
-            history.check_resumable(job, earlier)
-            job = job.at(earlier["report"]["now"])
-        scope = Scope(job, earlier["id"] if earlier else job.request.run or new_run_id())
-        with closing(scope), history.spool_lock(scope.run):
-            check_components(scope)
-            return Runner(scope, journal, earlier, watch).run()
+        earlier, done, then_anew = course_of(journal, job)
+        if earlier and done:
+            note = f"Run {earlier['id']} has done this already, so nothing was loaded."
+            return evolve(Report.from_dict(earlier["report"]), notes=[note], warnings=[])
+        report = _attempt(job, journal, earlier, watch)
+        if not (then_anew and report.status == "succeeded"):
+            return report
+        note = f"First finished run {report.run}, which was cut off; it wrote {report.written:,}."
+        return _attempt(job, journal, None, watch, note)
+
+
+def _attempt(
+    job: Job, journal: Journal, earlier: dict[str, Any] | None, watch: Watcher | None, *notes: str
+) -> Report:
+    job = job.at(earlier["report"]["now"]) if earlier else job
+    scope = Scope(job, earlier["id"] if earlier else job.request.run or new_run_id())
+    scope.report.notes += notes
+    with closing(scope), history.spool_lock(scope.run):
+        if earlier and len(journal.run(scope.run)["attempts"]) != len(earlier["attempts"]):
+            raise LevadaError(f"another call has just taken up run {scope.run}.")
+        check_components(scope)
+        return Runner(scope, journal, earlier, watch).run()
 
 
 class Runner:
@@ -48,6 +67,7 @@ class Runner:
         self._earlier = Report.from_dict(earlier["report"]) if earlier else None
         self._started, self._ended = time.monotonic(), threading.Event()
         self._saving = threading.Lock()
+        self._states: list[tuple[str, Any]] = []  # Of committed targets, and not yet saved.
         self._ledger = Ledger(scope, journal)
         self._flow = Flow(scope, self._ledger)
         writers = (step for step in self._job.steps.values() if step.kind == "writer")
@@ -58,8 +78,15 @@ class Runner:
         previous = None if self._earlier else history.last_run(journal, self._job)
         if self._earlier:  # Until this attempt knows better, its targets are as they were left.
             report.details = self._earlier.details
+            report.details.pop("refused", None)
             for target in self._targets:
                 self._take_over(target.report, ("outcome", "written", "tables", "details"))
+            self._scope.inputs.finishing = any(map(is_touched, report.steps))
+            if not self._job.request.resume:
+                report.notes.append(
+                    f"Run {report.run} was cut off after it had begun to deliver, so this call "
+                    "finishes it instead of delivering the same records again."
+                )
         journal.start(report, self._job.request, self._job.fingerprint)
         ticker = threading.Thread(target=self._tick, daemon=True)
         ticker.start()
@@ -76,14 +103,22 @@ class Runner:
             for closable in (self._scope, self._flow, self._ledger):
                 with suppress(Exception):
                     closable.close()
-            if report.status == "succeeded" or self._ledger.confidential or report.dry_run:
+            if not self._is_worth_resuming():
                 history.remove_spool(self._scope.run)
-            self._count()
             try:
+                self._save()
                 journal.finish(report)
             except Exception as error:  # Such as a full disk; the caller still gets the truth.
                 report.warnings.append(f"The journal could not record the end of the run: {error}")
         return Report.from_dict(report.to_dict())
+
+    def _is_worth_resuming(self) -> bool:
+        report, spool = self._report, self._scope.path
+        if report.status == "succeeded" or self._ledger.confidential or report.dry_run:
+            return False
+        kept_by_steps = any(map(_has_content, spool.glob("step-*/*")))
+        fetched = not report.details.get("local") and has_progress(spool)
+        return bool(any(map(is_touched, report.steps)) or kept_by_steps or fetched)
 
     def _take_over(self, step: StepReport, names: tuple[str, ...]) -> None:
         for old in self._earlier.steps if self._earlier else ():
@@ -104,12 +139,7 @@ class Runner:
         pending = []
         for target in self._targets:
             report = target.report
-            if (
-                report.outcome == "in doubt"
-                and report.tables
-                and target.holds_commit(self._scope.run, target.witness())
-            ):
-                report.outcome, report.written = "committed", sum(report.tables.values())
+            target.recall()
             if report.outcome == "committed":
                 self._take_over(report, ("passed", "rejected", "filtered"))
                 target.context.note(f"{report.where} was already committed by an earlier attempt.")
@@ -131,6 +161,13 @@ class Runner:
                 "DELETE FROM rejects WHERE run = ? AND step = ?", self._scope.run, name
             )
         plan_states(targets, flow)
+        if flow.states and not request.full_refresh:
+            details = self._report.details
+            details["deltas"] = {
+                target.step.name: all(map(target.incremental_origins, target.tables))
+                for target in targets
+                if any(map(target.incremental_origins, target.tables))
+            } | details.get("deltas", {})
         for state in flow.states.values():
             state.lock(self._journal)
             state.old = None if request.full_refresh else state.read(self._journal)
@@ -155,11 +192,22 @@ class Runner:
             target.stage_state()
         self._scope.check_stop()
         with _uninterrupted():
-            for target in targets:
+            self._commit(targets)
+
+    def _commit(self, targets: list[Target]) -> None:
+        # Targets may share a transaction, so the first commit can be that of a later one too.
+        for target in targets:
+            if target.step.component.resumable:
                 target.report.outcome = "in doubt"
-                self._save()
-                target.commit()
-                self._save(target.journal_states())
+        for target in targets:
+            target.report.outcome = "in doubt"
+            self._save(durable=True)
+            receipt = target.commit()
+            with self._saving:  # The journal must never hear of a commit without its state.
+                target.settle(receipt)
+                self._states += target.journal_states()
+        with suppress(LevadaError):  # All is delivered. The end of the run tries again, and warns.
+            self._save()
 
     def _stage(self, targets: list[Target]) -> None:
         """Targets that cannot undo their work go last, when all else is known to be sound."""
@@ -182,12 +230,10 @@ class Runner:
             # Marks this spool as the one that knows what was delivered: each worker has its own.
             (self._scope.folder() / self._scope.attempt).touch()
             self._report.details["attempt"] = self._scope.attempt
-            outcome, target.report.outcome = target.report.outcome, "in doubt"
-            self._save()  # What a kill from here on would leave.
-            try:
-                target.stage()
-            finally:
-                target.report.outcome = outcome
+            if not self._report.dry_run:
+                target.report.outcome = "in doubt"
+                self._save(durable=True)  # What a kill from here on would leave.
+            target.stage()
         self._ledger.check_limits()
 
     def _fail(self, error: BaseException) -> None:
@@ -202,7 +248,9 @@ class Runner:
         with _uninterrupted():
             for target in self._targets:
                 target.abort()
-        touched = any(target.report.outcome != "unchanged" for target in self._targets)
+        touched = any(map(is_touched, report.steps))
+        if touched and isinstance(error, JobError):
+            report.details["refused"] = True
         code = getattr(error, "exit_code", 1)
         report.status, report.exit_code = "failed", 1 if code == 2 and touched else code
         report.error = str(error) if isinstance(error, LevadaError) else repr(error)
@@ -214,11 +262,12 @@ class Runner:
         self._report.add_up()
         self._report.seconds = round(time.monotonic() - self._started, 3)
 
-    def _save(self, states: Any = ()) -> None:
+    def _save(self, durable: bool = False) -> None:
         with self._saving:
             self._count()
-            if self._journal.save(self._report, states):
+            if self._journal.save(self._report, self._states, durable):
                 self._scope.stopping.set()
+            self._states = []
 
     def _tick(self) -> None:
         while not self._ended.wait(TICK_SECONDS):
@@ -230,6 +279,12 @@ class Runner:
                 self._scope.stopping.set()
             except Exception:  # Progress is never a reason for a run to fail.
                 continue
+
+
+def _has_content(path: Path) -> bool:
+    with suppress(OSError):
+        return path.is_file() and path.stat().st_size > 0
+    return False
 
 
 @contextmanager

@@ -3,15 +3,20 @@
 import json
 import os
 import threading
+import time
+import zlib
 from collections import defaultdict
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from levada.contract import Reject, Stopped
+from levada.errors import LevadaError
+
+_CLOCK_DRIFT_SECONDS = 5
 
 
 class Piece(NamedTuple):
@@ -30,81 +35,140 @@ class Part:
         self.stopped: Stopped | None = None  # Set once the split was read to its end.
 
 
+def has_progress(folder: Path) -> bool:
+    """Whether a spool in this folder would save a resumed run some reading."""
+    logs = (log.read_bytes() for log in folder.glob("*.log"))
+    return any(b'\n["checkpoint"' in log or b'\n["end"' in log for log in logs)
+
+
+def _booted() -> float:
+    return time.time() - time.monotonic()
+
+
 class Spool:
+    """Nothing is synced to disk. Instead, what a power cut may have damaged is read again:
+    checkpoints have a checksum, and a split without them counts only until the machine restarts.
+    """
+
     def __init__(self, path: Path) -> None:
         self._data_path, self._log_path = path.with_suffix(".arrow"), path.with_suffix(".log")
         self._lock = threading.Lock()
         self.parts: dict[int, Part] = defaultdict(Part)
         self.plan: Any = None
-        if self._log_path.exists():
-            self._recover()
-        self._sink = pa.OSFile(str(self._data_path), "ab")
-        self._end = self._data_path.stat().st_size
-        self._log = open(self._log_path, "a", encoding="utf-8")  # noqa: SIM115
-        self._write("attempt", 0)
+        self._summed: dict[int, int] = {}  # For a split with checkpoints, the pieces they cover.
+        with self._writing():
+            self._sink = pa.OSFile(str(self._data_path), "ab")
+            if self._log_path.exists():
+                os.truncate(self._log_path, self._recover())
+            self._log = open(self._log_path, "a", encoding="utf-8", newline="")  # noqa: SIM115
+            self._write("attempt", 0, _booted())
 
-    def _recover(self) -> None:
-        """Keeps, for each split, what came before its last checkpoint."""
+    def _recover(self) -> int:
+        """Keeps, for each split, what came before its last checkpoint. Returns the log's sound
+        length."""
         unsure: dict[int, Part] = defaultdict(Part)
-        size = self._data_path.stat().st_size if self._data_path.exists() else 0
-        with open(self._log_path, encoding="utf-8", errors="replace") as log:
+        size, sound, restarted = self._size(), 0, False
+        with open(self._log_path, "rb") as log:
             for line in log:
                 try:
-                    what, split, value = json.loads(line)
-                except ValueError:  # A line cut short by the kill.
-                    continue
+                    what, split, value, checksum = json.loads(line)
+                except (ValueError, TypeError):
+                    break
+                if not line.endswith(b"\n"):
+                    break
                 if what == "attempt":
                     unsure.clear()
+                    restarted = abs(value - _booted()) > _CLOCK_DRIFT_SECONDS
                 elif what == "plan":
                     self.plan = value
                 elif what == "piece":
                     unsure[split].pieces.append(Piece(*value))
                 elif what == "rejects":
                     unsure[split].rejects += [Reject(*reject) for reject in value]
-                elif all(piece.offset + piece.size <= size for piece in unsure[split].pieces):
-                    part, sure = self.parts[split], unsure.pop(split)
-                    part.pieces += sure.pieces
-                    part.rejects += sure.rejects
-                    if what == "end":
-                        part.stopped = Stopped(*value)
-                    else:
-                        part.token = value
+                else:
+                    sure = unsure.pop(split, Part())
+                    if any(piece.offset + piece.size > size for piece in sure.pieces) or (
+                        restarted if checksum is None else checksum != self._checksum(sure.pieces)
+                    ):
+                        break
+                    self._keep(split, sure, what, value)
+                sound += len(line)
+        return sound
 
-    def _write(self, what: str, split: int, value: Any = None) -> None:
-        self._log.write("\n" + json.dumps([what, split, value], default=str))
+    def _keep(self, split: int, sure: Part, what: str, value: Any) -> None:
+        part = self.parts[split]
+        part.pieces += sure.pieces
+        part.rejects += sure.rejects
+        if what == "end":
+            part.stopped = Stopped(*value)
+        else:
+            part.token, self._summed[split] = value, len(part.pieces)
+
+    def _size(self) -> int:
+        return os.fstat(self._sink.fileno()).st_size
+
+    def _checksum(self, pieces: Sequence[Piece]) -> int:
+        checksum = 0
+        with open(self._data_path, "rb", 0) as file:
+            for piece in pieces:
+                file.seek(piece.offset)
+                checksum = zlib.crc32(file.read(piece.size), checksum)
+        return checksum
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            with self._lock:
+                yield
+        except OSError as error:
+            why = os.strerror(error.errno) if error.errno else error
+            raise LevadaError(
+                f"cannot write the spool in {self._data_path.parent.parent}: {why}. "
+                "Make room there, or set LEVADA_SPOOL to another folder."
+            ) from error
+
+    def _write(self, what: str, split: int, value: Any = None, checksum: int | None = None) -> None:
+        self._log.write(json.dumps([what, split, value, checksum], default=str) + "\n")
+
+    def _mark(self, what: str, split: int, value: Any) -> None:
+        checksum, pieces = None, self.parts[split].pieces
+        if what == "checkpoint" or split in self._summed:
+            checksum = self._checksum(pieces[self._summed.get(split, 0) :])
+            self._summed[split] = len(pieces)
+        self._write(what, split, value, checksum)
+        self._log.flush()
 
     def set_plan(self, plan: Any) -> None:
-        with self._lock:
+        with self._writing():
             self._write("plan", 0, plan)
 
     def append(self, split: int, batch: pa.RecordBatch) -> None:
-        with self._lock:
+        with self._writing():
+            start = self._size()
             with pa.ipc.new_stream(self._sink, batch.schema) as stream:
                 stream.write_batch(batch)
-            end = os.fstat(self._sink.fileno()).st_size
-            piece, self._end = Piece(self._end, end - self._end, batch.num_rows), end
+            piece = Piece(start, self._size() - start, batch.num_rows)
             self.parts[split].pieces.append(piece)
             self._write("piece", split, piece)
 
     def add_rejects(self, split: int, rejects: Sequence[Reject]) -> None:
-        with self._lock:
+        with self._writing():
             self._write("rejects", split, rejects)
 
     def checkpoint(self, split: int, token: Any) -> None:
-        with self._lock:
-            self._write("checkpoint", split, token)
-            self._log.flush()
+        with self._writing():
+            self._mark("checkpoint", split, token)
 
     def end(self, split: int, stopped: Stopped) -> None:
-        with self._lock:
+        with self._writing():
             self.parts[split].stopped = stopped
-            self._write("end", split, stopped)
-            self._log.flush()
+            self._mark("end", split, stopped)
 
     def close(self) -> None:
-        with self._lock, suppress(OSError):
-            self._sink.close()
-            self._log.close()
+        with self._lock:
+            for file in (self._sink, self._log):
+                with suppress(OSError):
+                    file.close()
 
     def pieces(self) -> list[Piece]:
         return [piece for _, part in sorted(self.parts.items()) for piece in part.pieces]

@@ -10,12 +10,17 @@ from levada.errors import InDoubt, JobError, LevadaError, Problem, suggest
 from levada.secrets import redact
 from levada_engine.jobs.graph import Step
 from levada_engine.jobs.mapping import digest
+from levada_engine.report import StepReport
 from levada_engine.running.checks import check_reader, load_kind
 from levada_engine.running.context import Scope
 from levada_engine.running.delivery import Delivery
 from levada_engine.running.flow import Flow
 from levada_engine.running.ledger import Ledger
 from levada_engine.running.state import Slot, TableState
+
+
+def is_touched(step: StepReport) -> bool:
+    return step.outcome not in (None, "unchanged")
 
 
 class Target:
@@ -26,6 +31,7 @@ class Target:
         self._link = step.sources[0]
         self._transaction: Any = None
         self._staged = False
+        self._before = Receipt("unchanged", 0)  # What earlier attempts have left.
 
     @property
     def tables(self) -> list[str]:
@@ -43,10 +49,10 @@ class Target:
         return self.writer(table)
 
     def slot(self, table: str, source: tuple[str, str]) -> Slot:
-        timeless = self._scope.job.timeless.steps
-        target = timeless[self.step.name]
-        ends = (timeless[source[0]].component, target.variants.get(table, target.component))
-        where = [*(redact(end.identity()) for end in ends), getattr(ends[1], "table", None), table]
+        job = self._scope.job.timeless
+        target = job.steps[self.step.name]
+        ends = (job.steps[source[0]].component, target.variants.get(table, target.component))
+        where = [*map(job.identity, ends), getattr(ends[1], "table", None), table]
         return Slot(
             self.context, self.writer(table), table, digest(self._scope.job.name, source, where)
         )
@@ -55,9 +61,19 @@ class Target:
     def _commit_key(self) -> str:
         return f"commit:{digest(self._scope.job.name, self.step.name, self._scope.job.fingerprint)}"
 
-    def holds_commit(self, run: str, table: str) -> bool:
+    def recall(self) -> None:
+        """Settles a doubt that an earlier attempt left, if the target can."""
+        report = self.report
+        if report.outcome == "in doubt" and report.tables and self.holds_commit(self._scope.run):
+            report.outcome, report.written = "committed", sum(report.tables.values())
+        elif isinstance(self.step.component, StateKeeper) and self.step.component.streaming:
+            report.outcome = "unchanged" if report.outcome == "in doubt" else report.outcome
+        outcome: Any = report.outcome
+        self._before = Receipt(outcome, report.written, details=report.details)
+
+    def holds_commit(self, run: str) -> bool:
         """Whether the target itself says that a run's commit went through."""
-        writer = self.writer(table)
+        writer = self.writer(table := self._witness())
         with self.context.blamed():
             return isinstance(writer, StateKeeper) and (
                 writer.read_state(self.context, table, self._commit_key) == run
@@ -124,11 +140,11 @@ class Target:
             for slot, state in self._moves():
                 if isinstance(slot.writer, StateKeeper):
                     slot.writer.write_state(self._transaction, slot.table, slot.key, state.new)
-            table = self.witness()
+            table = self._witness()
             if self._staged and isinstance(writer := self.writer(table), StateKeeper):
                 writer.write_state(self._transaction, table, self._commit_key, self._scope.run)
 
-    def witness(self) -> str:
+    def _witness(self) -> str:
         """The table that the commit id is stored for. An empty one would forget it."""
         return max(self.report.tables, key=self.report.tables.__getitem__, default="")
 
@@ -139,36 +155,45 @@ class Target:
             if not isinstance(slot.writer, StateKeeper)
         ]
 
-    def commit(self) -> None:
-        """The report says "in doubt" from before this call until it is known."""
+    def commit(self) -> Receipt:
+        """The report says "in doubt" from before this call until `settle` or `abort`."""
         started = time.monotonic()
         try:
             with self.context.blamed():
-                receipt = self._transaction.commit() or Receipt()
-        except Exception as error:
-            if isinstance(error, InDoubt):
-                self._transaction = None
-                self.report.in_doubt = sum(self.report.tables.values())
-                if error.receipt:
-                    self._record(error.receipt, 0)
-            else:
-                self.report.outcome = "unchanged"
+                receipt: Receipt = self._transaction.commit() or Receipt()
+        except (InDoubt, KeyboardInterrupt) as error:
+            self._transaction = None
+            self.report.in_doubt = sum(self.report.tables.values())
+            if known := getattr(error, "receipt", None):
+                self._record(known, 0)
             raise
         self._transaction = None
+        self.report.seconds += time.monotonic() - started
+        return receipt
+
+    def settle(self, receipt: Receipt) -> None:
         self._record(receipt, sum(self.report.tables.values()) - receipt.filtered)
         if not self._staged:
             self.report.outcome = "unchanged"
-        self.report.seconds += time.monotonic() - started
+        elif self._before.outcome != "unchanged":  # It may have found all of its work done.
+            self.report.outcome = "committed"
 
     def abort(self) -> None:
         transaction, self._transaction = self._transaction, None
+        if transaction is None:
+            return
         try:
-            if transaction is not None and (receipt := transaction.abort()):
-                self._record(receipt, 0)
+            receipt = transaction.abort()
         except Exception as error:
             self.context.warn(f'step "{self.step.name}" could not clean up: {error}')
-            if isinstance(error, InDoubt) or not self.step.component.streaming:
+            if isinstance(error, InDoubt):
                 self.report.outcome = "in doubt"
+            elif self.step.component.streaming:
+                self.report.outcome = self._before.outcome
+            return
+        # Only a writer that counts its deliveries in `details` answers for earlier attempts too.
+        silent = receipt is None or (receipt.outcome == "unchanged" and not receipt.details)
+        self._record(self._before if silent else receipt, 0)
 
     def _record(self, receipt: Receipt, written: int) -> None:
         report = self.report

@@ -1,0 +1,81 @@
+"""How a command that runs a job ends: soon after a signal, and with its run's exit code."""
+
+import atexit
+import json
+import os
+import signal
+import socket
+import threading
+import time
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from levada_engine.commands.output import say, summary
+
+if TYPE_CHECKING:
+    from levada_engine.report import Report
+
+GRACE_SECONDS = 1.3
+_TELLING_SECONDS = 0.3
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+class Ending:
+    """A signal unwinds the run. If a driver or an upload holds that up, the process just leaves:
+    a run is as safe against that as against a kill."""
+
+    def __init__(self, as_json: bool) -> None:
+        from levada_engine import folders
+
+        self.report: Report | None = None  # The last one seen.
+        self._as_json, self._code = as_json, 130
+        self._telling = threading.Lock()
+        self._untold = folders.untold = list[folders.Lock]()
+        # Python's own handlers wait for the main thread to return from C. This socket does not.
+        self._signals, self._wakeup = socket.socketpair()
+        self._wakeup.setblocking(False)
+        signal.set_wakeup_fd(self._wakeup.fileno())
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        threading.Thread(target=self._watch, daemon=True).start()
+        atexit.register(self._leave)
+
+    def tell(self, report: "Report", lines: list[str]) -> None:
+        """A closed pipe cannot change what the run did, so it does not change the exit code."""
+        if threading.current_thread() is threading.main_thread():
+            for number in _SIGNALS:
+                signal.signal(number, lambda *_: None)
+        if not self._telling.acquire(blocking=False):
+            return
+        self._code = report.exit_code
+        with suppress(OSError):
+            for line in lines:
+                say(line)
+        if self._as_json:
+            with suppress(OSError):
+                print(json.dumps(report.to_dict(), default=str), flush=True)
+
+    def _watch(self) -> None:
+        while self._signals.recv(1)[0] not in _SIGNALS:
+            pass
+        time.sleep(GRACE_SECONDS)
+        last_words = threading.Thread(target=self._give_up, daemon=True)  # Its pipe may be full.
+        last_words.start()
+        last_words.join(_TELLING_SECONDS)
+        self._leave()
+        os._exit(self._code)
+
+    def _give_up(self) -> None:
+        from levada_engine.report import Report
+
+        report = Report.from_dict(self.report.to_dict()) if self.report else Report()
+        if report.status == "running":
+            report.status, report.exit_code = "failed", 130
+            report.error = "the run was interrupted."
+        self.tell(report, summary(report))
+
+    def _leave(self) -> None:
+        """Nothing comes between these lines, or a kill there would pass for a success."""
+        if self._untold and self._code == 0:
+            for lock in self._untold:
+                lock.unlink()
+            os._exit(0)

@@ -1,0 +1,48 @@
+"""Runs the installed command, and sends it SIGKILL around a real call.
+
+python dying.py "after commit" 1 run job.yaml
+"""
+
+import itertools
+import os
+import pkgutil
+import runpy
+import signal
+import sys
+from pathlib import Path
+
+CALLS = {
+    "start": "levada_engine.journal:Journal.start",
+    "checkpoint": "levada_engine.running.spool:Spool.checkpoint",
+    "staging": "levada_engine.running.targets:Target.stage",
+    "commit": "levada_engine.running.targets:Target.commit",
+    "settling": "levada_engine.running.targets:Target.settle",
+    "publishing": "levada_toolkit.staged:Staged.publish",
+    "transaction": "levada_sql.session:Session.checkpoint",
+    "request": "levada_rest.sending:Send._attempt",
+    "cleaning": "levada_engine.running.context:Scope.close",
+    "finish": "levada_engine.journal:Journal.finish",
+    "telling": "levada_engine.commands.ending:Ending.tell",
+}
+
+
+def arm(moment, nth):
+    side, name = moment.split()
+    owner, _, method = CALLS[name].rpartition(".")
+    owner, calls = pkgutil.resolve_name(owner), itertools.count(1)
+    real = getattr(owner, method)
+
+    def fatal(*arguments, **keywords):
+        due = next(calls) == nth
+        result = None if due and side == "before" else real(*arguments, **keywords)
+        if due:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return result
+
+    setattr(owner, method, fatal)
+
+
+if __name__ == "__main__":
+    arm(sys.argv[1], int(sys.argv[2]))
+    sys.argv[:3] = [str(Path(sys.executable).with_name("levada"))]
+    runpy.run_path(sys.argv[0], run_name="__main__")

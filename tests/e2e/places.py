@@ -1,0 +1,260 @@
+"""An API, and each kind of target: its options for a mode, and the (id, v) rows that it holds."""
+
+import csv
+import io
+import json
+import os
+import sqlite3
+import threading
+from contextlib import ExitStack, closing, contextmanager
+from functools import cached_property
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from urllib.parse import parse_qsl, urlsplit
+
+from tests import servers
+from tests.storage.servers import S3, serving
+
+PAGE = 50
+
+
+class Api:
+    """GET pages through `records`. POST stores, once for each idempotency key."""
+
+    def __init__(self):
+        self.records, self.stored, self.asked, self.keys = [], [], [], set()
+        self.before = lambda number: None  # Sees each request's number; may raise to hang up.
+
+    def get(self, offset):
+        self.asked.append(offset)
+        self.before(len(self.asked))
+        more = offset + PAGE < len(self.records)
+        return {
+            "data": self.records[offset : offset + PAGE],
+            "next": offset + PAGE if more else None,
+        }
+
+    def post(self, records, key):
+        if key is None or key not in self.keys:
+            self.keys.add(key)
+            self.stored += [(record["id"], record["v"]) for record in records]
+        self.before(len(self.stored) // PAGE)
+
+    @property
+    def reader(self):
+        paginate = {"type": "cursor", "cursor_path": "next", "cursor_param": "at"}
+        return {"read": "rest", "url": self.url, "records": "data", "paginate": paginate}
+
+
+@contextmanager
+def api():
+    found = Api()
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.reply(found.get(int(dict(parse_qsl(urlsplit(self.path).query)).get("at", 0))))
+
+        def do_POST(self):
+            records = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            self.reply(found.post(records, self.headers["Key"]))
+
+        def reply(self, data):
+            self.send_response(200)
+            self.send_header("Content-Length", str(len(body := json.dumps(data).encode())))
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.handle_error = lambda *_: None  # Its clients are killed in mid-sentence.
+        found.url = f"http://127.0.0.1:{server.server_port}/items"
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield found
+        finally:
+            server.shutdown()
+
+
+class Services(ExitStack):
+    """Each server starts when it is first needed."""
+
+    @cached_property
+    def postgresql(self):
+        return self.enter_context(servers.postgres())
+
+    @cached_property
+    def mariadb(self):
+        return self.enter_context(servers.mariadb())
+
+    @cached_property
+    def s3(self):
+        endpoint = f"http://127.0.0.1:{self.enter_context(serving(S3))}"
+        return endpoint, S3(endpoint)
+
+
+def _parsed(text):
+    return [(int(row["id"]), row["v"]) for row in csv.DictReader(io.StringIO(text))]
+
+
+class File:
+    modes = ("new", "replace", "delta")
+    calls = ("publishing",)
+    name, folder = "t{}.csv", "out/"
+
+    def __init__(self, services, api):
+        self.services = services
+
+    def is_atomic(self, mode):
+        return True
+
+    def steps(self, mode):
+        path = self.folder + self.name.format("-{uuid}" * (mode == "delta"))
+        condition = {"new": {"if_absent": True}, "replace": {"overwrite": True}}.get(mode, {})
+        return [{"write": "csv", "path": path} | condition]
+
+    def rows(self):
+        return [row for path in Path("out").glob("t*.csv") for row in _parsed(path.read_text())]
+
+    def leftovers(self):
+        return [name for name in Path("out").glob("*") if name.suffix not in (".csv", ".json")]
+
+
+class Parts(File):
+    name = "t{}-{{part}}.csv"
+
+    def is_atomic(self, mode):
+        return False
+
+    def steps(self, mode):
+        manifest = "out/m-{uuid}.json" if mode == "delta" else "out/m.json"
+        self.replaces = mode == "replace"
+        return [super().steps(mode)[0] | {"max_file_mb": 0.001, "manifest": manifest}]
+
+    def rows(self):
+        for manifest in () if self.replaces else Path("out").glob("m*.json"):
+            for file in json.loads(manifest.read_text())["files"]:
+                assert len(_parsed(Path(file["path"]).read_text())) == file["rows"]
+        return super().rows()
+
+
+class Objects(File):
+    def steps(self, mode):
+        self.prefix = os.urandom(4).hex()
+        self.folder = f"s3://lake/{self.prefix}/"
+        storage = S3.credentials | {"endpoint": self.services.s3[0]}
+        return [super().steps(mode)[0] | {"storage": storage}]
+
+    def rows(self):
+        store, rows = self.services.s3[1], []
+        for key in store.keys(self.prefix):
+            store.get(key, content := io.BytesIO())
+            rows += _parsed(content.getvalue().decode())
+        return rows
+
+
+class Sqlite:
+    modes = ("new", "append", "replace", "upsert", "delta", "upsert delta", "append in steps")
+    calls = ("transaction",)
+    url = "sqlite:///out.db"
+    listing = "SELECT name FROM sqlite_master WHERE type = 'table'"
+
+    def __init__(self, services, api):
+        pass
+
+    def is_atomic(self, mode):
+        return mode != "append in steps"
+
+    def steps(self, mode):
+        options = (
+            {"mode": "append" if mode == "delta" else mode.split()[0]} if mode != "new" else {}
+        )
+        options |= {"keys": ["id"]} if "upsert" in mode else {}
+        options |= {"commit_every": 2 * PAGE} if "steps" in mode else {}
+        return [{"write": "sql", "url": self.url, "table": "t"} | options]
+
+    def sql(self, statement):
+        with closing(sqlite3.connect("out.db")) as db:
+            return db.execute(statement).fetchall()
+
+    def rows(self, table="t"):
+        return self.sql(f"SELECT id, v FROM {table}") if (table,) in self.sql(self.listing) else []
+
+    def leftovers(self):
+        return [
+            name for (name,) in self.sql(self.listing) if name not in ("t", "u", "_levada_state")
+        ]
+
+
+class Postgres(Sqlite):
+    service = "postgresql"
+    listing = "SELECT tablename FROM pg_tables WHERE schemaname = 'public'"
+
+    def __init__(self, services, api):
+        self.server = getattr(services, self.service)
+        self.url = self.server.database()
+
+    def sql(self, statement):
+        return self.server.sql(self.url, statement)
+
+
+class MariaDb(Postgres):
+    service, listing = "mariadb", "SHOW TABLES"
+
+
+class Several(Sqlite):
+    """Two tables, which share a transaction, and a file. Its rows are those that all three hold."""
+
+    modes = ("new", "delta")
+    calls = ("transaction", "publishing")
+
+    def is_atomic(self, mode):
+        return False
+
+    def steps(self, mode):
+        (table,) = super().steps(mode)
+        self.file = File(None, None)
+        return [table, table | {"table": "u"}, *self.file.steps(mode)]
+
+    def rows(self):
+        each = sorted(
+            map(sorted, (super().rows("t"), super().rows("u"), self.file.rows())), key=len
+        )
+        return each[0] if each[0] == each[-1] else [*each[0], (-1, "the targets differ")]
+
+    def leftovers(self):
+        return super().leftovers() + self.file.leftovers()
+
+
+class Rest:
+    modes = ("append", "delta", "append without a key")
+    calls = ("request",)
+
+    def __init__(self, services, api):
+        self.api = api
+
+    def is_atomic(self, mode):
+        return False
+
+    def steps(self, mode):
+        key = {} if "without" in mode else {"idempotency_header": "Key"}
+        return [{"write": "rest", "url": self.api.url, "batch_size": PAGE} | key]
+
+    def rows(self):
+        return list(self.api.stored)
+
+    def leftovers(self):
+        return []
+
+
+TARGETS = {
+    "file": File,
+    "parts": Parts,
+    "s3": Objects,
+    "sqlite": Sqlite,
+    "postgresql": Postgres,
+    "mariadb": MariaDb,
+    "several": Several,
+    "rest": Rest,
+}

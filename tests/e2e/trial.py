@@ -1,0 +1,160 @@
+"""One kill: load old records, kill the load of new ones, and check before and after recovery."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+from typing import NamedTuple
+
+import levada_engine
+from levada.errors import JobError
+from tests.conftest import LEVADA
+from tests.e2e.places import PAGE, TARGETS, api
+
+DYING = [sys.executable, str(Path(__file__).with_name("dying.py"))]
+AT_COMMIT = ("before commit", "after commit", "after settling", "before finish", "after telling")
+ELSEWHERE = ("after start", "after staging", "before cleaning", "after cleaning", "after finish")
+
+
+class Kill(NamedTuple):
+    target: str
+    mode: str
+    source: str  # csv or api
+    moment: str | float  # Around a call, or after so many seconds.
+    recovery: str  # resume or rerun
+    nth: int = 1
+
+    def __str__(self):
+        return " - ".join(map(str, self))
+
+
+def random_kill(rng, target, mode, seconds):
+    """Half come at any moment of a process that takes about `seconds`, and half around a call."""
+    own = [f"{side} {call}" for call in TARGETS[target].calls for side in ("before", "after")]
+    moment = rng.choice([*AT_COMMIT, *ELSEWHERE, *own, *own])
+    many = moment in own and (target in ("parts", "rest") or "steps" in mode)
+    many |= target == "several" and moment.split()[1] in ("commit", "settling")
+    return Kill(
+        target,
+        mode,
+        rng.choice(["csv", "api"]),
+        rng.choice([moment, round(seconds * rng.random() ** 0.4, 3)]),
+        rng.choice(["resume", "rerun"]),
+        rng.randint(1, 3) if many else 1,
+    )
+
+
+def in_process(*flags):
+    try:
+        report = levada_engine.run("job.json", check=False, resume="--resume" in flags)
+    except JobError as error:
+        return 2, {"error": str(error)}
+    return report.exit_code, report.to_dict()
+
+
+def as_command(*flags):
+    done = subprocess.run([LEVADA, "run", "job.json", "--json", *flags], capture_output=True)
+    return done.returncode, json.loads(done.stdout)
+
+
+def killed(moment, nth, *arguments):
+    """False if the command ended first."""
+    timed = not isinstance(moment, str)
+    command = [LEVADA] if timed else [*DYING, moment, str(nth)]
+    with subprocess.Popen([*command, *arguments], stderr=subprocess.PIPE) as process:
+        try:
+            process.wait(moment if timed else 120)
+        except subprocess.TimeoutExpired:
+            assert timed, "the command hangs"
+            process.kill()
+        assert process.wait() in (0, -signal.SIGKILL), process.stderr.read()
+    return process.returncode != 0
+
+
+def spools():
+    return list(Path(os.environ["LEVADA_HOME"]).glob("spool/*"))
+
+
+def last_run():
+    with levada_engine.Journal() as journal:
+        return journal.run("last")
+
+
+class Trial:
+    """Works in the current folder, with the journal in LEVADA_HOME."""
+
+    def __init__(self, kill, services, server, run):
+        self.kill, self.api, self.run = kill, server, run
+        self.target = TARGETS[kill.target](services, server)
+        self.delta, self.expected, self.offered = "delta" in kill.mode, [], 0
+        source = server.reader if kill.source == "api" else {"read": "csv", "path": "in/*.csv"}
+        if self.delta:
+            source["incremental"] = {"field": "seq"} if kill.source == "api" else True
+        steps = [source, *self.target.steps(kill.mode)]
+        Path("job.json").write_text(json.dumps({"steps": steps}))
+        Path("in").mkdir()
+
+    def offer(self, name, ids):
+        """Puts records in the source, and works out what the target should hold after a load."""
+        rows, mode = [(number, name) for number in ids], self.kill.mode
+        records = [{"id": n, "v": v, "seq": seq} for seq, (n, v) in enumerate(rows, self.offered)]
+        self.offered += len(rows)
+        self.api.records = (self.api.records if self.delta else []) + records
+        lines = "".join("{id},{v},{seq}\n".format(**record) for record in records)
+        Path("in", f"{name if self.delta else 'all'}.csv").write_text("id,v,seq\n" + lines)
+        both = rows if mode == "replace" else self.expected + rows
+        self.expected = sorted(dict(both).items() if "upsert" in mode else both)
+
+    def carry_out(self):
+        kill, target = self.kill, self.target
+        if kill.mode != "new":
+            self.offer("old", range(8 * PAGE))
+            assert in_process()[0] == 0
+        old = self.expected
+        self.offer("new", range(6 * PAGE, 12 * PAGE))
+        if not killed(kill.moment, kill.nth, "run", "job.json"):
+            assert sorted(target.rows()) == self.expected
+            return False
+        time.sleep(0.05)  # A server may still be acting on the last thing that it was sent.
+        self.check_after_kill(old, sorted(target.rows()))
+        if self.delta:
+            self.offer("late", range(20 * PAGE, 21 * PAGE))
+        self.recover()
+        return True
+
+    def check_after_kill(self, old, found):
+        if found == old:
+            return
+        outcomes = {step["outcome"] for step in last_run()["report"]["steps"][1:]}
+        if found == self.expected:
+            assert "unchanged" not in outcomes
+        else:
+            assert not self.target.is_atomic(self.kill.mode), "neither old nor new"
+            assert "in doubt" in outcomes
+
+    def recover(self):
+        code, report = self.run("--resume") if self.kill.recovery == "resume" else self.run()
+        # A run that never reached the journal, or whose files have changed, is run anew.
+        refused = code == 2 and self.kill.recovery == "resume"
+        if refused:
+            assert "nothing to resume" in report["error"] or self.delta, report["error"]
+        if refused or (self.delta and self.kill.recovery == "resume" and code == 0):
+            code, report = self.run()
+        found = sorted(self.target.rows())
+        if code == 1 and "without a key" in self.kill.mode:
+            assert not Counter(found) - Counter(self.expected)
+            assert len(self.expected) - len(found) <= report["in_doubt"] == PAGE
+            return
+        assert code == 0, report["error"]
+        assert found == self.expected, f"{len(found)} rows for {len(self.expected)}"
+        assert self.target.leftovers() + spools() == []
+
+
+def attempt(kill, services, run=in_process):
+    """Whether the kill came before the command had ended."""
+    with api() as server:
+        return Trial(kill, services, server, run).carry_out()
