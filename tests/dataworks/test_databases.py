@@ -14,6 +14,8 @@ from levada_dataworks.sql_text import statement
 from tests import servers
 from tests.dataworks.scripts import PRINT, constants, dataworks, datax, printed, run
 
+NAMED = {"column": ["id", "name", "ds"]}
+
 
 class Database:
     def __init__(self, plugin, server):
@@ -103,13 +105,13 @@ def test_a_datasource_with_pre_and_post_statements(db):
         ({}, "a", "20260301", 1),
         ({"writeMode": "insert ignore"}, "a", "20260301", 0),
         ({"writeMode": "replace"}, "new", "d", 0),
-        ({"writeMode": "update(id)"}, "new", "d", 0),
-        ({"writeMode": "update", "updateColumn": ["name"]}, "new", "20260301", 0),
+        ({"writeMode": "update(id)", **NAMED}, "new", "d", 0),
+        ({"writeMode": "update", "updateColumn": ["name"], **NAMED}, "new", "20260301", 0),
     ],
 )
 def test_write_modes(db, options, name, ds, rejected):
     Path("in").write_text("1,new,d\n4,four,d\n")
-    writer = db.end({"table": ["t"]}, column=["*"], **options)
+    writer = db.end({"table": ["t"]}, **{"column": ["*"]} | options)
     assert run(datax(("txtfile", {"path": "in"}), writer)).rejected == rejected
     assert db.sql("SELECT * FROM t WHERE id IN (1, 4) ORDER BY id") == [
         (1, name, ds),
@@ -175,9 +177,8 @@ def test_a_bare_date_meets_a_number_and_a_text_key_may_split(db):
     assert sorted(printed()) == [["1"], ["2"], ["3"]]
 
 
+@pytest.mark.parametrize("engine", ["postgresql"], indirect=True)
 def test_a_schema_from_the_name_or_the_url(db):
-    if db.plugin != "postgresql":
-        pytest.skip("only PostgreSQL has schemas in a database")
     db.sql("CREATE SCHEMA s", 'CREATE TABLE s.t ("Id" int)')
     run(datax(constants("5"), db.end({"table": "S.T"}, column=['"Id"'])))
     reader = db.end({"querySql": "SELECT * FROM t"})
