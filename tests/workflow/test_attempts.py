@@ -3,6 +3,7 @@
 import signal
 import sqlite3
 import subprocess
+import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -97,6 +98,21 @@ def test_resume_skips_what_succeeded_also_in_a_nested_workflow(api, cure):
     assert [attempt["status"] for attempt in recorded()["attempts"]] == ["failed", "succeeded"]
     with pytest.raises(JobError, match="nothing to resume"):
         run(resume=True)
+    assert run(params={"day": "another"}, resume=True).run != first.run
+
+
+def test_starting_over_after_a_failure_is_pointed_out():
+    workflow({"run": "good.yaml"}, {"run": "bad.yaml"})
+    assert run().warnings == []
+    assert "--resume would have skipped them" in run().warnings[0]
+
+
+def test_a_workflow_that_was_killed_on_its_way_out_resumes_to_nothing(api):
+    mapping("get.yaml", api.reader(n=1), "got.csv")
+    workflow({"run": "get.yaml"})
+    killed = "import os, levada.cli\ntry: levada.cli.main()\nfinally: os._exit(9)"
+    subprocess.run([sys.executable, "-c", killed, "run", "flow.yaml"])
+    assert (run(resume=True).status, len(api.got)) == ("succeeded", 1)
 
 
 @pytest.fixture

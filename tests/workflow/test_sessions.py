@@ -48,7 +48,7 @@ def test_the_command_line_overrides_a_session(shop, levada):
         ("session: good.yaml\nparms: {}", r's.yaml, line 2.*Did you mean "params"'),
         ("session: good.yaml\nparams: {too: 1}", 'parameter "too"'),
         ("session: good.yaml\nprofile: none", "no profile"),
-        ("session: none.yaml", "cannot read"),
+        ("session: none.yaml", "s.yaml, line 1.*no file"),
         ("session: s.yaml", "circle"),
     ],
 )

@@ -102,3 +102,29 @@ def test_a_failed_slice_spares_the_others_and_alone_is_resumed():
         Path(gone).unlink()
     report = run(resume=True)
     assert (report.status, report.written, ids()) == ("succeeded", 4, [1, 2, 3, 4])
+
+
+@pytest.mark.parametrize("for_each", [["two.csv", "good.csv"], {"files": "*.csv"}])
+@pytest.mark.parametrize("target", ["all.csv", APPEND | {"mode": "replace"}])
+def test_slices_may_not_replace_each_other(for_each, target):
+    mapping("load.yaml", "${item}", target)
+    workflow({"run": "load.yaml", "for_each": for_each})
+    with pytest.raises(JobError, match="replace each other's records"):
+        run()
+
+
+def test_later_slices_that_replaced_each_other_fail_the_task():
+    each = [{"to": to, "n": n} for n, to in enumerate("aba")]
+    then = {"name": "then", "run": "good.yaml", "after": "good"}
+    workflow({"run": "good.yaml", "for_each": each}, then, concurrency=1)
+    report = run()
+    assert (report.exit_code, statuses(report)[-1]) == (1, ("then", "skipped"))
+    assert "a.csv" in report.error
+
+
+def test_each_file_may_have_a_target_beside_it():
+    put("in/a.csv", "id\n1\n")
+    mapping("load.yaml", "${item}", {"write": "json", "path": "${item}.jsonl"})
+    workflow({"run": "load.yaml", "for_each": {"files": "in/*.csv"}})
+    assert run().status == "succeeded"
+    assert Path("in/a.csv.jsonl").read_text() == '{"id":1}\n'

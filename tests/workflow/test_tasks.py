@@ -208,7 +208,12 @@ def test_secret_parameters_stay_out_of_the_journal(api, monkeypatch):
     workflow(
         {"name": "env", "run": "get.yaml", "params": {"item": "${shop}"}},
         {"name": "given", "run": "get.yaml", "params": {"item": "${mine}"}, "after": "env"},
-        {"name": "each", "run": "get.yaml", "for_each": ["hush-1", "hush-2"], "after": "given"},
+        {
+            "name": "each",
+            "run": "get.yaml",
+            "for_each": {"items": ["hush-1", "hush-2"], "allow_overwrite": True},
+            "after": "given",
+        },
         params={"shop": "${env:SHOP}"},
         concurrency=1,
     )

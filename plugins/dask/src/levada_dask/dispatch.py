@@ -99,6 +99,7 @@ class Attempt:
         self._client, self._request, self._journal = client, request, journal
         self._watch, self._stopping = watch, stopping
         self._cursors: dict[int, Iterator[dict[str, Any]]] = {}
+        self._unfinished = False
         self.worker: str | None = None
         self.report: Report | None = None  # As last saved.
         self.outcome: Report | LevadaError | None = None
@@ -120,10 +121,10 @@ class Attempt:
             self._serve(task, calls, replies, able)
         if isinstance(self.outcome, Report):
             self.outcome.worker = self.worker
-        elif self.report and self.report.status == "running":
-            why = self.outcome or f"the connection to the worker {self.worker} was lost."
-            self.report.status, self.report.exit_code = "failed", 1
-            self.report.error = str(why)
+        elif self.report and self._unfinished:
+            if self.report.status == "running":
+                why = self.outcome or f"the connection to the worker {self.worker} was lost."
+                self.report.status, self.report.exit_code, self.report.error = "failed", 1, str(why)
             self._journal.finish(self.report)
 
     def _serve(self, task: Future, calls: Channel, replies: Channel, able: Collection[str]) -> None:
@@ -170,8 +171,8 @@ class Attempt:
             job = None if rest[0].file else rest[0].job
             rest[0] = evolve(rest[0], job=job, worker=self._request.worker)
         stop = getattr(self._journal, method)(report, *rest, **keywords)
-        self.report = report
-        if method != "finish":
+        self.report, self._unfinished = report, method != "finish"
+        if self._unfinished:
             with suppress(Exception):  # Progress is never a reason for a run to fail.
                 self._watch(report.to_dict())
         return stop or self._stopping.is_set()

@@ -31,6 +31,7 @@ class ForEach:
     as_: str = option("item", help="The parameter that holds the item, file or day.")
     storage: dict[str, Any] = option({}, help="Options of the storage that holds `files`.")
     allow_empty: bool = option(False, help="Succeed when there is nothing to repeat over.")
+    allow_overwrite: bool = option(False, help="Let slices replace each other's file or table.")
 
     def __attrs_post_init__(self) -> None:
         if (self.items is not None) + (self.files is not None) + self.days != 1:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from graphlib import CycleError, TopologicalSorter
@@ -16,7 +17,7 @@ from levada_engine import Report, Request, StepReport, execute, load, located
 from levada_workflow.conditions import Condition
 from levada_workflow.format import ForEach, Task, WorkflowFormat
 from levada_workflow.parameters import Parameters
-from levada_workflow.slices import Slice, slices_of
+from levada_workflow.slices import Slice, overwriting, slices_of
 
 
 def digest(*parts: object) -> str:
@@ -136,6 +137,7 @@ class Plan:
                 self.warnings += [f"{task.name}: {warning}" for warning in report.warnings]
                 if task.for_each:
                     self._check_slice(task, part, report)
+                    self._check_targets(task, task.for_each, part, report)
 
     def _check(self, task: PlannedTask, request: Request) -> Report:
         worker = load(request).request.worker
@@ -157,6 +159,19 @@ class Plan:
             if isinstance(value, str) and redact(value) == MASK:
                 for other in task.slices:
                     conceal(other.params.get(name, ""))
+
+    def _check_targets(
+        self, task: PlannedTask, for_each: ForEach, part: Slice, report: Report
+    ) -> None:
+        """Compares two slices. The report of the run compares them all."""
+        other = next((other for other in task.slices if other is not part), None)
+        if task.over_files:
+            folder, name = os.path.split(part.value)
+            other = Slice(None, {for_each.as_: f"{folder}/another-{name}"})
+        if other and any(step.overwrites for step in report.steps):
+            second = self._check(task, self.request_for(task, other))
+            if complaint := overwriting(for_each, [report.steps, second.steps]):
+                raise JobError(complaint)
 
     def _check_arguments(self) -> None:
         bind: dict[str, Any] = self.request.bind

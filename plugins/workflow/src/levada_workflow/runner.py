@@ -17,14 +17,14 @@ from levada.errors import JobError, LevadaError
 from levada.secrets import redact
 from levada_engine import Journal, Report, Request, new_run_id
 from levada_toolkit.patience import in_background, to_its_end
-from levada_workflow import summary
+from levada_workflow import history, summary
 from levada_workflow.format import WorkflowFormat
 from levada_workflow.parameters import Parameters, without_secrets
 from levada_workflow.plan import Plan, PlannedTask, digest
 from levada_workflow.slices import WHOLE, Slice, listed_files
 from levada_workflow.unit import Unit
 
-TICK_SECONDS = 0.5
+TICK_SECONDS, POLL_SECONDS = 0.5, 0.1
 LOCAL_CONCURRENCY, CLUSTER_CONCURRENCY = 4, 64
 _ANY_DAY = "2000-01-01T00:00:00+00:00"
 _enclosing: ContextVar[tuple[str, ...]] = ContextVar("workflows", default=())
@@ -58,8 +58,10 @@ def _run(
     timeless = Parameters(workflow.params, workflow.timezone, evolve(request, now=_ANY_DAY))
     asked = [timeless.values, request.profile, request.bind, request.dry_run, request.full_refresh]
     fingerprint = digest(without_secrets(asked), str(plan.folder))[:32]
-    earlier = _to_resume(journal, request, report.job, fingerprint) if request.resume else None
-    if earlier:
+    earlier = None
+    if not request.resume:
+        report.warnings = history.warnings_of_starting_over(journal, report.job, fingerprint)
+    elif earlier := history.run_to_resume(journal, report.job, fingerprint, request.run):
         plan = Plan(workflow, evolve(request, now=earlier["report"]["now"]))
     report.run = earlier["id"] if earlier else request.run or new_run_id()
     report.now, report.params = plan.parameters.now.isoformat(), plan.parameters.values
@@ -67,26 +69,6 @@ def _run(
     runner = Runner(plan, report, journal, workflow.concurrency, earlier)
     journal.start(report, request, fingerprint)
     return runner.run(watch)
-
-
-def _to_resume(
-    journal: Journal, request: Request, job: str, fingerprint: str
-) -> dict[str, Any] | None:
-    """None if the workflow has not run before."""
-    found = journal.runs(1, job=job, id=request.run, fingerprint=fingerprint)
-    newest = journal.runs(1, job=job, id=request.run)
-    if found and found[0]["status"] == "running":
-        raise LevadaError(f"run {found[0]['id']} of this workflow is still going.")
-    if found and found[0]["status"] != "succeeded":
-        return journal.run(found[0]["id"])
-    if not newest:
-        return None
-    if newest[0]["status"] == "succeeded":
-        raise JobError(f"there is nothing to resume: run {newest[0]['id']} succeeded.")
-    raise JobError(
-        f"the parameters have changed since run {newest[0]['id']}, so that run cannot be resumed. "
-        "Undo the change, or run the workflow anew without --resume."
-    )
 
 
 class Runner:
@@ -123,11 +105,11 @@ class Runner:
     def _schedule(self, watch: Watcher) -> None:
         due = 0.0
         while self._advance():
-            if (now := time.monotonic()) >= due:
+            if (now := time.monotonic()) >= due or self._stopping.is_set():
                 self._tick(watch)
                 # A report of thousands of slices is saved less often.
                 due = now + max(TICK_SECONDS, 20 * (time.monotonic() - now))
-            for ended in wait(self._running, TICK_SECONDS, FIRST_COMPLETED).done:
+            for ended in wait(self._running, POLL_SECONDS, FIRST_COMPLETED).done:
                 self._running.pop(ended).status = ended.result()
 
     def _tick(self, watch: Watcher) -> None:
@@ -208,7 +190,8 @@ class Runner:
         self._units[task.name] = self._units_of(task, found)
 
     def _verdict(self, task: PlannedTask) -> tuple[bool, str]:
-        results = {name: summary.result_of(units) for name, units in self._units.items()}
+        needed = self._units if task.condition else task.options.after
+        results = {name: summary.result_of(self._units[name]) for name in needed}
         statuses = {name: results[name]["status"] for name in task.options.after}
         if task.condition is None:
             for name, status in statuses.items():

@@ -1,11 +1,13 @@
 """Spells out a `for_each` as slices."""
 
 from collections import Counter
+from collections.abc import Iterable
 from datetime import date, datetime, time, timedelta
 from typing import Any, NamedTuple
 
 from levada.errors import JobError, LevadaError
-from levada_engine import find_files
+from levada.secrets import MASK
+from levada_engine import StepReport, find_files
 from levada_toolkit.values import Location, json_value
 from levada_workflow.format import ForEach
 from levada_workflow.parameters import Parameters
@@ -41,6 +43,21 @@ def listed_files(for_each: ForEach, pattern: str, parameters: Parameters) -> lis
         return _checked([str(path) for path in found], for_each, f"no file matches {pattern}")
     except JobError as error:
         raise LevadaError(str(error)) from None
+
+
+def overwriting(for_each: ForEach | None, slices: Iterable[list[StepReport]]) -> str | None:
+    """The complaint, if the steps of two slices replace the same target."""
+    if for_each is None or for_each.allow_overwrite:
+        return None
+    targets = Counter(
+        where for steps in slices for where in {step.where for step in steps if step.overwrites}
+    )
+    shared = (where for where, count in targets.items() if count > 1 and MASK not in where)
+    where = next(shared, None)
+    return where and (
+        f"its slices replace each other's records in {where}. Give each a target of its own, use "
+        "append, upsert or `replace_by`, or set `allow_overwrite: true` in `for_each`."
+    )
 
 
 def _limit(count: int) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 from levada_engine import Report
 from levada_workflow.conditions import COUNTS
+from levada_workflow.slices import overwriting
 from levada_workflow.unit import Unit
 
 MAX_ERRORS = 10
@@ -14,9 +15,14 @@ _WORST_FIRST = ("running", "pending", "failed", "skipped")
 Units = Mapping[str, Sequence[Unit]]
 
 
+def _overwriting(units: Sequence[Unit]) -> str | None:
+    committed = ([step for step in unit.steps() if step.outcome == "committed"] for unit in units)
+    return overwriting(units[0].task.for_each, committed) if units else None
+
+
 def result_of(units: Sequence[Unit]) -> dict[str, Any]:
     """A task as `when` sees it: it succeeded if all of its slices did."""
-    statuses = {unit.status for unit in units}
+    statuses = {unit.status for unit in units} | ({"failed"} if _overwriting(units) else set())
     status = next((status for status in _WORST_FIRST if status in statuses), "succeeded")
     return {"status": status} | {name: sum(u.counts[name] for u in units) for name in COUNTS}
 
@@ -37,16 +43,20 @@ def conclude(report: Report, tasks: Units, stopped: bool) -> None:
     report.notes += [f"Task {name} {_told(task)}" for name, task in tasks.items()]
     failed = [unit for unit in units if unit.status == "failed"]
     stopped = stopped and any(unit.status in ("failed", "pending") for unit in units)
-    if not (failed or stopped):
+    complaints = {name: _overwriting(task) for name, task in tasks.items()}
+    lines = [f'task "{name}" failed: {text}' for name, text in complaints.items() if text]
+    if not (failed or stopped or lines):
         report.status = "succeeded"
         return
-    lines = ["the workflow was interrupted."] if stopped else []
+    lines += ["the workflow was interrupted."] if stopped else []
     lines += [f'task "{unit.label}" failed: {unit.error}' for unit in failed[:MAX_ERRORS]]
     if len(failed) > MAX_ERRORS:
         lines.append(
             f"{len(failed):,} failed in all; `levada runs {report.run} --json` lists them."
         )
-    report.error = "\n".join([*lines, "`--resume` goes on, and skips the tasks that succeeded."])
+    if failed or stopped:
+        lines.append("`--resume` goes on, and skips the tasks that succeeded.")
+    report.error = "\n".join(lines)
     report.status, report.exit_code = "failed", 130 if stopped else 1
 
 
