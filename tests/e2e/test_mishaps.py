@@ -20,7 +20,7 @@ from levada_engine import Journal, run
 from tests import servers
 from tests.conftest import LEVADA
 from tests.e2e.places import PAGE, api
-from tests.e2e.trial import spools
+from tests.e2e.trial import last_run, spools
 from tests.engine.support import into_sqlite, mapping, rows
 
 CSV = {"read": "csv", "path": "in.csv"}
@@ -59,7 +59,7 @@ def until(condition):
     deadline = time.monotonic() + 30
     while not condition():
         assert time.monotonic() < deadline
-        time.sleep(0.02)
+        time.sleep(0.1)
 
 
 def is_under_way():
@@ -72,8 +72,7 @@ def stop(process, number=signal.SIGINT):
     process.send_signal(number)
     assert process.wait(20) == 130
     assert b"Traceback" not in process.stderr.read()
-    with Journal() as journal:
-        assert journal.run("last")["status"] == "interrupted"
+    assert last_run()["status"] == "interrupted"
     return json.loads(process.stdout.read().splitlines()[-1])
 
 
@@ -108,8 +107,9 @@ def test_a_signal_leaves_a_stuck_request_in_doubt():
 def test_a_signal_stops_a_commit_that_is_stuck():
     os.mkfifo("pipe")  # Nobody reads it.
     with started(mapping(CSV, write={"write": "csv", "path": "pipe"})) as process:
-        until(is_under_way)
-        assert stop(process, signal.SIGTERM)["steps"][-1]["outcome"] == "in doubt"
+        until(lambda: is_under_way() and last_run()["report"]["steps"][1]["outcome"] == "in doubt")
+        report = stop(process, signal.SIGTERM)
+    assert (report["steps"][-1]["outcome"], report["in_doubt"]) == ("in doubt", 1)
 
 
 def test_a_signal_ends_a_statement_on_the_server_too(postgres):

@@ -74,7 +74,7 @@ class Put(NamedTuple):
     def md5(self) -> str:
         """For the store to check what arrives; in Base64."""
         self.file.seek(0)
-        digest = hashlib.file_digest(self.file, lambda: hashlib.md5(usedforsecurity=False))  # type: ignore[arg-type]
+        digest = hashlib.file_digest(self.file, lambda: hashlib.md5(usedforsecurity=False))  # type: ignore[call-overload]
         self.file.seek(0)
         return base64.b64encode(digest.digest()).decode()
 

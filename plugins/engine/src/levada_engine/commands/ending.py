@@ -71,6 +71,9 @@ class Ending:
         if report.status == "running":
             report.status, report.exit_code = "failed", 130
             report.error = "the run was interrupted."
+            for step in report.steps:
+                step.in_doubt = step.passed if step.outcome == "in doubt" else step.in_doubt
+            report.add_up()
         self.tell(report, summary(report))
 
     def _leave(self) -> None:
