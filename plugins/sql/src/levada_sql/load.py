@@ -71,7 +71,7 @@ class Load:
     def _register(self) -> None:
         key = str(self.name).casefold() if self.db.ignores_case else str(self.name)
         if other := self.session.loaded.get(key):
-            merged = self.options.table and "{table}" not in self.options.table
+            merged = self.options.has_one_table
             if not self.adds or not (merged or other == self.stream.table):
                 raise LevadaError(
                     f'"{other}" and "{self.stream.table}" would both be written to {self.name}. '
@@ -261,8 +261,11 @@ class Load:
         self.session.resume_scripts()
         deleted = True
         if self.options.mode == "replace" and not (self.context.dry_run and unborn):
-            inside = stage.in_stage() if self.matched and self.filled else ""
-            deleted = self._delete(f"NOT {inside}" if self._keyed else inside, self._keyed)
+            if self._keyed:
+                deleted = self._delete(f"NOT {stage.in_stage()}", may_wait=True)
+            else:
+                for condition in stage.partitions() if self.matched else [""]:
+                    self._delete(condition)
         if self.context.dry_run:
             absent = f" WHERE NOT {stage.in_target()}" if updates and self.filled else ""
             return self.db.count(f"{stage.sql} AS s{absent}")

@@ -1,6 +1,7 @@
 """Moves rows from a temporary table into the target, by whole sets."""
 
 from collections.abc import Callable, Sequence
+from itertools import zip_longest
 
 from levada_sql.database import ROW, Database
 from levada_sql.model import Column, Refused, Table
@@ -73,18 +74,21 @@ class Stage:
         """A condition on the stage, as `s`."""
         return f"EXISTS (SELECT 1 FROM {self._table.sql} AS t WHERE {self._on})"
 
-    def in_stage(self) -> str:
-        """A condition on the target, as `t`, in which null equals null."""
-        tests = []
-        for name in self._quoted():
-            # The plain test is much faster, so it is used wherever it gives the same answer.
-            nulls = self._db.first_row(f"SELECT 1 FROM {self.sql} WHERE {name} IS NULL")
-            either = f" OR s.{name} IS NULL AND t.{name} IS NULL" if nulls else ""
-            tests.append(f"(s.{name} = t.{name}{either})")
-        source = self.sql
-        if any(" OR " in test for test in tests):
-            source = f"(SELECT DISTINCT {self._db.names(self._matched)} FROM {source})"
-        return f"EXISTS (SELECT 1 FROM {source} AS s WHERE {' AND '.join(tests)})"
+    def in_stage(self, nulls: Sequence[bool] = ()) -> str:
+        """A condition on the target, as `t`. `nulls` tells which columns are null on both sides."""
+        pairs = list(zip_longest(self._quoted(), nulls))
+        inside = [f"s.{name} IS NULL" if null else f"s.{name} = t.{name}" for name, null in pairs]
+        exists = f"EXISTS (SELECT 1 FROM {self.sql} AS s WHERE {' AND '.join(inside)})"
+        return " AND ".join([exists, *(f"t.{name} IS NULL" for name, null in pairs if null)])
+
+    def partitions(self) -> list[str]:
+        """Conditions for the target's rows that have the values of a staged one, null included.
+
+        There is one for each pattern of nulls, since a join with OR compares every pair of rows.
+        """
+        tests = ", ".join(f"{name} IS NULL" for name in self._quoted())
+        patterns = self._db.rows(f"SELECT DISTINCT {tests} FROM {self.sql}")
+        return [self.in_stage([bool(int(null)) for null in pattern]) for pattern in patterns]
 
     def merge(self, rows: range, changing: Sequence[Column] | None, refuse: Refuse) -> int:
         """Returns the number inserted. Unless None, `changing` is set where a key exists."""

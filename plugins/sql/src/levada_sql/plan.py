@@ -38,9 +38,13 @@ class Plan:
         return [batch.column(name) for name in self.targets] + nulls
 
     def field_names(self, names: Sequence[str], option: str) -> list[str]:
-        """The fields that an option names."""
+        """The fields that an option names, itself or by the column that it goes to."""
         known = self.stream.schema.names
-        found = [match_name(name, known) for name in names]
+        by_column = {column.name: field for field, column in self.targets.items()}
+        found = [
+            match_name(name, known) or by_column.get(match_name(name, list(by_column)) or "")
+            for name in names
+        ]
         if None in found:
             name = names[found.index(None)]
             hint = suggest(name, known, "The fields are")

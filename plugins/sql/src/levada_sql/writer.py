@@ -67,6 +67,14 @@ class SqlWriter(StateKeeper):
         """With `commit_every`, the target keeps count of the rows that are in."""
         return True
 
+    @property
+    def overwrites(self) -> bool:
+        return self.has_one_table and self.mode == "replace" and not self.replace_by
+
+    @property
+    def has_one_table(self) -> bool:
+        return self.table is not None and "{table}" not in self.table
+
     def identity(self) -> str:
         return connection.identity(self.address, self.schema, self.table)
 
@@ -134,16 +142,16 @@ class SqlWriter(StateKeeper):
             address.database
         ):  # It would make the file.
             session.connect()
-        if self.table and "{table}" not in self.table:
-            self._refuse_early(context, self.table)
+        self._refuse_early(context)
         session.steps.append(step := Step(context, session))
         return step
 
-    def _refuse_early(self, context: Context, table: str) -> None:
+    def _refuse_early(self, context: Context) -> None:
         """Saves reading a long source in vain, where nothing can change the answer."""
-        if self.mode is None and not (self.before_sql or self.tables or self.commit_every):
+        may_change = self.before_sql or self.tables or self.commit_every
+        if self.mode is None and self.has_one_table and not may_change:
             with connection.brief(self.address, self.timeout_seconds) as db:
-                name = self.target(db, table)
+                name = self.target(db, "")
                 if _has_rows(db, name):
                     self.refuse_rows(context, name)
 

@@ -26,7 +26,7 @@ from levada_toolkit.columns import kind_of
 from levada_toolkit.values import Sql
 
 _LONGEST_NAME = 64
-_INDEXED_CHARACTERS = 64
+_INDEXED_CHARACTERS = 700  # For all the columns of an index.
 _SQL_MODE = "STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION"
 # Errors about a row whose SQLSTATE does not say so: cut or missing data, a trigger, a check.
 _ABOUT_A_ROW = {1265, 1364, 1366, 1644, 3819}
@@ -285,7 +285,8 @@ class MySql(Database):
         ]
         parts.append(f"{ROW} bigint PRIMARY KEY")
         if indexed := [column for column in matched if column.kind != "json"]:
-            parts.append(f"INDEX ({', '.join(self.quote(c.name) + _prefix(c) for c in indexed)})")
+            names = (self.quote(c.name) + _prefix(c, len(indexed)) for c in indexed)
+            parts.append(f"INDEX ({', '.join(names)})")
         self.execute(f"CREATE TEMPORARY TABLE {name} ({', '.join(parts)}) ENGINE = InnoDB")
         return name
 
@@ -297,11 +298,12 @@ class MySql(Database):
         return f"DELETE t FROM {table} AS t WHERE {condition}"
 
 
-def _prefix(column: Column) -> str:
+def _prefix(column: Column, parts: int) -> str:
     """An index holds only the start of long values."""
     if not re.fullmatch(r"\w*(char|text|binary|blob)", column.base):
         return ""
-    return f"({min(column.length or column.size or _INDEXED_CHARACTERS, _INDEXED_CHARACTERS)})"
+    most = _INDEXED_CHARACTERS // parts
+    return f"({min(column.length or (column.size or 4 * most) // 4 or 1, most)})"
 
 
 def _without_row(message: str) -> str:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Generator
+from contextlib import suppress
 from typing import Any
 
 import psycopg
@@ -59,4 +60,6 @@ def connect(address: Address, timeout_seconds: float, connect_seconds: int) -> C
         cursor_factory=psycopg.ClientCursor,
     )
     connection.patience = timeout_seconds + GRACE_SECONDS
+    with suppress(psycopg.Error):  # So that a killed run's statement ends. Not every server can.
+        connection.execute("SET client_connection_check_interval = 500")
     return connection

@@ -49,6 +49,10 @@ class SqliteSnapshot(Snapshot):
         self.db.begin()
         self.db.rows("SELECT 1 FROM sqlite_master LIMIT 1")
 
+    def __exit__(self, *_: object) -> None:
+        self.db.connection.interrupt()  # Closing would wait for a query on another thread.
+        super().__exit__()
+
     def query_columns(self, query: Statement) -> list[Column]:
         """Through a view, which tells declared types and can be made of nothing but a SELECT."""
         text = "".join(part if isinstance(part, str) else "NULL" for part in query)
