@@ -4,7 +4,7 @@ import csv
 import re
 from collections import Counter
 from contextlib import suppress
-from itertools import islice
+from itertools import accumulate, islice
 from typing import NamedTuple
 
 from levada.errors import LevadaError
@@ -71,6 +71,11 @@ def find_delimiter(lines: list[str], dialect: Dialect, name: str, titled: bool) 
         if split[0] is rows[0] or (titled and _is_table(rows[rows.index(split[0]) :])):
             scores[delimiter] = (len(split), _usual_width(rows)[1])
     best = [delimiter for delimiter, score in scores.items() if score == max(scores.values())]
+    if len(best) > 1 and dialect.quote:  # One that the first row has only within quotes is text.
+        starts = accumulate(lines[:20])
+        first = next((row for row in starts if row.count(dialect.quote) % 2 == 0), "")
+        unquoted = "".join(first.split(dialect.quote)[::2])
+        best = [each for each in best if each in unquoted or each not in first] or best
     if len(best) <= 1:
         return best[0] if best else usual
     if usual != "," and usual in best:

@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from functools import reduce
 from typing import NamedTuple
 
@@ -12,9 +12,10 @@ from pyarrow import csv
 
 from levada_csv.dialect import LINE_END, Dialect, cure, grammar_of
 from levada_toolkit.strings import content, only
-from levada_toolkit.text_window import TextWindow, count_lines
+from levada_toolkit.text_window import MAX_RECORD_BYTES, TextWindow, count_lines
 
 _LINE = re.compile(rb"[^\r\n]*+" + LINE_END)
+_BAD_ROWS_HELD = 5000
 
 
 class BadRow(NamedTuple):
@@ -84,9 +85,8 @@ class RowParser:
                 body = data.rstrip(b"\r\n")
                 data, blank = body, count_lines(data[len(body) :]) - bool(body)
             more = not window.ended and not window.is_full()
-            rows, size, lines = self._tidy(data, window.line, more) or self._sifted(
-                data, window.line, more
-            )
+            tidy = self._tidy(data, window.line, more)
+            rows, size, lines = tidy or (yield from self._sifted(data, window.line, more))
             yield rows._replace(blank=rows.blank + blank)
             if window.ended:
                 return
@@ -173,7 +173,10 @@ class RowParser:
         )
         return None if strays else len(before)
 
-    def _sifted(self, data: bytes, line: int, more: bool) -> tuple[Rows, int, int]:
+    def _sifted(
+        self, data: bytes, line: int, more: bool
+    ) -> Generator[Rows, None, tuple[Rows, int, int]]:
+        """Like `_tidy`. It yields early when bad rows pile up, as they may end the run."""
         grammar, first = self._grammar, line
         whole_row, blank_row = grammar.row(self._width).match, self._blank_row().match
         good: list[bytes] = []
@@ -206,10 +209,16 @@ class RowParser:
                 found = _LINE.match(data, start)
                 assert found
                 reason = "a quoted cell is left open, or has text after its closing quote"
+                endless = _reaches_end(grammar.open_quote, data, start)
+                if endless and len(data) - start > MAX_RECORD_BYTES:
+                    reason = f"a quoted cell is left open, or is over {MAX_RECORD_BYTES >> 20} MB"
                 reason += cure(self._dialect, data, start, self._width)
                 bad.append(BadRow(line, found[0].rstrip(b"\r\n").decode(), reason))
             line += len(found[0].splitlines())
             start = found.end()
+            if len(bad) == _BAD_ROWS_HELD:
+                yield Rows(self._parse(self._standard(b"".join(good))), lines, bad)
+                good, lines, bad = [], [], []
         rows = Rows(self._parse(self._standard(b"".join(good))), lines, bad, blank)
         return rows, start, line - first
 

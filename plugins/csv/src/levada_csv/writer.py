@@ -21,6 +21,8 @@ from levada_toolkit.text_window import codec_of
 from levada_toolkit.threads import ordered_map
 
 _NUMBERS = ("integer", "decimal", "float")
+# Unquoted in a header or a lone column, a reader would take them for the separator or a BOM.
+_MISLEADING = ";\t|\ufeff"
 _FORMULA = r"^([\t\r]|\s*[-=+@＝＋－＠])"
 
 
@@ -66,7 +68,7 @@ class CsvWriter(FileWriter):
 
         if self.header and names:
             header, refused = self._lines(
-                [pa.array([n]) for n in names], names, ["text"] * len(names)
+                [pa.array([n]) for n in names], names, ["text"] * len(names), is_header=True
             )
             if refused:
                 raise LevadaError(f"the header cannot be written: {refused[0]}.")
@@ -89,21 +91,26 @@ class CsvWriter(FileWriter):
             file.write(encoder.encode("", final=True))
 
     def _lines(
-        self, columns: Sequence[pa.Array], names: Sequence[str], kinds: Sequence[str]
+        self,
+        columns: Sequence[pa.Array],
+        names: Sequence[str],
+        kinds: Sequence[str],
+        is_header: bool = False,
     ) -> tuple[pa.Array, dict[int, str]]:
         """A line for each row, and why some rows cannot be written with these options."""
         dialect, cells, refused = self._dialect, [], {}
+        telling = dialect.delimiter == "," and (is_header or len(columns) == 1)
         for texts, name, kind in zip(columns, names, kinds, strict=True):
             for mask, why in self._unwritable(texts, dialect):
                 rows = pc.indices_nonzero(mask).to_pylist()
                 refused.update(dict.fromkeys(rows, f'column "{name}": {why}'))
-            cells.append(self._cells(texts, kind, dialect))
+            cells.append(self._cells(texts, kind, dialect, _MISLEADING if telling else ""))
         ending = "\r\n" if self.for_excel or self.line_ending == "crlf" else "\n"
         nulls = {"null_handling": "replace", "null_replacement": self.null_value}
         cells[-1] = pc.binary_join_element_wise(cells[-1], ending, "", **nulls)
         return pc.binary_join_element_wise(*cells, dialect.delimiter, **nulls), refused
 
-    def _cells(self, texts: pa.Array, kind: str, dialect: Dialect) -> pa.Array:
+    def _cells(self, texts: pa.Array, kind: str, dialect: Dialect, misleading: str) -> pa.Array:
         quote, escape = dialect.quote, dialect.escape
         if self.for_excel and kind not in _NUMBERS:
             formulas = pc.match_substring_regex(texts, _FORMULA)
@@ -119,6 +126,7 @@ class CsvWriter(FileWriter):
             return texts
         if self.quoting == "all" or (self.quoting == "non_numeric" and kind not in _NUMBERS):
             return concatenated(quote, texts, quote)
+        present += [char for char in misleading if char.encode() in data]
         needs = reduce(
             pc.or_,
             (pc.match_substring(texts, char) for char in present),

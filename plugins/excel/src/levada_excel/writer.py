@@ -64,6 +64,8 @@ class ExcelWriter(FileWriter):
         return Workbooks(super().begin(context))
 
     def write(self, transaction: Any, stream: Stream) -> None:
+        if stream.rows and not stream.schema.names:
+            raise LevadaError("the records have no fields, so they cannot be written to a sheet.")
         publication, context = transaction.publication, transaction.publication.context
         if not stream.several or TABLE in self.path or PART in self.path:
             super().write(publication, stream)

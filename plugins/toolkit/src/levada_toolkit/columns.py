@@ -5,8 +5,10 @@ A column is in one of three source forms: `text` cells whose type is inferred (C
 plain Arrow values. What Arrow cannot hold is a string column with a `kind` and a `native` type.
 """
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
+from itertools import count
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -17,6 +19,8 @@ from levada.shape import Kind
 # The engine's column that says where each record came from. Transforms pass it on.
 POSITION = "_levada_position"
 MAX_COLUMNS = 16_384
+# In one batch. An absent value takes room too, so sparse records are far larger as columns.
+MAX_CELLS = 4_000_000
 _KEY = b"levada"
 
 
@@ -127,11 +131,11 @@ def distinct_names(names: Iterable[str], ignore_case: bool = False) -> list[str]
     # A name that needs no mending keeps its claim against one that does.
     order = sorted(range(len(given)), key=lambda index: given[index] != wanted[index])
     reserved, taken = set(map(fold, wanted)), set()
+    numbers = defaultdict[str, Iterator[int]](lambda: count(2))
     for index in order:
-        name, number = wanted[index], 1
-        while fold(name) in taken or (number > 1 and fold(name) in reserved):
-            number += 1
-            name = f"{wanted[index]}_{number}"
+        name = wanted[index]
+        while fold(name) in taken or (name != wanted[index] and fold(name) in reserved):
+            name = f"{wanted[index]}_{next(numbers[fold(wanted[index])])}"
         taken.add(fold(name))
         wanted[index] = name
     return wanted

@@ -54,6 +54,14 @@ def canonical(texts: pa.Array, reading: str, pattern: str | None = None) -> pa.A
     return ordered.take(encoded.indices)
 
 
+def proven(texts: pa.Array) -> set[str]:
+    """The orders of day and month that some of these cells, which may be anything, allow alone."""
+    local = texts.filter(pc.match_substring_regex(texts, f"^{LOCAL}$"))
+    day, month = r"(1[3-9]|2\d|3[01])\D", r"(0?[1-9]|1[0-2])\D"
+    starts = {"dmy": day + month, "mdy": month + day}
+    return {o for o, s in starts.items() if pc.match_substring_regex(local, f"^{s}").true_count}
+
+
 def without_spare_zeros(texts: pa.Array) -> pa.Array:
     """Seven-digit fractions are common, and mostly microseconds with a zero after them."""
     return pc.replace_substring_regex(texts, r"(\.\d{6}\d*?)0+($|[^\d])", r"\1\2")

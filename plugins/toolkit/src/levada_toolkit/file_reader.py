@@ -73,7 +73,8 @@ class FileReader(Reader):
             paths = set(self._of_this_format(context, self.path, [e.path for e in entries]))
             entries = [entry for entry in entries if entry.path in paths]
         # A split's name is stored with the job's state, and a URL as given may hold a secret.
-        names = {str(self.path): redact(self.path)}
+        may_hold_secret = scheme_of(self.path) and ("@" in self.path or "?" in self.path)
+        names = {str(self.path): redact(self.path)} if may_hold_secret else {}
         return [Split(names.get(e.path, e.path), list(e), e.version) for e in entries]
 
     def read(self, context: Context, split: Split) -> Iterator[Item]:

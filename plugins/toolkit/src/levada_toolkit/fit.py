@@ -42,6 +42,13 @@ def fit(column: Column, to: pa.DataType) -> Fitted:
         instants = as_typed(column).values.cast(pa.timestamp(natural.type.unit, zone))
         local = pc.local_timestamp(instants)
         return fit(Column(pa.field(name, local.type), local), to)
+    if zone and zoned and pa.types.is_timestamp(natural.type) and not natural.type.tz:
+        naive = as_typed(column).values
+        with suppress(pa.ArrowInvalid):  # A time that a clock change skips or repeats.
+            # Arrow's zones know no summer time after 2037.
+            if not pc.greater(pc.year(naive), 2037).true_count:
+                instants = pc.assume_timezone(naive, zone).cast(to)
+                return Fitted(Column(marked(natural.with_type(to), kind=kind), instants), {})
     field = marked(natural.with_type(pa.string() if kind == "json" else to), kind=kind)
     if kind == "text":
         return Fitted(Column(field, as_text(column)), {})
@@ -51,7 +58,7 @@ def fit(column: Column, to: pa.DataType) -> Fitted:
         values = _parsed(_cleaned(column, kind, FieldType(timezone=zone if zoned else None)), to)
     else:
         return Fitted(Column(field, values), {})
-    return Fitted(Column(field, values), _misfits(column, values, name, _describe(to)))
+    return Fitted(Column(field, values), misfits_of(column, values, name, _describe(to)))
 
 
 def declare(column: Column, wanted: FieldType) -> Fitted:
@@ -81,7 +88,7 @@ def declare(column: Column, wanted: FieldType) -> Fitted:
         to = (types | {"time": pa.time64("us"), "binary": pa.binary()})[kind]
         declared = Column(plain.with_type(to), _parsed(_cleaned(column, kind, wanted), to))
     expected = _EXPECTED.get(kind, f"a {kind}") + (f" ({wanted.format})" if wanted.format else "")
-    return Fitted(declared, _misfits(column, declared.values, field.name, expected))
+    return Fitted(declared, misfits_of(column, declared.values, field.name, expected))
 
 
 def _describe(to: pa.DataType) -> str:
@@ -102,7 +109,7 @@ def _describe(to: pa.DataType) -> str:
     )
 
 
-def _misfits(column: Column, result: pa.Array, name: str, expected: str) -> dict[int, str]:
+def misfits_of(column: Column, result: pa.Array, name: str, expected: str) -> dict[int, str]:
     if not result.null_count:
         return {}
     texts = as_text(column)
@@ -130,8 +137,20 @@ def _quick_cast(column: Column, natural: pa.DataType, to: pa.DataType) -> pa.Arr
         exact = meta_of(column.field).form is None
     if exact or kinds == {"binary"} or (natural, to) == (pa.float32(), pa.float64()):
         with suppress(pa.ArrowInvalid):
-            return as_typed(column).values.cast(to)
+            return _with_room(as_typed(column).values, to).cast(to)
     return None
+
+
+def _with_room(values: pa.Array, to: pa.DataType) -> pa.Array:
+    """Arrow lets a decimal wrap around unseen when it gains places. Raises ArrowInvalid."""
+    own = values.type
+    if not (pa.types.is_decimal(own) and pa.types.is_decimal(to)) or to.scale <= own.scale:
+        return values
+    digits = to.precision - to.scale + own.scale
+    if digits < 1:
+        raise pa.ArrowInvalid("no digit is left")
+    narrow = pa.decimal128 if digits <= 38 else pa.decimal256
+    return values.cast(narrow(digits, own.scale))
 
 
 def _json(column: Column) -> pa.Array:
@@ -151,12 +170,16 @@ def _json(column: Column) -> pa.Array:
 def _cleaned(column: Column, kind: Kind, wanted: FieldType) -> pa.Array:
     """The values in the standard spelling of `kind`; null where they have none."""
     meta = meta_of(column.field)
+    own = kind_of(typed_field(column.field))
+    # Base64 may look like a number, as 1234 does, but a typed value is never the one for the other.
+    if meta.form != "text" and "binary" in (own, kind) and own not in (kind, "text"):
+        return pa.nulls(len(column.values), pa.string())
     if kind == "binary":
         return as_text(column)
     if wanted.format and kind in ("date", "timestamp", "time"):
         texts = pc.utf8_trim(as_text(column), numbers.PADDING)
         texts = each(texts, lambda text: _by_format(text, wanted.format or "", kind))
-    elif kind_of(typed_field(column.field)) != "text":
+    elif own != "text":
         texts = value_text(column)
     else:
         texts = pc.utf8_trim(as_text(column), numbers.PADDING)
@@ -183,15 +206,16 @@ def _cleaned(column: Column, kind: Kind, wanted: FieldType) -> pa.Array:
 
 def _local_numbers(texts: pa.Array, meta: Meta) -> pa.Array:
     """Reads the numbers in a column that also holds other things."""
-    numeric = pc.match_substring_regex(texts, r"^-?([1-9][\d.,' \x{a0}\x{202f}]*|0?[.,]\d+|0)$")
-    known = meta.profile if meta.profile and meta.profile.kinds == {"number"} else None
-    profile = known or inference.inspect(only(numeric, texts), meta, Profile())
-    reading = numbers.reading_of(profile) if profile.kinds == {"number"} else None
-    if reading:
-        return where(numeric, texts, lambda part: numbers.canonical(part, reading, profile))
-    if meta.decimal in (",", "either"):
-        return only(pc.invert(pc.match_substring_regex(texts, r"^-?[1-9]\d{0,2}\.\d{3}$")), texts)
-    return texts
+    reading = numbers.DECLARED.get(meta.decimal) or inference.proven_reading(
+        meta, {"point", "comma"}
+    )
+    if reading is None:
+        either = pc.match_substring_regex(texts, r"^-?[1-9]\d{0,2}\.\d{3}$")
+        return only(pc.invert(either), texts) if meta.decimal == "either" else texts
+    spelt, local = numbers.spelt_as(texts, reading), Profile(traits=frozenset({"local"}))
+    if reading == "comma":  # A point is then no decimal mark.
+        texts = only(pc.or_(spelt, pc.invert(pc.match_substring(texts, "."))), texts)
+    return where(spelt, texts, lambda part: numbers.canonical(part, reading, local))
 
 
 def _local_dates(texts: pa.Array, meta: Meta) -> pa.Array:
@@ -199,15 +223,10 @@ def _local_dates(texts: pa.Array, meta: Meta) -> pa.Array:
         return pc.coalesce(dates.canonical(texts, "format", meta.date_format), texts)
     year_first = pc.match_substring_regex(texts, f"^{dates.YEAR_FIRST}$")
     texts = where(year_first, texts, lambda part: dates.canonical(part, "ymd"))
-    if meta.profile and "text" not in meta.profile.kinds and len(meta.profile.kinds) == 1:
-        return texts  # The whole column was looked at, and allows no single reading.
-
-    def by_the_only_order(part: pa.Array) -> pa.Array:
-        read = [_valid_timestamps(dates.canonical(part, order)) for order in ("dmy", "mdy")]
-        proves = [pc.and_(a.is_valid(), b.is_null()).true_count for a, b in (read, read[::-1])]
-        return part if bool(proves[0]) == bool(proves[1]) else read[0 if proves[0] else 1]
-
-    return where(pc.match_substring_regex(texts, f"^{dates.LOCAL}$"), texts, by_the_only_order)
+    if (order := inference.proven_reading(meta, {"dmy", "mdy"})) is None:
+        return texts
+    local = pc.match_substring_regex(texts, f"^{dates.LOCAL}$")
+    return where(local, texts, lambda part: dates.canonical(part, order))
 
 
 def _by_format(text: str, pattern: str, kind: Kind) -> str | None:
@@ -234,9 +253,15 @@ def _zoned(text: str, zone: ZoneInfo) -> str | None:
     if moment.tzinfo:
         return text
     early, late = (moment.replace(tzinfo=zone, fold=fold) for fold in (0, 1))
-    clock = text if len(text) > 10 else f"{text}T00:00:00"
-    offset = early.strftime("%z")
-    return f"{clock}{offset[:3]}:{offset[3:]}" if early.utcoffset() == late.utcoffset() else None
+    if early.utcoffset() != late.utcoffset():
+        return None
+    clock, offset = text if len(text) > 10 else f"{text}T00:00:00", early.strftime("%z")
+    if len(offset) == 5:
+        return f"{clock}{offset[:3]}:{offset[3:]}"
+    with suppress(OverflowError):  # Old local times are off by seconds, which no offset spells.
+        fraction = "".join(text.partition(".")[1:])
+        return f"{early.astimezone(UTC).isoformat()[:19]}{fraction}Z"
+    return None
 
 
 def _rounded(text: str, places: int) -> str | None:
@@ -260,7 +285,8 @@ def _plain_numbers(texts: pa.Array, places: int | None) -> pa.Array:
 def _valid_timestamps(texts: pa.Array) -> pa.Array:
     texts = pc.replace_substring_regex(texts, r"^(.{10})$", r"\1T00:00:00")
     seconds = pc.replace_substring_regex(texts, r"(\.\d+)?(Z|[-+]\d\d(:?\d\d)?)?$", "")
-    return only(cast_or_null(seconds, pa.timestamp("s")).is_valid(), texts)
+    offset = pc.match_substring_regex(texts, r":\d\d(\.\d+)?([-+]([01]\d|2[0-3])(:?[0-5]\d)?|Z)?$")
+    return only(pc.and_(offset, cast_or_null(seconds, pa.timestamp("s")).is_valid()), texts)
 
 
 def _parsed(texts: pa.Array, to: pa.DataType) -> pa.Array:

@@ -15,6 +15,9 @@ TEXT = Profile(frozenset({"text"}))
 _JSON_KINDS = {'"': "string", "{": "object", "[": "array", "t": "boolean", "f": "boolean"}
 _MOMENTS = {"date", "naive", "instant"}
 _MAX_SHAPES = 2000
+_PROBE = 1000
+_FIGURES = r"^[-\d.,/:'\x{2019}\pZ\t]+$"
+_LOCAL = r"^[\pZ\t]*-?[\d'\x{2019}\pZ]*[-.,/]\d"
 _MINUS = "\N{MINUS SIGN}"  # Several locales write it for the hyphen.
 
 
@@ -46,7 +49,34 @@ def inspect(values: pa.Array, meta: Meta, so_far: Profile) -> Profile:
     lost = len(so_far.kinds) > 1 or "text" in so_far.kinds
     if meta.form == "json":
         return _inspect_json(values, lost or meta.kind == "json")
-    return TEXT if lost else _inspect_text(values, meta)
+    profile = TEXT if lost else _inspect_text(values, meta)
+    if "no proof" in so_far.traits:
+        return profile
+    return Profile(profile.kinds, profile.readings, profile.traits | _proofs(values, meta, profile))
+
+
+def _proofs(texts: pa.Array, meta: Meta, profile: Profile) -> set[str]:
+    """The local readings that cells prove, for fitting a column that also holds other things."""
+    if profile.readings and "exponent" not in profile.traits:
+        sure = numbers.reading_of(profile) if "marked" in profile.traits else None
+        single = sure or (profile.kinds != {"number"} and len(profile.readings) == 1)
+        return set(profile.readings) if single else set()
+    if profile.kinds == {"boolean"}:
+        return set()
+    if len(texts) - texts.null_count > _PROBE:
+        # Ordinary text is not searched. Its column then has no local reading, so none is wrong.
+        probe = texts.drop_null().slice(0, _PROBE)
+        if not pc.match_substring_regex(probe, _FIGURES).true_count:
+            return {"no proof"}
+    texts = pc.utf8_trim(texts.filter(pc.match_substring_regex(texts, _LOCAL)), numbers.PADDING)
+    return numbers.proven(texts, meta.decimal) | dates.proven(texts) if len(texts) else set()
+
+
+def proven_reading(meta: Meta, readings: set[str]) -> str | None:
+    """The only one of these readings that the whole column's cells prove."""
+    traits = (meta.profile or TEXT).traits
+    found = readings & traits
+    return found.pop() if len(found) == 1 and "no proof" not in traits else None
 
 
 def _inspect_json(raw: pa.Array, lost: bool) -> Profile:

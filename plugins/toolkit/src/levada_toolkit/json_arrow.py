@@ -12,16 +12,21 @@ import pyarrow as pa
 
 from levada.contract import Batch, Reject
 from levada.errors import LevadaError
-from levada_toolkit.columns import MAX_COLUMNS, Column, batch_of, json_field
+from levada_toolkit.columns import MAX_CELLS, MAX_COLUMNS, Column, batch_of, json_field
 from levada_toolkit.json_text import encode, from_pieces
 
 _ABSENT = msgspec.Raw(b"")
 _OPEN = {b"levada.open": b""}
 _Object = dict[str, msgspec.Raw]
+_OBJECT = msgspec.json.Decoder(_Object)
 
 
 class TooManyKeys(LevadaError):
     pass
+
+
+class TooSparse(ValueError):
+    """As columns, these records would take far more room than their text. Take fewer at once."""
 
 
 def is_open(batch: pa.RecordBatch) -> bool:
@@ -40,28 +45,45 @@ class Shredder:
         self._max_keys = max_keys
         self._known: tuple[list[str], Any, Any] = ([], None, None)
 
-    def columns(self, data: Any, lines: bool = False) -> tuple[int, dict[str, pa.Array]]:
+    def columns(
+        self, data: bytes, lines: bool = False, bounded: bool = False
+    ) -> tuple[int, dict[str, pa.Array]]:
         """From the bytes of an array of objects, or of JSON Lines. Raises ValueError if not."""
         keys, array_decoder, line_decoder = self._known
+        room = max(MAX_CELLS, len(data))
         try:
-            if array_decoder is None:
-                return self._learn(data, lines)
+            if array_decoder is None or (len(keys) > 16 and data.count(b"{") * len(keys) > room):
+                return self._learn(data, lines, room if bounded else None)
             rows = line_decoder.decode_lines(data) if lines else array_decoder.decode(data)
         except msgspec.ValidationError:
-            return self._learn(data, lines)
+            return self._learn(data, lines, room if bounded else None)
         pieces = zip(*map(msgspec.structs.astuple, rows), strict=True)
         found = zip(keys, map(from_pieces, pieces), strict=False)
-        return len(rows), {key: raw for key, raw in found if raw.null_count < len(rows)}
+        present = {key: raw for key, raw in found if raw.null_count < len(rows)}
+        if len(rows) > 1000 and len(keys) > 4 * len(present) + 32:
+            self._expect(list(present))  # Keys that have become rare would slow every record.
+        return len(rows), present
 
-    def _learn(self, data: Any, lines: bool) -> tuple[int, dict[str, pa.Array]]:
+    def _learn(self, data: bytes, lines: bool, room: int | None) -> tuple[int, dict[str, pa.Array]]:
         if lines:
-            rows = msgspec.json.Decoder(_Object).decode_lines(data)
+            rows = _OBJECT.decode_lines(data)
         else:
             rows = msgspec.json.decode(data, type=list[_Object])
         present = list(dict.fromkeys(chain.from_iterable(rows)))
         if len(present) > self._max_keys:
             raise TooManyKeys(f"the records have more than {self._max_keys:,} different keys.")
+        if room and len(rows) * len(present) > room:
+            raise TooSparse
         keys = list(dict.fromkeys(self._known[0] + present))[-self._max_keys :]
+        if keys != self._known[0]:
+            self._expect(keys)
+        pieces = {key: [_ABSENT] * len(rows) for key in present}
+        for index, row in enumerate(rows):
+            for key, piece in row.items():
+                pieces[key][index] = piece
+        return len(rows), {key: from_pieces(column) for key, column in pieces.items()}
+
+    def _expect(self, keys: list[str]) -> None:
         names = {f"f{index}": key for index, key in enumerate(keys)}
         try:
             row: Any = msgspec.defstruct(
@@ -74,12 +96,11 @@ class Shredder:
             self._known = (keys, msgspec.json.Decoder(list[row]), msgspec.json.Decoder(row))
         except ValueError:  # msgspec takes no quotes or control characters in a field's name.
             self._known = (keys, None, None)
-        return len(rows), {k: from_pieces([r.get(k, _ABSENT) for r in rows]) for k in present}
 
-    def batch(self, data: Any, lines: bool = False) -> pa.RecordBatch:
-        """The quick way, for input that is all good. Raises ValueError if any of it is not."""
+    def batch(self, data: bytes, lines: bool = False) -> pa.RecordBatch:
+        """The quick way, for input that is all good and not sparse. Else raises ValueError."""
         try:
-            rows, found = self.columns(data, lines)
+            rows, found = self.columns(data, lines, bounded=True)
         except RecursionError:
             raise ValueError("it is nested too deeply") from None
         return _open_batch([Column(json_field(key), raw) for key, raw in found.items()], rows)
@@ -88,15 +109,25 @@ class Shredder:
         self, pieces: Sequence[bytes | msgspec.Raw], origin: str, numbers: Sequence[int]
     ) -> Iterator[Batch | Reject]:
         """The careful way: each piece that is not a JSON object is a reject."""
-        good = {}
+        good: dict[int, bytes | msgspec.Raw] = {}
+        keys: set[str] = set()
+
+        def gathered() -> Batch:
+            return Batch(self.batch(b"[" + b",".join(good.values()) + b"]"), origin, list(good))
+
         for number, piece in zip(numbers, pieces, strict=True):
             try:
-                msgspec.json.decode(bytes(piece).decode(), type=_Object)
-                good[number] = piece
+                record = _OBJECT.decode(bytes(piece).decode())
             except (ValueError, RecursionError) as error:
                 raw = bytes(piece).decode(errors="backslashreplace")
                 yield Reject(raw, f"not a JSON object ({error})", f"{origin} {number}")
-        yield Batch(self.batch(b"[" + b",".join(good.values()) + b"]"), origin, list(good))
+                continue
+            keys.update(record)
+            if (len(good) + 1) * len(keys) > MAX_CELLS:
+                yield gathered()
+                good, keys = {}, set(record)
+            good[number] = piece
+        yield gathered()
 
 
 def _finite(value: Any) -> Any:

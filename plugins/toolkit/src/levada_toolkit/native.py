@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from levada_toolkit.columns import Column, kind_of_type, marked
-from levada_toolkit.json_text import objects, quote
+from levada_toolkit.json_text import compact, objects, quote
 from levada_toolkit.numbers import without_exponents
 from levada_toolkit.strings import concatenated, content, each, only, where
 
@@ -54,6 +54,8 @@ def native_text(values: pa.Array) -> pa.Array:
         texts = _without_zero_fraction(values.view(pa.timestamp(arrow.unit)))
         texts = pc.replace_substring(texts, " ", "T")
         return concatenated(texts, "Z") if arrow.tz else texts
+    if kind == "date":
+        return _spelt(values)
     if kind == "time":
         return _without_zero_fraction(values)
     if pa.types.is_duration(arrow):
@@ -66,8 +68,30 @@ def native_text(values: pa.Array) -> pa.Array:
     return values.cast(pa.string())
 
 
+def _spelt(values: pa.Array) -> pa.Array:
+    """Arrow spells a value past the year 32767, or a time of 24:00, as a complaint."""
+    texts = values.cast(pa.string())
+    if b"<" not in content(texts):
+        return texts
+    arrow = values.type
+    unit = getattr(arrow, "unit", "ms" if pa.types.is_date64(arrow) else None)
+    per_day = 86_400 * 10 ** _FRACTION_DIGITS[unit] if unit else 1
+
+    def far(complaint: str) -> str:
+        count = int(complaint.rpartition(" ")[2][:-1])
+        if pa.types.is_time(arrow):
+            hours, rest = divmod(abs(count), per_day // 24)
+            text = pa.scalar(rest, arrow).cast(pa.string()).as_py()
+            return f"{'-' * (count < 0)}{hours:02}{text[2:]}"
+        eras, rest = divmod(count, per_day * 146_097)  # The calendar repeats every 400 years.
+        text = pa.scalar(rest, arrow).cast(pa.string()).as_py()
+        return f"{int(text[:4]) + 400 * eras}{text[4:]}"
+
+    return where(pc.starts_with(texts, "<"), texts, lambda part: each(part, far))
+
+
 def _without_zero_fraction(values: pa.Array) -> pa.Array:
-    texts, digits = values.cast(pa.string()), _FRACTION_DIGITS[values.type.unit]
+    texts, digits = _spelt(values), _FRACTION_DIGITS[values.type.unit]
     return pc.replace_substring(texts, "." + "0" * digits, "") if digits else texts
 
 
@@ -75,16 +99,16 @@ def native_json(values: pa.Array) -> pa.Array:
     """The JSON text of each value. NaN and infinity, which JSON lacks, become strings."""
     arrow, kind = values.type, kind_of_type(values.type)
     if pa.types.is_struct(arrow):
-        members = [native_json(_plain(child)) for child in values.flatten()]
+        members = [_inner_json(child) for child in values.flatten()]
         return only(values.is_valid(), objects([f.name for f in arrow], members, len(values)))
     if pa.types.is_map(arrow):
         keys = quote(native_text(_plain(values.keys)))
-        members = concatenated(keys, ":", native_json(_plain(values.items)).fill_null("null"))
+        members = concatenated(keys, ":", _inner_json(values.items).fill_null("null"))
         return _enclosed("{}", values, values.offsets, members)
     if kind == "json":
         lengths = pc.list_value_length(values).fill_null(0).cast(pa.int32())
         offsets = pa.concat_arrays([pa.array([0], pa.int32()), pc.cumulative_sum(lengths)])
-        items = native_json(_plain(values.flatten())).fill_null("null")
+        items = _inner_json(values.flatten()).fill_null("null")
         return _enclosed("[]", values, offsets, items)
     texts = native_text(values)
     if kind == "float":
@@ -93,6 +117,13 @@ def native_json(values: pa.Array) -> pa.Array:
     if kind in ("integer", "decimal", "float"):
         return number_json(texts)
     return texts if kind == "boolean" else quote(texts)
+
+
+def _inner_json(values: pa.Array) -> pa.Array:
+    plain = _plain(values)
+    if isinstance(values.type, pa.JsonType):
+        return compact(pc.utf8_trim(plain, " \t\r\n"))
+    return native_json(plain)
 
 
 def number_json(texts: pa.Array) -> pa.Array:

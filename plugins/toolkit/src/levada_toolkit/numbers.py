@@ -10,6 +10,7 @@ from levada_toolkit.columns import Profile
 from levada_toolkit.strings import concatenated, content, each, shapes, where
 
 PADDING = " \t\xa0"
+DECLARED: dict[str | None, str] = {".": "point", ",": "comma"}
 _GAPS = " \xa0\u202f'\u2019"
 _MARKS = {"point": (".", ","), "comma": (",", ".")}
 _PLAIN = re.compile(r"-?(0|9+)(\.9+)?")
@@ -37,20 +38,24 @@ def could_be_number(shape: str) -> bool:
     return any(pattern.fullmatch(shape) for pattern in (*_SPELLINGS.values(), _SCIENTIFIC))
 
 
+def _matches(shape: str, decimal: str | None) -> dict[str, re.Match[str] | None]:
+    matches = {reading: _SPELLINGS[reading].fullmatch(shape) for reading in _MARKS}
+    is_plain_decimal = "." in shape and _PLAIN.fullmatch(shape) and decimal is None
+    return matches | {"comma": None} if is_plain_decimal else matches
+
+
 def text_profile(texts: pa.Array, found: list[str], decimal: str | None) -> Profile | None:
     """For cells without padding whose shapes are `found`; None if one is not a number."""
     traits = set()
     if decimal != "," and any(map(_SCIENTIFIC.fullmatch, found)):
         texts, decimal, traits = without_exponents(texts), ".", {"exponent"}
         found = shapes(texts).to_pylist()
-    allowed = {".": ["point"], ",": ["comma"]}.get(decimal or "", list(_MARKS))
+    allowed = [DECLARED[decimal]] if decimal in DECLARED else list(_MARKS)
     readings = dict.fromkeys(allowed, (0, 0))
     for shape in _with_zeros(texts, found):
-        matches = {reading: _SPELLINGS[reading].fullmatch(shape) for reading in _MARKS}
+        matches = _matches(shape, decimal)
         if not any(matches.values()):
             return None
-        if "." in shape and _PLAIN.fullmatch(shape) and decimal is None:
-            matches["comma"] = None
         traits.add("plain" if _PLAIN.fullmatch(shape) else "local")
         traits.update(["marked"] if "." in shape or "," in shape else [])
         traits.update(["spaced"] if " " in shape else [])
@@ -62,6 +67,25 @@ def text_profile(texts: pa.Array, found: list[str], decimal: str | None) -> Prof
             else:
                 del readings[reading]
     return _sized(texts, Profile(frozenset({"number"}), readings, frozenset(traits)))
+
+
+def proven(texts: pa.Array, decimal: str | None) -> set[str]:
+    """The readings that some of these cells, which may be anything, allow alone."""
+    texts = texts.filter(pc.match_substring_regex(texts, rf"^-?[\d{_GAPS}]*[.,][\d.,{_GAPS}]*$"))
+    proofs = set()
+    for shape in _with_zeros(texts, shapes(texts).to_pylist()):
+        readings = [reading for reading, match in _matches(shape, decimal).items() if match]
+        proofs.update(readings if len(readings) == 1 and not _ADDRESS.fullmatch(shape) else [])
+    return proofs
+
+
+def spelt_as(texts: pa.Array, reading: str) -> pa.Array:
+    """Which cells are numbers by this reading."""
+    mark, group = _MARKS[reading]
+    grouped = "|".join(rf"[1-9]\d{{0,2}}([{gap}]\d{{3}})+" for gap in group + _GAPS)
+    return pc.match_substring_regex(
+        texts, rf"^-?((0|[1-9]\d*|{grouped})([{mark}]\d+)?|[{mark}]\d+)$"
+    )
 
 
 def json_profile(raw: pa.Array) -> Profile:

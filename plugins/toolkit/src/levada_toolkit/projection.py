@@ -1,7 +1,9 @@
 """Picks, drops and types the fields of records: `fields`, `exclude` and `types`."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
+import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -13,23 +15,53 @@ from levada_toolkit.columns import (
     Column,
     batch_of,
     columns_of,
+    is_settled,
     json_field,
     match_name,
     meta_of,
 )
 from levada_toolkit.fit import declare
 from levada_toolkit.forms import SEPARATOR, as_json, children_of, expanded, is_expanded, whole
-from levada_toolkit.json_arrow import Shredder, is_open
-from levada_toolkit.json_text import begins, objects
+from levada_toolkit.json_arrow import Shredder, TooManyKeys, TooSparse, is_open
+from levada_toolkit.json_text import begins, encode, objects
 from levada_toolkit.native import simplified
-from levada_toolkit.settle import shred
+from levada_toolkit.settle import MAX_FLATTENED_KEYS, members
 from levada_toolkit.strings import each
+
+Change = Callable[[Column], Column] | None  # None drops the column.
 
 
 def _named(name: str, columns: Sequence[Column]) -> Column | None:
     names = [column.field.name for column in columns]
     match = match_name(name, names)
     return None if match is None else columns[names.index(match)]
+
+
+def _first_of(found: Sequence[Column | None]) -> Column | None:
+    """JSON records may each spell a field in their own way, whichever batch they are in."""
+    first, *others = [column for column in found if column] or [None]
+    if first is None or not others or any(meta_of(c.field).form != "json" for c in found if c):
+        return first
+    raws = [whole(column).values for column in found if column]
+    return first if is_settled(first.field) else Column(json_field(""), pc.coalesce(*raws))
+
+
+def _keyed(name: str, columns: Sequence[Column]) -> Column | None:
+    wanted = name.strip().casefold()
+    near = [column for column in columns if column.field.name.strip().casefold() == wanted]
+    if any(meta_of(column.field).form != "json" for column in near):
+        return _named(name, near)
+    return _first_of(sorted(near, key=lambda column: column.field.name != name))
+
+
+def _members(raw: bytes | msgspec.Raw) -> dict[str, msgspec.Raw]:
+    is_object = bytes(raw).startswith(b"{")
+    return msgspec.json.decode(raw, type=dict[str, msgspec.Raw]) if is_object else {}
+
+
+def _member(name: str, raw: bytes) -> msgspec.Raw | None:
+    found = _members(raw)
+    return found.get(match_name(name, list(found)) or name)
 
 
 def _routes(name: str) -> list[paths.Steps]:
@@ -70,7 +102,7 @@ class Projection:
         chosen, lacking = [], {}
         for field in self._fields:
             found = self._find(field, opened, batch.num_rows)
-            if found is None and not is_open(batch):
+            if found is None and not is_open(batch) and (columns or batch.num_rows):
                 names = [column.field.name for column in columns]
                 if field.position:
                     raise LevadaError(f"there is no column {field.position}; it has {len(names)}.")
@@ -94,9 +126,8 @@ class Projection:
         top, name = opened[()], field.path or field.name
         if field.position:
             return top[field.position - 1] if field.position <= len(top) else None
-        for route in _routes(name):
-            if found := self._follow(route, opened):
-                return found
+        if found := _first_of([self._follow(route, opened) for route in _routes(name)]):
+            return found
         if name.startswith(("$", ".")) and not paths.steps_of(name):
             names = [column.field.name for column in top]
             records = objects(names, [_raw(column) for column in top], rows, keep_absent=False)
@@ -110,8 +141,15 @@ class Projection:
                 rest = route[depth:]
                 return column and _by_python(_raw(column), lambda raw: paths.walk(raw, rest))  # noqa: B023
             if column is not None and route[:depth] not in opened:
-                opened[route[:depth]] = self._open(column, route[:depth])
-            column = _named(step, opened[route[:depth]])
+                try:
+                    opened[route[:depth]] = self._open(column, route[:depth])
+                except (TooManyKeys, TooSparse):
+                    found = _by_python(_raw(column), partial(_member, step))
+                    column = found if found.values.null_count < len(found.values) else None
+                    if column is None:
+                        return None
+                    continue
+            column = _keyed(step, opened[route[:depth]])
             if column is None:
                 return None
         return column
@@ -122,8 +160,8 @@ class Projection:
         meta = meta_of(column.field)
         if "json" not in (meta.form, meta.kind):
             return []
-        found = shred(_raw(column), self._shredders.setdefault(route, Shredder()))
-        return [Column(json_field(key), raw) for key, raw in found.items()]
+        shredder = self._shredders.setdefault(route, Shredder(MAX_FLATTENED_KEYS))
+        return members(_raw(column), shredder, bounded=True)
 
 
 def lacks(column: Column) -> dict[int, str]:
@@ -132,21 +170,40 @@ def lacks(column: Column) -> dict[int, str]:
     return dict.fromkeys(rows, f'the required field "{column.field.name}" is missing')
 
 
-def _change(
-    columns: list[Column], route: paths.Steps, change: Callable[[Column], Column | None]
-) -> list[Column] | None:
+def _pruned(raw: bytes | msgspec.Raw, route: paths.Steps) -> bytes:
+    found, wanted = _members(raw), str(route[0])
+    if (key := match_name(wanted, list(found))) is None:
+        return bytes(raw)
+    if len(route) == 1:
+        del found[key]
+    else:
+        found[key] = msgspec.Raw(_pruned(found[key], route[1:]))
+    return encode(found).encode()
+
+
+def _change(columns: list[Column], route: paths.Steps, change: Change) -> list[Column] | None:
     """The columns with the one at `route` replaced or dropped; None if there is none."""
     target = _named(str(route[0]), columns)
     if target is None:
         return None
     if len(route) == 1:
-        new = change(target)
+        new = change and change(target)
+    elif change is None and _holds_whole_objects(target.field):
+        pruned = _by_python(_raw(target), lambda raw: _pruned(raw, route[1:]))
+        new = Column(target.field, pruned.values)
     elif (children := _change(children_of(target), route[1:], change)) is None:
         return None
     else:
         new = _rebuilt(target, children)
     replaced = (new if column is target else column for column in columns)
     return [column for column in replaced if column is not None]
+
+
+def _holds_whole_objects(field: pa.Field) -> bool:
+    """Objects that were not flattened: too deep, too wide, or among other values."""
+    meta = meta_of(field)
+    objects_seen = meta.profile is not None and "object" in meta.profile.kinds
+    return field.type == pa.string() and (objects_seen or meta.kind == "json")
 
 
 def _rebuilt(parent: Column, children: list[Column]) -> Column:
@@ -160,9 +217,7 @@ def _rebuilt(parent: Column, children: list[Column]) -> Column:
     return expanded(own, children) if children else own
 
 
-def _edit(
-    batch: pa.RecordBatch, changes: Mapping[str, Callable[[Column], Column | None]]
-) -> tuple[pa.RecordBatch, list[str]]:
+def _edit(batch: pa.RecordBatch, changes: Mapping[str, Change]) -> tuple[pa.RecordBatch, list[str]]:
     columns, missing = columns_of(batch), []
     for name, change in changes.items():
         edits = (_change(columns, route, change) for route in _routes(name))
@@ -175,7 +230,7 @@ def _edit(
 
 def without(batch: pa.RecordBatch, names: Sequence[str]) -> tuple[pa.RecordBatch, list[str]]:
     """A settled batch without some fields, nested ones too, and the names that it lacks."""
-    return _edit(batch, dict.fromkeys(names, lambda _: None))
+    return _edit(batch, dict.fromkeys(names))
 
 
 def with_types(

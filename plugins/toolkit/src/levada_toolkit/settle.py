@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from levada.errors import LevadaError
 from levada_toolkit import inference
 from levada_toolkit.columns import (
+    MAX_CELLS,
     MAX_COLUMNS,
     Column,
     Profile,
@@ -20,22 +21,28 @@ from levada_toolkit.columns import (
     meta_of,
 )
 from levada_toolkit.forms import SEPARATOR, as_json, children_of, expanded, is_expanded, whole
-from levada_toolkit.json_arrow import Shredder, TooManyKeys
+from levada_toolkit.json_arrow import Shredder, TooManyKeys, TooSparse
 from levada_toolkit.json_text import as_array, begins
 
 MAX_FLATTEN_DEPTH = 32
 MAX_FLATTENED_KEYS = 1000
+_TOO_WIDE = f"has more than {MAX_FLATTENED_KEYS:,} different keys"
+_TOO_DEEP = "is nested too deeply"
 Rank = tuple[int, ...]
 
 
-def shred(raw: pa.Array, shredder: Shredder) -> dict[str, pa.Array]:
+def shred(raw: pa.Array, shredder: Shredder, bounded: bool = False) -> dict[str, pa.Array]:
     """A column for each key of the objects in a JSON column; other values have no keys."""
     if not len(raw):
         return {}
     is_object = begins(raw, "{")
     if is_object.true_count < len(raw):
         raw = pc.if_else(is_object.fill_null(False), raw, "{}")
-    return shredder.columns(as_array(raw))[1]
+    return shredder.columns(as_array(raw), bounded=bounded)[1]
+
+
+def members(raw: pa.Array, shredder: Shredder, bounded: bool = False) -> list[Column]:
+    return [Column(json_field(key), found) for key, found in shred(raw, shredder, bounded).items()]
 
 
 class _Variant:
@@ -46,7 +53,8 @@ class _Variant:
         self.profile = Profile()
         self.children: dict[str, _Column] = {}
         self.shredder = Shredder(MAX_FLATTENED_KEYS)
-        self.filled = self.too_wide = False
+        self.filled = False
+        self.stays_json = ""  # Why its objects are not flattened.
 
     def own_field(self) -> pa.Field:
         return marked(self.field, profile=self.profile) if self.meta.form else self.field
@@ -76,6 +84,7 @@ class Settler:
         self._lock = threading.Lock()
         self._batches = 0
         self.notes: list[str] = []
+        self.width = 0  # The number of columns once settled, nested ones too.
 
     def add(self, batch: pa.RecordBatch, rank: Rank = ()) -> pa.RecordBatch:
         """`rank` orders new columns by their place in the input, whichever thread is first."""
@@ -109,29 +118,43 @@ class Settler:
             with self._lock:
                 variant.profile = inference.merge(variant.profile, profile)
                 variant.filled |= bool(profile.kinds)
-            children = self._children(column, variant, depth) if "object" in profile.kinds else []
-            children = self._observe(children, variant.children, rank, depth - 1)
+            nests = "object" in profile.kinds
+            children = self._children(column, variant, rank, depth) if nests else []
             seen.append(expanded(own, children) if children else own)
         return seen
 
-    def _children(self, column: Column, variant: _Variant, depth: int) -> list[Column]:
-        if variant.meta.kind == "json" or variant.too_wide or variant.profile.kinds != {"object"}:
+    def _children(self, column: Column, variant: _Variant, rank: Rank, depth: int) -> list[Column]:
+        """The observed columns of its keys. Sparse ones are not kept, but cut again later."""
+        if variant.meta.kind == "json" or variant.stays_json or variant.profile.kinds != {"object"}:
             return []
         if is_expanded(column.field):
-            return children_of(column)
+            return self._observe(children_of(column), variant.children, rank, depth - 1)
         if depth <= 0 or meta_of(column.field).profile:
             return []
         try:
-            found = shred(column.values, variant.shredder)
-        except TooManyKeys:
-            variant.too_wide = True
+            found = members(column.values, variant.shredder, bounded=True)
+        except (TooManyKeys, RecursionError) as error:
+            variant.stays_json = _TOO_WIDE if isinstance(error, TooManyKeys) else _TOO_DEEP
             return []
-        variant.too_wide |= len(variant.children.keys() | found.keys()) > MAX_FLATTENED_KEYS
-        return [Column(json_field(key), raw) for key, raw in found.items()]
+        except TooSparse:
+            rows = MAX_CELLS // MAX_FLATTENED_KEYS
+            for start in range(0, len(column.values), rows):
+                part = Column(column.field, column.values.slice(start, rows))
+                self._children(part, variant, (*rank, start), depth)
+            return []
+        children = self._observe(found, variant.children, rank, depth - 1)
+        if len(variant.children) > MAX_FLATTENED_KEYS:
+            variant.stays_json = _TOO_WIDE
+        return children
 
     def settle(self, added: Callable[[], Iterable[pa.RecordBatch]]) -> pa.Schema:
         """`added` gives the batches again; it is called only if a column came in several types."""
         self._decide(self._columns, "", self._batches)
+        if self.width > MAX_COLUMNS + 1:
+            raise LevadaError(
+                f"flattened, the records have more than {MAX_COLUMNS:,} different fields. "
+                "Set `flatten_depth` to keep their objects as JSON."
+            )
         mixed = {name: entry for name, entry in self._columns.items() if entry.mixed}
         for batch in added() if mixed else ():
             for column in columns_of(batch):
@@ -158,18 +181,25 @@ class Settler:
                     if entry.mixed
                     else field.with_type(common)
                 )
-            elif first.too_wide:
-                limit = f"more than {MAX_FLATTENED_KEYS:,} different keys"
-                self.notes.append(f'"{prefix}{name}" has {limit}, so it stays JSON.')
+            elif first.stays_json:
+                self.notes.append(f'"{prefix}{name}" {first.stays_json}, so it stays JSON.')
             elif first.children and first.profile.kinds == {"object"}:
                 self._decide(first.children, f"{prefix}{name}{SEPARATOR}", None)
                 children = [_nulls(child.field, 0) for child in _ordered(first.children)]
                 field = expanded(_nulls(field, 0), children).field
+            elif first.meta.form == "text" and first.meta.kind == "timestamp":
+                if inference.verdict_of(meta_of(field)).kind != "timestamp":
+                    raise LevadaError(
+                        f'no one timestamp type holds all of "{prefix}{name}". If only some values '
+                        "have an offset, set its `timezone`. With nanoseconds and years outside "
+                        "1678 to 2261, give it the type `text`."
+                    )
             elif first.meta.form and (doubt := inference.verdict_of(meta_of(field)).doubt):
                 self.notes.append(
                     f'"{prefix}{name}" stays text, as its values have no single reading. '
                     f"The option `{doubt}` settles it."
                 )
+            self.width += not is_expanded(field)
             entry.field = field.with_nullable(entry.nullable or entry.batches != batches)
 
     def conform(self, batch: pa.RecordBatch) -> pa.RecordBatch:
@@ -192,7 +222,8 @@ class Settler:
         if not variant.filled and variant.meta.form != meta_of(entry.field).form:
             return _nulls(entry.field, rows)
         if is_expanded(entry.field):
-            children = self._conform_all(children_of(column), variant.children, rows)
+            found = children_of(column) or members(own.values, variant.shredder)
+            children = self._conform_all(found, variant.children, rows)
             joined = expanded(Column(variant.own_field(), own.values), list(children))
             return (
                 Column(entry.field, joined.values) if variant.filled else _nulls(entry.field, rows)
@@ -223,8 +254,7 @@ def _common_type(one: pa.DataType, other: pa.DataType) -> pa.DataType:
         scale = max(t.scale for t in both)
         precision = max(t.precision - t.scale for t in both) + scale
         return pa.decimal128(precision, scale) if precision <= 38 else None
-    if all(types.is_timestamp(t) and t.unit != "ns" for t in both) and bool(one.tz) == bool(
-        other.tz
-    ):
-        return pa.timestamp("us", one.tz and "UTC")
+    # Another unit could overflow, so such columns go by their text.
+    if all(types.is_timestamp(t) and t.tz and t.unit == one.unit for t in both):
+        return pa.timestamp(one.unit, "UTC")
     return None

@@ -9,10 +9,12 @@ import re
 from base64 import b64decode, b64encode
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from decimal import ROUND_CEILING, Context, Decimal, localcontext
 from typing import Any
 
+import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -28,10 +30,15 @@ from levada_toolkit.columns import Column, columns_of, kind_of, match_name
 from levada_toolkit.fit import declare, fit
 from levada_toolkit.forms import as_text, as_typed, typed_field, value_text
 from levada_toolkit.projection import Projection, without
+from levada_toolkit.strings import only
 
 _DIGEST_BYTES = 12
-_NUMBER = r"-?\d+(\.\d+)?"
-_WIDE = pa.decimal256(76, 24)
+_NUMBER = r"-?\d+(\.\d+)?([eE][-+]?\d{1,3})?"
+_ID = r"\d*[A-Za-z_]\w*"
+_ORDERED = (
+    pa.decimal256(76, 24),
+    *(pa.timestamp(unit, zone) for unit in ("us", "ns") for zone in ("UTC", None)),
+)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 Point = Decimal | str  # Times are seconds since 1970.
 
@@ -49,7 +56,9 @@ def check_options(reader: Reader) -> None:
 
 
 def _is_time(text: str) -> bool:
-    return bool(re.fullmatch(dates.ISO, text))
+    with suppress(ValueError):
+        return bool(re.fullmatch(dates.ISO, text) and datetime.fromisoformat(text))
+    return False
 
 
 def _point(value: str) -> Point:
@@ -58,7 +67,7 @@ def _point(value: str) -> Point:
         moment = datetime.fromisoformat(re.sub(r"\.\d+", "", value))
         seconds = (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // timedelta(seconds=1)
         return seconds + Decimal(fraction[0] if fraction else 0)
-    return Decimal(value) if re.fullmatch(rf"{_NUMBER}([eE][-+]?\d+)?", value) else value
+    return Decimal(value) if re.fullmatch(_NUMBER, value) else value
 
 
 def _earlier(text: str, lookback: str, pattern: str | None = None) -> str:
@@ -68,7 +77,7 @@ def _earlier(text: str, lookback: str, pattern: str | None = None) -> str:
         return (datetime.strptime(text, pattern) - span).strftime(pattern)
     if _is_time(text) and span:
         clock = re.match(r".{10}([T ]\d\d:\d\d(:\d\d)?)?", text)[0]  # type: ignore[index]
-        moment = datetime.fromisoformat(clock) - span
+        moment = max(datetime.fromisoformat(clock), datetime.min + span) - span
         return moment.isoformat(clock[10:11] or "T")[: len(clock)] + text[len(clock) :]
     if re.fullmatch(_NUMBER, text):
         number, amount = Decimal(text), Decimal(int(span.total_seconds()) if span else lookback)
@@ -97,6 +106,9 @@ class Cursor:
             value = self._standard(state["cursor"])
             state = {"cursor": state["cursor"], "value": value, "floor": value, "seen": ""}
         self.state = state
+        # Of all text cursors, the saved one too: "A10" must not pass for older than "A9".
+        self._lengths = {len(state["value"].encode())} if state else set()
+        self._has_ids = bool(state and re.fullmatch(_ID, state["value"]))
 
     def _standard(self, spelt: str) -> str:
         if not (self._type.format or self._type.timezone):
@@ -108,8 +120,9 @@ class Cursor:
 
     def _lower(self, state: dict[str, Any]) -> str:
         """The least value that can be new: older records were delivered, or never wanted."""
-        lookback = self._options.lookback
-        value = _earlier(state["value"], lookback) if lookback else state["value"]
+        if not (lookback := self._options.lookback):
+            return str(state["value"])
+        value = _earlier(state["value"], lookback)
         return max(value, state.get("floor", value), key=_point)
 
     @property
@@ -133,29 +146,36 @@ class Cursor:
         column, misfits = declare(source, self._type)
         kind = self._type.type or kind_of(typed_field(column.field))
         texts = value_text(column) if column is source else as_text(column)
-        if kind in ("date", "timestamp", "integer", "decimal", "float") and column is source:
+        if kind == "float" and (values := as_typed(column).values).type != pa.string():
+            odd = pc.indices_nonzero(pc.invert(pc.is_finite(values))).to_pylist()
+            misfits |= dict.fromkeys(odd, f'the cursor "{self._name}" is not a finite number')
+            return source, texts, only(pc.is_finite(values), values), misfits
+        if kind in ("date", "timestamp", "integer", "decimal") and column is source:
             values = as_typed(column).values
             if values.type != pa.string():
                 return source, texts, values, misfits
-        plain = Column(pa.field(self._name, pa.string()), texts)
-        for to in (
-            (_WIDE, pa.timestamp("us", "UTC"), pa.timestamp("us"))
-            if self._type.type != "text"
-            else ()
-        ):
-            fitted = fit(plain, to)
-            if not fitted.misfits:
-                return source, texts, fitted.column.values, misfits
-        lengths = pc.binary_length(texts).unique().drop_null()
-        odd = pc.invert(pc.match_substring_regex(texts, r"^[0-9A-Za-z_]+$")).true_count
-        if self._type.type != "text" and (odd or len(lengths) > 1):
-            example = texts.drop_null()[0].as_py()
-            raise LevadaError(
-                f'incremental: the order of "{self._name}" is unclear, as its values are not all '
-                f'numbers or ISO times (one is "{example[:60]}"). '
-                "Give its type and format in `types`."
-            )
-        return source, texts, texts, misfits
+        if self._type.type == "text" or texts.null_count == len(texts):
+            return source, texts, texts, misfits
+        return source, texts, self._in_order(texts), misfits
+
+    def _in_order(self, texts: pa.Array) -> pa.Array:
+        """Text as values that compare: numbers, ISO times, or ids of one length."""
+        self._lengths.update(pc.binary_length(texts).unique().drop_null().to_pylist())
+        self._has_ids |= bool(pc.match_substring_regex(texts, f"^{_ID}$").true_count)
+        if not self._has_ids:
+            plain = pc.replace_substring_regex(texts, r"^0+(\d+)$", r"\1")
+            for to in _ORDERED:
+                fitted = fit(Column(pa.field(self._name, pa.string()), plain), to)
+                if not fitted.misfits:
+                    return fitted.column.values
+        elif len(self._lengths) == 1 and not pc.match_substring_regex(texts, r"\W").true_count:
+            return texts
+        example = texts.drop_null()[0].as_py()[:60]
+        raise LevadaError(
+            f'incremental: the order of "{self._name}" is unclear, as its values are not all '
+            f'numbers, ISO times or ids of one length (one is "{example}"). '
+            "Give its type and format in `types`."
+        )
 
     def _reaches(self, values: pa.Array, value: str, above: bool = False) -> pa.Array:
         """Which values are at least `value`, or else above it."""
@@ -187,8 +207,7 @@ class Cursor:
 
     def _digests(self, batch: pa.RecordBatch) -> list[bytes]:
         batch = without(without_position(batch), self._reader.exclude)[0]
-        records = source_json(batch.select(sorted(batch.schema.names))).cast(pa.binary())
-        return [hashlib.blake2b(r, digest_size=_DIGEST_BYTES).digest() for r in records.to_pylist()]
+        return list(map(_digest, source_json(batch).cast(pa.binary()).to_pylist()))
 
     def _newest(self, records: Spooled) -> dict[str, Any] | None:
         newest = self.state
@@ -239,6 +258,21 @@ class Cursor:
             seen |= delivered if newest is old else Counter()
             digests = b64encode(b"".join(sorted(seen.elements()))).decode()
             self.state = newest | {"floor": floor, "seen": digests}
+
+
+def _number(text: str) -> msgspec.Raw:
+    return msgspec.Raw(text if "e" in text.lower() else text.rstrip("0").removesuffix("."))
+
+
+_DECODER = msgspec.json.Decoder(float_hook=_number)
+_ENCODER = msgspec.json.Encoder(order="sorted")
+
+
+def _digest(record: bytes) -> bytes:
+    """Alike for any order of keys, and for 1 and 1.0: both vary with a record's company."""
+    with suppress(ValueError, RecursionError):
+        record = _ENCODER.encode(_DECODER.decode(record))
+    return hashlib.blake2b(record, digest_size=_DIGEST_BYTES).digest()
 
 
 def _is_new(digest: bytes, unmatched: Counter[bytes]) -> bool:
