@@ -47,11 +47,11 @@ def test_pages_are_fetched_at_once_and_kept_in_order(serve):
     def answer(request):
         page = int(request.query["page"])
         time.sleep(0.06 if page % 3 == 0 else 0.02)
-        return {"data": rows(page), "total": 30}
+        return {"data": rows(page) if page <= 30 else [], "total": 30}
 
     api = serve(answer)
     assert ids(api.url, paginate=PAGE | {"total_path": "total"}) == list(range(1, 31))
-    assert len(api.requests) == 30
+    assert len(api.requests) == 31
     assert 1 < api.most_active <= 8
 
 

@@ -18,10 +18,19 @@ from levada_toolkit.paths import Steps
 _ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
 _LINES_TYPE = re.compile(r"ndjson|jsonl|json-?lines")
 _EMPTY = re.compile(rb"\[\s*\]")
+_BLANK = re.compile(rb"null|\[\s*\]|\{\s*\}")
 _OF_OBJECTS = re.compile(rb"\[\s*\{")
 _PLAIN_START = re.compile(r"""\$(\.\w+|\[-?\d+\]|\['[^']*'\]|\["[^"]*"\])*""")
 _ALL_OF = re.compile(rf"{_PLAIN_START.pattern}(\.\*|\[\*\])")
 _NEVER_RECORDS = ("error", "errors", "warnings", "links", "link", "_links")
+
+
+class NoRecords(LevadaError):
+    """A reply without a place for records, as some APIs give past their last page."""
+
+    def __init__(self, message: str, body: bytes) -> None:
+        super().__init__(message)
+        self.is_blank = bool(_BLANK.fullmatch(body))
 
 
 class Reply:
@@ -81,9 +90,10 @@ class Reply:
     def _not_json(self, why: str = "") -> LevadaError:
         start = replies.excerpt(self.response)
         kind = f" It is {self._media_type}, and starts:" if self._media_type else " It starts:"
-        return LevadaError(
+        return NoRecords(
             f"the reply is not a JSON object or array{why}.{kind if start else ''} "
-            f"{start or 'It is empty.'}"
+            f"{start or 'It is empty.'}",
+            self.body,
         )
 
 
@@ -97,7 +107,7 @@ class Page:
         self._records = self._locate() if reply.lines is None else b""
         self.is_empty = not reply.lines and bool(_EMPTY.fullmatch(self._records or b"[]"))
         self.reports_error = signs.reports_error(reply.top) and not self._is_whole
-        if self.is_empty and self.reports_error:
+        if self.is_empty and (self.reports_error or signs.has_error_code(reply.top)):
             raise self._failure()
 
     def find(self, path: str) -> Json:
@@ -112,7 +122,7 @@ class Page:
     @cached_property
     def items(self) -> list[Batch | Reject]:
         lines = self.reply.lines
-        if lines is not None and self._steps:
+        if lines is not None and self.steps:
             pages = (Reply(httpx.Response(200, content=line)) for line in lines)
             found = (Page(page, self.path, self._shredder, self._origin) for page in pages)
             lines = [bytes(item) for page in found for item in _ITEMS.decode(page._records)]
@@ -132,7 +142,7 @@ class Page:
     def outside(self) -> signs.Leaves:
         if self.reply.lines is not None or self._is_whole:
             return {}
-        steps, body = self._steps or (), self.reply.body
+        steps, body = self.steps or (), self.reply.body
         # A path such as `$..items[*]` leaves open what is a record, so everything is looked at.
         if self.path and paths.steps_of(self.path) is None and not _ALL_OF.fullmatch(self.path):
             steps = ()
@@ -143,7 +153,7 @@ class Page:
         return self.path in ("", "$", ".", "$[*]", "$.*")
 
     @property
-    def _steps(self) -> Steps | None:
+    def steps(self) -> Steps | None:
         """Where the records are; for a path that matches many places, what lies above them all."""
         if self.path is None:
             return None
@@ -156,14 +166,15 @@ class Page:
         if self.path is None:
             return b"[]"
         raw = self.reply.raw(self.path)
-        if raw is None or self.reply.raw(signs.spelt(self._steps or ())) is None:
+        if raw is None or self.reply.raw(signs.spelt(self.steps or ())) is None:
             if signs.reports_error(self.reply.top, by_message=True):
                 raise self._failure(f' There is nothing at "{self.path}" (records).')
-            raise LevadaError(
-                f'there is nothing at "{self.path}" (records). {signs.contents(self.reply.body)}'
+            found = signs.contents(self.reply.body)
+            raise NoRecords(
+                f'there is nothing at "{self.path}" (records). {found}', self.reply.body
             )
         records = bytes(raw)
-        if records == b"null":
+        if not records.startswith(b"[") and _BLANK.fullmatch(records):
             if signs.reports_error(self.reply.top, by_message=True):
                 raise self._failure()
             return b"[]"
@@ -194,8 +205,8 @@ class Page:
         )
 
     def _failure(self, more: str = "") -> LevadaError:
-        text = replies.excerpt(self.response)
-        return LevadaError(f"the reply holds an error in place of records: {text}{more}")
+        text = f"the reply holds an error in place of records: {replies.excerpt(self.response)}"
+        return NoRecords(text + more, self.reply.body)
 
 
 def _may_hold_records(steps: Steps) -> bool:

@@ -1,6 +1,5 @@
 """Reads every page of one request. The checks here hold for any paginator."""
 
-import math
 from collections.abc import Generator, Sequence
 from contextlib import suppress
 from itertools import islice
@@ -13,14 +12,16 @@ from levada.secrets import redact
 from levada_rest import replies, signs
 from levada_rest.client import Client, shown
 from levada_rest.fetching import Fetcher, Refused
-from levada_rest.page import Page
+from levada_rest.page import NoRecords, Page
 from levada_rest.paginators import AnyLink, Offsets, OnePage, PageNumbers
+from levada_rest.repeats import Repeats
 from levada_rest.template import Template, is_credential
 from levada_toolkit import paths
 from levada_toolkit.json_arrow import Shredder
 from levada_toolkit.json_text import encode
 
 MAX_EMPTY_PAGES = 1000
+MAX_REPEATED_PAGES = 20
 _PAST_THE_END = (400, 404, 416, 422)
 
 
@@ -61,8 +62,8 @@ class Paging:
         starts_late = isinstance(paginator, PageNumbers | Offsets) and paginator.start > 1
         self._wants_all = not (self._fixed_range or starts_late)
         self._seen: dict[int, int] = {}
-        self._fingerprints: dict[int, int] = {}
-        self._empty_pages = self._last_count = 0
+        self._repeats = Repeats()
+        self._empty_pages = self._last_count = self._repeated_pages = 0
 
     def read(self, resume: Json = None) -> Generator[Item, None, None]:
         """Batches and rejects, a checkpoint between pages, and last why it stopped."""
@@ -95,35 +96,52 @@ class Paging:
         at = self._at
         try:
             reply = self._fetcher.take(paths.decode(at.token))
+            page = Page(reply, at.records, self._shredder, f"{self._label}page {number}, record")
         except Refused as refusal:
             return self._refused(refusal, number)
-        page = Page(reply, at.records, self._shredder, f"{self._label}page {number}, record")
+        except NoRecords as error:
+            if self._may_be_past and (error.is_blank or self._has_all):
+                return self._past_the_end(error, f"page {number} had no records")
+            raise
         at.records = page.path
         if page.reports_error:
             text = replies.excerpt(page.response)
             self._client.context.warn(f"Page {number} holds an error beside its records: {text}")
         if page.is_empty or self._fixed_range:
             return page
-        if earlier := self._fingerprints.get(page.fingerprint):
-            if self._counts and self._has_all:
-                return Stopped(f"all {at.rows:,} records that the API counts were read")
-            raise LevadaError(
-                f"paging is in a loop: this page has the same records as page {earlier}. The API "
-                "may ignore the paging parameter; check its name, and `in`. If the API repeats its "
-                "last page, set `total_path` or `has_more_path`."
-            )
-        # The first page and the one before are what an API falls back to.
-        self._fingerprints = dict(islice(self._fingerprints.items(), 1))
-        self._fingerprints[page.fingerprint] = number
-        return page
+        earlier = self._repeats.earlier(page.fingerprint, number)
+        self._repeated_pages = self._repeated_pages + 1 if earlier else 0
+        return self._repeated(page, earlier) if earlier else page
+
+    def _repeated(self, page: Page, earlier: int) -> Page | Stopped:
+        if self._counts and self._has_all:
+            return self._complete()
+        # An API that leads on with new tokens, and to an end of its own, means what it serves.
+        may_end_by_itself = not (self._counts or self._paginator.max_pages)
+        if may_end_by_itself and self._repeated_pages < MAX_REPEATED_PAGES:
+            url = shown(self._template.url)
+            self._client.context.warn(f"Some pages of {url} are alike. All of them were kept.")
+            return page
+        raise LevadaError(
+            f"paging is in a loop: this page has the same records as page {earlier}. The API "
+            "may ignore the paging parameter; check its name, and `in`. If the API repeats its "
+            "last page, set `total_path` or `has_more_path`."
+        )
+
+    @property
+    def _may_be_past(self) -> bool:
+        at = self._at
+        return self._counts and at.pages > 0 and not (at.has_more or self._knows_last)
+
+    def _past_the_end(self, error: LevadaError, what: str) -> Stopped:
+        if self._later_records():
+            raise LevadaError(f"{error} It is not the end, as a later page has records.")
+        return Stopped(f"{what}, so page {self._at.pages} is the last")
 
     def _refused(self, refusal: Refused, number: int) -> Stopped:
-        at, status = self._at, refusal.status
-        may_be_past = self._counts and number > 1 and not (at.has_more or self._knows_last)
-        if may_be_past and (status == 404 or (self._has_all and status in _PAST_THE_END)):
-            if not self._later_records():
-                return Stopped(f"page {number} answered {status}, so page {number - 1} is the last")
-            raise LevadaError(f"{refusal} It is not the end, as a later page has records.")
+        status = refusal.status
+        if self._may_be_past and (status == 404 or (self._has_all and status in _PAST_THE_END)):
+            return self._past_the_end(refusal, f"page {number} answered {status}")
         if status not in self._skip_status:
             raise refusal
         return Stopped(f"page {number} answered {status}, which is in skip_status", number > 1)
@@ -159,10 +177,13 @@ class Paging:
                 f"paging is in a loop: the next page's token, {redact(at.token)[:200]}, "
                 f"is the one that page {earlier} was asked with."
             )
-        if self._counts and paginator.total_path and self._has_all and self._wants_all:
-            return Stopped(f"all {at.rows:,} records that the API counts were read")
+        # A total may be capped, stale or the page's own, so it ends paging only with a second sign.
+        is_steady = paginator.total_path and self._wants_all and at.first_total is None
+        is_last = page.count < self._last_count or not goes_on or at.rows != at.total
+        if self._counts and is_steady and self._has_all and is_last:
+            return self._complete()  # Or beyond the total, which `_check_total` refuses.
         if not goes_on:
-            return Stopped(f"cut short by max_pages, after {at.pages:,} pages", cut_short=True)
+            return Stopped(f"max_pages is {at.pages:,}", cut_short=True)
         if self._counts:
             guesses = islice(paginator.ahead(token, page), self._room(page))
             self._fetcher.prepare(following, guesses)
@@ -186,18 +207,20 @@ class Paging:
             raise LevadaError(f"{MAX_EMPTY_PAGES:,} pages in a row were empty, yet paging goes on.")
         if at.pages == 1 and path is None and not isinstance(self._paginator, OnePage):
             most = max(page.count, self._paginator.size or 0)
-            path = signs.total_place(page.response, page.outside, most)
+            path = signs.total_place(page.response, page.outside, most, page.steps or ())
         at.total_at = at.total_at or path
         if not at.total_at:
             return
         raw = page.reply.raw(at.total_at)
-        stated = page.response.headers.get(at.total_at) if raw is None else paths.decode(raw)
-        total = signs.whole_number(stated)
+        if raw is None:
+            total = signs.header_number(page.response, at.total_at)
+        else:
+            total = signs.whole_number(paths.decode(raw))
         if total is None and at.total is None and not page.is_empty:
             found = signs.contents(page.reply.body)
             raise LevadaError(f'there is no number at "{at.total_at}" (total_path). {found}')
-        # Past the end, many APIs count nothing.
-        if total is not None and not (page.is_empty and total == 0 and at.rows):
+        # Many APIs count only on the first page, or not past the end.
+        if total is not None and not (total == 0 and at.total):
             if at.total not in (None, total) and at.first_total is None:
                 at.first_total = at.total
             at.total = total
@@ -205,6 +228,9 @@ class Paging:
     @property
     def _has_all(self) -> bool:
         return self._at.total is not None and self._at.rows >= self._at.total
+
+    def _complete(self) -> Stopped:
+        return Stopped(f"all {self._at.rows:,} records that the API counts were read")
 
     def _room(self, page: Page) -> int:
         """How many pages to fetch beyond the next."""
@@ -217,7 +243,7 @@ class Paging:
         if page.count < self._last_count or page.is_empty:  # A short page is often the last.
             return 0
         if at.total is not None and at.total >= at.rows:
-            return max(0, min(room, math.ceil((at.total - at.rows) / page.count) - 1))
+            return min(room, (at.total - at.rows) // page.count)
         return min(room, streak // 2)
 
     def _ended(self, page: Page) -> Stopped:
@@ -232,8 +258,11 @@ class Paging:
         flag = signs.says_more(page.outside)
         sign = signs.further_pages(page.response, page.outside, f"{at.records}[-1].id")
         if isinstance(paginator, AnyLink):
-            sign = sign or (signs.page_count(page.outside) if at.pages == 1 else None)
-            if sign and (at.pages == 1 or flag):
+            sign = sign or (
+                signs.page_count(page.response, page.outside) if at.pages == 1 else None
+            )
+            # The last of several pages often keeps its cursor, but not its link.
+            if sign and (at.pages == 1 or flag or signs.next_values(page.outside)):
                 raise _unpaged(sign)
         elif at.has_more or (flag and not paginator.has_more_path):
             path = paginator.has_more_path or flag

@@ -20,17 +20,22 @@ _LINK = re.compile(r'<([^>]*)>((?:[^<"]|"[^"]*")*)')
 _RELATION = re.compile(r'(?i);\s*rel\s*=\s*(?:"([^"]*)"|([^\s;,]+))')
 # These match a key in lower case, without its punctuation.
 _MORE = re.compile(r"(has|is)?(more|next)(pages?|results|items|records|data)?(available)?")
+_LAST = re.compile(r"(is)?last(page)?|done|endofstream")
+_URL = re.compile(r"https?://|[/?]|[\w./()~-]+\?\S*=")
 _NEXT_LINK = re.compile(r"(odata|hydra|links?)?next(page|records)?(url|uri|link|href|path)?")
-_TOKEN = re.compile(r".*(next|cursor|more|continuation|pagetoken|scrollid).*|after")
+_TOKEN = re.compile(r".*(next|cursor|more|continuation|pagetoken|scrollid).*|after|marker")
 _TOTAL = re.compile(
-    r"total(count|results?|records?|recordcount|items|elements|entries|rows|size|hits)?"
-    r"|(odata|records?|results?)count|hydratotalitems|numfound"
+    r"total(count|results?|records?|recordcount|items|elements|entries|rows|size|hits|num|number)?"
+    r"|(odata|records?|results?)count|hydratotalitems|numfound|nbhits"
 )
 _PAGES = re.compile(r"(total|num|nb)pages?|pagecount|pages|lastpage")
 _PAGING_BLOCK = re.compile(r".*(pag|meta|info|result|response|data|content).*|d")
 _PAGING_HEADER = re.compile(r"(^|-)(next|cursor|more|continuation)(-|$)")
-_TOTAL_HEADERS = ("x-total-count", "x-total", "x-wp-total", "total-count")
-_ALL_IS_WELL = re.compile(r"(?i)0|200|ok|none|false|.*succe.*|成功|no (error|data|record|result).*")
+_TOTAL_HEADERS = ("x-total-count", "x-total", "x-wp-total", "total-count", "content-range")
+_PAGES_HEADERS = ("x-total-pages", "x-wp-totalpages", "x-page-count", "x-pagination-page-count")
+_ALL_IS_WELL = re.compile(
+    r"(?i)0+|20\d0*|ok|none|false|.*(succe|成功).*|no (error|more|data|record|result).*"
+)
 
 
 class Sign(NamedTuple):
@@ -112,14 +117,19 @@ def header_link(response: httpx.Response) -> str | None:
 
 def body_link(leaves: Leaves) -> str | None:
     """The next page's URL, if the reply has exactly one."""
-    links = set()
+    links = set(filter(_URL.match, next_values(leaves)))
+    return links.pop() if len(links) == 1 else None
+
+
+def next_values(leaves: Leaves) -> list[str]:
+    """The text under the names that a link to the next page goes by."""
+    values = []
     for steps, value in leaves.items():
         names = [_plain(step) for step in steps]
         name = names[-2] if len(names) > 1 and names[-1] in ("href", "url", "link") else names[-1]
-        is_url = isinstance(value, str) and re.match(r"https?://|[/?]", value)
-        if is_url and _NEXT_LINK.fullmatch(name):
-            links.add(value)
-    return links.pop() if len(links) == 1 else None
+        if value and isinstance(value, str) and _NEXT_LINK.fullmatch(name):
+            values.append(value)
+    return values
 
 
 def leaves_of(top: Mapping[Any, msgspec.Raw], records: Steps) -> Leaves:
@@ -135,21 +145,34 @@ def leaves_of(top: Mapping[Any, msgspec.Raw], records: Steps) -> Leaves:
     return leaves
 
 
-def total_place(response: httpx.Response, leaves: Leaves, page_size: int) -> str | None:
+def total_place(
+    response: httpx.Response, leaves: Leaves, page_size: int, records: Steps
+) -> str | None:
     """The path or header at which a reply seems to state the number of all records."""
-    numbers = {
-        steps: number
-        for steps, value in leaves.items()
-        if (number := whole_number(value)) is not None
-        and all(_PAGING_BLOCK.fullmatch(_plain(step)) for step in steps[:-1])
-    }
-    totals = [steps for steps in numbers if _TOTAL.fullmatch(_plain(steps[-1]))]
+    # An object with an id is a record, such as an order, whose total is a sum of money.
+    envelope = () if (*records[:-1], "id") in leaves else records[:-1]
+    own_name = "total" + "".join(map(_plain, records[-1:]))
+
+    def name(steps: Steps) -> str:
+        *blocks, last = steps[:-1] if steps[-2:] == ("total", "value") else steps
+        is_near = tuple(blocks) == envelope or all(
+            _PAGING_BLOCK.fullmatch(_plain(b)) for b in blocks
+        )
+        return _plain(last) if is_near else ""
+
+    numbers = {s: n for s, value in leaves.items() if (n := whole_number(value)) is not None}
+    totals = [s for s in numbers if _TOTAL.fullmatch(name(s)) or name(s) == own_name]
     # A `count` is as often the page's own.
-    counts = [steps for steps in numbers if steps[-1] == "count" and numbers[steps] > page_size]
+    counts = [steps for steps in numbers if name(steps) == "count" and numbers[steps] > page_size]
     if best := max(totals or counts, key=numbers.__getitem__, default=None):
         return spelt(best)
-    headers = response.headers
-    return next((h for h in _TOTAL_HEADERS if whole_number(headers.get(h)) is not None), None)
+    return next((h for h in _TOTAL_HEADERS if header_number(response, h) is not None), None)
+
+
+def header_number(response: httpx.Response, name: str) -> int | None:
+    """Of `Content-Range: 0-9/42` it is the last, unless that counts bytes."""
+    value = response.headers.get(name, "")
+    return None if value.startswith("bytes") else whole_number(value.rpartition("/")[2])
 
 
 def says_more(leaves: Leaves) -> str | None:
@@ -171,7 +194,10 @@ def further_pages(response: httpx.Response, leaves: Leaves, last_id: str) -> Sig
             continue
         if any(steps[: len(block)] == block for block in finished):
             continue
-        if any(map(_TOKEN.fullmatch, names)) and not re.search("prev|before|start", names[-1]):
+        is_token = names == ["offset"] and whole_number(value) is None
+        if (is_token or any(map(_TOKEN.fullmatch, names))) and not re.search(
+            "prev|before|start", names[-1]
+        ):
             return Sign(f'a value at "{spelt(steps)}"', _block(steps, value, ending))
     for header, value in response.headers.items():
         if value and truth(value) is not False and _PAGING_HEADER.search(header):
@@ -185,18 +211,26 @@ def further_pages(response: httpx.Response, leaves: Leaves, last_id: str) -> Sig
     return None
 
 
-def page_count(leaves: Leaves) -> Sign | None:
+def page_count(response: httpx.Response, leaves: Leaves) -> Sign | None:
+    """A first page's word that it is not the only one."""
+    for header in _PAGES_HEADERS:
+        if (header_number(response, header) or 0) > 1:
+            return Sign(f"the header {header}", "{type: page, param: page}")
     for steps, value in leaves.items():
         if _PAGES.fullmatch(_plain(steps[-1])) and (whole_number(value) or 0) > 1:
             block = f"{{type: page, param: page, total_pages_path: {encode(spelt(steps))}}}"
             return Sign(f'"{spelt(steps)}" is {value}', block)
+    for steps, value in leaves.items():
+        name = _plain(steps[-1])
+        if (value is False and _LAST.fullmatch(name)) or (value is True and "truncated" in name):
+            return Sign(f'"{spelt(steps)}" is {encode(value)}', total_block("", leaves))
     return None
 
 
 def total_block(place: str, leaves: Leaves) -> str:
     skips = any(_plain(steps[-1]) in ("offset", "skip", "start") for steps in leaves)
     how = "offset, param: offset" if skips else "page, param: page"
-    total = "" if place in _TOTAL_HEADERS else f", total_path: {encode(place)}"
+    total = "" if place in ("", *_TOTAL_HEADERS) else f", total_path: {encode(place)}"
     return f"{{type: {how}{total}}}"
 
 
@@ -217,6 +251,15 @@ def reports_error(top: Mapping[str, msgspec.Raw], by_message: bool = False) -> b
     return False
 
 
+def has_error_code(top: Mapping[str, msgspec.Raw]) -> bool:
+    """Whether a code and a message agree on a failure; alone, either may mean anything."""
+    codes = (raw for key, raw in top.items() if _plain(key) in ("code", "errcode", "errorcode"))
+    is_bad = any(
+        code and not _ALL_IS_WELL.fullmatch(str(code)) for code in map(paths.decode, codes)
+    )
+    return is_bad and reports_error(top, by_message=True)
+
+
 def _flags(leaves: Leaves) -> dict[Steps, bool]:
     flags = {}
     for steps, value in leaves.items():
@@ -229,7 +272,7 @@ def _flags(leaves: Leaves) -> dict[Steps, bool]:
 
 def _block(steps: Steps, value: Json, ending: str) -> str:
     path, name = encode(spelt(steps)), _plain(steps[-1])
-    if isinstance(value, str) and re.match(r"https?://|[/?]", value):
+    if isinstance(value, str) and _URL.match(value):
         return f"{{type: next_url, next_path: {path}}}"
     param = re.sub(r"^(?i:next|end)[_-]?(.?)", lambda match: match[1].lower(), str(steps[-1]))
     param = "cursor" if not param or "more" in name else param

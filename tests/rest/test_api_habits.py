@@ -1,0 +1,110 @@
+"""What real APIs do at the edges of paging."""
+
+import pytest
+
+from tests.rest.jobs import failure, ids, load
+from tests.rest.server import Reply, in_turn, numbered, rows
+
+PAGE = {"type": "page"}
+COUNTED = PAGE | {"total_path": "total"}
+CURSOR = {"type": "cursor", "cursor_path": "next"}
+
+
+def counting(*totals, past=None):
+    parts = (rows(1, 2), rows(3, 4), rows(5))
+    pages = ({"data": part, "total": total} for part, total in zip(parts, totals, strict=True))
+    return numbered(*pages, past=past or Reply({"data": []}))
+
+
+@pytest.mark.parametrize("totals", [(5, 0, 0), (5, 3, 1), (5, 4, 4)])
+def test_a_moving_total_loses_no_page(serve, totals):
+    assert ids(serve(counting(*totals)).url, paginate=COUNTED) == [1, 2, 3, 4, 5]
+
+
+def test_a_capped_total_fails_with_both_numbers(serve):
+    error = failure(serve(counting(4, 4, 4)).url, paginate=COUNTED)
+    assert "says 4 records, and 5 were served" in error
+    endless = serve(lambda request: {"data": rows(request.query["page"]), "total": 2})
+    assert "says 2 records, and 3 were served" in failure(endless.url, paginate=COUNTED)
+
+
+def test_a_short_page_that_completes_the_total_is_the_last(serve):
+    api = serve(counting(5, 5, 5))
+    assert len(ids(api.url, paginate=COUNTED)) == len(api.requests) + 2 == 5
+
+
+@pytest.mark.parametrize("body", [b"{}", b"[]", b"null", b'{"data": {}}'])
+def test_a_blank_reply_past_the_end(serve, body):
+    api = serve(numbered({"data": rows(1)}, past=Reply(body)))
+    assert ids(api.url, paginate=PAGE) == [1]
+
+
+@pytest.mark.parametrize("body", [b"", b'{"page": 2}', b'{"error": "no such page"}'])
+def test_another_reply_is_the_end_only_if_the_total_agrees(serve, body):
+    def api(total):
+        return serve(numbered({"data": rows(1), "total": total}, past=Reply(body))).url
+
+    assert "page 2" in failure(api(2), paginate=COUNTED)
+    assert ids(api(1), paginate=COUNTED) == [1]
+
+
+def test_a_longer_cycle_of_pages_is_a_loop(serve):
+    api = serve(lambda request: rows(min(n := int(request.query["page"]), 2 + n % 2)))
+    assert "page 5: paging is in a loop" in failure(api.url, paginate=PAGE)
+
+
+def test_equal_pages_under_new_tokens_are_kept_unless_they_never_end(serve):
+    endless = serve(lambda request: {"data": rows(1), "next": str(request.time)})
+    assert "loop" in failure(endless.url, paginate=CURSOR)
+    assert "loop" in failure(endless.url, paginate=CURSOR | {"max_pages": 3})
+    api = serve(in_turn(*({"data": rows(1), "next": token} for token in ("a", "b", None))))
+    report = load(api.url, paginate=CURSOR)
+    assert (report.written, len(report.warnings)) == (3, 1)
+
+
+def test_a_link_without_a_slash_is_followed(serve):
+    api = serve(
+        in_turn({"value": rows(1), "@odata.nextLink": "People?$skip=1"}, {"value": rows(2)})
+    )
+    assert ids(f"{api.url}/v4/People") == [1, 2]
+    assert api.requests[1].target == "/v4/People?$skip=1"
+
+
+def test_a_later_next_that_is_no_link_is_no_quiet_end(serve):
+    api = serve(in_turn({"data": rows(1), "next": "/?p=2"}, {"data": rows(2), "next": "k"}))
+    assert "page 2: there seem to be more pages" in failure(api.url)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        {"records": rows(1), "offset": "itr/rec"},
+        {"values": rows(1), "isLast": False},
+        {"values": rows(1), "IsTruncated": True},
+        {"hits": {"hits": rows(1), "total": {"value": 5}}},
+        {"orders": {"items": rows(1), "total": 5}},
+        {"users": rows(1), "total_users": 5},
+        Reply(rows(1), 206, {"Content-Range": "0-0/5"}),
+        Reply(rows(1), 200, {"X-Total-Pages": "5"}),
+    ],
+)
+def test_other_signs_of_more_pages(serve, reply):
+    assert "more pages" in failure(serve(reply).url)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        {"order": {"id": 9, "items": rows(1), "total": 250}},
+        {"data": rows(1), "offset": 0, "isLast": True, "total_amount": 250},
+        Reply(rows(1), 200, {"Content-Range": "bytes 0-10/11"}),
+    ],
+)
+def test_what_only_looks_like_a_sign(serve, reply):
+    assert ids(serve(reply).url) == [1]
+
+
+def test_an_error_code_beside_no_records_fails(serve):
+    reply = {"code": 40001, "msg": "invalid token", "data": []}
+    assert "invalid token" in failure(serve(reply).url)
+    assert ids(serve(reply | {"code": 0, "msg": "Here you are"}).url) == []
