@@ -45,6 +45,34 @@ def test_all_mistakes_come_together_with_their_lines(save):
         assert hint in problem
 
 
+def test_a_mistake_in_one_step_hides_none_that_another_checks_for(save):
+    job = save(
+        "job.yaml",
+        """
+        steps:
+          - {read: csv, path: a.csv, delimter: ";"}
+          - {write: rest, url: "http://127.0.0.1:1/", mode: upsert}
+          - {write: rest, url: /relative, from: nowhere}
+    """,
+    )
+    found = "\n".join(problems(job))
+    assert all(hint in found for hint in ("delimiter", "an upsert needs", "nowhere", "is relative"))
+
+
+@pytest.mark.parametrize("line", ["profile: prod", "params: {unused: 1}"])
+def test_a_mistake_in_a_session_has_its_line(save, line):
+    save("job.yaml", "steps: [{read: csv, path: a.csv}, {write: csv, path: b.csv}]")
+    (found,) = problems(save("session.yaml", f"session: job.yaml\n{line}\n"))
+    assert found.startswith("session.yaml, line 2: ")
+
+
+def test_a_token_from_the_environment_is_masked_in_a_path(monkeypatch):
+    monkeypatch.setenv("BOT_TOKEN", "hunter2-in-path")
+    source = {"read": "rest", "url": "http://127.0.0.1:1/${env:BOT_TOKEN}/a", "retries": 0}
+    report = levada_engine.run({"steps": [source, {"write": "csv", "path": "a.csv"}]}, check=False)
+    assert "127.0.0.1:1/***/a" in report.error
+
+
 def test_a_misspelt_option_exits_2_and_prints_no_secret(levada, save):
     save(
         "job.yaml",

@@ -10,7 +10,7 @@ from levada.options import build
 from levada.registry import registry
 from levada_engine.jobs.document import located
 from levada_engine.jobs.loading import load
-from levada_engine.jobs.mapping import build_job
+from levada_engine.jobs.mapping import Flawed, build_job
 from levada_engine.journal import Journal
 from levada_engine.report import Report
 from levada_engine.request import Request
@@ -48,7 +48,13 @@ def execute(
         return Report.from_dict(
             executor.run(evolve(loaded.request, job=loaded.data).to_dict(), show)
         )
-    job = build_job(loaded.data, loaded.request)
+    try:
+        job = build_job(loaded.data, loaded.request)
+    except Flawed as error:
+        from levada_engine.running.checks import component_problems
+        from levada_engine.running.context import Scope
+
+        raise JobError(*error.problems, *component_problems(Scope(error.rest, ""))) from None
     if request.action == "run":
         from levada_engine.running.runner import run_mapping
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from levada.errors import JobError, suggest
 from levada_engine.folders import home
-from levada_engine.jobs.document import as_block, merged, read_document
+from levada_engine.jobs.document import as_block, at_line, merged, read_document
 
 FILE_NAME = "connections.yaml"
 
@@ -35,5 +35,7 @@ def find_connections(job: dict[str, Any], folder: Path, profile: str | None) -> 
             overrides = as_block(profiles[profile] or {}, f'the profile "{profile}" in {where}')
             found = merged(found, _named(overrides, where))
     if profile is not None and profile not in known:
-        raise JobError(f'there is no profile "{profile}". {suggest(profile, known)}')
+        raise JobError(
+            at_line(profile, f'there is no profile "{profile}". {suggest(profile, known)}')
+        )
     return found

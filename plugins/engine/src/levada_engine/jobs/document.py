@@ -64,8 +64,12 @@ def parse(text: str, path: Path | None = None) -> Any:
     except yaml.MarkedYAMLError as error:
         # The parser's own text quotes the line, which may hold a secret.
         line = error.problem_mark.line if error.problem_mark else 0
-        unquoted = re.search(r"[{\[,][^\"']*\$?\{", "".join(text.splitlines()[line : line + 1]))
-        hint = " Inside { } or [ ], put quotes around a placeholder." if unquoted else ""
+        unquoted = re.search(r"[{\[,][^\"']*[{\[]", "".join(text.splitlines()[line : line + 1]))
+        hint = (
+            " Inside { } or [ ], put quotes around a placeholder or a path such as a[0]."
+            if unquoted
+            else ""
+        )
         problem = re.sub(r"(alias|anchor|handle) '.*'", r"\1", error.problem or "")
         raise JobError(f"{name}, line {line + 1}: not valid YAML: {problem}.{hint}") from None
     except (yaml.YAMLError, RecursionError, ValueError):
@@ -100,6 +104,11 @@ def located(problems: Iterable[Problem], data: Any, prefix: str = "") -> list[Pr
         where = ", ".join(part for part in (place, prefix) if part)
         found.append(Problem(f"{where}: {problem}" if where else str(problem)))
     return found
+
+
+def at_line(text: str, message: str) -> Problem:
+    """A problem with a name or value, after the place where it was written, if that is known."""
+    return Problem(f"{place}: {message}" if (place := _place(text)) else message)
 
 
 def _place(node: Any) -> str:

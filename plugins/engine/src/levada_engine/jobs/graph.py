@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, NamedTuple
 
-from attrs import Factory, define
+from attrs import Factory, define, evolve
 
 from levada.errors import JobError, Problem, suggest
 from levada.options import build
@@ -121,6 +121,16 @@ def connect(steps: dict[str, Step], problems: list[Problem], needs_target: bool)
         if step.kind != "writer" and step.name not in used:
             problems += step.problems(JobError("nothing uses its records. Add a `write` step."))
     return {step.name: step for last in listed for step in upstream(last, steps)}
+
+
+def built_steps(steps: Mapping[str, Step]) -> dict[str, Step]:
+    """Those whose options are in order, without their links to the others."""
+    built = {name: step for name, step in steps.items() if step.component is not None}
+
+    def kept(links: list[Link]) -> list[Link]:
+        return [link for link in links if link.step in built]
+
+    return {n: evolve(s, sources=kept(s.sources), others=kept(s.others)) for n, s in built.items()}
 
 
 def upstream(step: Step, steps: Mapping[str, Step], rejects: bool = True) -> Iterator[Step]:

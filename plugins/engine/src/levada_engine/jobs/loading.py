@@ -76,9 +76,9 @@ def _bound(data: dict[str, Any], request: Request) -> Request:
         request,
         file=str(folder / session.session),
         job=None,
-        params=session.params | overridden | given,
+        params=data.get("params", {}) | overridden | given,  # As written, with their lines.
         inherited=request.inherited | request.params,
-        profile=request.profile or session.profile,
+        profile=request.profile or (session.profile and Text.of(session.profile, data["profile"])),
         bind=merged(data.get("bind", {}), request.bind),
         worker=request.worker or session.worker,
     )

@@ -16,9 +16,9 @@ from levada.secrets import only_these, redact
 from levada.shape import zone_named
 from levada.text import Text
 from levada_engine.jobs.connections import find_connections
-from levada_engine.jobs.document import located, merged
+from levada_engine.jobs.document import at_line, located, merged
 from levada_engine.jobs.formats import VERBS, MappingFormat
-from levada_engine.jobs.graph import Step, connect, name_steps
+from levada_engine.jobs.graph import Step, built_steps, connect, name_steps
 from levada_engine.jobs.placeholders import Placeholders, moment_of
 from levada_engine.request import Request
 
@@ -73,6 +73,12 @@ class Job:
             return f"{redact(place)}{mark}{query}"
 
 
+class Flawed(JobError):
+    """A job with mistakes. `rest` has the steps that could be built, to be checked as well."""
+
+    rest: Job
+
+
 def _is_dated(data: Any) -> bool:
     if isinstance(data, dict | list):
         return any(map(_is_dated, data.values() if isinstance(data, dict) else data))
@@ -117,6 +123,7 @@ def _build_job(
     try:
         settings = build(MappingFormat, top)
     except JobError as error:
+        settings = MappingFormat(steps=[])
         problems += error.problems
     problems = located(problems, data)
     raw_steps = data.get("steps")
@@ -132,7 +139,10 @@ def _build_job(
     uses_connections = request.profile or any(
         "connection" in s.raw or s.name in request.bind for s in steps.values()
     )
-    connections = find_connections(data, folder, request.profile) if uses_connections else {}
+    try:
+        connections = find_connections(data, folder, request.profile) if uses_connections else {}
+    except JobError as error:  # The steps that need a connection cannot be judged.
+        raise JobError(*problems, *error.problems) from None
     for step in steps.values():
         try:
             _build_step(step, request.bind.get(step.name, {}), connections, placeholders)
@@ -143,11 +153,9 @@ def _build_job(
     for name in () if problems else request.params:
         if name not in placeholders.used and name not in declared:
             hint = suggest(name, placeholders.used, "It uses")
-            problems.append(Problem(f'the job does not use the parameter "{name}". {hint}'))
-    if problems:
-        raise JobError(*problems)
+            problems.append(at_line(name, f'the job does not use the parameter "{name}". {hint}'))
     name = redact(settings.name) or (str(Path(request.file).resolve()) if request.file else "job")
-    return Job(
+    job = Job(
         name,
         settings,
         steps,
@@ -160,6 +168,11 @@ def _build_job(
         placeholders.used | set(map(str, declared)),
         secrets,
     )
+    if problems:
+        flawed = Flawed(*problems)
+        flawed.rest = evolve(job, steps=built_steps(steps))
+        raise flawed
+    return job
 
 
 def _build_step(

@@ -9,8 +9,9 @@ from decimal import Decimal
 from typing import Any, Literal
 
 from levada.errors import JobError, Problem, suggest
+from levada.secrets import conceal
 from levada.text import Text, Value
-from levada_toolkit.values import guard, json_value
+from levada_toolkit.values import SECRET_NAME, guard, json_value
 
 _PLACEHOLDER = re.compile(
     r"(?P<literal>\$\$\{|\(%%)|\$\{(?P<name>[^}]*)(?P<closed>\}?)"
@@ -134,6 +135,9 @@ class Placeholders:
         if name.startswith("env:"):
             if (text := os.environ.get(name[4:])) is None:
                 raise JobError(f"the environment variable {name[4:]} is not set.")
+            # Such as a token in a URL's path. PWD is the working folder.
+            if SECRET_NAME.search(name[4:]) and name[4:] not in ("PWD", "OLDPWD"):
+                conceal(text)
             return Value(text, "env", text)
         return Value(self._param(name), self._sources[name], _spelt(self.params[name]))
 

@@ -35,6 +35,11 @@ def check_reader(reader: Reader) -> None:
 
 
 def check_components(scope: Scope, targets: bool = True) -> None:
+    if problems := component_problems(scope, targets):
+        raise JobError(*problems)
+
+
+def component_problems(scope: Scope, targets: bool = True) -> list[Problem]:
     problems, steps = [], scope.job.steps
     for name, step in steps.items():
         if step.kind == "writer" and not targets:
@@ -52,8 +57,7 @@ def check_components(scope: Scope, targets: bool = True) -> None:
                 component.check(context)
         except JobError as error:
             problems += step.problems(error)
-    if problems:
-        raise JobError(*problems)
+    return problems
 
 
 def _settled(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
