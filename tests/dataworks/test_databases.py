@@ -14,8 +14,6 @@ from levada_dataworks.sql_text import statement
 from tests import servers
 from tests.dataworks.scripts import PRINT, constants, dataworks, datax, printed, run
 
-NAMED = {"column": ["id", "name", "ds"]}
-
 
 class Database:
     def __init__(self, plugin, server):
@@ -105,8 +103,8 @@ def test_a_datasource_with_pre_and_post_statements(db):
         ({}, "a", "20260301", 1),
         ({"writeMode": "insert ignore"}, "a", "20260301", 0),
         ({"writeMode": "replace"}, "new", "d", 0),
-        ({"writeMode": "update(id)", **NAMED}, "new", "d", 0),
-        ({"writeMode": "update", "updateColumn": ["name"], **NAMED}, "new", "20260301", 0),
+        ({"writeMode": "update(id)"}, "new", "d", 0),
+        ({"writeMode": "update", "updateColumn": ["name"]}, "new", "20260301", 0),
     ],
 )
 def test_write_modes(db, options, name, ds, rejected):

@@ -12,7 +12,7 @@ from tests.rest.server import Reply
 def reading(server, *listed, writer=PRINT, setting={}, **parameter):  # noqa: B006
     usual = {"url": server.url + "/x", "method": "get", "dataMode": "multiData"}
     parameter = usual | {"responseType": "json", "column": columns(*listed)} | parameter
-    return dataworks(("restapi", parameter), writer, **setting)
+    return dataworks(("restapi", parameter), writer, **{"errorLimit": {"record": ""}} | setting)
 
 
 def writing(server, reader, *listed, **parameter):

@@ -125,7 +125,8 @@ def test_what_cannot_be_honoured_is_named_before_anything_moves(script, named):
 @pytest.mark.parametrize(
     ("limit", "status"),
     [
-        ({}, "succeeded"),
+        (None, "failed"),
+        ({}, "failed"),
         ({"record": ""}, "succeeded"),
         ({"record": "1"}, "succeeded"),
         ({"record": 0, "percentage": 0.5}, "failed"),
@@ -144,6 +145,13 @@ def test_error_limits(limit, status):
     assert (report.status, report.rejected) == (status, 1)
     assert Path("printed").exists() == (status == "succeeded")
     assert "line 3" in next(levada_engine.rejects(report.run))["position"]
+
+
+def test_only_a_datax_job_has_no_error_limit_unasked():
+    Path("in").write_text("x\n")
+    reader = "txtfile", {"path": "in", "column": [{"index": 0, "type": "long"}]}
+    assert run(datax(reader, PRINT)).rejected == 1
+    assert run(dataworks(reader, PRINT), check=False).status == "failed"
 
 
 @pytest.mark.parametrize(

@@ -13,9 +13,13 @@ _FORMATS = {
 _STRATEGIES = ("Ignore", "Tolerance", "ZeroTolerance")
 
 
-def errors(limit: Block) -> Options:
+def errors(limit: Block, is_datax: bool) -> Options:
     record, share = limit.number("record", 0), limit.typed("percentage", float)
-    strategy = limit.word("strategy", *_STRATEGIES, default="Ignore")
+    # Only DataX is known to have no limit unasked. A blank `record` does ask for none.
+    lenient = is_datax or "record" in limit.data or share is not None
+    strategy = limit.word(
+        "strategy", *_STRATEGIES, default="Ignore" if lenient else "ZeroTolerance"
+    )
     limit.finish()
     if share is not None and not 0 <= share <= 1:
         raise limit.error("percentage", f"must be a fraction from 0 to 1, not {share:g}.")

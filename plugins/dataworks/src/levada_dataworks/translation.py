@@ -83,17 +83,18 @@ def _mapping(top: Block, shape: _Shape, folder: Path, profile: str | None) -> Op
             problems.extend(error.problems)
 
     block, mapping, channels = shape.job.block("setting"), {}, None
+    is_datax = shape.name_key == "name"
     with gathered():
         _refuse_processing(shape)
     with gathered():
         mapping = {"timezone": settings.timezone(block, top)}
     with gathered():
-        limits: Options = {"errors": settings.errors(block.block("errorLimit"))}
+        limits: Options = {"errors": settings.errors(block.block("errorLimit"), is_datax)}
     with gathered():
         speed = block.block("speed")
         channels = settings.channels(speed, top.block("core"))
         rate = settings.megabytes_per_second(speed, needs_throttle=shape.name_key == "stepType")
-    setting = Setting(shape.name_key == "name", channels, folder, profile, top.variables)
+    setting = Setting(is_datax, channels, folder, profile, top.variables)
     with gathered():
         source = _end(shape, "reader", _READERS, setting)
     with gathered():
