@@ -36,10 +36,9 @@ def read(content, name="in.csv", **options):
         'id,  name,  city\n1,   Ana,   "Porto, PT"\n2,   Luís,\n',
         'id,name,city,\n1,Ana,"Porto, PT",\n2,Luís,,\n',
         'id,name,city,\n1,Ana,"Porto, PT"\n2,Luís,,\n',
-        '"id","name","city"\n"1","Ana","Porto, PT"\n"2","Luís",""\n',
-        '"id", "name", "city", \n"1", "Ana", "Porto, PT", \n"2", "Luís", "", \n, , , \n',
-        '"id","name","city"\n"1","Ana","Porto, PT"\n"2","Luís",""\n"","",""\n',
-        '"id","name","city"\n"1","Ana","Porto, PT"\n,,\n"2","Luís",""\n',
+        '"id","name","city"\n"1","Ana","Porto, PT"\n"2","Luís",\n',
+        '"id", "name", "city", \n"1", "Ana", "Porto, PT", \n"2", "Luís", , \n, , , \n',
+        '"id","name","city"\n"1","Ana","Porto, PT"\n,,\n"2","Luís",\n',
         'id ,name ,city \n1,Ana,"Porto, PT"\n2,Luís,\n',
     ],
 )
@@ -77,6 +76,12 @@ def test_lines_above_the_header_are_skipped_and_reported(above, said):
         "People, 2026\nid,name\n1,Ana\n",
         "Sales by year,,\n2024,2025,2026\n1,2,3\n",
         "amount\n1,5\n2,5\n",
+        "Our guests\nname\nAna\nLuís\n",
+        "Our guests\nEmail\na@x.pt\nb@x.pt\n",
+        "Sales report\nqty\n1\n2\n",
+        "Guests of 2026\nName\nAna\n",
+        "Staff list,March,\nname,city,team\nAna,Faro,a\nRui,Porto,b\n",
+        "Staff list,Made 2026-01-01\nName,City\nAna,Faro\n",
     ],
 )
 def test_a_doubtful_header_names_the_option(content):
@@ -87,6 +92,9 @@ def test_a_doubtful_header_names_the_option(content):
     ("content", "records"),
     [
         ("note\nred\nup;down\n", [{"note": "red"}, {"note": "up;down"}]),
+        ("full name\nAna\nRui\nEva\n", [{"full name": n} for n in ("Ana", "Rui", "Eva")]),
+        ("Sales 2026\n5\n6\n", [{"Sales 2026": 5}, {"Sales 2026": 6}]),
+        ("a,b,\nx,y,z\n", [{"a": "x", "b": "y", "column_3": "z"}]),
         ("a,,\n1,2,3\n", [{"a": 1, "column_2": 2, "column_3": 3}]),
         (",a\nx,1\ny,2\n", [{"column_1": "x", "a": 1}, {"column_1": "y", "a": 2}]),
         ("a,,a\nx,y,z\n", [{"a": "x", "column_2": "y", "a_2": "z"}]),
@@ -95,6 +103,7 @@ def test_a_doubtful_header_names_the_option(content):
         ("id,tags\n1,a|b|c\n2,d|e|f\n", [{"id": 1, "tags": "a|b|c"}, {"id": 2, "tags": "d|e|f"}]),
         ('a,b\n" x ", y\n"",\n', [{"a": " x ", "b": " y"}, {"a": "", "b": None}]),
         ('"a","b"\n"",\n"x",""\n', [{"a": "", "b": None}, {"a": "x", "b": ""}]),
+        ('"a","b"\n"","x"\n"",""\n', [{"a": "", "b": "x"}, {"a": "", "b": ""}]),
         ('"a","b"\n"",1\n', [{"a": "", "b": 1}]),
         ('a\nx\n\n""\n\n\n', [{"a": "x"}, {"a": None}, {"a": ""}]),
         ('"a\nb",c\n"x\r\ny",5" disk\n', [{"a\nb": "x\r\ny", "c": '5" disk'}]),
@@ -157,7 +166,12 @@ def test_two_possible_separators_name_the_option():
             [{"a": None, "b": None}, {"a": "NA", "b": 1}],
         ),
         ('"a","b"\n"NA","1"\n', {"null_values": "NA"}, [{"a": None, "b": 1}]),
-        ('"a","b"\n"","1"\n', {"quoted_nulls": False}, [{"a": "", "b": 1}]),
+        (
+            '"a","b"\n"NA","1"\n',
+            {"null_values": "NA", "quoted_nulls": False},
+            [{"a": "NA", "b": 1}],
+        ),
+        ('"a","b"\n"","1"\n"",""\n', {"quoted_nulls": True}, [{"a": None, "b": 1}]),
         ('a,b,c\n x , "y," ,  \n', {"trim": True}, [{"a": "x", "b": "y,", "c": None}]),
         ('a,b\n  "y,",NA \n', {"trim": True, "null_values": "NA"}, [{"a": "y,", "b": None}]),
         ('a,b\n1,2\nTotal,"x\ny"\nEnd\n\n', {"skip_last_rows": 2}, [{"a": 1, "b": 2}]),
@@ -226,10 +240,19 @@ def test_failures_say_what_to_do(content, options, said):
     assert said in failure(read, content, **options)
 
 
-def test_a_late_bare_null_does_not_leave_earlier_empty_text_misread():
-    content = '"a","b"\n"x",""\n' + '"x","y"\n' * 20_000 + '"x",\n'
+def test_a_late_bare_null_does_not_leave_earlier_text_misread():
+    content = '"a","b"\n"x","NA"\n' + '"x","y"\n' * 20_000 + '"x",\n'
     with small_blocks(100):
-        assert "`quoted_nulls: false`" in failure(read, content)
+        assert "`quoted_nulls`" in failure(read, content, null_values="NA")
+
+
+@pytest.mark.parametrize("options", [{}, {"types": {"n": "float", "d": "date"}}])
+def test_where_all_is_quoted_an_empty_cell_is_null_among_typed_values_only(options):
+    content = '"n","d","t","e"\n' + '"","","",""\n' * 30 + '"1","2026-03-01","x",""\n'
+    with small_blocks(100):
+        first, *_, last = read(content, **options).records
+    assert first == {"n": None, "d": None, "t": "", "e": ""}
+    assert last == {"n": 1, "d": "2026-03-01", "t": "x", "e": ""}
 
 
 def test_a_row_past_the_limit_is_refused_and_an_open_quote_is_not(monkeypatch):
@@ -248,7 +271,7 @@ def test_a_row_past_the_limit_is_refused_and_an_open_quote_is_not(monkeypatch):
         ("Sales,Q1,\na,b,c\nx,y,z\n", "looks like names"),
         ("1,2\n3,4\n", "`header: false`"),
         ("'a','b'\n1,2\n", "`quote:"),
-        ('"a","b"\n"","x"\n', "`quoted_nulls: false`"),
+        ('"a","b"\n"","x"\n', "`quoted_nulls: true`"),
     ],
 )
 def test_the_report_points_out_what_may_be_unwanted(content, said):

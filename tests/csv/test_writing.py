@@ -86,3 +86,17 @@ def test_records_survive_a_round_trip(texts, options):
     records = [{"id": number, "text": text} for number, text in enumerate(texts)]
     write(records, **options)
     assert load("csv", "out.csv", **options).records == records
+
+
+def test_empty_text_reads_back_from_a_file_that_quotes_everything():
+    records = [{"n": 1, "t": ""}, {"n": 2, "t": "x"}]
+    write(records, quoting="all")
+    assert load("csv", "out.csv").records == records
+
+
+@pytest.mark.parametrize("record", [{"a": 1, "b": "x"}, {"a": 1}])
+def test_a_record_of_nulls_is_pointed_out_and_can_be_told_from_a_blank_row(record):
+    records = [record, dict.fromkeys(record)]
+    assert "`null_value`" in write(records)[1].warnings[0]
+    assert not write(records, null_value="NA")[1].warnings
+    assert load("csv", "out.csv", null_values="NA").records == records

@@ -14,6 +14,9 @@ _DELIMITERS = {",": "a comma", ";": "a semicolon", "\t": "a tab", "|": "a pipe"}
 _ROWS = 100
 _VALUE = re.compile(r"(?i)[-+]?[.,]?\d[-+\d.,:/ TZ\xa0]*|true|false|n/a|null|nan|\\N")
 _PERIOD = re.compile(r"(19|20)\d\d([-/]\d\d)?")
+_YEAR = re.compile(r"\b(19|20)\d\d\b")
+# What a whole column of text may have in common, and its name lack.
+_MARKS = (re.compile(r"\d"), re.compile("@"), re.compile("^[^a-z]"))
 
 
 class Row(NamedTuple):
@@ -99,6 +102,18 @@ def _heads_values(rows: list[Row], index: int) -> bool:
     return row.names and any(cell and not is_value(cell) for cell in above)
 
 
+def _heads_texts(rows: list[Row], index: int) -> bool:
+    """Whether this row has a plain word above a column of codes, addresses or proper names."""
+    row = rows[index]
+    below = [other.cells for other in rows[index + 1 :] if len(other.cells) == len(row.cells)]
+    columns = ([cell for cell in column if cell] for column in zip(*below, strict=True))
+    return row.names and any(
+        cell and len(column) > 1 and not mark.search(cell) and all(map(mark.search, column))
+        for cell, column in zip(row.cells, columns, strict=False)
+        for mark in _MARKS
+    )
+
+
 def second_header(lines: list[str], dialect: Dialect) -> int | None:
     """The line of the row below the header, if it has words over numbers or under no name."""
     rows = _rows(lines[:20], dialect)
@@ -137,10 +152,21 @@ class _Head:
     def header(self) -> tuple[int, bool]:
         """The likeliest row, and whether it is beyond doubt."""
         if self._width == 1:
-            return int(len(self._top.cells) == 1 and self._phrase and self._rows[1].apart), False
+            doubt = self._rows[1].apart or self._second_heads() or self._is_dated()
+            return int(len(self._top.cells) == 1 and self._phrase and doubt), False
         if self._fills(self._top):
-            return int(self._may_be_title() and _heads_values(self._rows, 1)), False
+            return int((self._may_be_title() and self._second_heads()) or self._is_dated()), False
         return self._below_title()
+
+    def _second_heads(self) -> bool:
+        return _heads_values(self._rows, 1) or _heads_texts(self._rows, 1)
+
+    def _is_dated(self) -> bool:
+        """Whether the first row is phrases with a year, over a full row of words."""
+        top, below, *rest = self._rows
+        phrases = all(" " in cell for cell in top.cells if cell)
+        words = below.names and all(cell and not is_value(cell) for cell in below.cells)
+        return bool(rest and phrases and words and _YEAR.search(" ".join(top.cells)))
 
     def _fills(self, row: Row) -> bool:
         return len(row.cells) == self._width and row.filled * 2 > self._full

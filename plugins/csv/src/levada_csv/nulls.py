@@ -1,4 +1,4 @@
-"""Nulls in a file that quotes every cell, and so has no other way to spell them than `""`."""
+"""Nulls in quotes, as a program that quotes every cell spells them."""
 
 from collections.abc import Sequence
 
@@ -11,33 +11,54 @@ from levada_csv.rows import Rows, null_rows, nulled
 
 
 class QuotedNulls:
-    """Unless the user `stated` it, an unquoted null shows that `""` is empty text after all."""
+    """Makes `""` null if the user `stated` so. Where every cell has quotes, `null_values` may
+    have them too, unless an unquoted null shows that the file has its own way to spell one."""
 
     def __init__(
         self, name: str, layout: Layout, spellings: Sequence[str], stated: bool | None
     ) -> None:
-        self._name, self._spellings = name, ["", *spellings]
+        self._name, self._spellings = name, ["", *spellings] if stated else list(spellings)
         self._named = len(layout.names) - layout.trailing
         self._stated, self._active = stated, layout.all_quoted if stated is None else stated
-        self.assumed = False  # Whether a cell was taken for null without the user's word.
+        self._assumed = self._kept_empty = False
 
     def apply(self, rows: Rows) -> Rows:
         if not self._active:
             return rows
         if not self._stated and any(column.null_count for column in rows.cells[: self._named]):
-            if self.assumed:
+            if self._assumed:
                 raise LevadaError(
-                    f'{self._name} quotes every cell at first, so "" was read as null, but it has '
-                    "unquoted nulls further on. Set `quoted_nulls: false` to keep empty text."
+                    f"{self._name} quotes every cell at first, so quoted `null_values` were read "
+                    "as null, but it has unquoted nulls further on. Set `quoted_nulls`."
                 )
             self._active = False
             return rows
-        cells = [nulled(column, self._spellings) for column in rows.cells]
-        self.assumed |= not self._stated and any(c.null_count for c in cells[: self._named])
-        if null_rows(cells) is None:
-            return rows._replace(cells=cells)
-        if (blank := null_rows([nulled(column, [""]) for column in rows.cells])) is None:
-            return rows._replace(cells=cells)
-        kept = pc.invert(blank)
-        lines = pa.array(rows.lines).filter(kept).to_pylist()
-        return Rows([c.filter(kept) for c in cells], lines, rows.bad, rows.blank + blank.true_count)
+        spellings = self._spellings
+        cells = [nulled(column, spellings) for column in rows.cells] if spellings else rows.cells
+        named = cells[: self._named]
+        self._assumed |= not self._stated and any(column.null_count for column in named)
+        if "" not in spellings:
+            self._kept_empty = self._kept_empty or any(pc.equal(c, "").true_count for c in named)
+        elif (blank := null_rows([nulled(column, [""]) for column in rows.cells])) is not None:
+            kept = pc.invert(blank)
+            lines = pa.array(rows.lines).filter(kept).to_pylist()
+            cells = [column.filter(kept) for column in cells]
+            return Rows(cells, lines, rows.bad, rows.blank + blank.true_count)
+        return rows._replace(cells=cells)
+
+    @property
+    def blanks(self) -> bool:
+        """Whether `""` may be the file's only way to spell a null."""
+        return self._active and self._kept_empty
+
+    @property
+    def remark(self) -> str | None:
+        start = f"{self._name} quotes every cell"
+        if self._kept_empty:
+            return (
+                f'{start}, so "" is null among numbers, dates or booleans, and else empty text. '
+                "For null everywhere, set `quoted_nulls: true`."
+            )
+        if self._assumed:
+            return f"{start}, so `null_values` matched in quotes too. `quoted_nulls` settles it."
+        return None

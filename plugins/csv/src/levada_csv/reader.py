@@ -17,7 +17,7 @@ from levada_csv.dialect import Dialect
 from levada_csv.layout import read_layout
 from levada_csv.nulls import QuotedNulls
 from levada_csv.rows import Leeway, RowParser, Rows, nulled
-from levada_toolkit.columns import distinct_names, text_field
+from levada_toolkit.columns import distinct_names, marked, text_field
 from levada_toolkit.file_reader import FileReader
 from levada_toolkit.strings import where
 from levada_toolkit.text_window import TextWindow, codec_of
@@ -41,7 +41,7 @@ class CsvReader(FileReader):
     field_names: list[str] = option([], help="The columns' names, in place of a header's.")
     null_values: list[str] = option([], help="What stands for null, besides an empty cell.")
     quoted_nulls: bool | None = option(
-        None, help='Whether `""` and quoted `null_values` are null; unset, if all cells are quoted.'
+        None, help='Whether `""` and quoted `null_values` are always null, or never.'
     )
     decimal: Literal[".", ","] | None = option(None, help="The decimal mark.")
     date_format: str | None = option(None, help="A strptime pattern, such as %d/%m/%Y.")
@@ -95,7 +95,8 @@ class CsvReader(FileReader):
             while kept > width - layout.trailing and cells[kept - 1].null_count == len(rows.lines):
                 kept -= 1
             kept = len(self.field_names) if self.ragged else width if self.fields else kept
-            batch = pa.RecordBatch.from_arrays(cells[:kept], schema=pa.schema(fields[:kept]))
+            own = [marked(field, blanks=True) for field in fields] if nulls.blanks else fields
+            batch = pa.RecordBatch.from_arrays(cells[:kept], schema=pa.schema(own[:kept]))
             numbers = rows.lines.start if isinstance(rows.lines, range) else rows.lines
             yield Batch(batch, f"{name}, line", numbers)
             blank += rows.blank
@@ -107,14 +108,14 @@ class CsvReader(FileReader):
                 "`skip_last_rows` leaves it out."
             )
         if blank:
-            context.note(f"{name}: skipped {blank:,} blank row{'s' * (blank > 1)}.")
+            advice = " `keep_null_rows` keeps those of bare separators." * (
+                width > 1 and not self.keep_null_rows
+            )
+            context.note(f"{name}: skipped {blank:,} blank row{'s' * (blank > 1)}.{advice}")
         if self.skip_last_rows:
             context.note(f"{name}: skipped the last {self.skip_last_rows:,} of its rows, as asked.")
-        if nulls.assumed:
-            context.note(
-                f'{name} quotes every cell, so "" was read as null. '
-                "For empty text, set `quoted_nulls: false`."
-            )
+        if nulls.remark:
+            context.note(nulls.remark)
 
     def _trimmed(self, column: pa.Array) -> pa.Array:
         """Padding does not keep a cell from being null."""

@@ -55,6 +55,10 @@ class CsvWriter(FileWriter):
         quote = "" if self.quoting == "none" else self.quote
         return Dialect.of(self.delimiter or usual_delimiter(self.path), quote, self.escape)
 
+    @property
+    def _ending(self) -> str:
+        return "\r\n" if self.for_excel or self.line_ending == "crlf" else "\n"
+
     def encode(self, context: Context, stream: Stream, file: IO[bytes]) -> None:
         codec = codec_of(self.encoding)
         codec = "utf-8-sig" if self.for_excel and codec == "utf-8" else codec
@@ -79,9 +83,15 @@ class CsvWriter(FileWriter):
                 raise LevadaError("the records have no fields, so they cannot be written as CSV.")
             return self._lines(batch.columns, names, kinds) if names else (pa.array([], "str"), {})
 
-        first = 0
+        first, bare = 0, False
+        blank = self._dialect.delimiter * (len(names) - 1) + self._ending
         for lines, refused in ordered_map(format_batch, stream):
             count = len(lines)
+            # A lone column's empty line reads back as a null, except at the end.
+            if len(names) > 1:
+                bare = bare or bool(pc.equal(lines, blank).true_count)
+            elif count:
+                bare = lines[-1].as_py() == blank
             if refused:
                 stream.reject({first + row: reason for row, reason in sorted(refused.items())})
                 lines = lines.filter(pa.array([row not in refused for row in range(count)]))
@@ -89,6 +99,11 @@ class CsvWriter(FileWriter):
             first += count
         if codec not in ("utf-8", "utf-8-sig"):
             file.write(encoder.encode("", final=True))
+        if bare:
+            context.warn(
+                "A record of nothing but nulls was written as a blank row, which a reader may "
+                "skip. To tell it from one, set `null_value`."
+            )
 
     def _lines(
         self,
@@ -105,9 +120,8 @@ class CsvWriter(FileWriter):
                 rows = pc.indices_nonzero(mask).to_pylist()
                 refused.update(dict.fromkeys(rows, f'column "{name}": {why}'))
             cells.append(self._cells(texts, kind, dialect, _MISLEADING if telling else ""))
-        ending = "\r\n" if self.for_excel or self.line_ending == "crlf" else "\n"
         nulls = {"null_handling": "replace", "null_replacement": self.null_value}
-        cells[-1] = pc.binary_join_element_wise(cells[-1], ending, "", **nulls)
+        cells[-1] = pc.binary_join_element_wise(cells[-1], self._ending, "", **nulls)
         return pc.binary_join_element_wise(*cells, dialect.delimiter, **nulls), refused
 
     def _cells(self, texts: pa.Array, kind: str, dialect: Dialect, misleading: str) -> pa.Array:

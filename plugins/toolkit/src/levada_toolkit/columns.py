@@ -40,6 +40,7 @@ class Meta(msgspec.Struct, frozen=True, omit_defaults=True):
     key: int = 0  # Its place in the primary key, from 1.
     decimal: Literal[".", ",", "either"] | None = None  # The decimal mark of text cells.
     date_format: str | None = None
+    blanks: bool = False  # Among numbers, dates or booleans, an empty text cell is null.
     zone: str | None = None  # Its times' zone, should a target's column differ in having one.
     profile: Profile | None = None  # Present once the column is settled.
     inferred: bool = False  # The type only describes these values; later loads may need more.

@@ -112,9 +112,10 @@ def _describe(to: pa.DataType) -> str:
 def misfits_of(column: Column, result: pa.Array, name: str, expected: str) -> dict[int, str]:
     if not result.null_count:
         return {}
-    texts = as_text(column)
+    texts, meta = as_text(column), meta_of(column.field)
+    if meta.profile and "blanks" in meta.profile.traits:
+        texts = inference.without_blanks(texts)
     rows = pc.indices_nonzero(pc.and_(texts.is_valid(), result.is_null()))
-    meta = meta_of(column.field)
     doubt = inference.verdict_of(meta).doubt if meta.form else ""
     hint = f" (the option `{doubt}` says how to read it)" if doubt else ""
     return {

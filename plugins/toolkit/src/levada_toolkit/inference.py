@@ -9,9 +9,10 @@ from levada.shape import Kind
 from levada_toolkit import dates, numbers
 from levada_toolkit.columns import Meta, Profile
 from levada_toolkit.json_text import unquote, without_nulls
-from levada_toolkit.strings import first_bytes, shapes
+from levada_toolkit.strings import first_bytes, only, shapes
 
 TEXT = Profile(frozenset({"text"}))
+_BLANK = Profile(frozenset({"blank"}), traits=frozenset({"blanks"}))  # Nothing but empty cells.
 _JSON_KINDS = {'"': "string", "{": "object", "[": "array", "t": "boolean", "f": "boolean"}
 _MOMENTS = {"date", "naive", "instant"}
 _MAX_SHAPES = 2000
@@ -34,6 +35,9 @@ class Verdict(NamedTuple):
 def merge(one: Profile, other: Profile) -> Profile:
     if not one.kinds or not other.kinds:
         return one if one.kinds else other
+    if _BLANK in (one, other):
+        kept = other if one == _BLANK else one
+        return Profile(kept.kinds, kept.readings, kept.traits | _BLANK.traits)
     readings = {
         name: (max(whole, other.readings[name][0]), max(scale, other.readings[name][1]))
         for name, (whole, scale) in one.readings.items()
@@ -46,6 +50,8 @@ def inspect(values: pa.Array, meta: Meta, so_far: Profile) -> Profile:
     """The profile of one batch of a column; `so_far` only saves looking at a lost cause."""
     if values.null_count == len(values):
         return Profile()
+    if meta.blanks and pc.equal(values, "").true_count:
+        return merge(inspect(without_blanks(values), meta, so_far), _BLANK)
     lost = len(so_far.kinds) > 1 or "text" in so_far.kinds
     if meta.form == "json":
         return _inspect_json(values, lost or meta.kind == "json")
@@ -53,6 +59,10 @@ def inspect(values: pa.Array, meta: Meta, so_far: Profile) -> Profile:
     if "no proof" in so_far.traits:
         return profile
     return Profile(profile.kinds, profile.readings, profile.traits | _proofs(values, meta, profile))
+
+
+def without_blanks(texts: pa.Array) -> pa.Array:
+    return only(pc.not_equal(texts, ""), texts)
 
 
 def _proofs(texts: pa.Array, meta: Meta, profile: Profile) -> set[str]:
@@ -163,6 +173,8 @@ def _number(profile: Profile, declared: Kind | None) -> Verdict:
 def canonical(texts: pa.Array, meta: Meta, verdict: Verdict) -> pa.Array:
     """The values of a typed column as Arrow parses them. JSON strings come unquoted."""
     profile = meta.profile or TEXT
+    if "blanks" in profile.traits:
+        texts = without_blanks(texts)
     if "padded" in profile.traits:
         texts = pc.utf8_trim(texts, numbers.PADDING)
     if "minus" in profile.traits:
