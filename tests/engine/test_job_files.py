@@ -73,6 +73,12 @@ def test_a_token_from_the_environment_is_masked_in_a_path(monkeypatch):
     assert "127.0.0.1:1/***/a" in report.error
 
 
+def test_an_empty_section_is_no_mistake(save):
+    steps = "steps: [{read: csv, path: a.csv}, {write: csv, path: b.csv}]"
+    job = save("job.yaml", f"params:\n  # day: 1\nerrors:\n{steps}")
+    assert levada_engine.run(job, action="check").status == "succeeded"
+
+
 def test_a_misspelt_option_exits_2_and_prints_no_secret(levada, save):
     save(
         "job.yaml",

@@ -2,7 +2,9 @@
 
 import pytest
 
-from tests.rest.jobs import failure, ids, load
+import levada_engine
+from levada.errors import JobError
+from tests.rest.jobs import failure, files_holding, ids, load
 from tests.rest.server import Reply, in_turn, numbered, rows
 
 PAGE = {"type": "page"}
@@ -108,3 +110,32 @@ def test_an_error_code_beside_no_records_fails(serve):
     reply = {"code": 40001, "msg": "invalid token", "data": []}
     assert "invalid token" in failure(serve(reply).url)
     assert ids(serve(reply | {"code": 0, "msg": "Here you are"}).url) == []
+
+
+def test_a_login_hides_its_secret_under_any_name(serve):
+    api = serve(lambda request: Reply(request.json, 400))
+    auth = {"type": "login", "url": "/login", "json": {"user": "ana-maria", "senha": "${word}"}}
+    error = failure(api.url, auth=auth, request={"params": {"word": "pa55-senha"}})
+    assert "ana-maria" in error
+    assert "pa55-senha" not in error
+    assert not files_holding("pa55-senha")
+
+
+def test_an_endpoint_may_stand_above_its_parent(serve):
+    api = serve(rows(1))
+    endpoints = [
+        {"table": "c", "url": "/c/{id}", "for_each": "b"},
+        {"table": "b", "url": "/b/{id}", "for_each": "a"},
+        {"table": "a", "url": "/a"},
+    ]
+    source = {"read": "rest", "base_url": api.url, "endpoints": endpoints}
+    levada_engine.run({"steps": [source, {"write": "csv", "path": "{table}.csv"}]})
+    assert [request.path for request in api.requests] == ["/a", "/b/1", "/c/1"]
+    endpoints[2] |= {"url": "/a/{id}", "for_each": "c"}
+    with pytest.raises(JobError, match="before this one"):
+        levada_engine.run({"steps": [source, {"write": "csv", "path": "{table}.csv"}]})
+
+
+def test_a_field_in_the_path_needs_a_parent(serve):
+    with pytest.raises(JobError, match=r"nothing fills in \{id\}"):
+        load(serve(rows(1)).url + "/orders/{id}")

@@ -45,8 +45,9 @@ class Relay(Paginator):
             return None
         if (cursor := info.get("endCursor")) in (None, token):
             raise LevadaError(
-                "`hasNextPage` is true, but there is no new `endCursor`. The query must ask for "
-                f"it, and hand `{self.cursor_param}` to the connection's `after`."
+                "`hasNextPage` is true, but there is no new `endCursor`, so paging would loop. "
+                f"The query must ask for it, and hand `{self.cursor_param}` to the "
+                "connection's `after`."
             )
         return cursor
 

@@ -1,5 +1,7 @@
 """Logs in with a request of the job's own making."""
 
+import re
+
 import httpx
 from attrs import frozen
 
@@ -7,6 +9,7 @@ from levada.contract import Auth, Context
 from levada.errors import LevadaError
 from levada.hooks import hookimpl
 from levada.options import option
+from levada.secrets import conceal
 from levada_rest import replies, urls
 from levada_rest.auth import basic_header
 from levada_rest.options import RequestOptions, check_paths
@@ -22,6 +25,12 @@ from levada_rest.tokens import (
     secret_at,
 )
 from levada_toolkit.values import Url
+
+# What a login sends beside its secret, which may go by any name in any language.
+_PUBLIC = re.compile(
+    r"(?i)user|mail|login|name|type|scope|client.?id|tenant|domain|audience|lang|locale|ur[il]"
+)
+_SHORTEST_SECRET = 6
 
 
 @frozen
@@ -39,6 +48,7 @@ class Login(RequestOptions, TokenAuth):
     def __attrs_post_init__(self) -> None:
         super().__attrs_post_init__()
         check_paths(self, "token_path")
+        _conceal("", [self.query, self.form_, self.multipart, self.json and self.json.value])
 
     def obtain(self, context: Context, request: httpx.Request, stale: Grant | None) -> Obtaining:
         login = Template.of(self, login_url(self.url, request)).request()
@@ -65,6 +75,17 @@ class Login(RequestOptions, TokenAuth):
             return super().has_expired(response)
         target = urls.parsed(response.headers["location"], response.url)
         return target.path == urls.parsed(login_url(self.url, response.request)).path
+
+
+def _conceal(name: str, value: object) -> None:
+    if isinstance(value, dict):
+        for key, item in value.items():
+            _conceal(key, item)
+    elif isinstance(value, list):
+        for item in value:
+            _conceal(name, item)
+    elif len(text := str(value)) >= _SHORTEST_SECRET and not _PUBLIC.search(name):
+        conceal(text)
 
 
 @hookimpl

@@ -120,7 +120,7 @@ class Paging:
         may_end_by_itself = not (self._counts or self._paginator.max_pages)
         if may_end_by_itself and self._repeated_pages < MAX_REPEATED_PAGES:
             url = shown(self._template.url)
-            self._client.context.warn(f"Some pages of {url} are alike. All of them were kept.")
+            self._client.context.warn(f"Some pages of {url} hold the very same records.")
             return page
         raise LevadaError(
             f"paging is in a loop: this page has the same records as page {earlier}. The API "

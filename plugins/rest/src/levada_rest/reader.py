@@ -13,7 +13,7 @@ from levada.shape import Field, Incremental
 from levada_rest import children, urls
 from levada_rest.client import Client, template_of
 from levada_rest.fetching import Fetcher, Refused
-from levada_rest.options import BODY_OPTIONS, ClientOptions, check_paths, refuse
+from levada_rest.options import BODY_OPTIONS, FIELD, ClientOptions, check_paths, refuse
 from levada_rest.paginators import OnePage
 from levada_rest.paging import Paging
 from levada_rest.template import Template, is_credential, steps_to, text_of
@@ -80,7 +80,7 @@ class RestReader(ClientOptions, Reader):
             return {"": self}
         readers: dict[str, RestReader] = {}
         problems: list[Problem] = []
-        for index, entry in enumerate(self.endpoints):
+        for index, entry in _parents_first(self.endpoints):
             try:
                 table = _table_of(entry, readers)
                 readers[table] = self  # So that its children are not blamed if it fails.
@@ -122,6 +122,9 @@ class RestReader(ClientOptions, Reader):
 
     def _check_request(self) -> None:
         self.check_address()
+        if not self.for_each and (field := FIELD.search(self.address.partition("?")[0])):
+            hint = "It needs an endpoint with `for_each`; a parameter is written ${name}."
+            raise refuse("url", f"nothing fills in {field[0]}. {hint}")
         if self.paginate and self.paginate.in_ == "body":
             template_of(self).with_body_values({})  # Refuses a body that takes no values.
 
@@ -156,8 +159,10 @@ class RestReader(ClientOptions, Reader):
 
     def _child_of(self, table: str, earlier: Mapping[str, "RestReader"]) -> "RestReader":
         if table not in earlier:
-            hint = suggest(table, earlier, "Above it")
-            raise refuse("for_each", f'no endpoint above this one has the table "{table}". {hint}')
+            hint = suggest(table, earlier, "It can follow")
+            raise refuse(
+                "for_each", f'no endpoint gives the table "{table}" before this one. {hint}'
+            )
         used = self._template(None).field_names
         if not used:
             raise refuse("for_each", "neither the URL nor the query has a {field} to fill in.")
@@ -189,6 +194,19 @@ class RestReader(ClientOptions, Reader):
         if in_json or in_form or (self.paginate and self.paginate.in_ == "body" and not pattern):
             return template.with_body_values({param: since})
         return template.with_query({param: since})
+
+
+def _parents_first(entries: list[dict[str, Any]]) -> list[tuple[int, dict[str, Any]]]:
+    """In their order, but that an entry waits for the one whose records it needs."""
+    places = {str(entry.get("table")): index for index, entry in enumerate(entries)}
+
+    def turn(index: int) -> tuple[int, int]:
+        line = [index]
+        while (parent := places.get(str(entries[line[-1]].get("for_each")), index)) not in line:
+            line.append(parent)
+        return max(line), len(line)
+
+    return [(index, entries[index]) for index in sorted(range(len(entries)), key=turn)]
 
 
 def _table_of(entry: Mapping[str, Any], earlier: Mapping[str, object]) -> str:

@@ -41,6 +41,8 @@ def load(request: Request, sessions: int = 0) -> Loaded:
                 )
         data = as_block(parse(text, path), str(path))
     name = next((name for name in registry().names("format") if name in data), "steps")
+    # A section whose lines are all commented out.
+    data = {key: value for key, value in data.items() if value != "" or key == name}
     if name != "session":
         return Loaded(name, data, request)
     if sessions > 8:

@@ -43,7 +43,8 @@ def component_for(kind: str, location: str) -> str:
     if not names:
         raise JobError(
             f"no installed {kind} knows {redact(location)} by its extension or scheme. "
-            f"Name one with {flag}: {', '.join(registry().names(kind)) or 'none is installed'}."
+            f"Name one with {flag}: {', '.join(registry().names(kind)) or 'none is installed'}. "
+            "A database is given as a URL, such as sqlite:///shop.db."
         )
     return names[0]
 
