@@ -40,6 +40,9 @@ def test_a_title_that_may_be_a_header_stops_the_run():
     [
         [["Sales"], [], ["a"], [1]],
         [["Region:", "North"], *TABLE],
+        [["Sales report"], ["qty"], [1], [2]],
+        [["Our guests"], ["name"], ["Ana"], ["Rui"]],
+        [["Staff list", "March"], ["name", "city", "team"], ["Ana", "Faro"], ["Rui", "Porto"]],
         [*TABLE, [], ["a", "b", "c", "d"], [1, 2, 3, 4]],
         [["Region:", "North"], [], ["a", "b", "c"], ["x", "y", "z"]],
         [["a", "b"], [], ["x", "n/a"], ["y", 5]],
@@ -53,6 +56,12 @@ def test_neither_of_two_possible_headers_is_guessed(rows):
 def test_a_blank_row_or_a_stray_note_below_the_header_is_no_doubt():
     book([["a", "b", "c"], [], ["x", 1, 2], ["y", 3, 4, "see above"]])
     assert column() == ["x", "y"]
+
+
+@pytest.mark.parametrize("cells", [["Ana", "Rui", "Eva"], ["n/a", 1, 2]])
+def test_a_phrase_may_name_a_lone_column(cells):
+    book([["their answer"], *([cell] for cell in cells)])
+    assert column("their answer") == cells
 
 
 def test_blank_repeated_and_numeric_headers():

@@ -9,14 +9,12 @@ from typing import NamedTuple
 
 from levada.errors import LevadaError
 from levada_csv.dialect import Dialect, usual_delimiter
+from levada_toolkit.titles import is_value, stands_out
 
 _DELIMITERS = {",": "a comma", ";": "a semicolon", "\t": "a tab", "|": "a pipe"}
 _ROWS = 100
-_VALUE = re.compile(r"(?i)[-+]?[.,]?\d[-+\d.,:/ TZ\xa0]*|true|false|n/a|null|nan|\\N")
 _PERIOD = re.compile(r"(19|20)\d\d([-/]\d\d)?")
 _YEAR = re.compile(r"\b(19|20)\d\d\b")
-# What a whole column of text may have in common, and its name lack.
-_MARKS = (re.compile(r"\d"), re.compile("@"), re.compile("^[^a-z]"))
 
 
 class Row(NamedTuple):
@@ -32,11 +30,6 @@ class Row(NamedTuple):
     def names(self) -> bool:
         """Whether it could be a header: years may name columns, other numbers seldom do."""
         return not any(is_value(cell) and not _PERIOD.fullmatch(cell) for cell in self.cells)
-
-
-def is_value(cell: str) -> bool:
-    """Whether it looks like a number, a date, or a mark for a missing one."""
-    return _VALUE.fullmatch(cell) is not None
 
 
 def _rows(lines: list[str], dialect: Dialect) -> list[Row]:
@@ -102,18 +95,6 @@ def _heads_values(rows: list[Row], index: int) -> bool:
     return row.names and any(cell and not is_value(cell) for cell in above)
 
 
-def _heads_texts(rows: list[Row], index: int) -> bool:
-    """Whether this row has a plain word above a column of codes, addresses or proper names."""
-    row = rows[index]
-    below = [other.cells for other in rows[index + 1 :] if len(other.cells) == len(row.cells)]
-    columns = ([cell for cell in column if cell] for column in zip(*below, strict=True))
-    return row.names and any(
-        cell and len(column) > 1 and not mark.search(cell) and all(map(mark.search, column))
-        for cell, column in zip(row.cells, columns, strict=False)
-        for mark in _MARKS
-    )
-
-
 def second_header(lines: list[str], dialect: Dialect) -> int | None:
     """The line of the row below the header, if it has words over numbers or under no name."""
     rows = _rows(lines[:20], dialect)
@@ -159,7 +140,9 @@ class _Head:
         return self._below_title()
 
     def _second_heads(self) -> bool:
-        return _heads_values(self._rows, 1) or _heads_texts(self._rows, 1)
+        second, *rest = self._rows[1:]
+        below = [row.cells for row in rest if len(row.cells) == len(second.cells)]
+        return _heads_values(self._rows, 1) or (second.names and stands_out(second.cells, below))
 
     def _is_dated(self) -> bool:
         """Whether the first row is phrases with a year, over a full row of words."""

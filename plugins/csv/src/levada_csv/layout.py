@@ -8,11 +8,12 @@ from attrs import define
 from levada.contract import Context
 from levada.errors import LevadaError
 from levada_csv.dialect import Dialect, cure, grammar_of
-from levada_csv.head import find_delimiter, find_header, is_value, second_header
+from levada_csv.head import find_delimiter, find_header, second_header
 from levada_csv.rows import Leeway
 from levada_toolkit.columns import MAX_COLUMNS
 from levada_toolkit.file_reader import EmptyFile
 from levada_toolkit.text_window import TextWindow
+from levada_toolkit.titles import is_value
 
 _SAMPLE_LINES = 200
 _LINES = re.compile(rb"(?:[^\r\n]*+(?:\r\n?|\n|\Z)){0,%d}+" % _SAMPLE_LINES)

@@ -16,6 +16,7 @@ from levada_excel.grid import MAX_COLUMNS, column_of
 from levada_excel.sheet import Sheet, is_blank
 from levada_toolkit.columns import distinct_names
 from levada_toolkit.file_reader import FileReader
+from levada_toolkit.titles import stands_out
 
 _ROWS_TO_LOOK_AT = 30
 
@@ -158,6 +159,13 @@ def _below_titles(top: dict[int, list[Any]], label: str) -> int:
     def stands_apart(row: int) -> bool:
         return filled[row] == texts[row] and row - 1 not in top
 
+    def heads_texts(row: int) -> bool:
+        """Whether it is all text, right under a phrase, and unlike the rows below."""
+        if row != first + 1 or filled[row] != texts[row]:
+            return False
+        title, own, *below = ([text_of(cell).strip() for cell in top[other]] for other in top)
+        return " " in title[min(filled[row])] and stands_out(own, below)
+
     def is_narrow(row: int) -> bool:
         return 2 * len(filled[row]) <= width
 
@@ -166,6 +174,8 @@ def _below_titles(top: dict[int, list[Any]], label: str) -> int:
         above = [len(filled[other]) for other in top if other < row]
         if is_narrow(row) or max(above) > len(filled[row]):
             return False
+        if (width == 1 or max(above) < len(filled[row])) and heads_texts(row):
+            return True
         if max(above) == len(filled[row]):
             return len(above) == 1 and stands_apart(row) and heads_values(row)
         return 2 * max(above) <= width or stands_apart(row) or heads_values(row)

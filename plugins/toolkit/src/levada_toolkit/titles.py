@@ -1,0 +1,24 @@
+"""Signs that tell a header from a title or a record, in a text file or on a sheet."""
+
+import re
+from collections.abc import Sequence
+
+_VALUE = re.compile(r"(?i)[-+]?[.,]?\d[-+\d.,:/ TZ\xa0]*|true|false|n/a|null|nan|\\N")
+# What a whole column may have in common, and its name lack.
+_MARKS = (re.compile(r"\d"), re.compile("@"), re.compile("^[^a-z]"))
+
+
+def is_value(cell: str) -> bool:
+    """Whether it looks like a number, a date, or a mark for a missing one."""
+    return _VALUE.fullmatch(cell) is not None
+
+
+def stands_out(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
+    """Whether the row has a plain word above a column of codes, addresses or proper names."""
+    columns = ([cell for cell in column if cell] for column in zip(*below, strict=True))
+    return any(
+        not mark.search(cell) and all(map(mark.search, column))
+        for cell, column in zip(row, columns, strict=False)
+        if cell and not is_value(cell) and len(column) > 1
+        for mark in _MARKS
+    )
