@@ -114,7 +114,8 @@ class ObjectStore(Storage):
                 client.close()
 
         options = (o.reveal() if isinstance(o, Secret) else o for o in astuple(self))
-        return context.shared((type(self), *options), opened)
+        kind: type = type(self)
+        return context.shared((kind, *options), opened)
 
 
 def _fixed_start(glob: Glob) -> str:
