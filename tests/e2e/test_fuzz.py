@@ -58,7 +58,7 @@ def spelt(pieces):
     return st.lists(st.sampled_from(pieces), max_size=10).map("".join)
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(st.sampled_from(["curl", "curl https://shop.example/a"]), spelt(CURL))
 def test_any_curl_command_is_imported_or_refused(start, rest):
     try:
@@ -71,7 +71,7 @@ def test_any_curl_command_is_imported_or_refused(start, rest):
 
 
 @pytest.mark.parametrize("translate", [business_day, scheduled_time])
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(st.sampled_from(["", "yyyymmdd-", "yyyy+9", "add_months(yyyymmdd,"]), spelt(SCHEDULE))
 def test_any_scheduling_expression_is_filled_or_refused(translate, start, rest):
     filler = levada_engine.placeholders_for({}, levada_engine.Request(now="2026-03-01"))

@@ -37,8 +37,8 @@ class Outcome(NamedTuple):
     messages: str
 
 
-def capped(source, *options):
-    command = [LEVADA, "copy", source, "out.parquet", "--mode", "replace", *options]
+def capped(source, *options, target="out.parquet"):
+    command = [LEVADA, "copy", source, target, "--mode", "replace", *options]
     done = subprocess.run(
         [sys.executable, "-S", "-c", CAPPED, *command], capture_output=True, text=True, timeout=300
     )
@@ -129,6 +129,21 @@ def test_sparse_records_take_bounded_memory(form):
     found = pq.read_table("out.parquet", columns=["id", last])
     assert found["id"].to_pylist() == list(range(100_000))
     assert found.drop_null()["id"].to_pylist() == [0, 50_000]
+
+
+@pytest.mark.parametrize("as_dictionary", [True, False])
+def test_long_text_that_parquet_stores_once_takes_bounded_memory(as_dictionary):
+    texts = pa.DictionaryArray.from_arrays([0] * 150, ["x" * 3 * MB])
+    options = {"store_schema": as_dictionary, "dictionary_pagesize_limit": 64 * MB}
+    pq.write_table(pa.table({"a": texts}), "in.parquet", **options)
+    code, peak_mb, messages = capped("in.parquet", target="-")
+    assert (code, peak_mb < 450) == (0, True), (peak_mb, messages)
+
+
+def test_a_long_name_is_not_repeated_for_all_records_at_once():
+    Path("in.csv").write_text("n" * 15_000 + ",b\n" + "1,2\n" * 40_000)
+    code, peak_mb, messages = capped("in.csv", target="-")
+    assert (code, peak_mb < 500) == (0, True), (peak_mb, messages)
 
 
 def test_a_field_can_be_picked_from_objects_of_countless_keys():

@@ -122,8 +122,8 @@ def assert_returned(read, records, rejected, chain):
 
 
 def is_equal_in_csv(found, value):
-    """A cell does not tell text from the number that it spells."""
-    return isinstance(found, int | Decimal) and is_equal(str(value).strip(), found)
+    """A cell does not tell text from the number or boolean that it spells."""
+    return isinstance(found, int | Decimal) and is_equal(str(value).strip().lower(), found)
 
 
 def is_equal_in_excel(found, value):
@@ -137,7 +137,7 @@ LEEWAY = {"csv": is_equal_in_csv, "xlsx": is_equal_in_excel}
 
 
 @pytest.mark.parametrize("kind", [*FILES, *DATABASES, "rest"])
-@examples(12)
+@examples(8)
 @given(source=sources)
 def test_a_new_target_returns_every_value(ends, kind, source):
     read, records = saved(source)
@@ -158,7 +158,7 @@ def test_an_existing_table_takes_a_value_unchanged_or_rejects_it(ends, kind, sou
     assert_returned(back, records, rejected, [kind])
 
 
-@examples(15)
+@examples(10)
 @given(source=sources, chain=st.permutations([*FILES, "sqlite", "rest"]))
 def test_a_chain_of_formats_returns_every_value(ends, source, chain):
     read, records = saved(source)

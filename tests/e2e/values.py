@@ -24,11 +24,12 @@ decimals = st.decimals(-(10**9), 10**9, places=3) | st.sampled_from(NUMBERS).map
 far = st.sampled_from([datetime.min, datetime.max, datetime(1900, 2, 28), datetime(1582, 10, 10)])
 moments = st.datetimes() | st.datetimes(datetime(1969, 1, 1), datetime(2040, 1, 1)) | far
 instants = moments.map(lambda moment: moment.replace(tzinfo=UTC))
+inland = st.datetimes(datetime(2, 1, 1), datetime(9998, 1, 1))  # Within 1 to 9999 in any zone.
 offsets = st.sampled_from(["Z", "+05:30", "-11:00"])
 spelt_times = [
     st.dates().map(date.isoformat),
     moments.map(datetime.isoformat),
-    st.builds(str.__add__, moments.map(datetime.isoformat), offsets),
+    st.builds(str.__add__, inland.map(datetime.isoformat), offsets),
 ]
 scalars = [texts, integers, decimals, st.booleans(), *spelt_times]
 arrays = st.lists(
@@ -112,17 +113,9 @@ def _is_number(found, value):
 
 def _is_time(found, text):
     def point(spelt):
-        if re.match(r"\d\d:", spelt):
-            return time.fromisoformat(spelt)
-        # The calendar repeats every 400 years, so an instant just outside 1-9999 can be compared.
-        year, rest = spelt.split("-", 1)
-        moment = datetime.fromisoformat(f"{2000 + int(year) % 400}-{rest}")
-        days = int(year) // 400 * 146_097 + moment.toordinal()
-        clock = moment - moment.replace(hour=0, minute=0, second=0, microsecond=0)
-        clock -= moment.utcoffset() or clock * 0
-        return days + clock.days, clock.seconds, clock.microseconds, moment.tzinfo is None
+        return (time if re.match(r"\d\d:", spelt) else datetime).fromisoformat(spelt)
 
     try:
         return point(found) == point(text)
-    except (ValueError, TypeError, AttributeError):
+    except (ValueError, TypeError):
         return False

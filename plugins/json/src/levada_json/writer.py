@@ -1,5 +1,6 @@
 """Writes JSON from the exact text of each value."""
 
+from collections.abc import Iterator
 from typing import IO, ClassVar
 
 import msgspec
@@ -16,6 +17,8 @@ from levada_toolkit.file_writer import FileWriter
 from levada_toolkit.json_text import objects
 from levada_toolkit.strings import joined
 from levada_toolkit.threads import ordered_map
+
+_NAME_BYTES = 16 << 20
 
 
 @frozen
@@ -39,7 +42,7 @@ class JsonWriter(FileWriter):
         return extension_of(self.path) in LINES_EXTENSIONS or (self.path == "-" and not self.pretty)
 
     def encode(self, context: Context, stream: Stream, file: IO[bytes]) -> None:
-        texts = ordered_map(self._records, (batch for batch in stream if batch.num_rows))
+        texts = ordered_map(self._records, _slices(stream))
         if self._as_lines:
             for text in texts:
                 file.write(text)
@@ -58,6 +61,13 @@ class JsonWriter(FileWriter):
         if self.pretty:
             return memoryview(msgspec.json.format(b"".join((b"[", text, b"]")), indent=2))[2:-2]
         return text
+
+
+def _slices(stream: Stream) -> Iterator[pa.RecordBatch]:
+    """Every record repeats the names, which may take far more room than the values."""
+    rows = _NAME_BYTES // max(sum(map(len, stream.schema.names)), 1) or 1
+    for batch in stream:
+        yield from (batch.slice(start, rows) for start in range(0, batch.num_rows, rows))
 
 
 @hookimpl

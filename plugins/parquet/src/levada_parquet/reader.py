@@ -23,6 +23,7 @@ from levada_toolkit.needed import needed_columns
 from levada_toolkit.projection import split_rows
 
 _FIRST_ROWS = 1024
+_FIRST_BYTES = 16 << 20
 _BATCH_ROWS = 32_768
 _BATCH_BYTES = 8 << 20
 
@@ -117,14 +118,22 @@ def _batches(parquet: pq.ParquetFile, fields: list[int]) -> Iterator[pa.RecordBa
     wanted = set(fields)
     leaves = [leaf for leaf, field in enumerate(_leaves(parquet)) if field in wanted]
     # A dictionary hides how large its values are once repeated, so the last batch is a guide too.
-    rows = _FIRST_ROWS
+    rows = 0
     for index in range(parquet.num_row_groups):
         group = parquet.metadata.row_group(index)
+        # No value is larger than its row group.
+        rows = rows or min(_FIRST_ROWS, _FIRST_BYTES // max(group.total_byte_size, 1)) or 1
         most = _fitting(group.num_rows, group.total_byte_size)
         for batch in parquet.reader.iter_batches(min(rows, most), [index], leaves, False):
-            rows = _fitting(batch.num_rows, batch.nbytes)
+            rows = min(_fitting(batch.num_rows, sum(map(_plain_size, batch.columns))), rows * 32)
             parquet.reader.set_batch_size(min(rows, most))
             yield batch
+
+
+def _plain_size(values: pa.Array) -> int:
+    if not pa.types.is_dictionary(values.type):
+        return int(values.nbytes)
+    return int(values.dictionary.nbytes * len(values) // max(len(values.dictionary), 1))
 
 
 def _fitting(rows: int, size: int) -> int:

@@ -54,8 +54,10 @@ def canonical(texts: pa.Array, reading: str, pattern: str | None = None) -> pa.A
     return ordered.take(encoded.indices)
 
 
-def proven(texts: pa.Array) -> set[str]:
+def proven(texts: pa.Array, found: list[str]) -> set[str]:
     """The orders of day and month that some of these cells, which may be anything, allow alone."""
+    if not any(re.fullmatch(LOCAL, shape, re.ASCII) for shape in found):
+        return set()
     local = texts.filter(pc.match_substring_regex(texts, f"^{LOCAL}$"))
     day, month = r"(1[3-9]|2\d|3[01])\D", r"(0?[1-9]|1[0-2])\D"
     starts = {"dmy": day + month, "mdy": month + day}

@@ -78,8 +78,12 @@ def _proofs(texts: pa.Array, meta: Meta, profile: Profile) -> set[str]:
         probe = texts.drop_null().slice(0, _PROBE)
         if not pc.match_substring_regex(probe, _FIGURES).true_count:
             return {"no proof"}
-    texts = pc.utf8_trim(texts.filter(pc.match_substring_regex(texts, _LOCAL)), numbers.PADDING)
-    return numbers.proven(texts, meta.decimal) | dates.proven(texts) if len(texts) else set()
+    distinct = shapes(texts)
+    padded = distinct.filter(pc.match_substring_regex(distinct, _LOCAL)).to_pylist()
+    found = [shape.strip(numbers.PADDING) for shape in padded]
+    if found != padded:
+        texts = pc.utf8_trim(texts, numbers.PADDING)
+    return numbers.proven(texts, found, meta.decimal) | dates.proven(texts, found)
 
 
 def proven_reading(meta: Meta, readings: set[str]) -> str | None:

@@ -69,11 +69,10 @@ def text_profile(texts: pa.Array, found: list[str], decimal: str | None) -> Prof
     return _sized(texts, Profile(frozenset({"number"}), readings, frozenset(traits)))
 
 
-def proven(texts: pa.Array, decimal: str | None) -> set[str]:
+def proven(texts: pa.Array, found: list[str], decimal: str | None) -> set[str]:
     """The readings that some of these cells, which may be anything, allow alone."""
-    texts = texts.filter(pc.match_substring_regex(texts, rf"^-?[\d{_GAPS}]*[.,][\d.,{_GAPS}]*$"))
     proofs = set()
-    for shape in _with_zeros(texts, shapes(texts).to_pylist()):
+    for shape in _with_zeros(texts, found):
         readings = [reading for reading, match in _matches(shape, decimal).items() if match]
         proofs.update(readings if len(readings) == 1 and not _ADDRESS.fullmatch(shape) else [])
     return proofs

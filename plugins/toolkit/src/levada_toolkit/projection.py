@@ -39,11 +39,12 @@ def _named(name: str, columns: Sequence[Column]) -> Column | None:
 
 def _first_of(found: Sequence[Column | None]) -> Column | None:
     """JSON records may each spell a field in their own way, whichever batch they are in."""
-    first, *others = [column for column in found if column] or [None]
-    if first is None or not others or any(meta_of(c.field).form != "json" for c in found if c):
-        return first
-    raws = [whole(column).values for column in found if column]
-    return first if is_settled(first.field) else Column(json_field(""), pc.coalesce(*raws))
+    columns = [column for column in found if column]
+    if len(columns) > 1 and all(
+        meta_of(field).form == "json" and not is_settled(field) for field, _ in columns
+    ):
+        return Column(json_field(""), pc.coalesce(*(whole(column).values for column in columns)))
+    return columns[0] if columns else None
 
 
 def _keyed(name: str, columns: Sequence[Column]) -> Column | None:
@@ -99,7 +100,7 @@ class Projection:
         """The chosen fields, and the reason for each row that lacks a required one."""
         columns = [column for column in columns_of(batch) if column.field.name != POSITION]
         opened: dict[paths.Steps, list[Column]] = {(): columns}
-        chosen, lacking = [], {}
+        chosen, lacking = [], dict[int, str]()
         for field in self._fields:
             found = self._find(field, opened, batch.num_rows)
             if found is None and not is_open(batch) and (columns or batch.num_rows):
