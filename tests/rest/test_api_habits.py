@@ -139,3 +139,16 @@ def test_an_endpoint_may_stand_above_its_parent(serve):
 def test_a_field_in_the_path_needs_a_parent(serve):
     with pytest.raises(JobError, match=r"nothing fills in \{id\}"):
         load(serve(rows(1)).url + "/orders/{id}")
+
+
+def test_a_fixed_range_goes_past_a_blank_reply_and_fails_at_a_404(serve):
+    api = serve(
+        numbered({"data": rows(1)}, Reply(b"{}"), {"data": rows(3)}, past=Reply(status=404))
+    )
+    assert "page 4" in failure(api.url, paginate=PAGE | {"end": 4})
+    assert ids(api.url, paginate=PAGE | {"end": 3}) == [1, 3]
+
+
+def test_a_cursor_path_that_finds_nothing_is_told(serve):
+    report = load(serve({"data": rows(1), "bookmark": "k"}).url, paginate=CURSOR)
+    assert "bookmark" in report.warnings[0]

@@ -122,7 +122,7 @@ def test_404_is_the_end_only_past_the_last_page(serve):
     assert "page 2" in failure(promised.url, paginate=PAGE | {"total_pages_path": "pages"})
     assert "404" in failure(serve(in_turn({"data": rows(1), "next": 1}, gone)).url, paginate=CURSOR)
     gap = serve(numbered(rows(1), gone, rows(3)))
-    assert "a later page has records" in failure(gap.url, paginate=PAGE | {"end": 3})
+    assert "page 2: the server answered HTTP 404" in failure(gap.url, paginate=PAGE | {"end": 3})
     assert ids(serve(numbered(rows(1), rows(2), past=gone)).url, paginate=PAGE) == [1, 2]
 
 

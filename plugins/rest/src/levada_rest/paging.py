@@ -4,6 +4,7 @@ from collections.abc import Generator, Sequence
 from contextlib import suppress
 from itertools import islice
 
+import httpx
 import msgspec
 
 from levada.contract import Checkpoint, Item, Json, Paginator, Stopped
@@ -12,7 +13,7 @@ from levada.secrets import redact
 from levada_rest import replies, signs
 from levada_rest.client import Client, shown
 from levada_rest.fetching import Fetcher, Refused
-from levada_rest.page import NoRecords, Page
+from levada_rest.page import NoRecords, Page, Reply
 from levada_rest.paginators import AnyLink, Offsets, OnePage, PageNumbers
 from levada_rest.repeats import Repeats
 from levada_rest.template import Template, is_credential
@@ -93,13 +94,14 @@ class Paging:
         return stopped
 
     def _fetch(self, number: int) -> Page | Stopped:
-        at = self._at
+        at, shredding = self._at, (self._shredder, f"{self._label}page {number}, record")
         try:
-            reply = self._fetcher.take(paths.decode(at.token))
-            page = Page(reply, at.records, self._shredder, f"{self._label}page {number}, record")
+            page = Page(self._fetcher.take(paths.decode(at.token)), at.records, *shredding)
         except Refused as refusal:
             return self._refused(refusal, number)
         except NoRecords as error:
+            if self._fixed_range and error.is_blank:
+                return Page(Reply(httpx.Response(204)), at.records, *shredding)
             if self._may_be_past and (error.is_blank or self._has_all):
                 return self._past_the_end(error, f"page {number} had no records")
             raise
@@ -131,7 +133,8 @@ class Paging:
     @property
     def _may_be_past(self) -> bool:
         at = self._at
-        return self._counts and at.pages > 0 and not (at.has_more or self._knows_last)
+        is_promised = at.has_more or self._knows_last or self._fixed_range
+        return self._counts and at.pages > 0 and not is_promised
 
     def _past_the_end(self, error: LevadaError, what: str) -> Stopped:
         if self._later_records():
@@ -270,8 +273,15 @@ class Paging:
                 f'"{path}" says that there is more, but `paginate` finds no next page. '
                 f"{signs.contents(page.reply.body)}"
             )
-        elif sign and at.pages == 1 and not (self._counts or page.answered or page.is_empty):
-            raise _unpaged(sign, "`paginate` finds no next page")
+        elif at.pages == 1 and not (self._counts or page.answered or page.is_empty):
+            if sign:
+                raise _unpaged(sign, "`paginate` finds no next page")
+            # Some APIs leave the key out on their last page; but it may also be misspelt.
+            if any(value and isinstance(value, str) for value in page.outside.values()):
+                self._client.context.warn(
+                    f"`paginate` finds nothing in the first page of {shown(self._template.url)}, "
+                    f"so it was taken for the only one. {signs.contents(page.reply.body)}"
+                )
         reason = "was empty" if page.is_empty else "named no next page"
         return Stopped(f"page {at.pages} {reason}")
 
