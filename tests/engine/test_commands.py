@@ -6,6 +6,7 @@ import sqlite3
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -112,3 +113,16 @@ def test_a_journal_of_a_later_format_is_left_alone():
         sqlite3.connect(journal.path).execute("PRAGMA user_version = 999").connection.close()
     with pytest.raises(LevadaError, match="newer Levada"):
         levada_engine.Journal()
+
+
+def test_output_is_utf8_in_any_locale(levada, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "cp1252")
+    Path("a.csv").write_text("city\n東京\n", "utf-8")
+    assert "東京" in levada("preview", "a.csv").stdout
+
+
+def test_writing_from_python_leaves_no_growing_state():
+    for number in range(2):
+        levada_engine.write([{"id": number}], "sqlite:///a.db", table="t", mode="append")
+    with closing(sqlite3.connect("a.db")) as database:
+        assert database.execute("select name from sqlite_master").fetchall() == [("t",)]

@@ -5,6 +5,7 @@ import gc
 import json
 import os
 import sys
+import traceback
 from typing import Annotated
 
 import typer
@@ -47,6 +48,8 @@ def main() -> None:
     # Records are many small objects without cycles, and the last collection only delays the exit.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    if hasattr(sys.stdout, "reconfigure"):  # Data is not limited to the locale's characters.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     if "--debug" in sys.argv:
         os.environ["LEVADA_DEBUG"] = "1"
     arguments = [argument for argument in sys.argv[1:] if argument != "--debug"]
@@ -54,8 +57,6 @@ def main() -> None:
         _app(arguments)(arguments, prog_name="levada")
     except Exception as error:
         if os.environ.get("LEVADA_DEBUG"):
-            import traceback
-
             print(redact(traceback.format_exc()), file=sys.stderr)
         known = isinstance(error, LevadaError)
         message = redact(str(error) if known else f"{error!r} (--debug shows the traceback)")

@@ -83,8 +83,11 @@ def source_step(location: str, options: dict[str, Any]) -> dict[str, Any]:
     return {"name": re.sub(r"[.${}%]", "_", stem) if stem not in ("", "-") else "records"} | step
 
 
-def target_step(location: str, options: dict[str, Any]) -> dict[str, Any]:
+def target_step(location: str, options: dict[str, Any], once: bool = False) -> dict[str, Any]:
+    """`once` is for a job that never runs again, of which the target need keep no record."""
     step, known = _step("write", "writer", location, options)
+    if once and "remember" in known:
+        step.setdefault("remember", False)
     if "if_absent" in known and "mode" not in known:
         mode = step.pop("mode", None)
         if mode not in (None, "replace"):
