@@ -131,3 +131,25 @@ def test_an_endpoint_may_bring_another_kind_of_body(serve):
     api = serve(rows(1))
     run(api.url, json={"a": 1}, endpoints=[USERS, {"table": "t", "form": {"b": "2"}}])
     assert [request.body for request in api.requests] == [b'{"a":1}', b"b=2"]
+
+
+def test_the_children_of_an_incremental_parent_are_a_delta(serve):
+    users = [{"id": 1, "name": "ana"}]
+    api = serve(lambda request: users if request.path == "/users" else rows(7))
+    endpoints = [USERS | {"incremental": {"field": "id"}, "types": {"name": "text"}}, POSTS]
+    for more in ([], [{"id": 2, "name": "bo"}], []):
+        assert run(api.url, endpoints=endpoints).status == "succeeded"
+        users += more
+    assert query("select _users_id from posts") == [(1,), (2,)]
+    source = {"read": "rest", "base_url": api.url, "endpoints": endpoints}
+    target = {"write": "sql", "url": "sqlite:///shop.db", "mode": "append"}
+    job = {"steps": [source, target | {"tables": {"posts": {"mode": "replace"}}}]}
+    assert "would overwrite" in levada_engine.run(job, check=False).error
+
+
+def test_children_that_are_cut_short_hold_their_parents_cursor(serve):
+    api = serve([{"id": 1, "name": "ana"}])
+    posts = POSTS | {"keys": "id", "paginate": {"type": "page", "max_pages": 1}}
+    for _ in range(2):
+        run(api.url, "upsert", endpoints=[USERS | {"incremental": {"field": "id"}}, posts])
+    assert len(api.at("/users/ana/posts")) == 2

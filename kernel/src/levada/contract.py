@@ -66,7 +66,7 @@ class Context(Protocol):
         """One client or login for all of a step's tables and threads, closed when it ends."""
 
     def table(self, name: str) -> Iterator[pa.RecordBatch]:
-        """The records of an earlier table of this source, in `json` form."""
+        """The records of an earlier table of this source, in `json` form; of a delta, the new."""
 
 
 @frozen
@@ -150,6 +150,11 @@ class Reader(Component):
     def confidential(self) -> bool:
         """True if no record may stay on disk after the run, in a spool or as a reject."""
         return False
+
+    @property
+    def parent(self) -> str | None:
+        """The earlier table that this one is read for. If that is incremental, so is this."""
+        return None
 
     def tables(self, context: Context) -> Mapping[str, Reader]:
         """A reader for each table, read in this order. "" is named after the step."""

@@ -56,6 +56,10 @@ class RestReader(ClientOptions, Reader):
         if self.incremental is True:
             raise refuse("incremental", "name the field that grows: {field: updated_at}.")
 
+    @property
+    def parent(self) -> str | None:
+        return self.for_each
+
     def check(self, context: Context) -> None:
         paginators = [reader.paginate for reader in self.tables(context).values()]
         if any(each and each.size and not each.size_param for each in paginators):

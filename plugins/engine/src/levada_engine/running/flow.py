@@ -47,7 +47,7 @@ class Flow:
         self._readers: dict[str, dict[str, Reader]] = {}
         self._unread: dict[str, set[str]] = {}
         self._records: dict[tuple[Link, str], Records] = {}
-        self._as_read: dict[tuple[str, str], Spooled] = {}  # Before `types` and the cursor.
+        self._as_read: dict[tuple[str, str], Spooled] = {}  # Before `types`.
         self._cleanup = ExitStack()
         self.states: dict[tuple[str, str], TableState] = {}
 
@@ -88,6 +88,12 @@ class Flow:
             for each in step.sources
             for found in self.origins(each, self._matching(each, table))
         ]
+
+    def lineage(self, step: str, table: str) -> Iterator[tuple[str, str]]:
+        """A source's table, and then those that it is read for."""
+        yield step, table
+        if parent := self.readers(step)[table].parent:
+            yield from self.lineage(step, parent)
 
     def _matching(self, link: Link, table: str) -> str:
         tables = self.tables(link)
@@ -144,6 +150,8 @@ class Flow:
                 else:
                     make = self._read if step.kind == "reader" else self._transform
                     self._records[key] = make(step, table)
+                    if (rows := self._records[key].rows) is not None:
+                        self._scope.contexts[step.name].report.tables[table] = rows
         return self._records[key]
 
     def _spool(self, step: str, table: str, stage: str) -> Spool:
@@ -186,23 +194,25 @@ class Flow:
 
         records = source.read(splits, self._source_may_stream(step.name, reader), depth, done)
         if isinstance(records, Spooled):
-            self._as_read[step.name, table] = records
             settled_by_hand = [f'"{name}"' for name in (*declared_types(reader), *reader.exclude)]
             for note in records.settler.notes:
                 if not note.startswith(tuple(settled_by_hand)):
                     context.note(f"{table}: {note}")
         if cursor and isinstance(records, Spooled):
             batches = cursor.fresh(records, partial(self._drop, step.name, table))
-            records = records_of(
-                source.shaped(batches) if shaped else batches, False, partial(spool, "new"), depth
-            )
-        elif shaped:
-            may_stream = self._may_stream(step.name)
+            records = records_of(batches, False, partial(spool, "new"), depth)
+        if isinstance(records, Spooled):
+            self._as_read[step.name, table] = records
+        if shaped:
+            may_stream = self._may_stream(step.name) and not cursor
             records = records_of(
                 source.shaped(iter(records)), may_stream, partial(spool, "typed"), depth
             )
         if state and not source.cut_short:
             state.new = cursor.state if cursor else loaded
+        for origin in self.lineage(step.name, table) if source.cut_short else ():
+            if origin in self.states:
+                self.states[origin].new = None
         return records
 
     def _as_json(self, step: str, table: str) -> Iterator[pa.RecordBatch]:

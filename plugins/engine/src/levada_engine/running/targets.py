@@ -42,7 +42,8 @@ class Target:
 
     def incremental_origins(self, table: str) -> list[tuple[str, str]]:
         origins = self._flow.origins(self._link, table)
-        return [(s, t) for s, t in origins if self._flow.readers(s)[t].incremental]
+        sources = (source for origin in origins for source in self._flow.lineage(*origin))
+        return [(s, t) for s, t in sources if self._flow.readers(s)[t].incremental]
 
     def _focus(self, table: str) -> Writer:
         self.context.load = load_kind(self._scope, bool(self.incremental_origins(table)))
@@ -208,8 +209,12 @@ def plan_states(targets: list[Target], flow: Flow) -> None:
     """Gives each incremental table a state, with a slot in each of its targets."""
     slots: dict[tuple[str, str], list[Slot]] = {}
     for target in targets:
+        # One slot a target, in its first table: that of children may well stay empty.
+        own: dict[tuple[str, str], Slot] = {}
         for table in target.tables:
             for source in target.incremental_origins(table):
-                slots.setdefault(source, []).append(target.slot(table, source))
+                own.setdefault(source, target.slot(table, source))
+        for source, slot in own.items():
+            slots.setdefault(source, []).append(slot)
     for source, found in slots.items():
         flow.states[source] = TableState(*source, list({slot.key: slot for slot in found}.values()))
