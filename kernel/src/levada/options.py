@@ -170,10 +170,6 @@ def _secret(value: Any, _: type) -> Secret:
     return Secret(_text(value), literal=isinstance(value, Text) and sources != {"env"})
 
 
-def _is_collection(kind: Any) -> bool:
-    return get_origin(kind) in (list, dict)
-
-
 def _collection(kind: Any) -> Any:
     def mapping(value: Any, _: Any) -> Any:
         _expect(value, dict, "a block of names and values")
@@ -188,17 +184,19 @@ def _collection(kind: Any) -> Any:
 
 @cache
 def _converter() -> cattrs.Converter:
-    converter = cattrs.Converter()
+    converter, origin = cattrs.Converter(), cast(Any, get_origin)
     hooks: tuple[tuple[Any, Any], ...] = (
         (lambda kind: kind is Secret, _secret),
-        (lambda kind: get_origin(kind) is Literal, _choice),
+        (lambda kind: origin(kind) is Literal, _choice),
         (members, _union),
         (attrs.has, _class),
         (lambda kind: hasattr(kind, "from_option"), lambda value, kind: kind.from_option(value)),
     )
     for applies, hook in hooks:
         converter.register_structure_hook_func(applies, hook)
-    converter.register_structure_hook_factory(_is_collection, _collection)
+    converter.register_structure_hook_factory(
+        lambda kind: origin(kind) in (list, dict), _collection
+    )
     # cattrs looks at hooks by class first, and so also sends the subclasses of str to this one.
     converter.register_structure_hook(str, lambda v, kind: getattr(kind, "from_option", _text)(v))
     for primitive in _SCALARS:
