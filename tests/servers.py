@@ -133,7 +133,7 @@ def postgres(durable=False):
 
 
 @contextmanager
-def mariadb(durable=False):
+def mariadb(durable=False, settings=()):
     install = _program("mariadb-install-db", "mariadb-server")
     program = _program("mariadbd", "mariadb-server")
     with _folder() as (folder, how):
@@ -150,7 +150,7 @@ def mariadb(durable=False):
         first.chmod(0o644)
         command = [program, *common, f"--port={port}", "--bind-address=127.0.0.1"]
         command += [f"--socket={folder / 'socket'}", f"--init-file={first}", "--skip-name-resolve"]
-        command += ["--character-set-server=utf8mb4"]
+        command += ["--character-set-server=utf8mb4", *settings]
         server = Server("mysql", port, "mysql")
         with _running(command, folder, how, server, signal.SIGKILL):
             yield server

@@ -1,6 +1,7 @@
 """A failed or killed load leaves the target as it was."""
 
 import json
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -106,6 +107,63 @@ def test_commit_every_reports_what_is_in_and_resumes_after_it(db):
     db.sql("DELETE FROM t WHERE n = 6")
     assert ok(run(*steps, resume=True)).written == 7
     assert db.rows() == [(n,) for n in range(1, 8)]
+
+
+def test_a_resumed_load_repeats_neither_an_earlier_table_nor_before_sql(lite, new_database):
+    origin = new_database("sqlite")
+    for name in "ab":
+        origin.sql(f"CREATE TABLE {name} (n int)", f"INSERT INTO {name} VALUES (1), (2), (3)")
+    lite.sql("CREATE TABLE a (n int)", "CREATE TABLE b (n int UNIQUE)", "INSERT INTO b VALUES (3)")
+    writer = lite.writer(table=None, mode="append", commit_every=2, before_sql="DELETE FROM a")
+    assert run(origin.reader(tables="*"), writer).written == 5
+    lite.sql("DELETE FROM b WHERE n = 3")
+    assert ok(run(origin.reader(tables="*"), writer, resume=True)).written == 6
+    assert lite.rows("a") == lite.rows("b") == [(1,), (2,), (3,)]
+
+
+@pytest.mark.parametrize("change", ["order", "fit", "emptied", None])
+def test_a_resumed_load_never_skips_other_rows(pg, change):
+    pg.sql("CREATE TABLE t (n smallint UNIQUE)", "INSERT INTO t VALUES (50)")
+    records = source("n\n99999\n" + "".join(f"{n}\n" for n in range(1, 51)))
+    order = "n = 50, random()" if change == "order" else "n = 50, -n"
+    sort = {"transform": "sql", "query": f"SELECT n FROM csv ORDER BY {order}"}
+    steps = records, sort, pg.writer(mode="append", commit_every=20)
+    job = {"errors": {"max_rejects": 1}}
+    assert run(*steps, job=job).written == 40
+    pg.sql("DELETE FROM t" if change == "emptied" else "DELETE FROM t WHERE n = 50")
+    if change == "order":  # The spool would have kept it.
+        shutil.rmtree(levada_engine.home() / "spool")
+    if change == "fit":
+        pg.sql("ALTER TABLE t ALTER n TYPE integer")
+    report = run(*steps, job=job, resume=True)
+    if change in ("order", "fit"):
+        assert "cannot go on after the 40 rows" in failure(report)
+        assert len(pg.rows()) == 40
+    else:
+        assert (ok(report).written, pg.rows()) == (50, [(n,) for n in range(1, 51)])
+
+
+def test_commit_every_does_not_commit_another_steps_load(lite):
+    lite.sql(*TABLE, "CREATE TABLE u (n integer)")
+    whole = lite.writer(name="whole", table="u")
+    parts = lite.writer(mode="append", commit_every=1) | {"from": "csv"}
+    failure(run(source("n\n2\n3\n100\n"), whole, parts))
+    assert lite.rows("u") == []
+
+
+def test_scripts_may_hold_several_statements(db):
+    db.sql(*TABLE)
+    script = "DELETE FROM t WHERE ';' = ';'; INSERT INTO t VALUES (${n}); -- Done."
+    request = {"params": {"n": 7}}
+    failure(db.load("n\n2\n", None, request, mode="append", after_sql=f"{script}\nSELECT no"))
+    assert db.rows() == [(1,)]
+    ok(db.load("n\n2\n", None, request, mode="append", before_sql=script))
+    assert db.read(query="SELECT n FROM t ORDER BY n; -- All.") == [{"n": 2}, {"n": 7}]
+
+
+def test_a_load_that_remembers_nothing_leaves_no_state(lite):
+    ok(lite.load("n\n1\n", remember=False))
+    assert lite.sql("SELECT name FROM sqlite_master") == [("t",)]
 
 
 def test_commit_every_with_upsert_into_a_new_table(db):

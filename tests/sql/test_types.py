@@ -279,3 +279,22 @@ def test_any_values_come_back(db, scale, digits, texts, floats, blobs, moments):
     levada_engine.write(data, db.url, table="t")
     found = levada_engine.read(db.url, table="t").read_all().to_pydict()
     assert list(found.values())[1:] == columns
+
+
+def test_a_mysql_boolean_judges_each_value(my):
+    my.sql("CREATE TABLE t (n int, b boolean)")
+    report = my.load("n,b\n1,TRUE\n2,5\n3,false\n4,maybe\n", job={"errors": {"max_rejects": 1}})
+    assert (ok(report).rejected, my.rows()) == (1, [(1, 1), (2, 5), (3, 0)])
+
+
+@pytest.mark.parametrize(("zone", "rows"), [("+02:00", []), ("+00:00", [("2026-03-01 10:00:00",)])])
+def test_a_zoneless_time_fits_a_mysql_timestamp_only_in_utc(my, zone, rows):
+    my.sql("CREATE TABLE t (at timestamp NULL)", f"SET GLOBAL time_zone = '{zone}'")
+    my.load("at\n2026-03-01 10:00:00\n")
+    my.sql("SET GLOBAL time_zone = DEFAULT")
+    assert my.rows(columns="CAST(at AS char)") == rows
+
+
+def test_a_short_float_prints_the_same_in_sqlite(pg, lite):
+    ok(run(pg.reader(query="SELECT 0.1::real AS r"), lite.writer()))
+    assert lite.rows() == [(0.1,)]

@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Mapping
 from importlib import import_module
+from ipaddress import ip_address
 from typing import TYPE_CHECKING, Self
 from urllib.parse import parse_qsl, unquote
 
@@ -81,6 +82,14 @@ class Address:
         given = self.settings.get("port") or self.port or port
         database = self.settings.get("dbname") or self.database
         return f"{scheme}://{host}{f':{given}' if given else ''}/{database}"
+
+    @staticmethod
+    def is_local(host: str) -> bool:
+        """Whether a host is this machine, by a socket or loopback."""
+        try:
+            return ip_address(host).is_loopback
+        except ValueError:
+            return host.lower() in ("", "localhost") or host.startswith(("/", "@"))
 
     @property
     def engine(self) -> "type[Database]":

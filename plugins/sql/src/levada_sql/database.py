@@ -132,12 +132,16 @@ class Database:
         """Run a user's statement. False if it committed what came before it."""
         self.changed = True
         self.execute("SAVEPOINT levada_script")
-        self.execute(statement)
+        self.execute_all(statement)
         try:
             self.execute("RELEASE SAVEPOINT levada_script")
         except DatabaseError:
             return False
         return True
+
+    def execute_all(self, script: Sql) -> None:
+        """Statements with semicolons between them."""
+        self.execute(script)
 
     def claim(self, name: Name) -> None:
         """Before looking at a table: wait for other loads that could create or refill it."""

@@ -14,6 +14,7 @@ from levada.errors import JobError, LevadaError, Problem
 from levada_sql.merge import Stage
 from levada_sql.model import Column, Name, Refused, Table
 from levada_sql.plan import Plan
+from levada_sql.progress import Progress
 from levada_sql.session import Step
 from levada_sql.state import State
 from levada_sql.summary import summarise
@@ -37,28 +38,31 @@ class Load:
         self.matched: Sequence[Column] = ()  # On which staged rows meet those of the table.
         self.filled = self.altering = False
         self.adds = options.mode in ("append", "upsert")
-        self.every = options.commit_interval(self.context)
+        self.every = options.commit_interval(step)
         self._columns_key = f"columns:{self.context.job}"
-        self._progress_key = f"progress:{self.context.job}:{self.context.step}:{stream.table}"
+        tracked = self.every and not self.context.dry_run
+        self.progress = Progress(step, self.name, stream, options.repeatable) if tracked else None
+        self.resumed = bool(self.progress and self.progress.resumed)
 
     def run(self) -> None:
         options, db = self.options, self.db
+        if options.before_sql:  # It may have made the schema.
+            self.name = options.target(db, self.stream.table)
         self._register()
         existing = self._describe()
-        done = self._progress() if existing and self.every else (0, 0)
         if existing:
             # One who may only insert cannot look.
             self.filled = True
             with self.step.optional():
                 self.filled = db.has_rows(existing.sql)
-            if self.filled and not done[0]:
+            if self.filled and not self.resumed:
                 options.refuse_rows(self.context, self.name)
         if self.stream.schema.names:
             if existing:
                 self._extend(existing)
             else:
                 self._create()
-            self._transfer(*done)
+            self._transfer()
         elif sum(batch.num_rows for batch in self.stream):
             raise LevadaError("the records have no fields, so there is nothing to write.")
         elif existing and options.mode == "replace" and not options.replace_by:
@@ -90,14 +94,6 @@ class Load:
             return table
         self.db.claim(self.name)
         return self.db.describe(self.name)
-
-    def _progress(self) -> tuple[int, int]:
-        """The rows that an earlier attempt at this run went through, and those it wrote."""
-        saved = None
-        with self.step.optional():
-            saved = State(self.db, self.name).get(self._progress_key)
-        ours = saved and saved["run"] == self.context.run
-        return (saved["rows"], saved["written"]) if saved and ours else (0, 0)
 
     def _keys(self, existing: Table | None = None) -> list[str]:
         upsert = self.options.mode == "upsert"
@@ -193,7 +189,7 @@ class Load:
             self.db.alter(self.table, self.plan.added, self.plan.widened)
         self.altering = False
 
-    def _transfer(self, skip: int, written: int) -> None:
+    def _transfer(self) -> None:
         # A row may point to a later one; and where ALTER commits, it waits for the last row.
         late = self.name.table in self.table.parents or (self.altering and not self.db.atomic_ddl)
         staged = self.db.stages and bool(self.matched or late)
@@ -207,16 +203,20 @@ class Load:
             for column in self.plan.columns
         ]
         transfer = Transfer(self.db, self.stream, self.plan, checked, staged)
-        self.step.written += written
-        self.step.committed += written
+        if self.progress:
+            self.step.written += self.progress.start.written
+            self.step.committed += self.progress.start.written
         if not staged:
             self._alter()
             if self.options.mode == "replace" and not self.options.replace_by:
                 self._delete("")
-        pieces, every = transfer.pieces(self.options.batch_size, self.every, skip), self.every
+        pieces, every = (
+            transfer.pieces(self.options.batch_size, self.every, self.progress),
+            self.every,
+        )
         for _, part in groupby(pieces, lambda piece: every and piece.rows.start // every):
             if self.counts["rows"] and not self.context.dry_run:
-                self._save_progress(skip, written)
+                self._remember()
                 self.session.checkpoint()
                 self.db = self.session.db  # Begins the next transaction.
                 self.table = evolve(self.table, sql=self.db.qualified(self.name))
@@ -305,12 +305,6 @@ class Load:
             "If that is expected, set `allow_empty: true`."
         )
 
-    def _save_progress(self, skip: int, written: int) -> None:
-        self._remember()
-        rows, written = skip + self.counts["rows"], written + self.counts["written"]
-        progress = {"run": self.context.run, "rows": rows, "written": written}
-        self.step.remember(self.name, self._progress_key, progress, required=True)
-
     def _remember(self) -> None:
         if not self.filled and not self.counts["cleared"]:
             self.counts["cleared"] = 1
@@ -318,4 +312,7 @@ class Load:
                 State(self.db, self.name).clear()
         now = {field: column.name for field, column in self.plan.targets.items()}
         kept = {f: column for f, column in self.earlier.items() if column not in now.values()}
-        self.step.remember(self.name, self._columns_key, kept | now)
+        if self.options.remember:
+            self.step.remember(self.name, self._columns_key, kept | now)
+        if self.progress:  # Also after the last row, which a later table may commit.
+            self.progress.save(self.counts["rows"], self.counts["written"])

@@ -1,5 +1,6 @@
 """`read: sql`."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from fnmatch import fnmatchcase
@@ -24,6 +25,7 @@ from levada_toolkit.needed import needed_columns
 from levada_toolkit.values import Sql, Url
 
 _RANGES = 4
+_ENDING = re.compile(r";(?:[;\s]|--[^\n']*+|/\*[^*']*+\*/)*+\Z")  # With any comments after it.
 
 
 @frozen
@@ -100,7 +102,7 @@ class SqlReader(Reader):
         name = db.locate(given, self.schema)
         if table := db.describe(name):
             return name, table
-        known = db.table_names(name.schema, True)
+        known = [n for n in db.table_names(name.schema, True) if not n.startswith(OWN_PREFIX)]
         if (near := match_name(name.table, known)) and (
             table := db.describe(name := evolve(name, table=near))
         ):
@@ -191,7 +193,7 @@ def _column(name: str, columns: Sequence[Column], option: str) -> Column:
 
 def _statement(sql: Sql) -> Statement:
     *start, end = sql.parts
-    return [*start, end.rstrip("; \t\r\n") if isinstance(end, str) else end]
+    return [*start, _ENDING.sub("", end) if isinstance(end, str) else end]
 
 
 def _written(sql: Sql) -> str:

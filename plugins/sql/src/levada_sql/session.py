@@ -28,6 +28,7 @@ class Session:
         self.last: list[Callable[[], object]] = []  # Run in reverse, just before the commit.
         self.ending: str | None = None
         self.leaked = False
+        self.all_or_nothing = False  # Whether it holds a load that must not commit early.
         self._scripts: list[tuple[Context, str, Sql]] = []
         self._postponed: list[tuple[Context, str, Sql]] = []
 

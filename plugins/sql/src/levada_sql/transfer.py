@@ -12,6 +12,7 @@ from levada_sql.database import ROW, Database
 from levada_sql.merge import sift
 from levada_sql.model import Column
 from levada_sql.plan import Plan
+from levada_sql.progress import Progress
 from levada_toolkit.threads import ordered_map
 
 _ROW_COLUMN = Column(ROW, "bigint", "bigint", "integer", pa.int64())
@@ -37,19 +38,24 @@ class Transfer:
         self._columns = [*plan.columns, _ROW_COLUMN] if staged else plan.columns
         self.rejected = 0
 
-    def pieces(self, size: int | None, every: int | None, skip: int) -> Iterator[Piece]:
-        """From row `skip` on, of at most `size` rows, and none across a multiple of `every`."""
+    def pieces(self, size: int | None, every: int | None, done: Progress | None) -> Iterator[Piece]:
+        """The rows not yet done, at most `size` at once and none across a multiple of `every`."""
+        skip = done.start.rows if done else 0
 
         def cut() -> Iterator[tuple[int, pa.RecordBatch]]:
             end = 0
             for batch in self._stream:
                 first, end = end, end + batch.num_rows
+                if done and first < skip <= end:
+                    done.verify(end)
                 start = max(first, skip)
                 while start < end:
                     stop = min(end, start + size) if size else end
                     stop = min(stop, (start // every + 1) * every) if every else stop
                     yield start, batch.slice(start - first, stop - start)
                     start = stop
+            if done and end < skip:
+                done.verify(end)
 
         return ordered_map(lambda item: self._prepare(*item), cut())
 

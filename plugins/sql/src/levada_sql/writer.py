@@ -51,6 +51,9 @@ class SqlWriter(StateKeeper):
     timeout_seconds: float = option(
         connection.TIMEOUT_SECONDS, help=connection.TIMEOUT_HELP, minimum=0.001
     )
+    remember: bool = option(
+        True, help="Keep the job's columns and commit id in `_levada_state`, for its later runs."
+    )
     before_sql: list[Sql] = option([], help="Statements to run first, in the load's transaction.")
     after_sql: list[Sql] = option([], help="Statements to run last, in the load's transaction.")
 
@@ -112,11 +115,16 @@ class SqlWriter(StateKeeper):
     def target(self, db: Database, table: str) -> Name:
         return db.locate((self.table or "{table}").replace("{table}", table), self.schema)
 
-    def commit_interval(self, context: Context) -> int | None:
+    def commit_interval(self, step: Step) -> int | None:
+        context, session = step.context, step.session
         if self.commit_every and context.load != "full" and self.mode != "upsert":
             context.warn("`commit_every` is ignored: added rows must commit with their cursor.")
-            return None
-        return self.commit_every
+        elif self.commit_every and session.all_or_nothing:
+            context.warn("`commit_every` is ignored: it would also commit a load that lacks it.")
+        elif self.commit_every:
+            return self.commit_every
+        session.all_or_nothing = True
+        return None
 
     def refuse_rows(self, context: Context, name: Name) -> None:
         """Raise unless the mode allows for a table that has rows."""
@@ -159,10 +167,12 @@ class SqlWriter(StateKeeper):
         if str(self.address) != str(transaction.session.address):
             raise JobError(Problem("all the tables of a step go to one database.", ("tables",)))
         with transaction.session.lock:
-            if (script := repr(self.before_sql)) not in transaction.before:
-                transaction.before.add(script)
+            load, script = Load(self, transaction, stream), repr(self.before_sql)
+            # It committed with the first rows, and a DELETE in it would now take those away.
+            if script not in transaction.before and not load.resumed:
                 transaction.session.run_script(transaction.context, "before_sql", self.before_sql)
-            Load(self, transaction, stream).run()
+            transaction.before.add(script)
+            load.run()
             if transaction.context.dry_run:
                 transaction.session.run_script(transaction.context, "after_sql", self.after_sql)
             elif self.after_sql:
@@ -176,6 +186,8 @@ class SqlWriter(StateKeeper):
         return None
 
     def write_state(self, transaction: Step, table: str, key: str, state: Json) -> None:
+        if _is_optional(key) and not self.remember:
+            return
         with transaction.session.lock:
             name = self.target(transaction.session.db, table)
             transaction.remember(name, key, state, required=not _is_optional(key))

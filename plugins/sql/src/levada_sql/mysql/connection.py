@@ -10,6 +10,10 @@ from levada.errors import JobError, Problem, suggest
 from levada_sql.address import Address
 from levada_sql.database import GRACE_SECONDS
 
+UNVERIFIED = (
+    "Add `ssl_ca=FILE` to the URL to trust the server's authority, "
+    "or `ssl_verify_cert=false` to encrypt without verifying."
+)
 _PACKET_BYTES = 1 << 18
 _FLAGS = ("ssl_disabled", "ssl_verify_cert", "ssl_verify_identity")
 _TEXTS = ("unix_socket", "ssl_ca", "ssl_cert", "ssl_key", "ssl_key_password", "user", "password")
@@ -20,14 +24,13 @@ class Connection(pymysql.Connection):  # type: ignore[misc]
 
     upload: bytes | None = None
 
+    def __init__(self, tls: ssl.SSLContext, **arguments: Any) -> None:
+        self._tls = tls
+        super().__init__(**arguments)
+
     def _create_ssl_ctx(self, options: Any) -> ssl.SSLContext:
-        if options:
-            context: ssl.SSLContext = super()._create_ssl_ctx(options)
-            return context
-        # With nothing to verify, PyMySQL would still spend long on loading the certificates.
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-        return context
+        """PyMySQL's own verifies nothing by default, not even with `ssl_ca`."""
+        return self._tls
 
     def _read_packet(self, *arguments: Any) -> Any:
         upload, self.upload = self.upload, None
@@ -56,7 +59,27 @@ def settings(address: Address) -> dict[str, Any]:
     return chosen
 
 
-def connect(address: Address, timeout_seconds: float, connect_seconds: int) -> Connection:
+def _tls(address: Address, chosen: dict[str, Any]) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    local = "unix_socket" in chosen or address.is_local(address.host)
+    asked = chosen.get("ssl_verify_identity")
+    verifies = asked or chosen.get("ssl_verify_cert", "ssl_ca" in chosen or not local)
+    context.check_hostname = verifies and asked is not False
+    if not verifies:
+        context.verify_mode = ssl.CERT_NONE
+    elif "ssl_ca" in chosen:
+        context.load_verify_locations(chosen["ssl_ca"])
+    else:
+        context.load_default_certs()
+    if "ssl_cert" in chosen:
+        password = chosen.get("ssl_key_password", "")  # None would prompt for one.
+        context.load_cert_chain(chosen["ssl_cert"], chosen.get("ssl_key"), password)
+    return context
+
+
+def connect(
+    address: Address, timeout_seconds: float, connect_seconds: int, writes: bool
+) -> Connection:
     """Its rows hold text or bytes, for Arrow to convert."""
     arguments = {
         "host": address.host or None,
@@ -68,10 +91,11 @@ def connect(address: Address, timeout_seconds: float, connect_seconds: int) -> C
         **settings(address),
     }
     connection = Connection(
+        _tls(address, arguments),
         **arguments,
         charset="utf8mb4",
         conv=dict(pymysql.converters.encoders),
-        client_flag=CLIENT.LOCAL_FILES | CLIENT.FOUND_ROWS,
+        client_flag=CLIENT.LOCAL_FILES | CLIENT.FOUND_ROWS | CLIENT.MULTI_STATEMENTS * writes,
         read_timeout=arguments["connect_timeout"],
         write_timeout=timeout_seconds + GRACE_SECONDS,
         program_name="levada",

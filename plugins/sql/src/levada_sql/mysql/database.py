@@ -52,7 +52,7 @@ class MySql(Database):
         self._may_load = True
         self._scripted, self._looked_at = False, set[str]()
         self.connection = connection.connect(
-            self.address, self.timeout_seconds, self.connect_seconds
+            self.address, self.timeout_seconds, self.connect_seconds, self.writes
         )
         self.is_mariadb = "MariaDB" in self.connection.get_server_info()
         self._collation = "utf8mb4_nopad_bin" if self.is_mariadb else "utf8mb4_0900_bin"
@@ -76,6 +76,8 @@ class MySql(Database):
     def translate(self, error: Any) -> LevadaError:
         code, message = error.args if len(error.args) == 2 else (2000, "the connection is closed")
         message = _without_row(str(message))
+        if "CERTIFICATE_VERIFY_FAILED" in f"{error}":
+            return LevadaError(f"{self.address}: {error.args[-1]}. {connection.UNVERIFIED}")
         if code in _ABOUT_A_ROW or (getattr(error, "sqlstate", None) or "")[:2] in ("22", "23"):
             return Refused(self.address, message)
         hint = " `timeout_seconds` sets the limit." if code in _TIMED_OUT else ""
@@ -114,6 +116,12 @@ class MySql(Database):
     def run_script(self, statement: Sql) -> bool:
         self._scripted = True
         return super().run_script(statement)
+
+    def execute_all(self, script: Sql) -> None:
+        cursor = self.cursor(script)
+        with self.errors():
+            while cursor.nextset():  # A later statement's failure shows only here.
+                pass
 
     def has_rows(self, table: str) -> bool:
         """Looking takes a lock until the commit, which would hold up an ALTER beside this."""
@@ -185,14 +193,27 @@ class MySql(Database):
     def wanted(self, field: pa.Field, column: Column) -> pa.DataType:
         if (kind_of(field), column.kind) == ("boolean", "integer"):
             return None
+        if column.declared == types.BOOLEAN and kind_of(field) == "text":
+            return pa.string()  # It takes both `true` and 5.
+        zoneless = pa.types.is_timestamp(field.type) and not field.type.tz
+        if column.base == "timestamp" and zoneless and self._keeps_utc():
+            return pa.timestamp(column.arrow.unit)
         rounding = re.match(r"(?:float|double)\((\d+),(\d+)\)", column.declared)
         if rounding and not column.verbatim:
             return decimal_type(int(rounding[1]), int(rounding[2]))
         return super().wanted(field, column)
 
+    def _keeps_utc(self) -> bool:
+        """Only then do other clients read from a TIMESTAMP the zoneless time that was written."""
+        zone = "IF(@@global.time_zone = 'SYSTEM', @@system_time_zone, @@global.time_zone)"
+        return self.rows(f"SELECT {zone}")[0][0] in ("UTC", "Etc/UTC", "+00:00")
+
     def limits(self, column: Column, values: pa.Array) -> Iterator[tuple[pa.Array, str]]:
         if pa.types.is_floating(values.type):
             yield pc.invert(pc.is_finite(values)), "a finite number"
+        elif column.declared == types.BOOLEAN and values.type == pa.string():
+            known = pc.match_substring_regex(values, r"^(?i:true|false|0|-?[1-9]\d*)$")
+            yield pc.invert(known), "a boolean or an integer"
         elif column.base == "char":
             yield pc.ends_with(values, " "), "text without a final space, which CHAR drops"
         elif column.base == "binary":

@@ -7,6 +7,7 @@ import pyarrow.compute as pc
 
 from levada_sql.database import Database
 from levada_sql.model import Column
+from levada_sql.mysql.types import BOOLEAN
 from levada_sql.text import escaped, text_of
 from levada_toolkit.strings import concatenated, joined
 
@@ -25,6 +26,8 @@ def text(column: Column, values: pa.Array) -> pa.Array:
         values = values.cast(pa.time64("us"))
     elif values.type == pa.float32():  # Its shortest spelling can lie past the largest float.
         values = values.cast(pa.float64()) if column.base == "float" else values
+    elif column.declared == BOOLEAN and values.type == pa.string():
+        return escaped(pc.ascii_lower(values), {"true": "1", "false": "0"})
     elif column.base == "year":  # A single 0 would mean 2000.
         return pc.utf8_lpad(text_of(values), 4, "0")
     elif column.kind == "timestamp":

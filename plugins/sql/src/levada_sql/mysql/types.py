@@ -15,6 +15,7 @@ from levada_toolkit.columns import kind_of, meta_of
 # TIMESTAMP ends in 2038, so instants go into a DATETIME that says what it holds.
 UTC = "UTC"
 INSTANT = f" COMMENT '{UTC}'"
+BOOLEAN = "tinyint(1)"
 _KEY_BYTES = 3072
 _MOST_DIGITS, _MOST_PLACES = 65, 30
 _BITS = {"tinyint": 8, "smallint": 16, "mediumint": 32, "int": 32, "bigint": 64}
@@ -32,7 +33,7 @@ _LABEL = r"'((?:[^'\\]|''|\\.)*)'"
 _NATIVE = re.compile(
     rf"\w+(\(\d+(,\d+)?\))?( unsigned)?( zerofill)?({INSTANT})?|(enum|set)\(({_LABEL},?)+\)"
 )
-_NEW: dict[Kind, str] = {"boolean": "tinyint(1)", "date": "date", "time": "time(6)"}
+_NEW: dict[Kind, str] = {"boolean": BOOLEAN, "date": "date", "time": "time(6)"}
 
 
 def column_of(name: str, declared: str, collation: str | None = None) -> Column:

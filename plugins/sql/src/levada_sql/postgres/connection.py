@@ -1,16 +1,22 @@
 """Opens psycopg connections."""
 
+import os
+import ssl
 import time
 from collections.abc import Generator
 from contextlib import suppress
 from typing import Any
 
 import psycopg
-from psycopg.conninfo import make_conninfo
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from levada_sql.address import Address
 from levada_sql.database import GRACE_SECONDS
 
+UNVERIFIED = (
+    "Add `sslrootcert=FILE` to the URL to trust the server's authority, "
+    "or `sslmode=require` to encrypt without verifying"
+)
 _DEFAULTS = {
     "application_name": "levada",
     "keepalives_idle": 30,
@@ -53,12 +59,38 @@ def conninfo(address: Address, **defaults: Any) -> str:
     return make_conninfo(**chosen)
 
 
+def _verification(address: Address) -> dict[str, str]:
+    """What makes libpq verify the server, unless the user has chosen a mode or it is local."""
+    given = conninfo_to_dict(conninfo(address))
+
+    def setting(name: str) -> str:
+        return str(given.get(name) or os.environ.get(f"PG{name.upper()}", ""))
+
+    if setting("sslmode") or setting("service"):
+        return {}
+    if setting("sslrootcert"):
+        return {"sslmode": "verify-full"}
+    if all(map(address.is_local, f"{setting('host')},{setting('hostaddr')}".split(","))):
+        return {}
+    # The OpenSSL inside psycopg may not know where this system keeps its certificates.
+    own = os.path.expanduser("~/.postgresql/root.crt")
+    roots = own if os.path.exists(own) else ssl.get_default_verify_paths().cafile or "system"
+    return {"sslmode": "verify-full", "sslrootcert": roots}
+
+
 def connect(address: Address, timeout_seconds: float, connect_seconds: int) -> Connection:
-    connection = Connection.connect(
-        conninfo(address, connect_timeout=connect_seconds),
-        autocommit=True,
-        cursor_factory=psycopg.ClientCursor,
-    )
+    def attempt(**tls: str) -> Connection:
+        details = conninfo(address, connect_timeout=connect_seconds, **tls)
+        return Connection.connect(details, autocommit=True, cursor_factory=psycopg.ClientCursor)
+
+    verification = _verification(address)
+    try:
+        connection = attempt(**verification)
+    except psycopg.OperationalError as error:
+        # libpq has no mode that verifies TLS where there is any.
+        if "sslrootcert" not in verification or "does not support SSL" not in str(error):
+            raise
+        connection = attempt(sslmode="disable")
     connection.patience = timeout_seconds + GRACE_SECONDS
     with suppress(psycopg.Error):  # So that a killed run's statement ends. Not every server can.
         connection.execute("SET client_connection_check_interval = 500")

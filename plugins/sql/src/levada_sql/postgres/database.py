@@ -56,6 +56,8 @@ class Postgres(Database):
         state, diagnosis = error.sqlstate or "", error.diag
         said = [diagnosis.message_primary or " ".join(str(error).split())]
         said += [diagnosis.message_detail, _TIMED_OUT.get(state)]
+        if not state and re.search("certificate verify failed|not match host name", str(error)):
+            said.append(connection.UNVERIFIED)
         message = ". ".join(part.rstrip(".")[:500] for part in said if part) + "."
         if state.startswith(_ABOUT_A_ROW):
             column = re.search(r"COPY .*?, line \d+, column (.+?)(: |$)", diagnosis.context or "")

@@ -12,8 +12,9 @@ from attrs import evolve
 
 from levada.errors import Interrupted, LevadaError
 from levada_sql.database import ROW, Database, Values, flattened
-from levada_sql.model import Column, DatabaseError, Name, Refused, Statement, Table, bind
+from levada_sql.model import Column, DatabaseError, Name, Part, Refused, Statement, Table, bind
 from levada_sql.sqlite import types, values
+from levada_toolkit.values import Sql
 
 _VALUES_PER_STATEMENT = 3000
 _STEPS_PER_LOOK_AT_CLOCK = 2_000_000
@@ -54,7 +55,7 @@ class Sqlite(Database):
             error = f"a statement ran for more than {self.timeout_seconds:g} s (`timeout_seconds`)"
         elif name.startswith("SQLITE_BUSY"):
             error = f"another program kept the database locked for {self.lock_seconds:g} s"
-        return DatabaseError(f"{self.address}: {error}.")
+        return DatabaseError(f"{self.address}: {str(error).rstrip('.')}.")
 
     def _start_clock(self) -> None:
         self._deadline = time.monotonic() + self.timeout_seconds
@@ -63,6 +64,16 @@ class Sqlite(Database):
         self._start_clock()
         text, given = flattened(parts).bound(lambda _: "?")
         return text, list(map(values.parameter, given))
+
+    def execute_all(self, script: Sql) -> None:
+        statement: list[Part] = []
+        for part in script.parts:
+            for piece in re.split("(?<=;)", part) if isinstance(part, str) else [part]:
+                statement.append(piece)
+                if sqlite3.complete_statement(self.render(statement)[0]):
+                    self.execute(*statement)
+                    statement = []
+        self.execute(*statement)
 
     def begin(self) -> None:
         self.execute("BEGIN IMMEDIATE" if self.writes else "BEGIN")

@@ -30,6 +30,8 @@ def stored(column: Column, values: pa.Array) -> list[Any]:
         else:
             found = [text and _number(text) for text in text_of(values).to_pylist()]
     elif pa.types.is_floating(values.type):
+        if values.type == pa.float32():  # Through text, so that 0.1 stays 0.1.
+            values = values.cast(pa.string()).cast(pa.float64())
         found = values.to_pylist()
         for row in pc.indices_nonzero(pc.is_nan(values)).to_pylist():
             found[row] = "NaN"  # As a number, SQLite would make it null.

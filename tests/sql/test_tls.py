@@ -1,0 +1,89 @@
+"""Servers on loopback with a certificate that they signed themselves."""
+
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+
+from levada_sql.address import Address
+from tests import servers
+from tests.sql.helper import Database, failure, ok
+
+TRUST = {"postgres": "sslrootcert", "mysql": "ssl_ca"}
+ACCEPT = {"postgres": "sslmode=require", "mysql": "ssl_verify_cert=false"}
+
+
+@pytest.fixture(scope="module")
+def certificates():
+    with tempfile.TemporaryDirectory() as name:
+        Path(name).chmod(0o755)
+        for own in ("server", "other"):
+            command = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 "
+            command += f"-subj /CN={own} -addext subjectAltName=IP:127.0.0.1 "
+            command += f"-keyout {own}.key -out {own}.pem"
+            subprocess.run(command.split(), cwd=name, check=True, capture_output=True)
+        yield Path(name)
+
+
+@pytest.fixture(params=["postgres", "mysql"])
+def secured(request, certificates):
+    both = (certificates / "server.pem").read_text() + (certificates / "server.key").read_text()
+    if request.param == "mysql":
+        (certificates / "both.pem").write_text(both)
+        settings = [f"--ssl-{part}={certificates}/both.pem" for part in ("cert", "key")]
+        with servers.mariadb(settings=settings) as server:
+            yield Database("mysql", server.database(), server)
+        return
+    server = request.getfixturevalue("postgres_server")
+    ((folder,),) = server.sql(server.url, "SHOW data_directory")
+    for name in ("server.crt", "server.key"):  # The server wants a key that only it can read.
+        lines = f"SELECT unnest(ARRAY{both.splitlines()})"
+        server.sql(server.url, f"COPY ({lines}) TO '{folder}/{name}'")
+        Path(folder, name).chmod(0o600)
+
+    def switch(to):
+        server.sql(server.url, f"ALTER SYSTEM SET ssl = {to}", "SELECT pg_reload_conf()")
+        while server.sql(server.url, "SHOW ssl") != [(to,)]:
+            time.sleep(0.01)
+
+    switch("on")
+    yield Database("postgres", server.database(), server)
+    switch("off")
+
+
+def load(db, settings=""):
+    return db.load("n\n1\n", url=f"{db.url}?{settings}", mode="append")
+
+
+def pretend_remote(monkeypatch):
+    monkeypatch.setattr(Address, "is_local", staticmethod(lambda _: False))
+
+
+def test_a_server_is_verified_unless_it_is_local(secured, certificates, monkeypatch):
+    trust, accept = TRUST[secured.engine], ACCEPT[secured.engine]
+    ok(load(secured))
+    assert "verify failed" in failure(load(secured, f"{trust}={certificates}/other.pem"))
+    pretend_remote(monkeypatch)
+    assert accept in failure(load(secured))
+    ok(load(secured, accept))
+    trusted = f"{trust}={certificates}/server.pem"
+    ok(load(secured, trusted))
+    secured.url = secured.url.replace("127.0.0.1", "localhost")
+    assert accept in failure(load(secured, trusted))
+
+
+@pytest.mark.parametrize("engine", ["postgres", "mysql"])
+def test_a_server_without_tls_works_unless_tls_is_required(
+    new_database, engine, certificates, monkeypatch
+):
+    db = new_database(engine)
+    pretend_remote(monkeypatch)
+    ok(load(db))
+    assert "SSL" in failure(load(db, f"{TRUST[engine]}={certificates}/server.pem"))
+
+
+def test_only_sockets_and_loopback_are_local():
+    assert all(map(Address.is_local, ["", "localhost", "127.0.0.2", "::1", "/run/postgresql"]))
+    assert not any(map(Address.is_local, ["db", "localhost.example", "127.0.0.1.example"]))
