@@ -148,6 +148,20 @@ def test_a_long_reject_is_cut_on_the_page_and_whole_in_the_download(client):
     assert list(map(json.loads, lines)) == list(levada_engine.rejects(run))
 
 
+def test_an_edge_from_one_table_has_its_count():
+    write("a.csv", "n\n1\n2\n3\n")
+    write("b.csv", "n\n1\n")
+    for name in "ab":
+        levada_engine.write(levada_engine.read(f"{name}.csv"), "sqlite:///in.db", table=name)
+    steps = [
+        {"name": "db", "read": "sql", "url": "sqlite:///in.db", "tables": "*"},
+        {"transform": "union", "from": ["db.a", "db.b"]},
+        {"write": "csv", "path": "out.csv"},
+    ]
+    drawn = graph.of_steps(levada_engine.run({"steps": steps})["steps"])
+    assert {edge.label: edge.rows for edge, *_ in drawn.edges} == {"a": 3, "b": 1, "": 4}
+
+
 @pytest.mark.parametrize("cyclic", [False, True])
 @given(links=st.sets(st.tuples(st.integers(0, 6), st.integers(0, 6)), max_size=12))
 def test_boxes_never_overlap_and_edges_run_rightwards(cyclic, links):

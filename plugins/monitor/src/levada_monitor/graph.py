@@ -43,9 +43,10 @@ def of_steps(steps: Sequence[dict[str, Any]]) -> Graph:
         for link in step["sources"]:
             edge = edge_from(link, step["name"], named)
             rows = named[edge.source]["rejected" if edge.label == "rejects" else "passed"]
-            if edge.label not in ("", "rejects"):  # A single table is counted only on arrival.
+            if edge.label not in ("", "rejects"):  # One that streams is counted only on arrival.
                 arrived = step["passed"] + step["rejected"] + step["filtered"]
                 rows = arrived if step["kind"] == "writer" else None
+                rows = named[edge.source]["tables"].get(edge.label, rows)
             edges.append(edge._replace(rows=rows))
     return laid_out(nodes, edges)
 

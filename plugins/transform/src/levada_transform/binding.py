@@ -11,6 +11,7 @@ from duckdb.sqltypes import DuckDBPyType
 from levada.errors import JobError
 from levada_transform.database import Database, Failure, failure_of
 from levada_transform.exactness import make_exact, unquote_factors
+from levada_transform.relations import align_relations, name_stars
 from levada_transform.rows import no_such_field
 from levada_transform.syntax import Query
 from levada_transform.tables import Table
@@ -59,7 +60,9 @@ def bind(database: Database, query: Query, tables: Sequence[Table]) -> Columns:
     if (failure := attempt({})) and not _find_placeholders(attempt, failure, text, tables):
         raise Mistyped(*query.refusal(_explained(failure.message)).problems)
     names = database.relation(query.text(), values).columns
+    name_stars(query)
     make_exact(database, query)
+    align_relations(database, query)
     return Columns(names, database.relation(query.text(), query.values()).types)
 
 

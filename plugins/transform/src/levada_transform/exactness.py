@@ -52,11 +52,10 @@ def make_exact(database: Database, query: Query) -> None:
         found = [[_type_of(database, query, each) for each in operands] for operands in meetings]
         for operands, types in zip(meetings, found, strict=True):
             types = types if all(types) else next(filter(all, found), types)
-            if kinds[key] != "SET_OPERATION_NODE":
-                _align_text(query, operands, types, kinds[key] in _EQUALITIES)
-                _align_moments(query, operands, types)
-            if kinds[key] != _ARITHMETIC:
-                _align_decimals(operands, types)
+            _align_text(query, operands, types, kinds[key] in _EQUALITIES)
+            _align_moments(query, operands, types)
+            if kinds[key] != _ARITHMETIC and (to := common_decimal(types)):
+                _cast(operands, to)
 
 
 def _meetings(query: Query, node: Node) -> list[list[Node]]:
@@ -77,11 +76,6 @@ def _meetings(query: Query, node: Node) -> list[list[Node]]:
         return [terms] if any(_string(query, term) for term in terms) else []
     if kind == "SUBQUERY" and node.get("child"):
         return [[node["child"], *node["subquery"]["node"].get("select_list", ())]]
-    if kind == "SET_OPERATION_NODE" and node["setop_type"] != "UNION_BY_NAME":
-        lists = [child.get("select_list", []) for child in node["children"]]
-        for item in (item for items in lists for item in items if item["class"] == "COLUMN_REF"):
-            item["alias"] = item["alias"] or item["column_names"][-1]  # A cast would rename it.
-        return list(map(list, zip(*lists, strict=False)))
     return []
 
 
@@ -135,13 +129,13 @@ def _align_moments(query: Query, operands: list[Node], types: list[str]) -> None
             _cast([operand], "TIMESTAMP")
 
 
-def _align_decimals(operands: list[Node], types: list[str]) -> None:
-    """With the most places that any has, a number too large fails rather than being rounded."""
+def common_decimal(types: list[str]) -> str | None:
+    """A type in which a number too large fails, if DuckDB's own choice would round."""
     exact = [_EXACT.fullmatch(each) for each in types if each != '"NULL"']
     sizes = [(int(m["digits"]), int(m["places"])) for m in exact if m and m["digits"]]
     most = max((places for _, places in sizes), default=0)
-    if all(exact) and any(digits - places + most > 38 for digits, places in sizes):
-        _cast(operands, f"DECIMAL(38, {most})")
+    rounds = all(exact) and any(digits - places + most > 38 for digits, places in sizes)
+    return f"DECIMAL(38,{most})" if rounds else None
 
 
 def _cast(operands: list[Node], to: str) -> None:

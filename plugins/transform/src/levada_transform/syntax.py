@@ -97,13 +97,14 @@ class Query:
             Problem(message if message.endswith((".", "?")) else f"{message}.", self.where)
         )
 
-    def text(self) -> str:
-        """The statement as the tree now has it."""
-        return _call("json_deserialize_sql", json.dumps(self._tree))
+    def text(self, part: Node | None = None) -> str:
+        """The statement, or a SELECT made of its parts, as the tree now has it."""
+        statement = self._tree["statements"][0] | {"node": part or self.node}
+        return _call("json_deserialize_sql", json.dumps(self._tree | {"statements": [statement]}))
 
-    def values(self) -> dict[str, Any]:
+    def values(self, part: Node | None = None) -> dict[str, Any]:
         """The parameters that the tree now has."""
-        used = (node["identifier"] for node in find(self.node, "PARAMETER"))
+        used = (node["identifier"] for node in find(part or self.node, "PARAMETER"))
         return {number: self.params[number] for number in used}
 
     def names(self) -> set[str]:

@@ -1,0 +1,95 @@
+"""Keeps DuckDB from rounding wide decimals where whole relations meet: in UNION and USING."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import duckdb
+
+from levada_transform.database import Database, quoted
+from levada_transform.exactness import common_decimal
+from levada_transform.syntax import Node, Query, ctes_of, expression, find
+
+
+def name_stars(query: Query) -> None:
+    """Gives `x IN (SELECT * ...)` a column whose type can be asked for."""
+    for node in find(query.node, "SUBQUERY"):
+        if node.get("child") and node["child"].get("function_name") != "row":
+            inner = node["subquery"]["node"]
+            if find(inner.get("select_list"), "STAR") or "select_list" not in inner:
+                outer = _select("_levada_in", _subquery(inner))
+                outer["from_table"] |= {"alias": "_levada_in", "column_name_alias": ["_levada_in"]}
+                node["subquery"]["node"] = outer
+
+
+def align_relations(database: Database, query: Query) -> None:
+    for node, ctes in _meetings(query.node, {}):
+        is_join = node["type"] == "JOIN"
+        sides = list(_leaves(node)) if is_join else list(map(_subquery, node["children"]))
+        by_name = is_join or node["setop_type"] == "UNION_BY_NAME"
+        using = {name.lower() for name in node.get("using_columns", ())}
+        groups: dict[str | int, list[tuple[int, str, str]]] = defaultdict(list)
+        for number, side in enumerate(sides):
+            for place, (name, type_) in enumerate(_columns(database, query, side, ctes)):
+                if not using or name.lower() in using:
+                    groups[name.lower() if by_name else place].append((number, name, type_))
+        casts = defaultdict(list)
+        for group in groups.values():
+            to = common_decimal([type_ for _, _, type_ in group])
+            for number, name, type_ in group:
+                if to and type_ != to:
+                    casts[number].append(f"CAST({quoted(name)} AS {to}) AS {quoted(name)}")
+        for number, items in casts.items():
+            side = sides[number]
+            cast = _select(f"* REPLACE ({', '.join(items)})", dict(side))
+            if is_join:
+                alias = side["alias"] or side.get("table_name", "")
+                side.clear()
+                side.update(_subquery(cast), alias=alias)
+            else:
+                node["children"][number] = cast
+
+
+def _meetings(tree: Any, ctes: dict[str, Node]) -> Iterator[tuple[Node, list[Node]]]:
+    """Each set operation and join by names, inner ones first, with the CTEs that it can see."""
+    if isinstance(tree, list):
+        for item in tree:
+            yield from _meetings(item, ctes)
+    elif isinstance(tree, dict):
+        for cte in ctes_of(tree):
+            yield from _meetings(cte["value"], ctes)
+            ctes = ctes | {cte["key"].lower(): cte}
+        yield from _meetings([value for key, value in tree.items() if key != "cte_map"], ctes)
+        if tree.get("using_columns") or tree.get("ref_type") == "NATURAL" or "setop_type" in tree:
+            yield tree, list(ctes.values())
+
+
+def _leaves(table: Node) -> Iterator[Node]:
+    if table["type"] == "JOIN":
+        yield from _leaves(table["left"])
+        yield from _leaves(table["right"])
+    else:
+        yield table
+
+
+def _columns(
+    database: Database, query: Query, table: Node, ctes: list[Node]
+) -> list[tuple[str, str]]:
+    """Nothing for a table that cannot stand alone, as it refers to the query around it."""
+    node = _select("*", table) | {"cte_map": {"map": ctes}}
+    try:
+        relation = database.relation(query.text(node), query.values(node))
+    except duckdb.Error:
+        return []
+    return list(zip(relation.columns, map(str, relation.types), strict=True))
+
+
+def _select(items: str, table: Node) -> Node:
+    node: Node = expression(f"(SELECT {items})")["subquery"]["node"]
+    return node | {"from_table": table}
+
+
+def _subquery(node: Node) -> Node:
+    table: Node = expression("(FROM (SELECT 1))")["subquery"]["node"]["from_table"]
+    table["subquery"]["node"] = node
+    return table
