@@ -149,8 +149,8 @@ def test_a_long_reject_is_cut_on_the_page_and_whole_in_the_download(client):
 
 
 def test_an_edge_from_one_table_has_its_count():
-    write("a.csv", "n\n1\n2\n3\n")
-    write("b.csv", "n\n1\n")
+    Path("a.csv").write_text("n\n1\n2\n3\n")
+    Path("b.csv").write_text("n\n1\n")
     for name in "ab":
         levada_engine.write(levada_engine.read(f"{name}.csv"), "sqlite:///in.db", table=name)
     steps = [

@@ -127,7 +127,7 @@ def test_a_resumed_load_never_skips_other_rows(pg, change):
     records = source("n\n99999\n" + "".join(f"{n}\n" for n in range(1, 51)))
     order = "n = 50, random()" if change == "order" else "n = 50, -n"
     sort = {"transform": "sql", "query": f"SELECT n FROM csv ORDER BY {order}"}
-    steps = records, sort, pg.writer(mode="append", commit_every=20)
+    steps = records, sort, pg.writer(mode="append", tables={"csv": {"commit_every": 20}})
     job = {"errors": {"max_rejects": 1}}
     assert run(*steps, job=job).written == 40
     pg.sql("DELETE FROM t" if change == "emptied" else "DELETE FROM t WHERE n = 50")

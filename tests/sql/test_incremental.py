@@ -79,3 +79,11 @@ def test_start_may_have_an_offset(db, lite):
     cursor = {"field": "at", "start": "2026-01-01T00:00:00+02:00"}
     ok(run(db.reader(incremental=cursor), lite.writer()))
     assert lite.rows(columns="n") == [(2,)]
+
+
+def test_without_a_mode_nothing_new_succeeds_and_new_rows_are_refused(lite):
+    lite.sql("CREATE TABLE t (at integer)", "INSERT INTO t VALUES (1)")
+    assert "needs a `mode`" in ok(delta(lite, lite, mode=None)).warnings[0]
+    assert ok(delta(lite, lite, mode=None)).written == 0
+    lite.sql("INSERT INTO t VALUES (2)")
+    assert "Choose a `mode`" in failure(delta(lite, lite, mode=None))

@@ -298,3 +298,13 @@ def test_a_zoneless_time_fits_a_mysql_timestamp_only_in_utc(my, zone, rows):
 def test_a_short_float_prints_the_same_in_sqlite(pg, lite):
     ok(run(pg.reader(query="SELECT 0.1::real AS r"), lite.writer()))
     assert lite.rows() == [(0.1,)]
+
+
+@pytest.mark.parametrize("number", ["0.10000000000000001", "50889887174996306952192"])
+def test_a_floats_long_spelling_is_kept_in_sqlite(lite, number):
+    ok(lite.load(f"a\n{number}\n0.5\n"))
+    assert [Decimal(text) for (text,) in lite.sql("SELECT a FROM t")] == [Decimal(number), 0.5]
+
+
+def test_an_instant_before_year_one_is_a_reject_in_mysql(my):
+    assert my.load([{"at": "0001-01-01T00:00:00+05:30"}]).rejected == 1

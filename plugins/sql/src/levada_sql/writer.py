@@ -150,7 +150,10 @@ class SqlWriter(StateKeeper):
             address.database
         ):  # It would make the file.
             session.connect()
-        self._refuse_early(context)
+        if context.load != "delta":  # It may bring nothing new, and then succeeds.
+            self._refuse_early(context)
+        elif self.mode is None and not self.tables:
+            context.warn("An incremental load needs a `mode` to add to its table on later runs.")
         session.steps.append(step := Step(context, session))
         return step
 

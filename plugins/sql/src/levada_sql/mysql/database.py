@@ -214,6 +214,11 @@ class MySql(Database):
         elif column.declared == types.BOOLEAN and values.type == pa.string():
             known = pc.match_substring_regex(values, r"^(?i:true|false|0|-?[1-9]\d*)$")
             yield pc.invert(known), "a boolean or an integer"
+        elif pa.types.is_timestamp(values.type):
+            yield (
+                pc.less(pc.year(values.view(pa.timestamp(values.type.unit))), 1),
+                "a year from 1 on",
+            )
         elif column.base == "char":
             yield pc.ends_with(values, " "), "text without a final space, which CHAR drops"
         elif column.base == "binary":

@@ -1,6 +1,7 @@
 """SQLite's declared types, which it does not enforce itself."""
 
 import re
+from decimal import Decimal
 
 import pyarrow as pa
 
@@ -8,7 +9,9 @@ from levada.shape import Kind
 from levada_sql.database import Values
 from levada_sql.fields import all_fit, declared_digits, integer_bits, native_type
 from levada_sql.model import ANY_DECIMAL, Column, decimal_type
+from levada_sql.text import text_of
 from levada_toolkit.columns import kind_of, meta_of
+from levada_toolkit.strings import each
 
 # SQLite would turn text such as 1.10 into a number in a column without TEXT in its type.
 DECIMAL_TEXT, JSON_TEXT = "DECIMAL_TEXT", "JSON_TEXT"
@@ -72,9 +75,28 @@ def declaration(field: pa.Field, values: Values) -> str:
         return _NEW.get(kind, "TEXT")
     digits = declared_digits(field)
     needed = digits[0] if digits else meta.digits
-    if 0 < needed <= _FLOAT_DIGITS or all_fit(field, values, pa.float64()):
+    if 0 < needed <= _FLOAT_DIGITS or _prints_back(field, values):
         return "DECIMAL({},{})".format(*digits) if digits else "REAL"
     return DECIMAL_TEXT
+
+
+def _prints_back(field: pa.Field, values: Values) -> bool:
+    """A float holds 0.10000000000000001, but would give it back as 0.1."""
+    rounded = (each(text_of(part), would_round, pa.bool_()).true_count for part in values())
+    return all_fit(field, values, pa.float64()) and not any(rounded)
+
+
+def number_of(text: str) -> int | float | str:
+    exact = Decimal(text)
+    if exact.is_nan():
+        return text
+    if -(2**63) <= exact < 2**63 and exact == int(exact):
+        return int(exact)
+    return float(exact) if Decimal(repr(float(exact))) == exact else text
+
+
+def would_round(text: str) -> bool:
+    return isinstance(number_of(text), str) and not Decimal(text).is_nan()
 
 
 def is_wrapped(column: Column) -> bool:

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from levada_sql.model import Column
-from levada_sql.sqlite.types import is_wrapped, keeps_text
+from levada_sql.sqlite.types import is_wrapped, keeps_text, number_of, would_round
 from levada_sql.text import text_of, unscaled
 from levada_toolkit.json_text import as_array
 from levada_toolkit.strings import each
@@ -28,7 +28,7 @@ def stored(column: Column, values: pa.Array) -> list[Any]:
         if (floats := _floats(values)) is not None:
             found = floats.to_pylist()
         else:
-            found = [text and _number(text) for text in text_of(values).to_pylist()]
+            found = [text and number_of(text) for text in text_of(values).to_pylist()]
     elif pa.types.is_floating(values.type):
         if values.type == pa.float32():  # Through text, so that 0.1 stays 0.1.
             values = values.cast(pa.string()).cast(pa.float64())
@@ -50,7 +50,7 @@ def limits(column: Column, values: pa.Array) -> Iterator[tuple[pa.Array, str]]:
         return
     if _is_exact_number(column, values):
         if _floats(values) is None:
-            inexact = each(text_of(values), _would_round, pa.bool_())
+            inexact = each(text_of(values), would_round, pa.bool_())
             yield inexact, "a number that SQLite holds exactly (15 digits, or a 64-bit integer)"
     elif values.type == pa.string() and column.kind in ("text", "json"):
         plain = pc.match_substring_regex(values, r"^(0|-?[1-9]\d{0,17})$")
@@ -78,21 +78,8 @@ def _floats(values: pa.Array) -> pa.Array:
     return pc.divide(digits.cast(pa.float64()), float(10**values.type.scale))
 
 
-def _number(text: str) -> int | float | str:
-    exact = Decimal(text)
-    if exact.is_nan():
-        return text
-    if -(2**63) <= exact < 2**63 and exact == int(exact):
-        return int(exact)
-    return float(exact) if Decimal(repr(float(exact))) == exact else text
-
-
-def _would_round(text: str) -> bool:
-    return isinstance(_number(text), str) and not Decimal(text).is_nan()
-
-
 def parameter(value: Any) -> Any:
     """A job's parameter as a value that can be bound."""
     if isinstance(value, Decimal) or (isinstance(value, int) and abs(value) >= 2**63):
-        return _number(str(value))
+        return number_of(str(value))
     return value if value is None or isinstance(value, int | float) else str(value)
