@@ -172,6 +172,15 @@ def test_a_parameter_is_bound_in_sql_and_takes_the_type_of_its_default(save):
     assert "inside quotes" in problems(job)[0]
 
 
+@pytest.mark.parametrize("test", ["IN (${ids})", "in ${ids}"])
+def test_a_list_after_in_is_bound_item_by_item(test):
+    rows("CREATE TABLE t AS SELECT 5 AS id UNION SELECT 6 UNION SELECT 7", "in.db")
+    read = {"read": "sql", "url": "sqlite:///in.db", "table": "t", "where": f"id {test}"}
+    job = mapping(read, {"transform": "filter", "where": f"id {test}"})
+    levada_engine.run(job, {"ids": [5, 7]})
+    assert lines() == [{"id": 5}, {"id": 7}]
+
+
 def test_connections_profiles_and_sessions(save):
     for name, number in (("jobs/dev.csv", 1), ("jobs/prod.csv", 2), ("other.csv", 3)):
         save(name, f"n\n{number}\n")

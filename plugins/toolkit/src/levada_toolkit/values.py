@@ -193,5 +193,18 @@ def _bindable(parts: tuple[str | Value, ...]) -> Iterator[str | Value]:
                     "a parameter is bound as a value, so it cannot stand inside quotes. "
                     "Write  name = ${x}  or  name LIKE ${x} || '%'."
                 )
+        yield from _spread(part, before) if isinstance(part, Value) else [part]
         before += part if isinstance(part, str) else "?"
-        yield part
+
+
+def _spread(part: Value, before: str) -> list[str | Value]:
+    """A list after IN is its items, each bound by itself."""
+    test = re.search(r"(?i)\bin\s*(\(\s*)?$", before)
+    if not (test and isinstance(part.value, list)):
+        return [part]
+    if not part.value:
+        raise JobError("the list after IN is empty, which SQL does not allow.")
+    items: list[str | Value] = []
+    for each in part.value:
+        items += [", ", part._replace(value=each)]
+    return items[1:] if test[1] else ["(", *items[1:], ")"]
