@@ -45,14 +45,15 @@ class Ending:
             for number in _SIGNALS:
                 signal.signal(number, lambda *_: None)
         if not self._telling.acquire(blocking=False):
+            time.sleep(_TELLING_SECONDS)  # Lets the other thread finish.
             return
         self._code = report.exit_code
         with suppress(OSError):
             for line in lines:
                 say(line)
-        if self._as_json:
-            with suppress(OSError):
-                print(json.dumps(report.to_dict(), default=str), flush=True)
+        with suppress(OSError):
+            last = json.dumps(report.to_dict(), default=str) + "\n" if self._as_json else ""
+            print(last, end="", flush=True)
 
     def _watch(self) -> None:
         while self._signals.recv(1)[0] not in _SIGNALS:
@@ -77,8 +78,9 @@ class Ending:
         self.tell(report, summary(report))
 
     def _leave(self) -> None:
-        """Nothing comes between these lines, or a kill there would pass for a success."""
-        if self._untold and self._code == 0:
-            for lock in self._untold:
+        """Skips Python's teardown, which crashes if a thread is still inside a native library."""
+        if self._telling.locked():
+            # Nothing comes between this and the exit, or a kill there would pass for a success.
+            for lock in self._untold if self._code == 0 else ():
                 lock.unlink()
-            os._exit(0)
+            os._exit(self._code)
