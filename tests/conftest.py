@@ -1,18 +1,21 @@
 import json
 import os
 import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 from levada import secrets
+from tests.bench.measure import LEVADA, compile_levada
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
 
-LEVADA = str(Path(sys.executable).with_name("levada"))
+
+def pytest_configure(config):
+    """Where Python may not write bytecode, each of the many processes would compile Levada anew."""
+    if not hasattr(config, "workerinput"):
+        compile_levada()
 
 
 @pytest.fixture(autouse=True)

@@ -22,8 +22,8 @@ class Timing(NamedTuple):
 
 def compile_levada():
     """An installed package has its bytecode, as the peers do."""
-    for folder in ("kernel", "plugins"):
-        compileall.compile_dir(ROOT / folder, quiet=1)
+    for folder in ("kernel", "plugins", "contrib"):
+        compileall.compile_dir(ROOT / folder, quiet=2)
 
 
 def measure(command, env=None):

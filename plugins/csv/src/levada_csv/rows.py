@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from levada_csv.dialect import LINE_END, Dialect, cure, grammar_of
-from levada_toolkit.strings import content, only
+from levada_toolkit.strings import around, content, only
 from levada_toolkit.text_window import MAX_RECORD_BYTES, TextWindow, count_lines
 
 _LINE = re.compile(rb"[^\r\n]*+" + LINE_END)
@@ -163,11 +163,8 @@ class RowParser:
 
     def _paired_quotes(self, data: bytes) -> int | None:
         """The number of quotes, if they take turns at the start and the end of cells."""
-        values = pa.Array.from_buffers(pa.uint8(), len(data), [None, pa.py_buffer(data)])
-        is_quote = pc.equal(values, pa.scalar(self._quote[0], pa.uint8()))
-        before = _bytes_of(values[:-1].filter(is_quote[1:]))
+        before, after = around(data, self._quote)
         before = b"\n" + before if data.startswith(self._quote) else before
-        after = _bytes_of(values[1:].filter(is_quote[:-1]))
         strays = (before[::2] + after[1::2]).translate(
             None, self._delimiter + self._quote + b"\r\n"
         )
@@ -249,10 +246,6 @@ class RowParser:
             pattern = rb"%b([%b])?" % (re.escape(escape), special)
             data = re.sub(pattern, lambda found: escape + (found[1] or escape), data)
         return data
-
-
-def _bytes_of(values: pa.Array) -> bytes:
-    return bytes(values.buffers()[1][: len(values)].to_pybytes())
 
 
 def _has_line_end(data: bytes) -> bool:

@@ -7,15 +7,17 @@ import pyarrow as pa
 
 from levada.contract import Batch, Reject
 from levada_toolkit.json_arrow import Shredder
-from levada_toolkit.text_window import TextWindow, count_lines
+from levada_toolkit.strings import around
+from levada_toolkit.text_window import TextWindow
 
 
 def read_lines(window: TextWindow) -> Iterator[Batch | Reject]:
     shredder, origin = Shredder(), f"{window.name}, line"
     while True:
         data = window.whole_lines()
-        lines = count_lines(data)
-        if (batch := _tidy(shredder, data, lines)) is not None:
+        lines = None
+        if (batch := _tidy(shredder, data)) is not None:
+            lines = batch.num_rows
             yield Batch(batch, origin, window.line)
         elif data:
             numbered = enumerate(data.splitlines(), window.line)
@@ -30,15 +32,18 @@ def read_lines(window: TextWindow) -> Iterator[Batch | Reject]:
         window.fill()
 
 
-def _tidy(shredder: Shredder, data: bytes, lines: int) -> pa.RecordBatch | None:
+def _tidy(shredder: Shredder, data: bytes) -> pa.RecordBatch | None:
     """The records, if each line is exactly one object.
 
     The decoder would also take two objects on a line, or one on two lines. But a line end
     between `}` and `{` is never inside a value, so if all are, the counts tell the rest.
     """
-    inner = lines - data.endswith((b"\r", b"\n"))
-    if data and data.count(b"}\r\n{" if b"\r" in data else b"}\n{") == inner:
+    data = data.replace(b"\r\n", b"\n") if b"\r" in data else data
+    if not data.startswith(b"{") or b"\r" in data:
+        return None
+    before, after = around(data, b"\n")
+    if not before.strip(b"}") and not after.strip(b"{"):
         with suppress(ValueError):
             batch = shredder.batch(data, lines=True)
-            return batch if batch.num_rows == inner + 1 else None
+            return batch if batch.num_rows == len(after) + 1 else None
     return None

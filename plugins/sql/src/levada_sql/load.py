@@ -239,8 +239,7 @@ class Load:
         if stage:
             stage.filled()
             if self.options.mode == "upsert":
-                stage.keep_one_for_each_key(kept, last=not self._ignores)
-                collapsed = kept - self.db.count(stage.sql)
+                collapsed = kept - stage.keep_one_for_each_key(kept, last=not self._ignores)
             elif self._keyed:
                 for row in stage.repeats():
                     transfer.refuse(row, "an earlier record has the same primary key")

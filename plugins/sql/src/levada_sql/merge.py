@@ -57,18 +57,20 @@ class Stage:
         found = self._db.rows(f"SELECT {ROW} FROM {self._ranked(False)} > 1 ORDER BY 1")
         return [int(row) for (row,) in found]
 
-    def keep_one_for_each_key(self, rows: int, last: bool) -> None:
+    def keep_one_for_each_key(self, rows: int, last: bool) -> int:
+        """Returns the number of rows left."""
         db, keys, ranked = self._db, self._db.names(self._matched), self._ranked(last)
         distinct = f"SELECT count(*) FROM (SELECT 1 AS one FROM {self.sql} GROUP BY {keys}) AS g"
         if [column.kind for column in self._matched] == ["integer"]:  # Sorts, three times as fast.
             distinct = f"SELECT count(DISTINCT {keys}) FROM {self.sql}"
-        if int(db.rows(distinct)[0][0]) == rows:
-            return
+        if (left := int(db.rows(distinct)[0][0])) == rows:
+            return left
         kept, names = db.create_stage(self._columns, self._matched), db.names(self._columns)
         db.execute(f"INSERT INTO {kept} ({names}, {ROW}) SELECT {names}, {ROW} FROM {ranked} = 1")
         self.drop()
         self.sql = kept
         self.filled()
+        return left
 
     def in_target(self) -> str:
         """A condition on the stage, as `s`."""
@@ -108,7 +110,7 @@ class Stage:
             inserted += db.execute(f"{insert}{within}{absent} ORDER BY s.{ROW}")
 
         if changing:
-            whole = f"{insert}1 = 1 ORDER BY s.{ROW}"
+            whole = f"{insert}1 = 1"  # Each key is there once, so their order does not matter.
             if (
                 count := db.upsert_at_once(self._table, whole, self._matched, changing)
             ) is not None:

@@ -57,8 +57,10 @@ class Shredder:
             rows = line_decoder.decode_lines(data) if lines else array_decoder.decode(data)
         except msgspec.ValidationError:
             return self._learn(data, lines, room if bounded else None)
-        pieces = zip(*map(msgspec.structs.astuple, rows), strict=True)
-        found = zip(keys, map(from_pieces, pieces), strict=False)
+        # Python walks the values once, in the order of memory; Arrow sorts them into columns.
+        cells = from_pieces(list(chain.from_iterable(map(msgspec.structs.astuple, rows))))
+        places = (pa.arange(start, len(cells), len(keys)) for start in range(len(keys)))
+        found = zip(keys, map(cells.take, places), strict=True) if rows else ()
         present = {key: raw for key, raw in found if raw.null_count < len(rows)}
         if len(rows) > 1000 and len(keys) > 4 * len(present) + 32:
             self._expect(list(present))  # Keys that have become rare would slow every record.

@@ -11,6 +11,7 @@ from levada_toolkit.strings import (
     concatenated,
     content,
     first_bytes,
+    is_utf8,
     joined,
     only,
     where,
@@ -56,7 +57,7 @@ def as_array(raw: pa.Array) -> bytes:
 
 
 def _split(data: bytes, separator: bytes) -> pa.Array:
-    if not data.isascii():
+    if not data.isascii() and not is_utf8(data):
         data.decode()  # Skipped values were not checked for being UTF-8.
     return pc.split_pattern(as_one_value(data), separator).values.view(pa.string())
 

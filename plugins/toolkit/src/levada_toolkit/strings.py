@@ -25,6 +25,23 @@ def as_one_value(data: bytes) -> pa.Array:
     return pa.Array.from_buffers(pa.binary(), 1, [None, offsets, pa.py_buffer(data)])
 
 
+def around(data: bytes, byte: bytes) -> tuple[bytes, bytes]:
+    """The bytes just before and just after each `byte`, found while other threads run."""
+    values = pa.Array.from_buffers(pa.uint8(), len(data), [None, pa.py_buffer(data)])
+    found = pc.equal(values, pa.scalar(byte[0], pa.uint8()))
+    before, after = values[:-1].filter(found[1:]), values[1:].filter(found[:-1])
+    return bytes(before.buffers()[1][: len(before)]), bytes(after.buffers()[1][: len(after)])
+
+
+def is_utf8(data: bytes) -> bool:
+    """Several times as quick as decoding, and it lets other threads run."""
+    try:
+        as_one_value(data).cast(pa.string())
+    except pa.ArrowInvalid:
+        return False
+    return True
+
+
 def first_bytes(texts: pa.Array) -> pa.Array:
     """The first byte of each string; none of them may be empty."""
     valid, offsets, data = texts.buffers()

@@ -4,6 +4,7 @@ import codecs
 from typing import IO
 
 from levada.errors import JobError, LevadaError, Problem
+from levada_toolkit.strings import is_utf8
 
 BLOCK_BYTES = 4 << 20
 MAX_RECORD_BYTES = 64 << 20
@@ -86,7 +87,8 @@ class TextWindow:
     def require_text(self, data: bytes, start: int = 0) -> None:
         """Fail at the first undecodable byte of `data`, which stands at `start` in the window."""
         try:
-            data.decode()
+            if not is_utf8(data):
+                data.decode()  # For the place.
         except UnicodeDecodeError as error:
             line = self.line + count_lines(self.data[: start + error.start])
             raise self._undecodable(line) from None

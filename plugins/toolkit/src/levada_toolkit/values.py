@@ -168,7 +168,7 @@ class Sql(Text):
     def bound(
         self, marker: Callable[[int], str], escape: Callable[[str], str] = str
     ) -> tuple[str, list[Any]]:
-        """The statement, with `marker(n)` for the nth value and its own text put through `escape`."""
+        """The statement, with `marker(n)` for the nth value and its text put through `escape`."""
         text, values = "", list[Any]()
         for part in self.parts:
             if isinstance(part, str):

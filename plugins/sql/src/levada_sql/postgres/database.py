@@ -215,7 +215,9 @@ class Postgres(Database):
         return name
 
     def staged(self, stage: str, matched: Sequence[Column]) -> None:
-        self.execute(f"ANALYZE {stage} ({', '.join(filter(None, (self.names(matched), ROW)))})")
+        names = [*(self.quote(column.name) for column in matched), ROW]
+        coarse = ", ".join(f"ALTER {name} SET STATISTICS 10" for name in names)  # Enough to plan.
+        self.execute(f"ALTER TABLE {stage} {coarse}; ANALYZE {stage} ({', '.join(names)})")
 
     def upsert_at_once(
         self, table: Table, insert: str, keys: Sequence[Column], changing: Sequence[Column]
