@@ -11,9 +11,13 @@ from urllib.parse import parse_qsl, urlsplit
 PAGES = 200
 
 
-def rendered(lines, size, more):
-    pages = (b",".join(lines[n * size : (n + 1) * size]) for n in range(PAGES))
-    return [b'{"data":[%s]%s}' % (page, more(n)) for n, page in enumerate(pages)]
+def rendered(lines, size, count, cursors=True):
+    pages = []
+    for number in range(count):
+        following = b'"c%d"' % (number + 1) if number + 1 < count else b"null"
+        records = b",".join(lines[number * size : (number + 1) * size])
+        pages.append(b'{"data":[%s]%s}' % (records, b',"next":' + following if cursors else b""))
+    return pages
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -25,6 +29,8 @@ class Handler(BaseHTTPRequestHandler):
         query = dict(parse_qsl(url.query))
         if url.path == "/cursor":
             self.reply(server.by_cursor[int(query.get("cursor", "c0")[1:])])
+        elif url.path == "/small/cursor":
+            self.reply(server.small[int(query.get("cursor", "c0")[1:])])
         elif url.path == "/numbered":
             time.sleep(0.05)
             number = int(query.get("page", 1))
@@ -57,10 +63,9 @@ def main():
     size = len(lines) // PAGES
     ThreadingHTTPServer.request_queue_size = 64
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-    server.by_cursor = rendered(
-        lines, size, lambda n: b',"next":' + (b'"c%d"' % (n + 1) if n + 1 < PAGES else b"null")
-    )
-    server.by_number, server.received = rendered(lines, size // 10, lambda n: b""), []
+    server.by_cursor, server.received = rendered(lines, size, PAGES), []
+    server.by_number = rendered(lines, size // 10, PAGES, cursors=False)
+    server.small = rendered(lines, 10, size * 2)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     print(f"http://127.0.0.1:{server.server_port}", flush=True)
     sys.stdin.read()  # Ends with the benchmark.

@@ -3,6 +3,7 @@
 It has no checks, retries or atomic commit, and so shows what is left to gain.
 """
 
+import glob
 import sys
 
 import pyarrow as pa
@@ -12,16 +13,35 @@ source, target, *upsert = sys.argv[1:]
 
 
 def flat(table):
-    return table.flatten().flatten()
+    while any(pa.types.is_struct(kind) for kind in table.schema.types):
+        table = table.flatten()
+    return table
 
 
-def read():
+def read(source):
+    if "*" in source:
+        return pa.concat_tables(map(read, sorted(glob.glob(source))))
     if source.endswith(".csv"):
-        return pa.csv.read_csv(source)
+        skipping = pa.csv.ParseOptions(invalid_row_handler=lambda row: "skip")
+        return pa.csv.read_csv(source, parse_options=skipping if "dirty" in source else None)
+    if source.endswith(".parquet"):
+        from pyarrow import parquet
+
+        return parquet.ParquetFile(source).read()
+    if source.endswith(".json"):
+        import msgspec
+
+        with open(source, "rb") as file:
+            return flat(pa.Table.from_pylist(msgspec.json.decode(file.read())))
     if source.endswith(".jsonl"):
         from pyarrow import json
 
         return flat(json.read_json(source))
+    if source.startswith("sqlite"):
+        import sqlite3
+
+        rows = sqlite3.connect(source.removeprefix("sqlite:///")).execute("SELECT * FROM orders")
+        return pa.table(list(zip(*rows, strict=True)), [each[0] for each in rows.description])
     if source.endswith(".xlsx"):
         from python_calamine import CalamineWorkbook
 
@@ -71,6 +91,10 @@ def to_postgresql(table):
         connection.commit()
 
 
+def is_odd(kind):
+    return pa.types.is_temporal(kind) or pa.types.is_decimal(kind)
+
+
 def to_sqlite(table):
     import sqlite3
 
@@ -78,7 +102,7 @@ def to_sqlite(table):
         db.execute(f"CREATE TABLE orders {tuple(table.column_names)}")
         insert = f"INSERT INTO orders VALUES ({','.join('?' * table.num_columns)})"
         for batch in table.to_batches(50_000):
-            plain = (c.cast("string") if pa.types.is_temporal(c.type) else c for c in batch.columns)
+            plain = (c.cast("string") if is_odd(c.type) else c for c in batch.columns)
             db.executemany(insert, zip(*(column.to_pylist() for column in plain), strict=True))
 
 
@@ -120,6 +144,20 @@ def to_rest(table):
 def to_file(table):
     if target.endswith(".csv"):
         pa.csv.write_csv(table, target)
+    elif target.endswith(".jsonl"):
+        import msgspec
+
+        with open(target, "wb") as file:
+            for batch in table.to_batches(20_000):
+                file.write(msgspec.json.Encoder().encode_lines(batch.to_pylist()))
+    elif target.endswith(".xlsx"):
+        import openpyxl
+
+        book = openpyxl.Workbook(write_only=True)
+        sheet = book.create_sheet()
+        for row in [table.column_names, *zip(*table.to_pydict().values(), strict=True)]:
+            sheet.append(row)
+        book.save(target)
     else:
         from pyarrow import parquet
 
@@ -127,4 +165,4 @@ def to_file(table):
 
 
 writers = {"postgresql": to_postgresql, "sqlite": to_sqlite, "mysql": to_mysql, "http": to_rest}
-writers.get(target.partition(":")[0], to_file)(read())
+writers.get(target.partition(":")[0], to_file)(read(source))

@@ -178,11 +178,19 @@ def test_check_knows_the_declared_fields():
 
 
 def test_many_files_keep_their_order_and_join_by_name(save):
-    for number in range(30):
+    for number in range(70):
         save(f"in/{number:02}.csv", f"n,c{number % 2}\n{number},x\n")
     run(mapping(CSV | {"path": "in/*.csv"}, speed={"concurrency": 4}))
-    assert [record["n"] for record in lines()] == list(range(30))
+    assert [record["n"] for record in lines()] == list(range(70))
     assert list(lines()[1].items()) == [("n", 1), ("c0", None), ("c1", "x")]
+
+
+def test_a_reject_among_many_files_names_its_own_file_and_line(save):
+    for number in range(70):
+        save(f"in/{number:02}.csv", "a,b\n1,2\n3,4\n" + ("5\n6,7\n" if number == 42 else ""))
+    report = run(mapping(CSV | {"path": "in/*.csv"}, errors={"max_rejects": 1}))
+    assert (report.read, report.written) == (142, 141)
+    assert [reject["position"] for reject in levada_engine.rejects()] == ["42.csv, line 4"]
 
 
 def test_a_dry_run_changes_nothing(save):

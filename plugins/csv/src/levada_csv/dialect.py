@@ -66,6 +66,7 @@ class Grammar:
 
     def __init__(self, dialect: Dialect) -> None:
         delimiter, quote, escape = (re.escape(char).encode() for char in dialect[:3])
+        self._delimiter, self._bare = delimiter, rb"[^%b%b%b\r\n]*+" % (delimiter, quote, escape)
         escaped = rb"|%b[\s\S]" % escape if escape else b""
         cell = rb"[^%b%b\r\n]*+" % (delimiter, escape)
         cell = rb"(?:[^%b%b\r\n]++%b)*+" % (delimiter, escape, escaped) if escape else cell
@@ -80,6 +81,11 @@ class Grammar:
         self.cells = re.compile(
             rb"%b(%b)(?:(%b)%b|(%b))" % (padding, cell, delimiter, dialect.gap, LINE_END)
         )
+
+    def plain_rows(self, width: int, blank: re.Pattern[bytes]) -> re.Pattern[bytes]:
+        """A run of rows that are each one line, ended by LF, with no quote or escape."""
+        cells = rb"(?:%b%b){%d}+%b" % (self._bare, self._delimiter, width - 1, self._bare)
+        return re.compile(rb"(?:(?!%b)%b\r?\n)++" % (blank.pattern, cells))
 
     def row(self, width: int) -> re.Pattern[bytes]:
         return re.compile(rb"%b{%d}+%b%b" % (self._more, width - 1, self._cell, LINE_END))

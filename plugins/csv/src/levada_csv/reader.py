@@ -22,8 +22,6 @@ from levada_toolkit.file_reader import FileReader
 from levada_toolkit.strings import where
 from levada_toolkit.text_window import TextWindow, codec_of
 
-# Each column of a batch has a fixed cost, so a wide file is read in larger blocks.
-_BYTES_PER_COLUMN, _LARGEST_BLOCK = 32 << 10, 12 << 20
 _TOTAL = re.compile(r"(?i)\s*(grand )?(totals?|totale|totaal|sum|summe|gesamt)\s*:?\s*")
 
 
@@ -77,7 +75,7 @@ class CsvReader(FileReader):
             leeway,
         )
         width = len(layout.names)
-        window.block_bytes = max(window.block_bytes, min(width * _BYTES_PER_COLUMN, _LARGEST_BLOCK))
+        window.suit(width)
         decimal = self.decimal or ("either" if layout.dialect.delimiter == ";" else None)
         fields = [
             text_field(column, decimal=decimal, date_format=self.date_format)

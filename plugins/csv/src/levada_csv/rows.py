@@ -176,10 +176,17 @@ class RowParser:
         """Like `_tidy`. It yields early when bad rows pile up, as they may end the run."""
         grammar, first = self._grammar, line
         whole_row, blank_row = grammar.row(self._width).match, self._blank_row().match
+        plain_rows = grammar.plain_rows(self._width, self._blank_row()).match
         good: list[bytes] = []
         lines: list[int] = []
         bad, blank, start = [], 0, 0
         while start < len(data):
+            if not self._dialect.gap and (found := plain_rows(data, start)):
+                good.append(found[0])
+                first_after, start = line + found[0].count(b"\n"), found.end()
+                lines += range(line, first_after)
+                line = first_after
+                continue
             if found := blank_row(data, start):
                 blank += 1
             elif more and self._dialect.escape and _reaches_end(grammar.record, data, start):

@@ -18,6 +18,7 @@ def read_lines(window: TextWindow) -> Iterator[Batch | Reject]:
         lines = None
         if (batch := _tidy(shredder, data)) is not None:
             lines = batch.num_rows
+            window.suit(batch.num_columns)
             yield Batch(batch, origin, window.line)
         elif data:
             numbered = enumerate(data.splitlines(), window.line)

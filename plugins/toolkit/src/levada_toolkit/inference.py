@@ -16,6 +16,7 @@ _BLANK = Profile(frozenset({"blank"}), traits=frozenset({"blanks"}))  # Nothing 
 _JSON_KINDS = {'"': "string", "{": "object", "[": "array", "t": "boolean", "f": "boolean"}
 _MOMENTS = {"date", "naive", "instant"}
 _MAX_SHAPES = 2000
+_LONGEST_FIGURE = 200
 _PROBE = 1000
 _FIGURES = r"^[-\d.,/:'\x{2019}\pZ\t]+$"
 _LOCAL = r"^[\pZ\t]*-?[\d'\x{2019}\pZ]*[-.,/]\d"
@@ -78,6 +79,8 @@ def _proofs(texts: pa.Array, meta: Meta, profile: Profile) -> set[str]:
         probe = texts.drop_null().slice(0, _PROBE)
         if not pc.match_substring_regex(probe, _FIGURES).true_count:
             return {"no proof"}
+    short = pc.less(pc.binary_length(texts), _LONGEST_FIGURE)
+    texts = texts.filter(short) if short.false_count else texts
     distinct = shapes(texts)
     padded = distinct.filter(pc.match_substring_regex(distinct, _LOCAL)).to_pylist()
     found = [shape.strip(numbers.PADDING) for shape in padded]

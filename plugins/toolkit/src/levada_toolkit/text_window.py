@@ -7,6 +7,7 @@ from levada.errors import JobError, LevadaError, Problem
 from levada_toolkit.strings import is_utf8
 
 BLOCK_BYTES = 4 << 20
+_BYTES_PER_COLUMN, _LARGEST_BLOCK = 32 << 10, 12 << 20
 MAX_RECORD_BYTES = 64 << 20
 _ENCODING_ADVICE = "set `encoding` to the file's own, such as cp1252 (Windows) or utf-16"
 
@@ -43,6 +44,10 @@ class TextWindow:
         self.data = self.data.removeprefix(codecs.BOM_UTF8)
         if b"\0" in self.data[:4] or self.data.startswith((b"\xff\xfe", b"\xfe\xff")):
             raise self._undecodable(1)
+
+    def suit(self, columns: int) -> None:
+        """Each column of a batch has a fixed cost, so a wide file is read in larger blocks."""
+        self.block_bytes = max(self.block_bytes, min(columns * _BYTES_PER_COLUMN, _LARGEST_BLOCK))
 
     def is_full(self, start: int = 0) -> bool:
         """Whether a record that begins at `start` and goes on is past the limit."""

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from typing import Any, TypeAlias
 
@@ -70,19 +70,22 @@ class Intake:
         self.open = False  # Whether records may lack fields.
         self.projected = False
 
-    def events(self, split: Split, counted: int = 0) -> Generator[Event, None, None]:
-        """Small batches are gathered, but never held for more than about a second."""
+    def events(self, splits: Sequence[Split], counted: int = 0) -> Generator[Event, None, None]:
+        """Small batches are gathered, but never held for more than about a second.
+
+        Only a split that is read alone has checkpoints.
+        """
         held: list[Any] = []
         rows = size = 0
         since, stopped = time.monotonic(), Stopped("the end of the input")
-        items = ahead(self._items(split, counted), idle_seconds=CHECKPOINT_SECONDS / 4)
+        items = ahead(self._all_items(splits, counted), idle_seconds=CHECKPOINT_SECONDS / 4)
         with closing(items):
             try:
                 for item in items:
                     self._context.sleep(0)
                     if isinstance(item, Stopped):
-                        stopped = item
-                    elif item is not None:
+                        stopped = stopped if stopped.cut_short else item
+                    elif item is not None and (len(splits) == 1 or type(item) is not Checkpoint):
                         held.append(item)
                     if isinstance(item, pa.RecordBatch):
                         rows, size = rows + item.num_rows, size + item.get_total_buffer_size()
@@ -95,6 +98,10 @@ class Intake:
                 raise
         yield from _gathered(held)
         yield stopped
+
+    def _all_items(self, splits: Sequence[Split], counted: int) -> Iterator[Any]:
+        for split in splits:
+            yield from self._items(split, counted)
 
     def _items(self, split: Split, counted: int) -> Iterator[Any]:
         if self.room == 0:

@@ -23,11 +23,19 @@ from levada_toolkit.projection import split_rows, with_types, without
 from levada_toolkit.threads import each_in_parallel, ordered_map
 
 MAX_INPUTS_LISTED = 10_000
+MOST_PARTS = 16
 
 
 def declared_types(reader: Reader) -> dict[str, FieldType]:
     in_fields = {field.name: field for field in reader.fields or () if field.type}
     return in_fields | reader.types
+
+
+def _parts(splits: Sequence[Split]) -> list[Sequence[Split]]:
+    """Many files are read in runs, so that the small ones are profiled and spooled together."""
+    are_files = all(split.version is not None for split in splits)
+    size = max(len(splits) // MOST_PARTS, 1) if are_files else 1
+    return [splits[start : start + size] for start in range(0, len(splits), size)]
 
 
 class TableSource:
@@ -72,12 +80,8 @@ class TableSource:
         spool.set_plan(plan)
         spooled = Spooled(spool, flatten_depth)
         workers = self._context.concurrency or min(4, os.cpu_count() or 1)
-        workers = min(workers if self._intake.room is None else 1, len(splits))
-        tasks = [
-            partial(self._spool_split, spooled, number, split)
-            for number, split in enumerate(splits)
-        ]
-        each_in_parallel(tasks, workers)
+        tasks = [partial(self._spool_part, spooled, *part) for part in enumerate(_parts(splits))]
+        each_in_parallel(tasks, min(workers if self._intake.room is None else 1, len(tasks)))
         done()
         report.seconds += time.monotonic() - started
         self._warn_of_unseen_fields()
@@ -85,7 +89,7 @@ class TableSource:
 
     def _passing(self, split: Split, done: Callable[[], None]) -> Iterator[pa.RecordBatch]:
         started = time.monotonic()
-        with closing(self._intake.events(split)) as events:
+        with closing(self._intake.events([split])) as events:
             for event in events:
                 if isinstance(event, pa.RecordBatch):
                     yield event
@@ -94,7 +98,7 @@ class TableSource:
         done()
         self._context.report.seconds += time.monotonic() - started
 
-    def _spool_split(self, spooled: Spooled, number: int, split: Split) -> None:
+    def _spool_part(self, spooled: Spooled, number: int, splits: Sequence[Split]) -> None:
         spool = spooled.spool
         part = spool.parts[number]
         counted = sum(piece.rows for piece in part.pieces) + len(part.rejects)
@@ -104,7 +108,7 @@ class TableSource:
         if part.stopped:
             self._account(part.stopped)
             return
-        events = self._intake.events(split._replace(resume=part.token), counted)
+        events = self._intake.events([s._replace(resume=part.token) for s in splits], counted)
         with closing(events):
             for index, event in enumerate(events, len(part.pieces)):
                 if isinstance(event, pa.RecordBatch):
