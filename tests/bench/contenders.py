@@ -1,6 +1,7 @@
 """The command with which each tool moves SOURCE to TARGET; None where it cannot."""
 
 import platform
+import shutil
 import subprocess
 import sys
 from functools import cache
@@ -34,7 +35,7 @@ def peer_settings(api):
         "RUNTIME__DLTHUB_TELEMETRY": "false",
         "DATA_WRITER__DISABLE_COMPRESSION": "true",
         "SLING_DISABLE_TELEMETRY": "true",
-        "SQLITE_PATH": "sqlite3",
+        "SQLITE_PATH": shutil.which("sqlite3") or "sqlite3",
         "HTTPS_PROXY": api,
         "PYTHONPATH": str(ROOT),
     }

@@ -6,6 +6,7 @@ import shutil
 import sqlite3
 import sys
 import tempfile
+import zipfile
 from ast import literal_eval
 from contextlib import ExitStack, closing
 from functools import reduce
@@ -96,12 +97,8 @@ def rows_in(target):
         with closing(sqlite3.connect(target.removeprefix("sqlite:///"))) as db:
             return db.execute("SELECT count(*) FROM orders").fetchone()[0]
     if target.endswith(".xlsx"):
-        from python_calamine import CalamineWorkbook
-
-        return (
-            CalamineWorkbook.from_path(target, load_merged_cells=False).get_sheet_by_index(0).height
-            - 1
-        )
+        with zipfile.ZipFile(target) as book:
+            return book.read("xl/worksheets/sheet1.xml").count(b"</row>") - 1
     return literal_eval(duckdb(f"SELECT count(*) FROM '{target}'"))[0][0]
 
 

@@ -1,20 +1,18 @@
 """Measures the transforms' two goals, as whole processes, and checks what they wrote.
 
-python tests/bench/transforms.py speed [--rows 1000000]     within 2x of bare DuckDB
-python tests/bench/transforms.py memory [--rows 20000000]   under 1 GB
+python -m tests.bench.transforms speed [--rows 1000000]     within 2x of bare DuckDB
+python -m tests.bench.transforms memory [--rows 20000000]   under 1 GB
 """
 
 import argparse
 import json
 import os
-import statistics
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
-LEVADA = str(Path(sys.executable).with_name("levada"))
+from tests.bench.measure import LEVADA, compile_levada, duckdb, duckdb_command, measure, median
+
 ORDERS = """
     SELECT i AS id, hash(i) % {customers} AS customer_id, 'SKU-' || hash(i, 1) % 50000 AS sku,
         hash(i, 2) % 20 AS qty, (hash(i, 3) % 100000 * 0.01)::DECIMAL(9, 2) AS price,
@@ -48,42 +46,20 @@ TRANSFORMS = {
 }
 
 
-def duckdb_command(statement):
-    """DuckDB runs in its own process, as a child's peak memory starts from its parent's."""
-    code = "import sys, duckdb; print(duckdb.execute(sys.argv[1]).fetchall())"
-    return [sys.executable, "-c", code, f"SET enable_progress_bar = false; {statement}"]
-
-
-def ask(statement):
-    return subprocess.check_output(duckdb_command(statement), text=True).strip()
-
-
-def measure(command):
-    """Seconds, CPU seconds and peak megabytes."""
-    start = time.perf_counter()
-    with tempfile.TemporaryFile("w+") as log:
-        process = subprocess.Popen(command, stdout=log, stderr=log)
-        _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            log.seek(0)
-            sys.exit(log.read())
-    return time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
-
-
 def check(goal, query):
     digest = "SELECT count(*), sum(hash(id, qty, price::DOUBLE, updated, note, name)) FROM "
-    if ask(digest + "'levada.parquet'") != ask(f"{digest} ({query})"):
+    if duckdb(digest + "'levada.parquet'") != duckdb(f"{digest} ({query})"):
         sys.exit("The output differs from DuckDB's.")
     key = "id" if goal == "speed" else "(updated, id)"
     steps = f"SELECT {key} < lag({key}) OVER () AS back FROM 'levada.parquet'"
-    if ask(f"SELECT count(*) FROM ({steps}) WHERE back") != "[(0,)]":
+    if duckdb(f"SELECT count(*) FROM ({steps}) WHERE back") != "[(0,)]":
         sys.exit("The output is out of order.")
 
 
 def race(goal, rows):
     sizes = {"rows": rows, "customers": max(rows // (100 if goal == "speed" else 10), 1)}
-    ask(f"COPY ({ORDERS.format(**sizes)}) TO 'orders.csv'")
-    ask(f"COPY ({CUSTOMERS.format(**sizes)}) TO 'customers.csv'")
+    duckdb(f"COPY ({ORDERS.format(**sizes)}) TO 'orders.csv'")
+    duckdb(f"COPY ({CUSTOMERS.format(**sizes)}) TO 'customers.csv'")
     sources = [{"name": n, "read": "csv", "path": f"{n}.csv"} for n in ("customers", "orders")]
     steps = [*sources, *TRANSFORMS[goal], {"write": "parquet", "path": "levada.parquet"}]
     Path("job.json").write_text(json.dumps({"steps": steps}))
@@ -97,7 +73,7 @@ def race(goal, rows):
             Path(f"{name}.parquet").unlink(missing_ok=True)
             runs[name].append(measure(command))
         check(goal, query)
-    return {name: list(map(statistics.median, zip(*runs[name], strict=True))) for name in runs}
+    return {name: median(runs[name]) for name in runs}
 
 
 def main():
@@ -106,6 +82,7 @@ def main():
     parser.add_argument("--rows", type=int)
     arguments = parser.parse_args()
     rows = arguments.rows or (1_000_000 if arguments.goal == "speed" else 20_000_000)
+    compile_levada()
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         os.environ["LEVADA_HOME"] = str(Path(folder, "home"))
