@@ -14,6 +14,7 @@ from levada.secrets import redact
 from levada.shape import FieldType
 from levada_engine.jobs.mapping import digest
 from levada_engine.running.context import StepContext
+from levada_engine.running.inputs import CHANGED
 from levada_engine.running.intake import Event, Intake
 from levada_engine.running.ledger import Ledger
 from levada_engine.running.records import Records, Spooled, records_of, without_position
@@ -67,16 +68,14 @@ class TableSource:
             batches = self._passing(splits[0], done)
             return records_of(batches, True, partial(self._spool, "read"), flatten_depth)
         started, spool = time.monotonic(), self._spool("read")
+        # Inputs compares versions; this also notices other splits of a source that has none.
         plan = digest(
             [(split.name.rpartition("@")[2].partition("?")[0], split.version) for split in splits]
         )
         if spool.plan not in (None, plan) and any(
             p.token is not None or p.stopped for p in spool.parts.values()
         ):
-            raise JobError(
-                "its input has changed since the run that is being resumed. "
-                "Run it anew, without --resume."
-            )
+            raise JobError(f"its input {CHANGED}")
         spool.set_plan(plan)
         spooled = Spooled(spool, flatten_depth)
         workers = self._context.concurrency or min(4, os.cpu_count() or 1)
