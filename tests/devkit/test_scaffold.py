@@ -78,7 +78,7 @@ def test_the_command_writes_a_reader_unless_told_otherwise(levada):
         ("../up", "cannot name a plugin"),
         ("Acme", "cannot name a plugin"),
         ("9lives", "cannot name a plugin"),
-        ("csv", 'levada-csv 0.1.0 already has a reader named "csv"'),
+        ("csv", r'levada-csv [\d.]+ already has a reader named "csv"'),
         ("engine", "levada-engine is installed"),
     ],
 )

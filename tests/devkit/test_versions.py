@@ -1,5 +1,6 @@
 """A plugin that cannot load is named with its reason, and harms no other job."""
 
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -27,7 +28,8 @@ def test_plugins_shows_each_distribution_and_why_it_failed(installed, levada):
     by_name = {line.split()[1]: line for line in lines}
     assert "levada-future 3.1" in by_name["future"] and "levada.v2" in by_name["future"]
     assert "levada-needy 3.1" in by_name["needy"] and "no_such_library" in by_name["needy"]
-    assert "levada-csv 0.1.0" in by_name["csv"] and "failed" not in by_name["csv"]
+    assert f"levada-csv {version('levada-csv')}" in by_name["csv"]
+    assert "failed" not in by_name["csv"]
 
 
 def test_only_a_job_that_names_another_versions_plugin_is_refused(installed, levada):
