@@ -7,7 +7,7 @@ import pytest
 
 from levada_devkit.conformance import ReaderSuite, text_of
 from levada_engine.memory import Held
-from levada_toolkit.json_text import encode
+from levada_toolkit.json.text import encode
 from tests.conformance.databases import MariaDb, Postgres, Sqlite
 
 

@@ -9,9 +9,9 @@ import httpx
 import pytest
 
 import levada_engine
-from levada.options import build
 from levada_devkit.conformance import serving
 from levada_sigv4.auth import SigV4
+from levada_toolkit.options import build
 from tests.contrib.signatures import is_signed
 
 FORM = {"Content-Type": "application/x-www-form-urlencoded"}

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from levada_csv.dialect import ONE_SPACE, SPACES, Dialect
 from levada_csv.rows import RowParser
-from levada_toolkit.text_window import TextWindow
+from levada_toolkit.files.text_window import TextWindow
 from tests.files.helper import small_blocks
 
 

@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from levada.errors import LevadaError
-from levada.options import build
 from levada_csv.reader import CsvReader
-from levada_toolkit import text_window
+from levada_toolkit.files import text_window
+from levada_toolkit.options import build
 from tests.files.helper import failure, load, save, small_blocks
 
 PEOPLE = [{"id": 1, "name": "Ana", "city": "Porto, PT"}, {"id": 2, "name": "Luís", "city": None}]

@@ -14,7 +14,7 @@ import levada_engine
 from levada.errors import JobError
 from levada_dask.cluster import connect
 from levada_engine import Journal, Request, execute
-from levada_toolkit.patience import in_background
+from levada_toolkit.threads import in_background
 from tests.conftest import LEVADA
 from tests.dask.cluster import Cluster
 from tests.workflow.support import eventually, mapping, put, recorded, run, stored_in, workflow

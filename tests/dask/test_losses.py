@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from levada_toolkit.patience import in_background
+from levada_toolkit.threads import in_background
 from tests.dask.cluster import Cluster
 from tests.workflow.support import eventually, mapping, outcomes, put, recorded, run
 

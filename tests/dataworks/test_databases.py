@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from levada.errors import JobError
-from levada.text import Value
 from levada_dataworks.sql_text import statement
+from levada_toolkit.text import Value
 from tests import servers
 from tests.dataworks.scripts import PRINT, constants, dataworks, datax, printed, run
 

@@ -19,7 +19,7 @@ from levada_devkit import conformance as kit
 from levada_toolkit.columns import columns_of
 from levada_toolkit.forms import as_typed
 from levada_toolkit.globs import Glob
-from levada_toolkit.json_text import encode
+from levada_toolkit.json.text import encode
 from levada_toolkit.paths import decode
 from levada_toolkit.values import Location
 

@@ -17,12 +17,12 @@ CALLS = {
     "staging": "levada_engine.running.targets:Target.stage",
     "commit": "levada_engine.running.targets:Target.commit",
     "settling": "levada_engine.running.targets:Target.settle",
-    "publishing": "levada_toolkit.staged:Staged.publish",
+    "publishing": "levada_toolkit.files.staged:Staged.publish",
     "transaction": "levada_sql.session:Session.checkpoint",
-    "request": "levada_rest.sending:Send._attempt",
+    "request": "levada_rest.write.sending:Send._attempt",
     "cleaning": "levada_engine.running.context:Scope.close",
     "finish": "levada_engine.journal:Journal.finish",
-    "telling": "levada_engine.commands.ending:Ending.tell",
+    "telling": "levada_engine.commands.shutdown:Ending.tell",
 }
 
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import levada_engine
 from levada.errors import JobError
 from levada_dataworks.schedule import business_day, scheduled_time
-from levada_rest.curl import CurlImporter
+from levada_rest.curl.importer import CurlImporter
 
 CURL = [
     " -H ",

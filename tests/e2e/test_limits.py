@@ -85,7 +85,7 @@ def test_a_file_that_expands_too_far_is_refused():
 
 
 def test_compressed_files_in_an_archive_share_its_limit(monkeypatch):
-    monkeypatch.setattr("levada_toolkit.compression.FREE_BYTES", MB)
+    monkeypatch.setattr("levada_toolkit.files.compression.FREE_BYTES", MB)
     packed = pa.compress(b'{"a":1' + b" " * (MB // 2) + b"}", "zstd", asbytes=True)
     with zipfile.ZipFile("in.zip", "w") as archive:
         for number in range(5):

@@ -20,7 +20,7 @@ from hypothesis import strategies as st
 
 import levada_engine
 from levada_toolkit.fit import fit
-from levada_toolkit.json_text import encode
+from levada_toolkit.json.text import encode
 from tests.e2e.values import arrow_tables, decoded, is_equal, json_tables
 from tests.servers import mariadb, postgres
 from tests.toolkit.tables import cells, column

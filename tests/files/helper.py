@@ -10,7 +10,7 @@ import pytest
 
 import levada_engine
 from levada.errors import LevadaError
-from levada_toolkit import text_window
+from levada_toolkit.files import text_window
 
 
 class Loaded(NamedTuple):

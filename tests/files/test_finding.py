@@ -7,7 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 
-from levada_toolkit import compression
+from levada_toolkit.files import compression
 from levada_toolkit.globs import Glob
 from tests.files.helper import failure, load, move, save
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from levada_toolkit.json_arrow import RepeatedKeys, Shredder
+from levada_toolkit.json.shredding import RepeatedKeys, Shredder
 from tests.files.helper import failure, load, move, save, small_blocks
 
 GOOD = r'{"a":"\ud83d\ude00 \\ud83d"}'

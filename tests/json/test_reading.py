@@ -11,8 +11,8 @@ from levada.contract import Batch
 from levada_json.document import Document
 from levada_json.lines import read_lines
 from levada_json.scanner import Scanner
-from levada_toolkit import text_window
-from levada_toolkit.text_window import TextWindow
+from levada_toolkit.files import text_window
+from levada_toolkit.files.text_window import TextWindow
 from tests.files.helper import failure, load, save, small_blocks
 
 TWO = [{"id": 1, "tags": [{"k": "é"}]}, {"id": 2, "tags": None}]

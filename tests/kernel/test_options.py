@@ -4,9 +4,10 @@ import pytest
 from attrs import frozen
 
 from levada.errors import JobError
-from levada.options import build, option, override
+from levada.options import option
 from levada.secrets import Secret, conceal, redact
-from levada.text import Text
+from levada_toolkit.options import build, override
+from levada_toolkit.text import Text
 
 
 @frozen

@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 from levada.contract import Reader
 from levada.options import option, options_of
 from levada.registry import registry
-from levada.schema import components
 from levada.secrets import Secret
 from levada_engine import parse, to_yaml
 from levada_monitor.editor.comments import with_comments
 from levada_monitor.editor.controls import component_control
-from levada_monitor.hiding import accepted, masked
+from levada_monitor.masking import accepted, masked
+from levada_toolkit.schema import components
 from tests.monitor.helpers import COPY, ORDERS, TOKEN, Form, press, write
 
 FULL = """\

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 import levada_engine
 from levada.errors import JobError
-from levada_rest import shell_words
-from levada_rest.curl import CurlImporter
+from levada_rest.curl import shell_words
+from levada_rest.curl.importer import CurlImporter
 from tests.rest.server import rows
 
 URL = "https://shop.example/a"

@@ -83,7 +83,7 @@ def test_an_ignored_parameter_is_caught(serve, kind):
 
 
 def test_endless_empty_pages_fail(serve, monkeypatch):
-    monkeypatch.setattr("levada_rest.paging.MAX_EMPTY_PAGES", 5)
+    monkeypatch.setattr("levada_rest.paging.pager.MAX_EMPTY_PAGES", 5)
     api = serve(lambda request: {"data": [], "next": str(request.time)})
     assert "in a row were empty" in failure(api.url, paginate=CURSOR)
 

@@ -11,7 +11,7 @@ import pytest
 
 import levada_engine
 from levada.errors import JobError, LevadaError
-from levada_rest.deliveries import Deliveries, Entry
+from levada_rest.write.delivery_log import Deliveries, Entry
 from tests.conftest import LEVADA
 from tests.rest.jobs import send
 from tests.rest.server import Raw, Reply, in_turn, rows

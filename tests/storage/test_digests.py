@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from levada_toolkit.object_digests import HashedFile
+from levada_toolkit.objects.digests import HashedFile
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from levada.errors import JobError
 from levada_engine import read, rejects, run, write
-from levada_toolkit.destination import Destination
+from levada_toolkit.files.destination import Destination
 from tests.storage.helper import NEW, OLD, failure, noise
 
 DELTA = "out/(%now|%Y%m%d%).csv"
@@ -62,7 +62,7 @@ def test_parts_are_whole_files_within_the_limit_and_the_manifest_lists_them(form
 def test_the_cuts_depend_on_the_records_alone(widths, batch_rows):
     table, exports = pa.table({"text": ["x" * width for width in widths]}), []
     with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory() as folder:
-        patch.setattr("levada_toolkit.file_parts._HELD_BYTES", 500)
+        patch.setattr("levada_toolkit.files.parts._HELD_BYTES", 500)
         for rows in (batch_rows, 99):
             batches = pa.RecordBatchReader.from_batches(table.schema, table.to_batches(rows))
             write(batches, f"{folder}/{rows}/{{part}}.csv", max_file_mb=0.0003)

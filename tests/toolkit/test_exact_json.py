@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from levada.errors import JobError
 from levada_toolkit import paths
 from levada_toolkit.columns import distinct_names, kind_of
-from levada_toolkit.json_arrow import Shredder, python_batch
-from levada_toolkit.json_text import encode
+from levada_toolkit.json.shredding import Shredder, python_batch
+from levada_toolkit.json.text import encode
 from levada_toolkit.settle import Settler
 from tests.toolkit.tables import table
 

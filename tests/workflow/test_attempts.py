@@ -11,7 +11,7 @@ import pytest
 
 from levada.errors import JobError
 from levada_engine import Journal
-from levada_toolkit.patience import in_background
+from levada_toolkit.threads import in_background
 from tests.conftest import LEVADA
 from tests.workflow.support import (
     eventually,
@@ -64,7 +64,7 @@ def test_a_retry_adds_no_committed_row_again():
 
 
 def test_a_task_that_cannot_resume_is_not_repeated(api, monkeypatch):
-    monkeypatch.setattr("levada_rest.writer.RestWriter.resumable", False)
+    monkeypatch.setattr("levada_rest.write.writer.RestWriter.resumable", False)
     api.before = lambda record: 429 if record["id"] == 2 else None
     mapping("send.yaml", "two.csv", api.writer())
     workflow({"run": "send.yaml", **AT_ONCE})

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from levada.errors import JobError, LevadaError
-from levada_toolkit.patience import in_background
+from levada_toolkit.threads import in_background
 from tests.e2e.trial import killed
 from tests.engine.support import into_sqlite, rows
 from tests.workflow.support import eventually, mapping, put, run, workflow

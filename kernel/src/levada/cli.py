@@ -7,6 +7,7 @@ import json
 import os
 import sys
 import traceback
+from importlib import metadata
 from typing import Annotated
 
 import typer
@@ -22,7 +23,7 @@ def _options(
 ) -> None:
     """Move records between APIs, files, databases and object storage, unchanged."""
     if version:
-        print(registry().owners("command", "plugins")[0].replace("-kernel", ""))
+        print("levada", metadata.version("levada-kernel"))
         raise typer.Exit
 
 
@@ -44,7 +45,7 @@ def _app(arguments: list[str]) -> typer.Typer:
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
         else:
-            app.command(name, **getattr(command, "settings", {}))(command)
+            app.command(name)(command)
     return app
 
 

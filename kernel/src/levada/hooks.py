@@ -35,18 +35,6 @@ class Hooks:
         """Transform classes, by the name that follows `transform:`."""
 
     @hookspec
-    def levada_formats(self) -> Any:
-        """JobFormat classes, by the top-level key that tells them."""
-
-    @hookspec
-    def levada_importers(self) -> Any:
-        """Importer classes, by the name that follows `levada import`."""
-
-    @hookspec
-    def levada_executors(self) -> Any:
-        """Executor classes, by name."""
-
-    @hookspec
     def levada_commands(self) -> Any:
         """Typer functions or apps, by command name. `--help` imports these, so keep them light."""
 

@@ -2,8 +2,10 @@
 
 The group is `levada.v1`, after the contract's version. An entry `KIND.NAME` announces a
 component; `KIND.NAME.extension.tsv` and `KIND.NAME.scheme.mysql` say what else leads to it.
+`hooks.KIND` names the module with the hook spec of a kind that a plugin adds.
 """
 
+import threading
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,7 +16,7 @@ from typing import Any
 import pluggy
 
 from levada.errors import JobError, suggest
-from levada.hooks import CONTRACT_VERSION, Hooks
+from levada.hooks import CONTRACT_VERSION, KINDS, Hooks
 
 GROUP = f"levada.v{CONTRACT_VERSION}"
 
@@ -28,9 +30,13 @@ class Registry:
         self._manager = pluggy.PluginManager("levada")
         self._manager.add_hookspecs(Hooks)
         self._entries: dict[tuple[str, ...], list[EntryPoint]] = defaultdict(list)
+        self._lock = threading.RLock()
         self._included: dict[tuple[str, str], type] = {}
         for entry in entries:
             self._entries[tuple(entry.name.split(".", 3))].append(entry)
+
+    def kinds(self) -> list[str]:
+        return KINDS + self.names("hooks")
 
     def names(self, kind: str) -> list[str]:
         return sorted(key[1] for key in self._entries if key[0] == kind and len(key) == 2)
@@ -79,9 +85,13 @@ class Registry:
             raise JobError(f'the {kind} "{name}" of {owner} failed to load: {why}.') from error
 
     def _registered(self, kind: str, plugin: object) -> dict[str, Any]:
-        if not self._manager.is_registered(plugin):
-            self._manager.register(plugin)
-        hooks = getattr(self._manager.hook, f"levada_{kind}s").get_hookimpls()
+        with self._lock:
+            if not self._manager.is_registered(plugin):
+                self._manager.register(plugin)
+            caller = getattr(self._manager.hook, f"levada_{kind}s", None)
+            if caller and not caller.has_spec():
+                self._manager.add_hookspecs(self._entries["hooks", kind][0].load())
+        hooks = caller.get_hookimpls() if caller else ()
         return {k: v for hook in hooks if hook.plugin is plugin for k, v in hook.function().items()}
 
 

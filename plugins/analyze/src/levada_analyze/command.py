@@ -27,7 +27,7 @@ def analyze(
     from levada_analyze.display import show
     from levada_analyze.profile import profile_source
     from levada_engine import say, source_options
-    from levada_toolkit.json_text import encode
+    from levada_toolkit.json import encode
 
     found = profile_source(
         source,

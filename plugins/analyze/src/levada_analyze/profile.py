@@ -11,7 +11,7 @@ from levada.secrets import redact
 from levada_analyze.histogram import BINS, Commonest, Ranges, measurable
 from levada_analyze.tally import Tally, keep_within_budget
 from levada_toolkit.columns import kind_of
-from levada_toolkit.native import native_text
+from levada_toolkit.forms import native_text
 
 _NUMBERS = ("integer", "decimal", "float")
 _LONGEST_TEXT = 1000

@@ -19,8 +19,7 @@ from levada.contract import Context
 from levada.errors import LevadaError
 from levada.secrets import Secret
 from levada_azure.storage import AzureStorage
-from levada_toolkit.object_client import Address, Fault, Put, Stored
-from levada_toolkit.object_store import is_under
+from levada_toolkit.object_store import Address, Fault, Put, Stored, is_under
 from levada_toolkit.threads import ordered_map
 
 _BLOCK_BYTES, _MAX_BLOCKS = 8 << 20, 50_000

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from levada.errors import JobError, Problem
 from levada_toolkit.columns import MAX_COLUMNS
-from levada_toolkit.compression import extension_of
+from levada_toolkit.file_reader import extension_of
 
 LINE_END = rb"(?:\r\n?|\n|\Z)"
 ONE_SPACE, SPACES = b" ?+", b" *+"

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from levada.errors import LevadaError
 from levada_csv.dialect import Dialect, grammar_of, usual_delimiter
-from levada_toolkit.titles import are_common_names, is_value, names_better, stands_out
+from levada_toolkit.header import are_common_names, is_value, names_better, stands_out
 
 _DELIMITERS = {",": "a comma", ";": "a semicolon", "\t": "a tab", "|": "a pipe"}
 _ROWS, _DETAILS = 100, 20

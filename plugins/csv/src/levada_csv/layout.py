@@ -11,9 +11,8 @@ from levada_csv.dialect import ONE_SPACE, SPACES, Dialect, cure, grammar_of
 from levada_csv.head import find_delimiter, find_header, is_plain, second_header
 from levada_csv.rows import Leeway
 from levada_toolkit.columns import MAX_COLUMNS
-from levada_toolkit.file_reader import EmptyFile
-from levada_toolkit.text_window import TextWindow
-from levada_toolkit.titles import is_value
+from levada_toolkit.file_reader import EmptyFile, TextWindow
+from levada_toolkit.header import is_value
 
 _SAMPLE_LINES = 200
 _SEPARATOR_HINT = re.compile(rb'(?i)"?sep=([^\r\n"\x80-\xff])"?[,;\t]*(?:\r\n?|\n)')

@@ -18,10 +18,9 @@ from levada_csv.layout import read_layout
 from levada_csv.nulls import QuotedNulls
 from levada_csv.rows import Leeway, RowParser, Rows, nulled
 from levada_toolkit.columns import distinct_names, text_field
-from levada_toolkit.file_reader import FileReader
+from levada_toolkit.file_reader import FileReader, TextWindow, codec_of
+from levada_toolkit.header import is_total
 from levada_toolkit.strings import content, where
-from levada_toolkit.text_window import TextWindow, codec_of
-from levada_toolkit.titles import is_total
 
 
 @frozen

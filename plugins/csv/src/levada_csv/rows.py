@@ -13,8 +13,8 @@ from pyarrow import csv
 
 from levada_csv.dialect import LINE_END, ONE_SPACE, Dialect, cure, grammar_of
 from levada_toolkit.columns import MAX_COLUMNS
+from levada_toolkit.file_reader import MAX_RECORD_BYTES, TextWindow, count_lines
 from levada_toolkit.strings import around, content, only
-from levada_toolkit.text_window import MAX_RECORD_BYTES, TextWindow, count_lines
 
 _LINE = re.compile(rb"[^\r\n]*+" + LINE_END)
 _BAD_ROWS_HELD = 5000

@@ -15,9 +15,9 @@ from levada.hooks import hookimpl
 from levada.options import option
 from levada_csv.dialect import Dialect, usual_delimiter
 from levada_toolkit.columns import kind_of
+from levada_toolkit.file_reader import codec_of
 from levada_toolkit.file_writer import FileWriter
 from levada_toolkit.strings import concatenated, content, joined, side_by_side, where
-from levada_toolkit.text_window import codec_of
 from levada_toolkit.threads import ordered_map
 
 _NUMBERS = ("integer", "decimal", "float")

@@ -15,7 +15,7 @@ from levada_dask.attempt import POLL_SECONDS, Call
 from levada_dask.channel import Channel, channels
 from levada_dask.cluster import able_workers, candidates, connect, refusal, workers_of
 from levada_engine import Journal, Report, Request
-from levada_toolkit.patience import to_its_end
+from levada_toolkit.threads import to_its_end
 
 MAX_LOSSES = 3
 REJECTS_PER_PAGE = 10_000

@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 from attrs import frozen
 
-from levada.contract import Executor, Json
+from levada.contract import Json
 from levada.hooks import hookimpl
+from levada_engine import Executor
 
 
 @frozen

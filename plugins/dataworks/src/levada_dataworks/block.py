@@ -6,8 +6,8 @@ from decimal import Decimal
 from typing import Any, TypeVar
 
 from levada.errors import JobError, Problem, suggest
-from levada.options import build
 from levada_dataworks.variables import Variables
+from levada_toolkit.options import build
 
 T = TypeVar("T")
 Place = tuple[str | int, ...]

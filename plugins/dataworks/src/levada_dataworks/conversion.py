@@ -10,9 +10,8 @@ from levada.shape import FieldType
 from levada_dataworks import moments
 from levada_toolkit.columns import Column, kind_of, kind_of_type, marked, meta_of
 from levada_toolkit.fit import declare
-from levada_toolkit.forms import as_text, typed_field
-from levada_toolkit.json_text import begins
-from levada_toolkit.numbers import without_exponents
+from levada_toolkit.forms import as_text, typed_field, without_exponents
+from levada_toolkit.json import begins
 from levada_toolkit.strings import cast_or_null, concatenated, only, shapes, where
 
 Type = Literal["string", "long", "double", "boolean", "date", "bytes"]

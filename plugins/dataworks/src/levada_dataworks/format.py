@@ -6,10 +6,11 @@ from pathlib import Path
 
 from attrs import frozen
 
-from levada.contract import Importer, JobFormat, Json
+from levada.contract import Json
 from levada.errors import JobError
 from levada.hooks import hookimpl
 from levada.options import option
+from levada_engine import Importer, JobFormat
 
 _SIGN = re.compile(r'"stepType"\s*:|"reader"\s*:\s*\{|"type"\s*:\s*"job"|"job"\s*:\s*\{')
 

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from levada.errors import JobError
 from levada_toolkit import dates
-from levada_toolkit.native import native_text
+from levada_toolkit.forms import native_text
 from levada_toolkit.strings import cast_or_null, concatenated, each, only, shapes, where
 
 CLOCK = pa.timestamp("us")

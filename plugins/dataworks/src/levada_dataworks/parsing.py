@@ -7,7 +7,7 @@ from typing import Any
 import rapidjson
 
 from levada.errors import JobError
-from levada.text import Text
+from levada_toolkit.text import Text
 
 # The parser knows neither `#` comments, nor line breaks in strings, nor variables outside them.
 _TOKEN = re.compile(

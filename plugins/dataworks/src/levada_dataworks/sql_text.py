@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 
 from levada.errors import JobError
-from levada.text import Value
 from levada_dataworks.variables import PLACEHOLDER
+from levada_toolkit.text import Value
 
 _NUMBER = r"-?[0-9]+(\.[0-9]+)?"
 _LITERAL = rf"({_NUMBER}|'([^'\\]|'')*')"

@@ -20,8 +20,7 @@ from levada_dataworks import moments
 from levada_dataworks.conversion import convert, plain
 from levada_dataworks.pairing import Typed
 from levada_toolkit.columns import Column, batch_of
-from levada_toolkit.destination import STANDARD_OUTPUT
-from levada_toolkit.file_writer import FileWriter
+from levada_toolkit.file_writer import STANDARD_OUTPUT, FileWriter
 from levada_toolkit.strings import content
 from levada_toolkit.values import Location
 

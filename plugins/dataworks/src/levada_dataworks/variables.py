@@ -9,8 +9,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from levada.errors import JobError, Problem, suggest
-from levada.text import Text, Value
 from levada_dataworks import schedule
+from levada_toolkit.text import Text, Value
 from levada_toolkit.values import Url, guard
 
 PLACEHOLDER = "[\ud800-\udbff]"

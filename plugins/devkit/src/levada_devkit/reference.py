@@ -11,10 +11,10 @@ from typing import Any, Literal, get_args, get_origin
 
 import attrs
 
-from levada.hooks import KINDS
-from levada.options import members, options_of
+from levada.options import options_of
 from levada.registry import GROUP, registry
-from levada.schema import default_of
+from levada_toolkit.options import members
+from levada_toolkit.schema import default_of
 
 _HEAD = """\
 # Option reference
@@ -54,7 +54,8 @@ class _Page:
 
     def kind(self, kind: str, owners: dict[str, str]) -> Iterator[str]:
         classes = {name: registry().load(kind, name) for name in owners}
-        role = next(base for base in next(iter(classes.values())).__mro__ if "kind" in vars(base))
+        bases = next(iter(classes.values())).__mro__
+        role = next((base for base in bases if "kind" in vars(base)), object)
         yield f"## {kind.title()}s\n"
         if shared := options_of(role):
             yield f"Every {kind} takes these options.\n\n{self.table(shared)}"
@@ -104,7 +105,7 @@ def _default(field: "attrs.Attribute[Any]") -> str:
 
 def reference(project: Path) -> str:
     page, parts, components = _Page(), [_HEAD], components_in(project)
-    for kind in KINDS:
+    for kind in registry().kinds():
         owners = {name: owner for (each, name), owner in components.items() if each == kind}
         if owners and kind != "command":
             parts += page.kind(kind, owners)

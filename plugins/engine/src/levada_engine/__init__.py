@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from levada_engine.journal import Journal, new_run_id
     from levada_engine.report import Report, RunFailed, StepReport
     from levada_engine.request import Request
+    from levada_engine.roles import Executor, Importer, JobFormat
 
 _MODULES = {
     "api": "find_files read rejects run sample write",
@@ -31,8 +32,12 @@ _MODULES = {
     "journal": "Journal new_run_id",
     "report": "Report RunFailed StepReport",
     "request": "Request",
+    "roles": "Executor Importer JobFormat",
 }
 __all__ = [
+    "Executor",
+    "Importer",
+    "JobFormat",
     "Journal",
     "Lock",
     "Report",

@@ -6,7 +6,6 @@ from typing import Any
 from attrs import evolve
 
 from levada.errors import JobError
-from levada.options import build
 from levada.registry import registry
 from levada_engine.jobs.document import located
 from levada_engine.jobs.loading import load
@@ -14,6 +13,7 @@ from levada_engine.jobs.mapping import Flawed, build_job
 from levada_engine.journal import Journal
 from levada_engine.report import Report
 from levada_engine.request import Request
+from levada_toolkit.options import build
 from levada_toolkit.values import scheme_of
 
 

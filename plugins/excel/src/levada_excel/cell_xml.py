@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from levada_excel.grid import DIGITS, MAX_CHARACTERS, excel_length
 from levada_toolkit.columns import Column, kind_of
-from levada_toolkit.native import native_text
+from levada_toolkit.forms import native_text
 from levada_toolkit.strings import concatenated, content, each, only
 
 NUMBER_FORMATS = {

@@ -13,9 +13,8 @@ from python_calamine import CellError
 from levada_excel.grid import DIGITS
 from levada_excel.sheet import Sheet
 from levada_toolkit.columns import Column, json_field, marked, meta_of
-from levada_toolkit.json_text import quote
-from levada_toolkit.native import native_text, number_json
-from levada_toolkit.numbers import without_exponents
+from levada_toolkit.forms import native_text, number_json, without_exponents
+from levada_toolkit.json import quote
 from levada_toolkit.strings import where
 
 _TYPES = {

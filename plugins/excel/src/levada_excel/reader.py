@@ -17,7 +17,7 @@ from levada.hooks import hookimpl
 from levada.options import option
 from levada.secrets import Secret
 from levada.shape import Field
-from levada_excel import remarks
+from levada_excel import warnings
 from levada_excel.cells import Converted, column_from, is_text, text_of
 from levada_excel.encryption import needs_password
 from levada_excel.region import Region, RegionReader
@@ -25,9 +25,8 @@ from levada_excel.sheet import Sheet
 from levada_excel.workbook import Workbook, explained
 from levada_toolkit.columns import Column, batch_of, match_name, text_field
 from levada_toolkit.file_reader import EmptyFile, FileReader
-from levada_toolkit.json_text import encode
-from levada_toolkit.needed import needed_columns
-from levada_toolkit.projection import split_rows
+from levada_toolkit.json import encode
+from levada_toolkit.projection import needed_columns, split_rows
 
 _BATCH_CELLS = 250_000
 _ALL = ["all"]
@@ -224,9 +223,9 @@ class ExcelReader(RegionReader):
         rest = {
             at: converted[at] for at in needed_columns(self, region.names) if at not in declared
         }
-        for remark in remarks.text_cells(region, rest):
+        for remark in warnings.text_cells(region, rest):
             context.note(f"{sheet.label}: {remark}")
-        for remark in remarks.totals_row(region):
+        for remark in warnings.totals_row(region):
             context.warn(f"{sheet.label}: {remark}")
         return converted
 
@@ -275,7 +274,7 @@ class _Opener(FileReader):
 
 
 def _listed(names: list[str]) -> str:
-    return remarks.listed([f'"{name}"' for name in names])
+    return warnings.listed([f'"{name}"' for name in names])
 
 
 @hookimpl

@@ -16,7 +16,7 @@ from levada_excel.grid import MAX_COLUMNS, column_of
 from levada_excel.sheet import Sheet, is_blank
 from levada_toolkit.columns import distinct_names
 from levada_toolkit.file_reader import FileReader
-from levada_toolkit.titles import are_common_names, names_better, stands_out
+from levada_toolkit.header import are_common_names, names_better, stands_out
 
 _ROWS_TO_LOOK_AT = 30
 

@@ -11,10 +11,8 @@ from levada.errors import JobError, LevadaError, Problem
 from levada.hooks import hookimpl
 from levada.options import option
 from levada_excel.grid import excel_length
-from levada_toolkit.compression import extension_of
-from levada_toolkit.destination import PART, TABLE
-from levada_toolkit.file_writer import FileWriter
-from levada_toolkit.publication import Publication
+from levada_toolkit.file_reader import extension_of
+from levada_toolkit.file_writer import PART, TABLE, FileWriter, Publication
 
 if TYPE_CHECKING:
     from levada_excel.book import Book

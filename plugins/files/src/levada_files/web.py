@@ -18,10 +18,10 @@ from levada.contract import Condition, Context, Entry, Storage, Upload
 from levada.errors import LevadaError
 from levada.hooks import hookimpl
 from levada.options import option
-from levada_toolkit.compression import compression_of, limit_expansion
-from levada_toolkit.patience import in_background
+from levada_toolkit.file_reader import compression_of, limit_expansion
 from levada_toolkit.retry import Transient, retrying, untrusted
 from levada_toolkit.streams import CHUNK_BYTES, file_of, scratch_file
+from levada_toolkit.threads import in_background
 from levada_toolkit.values import Location, Pairs
 
 MAX_REDIRECTS = 10

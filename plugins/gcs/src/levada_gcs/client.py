@@ -18,8 +18,7 @@ from google.oauth2 import service_account
 from levada.contract import Context
 from levada.errors import LevadaError
 from levada_gcs.storage import GcsStorage
-from levada_toolkit.object_client import Address, Fault, Put, Stored
-from levada_toolkit.object_store import is_under
+from levada_toolkit.object_store import Address, Fault, Put, Stored, is_under
 
 _CHUNK_BYTES = 16 << 20
 _NO_CREDENTIALS = (

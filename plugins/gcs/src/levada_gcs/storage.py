@@ -8,8 +8,7 @@ from levada.contract import Context, Storage
 from levada.hooks import hookimpl
 from levada.options import option
 from levada.secrets import Secret
-from levada_toolkit.object_client import Client
-from levada_toolkit.object_store import ObjectStore
+from levada_toolkit.object_store import Client, ObjectStore
 from levada_toolkit.values import Location
 
 

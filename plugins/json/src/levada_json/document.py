@@ -10,9 +10,8 @@ from levada.contract import Batch, Reject
 from levada.errors import LevadaError, suggest
 from levada_json.scanner import Scanner, kind_of_value
 from levada_toolkit import paths
-from levada_toolkit.json_arrow import Shredder
-from levada_toolkit.json_faults import lone_surrogate
-from levada_toolkit.text_window import TextWindow
+from levada_toolkit.file_reader import TextWindow
+from levada_toolkit.json import Shredder, lone_surrogate
 
 Route = tuple[str | int | EllipsisType, ...]  # An ellipsis is `[*]`.
 _KEYS_SHOWN = 30

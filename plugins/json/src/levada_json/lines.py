@@ -6,9 +6,9 @@ from contextlib import suppress
 import pyarrow as pa
 
 from levada.contract import Batch, Reject
-from levada_toolkit.json_arrow import Shredder
+from levada_toolkit.file_reader import TextWindow
+from levada_toolkit.json import Shredder
 from levada_toolkit.strings import around
-from levada_toolkit.text_window import TextWindow
 
 
 def read_lines(window: TextWindow) -> Iterator[Batch | Reject]:

@@ -15,9 +15,7 @@ from levada.options import option
 from levada_json import LINES_EXTENSIONS
 from levada_json.document import Document, route_of
 from levada_json.lines import read_lines
-from levada_toolkit.compression import extension_of
-from levada_toolkit.file_reader import EmptyFile, FileReader
-from levada_toolkit.text_window import TextWindow, codec_of
+from levada_toolkit.file_reader import EmptyFile, FileReader, TextWindow, codec_of, extension_of
 
 _FIRST_OF_SEVERAL_LINES = re.compile(rb"\s*+(\{[^\r\n]*+)\s++\S")
 _OPENS_DOCUMENT = re.compile(rb"\s*+(\[\s*+[{\]]|\[[ \t]*+[\r\n]|\{[ \t]*+[\r\n]\s*+[^\s{])")

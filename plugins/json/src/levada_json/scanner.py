@@ -7,8 +7,8 @@ from collections.abc import Iterator
 import msgspec
 
 from levada.errors import LevadaError
-from levada_toolkit.json_faults import STOPPED, advice_at, hide_lone_surrogates
-from levada_toolkit.text_window import MAX_RECORD_BYTES, TextWindow, count_lines
+from levada_toolkit.file_reader import MAX_RECORD_BYTES, TextWindow, count_lines
+from levada_toolkit.json import STOPPED, advice_at, hide_lone_surrogates
 
 _VALUE = msgspec.json.Decoder(msgspec.Raw)
 _TOKEN = re.compile(rb"[^ \t\r\n]")

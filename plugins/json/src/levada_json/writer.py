@@ -12,9 +12,9 @@ from levada.errors import JobError, Problem
 from levada.hooks import hookimpl
 from levada.options import option
 from levada_json import LINES_EXTENSIONS
-from levada_toolkit.compression import extension_of
+from levada_toolkit.file_reader import extension_of
 from levada_toolkit.file_writer import FileWriter
-from levada_toolkit.json_text import objects
+from levada_toolkit.json import objects
 from levada_toolkit.strings import joined
 from levada_toolkit.threads import ordered_map
 

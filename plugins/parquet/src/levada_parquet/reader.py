@@ -15,12 +15,10 @@ from levada.options import option
 from levada_parquet.schema import false_claims, restored
 from levada_parquet.writer import Compression
 from levada_toolkit.columns import batch_of, columns_of, distinct_names, empty_batch
-from levada_toolkit.compression import compression_of
-from levada_toolkit.file_reader import FileReader
+from levada_toolkit.file_reader import FileReader, compression_of
 from levada_toolkit.forms import as_json
-from levada_toolkit.json_text import objects
-from levada_toolkit.needed import needed_columns
-from levada_toolkit.projection import split_rows
+from levada_toolkit.json import objects
+from levada_toolkit.projection import needed_columns, split_rows
 
 _FIRST_ROWS = 1024
 _FIRST_BYTES = 16 << 20

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from levada_toolkit.columns import Column, kind_of, marked
-from levada_toolkit.native import native_text, simplified
+from levada_toolkit.forms import native_text, simplified
 
 _NUMBERS = ("integer", "decimal")
 _NUMBER = r"^(-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?|NaN|-?Infinity)$"

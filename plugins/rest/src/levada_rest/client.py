@@ -10,11 +10,11 @@ from levada.contract import Context
 from levada.errors import Interrupted, LevadaError
 from levada.secrets import Secret
 from levada_rest import replies, urls
-from levada_rest.auth import Basic
+from levada_rest.auth.static import Basic
+from levada_rest.auth.tokens import BASE_URL, IS_LOGIN, TokenAuth
 from levada_rest.options import ClientOptions
 from levada_rest.template import TOKEN_MARK, Template, is_credential, redirected, remade
 from levada_rest.throttle import Throttle
-from levada_rest.tokens import BASE_URL, IS_LOGIN, TokenAuth
 from levada_rest.wire import Unreached, Unsendable, Wire
 from levada_toolkit.retry import Transient, retrying
 

@@ -9,7 +9,7 @@ from levada.errors import LevadaError, suggest
 from levada_rest.template import steps_to
 from levada_toolkit import paths
 from levada_toolkit.columns import match_name
-from levada_toolkit.json_text import as_array
+from levada_toolkit.json import as_array
 from levada_toolkit.paths import Steps
 from levada_toolkit.strings import each
 

@@ -9,12 +9,13 @@ from attrs import frozen
 
 from levada.contract import Auth
 from levada.errors import JobError, LevadaError, Problem
-from levada.options import build, option
+from levada.options import option
 from levada.secrets import redact
-from levada.text import Text
 from levada_rest import urls
 from levada_toolkit import paths
-from levada_toolkit.json_text import encode
+from levada_toolkit.json import encode
+from levada_toolkit.options import build
+from levada_toolkit.text import Text
 from levada_toolkit.values import SECRET_NAME, Body, Location, Pairs, Url, guard, scheme_of
 
 BODY_OPTIONS = ("json", "form", "multipart", "body")

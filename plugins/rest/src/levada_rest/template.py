@@ -15,7 +15,7 @@ from levada.secrets import redact
 from levada_rest import urls
 from levada_rest.options import FIELD, RequestOptions, looks_like_json
 from levada_toolkit import paths
-from levada_toolkit.json_text import encode
+from levada_toolkit.json import encode
 from levada_toolkit.values import Pairs
 
 # Stands for `$token` until a login fills it in. No record or cursor can spell it.

@@ -16,8 +16,7 @@ from botocore.parsers import ResponseParserError
 from levada.contract import Context
 from levada.errors import LevadaError
 from levada_s3.storage import S3Storage
-from levada_toolkit.object_client import Address, Fault, Put, Stored
-from levada_toolkit.object_store import is_under
+from levada_toolkit.object_store import Address, Fault, Put, Stored, is_under
 from levada_toolkit.threads import ordered_map
 
 _CHUNK_BYTES = 1 << 20

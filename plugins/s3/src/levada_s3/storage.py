@@ -10,8 +10,7 @@ from levada.errors import JobError, Problem
 from levada.hooks import hookimpl
 from levada.options import option
 from levada.secrets import Secret
-from levada_toolkit.object_client import Client
-from levada_toolkit.object_store import ObjectStore, is_under
+from levada_toolkit.object_store import Client, ObjectStore, is_under
 
 
 @frozen

@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from levada_sql.database import Database
 from levada_sql.model import Column
-from levada_toolkit.native import native_text
+from levada_toolkit.forms import native_text
 
 _SHOWN = 80
 _PLACES = {"s": 0, "ms": 3, "us": 6, "ns": 9}

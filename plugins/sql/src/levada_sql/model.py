@@ -8,8 +8,8 @@ from attrs import frozen
 
 from levada.errors import LevadaError
 from levada.shape import Kind
-from levada.text import Value
 from levada_toolkit.columns import marked
+from levada_toolkit.text import Value
 
 OWN_PREFIX = "_levada_"
 ANY_DECIMAL = pa.decimal256(76, 38)  # Stands for a decimal column without limits.

@@ -9,7 +9,7 @@ from levada.errors import LevadaError
 from levada_sql.model import Name
 from levada_sql.session import Step
 from levada_sql.state import State
-from levada_toolkit.native import native_text
+from levada_toolkit.forms import native_text
 from levada_toolkit.strings import content, side_by_side
 
 _DIGEST_BYTES = 8

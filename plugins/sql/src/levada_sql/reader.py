@@ -21,7 +21,7 @@ from levada_sql.model import OWN_PREFIX, Column, Name, Statement, Table
 from levada_sql.snapshot import Selection, Snapshot
 from levada_sql.sqlite.overlap import shared_file
 from levada_toolkit.columns import distinct_names, match_name
-from levada_toolkit.needed import needed_columns
+from levada_toolkit.projection import needed_columns
 from levada_toolkit.values import Sql, Url
 
 _RANGES = 4

@@ -17,8 +17,8 @@ from levada_sql.database import Database
 from levada_sql.model import Column, Part, Statement, bind
 from levada_toolkit.columns import Column as Data
 from levada_toolkit.columns import batch_of
-from levada_toolkit.json_text import quote
-from levada_toolkit.native import native_json
+from levada_toolkit.forms import native_json
+from levada_toolkit.json import quote
 from levada_toolkit.strings import cast_or_null, concatenated, only
 
 BATCH_BYTES = 4 << 20

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from levada_sql.model import ANY_DECIMAL
-from levada_toolkit.native import native_text
+from levada_toolkit.forms import native_text
 from levada_toolkit.strings import content, side_by_side
 
 _TAB_ESCAPES = {"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\r"}

@@ -10,6 +10,9 @@ import pyarrow.compute as pc
 from levada_toolkit.columns import Profile
 from levada_toolkit.strings import concatenated, each, shapes
 
+__all__ = ["ISO", "parse", "without_spare_zeros"]
+
+
 ISO = r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[-+]\d\d(:?\d\d)?)?)?"
 _CLOCK = r"( \d\d?:\d\d(:\d\d)?)?"
 LOCAL = rf"(\d\d?/\d\d?/\d{{4}}|\d\d?\.\d\d?\.\d{{4}}|\d\d?-\d\d?-\d{{4}}){_CLOCK}"

@@ -14,17 +14,32 @@ from levada.contract import Batch, Context, Entry, Item, Reader, Split
 from levada.errors import JobError, LevadaError, Problem
 from levada.options import option
 from levada.secrets import redact
-from levada_toolkit.compression import (
+from levada_toolkit.files.compression import (
     Allowance,
     compression_of,
     decompressed,
     extension_of,
+    limit_expansion,
     zip_members,
 )
+from levada_toolkit.files.text_window import MAX_RECORD_BYTES, TextWindow, codec_of, count_lines
 from levada_toolkit.globs import Glob, is_pattern
-from levada_toolkit.json_arrow import python_batch
+from levada_toolkit.json.shredding import python_batch
 from levada_toolkit.streams import seekable
 from levada_toolkit.values import Location, scheme_of
+
+__all__ = [
+    "MAX_RECORD_BYTES",
+    "EmptyFile",
+    "FileReader",
+    "TextWindow",
+    "codec_of",
+    "compression_of",
+    "count_lines",
+    "extension_of",
+    "limit_expansion",
+]
+
 
 FILE_NAME = "_file_name"
 

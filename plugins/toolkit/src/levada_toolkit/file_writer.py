@@ -6,8 +6,8 @@ from attrs import frozen
 
 from levada.contract import Condition, Context, Stream, Writer
 from levada.errors import JobError, LevadaError, Problem
-from levada.options import option, override
-from levada_toolkit.destination import (
+from levada.options import option
+from levada_toolkit.files.destination import (
     PART,
     STANDARD_OUTPUT,
     TABLE,
@@ -16,9 +16,13 @@ from levada_toolkit.destination import (
     Prefix,
     with_run,
 )
-from levada_toolkit.publication import NameTaken, Publication
-from levada_toolkit.staged import Counted
+from levada_toolkit.files.publication import NameTaken, Publication
+from levada_toolkit.files.staged import Counted
+from levada_toolkit.options import override
 from levada_toolkit.values import Location, scheme_of
+
+__all__ = ["PART", "STANDARD_OUTPUT", "TABLE", "FileWriter", "Publication"]
+
 
 _CONDITIONS = ("if_absent", "if_etag", "if_generation", "overwrite")
 
@@ -130,7 +134,7 @@ class FileWriter(Writer):
             self.encode(context, counted, staged.file)
             staged.finish(counted.kept)
         else:
-            from levada_toolkit.file_parts import write_parts
+            from levada_toolkit.files.parts import write_parts
 
             write_parts(publication, destination, stream, self.encode, self.max_file_mb * 1e6)
 

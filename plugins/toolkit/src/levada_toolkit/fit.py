@@ -15,10 +15,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from levada.shape import FieldType, Kind
-from levada_toolkit import dates, inference, numbers
-from levada_toolkit.columns import Column, Meta, Profile, kind_of, kind_of_type, marked, meta_of
+from levada_toolkit import dates
+from levada_toolkit.columns import (
+    Column,
+    Meta,
+    Profile,
+    inference,
+    kind_of,
+    kind_of_type,
+    marked,
+    meta_of,
+    numbers,
+)
 from levada_toolkit.forms import as_json, as_text, as_typed, typed_field, value_text, whole
 from levada_toolkit.strings import cast_or_null, each, only, where
+
+__all__ = ["Fitted", "declare", "fit"]
+
 
 _NUMBERS = ("integer", "decimal", "float")
 _STRICT = r"^-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d{1,3})?$"

@@ -10,19 +10,50 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from levada.contract import Form
-from levada_toolkit import dates, inference
+from levada_toolkit import dates
 from levada_toolkit.columns import (
     Column,
     batch_of,
     columns_of,
     distinct_names,
+    inference,
     kind_of,
     marked,
     meta_of,
 )
-from levada_toolkit.json_text import begins, compact, quote, unquote, without_nulls
-from levada_toolkit.native import native_json, native_text, number_json, simplified
+from levada_toolkit.columns.native import (
+    is_simple,
+    native_json,
+    native_text,
+    number_json,
+    simplified,
+)
+from levada_toolkit.columns.numbers import without_exponents
+from levada_toolkit.json.text import begins, compact, quote, unquote, without_nulls
 from levada_toolkit.strings import only, where
+
+__all__ = [
+    "SEPARATOR",
+    "arranged",
+    "as_json",
+    "as_text",
+    "as_typed",
+    "children_of",
+    "flatten",
+    "is_expanded",
+    "is_simple",
+    "native_json",
+    "native_text",
+    "number_json",
+    "present",
+    "present_column",
+    "simplified",
+    "typed_field",
+    "value_text",
+    "whole",
+    "without_exponents",
+]
+
 
 SEPARATOR = "__"
 

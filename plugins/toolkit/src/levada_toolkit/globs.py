@@ -4,6 +4,9 @@ import re
 from fnmatch import fnmatchcase
 from typing import NamedTuple, Self
 
+__all__ = ["Glob", "is_pattern"]
+
+
 _WILDCARD = re.compile(r"[*?]|\[[^/]+\]")
 _HIDDEN = (".", "~$")
 

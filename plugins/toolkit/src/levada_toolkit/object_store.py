@@ -13,10 +13,12 @@ from levada.errors import JobError, LevadaError, Problem
 from levada.options import option
 from levada.secrets import Secret
 from levada_toolkit.globs import Glob, is_pattern
-from levada_toolkit.object_client import Address, Client, Fault, Session, Stored
-from levada_toolkit.object_file import SMALL_BYTES, ObjectFile
-from levada_toolkit.object_upload import ObjectUpload
+from levada_toolkit.objects.client import Address, Client, Fault, Put, Session, Stored
+from levada_toolkit.objects.file import SMALL_BYTES, ObjectFile
+from levada_toolkit.objects.upload import ObjectUpload
 from levada_toolkit.values import Url
+
+__all__ = ["Address", "Client", "Fault", "ObjectStore", "Put", "Stored", "is_under"]
 
 
 def is_under(endpoint: str, *domains: str) -> bool:

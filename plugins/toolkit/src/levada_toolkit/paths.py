@@ -8,8 +8,11 @@ from typing import Any
 import msgspec
 
 from levada.errors import JobError, LevadaError
-from levada_toolkit.json_faults import has_twice, repeated_keys_within, twice
-from levada_toolkit.json_text import encode
+from levada_toolkit.json.faults import has_twice, repeated_keys_within, twice
+from levada_toolkit.json.text import encode
+
+__all__ = ["Steps", "decode", "find", "find_raw", "member", "steps_of", "walk"]
+
 
 Steps = tuple[str | int, ...]
 _DOTTED = re.compile(r"([^.\[\]]+|(?=\[))(\[-?\d{1,9}\])*(\.[^.\[\]]+(\[-?\d{1,9}\])*)*")

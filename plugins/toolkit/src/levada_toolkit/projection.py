@@ -7,8 +7,9 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from levada.contract import Reader
 from levada.errors import JobError, LevadaError, suggest
-from levada.shape import Field, FieldType
+from levada.shape import Field, FieldType, Incremental
 from levada_toolkit import paths
 from levada_toolkit.columns import (
     POSITION,
@@ -20,13 +21,16 @@ from levada_toolkit.columns import (
     match_name,
     meta_of,
 )
+from levada_toolkit.columns.native import simplified
 from levada_toolkit.fit import declare
 from levada_toolkit.forms import SEPARATOR, as_json, children_of, expanded, is_expanded, whole
-from levada_toolkit.json_arrow import RepeatedKeys, Shredder, TooManyKeys, TooSparse, is_open
-from levada_toolkit.json_text import begins, encode, objects
-from levada_toolkit.native import simplified
+from levada_toolkit.json.shredding import RepeatedKeys, Shredder, TooManyKeys, TooSparse, is_open
+from levada_toolkit.json.text import begins, encode, objects
 from levada_toolkit.settle import MAX_FLATTENED_KEYS, members
 from levada_toolkit.strings import each
+
+__all__ = ["Projection", "lacks", "needed_columns", "split_rows", "with_types", "without"]
+
 
 Change = Callable[[Column], Column] | None  # None drops the column.
 
@@ -259,3 +263,23 @@ def split_rows(batch: pa.RecordBatch, rows: Sequence[int]) -> tuple[pa.RecordBat
     chosen = pa.array(rows, pa.int64())
     kept = pc.invert(pc.is_in(pa.arange(0, batch.num_rows), chosen))
     return batch.filter(kept), batch.take(chosen)
+
+
+def needed_columns(reader: Reader, names: Sequence[str]) -> list[int]:
+    """The indexes of the columns that `fields`, `exclude` and `incremental` leave in use."""
+
+    def headers(path: str) -> set[str]:
+        found = {match_name(str(route[0]), names) for route in routes_of(path)}
+        searches = path.startswith(("$", ".")) and found == {None}
+        return set(names) if searches else {name for name in found if name is not None}
+
+    if reader.fields is None:
+        needed = set(names) - {match_name(name, names) for name in reader.exclude}
+    else:
+        needed = set()
+        for field in reader.fields:
+            at = field.position
+            needed.update(names[at - 1 : at] if at else headers(field.path or field.name))
+    if isinstance(reader.incremental, Incremental):
+        needed |= headers(reader.incremental.field)
+    return [index for index, name in enumerate(names) if name in needed]

@@ -9,6 +9,9 @@ from levada.errors import LevadaError
 if TYPE_CHECKING:
     from tenacity import RetryCallState
 
+__all__ = ["Deadline", "Transient", "retrying", "untrusted"]
+
+
 T = TypeVar("T")
 _FIRST_WAIT_SECONDS = 0.25
 _LONGEST_BACKOFF_SECONDS = 30.0

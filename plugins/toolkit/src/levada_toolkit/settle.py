@@ -10,7 +10,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from levada.errors import LevadaError
-from levada_toolkit import inference
 from levada_toolkit.columns import (
     MAX_CELLS,
     MAX_COLUMNS,
@@ -18,13 +17,18 @@ from levada_toolkit.columns import (
     Profile,
     batch_of,
     columns_of,
+    inference,
     json_field,
     marked,
     meta_of,
 )
+from levada_toolkit.columns.inference import inspect
 from levada_toolkit.forms import SEPARATOR, as_json, children_of, expanded, is_expanded, whole
-from levada_toolkit.json_arrow import RepeatedKeys, Shredder, TooManyKeys, TooSparse
-from levada_toolkit.json_text import as_array, begins, encode
+from levada_toolkit.json.shredding import RepeatedKeys, Shredder, TooManyKeys, TooSparse
+from levada_toolkit.json.text import as_array, begins, encode
+
+__all__ = ["Rank", "Settler", "inspect", "shred"]
+
 
 MAX_FLATTEN_DEPTH = 32
 MAX_FLATTENED_KEYS = 1000

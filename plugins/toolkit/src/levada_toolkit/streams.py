@@ -8,6 +8,9 @@ from typing import IO, Any
 
 from levada.contract import Context
 
+__all__ = ["CHUNK_BYTES", "file_of", "scratch_file"]
+
+
 CHUNK_BYTES = 1 << 20
 
 

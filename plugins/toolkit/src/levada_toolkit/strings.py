@@ -7,6 +7,20 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+__all__ = [
+    "around",
+    "cast_or_null",
+    "concatenated",
+    "content",
+    "each",
+    "joined",
+    "only",
+    "shapes",
+    "side_by_side",
+    "where",
+]
+
+
 _GROUP = 16
 _NINES = bytes.maketrans(b"012345678", b"9" * 9)
 

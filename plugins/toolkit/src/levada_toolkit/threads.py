@@ -4,9 +4,13 @@ import queue
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
+from contextvars import copy_context
 from typing import Any, TypeVar
+
+__all__ = ["ahead", "each_in_parallel", "in_background", "ordered_map", "to_its_end"]
+
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -108,3 +112,30 @@ def each_in_parallel(tasks: Iterable[Callable[[], object]], workers: int) -> Non
                 raise error
     finally:
         waiting.clear()
+
+
+def in_background(work: Callable[[], T]) -> Future[T]:
+    """Unlike an executor's, the thread does not keep the process alive."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=copy_context().run, args=[run], daemon=True).start()
+    return future
+
+
+def to_its_end(work: Callable[[], T], stopping: threading.Event) -> T:
+    """The first Ctrl-C sets `stopping` and waits on for `work`; the second gets through."""
+    future = in_background(work)
+    while not future.done():
+        try:
+            wait([future], timeout=1)  # On Windows an endless wait ignores Ctrl-C.
+        except KeyboardInterrupt:
+            if stopping.is_set():
+                raise
+            stopping.set()
+    return future.result()

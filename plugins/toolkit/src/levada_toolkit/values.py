@@ -8,9 +8,22 @@ from typing import Any, Self
 from urllib.parse import parse_qsl, quote, unquote
 
 from levada.errors import JobError
-from levada.options import build
 from levada.secrets import Secret, conceal
-from levada.text import Text, Value
+from levada_toolkit.options import build
+from levada_toolkit.text import Text, Value
+
+__all__ = [
+    "SECRET_NAME",
+    "Body",
+    "Location",
+    "Pairs",
+    "Sql",
+    "Url",
+    "guard",
+    "json_value",
+    "scheme_of",
+]
+
 
 SECRET_NAME = re.compile(
     r"(?i)(passw(or)?d|pwd|secret|(?<!page.)(?<!page)token|(api|access|secret|subscription).?key"

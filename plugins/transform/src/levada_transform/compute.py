@@ -9,9 +9,9 @@ from attrs import frozen
 from levada.contract import Context, Dropped, Transform
 from levada.hooks import hookimpl
 from levada.options import option
-from levada.text import Text
 from levada_toolkit.columns import Column, match_name
 from levada_toolkit.forms import SEPARATOR
+from levada_toolkit.text import Text
 from levada_toolkit.values import Sql
 from levada_transform.database import open_database
 from levada_transform.expressions import Expression, check_syntax

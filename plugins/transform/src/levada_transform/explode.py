@@ -13,10 +13,8 @@ from levada.options import option
 from levada.shape import Field, FieldType
 from levada_toolkit.columns import Column, batch_of, distinct_names, json_field
 from levada_toolkit.fit import declare
-from levada_toolkit.forms import SEPARATOR, as_text, children_of
-from levada_toolkit.json_arrow import Shredder
-from levada_toolkit.json_text import as_array, begins, from_pieces, without_nulls
-from levada_toolkit.native import simplified
+from levada_toolkit.forms import SEPARATOR, as_text, children_of, simplified
+from levada_toolkit.json import Shredder, as_array, begins, from_pieces, without_nulls
 from levada_toolkit.settle import shred
 from levada_toolkit.strings import only
 from levada_transform.rows import (

@@ -6,10 +6,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from levada_toolkit.columns import Column, kind_of, meta_of
-from levada_toolkit.forms import as_json, as_text, as_typed, children_of, typed_field, value_text
-from levada_toolkit.json_text import quote
-from levada_toolkit.native import native_text, simplified
-from levada_toolkit.numbers import without_exponents
+from levada_toolkit.forms import (
+    as_json,
+    as_text,
+    as_typed,
+    children_of,
+    native_text,
+    simplified,
+    typed_field,
+    value_text,
+    without_exponents,
+)
+from levada_toolkit.json import quote
 from levada_toolkit.strings import concatenated, content, only
 
 

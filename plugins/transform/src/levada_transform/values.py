@@ -18,9 +18,8 @@ from levada_toolkit.columns import (
     meta_of,
     text_field,
 )
-from levada_toolkit.forms import as_typed, children_of, is_expanded, whole
-from levada_toolkit.json_text import as_array, without_nulls
-from levada_toolkit.native import native_text, simplified
+from levada_toolkit.forms import as_typed, children_of, is_expanded, native_text, simplified, whole
+from levada_toolkit.json import as_array, without_nulls
 from levada_transform.rows import is_empty
 
 # Up to 18 digits DuckDB keeps products in 64 bits, where those of everyday amounts overflow.

@@ -5,12 +5,14 @@ from typing import Any
 
 from attrs import frozen
 
-from levada.contract import JobFormat, Json
+from levada.contract import Json
 from levada.errors import JobError, Problem
 from levada.hooks import hookimpl
-from levada.options import build, option
-from levada.schema import class_schema
-from levada.text import Text
+from levada.options import option
+from levada_engine import JobFormat
+from levada_toolkit.options import build
+from levada_toolkit.schema import class_schema
+from levada_toolkit.text import Text
 
 
 class Written(Text):

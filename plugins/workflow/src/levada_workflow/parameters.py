@@ -9,8 +9,8 @@ from attrs import evolve
 
 from levada.errors import JobError, Problem
 from levada.secrets import MASK, only_these, redact
-from levada.text import Text
 from levada_engine import Request, placeholders_for
+from levada_toolkit.text import Text
 from levada_toolkit.values import json_value
 
 _ENVIRONMENT = re.compile(r"\$\$\{|\$\{\s*(env:[^}]*)\}")

@@ -10,9 +10,9 @@ from typing import Any, cast
 from attrs import Factory, define, evolve
 
 from levada.errors import JobError, Problem, suggest
-from levada.options import build
 from levada.secrets import MASK, conceal, redact
 from levada_engine import Report, Request, StepReport, execute, load, located
+from levada_toolkit.options import build
 from levada_workflow.conditions import Condition
 from levada_workflow.format import ForEach, Task, WorkflowFormat
 from levada_workflow.parameters import Parameters

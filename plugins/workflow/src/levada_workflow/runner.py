@@ -16,7 +16,7 @@ from attrs import evolve
 from levada.errors import JobError, LevadaError
 from levada.secrets import redact
 from levada_engine import Journal, Report, Request, digest, new_run_id
-from levada_toolkit.patience import in_background, to_its_end
+from levada_toolkit.threads import in_background, to_its_end
 from levada_workflow import history, summary
 from levada_workflow.format import WorkflowFormat
 from levada_workflow.parameters import Parameters, without_secrets

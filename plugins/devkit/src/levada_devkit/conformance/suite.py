@@ -13,13 +13,14 @@ import attrs
 import levada_engine
 from levada.contract import Context, Item
 from levada.errors import JobError
-from levada.options import members, options_of
+from levada.options import options_of
 from levada.registry import registry
-from levada.schema import class_schema
 from levada_devkit.conformance import stand_ins
 from levada_devkit.conformance.leaks import Watch
 from levada_devkit.conformance.samples import Record, difference
 from levada_engine import Report
+from levada_toolkit.options import members
+from levada_toolkit.schema import class_schema
 from levada_toolkit.values import SECRET_NAME
 
 Options = dict[str, Any]

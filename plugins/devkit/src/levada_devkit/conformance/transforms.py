@@ -21,7 +21,7 @@ from levada_devkit.conformance.suite import (
 from levada_devkit.conformance.tabular import FEW, MANY, TabularSuite
 from levada_engine import Report
 from levada_toolkit.columns import Column, batch_of, json_field, text_field
-from levada_toolkit.json_text import encode
+from levada_toolkit.json import encode
 
 
 class TransformSuite(TabularSuite):

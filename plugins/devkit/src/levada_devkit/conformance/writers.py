@@ -7,7 +7,6 @@ from typing import Any
 import pyarrow as pa
 
 from levada.contract import Context, Receipt, StateKeeper, Stream, Transaction
-from levada.options import build
 from levada_devkit.conformance import samples, stand_ins
 from levada_devkit.conformance.samples import Record
 from levada_devkit.conformance.suite import (
@@ -20,6 +19,7 @@ from levada_devkit.conformance.suite import (
 )
 from levada_devkit.conformance.tabular import FEW, MANY, TabularSuite
 from levada_engine import Report
+from levada_toolkit.options import build
 
 
 class _Pieces:

@@ -19,9 +19,9 @@ def import_job(
     ] = None,
 ) -> None:
     """Print a job file made from something else."""
-    from levada.options import build
     from levada.registry import registry
     from levada_engine.jobs.document import assignments, to_yaml
+    from levada_toolkit.options import build
 
     flags = {"endpoint": endpoint, "params": a.params_of(param)}
     given = {name: value for name, value in flags.items() if value} | assignments(

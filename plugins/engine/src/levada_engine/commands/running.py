@@ -11,8 +11,8 @@ from typer import Argument, Option
 from levada.errors import Interrupted, JobError
 from levada.hooks import hookimpl
 from levada_engine.commands import arguments as a
-from levada_engine.commands.ending import Ending
 from levada_engine.commands.output import Progress, say, summary
+from levada_engine.commands.shutdown import Ending
 
 if TYPE_CHECKING:
     from levada_engine.report import Report

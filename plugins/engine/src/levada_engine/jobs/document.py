@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from levada.errors import JobError, Problem
-from levada.text import Text
+from levada_toolkit.text import Text
 
 MAX_BYTES = 10_000_000
 MAX_VALUES = 200_000

@@ -4,9 +4,9 @@ from typing import Any
 
 from attrs import frozen
 
-from levada.contract import JobFormat
 from levada.hooks import hookimpl
 from levada.options import option
+from levada_engine.roles import JobFormat
 
 VERBS = {"read": "reader", "transform": "transform", "write": "writer"}
 
@@ -20,7 +20,7 @@ class RawStep(dict[str, Any]):
 
     @staticmethod
     def json_schema() -> dict[str, Any]:
-        from levada.schema import NOTHING, class_schema, components, type_schema
+        from levada_toolkit.schema import NOTHING, class_schema, components, type_schema
 
         common = {"name": type_schema(str), "from": type_schema(list[str])}
         common["connection"] = type_schema(str)

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from attrs import Factory, define, evolve
 
 from levada.errors import JobError, Problem, suggest
-from levada.options import build
 from levada_engine.jobs.document import located
 from levada_engine.jobs.formats import VERBS
+from levada_toolkit.options import build
 
 REJECTS = "rejects"
 MAX_CHAIN = 100

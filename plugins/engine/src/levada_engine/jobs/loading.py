@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 from attrs import evolve
 
 from levada.errors import JobError, Problem
-from levada.options import build
 from levada.registry import registry
-from levada.text import Text
 from levada_engine.jobs.document import as_block, located, merged, parse, read_text
 from levada_engine.jobs.formats import SessionFormat
 from levada_engine.jobs.mapping import Job, build_job, placeholders_for
 from levada_engine.request import Request
+from levada_toolkit.options import build
+from levada_toolkit.text import Text
 from levada_toolkit.values import json_value
 
 

@@ -11,17 +11,17 @@ from attrs import define, evolve
 
 from levada.contract import Component, StateKeeper, Writer
 from levada.errors import JobError, Problem, suggest
-from levada.options import build, override
 from levada.registry import registry
 from levada.secrets import only_these, redact
 from levada.shape import zone_named
-from levada.text import Text
 from levada_engine.jobs.connections import find_connections
 from levada_engine.jobs.document import at_line, located, merged
 from levada_engine.jobs.formats import VERBS, MappingFormat
 from levada_engine.jobs.graph import Step, built_steps, connect, name_steps
 from levada_engine.jobs.placeholders import Placeholders, moment_of
 from levada_engine.request import Request
+from levada_toolkit.options import build, override
+from levada_toolkit.text import Text
 from levada_toolkit.values import scheme_of
 
 _OWN_KEYS = {*VERBS, "name", "from", "connection"}

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from levada.errors import JobError, Problem, suggest
 from levada.secrets import conceal
-from levada.text import Text, Value
+from levada_toolkit.text import Text, Value
 from levada_toolkit.values import SECRET_NAME, guard, json_value
 
 _PLACEHOLDER = re.compile(

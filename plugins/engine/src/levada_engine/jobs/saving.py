@@ -12,7 +12,7 @@ from levada_engine.jobs.mapping import build_job
 from levada_engine.request import Request
 from levada_engine.running.checks import check_components
 from levada_engine.running.context import Scope
-from levada_toolkit.json_text import encode
+from levada_toolkit.json import encode
 from levada_toolkit.values import json_value, scheme_of
 
 

@@ -123,7 +123,7 @@ def check_connections(scope: Scope) -> None:
     failures = []
     for name, step in scope.job.steps.items():
         try:
-            with scope.contexts[name].blamed():
+            with scope.contexts[name].attributing():
                 step.component.connect(scope.contexts[name])
         except LevadaError as error:
             failures.append(f'step "{name}": {error}')

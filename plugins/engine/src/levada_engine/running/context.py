@@ -12,7 +12,6 @@ import pyarrow as pa
 
 from levada.contract import Storage
 from levada.errors import Interrupted, JobError, LevadaError
-from levada.options import build
 from levada.registry import registry
 from levada.secrets import conceal
 from levada_engine.folders import home, private, spools
@@ -20,6 +19,7 @@ from levada_engine.jobs.graph import Step
 from levada_engine.jobs.mapping import Job, digest
 from levada_engine.report import Report, StepReport
 from levada_engine.running.inputs import Inputs
+from levada_toolkit.options import build
 from levada_toolkit.values import scheme_of
 
 T = TypeVar("T")
@@ -152,7 +152,7 @@ class StepContext:
         return self.earlier_tables[name]()
 
     @contextmanager
-    def blamed(self) -> Iterator[None]:
+    def attributing(self) -> Iterator[None]:
         """Gives a failure inside this step its place, unless it came from another step."""
         try:
             yield

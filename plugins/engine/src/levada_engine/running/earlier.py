@@ -81,7 +81,7 @@ class Earlier:
                         return True
                     if but_for_deltas and reader.incremental:
                         continue
-                    with context.blamed():
+                    with context.attributing():
                         if version_of(reader, reader.splits(context)) != tables[table]:
                             return True
         return False
@@ -121,7 +121,7 @@ class Earlier:
                 target.report.tables = step.tables
                 return target.holds_commit(self.run["id"])
             for file in step.details.get("files", ())[:1] if step.outcome == "committed" else ():
-                with target.context.blamed():
+                with target.context.attributing():
                     storage = target.context.storage(file["path"], getattr(writer, "storage", None))
                     return file["path"] != "-" and bool(storage.find(target.context, file["path"]))
         return True

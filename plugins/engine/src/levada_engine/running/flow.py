@@ -58,7 +58,7 @@ class Flow:
         """A source's tables."""
         if name not in self._readers:
             context = self._scope.contexts[name]
-            with context.blamed():
+            with context.attributing():
                 tables = self._steps[name].component.tables(context)
                 self._readers[name] = {table or name: reader for table, reader in tables.items()}
                 self._ledger.confidential |= any(r.confidential for r in tables.values())
@@ -144,7 +144,7 @@ class Flow:
         key = (link if link.part == REJECTS else Link(link.step), table)
         if key not in self._records:
             step = self._steps[link.step]
-            with self._scope.contexts[step.name].blamed():
+            with self._scope.contexts[step.name].attributing():
                 if link.part == REJECTS:
                     self._records[key] = self._rejects(step, table)
                 else:
@@ -246,7 +246,7 @@ class Flow:
         self, step: Step, table: str, inputs: dict[str, Records]
     ) -> Iterator[pa.RecordBatch]:
         context, started, count = self._scope.contexts[step.name], time.monotonic(), 0
-        with context.blamed():
+        with context.attributing():
             readings = {name: iter(records) for name, records in inputs.items()}
             for item in step.component.apply(context, readings):
                 context.sleep(0)

@@ -14,8 +14,8 @@ from levada_engine.running.context import StepContext
 from levada_engine.running.ledger import Ledger
 from levada_engine.running.records import BATCH_BYTES, BATCH_ROWS, concatenated, with_position
 from levada_toolkit.columns import POSITION, Column, batch_of, columns_of, distinct_names
-from levada_toolkit.json_arrow import is_open, python_batch
-from levada_toolkit.native import is_simple, simplified
+from levada_toolkit.forms import is_simple, simplified
+from levada_toolkit.json import is_open, python_batch
 from levada_toolkit.projection import Projection, split_rows
 from levada_toolkit.threads import ahead
 
@@ -110,7 +110,7 @@ class Intake:
         if self.room == 0:
             return
         origin = f"{split.name or self._table}, record"
-        with self._context.blamed():
+        with self._context.attributing():
             items = iter(self._reader.read(self._context, split))
             try:
                 for item in items:

@@ -20,7 +20,7 @@ from levada_engine.running.records import BATCH_ROWS
 from levada_engine.running.spool import writing_the_spool
 from levada_toolkit.columns import POSITION, columns_of, meta_of
 from levada_toolkit.forms import as_json, as_text
-from levada_toolkit.json_text import objects, quote
+from levada_toolkit.json import objects, quote
 
 # A position is one integer: its origin's number in the high bits, and its own in the low ones.
 _NUMBER_BITS = 36

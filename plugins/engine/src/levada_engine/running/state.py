@@ -22,7 +22,7 @@ class Slot(NamedTuple):
     def read(self, journal: Journal) -> Any:
         if not isinstance(self.writer, StateKeeper):
             return journal.state(self.key)
-        with self.context.blamed():
+        with self.context.attributing():
             return self.writer.read_state(self.context, self.table, self.key)
 
 

@@ -70,13 +70,13 @@ class Target:
     def holds_commit(self, run: str) -> bool:
         """Whether the target itself says that a run's commit went through."""
         writer = self.writer(table := self._witness())
-        with self.context.blamed():
+        with self.context.attributing():
             return isinstance(writer, StateKeeper) and (
                 writer.read_state(self.context, table, self._commit_key) == run
             )
 
     def begin(self) -> None:
-        with self.context.blamed():
+        with self.context.attributing():
             for name in self.step.variants.keys() - set(self.tables):
                 message = f"the source has no such table. {suggest(name, self.tables)}"
                 raise JobError(Problem(message, ("tables", name)))
@@ -104,7 +104,7 @@ class Target:
             keys = self._flow.readers(origins[0][0])[origins[0][1]].keys if origins else []
             keep = partial(self._flow.keep, self.step.name, table)
             started, self._staged = time.monotonic(), True
-            with self.context.blamed():
+            with self.context.attributing():
                 several = len(self.tables) > 1
                 stream = Delivery(
                     table, records, keep, writer, self.context, self._ledger, keys, several
@@ -132,7 +132,7 @@ class Target:
         ]
 
     def stage_state(self) -> None:
-        with self.context.blamed():
+        with self.context.attributing():
             for slot, state in self._moves():
                 if isinstance(slot.writer, StateKeeper):
                     slot.writer.write_state(self._transaction, slot.table, slot.key, state.new)
@@ -155,7 +155,7 @@ class Target:
         """The report says "in doubt" from before this call until `settle` or `abort`."""
         started = time.monotonic()
         try:
-            with self.context.blamed():
+            with self.context.attributing():
                 receipt: Receipt = self._transaction.commit() or Receipt()
         except (InDoubt, KeyboardInterrupt) as error:
             self._transaction = None

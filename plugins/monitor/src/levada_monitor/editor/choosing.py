@@ -8,7 +8,7 @@ from typing import Any
 from levada.errors import JobError
 from levada_monitor import launching
 from levada_monitor.editor.draft import Draft
-from levada_monitor.jobs.asking import variables_in
+from levada_monitor.jobs.prompts import variables_in
 
 
 def look(draft: Draft, folder: Path, index: int) -> None:

@@ -12,9 +12,7 @@ from attrs import Factory, define
 from cryptography.fernet import Fernet, InvalidToken
 
 from levada.errors import JobError
-from levada.options import build
 from levada.registry import registry
-from levada.text import Text
 from levada_engine import Request, parse, read_document, to_yaml
 from levada_monitor.editor.comments import with_comments
 from levada_monitor.editor.controls import (
@@ -24,9 +22,11 @@ from levada_monitor.editor.controls import (
     controls_for,
     text_control,
 )
-from levada_monitor.hiding import VARIABLE, with_texts
-from levada_monitor.jobs.asking import variables_in
 from levada_monitor.jobs.folder import MAX_DEPTH, VERBS, check, verb_of
+from levada_monitor.jobs.prompts import variables_in
+from levada_monitor.masking import VARIABLE, with_texts
+from levada_toolkit.options import build
+from levada_toolkit.text import Text
 
 _SEAL = Fernet(Fernet.generate_key())
 _SETTINGS = ("name", "errors", "expect", "speed", "timezone")

@@ -12,8 +12,8 @@ from levada_monitor import launching
 from levada_monitor.editor import choosing
 from levada_monitor.editor.controls import UNSET, Control
 from levada_monitor.editor.draft import Draft
-from levada_monitor.hiding import masked
-from levada_monitor.jobs import asking
+from levada_monitor.jobs import prompts
+from levada_monitor.masking import masked
 from levada_monitor.web import Visit, see
 
 
@@ -56,7 +56,7 @@ def _act(visit: Visit, draft: Draft, action: str) -> Response | None:
     if action == "save":
         return see("/job", file=draft.file)
     request = Request(file=str(path))
-    needed = (question for question in asking.questions(request) if question.required)
+    needed = (question for question in prompts.questions(request) if question.required)
     if any(question.kind != "env" or question.subject not in draft.secrets for question in needed):
         return see("/job/run", file=draft.file)
     return see(f"/runs/{launching.start(request, path.parent, draft.secrets)}")
@@ -75,7 +75,7 @@ def _form(visit: Visit, draft: Draft, errors: Mapping[str, str]) -> Response:
         if control.name in errors:  # What could not be read is shown again, to be put right.
             control.text, control.usual = masked(visit.form[control.name]), True
     offered = {control.variable for control in controls}
-    needed = asking.about_variables(draft.request(visit.folder.path), [])
+    needed = prompts.about_variables(draft.request(visit.folder.path), [])
     draft.asked = [question.subject for question in needed if question.subject not in offered]
     names = {control.name for control in controls}
     buttons = {"curl", *(f"preview {step.name}" for step in steps)}

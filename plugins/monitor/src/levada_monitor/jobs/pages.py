@@ -9,8 +9,8 @@ from starlette.responses import Response
 from levada.errors import LevadaError
 from levada_engine import Request
 from levada_monitor import launching
-from levada_monitor.jobs import asking
-from levada_monitor.jobs.repeating import Repetition, why_not_repeatable
+from levada_monitor.jobs import prompts
+from levada_monitor.jobs.rerun import Repetition, why_not_repeatable
 from levada_monitor.web import Visit, link, see
 
 RECENT_RUNS = 10
@@ -35,7 +35,7 @@ def run(visit: Visit) -> Response:
         dry_run="dry_run" in form,
         full_refresh="full_refresh" in form,
     )
-    questions = asking.questions(request)
+    questions = prompts.questions(request)
     page: dict[str, Any] = {
         "title": f"Run {visit.asked('file')}",
         "verb": "Run",
@@ -45,10 +45,10 @@ def run(visit: Visit) -> Response:
     }
     if not visit.is_post:
         return visit.page("start", form={}, **page)
-    request, variables = asking.answered(request, questions, form, visit.uploads)
+    request, variables = prompts.answered(request, questions, form, visit.uploads)
     response = _start(visit, request, path.parent, variables, page)
     if response.status_code == 400:
-        asking.discard_uploads(request)
+        prompts.discard_uploads(request)
     return response
 
 

@@ -10,7 +10,7 @@ from starlette.responses import FileResponse, Response, StreamingResponse
 
 from levada_engine import Journal
 from levada_monitor import graph
-from levada_monitor.jobs.repeating import why_not_repeatable
+from levada_monitor.jobs.rerun import why_not_repeatable
 from levada_monitor.runs import rejects as search
 from levada_monitor.runs.outputs import obstacle, outputs_of
 from levada_monitor.web import Visit, see

@@ -12,7 +12,7 @@ from levada_sql.plain.database import Plain
 from levada_sql.snapshot import Selection, Snapshot, is_number, is_time
 from levada_toolkit.columns import Column as Data
 from levada_toolkit.columns import marked
-from levada_toolkit.json_arrow import python_column
+from levada_toolkit.json import python_column
 
 
 class PlainSnapshot(Snapshot):

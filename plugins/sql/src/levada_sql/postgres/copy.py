@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from levada_sql.model import Column
 from levada_sql.text import largest, tab_separated, text_of, unscaled
-from levada_toolkit.json_text import encode as to_json
+from levada_toolkit.json import encode as to_json
 from levada_toolkit.paths import decode
 from levada_toolkit.strings import content, each, only, side_by_side
 

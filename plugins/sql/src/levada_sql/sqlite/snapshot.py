@@ -22,8 +22,7 @@ from levada_sql.sqlite.overlap import shared_file
 from levada_sql.sqlite.types import DECIMAL_TEXT
 from levada_sql.sqlite.values import BLOB_KEY
 from levada_toolkit.columns import Column as Data
-from levada_toolkit.json_arrow import python_column
-from levada_toolkit.json_text import quote
+from levada_toolkit.json import python_column, quote
 
 _PLAIN = {int: pa.int64(), float: pa.float64(), str: pa.string()}
 _IS_BLOB = "typeof({0}) = 'blob'"

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from levada_sql.model import Column
 from levada_sql.sqlite.types import doubtful, is_wrapped, keeps_text, number_of, would_round
 from levada_sql.text import largest, text_of, unscaled
-from levada_toolkit.json_text import as_array
+from levada_toolkit.json import as_array
 from levada_toolkit.strings import each
 
 BLOB_KEY = "base64"  # A blob among other values travels as {"base64": "..."}.

@@ -1,0 +1,72 @@
+"""What every role has in common: its view of the run, and its way to storage."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import AbstractContextManager
+from typing import (
+    IO,
+    TYPE_CHECKING,
+    Any,
+    Literal,
+    Protocol,
+    TypeVar,
+)
+
+from attrs import frozen
+
+if TYPE_CHECKING:
+    from datetime import datetime
+    from pathlib import Path
+
+    import pyarrow as pa
+
+    from levada.contract.storage import Storage
+
+T = TypeVar("T")
+Json = Any
+
+
+class Context(Protocol):
+    """A component's way to the outside. It is safe to use from any thread."""
+
+    job: str
+    run: str  # A resumed run keeps its id and its `now`.
+    step: str
+    now: datetime
+    params: Mapping[str, Json]
+    load: Literal["full", "delta", "refresh"]  # A delta is incremental; a refresh starts it over.
+    dry_run: bool  # A writer then only says what it would do, with `note`, and is aborted.
+    concurrency: int | None  # The job's `speed.concurrency`, if it sets one.
+
+    def folder(self, lasting: bool = False) -> Path:
+        """A private folder: this step's own, kept for resume, or one that all runs share."""
+
+    def storage(self, path: str, options: Mapping[str, Any] | None = None) -> Storage: ...
+    def open(self, path: str) -> IO[bytes]: ...
+    def note(self, message: str) -> None: ...
+    def warn(self, message: str) -> None: ...
+    def conceal(self, secret: str) -> None: ...
+    def sleep(self, seconds: float) -> None:
+        """Wait; raises Interrupted as soon as the run is stopping."""
+
+    def shared(
+        self, key: Hashable, make: Callable[[], AbstractContextManager[T]], whole_run: bool = False
+    ) -> T:
+        """One client or login for all of a step's tables and threads, closed when it ends."""
+
+    def table(self, name: str) -> Iterator[pa.RecordBatch]:
+        """The records of an earlier table of this source, in `json` form; of a delta, the new."""
+
+
+@frozen
+class Component:
+    def check(self, context: Context) -> None:
+        """Raise JobError if this cannot run here. Called first; contacts nothing."""
+
+    def connect(self, context: Context) -> None:
+        """Try the connection for `levada check --connect`; moves no data."""
+
+    def identity(self) -> str:
+        """Which source or target this is, for reports and state keys."""
+        return str(getattr(self, "path", None) or getattr(self, "url", None) or "")

@@ -1,0 +1,101 @@
+"""The reader role."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    ClassVar,
+    NamedTuple,
+    TypeAlias,
+)
+
+from attrs import frozen
+
+from levada.contract.component import Component, Context, Json
+from levada.options import option
+from levada.shape import Field, FieldType, Incremental
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+class Split(NamedTuple):
+    """A part of a table that can be read alone. The engine fills in `resume` and `since`."""
+
+    name: str = ""
+    spec: Json = None
+    version: str | None = None  # Changes with the input: guards resume and `incremental: true`.
+    resume: Json = None  # The last Checkpoint's token: read on from just after it.
+    since: Json = None  # The incremental cursor: ask for records from it on, inclusively.
+
+
+class Batch(NamedTuple):
+    """Records with their position: `origin` is "a.csv, line", `numbers` the first or each one."""
+
+    records: pa.RecordBatch | list[dict[str, Any]]
+    origin: str
+    numbers: int | Sequence[int] | pa.Array = 1
+
+
+class Reject(NamedTuple):
+    raw: str
+    reason: str
+    position: str
+
+
+class Checkpoint(NamedTuple):
+    """Everything yielded so far need not be read again if reading resumes from `token`."""
+
+    token: Json
+
+
+class Stopped(NamedTuple):
+    """Why reading ended. Incremental state stays put when it was `cut_short`."""
+
+    reason: str
+    cut_short: bool = False
+
+
+Item: TypeAlias = "pa.RecordBatch | list[dict[str, Any]] | Batch | Reject | Checkpoint | Stopped"
+
+
+@frozen
+class Reader(Component):
+    """Yields records. The engine applies the options declared here."""
+
+    kind: ClassVar[str] = "reader"
+    fields: list[Field] | None = option(None, help="The fields to keep, in order.")
+    types: dict[str, FieldType] = option({}, help="Types for some fields; the rest are inferred.")
+    exclude: list[str] = option([], help="Fields to leave out.")
+    flatten_depth: int | None = option(None, help="Levels of objects to flatten.", minimum=0)
+    keys: list[str] = option([], help="Fields that identify a record, for an upsert.")
+    incremental: bool | Incremental = option(False, help="Read only what is new.")
+
+    @property
+    def fixed_schema(self) -> bool:
+        """True if every batch has one schema, so that records can skip the spool."""
+        return False
+
+    @property
+    def confidential(self) -> bool:
+        """True if no record may stay on disk after the run, in a spool or as a reject."""
+        return False
+
+    @property
+    def parent(self) -> str | None:
+        """The earlier table that this one is read for. If that is incremental, so is this."""
+        return None
+
+    def tables(self, context: Context) -> Mapping[str, Reader]:
+        """A reader for each table, read in this order. "" is named after the step."""
+        return {"": self}
+
+    def splits(self, context: Context) -> Sequence[Split]:
+        """Splits may be read at the same time; their records keep this order."""
+        return [Split()]
+
+    def read(self, context: Context, split: Split) -> Iterator[Item]:
+        """An empty Arrow batch declares columns. The generator is closed if the run stops."""
+        raise NotImplementedError

@@ -1,0 +1,127 @@
+"""The writer role."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    ClassVar,
+    Literal,
+    Protocol,
+)
+
+from attrs import frozen
+
+from levada.contract.component import Component, Context, Json
+from levada.options import option
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+Form = Literal["text", "json", "sparse", "typed", "nested"]
+
+
+class Stream(Protocol):
+    """One table's records for a writer. Rows are numbered from 0, across batches."""
+
+    table: str
+    schema: pa.Schema  # Of every batch.
+    keys: Sequence[str]  # The reader's `keys`.
+    several: bool  # Whether the source may hold more tables than this one.
+
+    @property
+    def rows(self) -> int | None:
+        """Known when the records are spooled, as they always are unless `streaming`."""
+
+    def __iter__(self) -> Iterator[pa.RecordBatch]: ...
+    def scan(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        """An extra pass over some columns, which counts for nothing. Spools them if need be."""
+
+    def fit(self, types: Mapping[str, pa.DataType]) -> None:
+        """Before iterating: get these columns as the target's types; misfits become rejects."""
+
+    def reject(self, reasons: Mapping[int, str]) -> None:
+        """Refuse rows; raises past the limit. When `streaming`, of the last eight batches only."""
+
+    def position(self, row: int) -> str: ...
+
+
+@frozen
+class Receipt:
+    """What a writer did. `written` defaults to every row that was not rejected."""
+
+    outcome: Literal["unchanged", "committed", "partly written", "in doubt"] = "committed"
+    written: int | None = None
+    filtered: int = 0
+    in_doubt: Sequence[str] = ()  # The positions of records that may or may not have arrived.
+    in_doubt_count: int | None = None  # Of records, where one position stands for many.
+    details: Mapping[str, Json] = {}  # For the report; `files` lists outputs, each with a `path`.
+
+
+class Transaction(Protocol):
+    def commit(self) -> Receipt | None:
+        """Publish all tables at once. Safe to repeat. Raises InDoubt if the outcome is unknown."""
+
+    def abort(self) -> Receipt | None:
+        """Undo what was staged, also after a failed commit; a receipt tells what stays."""
+
+
+@frozen
+class Writer(Component):
+    """The engine calls `begin`, `write` for each table, then `commit` or `abort`.
+
+    `form` asks for flat `text`, flat `typed` values, typed values that keep Arrow's `nested`
+    types, or the `json` text of each value; in `sparse` JSON only an absent key is Arrow's null.
+    """
+
+    kind: ClassVar[str] = "writer"
+    form: ClassVar[Form] = "typed"
+    loaded_at_field: str | None = option(None, help="Add a field with the time of the run.")
+    tables: dict[str, dict[str, Any]] = option({}, help="Options for single tables, by name.")
+
+    @property
+    def streaming(self) -> bool:
+        """False to be called only once all is read and within limits, as a non-atomic target."""
+        return True
+
+    @property
+    def resumable(self) -> bool:
+        """True if an attempt can finish what one left partly written or in doubt, doubling none."""
+        return False
+
+    @property
+    def overwrites(self) -> bool:
+        """True if a run replaces all that an earlier one wrote to the same `identity`."""
+        return False
+
+    @property
+    def repeatable(self) -> bool:
+        """True if a new run of the same records leaves the target as one run would."""
+        return getattr(self, "mode", None) in ("replace", "upsert")
+
+    def begin(self, context: Context) -> Transaction:
+        """Called before any reading, so that conflicts show early. Takes no lock yet."""
+        raise NotImplementedError
+
+    def write(self, transaction: Any, stream: Stream) -> None:
+        """Stage the whole stream. `self` has this table's options."""
+        raise NotImplementedError
+
+
+@frozen
+class StateKeeper(Writer):
+    """A writer whose target holds the job's state, so that both commit together."""
+
+    @property
+    def resumable(self) -> bool:
+        return self.streaming
+
+    def read_state(self, context: Context, table: str, key: str) -> Json:
+        """What was saved, or None, also if the table has since been dropped or emptied."""
+        raise NotImplementedError
+
+    def write_state(self, transaction: Any, table: str, key: str, state: Json) -> None:
+        """Stage `state`; None forgets it. It may be the transaction's only change."""
+        raise NotImplementedError

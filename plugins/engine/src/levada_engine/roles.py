@@ -1,0 +1,64 @@
+"""The roles that the engine adds to the kernel's, and their hooks."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Protocol
+
+from attrs import frozen
+
+from levada.contract import Component, Json
+from levada.hooks import hookspec
+
+
+@frozen
+class JobFormat(Component):
+    """A kind of job file. Its name is a top-level key that tells it, its options are its keys.
+
+    It either translates to a mapping or runs itself. Requests and reports are JSON, as
+    `levada_engine.Request` and `levada_engine.Report` spell them.
+    """
+
+    kind: ClassVar[str] = "format"
+
+    @classmethod
+    def translate(cls, text: str, request: Json) -> dict[str, Json] | None:
+        """The mapping for a file of a claimed extension, or None if it is of another format."""
+        return None
+
+    def run(self, request: Json, watch: Callable[[Json], None]) -> Json:
+        """Shows `watch` the report now and then, and returns the last one."""
+
+
+class Importer(Protocol):
+    """A frozen attrs class. It need not name this one, so a connector can have an importer."""
+
+    def convert(self, source: str) -> Json:
+        """The job for `levada import NAME SOURCE`, given the argument or standard input."""
+
+    def secrets(self, source: str) -> Mapping[str, str]:
+        """The credentials in `source`, by the variables that `convert` put in their place."""
+        return {}
+
+
+@frozen
+class Executor(Component):
+    """Runs jobs elsewhere; chosen by the scheme of a worker's address."""
+
+    kind: ClassVar[str] = "executor"
+
+    def run(self, request: Json, watch: Callable[[Json], None]) -> Json:
+        """As `JobFormat.run`. The request holds a mapping in `job`, with placeholders unfilled."""
+
+
+@hookspec
+def levada_formats() -> Any:
+    """JobFormat classes, by the top-level key that tells them."""
+
+
+@hookspec
+def levada_importers() -> Any:
+    """Importer classes, by the name that follows `levada import`."""
+
+
+@hookspec
+def levada_executors() -> Any:
+    """Executor classes, by name."""

@@ -1,0 +1,55 @@
+"""Points out what was read as it stands, but may not be what the user takes it for.
+
+A remark names cells and never quotes them, since the journal keeps it.
+"""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from levada_excel.cells import Converted, is_text
+from levada_excel.grid import letters_of
+from levada_excel.region import Region
+from levada_excel.sheet import is_blank
+from levada_toolkit.columns import Meta, Profile
+from levada_toolkit.header import is_total
+from levada_toolkit.settle import inspect
+
+
+def totals_row(region: Region) -> Iterator[str]:
+    last = (cells[-1] for cells in region.cells if cells and not is_blank(cells[-1]))
+    if type(label := next(last, None)) is str and is_total(label):
+        yield (
+            f"row {region.rows[-1] + 1} looks like totals, and was read as a record. "
+            "`skip_last_rows: 1` leaves it out."
+        )
+
+
+def text_cells(region: Region, columns: dict[int, Converted]) -> Iterator[str]:
+    """`columns` holds those of no declared type, by their index in the region."""
+    strays, disguised = [], []
+    for at, (column, _, stray) in columns.items():
+        letters = letters_of(region.columns[at])
+        if stray is not None:
+            strays.append(f"{letters}{region.rows[stray] + 1}")
+        elif is_text(column) and _would_be_typed(column.values):
+            disguised.append(letters)
+    if strays:
+        yield (
+            f"text stands among numbers or dates in {listed(strays)}, so a typed target gets "
+            "those columns as text. `null_values`, `data_row` or `types` may settle it."
+        )
+    if disguised:
+        yield (
+            f"numbers or dates are stored as text in column {listed(disguised)}, and stay text. "
+            "`types` converts them."
+        )
+
+
+def _would_be_typed(texts: pa.Array) -> bool:
+    profile = inspect(texts, Meta(form="text"), Profile())
+    return bool(profile.kinds) and not profile.kinds & {"text", "boolean"}
+
+
+def listed(items: list[str]) -> str:
+    return ", ".join(items[:5]) + (f" and {len(items) - 5:,} more" if items[5:] else "")

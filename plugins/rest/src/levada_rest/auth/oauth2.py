@@ -1,0 +1,126 @@
+"""OAuth 2.0: client credentials, or a refresh token that may change with every use."""
+
+import hashlib
+import math
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import quote_plus
+
+import httpx
+import msgspec
+from attrs import frozen
+
+from levada.contract import Auth, Context
+from levada.errors import LevadaError
+from levada.hooks import hookimpl
+from levada.options import option
+from levada.secrets import Secret
+from levada_rest import replies
+from levada_rest.auth.static import basic_header
+from levada_rest.auth.tokens import Grant, Obtaining, TokenAuth, logging_in, login_url, secret_at
+from levada_rest.options import refuse
+from levada_rest.paging.hints import contents
+from levada_rest.template import Template
+from levada_toolkit import paths
+from levada_toolkit.retry import Transient
+from levada_toolkit.values import Url
+
+_LOCK_SECONDS = 120
+_TRUSTED_SHARE = 0.9  # Of a token's lifetime, so that it does not expire on the way.
+
+
+class _Rotated(msgspec.Struct):
+    """The access token is kept too, as a refresh by one run may revoke that of another."""
+
+    refresh_token: str
+    access_token: str | None = None
+    expires: float | None = None
+
+
+@frozen
+class OAuth2(TokenAuth):
+    """An access token from client credentials or from a refresh token."""
+
+    token_url: Url = option(help="The token endpoint; a relative one goes after `base_url`.")
+    client_id: str = option(help="The client's id.")
+    client_secret: Secret | None = option(None, help="The client's secret.")
+    scopes: list[str] = option([], help="The scopes to ask for.")
+    refresh_token: Secret | None = option(None, help="Use this, not the client's own access.")
+
+    def __attrs_post_init__(self) -> None:
+        if not (self.client_secret or self.refresh_token):
+            raise refuse("client_secret", "is required, unless there is a `refresh_token`.")
+
+    def obtain(self, context: Context, request: httpx.Request, stale: Grant | None) -> Obtaining:
+        url = login_url(self.token_url, request)
+        if self.refresh_token is None:
+            return (yield from self._ask(context, url, None))
+        from filelock import FileLock, Timeout
+
+        first = self.refresh_token.reveal().strip()
+        name = hashlib.sha256(f"{url} {self.client_id} {first}".encode()).hexdigest()
+        file = context.folder(lasting=True) / f"oauth2-{name[:32]}.json"
+        try:
+            with FileLock(file.with_suffix(".lock"), _LOCK_SECONDS, mode=0o600):
+                kept = _load(context, file) or _Rotated(first)
+                grant = Grant(kept.access_token, expires=kept.expires or math.inf)
+                if grant.token not in (None, stale and stale.token) and grant.expires > time.time():
+                    return grant
+                return (yield from self._ask(context, url, (kept.refresh_token, file)))
+        except Timeout:
+            raise Transient("another run is still refreshing the same token") from None
+
+    def _ask(self, context: Context, url: str, refresh: tuple[str, Path] | None) -> Obtaining:
+        form = [("grant_type", "refresh_token" if refresh else "client_credentials")]
+        form += [("refresh_token", refresh[0])] if refresh else []
+        form += [("scope", " ".join(self.scopes))] if self.scopes else []
+        secret = self.client_secret.reveal().strip() if self.client_secret else ""
+        client = [("client_id", self.client_id), *([("client_secret", secret)] if secret else [])]
+        asking = Template("POST", url, kind="form", body=form)
+        asked_at = time.time()
+        response = yield from logging_in(asking.with_body_values(dict(client)).request())
+        # RFC 6749 lets a server take the client's secret only as Basic authentication.
+        if secret and response.status_code in (400, 401) and "invalid_grant" not in response.text:
+            header = basic_header(quote_plus(self.client_id), quote_plus(secret))
+            response = yield from logging_in(
+                asking.with_headers({"Authorization": header}).request()
+            )
+        if not response.is_success:
+            raise replies.failure(response, "the token endpoint answered")
+        token, lifetime = secret_at(context, response, "access_token"), math.inf
+        if token is None:
+            found = contents(response.content)
+            raise LevadaError(f'the token endpoint gave no "access_token". {found}')
+        with suppress(TypeError, ValueError):
+            lifetime = float(paths.find(response.content, "expires_in")) or math.inf
+        grant = Grant(token, expires=asked_at + lifetime * _TRUSTED_SHARE)
+        rotated = secret_at(context, response, "refresh_token")
+        if refresh and rotated not in (None, refresh[0]):
+            _save(refresh[1], _Rotated(str(rotated), token, grant.expires))
+        return grant
+
+
+def _load(context: Context, file: Path) -> _Rotated | None:
+    if not file.exists():
+        return None
+    kept = msgspec.json.decode(file.read_bytes(), type=_Rotated)
+    context.conceal(kept.refresh_token)
+    context.conceal(kept.access_token or "")
+    return kept
+
+
+def _save(file: Path, rotated: _Rotated) -> None:
+    """The old token is spent, so the new one must outlive even a power cut."""
+    staged = file.with_suffix(".new")
+    with open(staged, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as out:
+        out.write(msgspec.json.encode(rotated))
+        out.flush()
+        os.fsync(out.fileno())
+    staged.replace(file)
+
+
+@hookimpl
+def levada_auths() -> dict[str, type[Auth]]:
+    return {"oauth2": OAuth2}

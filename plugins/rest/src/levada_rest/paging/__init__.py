@@ -1,0 +1,1 @@
+"""Reading every page, and knowing that it was every page."""

@@ -1,0 +1,88 @@
+"""Reads an endpoint once for each record of another."""
+
+from collections import Counter, deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import closing
+from itertools import chain, islice
+
+import pyarrow as pa
+
+from levada.contract import Batch, Checkpoint, Item, Json, Reject, Stopped
+from levada.errors import LevadaError
+from levada_rest import fields
+from levada_toolkit.columns import json_field
+from levada_toolkit.json import encode
+from levada_toolkit.threads import in_background
+
+Parent = Mapping[str, Json]
+Items = Generator[Item, None, None]
+_ITEMS_AHEAD = 8  # Of each parent that is not yet due: a few pages, so that memory stays bounded.
+
+
+def carried_name(table: str, field: str) -> str:
+    return f"_{table}_{field}"
+
+
+def parents(
+    batches: Iterable[pa.RecordBatch], names: Sequence[str], table: str
+) -> Iterator[Parent]:
+    """These fields of each record."""
+    for batch in batches:
+        if batch.num_rows:
+            who = f"`for_each: {table}`"
+            routes = [fields.route_to(name, batch.schema.names, who) for name in names]
+            rows = zip(*(fields.values_at(batch, route) for route in routes), strict=True)
+            yield from (dict(zip(names, row, strict=True)) for row in rows)
+
+
+def carrying(items: Items, values: Parent) -> Items:
+    """The same items, with the parent's values added to every record."""
+    with closing(items):
+        for item in items:
+            if isinstance(item, Batch) and isinstance(records := item.records, pa.RecordBatch):
+                for name, value in values.items():
+                    if name in records.schema.names:
+                        raise LevadaError(f'the records have their own field "{name}".')
+                    column = pa.repeat(encode(value), records.num_rows)
+                    records = records.append_column(json_field(name), column)
+                item = item._replace(records=records)
+            yield item
+
+
+def rejecting(parent: Parent, reason: str, position: str) -> Items:
+    yield Reject(encode(parent), reason, position)
+
+
+def in_order(
+    records: Iterable[Parent], read: Callable[[int, Parent], Items], width: int, done: int
+) -> Items:
+    """Each parent's items, with `width` parents under way at once. `done` parents are skipped."""
+    under_way: deque[tuple[Items, Future[list[Item]]]] = deque()
+    waiting = islice(enumerate(records, 1), done, None)
+    endings = Counter[Stopped]()
+
+    def start(number: int, parent: Parent) -> None:
+        items = read(number, parent)
+        under_way.append((items, in_background(lambda: list(islice(items, _ITEMS_AHEAD)))))
+
+    while True:
+        for number, parent in islice(waiting, width - len(under_way)):
+            start(number, parent)
+        if not under_way:
+            break
+        rest, first = under_way.popleft()
+        items = chain(first.result(), rest)
+        with closing(rest):
+            for item in items:
+                if isinstance(item, Stopped):
+                    endings[item] += 1
+                elif not isinstance(item, Checkpoint):
+                    yield item
+        done += 1
+        # After a parent that was cut short there is none, so that a resumed run still knows it.
+        if not any(ending.cut_short for ending in endings):
+            yield Checkpoint(done)
+    odd = [(e, n) for e, n in endings.items() if e.cut_short or "skip_status" in e.reason]
+    reasons = [f"{done:,} parent records were read", *(f"for {n:,}, {e.reason}" for e, n in odd)]
+    yield Stopped("; ".join(reasons), any(ending.cut_short for ending in endings))

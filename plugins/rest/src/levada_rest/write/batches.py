@@ -1,0 +1,116 @@
+"""Groups a table's records into the requests that will carry them."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import httpx
+import msgspec
+from attrs import evolve, frozen
+
+from levada.contract import Json, Stream
+from levada_rest import fields
+from levada_rest.paging import hints
+from levada_rest.template import Template, text_of
+from levada_rest.write.bodies import Bodies
+from levada_toolkit import paths
+
+
+class Record(NamedTuple):
+    row: int
+    json: bytes
+    template: Template
+    key: object
+
+
+class Parcel(NamedTuple):
+    number: int
+    rows: list[int]
+    keys: set[object]
+    template: Template
+    payload: bytes
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(self.payload).hexdigest()[:16]
+
+
+@frozen
+class Packer:
+    template: Template
+    bodies: Bodies
+    keys: Sequence[str]
+    needs_keys: bool
+    batch_size: int | None
+    records: str | None
+
+    def parcels(self, stream: Stream) -> Iterator[Parcel]:
+        """The same for the same records, so that a resumed run knows each by its number."""
+        for number, group in enumerate(self._groups(stream)):
+            rows, texts, templates, keys = zip(*group, strict=True)
+            payload = b"[" + b",".join(texts) + b"]" if self.batch_size else texts[0]
+            yield Parcel(number, list(rows), set(keys) - {None}, templates[0], payload)
+
+    def request(self, parcel: Parcel, headers: dict[str, str]) -> httpx.Request:
+        template, payload = parcel.template.with_headers(headers), msgspec.Raw(parcel.payload)
+        if self.records:
+            template = template.with_body_values({self.records: payload})
+        elif template.is_form:
+            template = template.with_body_values(paths.decode(payload))
+        else:
+            fixed = template.json_body() if template.kind else None
+            body = fixed | hints.members(payload) if fixed else payload
+            template = evolve(template, kind="json", body=body)
+        return template.request()
+
+    def _groups(self, stream: Stream) -> Iterator[list[Record]]:
+        group: list[Record] = []
+        size = self.batch_size or 1
+        for record in self._records(stream):
+            if (
+                group
+                and record.template is not self.template
+                and record.template != group[0].template
+            ):
+                yield group
+                group = []
+            group.append(record)
+            if len(group) == size:
+                yield group
+                group = []
+        if group:
+            yield group
+
+    def _records(self, stream: Stream) -> Iterator[Record]:
+        """Those that can be sent; the others are rejected."""
+        columns, in_url = stream.schema.names, self.template.field_names
+        fixed = {"table": stream.table} if "table" in in_url and "table" not in columns else {}
+        routes = {name: fields.route_to(name, columns, "`keys`") for name in self.keys}
+        routes |= {n: fields.route_to(n, columns, "the URL") for n in in_url if n not in fixed}
+        start = 0
+        for batch in stream:
+            texts, reasons = self.bodies.of(batch)
+            values = {name: fields.values_at(batch, route) for name, route in routes.items()}
+            records = []
+            for index, text in enumerate(texts):
+                template, key = self.template, None
+                if values or fixed:
+                    own = fixed | {name: column[index] for name, column in values.items()}
+                    try:
+                        template = template.filled(own) if in_url else template
+                        key = self._key(own)
+                    except ValueError as error:
+                        reasons.setdefault(index, str(error))
+                if index not in reasons:
+                    records.append(Record(start + index, text, template, key))
+            stream.reject({start + index: reason for index, reason in reasons.items()})
+            yield from records
+            start += len(texts)
+
+    def _key(self, own: dict[str, Json]) -> object:
+        """Without `keys`, the fields in the URL tell which requests touch the same thing."""
+        for name in self.keys:
+            if own[name] is None and self.needs_keys:
+                raise ValueError(f'the key "{name}" has no value')
+        values = [own[name] for name in self.keys or own if self.keys or name != "table"]
+        return tuple(map(text_of, values)) if any(value is not None for value in values) else None

@@ -1,0 +1,181 @@
+"""What a column's field metadata says about it.
+
+A column is in one of three source forms: `text` cells whose type is inferred (CSV), the exact
+`json` text of each value (an absent key is an Arrow null, JSON's null is the text `null`), or
+plain Arrow values. What Arrow cannot hold is a string column with a `kind` and a `native` type.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from itertools import count
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+import pyarrow as pa
+
+from levada.shape import Kind
+
+__all__ = [
+    "MAX_CELLS",
+    "MAX_COLUMNS",
+    "POSITION",
+    "Column",
+    "Meta",
+    "Profile",
+    "batch_of",
+    "columns_of",
+    "distinct_names",
+    "empty_batch",
+    "is_settled",
+    "json_field",
+    "kind_of",
+    "kind_of_type",
+    "marked",
+    "match_name",
+    "meta_of",
+    "text_field",
+]
+
+
+# The engine's column that says where each record came from. Transforms pass it on.
+POSITION = "_levada_position"
+MAX_COLUMNS = 16_384
+# In one batch. An absent value takes room too, so sparse records are far larger as columns.
+MAX_CELLS = 4_000_000
+_KEY = b"levada"
+
+
+class Profile(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What all values of a text or JSON column have in common."""
+
+    kinds: frozenset[str] = frozenset()
+    # Each reading that every value allows, with the digits it needs before and after the point.
+    readings: dict[str, tuple[int, int]] = {}
+    traits: frozenset[str] = frozenset()
+
+
+class Meta(msgspec.Struct, frozen=True, omit_defaults=True):
+    form: Literal["text", "json"] | None = None
+    kind: Kind | None = None  # Where the Arrow type does not tell it. `json` is never flattened.
+    native: str | None = None  # The source's own type, such as "postgresql:interval".
+    key: int = 0  # Its place in the primary key, from 1.
+    decimal: Literal[".", ",", "either"] | None = None  # The decimal mark of text cells.
+    date_format: str | None = None
+    blanks: bool = False  # Among numbers, dates or booleans, an empty text cell is null.
+    zone: str | None = None  # Its times' zone, should a target's column differ in having one.
+    profile: Profile | None = None  # Present once the column is settled.
+    inferred: bool = False  # The type only describes these values; later loads may need more.
+    empty: bool = False  # Every value is null, so the type is a placeholder.
+    digits: int = 0  # The precision that an inferred decimal really needs.
+
+
+class Column(NamedTuple):
+    field: pa.Field
+    values: pa.Array
+
+
+@lru_cache(maxsize=4096)
+def _decode(stored: bytes) -> Meta:
+    return msgspec.json.decode(stored, type=Meta)
+
+
+def meta_of(field: pa.Field) -> Meta:
+    return _decode((field.metadata or {}).get(_KEY, b"{}"))
+
+
+def marked(field: pa.Field, **changes: Any) -> pa.Field:
+    """The field with some of its Meta changed."""
+    meta = msgspec.structs.replace(meta_of(field), **changes)
+    return field.with_metadata({_KEY: msgspec.json.encode(meta, order="deterministic")})
+
+
+def text_field(name: str, **meta: Any) -> pa.Field:
+    return marked(pa.field(name, pa.string()), form="text", **meta)
+
+
+_JSON_FIELD = marked(pa.field("", pa.string()), form="json")
+
+
+def json_field(name: str, **meta: Any) -> pa.Field:
+    field = _JSON_FIELD.with_name(name)
+    return marked(field, **meta) if meta else field
+
+
+def type_ids(names: str) -> list[int]:
+    """Looking up `DataType.id` is many times as quick as a row of `pa.types` tests."""
+    return [pa.types.TypesEnum[name].value for name in names.split()]
+
+
+_TYPES: dict[Kind, str] = {
+    "integer": "INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64",
+    "decimal": "DECIMAL32 DECIMAL64 DECIMAL128 DECIMAL256",
+    "float": "HALF_FLOAT FLOAT DOUBLE",
+    "boolean": "BOOL",
+    "date": "DATE32 DATE64",
+    "time": "TIME32 TIME64",
+    "timestamp": "TIMESTAMP",
+    "binary": "BINARY FIXED_SIZE_BINARY",
+    "text": "STRING",
+}
+_KINDS = {number: kind for kind, names in _TYPES.items() for number in type_ids(names)}
+
+
+def kind_of_type(arrow: pa.DataType) -> Kind:
+    if kind := _KINDS.get(arrow.id):
+        return kind
+    return "json" if pa.types.is_nested(arrow) or isinstance(arrow, pa.JsonType) else "text"
+
+
+def kind_of(field: pa.Field) -> Kind:
+    """What the values of a writer's column are, in whichever form it got them."""
+    return meta_of(field).kind or kind_of_type(field.type)
+
+
+def is_settled(field: pa.Field) -> bool:
+    meta = meta_of(field)
+    if meta.form and pa.types.is_struct(field.type):
+        return all(is_settled(child) for child in field.type)
+    return meta.form is None or meta.profile is not None
+
+
+def columns_of(batch: pa.RecordBatch) -> list[Column]:
+    return [Column(*pair) for pair in zip(batch.schema, batch.columns, strict=True)]
+
+
+def batch_of(columns: Sequence[Column], rows: int) -> pa.RecordBatch:
+    """`rows` matters when there are no columns, as for records that are `{}`."""
+    if not columns:
+        return pa.RecordBatch.from_struct_array(pa.nulls(rows, pa.struct([])).fill_null({}))
+    schema = pa.schema([column.field for column in columns])
+    return pa.RecordBatch.from_arrays([column.values for column in columns], schema=schema)
+
+
+def empty_batch(schema: pa.Schema) -> pa.RecordBatch:
+    return batch_of([Column(field, pa.nulls(0, field.type)) for field in schema], 0)
+
+
+def distinct_names(names: Iterable[str], ignore_case: bool = False) -> list[str]:
+    """Trimmed names, with `column_N` for blanks and a suffix for repeats."""
+    given = list(names)
+    wanted = [name.strip() or f"column_{number}" for number, name in enumerate(given, 1)]
+    fold = str.casefold if ignore_case else str
+    # A name that needs no mending keeps its claim against one that does.
+    order = sorted(range(len(given)), key=lambda index: given[index] != wanted[index])
+    reserved, taken = set(map(fold, wanted)), set()
+    numbers = defaultdict[str, Iterator[int]](lambda: count(2))
+    for index in order:
+        name = wanted[index]
+        while fold(name) in taken or (name != wanted[index] and fold(name) in reserved):
+            name = f"{wanted[index]}_{next(numbers[fold(wanted[index])])}"
+        taken.add(fold(name))
+        wanted[index] = name
+    return wanted
+
+
+def match_name(name: str, names: Sequence[str]) -> str | None:
+    """The name itself, or else the only one that differs in case or outer spaces."""
+    if name in names:
+        return name
+    near = [other for other in names if other.strip().casefold() == name.strip().casefold()]
+    return near[0] if len(near) == 1 else None

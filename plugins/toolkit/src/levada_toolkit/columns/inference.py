@@ -1,0 +1,204 @@
+"""Finds the type of a text or JSON column from all of its values."""
+
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from levada.shape import Kind
+from levada_toolkit import dates
+from levada_toolkit.columns import Meta, Profile, numbers
+from levada_toolkit.json.text import unquote, without_nulls
+from levada_toolkit.strings import first_bytes, only, shapes
+
+TEXT = Profile(frozenset({"text"}))
+_BLANK = Profile(frozenset({"blank"}), traits=frozenset({"blanks"}))  # Nothing but empty cells.
+_JSON_KINDS = {'"': "string", "{": "object", "[": "array", "t": "boolean", "f": "boolean"}
+_MOMENTS = {"date", "naive", "instant"}
+_MAX_SHAPES = 2000
+_LONGEST_FIGURE = 200
+_PROBE = 1000
+_FIGURES = r"^[-\d.,/:'\x{2019}\pZ\t]+$"
+_LOCAL = r"^[\pZ\t]*-?[\d'\x{2019}\pZ]*[-.,/]\d"
+_MINUS = "\N{MINUS SIGN}"  # Several locales write it for the hyphen.
+
+
+class Verdict(NamedTuple):
+    """A settled column's kind and Arrow type. `doubt` names the option that would type it."""
+
+    kind: Kind
+    type: pa.DataType = pa.string()
+    reading: str = ""
+    digits: int = 0
+    doubt: str = ""
+
+
+def merge(one: Profile, other: Profile) -> Profile:
+    if not one.kinds or not other.kinds:
+        return one if one.kinds else other
+    if _BLANK in (one, other):
+        kept = other if one == _BLANK else one
+        return Profile(kept.kinds, kept.readings, kept.traits | _BLANK.traits)
+    readings = {
+        name: (max(whole, other.readings[name][0]), max(scale, other.readings[name][1]))
+        for name, (whole, scale) in one.readings.items()
+        if name in other.readings
+    }
+    return Profile(one.kinds | other.kinds, readings, one.traits | other.traits)
+
+
+def inspect(values: pa.Array, meta: Meta, so_far: Profile) -> Profile:
+    """The profile of one batch of a column; `so_far` only saves looking at a lost cause."""
+    if values.null_count == len(values):
+        return Profile()
+    if meta.blanks and pc.equal(values, "").true_count:
+        return merge(inspect(without_blanks(values), meta, so_far), _BLANK)
+    lost = len(so_far.kinds) > 1 or "text" in so_far.kinds
+    if meta.form == "json":
+        return _inspect_json(values, lost or meta.kind == "json")
+    profile = TEXT if lost else _inspect_text(values, meta, so_far)
+    if "no proof" in so_far.traits:
+        return profile
+    return Profile(profile.kinds, profile.readings, profile.traits | _proofs(values, meta, profile))
+
+
+def without_blanks(texts: pa.Array) -> pa.Array:
+    return only(pc.not_equal(texts, ""), texts)
+
+
+def _proofs(texts: pa.Array, meta: Meta, profile: Profile) -> set[str]:
+    """The local readings that cells prove, for fitting a column that also holds other things."""
+    if profile.readings and "exponent" not in profile.traits:
+        sure = numbers.reading_of(profile) if "marked" in profile.traits else None
+        single = sure or (profile.kinds != {"number"} and len(profile.readings) == 1)
+        return set(profile.readings) if single else set()
+    if profile.kinds == {"boolean"}:
+        return set()
+    if len(texts) - texts.null_count > _PROBE:
+        # Ordinary text is not searched. Its column then has no local reading, so none is wrong.
+        probe = texts.drop_null().slice(0, _PROBE)
+        if not pc.match_substring_regex(probe, _FIGURES).true_count:
+            return {"no proof"}
+    short = pc.less(pc.binary_length(texts), _LONGEST_FIGURE)
+    texts = texts.filter(short) if short.false_count else texts
+    distinct = shapes(texts)
+    padded = distinct.filter(pc.match_substring_regex(distinct, _LOCAL)).to_pylist()
+    found = [shape.strip(numbers.PADDING) for shape in padded]
+    if found != padded:
+        texts = pc.utf8_trim(texts, numbers.PADDING)
+    return numbers.proven(texts, found, meta.decimal) | dates.proven(texts, found)
+
+
+def proven_reading(meta: Meta, readings: set[str]) -> str | None:
+    """The only one of these readings that the whole column's cells prove."""
+    traits = (meta.profile or TEXT).traits
+    found = readings & traits
+    return found.pop() if len(found) == 1 and "no proof" not in traits else None
+
+
+def _first(texts: pa.Array) -> str:
+    """The first value that is not null."""
+    index = 0 if texts[0].is_valid else pc.index(texts.is_valid(), True).as_py()
+    return str(texts[index].as_py())
+
+
+def _inspect_json(raw: pa.Array, lost: bool) -> Profile:
+    firsts = {chr(byte) for byte in first_bytes(raw).unique().drop_null().to_pylist()}
+    kinds = frozenset(_JSON_KINDS.get(first, "number") for first in firsts - {"n"})
+    if not lost and kinds == {"number"}:
+        return numbers.json_profile(without_nulls(raw))
+    if not lost and kinds == {"string"}:
+        raw = without_nulls(raw)
+        first = _first(raw)
+        if dates.could_be_date(first[1:-1]) or "\\" in first:
+            texts = unquote(raw)
+            return dates.profile_of(texts, shapes(texts).to_pylist(), ["iso"]) or TEXT
+    return Profile(frozenset("text" if kind == "string" else kind for kind in kinds))
+
+
+def _inspect_text(texts: pa.Array, meta: Meta, so_far: Profile) -> Profile:
+    first = _first(texts).strip(numbers.PADDING)
+    formatted = meta.date_format is not None and dates.parse(first, meta.date_format)
+    numeric = first[:1] in f"-{_MINUS}.,0123456789"
+    if not (
+        formatted or numeric or first.lower() in ("true", "false") or dates.needs_format(first)
+    ):
+        return TEXT
+    distinct = shapes(texts)
+    if len(distinct) > _MAX_SHAPES and not formatted:
+        return TEXT
+    padded = distinct.to_pylist()
+    found = list({shape.strip(numbers.PADDING) for shape in padded})
+    traits = frozenset() if set(found) == set(padded) else frozenset({"padded"})
+    if traits:
+        texts = pc.utf8_trim(texts, numbers.PADDING)
+    profile = dates.profile_of(texts, found, ["format"], meta.date_format) if formatted else None
+    if profile is None and any(shape.startswith(_MINUS) for shape in found):
+        found = [shape.replace(_MINUS, "-") for shape in found]
+        texts, traits = pc.replace_substring(texts, _MINUS, "-"), traits | {"minus"}
+    if profile is None and all(shape.lower() in ("true", "false") for shape in found):
+        profile = Profile(frozenset({"boolean"}))
+    if profile is None and all(map(numbers.could_be_number, found)):
+        profile = numbers.text_profile(texts, found, meta.decimal)
+    if profile is None and all(map(dates.could_be_date, found)):
+        # With a `date_format`, another local order would be a guess against the user's word.
+        readings = ["iso"] if meta.date_format else list(dates.SPELLINGS)
+        # Orders that other batches have ruled out matter only if the remaining one fails.
+        left = [reading for reading in readings if reading in so_far.readings]
+        profile = dates.profile_of(texts, found, left) or dates.profile_of(texts, found, readings)
+    if profile is None and not meta.date_format and all(map(dates.needs_format, found)):
+        profile = Profile(frozenset({"date"}))
+    return Profile(profile.kinds, profile.readings, profile.traits | traits) if profile else TEXT
+
+
+def verdict_of(meta: Meta) -> Verdict:
+    profile = meta.profile or TEXT
+    if meta.kind == "json" or (profile.kinds and profile.kinds <= {"object", "array"}):
+        return Verdict("json")
+    if profile.kinds == {"boolean"}:
+        return Verdict("boolean", pa.bool_())
+    if profile.kinds == {"number"}:
+        return _number(profile, meta.kind)
+    if len(profile.kinds) == 1 and profile.kinds <= _MOMENTS:
+        if len(profile.readings) != 1:
+            return Verdict("text", doubt="date_format")
+        ((reading, (_, fraction)),), (kind,) = profile.readings.items(), profile.kinds
+        if fraction <= 6 or "beyond nanoseconds" not in profile.traits:
+            arrow = dates.arrow_type(kind, fraction)
+            return Verdict("date" if kind == "date" else "timestamp", arrow, reading)
+    if not profile.kinds and meta.kind in ("integer", "decimal", "timestamp"):
+        types = {"integer": pa.int64(), "decimal": pa.decimal128(18, 0)}
+        return Verdict(meta.kind, types.get(meta.kind, pa.timestamp("us")), "none")
+    return Verdict("text")
+
+
+def _number(profile: Profile, declared: Kind | None) -> Verdict:
+    reading = numbers.reading_of(profile)
+    if reading is None:
+        return Verdict("text", doubt="decimal" if "marked" in profile.traits else "")
+    whole, scale = profile.readings[reading]
+    digits = max(whole + scale, 1)
+    kind: Kind = "decimal" if scale or declared == "decimal" else "integer"
+    if kind == "integer" and "big" not in profile.traits:
+        return Verdict(kind, pa.int64(), reading, digits)
+    if digits > 38:
+        return Verdict(kind, pa.string(), reading, digits)
+    return Verdict(kind, pa.decimal128(18 if digits <= 18 else 38, scale), reading, digits)
+
+
+def canonical(texts: pa.Array, meta: Meta, verdict: Verdict) -> pa.Array:
+    """The values of a typed column as Arrow parses them. JSON strings come unquoted."""
+    profile = meta.profile or TEXT
+    if "blanks" in profile.traits:
+        texts = without_blanks(texts)
+    if "padded" in profile.traits:
+        texts = pc.utf8_trim(texts, numbers.PADDING)
+    if "minus" in profile.traits:
+        texts = pc.replace_substring(texts, _MINUS, "-")
+    if verdict.kind == "boolean":
+        return pc.ascii_lower(texts)
+    if verdict.reading == "none":
+        return texts
+    if verdict.kind in ("integer", "decimal"):
+        return numbers.canonical(texts, verdict.reading, profile)
+    return dates.canonical(texts, verdict.reading, meta.date_format)

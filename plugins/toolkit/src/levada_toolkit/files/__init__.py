@@ -1,0 +1,1 @@
+"""What `file_reader` and `file_writer` are made of."""

@@ -1,0 +1,146 @@
+"""One file of a Publication, and the stream that fills it."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from functools import cached_property
+from typing import IO
+
+import pyarrow as pa
+
+from levada.contract import Context, Entry, Json, Stream, Upload
+from levada.errors import InDoubt, LevadaError
+from levada_toolkit.files.compression import compressed
+from levada_toolkit.files.destination import Destination
+from levada_toolkit.streams import scratch_file
+
+NOT_WRITTEN, IN_DOUBT = "not written", "in doubt"
+
+
+class Counted:
+    """A stream that knows how many of its rows the encoder kept."""
+
+    def __init__(self, stream: Stream) -> None:
+        self._stream, self.read, self._rejected = stream, 0, set[int]()
+        self.table, self.schema, self.keys = stream.table, stream.schema, stream.keys
+        self.several, self.rows = stream.several, stream.rows
+
+    @property
+    def kept(self) -> int:
+        return self.read - len(self._rejected)
+
+    def __iter__(self) -> Iterator[pa.RecordBatch]:
+        for batch in self._stream:
+            self.read += batch.num_rows
+            yield batch
+
+    def scan(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        return self._stream.scan(names)
+
+    def fit(self, types: Mapping[str, pa.DataType]) -> None:
+        self._stream.fit(types)
+        self.schema = self._stream.schema
+
+    def reject(self, reasons: Mapping[int, str]) -> None:
+        self._rejected.update(reasons)
+        self._stream.reject(reasons)
+
+    def position(self, row: int) -> str:
+        return self._stream.position(row)
+
+
+class Rehearsal:
+    """Takes the bytes of a dry run, so that encoding and splitting are tried for real."""
+
+    def __init__(self, context: Context) -> None:
+        self.file = scratch_file(context)
+
+    def publish(self) -> Mapping[str, Json]:
+        raise AssertionError("a dry run publishes nothing")
+
+    def discard(self) -> None:
+        self.file.close()
+
+
+def verify(upload: Upload, written: bool) -> None:
+    """Raise a conflict that is certain already, if this kind of upload can tell."""
+    if check := getattr(upload, "verify", None):
+        check(written)
+
+
+class Staged:
+    """An encoder writes to `file`, which compresses as the path's suffix says."""
+
+    def __init__(
+        self, destination: Destination, path: str, table: str, upload: Upload, keep_open: bool
+    ) -> None:
+        self.destination, self.path, self.table, self.upload = destination, path, table, upload
+        self.rows: int | None = None
+        self.outcome = NOT_WRITTEN
+        self.details: Mapping[str, Json] = {}
+        self._keep_open, self._stack = keep_open, ExitStack()
+        self.file: IO[bytes] = self._stack.enter_context(compressed(upload.file, path))
+
+    @property
+    def published(self) -> bool:
+        return self.outcome not in (NOT_WRITTEN, IN_DOUBT)
+
+    def size(self) -> int:
+        """End the file, and measure it."""
+        self._stack.close()
+        return self.upload.file.tell()
+
+    def finish(self, rows: int | None) -> None:
+        self.rows = rows
+        self._stack.close()
+        if not self._keep_open:
+            self.upload.file.close()
+
+    def publish(self) -> None:
+        if self.published:
+            return
+        self.outcome = IN_DOUBT  # It stays so after an interrupt or an unforeseen error.
+        try:
+            self.details = self.upload.publish()
+        except (LevadaError, OSError) as error:
+            self.outcome = IN_DOUBT if isinstance(error, InDoubt) else NOT_WRITTEN
+            raise
+        self.outcome = self.details.get("outcome", "written")
+
+    def discard(self) -> None:
+        with suppress(OSError, ValueError, LevadaError):  # The failure that led here matters more.
+            self._stack.close()
+        self.upload.discard()
+
+    def describe(self) -> dict[str, Json]:
+        table = {"table": self.table} if self.table else {}
+        return {"path": self.path, **table, **({} if self.rows is None else {"rows": self.rows})}
+
+
+class Claims:
+    """The files that a run was about to create, by which a resumed attempt knows its own.
+
+    An upload's `version()`, if it has one, tells the version that its file will have.
+    """
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+
+    @cached_property
+    def _known(self) -> dict[str, list[str | None]]:
+        with suppress(OSError, ValueError):
+            return dict(json.loads((self._context.folder() / "claims").read_bytes()))
+        return {}
+
+    def cover(self, entry: Entry, keyed: bool = False) -> bool:
+        """A `keyed` storage checks for itself whose the file is."""
+        versions = self._known.get(entry.path, [])
+        return bool(versions) and (keyed or (entry.version or "") in versions)
+
+    def add(self, files: Sequence[Staged]) -> None:
+        for staged in files:
+            version = getattr(staged.upload, "version", lambda: None)()
+            self._known.setdefault(staged.path, []).append(version)
+        new = self._context.folder() / "claims.new"
+        new.write_text(json.dumps(self._known))
+        new.replace(new.with_suffix(""))

@@ -1,0 +1,31 @@
+"""Exact JSON: every digit and every key is kept, and whole columns are handled at once."""
+
+from levada_toolkit.json.faults import STOPPED, advice_at, hide_lone_surrogates, lone_surrogate
+from levada_toolkit.json.shredding import Shredder, is_open, python_batch, python_column
+from levada_toolkit.json.text import (
+    as_array,
+    begins,
+    encode,
+    from_pieces,
+    objects,
+    quote,
+    without_nulls,
+)
+
+__all__ = [
+    "STOPPED",
+    "Shredder",
+    "advice_at",
+    "as_array",
+    "begins",
+    "encode",
+    "from_pieces",
+    "hide_lone_surrogates",
+    "is_open",
+    "lone_surrogate",
+    "objects",
+    "python_batch",
+    "python_column",
+    "quote",
+    "without_nulls",
+]

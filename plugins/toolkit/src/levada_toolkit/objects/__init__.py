@@ -1,0 +1,1 @@
+"""What `object_store` is made of."""
