@@ -18,7 +18,7 @@ CALLS = {
     "commit": "levada_engine.running.targets:Target.commit",
     "settling": "levada_engine.running.targets:Target.settle",
     "publishing": "levada_toolkit.files.staged:Staged.publish",
-    "transaction": "levada_sql.session:Session.checkpoint",
+    "transaction": "levada_sql.load.session:Session.checkpoint",
     "request": "levada_rest.write.sending:Send._attempt",
     "cleaning": "levada_engine.running.context:Scope.close",
     "finish": "levada_engine.journal:Journal.finish",

@@ -13,7 +13,7 @@ import pytest
 import levada_engine
 from levada.errors import LevadaError
 from levada_sql.database import Database
-from levada_sql.transfer import Transfer
+from levada_sql.load.transfer import Transfer
 from tests.sql.helper import failure, ok, run, source
 
 TABLE = ("CREATE TABLE t (n integer CHECK (n < 100))", "INSERT INTO t VALUES (1)")
@@ -85,7 +85,7 @@ def test_the_source_connection_dies_midway(pg, lite):
 
 def test_a_kill_midway_leaves_nothing_behind_after_the_next_run(db):
     steps = source("n\n2\n3\n"), db.writer(batch_size=1)
-    killed_after("levada_sql.transfer:Transfer:send", *steps)
+    killed_after("levada_sql.load.transfer:Transfer:send", *steps)
     assert "t" not in db.tables()
     ok(run(*steps))
     assert (db.tables(), db.rows()) == (["t"], [(2,), (3,)])
@@ -93,7 +93,7 @@ def test_a_kill_midway_leaves_nothing_behind_after_the_next_run(db):
 
 def test_a_kill_just_after_the_commit_does_not_load_twice(db):
     steps = source("n\n2\n"), db.writer(mode="append")
-    killed_after("levada_sql.session:Session:commit", *steps)
+    killed_after("levada_sql.load.session:Session:commit", *steps)
     assert ok(run(*steps, resume=True)).written == 1
     assert db.rows() == [(2,)]
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 import levada_engine
-from levada_sql.sqlite.types import doubtful
+from levada_sql.engines.sqlite.types import maybe_inexact
 from tests.sql.helper import LENIENT, ok, rejected
 
 
@@ -31,7 +31,7 @@ def test_a_number_is_doubtful_just_if_its_float_prints_as_another():
     numbers = [Decimal(form.format(f)) for f in floats for form in ("{!r}", "{:.17g}", "{:.3g}")]
     texts = [f"{n:f}" for n in numbers] + ["0", "0.000", "100", "1e-400", "1e400", "1.50e3"]
     expected = [None if Decimal(repr(float(t))) == Decimal(t) else t for t in texts]
-    assert doubtful(pa.array([*texts, None])).to_pylist() == [*expected, None]
+    assert maybe_inexact(pa.array([*texts, None])).to_pylist() == [*expected, None]
 
 
 @pytest.mark.parametrize(

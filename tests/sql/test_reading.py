@@ -2,7 +2,7 @@ import pytest
 
 import levada_engine
 from levada.errors import JobError
-from levada_sql.snapshot import Snapshot
+from levada_sql.database import Snapshot
 from tests.sql.helper import copy, failure, ok, run
 
 OUT = {"write": "json", "path": "{table}.jsonl"}
@@ -102,9 +102,9 @@ def test_all_tables_come_from_one_snapshot(db, new_database, monkeypatch):
 
 
 def _snapshots():
-    import levada_sql.mysql.snapshot
-    import levada_sql.postgres.snapshot
-    import levada_sql.sqlite.snapshot  # noqa: F401
+    import levada_sql.engines.mysql.snapshot
+    import levada_sql.engines.postgres.snapshot
+    import levada_sql.engines.sqlite.snapshot  # noqa: F401
 
     return Snapshot.__subclasses__()
 

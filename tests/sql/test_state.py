@@ -6,8 +6,8 @@ import pytest
 
 from levada.errors import LevadaError
 from levada_sql.database import Database
-from levada_sql.mysql.database import MySql
-from levada_sql.postgres import database as postgres
+from levada_sql.engines.mysql.database import MySql
+from levada_sql.engines.postgres import database as postgres
 from tests.sql.helper import ok, run, source
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from levada.errors import JobError
-from levada_sql.address import Address
+from levada_sql.database import Address
 from levada_toolkit.values import Url
 from tests import servers
 from tests.sql.helper import Database, failure, ok

@@ -1,0 +1,75 @@
+"""All that a database engine needs: the role `Database`, and what its members take and give."""
+
+from levada_sql.database.address import Address
+from levada_sql.database.base import GRACE_SECONDS, ROW, Database, Values, flattened
+from levada_sql.database.fields import (
+    all_fit,
+    declared_digits,
+    integer_bits,
+    is_uuid,
+    native_type,
+    needs_nanoseconds,
+)
+from levada_sql.database.model import (
+    ANY_DECIMAL,
+    OWN_PREFIX,
+    Column,
+    DatabaseError,
+    Name,
+    Part,
+    Refused,
+    Statement,
+    Table,
+    Upsert,
+    bind,
+    decimal_type,
+    time_unit,
+)
+from levada_sql.database.snapshot import (
+    BATCH_BYTES,
+    Selection,
+    Snapshot,
+    is_number,
+    is_time,
+    temporal_column,
+)
+from levada_sql.database.text import escaped, largest, tab_separated, text_of, unscaled
+
+__all__ = [
+    "ANY_DECIMAL",
+    "BATCH_BYTES",
+    "GRACE_SECONDS",
+    "OWN_PREFIX",
+    "ROW",
+    "Address",
+    "Column",
+    "Database",
+    "DatabaseError",
+    "Name",
+    "Part",
+    "Refused",
+    "Selection",
+    "Snapshot",
+    "Statement",
+    "Table",
+    "Upsert",
+    "Values",
+    "all_fit",
+    "bind",
+    "decimal_type",
+    "declared_digits",
+    "escaped",
+    "flattened",
+    "integer_bits",
+    "is_number",
+    "is_time",
+    "is_uuid",
+    "largest",
+    "native_type",
+    "needs_nanoseconds",
+    "tab_separated",
+    "temporal_column",
+    "text_of",
+    "time_unit",
+    "unscaled",
+]

@@ -1,0 +1,100 @@
+"""Tables, columns and statements, as every engine describes them."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+from attrs import frozen
+
+from levada.errors import LevadaError
+from levada.shape import Kind
+from levada_toolkit.columns import marked
+from levada_toolkit.text import Value
+
+OWN_PREFIX = "_levada_"
+ANY_DECIMAL = pa.decimal256(76, 38)  # Stands for a decimal column without limits.
+Part = str | Value  # Of a statement. A string that is an `Sql` option brings its own values.
+Statement = Sequence[Part]
+
+
+class DatabaseError(LevadaError):
+    """A statement failed, and the server said so."""
+
+
+class Refused(DatabaseError):
+    """A statement failed because of a value in some row."""
+
+    def __init__(self, address: object, reason: str) -> None:
+        super().__init__(f"{address}: {reason}")
+        self.reason = reason
+
+
+def bind(value: Any) -> Value:
+    return Value(value, "param", "")
+
+
+@frozen
+class Name:
+    table: str
+    schema: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.schema}.{self.table}" if self.schema else self.table
+
+
+@frozen
+class Column:
+    name: str
+    declared: str  # The type as the engine writes it.
+    base: str  # Its bare name, in lower case, under any domain.
+    kind: Kind = "text"
+    arrow: pa.DataType = None  # What holds exactly its values; None if only the server can judge.
+    length: int | None = None  # In characters.
+    size: int | None = None  # In bytes.
+    places: int | None = None  # Digits in a fraction of a second.
+    labels: tuple[str, ...] | None = None
+    collation: str | None = None
+    nullable: bool = True
+    generated: bool = False
+    key: int = 0  # Its place in the primary key, from 1.
+    fresh: bool = False  # Whether its type was chosen to hold all of this load's values.
+    verbatim: bool = False  # Whether a load's values come from a column of this very type.
+    as_text: bool = False  # Whether they then come as text, as no Arrow type holds them all.
+
+    def field(self, engine: str, arrow: pa.DataType, **meta: Any) -> pa.Field:
+        """The column as a reader yields it."""
+        plain = pa.field(self.name, arrow, self.nullable)
+        return marked(plain, native=f"{engine}:{self.declared}", key=self.key, **meta)
+
+
+@frozen
+class Table:
+    sql: str  # Its quoted name.
+    columns: Sequence[Column]
+    uniques: Sequence[frozenset[str]] = ()
+    parents: frozenset[str] = frozenset()  # The tables that its foreign keys point to.
+    referenced: bool = False
+    cascades: bool = False  # Whether deleting a row changes the rows of another table.
+
+    @property
+    def primary(self) -> list[Column]:
+        return sorted((column for column in self.columns if column.key), key=lambda c: c.key)
+
+
+class Upsert(NamedTuple):
+    table: Table
+    stage: str  # It has each key once.
+    columns: Sequence[Column]
+    keys: Sequence[Column]
+    changing: Sequence[Column]
+
+
+def time_unit(places: int) -> str:
+    return "s" if places == 0 else "ms" if places <= 3 else "us"
+
+
+def decimal_type(precision: int, scale: int) -> pa.DataType:
+    """None for a size that Arrow lacks."""
+    if not 0 <= scale <= precision <= 76 or not precision:
+        return None
+    return (pa.decimal128 if precision <= 38 else pa.decimal256)(precision, scale)

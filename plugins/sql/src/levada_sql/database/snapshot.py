@@ -1,0 +1,155 @@
+"""One consistent, read-only view of a database."""
+
+import re
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from typing import Any, ClassVar, Self
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from attrs import frozen
+
+from levada.contract import Context
+from levada_sql.database.address import Address
+from levada_sql.database.base import Database
+from levada_sql.database.model import Column, Part, Statement, bind
+from levada_toolkit.columns import Column as Data
+from levada_toolkit.columns import batch_of
+from levada_toolkit.forms import native_json
+from levada_toolkit.json import quote
+from levada_toolkit.strings import cast_or_null, concatenated, only
+
+BATCH_BYTES = 4 << 20
+_FIRST_ROWS = 16
+_MOST_CELLS = 250_000
+
+
+def is_number(cursor: str) -> bool:
+    return bool(re.fullmatch(r"-?\d+(\.\d+)?([eE][-+]?\d+)?", cursor))
+
+
+def is_time(cursor: str) -> bool:
+    return bool(re.match(r"\d{4}-\d\d-\d\d($|[T ])", cursor))
+
+
+def temporal_column(column: Column, engine: str, texts: pa.Array, written_as: pa.DataType) -> Data:
+    """Dates or times from their text, which is in the form of the type `written_as`.
+
+    A batch with one that Arrow cannot hold, such as `infinity` or 0000-00-00, travels as JSON.
+    """
+    if column.kind == "time":
+        dated = concatenated("1970-01-01 ", texts)
+        values = cast_or_null(dated, pa.timestamp("us")).cast(written_as)
+    else:
+        values = cast_or_null(only(pc.greater(texts, "0001"), texts), written_as).view(column.arrow)
+    if values.null_count == texts.null_count:
+        return Data(column.field(engine, values.type), values)
+    mixed = pc.coalesce(native_json(values), quote(texts))
+    return Data(column.field(engine, pa.string(), form="json"), mixed)
+
+
+@frozen
+class Selection:
+    columns: Sequence[Column]
+    relation: str
+    query: Statement = ()  # What `relation` stands for, unless that is a table.
+    names: str = ""  # Of all the query's columns.
+    conditions: Sequence[Statement] = ()
+    fetch_size: int | None = None
+
+    def sized(self, batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+        rows = max(batch.num_rows, 1)
+        size = self.fetch_size or rows
+        return (batch.slice(start, size) for start in range(0, rows, size))
+
+    def is_bare_query(self, db: Database) -> bool:
+        """Whether the query can run just as it was written."""
+        return bool(self.query) and not self.conditions and self.names == db.names(self.columns)
+
+    def select(self, outputs: str, *more: Statement) -> list[Part]:
+        parts: list[Part] = []
+        if self.query:  # The line break ends any comment.
+            parts += [f"WITH {self.relation} ({self.names}) AS (", *self.query, "\n) "]
+        parts.append(f"SELECT {outputs} FROM {self.relation}")
+        for index, condition in enumerate((*self.conditions, *more)):
+            parts += [" AND (" if index else " WHERE (", *condition, "\n)"]
+        return parts
+
+
+class Snapshot:
+    parallel: ClassVar[bool] = False  # Whether several connections can share it.
+    bytewise: ClassVar[str] = "{}"  # A text column as an expression that compares by its bytes.
+
+    def __init__(
+        self, context: Context, engine: type[Database], address: Address, timeout_seconds: float
+    ) -> None:
+        self.db = engine(address, timeout_seconds)
+        self.lock = threading.Lock()  # For `db`. A generator may end on another thread.
+
+    def __enter__(self) -> Self:
+        try:
+            self.start()
+        except BaseException:
+            self.db.close()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.db.close()
+
+    def start(self) -> None:
+        raise NotImplementedError
+
+    def query_columns(self, query: Statement) -> list[Column]:
+        raise NotImplementedError
+
+    def since(self, column: Column, cursor: str) -> Statement:
+        """A condition that lets through every row from the cursor on, and perhaps a few more."""
+        name = self.db.quote(column.name)
+        if column.kind != "text":
+            return [f"{name} >= ", bind(self.cursor_value(column, cursor))]
+        # The engine orders text that spells numbers or times by what it means.
+        if is_number(cursor):
+            return ["1 = 1"]
+        if is_time(cursor):  # Two offsets are less than two days apart.
+            day = max(date.fromisoformat(cursor[:10]).toordinal() - 2, 1)
+            cursor = date.fromordinal(day).isoformat()
+        return [f"{self.bytewise.format(name)} >= ", bind(cursor)]
+
+    def cursor_value(self, column: Column, cursor: str) -> Any:
+        if column.kind in ("integer", "decimal") and is_number(cursor):
+            return int(cursor) if cursor.lstrip("-").isdigit() else Decimal(cursor)
+        if column.kind in ("date", "timestamp") and is_time(cursor):
+            moment = datetime.fromisoformat(cursor)
+            moment = moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
+            if column.kind == "date":
+                return moment.date()
+            return moment if column.arrow.tz else moment.replace(tzinfo=None)
+        return cursor
+
+    def batches(self, selection: Selection) -> Iterator[pa.RecordBatch]:
+        """At least one. A column may change its type for values that Arrow cannot hold."""
+        raise NotImplementedError
+
+    def fetched(
+        self,
+        cursor: Any,
+        selection: Selection,
+        convert: Callable[[list[Sequence[Any]]], list[Data]],
+        width: int,
+    ) -> Iterator[pa.RecordBatch]:
+        """A cursor's rows, column by column through `convert`, in batches of a modest size."""
+        most = selection.fetch_size or max(_MOST_CELLS // len(selection.columns), 1)
+        size, first = min(_FIRST_ROWS, most), True
+        while True:
+            with self.db.errors():
+                rows = cursor.fetchmany(size)
+            if not rows and not first:
+                return
+            columns: list[Sequence[Any]] = list(zip(*rows, strict=True))
+            columns = columns or [()] * width
+            batch, first = batch_of(convert(columns), len(rows)), False
+            yield batch
+            size = max(min(most, size * 16, len(rows) * BATCH_BYTES // (batch.nbytes + 1)), 1)

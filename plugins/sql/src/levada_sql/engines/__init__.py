@@ -1,0 +1,1 @@
+"""The databases that come with the plugin. They use only `levada_sql.database`."""

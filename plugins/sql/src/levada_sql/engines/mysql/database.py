@@ -1,0 +1,354 @@
+"""A connection to MySQL or MariaDB, where any change to a table's definition commits.
+
+So a new table is filled under another name, and the statement that renames it is the commit.
+Changes to an existing table are made after its rows are staged, and undone if the run fails.
+"""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
+from hashlib import sha256
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pymysql
+from attrs import evolve
+
+from levada.errors import LevadaError
+from levada_sql.database import (
+    ROW,
+    Address,
+    Column,
+    Database,
+    DatabaseError,
+    Name,
+    Refused,
+    Table,
+    Upsert,
+    Values,
+    bind,
+    decimal_type,
+    tab_separated,
+)
+from levada_sql.engines.mysql import catalogue, connection, errors, loading, types
+from levada_toolkit.columns import kind_of
+from levada_toolkit.strings import each
+from levada_toolkit.values import Sql
+
+_LONGEST_NAME = 64
+_SQL_MODE = "STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION"
+
+
+class MySql(Database):
+    engine = "mysql"
+    driver_errors = (pymysql.Error, OSError)
+    atomic_ddl = False
+    drop_stage = "DROP TEMPORARY TABLE"
+
+    @classmethod
+    def check(cls, address: Address) -> None:
+        connection.settings(address)
+
+    def connect(self) -> Any:
+        self._hidden: dict[Name, Name] = {}
+        self._undo: list[str] = []
+        self._may_load = True
+        self._scripted, self._looked_at = False, set[str]()
+        self.connection = connection.connect(
+            self.address, self.timeout_seconds, self.connect_seconds, self.writes
+        )
+        self.is_mariadb = "MariaDB" in self.connection.get_server_info()
+        self._collation = "utf8mb4_nopad_bin" if self.is_mariadb else "utf8mb4_0900_bin"
+        wait, seconds = math.ceil(self.lock_seconds), self.timeout_seconds
+        settings = [
+            "time_zone = '+00:00'",
+            f"lock_wait_timeout = {wait}, innodb_lock_wait_timeout = {wait}",
+            f"net_write_timeout = {min(math.ceil(seconds), 31_536_000)}",
+            f"max_statement_time = {seconds}"
+            if self.is_mariadb
+            else f"max_execution_time = {math.ceil(seconds * 1000)}",
+            *([f"sql_mode = '{_SQL_MODE}'"] if self.writes else []),
+        ]
+        self.execute(f"SET SESSION {', '.join(settings)}")
+        return self.connection
+
+    def close(self) -> None:
+        with suppress(pymysql.Error):
+            super().close()
+
+    def translate(self, error: Any) -> LevadaError:
+        return errors.translate(self.address, error)
+
+    def begin(self) -> None:
+        self.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
+        super().begin()
+
+    def publish(self) -> None:
+        renames = [f"{self.qualified(a)} TO {self.qualified(b)}" for b, a in self._hidden.items()]
+        undo, self._undo = self._undo, []
+        try:
+            self.execute(f"RENAME TABLE {', '.join(renames)}" if renames else "COMMIT")
+        except DatabaseError as error:
+            if renames:  # The server commits before it tries.
+                raise LevadaError(f"{error} New tables could not be given their names.") from error
+            self._undo = undo
+            raise
+        self._hidden, self.hides_tables = {}, False
+
+    def rollback(self) -> None:
+        with suppress(pymysql.Error):
+            super().rollback()
+        while self._undo:
+            self._on_another_connection(self._undo.pop())
+
+    def _on_another_connection(self, statement: str) -> None:
+        with self._another() as other:
+            other._execute_wide(statement)
+
+    def _another(self) -> closing["MySql"]:
+        return closing(MySql(self.address, self.timeout_seconds, writes=True))
+
+    def run_script(self, statement: Sql) -> bool:
+        self._scripted = True
+        return super().run_script(statement)
+
+    def execute_all(self, script: Sql) -> None:
+        cursor = self.cursor(script)
+        with self.errors():
+            while cursor.nextset():  # A later statement's failure shows only here.
+                pass
+
+    def has_rows(self, table: str) -> bool:
+        """Looking takes a lock until the commit, which would hold up an ALTER beside this."""
+        untouched = not self._scripted and table not in self._looked_at
+        self._looked_at.add(table)
+        if self.changed and untouched:
+            with self._another() as other:
+                return other.has_rows(table)
+        return super().has_rows(table)
+
+    def _define(self, statement: str) -> None:
+        """Change a definition without committing any rows."""
+        if self.changed:
+            self._on_another_connection(statement)
+        else:
+            self._execute_wide(statement)
+
+    def _execute_wide(self, definition: str) -> None:
+        """InnoDB refuses a table whose rows could be too long. This lets it judge each row."""
+        try:
+            self.execute(definition)
+        except DatabaseError as error:
+            if errors.code_of(error) != errors.TOO_WIDE:
+                raise
+            self.execute("SET SESSION innodb_strict_mode = OFF")
+            self.execute(definition)
+            self.execute("SET SESSION innodb_strict_mode = DEFAULT")
+
+    def _temporary_name(self, name: Name) -> Name:
+        """The name of a table until it is committed. The next run finds what a kill left."""
+        digest = sha256(name.table.encode()).hexdigest()[:24]
+        return evolve(name, table=f"_levada_new_{digest}")
+
+    def claim(self, name: Name) -> None:
+        temporary = self._temporary_name(name)
+        lock = sha256(
+            f"{name.schema or self.address.database}.{temporary.table}".encode()
+        ).hexdigest()
+        if self.rows("SELECT get_lock(", bind(lock), f", {self.lock_seconds})") != [("1",)]:
+            raise LevadaError(f"another run is still loading {name}. Try again when it has ended.")
+        if name not in self._hidden and self.exists(temporary):
+            self._define(f"DROP TABLE {self.qualified(temporary)}")
+
+    def quote(self, name: str) -> str:
+        return "`" + name.replace("`", "``") + "`"
+
+    def can_name(self, name: str) -> bool:
+        return len(name) <= _LONGEST_NAME and not re.search("[^\x01-\uffff]", name)
+
+    def has_schema(self, schema: str) -> bool:
+        known = "SELECT 1 FROM information_schema.schemata WHERE schema_name = "
+        return bool(self.rows(known, bind(schema)))
+
+    def table_names(self, schema: str | None, views: bool) -> list[str]:
+        found = self.rows(
+            "SELECT table_name, table_type FROM information_schema.tables "
+            "WHERE table_schema = coalesce(",
+            bind(schema),
+            ", database()) ORDER BY 1",
+        )
+        return [name for name, kind in found if views or kind in ("BASE TABLE", "SYSTEM VERSIONED")]
+
+    def exists(self, name: Name) -> bool:
+        where = catalogue.about(self._hidden.get(name, name))
+        return bool(self.rows("SELECT 1 FROM information_schema.tables", *where))
+
+    def describe(self, name: Name) -> Table | None:
+        if self.writes:
+            engines = "information_schema.tables JOIN information_schema.engines USING (engine)"
+            unsafe = (*catalogue.about(name), " AND transactions <> 'YES'")
+            for (engine,) in self.rows(f"SELECT engine FROM {engines}", *unsafe):
+                raise LevadaError(
+                    f"{name} uses {engine}, which cannot undo a failed load. "
+                    f"Change that with: ALTER TABLE {self.qualified(name)} ENGINE = InnoDB;"
+                )
+        return catalogue.describe(self, self._hidden.get(name, name), self.is_mariadb)
+
+    def new_column(
+        self, name: str, field: pa.Field, values: Values, keys: int = 0, width: int = 0
+    ) -> Column:
+        declared = types.declaration(field, values, keys, width, self.is_mariadb)
+        return types.column_of(name, declared, self._collation)
+
+    def wanted(self, field: pa.Field, column: Column) -> pa.DataType:
+        if (kind_of(field), column.kind) == ("boolean", "integer"):
+            return None
+        if column.declared == types.BOOLEAN and kind_of(field) == "text":
+            return pa.string()  # It takes both `true` and 5.
+        zoneless = pa.types.is_timestamp(field.type) and not field.type.tz
+        if column.base == "timestamp" and zoneless and self._keeps_utc():
+            return pa.timestamp(column.arrow.unit)
+        rounding = re.match(r"(?:float|double)\((\d+),(\d+)\)", column.declared)
+        if rounding and not column.verbatim:
+            return decimal_type(int(rounding[1]), int(rounding[2]))
+        return super().wanted(field, column)
+
+    def _keeps_utc(self) -> bool:
+        """Only then do other clients read from a TIMESTAMP the zoneless time that was written."""
+        zone = "IF(@@global.time_zone = 'SYSTEM', @@system_time_zone, @@global.time_zone)"
+        return self.rows(f"SELECT {zone}")[0][0] in ("UTC", "Etc/UTC", "+00:00")
+
+    def limits(self, column: Column, values: pa.Array) -> Iterator[tuple[pa.Array, str]]:
+        if pa.types.is_floating(values.type):
+            yield pc.invert(pc.is_finite(values)), "a finite number"
+        elif column.declared == types.BOOLEAN and values.type == pa.string():
+            known = pc.match_substring_regex(values, r"^(?i:true|false|0|-?[1-9]\d*)$")
+            yield pc.invert(known), "a boolean or an integer"
+        elif pa.types.is_timestamp(values.type):
+            yield (
+                pc.less(pc.year(values.view(pa.timestamp(values.type.unit))), 1),
+                "a year from 1 on",
+            )
+        elif column.base == "char":
+            yield pc.ends_with(values, " "), "text without a final space, which CHAR drops"
+        elif column.base == "set":  # The server would read 3 as bits, and A as a.
+            known = {"", *types.labels_of(column.declared)}
+            foreign = each(values, lambda text: not known >= {*text.split(",")}, pa.bool_())
+            yield foreign, f"labels of {column.declared}"
+        elif column.base == "binary":
+            yield pc.not_equal(pc.binary_length(values), column.size), f"{column.size} bytes"
+        elif column.base == "year" and pa.types.is_integer(values.type):
+            yield pc.less(values, 1901), "a year from 1901 on"
+
+    def definition(self, column: Column) -> str:
+        collation = f" COLLATE {column.collation}" if column.collation else ""
+        return super().definition(evolve(column, declared=column.declared + collation))
+
+    def creation(self, sql: str, table: Table) -> str:
+        return f"{super().creation(sql, table)} ENGINE = InnoDB DEFAULT CHARSET = utf8mb4"
+
+    def create(self, name: Name, table: Table) -> Table:
+        sql = self.qualified(temporary := self._temporary_name(name))
+        self._define(self.creation(sql, table))
+        self._undo.append(f"DROP TABLE {sql}")
+        self._looked_at.add(sql)
+        self._hidden[name], self.hides_tables = temporary, True
+        return evolve(table, sql=sql)
+
+    def create_state(self, name: Name, table: Table) -> None:
+        self._define(self.creation(table.sql, table))
+
+    def _changes(
+        self, table: Table, added: Sequence[Column], widened: Sequence[Column]
+    ) -> Iterator[tuple[str, str]]:
+        """Each change, and what undoes it."""
+        for column in added:
+            yield f"ADD COLUMN {self.definition(column)}", f"DROP COLUMN {self.quote(column.name)}"
+        lines = self.rows(f"SHOW CREATE TABLE {table.sql}")[0][1].split("\n") if widened else []
+        for column in widened:  # MODIFY drops whatever it does not repeat, such as a default.
+            name = self.quote(column.name)
+            was = next(old for old in table.columns if old.name == column.name).declared
+            old = next(line.strip(" ,") for line in lines if line.startswith(f"  {name} "))
+            rest = old[len(f"{name} {was.removesuffix(types.INSTANT)}") :]
+            yield f"MODIFY {name} {column.declared}{rest}", f"MODIFY {old}"
+
+    def alterations(
+        self, table: Table, added: Sequence[Column], widened: Sequence[Column]
+    ) -> list[str]:
+        changes = ", ".join(change for change, _ in self._changes(table, added, widened))
+        return [f"ALTER TABLE {table.sql} {changes}"]
+
+    def alter(self, table: Table, added: Sequence[Column], widened: Sequence[Column]) -> None:
+        undoing = ", ".join(undo for _, undo in self._changes(table, added, widened))
+        (statement,) = self.alterations(table, added, widened)
+        try:
+            self._define(statement)
+        except DatabaseError as error:
+            raise LevadaError(f"{error} Before the next run, try: {statement};") from error
+        self._undo.append(f"ALTER TABLE {table.sql} {undoing}")
+
+    def encode(self, columns: Sequence[Column], arrays: Sequence[pa.Array]) -> Any:
+        texts = list(map(loading.text, columns, arrays))
+        return texts, tab_separated(texts) if self._may_load else None
+
+    def send(self, table: str, columns: Sequence[Column], encoded: Any) -> None:
+        texts, lines = encoded
+        if self._may_load:
+            self.connection.upload = lines
+            try:
+                count = self._strictly(loading.load_data(self, table, columns))
+            except DatabaseError as error:
+                if errors.code_of(error) not in errors.LOAD_FORBIDDEN:
+                    raise
+                self._may_load = False
+            else:
+                if count != len(texts[0]):
+                    raise Refused(self.address, "the server passed over the row")
+                return
+        for rows in loading.value_lists(columns, texts):
+            self._strictly(f"INSERT INTO {table} ({self.names(columns)}) VALUES {rows}")
+
+    def _strictly(self, statement: str) -> int:
+        """LOAD DATA LOCAL only warns when it cuts a value or skips a row."""
+        cursor = self.cursor(statement)
+        for _, code, message in self.rows("SHOW WARNINGS") if cursor.warning_count else ():
+            if int(code) != errors.ONLY_ABOUT_THE_LOG:
+                raise Refused(self.address, errors.without_row(message))
+        return int(cursor.rowcount)
+
+    def create_stage(self, columns: Sequence[Column], matched: Sequence[Column]) -> str:
+        name = self.stage_name()
+        parts = [self.definition(evolve(column, nullable=True)) for column in columns]
+        # A TIMESTAMP would otherwise be NOT NULL on older servers, and fill itself in.
+        parts = [
+            f"{p} NULL" if c.base == "timestamp" else p for p, c in zip(parts, columns, strict=True)
+        ]
+        parts.append(f"{ROW} bigint PRIMARY KEY")
+        if indexed := [column for column in matched if column.kind != "json"]:
+            names = (self.quote(c.name) + types.index_prefix(c, len(indexed)) for c in indexed)
+            parts.append(f"INDEX ({', '.join(names)})")
+        self._execute_wide(f"CREATE TEMPORARY TABLE {name} ({', '.join(parts)}) ENGINE = InnoDB")
+        return name
+
+    def can_look_up(self, keys: Sequence[Column]) -> bool:
+        """MariaDB keeps long values unique by a hash, which queries cannot use."""
+        return not self.is_mariadb or all(c.key for c in keys) or not types.is_long_key(keys)
+
+    def update_from(self, upsert: Upsert, on: str) -> str:
+        table, stage, _, keys, changing = upsert
+        values = ", ".join(
+            f"t.{name} = s.{name}" for name in (self.quote(c.name) for c in changing)
+        )
+        # A table that was just filled still counts as empty, and would be scanned for each row.
+        joined = f"JOIN {table.sql} AS t"
+        if table.primary and {c.name for c in table.primary} <= {c.name for c in keys}:
+            joined = f"STRAIGHT_{joined} FORCE INDEX (PRIMARY)"
+        return f"UPDATE {stage} AS s {joined} ON {on} SET {values}"
+
+    def delete_from(self, table: str, condition: str) -> str:
+        return f"DELETE t FROM {table} AS t WHERE {condition}"
+
+
+ENGINE = MySql

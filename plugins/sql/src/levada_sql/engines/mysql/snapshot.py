@@ -1,0 +1,124 @@
+"""Reads MySQL and MariaDB."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+from attrs import evolve
+from pymysql.constants import FIELD_TYPE, FLAG
+
+from levada_sql.database import (
+    BATCH_BYTES,
+    Column,
+    DatabaseError,
+    Selection,
+    Snapshot,
+    Statement,
+    temporal_column,
+)
+from levada_sql.engines.mysql import errors, rows
+from levada_sql.engines.mysql.database import MySql
+from levada_sql.engines.mysql.types import column_of
+from levada_toolkit.columns import Column as Data
+from levada_toolkit.columns import batch_of
+from levada_toolkit.threads import ordered_map
+
+# A FLOAT would come with six digits, and a BIT as bytes.
+_CONVERSIONS = {"float": " + 0e0", "bit": " + 0"}
+_BINARY_CHARSET = 63
+_TYPES = {
+    FIELD_TYPE.TINY: "tinyint",
+    FIELD_TYPE.SHORT: "smallint",
+    FIELD_TYPE.INT24: "mediumint",
+    FIELD_TYPE.LONG: "int",
+    FIELD_TYPE.LONGLONG: "bigint",
+    FIELD_TYPE.FLOAT: "float",
+    FIELD_TYPE.DOUBLE: "double",
+    FIELD_TYPE.YEAR: "year",
+    FIELD_TYPE.DATE: "date",
+    FIELD_TYPE.TIME: "time(6)",
+    FIELD_TYPE.DATETIME: "datetime(6)",
+    FIELD_TYPE.TIMESTAMP: "timestamp(6)",
+    FIELD_TYPE.JSON: "json",
+    FIELD_TYPE.NULL: "longtext",
+    FIELD_TYPE.BIT: "bit(64)",
+}
+
+
+class MySqlSnapshot(Snapshot):
+    db: MySql
+    bytewise = "CAST(CONVERT({} USING utf8mb4) AS BINARY)"
+
+    def start(self) -> None:
+        self.db.execute("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+        self.db.execute("START TRANSACTION WITH CONSISTENT SNAPSHOT")
+
+    def query_columns(self, query: Statement) -> list[Column]:
+        try:
+            cursor = self.db.cursor("SELECT * FROM (", *query, "\n) AS levada_query LIMIT 0")
+        except DatabaseError as error:
+            if errors.code_of(error) != errors.REPEATED_NAME:
+                raise
+            cursor = self.db.cursor("(", *query, "\n) LIMIT 0")
+        return [column_of(field.name, _declared(field)) for field in cursor._result.fields]
+
+    def cursor_value(self, column: Column, cursor: str) -> Any:
+        if column.base == "float":  # A FLOAT is compared as the nearest double.
+            return pa.scalar(float(cursor), pa.float32()).as_py()
+        return super().cursor_value(column, cursor)
+
+    def batches(self, selection: Selection) -> Iterator[pa.RecordBatch]:
+        columns, db = selection.columns, self.db
+        outputs = ", ".join(db.quote(c.name) + _CONVERSIONS.get(c.base, "") for c in columns)
+        is_bare = selection.is_bare_query(db) and outputs == selection.names
+        statement = selection.query if is_bare else _ordered(selection).select(outputs)
+
+        def convert(block: tuple[bytearray, list[int]]) -> pa.RecordBatch:
+            return batch_of(list(map(_data, columns, rows.fields(*block))), len(block[1]))
+
+        with self.lock, db.errors():
+            try:
+                db.connection.query(db.connection.cursor().mogrify(*db.render(statement)), True)
+                blocks = rows.blocks(db.connection, BATCH_BYTES)
+                for batch in ordered_map(convert, blocks):
+                    yield from selection.sized(batch)
+            except GeneratorExit:  # The only way to stop a server that is sending.
+                db.close()
+                db.connect()
+                self.start()
+                raise
+
+
+def _ordered(selection: Selection) -> Selection:
+    """A LIMIT makes the server keep an inner query's ORDER BY."""
+    text = "".join(part for part in selection.query if isinstance(part, str))
+    if not re.search(r"(?i)\border\s+by\b(?!.*\b(limit|fetch)\b)", text, re.DOTALL):
+        return selection
+    return evolve(selection, query=[*selection.query, f"\nLIMIT {2**64 - 1}"])
+
+
+def _declared(field: Any) -> str:
+    unsigned = bool(field.flags & FLAG.UNSIGNED)
+    if field.type_code in (FIELD_TYPE.DECIMAL, FIELD_TYPE.NEWDECIMAL):
+        precision = field.length - (field.scale > 0) - (not unsigned)
+        return f"decimal({min(max(precision, field.scale, 1), 65)},{field.scale})"
+    other = "longblob" if field.charsetnr == _BINARY_CHARSET else "longtext"
+    declared = _TYPES.get(field.type_code, other)
+    return f"{declared} unsigned" if unsigned and declared.endswith("int") else declared
+
+
+def _data(column: Column, values: pa.Array) -> Data:
+    meta = {"kind": "json"} if column.kind == "json" else {}
+    texts = values if column.kind == "binary" else values.cast(pa.string())
+    if column.kind in ("date", "time", "timestamp"):
+        written_as = pa.timestamp(column.arrow.unit) if column.kind == "timestamp" else column.arrow
+        return temporal_column(column, MySql.engine, texts, written_as)
+    if column.base == "float":
+        values = texts.cast(pa.float64()).cast(pa.float32())
+    else:
+        values = texts.cast(column.arrow or pa.string())
+    return Data(column.field(MySql.engine, values.type, **meta), values)
+
+
+SNAPSHOT = MySqlSnapshot

@@ -1,0 +1,95 @@
+"""Opens psycopg connections."""
+
+import os
+import re
+import ssl
+import time
+from collections.abc import Generator
+from contextlib import suppress
+from typing import Any
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
+
+from levada_sql.database import GRACE_SECONDS, Address
+
+_ADVICE = {
+    "certificate verify failed|not match host name": (
+        "Add `sslrootcert=FILE` to the URL to trust the server's authority, "
+        "or `sslmode=require` to encrypt without verifying"
+    ),
+    "does not support SSL": "To connect without encryption, put `sslmode=disable` in the URL",
+}
+_DEFAULTS = {
+    "application_name": "levada",
+    "keepalives_idle": 30,
+    "keepalives_interval": 10,
+    "keepalives_count": 3,
+}
+
+
+class Connection(psycopg.Connection[Any]):
+    """Gives up on a server that stops answering, which psycopg would wait for without end."""
+
+    wait_seconds = float("inf")
+
+    def wait(self, gen: Any, *arguments: Any, **options: Any) -> Any:
+        return super().wait(self._limited(gen), *arguments, **options)
+
+    def _limited(self, steps: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
+        deadline, ready = time.monotonic() + self.wait_seconds, None
+        while time.monotonic() < deadline:
+            try:
+                waiting = steps.send(ready)
+            except StopIteration as done:
+                return done.value
+            ready = yield waiting
+        self.close()
+        raise psycopg.OperationalError("no answer within `timeout_seconds`")
+
+
+def conninfo(address: Address, **defaults: Any) -> str:
+    given = {
+        "host": address.host,
+        "port": address.port,
+        "user": address.user,
+        "password": address.password,
+        "dbname": address.database,
+    }
+    chosen: dict[str, Any] = {**_DEFAULTS, **defaults}
+    chosen |= {name: value for name, value in given.items() if value}
+    chosen |= {**address.settings, "client_encoding": "UTF8"}
+    return make_conninfo(**chosen)
+
+
+def _verification(address: Address) -> dict[str, str]:
+    """What makes libpq verify the server, unless the user has chosen a mode or it is local."""
+    given = conninfo_to_dict(conninfo(address))
+
+    def setting(name: str) -> str:
+        return str(given.get(name) or os.environ.get(f"PG{name.upper()}", ""))
+
+    if setting("sslmode") or setting("service"):
+        return {}
+    if setting("sslrootcert"):
+        return {"sslmode": "verify-full"}
+    if all(map(address.is_local, f"{setting('host')},{setting('hostaddr')}".split(","))):
+        return {}
+    # The OpenSSL inside psycopg may not know where this system keeps its certificates.
+    own = os.path.expanduser("~/.postgresql/root.crt")
+    roots = own if os.path.exists(own) else ssl.get_default_verify_paths().cafile or "system"
+    return {"sslmode": "verify-full", "sslrootcert": roots}
+
+
+def advice(failure: str) -> list[str]:
+    """What to do about a connection that could not be secured."""
+    return [text for pattern, text in _ADVICE.items() if re.search(pattern, failure)]
+
+
+def connect(address: Address, timeout_seconds: float, connect_seconds: int) -> Connection:
+    details = conninfo(address, connect_timeout=connect_seconds, **_verification(address))
+    connection = Connection.connect(details, autocommit=True, cursor_factory=psycopg.ClientCursor)
+    connection.wait_seconds = timeout_seconds + GRACE_SECONDS
+    with suppress(psycopg.Error):  # So that a killed run's statement ends. Not every server can.
+        connection.execute("SET client_connection_check_interval = 500")
+    return connection

@@ -1,0 +1,159 @@
+"""Arrow columns as the input of COPY: binary where all of them allow it, as it loads faster."""
+
+import re
+import struct
+from collections.abc import Sequence
+from itertools import zip_longest
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from levada_sql.database import Column, largest, tab_separated, text_of, unscaled
+from levada_toolkit.json import encode as to_json
+from levada_toolkit.paths import decode
+from levada_toolkit.strings import content, each, only, side_by_side
+
+_HEADER = b"PGCOPY\n\xff\r\n\0" + bytes(8)
+_TRAILER = b"\xff\xff"
+_DAYS_TO_2000 = 10_957
+_GROUP = 10_000  # A numeric is a list of 16-bit digits in this base.
+_GROUPS = 4
+_WORD = _GROUP**_GROUPS
+_HALF_WORD = _GROUP ** (_GROUPS // 2)
+_NEGATIVE = 0x4000
+Pieces = list[pa.Array | bytes]
+
+
+class Encoded(NamedTuple):
+    format: str
+    chunks: Sequence[bytes]
+
+
+def encode(columns: Sequence[Column], arrays: Sequence[pa.Array]) -> Encoded:
+    row: Pieces = [struct.pack(">h", len(columns))]
+    for column, values in zip(columns, arrays, strict=True):
+        if (pieces := _binary(column, values)) is None:
+            return Encoded("text", [tab_separated(list(map(_text, columns, arrays)))])
+        row += pieces
+    rows = side_by_side(row, b"", null_handling="replace")
+    return Encoded("binary", [_HEADER, content(rows), _TRAILER])
+
+
+def _big_endian(values: pa.Array) -> pa.Array:
+    return pc.binary_reverse(values.view(pa.binary(values.type.bit_width // 8)).cast(pa.binary()))
+
+
+def _fixed(*parts: pa.Array) -> Pieces:
+    """A length, which is -1 for null, and then the parts of each value."""
+    length: Any = struct.pack(">i", sum(part.type.bit_width for part in parts) // 8)
+    if parts[0].null_count:
+        length = pc.if_else(parts[0].is_valid(), length, struct.pack(">i", -1))
+    return [length, *map(_big_endian, parts)]
+
+
+def _variable(values: pa.Array) -> Pieces:
+    return [_big_endian(pc.binary_length(values).fill_null(-1)), values.view(pa.binary())]
+
+
+def _binary(column: Column, values: pa.Array) -> Pieces | None:
+    kind, is_text = column.kind, values.type == pa.string()
+    if is_text and (column.arrow == pa.string() or column.base in ("json", "enum")):
+        return _variable(values)
+    if is_text and column.base == "jsonb":  # A version number comes first.
+        return _variable(pc.binary_join_element_wise("\x01", values, ""))
+    if column.base == "numeric" and not is_text:
+        return _numeric(values)
+    if is_text or column.arrow is None or kind == "decimal":
+        return None
+    if kind == "binary":
+        return _variable(values.cast(pa.binary()))
+    if kind == "timestamp":
+        micros = values.cast(pa.timestamp("us", values.type.tz)).view(pa.int64())
+        return _fixed(pc.subtract(micros, _DAYS_TO_2000 * 86_400_000_000))
+    values = values.cast(pa.int8() if kind == "boolean" else column.arrow)
+    if kind == "date":
+        values = pc.subtract(values.view(pa.int32()), pa.scalar(_DAYS_TO_2000, pa.int32()))
+    return _fixed(values)
+
+
+def _numeric(values: pa.Array) -> Pieces | None:
+    """Each value as the same number of digits in base 10,000. The server drops spare ones."""
+    scale = getattr(values.type, "scale", 0)
+    padding = 10 ** (-scale % 4)
+    digits = values if values.type == pa.int64() else unscaled(values)
+    if digits is not None and (most := largest(digits) * padding) < _WORD:
+        words = [_packed(pc.multiply(pc.abs(digits), padding), most)]
+    elif pa.types.is_decimal128(values.type) and scale >= 0:
+        digits = values.view(pa.decimal128(38, 0))
+        words = [_packed(word, _WORD - 1) for word in _words(digits, padding)]
+    else:
+        return None
+    count = _GROUPS * len(words)
+    plus, minus = (
+        int.from_bytes(struct.pack(">hhHh", count, count - 1 + scale // -4, sign, scale))
+        for sign in (0, _NEGATIVE)
+    )
+    return _fixed(pc.if_else(pc.less(digits, pa.scalar(0, digits.type)), minus, plus), *words)
+
+
+def _packed(numbers: pa.Array, most: int) -> pa.Array:
+    """Numbers below _WORD, with 16 bits for each digit in base 10,000."""
+    packed = numbers
+    for group in range(1, _GROUPS):
+        if most >= _GROUP**group:  # Moves this digit and all above it to their own 16 bits.
+            shift = (0x10000 - _GROUP) << 16 * (group - 1)
+            packed = pc.add(packed, pc.multiply(pc.divide(numbers, _GROUP**group), shift))
+    return packed
+
+
+def _words(numbers: pa.Array, padding: int) -> list[pa.Array]:
+    """The size of 128-bit integers times `padding`, in base _WORD, highest first.
+
+    It is a long division of their 32-bit parts, several times as quick as spelling them out.
+    """
+    sizes, most = pc.abs(numbers), largest(numbers) * padding
+    raw = pa.Array.from_buffers(pa.uint32(), 4 * len(sizes), [None, sizes.buffers()[1]])
+    parts = [
+        pc.multiply(only(sizes.is_valid(), raw.take(pa.arange(place, len(raw), 4))), padding)
+        for place in range(4)
+        if most >> 32 * place
+    ]
+    halves = []
+    while most:
+        rest: Any = 0
+        for place in reversed(range(min(len(parts), -(-most.bit_length() // 32)))):
+            dividend = pc.add(parts[place], pc.multiply(rest, 1 << 32))
+            parts[place] = pc.divide(dividend, _HALF_WORD)
+            rest = pc.subtract(dividend, pc.multiply(parts[place], _HALF_WORD))
+        halves.append(rest)
+        most //= _HALF_WORD
+    pairs = zip_longest(halves[::2], halves[1::2], fillvalue=0)
+    return [pc.add(low, pc.multiply(high, _HALF_WORD)) for low, high in pairs][::-1]
+
+
+def _text(column: Column, values: pa.Array) -> pa.Array:
+    if column.kind == "binary" and values.type != pa.string():
+        return each(values, lambda data: "\\x" + data.hex())
+    texts = text_of(values)
+    return each(texts, _array_literal) if column.base == "array" else texts
+
+
+def _array_literal(text: str) -> str:
+    """From a JSON array. Anything else is for the server to read as its own spelling."""
+
+    def literal(item: Any) -> str:
+        if isinstance(item, list):
+            return "{" + ",".join(map(literal, item)) + "}"
+        if item is None:
+            return "NULL"
+        inner = item if isinstance(item, str) else to_json(item)
+        return '"' + re.sub(r'["\\]', r"\\\g<0>", inner) + '"'
+
+    try:
+        found = decode(text)
+    except (ValueError, RecursionError):
+        return text
+    if isinstance(found, list):
+        return literal(found)
+    return found if isinstance(found, str) else text

@@ -1,0 +1,266 @@
+"""A connection to PostgreSQL."""
+
+import re
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+import psycopg
+import pyarrow as pa
+import pyarrow.compute as pc
+from attrs import evolve
+
+from levada.contract import Json
+from levada.errors import JobError, LevadaError, Problem
+from levada_sql.database import (
+    ROW,
+    Address,
+    Column,
+    Database,
+    DatabaseError,
+    Name,
+    Refused,
+    Table,
+    Upsert,
+    Values,
+    bind,
+    native_type,
+    text_of,
+)
+from levada_sql.engines.postgres import connection, copy, types
+from levada_sql.engines.postgres.upsert import TIMED_OUT, at_once
+from levada_toolkit.strings import content
+
+_LONGEST_NAME = 63
+# Bad data, a broken constraint, a view's check, a value past a limit, a trigger's refusal.
+_ABOUT_A_ROW = ("22", "23", "44", "54000", "54001", "P0001")
+# With the server's usual 8 and 4 MB, a modest stage is written to disk and sorted there.
+_MORE_MEMORY = """SELECT set_config(name, '64MB', true)
+    FROM unnest(ARRAY['temp_buffers', 'work_mem']) AS name
+    WHERE pg_size_bytes(current_setting(name)) < pg_size_bytes('64MB')"""
+# After a crash or a failover, which change this, a lost transaction's id may be used again.
+_UP_SINCE = "(SELECT concat(pg_postmaster_start_time(), stats_reset) FROM pg_stat_bgwriter)"
+_TYPE_NAME = re.compile(r'([\w .]|"[^"]+")+(\([-\d,]+\))?[a-z ]*(\[\])?')
+# The type under any domains, and whether it or its element is an enum, for `a.type` and `a.mod`.
+BASE_TYPE = """LATERAL (
+    WITH RECURSIVE under(type, mod) AS (
+        SELECT a.type, a.mod UNION ALL
+        SELECT typbasetype, typtypmod FROM pg_type, under WHERE oid = type AND typtype = 'd')
+    SELECT format_type(type, mod) AS declared,
+        t.typtype = 'e' OR coalesce(e.typtype = 'e', false) AS is_enum
+    FROM under JOIN pg_type t ON t.oid = type LEFT JOIN pg_type e ON e.oid = t.typelem
+    WHERE t.typtype <> 'd') AS base"""
+
+
+class Postgres(Database):
+    engine = "postgresql"
+    driver_errors = (psycopg.Error,)
+    ignores_case = False
+    reserved = frozenset({"tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"})
+    insert_verb = "INSERT INTO {table} ({names}) OVERRIDING SYSTEM VALUE"
+
+    @classmethod
+    def check(cls, address: Address) -> None:
+        try:
+            connection.conninfo(address)
+        except (psycopg.Error, TypeError) as error:
+            raise JobError(Problem(f"{str(error).strip()}.", ("url",))) from None
+
+    def connect(self) -> Any:
+        return connection.connect(self.address, self.timeout_seconds, self.connect_seconds)
+
+    def translate(self, error: Any) -> LevadaError:
+        state, diagnosis = error.sqlstate or "", error.diag
+        said = [diagnosis.message_primary or " ".join(str(error).split())]
+        said += [diagnosis.message_detail, TIMED_OUT.get(state)]
+        said += [] if state else connection.advice(str(error))
+        message = ". ".join(part.rstrip(".?")[:500] for part in said if part) + "."
+        if state.startswith(_ABOUT_A_ROW):
+            column = re.search(r"COPY .*?, line \d+, column (.+?)(: |$)", diagnosis.context or "")
+            return Refused(self.address, (f'column "{column[1]}": ' if column else "") + message)
+        answered = state and diagnosis.severity_nonlocalized == "ERROR"
+        return (DatabaseError if answered else LevadaError)(f"{self.address}: {message}")
+
+    def settings(self) -> list[str]:
+        """So that text means the same on every server. They last for one transaction."""
+        chosen = {
+            "statement_timeout": min(max(round(self.timeout_seconds * 1000), 1), 2**31 - 1),
+            "lock_timeout": max(round(self.lock_seconds * 1000), 1),
+            "idle_in_transaction_session_timeout": 0,
+            "TimeZone": "UTC",
+            "DateStyle": "ISO",
+            "IntervalStyle": "iso_8601",
+            "extra_float_digits": 3,
+            "bytea_output": "hex",
+            "lc_monetary": "C",
+            "jit": "off",  # Compiling takes longer than these simple statements.
+        }
+        return [f"SET LOCAL {name} = '{value}'" for name, value in chosen.items()]
+
+    def begin(self, kind: str = "READ COMMITTED") -> None:
+        self.execute("; ".join([f"BEGIN ISOLATION LEVEL {kind}", *self.settings()]))
+
+    def transaction_id(self) -> Json:
+        with suppress(DatabaseError), self.attempt():
+            return self.rows(f"SELECT pg_current_xact_id()::text, {_UP_SINCE}")[0]
+        return None
+
+    def was_committed(self, transaction: Json) -> bool | None:
+        deadline = time.monotonic() + self.lock_seconds
+        while transaction and time.monotonic() < deadline:
+            number, since = map(bind, transaction)
+            asked = ("SELECT pg_xact_status(", number, f"::xid8) WHERE {_UP_SINCE} = ", since)
+            (status,) = self.first_row(*asked) or (None,)
+            if status != "in progress":
+                return {"committed": True, "aborted": False}.get(str(status))
+            time.sleep(0.05)
+        return None
+
+    def claim(self, name: Name) -> None:
+        schema = ("coalesce(", bind(name.schema), ", current_schema(), '')")
+        lock = "SELECT pg_advisory_xact_lock(hashtext("
+        self.execute(lock, *schema, "), hashtext(", bind(name.table), "))")
+
+    def can_name(self, name: str) -> bool:
+        return super().can_name(name) and len(name.encode()) <= _LONGEST_NAME
+
+    def has_schema(self, schema: str) -> bool:
+        return bool(self.rows("SELECT 1 FROM pg_namespace WHERE nspname = ", bind(schema)))
+
+    def table_names(self, schema: str | None, views: bool) -> list[str]:
+        kinds = "'r', 'p', 'v', 'm', 'f'" if views else "'r', 'p'"
+        found = self.rows(
+            "SELECT relname FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace "
+            f"WHERE relkind IN ({kinds}) AND NOT relispartition AND nspname = coalesce(",
+            bind(schema),
+            ", current_schema()) ORDER BY 1",
+        )
+        return [name for (name,) in found]
+
+    def _oid(self, name: Name) -> int | None:
+        """Not `to_regclass`, whose cache may not know of a table that another run has just made."""
+        path = (
+            "coalesce(",
+            bind(name.schema and [name.schema]),
+            "::name[], current_schemas(true))",
+        )
+        found = self.first_row(
+            "SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace, "
+            "array_position(",
+            *path,
+            ", nspname) AS place WHERE place > 0 AND relname = ",
+            bind(name.table),
+            " ORDER BY place",
+        )
+        return int(found[0]) if found else None
+
+    def exists(self, name: Name) -> bool:
+        return self._oid(name) is not None
+
+    def describe(self, name: Name) -> Table | None:
+        if (oid := self._oid(name)) is None:
+            return None
+        indexes = self.rows(
+            "SELECT indisprimary, (indkey::int2[])[0:indnkeyatts - 1] FROM pg_index WHERE "
+            f"indrelid = {oid} AND indisunique AND indisvalid "
+            "AND indpred IS NULL AND indexprs IS NULL"
+        )
+        primary: list[int] = next((numbers for is_primary, numbers in indexes if is_primary), [])
+        columns = {
+            number: evolve(
+                types.column_of(column, declared, is_enum),
+                nullable=not required,
+                generated=generated,
+                key=primary.index(number) + 1 if number in primary else 0,
+            )
+            for number, column, required, generated, declared, is_enum in self.rows(
+                "SELECT attnum, attname, attnotnull, attgenerated <> '', base.* FROM "
+                "(SELECT atttypid AS type, atttypmod AS mod, * FROM pg_attribute "
+                f"WHERE attrelid = {oid} AND attnum > 0 AND NOT attisdropped) AS a, {BASE_TYPE} "
+                "ORDER BY 1"
+            )
+        }
+        links = self.rows(
+            f"SELECT conrelid = {oid}, relname, confdeltype FROM pg_constraint JOIN pg_class c "
+            f"ON c.oid = confrelid WHERE contype = 'f' AND {oid} IN (conrelid, confrelid)"
+        )
+        actions = {action for is_ours, _, action in links if not is_ours}
+        return Table(
+            self.qualified(name),
+            list(columns.values()),
+            [frozenset(columns[number].name for number in numbers) for _, numbers in indexes],
+            frozenset(parent for is_ours, parent, _ in links if is_ours),
+            referenced=bool(actions),
+            cascades=bool(actions - {"a", "r"}),
+        )
+
+    def new_column(
+        self, name: str, field: pa.Field, values: Values, keys: int = 0, width: int = 0
+    ) -> Column:
+        native = native_type(field, self.engine)
+        if native and _TYPE_NAME.fullmatch(native):
+            with suppress(DatabaseError), self.attempt():  # This database may lack the type.
+                typed = ("(SELECT to_regtype(", bind(native), ")::oid AS type, -1 AS mod) AS a")
+                for (is_enum,) in self.rows("SELECT is_enum FROM ", *typed, f", {BASE_TYPE}"):
+                    return types.column_of(name, native, is_enum)
+        return types.column_of(name, types.declaration(field, values))
+
+    def wanted(self, field: pa.Field, column: Column) -> pa.DataType:
+        return pa.string() if column.base == "array" else super().wanted(field, column)
+
+    def limits(self, column: Column, values: pa.Array) -> Iterator[tuple[pa.Array, str]]:
+        if values.type == pa.string() and b"\0" in content(values):
+            yield pc.match_substring(values, "\0"), "text without a NUL character"
+        # Arrays, intervals and outsize numerics have no Arrow type that would notice rounding.
+        rounds = re.match(r"(numeric|time|interval).*[(,](-?\d+)\)", column.declared)
+        if rounds and column.arrow is None:
+            places = int(rounds[2])
+            finer = rf"\.\d{{{max(places, 0)}}}\d*[1-9]|\d[eE]-"
+            finer += rf"|[1-9]\d{{0,{-places - 1}}}(\D|$)" if places < 0 else ""
+            wrong = pc.match_substring_regex(text_of(values), finer)
+            yield wrong, f"a value that {column.declared} holds without rounding"
+
+    def create(self, name: Name, table: Table) -> Table:
+        if name.schema and not self.has_schema(name.schema):
+            self.claim(Name("", name.schema))
+            if not self.has_schema(name.schema):
+                self.execute(f"CREATE SCHEMA {self.quote(name.schema)}")
+        return super().create(name, table)
+
+    def widening(self, column: Column) -> str:
+        # Through text, so that a real 0.1 stays 0.1.
+        return (
+            f"{super().widening(column)} USING {self.quote(column.name)}::text::{column.declared}"
+        )
+
+    def encode(self, columns: Sequence[Column], arrays: Sequence[pa.Array]) -> copy.Encoded:
+        return copy.encode(columns, arrays)
+
+    def send(self, table: str, columns: Sequence[Column], encoded: copy.Encoded) -> None:
+        statement = f"COPY {table} ({self.names(columns)}) FROM STDIN (FORMAT {encoded.format})"
+        with self.errors(), self.connection.cursor().copy(statement) as sink:
+            for chunk in encoded.chunks:
+                sink.write(memoryview(chunk))
+
+    def create_stage(self, columns: Sequence[Column], matched: Sequence[Column]) -> str:
+        name = self.stage_name()
+        with suppress(DatabaseError), self.attempt():  # Too late, after a first temporary table.
+            self.execute(_MORE_MEMORY)
+        parts = ", ".join(self.definition(evolve(c, nullable=True)) for c in columns)
+        self.execute(f"CREATE TEMP TABLE {name} ({parts}, {ROW} bigint) ON COMMIT DROP")
+        return name
+
+    def staged(self, stage: str, matched: Sequence[Column]) -> None:
+        names = [*(self.quote(column.name) for column in matched), ROW]
+        coarse = ", ".join(f"ALTER {name} SET STATISTICS 10" for name in names)  # Enough to plan.
+        self.execute(f"ALTER TABLE {stage} {coarse}; ANALYZE {stage} ({', '.join(names)})")
+
+    def upsert_at_once(self, upsert: Upsert) -> int | None:
+        return at_once(self, upsert)
+
+    def before_ranges(self, stage: str) -> None:
+        self.execute(f"CREATE INDEX ON {stage} ({ROW})")
+
+
+ENGINE = Postgres

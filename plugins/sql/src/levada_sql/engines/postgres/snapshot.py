@@ -1,0 +1,177 @@
+"""Reads PostgreSQL by COPY. One connection holds a snapshot, and others stream rows from it."""
+
+import selectors
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
+from functools import partial
+from typing import Any
+
+import psycopg
+import pyarrow as pa
+import pyarrow.csv
+from attrs import evolve
+from psycopg import errors, pq
+
+from levada.errors import LevadaError
+from levada_sql.database import (
+    BATCH_BYTES,
+    GRACE_SECONDS,
+    Column,
+    Selection,
+    Snapshot,
+    Statement,
+    bind,
+    temporal_column,
+)
+from levada_sql.engines.postgres.database import BASE_TYPE, Postgres
+from levada_sql.engines.postgres.types import column_of
+from levada_toolkit.columns import Column as Data
+from levada_toolkit.columns import batch_of
+from levada_toolkit.strings import content, each
+from levada_toolkit.threads import ordered_map
+
+_READ_ONLY = "REPEATABLE READ READ ONLY"
+# JSON cannot say that an array starts elsewhere than at 1, so such a one is its text.
+_ARRAY_AS_JSON = (
+    "CASE WHEN array_dims({0}) ~ '\\[(?!1:)' THEN to_json({0}::text) ELSE to_json({0}) END"
+)
+
+
+class PostgresSnapshot(Snapshot):
+    db: Postgres
+    parallel = True
+    bytewise = '{}::text COLLATE "C"'
+
+    def start(self) -> None:
+        self.db.begin(_READ_ONLY)
+        self._id = self.db.rows("SELECT pg_export_snapshot()")[0][0]
+
+    def _with_literals(self, statement: Statement) -> str:
+        """COPY takes no parameters, so the driver quotes them."""
+        with self.db.errors():
+            return str(self.db.connection.cursor().mogrify(*self.db.render(statement)))
+
+    def query_columns(self, query: Statement) -> list[Column]:
+        server = self.db.connection.pgconn
+        with self.db.errors():
+            result = server.prepare(b"", self._with_literals(query).encode())
+            if result.status == pq.ExecStatus.COMMAND_OK:
+                result = server.describe_prepared(b"")
+            if result.status != pq.ExecStatus.COMMAND_OK:
+                raise errors.error_from_result(result)
+        places = range(result.nfields)
+        if not places:
+            raise LevadaError("`query` must be a SELECT with at least one column.")
+        found = self.db.rows(
+            "SELECT base.* FROM unnest(",
+            bind([result.ftype(place) for place in places]),
+            "::oid[], ",
+            bind([result.fmod(place) for place in places]),
+            f"::int4[]) WITH ORDINALITY AS a(type, mod, place), {BASE_TYPE} ORDER BY place",
+        )
+        return [column_of(result.fname(place).decode(), *found[place]) for place in places]
+
+    def batches(self, selection: Selection) -> Iterator[pa.RecordBatch]:
+        outputs = ", ".join(_output(c).format(self.db.quote(c.name)) for c in selection.columns)
+        statement = self._with_literals(
+            ["COPY (", *selection.select(outputs), ") TO STDOUT (FORMAT csv)"]
+        )
+        server = self.db.connection.info  # Of several hosts, the one that has the snapshot.
+        settings = {**self.db.address.settings, "host": server.host, "port": str(server.port)}
+        address = evolve(self.db.address, settings=settings)
+        with closing(Postgres(address, self.db.timeout_seconds)) as db, db.errors():
+            db.begin(_READ_ONLY)
+            db.execute("SET TRANSACTION SNAPSHOT ", bind(self._id))
+            try:
+                for batch in ordered_map(
+                    partial(_parsed, selection.columns), _blocks(db, statement)
+                ):
+                    yield from selection.sized(batch)
+            except BaseException:
+                with suppress(psycopg.Error):
+                    db.connection.cancel_safe(timeout=GRACE_SECONDS)
+                raise
+
+
+def _blocks(db: Postgres, statement: str) -> Iterator[bytearray]:
+    """Whole rows, after an empty line. libpq is called directly, as psycopg is slow at rows."""
+    server = db.connection.pgconn
+    server.nonblocking = 0
+    server.send_query_params(statement.encode(), None)  # This form takes only one statement.
+    with selectors.DefaultSelector() as selector:
+        selector.register(server.socket, selectors.EVENT_READ)
+
+        def wait() -> None:
+            if not selector.select(db.connection.wait_seconds):
+                raise LevadaError(f"{db.address}: no answer within `timeout_seconds`.")
+            server.consume_input()
+
+        def expect(status: pq.ExecStatus) -> None:
+            while server.is_busy():
+                wait()
+            if (result := server.get_result()).status != status:
+                raise errors.error_from_result(result)
+
+        expect(pq.ExecStatus.COPY_OUT)
+        block, next_row = bytearray(b"\n"), server.get_copy_data
+        while True:
+            size, row = next_row(1)
+            if size > 0:
+                block += row
+                if len(block) >= BATCH_BYTES:
+                    yield block
+                    block = bytearray(b"\n")
+            elif size == 0:
+                wait()
+            else:
+                break
+        expect(pq.ExecStatus.COMMAND_OK)
+    yield block
+
+
+def _output(column: Column) -> str:
+    if (column.base, column.kind) == ("array", "json"):
+        return _ARRAY_AS_JSON
+    return {"money": "{}::numeric", "bytea": "encode({}, 'hex')"}.get(column.base, "{}")
+
+
+def _parsed(columns: Sequence[Column], block: bytearray) -> pa.RecordBatch:
+    parsed = ("integer", "float", "boolean")
+    types = {str(n): c.arrow if c.kind in parsed else pa.string() for n, c in enumerate(columns)}
+    arrays = [pa.nulls(0, arrow) for arrow in types.values()]
+    if len(block) > 1:
+        # Without a line to skip, Arrow would take a first U+FEFF for a byte order mark.
+        reading = pyarrow.csv.ReadOptions(
+            use_threads=False, block_size=len(block) + 1, skip_rows=1, column_names=list(types)
+        )
+        parsing = pyarrow.csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False)
+        converting = pyarrow.csv.ConvertOptions(
+            column_types=types,
+            null_values=[""],
+            true_values=["t"],
+            false_values=["f"],
+            strings_can_be_null=True,
+            quoted_strings_can_be_null=False,
+        )
+        table = pyarrow.csv.read_csv(pa.py_buffer(block), reading, parsing, converting)
+        arrays = table.combine_chunks().to_batches()[0].columns
+    return batch_of(list(map(_data, columns, arrays)), len(arrays[0]))
+
+
+def _data(column: Column, values: pa.Array) -> Data:
+    meta: dict[str, Any] = {"kind": "json"} if column.kind == "json" else {}
+    if column.kind in ("date", "time", "timestamp"):
+        return temporal_column(column, Postgres.engine, values, column.arrow)
+    if column.kind == "binary":
+        values = each(values, bytes.fromhex, pa.binary())
+    elif column.kind == "decimal":
+        if b"N" in (text := content(values)) or b"I" in text:  # NaN or Infinity.
+            meta = {"kind": "decimal"}
+        elif column.arrow is None:
+            meta = {"form": "text", "kind": "decimal", "decimal": "."}
+        else:
+            values = values.cast(column.arrow)
+    return Data(column.field(Postgres.engine, values.type, **meta), values)
+
+
+SNAPSHOT = PostgresSnapshot

@@ -1,0 +1,247 @@
+"""A connection to a SQLite file."""
+
+import re
+import sqlite3
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from attrs import evolve
+
+from levada.errors import Interrupted, LevadaError
+from levada_sql.database import (
+    ROW,
+    Column,
+    Database,
+    DatabaseError,
+    Name,
+    Part,
+    Refused,
+    Statement,
+    Table,
+    Upsert,
+    Values,
+    bind,
+    flattened,
+)
+from levada_sql.engines.sqlite import types, values
+from levada_toolkit.values import Sql
+
+_VALUES_PER_STATEMENT = 3000
+_STEPS_PER_LOOK_AT_CLOCK = 2_000_000
+
+
+class Sqlite(Database):
+    engine = "sqlite"
+    driver_errors = (sqlite3.Error, OSError, OverflowError)
+    insert_verb = "INSERT OR ABORT INTO {table} ({names})"  # Whatever the table's ON CONFLICT says.
+
+    def connect(self) -> sqlite3.Connection:
+        path = Path(self.address.database)
+        self._deadline = float("inf")
+        if self.writes:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        # Readers open it for writing too, as only so can they recover from a killed writer.
+        present = self.writes or path.exists()
+        connection = sqlite3.connect(
+            f"{path.as_uri()}?mode={'rwc' if self.writes else 'rw'}" if present else ":memory:",
+            uri=True,
+            timeout=self.lock_seconds,
+            isolation_level=None,
+            check_same_thread=False,
+        )
+        connection.set_progress_handler(
+            lambda: time.monotonic() > self._deadline, _STEPS_PER_LOOK_AT_CLOCK
+        )
+        connection.execute("PRAGMA foreign_keys = ON")
+        return connection
+
+    def translate(self, error: Any) -> LevadaError:
+        name = getattr(error, "sqlite_errorname", "")
+        if isinstance(error, sqlite3.IntegrityError | sqlite3.DataError):
+            return Refused(self.address, str(error))
+        if name == "SQLITE_INTERRUPT":
+            if time.monotonic() < self._deadline:  # A signal arrived while looking at the clock.
+                return Interrupted("the run was interrupted.")
+            error = f"a statement ran for more than {self.timeout_seconds:g} s (`timeout_seconds`)"
+        elif str(error).startswith("Could not decode"):
+            error = f"{error}. To read its bytes, use a `query` with CAST(... AS BLOB)"
+        elif name.startswith("SQLITE_BUSY"):
+            error = f"another program kept the database locked for {self.lock_seconds:g} s"
+        return DatabaseError(f"{self.address}: {str(error).rstrip('.')}.")
+
+    def _start_clock(self) -> None:
+        self._deadline = time.monotonic() + self.timeout_seconds
+
+    def render(self, parts: Statement) -> tuple[str, list[Any]]:
+        self._start_clock()
+        text, given = flattened(parts).bound(lambda _: "?")
+        return text, list(map(values.parameter, given))
+
+    def execute_all(self, script: Sql) -> None:
+        statement: list[Part] = []
+        for part in script.parts:
+            for piece in re.split("(?<=;)", part) if isinstance(part, str) else [part]:
+                statement.append(piece)
+                if sqlite3.complete_statement(self.render(statement)[0]):
+                    self.execute(*statement)
+                    statement = []
+        self.execute(*statement)
+
+    def begin(self) -> None:
+        self.execute("BEGIN IMMEDIATE" if self.writes else "BEGIN")
+        self.execute("PRAGMA cache_size = -32000")
+
+    def table_names(self, schema: str | None, views: bool) -> list[str]:
+        kinds = "'table', 'view'" if views else "'table'"
+        found = self.rows(f"SELECT name FROM sqlite_master WHERE type IN ({kinds}) ORDER BY name")
+        shadows = []  # In which a virtual table, such as a full-text index, keeps its workings.
+        if sqlite3.sqlite_version_info >= (3, 37):
+            shadows = self.rows("SELECT name FROM pragma_table_list WHERE type = 'shadow'")
+        return [row[0] for row in found if not row[0].startswith("sqlite_") and row not in shadows]
+
+    def columns(self, table: str) -> list[Column]:
+        found = self.rows(
+            'SELECT name, type, "notnull", pk, hidden FROM pragma_table_xinfo(', bind(table), ")"
+        )
+        return [
+            evolve(
+                types.column_of(name, declared),
+                nullable=not required,
+                key=key,
+                generated=bool(hidden),
+            )
+            for name, declared, required, key, hidden in found
+            if hidden != 1
+        ]
+
+    def describe(self, name: Name) -> Table | None:
+        if not (columns := self.columns(name.table)):
+            return None
+        # A null would make SQLite invent the key.
+        if [column.base for column in columns if column.key] == ["integer"]:
+            columns = [evolve(c, nullable=False) if c.key else c for c in columns]
+        uniques: dict[str, set[str]] = {}
+        for index, column in self.rows(
+            "SELECT i.name, c.name FROM pragma_index_list(",
+            bind(name.table),
+            ') AS i, pragma_index_info(i.name) AS c WHERE i."unique" AND NOT i.partial',
+        ):
+            uniques.setdefault(index, set()).add(column)
+        links = self.rows(
+            'SELECT m.name, k."table", k.on_delete FROM sqlite_master AS m, '
+            "pragma_foreign_key_list(m.name) AS k WHERE m.type = 'table' "
+            "AND instr(lower(m.sql), 'references')"  # Saves asking about most tables.
+        )
+        own = name.table.lower()
+        actions = {on for child, parent, on in links if parent.lower() == own != child.lower()}
+        return Table(
+            self.qualified(name),
+            columns,
+            [frozenset(names) for names in uniques.values()],
+            frozenset(parent for child, parent, _ in links if child.lower() == own),
+            referenced=bool(actions),
+            cascades=bool(actions - {"NO ACTION", "RESTRICT"}),
+        )
+
+    def new_column(
+        self, name: str, field: pa.Field, values: Values, keys: int = 0, width: int = 0
+    ) -> Column:
+        return types.column_of(name, types.declaration(field, values))
+
+    def wanted(self, field: pa.Field, column: Column) -> pa.DataType:
+        return types.wanted(field, column)
+
+    def limits(self, column: Column, array: pa.Array) -> Iterator[tuple[pa.Array, str]]:
+        return values.limits(column, array)
+
+    def alterations(
+        self, table: Table, added: Sequence[Column], widened: Sequence[Column]
+    ) -> list[str]:
+        rebuilding = self._rebuilding(table, widened) if widened else []
+        return rebuilding + super().alterations(table, added, ())
+
+    def _rebuilding(self, table: Table, widened: Sequence[Column]) -> list[str]:
+        """SQLite changes a type only by making the table anew."""
+        if table.referenced:
+            raise LevadaError(
+                f'column "{widened[0].name}" of {table.sql} is too narrow, and SQLite cannot '
+                "change a table that foreign keys point to. Change it by hand."
+            )
+        name = table.sql.removeprefix('"main".')[1:-1].replace('""', '"')
+        creation, *attached = (
+            sql
+            for (sql,) in self.rows(
+                "SELECT sql FROM sqlite_master WHERE sql IS NOT NULL AND tbl_name = ",
+                bind(name),
+                " COLLATE NOCASE ORDER BY type <> 'table'",
+            )
+        )
+        for column in widened:
+            creation = _retyped(
+                creation, next(c for c in table.columns if c.name == column.name), column
+            )
+        kept = [column for column in table.columns if not column.generated]
+        names, as_text = self.names(kept), {c.name for c in widened if types.keeps_text(c)}
+        # SQLite's own text for a float has only 15 digits.
+        self.connection.create_function("exact", 1, lambda v: repr(v) if type(v) is float else v)
+        old = ", ".join(
+            f"exact({self.quote(c.name)})" if c.name in as_text else self.quote(c.name)
+            for c in kept
+        )
+        return [
+            f"CREATE TEMP TABLE _levada_old AS SELECT {names} FROM {table.sql}",
+            f"DROP TABLE {table.sql}",
+            creation,
+            f"INSERT INTO {table.sql} ({names}) SELECT {old} FROM _levada_old",
+            "DROP TABLE _levada_old",
+            *attached,
+        ]
+
+    def encode(self, columns: Sequence[Column], arrays: Sequence[pa.Array]) -> list[Any]:
+        """Every value, row after row."""
+        flat: list[Any] = [None] * (len(columns) * len(arrays[0]))
+        for index, pair in enumerate(zip(columns, arrays, strict=True)):
+            flat[index :: len(columns)] = values.stored(*pair)
+        return flat
+
+    def send(self, table: str, columns: Sequence[Column], encoded: list[Any]) -> None:
+        # Many rows in a statement, since each statement gives up and retakes Python's lock.
+        most = self.connection.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER)
+        width = len(columns)
+        step = max(min(most, _VALUES_PER_STATEMENT) // width, 1) * width
+        insert = self.insert_verb.format(table=table, names=self.names(columns))
+        row = f"({', '.join('?' * width)})"
+        self._start_clock()
+        with self.errors():
+            for start in range(0, len(encoded), step):
+                part = encoded[start : start + step]
+                rows = ", ".join([row] * (len(part) // width))
+                self.connection.execute(f"{insert} VALUES {rows}", part)
+
+    def create_stage(self, columns: Sequence[Column], matched: Sequence[Column]) -> str:
+        name = self.stage_name()
+        parts = ", ".join(self.definition(evolve(c, nullable=True)) for c in columns)
+        self.execute(f"CREATE TEMP TABLE {name} ({ROW} INTEGER PRIMARY KEY, {parts})")
+        return name
+
+    def staged(self, stage: str, matched: Sequence[Column]) -> None:
+        if matched:
+            self.execute(f"CREATE INDEX temp.{stage}_keys ON {stage} ({self.names(matched)})")
+
+    def update_from(self, upsert: Upsert, on: str) -> str:
+        return "UPDATE OR ABORT" + super().update_from(upsert, on)[len("UPDATE") :]
+
+
+def _retyped(creation: str, old: Column, new: Column) -> str:
+    name = re.escape(old.name.replace('"', '""'))
+    pattern = rf"""([(,](?:\s|--[^\n]*)*["`\[']?{name}["`\]']?\s+){re.escape(old.declared)}(?!\w)"""
+    changed, count = re.subn(pattern, lambda m: m[1] + new.declared, creation, flags=re.IGNORECASE)
+    if count != 1:
+        raise LevadaError(f'column "{old.name}" has to become {new.declared}. Change it by hand.')
+    return changed
+
+
+ENGINE = Sqlite

@@ -1,0 +1,1 @@
+"""`write: sql`: one transaction for each database, and in it one load for each table."""

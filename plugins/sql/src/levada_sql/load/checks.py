@@ -1,0 +1,54 @@
+"""What a column refuses beyond its type. Servers would cut or round some of these silently."""
+
+from collections.abc import Iterator, Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from levada_sql.database import Column, Database
+from levada_toolkit.forms import native_text
+
+_SHOWN = 80
+_PLACES = {"s": 0, "ms": 3, "us": 6, "ns": 9}
+
+
+def misfits(db: Database, columns: Sequence[Column], arrays: Sequence[pa.Array]) -> dict[int, str]:
+    """The first reason for each row that the table cannot take unchanged."""
+    reasons: dict[int, str] = {}
+    for column, values in zip(columns, arrays, strict=True):
+        for wrong, expected in _tests(db, column, values):
+            rows = pc.indices_nonzero(wrong)
+            found = native_text(values.take(rows)).to_pylist() if len(rows) else []
+            for row, text in zip(rows.to_pylist(), found, strict=True):
+                reason = f'column "{column.name}": expected {expected}, found {_shown(text)}'
+                reasons.setdefault(row, reason)
+    return reasons
+
+
+def _shown(text: str | None) -> str:
+    if text is None:
+        return "null"
+    return '"' + text[:_SHOWN].replace("\0", "\\0") + ('..."' if len(text) > _SHOWN else '"')
+
+
+def _tests(db: Database, column: Column, values: pa.Array) -> Iterator[tuple[pa.Array, str]]:
+    if not column.nullable and values.null_count:
+        yield values.is_null(), "a value"
+    if column.verbatim:
+        return
+    yield from db.limits(column, values)
+    is_text = values.type == pa.string()
+    if is_text and column.length is not None:
+        too_long = pc.greater(pc.utf8_length(values), column.length)
+        yield too_long, f"at most {column.length} characters"
+    if column.size is not None and (is_text or values.type == pa.binary()):
+        yield pc.greater(pc.binary_length(values), column.size), f"at most {column.size} bytes"
+    if is_text and column.labels is not None:
+        known = pc.is_in(values, pa.array([*column.labels, None], pa.string()))
+        yield pc.invert(known), f"a label of {column.declared}"
+    given = _PLACES.get(getattr(values.type, "unit", ""), 0)
+    if column.places is not None and given > column.places:
+        ticks = values.view(pa.int64() if values.type.bit_width == 64 else pa.int32())
+        step = 10 ** (given - column.places)
+        rounded = pc.multiply(pc.divide(ticks, step), step)
+        yield pc.not_equal(ticks, rounded), f"at most {column.places} places in the seconds"

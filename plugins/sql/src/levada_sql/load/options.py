@@ -1,0 +1,83 @@
+"""The options of `write: sql`, and what follows from them alone."""
+
+from typing import Literal
+
+from attrs import frozen
+
+from levada.contract import Context, StateKeeper
+from levada.errors import JobError, LevadaError
+from levada.options import option
+from levada_sql import connection
+from levada_sql.database import Address, Database, Name
+from levada_sql.load.session import Step
+from levada_toolkit.values import Sql, Url
+
+
+@frozen
+class LoadOptions(StateKeeper):
+    url: Url = option(help=connection.URL_HELP)
+    schema: str | None = option(None, help=connection.SCHEMA_HELP)
+    table: str | None = option(None, help="The table, which may hold `{table}`; else the source's.")
+    mode: Literal["append", "replace", "upsert"] | None = option(
+        None, help="What to do with a table that has rows; without a mode it is refused."
+    )
+    keys: list[str] = option([], help="The fields that identify a row.")
+    update_fields: list[str] | None = option(
+        None, help="The fields that an upsert changes in a row that exists; all of them if unset."
+    )
+    by_position: bool = option(
+        False, help="Match fields to the columns of an existing table in order, not by name."
+    )
+    replace_by: list[str] = option([], help="Replace only rows with this load's values of these.")
+    allow_empty: bool = option(False, help="Let `replace` succeed with no rows.")
+    create_table: bool = option(True, help="Create the table if there is none.")
+    schema_changes: Literal["add_columns", "evolve", "fail"] = option(
+        "add_columns", help="Add new columns; also widen types that are too narrow; or do neither."
+    )
+    batch_size: int | None = option(None, help="The most rows to send at once.", minimum=1)
+    commit_every: int | None = option(
+        None, help="Commit after this many rows, so that a failed run leaves some.", minimum=1
+    )
+    timeout_seconds: float = option(
+        connection.TIMEOUT_SECONDS, help=connection.TIMEOUT_HELP, minimum=0.001
+    )
+    remember: bool = option(
+        True, help="Keep the job's columns and commit id in `_levada_state`, for its later runs."
+    )
+    before_sql: list[Sql] = option([], help="Statements to run first, in the load's transaction.")
+    after_sql: list[Sql] = option([], help="Statements to run last, in the load's transaction.")
+
+    @property
+    def address(self) -> Address:
+        return Address.of(self.url)
+
+    @property
+    def has_one_table(self) -> bool:
+        return self.table is not None and "{table}" not in self.table
+
+    def target(self, db: Database, table: str) -> Name:
+        return db.locate((self.table or "{table}").replace("{table}", table), self.schema)
+
+    def commit_interval(self, step: Step) -> int | None:
+        context, session = step.context, step.session
+        if self.commit_every and context.load != "full" and self.mode != "upsert":
+            context.warn("`commit_every` is ignored: added rows must commit with their cursor.")
+        elif self.commit_every and session.all_or_nothing:
+            context.warn("`commit_every` is ignored: it would also commit a load that lacks it.")
+        elif self.commit_every:
+            return self.commit_every
+        session.all_or_nothing = True
+        return None
+
+    def refuse_rows(self, context: Context, name: Name) -> None:
+        """Raise unless the mode allows for a table that has rows."""
+        if self.mode is None:
+            raise LevadaError(
+                f"{name} already has rows. Choose a `mode`: append adds to them, replace swaps "
+                "them, and upsert updates them by `keys`."
+            )
+        if self.mode == "append" and context.load == "refresh":
+            raise JobError(
+                f"a full refresh would append every record to {name} a second time. Empty the "
+                "table first, or use upsert."
+            )

@@ -1,0 +1,179 @@
+"""One transaction for all the steps of a run that write to one database."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from attrs import Factory, define
+
+from levada.contract import Context, Json, Receipt
+from levada.errors import InDoubt, LevadaError
+from levada_sql.connection import engine_of
+from levada_sql.database import Address, Database, DatabaseError, Name
+from levada_sql.engines.sqlite.overlap import shared_file
+from levada_sql.load.local_commit_log import LocalCommitLog
+from levada_sql.load.state import State
+from levada_toolkit.values import Sql
+
+
+class Session:
+    def __init__(self, context: Context, address: Address, timeout_seconds: float) -> None:
+        self._context, self.address, self._timeout = context, address, timeout_seconds
+        self._db: Database | None = None
+        self._open = False
+        self.lock = threading.RLock()
+        self.steps: list[Step] = []
+        self.loaded: dict[str, str] = {}  # The source table that each target has taken.
+        self.last: list[Callable[[], object]] = []  # Run in reverse, just before the commit.
+        self.commit_logs: list[LocalCommitLog] = []
+        self.ending: str | None = None
+        self.committed_by_script = False
+        self.all_or_nothing = False  # Whether it holds a load that must not commit early.
+        self._scripts: list[tuple[Context, str, Sql]] = []
+        self._postponed: list[tuple[Context, str, Sql]] = []
+
+    def __enter__(self) -> "Session":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.abort()
+
+    def connect(self) -> Database:
+        if self._db is None:
+            writes = not self._context.dry_run
+            self._db = engine_of(self.address)(self.address, self._timeout, writes)
+        return self._db
+
+    @property
+    def db(self) -> Database:
+        """In a transaction, from the first time that it is needed."""
+        if self.ending:
+            raise LevadaError(f"the transaction on {self.address} is already {self.ending}.")
+        db = self.connect()
+        if not self._open:
+            shared_file(self._context, self.address).stable_copy(self._timeout)
+            db.begin()
+            self._open = True
+        return db
+
+    def run_script(self, context: Context, option: str, statements: Sequence[Sql]) -> None:
+        for statement in statements:
+            if context.dry_run:
+                context.note(f"Would run: {statement}")
+                continue
+            try:
+                atomic = self.db.run_script(statement)
+            except DatabaseError as error:
+                raise LevadaError(f"`{option}` failed: {error}") from error
+            self._scripts.append((context, option, statement))
+            self.committed_by_script |= not atomic
+            if not atomic and self.db.atomic_ddl:
+                raise LevadaError(f"`{option}` ended the load's transaction with: {statement}")
+            if not atomic:
+                context.warn(f"The server committed on `{option}`, so it cannot be undone.")
+
+    def postpone_scripts(self) -> None:
+        """Undo `before_sql` for now, if it is all there is, as its locks would hold up an ALTER."""
+        alone = len(self.loaded) == 1 and not any(step.written for step in self.steps)
+        if self._scripts and alone and not self.committed_by_script:
+            with self.db.errors():
+                self.db.rollback()
+            self._postponed, self._scripts, self._open = self._scripts, [], False
+            self.db.changed = False
+
+    def resume_scripts(self) -> None:
+        while self._postponed:
+            context, option, statement = self._postponed.pop(0)
+            self.run_script(context, option, [statement])
+
+    def checkpoint(self) -> None:
+        """Commit what is there and go on."""
+        if self._open:
+            self.db.commit()
+            self._open = False
+        for step in self.steps:
+            step.committed = step.written
+
+    def commit(self) -> None:
+        with self.lock:
+            if self.ending == "committed":
+                return
+            try:
+                while self.last:
+                    self.last.pop()()
+                if self._open and self.db.hides_tables and any(s.after for s in self.steps):
+                    self.checkpoint()
+                self._scripts_after()
+                self.checkpoint()
+            except InDoubt:
+                self._end("in doubt")
+                raise
+            self._end("committed")
+
+    def _scripts_after(self) -> None:
+        for step in self.steps:
+            for statements in step.after.values():
+                self.run_script(step.context, "after_sql", statements)
+
+    def abort(self) -> None:
+        with self.lock:
+            if self.ending is None:
+                if self._db:  # A server undoes the work of a lost connection by itself.
+                    with suppress(LevadaError), self._db.errors():
+                        self._db.rollback()
+                self._end("rolled back")
+
+    def _end(self, ending: str) -> None:
+        self.ending = ending
+        for log in self.commit_logs if ending != "in doubt" else ():
+            log.settle(ending == "committed")
+        if self._db:
+            self._db.close()
+
+
+@define
+class Step:
+    """A writer step's part in a session."""
+
+    context: Context
+    session: Session
+    written: int = 0
+    committed: int = 0
+    collapsed: int = 0
+    details: dict[str, Any] = Factory(dict)
+    before: set[str] = Factory(set)
+    after: dict[str, Sequence[Sql]] = Factory(dict)
+
+    @contextmanager
+    def optional(self) -> Iterator[None]:
+        """For bookkeeping that a user with few privileges can do without."""
+        with suppress(DatabaseError), self.session.db.attempt():
+            yield
+
+    def remember(self, target: Name, key: str, value: Json, required: bool = False) -> bool:
+        """Whether the table `_levada_state` took it."""
+        db = self.session.db
+        state = State(db, target)
+        try:
+            state.prepare()
+            with db.attempt():
+                state.put(key, value)
+        except DatabaseError as error:
+            if required:
+                raise LevadaError(f"the job's state cannot be saved: {error}") from error
+            return False
+        return True
+
+    def commit(self) -> Receipt:
+        self.session.commit()
+        return Receipt("committed", self.written, self.collapsed, details=self.details)
+
+    def abort(self) -> Receipt:
+        self.session.abort()
+        if self.session.ending == "committed":
+            return self.commit()
+        if self.session.ending == "in doubt":
+            return Receipt("in doubt", self.committed)
+        partly = self.committed or self.session.committed_by_script
+        return Receipt("partly written" if partly else "unchanged", self.committed)

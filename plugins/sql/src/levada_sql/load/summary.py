@@ -1,0 +1,40 @@
+"""What a load tells the report."""
+
+from collections import Counter
+
+from levada_sql.database import Name
+from levada_sql.load.plan import Plan
+from levada_sql.load.session import Step
+
+
+def summarise(step: Step, name: Name, plan: Plan, counts: Counter[str], first_wins: bool) -> None:
+    note = step.context.note
+    totals = {
+        "inserted": counts["inserted"],
+        "updated": counts["written"] - counts["inserted"],
+        "deleted": counts["deleted"],
+        "collapsed": counts["collapsed"],
+    }
+    changes = {
+        "added": [column.name for column in plan.added],
+        "missing": plan.missing,
+        "widened": [f"{column.name} to {column.declared}" for column in plan.widened],
+        "left to the database to compute": plan.computed,
+        "renamed": [
+            f"{field} to {column.name}"
+            for field, column in plan.targets.items()
+            if field.casefold() != column.name.casefold()
+        ],
+    }
+    if step.context.dry_run:
+        wording = "would insert {inserted:,}, update {updated:,} and delete {deleted:,} rows."
+        note(f"{name}: {wording.format(**totals)}")
+    if counts["collapsed"] and first_wins:
+        note(f"{name}: {counts['collapsed']:,} left out, as the table already had the key.")
+    elif counts["collapsed"]:
+        note(f"{name}: {counts['collapsed']:,} duplicates collapsed; the last one won.")
+    for change, names in changes.items():
+        if names:
+            note(f"{name}: columns {change}: {', '.join(names)}.")
+    columns = {f"columns_{change}": changes[change] for change in ("added", "missing")}
+    step.details.setdefault("tables", {})[str(name)] = totals | columns

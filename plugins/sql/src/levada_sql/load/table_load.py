@@ -1,0 +1,313 @@
+"""One table's load: the mode's rules, the changes to the table, then the rows."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+
+from attrs import evolve
+
+from levada.contract import Stream
+from levada.errors import JobError, LevadaError, Problem
+from levada_sql.database import Column, Name, Refused, Table
+from levada_sql.load.options import LoadOptions
+from levada_sql.load.plan import Plan
+from levada_sql.load.progress import Progress
+from levada_sql.load.session import Step
+from levada_sql.load.stage import Stage
+from levada_sql.load.state import State
+from levada_sql.load.summary import summarise
+from levada_sql.load.transfer import Piece, Transfer
+from levada_toolkit.columns import match_name
+
+
+class Load:
+    table: Table
+
+    def __init__(self, options: LoadOptions, step: Step, stream: Stream) -> None:
+        self.options, self.step, self.stream = options, step, stream
+        self.context, self.session, self.db = step.context, step.session, step.session.db
+        self.name: Name = options.target(self.db, stream.table)
+        self.plan = Plan(self.db, stream)
+        self.counts = Counter[str]()
+        self.earlier: dict[str, str] = {}
+        self.matched: Sequence[Column] = ()  # On which staged rows meet those of the table.
+        self.filled = self.altering = False
+        self.adds = options.mode in ("append", "upsert")
+        self.every = options.commit_interval(step)
+        self._columns_key = f"columns:{self.context.job}"
+        self.progress: Progress | None = None
+        if self.every and not self.context.dry_run:
+            self.progress = Progress(step, self.name, stream, self.every, options.repeatable)
+        self.resumed = bool(self.progress and self.progress.resumed)
+
+    def run(self) -> None:
+        options, db = self.options, self.db
+        if options.before_sql:  # It may have made the schema.
+            self.name = options.target(db, self.stream.table)
+        self._register()
+        existing = self._describe()
+        if existing:
+            # One who may only insert cannot look.
+            self.filled = True
+            with self.step.optional():
+                self.filled = db.has_rows(existing.sql)
+            if self.filled and not self.resumed:
+                options.refuse_rows(self.context, self.name)
+        if self.stream.schema.names:
+            if existing:
+                self._extend(existing)
+            else:
+                self._create()
+            self._transfer()
+        elif sum(batch.num_rows for batch in self.stream):
+            raise LevadaError("the records have no fields, so there is nothing to write.")
+        elif existing and options.mode == "replace" and not options.replace_by:
+            self.table = existing
+            self._delete("")
+        if options.mode == "replace" and not self.counts["written"] and not options.allow_empty:
+            self._refuse_empty()
+        summarise(self.step, self.name, self.plan, self.counts, self._ignores)
+
+    def _register(self) -> None:
+        key = str(self.name).casefold() if self.db.ignores_case else str(self.name)
+        if other := self.session.loaded.get(key):
+            merged = self.options.has_one_table
+            if not self.adds or not (merged or other == self.stream.table):
+                raise LevadaError(
+                    f'"{other}" and "{self.stream.table}" would both be written to {self.name}. '
+                    "Put {table} in `table`, or name one table and use append or upsert."
+                )
+        self.session.loaded[key] = self.stream.table
+
+    def _describe(self) -> Table | None:
+        """Loads that only add rows run side by side. Any other waits for its turn, then looks."""
+        table = self.db.describe(self.name)
+        names = [column.name for column in table.columns] if table else []
+        known = table and all(match_name(field, names) for field in self.stream.schema.names)
+        if self.context.dry_run or (
+            known and self.adds and self.options.schema_changes != "evolve"
+        ):
+            return table
+        self.db.claim(self.name)
+        return self.db.describe(self.name)
+
+    def _keys(self, existing: Table | None = None) -> list[str]:
+        upsert = self.options.mode == "upsert"
+        named = self.options.keys or (self.stream.keys if upsert else [])
+        keys = self.plan.field_names(named, "keys")
+        # A table that collects versions of rows cannot have their source's key.
+        versioned = self.context.load != "full" or self.options.loaded_at_field
+        if not keys and not (self.options.mode == "append" and versioned):
+            keys = self.plan.source_key()
+        if upsert and not (keys := keys or (self.plan.key_of(existing) if existing else [])):
+            message = f"an upsert needs the fields that identify a row of {self.name}."
+            raise JobError(Problem(message, ("keys",)))
+        return keys
+
+    def _create(self) -> None:
+        if not self.options.create_table:
+            raise LevadaError(f"there is no table {self.name}, and `create_table` is false.")
+        self.table = self.plan.create(self.name, self._keys())
+        if self.options.mode == "upsert":
+            self.matched = self.table.primary
+        if self.context.dry_run:
+            self.context.note(f"Would run: {self.db.creation(self.table.sql, self.table)}")
+        else:
+            self.table = self.db.create(self.name, self.table)
+
+    def _extend(self, table: Table) -> None:
+        options, plan, self.table = self.options, self.plan, table
+        with self.step.optional():
+            self.earlier = State(self.db, self.name).get(self._columns_key) or {}
+        if options.by_position:
+            self.earlier = plan.by_position(table)
+        plan.extend(table, self.earlier, options.schema_changes == "evolve")
+        if options.mode != "upsert":  # A new row is better off with a default than refused.
+            plan.nulled = [column for column in plan.nulled if column.nullable]
+        if plan.added and options.schema_changes == "fail":
+            names = ", ".join(column.name for column in plan.added)
+            raise LevadaError(
+                f"{self.name} lacks the columns {names}, and `schema_changes` is fail. "
+                "Add them, or leave them out with `exclude`."
+            )
+        self.altering = bool(plan.added or plan.widened)
+        if options.mode == "upsert":
+            self.matched = self._columns_for(self._keys(table))
+            self._require_unique()
+        elif options.replace_by:
+            self.matched = self._columns_for(plan.field_names(options.replace_by, "replace_by"))
+        elif options.mode == "replace" and self.filled and table.referenced:
+            # Rows that others point to must stay, so they are swapped key by key.
+            key = [c for c in plan.targets.values() if c.key]
+            self.matched = key if self.db.stages and len(key) == len(table.primary) else ()
+        if options.mode == "replace" and self.filled and table.cascades and not self._keyed:
+            raise LevadaError(
+                f"deleting the rows of {self.name} would cascade to other tables. Use upsert, or "
+                "replace the whole table with records that hold its primary key."
+            )
+
+    def _columns_for(self, fields: Sequence[str]) -> list[Column]:
+        if lacking := [name for name in fields if name not in self.plan.targets]:
+            raise LevadaError(f'rows of {self.name} cannot be matched on "{lacking[0]}".')
+        return [self.plan.targets[name] for name in fields]
+
+    def _require_unique(self) -> None:
+        keys = {column.name for column in self.matched}
+        created = self.table.primary and {column.name for column in self.table.primary} <= keys
+        if not created and not any(unique <= keys for unique in self.table.uniques):
+            index = self.db.quote(self.db.legal("_".join([self.name.table, *sorted(keys), "key"])))
+            raise LevadaError(
+                f"an upsert needs a unique constraint on the keys, and {self.name} has none. Add "
+                f"it with: CREATE UNIQUE INDEX {index} ON {self.table.sql} "
+                f"({self.db.names(self.matched)});"
+            )
+
+    @property
+    def _keyed(self) -> bool:
+        return bool(self.matched) and not self.options.replace_by
+
+    @property
+    def _ignores(self) -> bool:
+        """Whether a key that is there already keeps its row as it is."""
+        return self.options.update_fields == []
+
+    def _changing(self) -> list[Column]:
+        columns = self.plan.columns
+        if (named := self.options.update_fields) is not None:
+            columns = self._columns_for(self.plan.field_names(named, "update_fields"))
+        return [column for column in columns if column not in self.matched]
+
+    def _alter(self) -> None:
+        if self.altering and self.context.dry_run:
+            for statement in self.db.alterations(self.table, self.plan.added, self.plan.widened):
+                self.context.note(f"Would run: {statement}")
+        elif self.altering:
+            self.db.alter(self.table, self.plan.added, self.plan.widened)
+        self.altering = False
+
+    def _transfer(self) -> None:
+        # A row may point to a later one; and where ALTER commits, it waits for the last row.
+        late = self.name.table in self.table.parents or (self.altering and not self.db.atomic_ddl)
+        staged = self.db.stages and bool(self.matched or late)
+        if staged and self.stream.rows is None:
+            for _ in self.stream.scan([]):  # Spools, so that any row can still be rejected.
+                pass
+        if staged and self.altering and not self.db.atomic_ddl:
+            self.session.postpone_scripts()
+        checked = [
+            evolve(column, nullable=False) if self._keyed and column in self.matched else column
+            for column in self.plan.columns
+        ]
+        transfer = Transfer(self.db, self.stream, self.plan, checked, staged)
+        if self.progress:
+            self.step.written += self.progress.start.written
+            self.step.committed += self.progress.start.written
+        if not staged:
+            self._alter()
+            if self.options.mode == "replace" and not self.options.replace_by:
+                self._delete("")
+        pieces, every = (
+            transfer.pieces(self.options.batch_size, self.every, self.progress),
+            self.every,
+        )
+        for _, part in groupby(pieces, lambda piece: every and piece.rows.start // every):
+            if self.counts["rows"] and not self.context.dry_run:
+                self._remember()
+                self.session.checkpoint()
+                self.db = self.session.db  # Begins the next transaction.
+                self.table = evolve(self.table, sql=self.db.qualified(self.name))
+            self._part(transfer, part, staged)
+        if staged and not self.counts["rows"]:
+            self._part(transfer, (), staged)
+        if not self.context.dry_run:
+            self._remember()
+
+    def _part(self, transfer: Transfer, pieces: Iterable[Piece], staged: bool) -> None:
+        """The rows of one transaction."""
+        stage = Stage(self.db, self.table, self.plan.columns, self.matched) if staged else None
+        direct = None if self.context.dry_run else self.table.sql
+        rejected, rows, collapsed = transfer.rejected, range(0), 0
+        self.db.changed |= not staged
+        for piece in pieces:
+            transfer.send(piece, stage.sql if stage else direct)
+            rows = range(rows.start if rows else piece.rows.start, piece.rows.stop)
+        inserted = kept = len(rows) - (transfer.rejected - rejected)
+        if stage:
+            stage.filled()
+            if self.options.mode == "upsert":
+                collapsed = kept - stage.keep_one_for_each_key(kept, last=not self._ignores)
+            elif self._keyed:
+                for row in stage.repeats():
+                    transfer.refuse(row, "an earlier record has the same primary key")
+                stage.keep_one_for_each_key(kept, last=False)
+            inserted = self._merge(stage, rows, transfer)
+        accepted = len(rows) - (transfer.rejected - rejected)
+        collapsed = accepted - inserted if self._ignores else collapsed
+        written = accepted - collapsed
+        self.counts.update(rows=len(rows), written=written, inserted=inserted, collapsed=collapsed)
+        self.step.written += written
+        self.step.collapsed += collapsed
+
+    def _merge(self, stage: Stage, rows: range, transfer: Transfer) -> int:
+        """Returns the number of rows inserted."""
+        updates = self._keyed and (self.filled or bool(self.counts["rows"]))
+        new_keys = {c.name for c in self.plan.added} & {c.name for c in self.matched}
+        self._alter()
+        self.session.resume_scripts()
+        deleted = True
+        if self.options.mode == "replace" and not (self.context.dry_run and new_keys):
+            if self._keyed:
+                deleted = self._delete(f"NOT {stage.in_stage()}", may_wait=True)
+            else:
+                for condition in stage.partitions() if self.matched else [""]:
+                    self._delete(condition)
+        if self.context.dry_run:
+            absent = f" WHERE NOT {stage.in_target()}" if updates and self.filled else ""
+            return self.db.count(f"{stage.sql} AS s{absent}")
+        self.db.changed = True
+        changing = self._changing() if updates else None
+        inserted = stage.merge(rows, changing, transfer.refuse) if rows else 0
+        if deleted:
+            stage.drop()
+        return inserted
+
+    def _delete(self, condition: str, may_wait: bool = False) -> bool:
+        """False if it is left for the end, when the rows that point to these may have gone."""
+        db, table = self.db, self.table.sql
+        if not self.filled:
+            return True
+        if self.context.dry_run:
+            self.counts["deleted"] += db.count(f"{table} AS t WHERE {condition or '1 = 1'}")
+            return True
+        statement = db.delete_from(table, condition) if condition else f"DELETE FROM {table}"
+        db.changed = True
+        try:
+            with db.attempt():
+                self.counts["deleted"] += db.execute(statement)
+        except Refused:
+            if not may_wait:
+                raise
+            self.counts["deleted"] += db.count(f"{table} AS t WHERE {condition}")
+            self.session.last.append(lambda: db.execute(statement))
+            return False
+        return True
+
+    def _refuse_empty(self) -> None:
+        if self.options.replace_by and self.context.load == "delta":
+            return  # Nothing new is a success, and no row has been deleted.
+        raise LevadaError(
+            f"there are no rows to replace those of {self.name} with. "
+            "If that is expected, set `allow_empty: true`."
+        )
+
+    def _remember(self) -> None:
+        if not self.filled and not self.counts["cleared"]:
+            self.counts["cleared"] = 1
+            with self.step.optional():  # What any job knew of the table's rows no longer holds.
+                State(self.db, self.name).clear()
+        now = {field: column.name for field, column in self.plan.targets.items()}
+        kept = {f: column for f, column in self.earlier.items() if column not in now.values()}
+        if self.options.remember:
+            self.step.remember(self.name, self._columns_key, kept | now)
+        if self.progress:  # Also after the last row, which a later table may commit.
+            self.progress.save(self.counts["rows"], self.counts["written"])

@@ -1,0 +1,224 @@
+"""`read: sql`."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from fnmatch import fnmatchcase
+from graphlib import CycleError, TopologicalSorter
+from hashlib import sha256
+
+from attrs import evolve, frozen
+
+from levada.contract import Batch, Context, Item, Reader, Split
+from levada.errors import JobError, LevadaError, Problem, suggest
+from levada.hooks import hookimpl
+from levada.options import option
+from levada.shape import Incremental
+from levada_sql import connection
+from levada_sql.database import (
+    OWN_PREFIX,
+    Address,
+    Column,
+    Database,
+    Name,
+    Selection,
+    Snapshot,
+    Statement,
+    Table,
+)
+from levada_sql.engines.sqlite.overlap import shared_file
+from levada_sql.read import ranges
+from levada_toolkit.columns import distinct_names, match_name
+from levada_toolkit.projection import needed_columns
+from levada_toolkit.values import Sql, Url
+
+_RANGES = 4
+_ENDING = re.compile(r";(?:[;\s]|--[^\n']*+|/\*[^*']*+\*/)*+\Z")  # With any comments after it.
+
+
+@frozen
+class SqlReader(Reader):
+    """Read tables or a query from PostgreSQL, MySQL, MariaDB, SQLite or another database."""
+
+    url: Url = option(help=connection.URL_HELP)
+    schema: str | None = option(None, help=connection.SCHEMA_HELP)
+    table: str | None = option(None, help="A table or view.")
+    tables_: list[str] = option([], help="Several tables; `*` stands for any characters.")
+    query: Sql | None = option(None, help="A SELECT statement.")
+    exclude_tables: list[str] = option([], help="Names or patterns to leave out of `tables`.")
+    where: Sql | None = option(None, help="A condition in the database's SQL.")
+    fetch_size: int | None = option(None, help="The most rows in a batch.", minimum=1)
+    timeout_seconds: float = option(
+        connection.TIMEOUT_SECONDS, help=connection.TIMEOUT_HELP, minimum=0.001
+    )
+    split_by: str | None = option(None, help="A column by whose ranges to read in parallel.")
+
+    def __attrs_post_init__(self) -> None:
+        given = [option for option in (self.table, self.tables_, self.query) if option]
+        if len(given) != 1:
+            raise JobError("give exactly one of `table`, `tables` and `query`.")
+        if self.incremental is True:
+            example = "incremental: {field: updated_at}"
+            raise JobError(Problem(f"needs a field, as in `{example}`.", ("incremental",)))
+
+    @property
+    def address(self) -> Address:
+        return Address.of(self.url)
+
+    def identity(self) -> str:
+        query = self.query and f"query {sha256(_written(self.query).encode()).hexdigest()[:8]}"
+        return connection.identity(self.address, self.schema, self.table or query)
+
+    def check(self, context: Context) -> None:
+        connection.checked(self.address, self.schema)
+        shared_file(context, self.address).read = True
+
+    def connect(self, context: Context) -> None:
+        for reader in self.tables(context).values():
+            reader._selection(self._snapshot(context), None)
+
+    def _snapshot(self, context: Context) -> Snapshot:
+        address = self.address
+        return context.shared(
+            ("sql snapshot", str(address)),
+            lambda: connection.open_snapshot(context, address, self.timeout_seconds),
+        )
+
+    def tables(self, context: Context) -> Mapping[str, "SqlReader"]:
+        if self.query:
+            return {"": self}
+        snapshot = self._snapshot(context)
+        with snapshot.lock:
+            db = snapshot.db
+            if self.table:
+                return {self._find(db, self.table)[0].table: self}
+            found = {name: self._find(db, name)[1] for name in self._listed(db)}
+        return {name: evolve(self, table=name, tables_=[]) for name in _parents_first(found)}
+
+    def _listed(self, db: Database) -> list[str]:
+        known = [n for n in db.table_names(self.schema, False) if not n.startswith(OWN_PREFIX)]
+        names = []
+        for given in self.tables_:
+            names += [n for n in known if _matches(n, given)] if "*" in given else [given]
+        names = [n for n in names if not any(_matches(n, out) for out in self.exclude_tables)]
+        if not names:
+            found = ", ".join(known) or "none"
+            raise LevadaError(f"{self.address} has no table to read. Its tables: {found}.")
+        return names
+
+    def _find(self, db: Database, given: str) -> tuple[Name, Table]:
+        name = db.locate(given, self.schema)
+        if table := db.describe(name):
+            return name, table
+        known = [n for n in db.table_names(name.schema, True) if not n.startswith(OWN_PREFIX)]
+        if (near := match_name(name.table, known)) and (
+            table := db.describe(name := evolve(name, table=near))
+        ):
+            return name, table
+        hint = suggest(name.table, known, "Its tables")
+        raise LevadaError(f'{self.address} has no table "{name}". {hint}')
+
+    def splits(self, context: Context) -> Sequence[Split]:
+        if self.split_by is None:
+            return [Split()]
+        snapshot = self._snapshot(context)
+        with snapshot.lock:
+            selection = self._selection(snapshot, None)
+            column = _column(self.split_by, selection.columns, "split_by")
+            # A query need not give the same rows each time that it runs, as with LIMIT.
+            if not snapshot.parallel or self.query:
+                context.note("`split_by` needs a PostgreSQL table or view; it is read in one part.")
+                return [Split()]
+            bounds = ranges.bounds(snapshot.db, selection, column, context.concurrency or _RANGES)
+        parts = range(len(bounds) + 1)
+        return [Split(f"range {n + 1}", {"bounds": bounds, "part": n}) for n in parts]
+
+    def read(self, context: Context, split: Split) -> Iterator[Item]:
+        snapshot = self._snapshot(context)
+        with snapshot.lock:
+            selection = self._selection(snapshot, split)
+        selection = evolve(selection, columns=self._chosen(selection.columns))
+        origin, first = ", ".join(filter(None, (self.table or "query", split.name, "row"))), 1
+        with closing(snapshot.batches(selection)) as batches:  # type: ignore[type-var]
+            for batch in batches:
+                yield Batch(batch, origin, first)
+                first += batch.num_rows
+
+    def _selection(self, snapshot: Snapshot, split: Split | None) -> Selection:
+        db = snapshot.db
+        if self.query:
+            query = _statement(self.query)
+            found = snapshot.query_columns(query)
+            names = distinct_names((column.name for column in found), db.ignores_case)
+            columns = [evolve(c, name=name) for c, name in zip(found, names, strict=True)]
+            selection = Selection(columns, "levada_query", query, db.names(columns))
+        else:
+            table = self._find(db, self.table or "")[1]
+            selection = Selection(table.columns, table.sql)
+        conditions = [_statement(self.where)] if self.where else []
+        if split and split.spec:
+            column = _column(self.split_by or "", selection.columns, "split_by")
+            conditions.append(ranges.condition(db, column, **split.spec))
+        if split and split.since is not None and (cursor := self._cursor(selection.columns)):
+            # A row without a cursor is read so that it is rejected, not missed.
+            nulls = f" OR {db.quote(cursor.name)} IS NULL" if cursor.nullable else ""
+            conditions.append([*snapshot.since(cursor, str(split.since)), nulls])
+        return evolve(selection, conditions=conditions, fetch_size=self.fetch_size)
+
+    def _cursor(self, columns: Sequence[Column]) -> Column | None:
+        """None if the cursor is not a column as it stands; the engine then filters alone."""
+        if not isinstance(self.incremental, Incremental):
+            return None
+        name = self.incremental.field
+        declared = next((field for field in self.fields or () if field.name == name), None)
+        rule = declared or self.types.get(name)
+        found = match_name((declared and declared.path) or name, [c.name for c in columns])
+        column = next((column for column in columns if column.name == found), None)
+        if column is None or (declared and declared.position):
+            return None
+        retyped = rule and (rule.format or rule.timezone or rule.type not in (None, column.kind))
+        return None if retyped else column
+
+    def _chosen(self, columns: Sequence[Column]) -> Sequence[Column]:
+        """Those that `fields` needs. A primary key stays one only if all of it is kept."""
+        needed = [columns[index] for index in needed_columns(self, [c.name for c in columns])]
+        whole_key = all(column in needed for column in columns if column.key)
+        if not (needed and self.fields) or any(field.position for field in self.fields):
+            needed = list(columns)
+        return needed if whole_key else [evolve(column, key=0) for column in needed]
+
+
+def _matches(name: str, pattern: str) -> bool:
+    return name == pattern or fnmatchcase(name, pattern)
+
+
+def _column(name: str, columns: Sequence[Column], option: str) -> Column:
+    names = [column.name for column in columns]
+    if (found := match_name(name, names)) is None:
+        raise LevadaError(f'`{option}`: there is no column "{name}". {suggest(name, names)}')
+    return columns[names.index(found)]
+
+
+def _statement(sql: Sql) -> Statement:
+    *start, end = sql.parts
+    return [*start, _ENDING.sub("", end) if isinstance(end, str) else end]
+
+
+def _written(sql: Sql) -> str:
+    return sql.bound(lambda _: "?")[0]
+
+
+def _parents_first(tables: Mapping[str, Table]) -> list[str]:
+    """So that the rows that a foreign key points to are loaded before it."""
+    order = TopologicalSorter[str](dict.fromkeys(tables, ()))
+    for name, table in tables.items():
+        order.add(name, *sorted(table.parents & tables.keys() - {name}))
+    try:
+        return list(order.static_order())
+    except CycleError:
+        return list(tables)
+
+
+@hookimpl
+def levada_readers() -> dict[str, type[SqlReader]]:
+    return {"sql": SqlReader}
