@@ -1,0 +1,3 @@
+steps:
+  - {read: csv, path: contacts.csv}
+  - {write: sql, connection: shop, table: killed_halfway, mode: append, commit_every: 2}

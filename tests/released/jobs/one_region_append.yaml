@@ -1,0 +1,8 @@
+name: one_region_append
+steps:
+  - read: sql
+    connection: shop
+    table: orders
+    where: region = ${region}
+    incremental: {field: updated_at}
+  - {write: sql, connection: shop, table: one_region_append, mode: append}

@@ -1,0 +1,6 @@
+steps:
+  - read: sql
+    connection: shop
+    table: orders
+    incremental: {field: updated_at, lookback: 1h}
+  - {write: sql, connection: shop, table: orders_upsert, mode: upsert, keys: [id]}

@@ -1,0 +1,3 @@
+steps:
+  - {read: csv, path: misspelt.csv}
+  - {write: rest, connection: crm, url: /refused}

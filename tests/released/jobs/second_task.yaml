@@ -1,0 +1,3 @@
+steps:
+  - {read: csv, path: contacts.csv}
+  - {write: rest, connection: crm, url: /second_task}

@@ -1,0 +1,5 @@
+steps:
+  - read: sql
+    connection: shop
+    table: orders
+  - {write: rest, connection: crm, url: /throttled_table}

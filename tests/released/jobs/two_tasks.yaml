@@ -1,0 +1,3 @@
+workflow:
+  - {name: load, run: first_task.yaml}
+  - {name: send, run: second_task.yaml, after: [load]}

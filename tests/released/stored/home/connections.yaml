@@ -1,0 +1,1 @@
+crm: {base_url: 'http://<api>'}

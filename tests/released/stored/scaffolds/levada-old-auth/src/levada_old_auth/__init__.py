@@ -1,0 +1,1 @@
+"""The old-auth auth for Levada."""

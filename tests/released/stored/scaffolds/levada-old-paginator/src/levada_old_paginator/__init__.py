@@ -1,0 +1,1 @@
+"""The old-paginator paginator for Levada."""

@@ -1,0 +1,1 @@
+"""The old-reader reader for Levada."""

@@ -1,0 +1,1 @@
+"""The old-storage storage for Levada."""

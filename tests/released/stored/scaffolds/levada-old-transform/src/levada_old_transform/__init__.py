@@ -1,0 +1,1 @@
+"""The old-transform transform for Levada."""

@@ -1,0 +1,1 @@
+"""The old-writer writer for Levada."""
