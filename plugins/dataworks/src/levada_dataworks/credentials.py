@@ -5,10 +5,9 @@ from typing import Any
 
 from levada.secrets import MASK, redact
 from levada_dataworks.variables import Variables
-from levada_toolkit.values import SECRET_NAME
+from levada_toolkit.secrets import is_secret_name
 
 _CREDENTIAL = re.compile(r"(?i)(bearer|basic|token|appcode) +\S+")
-_ALIBABA_NAME = re.compile(r"(?i)(\bauth|app.?(key|code)|ca.key|access.?key.?id|\bsign)$")
 _IN_URL = re.compile(r"(?<=://)([^/:@]*:)([^/]+)(?=@)|(?<=[?&])(([^=&]+)=)([^&]+)")
 
 
@@ -68,5 +67,4 @@ class Environment:
 
 def _is_credential(name: str, value: str) -> bool:
     """By its name, its form, or the name of the variable that gave it."""
-    named = SECRET_NAME.search(name) or _ALIBABA_NAME.search(name)
-    return bool(named or _CREDENTIAL.fullmatch(value)) or redact(value) == MASK
+    return is_secret_name(name) or bool(_CREDENTIAL.fullmatch(value)) or redact(value) == MASK

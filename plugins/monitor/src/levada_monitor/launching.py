@@ -11,7 +11,7 @@ from typing import Any
 
 from levada.errors import LevadaError
 from levada_engine import Request
-from levada_monitor.masking import is_secret_name
+from levada_toolkit.secrets import is_secret_name
 
 PREVIEW_SECONDS, START_SECONDS = 60, 120
 

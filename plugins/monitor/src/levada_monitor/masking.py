@@ -7,8 +7,8 @@ from typing import Any
 from urllib.parse import unquote, unquote_plus
 
 from levada.secrets import MASK
+from levada_toolkit.secrets import is_secret_name
 from levada_toolkit.text import Text
-from levada_toolkit.values import SECRET_NAME
 
 VARIABLE = re.compile(r"(?<!\$)\$\{\s*env:([^}]*?)\s*\}")
 _PLACEHOLDER = re.compile(r"(?<!\$)\$\{[^}]*\}|\$token")
@@ -18,11 +18,6 @@ _IN_TEXT = re.compile(
     r"""(?:^|[?&;])([\w.-]+)=([^&;#\s]+)|"([\w.-]+)"\s*:\s*"((?:[^"\\]|\\.)+)\""""
 )
 Keep = Callable[[str, str], str]  # Takes a name and a secret, and gives its placeholder.
-
-
-def is_secret_name(name: str) -> bool:
-    name = re.sub(r"_\d+$", "", name)
-    return bool(SECRET_NAME.search(name) or re.search("(?i)(passphrase|connection.?string)$", name))
 
 
 def texts(data: Any, name: str = "") -> Iterator[tuple[str, str]]:

@@ -13,7 +13,14 @@ from levada_rest import replies, urls
 from levada_rest.auth.static import Basic
 from levada_rest.auth.tokens import BASE_URL, IS_LOGIN, TokenAuth
 from levada_rest.options import ClientOptions
-from levada_rest.template import TOKEN_MARK, Template, is_credential, redirected, remade
+from levada_rest.template import (
+    TOKEN_MARK,
+    Template,
+    holds_credential,
+    is_credential,
+    redirected,
+    remade,
+)
 from levada_rest.throttle import Throttle
 from levada_rest.wire import Unreached, Unsendable, Wire
 from levada_toolkit.retry import Transient, retrying
@@ -153,11 +160,11 @@ class Call:
 
 def _anonymous(request: httpx.Request) -> httpx.Request:
     """For another origin: any header of the step's may be a credential, so none goes."""
-    if is_credential(request.content.decode(errors="replace")):
+    if holds_credential(request.content.decode(errors="replace")):
         raise LevadaError(
             f"it leads to another origin, {request.url.netloc.decode()}, and the request's body "
             "holds a credential. If that address is right, put it in the job."
         )
-    url = urls.without_params(str(request.url), lambda _, value: is_credential(value))
+    url = urls.without_params(str(request.url), is_credential)
     kept = [pair for pair in request.headers.multi_items() if pair[0] in _HARMLESS_HEADERS]
     return remade(request, urls.parsed(url), headers=kept)

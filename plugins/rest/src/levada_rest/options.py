@@ -15,8 +15,9 @@ from levada_rest import urls
 from levada_toolkit import paths
 from levada_toolkit.json import encode
 from levada_toolkit.options import build
+from levada_toolkit.secrets import LEFT_OUT_OF_KEYS
 from levada_toolkit.text import Text
-from levada_toolkit.values import SECRET_NAME, Body, Location, Pairs, Url, guard, scheme_of
+from levada_toolkit.values import Body, Location, Pairs, Url, guard, scheme_of
 
 BODY_OPTIONS = ("json", "form", "multipart", "body")
 FIELD = re.compile(r"""\{([^{}"':,]+)\}""")
@@ -138,7 +139,7 @@ class ClientOptions(RequestOptions):
         kept = [
             (name, value if redact(value) == value else _digest(value))
             for name, value in sorted(params)
-            if not SECRET_NAME.search(name)
+            if not LEFT_OUT_OF_KEYS.search(name)
         ]
         url = urls.with_params(url.partition("?")[0], kept)
         return f"{url}#{_digest(encode(_without_keys(self.bodies)))}" if self.bodies else url
@@ -151,4 +152,4 @@ def _digest(text: str) -> str:
 def _without_keys(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
-    return {k: _without_keys(item) for k, item in value.items() if not SECRET_NAME.search(k)}
+    return {k: _without_keys(item) for k, item in value.items() if not LEFT_OUT_OF_KEYS.search(k)}

@@ -11,22 +11,32 @@ from attrs import evolve, frozen
 
 from levada.contract import Json
 from levada.errors import JobError, LevadaError
-from levada.secrets import redact
+from levada.secrets import MASK, redact
 from levada_rest import urls
 from levada_rest.options import FIELD, RequestOptions, looks_like_json
 from levada_toolkit import paths
 from levada_toolkit.json import encode
+from levada_toolkit.secrets import is_secret_name
 from levada_toolkit.values import Pairs
 
 # Stands for `$token` until a login fills it in. No record or cursor can spell it.
 TOKEN_MARK = f"token{secrets.token_hex(16)}"
 _TOKEN = re.compile(r"\$token\b")
 _HEADERS = {"Accept": "application/json", "Accept-Encoding": "gzip", "User-Agent": "levada"}
+_SHORTEST_CREDENTIAL = 5
 _FORMS = ("form", "multipart")
 
 
-def is_credential(text: str) -> bool:
+def holds_credential(text: str) -> bool:
     return TOKEN_MARK in text or redact(text) != text
+
+
+def is_credential(name: str, value: str) -> bool:
+    """Of a parameter. `page=1` is none, even if some password happens to be 1."""
+    hidden = len(value) - len(redact(value).replace(MASK, ""))
+    return holds_credential(value) and (
+        TOKEN_MARK in value or is_secret_name(name) or hidden >= _SHORTEST_CREDENTIAL
+    )
 
 
 def steps_to(name: str) -> paths.Steps:
@@ -193,7 +203,7 @@ def _credentials(own: str, link: str) -> urls.Params:
     return [
         (name, value)
         for name, value in urls.params_of(own)
-        if TOKEN_MARK in value or (is_credential(value) and name not in given)
+        if TOKEN_MARK in value or (is_credential(name, value) and name not in given)
     ]
 
 

@@ -10,10 +10,10 @@ from urllib.parse import parse_qsl, quote, unquote
 from levada.errors import JobError
 from levada.secrets import Secret, conceal
 from levada_toolkit.options import build
+from levada_toolkit.secrets import hide, mask_in_address
 from levada_toolkit.text import Text, Value
 
 __all__ = [
-    "SECRET_NAME",
     "Body",
     "Location",
     "Pairs",
@@ -25,10 +25,6 @@ __all__ = [
 ]
 
 
-SECRET_NAME = re.compile(
-    r"(?i)(passw(or)?d|pwd|secret|(?<!page.)(?<!page)token|(api|access|secret|subscription).?key"
-    r"|^key|^sig|^auth|authorization|cookie|signature|credentials?)$"
-)
 _JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 _SQL_QUOTED = re.compile(
     r"""'[^']*'?|"[^"]*"?|`[^`]*`?|--[^\n]*|/\*.*?(\*/|\Z)|(\$\w*\$).*?(\2|\Z)""", re.DOTALL
@@ -50,9 +46,7 @@ def guard(name: str, value: object) -> None:
     for filled in value.values if isinstance(value, Text) else ():
         if filled.source == "env":
             conceal(filled.text)
-    if SECRET_NAME.search(name) and isinstance(value, str | int) and "$token" not in str(value):
-        conceal(str(value))
-        conceal(re.sub(r"(?i)^(bearer|basic|token) +", "", str(value)))
+    hide(name, value)
 
 
 def json_value(value: Any, name: str | None = None) -> Any:
@@ -96,14 +90,16 @@ class Url(Text):
             in_authority = re.fullmatch(r"[^/?]*://[^/?]*", url)
             is_login = in_authority and "@" in re.split(r"[/?]", rest)[0]
             is_file = url.startswith(("sqlite:", "duckdb:")) and "?" not in url
-            if not url or is_file or (in_authority and not is_login):
-                url += part.text
-                continue
+            text = part.text
+            if url and not is_file and (is_login or not in_authority):
+                if text in (".", "..") and "?" not in url:
+                    raise JobError(f'"{text}" cannot stand for a part of a URL\'s path.')
+                text = quote(text, safe="/" if part.source == "date" else "")
             if part.source == "env" and "?" in url:
                 conceal(part.text)
-            if part.text in (".", "..") and "?" not in url:
-                raise JobError(f'"{part.text}" cannot stand for a part of a URL\'s path.')
-            url += quote(part.text, safe="/" if part.source == "date" else "")
+            elif part.source == "env" and scheme_of(url + text) in ("", "http", "https"):
+                mask_in_address(url, text)
+            url += text
         if password := re.match(r"[^/]*://[^/:@]*:([^/]*)@", url):
             conceal(password[1])
             conceal(unquote(password[1]))

@@ -21,7 +21,7 @@ from levada_devkit.conformance.samples import Record, difference
 from levada_engine import Report
 from levada_toolkit.options import members
 from levada_toolkit.schema import class_schema
-from levada_toolkit.values import SECRET_NAME
+from levada_toolkit.secrets import is_secret_name
 
 Options = dict[str, Any]
 _PROMISE = "promise_"
@@ -89,7 +89,7 @@ class Suite:
         for name, field in options_of(cls).items():
             require(schema[name]["description"], f"`{name}` is not declared with option(help=...)")
             is_text = str in (field.type, *members(field.type))
-            hides = SECRET_NAME.search(name) and name not in ("key", "auth")
+            hides = is_secret_name(name) and name not in ("key", "auth")
             require(not (is_text and hides), f"`{name}` is a str, so nothing would mask it")
 
     @property

@@ -45,6 +45,7 @@ class Job:
     needs_target: bool
     uses: set[str]  # The parameters that it declares or names.
     secrets: set[str]
+    key_name: str  # For state keys only: unlike `name`, it is not fit to be shown.
 
     def at(self, now: str | None) -> "Job":
         return build_job(self.data, evolve(self.request, now=now), self.needs_target)
@@ -127,7 +128,9 @@ def placeholders_for(data: dict[str, Any], request: Request) -> Placeholders:
 
 def build_job(data: dict[str, Any], request: Request, needs_target: bool = True) -> Job:
     with only_these(secrets := set[str]()):
-        return _build_job(data, request, needs_target, secrets)
+        job = _build_job(data, request, needs_target, secrets)
+    # A copy is named by its addresses, which may hold more than its keys leave out.
+    return evolve(job, name=redact(job.name) if "://" in job.name else job.name)
 
 
 def _build_job(
@@ -191,6 +194,7 @@ def _build_job(
         needs_target,
         placeholders.used | set(map(str, declared)),
         secrets,
+        name,
     )
     if problems:
         flawed = Flawed(*problems)

@@ -9,9 +9,9 @@ from decimal import Decimal
 from typing import Any, Literal
 
 from levada.errors import JobError, Problem, suggest
-from levada.secrets import conceal
+from levada_toolkit.secrets import hide
 from levada_toolkit.text import Text, Value
-from levada_toolkit.values import SECRET_NAME, guard, json_value
+from levada_toolkit.values import json_value
 
 _PLACEHOLDER = re.compile(
     r"(?P<literal>\$\$\{|\(%%)|\$\{(?P<name>[^}]*)(?P<closed>\}?)"
@@ -84,7 +84,7 @@ class Placeholders:
             )
             self._sources[name] = next((s for s in ("env", "date") if s in sources), "param")
             self.params[name] = value
-            guard(name, str(value) if re.search(r"(?i)passw|secret|token|api_?key", name) else None)
+            hide(name, str(value), parameter=True)
 
     def _like(self, default: Any, text: str, path: tuple[str, str]) -> Any:
         if default is None or isinstance(default, str):
@@ -135,9 +135,8 @@ class Placeholders:
         if name.startswith("env:"):
             if (text := os.environ.get(name[4:])) is None:
                 raise JobError(f"the environment variable {name[4:]} is not set.")
-            # Such as a token in a URL's path. PWD is the working folder.
-            if SECRET_NAME.search(name[4:]) and name[4:] not in ("PWD", "OLDPWD"):
-                conceal(text)
+            if name[4:] not in ("PWD", "OLDPWD"):  # These are folders.
+                hide(name[4:], text)
             return Value(text, "env", text)
         return Value(self._param(name), self._sources[name], _spelt(self.params[name]))
 

@@ -295,8 +295,8 @@ def _close(batches: Generator[Any, None, None]) -> None:
         batches.close()
 
 
-def _stored_name(split: Split) -> str:
-    return str(redact(split.name)) if re.search(r"://.*[@?]", split.name) else split.name
+def _stored_name(name: str) -> str:
+    return str(redact(name)) if re.search(r"(?i)^https?://|://.*[@?]", name) else name
 
 
 def _unloaded(splits: list[Split], state: Any) -> tuple[list[Split], dict[str, Any]]:
@@ -306,6 +306,7 @@ def _unloaded(splits: list[Split], state: Any) -> tuple[list[Split], dict[str, A
             "`incremental: true` needs files with a version; "
             "for other sources give `incremental: {field: NAME}`."
         )
-    loaded = state.get("files", {}) if state else {}
-    new = [split for split in splits if loaded.get(_stored_name(split)) != split.version]
-    return new, {"files": loaded | {_stored_name(split): split.version for split in new}}
+    # An earlier run may have masked less of a name.
+    loaded = {_stored_name(name): v for name, v in (state or {}).get("files", {}).items()}
+    new = [split for split in splits if loaded.get(_stored_name(split.name)) != split.version]
+    return new, {"files": loaded | {_stored_name(split.name): split.version for split in new}}

@@ -50,7 +50,7 @@ class Target:
         ends = (job.steps[source[0]].component, target.variants.get(table, target.component))
         where = [*map(job.identity, ends), getattr(ends[1], "table", None), table]
         return Slot(
-            self.context, self.writer(table), table, digest(self._scope.job.name, source, where)
+            self.context, self.writer(table), table, digest(self._scope.job.key_name, source, where)
         )
 
     @property

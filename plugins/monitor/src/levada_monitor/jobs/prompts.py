@@ -17,9 +17,10 @@ from levada.errors import LevadaError
 from levada.secrets import Secret, redact
 from levada_engine import Request, find_connections, home, load
 from levada_monitor.jobs.folder import check, named_steps, options_for, tasks_of
-from levada_monitor.masking import VARIABLE, is_secret_name, masked, texts
+from levada_monitor.masking import VARIABLE, masked, texts
 from levada_toolkit.json import encode
 from levada_toolkit.options import members
+from levada_toolkit.secrets import is_secret_name
 from levada_toolkit.values import json_value
 
 KEEP_UPLOADS_DAYS = 7

@@ -20,15 +20,10 @@ from levada_rest.curl import shell_words
 from levada_rest.curl.options import options_in
 from levada_rest.curl.shell_words import VARIABLE
 from levada_toolkit import paths
-from levada_toolkit.values import SECRET_NAME
+from levada_toolkit.secrets import is_secret_name
 
 # Set by the client itself, or only by a browser. With an If- header the reply may be an empty 304.
 _DROPPED = re.compile(r"accept-encoding|content-length|connection|host|te|priority|(sec|if)-.*|:.*")
-_MORE_SECRETS = re.compile(
-    r"(?i)(.*[-_.])?(pass|passcode|passphrase|jwt|sid|session.?(id|key)?|[cx]srf|auth|otp|pin"
-    r"|app.?(id|key)|(client|consumer|private|licen[cs]e|user|auth|master|account).?key)"
-)
-_SECRET_HEADER = re.compile(r"(?i)auth(?!ority)|token|secret|session|key|[cx]srf|passw")
 _SECRET_VALUE = re.compile(
     r"eyJ[\w-]+\.[\w-]+\.[\w-]*|\b([sr]k_(live|test)_|gh[pousr]_|xox[a-z]-)[\w-]+"
 )
@@ -85,7 +80,7 @@ class _Command:
             "url": self._text("", f"{url}?{flags}" if flags else url),
             "method": self._method(bool(body)),
             "auth": self._auth(),
-            "headers": self._pairs(self._headers, _SECRET_HEADER),
+            "headers": self._pairs(self._headers, are_headers=True),
             "query": self._pairs(params),
             "verify": False if given["insecure"] else self._last("cacert"),
             "timeout_seconds": self._last("max-time"),
@@ -177,24 +172,24 @@ class _Command:
             return {key: self._json(key, item) for key, item in value.items()}
         if isinstance(value, list):
             return [self._json(name, item) for item in value]
-        if isinstance(value, str) or (type(value) is int and _is_secret(name)):
+        if isinstance(value, str) or (type(value) is int and is_secret_name(name)):
             return self._text(name, str(value))
         return value
 
-    def _pairs(self, pairs: urls.Params, secret: re.Pattern[str] | None = None) -> dict[str, Any]:
+    def _pairs(self, pairs: urls.Params, are_headers: bool = False) -> dict[str, Any]:
         values = defaultdict(list)
         for name, value in pairs:
-            hide = secret and secret.search(name)
+            hide = are_headers and is_secret_name(f"X-{name}")  # Any may be the API's own.
             values[name].append(self._hidden(name, value) if hide else self._text(name, value))
         return {name: items if items[1:] else items[0] for name, items in values.items()}
 
     def _text(self, name: str, value: str) -> str:
         """A value as a job spells it, without the credentials that it is or holds."""
-        if value and _is_secret(name):
+        if value and is_secret_name(name):
             return self._hidden(name, value)
 
         def inner(match: re.Match[str]) -> str:
-            secret = _is_secret(match[1]) and not VARIABLE.search(match[3])
+            secret = is_secret_name(match[1]) and not VARIABLE.search(match[3])
             return match[1] + match[2] + self._variable(match[1], match[3]) if secret else match[0]
 
         value = _SECRET_VALUE.sub(lambda match: self._variable("token", match[0]), value)
@@ -217,11 +212,6 @@ class _Command:
         for name in set(VARIABLE.findall(value)) - set(self.variables.values()):
             self.variables[f"\0{name}\0"] = name
         return VARIABLE.sub(r"${env:\1}", value.replace("${", "$${").replace("(%", "(%%"))
-
-
-def _is_secret(name: str) -> bool:
-    last = re.split(r"\[", name.rstrip("]"))[-1]  # A form spells nesting as user[password].
-    return bool(SECRET_NAME.search(last) or _MORE_SECRETS.fullmatch(last))
 
 
 def _parts_of(media_type: str, data: str) -> list[tuple[str, str]]:

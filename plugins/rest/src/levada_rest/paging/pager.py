@@ -4,6 +4,7 @@ from collections.abc import Generator, Sequence
 from contextlib import suppress
 from decimal import InvalidOperation
 from itertools import islice
+from urllib.parse import urlsplit
 
 import httpx
 import msgspec
@@ -19,12 +20,13 @@ from levada_rest.paging.page import NoRecords, Page, Reply
 from levada_rest.paging.paginators import AnyLink, Cursors, Offsets, OnePage, PageNumbers, scrolls
 from levada_rest.paging.progress import Progress
 from levada_rest.paging.repeats import MAX_REPEATED_PAGES, Lookalikes, Repeats, overlap
-from levada_rest.template import Template, is_credential
+from levada_rest.template import Template, holds_credential
 from levada_toolkit import paths
 from levada_toolkit.json import Shredder, encode
 
 MAX_EMPTY_PAGES = 1000
 _WORTH_A_THREAD_BYTES = 1 << 14
+_OWN_PATH = "\t"  # Stands for it in a checkpoint. JSON text has no raw tab.
 _PAST_THE_END = (400, 404, 416, 422)
 
 
@@ -62,13 +64,19 @@ class Paging:
 
     def read(self, resume: Json = None) -> Generator[Item, None, None]:
         """Batches and rejects, a checkpoint between pages, and last why it stopped."""
-        self._at = msgspec.convert(resume, Progress) if resume else self._at
+        own_path = urlsplit(self._template.url).path
+        if resume:
+            self._at = msgspec.convert(resume, Progress)
+            self._at.token = self._at.token.replace(_OWN_PATH, own_path)
         self._began_at, self._first_token = self._at.pages + 1, self._at.token
         try:
             while not (stopped := (yield from self._page())):
                 # A link may repeat our key, which must not be stored. A scroll cannot go back.
-                if not (self._scrolls or is_credential(self._at.token)):
-                    yield Checkpoint(msgspec.to_builtins(self._at))
+                token = self._at.token
+                if own_path and holds_credential(token):
+                    token = token.replace(own_path, _OWN_PATH)
+                if not (self._scrolls or holds_credential(token)):
+                    yield Checkpoint(msgspec.to_builtins(self._at) | {"token": token})
         finally:
             self._fetcher.close()
         yield stopped

@@ -17,7 +17,7 @@ from levada_rest.paging.fetching import Fetcher, Refused
 from levada_rest.paging.pager import Paging
 from levada_rest.paging.paginators import OnePage
 from levada_rest.read import children
-from levada_rest.template import Template, is_credential, steps_to, text_of
+from levada_rest.template import Template, holds_credential, steps_to, text_of
 from levada_toolkit import paths
 from levada_toolkit.json import Shredder, encode
 from levada_toolkit.options import build, override
@@ -144,7 +144,9 @@ class RestReader(ClientOptions, Reader):
         reader, shared = override(self, changes | {"endpoints": []}), self
         if "base_url" not in changes and self._is_elsewhere(reader):
             # What the step's credentials were given for is another origin.
-            query = {k: v for k, v in (self.query or {}).items() if not any(map(is_credential, v))}
+            query = {
+                k: v for k, v in (self.query or {}).items() if not any(map(holds_credential, v))
+            }
             shared = evolve(self, base_url=None, auth=None, headers=None, query=Pairs(query))
             reader = override(shared, changes | {"endpoints": []})
         reader = evolve(
