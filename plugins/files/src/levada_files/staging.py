@@ -12,8 +12,10 @@ from typing import IO, Any
 
 from levada.contract import Context, Json
 from levada.errors import LevadaError
+from levada_toolkit.locks import Lock
 
-_PREFIX, _SUFFIX = ".levada-", ".tmp"
+_PREFIX, _SUFFIX, _LOCK = ".levada-", ".tmp", "lock"
+_SWEEP_SECONDS = 0.5
 _WRITE_BEHIND_BYTES = 4 << 20
 
 
@@ -129,37 +131,15 @@ def _sync(folder: Path) -> None:
 
 
 @contextmanager
-def _locked(folder: Path) -> Iterator[bool]:
-    """Whether this system can lock it. Raises OSError if it is gone or somebody holds it."""
-    if sys.platform == "win32":
-        yield False
-        return
-    import fcntl
-
-    descriptor, held = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW), True
-    try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise
-        except OSError:
-            held = False
-        folder.stat()
-        yield held
-    finally:
-        os.close(descriptor)
-
-
-@contextmanager
 def _staging(folder: Path, notes: Path) -> Iterator[Path]:
     """A private folder within `folder`. A lock tells it from one that a killed run left.
 
     A note of the same name says where it is, so that it goes with a killed run's spool.
     """
     for left in folder.glob(f"{_PREFIX}*{_SUFFIX}"):
-        with suppress(OSError), _locked(left) as held:
-            if held:
-                shutil.rmtree(left)
+        with suppress(OSError):
+            if not left.is_symlink() and (lock := Lock(left / _LOCK)).acquire():
+                _remove(left, lock)
     missing = [path for path in (folder, *folder.parents) if not path.exists()]
     with ExitStack() as stack:
         for path in reversed(missing):
@@ -170,12 +150,19 @@ def _staging(folder: Path, notes: Path) -> Iterator[Path]:
             stack.callback((note := notes / staging.name).unlink, missing_ok=True)
             note.write_text(str(folder), "utf-8", "surrogateescape")
             staging.mkdir(0o700)
-            # Another run can take it for a leftover in the moment before it is locked.
-            with suppress(BlockingIOError, FileNotFoundError):
-                stack.enter_context(_locked(staging))
+            stack.callback(_remove, staging, lock := Lock(staging / _LOCK))
+            with suppress(OSError):  # Where it cannot be locked, no other run can lock it either.
+                lock.acquire(_SWEEP_SECONDS)
+            if staging.exists():  # Else another run took it for a leftover before it was locked.
                 break
-        stack.callback(shutil.rmtree, staging, ignore_errors=True)
         yield staging
+
+
+def _remove(staging: Path, lock: Lock) -> None:
+    if sys.platform == "win32":  # There an open file cannot be removed.
+        lock.release()
+    shutil.rmtree(staging, ignore_errors=True)
+    lock.release()
 
 
 def _remove_if_empty(folder: Path) -> None:

@@ -24,6 +24,7 @@ from levada_rest.options import refuse
 from levada_rest.paging.hints import contents
 from levada_rest.template import Template
 from levada_toolkit import paths
+from levada_toolkit.locks import Lock
 from levada_toolkit.retry import Transient
 from levada_toolkit.values import Url
 
@@ -57,20 +58,19 @@ class OAuth2(TokenAuth):
         url = login_url(self.token_url, request)
         if self.refresh_token is None:
             return (yield from self._ask(context, url, None))
-        from filelock import FileLock, Timeout
-
         first = self.refresh_token.reveal().strip()
         name = hashlib.sha256(f"{url} {self.client_id} {first}".encode()).hexdigest()
         file = context.folder(lasting=True) / f"oauth2-{name[:32]}.json"
+        if not (lock := Lock(file.with_suffix(".lock"))).acquire(_LOCK_SECONDS):
+            raise Transient("another run is still refreshing the same token")
         try:
-            with FileLock(file.with_suffix(".lock"), _LOCK_SECONDS, mode=0o600):
-                kept = _load(context, file) or _Rotated(first)
-                grant = Grant(kept.access_token, expires=kept.expires or math.inf)
-                if grant.token not in (None, stale and stale.token) and grant.expires > time.time():
-                    return grant
-                return (yield from self._ask(context, url, (kept.refresh_token, file)))
-        except Timeout:
-            raise Transient("another run is still refreshing the same token") from None
+            kept = _load(context, file) or _Rotated(first)
+            grant = Grant(kept.access_token, expires=kept.expires or math.inf)
+            if grant.token not in (None, stale and stale.token) and grant.expires > time.time():
+                return grant
+            return (yield from self._ask(context, url, (kept.refresh_token, file)))
+        finally:
+            lock.release()
 
     def _ask(self, context: Context, url: str, refresh: tuple[str, Path] | None) -> Obtaining:
         form = [("grant_type", "refresh_token" if refresh else "client_credentials")]
