@@ -59,8 +59,8 @@ def test_a_failed_read_or_a_dry_run_leaves_no_sqlite_file():
 
 def test_readers_see_the_old_rows_until_the_commit(db, monkeypatch):
     db.sql(*TABLE)
-    seen, send = [], Transfer.send
-    monkeypatch.setattr(Transfer, "send", lambda *given: (send(*given), seen.append(db.rows())))
+    seen, send = [], Transfer._send
+    monkeypatch.setattr(Transfer, "_send", lambda *given: (send(*given), seen.append(db.rows())))
     ok(db.load("n\n2\n3\n", mode="replace", batch_size=1))
     assert (seen, db.rows()) == ([[(1,)], [(1,)]], [(2,), (3,)])
 
@@ -85,7 +85,7 @@ def test_the_source_connection_dies_midway(pg, lite):
 
 def test_a_kill_midway_leaves_nothing_behind_after_the_next_run(db):
     steps = source("n\n2\n3\n"), db.writer(batch_size=1)
-    killed_after("levada_sql.load.transfer:Transfer:send", *steps)
+    killed_after("levada_sql.load.transfer:Transfer:_send", *steps)
     assert "t" not in db.tables()
     ok(run(*steps))
     assert (db.tables(), db.rows()) == (["t"], [(2,), (3,)])

@@ -2,7 +2,7 @@ import pytest
 
 import levada_engine
 from levada.errors import JobError
-from levada_sql.database import Snapshot
+from levada_sql.connection import engine_of
 from tests.sql.helper import copy, failure, ok, run
 
 OUT = {"write": "json", "path": "{table}.jsonl"}
@@ -66,7 +66,7 @@ def test_mistakes_are_named(people):
 
 
 def test_a_missing_sqlite_file_is_not_created(tmp_path):
-    assert "no SQLite file" in failure(
+    assert "no database file" in failure(
         run({"read": "sql", "url": "sqlite:///x.db", "table": "t"}, OUT)
     )
     assert not (tmp_path / "x.db").exists()
@@ -89,7 +89,7 @@ def test_all_tables_come_from_one_snapshot(db, new_database, monkeypatch):
         "CREATE TABLE b (n integer)",
     )
     db.sql("INSERT INTO a VALUES (1)", "INSERT INTO b VALUES (1)")
-    (kind,) = (k for k in _snapshots() if f".{db.engine}." in k.__module__)
+    kind = engine_of(db.url).snapshot
     batches = kind.batches
 
     def meddling(self, selection):
@@ -99,14 +99,6 @@ def test_all_tables_come_from_one_snapshot(db, new_database, monkeypatch):
     monkeypatch.setattr(kind, "batches", meddling)
     copy(db, target := new_database("sqlite"))
     assert target.rows("a") == target.rows("b") == [(1,)]
-
-
-def _snapshots():
-    import levada_sql.engines.mysql.snapshot
-    import levada_sql.engines.postgres.snapshot
-    import levada_sql.engines.sqlite.snapshot  # noqa: F401
-
-    return Snapshot.__subclasses__()
 
 
 @pytest.mark.parametrize("column", ["n", "skewed", "word", "day", "nothing"])

@@ -39,7 +39,8 @@ class Registry:
         return KINDS + self.names("hooks")
 
     def names(self, kind: str) -> list[str]:
-        return sorted(key[1] for key in self._entries if key[0] == kind and len(key) == 2)
+        known = {*self._entries, *self._included}
+        return sorted(key[1] for key in known if key[0] == kind and len(key) == 2)
 
     def owners(self, kind: str, name: str) -> list[str]:
         return sorted({distribution_of(entry) for entry in self._entries.get((kind, name), [])})

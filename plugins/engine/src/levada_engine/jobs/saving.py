@@ -7,6 +7,7 @@ from typing import Any
 
 from levada.errors import LevadaError
 from levada.secrets import MASK, redact
+from levada_engine.jobs import databases
 from levada_engine.jobs.document import to_yaml
 from levada_engine.jobs.mapping import build_job
 from levada_engine.request import Request
@@ -39,11 +40,11 @@ def save_job(job: dict[str, Any], file: str) -> list[str]:
                 return login[1] + variable("password") + login[2]
             # Elsewhere a mask may hide a word that only looks like the secret, as in a host name.
             return variable(key)
-        local = (
-            re.fullmatch(r"(sqlite[+\w]*:///)?([^/~].*)", value) if key in ("path", "url") else None
-        )
-        if local and value != "-" and (local[1] or (key == "path" and not scheme_of(value))):
-            return (local[1] or "") + os.path.relpath(local[2], folder)
+        prefix = "".join(value.partition(":///")[:2]) if databases.is_file_url(value) else ""
+        path = value.removeprefix(prefix)
+        is_local = key == "url" if prefix else key == "path" and not scheme_of(value)
+        if is_local and path != "-" and path[:1] not in "/~":
+            return prefix + os.path.relpath(path, folder)
         return value
 
     saved = portable({key: value for key, value in job.items() if key != "name"}, "")

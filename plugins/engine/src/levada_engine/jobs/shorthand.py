@@ -11,6 +11,7 @@ from levada.errors import JobError
 from levada.options import options_of
 from levada.registry import registry
 from levada.secrets import redact
+from levada_engine.jobs import databases
 from levada_engine.jobs.document import assignments, merged
 from levada_toolkit.values import scheme_of
 
@@ -43,12 +44,19 @@ def _members(location: str) -> list[str]:
     return []
 
 
+def _for_databases(kind: str) -> list[str]:
+    return registry().claims(kind, "role").get(databases.KIND, [])
+
+
 def component_for(kind: str, location: str) -> str:
     scheme = scheme_of(location).partition("+")[0]
     by_extension = registry().claims(kind, "extension")
     names = registry().claims(kind, "scheme").get(scheme, [])
+    names = names or (_for_databases(kind) if databases.is_url(location) else [])
     if not names or (kind == "reader" and scheme in registry().names("storage")):
         names = by_extension.get(_extension(location), names)
+    if not names and databases.url_of(location):
+        names = _for_databases(kind)
     if not names and kind == "reader":
         inside = {_extension(name) for name in _members(location) if name[:1] not in ".~"}
         names = sorted({name for each in inside for name in by_extension.get(each, [])})
@@ -68,6 +76,8 @@ def _step(
     verb: str, kind: str, location: str, options: dict[str, Any]
 ) -> tuple[dict[str, Any], Any]:
     name = options.get(verb) or component_for(kind, location)
+    if name in _for_databases(kind):
+        location = databases.url_of(location) or location
     known = options_of(registry().load(kind, name))
     place = (
         {"path" if "path" in known else "url": location} if known.keys() & {"path", "url"} else {}

@@ -1,10 +1,14 @@
 """All that a database engine needs: the role `Database`, and what its members take and give."""
 
 from levada_sql.database.address import Address
-from levada_sql.database.base import GRACE_SECONDS, ROW, Database, Values, flattened
+from levada_sql.database.catalogue import STANDARD_TYPES, Catalogue
+from levada_sql.database.connection import GRACE_SECONDS
 from levada_sql.database.fields import (
+    Values,
     all_fit,
+    decimal_size,
     declared_digits,
+    digits_needed,
     integer_bits,
     is_uuid,
     native_type,
@@ -13,18 +17,23 @@ from levada_sql.database.fields import (
 from levada_sql.database.model import (
     ANY_DECIMAL,
     OWN_PREFIX,
+    ROW,
     Column,
     DatabaseError,
+    Merge,
     Name,
     Part,
+    Refuse,
     Refused,
     Statement,
     Table,
-    Upsert,
     bind,
     decimal_type,
+    flattened,
+    places_of,
     time_unit,
 )
+from levada_sql.database.role import Database
 from levada_sql.database.snapshot import (
     BATCH_BYTES,
     Selection,
@@ -41,23 +50,28 @@ __all__ = [
     "GRACE_SECONDS",
     "OWN_PREFIX",
     "ROW",
+    "STANDARD_TYPES",
     "Address",
+    "Catalogue",
     "Column",
     "Database",
     "DatabaseError",
+    "Merge",
     "Name",
     "Part",
+    "Refuse",
     "Refused",
     "Selection",
     "Snapshot",
     "Statement",
     "Table",
-    "Upsert",
     "Values",
     "all_fit",
     "bind",
+    "decimal_size",
     "decimal_type",
     "declared_digits",
+    "digits_needed",
     "escaped",
     "flattened",
     "integer_bits",
@@ -67,6 +81,7 @@ __all__ = [
     "largest",
     "native_type",
     "needs_nanoseconds",
+    "places_of",
     "tab_separated",
     "temporal_column",
     "text_of",

@@ -1,8 +1,4 @@
-"""Database URLs.
-
-They have SQLAlchemy's form. It is imported only for engines without a native path,
-as loading it takes longer than a small job.
-"""
+"""Database URLs, in SQLAlchemy's form."""
 
 import os
 import re
@@ -16,11 +12,6 @@ from attrs import field, frozen
 from levada.errors import JobError, Problem
 from levada_toolkit.values import Url
 
-_NATIVE = {
-    "sqlite": r"sqlite(\+pysqlite)?",
-    "postgres": r"postgres(ql)?(\+psycopg2?)?",
-    "mysql": r"(mysql|mariadb)(\+pymysql)?",
-}
 _HIGHEST_PORT = 65_535
 _URL = re.compile(
     r"(?P<scheme>[A-Za-z][\w+.-]*)://((?P<user>[^:/]*)(:(?P<password>[^/]*))?@)?"
@@ -31,17 +22,19 @@ _URL = re.compile(
 @frozen
 class Address:
     url: str = field(repr=False)
-    scheme: str
-    family: str  # The package with its native path, or "generic".
+    scheme: str  # The engine's own, however the URL has it.
     user: str
     password: str = field(repr=False)
     host: str
     port: int | None
-    database: str  # For SQLite, the file's real path.
-    settings: Mapping[str, str] = field(repr=False)
+    database: str  # Of a file, the real path.
+    settings: Mapping[str, str] = field(repr=False)  # What follows `?`.
+    label: str  # The same for each spelling of one database, and without credentials.
 
     @classmethod
-    def of(cls, url: Url) -> Self:
+    def of(
+        cls, url: Url, scheme: str = "", default_port: int | None = None, is_file: bool = False
+    ) -> Self:
         if not (match := _URL.fullmatch(url)):
             example = "sqlite:///shop.db or postgresql://user:password@host/shop"
             hint = "Percent-encode any / in a password."
@@ -49,37 +42,29 @@ class Address:
         parts = match.groupdict("")
         if int(parts["port"] or 0) > _HIGHEST_PORT:
             raise JobError(Problem(f"a port is at most {_HIGHEST_PORT}.", ("url",)))
-        scheme = parts["scheme"].lower()
-        family = next((k for k, known in _NATIVE.items() if re.fullmatch(known, scheme)), "generic")
-        database = unquote(parts["database"])
-        if family == "sqlite":
-            if parts["host"] or database in ("", ":memory:"):
-                forms = "sqlite:///relative.db or sqlite:////absolute/path.db"
+        scheme = scheme or parts["scheme"].lower().partition("+")[0]
+        host, database = unquote(parts["host"].strip("[]")), unquote(parts["database"])
+        port, settings = (
+            int(parts["port"]) if parts["port"] else None,
+            dict(parse_qsl(parts["query"])),
+        )
+        if is_file:
+            if host or database in ("", ":memory:"):
+                forms = f"{scheme}:///relative.db or {scheme}:////absolute/path.db"
                 raise JobError(Problem(f"names no file. Write {forms}.", ("url",)))
             path = os.path.expanduser(parts["database"])
             database = os.path.realpath(os.path.join(url.folder or "", path))
-        return cls(
-            str(url),
-            scheme,
-            family,
-            unquote(parts["user"]),
-            unquote(parts["password"]),
-            unquote(parts["host"].strip("[]")),
-            int(parts["port"]) if parts["port"] else None,
-            database,
-            dict(parse_qsl(parts["query"])),
-        )
+            label = f"{scheme}:///{database}"
+        else:
+            server = settings.get("host") or settings.get("unix_socket") or host
+            if given := settings.get("port") or port or default_port:
+                server += f":{given}"
+            label = f"{scheme}://{server}/{settings.get('dbname') or database}"
+        login = unquote(parts["user"]), unquote(parts["password"])
+        return cls(str(url), scheme, *login, host, port, database, settings, label)
 
     def __str__(self) -> str:
-        """The same for each spelling of one database, and without credentials."""
-        if self.family == "sqlite":
-            return f"sqlite:///{self.database}"
-        known = {"postgres": ("postgresql", 5432), "mysql": ("mysql", 3306)}
-        scheme, port = known.get(self.family, (self.scheme.partition("+")[0], None))
-        host = self.settings.get("host") or self.settings.get("unix_socket") or self.host
-        given = self.settings.get("port") or self.port or port
-        database = self.settings.get("dbname") or self.database
-        return f"{scheme}://{host}{f':{given}' if given else ''}/{database}"
+        return self.label
 
     @staticmethod
     def is_local(host: str) -> bool:

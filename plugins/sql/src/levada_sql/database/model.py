@@ -1,6 +1,6 @@
 """Tables, columns and statements, as every engine describes them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -10,11 +10,14 @@ from levada.errors import LevadaError
 from levada.shape import Kind
 from levada_toolkit.columns import marked
 from levada_toolkit.text import Value
+from levada_toolkit.values import Sql
 
 OWN_PREFIX = "_levada_"
+ROW = "_levada_row"  # The column of a stage that numbers its rows.
 ANY_DECIMAL = pa.decimal256(76, 38)  # Stands for a decimal column without limits.
 Part = str | Value  # Of a statement. A string that is an `Sql` option brings its own values.
 Statement = Sequence[Part]
+Refuse = Callable[[int, str], None]  # Makes a reject of the row with this ROW, for a reason.
 
 
 class DatabaseError(LevadaError):
@@ -30,7 +33,14 @@ class Refused(DatabaseError):
 
 
 def bind(value: Any) -> Value:
+    """A value as a part of a statement."""
     return Value(value, "param", "")
+
+
+def flattened(parts: Statement) -> Sql:
+    flat = [p for part in parts for p in (part.parts if isinstance(part, Sql) else (part,))]
+    statement: Sql = Sql.of("", parts=tuple(flat))
+    return statement
 
 
 @frozen
@@ -56,6 +66,7 @@ class Column:
     collation: str | None = None
     nullable: bool = True
     generated: bool = False
+    writable: bool = True  # False if it is not known what the server would do to a value.
     key: int = 0  # Its place in the primary key, from 1.
     fresh: bool = False  # Whether its type was chosen to hold all of this load's values.
     verbatim: bool = False  # Whether a load's values come from a column of this very type.
@@ -81,12 +92,19 @@ class Table:
         return sorted((column for column in self.columns if column.key), key=lambda c: c.key)
 
 
-class Upsert(NamedTuple):
+class Merge(NamedTuple):
+    """Rows to move from a stage to a table."""
+
     table: Table
-    stage: str  # It has each key once.
+    stage: str
     columns: Sequence[Column]
-    keys: Sequence[Column]
-    changing: Sequence[Column]
+    keys: Sequence[Column]  # The stage has each once. With none, every row is inserted.
+    changing: Sequence[Column]  # What is set in a row whose key the table has.
+
+
+def places_of(arrow: pa.DataType) -> int:
+    """The digits in a fraction of a second."""
+    return {"ms": 3, "us": 6, "ns": 9}.get(getattr(arrow, "unit", ""), 0)
 
 
 def time_unit(places: int) -> str:

@@ -3,6 +3,7 @@
 import re
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from typing import Any, ClassVar, Self
@@ -11,14 +12,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from attrs import frozen
 
-from levada.contract import Context
-from levada_sql.database.address import Address
-from levada_sql.database.base import Database
+from levada_sql.database.catalogue import Catalogue
 from levada_sql.database.model import Column, Part, Statement, bind
 from levada_toolkit.columns import Column as Data
-from levada_toolkit.columns import batch_of
+from levada_toolkit.columns import batch_of, marked
 from levada_toolkit.forms import native_json
-from levada_toolkit.json import quote
+from levada_toolkit.json import python_column, quote
 from levada_toolkit.strings import cast_or_null, concatenated, only
 
 BATCH_BYTES = 4 << 20
@@ -64,7 +63,7 @@ class Selection:
         size = self.fetch_size or rows
         return (batch.slice(start, size) for start in range(0, rows, size))
 
-    def is_bare_query(self, db: Database) -> bool:
+    def is_bare_query(self, db: Catalogue) -> bool:
         """Whether the query can run just as it was written."""
         return bool(self.query) and not self.conditions and self.names == db.names(self.columns)
 
@@ -79,13 +78,13 @@ class Selection:
 
 
 class Snapshot:
-    parallel: ClassVar[bool] = False  # Whether several connections can share it.
-    bytewise: ClassVar[str] = "{}"  # A text column as an expression that compares by its bytes.
+    """How an engine is read. The defaults take Python values from the driver's cursor."""
 
-    def __init__(
-        self, context: Context, engine: type[Database], address: Address, timeout_seconds: float
-    ) -> None:
-        self.db = engine(address, timeout_seconds)
+    # A text column as an expression that compares by its bytes. Without one, all rows are read.
+    bytewise: ClassVar[str | None] = None
+
+    def __init__(self, db: Catalogue) -> None:
+        self.db = db
         self.lock = threading.Lock()  # For `db`. A generator may end on another thread.
 
     def __enter__(self) -> Self:
@@ -100,15 +99,27 @@ class Snapshot:
         self.db.close()
 
     def start(self) -> None:
-        raise NotImplementedError
+        self.db.begin_reading()
 
     def query_columns(self, query: Statement) -> list[Column]:
-        raise NotImplementedError
+        nothing = self.db.cursor("SELECT * FROM (", *query, "\n) AS levada_query WHERE 1 = 0")
+        return [Column(found[0], "", "") for found in nothing.description]
+
+    def bounds(self, selection: Selection, column: Column, parts: int) -> list[str] | None:
+        """For `split_by`: the first value of each range but the first, as text, in rising order.
+
+        None if `batches` cannot run on several threads at once, all in this snapshot.
+        """
+        return None
 
     def since(self, column: Column, cursor: str) -> Statement:
         """A condition that lets through every row from the cursor on, and perhaps a few more."""
         name = self.db.quote(column.name)
-        if column.kind != "text":
+        known = column.kind in ("integer", "decimal") and is_number(cursor)
+        known |= column.kind in ("date", "timestamp") and is_time(cursor)
+        if self.bytewise is None and not known:
+            return ["1 = 1"]
+        if self.bytewise is None or column.kind != "text":
             return [f"{name} >= ", bind(self.cursor_value(column, cursor))]
         # The engine orders text that spells numbers or times by what it means.
         if is_number(cursor):
@@ -131,14 +142,30 @@ class Snapshot:
 
     def batches(self, selection: Selection) -> Iterator[pa.RecordBatch]:
         """At least one. A column may change its type for values that Arrow cannot hold."""
-        raise NotImplementedError
+        names = self.db.names(selection.columns)
+        statement = selection.query if selection.is_bare_query(self.db) else selection.select(names)
+        with self.lock, closing(self.stream(statement)) as cursor:
+            yield from self.fetched(cursor, selection, self.convert)
+
+    def stream(self, statement: Statement) -> Any:
+        """A cursor. Override it if the driver's usual one holds the whole result in memory."""
+        return self.db.cursor(*statement)
+
+    def convert(self, column: Column, values: Sequence[Any]) -> Data:
+        """One column of a batch, from the driver's values."""
+        if all(value is None for value in values):
+            arrow = column.arrow or pa.string()
+            field, array = pa.field(column.name, arrow), pa.nulls(len(values), arrow)
+        elif column.kind == "text" and {type(value) for value in values} <= {str, type(None)}:
+            field, array = pa.field(column.name, pa.string()), pa.array(values, pa.string())
+        else:
+            plain = [bytes(value) if isinstance(value, memoryview) else value for value in values]
+            field, array = python_column(column.name, plain)
+        meta = {"kind": "json"} if column.kind == "json" else {}
+        return Data(marked(field.with_nullable(column.nullable), key=column.key, **meta), array)
 
     def fetched(
-        self,
-        cursor: Any,
-        selection: Selection,
-        convert: Callable[[list[Sequence[Any]]], list[Data]],
-        width: int,
+        self, cursor: Any, selection: Selection, convert: Callable[[Column, Sequence[Any]], Data]
     ) -> Iterator[pa.RecordBatch]:
         """A cursor's rows, column by column through `convert`, in batches of a modest size."""
         most = selection.fetch_size or max(_MOST_CELLS // len(selection.columns), 1)
@@ -148,8 +175,7 @@ class Snapshot:
                 rows = cursor.fetchmany(size)
             if not rows and not first:
                 return
-            columns: list[Sequence[Any]] = list(zip(*rows, strict=True))
-            columns = columns or [()] * width
-            batch, first = batch_of(convert(columns), len(rows)), False
+            cells = zip(*rows, strict=True) if rows else [()] * len(selection.columns)
+            batch, first = batch_of(list(map(convert, selection.columns, cells)), len(rows)), False
             yield batch
             size = max(min(most, size * 16, len(rows) * BATCH_BYTES // (batch.nbytes + 1)), 1)

@@ -5,11 +5,10 @@ from collections.abc import Iterator, Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from levada_sql.database import Column, Database
+from levada_sql.database import Column, Database, places_of
 from levada_toolkit.forms import native_text
 
 _SHOWN = 80
-_PLACES = {"s": 0, "ms": 3, "us": 6, "ns": 9}
 
 
 def misfits(db: Database, columns: Sequence[Column], arrays: Sequence[pa.Array]) -> dict[int, str]:
@@ -46,7 +45,7 @@ def _tests(db: Database, column: Column, values: pa.Array) -> Iterator[tuple[pa.
     if is_text and column.labels is not None:
         known = pc.is_in(values, pa.array([*column.labels, None], pa.string()))
         yield pc.invert(known), f"a label of {column.declared}"
-    given = _PLACES.get(getattr(values.type, "unit", ""), 0)
+    given = places_of(values.type)
     if column.places is not None and given > column.places:
         ticks = values.view(pa.int64() if values.type.bit_width == 64 else pa.int32())
         step = 10 ** (given - column.places)

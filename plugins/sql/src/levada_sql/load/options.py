@@ -49,7 +49,7 @@ class LoadOptions(StateKeeper):
 
     @property
     def address(self) -> Address:
-        return Address.of(self.url)
+        return connection.address_of(self.url)
 
     @property
     def has_one_table(self) -> bool:

@@ -8,10 +8,10 @@ from attrs import Factory, define, evolve
 
 from levada.contract import Stream
 from levada.errors import JobError, LevadaError, Problem, suggest
-from levada_sql.database import ROW, Column, Database, Name, Table, native_type
+from levada_sql.database import ROW, Column, Database, Name, Table
 from levada_sql.load.checks import misfits
 from levada_toolkit.columns import Column as Data
-from levada_toolkit.columns import kind_of, marked, match_name, meta_of
+from levada_toolkit.columns import kind_of, match_name, meta_of
 from levada_toolkit.fit import Fitted, fit
 from levada_toolkit.forms import SEPARATOR
 
@@ -156,9 +156,14 @@ class Plan:
         types = {}
         for name, column in self.targets.items():
             field = self.stream.schema.field(name)
+            if not column.writable:
+                raise LevadaError(
+                    f'column "{column.name}" has the type {column.declared}, to which the plugin '
+                    f"for {self.db.address.scheme} cannot write exactly. Use `exclude`."
+                )
             if name in fresh:
                 self.targets[name] = column = evolve(column, fresh=True)
-            if native_type(field, self.db.engine) == column.declared:
+            if self.db.is_native(field, column):
                 as_text = meta_of(field).inferred
                 self.targets[name] = column = evolve(column, verbatim=True, as_text=as_text)
             wanted = self.db.wanted(field, column)
@@ -181,9 +186,9 @@ class Plan:
 
     def _wider(self, field: pa.Field, column: Column) -> Column | None:
         """A type for the column's old values and the new ones, if it needs another."""
-        if native_type(field, self.db.engine) == column.declared or self._holds(field, column):
+        if self.db.is_native(field, column) or self._holds(field, column):
             return None
-        for step in _ladder(column):
+        for step in self.db.wider(column):
             wider = self.db.new_column(column.name, step, lambda: iter(()), bool(column.key))
             if kind_of(step) == "text" or self._holds(field, wider):
                 wider = evolve(wider, nullable=column.nullable, key=column.key)
@@ -194,24 +199,3 @@ class Plan:
 def _children(parent: str, table: Table) -> list[str]:
     prefix = (parent + SEPARATOR).casefold()
     return [column.name for column in table.columns if column.name.casefold().startswith(prefix)]
-
-
-def _ladder(column: Column) -> Iterator[pa.Field]:
-    """Fields of each type that holds all of a column's values, narrowest first."""
-    arrow = column.arrow
-    if column.kind == "integer" and arrow != pa.uint64():
-        yield pa.field("", pa.int64())
-    if column.kind in ("integer", "decimal") and getattr(arrow, "scale", 0) <= 30:
-        # SQLite's own choice, REAL, would round the long integers that are there.
-        wide = pa.field("", pa.decimal128(38, 30))
-        yield marked(wide, inferred=True, digits=30, native="sqlite:NUMERIC")
-        yield marked(wide, inferred=True, digits=30, native="sqlite:DECIMAL_TEXT")
-    if column.kind == "float":
-        yield pa.field("", pa.float64())
-    if column.kind in ("date", "timestamp"):
-        yield pa.field("", pa.timestamp("us", getattr(arrow, "tz", None)))
-    if column.kind in ("time", "binary"):
-        yield pa.field("", pa.time64("us") if column.kind == "time" else pa.binary())
-    # MySQL would give a FLOAT six digits as text, and a BIT its bytes.
-    if column.kind != "binary" and column.base != "bit" and arrow != pa.float32():
-        yield pa.field("", pa.string())

@@ -9,9 +9,8 @@ from attrs import Factory, define
 
 from levada.contract import Context, Json, Receipt
 from levada.errors import InDoubt, LevadaError
-from levada_sql.connection import engine_of
+from levada_sql import connection
 from levada_sql.database import Address, Database, DatabaseError, Name
-from levada_sql.engines.sqlite.overlap import shared_file
 from levada_sql.load.local_commit_log import LocalCommitLog
 from levada_sql.load.state import State
 from levada_toolkit.values import Sql
@@ -42,7 +41,7 @@ class Session:
     def connect(self) -> Database:
         if self._db is None:
             writes = not self._context.dry_run
-            self._db = engine_of(self.address)(self.address, self._timeout, writes)
+            self._db = connection.connect(self.address, self._timeout, writes)
         return self._db
 
     @property
@@ -50,12 +49,11 @@ class Session:
         """In a transaction, from the first time that it is needed."""
         if self.ending:
             raise LevadaError(f"the transaction on {self.address} is already {self.ending}.")
-        db = self.connect()
         if not self._open:
-            shared_file(self._context, self.address).stable_copy(self._timeout)
-            db.begin()
+            connection.readable(self._context, self.address, self._timeout)
+            self.connect().begin()
             self._open = True
-        return db
+        return self.connect()
 
     def run_script(self, context: Context, option: str, statements: Sequence[Sql]) -> None:
         for statement in statements:
@@ -77,8 +75,7 @@ class Session:
         """Undo `before_sql` for now, if it is all there is, as its locks would hold up an ALTER."""
         alone = len(self.loaded) == 1 and not any(step.written for step in self.steps)
         if self._scripts and alone and not self.committed_by_script:
-            with self.db.errors():
-                self.db.rollback()
+            self.db.rollback()
             self._postponed, self._scripts, self._open = self._scripts, [], False
             self.db.changed = False
 
@@ -119,8 +116,8 @@ class Session:
     def abort(self) -> None:
         with self.lock:
             if self.ending is None:
-                if self._db:  # A server undoes the work of a lost connection by itself.
-                    with suppress(LevadaError), self._db.errors():
+                if self._db:
+                    with suppress(LevadaError):
                         self._db.rollback()
                 self._end("rolled back")
 

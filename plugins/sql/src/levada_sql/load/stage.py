@@ -3,9 +3,7 @@
 from collections.abc import Callable, Sequence
 from itertools import zip_longest
 
-from levada_sql.database import ROW, Column, Database, Refused, Table, Upsert
-
-Refuse = Callable[[int, str], None]
+from levada_sql.database import ROW, Column, Database, Merge, Refuse, Refused, Table
 
 
 def apply_or_bisect(
@@ -17,8 +15,6 @@ def apply_or_bisect(
             apply(start, stop)
         return
     except Refused as error:
-        if not db.stages:
-            raise
         if stop - start == 1:
             refuse(start, error.reason)
             return
@@ -100,19 +96,20 @@ class Stage:
         insert = db.insert_verb.format(table=table, names=db.names(self._columns))
         insert += f" SELECT {db.names(self._columns, 's.')} FROM {self.sql} AS s WHERE "
         absent = "" if changing is None else f" AND NOT {self.in_target()}"
-        upsert = Upsert(self._table, self.sql, self._columns, self._matched, changing or ())
+        keys = () if changing is None else self._matched
+        merge = Merge(self._table, self.sql, self._columns, keys, changing or ())
 
         def apply(start: int, stop: int) -> None:
             nonlocal inserted
             within = f"s.{ROW} >= {start} AND s.{ROW} < {stop}" if ranged else "1 = 1"
             if changing:
-                update = db.update_from(upsert, f"{self._on} AND {within}")
+                update = db.update_from(merge, f"{self._on} AND {within}")
                 # MySQL would miss a required column even with no row to insert.
                 if db.execute(update) == db.count(f"{self.sql} AS s WHERE {within}"):
                     return
             inserted += db.execute(f"{insert}{within}{absent} ORDER BY s.{ROW}")
 
-        if changing and (count := db.upsert_at_once(upsert)) is not None:
+        if (count := db.merge(merge, refuse)) is not None:
             return count
         try:
             with db.attempt():

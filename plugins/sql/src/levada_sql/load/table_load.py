@@ -111,7 +111,7 @@ class Load:
         if self.options.mode == "upsert":
             self.matched = self.table.primary
         if self.context.dry_run:
-            self.context.note(f"Would run: {self.db.creation(self.table.sql, self.table)}")
+            self.context.note(f"Would run: {self.db.creation(self.table)}")
         else:
             self.table = self.db.create(self.name, self.table)
 
@@ -139,7 +139,9 @@ class Load:
         elif options.mode == "replace" and self.filled and table.referenced:
             # Rows that others point to must stay, so they are swapped key by key.
             key = [c for c in plan.targets.values() if c.key]
-            self.matched = key if self.db.stages and len(key) == len(table.primary) else ()
+            self.matched = (
+                key if self.db.temporary_tables and len(key) == len(table.primary) else ()
+            )
         if options.mode == "replace" and self.filled and table.cascades and not self._keyed:
             raise LevadaError(
                 f"deleting the rows of {self.name} would cascade to other tables. Use upsert, or "
@@ -188,7 +190,9 @@ class Load:
     def _transfer(self) -> None:
         # A row may point to a later one; and where ALTER commits, it waits for the last row.
         late = self.name.table in self.table.parents or (self.altering and not self.db.atomic_ddl)
-        staged = self.db.stages and bool(self.matched or late)
+        staged = self.db.temporary_tables and bool(
+            self.matched or late or self.db.must_stage(self.table)
+        )
         if staged and self.stream.rows is None:
             for _ in self.stream.scan([]):  # Spools, so that any row can still be rejected.
                 pass
@@ -226,11 +230,9 @@ class Load:
         """The rows of one transaction."""
         stage = Stage(self.db, self.table, self.plan.columns, self.matched) if staged else None
         direct = None if self.context.dry_run else self.table.sql
-        rejected, rows, collapsed = transfer.rejected, range(0), 0
+        rejected, collapsed = transfer.rejected, 0
         self.db.changed |= not staged
-        for piece in pieces:
-            transfer.send(piece, stage.sql if stage else direct)
-            rows = range(rows.start if rows else piece.rows.start, piece.rows.stop)
+        rows = transfer.send(pieces, stage.sql if stage else direct)
         inserted = kept = len(rows) - (transfer.rejected - rejected)
         if stage:
             stage.filled()

@@ -1,6 +1,6 @@
 """Takes the records of a stream to a table in bulk, and rejects those that it refuses."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -75,14 +75,30 @@ class Transfer:
         self.rejected += 1
         self._stream.reject({row: reason})
 
-    def send(self, piece: Piece, table: str | None) -> None:
-        """With no table, only its misfits are rejected."""
-        if piece.misfits:
-            self.rejected += len(piece.misfits)
-            self._stream.reject(piece.misfits)
+    def send(self, pieces: Iterable[Piece], table: str | None) -> range:
+        """Returns the rows that it took. With no table, only their misfits are rejected."""
+        rows = range(0)
+
+        def accepted() -> Iterator[Piece]:
+            nonlocal rows
+            for piece in pieces:
+                rows = range(rows.start if rows else piece.rows.start, piece.rows.stop)
+                if piece.misfits:
+                    self.rejected += len(piece.misfits)
+                    self._stream.reject(piece.misfits)
+                if len(piece.numbers):
+                    yield piece
+
+        if table and not self._db.savepoints:
+            self._db.send_all(table, self._columns, (piece.encoded for piece in accepted()))
+            return rows
+        for piece in accepted():
+            if table:
+                self._send(piece, table)
+        return rows
+
+    def _send(self, piece: Piece, table: str) -> None:
         size = len(piece.numbers)
-        if table is None or not size:
-            return
 
         def apply(start: int, stop: int) -> None:
             encoded = piece.encoded

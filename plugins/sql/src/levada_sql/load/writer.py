@@ -10,7 +10,6 @@ from levada.errors import JobError, Problem
 from levada.hooks import hookimpl
 from levada_sql import connection
 from levada_sql.database import Database, DatabaseError, Name
-from levada_sql.engines.sqlite.overlap import shared_file
 from levada_sql.load.local_commit_log import LocalCommitLog
 from levada_sql.load.options import LoadOptions
 from levada_sql.load.session import Session, Step
@@ -20,7 +19,7 @@ from levada_sql.load.table_load import Load
 
 @frozen
 class SqlWriter(LoadOptions):
-    """Load records into a table of PostgreSQL, MySQL, MariaDB, SQLite or another database."""
+    """Load records into PostgreSQL, MySQL, MariaDB, SQLite, DuckDB or another database."""
 
     @property
     def streaming(self) -> bool:
@@ -41,7 +40,7 @@ class SqlWriter(LoadOptions):
     def check(self, context: Context) -> None:
         engine = connection.checked(self.address, self.schema)
         whole = self.mode == "replace" and not self.replace_by
-        lacking = f"is not available for {self.address.scheme}, which has only append and replace."
+        lacking = f"is not available for {self.address.scheme}."
         narrowed = self.update_fields is not None
         mistakes = [
             ("update_fields", narrowed and self.mode != "upsert", "needs `mode: upsert`."),
@@ -57,13 +56,18 @@ class SqlWriter(LoadOptions):
                 "`replace` would overwrite the whole table with only the new records of an "
                 "incremental read. Use append or upsert, or set `replace_by`.",
             ),
-            ("mode", self.mode == "upsert" and not engine.stages, f"upsert {lacking}"),
-            ("replace_by", self.replace_by and not engine.stages, lacking),
-            ("schema_changes", self.schema_changes == "evolve" and not engine.stages, lacking),
+            ("mode", self.mode == "upsert" and not engine.temporary_tables, f"upsert {lacking}"),
+            ("replace_by", self.replace_by and not engine.temporary_tables, lacking),
+            (
+                "schema_changes",
+                self.schema_changes == "evolve" and not engine.widens,
+                f"evolve {lacking}",
+            ),
         ]
         if problems := [Problem(message, (name,)) for name, made, message in mistakes if made]:
             raise JobError(*problems)
-        shared_file(context, self.address).written = True
+        if not context.dry_run:
+            connection.uses(context, self.address).add("write")
 
     def connect(self, context: Context) -> None:
         with connection.inspecting(self.address, self.timeout_seconds):
@@ -76,10 +80,10 @@ class SqlWriter(LoadOptions):
             lambda: Session(context, address, self.timeout_seconds),
             whole_run=True,
         )
-        if address.family != "sqlite" or os.path.exists(
-            address.database
-        ):  # It would make the file.
+        if not connection.engine_of(self.url).is_file:
             session.connect()
+        elif os.path.exists(address.database):  # Opening it to write would make it, or lock it.
+            connection.connect(address, self.timeout_seconds).close()
         if context.load != "delta":  # It may bring nothing new, and then succeeds.
             self._refuse_early(context)
         elif self.mode is None and not self.tables:

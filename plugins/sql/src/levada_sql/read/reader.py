@@ -1,5 +1,6 @@
 """`read: sql`."""
 
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
@@ -18,16 +19,16 @@ from levada_sql import connection
 from levada_sql.database import (
     OWN_PREFIX,
     Address,
+    Catalogue,
     Column,
-    Database,
     Name,
+    Part,
     Selection,
     Snapshot,
     Statement,
     Table,
+    bind,
 )
-from levada_sql.engines.sqlite.overlap import shared_file
-from levada_sql.read import ranges
 from levada_toolkit.columns import distinct_names, match_name
 from levada_toolkit.projection import needed_columns
 from levada_toolkit.values import Sql, Url
@@ -38,7 +39,7 @@ _ENDING = re.compile(r";(?:[;\s]|--[^\n']*+|/\*[^*']*+\*/)*+\Z")  # With any com
 
 @frozen
 class SqlReader(Reader):
-    """Read tables or a query from PostgreSQL, MySQL, MariaDB, SQLite or another database."""
+    """Read tables or a query from PostgreSQL, MySQL, MariaDB, SQLite, DuckDB or others."""
 
     url: Url = option(help=connection.URL_HELP)
     schema: str | None = option(None, help=connection.SCHEMA_HELP)
@@ -63,7 +64,7 @@ class SqlReader(Reader):
 
     @property
     def address(self) -> Address:
-        return Address.of(self.url)
+        return connection.address_of(self.url)
 
     def identity(self) -> str:
         query = self.query and f"query {sha256(_written(self.query).encode()).hexdigest()[:8]}"
@@ -71,18 +72,22 @@ class SqlReader(Reader):
 
     def check(self, context: Context) -> None:
         connection.checked(self.address, self.schema)
-        shared_file(context, self.address).read = True
+        connection.uses(context, self.address).add("read")
 
     def connect(self, context: Context) -> None:
         for reader in self.tables(context).values():
             reader._selection(self._snapshot(context), None)
 
     def _snapshot(self, context: Context) -> Snapshot:
-        address = self.address
-        return context.shared(
-            ("sql snapshot", str(address)),
-            lambda: connection.open_snapshot(context, address, self.timeout_seconds),
-        )
+        address, engine = self.address, connection.engine_of(self.url)
+
+        def opened() -> Snapshot:
+            if engine.is_file and not os.path.isfile(address.database):
+                raise LevadaError(f"there is no database file {address.database}.")
+            source = connection.readable(context, address, self.timeout_seconds)
+            return engine.snapshot(engine(source, self.timeout_seconds))
+
+        return context.shared(("sql snapshot", str(address)), opened)
 
     def tables(self, context: Context) -> Mapping[str, "SqlReader"]:
         if self.query:
@@ -95,7 +100,7 @@ class SqlReader(Reader):
             found = {name: self._find(db, name)[1] for name in self._listed(db)}
         return {name: evolve(self, table=name, tables_=[]) for name in _parents_first(found)}
 
-    def _listed(self, db: Database) -> list[str]:
+    def _listed(self, db: Catalogue) -> list[str]:
         known = [n for n in db.table_names(self.schema, False) if not n.startswith(OWN_PREFIX)]
         names = []
         for given in self.tables_:
@@ -106,7 +111,7 @@ class SqlReader(Reader):
             raise LevadaError(f"{self.address} has no table to read. Its tables: {found}.")
         return names
 
-    def _find(self, db: Database, given: str) -> tuple[Name, Table]:
+    def _find(self, db: Catalogue, given: str) -> tuple[Name, Table]:
         name = db.locate(given, self.schema)
         if table := db.describe(name):
             return name, table
@@ -126,10 +131,14 @@ class SqlReader(Reader):
             selection = self._selection(snapshot, None)
             column = _column(self.split_by, selection.columns, "split_by")
             # A query need not give the same rows each time that it runs, as with LIMIT.
-            if not snapshot.parallel or self.query:
-                context.note("`split_by` needs a PostgreSQL table or view; it is read in one part.")
-                return [Split()]
-            bounds = ranges.bounds(snapshot.db, selection, column, context.concurrency or _RANGES)
+            wanted = context.concurrency or _RANGES
+            bounds = None if self.query else snapshot.bounds(selection, column, wanted)
+        if bounds is None:
+            context.note(
+                "`split_by` needs a table or view, in a database whose connections can "
+                "share a snapshot. It is read in one part."
+            )
+            return [Split()]
         parts = range(len(bounds) + 1)
         return [Split(f"range {n + 1}", {"bounds": bounds, "part": n}) for n in parts]
 
@@ -158,7 +167,7 @@ class SqlReader(Reader):
         conditions = [_statement(self.where)] if self.where else []
         if split and split.spec:
             column = _column(self.split_by or "", selection.columns, "split_by")
-            conditions.append(ranges.condition(db, column, **split.spec))
+            conditions.append(_within(db.quote(column.name), **split.spec))
         if split and split.since is not None and (cursor := self._cursor(selection.columns)):
             # A row without a cursor is read so that it is rejected, not missed.
             nulls = f" OR {db.quote(cursor.name)} IS NULL" if cursor.nullable else ""
@@ -197,6 +206,14 @@ def _column(name: str, columns: Sequence[Column], option: str) -> Column:
     if (found := match_name(name, names)) is None:
         raise LevadaError(f'`{option}`: there is no column "{name}". {suggest(name, names)}')
     return columns[names.index(found)]
+
+
+def _within(name: str, bounds: Sequence[str], part: int) -> Statement:
+    """A condition for one range of a column. Each row is in exactly one."""
+    start: list[Part] = [f"{name} >= ", bind(bounds[part - 1])] if part else ["1 = 1"]
+    if part < len(bounds):
+        return [*start, f" AND {name} < ", bind(bounds[part])]
+    return [*start, f" OR {name} IS NULL"]
 
 
 def _statement(sql: Sql) -> Statement:

@@ -1,8 +1,8 @@
 """A connection through SQLAlchemy, with plain INSERTs."""
 
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import closing, suppress
 from typing import Any
 
 import pyarrow as pa
@@ -10,47 +10,60 @@ import sqlalchemy as sa
 from sqlalchemy.exc import ArgumentError, CompileError, DBAPIError, SQLAlchemyError
 
 from levada.errors import JobError, LevadaError, Problem
+from levada.hooks import hookimpl
 from levada_sql.database import (
     Address,
     Column,
     Database,
     Name,
     Part,
+    Snapshot,
+    Statement,
     Table,
     Values,
     flattened,
-    text_of,
 )
 from levada_sql.engines.generic import types
-from levada_toolkit.values import Sql
+from levada_toolkit.values import Sql, scheme_of
+
+
+class GenericSnapshot(Snapshot):
+    db: "Generic"
+
+    def query_columns(self, query: Statement) -> list[Column]:
+        with closing(self.stream(query)) as result:
+            return [Column(name, "", "") for name in result.keys()]  # noqa: SIM118
+
+    def stream(self, statement: Statement) -> Any:
+        return self.db.cursor(*statement, stream_results=True)
 
 
 class Generic(Database):
-    engine = "generic"
+    """Any other database for which SQLAlchemy has a dialect and a driver."""
+
+    scheme = ""  # Each URL's own.
     driver_errors = (SQLAlchemyError,)
-    stages = False
-    atomic_ddl = False
+    snapshot = GenericSnapshot
 
     @classmethod
     def check(cls, address: Address) -> None:
         try:
             sa.make_url(address.url).get_dialect().import_dbapi()
         except ImportError as error:
-            missing = f'the driver "{error.name or error}" for {address.scheme} is not installed.'
+            missing = (
+                f'the driver "{error.name or error}" for {scheme_of(address.url)} is not installed.'
+            )
             raise JobError(Problem(f"{missing} Install it beside Levada.", ("url",))) from None
         except ArgumentError:
-            missing = f'no SQLAlchemy dialect or driver for "{address.scheme}" is installed.'
+            missing = (
+                f'no SQLAlchemy dialect or driver for "{scheme_of(address.url)}" is installed.'
+            )
             raise JobError(Problem(f"{missing} Install it beside Levada.", ("url",))) from None
 
     def connect(self) -> Any:
-        self._created: list[str] = []
         self._engine = sa.create_engine(self.address.url, poolclass=sa.NullPool)
         self.dialect = self._engine.dialect
         return self._engine.connect()
-
-    def close(self) -> None:
-        with suppress(SQLAlchemyError):
-            super().close()
 
     def translate(self, error: Any) -> LevadaError:
         said = " ".join(str(error.orig if isinstance(error, DBAPIError) else error).split())
@@ -74,23 +87,30 @@ class Generic(Database):
     def publish(self) -> None:
         with self.errors():
             self.connection.commit()
-        self._created.clear()
+
+    def begin_reading(self) -> None:
+        with suppress(SQLAlchemyError, NotImplementedError):  # Not every database has it.
+            self.connection.execution_options(isolation_level="REPEATABLE READ")
+
+    def define(self, statement: str) -> None:
+        """In the transaction, as a second connection would wait for it where DDL is atomic."""
+        self.execute(statement)
 
     def rollback(self) -> None:
-        super().rollback()
-        for sql in self._created:  # Gone already where definitions are transactional.
-            with suppress(LevadaError):
-                self.execute(f"DROP TABLE {sql}")
-                self.connection.commit()
-            super().rollback()
+        with self.errors():
+            self.connection.rollback()
+        while self.undo:
+            with suppress(LevadaError):  # Gone already where DDL is atomic.
+                self.execute(self.undo.pop())
+                self.publish()
+            self.connection.rollback()
 
-    @contextmanager
-    def attempt(self) -> Iterator[None]:
-        yield
-
-    def run_script(self, statement: Sql) -> bool:
-        self.execute(statement)
+    def run_script(self, script: Sql) -> bool:
+        self.execute(script)
         return True
+
+    def has_schema(self, schema: str) -> bool:
+        return False
 
     def quote(self, name: str) -> str:
         marks = self.dialect.identifier_preparer
@@ -98,7 +118,7 @@ class Generic(Database):
         return start + name.replace(end, end * 2) + end
 
     def can_name(self, name: str) -> bool:
-        return super().can_name(name) and len(name.encode()) <= self.dialect.max_identifier_length
+        return "\0" not in name and len(name.encode()) <= self.dialect.max_identifier_length
 
     def _stored_name(self, name: str) -> str:
         """As the server has it. SQLAlchemy lowers the names that some keep in capitals."""
@@ -144,23 +164,10 @@ class Generic(Database):
         kind = types.type_for(field, values, keys, self.dialect)
         return types.column_of(name, kind, self._declared(kind))
 
-    def create(self, name: Name, table: Table) -> Table:
-        super().create(name, table)
-        self._created.append(table.sql)
-        return table
-
     def alterations(
         self, table: Table, added: Sequence[Column], widened: Sequence[Column]
     ) -> list[str]:
         return [f"ALTER TABLE {table.sql} ADD {self.definition(column)}" for column in added]
-
-    def encode(self, columns: Sequence[Column], arrays: Sequence[pa.Array]) -> Any:
-        plain = (
-            (text_of(values) if column.kind == "text" else values).to_pylist()
-            for column, values in zip(columns, arrays, strict=True)
-        )
-        names = [column.name for column in columns]
-        return [dict(zip(names, row, strict=True)) for row in zip(*plain, strict=True)]
 
     def _named(self, sql: str, columns: Sequence[Column]) -> Any:
         typed = (sa.column(sa.quoted_name(c.name, True), types.bound_as(c)) for c in columns)
@@ -168,7 +175,11 @@ class Generic(Database):
 
     def send(self, table: str, columns: Sequence[Column], encoded: Any) -> None:
         with self.errors():
-            self.connection.execute(self._named(table, columns).insert(), encoded)
+            names = [column.name for column in columns]
+            rows = [dict(zip(names, row, strict=True)) for row in encoded]
+            self.connection.execute(self._named(table, columns).insert(), rows)
 
 
-ENGINE = Generic
+@hookimpl
+def levada_databases() -> dict[str, type[Database]]:
+    return {"generic": Generic}

@@ -9,9 +9,8 @@ from levada.shape import Kind
 from levada_sql.database import (
     Column,
     Values,
-    all_fit,
+    decimal_size,
     decimal_type,
-    declared_digits,
     integer_bits,
     needs_nanoseconds,
     time_unit,
@@ -19,7 +18,7 @@ from levada_sql.database import (
 from levada_toolkit.columns import kind_of
 
 _KEY_CHARACTERS = 255
-_MOST_DIGITS, _SPARE_PLACES = 38, 10
+_MOST_DIGITS = 38
 _TYPES: dict[Kind, tuple[Any, pa.DataType]] = {
     "boolean": (sa.Boolean, pa.bool_()),
     "integer": (sa.Integer, pa.int64()),
@@ -60,11 +59,8 @@ def type_for(field: pa.Field, values: Values, keys: int, dialect: sa.Dialect) ->
     if kind == "integer" and integer_bits(field) <= 64:
         return sa.BigInteger()
     if kind in ("integer", "decimal"):
-        scale = max(getattr(field.type, "scale", 0), _SPARE_PLACES * (kind == "decimal"))
-        digits = declared_digits(field) or (_MOST_DIGITS, scale)
-        exact = decimal_type(*digits) if digits[0] <= _MOST_DIGITS else None
-        fits = exact and dialect.supports_native_decimal and all_fit(field, values, exact)
-        return sa.Numeric(*digits) if fits else text
+        size = dialect.supports_native_decimal and decimal_size(field, values, _MOST_DIGITS)
+        return sa.Numeric(*size) if size else text
     if kind in ("time", "timestamp"):
         zoned = bool(getattr(field.type, "tz", None))
         made = sa.Time() if kind == "time" else sa.DateTime(timezone=zoned)

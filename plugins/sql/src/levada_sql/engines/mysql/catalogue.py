@@ -2,13 +2,8 @@
 
 from attrs import evolve
 
-from levada_sql.database import Database, Name, Part, Table, bind
+from levada_sql.database import Database, Name, Part, Table
 from levada_sql.engines.mysql import types
-
-
-def about(name: Name, schema: str = "table_schema", table: str = "table_name") -> list[Part]:
-    within: list[Part] = [f" WHERE {schema} = coalesce(", bind(name.schema), ", database())"]
-    return [*within, f" AND {table} = ", bind(name.table)]
 
 
 def describe(db: Database, name: Name, is_mariadb: bool) -> Table | None:
@@ -18,16 +13,16 @@ def describe(db: Database, name: Name, is_mariadb: bool) -> Table | None:
     found = listed(
         "column_name, column_type, collation_name, is_nullable, extra, column_comment",
         "columns",
-        *about(name),
+        *db.about(name),
         " ORDER BY ordinal_position",
     )
     if not found:
         return None
     indexes: dict[str, list[str]] = {}
     unique = " AND non_unique = 0 ORDER BY seq_in_index"
-    for index, part in listed("index_name, column_name", "statistics", *about(name), unique):
+    for index, part in listed("index_name, column_name", "statistics", *db.about(name), unique):
         indexes.setdefault(index, []).append(part)
-    primary, own = indexes.get("PRIMARY", []), about(name, "constraint_schema")
+    primary, own = indexes.get("PRIMARY", []), db.about(name, "constraint_schema")
     checks = listed("check_clause", "check_constraints", *own) if is_mariadb else []
     columns = []
     for column, declared, collation, nullable, extra, comment in found:
@@ -44,7 +39,7 @@ def describe(db: Database, name: Name, is_mariadb: bool) -> Table | None:
             )
         )
     parents = listed("referenced_table_name", "referential_constraints", *own)
-    pointing = about(name, "unique_constraint_schema", "referenced_table_name")
+    pointing = db.about(name, "unique_constraint_schema", "referenced_table_name")
     links = (
         listed("table_name, delete_rule", "referential_constraints", *pointing) if db.writes else []
     )

@@ -9,36 +9,12 @@ from pymysql.constants import CLIENT
 
 from levada.errors import JobError, Problem, suggest
 from levada_sql.database import GRACE_SECONDS, Address
+from levada_sql.engines.mysql.internals import Connection
 
-_PACKET_BYTES = 1 << 18
 _FLAGS = ("ssl_disabled", "ssl_verify_cert", "ssl_verify_identity")
 _SWITCH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _FILES = ("ssl_ca", "ssl_cert", "ssl_key")
 _TEXTS = (*_FILES, "unix_socket", "ssl_key_password", "user", "password")
-
-
-class Connection(pymysql.Connection):  # type: ignore[misc]
-    """Answers LOAD DATA LOCAL from memory. PyMySQL would send any file that a server names."""
-
-    upload: bytes | None = None
-
-    def __init__(self, tls: ssl.SSLContext, **arguments: Any) -> None:
-        self._tls = tls
-        super().__init__(**arguments)
-
-    def _create_ssl_ctx(self, options: Any) -> ssl.SSLContext:
-        """PyMySQL's own verifies nothing by default, not even with `ssl_ca`."""
-        return self._tls
-
-    def _read_packet(self, *arguments: Any) -> Any:
-        upload, self.upload = self.upload, None
-        packet = super()._read_packet(*arguments)
-        if upload is None or not packet.is_load_local_packet():
-            return packet
-        for start in range(0, len(upload), _PACKET_BYTES):
-            self.write_packet(upload[start : start + _PACKET_BYTES])
-        self.write_packet(b"")
-        return super()._read_packet(*arguments)
 
 
 def settings(address: Address) -> dict[str, Any]:
@@ -93,16 +69,15 @@ def connect(
     }
     local = "unix_socket" in arguments or address.is_local(address.host)
     tls = _tls(arguments, local)
-    connection = Connection(
+    return Connection(
         tls,
+        arguments["connect_timeout"],
         **arguments,
         ssl=None if local else tls,  # Given this, PyMySQL refuses a server without TLS.
         charset="utf8mb4",
         conv=dict(pymysql.converters.encoders),
         client_flag=CLIENT.LOCAL_FILES | CLIENT.FOUND_ROWS | CLIENT.MULTI_STATEMENTS * writes,
-        read_timeout=arguments["connect_timeout"],
+        read_timeout=timeout_seconds + GRACE_SECONDS,
         write_timeout=timeout_seconds + GRACE_SECONDS,
         program_name="levada",
     )
-    connection._read_timeout = timeout_seconds + GRACE_SECONDS  # The short one was for the login.
-    return connection

@@ -7,7 +7,6 @@ Changes to an existing table are made after its rows are staged, and undone if t
 import math
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
 from hashlib import sha256
 from typing import Any
 
@@ -17,22 +16,24 @@ import pymysql
 from attrs import evolve
 
 from levada.errors import LevadaError
+from levada.hooks import hookimpl
 from levada_sql.database import (
     ROW,
     Address,
     Column,
     Database,
     DatabaseError,
+    Merge,
     Name,
     Refused,
     Table,
-    Upsert,
     Values,
     bind,
     decimal_type,
     tab_separated,
 )
 from levada_sql.engines.mysql import catalogue, connection, errors, loading, types
+from levada_sql.engines.mysql.snapshot import MySqlSnapshot
 from levada_toolkit.columns import kind_of
 from levada_toolkit.strings import each
 from levada_toolkit.values import Sql
@@ -42,9 +43,12 @@ _SQL_MODE = "STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION"
 
 
 class MySql(Database):
-    engine = "mysql"
-    driver_errors = (pymysql.Error, OSError)
-    atomic_ddl = False
+    """MySQL and MariaDB, with LOAD DATA."""
+
+    scheme, url_drivers, default_port = types.SCHEME, ("pymysql",), 3306
+    driver, driver_errors = pymysql, (pymysql.Error, OSError)
+    current_schema, snapshot = "database()", MySqlSnapshot
+    savepoints = temporary_tables = widens = True
     drop_stage = "DROP TEMPORARY TABLE"
 
     @classmethod
@@ -53,7 +57,6 @@ class MySql(Database):
 
     def connect(self) -> Any:
         self._hidden: dict[Name, Name] = {}
-        self._undo: list[str] = []
         self._may_load = True
         self._scripted, self._looked_at = False, set[str]()
         self.connection = connection.connect(
@@ -74,10 +77,6 @@ class MySql(Database):
         self.execute(f"SET SESSION {', '.join(settings)}")
         return self.connection
 
-    def close(self) -> None:
-        with suppress(pymysql.Error):
-            super().close()
-
     def translate(self, error: Any) -> LevadaError:
         return errors.translate(self.address, error)
 
@@ -85,34 +84,23 @@ class MySql(Database):
         self.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
         super().begin()
 
+    def begin_reading(self) -> None:
+        self.execute("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+        self.execute("START TRANSACTION WITH CONSISTENT SNAPSHOT")
+
     def publish(self) -> None:
         renames = [f"{self.qualified(a)} TO {self.qualified(b)}" for b, a in self._hidden.items()]
-        undo, self._undo = self._undo, []
         try:
             self.execute(f"RENAME TABLE {', '.join(renames)}" if renames else "COMMIT")
         except DatabaseError as error:
             if renames:  # The server commits before it tries.
                 raise LevadaError(f"{error} New tables could not be given their names.") from error
-            self._undo = undo
             raise
         self._hidden, self.hides_tables = {}, False
 
-    def rollback(self) -> None:
-        with suppress(pymysql.Error):
-            super().rollback()
-        while self._undo:
-            self._on_another_connection(self._undo.pop())
-
-    def _on_another_connection(self, statement: str) -> None:
-        with self._another() as other:
-            other._execute_wide(statement)
-
-    def _another(self) -> closing["MySql"]:
-        return closing(MySql(self.address, self.timeout_seconds, writes=True))
-
-    def run_script(self, statement: Sql) -> bool:
+    def run_script(self, script: Sql) -> bool:
         self._scripted = True
-        return super().run_script(statement)
+        return super().run_script(script)
 
     def execute_all(self, script: Sql) -> None:
         cursor = self.cursor(script)
@@ -125,14 +113,14 @@ class MySql(Database):
         untouched = not self._scripted and table not in self._looked_at
         self._looked_at.add(table)
         if self.changed and untouched:
-            with self._another() as other:
+            with self.another() as other:
                 return other.has_rows(table)
         return super().has_rows(table)
 
-    def _define(self, statement: str) -> None:
-        """Change a definition without committing any rows."""
+    def define(self, statement: str) -> None:
+        """With autocommit off, the next statement begins a transaction by itself."""
         if self.changed:
-            self._on_another_connection(statement)
+            super().define(statement)
         else:
             self._execute_wide(statement)
 
@@ -160,7 +148,7 @@ class MySql(Database):
         if self.rows("SELECT get_lock(", bind(lock), f", {self.lock_seconds})") != [("1",)]:
             raise LevadaError(f"another run is still loading {name}. Try again when it has ended.")
         if name not in self._hidden and self.exists(temporary):
-            self._define(f"DROP TABLE {self.qualified(temporary)}")
+            self.define(f"DROP TABLE {self.qualified(temporary)}")
 
     def quote(self, name: str) -> str:
         return "`" + name.replace("`", "``") + "`"
@@ -168,27 +156,14 @@ class MySql(Database):
     def can_name(self, name: str) -> bool:
         return len(name) <= _LONGEST_NAME and not re.search("[^\x01-\uffff]", name)
 
-    def has_schema(self, schema: str) -> bool:
-        known = "SELECT 1 FROM information_schema.schemata WHERE schema_name = "
-        return bool(self.rows(known, bind(schema)))
-
-    def table_names(self, schema: str | None, views: bool) -> list[str]:
-        found = self.rows(
-            "SELECT table_name, table_type FROM information_schema.tables "
-            "WHERE table_schema = coalesce(",
-            bind(schema),
-            ", database()) ORDER BY 1",
-        )
-        return [name for name, kind in found if views or kind in ("BASE TABLE", "SYSTEM VERSIONED")]
-
     def exists(self, name: Name) -> bool:
-        where = catalogue.about(self._hidden.get(name, name))
+        where = self.about(self._hidden.get(name, name))
         return bool(self.rows("SELECT 1 FROM information_schema.tables", *where))
 
     def describe(self, name: Name) -> Table | None:
         if self.writes:
             engines = "information_schema.tables JOIN information_schema.engines USING (engine)"
-            unsafe = (*catalogue.about(name), " AND transactions <> 'YES'")
+            unsafe = (*self.about(name), " AND transactions <> 'YES'")
             for (engine,) in self.rows(f"SELECT engine FROM {engines}", *unsafe):
                 raise LevadaError(
                     f"{name} uses {engine}, which cannot undo a failed load. "
@@ -242,23 +217,23 @@ class MySql(Database):
         elif column.base == "year" and pa.types.is_integer(values.type):
             yield pc.less(values, 1901), "a year from 1901 on"
 
+    def wider(self, column: Column) -> Iterator[pa.Field]:
+        """As text, a BIT would be its bytes."""
+        return (f for f in super().wider(column) if (column.base, f.type) != ("bit", pa.string()))
+
     def definition(self, column: Column) -> str:
         collation = f" COLLATE {column.collation}" if column.collation else ""
         return super().definition(evolve(column, declared=column.declared + collation))
 
-    def creation(self, sql: str, table: Table) -> str:
-        return f"{super().creation(sql, table)} ENGINE = InnoDB DEFAULT CHARSET = utf8mb4"
+    def creation(self, table: Table) -> str:
+        return f"{super().creation(table)} ENGINE = InnoDB DEFAULT CHARSET = utf8mb4"
 
     def create(self, name: Name, table: Table) -> Table:
-        sql = self.qualified(temporary := self._temporary_name(name))
-        self._define(self.creation(sql, table))
-        self._undo.append(f"DROP TABLE {sql}")
-        self._looked_at.add(sql)
-        self._hidden[name], self.hides_tables = temporary, True
-        return evolve(table, sql=sql)
-
-    def create_state(self, name: Name, table: Table) -> None:
-        self._define(self.creation(table.sql, table))
+        hidden = self._temporary_name(name)
+        table = super().create(hidden, evolve(table, sql=self.qualified(hidden)))
+        self._looked_at.add(table.sql)
+        self._hidden[name], self.hides_tables = hidden, True
+        return table
 
     def _changes(
         self, table: Table, added: Sequence[Column], widened: Sequence[Column]
@@ -284,10 +259,10 @@ class MySql(Database):
         undoing = ", ".join(undo for _, undo in self._changes(table, added, widened))
         (statement,) = self.alterations(table, added, widened)
         try:
-            self._define(statement)
+            self.define(statement)
         except DatabaseError as error:
             raise LevadaError(f"{error} Before the next run, try: {statement};") from error
-        self._undo.append(f"ALTER TABLE {table.sql} {undoing}")
+        self.undo.append(f"ALTER TABLE {table.sql} {undoing}")
 
     def encode(self, columns: Sequence[Column], arrays: Sequence[pa.Array]) -> Any:
         texts = list(map(loading.text, columns, arrays))
@@ -336,8 +311,8 @@ class MySql(Database):
         """MariaDB keeps long values unique by a hash, which queries cannot use."""
         return not self.is_mariadb or all(c.key for c in keys) or not types.is_long_key(keys)
 
-    def update_from(self, upsert: Upsert, on: str) -> str:
-        table, stage, _, keys, changing = upsert
+    def update_from(self, merge: Merge, on: str) -> str:
+        table, stage, _, keys, changing = merge
         values = ", ".join(
             f"t.{name} = s.{name}" for name in (self.quote(c.name) for c in changing)
         )
@@ -351,4 +326,6 @@ class MySql(Database):
         return f"DELETE t FROM {table} AS t WHERE {condition}"
 
 
-ENGINE = MySql
+@hookimpl
+def levada_databases() -> dict[str, type[Database]]:
+    return {"mysql": MySql}

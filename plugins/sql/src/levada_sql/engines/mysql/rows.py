@@ -5,13 +5,15 @@ is a packet of fields, and a field is a length followed by its text.
 """
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from pymysql import err
 from pymysql.constants import CR
+
+from levada_sql.engines.mysql.internals import raise_error
 
 _HEADER = 4
 _header = struct.Struct("<I").unpack_from  # Three bytes of length, and a sequence number.
@@ -21,14 +23,13 @@ _NULL = 0xFB
 _LENGTH_BYTES = {0xFC: 2, 0xFD: 3, 0xFE: 8}  # After these, the length itself follows.
 
 
-def blocks(connection: Any, size: int) -> Iterator[tuple[bytearray, list[int]]]:
-    """After an unbuffered query: about `size` bytes, and where each row's packet starts in them."""
-    connection._result.unbuffered_active = False
+def blocks(read: Callable[[], bytes], size: int) -> Iterator[tuple[bytearray, list[int]]]:
+    """About `size` bytes, and where each row's packet starts in them."""
     data, at, starts = bytearray(), 0, list[int]()
 
     def fill(end: int) -> None:
         while len(data) < end:
-            if not (more := connection._rfile.read1(1 << 18)):
+            if not (more := read()):
                 raise err.OperationalError(CR.CR_SERVER_LOST, "the connection was lost")
             data.extend(more)
 
@@ -43,7 +44,7 @@ def blocks(connection: Any, size: int) -> Iterator[tuple[bytearray, list[int]]]:
         start = starts[-1] + _HEADER
         length = at - start
         if data[start] == _ERROR:
-            err.raise_mysql_exception(bytes(data[start:at]))
+            raise_error(bytes(data[start:at]))
         if data[start] == _END and length < 9:
             yield data, starts[:-1]
             return

@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 from attrs import evolve
-from pymysql.constants import FIELD_TYPE, FLAG
+from pymysql.constants import FIELD_TYPE
 
 from levada_sql.database import (
     BATCH_BYTES,
@@ -18,15 +18,14 @@ from levada_sql.database import (
     temporal_column,
 )
 from levada_sql.engines.mysql import errors, rows
-from levada_sql.engines.mysql.database import MySql
-from levada_sql.engines.mysql.types import column_of
+from levada_sql.engines.mysql.internals import ResultColumn
+from levada_sql.engines.mysql.types import SCHEME, column_of
 from levada_toolkit.columns import Column as Data
 from levada_toolkit.columns import batch_of
 from levada_toolkit.threads import ordered_map
 
 # A FLOAT would come with six digits, and a BIT as bytes.
 _CONVERSIONS = {"float": " + 0e0", "bit": " + 0"}
-_BINARY_CHARSET = 63
 _TYPES = {
     FIELD_TYPE.TINY: "tinyint",
     FIELD_TYPE.SHORT: "smallint",
@@ -47,21 +46,18 @@ _TYPES = {
 
 
 class MySqlSnapshot(Snapshot):
-    db: MySql
     bytewise = "CAST(CONVERT({} USING utf8mb4) AS BINARY)"
-
-    def start(self) -> None:
-        self.db.execute("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
-        self.db.execute("START TRANSACTION WITH CONSISTENT SNAPSHOT")
 
     def query_columns(self, query: Statement) -> list[Column]:
         try:
-            cursor = self.db.cursor("SELECT * FROM (", *query, "\n) AS levada_query LIMIT 0")
+            self.db.execute("SELECT * FROM (", *query, "\n) AS levada_query LIMIT 0")
         except DatabaseError as error:
             if errors.code_of(error) != errors.REPEATED_NAME:
                 raise
-            cursor = self.db.cursor("(", *query, "\n) LIMIT 0")
-        return [column_of(field.name, _declared(field)) for field in cursor._result.fields]
+            self.db.execute("(", *query, "\n) LIMIT 0")
+        return [
+            column_of(field.name, _declared(field)) for field in self.db.connection.result_columns()
+        ]
 
     def cursor_value(self, column: Column, cursor: str) -> Any:
         if column.base == "float":  # A FLOAT is compared as the nearest double.
@@ -79,8 +75,10 @@ class MySqlSnapshot(Snapshot):
 
         with self.lock, db.errors():
             try:
-                db.connection.query(db.connection.cursor().mogrify(*db.render(statement)), True)
-                blocks = rows.blocks(db.connection, BATCH_BYTES)
+                read = db.connection.raw_query(
+                    db.connection.cursor().mogrify(*db.render(statement))
+                )
+                blocks = rows.blocks(read, BATCH_BYTES)
                 for batch in ordered_map(convert, blocks):
                     yield from selection.sized(batch)
             except GeneratorExit:  # The only way to stop a server that is sending.
@@ -98,12 +96,12 @@ def _ordered(selection: Selection) -> Selection:
     return evolve(selection, query=[*selection.query, f"\nLIMIT {2**64 - 1}"])
 
 
-def _declared(field: Any) -> str:
-    unsigned = bool(field.flags & FLAG.UNSIGNED)
+def _declared(field: ResultColumn) -> str:
+    unsigned = field.unsigned
     if field.type_code in (FIELD_TYPE.DECIMAL, FIELD_TYPE.NEWDECIMAL):
         precision = field.length - (field.scale > 0) - (not unsigned)
         return f"decimal({min(max(precision, field.scale, 1), 65)},{field.scale})"
-    other = "longblob" if field.charsetnr == _BINARY_CHARSET else "longtext"
+    other = "longblob" if field.binary else "longtext"
     declared = _TYPES.get(field.type_code, other)
     return f"{declared} unsigned" if unsigned and declared.endswith("int") else declared
 
@@ -113,12 +111,9 @@ def _data(column: Column, values: pa.Array) -> Data:
     texts = values if column.kind == "binary" else values.cast(pa.string())
     if column.kind in ("date", "time", "timestamp"):
         written_as = pa.timestamp(column.arrow.unit) if column.kind == "timestamp" else column.arrow
-        return temporal_column(column, MySql.engine, texts, written_as)
+        return temporal_column(column, SCHEME, texts, written_as)
     if column.base == "float":
         values = texts.cast(pa.float64()).cast(pa.float32())
     else:
         values = texts.cast(column.arrow or pa.string())
-    return Data(column.field(MySql.engine, values.type, **meta), values)
-
-
-SNAPSHOT = MySqlSnapshot
+    return Data(column.field(SCHEME, values.type, **meta), values)

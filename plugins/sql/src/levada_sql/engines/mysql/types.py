@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from levada.shape import Kind
 from levada_sql.database import (
@@ -13,13 +12,15 @@ from levada_sql.database import (
     Values,
     decimal_type,
     declared_digits,
+    digits_needed,
     integer_bits,
     native_type,
     needs_nanoseconds,
     time_unit,
 )
-from levada_toolkit.columns import kind_of, meta_of
+from levada_toolkit.columns import kind_of
 
+SCHEME = "mysql"
 # TIMESTAMP ends in 2038, so instants go into a DATETIME that says what it holds.
 UTC = "UTC"
 INSTANT = f" COMMENT '{UTC}'"
@@ -86,7 +87,7 @@ def column_of(name: str, declared: str, collation: str | None = None) -> Column:
 
 
 def declaration(field: pa.Field, values: Values, keys: int, width: int, is_mariadb: bool) -> str:
-    kind, native = kind_of(field), native_type(field, "mysql")
+    kind, native = kind_of(field), native_type(field, SCHEME)
     if native and _NATIVE.fullmatch(native):
         unindexable = keys and re.search("text|blob|json", native.partition("(")[0])
         if not unindexable and (is_mariadb or native not in ("uuid", "inet4", "inet6")):
@@ -129,25 +130,9 @@ def _number(field: pa.Field, values: Values, width: int) -> str | None:
     if digits := declared_digits(field):
         fits = digits[0] <= _MOST_DIGITS and digits[1] <= _MOST_PLACES
         return "decimal({},{})".format(*digits) if fits else None
-    if pa.types.is_decimal(field.type):
-        places = field.type.scale
-        whole = (meta_of(field).digits or field.type.precision) - places
-    else:
-        whole, places = _measured(values)
+    whole, places = digits_needed(field, values) or (_MOST_DIGITS + 1, 0)
     for precision, scale, most in (*(_COMPACT if width > _CROWDED else ()), *_ROOMY):
         if places <= most and whole <= precision - scale:
             return f"decimal({precision},{scale})"
     fits = places <= _MOST_PLACES and whole + places <= _MOST_DIGITS
     return f"decimal({_MOST_DIGITS},{places})" if fits else None
-
-
-def _measured(values: Values) -> tuple[int, int]:
-    """The digits that numbers in text need before and after the point."""
-    whole = places = 0
-    for texts in values():
-        parts = pc.extract_regex(texts, r"^-?(?P<whole>\d+)(?:\.(?P<places>\d+))?$")
-        if parts.null_count > texts.null_count:
-            return _MOST_DIGITS + 1, 0
-        before, after = (pc.max(pc.binary_length(part)).as_py() or 0 for part in parts.flatten())
-        whole, places = max(whole, before), max(places, after)
-    return whole, places

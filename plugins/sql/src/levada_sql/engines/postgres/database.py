@@ -13,26 +13,28 @@ from attrs import evolve
 
 from levada.contract import Json
 from levada.errors import JobError, LevadaError, Problem
+from levada.hooks import hookimpl
 from levada_sql.database import (
     ROW,
     Address,
     Column,
     Database,
     DatabaseError,
+    Merge,
     Name,
+    Refuse,
     Refused,
     Table,
-    Upsert,
     Values,
     bind,
     native_type,
     text_of,
 )
 from levada_sql.engines.postgres import connection, copy, types
+from levada_sql.engines.postgres.snapshot import PostgresSnapshot
 from levada_sql.engines.postgres.upsert import TIMED_OUT, at_once
 from levada_toolkit.strings import content
 
-_LONGEST_NAME = 63
 # Bad data, a broken constraint, a view's check, a value past a limit, a trigger's refusal.
 _ABOUT_A_ROW = ("22", "23", "44", "54000", "54001", "P0001")
 # With the server's usual 8 and 4 MB, a modest stage is written to disk and sorted there.
@@ -42,20 +44,15 @@ _MORE_MEMORY = """SELECT set_config(name, '64MB', true)
 # After a crash or a failover, which change this, a lost transaction's id may be used again.
 _UP_SINCE = "(SELECT concat(pg_postmaster_start_time(), stats_reset) FROM pg_stat_bgwriter)"
 _TYPE_NAME = re.compile(r'([\w .]|"[^"]+")+(\([-\d,]+\))?[a-z ]*(\[\])?')
-# The type under any domains, and whether it or its element is an enum, for `a.type` and `a.mod`.
-BASE_TYPE = """LATERAL (
-    WITH RECURSIVE under(type, mod) AS (
-        SELECT a.type, a.mod UNION ALL
-        SELECT typbasetype, typtypmod FROM pg_type, under WHERE oid = type AND typtype = 'd')
-    SELECT format_type(type, mod) AS declared,
-        t.typtype = 'e' OR coalesce(e.typtype = 'e', false) AS is_enum
-    FROM under JOIN pg_type t ON t.oid = type LEFT JOIN pg_type e ON e.oid = t.typelem
-    WHERE t.typtype <> 'd') AS base"""
 
 
 class Postgres(Database):
-    engine = "postgresql"
-    driver_errors = (psycopg.Error,)
+    """PostgreSQL, with COPY in both directions."""
+
+    scheme, url_drivers, default_port = types.SCHEME, ("psycopg", "psycopg2"), 5432
+    driver = psycopg
+    snapshot = PostgresSnapshot
+    savepoints = atomic_ddl = temporary_tables = widens = True
     ignores_case = False
     reserved = frozenset({"tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"})
     insert_verb = "INSERT INTO {table} ({names}) OVERRIDING SYSTEM VALUE"
@@ -101,6 +98,9 @@ class Postgres(Database):
     def begin(self, kind: str = "READ COMMITTED") -> None:
         self.execute("; ".join([f"BEGIN ISOLATION LEVEL {kind}", *self.settings()]))
 
+    def begin_reading(self) -> None:
+        self.begin("REPEATABLE READ READ ONLY")
+
     def transaction_id(self) -> Json:
         with suppress(DatabaseError), self.attempt():
             return self.rows(f"SELECT pg_current_xact_id()::text, {_UP_SINCE}")[0]
@@ -121,9 +121,6 @@ class Postgres(Database):
         schema = ("coalesce(", bind(name.schema), ", current_schema(), '')")
         lock = "SELECT pg_advisory_xact_lock(hashtext("
         self.execute(lock, *schema, "), hashtext(", bind(name.table), "))")
-
-    def can_name(self, name: str) -> bool:
-        return super().can_name(name) and len(name.encode()) <= _LONGEST_NAME
 
     def has_schema(self, schema: str) -> bool:
         return bool(self.rows("SELECT 1 FROM pg_namespace WHERE nspname = ", bind(schema)))
@@ -177,8 +174,8 @@ class Postgres(Database):
             for number, column, required, generated, declared, is_enum in self.rows(
                 "SELECT attnum, attname, attnotnull, attgenerated <> '', base.* FROM "
                 "(SELECT atttypid AS type, atttypmod AS mod, * FROM pg_attribute "
-                f"WHERE attrelid = {oid} AND attnum > 0 AND NOT attisdropped) AS a, {BASE_TYPE} "
-                "ORDER BY 1"
+                f"WHERE attrelid = {oid} AND attnum > 0 AND NOT attisdropped) AS a, "
+                f"{types.BASE_TYPE} ORDER BY 1"
             )
         }
         links = self.rows(
@@ -198,11 +195,11 @@ class Postgres(Database):
     def new_column(
         self, name: str, field: pa.Field, values: Values, keys: int = 0, width: int = 0
     ) -> Column:
-        native = native_type(field, self.engine)
+        native = native_type(field, self.scheme)
         if native and _TYPE_NAME.fullmatch(native):
             with suppress(DatabaseError), self.attempt():  # This database may lack the type.
                 typed = ("(SELECT to_regtype(", bind(native), ")::oid AS type, -1 AS mod) AS a")
-                for (is_enum,) in self.rows("SELECT is_enum FROM ", *typed, f", {BASE_TYPE}"):
+                for (is_enum,) in self.rows("SELECT is_enum FROM ", *typed, f", {types.BASE_TYPE}"):
                     return types.column_of(name, native, is_enum)
         return types.column_of(name, types.declaration(field, values))
 
@@ -244,23 +241,25 @@ class Postgres(Database):
                 sink.write(memoryview(chunk))
 
     def create_stage(self, columns: Sequence[Column], matched: Sequence[Column]) -> str:
-        name = self.stage_name()
         with suppress(DatabaseError), self.attempt():  # Too late, after a first temporary table.
             self.execute(_MORE_MEMORY)
-        parts = ", ".join(self.definition(evolve(c, nullable=True)) for c in columns)
-        self.execute(f"CREATE TEMP TABLE {name} ({parts}, {ROW} bigint) ON COMMIT DROP")
-        return name
+        return super().create_stage(columns, matched)
+
+    def stage_creation(self, name: str, columns: Sequence[Column]) -> str:
+        return f"{super().stage_creation(name, columns)} ON COMMIT DROP"
 
     def staged(self, stage: str, matched: Sequence[Column]) -> None:
         names = [*(self.quote(column.name) for column in matched), ROW]
         coarse = ", ".join(f"ALTER {name} SET STATISTICS 10" for name in names)  # Enough to plan.
         self.execute(f"ALTER TABLE {stage} {coarse}; ANALYZE {stage} ({', '.join(names)})")
 
-    def upsert_at_once(self, upsert: Upsert) -> int | None:
-        return at_once(self, upsert)
+    def merge(self, merge: Merge, refuse: Refuse) -> int | None:
+        return at_once(self, merge) if merge.changing else None
 
     def before_ranges(self, stage: str) -> None:
         self.execute(f"CREATE INDEX ON {stage} ({ROW})")
 
 
-ENGINE = Postgres
+@hookimpl
+def levada_databases() -> dict[str, type[Database]]:
+    return {"postgresql": Postgres}

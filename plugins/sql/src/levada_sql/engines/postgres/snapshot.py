@@ -16,6 +16,7 @@ from levada.errors import LevadaError
 from levada_sql.database import (
     BATCH_BYTES,
     GRACE_SECONDS,
+    Catalogue,
     Column,
     Selection,
     Snapshot,
@@ -23,14 +24,12 @@ from levada_sql.database import (
     bind,
     temporal_column,
 )
-from levada_sql.engines.postgres.database import BASE_TYPE, Postgres
-from levada_sql.engines.postgres.types import column_of
+from levada_sql.engines.postgres.types import BASE_TYPE, SCHEME, column_of
 from levada_toolkit.columns import Column as Data
 from levada_toolkit.columns import batch_of
 from levada_toolkit.strings import content, each
 from levada_toolkit.threads import ordered_map
 
-_READ_ONLY = "REPEATABLE READ READ ONLY"
 # JSON cannot say that an array starts elsewhere than at 1, so such a one is its text.
 _ARRAY_AS_JSON = (
     "CASE WHEN array_dims({0}) ~ '\\[(?!1:)' THEN to_json({0}::text) ELSE to_json({0}) END"
@@ -38,12 +37,10 @@ _ARRAY_AS_JSON = (
 
 
 class PostgresSnapshot(Snapshot):
-    db: Postgres
-    parallel = True
     bytewise = '{}::text COLLATE "C"'
 
     def start(self) -> None:
-        self.db.begin(_READ_ONLY)
+        self.db.begin_reading()
         self._id = self.db.rows("SELECT pg_export_snapshot()")[0][0]
 
     def _with_literals(self, statement: Statement) -> str:
@@ -71,6 +68,16 @@ class PostgresSnapshot(Snapshot):
         )
         return [column_of(result.fname(place).decode(), *found[place]) for place in places]
 
+    def bounds(self, selection: Selection, column: Column, parts: int) -> list[str]:
+        db, name = self.db, self.db.quote(column.name)
+        if column.kind == "integer":
+            low, high = db.rows(*selection.select(f"min({name}), max({name})"))[0]
+            steps = range(1, parts) if low != high else ()
+            return list(dict.fromkeys(str(low + (high - low + 1) * n // parts) for n in steps))
+        shares = ", ".join(str(step / parts) for step in range(1, parts))
+        quantiles = f"percentile_disc(ARRAY[{shares}]::float8[]) WITHIN GROUP (ORDER BY {name})"
+        return list(dict.fromkeys(db.rows(*selection.select(f"({quantiles})::text[]"))[0][0] or ()))
+
     def batches(self, selection: Selection) -> Iterator[pa.RecordBatch]:
         outputs = ", ".join(_output(c).format(self.db.quote(c.name)) for c in selection.columns)
         statement = self._with_literals(
@@ -79,8 +86,8 @@ class PostgresSnapshot(Snapshot):
         server = self.db.connection.info  # Of several hosts, the one that has the snapshot.
         settings = {**self.db.address.settings, "host": server.host, "port": str(server.port)}
         address = evolve(self.db.address, settings=settings)
-        with closing(Postgres(address, self.db.timeout_seconds)) as db, db.errors():
-            db.begin(_READ_ONLY)
+        with closing(type(self.db)(address, self.db.timeout_seconds)) as db, db.errors():
+            db.begin_reading()
             db.execute("SET TRANSACTION SNAPSHOT ", bind(self._id))
             try:
                 for batch in ordered_map(
@@ -93,7 +100,7 @@ class PostgresSnapshot(Snapshot):
                 raise
 
 
-def _blocks(db: Postgres, statement: str) -> Iterator[bytearray]:
+def _blocks(db: Catalogue, statement: str) -> Iterator[bytearray]:
     """Whole rows, after an empty line. libpq is called directly, as psycopg is slow at rows."""
     server = db.connection.pgconn
     server.nonblocking = 0
@@ -161,7 +168,7 @@ def _parsed(columns: Sequence[Column], block: bytearray) -> pa.RecordBatch:
 def _data(column: Column, values: pa.Array) -> Data:
     meta: dict[str, Any] = {"kind": "json"} if column.kind == "json" else {}
     if column.kind in ("date", "time", "timestamp"):
-        return temporal_column(column, Postgres.engine, values, column.arrow)
+        return temporal_column(column, SCHEME, values, column.arrow)
     if column.kind == "binary":
         values = each(values, bytes.fromhex, pa.binary())
     elif column.kind == "decimal":
@@ -171,7 +178,4 @@ def _data(column: Column, values: pa.Array) -> Data:
             meta = {"form": "text", "kind": "decimal", "decimal": "."}
         else:
             values = values.cast(column.arrow)
-    return Data(column.field(Postgres.engine, values.type, **meta), values)
-
-
-SNAPSHOT = PostgresSnapshot
+    return Data(column.field(SCHEME, values.type, **meta), values)

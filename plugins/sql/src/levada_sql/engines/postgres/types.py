@@ -17,6 +17,16 @@ from levada_sql.database import (
 )
 from levada_toolkit.columns import kind_of
 
+SCHEME = "postgresql"
+# The type under any domains, and whether it or its element is an enum, for `a.type` and `a.mod`.
+BASE_TYPE = """LATERAL (
+    WITH RECURSIVE under(type, mod) AS (
+        SELECT a.type, a.mod UNION ALL
+        SELECT typbasetype, typtypmod FROM pg_type, under WHERE oid = type AND typtype = 'd')
+    SELECT format_type(type, mod) AS declared,
+        t.typtype = 'e' OR coalesce(e.typtype = 'e', false) AS is_enum
+    FROM under JOIN pg_type t ON t.oid = type LEFT JOIN pg_type e ON e.oid = t.typelem
+    WHERE t.typtype <> 'd') AS base"""
 _TYPES: dict[str, tuple[Kind, pa.DataType]] = {
     "smallint": ("integer", pa.int16()),
     "integer": ("integer", pa.int32()),

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from levada_sql.database import Column, Database, DatabaseError, Refused, Upsert
+from levada_sql.database import Column, Database, DatabaseError, Merge, Refused
 
 TIMED_OUT = {"57014": "`timeout_seconds` sets the limit.", "55P03": "Another session holds it."}
 _KEY_TAKEN = "23505"
@@ -12,7 +12,7 @@ _KEY_TAKEN = "23505"
 _SOUND_MERGE = {15: 20, 16: 16, 17: 12, 18: 7}
 
 
-def at_once(db: Database, upsert: Upsert) -> int | None:
+def at_once(db: Database, upsert: Merge) -> int | None:
     """The rows inserted, or None if it changed nothing."""
     given = {column.name for column in (*upsert.keys, *upsert.changing)}
     # ON CONFLICT makes up a whole row even to update one, which would use up a sequence or fail.
@@ -39,7 +39,7 @@ def _equated(db: Database, columns: Sequence[Column], left: str, right: str) -> 
     return [f"{left}{name} = {right}{name}" for name in (db.quote(c.name) for c in columns)]
 
 
-def _merge(db: Database, upsert: Upsert) -> int:
+def _merge(db: Database, upsert: Merge) -> int:
     table, stage, columns, keys, changing = upsert
     on = _equated(db, keys, "t.", "s.")
     if keys[0].kind == "integer":  # So that a merge join need not walk past all the older rows.
@@ -63,7 +63,7 @@ def _merge(db: Database, upsert: Upsert) -> int:
     raise DatabaseError("MERGE passed over some rows.")
 
 
-def _on_conflict(db: Database, upsert: Upsert) -> int:
+def _on_conflict(db: Database, upsert: Merge) -> int:
     table, stage, columns, keys, changing = upsert
     names = db.names(columns)
     ((inserted,),) = db.rows(

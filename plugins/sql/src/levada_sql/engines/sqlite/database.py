@@ -1,9 +1,13 @@
 """A connection to a SQLite file."""
 
+import os
 import re
 import sqlite3
+import sys
+import tempfile
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,22 +15,26 @@ import pyarrow as pa
 from attrs import evolve
 
 from levada.errors import Interrupted, LevadaError
+from levada.hooks import hookimpl
 from levada_sql.database import (
     ROW,
+    Address,
     Column,
     Database,
     DatabaseError,
+    Merge,
     Name,
     Part,
     Refused,
     Statement,
     Table,
-    Upsert,
     Values,
     bind,
     flattened,
 )
 from levada_sql.engines.sqlite import types, values
+from levada_sql.engines.sqlite.snapshot import SqliteSnapshot
+from levada_toolkit.columns import kind_of, marked
 from levada_toolkit.values import Sql
 
 _VALUES_PER_STATEMENT = 3000
@@ -34,9 +42,31 @@ _STEPS_PER_LOOK_AT_CLOCK = 2_000_000
 
 
 class Sqlite(Database):
-    engine = "sqlite"
+    """A SQLite file."""
+
+    scheme, url_drivers, is_file = "sqlite", ("pysqlite",), True
+    only_schema, longest_name, snapshot = "main", sys.maxsize, SqliteSnapshot
+    savepoints = atomic_ddl = temporary_tables = widens = True
     driver_errors = (sqlite3.Error, OSError, OverflowError)
     insert_verb = "INSERT OR ABORT INTO {table} ({names})"  # Whatever the table's ON CONFLICT says.
+
+    @classmethod
+    def recognises(cls, header: bytes) -> bool:
+        return header.startswith(b"SQLite format 3\0")
+
+    @classmethod
+    @contextmanager
+    def beside_writer(cls, address: Address, timeout_seconds: float) -> Iterator[str]:
+        """A copy of the file, since outside WAL mode readers and a writer block each other."""
+        with tempfile.TemporaryDirectory(dir=os.environ.get("LEVADA_SPOOL") or None) as folder:
+            path = address.database
+            with closing(cls(address, timeout_seconds)) as db, db.errors():
+                if db.rows("PRAGMA journal_mode") != [("wal",)]:
+                    db.begin_reading()
+                    path = os.path.join(folder, "source.db")
+                    with closing(sqlite3.connect(path)) as copy:
+                        db.connection.backup(copy)
+            yield path
 
     def connect(self) -> sqlite3.Connection:
         path = Path(self.address.database)
@@ -94,6 +124,10 @@ class Sqlite(Database):
         self.execute("BEGIN IMMEDIATE" if self.writes else "BEGIN")
         self.execute("PRAGMA cache_size = -32000")
 
+    def begin_reading(self) -> None:
+        self.begin()
+        self.rows("SELECT 1 FROM sqlite_master LIMIT 1")  # Takes the lock, with a deadline.
+
     def table_names(self, schema: str | None, views: bool) -> list[str]:
         kinds = "'table', 'view'" if views else "'table'"
         found = self.rows(f"SELECT name FROM sqlite_master WHERE type IN ({kinds}) ORDER BY name")
@@ -102,7 +136,7 @@ class Sqlite(Database):
             shadows = self.rows("SELECT name FROM pragma_table_list WHERE type = 'shadow'")
         return [row[0] for row in found if not row[0].startswith("sqlite_") and row not in shadows]
 
-    def columns(self, table: str) -> list[Column]:
+    def _columns(self, table: str) -> list[Column]:
         found = self.rows(
             'SELECT name, type, "notnull", pk, hidden FROM pragma_table_xinfo(', bind(table), ")"
         )
@@ -118,7 +152,7 @@ class Sqlite(Database):
         ]
 
     def describe(self, name: Name) -> Table | None:
-        if not (columns := self.columns(name.table)):
+        if not (columns := self._columns(name.table)):
             return None
         # A null would make SQLite invent the key.
         if [column.base for column in columns if column.key] == ["integer"]:
@@ -156,6 +190,13 @@ class Sqlite(Database):
 
     def limits(self, column: Column, array: pa.Array) -> Iterator[tuple[pa.Array, str]]:
         return values.limits(column, array)
+
+    def wider(self, column: Column) -> Iterator[pa.Field]:
+        for field in super().wider(column):
+            if kind_of(field) == "decimal":  # The usual REAL would round the long integers there.
+                yield marked(field, native="sqlite:NUMERIC")
+                field = marked(field, native=f"sqlite:{types.DECIMAL_TEXT}")
+            yield field
 
     def alterations(
         self, table: Table, added: Sequence[Column], widened: Sequence[Column]
@@ -221,18 +262,16 @@ class Sqlite(Database):
                 rows = ", ".join([row] * (len(part) // width))
                 self.connection.execute(f"{insert} VALUES {rows}", part)
 
-    def create_stage(self, columns: Sequence[Column], matched: Sequence[Column]) -> str:
-        name = self.stage_name()
-        parts = ", ".join(self.definition(evolve(c, nullable=True)) for c in columns)
-        self.execute(f"CREATE TEMP TABLE {name} ({ROW} INTEGER PRIMARY KEY, {parts})")
-        return name
+    def stage_creation(self, name: str, columns: Sequence[Column]) -> str:
+        parts = ", ".join(map(self.definition, columns))
+        return f"CREATE TEMP TABLE {name} ({ROW} INTEGER PRIMARY KEY, {parts})"
 
     def staged(self, stage: str, matched: Sequence[Column]) -> None:
         if matched:
             self.execute(f"CREATE INDEX temp.{stage}_keys ON {stage} ({self.names(matched)})")
 
-    def update_from(self, upsert: Upsert, on: str) -> str:
-        return "UPDATE OR ABORT" + super().update_from(upsert, on)[len("UPDATE") :]
+    def update_from(self, merge: Merge, on: str) -> str:
+        return "UPDATE OR ABORT" + super().update_from(merge, on)[len("UPDATE") :]
 
 
 def _retyped(creation: str, old: Column, new: Column) -> str:
@@ -244,4 +283,6 @@ def _retyped(creation: str, old: Column, new: Column) -> str:
     return changed
 
 
-ENGINE = Sqlite
+@hookimpl
+def levada_databases() -> dict[str, type[Database]]:
+    return {"sqlite": Sqlite}

@@ -1,6 +1,5 @@
 """Reads SQLite, where any column may hold any kind of value."""
 
-import os
 import re
 from base64 import b64encode
 from collections.abc import Iterator, Sequence
@@ -12,12 +11,9 @@ from typing import Any
 import pyarrow as pa
 from attrs import evolve
 
-from levada.contract import Context
-from levada.errors import LevadaError
 from levada_sql.database import (
-    Address,
     Column,
-    Database,
+    Name,
     Selection,
     Snapshot,
     Statement,
@@ -25,8 +21,6 @@ from levada_sql.database import (
     is_number,
     is_time,
 )
-from levada_sql.engines.sqlite.database import Sqlite
-from levada_sql.engines.sqlite.overlap import shared_file
 from levada_sql.engines.sqlite.types import DECIMAL_TEXT
 from levada_sql.engines.sqlite.values import BLOB_KEY
 from levada_toolkit.columns import Column as Data
@@ -40,23 +34,7 @@ _IS_DECIMAL = "typeof({0}) = 'text' AND {0} NOT GLOB '*[^-0-9.]*'"
 
 
 class SqliteSnapshot(Snapshot):
-    db: Sqlite
     bytewise = "{} COLLATE BINARY"
-
-    def __init__(
-        self, context: Context, engine: type[Database], address: Address, timeout_seconds: float
-    ) -> None:
-        if not os.path.isfile(address.database):
-            raise LevadaError(f"there is no SQLite file {address.database}.")
-        copy = shared_file(context, address).stable_copy(timeout_seconds)
-        super().__init__(
-            context, engine, evolve(address, database=copy or address.database), timeout_seconds
-        )
-        self.db.address = address
-
-    def start(self) -> None:
-        self.db.begin()
-        self.db.rows("SELECT 1 FROM sqlite_master LIMIT 1")
 
     def __exit__(self, *_: object) -> None:
         self.db.connection.interrupt()  # Closing would wait for a query on another thread.
@@ -67,9 +45,10 @@ class SqliteSnapshot(Snapshot):
         text = "".join(part if isinstance(part, str) else "NULL" for part in query)
         self.db.execute(f"CREATE TEMP VIEW _levada_query AS {text}")
         try:
-            columns = self.db.columns("_levada_query")
+            view = self.db.describe(Name("_levada_query"))
         finally:
             self.db.execute("DROP VIEW temp._levada_query")
+        columns = view.columns if view else []
         names = [column.name for column in columns]
         # A view tells a repeated name apart by a colon and a number.
         bare = (re.sub(r":\d+$", "", name) for name in names)
@@ -123,12 +102,4 @@ class SqliteSnapshot(Snapshot):
 
         with self.lock:
             cursor = self.db.cursor(*selection.select(self.db.names(selection.columns)))
-            yield from self.fetched(
-                cursor,
-                selection,
-                lambda found: list(map(convert, selection.columns, found)),
-                len(selection.columns),
-            )
-
-
-SNAPSHOT = SqliteSnapshot
+            yield from self.fetched(cursor, selection, convert)

@@ -1,0 +1,215 @@
+"""The role itself. Its last part: addresses, new columns, changes to tables, and rows."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from itertools import count
+from typing import Any, ClassVar
+
+import pyarrow as pa
+from attrs import evolve
+
+from levada_sql.database.address import Address
+from levada_sql.database.catalogue import Catalogue
+from levada_sql.database.fields import Values, declaration, native_type
+from levada_sql.database.model import ANY_DECIMAL, ROW, Column, Merge, Name, Refuse, Table, bind
+from levada_sql.database.snapshot import Snapshot
+from levada_sql.database.text import text_of
+from levada_toolkit.columns import kind_of, marked
+
+_stage_numbers = count(1)
+
+
+class Database(Catalogue):
+    """An engine of `read: sql` and `write: sql`. An instance is one connection.
+
+    A subclass needs `scheme`, `driver` and `connect`. All else has a default in standard SQL,
+    which refuses what it cannot do exactly. One thread uses an instance at a time, except that
+    `limits` and `encode` are called on others.
+    """
+
+    kind: ClassVar[str] = "database"
+    url_drivers: ClassVar[tuple[str, ...]] = ()  # Those of `scheme+driver://` that it answers for.
+    default_port: ClassVar[int | None] = None
+    is_file: ClassVar[bool] = False  # Whether `address.database` is a file's path.
+    snapshot: ClassVar[type[Snapshot]] = Snapshot  # How it is read.
+    temporary_tables: ClassVar[bool] = False  # `upsert` and `replace_by` need them.
+    widens: ClassVar[bool] = False  # Whether `alter` changes a type exactly, for `evolve`.
+    insert_verb: ClassVar[str] = "INSERT INTO {table} ({names})"
+    drop_stage: ClassVar[str] = "DROP TABLE"
+
+    # Addresses
+
+    @classmethod
+    def check(cls, address: Address) -> None:
+        """Raise JobError for a URL that cannot work. It contacts nothing."""
+
+    @classmethod
+    def recognises(cls, header: bytes) -> bool:
+        """Whether a file that starts with these bytes is one of its databases."""
+        return False
+
+    @classmethod
+    def beside_writer(cls, address: Address, timeout_seconds: float) -> AbstractContextManager[str]:
+        """The `database` to read if the run also writes to this one. Entered before both."""
+        return nullcontext(address.database)
+
+    # Types
+
+    def new_column(
+        self, name: str, field: pa.Field, values: Values, keys: int = 0, width: int = 0
+    ) -> Column:
+        """One that holds all of a field's values, or else their text.
+
+        Its table has `width` columns. If it is part of the key, `keys` is the number of parts.
+        """
+        return self.column_of(name, declaration(field, values, self.types))
+
+    def is_native(self, field: pa.Field, column: Column) -> bool:
+        """Whether the field was read from a column of this very type, and so needs no checks."""
+        return native_type(field, self.scheme) == column.declared
+
+    def wanted(self, field: pa.Field, column: Column) -> pa.DataType:
+        """The type in which a field's values should come; None if they will do as they are."""
+        if column.verbatim:
+            return pa.string() if column.as_text and column.kind != "json" else None
+        if column.kind == "decimal" and column.arrow is None:
+            kind = kind_of(field)
+            return None if kind in ("integer", "decimal", "float") else ANY_DECIMAL
+        return pa.json_() if column.kind == "json" else column.arrow or pa.string()
+
+    def limits(self, column: Column, values: pa.Array) -> Iterator[tuple[pa.Array, str]]:
+        """Which values this engine cannot store unchanged, and what it expected instead."""
+        return iter(())
+
+    def wider(self, column: Column) -> Iterator[pa.Field]:
+        """A field for each type that holds all of a column's values, narrowest first."""
+        arrow = column.arrow
+        if column.kind == "integer" and arrow != pa.uint64():
+            yield pa.field("", pa.int64())
+        if column.kind in ("integer", "decimal") and getattr(arrow, "scale", 0) <= 30:
+            yield marked(pa.field("", pa.decimal128(38, 30)), inferred=True, digits=30)
+        if column.kind == "float":
+            yield pa.field("", pa.float64())
+        if column.kind in ("date", "timestamp"):
+            yield pa.field("", pa.timestamp("us", getattr(arrow, "tz", None)))
+        if column.kind in ("time", "binary"):
+            yield pa.field("", pa.time64("us") if column.kind == "time" else pa.binary())
+        if column.kind != "binary" and arrow != pa.float32():  # Some print only six digits of it.
+            yield pa.field("", pa.string())
+
+    # Changing tables
+
+    def claim(self, name: Name) -> None:
+        """Before looking at a table: wait for other loads that could create or refill it."""
+
+    def definition(self, column: Column) -> str:
+        required = "" if column.nullable else " NOT NULL"
+        return f"{self.quote(column.name)} {column.declared}".strip() + required
+
+    def creation(self, table: Table) -> str:
+        parts = [self.definition(column) for column in table.columns]
+        if table.primary:
+            parts.append(f"PRIMARY KEY ({self.names(table.primary)})")
+        return f"CREATE TABLE {table.sql} ({', '.join(parts)})"
+
+    def create(self, name: Name, table: Table) -> Table:
+        """The table to write to, which is gone again if the load fails."""
+        self.define(self.creation(table))
+        if not self.atomic_ddl:
+            self.undo.append(f"DROP TABLE {table.sql}")
+        return table
+
+    def create_state(self, name: Name, table: Table) -> None:
+        """`_levada_state`, which other loads may use at once. A failure leaves the transaction."""
+        if self.atomic_ddl:
+            with self.attempt():
+                self.create(name, table)
+        else:
+            self.define(self.creation(table))
+
+    def alterations(
+        self, table: Table, added: Sequence[Column], widened: Sequence[Column]
+    ) -> list[str]:
+        """The statements that `alter` stands for."""
+        changes = [f"ADD COLUMN {self.definition(column)}" for column in added]
+        changes += map(self.widening, widened)
+        return [f"ALTER TABLE {table.sql} {change}" for change in changes]
+
+    def widening(self, column: Column) -> str:
+        return f"ALTER COLUMN {self.quote(column.name)} SET DATA TYPE {column.declared}"
+
+    def alter(self, table: Table, added: Sequence[Column], widened: Sequence[Column]) -> None:
+        for statement in self.alterations(table, added, widened):
+            self.define(statement)
+        for column in () if self.atomic_ddl else added:
+            self.undo.append(f"ALTER TABLE {table.sql} DROP COLUMN {self.quote(column.name)}")
+
+    # Rows
+
+    def encode(self, columns: Sequence[Column], arrays: Sequence[pa.Array]) -> Any:
+        """Some rows as `send` takes them. A `fresh` column's values still have their own type."""
+
+        def cells(column: Column, values: pa.Array) -> Any:
+            if column.kind == "text":
+                values = text_of(values)
+            elif column.kind in ("integer", "time", "timestamp"):
+                values = values.cast(column.arrow)
+            return values.to_pylist()
+
+        return list(zip(*map(cells, columns, arrays), strict=True))
+
+    def send(self, table: str, columns: Sequence[Column], encoded: Any) -> None:
+        """Insert rows, in the fastest way there is."""
+        insert = self.insert_verb.format(table=table, names=self.names(columns))
+        marks = [part for _ in columns for part in (", ", bind(None))][1:]
+        statement = self.render([f"{insert} VALUES (", *marks, ")"])[0]
+        with self.errors():
+            self.connection.cursor().executemany(statement, encoded)
+
+    def send_all(self, table: str, columns: Sequence[Column], encoded: Iterable[Any]) -> None:
+        """Without `savepoints` no part is tried twice, so all of them may go as one stream."""
+        for part in encoded:
+            self.send(table, columns, part)
+
+    # Stages: temporary tables, from which rows are merged by whole sets
+
+    def must_stage(self, table: Table) -> bool:
+        """Whether even rows that are only added should go through `merge`."""
+        return False
+
+    def stage_name(self) -> str:
+        return f"_levada_stage_{next(_stage_numbers)}"
+
+    def create_stage(self, columns: Sequence[Column], matched: Sequence[Column]) -> str:
+        """A temporary table with these columns and ROW, in which `matched` will be looked up."""
+        name = self.stage_name()
+        self.execute(self.stage_creation(name, [evolve(c, nullable=True) for c in columns]))
+        return name
+
+    def stage_creation(self, name: str, columns: Sequence[Column]) -> str:
+        parts = ", ".join(map(self.definition, columns))
+        return f"CREATE TEMPORARY TABLE {name} ({parts}, {ROW} bigint)"
+
+    def staged(self, stage: str, matched: Sequence[Column]) -> None:
+        """Called once it is filled."""
+
+    def before_ranges(self, stage: str) -> None:
+        """Called before a stage is read in ranges of ROW."""
+
+    def can_look_up(self, keys: Sequence[Column]) -> bool:
+        """Whether a unique index on these finds a row. If not, the table is read once instead."""
+        return True
+
+    def merge(self, merge: Merge, refuse: Refuse) -> int | None:
+        """A way of its own: the rows inserted. None leaves it all to an UPDATE and an INSERT."""
+        return None
+
+    def update_from(self, merge: Merge, on: str) -> str:
+        """In `on`, the table is `t` and the stage is `s`."""
+        names = (self.quote(column.name) for column in merge.changing)
+        values = ", ".join(f"{name} = s.{name}" for name in names)
+        return f"UPDATE {merge.table.sql} AS t SET {values} FROM {merge.stage} AS s WHERE {on}"
+
+    def delete_from(self, table: str, condition: str) -> str:
+        """In `condition`, the table is `t`."""
+        return f"DELETE FROM {table} AS t WHERE {condition}"
