@@ -62,6 +62,46 @@ def test_a_busy_server_and_a_cut_body_are_retried(serve):
     assert load("csv", f"{url}/a.csv").records == RECORDS
 
 
+@pytest.mark.parametrize(
+    ("status", "headers", "pause"),
+    [
+        (429, {"Retry_After": "Thu, 01 Jan 2026 00:00:07 GMT"}, 7),
+        (403, {"Retry_After": "9"}, 9),
+        (403, {"X_RateLimit_Remaining": "0", "X_RateLimit_Reset": "5"}, 5),
+        (520, {}, 0),
+        (425, {}, 0),
+        (403, {}, None),
+        (501, {}, None),
+    ],
+)
+def test_a_status_means_what_it_means_to_rest(serve, status, headers, pause):
+    url, _ = serve(reply(b"", status, Date="Thu, 01 Jan 2026 00:00:00 GMT", **headers))
+    limits = {"retries": 1, "max_wait_seconds": 0}
+    for source in (
+        {"read": "json", "path": f"{url}/a.json", "storage": limits},
+        {"read": "rest", "url": f"{url}/a.json"} | limits,
+    ):
+        message = failure(move, source, {"write": "json", "path": "-"})
+        assert ("(2 attempts)" in message) == (pause == 0)
+        assert (f"a pause of {pause} s" in message) == bool(pause)
+
+
+def test_a_steady_download_may_outlast_the_timeout_and_the_limit_on_a_reply(serve, monkeypatch):
+    monkeypatch.setattr("levada_toolkit.http.client.MAX_REPLY_MB", 0)
+    pieces = [b"x\n", *[b"1234567\n" * 2500] * 40]
+    url, seen = serve(reply(b"", Content_Length=sum(map(len, pieces))) + pieces)
+    storage = {"timeout_seconds": 0.5, "retries": 0}
+    assert len(load("csv", f"{url}/a.csv", storage=storage).records) == 100_000
+    assert len(seen) == 1
+
+
+def test_a_signed_link_is_not_logged(serve, caplog):
+    caplog.set_level("DEBUG")
+    url, _ = serve(reply())
+    assert load("csv", f"{url}/a.csv?s=hush").records == RECORDS
+    assert caplog.records and "hush" not in caplog.text
+
+
 def test_a_refusal_is_named_without_the_query(serve):
     url, seen = serve(reply(status=404))
     message = failure(load, "csv", f"{url}/a.csv?s=hush")

@@ -88,7 +88,7 @@ def test_what_is_no_object_is_a_reject(serve):
 
 
 def test_a_reply_past_the_limit_is_refused(serve, monkeypatch):
-    monkeypatch.setattr("levada_rest.wire.MAX_REPLY_MB", 1)
+    monkeypatch.setattr("levada_toolkit.http.client.MAX_REPLY_MB", 1)
     api = serve(Reply(gzip.compress(b" " * 3_000_000), headers={"Content-Encoding": "gzip"}))
     assert "larger than 1 MB" in failure(api.url)
     assert len(api.requests) == 1

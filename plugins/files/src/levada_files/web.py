@@ -1,14 +1,11 @@
 """Files at http and https addresses."""
 
-import gzip
 import hashlib
-import ssl
 import threading
-import time
-import zlib
-from collections.abc import Generator, Iterator, Sequence
+from base64 import b64encode
+from collections.abc import Generator, Sequence
 from concurrent.futures import wait
-from contextlib import closing, contextmanager
+from contextlib import closing
 from typing import IO
 
 import httpx
@@ -19,7 +16,17 @@ from levada.errors import LevadaError
 from levada.hooks import hookimpl
 from levada.options import option
 from levada_toolkit.file_reader import compression_of, limit_expansion
-from levada_toolkit.retry import Transient, retrying, untrusted
+from levada_toolkit.http import (
+    HttpClient,
+    Lost,
+    TimedOut,
+    Unreached,
+    Unsendable,
+    content_of,
+    error_for,
+    same_origin,
+)
+from levada_toolkit.retry import Deadline, Transient, retrying
 from levada_toolkit.streams import CHUNK_BYTES, file_of, scratch_file
 from levada_toolkit.threads import in_background
 from levada_toolkit.values import Location, Pairs
@@ -27,7 +34,6 @@ from levada_toolkit.values import Location, Pairs
 MAX_REDIRECTS = 10
 _STRIDE_BYTES = 16 << 10  # What has to arrive within each `timeout_seconds`.
 _POLL_SECONDS = 0.1
-_PASSING = (httpx.TimeoutException, httpx.NetworkError, httpx.RemoteProtocolError, EOFError)
 
 
 @frozen
@@ -38,6 +44,7 @@ class WebStorage(Storage):
     verify: bool | Location = option(True, help="A CA file to trust; false trusts any server.")
     timeout_seconds: float = option(30, help="How long a download may stall.", minimum=0.001)
     retries: int = option(3, help="Further attempts after a passing failure.", minimum=0)
+    max_wait_seconds: float = option(300, help="The longest pause between attempts.", minimum=0)
 
     def find(self, context: Context, pattern: str) -> Sequence[Entry]:
         download = self._download(context, pattern)
@@ -53,10 +60,13 @@ class WebStorage(Storage):
         def attempt() -> _Download:
             return _Download(self, url, scratch_file(context)).complete(context)
 
-        return context.shared(
-            ("download", url),
-            lambda: closing(retrying(attempt, retries=self.retries, sleep=context.sleep)),
-        )
+        def retried() -> closing[_Download]:
+            longest, sleep = self.max_wait_seconds, context.sleep
+            return closing(
+                retrying(attempt, retries=self.retries, max_wait_seconds=longest, sleep=sleep)
+            )
+
+        return context.shared(("download", url), retried)
 
 
 class _Download:
@@ -67,16 +77,11 @@ class _Download:
         self.size, self.digest = 0, hashlib.sha256()
 
     def complete(self, context: Context) -> "_Download":
-        """Watched from outside, as httpx's own timeouts let a server drip bytes for ever."""
-        done, seconds = in_background(self._run), self._options.timeout_seconds
-        mark, since = 0, time.monotonic()
+        """In a thread, so that a run that is told to stop need not wait for the server."""
+        done = in_background(self._run)
         try:
             while not wait([done], _POLL_SECONDS).done:
                 context.sleep(0)
-                if self.size >= mark + _STRIDE_BYTES:
-                    mark, since = self.size, time.monotonic()
-                elif time.monotonic() - since > seconds:
-                    raise Transient(f"{self._shown} stalled for timeout_seconds, {seconds:g}")
             done.result()
         except BaseException:
             self.close()  # The thread ends at its next write.
@@ -94,55 +99,24 @@ class _Download:
         self._file.close()
 
     def _run(self) -> None:
-        with self._explained(), self._client() as client, closing(self._get(client)) as reply:
-            for chunk in self._content(reply):
-                self.size += self._file.write(chunk)
-                self.digest.update(chunk)
-                limit_expansion(self._shown, reply.num_bytes_downloaded, self.size)
-
-    def _content(self, reply: httpx.Response) -> Iterator[bytes]:
-        # Servers label a .gz file as encoded in transit, but its reader unpacks it.
-        if compression_of(self._shown) == "gz":
-            yield from reply.iter_raw()
-        # httpx stops after gzip's first member, and does not mind one that is cut short.
-        elif reply.headers.get("content-encoding", "").lower() == "gzip":
-            packed = file_of(chunk for chunk in reply.iter_raw())
-            with gzip.GzipFile(fileobj=packed) as content:
-                yield from iter(lambda: content.read1(CHUNK_BYTES), b"")
-        else:
-            yield from reply.iter_bytes()
-
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
+        options = self._options
         try:
-            yield
-        except _PASSING as error:
-            if advice := untrusted(error, self._shown, "storage.verify"):
-                raise LevadaError(advice) from None
-            raise Transient(f"cannot download {self._shown}: {str(error).rstrip('.')}") from None
-        except (httpx.HTTPError, httpx.InvalidURL, OSError, UnicodeError, zlib.error) as error:
+            with closing(HttpClient(options.verify, "storage.verify")) as client:
+                self._follow(client, Deadline(options.timeout_seconds))
+        except TimedOut:
+            limit = f"timeout_seconds, {options.timeout_seconds:g}"
+            raise Transient(f"{self._shown} stalled for {limit}") from None
+        except (Lost, Unreached) as error:
+            raise Transient(f"cannot download {self._shown}: {error}") from None
+        except (Unsendable, httpx.InvalidURL, OSError, UnicodeError) as error:
             raise LevadaError(f"cannot download {self._shown}: {error}") from None
 
-    def _client(self) -> httpx.Client:
-        verify = self._options.verify
-        return httpx.Client(
-            verify=verify
-            if isinstance(verify, bool)
-            else ssl.create_default_context(cafile=verify),
-            timeout=self._options.timeout_seconds,
-            headers={"Accept-Encoding": "identity" if compression_of(self._shown) else "gzip"},
-        )
-
-    def _get(self, client: httpx.Client) -> httpx.Response:
+    def _follow(self, client: HttpClient, deadline: Deadline) -> None:
         home = url = httpx.URL(self._url)
         for _ in range(MAX_REDIRECTS + 1):
-            at_home = (url.scheme, url.netloc) == (home.scheme, home.netloc)
-            headers = (self._options.headers or Pairs()).flat() if at_home else []
-            url = url.copy_with(userinfo=home.userinfo) if at_home else url
-            reply = client.send(client.build_request("GET", url, headers=headers), stream=True)
-            if reply.status_code == httpx.codes.OK:
-                return reply
-            reply.close()
+            with client.stream(self._request(home, url), deadline) as reply:
+                if reply.status_code == httpx.codes.OK:
+                    return self._save(reply, deadline)
             if reply.next_request is None:
                 raise self._refusal(reply)
             url = reply.next_request.url
@@ -150,13 +124,36 @@ class _Download:
                 raise LevadaError(f"{self._shown} redirects to an address that is not https.")
         raise LevadaError(f"{self._shown} redirects more than {MAX_REDIRECTS} times.")
 
+    def _request(self, home: httpx.URL, url: httpx.URL) -> httpx.Request:
+        encoding = "identity" if compression_of(self._shown) else "gzip"
+        headers = httpx.Headers(
+            {"Accept": "*/*", "Accept-Encoding": encoding, "User-Agent": "levada"}
+        )
+        if at_home := same_origin(home, url):
+            headers.update((self._options.headers or Pairs()).flat())
+        if (login := home if at_home else url).userinfo:
+            basic = b64encode(f"{login.username}:{login.password}".encode()).decode()
+            headers["Authorization"] = f"Basic {basic}"
+        return httpx.Request("GET", url, headers=headers)
+
+    def _save(self, reply: httpx.Response, deadline: Deadline) -> None:
+        # Servers label a .gz file as encoded in transit, but its reader unpacks it.
+        chunks = reply.iter_raw() if compression_of(self._shown) == "gz" else content_of(reply)
+        renewed_at = 0
+        for chunk in chunks:
+            self.size += self._file.write(chunk)
+            self.digest.update(chunk)
+            limit_expansion(self._shown, reply.num_bytes_downloaded, self.size)
+            if self.size >= renewed_at + _STRIDE_BYTES:
+                renewed_at = self.size
+                deadline.renew()
+
     def _refusal(self, reply: httpx.Response) -> LevadaError:
-        message = f"{self._shown} answered {reply.status_code} {reply.reason_phrase}"
-        if reply.status_code in (408, 429, 500, 502, 503, 504):
-            pause = reply.headers.get("Retry-After", "")
-            return Transient(message, float(pause) if pause.isdecimal() else 0)
-        login = reply.status_code in (401, 403)
-        return LevadaError(f"{message}.{' Credentials go in `storage.headers`.' * login}")
+        message = f"{self._shown} answered {reply.status_code} {reply.reason_phrase}".rstrip()
+        error = error_for(reply, message)
+        if reply.status_code in (401, 403) and not isinstance(error, Transient):
+            return LevadaError(f"{error} Credentials go in `storage.headers`.")
+        return error
 
 
 @hookimpl

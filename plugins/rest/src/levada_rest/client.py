@@ -22,7 +22,14 @@ from levada_rest.template import (
     remade,
 )
 from levada_rest.throttle import Throttle
-from levada_rest.wire import Unreached, Unsendable, Wire
+from levada_toolkit.http import (
+    HttpClient,
+    Unreached,
+    Unsendable,
+    asked_wait,
+    is_rate_limit,
+    same_origin,
+)
 from levada_toolkit.retry import Transient, retrying
 
 T = TypeVar("T")
@@ -49,8 +56,8 @@ class Client:
         self.auth = options.auth
         if home.userinfo and not self.auth:
             self.auth = Basic(username=home.username, password=Secret(home.password))
-        self.wire = context.shared(
-            ("rest.wire", options.verify), lambda: closing(Wire(options.verify))
+        self.http = context.shared(
+            ("rest.http", options.verify), lambda: closing(HttpClient(options.verify))
         )
         rate = options.max_requests_per_second
         self.throttle = context.shared(
@@ -94,7 +101,7 @@ class Call:
                 request = redirected(request, response)
             else:
                 raise LevadaError(f"it redirects more than {MAX_REDIRECTS} times.")
-            if replies.is_rate_limit(response):
+            if is_rate_limit(response):
                 raise self._limited(response)
         throttle.recover()
         return response
@@ -111,7 +118,7 @@ class Call:
         self.unanswered -= 1
 
     def _limited(self, response: httpx.Response) -> Transient:
-        throttle, wait = self.client.throttle, replies.asked_wait(response)
+        throttle, wait = self.client.throttle, asked_wait(response)
         throttle.back_off(wait if wait <= self.client.options.max_wait_seconds else 0)
         # Losing the race for a quota to our own other requests is no failure of the server's.
         free = self._served is not None and throttle.served > self._served
@@ -120,7 +127,7 @@ class Call:
 
     def _authenticated(self, request: httpx.Request) -> httpx.Response:
         client = self.client
-        if not urls.same_origin(client.home, request.url):
+        if not same_origin(client.home, request.url):
             return self._send(_anonymous(request))
         if client.auth is None:
             return self._send(request)
@@ -137,12 +144,12 @@ class Call:
                 response = self._send(following)
 
     def _send(self, request: httpx.Request) -> httpx.Response:
-        wire, seconds = self.client.wire, self.client.options.timeout_seconds
+        http, seconds = self.client.http, self.client.options.timeout_seconds
         if request.extensions.get(IS_LOGIN):
-            return wire.send(request, seconds)
+            return http.send(request, seconds)
         self.leaving()
         try:
-            response = wire.send(request, seconds)
+            response = http.send(request, seconds)
         except (Unreached, Unsendable):
             self.had_no_effect()
             raise

@@ -13,6 +13,7 @@ from levada.options import option
 from levada.secrets import redact
 from levada_rest import urls
 from levada_toolkit import paths
+from levada_toolkit.http import same_origin
 from levada_toolkit.json import encode
 from levada_toolkit.options import build
 from levada_toolkit.secrets import LEFT_OUT_OF_KEYS
@@ -115,7 +116,7 @@ class ClientOptions(RequestOptions):
         if FIELD.search(re.split(r"[/?]", self.address + "//")[2]):
             raise refuse("url", "a {field} may stand in the path or the query, not in the host.")
         try:
-            at_home = urls.same_origin(
+            at_home = same_origin(
                 urls.parsed(self.base_url or self.address), urls.parsed(self.address)
             )
         except LevadaError as error:

@@ -48,13 +48,6 @@ def with_params(url: str, params: Params) -> str:
     return _assembled(path, kept + added)
 
 
-def same_origin(home: httpx.URL, url: httpx.URL) -> bool:
-    """Whether credentials for `home` may go to `url`. A step up to TLS on one host is no change."""
-    if (home.host, home.port) != (url.host, url.port):
-        return False
-    return home.scheme == url.scheme or (url.scheme == "https" and url.port is None)
-
-
 def _split(url: str) -> tuple[str, list[str]]:
     path, _, query = url.partition("#")[0].partition("?")
     return path, [piece for piece in query.split("&") if piece]

@@ -1,15 +1,13 @@
-"""Retries with jitter, and deadlines, for anything that crosses a network."""
+"""Retries with exponential backoff and jitter, and deadlines, for all that crosses a network."""
 
+import random
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from levada.errors import LevadaError
 
-if TYPE_CHECKING:
-    from tenacity import RetryCallState
-
-__all__ = ["Deadline", "Transient", "retrying", "untrusted"]
+__all__ = ["Deadline", "Transient", "retrying"]
 
 
 T = TypeVar("T")
@@ -28,24 +26,24 @@ class Transient(LevadaError):
         self.wait_seconds, self.free = wait_seconds, free
 
 
-def untrusted(error: Exception, where: str, option: str) -> str | None:
-    """What to tell the user if `error` is a refused certificate, which no retry would mend."""
-    if "CERTIFICATE_VERIFY_FAILED" not in str(error):
-        return None
-    return (
-        f"the certificate of {where} is not trusted: {error}. "
-        f"For a private authority, set `{option}` to its CA file."
-    )
+def is_transient_status(status: int) -> bool:
+    return status in (408, 425, 429) or (status >= 500 and status != 501)
 
 
 class Deadline:
-    """One limit for a series of waits, so that a slow drip of bytes cannot outlast it."""
+    """One limit for a series of waits, so that a slow drip of bytes cannot outlast it.
+
+    `remaining()` gives the seconds left, or raises TimeoutError. `renew()` starts it again.
+    """
 
     def __init__(self, seconds: float) -> None:
-        self._end = time.monotonic() + seconds
+        self.seconds = seconds
+        self.renew()
+
+    def renew(self) -> None:
+        self._end = time.monotonic() + self.seconds
 
     def remaining(self) -> float:
-        """The seconds left. Raises TimeoutError when there are none."""
         if (left := self._end - time.monotonic()) <= 0:
             raise TimeoutError
         return left
@@ -57,49 +55,36 @@ def retrying(
     retries: int,
     max_wait_seconds: float = 300,
     sleep: Callable[[float], None] = time.sleep,
+    also: Callable[[LevadaError], bool] = lambda _: False,
 ) -> T:
-    """The result of `attempt`, which is called again after each Transient, with growing pauses."""
-    try:
-        return attempt()
-    except Transient as error:
-        failures = [error]
-    import tenacity  # Only a run that meets a failure pays for the import.
+    """The result of `attempt`, which is called again after each Transient, with growing pauses.
 
-    def again() -> T:
+    The last Transient becomes a LevadaError that counts the attempts. An error that `also` picks
+    is retried too, and the last of those is raised as it is. Give `context.sleep` as `sleep`.
+    """
+    attempts, backoff = 0, _FIRST_WAIT_SECONDS
+    while True:
+        attempts += 1
         try:
             return attempt()
         except Transient as error:
-            failures.append(error)
-            raise
+            asked, retries = error.wait_seconds, retries - (not error.free)
+            if retries < 0 or asked > max_wait_seconds:
+                raise _given_up(error, attempts, max_wait_seconds) from error
+        except LevadaError as error:
+            asked, retries = 0, retries - 1
+            if retries < 0 or not also(error):
+                raise
+        backoff = min(backoff, _LONGEST_BACKOFF_SECONDS, max_wait_seconds)
+        sleep(max(asked, backoff * random.uniform(0.75, 1.25)))
+        backoff *= 2
 
-    def too_long() -> bool:
-        return failures[-1].wait_seconds > max_wait_seconds
 
-    def spent(_: "RetryCallState") -> bool:
-        return too_long() or sum(not failure.free for failure in failures) > retries
-
-    longest = min(_LONGEST_BACKOFF_SECONDS, max_wait_seconds)
-    backoff = tenacity.wait_exponential(_FIRST_WAIT_SECONDS, longest)
-    jitter = tenacity.wait_random(0.75, 1.25)
-    attempts = tenacity.Retrying(
-        retry=tenacity.retry_if_exception_type(Transient),
-        stop=spent,
-        wait=lambda state: max(failures[-1].wait_seconds, backoff(state) * jitter(state)),
-        sleep=sleep,
-        reraise=True,
-    )
-    try:
-        for each in attempts:
-            with each:
-                if each.retry_state.attempt_number == 1:
-                    raise failures[0]
-                result = again()
-    except Transient as last:
-        message = f"{last} ({len(failures)} attempt{'s' * (len(failures) > 1)})."
-        if too_long():
-            message += (
-                f" It asks for a pause of {last.wait_seconds:,.0f} s, and max_wait_seconds is "
-                f"{max_wait_seconds:g}. Run it again later, or raise that limit."
-            )
-        raise LevadaError(message) from last
-    return result
+def _given_up(last: Transient, attempts: int, max_wait_seconds: float) -> LevadaError:
+    message = f"{last} ({attempts} attempt{'s' * (attempts > 1)})."
+    if last.wait_seconds > max_wait_seconds:
+        message += (
+            f" It asks for a pause of {last.wait_seconds:,.0f} s, and max_wait_seconds is "
+            f"{max_wait_seconds:g}. Run it again later, or raise that limit."
+        )
+    return LevadaError(message)

@@ -17,6 +17,7 @@ from levada_rest import replies, urls
 from levada_rest.auth.static import Flow
 from levada_rest.template import TOKEN_MARK, redirected, remade
 from levada_toolkit import paths
+from levada_toolkit.http import same_origin
 from levada_toolkit.json import encode
 
 # Keys of `httpx.Request.extensions`.
@@ -100,7 +101,7 @@ def logging_in(request: httpx.Request) -> Generator[httpx.Request, httpx.Respons
     for _ in range(_MAX_LOGIN_REDIRECTS):
         if not (response.has_redirect_location and replies.had_no_effect(response)):
             break
-        if not urls.same_origin(request.url, (moved := redirected(request, response)).url):
+        if not same_origin(request.url, (moved := redirected(request, response)).url):
             break
         response = yield (request := moved)
     return response

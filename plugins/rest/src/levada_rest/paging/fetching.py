@@ -12,6 +12,7 @@ from levada_rest.client import Call, Client
 from levada_rest.paging.page import Reply
 from levada_rest.paging.paginators import scrolls
 from levada_rest.template import Template
+from levada_toolkit.http import same_origin
 from levada_toolkit.json import encode
 from levada_toolkit.retry import Transient
 from levada_toolkit.threads import in_background
@@ -60,7 +61,7 @@ class Fetch(Call):
     def _advice(self, response: httpx.Response) -> str:
         if response.status_code not in (401, 403):
             return ""
-        if urls.same_origin(self.client.home, response.url):
+        if same_origin(self.client.home, response.url):
             return " Check `auth` and the credentials."
         other = f"{response.url.scheme}://{response.url.netloc.decode()}"
         return f" It leads to {other}, another origin, to which no credentials are sent."

@@ -11,8 +11,8 @@ from levada.contract import Batch, Json, Reject
 from levada.errors import LevadaError
 from levada_rest import replies
 from levada_rest.paging import hints
-from levada_rest.wire import Lost
 from levada_toolkit import paths
+from levada_toolkit.http import Lost
 from levada_toolkit.json import Shredder, hide_lone_surrogates
 from levada_toolkit.paths import Steps
 

@@ -19,6 +19,7 @@ from levada_rest.paging.paginators import OnePage
 from levada_rest.read import children
 from levada_rest.template import Template, holds_credential, steps_to, text_of
 from levada_toolkit import paths
+from levada_toolkit.http import same_origin
 from levada_toolkit.json import Shredder, encode
 from levada_toolkit.options import build, override
 from levada_toolkit.values import Pairs
@@ -160,7 +161,7 @@ class RestReader(ClientOptions, Reader):
 
     def _is_elsewhere(self, endpoint: "RestReader") -> bool:
         try:
-            return not urls.same_origin(urls.parsed(self.address), urls.parsed(endpoint.address))
+            return not same_origin(urls.parsed(self.address), urls.parsed(endpoint.address))
         except LevadaError:  # The step names no origin, or the endpoint's own check will fail.
             return False
 

@@ -14,6 +14,7 @@ from levada_rest import replies, urls
 from levada_rest.client import Call, Client, shown
 from levada_rest.write.batches import Packer, Parcel
 from levada_rest.write.delivery_log import Deliveries, Entry, State
+from levada_toolkit.http import same_origin
 from levada_toolkit.retry import Transient
 from levada_toolkit.threads import in_background
 
@@ -54,7 +55,7 @@ class Send(Call):
 
     def follows(self, redirect: httpx.Response) -> bool:
         target = urls.parsed(redirect.headers["location"], redirect.url)
-        return redirect.status_code in (307, 308) and urls.same_origin(self.client.home, target)
+        return redirect.status_code in (307, 308) and same_origin(self.client.home, target)
 
     def leaving(self) -> None:
         if self.unanswered and not self._rules.may_resend:

@@ -6,9 +6,9 @@ from typing import IO, NamedTuple, Protocol, TypeVar
 
 from levada.contract import Context
 from levada.errors import LevadaError
+from levada_toolkit.retry import is_transient_status, retrying
 
 T = TypeVar("T")
-_BUSY = frozenset({408, 429, 500, 502, 503, 504})
 
 
 class Address(NamedTuple):
@@ -55,7 +55,12 @@ class Fault(LevadaError):
 
     @property
     def passing(self) -> bool:
-        return self.status is None or self.status in _BUSY
+        return self.status is None or is_transient_status(self.status)
+
+    @property
+    def is_unanswered(self) -> bool:
+        """No reply came, or only a gateway's."""
+        return self.status is None or self.status in (502, 504) or self.status >= 520
 
 
 class Put(NamedTuple):
@@ -105,12 +110,13 @@ class Session:
     def __init__(self, context: Context, client: Client, retries: int) -> None:
         self.client, self._context, self._retries = client, context, retries
 
-    def attempts(self) -> Iterator[bool]:
-        """Waits between attempts; true on the last one."""
-        for attempt in range(self._retries + 1):
-            if attempt:
-                self._context.sleep(min(0.1 * 2**attempt, 20))
-            yield attempt == self._retries
+    def retried(self, attempt: Callable[[], T], again: Callable[[Fault], bool]) -> T:
+        return retrying(
+            attempt,
+            retries=self._retries,
+            sleep=self._context.sleep,
+            also=lambda error: isinstance(error, Fault) and again(error),
+        )
 
     @contextmanager
     def faults(self, address: Address) -> Iterator[None]:
@@ -128,14 +134,7 @@ class Session:
 
     def ask(self, address: Address, request: Callable[[], T]) -> T:
         """Make a request that is safe to repeat."""
-        for last in self.attempts():
-            try:
-                with self.faults(address):
-                    return request()
-            except Fault as fault:
-                if last or not fault.passing:
-                    raise
-        raise AssertionError("the last attempt returns or raises")
+        return self.retried(self.faults(address)(request), lambda fault: fault.passing)
 
     def stat(self, address: Address) -> Stored | None:
         try:

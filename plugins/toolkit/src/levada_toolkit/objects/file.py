@@ -2,7 +2,8 @@
 
 import io
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
+from itertools import chain
 from typing import Any
 
 from levada.errors import LevadaError
@@ -67,28 +68,30 @@ class ObjectFile(io.RawIOBase):
 
     def _fetch(self, start: int, end: int) -> Generator[bytes, None, None]:
         """Goes on where a broken connection left off; only attempts that bring nothing count."""
-        session, attempts, began = self._session, self._session.attempts(), time.monotonic()
+        session, address, began = self._session, self._address, time.monotonic()
+
+        def reply() -> Iterator[bytes]:
+            chunks = filter(None, session.client.get(address, self._version, start, end))
+            if (first := next(chunks, None)) is None:
+                raise Fault(f"{address}: the store's reply ended early.")
+            return chain([first], chunks)
+
         while start < end:
-            last, before = next(attempts), start
+            before = start
             try:
-                with session.faults(self._address):
-                    for chunk in session.client.get(self._address, self._version, start, end):
+                with session.faults(address):
+                    for chunk in session.ask(address, reply):
                         start += len(chunk)
                         if start > end:
-                            raise LevadaError(f"{self._address}: the store sent too many bytes.")
+                            raise LevadaError(f"{address}: the store sent too many bytes.")
                         if start == self._size:
                             self._confirm(began)
-                        if chunk:
-                            yield chunk
-                if start < end:
-                    raise Fault(f"{self._address}: the store's reply ended early.")
+                        yield chunk
             except Fault as fault:
                 if fault.status in (404, 412, 416):
                     raise self._replaced() from None
-                if not fault.passing or start == end or (last and start == before):
+                if not fault.passing or start in (before, end):
                     raise
-                if start > before:
-                    attempts = session.attempts()
 
     def _confirm(self, began: float) -> None:
         """A reply that is under way goes on with the old bytes, so its end needs another look."""

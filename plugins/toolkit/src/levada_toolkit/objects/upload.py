@@ -118,34 +118,33 @@ class ObjectUpload:
 
     def _send(self) -> tuple[Stored, bool]:
         """The object, and whether this upload wrote it. Every attempt has the same condition."""
-        session, refused = self._session, False
+        session, refusals = self._session, 0
         metadata, size = {_KEY: self._key, _DIGEST: self._digest}, self._path.stat().st_size
-        for last in session.attempts():
+        fixed = (size, self._md5, metadata, self._found, session)
+
+        def attempt() -> tuple[Stored, bool]:
+            nonlocal refusals
             try:
                 with self._path.open("rb") as file, session.faults(self._address):
-                    put = Put(
-                        self._address,
-                        file,
-                        size,
-                        self._md5,
-                        metadata,
-                        self._found,
-                        session,
-                        refused,
-                    )
-                    return session.client.put(put), True
-            except Fault as caught:
-                fault = caught
-            self._unanswered |= fault.sent and fault.status in (None, 502, 504)
-            self._maybe_done |= fault.sent and fault.passing
-            if found := self._look_after(fault):
-                return found, self._maybe_done
+                    return session.client.put(Put(self._address, file, *fixed, refusals > 0)), True
+            except Fault as fault:
+                self._unanswered |= fault.sent and fault.is_unanswered
+                self._maybe_done |= fault.sent and fault.passing
+                refusals += fault.status == 412
+                if found := self._look_after(fault):
+                    return found, self._maybe_done
+                raise
+
+        def again(fault: Fault) -> bool:
             # The condition still holds. 409 is an overlap with a write that then failed.
-            again = fault.passing or fault.status == 409 or (fault.status == 412 and not refused)
-            if last or not again:
-                break
-            refused |= fault.status == 412
-        raise self._in_doubt(fault) if self._unanswered else fault
+            return fault.passing or fault.status == 409 or (fault.status == 412 and refusals == 1)
+
+        try:
+            return session.retried(attempt, again)
+        except Fault as fault:
+            if self._unanswered:
+                raise self._in_doubt(fault) from fault
+            raise
 
     def _look_after(self, fault: Fault) -> Stored | None:
         """This write's object if it is there after all; a conflict if another's is."""
@@ -156,7 +155,7 @@ class ObjectUpload:
                 raise self._in_doubt(fault) from blind
             if fault.status in (409, 412):
                 raise self._conflict(f"one that cannot be looked at ({blind})") from blind
-            raise fault from None
+            raise LevadaError(str(fault)) from None  # With no look, a repeat would be blind.
         return found if self._is_done(found) else None
 
     def _in_doubt(self, fault: Fault) -> InDoubt:

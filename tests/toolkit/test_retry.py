@@ -32,3 +32,12 @@ def test_an_asked_pause_is_kept_and_a_free_failure_uses_no_retry():
 def test_the_last_failure_counts_the_attempts():
     with pytest.raises(LevadaError, match=r"^second \(2 attempts\)\.$"):
         retrying(failing(Transient("first"), Transient("second")), retries=1)
+
+
+def test_other_errors_are_retried_only_if_picked_and_stay_as_they_are():
+    pauses = []
+    attempt = failing(LevadaError("busy"), LevadaError("busy"), LevadaError("wrong"))
+    for expected in ("busy", "wrong"):
+        with pytest.raises(LevadaError, match=f"^{expected}$"):
+            retrying(attempt, retries=1, sleep=pauses.append, also=lambda e: str(e) == "busy")
+    assert len(pauses) == 1

@@ -1,0 +1,89 @@
+"""Sends one request, and reads its reply whole or as a stream."""
+
+import gzip
+import logging
+import zlib
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
+from contextvars import ContextVar
+
+import httpx
+
+from levada.errors import LevadaError
+from levada_toolkit.http.transport import DEADLINE, DeadlineTransport, Lost
+from levada_toolkit.retry import Deadline
+from levada_toolkit.streams import CHUNK_BYTES, file_of
+
+MAX_REPLY_MB = 512
+_INFLATE_BYTES = 1 << 14  # Deflate packs up to a thousand to one.
+
+# httpx logs each request with its whole URL, which may hold a key.
+_is_ours = ContextVar("is_ours", default=False)
+logging.getLogger("httpx").addFilter(lambda _: not _is_ours.get())
+
+
+class HttpClient:
+    """Sends requests as they are, from any thread: it adds no header and follows no redirect.
+
+    `send(request, seconds)` gives the whole reply, unpacked. `stream(request, deadline)` is a
+    context manager for one that is read piece by piece. Call `close()` at the end. `verify` is
+    true, false or a CA file, and `option` is its name in messages.
+    """
+
+    def __init__(self, verify: bool | str = True, option: str = "verify") -> None:
+        self._transport = DeadlineTransport(verify, option)
+        self._client = httpx.Client(transport=self._transport, auth=httpx.Auth(), trust_env=False)
+
+    def send(self, request: httpx.Request, seconds: float) -> httpx.Response:
+        chunks, size = [], 0
+        with self.stream(request, Deadline(seconds)) as reply:
+            for chunk in content_of(reply):
+                if (size := size + len(chunk)) > MAX_REPLY_MB << 20:
+                    raise LevadaError(
+                        f"the reply is larger than {MAX_REPLY_MB} MB. Ask for smaller pages."
+                    )
+                chunks.append(chunk)
+        headers = [pair for pair in reply.headers.raw if pair[0].lower() != b"content-encoding"]
+        content = httpx.ByteStream(b"".join(chunks))
+        whole = httpx.Response(reply.status_code, headers=headers, stream=content, request=request)
+        whole.read()
+        return whole
+
+    @contextmanager
+    def stream(self, request: httpx.Request, deadline: Deadline) -> Iterator[httpx.Response]:
+        request.extensions[DEADLINE] = deadline
+        entered = _is_ours.set(True)
+        try:
+            reply = self._client.send(request, stream=True)
+        except (httpx.RemoteProtocolError, httpx.InvalidURL, ValueError) as error:
+            raise LevadaError(f"an address in the request or its reply is bad: {error}") from None
+        finally:
+            _is_ours.reset(entered)
+        with closing(reply):
+            yield reply
+
+    def close(self) -> None:
+        self._transport.close()
+
+
+def content_of(reply: httpx.Response) -> Generator[bytes, None, None]:
+    """The body of a streamed reply, without its Content-Encoding. Raises Lost if it is damaged."""
+    encoding = reply.headers.get("content-encoding", "").lower()
+    try:
+        if not encoding:
+            yield from reply.iter_raw()
+        elif encoding == "gzip":  # httpx stops after the first member, and minds none cut short.
+            with gzip.GzipFile(fileobj=file_of(chunk for chunk in reply.iter_raw())) as content:
+                yield from iter(lambda: content.read1(CHUNK_BYTES), b"")
+        else:
+            slices = reply.iter_raw(_INFLATE_BYTES)
+            yield from httpx.Response(200, headers=reply.headers, content=slices).iter_bytes()
+    except (EOFError, gzip.BadGzipFile, zlib.error, httpx.DecodingError) as error:
+        raise Lost(f"the reply broke off: {str(error).rstrip('.')}") from None
+
+
+def same_origin(home: httpx.URL, url: httpx.URL) -> bool:
+    """Whether credentials for `home` may go to `url`. A step up to TLS on one host is no change."""
+    if (home.host, home.port) != (url.host, url.port):
+        return False
+    return home.scheme == url.scheme or (url.scheme == "https" and url.port is None)
