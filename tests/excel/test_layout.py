@@ -48,7 +48,7 @@ def test_a_title_that_may_be_a_header_stops_the_run():
         [["Account", 12345], ["Branch", "Faro"], [], ["sku", "net"], ["x", 5]],
         [*TABLE, [], ["a", "b", "c", "d"], [1, 2, 3, 4]],
         [["Region:", "North"], [], ["a", "b", "c"], ["x", "y", "z"]],
-        [["a", "b"], [], ["x", "n/a"], ["y", 5]],
+        [["a", "b"], [], ["x", "open"], ["y", 5]],
     ],
 )
 def test_neither_of_two_possible_headers_is_guessed(rows):

@@ -8,11 +8,11 @@ from attrs import define
 from levada.contract import Context
 from levada.errors import LevadaError
 from levada_csv.dialect import ONE_SPACE, SPACES, Dialect, cure, grammar_of
-from levada_csv.head import find_delimiter, find_header, is_plain, second_header
+from levada_csv.head import find_delimiter, first_rows, is_plain, lines_above_header
 from levada_csv.rows import Leeway
 from levada_toolkit.columns import MAX_COLUMNS
 from levada_toolkit.file_reader import EmptyFile, TextWindow
-from levada_toolkit.header import is_value
+from levada_toolkit.header import is_value, second_header
 
 _SAMPLE_LINES = 200
 _SEPARATOR_HINT = re.compile(rb'(?i)"?sep=([^\r\n"\x80-\xff])"?[,;\t]*(?:\r\n?|\n)')
@@ -71,7 +71,7 @@ def read_layout(
     first = next((index for index, is_blank in enumerate(blank) if not is_blank), 0)
     plain = is_plain(lines, dialect)
     if titled and not plain:
-        first = find_header(lines, dialect, name, window.line)
+        first = lines_above_header(lines, dialect, name, window.line)
         if title := next((line.strip() for line in lines[:first] if line.strip()), ""):
             context.warn(
                 f'{name}: took line {window.line + first} for the header, below "{title[:60]}". '
@@ -85,10 +85,11 @@ def read_layout(
         skipped = "line 1" if window.line == 2 else f"lines 1 to {window.line - 1}"
         context.note(f"{name}: skipped {skipped}, above the {'header' if header else 'rows'}.")
     dialect = dialect.with_padding() if trim or leeway.trim_unquoted else dialect
-    if header and not plain and (second := second_header(lines[first:], dialect)):
+    if header and not plain and (second := second_header(first_rows(lines[first:][:20], dialect))):
         context.warn(
-            f"{name}, line {window.line + second} was read as a record, but looks like names or "
-            "units. If it is, set `header_row` to it, and name the columns with `field_names`."
+            f"{name}, line {window.line + second.number} was read as a record, but looks like "
+            "names or units. If it is, set `header_row` to it, and name the columns with "
+            "`field_names`."
         )
     if not header and names and leeway.ragged:
         # The first row's width is the likeliest, and rows of that width are parsed fastest.

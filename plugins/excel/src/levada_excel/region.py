@@ -16,7 +16,7 @@ from levada_excel.grid import MAX_COLUMNS, column_of
 from levada_excel.sheet import Sheet, is_blank
 from levada_toolkit.columns import distinct_names
 from levada_toolkit.file_reader import FileReader
-from levada_toolkit.header import are_common_names, names_better, stands_out
+from levada_toolkit.header import Row, find_header
 
 _ROWS_TO_LOOK_AT = 30
 
@@ -121,7 +121,7 @@ class RegionReader(FileReader):
         top = dict(islice(filled, _ROWS_TO_LOOK_AT))
         if not top:
             return None
-        first, header = min(top), _below_titles(top, sheet.label)
+        first, header = min(top), _find_header(top, sheet.label)
         if self.data_row and header >= self.data_row - 1:
             raise LevadaError(f"{sheet.label}: found no header above `data_row`. Set `header_row`.")
         if header != first:
@@ -147,66 +147,22 @@ def _titles(sheet: Sheet, row: int, window: slice) -> list[str]:
     return [text_of(cell).strip() for cell in cells]
 
 
-def _below_titles(top: dict[int, list[Any]], label: str) -> int:
-    """The header among a sheet's first rows that are not empty."""
-    first, *later = top
-    filled = {row: {at for at, cell in enumerate(top[row]) if not is_blank(cell)} for row in top}
-    texts = {row: {at for at in filled[row] if type(top[row][at]) is str} for row in top}
-    width = max(map(len, filled.values()))
-
-    def heads_values(row: int) -> bool:
-        """Whether it is all text, with numbers or dates below."""
-        below = (filled[other] - texts[other] for other in top if other > row)
-        return filled[row] == texts[row] and any(typed & texts[row] for typed in below)
-
-    def stands_apart(row: int) -> bool:
-        return filled[row] == texts[row] and row - 1 not in top
-
-    def heads_texts(row: int) -> bool:
-        """Whether it is all text, right under a phrase, and unlike the rows below."""
-        if row != first + 1 or filled[row] != texts[row]:
-            return False
-        title, own, *below = ([text_of(cell).strip() for cell in top[other]] for other in top)
-        return " " in title[min(filled[row])] and stands_out(own, below)
-
-    def has_the_names(row: int) -> bool:
-        """Whether it makes a better header than the first row, which may be just as wide."""
-        if filled[row] != texts[row] or row == later[-1] or (row != later[0] and row - 1 in top):
-            return False
-        title, own = ([text_of(cell).strip() for cell in top[other]] for other in (first, row))
-        likelier = are_common_names(own) or filled[first] != texts[first]
-        if own != title and likelier and heads_values(row):
-            return True
-        return row == later[0] and names_better(own, title)
-
-    def is_narrow(row: int) -> bool:
-        return 2 * len(filled[row]) <= width
-
-    def is_rival(row: int) -> bool:
-        """Whether the rows above it could be a title block, such as "Region: | North"."""
-        above = [len(filled[other]) for other in top if other < row]
-        if is_narrow(row) or max(above) > len(filled[row]):
-            return False
-        if (width == 1 or max(above) < len(filled[row])) and heads_texts(row):
-            return True
-        if has_the_names(row):
-            return True
-        if max(above) == len(filled[row]):
-            return len(above) == 1 and stands_apart(row) and heads_values(row)
-        return 2 * max(above) <= width or stands_apart(row) or heads_values(row)
-
-    rival = max(filter(is_rival, later), key=lambda row: len(filled[row]), default=None)
-    if rival is None:
-        return first
-    lacking = filled[rival] - filled[first]
-    if rival == first + 1 and lacking == {min(filled[rival])} and not heads_values(rival):
-        return first  # The corner of a table with row labels is often left empty.
-    titles = [row for row in top if row < rival]
-    signs = stands_apart(rival) + heads_values(rival) + all(map(is_narrow, titles))
-    like_records = any(len(filled[row]) > 2 and filled[row] != texts[row] for row in titles)
-    if len(filled[first]) < len(filled[rival]) and signs >= 2 and not like_records:
-        return rival
+def _find_header(top: dict[int, list[Any]], label: str) -> int:
+    """Among a sheet's first rows that are not empty."""
+    first = min(top)
+    rows = [Row.of(map(_sketch, top[at]), at, at > first and at - 1 not in top) for at in top]
+    likeliest, certain = find_header(rows)
+    if certain:
+        return likeliest.number
     raise LevadaError(
-        f"{label}: row {first + 1} may be a title or the header. Set `header_row: {rival + 1}` if "
-        f"it is a title, or `header_row: {first + 1}` if it names the columns."
+        f"{label}: row {first + 1} may be a title or the header. Set `header_row: "
+        f"{likeliest.number + 1}` if it is a title, or `header_row: {first + 1}` if it names the "
+        "columns."
     )
+
+
+def _sketch(cell: Any) -> str:
+    """Of a cell that is not text, it matters only that it is a value, and whether it is a year."""
+    if cell is None or type(cell) is str:
+        return cell or ""
+    return f"{cell:f}".removesuffix(".000000") if type(cell) in (int, float) else "0"
