@@ -197,6 +197,8 @@ class _Top:
     def _follows_wide_title(self) -> bool:
         """Whether the second row reads as a header, under a first that fills the table too."""
         rows, (top, second) = self._rows, self._rows[:2]
+        if second.filled == 1 and not self._fills(second) and any(map(self._fills, rows[2:])):
+            return False  # It labels a section.
         if self._full == 1:
             if self._phrase and second.apart and second.is_names:
                 return True
