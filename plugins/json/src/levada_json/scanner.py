@@ -8,7 +8,7 @@ import msgspec
 
 from levada.errors import LevadaError
 from levada_toolkit.file_reader import MAX_RECORD_BYTES, TextWindow, count_lines
-from levada_toolkit.json import STOPPED, advice_at, hide_lone_surrogates
+from levada_toolkit.json import advice_at, hide_lone_surrogates, syntax_fault
 
 _VALUE = msgspec.json.Decoder(msgspec.Raw)
 _TOKEN = re.compile(rb"[^ \t\r\n]")
@@ -124,7 +124,7 @@ class Scanner:
         return end
 
     def _end_of(self, start: int) -> int | None:
-        data, fault = self.window.data, "trailing characters"
+        data, reason = self.window.data, None
         searched = data is self._searched
         try:
             _VALUE.decode(memoryview(self._hidden if searched else data)[start:])
@@ -132,18 +132,19 @@ class Scanner:
         except RecursionError:
             raise _Malformed("it is nested too deeply", start) from None
         except msgspec.DecodeError as error:
-            suspect = self.window.ended and "truncated" in str(error)
-            if not searched and (suspect or re.search("surrogate|hex escape", str(error))):
+            fault = syntax_fault(error)
+            suspect = fault.kind == "surrogate" or (fault.kind == "truncated" and self.window.ended)
+            if suspect and not searched:
                 self._searched, self._hidden = data, hide_lone_surrogates(data)
                 return self._end_of(start)
             # The decoder has no way to stop after one value, but says where the next begins.
-            if not (stopped := STOPPED.fullmatch(str(error))):
+            if fault.offset is None:
                 return None
-            fault, stop = stopped[1], start + int(stopped[2])
+            reason, stop = None if fault.kind == "trailing" else fault.reason, start + fault.offset
         if stop >= len(data) and not self.window.ended:  # A number may have more digits.
             return None
-        if fault != "trailing characters":
-            raise _Malformed(fault, stop)
+        if reason:
+            raise _Malformed(reason, stop)
         return stop - 1
 
     def likely_run(self) -> int:

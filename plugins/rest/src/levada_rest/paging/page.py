@@ -13,7 +13,7 @@ from levada_rest import replies
 from levada_rest.paging import hints
 from levada_toolkit import paths
 from levada_toolkit.http import Lost
-from levada_toolkit.json import Shredder, hide_lone_surrogates
+from levada_toolkit.json import Shredder, hide_lone_surrogates, syntax_fault
 from levada_toolkit.paths import Steps
 
 _ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
@@ -48,9 +48,9 @@ class Reply:
             self._split()
         except (ValueError, RecursionError) as error:
             # With no stated length, a broken connection looks like the reply's end.
-            if "truncated" in str(error):
+            if (kind := syntax_fault(error).kind) == "truncated":
                 raise Lost("the reply's JSON breaks off before its end") from None
-            if "trailing characters" not in str(error) or not re.match(rb"\{.*\}\s*\n", self.body):
+            if kind != "trailing" or not re.match(rb"\{.*\}\s*\n", self.body):
                 raise self._not_json(f" ({error})") from None
             self._as_lines()
 

@@ -1,7 +1,8 @@
 """Exact JSON: every digit and every key is kept, and whole columns are handled at once."""
 
-from levada_toolkit.json.faults import STOPPED, advice_at, hide_lone_surrogates, lone_surrogate
+from levada_toolkit.json.faults import advice_at, hide_lone_surrogates, lone_surrogate
 from levada_toolkit.json.shredding import Shredder, is_open, python_batch, python_column
+from levada_toolkit.json.syntax import SyntaxFault, syntax_fault
 from levada_toolkit.json.text import (
     as_array,
     begins,
@@ -13,8 +14,8 @@ from levada_toolkit.json.text import (
 )
 
 __all__ = [
-    "STOPPED",
     "Shredder",
+    "SyntaxFault",
     "advice_at",
     "as_array",
     "begins",
@@ -27,5 +28,6 @@ __all__ = [
     "python_batch",
     "python_column",
     "quote",
+    "syntax_fault",
     "without_nulls",
 ]

@@ -8,10 +8,10 @@ from typing import Any
 
 import pyarrow as pa
 
+from levada_toolkit.json.syntax import syntax_fault
 from levada_toolkit.json.text import encode
 from levada_toolkit.strings import content
 
-STOPPED = re.compile(r"JSON is malformed: (.*) \(byte (\d+)\)")
 _ADVICE = {
     rb"\Z": " The file may be incomplete.",
     rb"/[/*]|#": " Remove the comment.",
@@ -34,11 +34,11 @@ def advice_at(data: bytes, offset: int) -> str:
 
 
 def why_no_object(piece: bytes, error: Exception) -> str:
-    if not (stopped := STOPPED.fullmatch(str(error))):
-        return lone_surrogate(piece) or f"not a JSON object ({error})"
-    offset = int(stopped[2])
+    _, reason, offset = syntax_fault(error)
+    if offset is None:
+        return lone_surrogate(piece) or f"not a JSON object ({reason})"
     advice = advice_at(piece, offset) if offset < len(piece) else ""
-    said = f"not a JSON object ({stopped[1]} at byte {offset}).{advice}"
+    said = f"not a JSON object ({reason} at byte {offset}).{advice}"
     return lone_surrogate(piece) or said.removesuffix(".")
 
 
