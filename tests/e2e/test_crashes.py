@@ -52,7 +52,9 @@ def test_a_kill_at_commit_loses_and_doubles_nothing(kill, services):
 @pytest.mark.parametrize("target", ["file", "sqlite", "postgresql", "rest"])
 def test_nor_does_a_seeded_one(target, services):
     rng = random.Random(target)
-    attempt(random_kill(rng, target, rng.choice(TARGETS[target].modes), 0.5), services)
+    kills = (random_kill(rng, target, rng.choice(TARGETS[target].modes), 0) for _ in range(50))
+    # A kill by the clock may come before the run or after it, and then shows nothing.
+    assert attempt(next(kill for kill in kills if isinstance(kill.moment, str)), services)
 
 
 def save(source, target=APPEND):

@@ -4,6 +4,7 @@ import dataclasses
 import datetime as dt
 import itertools
 import json
+import math
 import shutil
 import threading
 from contextlib import ExitStack
@@ -107,6 +108,17 @@ def moved(read, write):
     return rejects
 
 
+def beyond(kind, records):
+    """The ids of the records with a value that no column of this database can hold."""
+
+    def is_beyond(value):
+        if kind == "postgresql":
+            return isinstance(value, str) and "\0" in value
+        return kind == "mariadb" and isinstance(value, float) and not math.isfinite(value)
+
+    return {record["id"] for record in records if any(map(is_beyond, record.values()))}
+
+
 def read_back(read):
     levada_engine.run({"steps": [read, {"write": "json", "path": "back.json"}]})
     return decoded(Path("back.json").read_text("utf-8"))
@@ -143,7 +155,7 @@ def test_a_new_target_returns_every_value(ends, kind, source):
     read, records = saved(source)
     write, back = ends(kind)
     rejected = moved(read, write)
-    assert not rejected or kind in ("postgresql", "mariadb")
+    assert set(rejected) <= beyond(kind, records)
     assert_returned(back, records, rejected, [kind])
 
 
@@ -153,8 +165,9 @@ def test_a_new_target_returns_every_value(ends, kind, source):
 def test_an_existing_table_takes_a_value_unchanged_or_rejects_it(ends, kind, source):
     read, records = saved(source)
     write, back = ends(kind)
-    files = sorted(Path("in").iterdir())
-    rejected = [each for file in files for each in moved(read | {"path": str(file)}, write)]
+    first, *later = (moved(read | {"path": str(f)}, write) for f in sorted(Path("in").iterdir()))
+    assert set(first) <= beyond(kind, records)  # The first file has made the table.
+    rejected = [*first, *itertools.chain(*later)]
     assert_returned(back, records, rejected, [kind])
 
 

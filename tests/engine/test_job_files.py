@@ -230,7 +230,10 @@ def test_a_json_job_may_be_indented_by_tabs(save):
 def test_any_placeholder_is_filled_or_reported(pieces):
     placeholders, text = Placeholders(datetime.now(UTC)), "".join(pieces)
     filled = placeholders.fill(text)
-    assert filled == text if placeholders.problems else isinstance(filled, str)
+    if placeholders.problems:
+        assert filled == text
+    else:
+        assert filled.count("${") == text.count("$${")
 
 
 def test_a_chain_of_steps_runs_up_to_its_limit():

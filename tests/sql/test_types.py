@@ -215,14 +215,22 @@ def test_values_survive_between_unlike_engines(ends, new_database):
 
 @pytest.mark.parametrize("ends", UNLIKE, ids="-".join)
 def test_odd_types_reach_unlike_engines(ends, new_database):
-
+    refused = {  # The id of the one row that the target cannot hold, and a word of the reason.
+        ("sqlite", "postgres"): (2, "NUL"),
+        ("sqlite", "mysql"): (2, "finite"),
+        ("postgres", "mysql"): (1, "finite"),
+        ("mysql", "postgres"): (1, "NUL"),
+    }
+    lost, word = refused.get(ends, (None, None))
     origin, target = map(new_database, ends)
     report = ok(run(_filled(origin).reader(), target.writer(), job=LENIENT))
-    assert all("NUL" in why or "finite" in why for why in rejected(report).values())
+    assert [word in why for why in rejected(report).values()] == ([True] if word else [])
+    assert target.rows(columns="id") == [row for row in origin.rows(columns="id") if row != (lost,)]
     found = target.read()[0]
     if origin.engine == "mysql":
         assert [found["c0"], Decimal(found["c1"]), found["c8"]] == [5, 2**64 - 1, 257]
-        assert "0000-00-00" in [record["c10"] for record in target.read()] or report.rejected
+        dates = enumerate(["2026-01-01", "0000-00-00", "2026-02-00", None])
+        assert [record["c10"] for record in target.read()] == [d for n, d in dates if n != lost]
     elif origin.engine == "postgres":
         assert (found["c21"], found["c37"]) == (POSTGRES["uuid"][0], [[1, None], [3, 4]])
         assert found["c4"] == POSTGRES["numeric(60,20)"][0]

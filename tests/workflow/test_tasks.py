@@ -6,7 +6,7 @@ import threading
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 import levada_engine
@@ -81,6 +81,7 @@ def test_tasks_run_at_once_up_to_the_limit(api, concurrency, at_once):
 
 @settings(max_examples=15, suppress_health_check=list(HealthCheck))
 @given(st.lists(st.tuples(st.booleans(), st.sets(st.integers(0, 4))), min_size=1, max_size=6))
+@example([(True, set()), (True, {0}), (True, {0}), (True, {1, 2}), (False, {3}), (True, {4})])
 def test_any_graph_keeps_its_order_and_skips_after_failures(shape):
     tasks, expected = [], {}
     for index, (works, before) in enumerate(shape):
