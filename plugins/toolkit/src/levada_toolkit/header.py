@@ -198,7 +198,9 @@ class _Top:
         """Whether the second row reads as a header, under a first that fills the table too."""
         rows, (top, second) = self._rows, self._rows[:2]
         if second.filled == 1 and not self._fills(second) and any(map(self._fills, rows[2:])):
-            return False  # It labels a section.
+            label = next(index for index, cell in enumerate(second.cells) if cell)
+            if not any(rows[2].cells[:label]):  # It labels a section, and is no table's corner.
+                return False
         if self._full == 1:
             if self._phrase and second.apart and second.is_names:
                 return True
