@@ -14,6 +14,7 @@ __all__ = ["ISO", "parse", "without_spare_zeros"]
 
 
 ISO = r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[-+]\d\d(:?\d\d)?)?)?"
+"""The pattern of an ISO 8601 date or timestamp, for Python and for Arrow."""
 _CLOCK = r"( \d\d?:\d\d(:\d\d)?)?"
 LOCAL = rf"(\d\d?/\d\d?/\d{{4}}|\d\d?\.\d\d?\.\d{{4}}|\d\d?-\d\d?-\d{{4}}){_CLOCK}"
 YEAR_FIRST = rf"\d{{4}}/\d\d?/\d\d?{_CLOCK}"
@@ -76,7 +77,7 @@ def proven(texts: pa.Array, found: list[str]) -> set[str]:
 
 
 def without_spare_zeros(texts: pa.Array) -> pa.Array:
-    """Seven-digit fractions are common, and mostly microseconds with a zero after them."""
+    """Timestamps without the zeros that follow a sixth decimal, which would need nanoseconds."""
     return pc.replace_substring_regex(texts, r"(\.\d{6}\d*?)0+($|[^\d])", r"\1\2")
 
 

@@ -50,7 +50,7 @@ class EmptyFile(LevadaError):
 
 @frozen
 class FileReader(Reader):
-    """A subclass implements `decode`."""
+    """A reader of a file format, with globs, compression and any storage. Implement `decode`."""
 
     random_access: ClassVar[bool] = False  # Whether `decode` needs a file that can seek.
     extensions: ClassVar[tuple[str, ...]] = ()  # What to take from a folder or zip; unset, all.

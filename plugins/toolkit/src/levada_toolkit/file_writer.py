@@ -29,7 +29,7 @@ _CONDITIONS = ("if_absent", "if_etag", "if_generation", "overwrite")
 
 @frozen
 class FileWriter(Writer):
-    """A subclass implements `encode`. The same records must give the same bytes."""
+    """A writer of a file format. Implement `encode`; the same records must give the same bytes."""
 
     path: Location = option(
         help="A file or URL, which may hold `{table}`, `{part}`, `{uuid}`; `-` is standard output."

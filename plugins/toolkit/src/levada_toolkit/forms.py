@@ -56,9 +56,11 @@ __all__ = [
 
 
 SEPARATOR = "__"
+"""What joins a parent's name and a child's in a flattened name."""
 
 
 def is_expanded(field: pa.Field) -> bool:
+    """Whether it is a settled JSON column of objects, with a child for each key."""
     return bool(pa.types.is_struct(field.type)) and meta_of(field).form == "json"
 
 
@@ -174,6 +176,7 @@ def typed_field(field: pa.Field) -> pa.Field:
 
 
 def as_typed(column: Column) -> Column:
+    """A settled column as Arrow values of the type that all of them allow."""
     field, meta = typed_field(column.field), meta_of(column.field)
     if meta.form is None and field.type == column.field.type:
         return Column(field, column.values)
@@ -184,6 +187,7 @@ def as_typed(column: Column) -> Column:
 
 
 def present_column(column: Column, form: Form) -> Column:
+    """A settled column in a writer's form. Unlike `present`, it flattens nothing."""
     if form == "nested" and meta_of(column.field).form is None:
         return column
     if form in ("typed", "nested"):

@@ -12,6 +12,7 @@ _HIDDEN = (".", "~$")
 
 
 def is_pattern(path: str) -> bool:
+    """Whether a path holds a wildcard."""
     return _WILDCARD.search(path) is not None
 
 

@@ -197,7 +197,7 @@ class _Top:
     def _follows_wide_title(self) -> bool:
         """Whether the second row reads as a header, under a first that fills the table too."""
         rows, (top, second) = self._rows, self._rows[:2]
-        if second.filled == 1 and not self._fills(second) and any(map(self._fills, rows[2:])):
+        if second.filled == 1 < top.filled == self._full and any(map(self._fills, rows[2:])):
             label = next(index for index, cell in enumerate(second.cells) if cell)
             if not any(rows[2].cells[:label]):  # It labels a section, and is no table's corner.
                 return False

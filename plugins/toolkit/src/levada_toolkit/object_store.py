@@ -1,4 +1,4 @@
-"""The base of object storages. A subclass supplies a Client; see `object_client`."""
+"""The base of object storages. A subclass supplies a Client for its SDK."""
 
 import io
 from collections.abc import Iterator, Sequence
@@ -22,11 +22,14 @@ __all__ = ["Address", "Client", "Fault", "ObjectStore", "Put", "Stored", "is_und
 
 
 def is_under(endpoint: str, *domains: str) -> bool:
+    """Whether an endpoint's host is one of these domains, or lies under one."""
     return f".{urlsplit(endpoint).hostname}".endswith(tuple(f".{domain}" for domain in domains))
 
 
 @frozen
 class ObjectStore(Storage):
+    """A storage with globs, ranged reads and conditional writes. A subclass implements `client`."""
+
     conditions: ClassVar[frozenset[str]] = frozenset(
         {"if_absent", "if_etag", "overwrite", "idempotency_key"}
     )

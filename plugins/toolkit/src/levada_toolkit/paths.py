@@ -15,6 +15,7 @@ __all__ = ["Steps", "decode", "find", "find_raw", "member", "steps_of", "walk"]
 
 
 Steps = tuple[str | int, ...]
+"""The keys and indexes that lead to a value."""
 _DOTTED = re.compile(r"([^.\[\]]+|(?=\[))(\[-?\d{1,9}\])*(\.[^.\[\]]+(\[-?\d{1,9}\])*)*")
 _STEP = re.compile(r"\[(-?\d+)\]|([^.\[\]]+)")
 _EXACT = msgspec.json.Decoder(float_hook=Decimal)

@@ -13,11 +13,10 @@ from levada.registry import registry
 from levada.secrets import Secret
 from levada_toolkit.options import members
 
-__all__ = ["NOTHING", "class_schema", "components", "default_of", "job_schema", "type_schema"]
+__all__ = ["any_of", "class_schema", "components", "default_of", "type_schema"]
 
 
 _PLACEHOLDER = {"type": "string", "pattern": r"\$\{|\(%"}
-NOTHING: list[dict[str, Any]] = [{"not": {}}]  # `anyOf` may not be empty.
 _TYPES = {int: "integer", float: "number", bool: "boolean"}
 
 
@@ -31,6 +30,7 @@ def components(kind: str) -> dict[str, Any]:
 
 
 def default_of(field: "attrs.Attribute[Any]") -> Any:
+    """An option's default if it is text, a number or a boolean; else None."""
     default: Any = field.default
     return (
         default if isinstance(default, str | int | float) and default is not attrs.NOTHING else None
@@ -55,6 +55,7 @@ def class_schema(cls: type, **extra: Any) -> dict[str, Any]:
 
 
 def type_schema(kind: Any) -> dict[str, Any]:
+    """The schema of an option's type. A placeholder may stand for any single value."""
     arguments = get_args(kind)
     if hasattr(kind, "json_schema"):
         return dict(kind.json_schema())
@@ -69,7 +70,7 @@ def type_schema(kind: Any) -> dict[str, Any]:
         return {"type": "object", "additionalProperties": type_schema(arguments[1])}
     if attrs.has(kind) and "kind" in vars(kind):
         found = components(vars(kind)["kind"]).items()
-        return {"anyOf": [class_schema(cls, type={"const": n}) for n, cls in found] or NOTHING}
+        return any_of([class_schema(cls, type={"const": n}) for n, cls in found])
     if attrs.has(kind):
         block = class_schema(kind)
         return {"anyOf": [block, type_schema(str)]} if hasattr(kind, "shorthand") else block
@@ -80,7 +81,6 @@ def type_schema(kind: Any) -> dict[str, Any]:
     return {"type": "null"} if kind is NoneType else {}
 
 
-def job_schema() -> dict[str, Any]:
-    formats = [class_schema(cls) for cls in components("format").values() if options_of(cls)]
-    dialect = "https://json-schema.org/draft/2020-12/schema"
-    return {"$schema": dialect, "title": "Levada job", "anyOf": formats or NOTHING}
+def any_of(schemas: list[dict[str, Any]]) -> dict[str, Any]:
+    """The schema that allows each of these, of which there may be none."""
+    return {"anyOf": schemas or [{"not": {}}]}

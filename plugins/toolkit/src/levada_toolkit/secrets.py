@@ -12,11 +12,11 @@ from levada.secrets import conceal, only_these
 
 __all__ = ["LEFT_OUT_OF_KEYS", "hide", "is_secret_name"]
 
-#: The secret names whose values no stored key depends on. Another pattern would orphan state.
 LEFT_OUT_OF_KEYS = re.compile(
     r"(?i)(passw(or)?d|pwd|secret|(?<!page.)(?<!page)token|(api|access|secret|subscription).?key"
     r"|^key|^sig|^auth|authorization|cookie|signature|credentials?)$"
 )
+"""The secret names whose values no stored key depends on. Another pattern would orphan state."""
 _PARAMETERS_LEFT_OUT = re.compile(r"(?i)passw|secret|token|api_?key")
 
 # These three see a name as its words in lower case, joined by "_".

@@ -27,7 +27,7 @@ from levada_toolkit.forms import SEPARATOR, as_json, children_of, expanded, is_e
 from levada_toolkit.json.shredding import RepeatedKeys, Shredder, TooManyKeys, TooSparse
 from levada_toolkit.json.text import as_array, begins, encode
 
-__all__ = ["Rank", "Settler", "inspect", "shred"]
+__all__ = ["Settler", "inspect", "shred"]
 
 
 MAX_FLATTEN_DEPTH = 32
@@ -82,7 +82,10 @@ class _Column:
 
 
 class Settler:
-    """`add` every batch, from any thread; `settle`; then `conform` what `add` returned."""
+    """Settles one schema over all batches of a table.
+
+    `add` every batch, from any thread; then `settle`; then `conform` what `add` returned.
+    """
 
     def __init__(self, flatten_depth: int | None = None) -> None:
         self._depth = MAX_FLATTEN_DEPTH if flatten_depth is None else flatten_depth

@@ -12,6 +12,7 @@ __all__ = ["CHUNK_BYTES", "file_of", "scratch_file"]
 
 
 CHUNK_BYTES = 1 << 20
+"""A good size for one read or write."""
 
 
 class _Chunks(io.RawIOBase):

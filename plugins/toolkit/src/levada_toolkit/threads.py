@@ -9,7 +9,7 @@ from contextlib import suppress
 from contextvars import copy_context
 from typing import Any, TypeVar
 
-__all__ = ["ahead", "each_in_parallel", "in_background", "ordered_map", "to_its_end"]
+__all__ = ["ahead", "in_background", "ordered_map", "to_its_end"]
 
 
 T = TypeVar("T")
@@ -81,41 +81,8 @@ def ordered_map(
         pool.shutdown(cancel_futures=True)
 
 
-def each_in_parallel(tasks: Iterable[Callable[[], object]], workers: int) -> None:
-    """Runs the tasks, and raises the first failure at once, without waiting for the others."""
-    waiting = deque(tasks)
-    endings: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
-
-    def work() -> None:
-        while True:
-            try:
-                task = waiting.popleft()
-            except IndexError:
-                return
-            task()
-
-    def report() -> None:
-        try:
-            work()
-            endings.put(None)
-        except BaseException as error:
-            endings.put(error)
-
-    if workers <= 1:
-        work()
-        return
-    for _ in range(workers):
-        threading.Thread(target=report, daemon=True).start()
-    try:
-        for _ in range(workers):
-            if (error := endings.get()) is not None:
-                raise error
-    finally:
-        waiting.clear()
-
-
 def in_background(work: Callable[[], T]) -> Future[T]:
-    """Unlike an executor's, the thread does not keep the process alive."""
+    """Runs `work` in a thread which, unlike an executor's, does not keep the process alive."""
     future: Future[T] = Future()
 
     def run() -> None:
@@ -129,7 +96,7 @@ def in_background(work: Callable[[], T]) -> Future[T]:
 
 
 def to_its_end(work: Callable[[], T], stopping: threading.Event) -> T:
-    """The first Ctrl-C sets `stopping` and waits on for `work`; the second gets through."""
+    """Runs `work`. The first Ctrl-C sets `stopping` and waits on; the second gets through."""
     future = in_background(work)
     while not future.done():
         try:

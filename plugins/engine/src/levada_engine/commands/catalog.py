@@ -46,9 +46,12 @@ def plugins(
 
 def schema() -> None:
     """Print the JSON Schema of job files, for editors."""
-    from levada_toolkit.schema import job_schema
+    from levada.options import options_of
+    from levada_toolkit.schema import any_of, class_schema, components
 
-    print(json.dumps(job_schema(), indent=2))
+    formats = [class_schema(cls) for cls in components("format").values() if options_of(cls)]
+    head = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "Levada job"}
+    print(json.dumps(head | any_of(formats), indent=2))
 
 
 @hookimpl

@@ -20,7 +20,7 @@ class RawStep(dict[str, Any]):
 
     @staticmethod
     def json_schema() -> dict[str, Any]:
-        from levada_toolkit.schema import NOTHING, class_schema, components, type_schema
+        from levada_toolkit.schema import any_of, class_schema, components, type_schema
 
         common = {"name": type_schema(str), "from": type_schema(list[str])}
         common["connection"] = type_schema(str)
@@ -30,7 +30,7 @@ class RawStep(dict[str, Any]):
             for verb, kind in VERBS.items()
             for name, cls in components(kind).items()
         ]
-        return {"anyOf": steps or NOTHING}
+        return any_of(steps)
 
 
 @frozen

@@ -14,7 +14,7 @@ from levada_toolkit.columns import (
     empty_batch,
     is_settled,
 )
-from levada_toolkit.settle import Rank, Settler
+from levada_toolkit.settle import Settler
 
 BATCH_ROWS = 32_768
 BATCH_BYTES = 4 * 2**20
@@ -46,7 +46,7 @@ class Spooled:
             for number, piece in enumerate(part.pieces):
                 self.settler.add(without_position(spool.load([piece])[0]), (split, number))
 
-    def prepared(self, batch: pa.RecordBatch, rank: Rank) -> pa.RecordBatch:
+    def prepared(self, batch: pa.RecordBatch, rank: tuple[int, ...]) -> pa.RecordBatch:
         """The batch as the spool takes it. This is the costly part, and any thread may do it."""
         return with_position(self.settler.add(without_position(batch), rank), batch[POSITION])
 

@@ -17,11 +17,12 @@ from levada_engine.running.context import StepContext
 from levada_engine.running.inputs import CHANGED
 from levada_engine.running.intake import Event, Intake
 from levada_engine.running.ledger import Ledger
+from levada_engine.running.parallel import each_in_parallel
 from levada_engine.running.records import Records, Spooled, records_of, without_position
 from levada_engine.running.spool import Spool
 from levada_toolkit.forms import flatten
 from levada_toolkit.projection import split_rows, with_types, without
-from levada_toolkit.threads import each_in_parallel, ordered_map
+from levada_toolkit.threads import ordered_map
 
 MAX_INPUTS_LISTED = 10_000
 MOST_PARTS = 16

@@ -38,11 +38,12 @@ __all__ = [
 ]
 
 
-# The engine's column that says where each record came from. Transforms pass it on.
 POSITION = "_levada_position"
+"""The name of the engine's column that says where each record came from. Transforms pass it on."""
 MAX_COLUMNS = 16_384
-# In one batch. An absent value takes room too, so sparse records are far larger as columns.
+"""The most columns that a table may have."""
 MAX_CELLS = 4_000_000
+"""The most cells in a batch of sparse records, whose absent values take room as columns."""
 _KEY = b"levada"
 
 
@@ -56,6 +57,8 @@ class Profile(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Meta(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What a field's metadata says about its column. `meta_of` reads it, and `marked` sets it."""
+
     form: Literal["text", "json"] | None = None
     kind: Kind | None = None  # Where the Arrow type does not tell it. `json` is never flattened.
     native: str | None = None  # The source's own type, such as "postgresql:interval".
@@ -71,6 +74,8 @@ class Meta(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Column(NamedTuple):
+    """An Arrow field, which carries the Meta, and its values."""
+
     field: pa.Field
     values: pa.Array
 
@@ -81,6 +86,7 @@ def _decode(stored: bytes) -> Meta:
 
 
 def meta_of(field: pa.Field) -> Meta:
+    """The Meta of a field; the defaults if it has none."""
     return _decode((field.metadata or {}).get(_KEY, b"{}"))
 
 
@@ -91,6 +97,7 @@ def marked(field: pa.Field, **changes: Any) -> pa.Field:
 
 
 def text_field(name: str, **meta: Any) -> pa.Field:
+    """A field for text cells, whose type is inferred from all of them. `meta` is for its Meta."""
     return marked(pa.field(name, pa.string()), form="text", **meta)
 
 
@@ -98,6 +105,7 @@ _JSON_FIELD = marked(pa.field("", pa.string()), form="json")
 
 
 def json_field(name: str, **meta: Any) -> pa.Field:
+    """A field for the exact JSON text of each value. `meta` is for its Meta."""
     field = _JSON_FIELD.with_name(name)
     return marked(field, **meta) if meta else field
 
@@ -122,6 +130,7 @@ _KINDS = {number: kind for kind, names in _TYPES.items() for number in type_ids(
 
 
 def kind_of_type(arrow: pa.DataType) -> Kind:
+    """The Levada type of an Arrow type: `json` if it is nested, and `text` if it is unknown."""
     if kind := _KINDS.get(arrow.id):
         return kind
     return "json" if pa.types.is_nested(arrow) or isinstance(arrow, pa.JsonType) else "text"
@@ -133,6 +142,7 @@ def kind_of(field: pa.Field) -> Kind:
 
 
 def is_settled(field: pa.Field) -> bool:
+    """Whether the column's type is decided: it holds Arrow values, or has a profile."""
     meta = meta_of(field)
     if meta.form and pa.types.is_struct(field.type):
         return all(is_settled(child) for child in field.type)
@@ -140,11 +150,12 @@ def is_settled(field: pa.Field) -> bool:
 
 
 def columns_of(batch: pa.RecordBatch) -> list[Column]:
+    """The columns of a batch, each with its field."""
     return [Column(*pair) for pair in zip(batch.schema, batch.columns, strict=True)]
 
 
 def batch_of(columns: Sequence[Column], rows: int) -> pa.RecordBatch:
-    """`rows` matters when there are no columns, as for records that are `{}`."""
+    """A batch of these columns. `rows` matters if there are none, as for records that are `{}`."""
     if not columns:
         return pa.RecordBatch.from_struct_array(pa.nulls(rows, pa.struct([])).fill_null({}))
     schema = pa.schema([column.field for column in columns])
@@ -152,6 +163,7 @@ def batch_of(columns: Sequence[Column], rows: int) -> pa.RecordBatch:
 
 
 def empty_batch(schema: pa.Schema) -> pa.RecordBatch:
+    """A batch without rows, which declares columns."""
     return batch_of([Column(field, pa.nulls(0, field.type)) for field in schema], 0)
 
 

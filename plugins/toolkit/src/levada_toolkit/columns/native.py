@@ -139,6 +139,7 @@ def _inner_json(values: pa.Array) -> pa.Array:
 
 
 def number_json(texts: pa.Array) -> pa.Array:
+    """The text of numbers as JSON, in which NaN and infinity are strings."""
     if b"n" not in content(texts).lower():
         return texts
     names = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}

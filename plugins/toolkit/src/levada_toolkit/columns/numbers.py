@@ -161,6 +161,8 @@ def canonical(texts: pa.Array, reading: str, profile: Profile) -> pa.Array:
 
 
 def without_exponents(texts: pa.Array) -> pa.Array:
+    """The text of numbers in plain digits: `1E+3` becomes `1000`."""
+
     def spelt_out(text: str) -> str:
         power = text.lower().partition("e")[2]
         small = len(power) < 9 and abs(int(power)) <= _MAX_EXPONENT

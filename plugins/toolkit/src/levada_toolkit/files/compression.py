@@ -29,7 +29,7 @@ def _suffix(path: str) -> str:
 
 
 def compression_of(path: str) -> str:
-    """One of SUFFIXES, or nothing."""
+    """What its name says: `gz`, `bz2`, `zst`, `zip` or nothing."""
     return suffix if (suffix := _suffix(path)) in SUFFIXES else ""
 
 
@@ -107,6 +107,7 @@ def _unpacking(name: str) -> Iterator[None]:
 
 
 def limit_expansion(name: str, packed: int, expanded: int) -> None:
+    """Raises LevadaError if `packed` bytes have expanded beyond the documented limit."""
     if expanded > max(FREE_BYTES, packed * MAX_RATIO):
         raise LevadaError(
             f"{name} expands to more than {MAX_RATIO:,} times its size, which is the limit. "

@@ -9,7 +9,13 @@ from typing import NamedTuple
 from levada.contract import Condition, Context, Entry, Storage
 from levada_toolkit.values import scheme_of
 
-TABLE, PART, UUID, STANDARD_OUTPUT = "{table}", "{part}", "{uuid}", "-"
+TABLE = "{table}"
+"""Stands for the table's name in a writer's path."""
+PART = "{part}"
+"""Stands for a file's number in a writer's path."""
+STANDARD_OUTPUT = "-"
+"""The path that means standard output."""
+UUID = "{uuid}"
 _SLOT = re.compile(r"\{table\}|\{part\}")
 # With "%" among them, two names never become one.
 _UNSAFE = re.compile(r'^\.|[\x00-\x1f\x7f%/\\:*?"<>|]')

@@ -55,7 +55,7 @@ def unhidden(data: bytes) -> bytes:
 
 
 def lone_surrogate(data: bytes) -> str | None:
-    """What to say of the first one, if there is any."""
+    """What to say of the first half of a character in JSON text, if there is any."""
     half = next((found[0].decode() for found in _ESCAPE.finditer(data) if found[1]), None)
     return half and f"a string holds {half}, a lone surrogate: half of a character, and not text"
 

@@ -224,6 +224,7 @@ def python_column(name: str, values: Sequence[Any]) -> Column:
 
 
 def python_batch(records: Sequence[Mapping[str, Any]]) -> pa.RecordBatch:
+    """Python records as a batch in source form, with every key of every record."""
     columns = []
     keys = dict.fromkeys(chain.from_iterable(records))
     full = sum(map(len, records)) == len(keys) * len(records)

@@ -12,6 +12,8 @@ T = TypeVar("T")
 
 
 class Address(NamedTuple):
+    """An object's place: `scheme://bucket/key`."""
+
     scheme: str
     bucket: str
     key: str

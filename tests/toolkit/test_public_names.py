@@ -1,0 +1,113 @@
+"""The toolkit's public names are a promise to plugins, so they change only on purpose."""
+
+import ast
+import pkgutil
+import re
+from importlib import import_module
+
+import pytest
+
+import levada_engine
+import levada_toolkit
+from levada.registry import registry
+from levada_devkit.toolkit_reference import reference
+from tests.bench.measure import ROOT
+from tests.devkit.helper import blocks
+
+PUBLIC = {
+    "columns": """MAX_CELLS MAX_COLUMNS POSITION Column Meta Profile batch_of columns_of
+        distinct_names empty_batch is_settled json_field kind_of kind_of_type marked
+        match_name meta_of text_field""",
+    "dates": "ISO parse without_spare_zeros",
+    "file_reader": """MAX_RECORD_BYTES EmptyFile FileReader TextWindow codec_of compression_of
+        count_lines extension_of limit_expansion""",
+    "file_writer": "PART STANDARD_OUTPUT TABLE FileWriter Publication",
+    "fit": "Fitted declare fit",
+    "forms": """SEPARATOR arranged as_json as_text as_typed children_of flatten is_expanded
+        is_simple native_json native_text number_json present present_column
+        simplified typed_field value_text whole without_exponents""",
+    "globs": "Glob is_pattern",
+    "header": "Header Row find_header is_total is_value second_header",
+    "http": """HttpClient Lost TimedOut Unreached Unsendable asked_wait content_of error_for
+        is_rate_limit same_origin""",
+    "json": """Shredder SyntaxFault advice_at as_array begins encode from_pieces
+        hide_lone_surrogates is_open lone_surrogate objects python_batch python_column
+        quote syntax_fault without_nulls""",
+    "locks": "Lock",
+    "object_store": "Address Client Fault ObjectStore Put Stored is_under",
+    "options": "build members override",
+    "paths": "Steps decode find find_raw member steps_of walk",
+    "projection": "Projection lacks needed_columns split_rows with_types without",
+    "retry": "Deadline Transient retrying",
+    "schema": "any_of class_schema components default_of type_schema",
+    "secrets": "LEFT_OUT_OF_KEYS hide is_secret_name",
+    "settle": "Settler inspect shred",
+    "streams": "CHUNK_BYTES file_of scratch_file",
+    "strings": """around cast_or_null concatenated content each joined only shapes side_by_side
+        where""",
+    "text": "Text Value",
+    "threads": "ahead in_background ordered_map to_its_end",
+    "values": "Body Location Pairs Sql Url guard json_value scheme_of",
+}
+
+
+def test_the_list_is_as_pinned():
+    tops = (each.name for each in pkgutil.iter_modules(levada_toolkit.__path__))
+    found = {top: getattr(import_module(f"levada_toolkit.{top}"), "__all__", None) for top in tops}
+    private = dict.fromkeys(["files", "objects"])
+    assert found == {top: names.split() for top, names in PUBLIC.items()} | private
+
+
+def private_uses(source):
+    """The private names that it imports from the toolkit, or takes from one of its modules."""
+    tree, modules, used = ast.parse(source), {}, set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ImportFrom | ast.Import):
+            for alias in node.names:
+                whole = ".".join(filter(None, [getattr(node, "module", None), alias.name]))
+                used.add(whole)
+                modules[alias.asname or alias.name] = whole
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Attribute) and (base := modules.get(ast.unparse(node.value))):
+            used.add(f"{base}.{node.attr}" if base.count(".") < 2 else base)
+    public = {f"{top}.{name}" for top, names in PUBLIC.items() for name in names.split()}
+    ours = (name.partition(".")[2] for name in used if name.startswith("levada_toolkit."))
+    return sorted(set(ours) - public - set(PUBLIC) - {"__path__"})
+
+
+def test_plugins_use_only_public_names():
+    files = [*ROOT.glob("plugins/*/src/**/*.py"), *ROOT.glob("contrib/*/src/**/*.py")]
+    sources = {f: f.read_text("utf-8") for f in files if "levada_toolkit" not in f.parts}
+    for template in ROOT.glob("plugins/devkit/src/**/*.py.txt"):
+        imports = re.findall(r"^from levada_toolkit.*", template.read_text("utf-8"), re.MULTILINE)
+        sources[template] = "\n".join(imports)
+    assert len(sources) > 200
+    assert {f: names for f, text in sources.items() if (names := private_uses(text))} == {}
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "from levada_toolkit.settle import members",
+        "from levada_toolkit.json.text import encode",
+        "def f():\n    from levada_toolkit import settle as s\n    s.members",
+        "import levada_toolkit.settle\nlevada_toolkit.settle.members",
+    ],
+)
+def test_a_private_use_is_found(source):
+    assert len(private_uses(source)) == 1
+
+
+def test_the_reference_is_not_stale():
+    is_fresh = (ROOT / "docs/toolkit.md").read_text("utf-8") == reference()
+    assert is_fresh, "run: python -m levada_devkit.toolkit_reference docs/toolkit.md"
+
+
+def test_the_examples_of_the_column_model_run():
+    examples, names = "\n".join(blocks(ROOT / "docs/columns.md", "python")), {"__name__": __name__}
+    exec(examples, names)
+    assert private_uses(examples) == []
+    steps = [{"read": "prices", "types": {"price": "integer"}}, {"write": "csv", "path": "out.csv"}]
+    with registry().including("reader", "prices", names["Prices"]):
+        report = levada_engine.run({"steps": steps}, check=False)
+    assert report.error.startswith("price list, line 9") and "1.50" in report.error
