@@ -46,6 +46,19 @@ def test_threads_take_turns_even_as_each_removes_the_file():
     assert count == 40
 
 
+def test_one_who_waited_on_a_removed_file_takes_the_new_one(monkeypatch):
+    monkeypatch.setattr(Lock, "_file", lambda _: 1)  # As when a new file reuses the inode.
+    first, second = Lock(Path("lock")), Lock(Path("lock"))
+    assert first.acquire()
+    with ThreadPoolExecutor(1) as thread:
+        waiting = thread.submit(second.acquire, 30)
+        time.sleep(0.1)
+        first.remove()
+        assert waiting.result()
+    assert not first.acquire()
+    second.release()
+
+
 def test_a_file_that_cannot_be_made_is_an_os_error():
     with pytest.raises(OSError, match="missing"):
         Lock(Path("missing/lock")).acquire()

@@ -7,6 +7,9 @@ from pathlib import Path
 
 __all__ = ["Lock"]
 
+_TAKE = "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; BEGIN EXCLUSIVE"
+_REMOVED = "PRAGMA user_version"
+
 
 class Lock:
     """A lock on a file of its own, which nothing else may open.
@@ -28,11 +31,12 @@ class Lock:
                 raise OSError(f"cannot lock {self._path}: {error}") from None
             if file is not None:  # Else connecting has made it.
                 try:
-                    connection.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
+                    connection.executescript(_TAKE)
                 except sqlite3.OperationalError:
                     connection.close()
                     return False
-                if file == self._file():  # Else its last holder has removed it meanwhile.
+                # Else its last holder has removed it meanwhile. A new file may reuse an inode.
+                if file == self._file() and not connection.execute(_REMOVED).fetchone()[0]:
                     self._connection = connection
                     return True
             connection.close()
@@ -65,9 +69,14 @@ class Lock:
         """Only for its holder."""
         if sys.platform == "win32":  # There an open file cannot be removed.
             self.release()
-        self.unlink()
+        if self.unlink() and self._connection:
+            with suppress(sqlite3.Error):  # Tells those who are waiting on the removed file.
+                self._connection.execute(f"{_REMOVED} = 1")
+                self._connection.commit()
         self.release()
 
-    def unlink(self) -> None:
+    def unlink(self) -> bool:
         with suppress(OSError):
             self._path.unlink()
+            return True
+        return False
