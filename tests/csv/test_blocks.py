@@ -65,7 +65,7 @@ def test_any_text_reads_alike_in_small_blocks_and_by_the_careful_path(
     form = {"gap": gap, "trailing": int(trailing and width > 1)}
     whole = parse(data, width, 1000, **form)
     assert parse(data, width, size, **form) == whole
-    with patch.object(RowParser, "_tidy", return_value=None):
+    with patch.object(RowParser, "_parse_quickly", return_value=None):
         assert parse(data, width, 1000, **form) == whole
 
 

@@ -56,7 +56,7 @@ def _nearest(number: Fraction, arrow: pa.DataType) -> float | Decimal:
     return math.ceil(number)
 
 
-class Commonest:
+class MostFrequent:
     def __init__(self, values: pa.Array) -> None:
         self._values, self._counts = values, [0] * len(values)
 

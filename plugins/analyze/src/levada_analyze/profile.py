@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 import levada_engine
 from levada.secrets import redact
-from levada_analyze.histogram import BINS, Commonest, Ranges, measurable
+from levada_analyze.histogram import BINS, MostFrequent, Ranges, measurable
 from levada_analyze.tally import Tally, keep_within_budget
 from levada_toolkit.columns import kind_of
 from levada_toolkit.forms import native_text
@@ -24,7 +24,7 @@ class _ColumnProfile:
         self.tally, self._nulls, self._filled = Tally(), 0, 0
         self._extremes = pa.array([], field.type)
         self._span: pa.Array = measurable(self._extremes) if self._ranged else None
-        self.histogram: Ranges | Commonest | None = None
+        self.histogram: Ranges | MostFrequent | None = None
 
     def add(self, values: pa.Array) -> None:
         self._nulls += values.null_count
@@ -47,7 +47,7 @@ class _ColumnProfile:
         if self._ranged and len(self._span) and self.tally.distinct() > BINS:
             self.histogram = Ranges(self._span, self._type)
         elif self._filled:
-            self.histogram = Commonest(self.tally.commonest()["value"].combine_chunks())
+            self.histogram = MostFrequent(self.tally.commonest()["value"].combine_chunks())
 
     def _shown(self, values: pa.Array) -> list[Any]:
         if self._kind == "boolean":
@@ -61,7 +61,7 @@ class _ColumnProfile:
     def result(self) -> dict[str, Any]:
         ordered = self._kind not in ("json", "binary") and len(self._extremes)
         least, most = self._shown(self._extremes) if ordered else (None, None)
-        estimated = ["distinct", *["histogram"] * isinstance(self.histogram, Commonest)]
+        estimated = ["distinct", *["histogram"] * isinstance(self.histogram, MostFrequent)]
         return {
             "name": self.name,
             "type": self._kind,

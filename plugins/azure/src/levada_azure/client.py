@@ -18,7 +18,7 @@ from azure.storage.blob import BlobBlock, BlobClient, BlobProperties, BlobServic
 from levada.contract import Context
 from levada.errors import LevadaError
 from levada.secrets import Secret
-from levada_azure.storage import AzureStorage
+from levada_azure.options import AzureOptions
 from levada_toolkit.object_store import Address, Fault, Put, Stored, is_under
 from levada_toolkit.threads import ordered_map
 
@@ -26,7 +26,7 @@ _BLOCK_BYTES, _MAX_BLOCKS = 8 << 20, 50_000
 _AZURE_DOMAINS = ("windows.net", "chinacloudapi.cn", "usgovcloudapi.net", "storage.azure.net")
 
 
-def _connect(context: Context, options: AzureStorage) -> BlobServiceClient:
+def _connect(context: Context, options: AzureOptions) -> BlobServiceClient:
     settings: dict[str, Any] = {
         "retry_total": 0,
         "connection_timeout": options.timeout_seconds,
@@ -80,7 +80,7 @@ def _stored(key: str, blob: BlobProperties) -> Stored:
 class AzureClient:
     sends_md5 = False  # The SDK hashes each block itself.
 
-    def __init__(self, context: Context, options: AzureStorage) -> None:
+    def __init__(self, context: Context, options: AzureOptions) -> None:
         try:
             self._service = _connect(context, options)
         except ValueError as error:

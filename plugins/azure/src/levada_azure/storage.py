@@ -1,22 +1,16 @@
-"""The options of `az://CONTAINER/NAME`."""
+"""The storage of `az://`. Its SDK is imported only when it is used."""
 
 from attrs import frozen
 
 from levada.contract import Context, Storage
 from levada.hooks import hookimpl
-from levada.options import option
-from levada.secrets import Secret
-from levada_toolkit.object_store import Client, ObjectStore
+from levada_azure.options import AzureOptions
+from levada_toolkit.object_store import Client
 
 
 @frozen
-class AzureStorage(ObjectStore):
+class AzureStorage(AzureOptions):
     """Azure Blob Storage."""
-
-    account: str | None = option(None, help="The storage account's name.")
-    access_key: Secret | None = option(None, help="One of the account's access keys.")
-    sas_token: Secret | None = option(None, help="A shared access signature.")
-    connection_string: Secret | None = option(None, help="Address and credentials in one.")
 
     def client(self, context: Context) -> Client:
         from levada_azure.client import AzureClient

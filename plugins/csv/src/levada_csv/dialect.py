@@ -109,17 +109,19 @@ def grammar_of(dialect: Dialect) -> Grammar:
     return Grammar(dialect)
 
 
-def cure(dialect: Dialect, data: bytes, start: int, width: int | None) -> str:
+def dialect_advice(dialect: Dialect, data: bytes, start: int, width: int | None) -> str:
     """Advice on the option under which the record at `start` would be well formed, if any."""
     near = data[start : start + (1 << 16)]
-    for option, quote, pattern in _others(dialect, width):
+    for option, quote, pattern in _other_dialects(dialect, width):
         if quote in near and (found := pattern.match(near)) and quote in found[0]:
             return f"; `{option}` would read it"
     return ""
 
 
 @lru_cache(maxsize=32)
-def _others(dialect: Dialect, width: int | None) -> list[tuple[str, bytes, re.Pattern[bytes]]]:
+def _other_dialects(
+    dialect: Dialect, width: int | None
+) -> list[tuple[str, bytes, re.Pattern[bytes]]]:
     others = {
         "escape: '\\'": dialect._replace(escape="\\"),
         "escape: none": dialect._replace(escape=""),

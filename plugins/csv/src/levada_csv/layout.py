@@ -7,9 +7,9 @@ from attrs import define
 
 from levada.contract import Context
 from levada.errors import LevadaError
-from levada_csv.dialect import ONE_SPACE, SPACES, Dialect, cure, grammar_of
+from levada_csv.dialect import ONE_SPACE, SPACES, Dialect, dialect_advice, grammar_of
 from levada_csv.head import find_delimiter, first_rows, is_plain, lines_above_header
-from levada_csv.rows import Leeway
+from levada_csv.rows import Leniency
 from levada_toolkit.columns import MAX_COLUMNS
 from levada_toolkit.file_reader import EmptyFile, TextWindow
 from levada_toolkit.header import is_value, second_header
@@ -41,7 +41,7 @@ def read_layout(
     header_row: int | None,
     names: Sequence[str],
     trim: bool,
-    leeway: Leeway,
+    leniency: Leniency,
 ) -> Layout:
     """The window is left at the first row of data. An unset delimiter is found."""
     name = window.name
@@ -65,7 +65,7 @@ def read_layout(
     if not dialect.delimiter:
         dialect = dialect._replace(delimiter=find_delimiter(lines, dialect, name, titled))
     nothing = " \t\r\n" + dialect.delimiter
-    if leeway.keep_null_rows:
+    if leniency.keep_null_rows:
         nothing = nothing.replace(dialect.delimiter, "")
     blank = (not line.strip(nothing) for line in lines)
     first = next((index for index, is_blank in enumerate(blank) if not is_blank), 0)
@@ -84,14 +84,14 @@ def read_layout(
     if window.line > 1:
         skipped = "line 1" if window.line == 2 else f"lines 1 to {window.line - 1}"
         context.note(f"{name}: skipped {skipped}, above the {'header' if header else 'rows'}.")
-    dialect = dialect.with_padding() if trim or leeway.trim_unquoted else dialect
+    dialect = dialect.with_padding() if trim or leniency.trim_unquoted else dialect
     if header and not plain and (second := second_header(first_rows(lines[first:][:20], dialect))):
         context.warn(
             f"{name}, line {window.line + second.number} was read as a record, but looks like "
             "names or units. If it is, set `header_row` to it, and name the columns with "
             "`field_names`."
         )
-    if not header and names and leeway.ragged:
+    if not header and names and leniency.ragged:
         # The first row's width is the likeliest, and rows of that width are parsed fastest.
         row = grammar_of(dialect).record.match(window.whole_lines())
         spare = max(len(grammar_of(dialect).split(row[0])) - len(names), 0) if row else 0
@@ -124,15 +124,15 @@ def _first_row(
     place, data = f"{window.name}, line {window.line}", window.whole_lines()
     loose = grammar_of(dialect.with_padding())
     if not (found := loose.record.match(data)):
-        advice = cure(dialect, data, 0, None)
+        advice = dialect_advice(dialect, data, 0, None)
         raise LevadaError(
             f"{place}: a quoted cell of the first row is not closed properly{advice}."
         )
     row = found[0]
-    spelt = loose.split(row)
-    if len(spelt) > MAX_COLUMNS:
+    raw_cells = loose.split(row)
+    if len(raw_cells) > MAX_COLUMNS:
         raise LevadaError(f"{place}: found more than the limit of {MAX_COLUMNS:,} columns.")
-    names = [_unquoted(cell.decode(), dialect) for cell in spelt]
+    names = [_unquoted(cell.decode(), dialect) for cell in raw_cells]
     if not header:
         return Layout(dialect, [""] * len(names))
     named = max((index + 1 for index, name in enumerate(names) if name.strip()), default=1)
@@ -147,7 +147,7 @@ def _first_row(
         context.warn(f'{place}: the names keep their single quotes unless you set `quote: "\'"`.')
     window.drop(len(row))
     quote, named = dialect.quote.encode(), len(given) or named
-    quoted = bool(quote) and all(cell.startswith(quote) for cell in spelt[:named] if cell)
+    quoted = bool(quote) and all(cell.startswith(quote) for cell in raw_cells[:named] if cell)
     names[: len(given)] = given
     return Layout(dialect, names, len(names) - named, quoted and _all_quoted(window, dialect))
 

@@ -48,7 +48,7 @@ class QuotedNulls:
         return self._active and self._kept_empty
 
     @property
-    def remark(self) -> str | None:
+    def note(self) -> str | None:
         start = f"{self._name} quotes every cell"
         if self._kept_empty:
             return (

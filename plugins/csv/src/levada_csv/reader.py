@@ -16,7 +16,7 @@ from levada.options import option
 from levada_csv.dialect import Dialect
 from levada_csv.layout import read_layout
 from levada_csv.nulls import QuotedNulls
-from levada_csv.rows import Leeway, RowParser, Rows, nulled
+from levada_csv.rows import Leniency, RowParser, Rows, nulled
 from levada_toolkit.columns import distinct_names, text_field
 from levada_toolkit.file_reader import FileReader, TextWindow, codec_of
 from levada_toolkit.header import is_total
@@ -61,7 +61,7 @@ class CsvReader(FileReader):
     def decode(self, context: Context, file: IO[bytes], name: str) -> Iterator[Item]:
         window = TextWindow(file, name, self.encoding)
         dialect = Dialect.of(self.delimiter, self.quote, self.escape)
-        leeway = Leeway(self.ragged, self.trim_unquoted, self.keep_null_rows)
+        leniency = Leniency(self.ragged, self.trim_unquoted, self.keep_null_rows)
         layout = read_layout(
             context,
             window,
@@ -70,13 +70,13 @@ class CsvReader(FileReader):
             self.header_row,
             self.field_names,
             self.trim,
-            leeway,
+            leniency,
         )
         width = len(layout.names)
-        window.suit(width)
+        window.size_blocks_for(width)
         decimal = self.decimal or ("either" if layout.dialect.delimiter == ";" else None)
         names = tuple(layout.names)
-        parser = RowParser(layout.dialect, width, layout.trailing, self.null_values, leeway)
+        parser = RowParser(layout.dialect, width, layout.trailing, self.null_values, leniency)
         nulls, blank = QuotedNulls(name, layout, self.null_values, self.quoted_nulls), 0
         last, echo = (0, ""), None
         for rows in _without_last(map(nulls.apply, parser.blocks(window)), self.skip_last_rows):
@@ -113,8 +113,8 @@ class CsvReader(FileReader):
             context.note(f"{name}: skipped {blank:,} blank row{'s' * (blank > 1)}.{advice}")
         if self.skip_last_rows:
             context.note(f"{name}: skipped the last {self.skip_last_rows:,} of its rows, as asked.")
-        if nulls.remark:
-            context.note(nulls.remark)
+        if nulls.note:
+            context.note(nulls.note)
 
     def _trimmed(self, column: pa.Array) -> pa.Array:
         """Padding does not keep a cell from being null."""

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from levada_csv.dialect import LINE_END, ONE_SPACE, Dialect, cure, grammar_of
+from levada_csv.dialect import LINE_END, ONE_SPACE, Dialect, dialect_advice, grammar_of
 from levada_toolkit.columns import MAX_COLUMNS
 from levada_toolkit.file_reader import MAX_RECORD_BYTES, TextWindow, count_lines
 from levada_toolkit.strings import around, content, only
@@ -35,7 +35,7 @@ class Rows(NamedTuple):
     blank: int = 0
 
 
-class Leeway(NamedTuple):
+class Leniency(NamedTuple):
     """Departures from the usual reading, each named for its option."""
 
     ragged: bool = False
@@ -43,7 +43,7 @@ class Leeway(NamedTuple):
     keep_null_rows: bool = False
 
 
-_NONE = Leeway()
+_NONE = Leniency()
 
 
 class RowParser:
@@ -55,11 +55,11 @@ class RowParser:
         width: int,
         trailing: int,
         null_values: Sequence[str],
-        leeway: Leeway = _NONE,
+        leniency: Leniency = _NONE,
     ) -> None:
         """A row may lack the last `trailing` of its `width` cells."""
         self._dialect, self._width, self._trailing = dialect, width, trailing
-        self._leeway, self._blanks = leeway, b" \t".replace(dialect.delimiter.encode(), b"")
+        self._leniency, self._blanks = leniency, b" \t".replace(dialect.delimiter.encode(), b"")
         self._grammar = grammar_of(dialect)
         self._delimiter, self._quote = dialect.delimiter.encode(), dialect.quote.encode()
         self._names = [str(index) for index in range(width)]
@@ -83,8 +83,8 @@ class RowParser:
                 body = data.rstrip(b"\r\n")
                 data, blank = body, count_lines(data[len(body) :]) - bool(body)
             more = not window.ended and not window.is_full()
-            tidy = self._tidy(data, window.line, more)
-            rows, size, lines = tidy or (yield from self._sifted(data, window.line, more))
+            tidy = self._parse_quickly(data, window.line, more)
+            rows, size, lines = tidy or (yield from self._parse_carefully(data, window.line, more))
             yield rows._replace(blank=rows.blank + blank)
             if window.ended:
                 return
@@ -116,10 +116,10 @@ class RowParser:
         table = csv.read_csv(pa.BufferReader(data), reading, parsing, self._converting)
         return [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns]
 
-    def _tidy(self, data: bytes, line: int, more: bool) -> tuple[Rows, int, int] | None:
+    def _parse_quickly(self, data: bytes, line: int, more: bool) -> tuple[Rows, int, int] | None:
         """The rows, bytes and lines of a block whose quotes are all in order."""
         escape, quoted = self._dialect.escape.encode(), bool(self._quote) and self._quote in data
-        if (escape and escape in data) or (self._leeway.keep_null_rows and self._width == 1):
+        if (escape and escape in data) or (self._leniency.keep_null_rows and self._width == 1):
             return None
         text = self._without_gaps(data, quoted)
         if quoted:
@@ -131,25 +131,27 @@ class RowParser:
                 text = self._without_gaps(data, quoted)
         odd: list[csv.InvalidRow] = []
 
-        def set_aside(row: csv.InvalidRow) -> str:
+        def on_invalid_row(row: csv.InvalidRow) -> str:
             odd.append(row)
-            mendable = self._leeway.ragged or 0 < self._width - row.actual_columns <= self._trailing
-            return "error" if mendable or len(odd) > _BAD_ROWS_HELD else "skip"
+            is_allowed = (
+                self._leniency.ragged or 0 < self._width - row.actual_columns <= self._trailing
+            )
+            return "error" if is_allowed or len(odd) > _BAD_ROWS_HELD else "skip"
 
         # Between pieces Arrow drops an LF that follows a CR, even within quotes.
         piece = 0 if self._piece_bytes and quoted and b"\r" in text else self._piece_bytes
         try:
-            cells = self._parse(text, set_aside if self._was_ragged else None, piece)
+            cells = self._parse(text, on_invalid_row if self._was_ragged else None, piece)
         except pa.ArrowInvalid:
             again, self._was_ragged = not self._was_ragged, True
-            return self._tidy(data, line, more) if again else None
+            return self._parse_quickly(data, line, more) if again else None
         # Arrow skips through long cells three times as fast, but only after a first piece of them.
         row_bytes = len(text) // (len(cells[0]) or 1)
         self._piece_bytes = row_bytes * 32 + (1 << 16) if row_bytes > _LONG_CELL * len(cells) else 0
-        if self._leeway.trim_unquoted and not (cells := self._unpadded(cells, text) or []):
+        if self._leniency.trim_unquoted and not (cells := self._unpadded(cells, text) or []):
             return None
         blank = null_rows(cells)
-        if blank is not None and (any(self._leeway) or len(self._converting.null_values) > 1):
+        if blank is not None and (any(self._leniency) or len(self._converting.null_values) > 1):
             return None
         rows, end = self._numbered(cells, odd, data, line, quoted)
         return rows if blank is None else without_blank(rows, blank), len(data), end - line
@@ -182,7 +184,7 @@ class RowParser:
     def _without_gaps(self, data: bytes, quoted: bool) -> bytes:
         """Quotes are taken to open and close in turn, which `_paired_quotes` then checks."""
         gap = self._delimiter + b" "
-        if not self._dialect.gap or self._leeway.trim_unquoted or gap not in data:
+        if not self._dialect.gap or self._leniency.trim_unquoted or gap not in data:
             return data
         parts = data.split(self._quote) if quoted else [data]
         outside = self._quote.join(parts[::2])
@@ -230,13 +232,13 @@ class RowParser:
         edges = self._delimiter + b"\r\n"
         if not self._dialect.gap and not any(edge in before for edge in edges):
             return 0
-        strays = (before[::2] + after[1::2]).translate(None, edges + self._quote)
-        return None if strays else len(before)
+        misplaced = (before[::2] + after[1::2]).translate(None, edges + self._quote)
+        return None if misplaced else len(before)
 
-    def _sifted(
+    def _parse_carefully(
         self, data: bytes, line: int, more: bool
     ) -> Generator[Rows, None, tuple[Rows, int, int]]:
-        """Like `_tidy`. It yields early when bad rows pile up, as they may end the run."""
+        """Like `_parse_quickly`. It yields early when bad rows pile up, as they may end the run."""
         grammar, first = self._grammar, line
         whole_row, blank_row = grammar.row(self._width).match, self._blank_row.match
         plain_rows = grammar.plain_rows(self._width, self._blank_row).match
@@ -263,7 +265,7 @@ class RowParser:
                 if 0 < self._width - width <= self._trailing:
                     good.append(text + self._delimiter * (self._width - width) + b"\n")
                     lines.append(line)
-                elif self._leeway.ragged and width > self._width:
+                elif self._leniency.ragged and width > self._width:
                     good.append(
                         self._delimiter.join(grammar.split(found[0])[: self._width]) + b"\n"
                     )
@@ -279,7 +281,7 @@ class RowParser:
                 endless = _reaches_end(grammar.open_quote, data, start)
                 if endless and len(data) - start > MAX_RECORD_BYTES:
                     reason = f"a quoted cell is left open, or is over {MAX_RECORD_BYTES >> 20} MB"
-                reason += cure(self._dialect, data, start, self._width)
+                reason += dialect_advice(self._dialect, data, start, self._width)
                 bad.append(BadRow(line, found[0].rstrip(b"\r\n").decode(), reason))
             line += len(found[0].splitlines())
             start = found.end()
@@ -291,7 +293,7 @@ class RowParser:
 
     @cached_property
     def _blank_row(self) -> re.Pattern[bytes]:
-        if self._leeway.keep_null_rows:
+        if self._leniency.keep_null_rows:
             return re.compile(rb"[%b]*+%b" % (self._blanks, LINE_END))
         if self._width == 1:
             return re.compile(rb"(?!)")
@@ -303,7 +305,7 @@ class RowParser:
 
     def _ragged(self, width: int, data: bytes, start: int) -> str:
         expected = self._width - self._trailing
-        advice = cure(self._dialect, data, start, self._width)
+        advice = dialect_advice(self._dialect, data, start, self._width)
         if not advice and expected == 1:
             advice = "; if the file has one column, set a `delimiter` that it lacks"
         found = width if width <= MAX_COLUMNS else f"over {MAX_COLUMNS:,}"
@@ -316,7 +318,7 @@ class RowParser:
             special = re.escape(self._dialect.escapable.encode())
             pattern = rb"%b([%b])?" % (re.escape(escape), special)
             data = re.sub(pattern, lambda found: escape + (found[1] or escape), data)
-        blanks = self._blanks if self._leeway.trim_unquoted else b""
+        blanks = self._blanks if self._leniency.trim_unquoted else b""
         if self._dialect.gap or blanks:
             cells = self._grammar.cells
             data = cells.sub(lambda cell: cell[1].strip(blanks) + (cell[2] or cell[3]), data)

@@ -85,9 +85,9 @@ def convert(column: Column, to: Type, pattern: str | None, zone: str) -> Column:
         return Column(marked(pa.field("", pa.string()), kind="decimal"), texts)
     if to == "boolean":
         words = pc.ascii_lower(texts)
-        spelt = pc.is_in(words, pa.array(["true", "false"]))
+        is_word = pc.is_in(words, pa.array(["true", "false"]))
         bits = pc.and_kleene(_numbers(column), pc.is_in(words, pa.array(["0", "1"])))
-        return plain(only(pc.or_kleene(spelt, bits), words).cast(pa.bool_()))
+        return plain(only(pc.or_kleene(is_word, bits), words).cast(pa.bool_()))
     return plain(texts.cast(pa.binary()) if to == "bytes" else texts)
 
 

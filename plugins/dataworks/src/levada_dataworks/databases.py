@@ -59,7 +59,7 @@ class _Database(NamedTuple):
         *schema, name = map(self.unquoted, re.findall(_IDENTIFIER, table))
         return {"schema": "".join(schema) or None, "table": name}
 
-    def spelt(self, table: str) -> str:
+    def identifier(self, table: str) -> str:
         """A name as it goes into a statement."""
         return statement(["", table], self.dialect)
 
@@ -135,7 +135,7 @@ def _selections(
     if computed or _CLAUSE.search(where or ""):
         end = f" WHERE {where}" if where else ""
         start = f"SELECT {', '.join(columns)} FROM "
-        return [{"query": start + database.spelt(table) + end} for table in tables], width
+        return [{"query": start + database.identifier(table) + end} for table in tables], width
     key = (block.text("splitPk") or "").strip()
     splits = database.dialect == "postgresql" and (setting.channels or 1) > 1
     split_by = database.unquoted(key) if splits and database.is_column(key) else None
@@ -153,7 +153,7 @@ def target(plugin: str, block: Block, setting: Setting) -> Target:
         raise block.error("column", 'is required; ["*"] takes every column.')
 
     def statements(key: str) -> list[str]:
-        table = database.spelt(tables[0])
+        table = database.identifier(tables[0])
         return block.texts(key, lambda text: database.sql(text.replace("@table", table)))
 
     step = {

@@ -28,7 +28,7 @@ class ScriptFormat(JobFormat):
 
         variables = Variables(request["params"], request["inherited"])
         mapping = translate(text, Path(request["file"]), variables, request["profile"])
-        return mapping and variables.spelt(mapping)
+        return mapping and variables.as_job_data(mapping)
 
 
 @frozen
@@ -54,7 +54,7 @@ class ScriptImporter(Importer):
         mapping = environment.without_credentials(mapping)
         if names := ", ".join(environment.names):
             print(f"Set in the environment before running: {names}.", file=sys.stderr)
-        return variables.spelt(mapping)
+        return variables.as_job_data(mapping)
 
 
 @hookimpl

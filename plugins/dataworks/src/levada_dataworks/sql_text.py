@@ -29,7 +29,11 @@ def statement(parts: Sequence[str | Value], dialect: str) -> str:
     for part in parts:
         if isinstance(part, Value):
             opened = [m[0] for m in quoted.finditer(text + "\0") if m[0].endswith("\0")]
-            part = _inside(opened[0], part.text, dialect) if opened else _bare(text, part.text)
+            part = (
+                _inside(opened[0], part.text, dialect)
+                if opened
+                else _unquoted_value(text, part.text)
+            )
         text += part
     # The engine binds a time that stands outside quotes, and a part of a name cannot be bound.
     mark, fold = ("`", str) if dialect == "mysql" else ('"', str.lower)
@@ -52,7 +56,7 @@ def _inside(opened: str, value: str, dialect: str) -> str:
     return value if mark == "$" else value.replace(mark, mark * 2)
 
 
-def _bare(before: str, value: str) -> str:
+def _unquoted_value(before: str, value: str) -> str:
     if _LITERALS.fullmatch(value):
         return f" {value}" if before.endswith("-") else value
     if _BEFORE_VALUE.search(before) and not re.search(rf"\\|{PLACEHOLDER}", value):

@@ -51,22 +51,26 @@ class MadeColumn(Typed):
         if self.type == "date":
             first, last = sorted(self._typed(t, "random").values[0].as_py() for t in (low, high))
             span = int((last - first).total_seconds())
-            return _drawn(lambda r: first + timedelta(seconds=r.randint(0, span)), moments.CLOCK), 8
+            return _random_column(
+                lambda r: first + timedelta(seconds=r.randint(0, span)), moments.CLOCK
+            ), 8
         if not all(re.fullmatch("[0-9]{1,19}", n) and int(n) < 2**63 for n in (low, high)):
             message = f'expected two whole numbers from 0, such as "1,10"; found "{self.random}".'
             raise JobError(Problem(message, ("random",)))
         if self.type == "boolean":
             share = int(high) / (int(low) + int(high)) if int(low) + int(high) else 0.5
-            return _drawn(lambda r: r.random() < share, pa.bool_()), 1
+            return _random_column(lambda r: r.random() < share, pa.bool_()), 1
         least, most = sorted((int(low), int(high)))
         if self.type == "long":
-            return _drawn(lambda r: r.randint(least, most), pa.int64()), 8
+            return _random_column(lambda r: r.randint(least, most), pa.int64()), 8
         if self.type == "double":
-            return _drawn(lambda r: r.uniform(least, most + 1), pa.float64()), 8
+            return _random_column(lambda r: r.uniform(least, most + 1), pa.float64()), 8
         if most > _MAX_LENGTH:
             raise JobError(Problem(f"a length may be at most {_MAX_LENGTH:,}.", ("random",)))
         kind = pa.binary() if self.type == "bytes" else pa.string()
-        return _drawn(lambda r: "".join(r.choices(_ALPHABET, k=r.randint(least, most))), kind), most
+        return _random_column(
+            lambda r: "".join(r.choices(_ALPHABET, k=r.randint(least, most))), kind
+        ), most
 
     def _typed(self, text: str, key: str) -> Column:
         column = convert(plain(pa.array([text])), self.type or "string", self.format, "UTC")
@@ -78,7 +82,7 @@ class MadeColumn(Typed):
         return column
 
 
-def _drawn(draw: Callable[[random.Random], object], kind: pa.DataType) -> Maker:
+def _random_column(draw: Callable[[random.Random], object], kind: pa.DataType) -> Maker:
     return lambda source, rows: plain(pa.array([draw(source) for _ in range(rows)], kind))
 
 

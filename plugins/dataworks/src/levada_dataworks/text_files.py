@@ -95,13 +95,13 @@ def _dialect(block: Block, setting: Setting) -> Options:
 def _character(block: Block, key: str) -> str | None:
     """The platform's editor spells these with a backslash of their own."""
 
-    def meant(escape: re.Match[str]) -> str:
+    def unescaped(escape: re.Match[str]) -> str:
         return (
             chr(int(escape[1], 16)) if escape[1] else {"t": "\t", "r": "\r", "n": "\n"}[escape[2]]
         )
 
     text = block.text(key)
-    return text and re.sub(r"\\u([0-9a-cA-C][0-9a-fA-F]{3})|\\([trn])", meant, text)
+    return text and re.sub(r"\\u([0-9a-cA-C][0-9a-fA-F]{3})|\\([trn])", unescaped, text)
 
 
 def _is_simple(delimiter: str) -> bool:

@@ -109,12 +109,12 @@ class Variables:
             return [self.filled(item) for item in data]
         return self.text(data) if isinstance(data, str) else data
 
-    def spelt(self, data: Any) -> Any:
+    def as_job_data(self, data: Any) -> Any:
         """As a job file would have it: only our own placeholders are any to the engine."""
         if isinstance(data, dict):
-            return {key: self.spelt(value) for key, value in data.items()}
+            return {key: self.as_job_data(value) for key, value in data.items()}
         if isinstance(data, list):
-            return [self.spelt(item) for item in data]
+            return [self.as_job_data(item) for item in data]
         if not isinstance(data, str):
             return data
         return self.shown(data.replace("${", "$${").replace("(%", "(%%"))

@@ -129,7 +129,7 @@ class Book:
                     self._archive.writestr(_entry(name), frame.read(name))
         self._archive.close()
 
-    def abandon(self) -> None:
+    def abort(self) -> None:
         with suppress(OSError, ValueError):  # The failure that led here matters more.
             self._archive.close()
 

@@ -46,10 +46,10 @@ def column_from(
         values = [None if type(cell) is CellError else cell for cell in values]
         kinds.remove(CellError)
     # Among numbers or dates, the "" of a formula or a stray space stands for no value.
-    stray = None
+    first_text = None
     if str in kinds and len(kinds) > 1:
-        stray = next((at for at, v in enumerate(values) if type(v) is str and v.strip()), None)
-        if stray is None:
+        first_text = next((at for at, v in enumerate(values) if type(v) is str and v.strip()), None)
+        if first_text is None:
             values = [None if type(cell) is str else cell for cell in values]
             kinds.remove(str)
     if dt.time in kinds:
@@ -62,7 +62,7 @@ def column_from(
     if float in kinds and any(type(cell) is float and abs(cell) >= 10**DIGITS for cell in values):
         values = sheet.with_long_integers(values, rows, column)
         kinds = _kinds(values)
-    return Converted(_column(values, kinds, sheet.as_written), errors, stray)
+    return Converted(_column(values, kinds, sheet.as_written), errors, first_text)
 
 
 def is_text(column: Column) -> bool:

@@ -30,7 +30,7 @@ from levada_toolkit.projection import needed_columns, split_rows
 
 _BATCH_CELLS = 250_000
 _ALL = ["all"]
-_CHOOSERS = ("sheets", "sheet_pattern", "sheet_regex")
+_SHEET_SELECTORS = ("sheets", "sheet_pattern", "sheet_regex")
 
 
 @frozen
@@ -61,7 +61,7 @@ class ExcelReader(RegionReader):
 
     def __attrs_post_init__(self) -> None:
         problems = self.region_problems()
-        if len(given := self._choosers) > 1:
+        if len(given := self._sheet_selectors) > 1:
             problems.append(Problem(f"cannot be combined with `{given[0]}`.", (given[1],)))
         if self.sheets == []:
             problems.append(Problem("names no sheet.", ("sheets",)))
@@ -76,8 +76,8 @@ class ExcelReader(RegionReader):
             raise JobError(*problems)
 
     @property
-    def _choosers(self) -> list[str]:
-        return [name for name in _CHOOSERS if getattr(self, name) is not None]
+    def _sheet_selectors(self) -> list[str]:
+        return [name for name in _SHEET_SELECTORS if getattr(self, name) is not None]
 
     @property
     def confidential(self) -> bool:
@@ -87,7 +87,7 @@ class ExcelReader(RegionReader):
         reader = self._with_password(context)
         if not self.table_per_sheet:
             return {"": reader}
-        chooser = reader if self._choosers else evolve(reader, sheets=_ALL)
+        chooser = reader if self._sheet_selectors else evolve(reader, sheets=_ALL)
         names: dict[str, None] = {}
         for file, name in self._files(context):
             book = chooser._open(context, file, name)
@@ -173,7 +173,7 @@ class ExcelReader(RegionReader):
         unread = [
             other for other, visible in book.sheets.items() if visible and other not in chosen
         ]
-        if unread and not self._choosers:
+        if unread and not self._sheet_selectors:
             context.note(
                 f'{name}: read the first sheet, "{chosen[0]}", and not {_listed(unread)}. '
                 "`sheets` chooses others."
@@ -194,11 +194,11 @@ class ExcelReader(RegionReader):
 
     def _aligned(self, sheet: Sheet, region: Region, first: str, headers: list[str]) -> list[str]:
         """The sheet's column names, as the first of the sheets read together spells them."""
-        spelt = {name: match_name(name, headers) or name for name in region.headers}
-        if sorted(spelt.values()) == sorted(headers):
-            return [spelt.get(name, name) for name in region.names]
-        lacks = [name for name in headers if name not in spelt.values()]
-        adds = [name for name in spelt if spelt[name] not in headers]
+        renamed = {name: match_name(name, headers) or name for name in region.headers}
+        if sorted(renamed.values()) == sorted(headers):
+            return [renamed.get(name, name) for name in region.names]
+        lacks = [name for name in headers if name not in renamed.values()]
+        adds = [name for name in renamed if renamed[name] not in headers]
         details = [f"{verb} {_listed(n)}" for verb, n in (("lacks", lacks), ("adds", adds)) if n]
         detail = f": it {' and '.join(details)}" if details and not self.confidential else ""
         raise LevadaError(
@@ -223,10 +223,10 @@ class ExcelReader(RegionReader):
         rest = {
             at: converted[at] for at in needed_columns(self, region.names) if at not in declared
         }
-        for remark in warnings.text_cells(region, rest):
-            context.note(f"{sheet.label}: {remark}")
-        for remark in warnings.totals_row(region):
-            context.warn(f"{sheet.label}: {remark}")
+        for warning in warnings.text_cells(region, rest):
+            context.note(f"{sheet.label}: {warning}")
+        for warning in warnings.totals_row(region):
+            context.warn(f"{sheet.label}: {warning}")
         return converted
 
     def _records(

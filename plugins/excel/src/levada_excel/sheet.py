@@ -60,19 +60,19 @@ class Sheet:
     def with_long_integers(self, values: Sequence[Any], rows: Sequence[int], column: int) -> Any:
         """A column with the digits that a program stored past those that a float holds."""
         stored = self._xml.survey.long_integers if self._xml else {}
-        return self._mended(values, rows, column, float, stored, int)
+        return self._corrected(values, rows, column, float, stored, int)
 
     def with_early_dates(self, values: Sequence[Any], rows: Sequence[int], column: int) -> Any:
         """A column in which days before the workbook's first are not mere times of day."""
         stored = self._xml.negative_numbers(column) if self._xml else {}
-        return self._mended(values, rows, column, dt.time, stored, self._early)
+        return self._corrected(values, rows, column, dt.time, stored, self._early)
 
     def _early(self, days: float) -> dt.datetime | dt.timedelta:
         span = dt.timedelta(milliseconds=round(days * _DAY_MILLISECONDS))
         first = dt.datetime(1904, 1, 1) if self._from_1904 else dt.datetime(1899, 12, 30)
         return span if days > -1 or span < dt.datetime.min - first else first + span
 
-    def _mended(
+    def _corrected(
         self,
         values: Sequence[Any],
         rows: Sequence[int],

@@ -28,7 +28,7 @@ Place = tuple[int, int]  # The row and the column, from 0.
 
 
 @define
-class Survey:
+class SheetScan:
     """An expat handler that notes where the values end, and the cells that need care."""
 
     zero_is_placeholder: bool
@@ -110,8 +110,8 @@ class SheetXml:
         yield rest
 
     @cached_property
-    def survey(self) -> Survey:
-        survey, parser = Survey(self._zero), expat.ParserCreate()
+    def survey(self) -> SheetScan:
+        survey, parser = SheetScan(self._zero), expat.ParserCreate()
         parser.StartElementHandler, parser.EndElementHandler = survey.start, survey.end
         parser.CharacterDataHandler = survey.text
         with self._archive.open(self._part) as file:

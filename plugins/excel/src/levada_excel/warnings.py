@@ -27,16 +27,16 @@ def totals_row(region: Region) -> Iterator[str]:
 
 def text_cells(region: Region, columns: dict[int, Converted]) -> Iterator[str]:
     """`columns` holds those of no declared type, by their index in the region."""
-    strays, disguised = [], []
-    for at, (column, _, stray) in columns.items():
+    text_places, disguised = [], []
+    for at, (column, _, first_text) in columns.items():
         letters = letters_of(region.columns[at])
-        if stray is not None:
-            strays.append(f"{letters}{region.rows[stray] + 1}")
+        if first_text is not None:
+            text_places.append(f"{letters}{region.rows[first_text] + 1}")
         elif is_text(column) and _would_be_typed(column.values):
             disguised.append(letters)
-    if strays:
+    if text_places:
         yield (
-            f"text stands among numbers or dates in {listed(strays)}, so a typed target gets "
+            f"text stands among numbers or dates in {listed(text_places)}, so a typed target gets "
             "those columns as text. `null_values`, `data_row` or `types` may settle it."
         )
     if disguised:

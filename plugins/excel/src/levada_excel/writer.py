@@ -35,7 +35,7 @@ class Workbooks:
 
     def abort(self) -> Receipt | None:
         for book in self.open.values():
-            book.abandon()
+            book.abort()
         return self.publication.abort()
 
 
@@ -80,7 +80,7 @@ class ExcelWriter(FileWriter):
             book.add(self._title(context, stream, []), stream)
             book.close()
         finally:
-            book.abandon()
+            book.abort()
 
     def _title(self, context: Context, stream: Stream, taken: list[str]) -> str:
         wanted, used = self.sheet.replace(TABLE, stream.table), {t.lower() for t in taken}

@@ -17,7 +17,7 @@ from google.oauth2 import service_account
 
 from levada.contract import Context
 from levada.errors import LevadaError
-from levada_gcs.storage import GcsStorage
+from levada_gcs.options import GcsOptions
 from levada_toolkit.object_store import Address, Fault, Put, Stored, is_under
 
 _CHUNK_BYTES = 16 << 20
@@ -27,7 +27,7 @@ _NO_CREDENTIALS = (
 )
 
 
-def _credentials(options: GcsStorage) -> Any:
+def _credentials(options: GcsOptions) -> Any:
     if options.token:
         return tokens.Credentials(options.token.reveal())  # type: ignore[no-untyped-call]
     if options.credentials_file:
@@ -54,7 +54,7 @@ def _stored(blob: Any) -> Stored:
 class GcsClient:
     sends_md5 = True
 
-    def __init__(self, context: Context, options: GcsStorage) -> None:
+    def __init__(self, context: Context, options: GcsOptions) -> None:
         # Or the SDK would fetch each bucket's description, only to label traces with it.
         os.environ.setdefault("DISABLE_GCS_PYTHON_CLIENT_OTEL_BUCKET_METADATA", "true")
         endpoint = {"api_endpoint": options.endpoint.rstrip("/")} if options.endpoint else None

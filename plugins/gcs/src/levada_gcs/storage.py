@@ -1,24 +1,16 @@
-"""The options of `gs://`."""
-
-from typing import ClassVar
+"""The storage of `gs://`. Its SDK is imported only when it is used."""
 
 from attrs import frozen
 
 from levada.contract import Context, Storage
 from levada.hooks import hookimpl
-from levada.options import option
-from levada.secrets import Secret
-from levada_toolkit.object_store import Client, ObjectStore
-from levada_toolkit.values import Location
+from levada_gcs.options import GcsOptions
+from levada_toolkit.object_store import Client
 
 
 @frozen
-class GcsStorage(ObjectStore):
+class GcsStorage(GcsOptions):
     """Google Cloud Storage."""
-
-    conditions: ClassVar[frozenset[str]] = ObjectStore.conditions | {"if_generation"}
-    credentials_file: Location | None = option(None, help="A service account's JSON key file.")
-    token: Secret | None = option(None, help="An OAuth 2 access token.")
 
     def client(self, context: Context) -> Client:
         from levada_gcs.client import GcsClient

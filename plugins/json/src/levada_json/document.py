@@ -71,12 +71,12 @@ class Document:
                 else:
                     scanner.skip()
             if length <= route[0]:
-                raise self._misshapen(passed, f"an array of {length:,} values")
+                raise self._wrong_shape(passed, f"an array of {length:,} values")
         elif token == b"{" and isinstance(route[0], str):
             yield from self._members(route, passed)
         else:
             scanner.skip()
-            raise self._misshapen(passed, kind_of_value(token))
+            raise self._wrong_shape(passed, kind_of_value(token))
 
     def _members(self, route: Route, passed: str) -> Iterator[Batch | Reject]:
         others: list[str] = []
@@ -90,7 +90,7 @@ class Document:
                 self._scanner.skip()
         if not found:
             advice = suggest(str(route[0]), others, "Its keys")
-            raise self._misshapen(passed, f'an object without "{route[0]}"', advice)
+            raise self._wrong_shape(passed, f'an object without "{route[0]}"', advice)
 
     def _selected(self) -> Iterator[Batch | Reject]:
         """For a path that needs the whole document at hand."""
@@ -105,13 +105,13 @@ class Document:
         except LevadaError as error:
             raise LevadaError(f"{name}: {error}") from None
         if found is None:
-            raise self._misshapen(self._path, "nothing")
+            raise self._wrong_shape(self._path, "nothing")
         many = paths.steps_of(self._path) is None
         if many and bytes(found) == b"[]" and "?" not in self._path:
             raise LevadaError(f'{name}: "{self._path}" matches nothing. Check `records`.')
         for match in _elements(bytes(found)) if many else [bytes(found)]:
             if not many and not match.startswith((b"[", b"{")):
-                raise self._misshapen(self._path, kind_of_value(match))
+                raise self._wrong_shape(self._path, kind_of_value(match))
             for record in _elements(match) if match.startswith(b"[") else [match]:
                 yield from self._add(record)
 
@@ -126,7 +126,7 @@ class Document:
                     yield from self._flush()
                     yield Batch(batch, self._origin, self._count + 1)
                     self._count, scanner.at = self._count + batch.num_rows, end
-                    scanner.read_on()
+                    scanner.read_more()
                     continue
             yield from self._add(scanner.value())
 
@@ -152,14 +152,14 @@ class Document:
             return
         if not self._any_object:
             found = f"an array that starts with {kind_of_value(waiting[0])} and has no objects"
-            raise self._misshapen(self._path, found)
+            raise self._wrong_shape(self._path, found)
         numbers = range(self._count - len(waiting) + 1, self._count + 1)
         if (batch := self._all_objects(b",".join(waiting))) is None:
             yield from self._shredder.records(waiting, self._origin, numbers)
         else:
             yield Batch(batch, self._origin, numbers.start)
 
-    def _misshapen(self, place: str, found: str, advice: str = "") -> LevadaError:
+    def _wrong_shape(self, place: str, found: str, advice: str = "") -> LevadaError:
         wanted = f' at "{self._path}"' if self._path else ""
         holder = f'"{place}"' if place else "the document"
         return LevadaError(

@@ -16,9 +16,9 @@ def read_lines(window: TextWindow) -> Iterator[Batch | Reject]:
     while True:
         data = window.whole_lines()
         lines = None
-        if (batch := _tidy(shredder, data)) is not None:
+        if (batch := _parse_quickly(shredder, data)) is not None:
             lines = batch.num_rows
-            window.suit(batch.num_columns)
+            window.size_blocks_for(batch.num_columns)
             yield Batch(batch, origin, window.line)
         elif data:
             numbered = enumerate(data.splitlines(), window.line)
@@ -33,7 +33,7 @@ def read_lines(window: TextWindow) -> Iterator[Batch | Reject]:
         window.fill()
 
 
-def _tidy(shredder: Shredder, data: bytes) -> pa.RecordBatch | None:
+def _parse_quickly(shredder: Shredder, data: bytes) -> pa.RecordBatch | None:
     """The records, if each line is exactly one object.
 
     The decoder would also take two objects on a line, or one on two lines. But a line end

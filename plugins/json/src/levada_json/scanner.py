@@ -34,7 +34,7 @@ class Scanner:
         self.window, self.at = window, 0
         self._searched = self._hidden = b""  # A window's data, and that without lone surrogates.
 
-    def read_on(self) -> bool:
+    def read_more(self) -> bool:
         if self.window.ended:
             return False
         # A CR stays, so that the LF after it is not counted as a second line end.
@@ -48,7 +48,7 @@ class Scanner:
         """Go to the next token, and give its first byte; nothing at the end of the file."""
         while not (token := _TOKEN.search(self.window.data, self.at)):
             self.at = len(self.window.data)
-            if not self.read_on():
+            if not self.read_more():
                 return b""
         self.at = token.start()
         return token[0]
@@ -71,7 +71,7 @@ class Scanner:
                     f"{MAX_RECORD_BYTES >> 20} MB for a record. If it holds the records, set "
                     "`records` to their path, without filters or negative indexes."
                 )
-            self.read_on()
+            self.read_more()
         value, self.at = self.window.data[self.at : end], end
         if not value.isascii():
             self.window.require_text(value, end - len(value))

@@ -12,7 +12,7 @@ from levada.contract import Batch, Context, Item, Reject
 from levada.errors import LevadaError
 from levada.hooks import hookimpl
 from levada.options import option
-from levada_parquet.schema import false_claims, restored
+from levada_parquet.schema import invalid_rows, restored
 from levada_parquet.writer import Compression
 from levada_toolkit.columns import batch_of, columns_of, distinct_names, empty_batch
 from levada_toolkit.file_reader import FileReader, compression_of
@@ -75,7 +75,7 @@ def _items(batch: pa.RecordBatch, names: list[str], file: str, first: int) -> It
     batch.validate(full=True)  # Arrow's reader takes it on trust that text is UTF-8.
     columns = list(map(restored, columns_of(batch), names))
     batch, origin = batch_of(columns, batch.num_rows), f"{file}, row"
-    reasons = {row: why for column in columns for row, why in false_claims(column).items()}
+    reasons = {row: why for column in columns for row, why in invalid_rows(column).items()}
     if not reasons:
         yield Batch(batch, origin, first)
         return
@@ -122,9 +122,11 @@ def _batches(parquet: pq.ParquetFile, fields: list[int]) -> Iterator[pa.RecordBa
         group = parquet.metadata.row_group(index)
         # No value is larger than its row group.
         rows = rows or min(_FIRST_ROWS, _FIRST_BYTES // max(group.total_byte_size, 1)) or 1
-        most = _fitting(group.num_rows, group.total_byte_size)
+        most = _rows_per_batch(group.num_rows, group.total_byte_size)
         for batch in parquet.reader.iter_batches(min(rows, most), [index], leaves, False):
-            rows = min(_fitting(batch.num_rows, sum(map(_plain_size, batch.columns))), rows * 32)
+            rows = min(
+                _rows_per_batch(batch.num_rows, sum(map(_plain_size, batch.columns))), rows * 32
+            )
             parquet.reader.set_batch_size(min(rows, most))
             yield batch
 
@@ -135,7 +137,7 @@ def _plain_size(values: pa.Array) -> int:
     return int(values.dictionary.nbytes * len(values) // max(len(values.dictionary), 1))
 
 
-def _fitting(rows: int, size: int) -> int:
+def _rows_per_batch(rows: int, size: int) -> int:
     """How many such rows make a batch."""
     return min(max(rows * _BATCH_BYTES // max(size, 1), 1), _BATCH_ROWS)
 

@@ -52,7 +52,7 @@ def restored(column: Column, name: str) -> Column:
     return simplified(Column(field, column.values))
 
 
-def false_claims(column: Column) -> dict[int, str]:
+def invalid_rows(column: Column) -> dict[int, str]:
     """The rows whose text is not the JSON or the number that the file says it is."""
     field, values = column
     if not field.metadata or (kind := kind_of(field)) == "text":

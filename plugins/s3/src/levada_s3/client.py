@@ -15,7 +15,7 @@ from botocore.parsers import ResponseParserError
 
 from levada.contract import Context
 from levada.errors import LevadaError
-from levada_s3.storage import S3Storage
+from levada_s3.options import S3Options
 from levada_toolkit.object_store import Address, Fault, Put, Stored, is_under
 from levada_toolkit.threads import ordered_map
 
@@ -24,7 +24,7 @@ _PART_BYTES, _MAX_PARTS = 16 << 20, 10_000
 _SDK_ERRORS = (errors.BotoCoreError, errors.ClientError, ResponseParserError)
 
 
-def _connect(context: Context, options: S3Storage) -> Any:
+def _connect(context: Context, options: S3Options) -> Any:
     session = botocore.session.Session(profile=options.profile)
     if options.access_key and options.secret_key:
         token = options.session_token and options.session_token.reveal()
@@ -76,7 +76,7 @@ def _etag(reply: dict[str, Any]) -> str:
 class S3Client:
     sends_md5 = True
 
-    def __init__(self, context: Context, options: S3Storage) -> None:
+    def __init__(self, context: Context, options: S3Options) -> None:
         try:
             self._s3 = _connect(context, options)
         except (*_SDK_ERRORS, ValueError) as error:

@@ -151,11 +151,11 @@ def _quick_cast(column: Column, natural: pa.DataType, to: pa.DataType) -> pa.Arr
         exact = meta_of(column.field).form is None
     if exact or kinds == {"binary"} or (natural, to) == (pa.float32(), pa.float64()):
         with suppress(pa.ArrowInvalid):
-            return _with_room(as_typed(column).values, to).cast(to)
+            return _cast_decimal_checked(as_typed(column).values, to).cast(to)
     return None
 
 
-def _with_room(values: pa.Array, to: pa.DataType) -> pa.Array:
+def _cast_decimal_checked(values: pa.Array, to: pa.DataType) -> pa.Array:
     """Arrow lets a decimal wrap around unseen when it gains places. Raises ArrowInvalid."""
     own = values.type
     if not (pa.types.is_decimal(own) and pa.types.is_decimal(to)) or to.scale <= own.scale:
@@ -226,10 +226,10 @@ def _local_numbers(texts: pa.Array, meta: Meta) -> pa.Array:
     if reading is None:
         either = pc.match_substring_regex(texts, r"^-?[1-9]\d{0,2}\.\d{3}$")
         return only(pc.invert(either), texts) if meta.decimal == "either" else texts
-    spelt, local = numbers.spelt_as(texts, reading), Profile(traits=frozenset({"local"}))
+    matching, local = numbers.matches_reading(texts, reading), Profile(traits=frozenset({"local"}))
     if reading == "comma":  # A point is then no decimal mark.
-        texts = only(pc.or_(spelt, pc.invert(pc.match_substring(texts, "."))), texts)
-    return where(spelt, texts, lambda part: numbers.canonical(part, reading, local))
+        texts = only(pc.or_(matching, pc.invert(pc.match_substring(texts, "."))), texts)
+    return where(matching, texts, lambda part: numbers.canonical(part, reading, local))
 
 
 def _local_dates(texts: pa.Array, meta: Meta) -> pa.Array:
@@ -349,7 +349,7 @@ def _floats(texts: pa.Array, to: pa.DataType) -> pa.Array:
     if not sure.false_count:
         return values
 
-    def survives(text: str) -> str | None:
+    def round_trips(text: str) -> str | None:
         value = float(text)
         if not math.isfinite(value):
             return text if "n" in text.lower() else None
@@ -361,4 +361,4 @@ def _floats(texts: pa.Array, to: pa.DataType) -> pa.Array:
                 return text
         return None
 
-    return only(where(pc.invert(sure), texts, lambda p: each(p, survives)).is_valid(), values)
+    return only(where(pc.invert(sure), texts, lambda p: each(p, round_trips)).is_valid(), values)

@@ -8,7 +8,11 @@ from typing import Any
 import msgspec
 
 from levada.errors import JobError, LevadaError
-from levada_toolkit.json.faults import has_twice, repeated_keys_within, twice
+from levada_toolkit.json.faults import (
+    duplicate_key_message,
+    has_duplicate_key,
+    repeated_keys_within,
+)
 from levada_toolkit.json.text import encode
 
 __all__ = ["Steps", "decode", "find", "find_raw", "member", "steps_of", "walk"]
@@ -84,8 +88,8 @@ def walk(raw: Any, steps: Steps) -> msgspec.Raw | None:
 
 def member(raw: Any, members: dict[str, msgspec.Raw], key: str) -> msgspec.Raw:
     """The one value of a key in an object that was split into `members`."""
-    if has_twice(raw, members, key):
-        raise LevadaError(f"{twice([key])}.")
+    if has_duplicate_key(raw, members, key):
+        raise LevadaError(f"{duplicate_key_message([key])}.")
     return members[key]
 
 
@@ -95,7 +99,9 @@ def find_raw(raw: Any, path: str) -> msgspec.Raw | None:
     if steps is not None:
         return walk(raw, steps)
     if keys := repeated_keys_within(bytes(raw)):
-        raise LevadaError(f"{twice(keys)}. Use a path without filters, `*` or `..`.")
+        raise LevadaError(
+            f"{duplicate_key_message(keys)}. Use a path without filters, `*` or `..`."
+        )
     document = msgspec.json.Decoder(float_hook=_Number).decode(raw)
     return msgspec.Raw(encode(_exact(_query(path).find(document).values())).encode())
 

@@ -126,16 +126,16 @@ def each(values: pa.Array, convert: Callable[[Any], Any], to: pa.DataType = None
 def cast_or_null(values: pa.Array, to: pa.DataType) -> pa.Array:
     """Arrow's checked cast, with null for each value that it refuses."""
 
-    def halves(part: pa.Array) -> list[pa.Array]:
+    def bisected(part: pa.Array) -> list[pa.Array]:
         try:
             return [part.cast(to)]
         except pa.ArrowInvalid:
             if len(part) == 1:
                 return [pa.nulls(1, to)]
-            return halves(part[: len(part) // 2]) + halves(part[len(part) // 2 :])
+            return bisected(part[: len(part) // 2]) + bisected(part[len(part) // 2 :])
 
     try:
         return values.cast(to)
     except pa.ArrowInvalid:
         encoded = values.dictionary_encode()
-        return pa.concat_arrays(halves(encoded.dictionary)).take(encoded.indices)
+        return pa.concat_arrays(bisected(encoded.dictionary)).take(encoded.indices)

@@ -202,11 +202,11 @@ def _bindable(parts: tuple[str | Value, ...]) -> Iterator[str | Value]:
                     "a parameter is bound as a value, so it cannot stand inside quotes. "
                     "Write  name = ${x}  or  name LIKE ${x} || '%'."
                 )
-        yield from _spread(part, before) if isinstance(part, Value) else [part]
+        yield from _expand_in_list(part, before) if isinstance(part, Value) else [part]
         before += part if isinstance(part, str) else "?"
 
 
-def _spread(part: Value, before: str) -> list[str | Value]:
+def _expand_in_list(part: Value, before: str) -> list[str | Value]:
     """A list after IN is its items, each bound by itself."""
     test = re.search(r"(?i)\bin\s*(\(\s*)?$", before)
     if not (test and isinstance(part.value, list)):

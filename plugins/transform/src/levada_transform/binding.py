@@ -30,7 +30,7 @@ class Columns(NamedTuple):
     types: list[DuckDBPyType]
 
 
-class Mistyped(JobError):
+class TypeMismatch(JobError):
     """The SQL's names exist, but their types do not fit it."""
 
 
@@ -59,7 +59,7 @@ def bind(database: Database, query: Query, tables: Sequence[Table]) -> Columns:
         return None
 
     if (failure := attempt({})) and not _find_placeholders(attempt, failure, text, tables):
-        raise Mistyped(*query.refusal(_explained(failure.message)).problems)
+        raise TypeMismatch(*query.refusal(_explained(failure.message)).problems)
     names = database.relation(query.text(), values).columns
     name_stars(query)
     make_exact(database, query)

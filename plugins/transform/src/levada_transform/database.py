@@ -170,7 +170,7 @@ def open_database(context: Context, memory_mb: int | None = None) -> Iterator[Da
         sealed_connection(
             temp_directory=os.path.join(folder, "spill"), memory_limit=f"{first}MB", threads=threads
         ) as connection,
-        _stoppable(context, connection),
+        _interruptible(context, connection),
     ):
         # Every batch, and a resumed run, sees the same time.
         now = f"TIMESTAMPTZ '{context.now.isoformat()}'"
@@ -187,7 +187,7 @@ def open_database(context: Context, memory_mb: int | None = None) -> Iterator[Da
 
 
 @contextmanager
-def _stoppable(context: Context, connection: duckdb.DuckDBPyConnection) -> Iterator[None]:
+def _interruptible(context: Context, connection: duckdb.DuckDBPyConnection) -> Iterator[None]:
     """Ends a long query when the run is stopping."""
     done = threading.Event()
 

@@ -44,7 +44,7 @@ def make_exact(database: Database, query: Query) -> None:
     twins: dict[str, list[list[Node]]] = {}
     kinds = {}
     for node in reversed(list(walk(query.node))):
-        for operands in _meetings(query, node):
+        for operands in _coercion_groups(query, node):
             key = _PLACE.sub("", json.dumps([node["type"], node.get("function_name"), operands]))
             twins.setdefault(key, []).append(operands)
             kinds[key] = node.get("function_name", "").lower() or node["type"]
@@ -60,7 +60,7 @@ def make_exact(database: Database, query: Query) -> None:
                 _cast(operands, to)
 
 
-def _meetings(query: Query, node: Node) -> list[list[Node]]:
+def _coercion_groups(query: Query, node: Node) -> list[list[Node]]:
     """The groups of expressions in a node that DuckDB brings to one type."""
     kind = node.get("class", node.get("type"))
     if kind in ("COMPARISON", "BETWEEN"):

@@ -10,7 +10,7 @@ from levada.errors import JobError
 from levada_toolkit.columns import Column, match_name
 from levada_toolkit.forms import SEPARATOR, flatten
 from levada_toolkit.values import Sql
-from levada_transform.binding import Mistyped, bind
+from levada_transform.binding import TypeMismatch, bind
 from levada_transform.database import Database, failure_of
 from levada_transform.rows import Where, data_columns, renamed
 from levada_transform.syntax import Query, expression, find, redirection
@@ -70,7 +70,7 @@ class Expression:
         query.node["from_table"] |= redirection(query.node["from_table"], table.name)
         try:
             (self._type,) = bind(self._database, query, [table]).types
-        except Mistyped:
+        except TypeMismatch:
             if batch.num_rows or not table.empty:
                 raise
             return table  # With no records and no types, there is nothing for it to be wrong about.

@@ -105,16 +105,16 @@ class Union(Transform):
 
     def apply(self, context: Context, inputs: Inputs) -> Output:
         firsts, rests = zip(*map(peek, inputs.values()), strict=True)
-        spelt = {name for first in firsts for name in first.schema.names}
+        known_names = {name for first in firsts for name in first.schema.names}
         # An object's keys meet the `parent__child` columns of a flat input only when flattened.
         flat = any(
-            spelt.intersection(flatten(first).schema.names) - set(first.schema.names)
+            known_names.intersection(flatten(first).schema.names) - set(first.schema.names)
             for first in firsts
         )
         known: list[str] = []
         for first, batches in zip(firsts, rests, strict=True):
             own = (flatten(first) if flat else first).schema.names
-            names = {name: _namesake(name, own, known) for name in own}
+            names = {name: _earlier_spelling(name, own, known) for name in own}
             known = list(dict.fromkeys([*known, *names.values()]))
             for batch in map(flatten, batches) if flat else batches:
                 columns = [
@@ -124,7 +124,7 @@ class Union(Transform):
                 yield with_columns(batch, columns)
 
 
-def _namesake(name: str, own: list[str], known: list[str]) -> str:
+def _earlier_spelling(name: str, own: list[str], known: list[str]) -> str:
     """How an earlier input spelt a name. Two names of one input never collapse."""
     match = match_name(name, known)
     return match if match and match_name(match, own) == name else name

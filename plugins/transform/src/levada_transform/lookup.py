@@ -60,7 +60,7 @@ class Lookup(Transform):
         return (self.with_,)
 
     @property
-    def _their_keys(self) -> list[str]:
+    def _right_keys(self) -> list[str]:
         return list(self.keys.values() if isinstance(self.keys, dict) else self.keys)
 
     def apply(self, context: Context, inputs: Inputs) -> Output:
@@ -82,7 +82,7 @@ class Lookup(Transform):
         if is_blank(ours):
             yield ours
             return
-        pairs = zip(self._keys(ours, self.keys), self._keys(theirs, self._their_keys), strict=True)
+        pairs = zip(self._keys(ours, self.keys), self._keys(theirs, self._right_keys), strict=True)
         spellings = [by_value if family(a) == family(b) else as_text for a, b in pairs]
 
         def key_of(batch: pa.RecordBatch, names: Iterable[str]) -> pa.Array:
@@ -94,7 +94,7 @@ class Lookup(Transform):
             ("fields",),
             "List the fields to add, and rename one like this: {name: new_name, path: old_name}.",
         )
-        entries = ((key_of(batch, self._their_keys), self._added(batch)) for batch in table)
+        entries = ((key_of(batch, self._right_keys), self._added(batch)) for batch in table)
         records = ((key_of(batch, self.keys), batch) for batch in batches)
         for batch, added, matched in self._join(context, records, entries):
             rows = (
@@ -116,7 +116,7 @@ class Lookup(Transform):
 
     def _added(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         if self.fields is None:
-            chosen = rest_of(batch, self._their_keys)
+            chosen = rest_of(batch, self._right_keys)
         else:
             chosen, reasons = select(batch, self.fields, ("fields",))
             if reasons:
@@ -169,7 +169,7 @@ class Lookup(Transform):
 
     def _repeated(self, key: str) -> LevadaError:
         return LevadaError(
-            f'"{self.with_}" has more than one record with the key {", ".join(self._their_keys)} = '
+            f'"{self.with_}" has more than one record with the key {", ".join(self._right_keys)} = '
             f"{key[:200]}. Put a `dedupe` step before the lookup, or join with `sql`."
         )
 

@@ -20,7 +20,7 @@ def name_stars(query: Query) -> None:
 
 
 def align_relations(database: Database, query: Query) -> None:
-    for node in _meetings(query.node):
+    for node in _combinations(query.node):
         is_join = node["type"] == "JOIN"
         sides = list(_leaves(node)) if is_join else node["children"]
         by_name = is_join or node["setop_type"] == "UNION_BY_NAME"
@@ -45,14 +45,14 @@ def align_relations(database: Database, query: Query) -> None:
             side.update(_subquery(cast) | {"alias": alias} if is_join else cast)
 
 
-def _meetings(tree: object) -> Iterator[Node]:
+def _combinations(tree: object) -> Iterator[Node]:
     """Each set operation and join by names, after those whose columns it may read."""
     if isinstance(tree, list):
         for item in tree:
-            yield from _meetings(item)
+            yield from _combinations(item)
     elif isinstance(tree, dict):
         first = ("cte_map", "from_table")
-        yield from _meetings([tree[key] for key in sorted(tree, key=lambda k: k not in first)])
+        yield from _combinations([tree[key] for key in sorted(tree, key=lambda k: k not in first)])
         if tree.get("using_columns") or tree.get("ref_type") == "NATURAL" or "setop_type" in tree:
             yield tree
 

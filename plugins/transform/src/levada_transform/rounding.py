@@ -33,7 +33,7 @@ def refuse_rounding(database: Database, query: Query, tables: Sequence[Table]) -
     for cast in (node for node in walk(plan) if node.get("type") == "OPERATOR_CAST"):
         (value,) = cast["children"]
         for old, new in _leaves(cast["arguments"][0], cast["return_type"]):
-            if danger := _danger(value, old, new):
+            if danger := _precision_loss(value, old, new):
                 name = f'"{value["alias"]}"' if value["alias"] else "a value"
                 raise query.refusal(
                     f"{name} {danger}. Give both one type first, with a `cast` step or SQL's CAST"
@@ -73,7 +73,7 @@ def _places(type_: Node) -> int | None:
     return 0 if _INTEGER.fullmatch(type_["id"]) else None
 
 
-def _danger(value: Node, old: Node, new: Node) -> str | None:
+def _precision_loss(value: Node, old: Node, new: Node) -> str | None:
     """How the conversion may change the value."""
     constant = value["value"].get("value") if value["type"] == "VALUE_CONSTANT" else None
     places, kept = _places(old), _places(new)

@@ -41,8 +41,8 @@ class Table:
         self._flat_names = [each for each in flat if each in named]
         self.flat_names = self._flat_names + self._assumed
         self.fields = [column.field for column in self.columns(sample)]
-        self._spelt = query.names()
-        self.labels = labels(self.fields, self._spelt)
+        self._query_names = query.names()
+        self.labels = labels(self.fields, self._query_names)
         self.empty = [i for i, field in enumerate(self.fields) if is_empty(field)]
         self.inferred = any(meta_of(typed_field(field)).inferred for field in self.fields)
         self.own_items: list[str] = []  # More columns for the view, which only our SQL names.
@@ -69,7 +69,7 @@ class Table:
     def typed(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """What `stored` holds for a batch: `n`, which numbers the rows, and the typed columns."""
         typed = {
-            f"t{index}": for_sql(column, self._spelt)
+            f"t{index}": for_sql(column, self._query_names)
             for index, column in enumerate(self.columns(batch))
         }
         return pa.record_batch({"n": pa.arange(0, batch.num_rows), **typed})

@@ -28,22 +28,22 @@ _WIDE_INTEGERS = ("HUGEINT", "UHUGEINT", "BIGNUM")
 _AS_TEXT = (*_WIDE_INTEGERS, "BIT", "TIME WITH TIME ZONE")
 
 
-def labels(fields: Sequence[pa.Field], spelt: Collection[str]) -> list[str]:
+def labels(fields: Sequence[pa.Field], query_names: Collection[str]) -> list[str]:
     """SQL ignores case, so of `Id` and `id` the one that the query spells keeps its name."""
     # A name that needs trimming yields to one that does not.
-    names = (field.name.strip() + " " * (field.name not in spelt) for field in fields)
+    names = (field.name.strip() + " " * (field.name not in query_names) for field in fields)
     return distinct_names(names, ignore_case=True)
 
 
-def for_sql(column: Column, spelt: Collection[str]) -> pa.Array:
+def for_sql(column: Column, query_names: Collection[str]) -> pa.Array:
     """The values as SQL sees them: typed, with an object as a struct and an array as JSON."""
     field, meta = column.field, meta_of(column.field)
     if is_empty(field):
         return pa.nulls(len(column.values))
     if children := children_of(column):
-        names = labels([child.field for child in children], spelt)
+        names = labels([child.field for child in children], query_names)
         own = without_nulls(whole(column).values) if is_expanded(field) else column.values
-        members = [for_sql(simplified(child), spelt) for child in children]
+        members = [for_sql(simplified(child), query_names) for child in children]
         return pa.StructArray.from_arrays(members, names, mask=own.is_null())
     if pa.types.is_nested(field.type):
         return column.values

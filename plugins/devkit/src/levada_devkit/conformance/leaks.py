@@ -10,7 +10,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 
-class Watch:
+class LeakDetector:
     """A home folder for runs, with their standard output, standard error and log."""
 
     def __init__(self, home: Path) -> None:

@@ -16,7 +16,7 @@ from levada.errors import JobError
 from levada.options import options_of
 from levada.registry import registry
 from levada_devkit.conformance import stand_ins
-from levada_devkit.conformance.leaks import Watch
+from levada_devkit.conformance.leaks import LeakDetector
 from levada_devkit.conformance.samples import Record, difference
 from levada_engine import Report
 from levada_toolkit.options import members
@@ -143,7 +143,7 @@ class Suite:
     def _sandbox(self) -> Iterator[None]:
         with ExitStack() as stack:
             root = Path(stack.enter_context(TemporaryDirectory(prefix="levada-kit-")))
-            self.folder, self._watch = root / "files", Watch(root / "home")
+            self.folder, self._watch = root / "files", LeakDetector(root / "home")
             self.folder.mkdir()
             self._secrets: list[str] = []
             self.secret = self._new_secret()

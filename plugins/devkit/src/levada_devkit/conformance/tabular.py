@@ -35,7 +35,7 @@ class TabularSuite(Suite):
     def _records(self, count: int) -> list[Record]:
         return samples.records_of(self._kinds, count)
 
-    def _giving(self, records: list[Record]) -> Options:
+    def _source_step(self, records: list[Record]) -> Options:
         """A source step."""
         batch = pa.RecordBatch.from_pylist(records, self.table(records[:1]).schema)
         return stand_ins.source(lambda _: [batch], fixed=True)

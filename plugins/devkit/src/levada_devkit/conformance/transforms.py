@@ -38,7 +38,7 @@ class TransformSuite(TabularSuite):
     def promise_values(self) -> None:
         """Awkward values come out as expected, from a typed source."""
         records = self._records(FEW)
-        self._require_transformed(self._giving(records), records)
+        self._require_transformed(self._source_step(records), records)
 
     def promise_text_source(self) -> None:
         """Text cells, as from CSV, give the same result."""
@@ -50,7 +50,7 @@ class TransformSuite(TabularSuite):
 
     def promise_no_rows(self) -> None:
         """A source without records is a success."""
-        self._require_transformed(self._giving([]), [])
+        self._require_transformed(self._source_step([]), [])
 
     def promise_no_fields(self) -> None:
         """An input without records or fields, as `levada check` gives it, is a success."""
@@ -60,11 +60,11 @@ class TransformSuite(TabularSuite):
         """The result does not depend on how the records are cut into batches."""
         records = self._records(MANY)
         with self._in_pieces(MANY // 3 - 1):
-            self._require_transformed(self._giving(records), records)
+            self._require_transformed(self._source_step(records), records)
 
     def promise_counts(self) -> None:
         """Each record ends as passed on, rejected or filtered."""
-        report, _ = self._transform(self._giving(self._records(FEW)))
+        report, _ = self._transform(self._source_step(self._records(FEW)))
         step = report.steps[-2]
         ends = f"{step.passed} passed, {step.rejected} rejected and {step.filtered} filtered"
         counted = step.passed + step.rejected + step.filtered
@@ -73,7 +73,7 @@ class TransformSuite(TabularSuite):
     def promise_failure(self) -> None:
         """An input that fails in mid-stream fails the run."""
         with self._in_pieces(FEW // 4, fail_after=2):
-            report, _ = self._transform(self._giving(self._records(FEW)))
+            report, _ = self._transform(self._source_step(self._records(FEW)))
         require_failure(report, "its input failed")
 
     def _applies(self, promise: str) -> bool:
@@ -89,10 +89,10 @@ class TransformSuite(TabularSuite):
         require_success(report)
         require_same(self.expected(records), found)
 
-    def _require_from_form(self, field_of: Any, spelt: Any) -> None:
+    def _require_from_form(self, field_of: Any, encoded: Any) -> None:
         records = self._records(FEW)
         columns = [
-            Column(field_of(name), pa.array([spelt(each[name]) for each in records], pa.string()))
+            Column(field_of(name), pa.array([encoded(each[name]) for each in records], pa.string()))
             for name in records[0]
         ]
         self._require_transformed(stand_ins.source(lambda _: [batch_of(columns, FEW)]), records)

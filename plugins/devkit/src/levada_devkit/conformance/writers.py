@@ -86,7 +86,7 @@ class WriterSuite(TabularSuite):
     def promise_resume(self) -> None:
         """Resuming a load that failed in mid-stream delivers each record once."""
         records = self._records(FEW)
-        steps = self._giving(records), self._step()
+        steps = self._source_step(records), self._step()
         with self._in_pieces(FEW // 4, fail_after=2):
             require_failure(self.run(*steps), "a fault was injected")
         before = self.stored()
@@ -97,7 +97,7 @@ class WriterSuite(TabularSuite):
 
     def promise_refusal(self) -> None:
         """A target that refuses fails the run, with nothing counted as written."""
-        report = self.run(self._giving(self._records(FEW)), self._step() | self.refusing())
+        report = self.run(self._source_step(self._records(FEW)), self._step() | self.refusing())
         require_failure(report, "the target refused")
         require(not report.written, f"the report says that {report.written} were written")
 
@@ -139,7 +139,7 @@ class WriterSuite(TabularSuite):
         records, failing = self._records(FEW), stand_ins.sink(None) | {"from": "source"}
 
         def load(count: int, *more: Options) -> Report:
-            source = self._giving(records[:count]) | {"incremental": {"field": "id"}}
+            source = self._source_step(records[:count]) | {"incremental": {"field": "id"}}
             return self.run(source, self._step(), *more)
 
         require_success(load(FEW // 2))
@@ -164,7 +164,7 @@ class WriterSuite(TabularSuite):
         return {"name": "target", "write": self.name} | self.options()
 
     def _load(self, records: list[Record], *more: Options, **request: Any) -> Report:
-        return self.run(self._giving(records), self._step(), *more, **request)
+        return self.run(self._source_step(records), self._step(), *more, **request)
 
     def _require_loaded(self, records: list[Record]) -> None:
         report = self._load(records)

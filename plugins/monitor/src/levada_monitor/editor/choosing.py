@@ -55,7 +55,7 @@ def _tables(draft: Draft) -> list[tuple[int, dict[str, Any], dict[str, Any]]]:
     if not draft.preview:
         return []
     source, tables = draft.data["steps"][draft.preview["step"]], draft.preview["tables"]
-    tables = [table | {"header": list(map(_spelt, table["header"]))} for table in tables]
+    tables = [table | {"header": list(map(_escaped, table["header"]))} for table in tables]
     endpoints = {block.get("table"): block for block in _blocks(source)[1:]}
     if endpoints:
         named = enumerate(tables)
@@ -65,7 +65,7 @@ def _tables(draft: Draft) -> list[tuple[int, dict[str, Any], dict[str, Any]]]:
     return [(0, tables[0], source)] if len(tables) == 1 else []
 
 
-def _spelt(column: str) -> str:
+def _escaped(column: str) -> str:
     """A source's name for a column must not become a placeholder in the job."""
     return column.replace("${", "$${").replace("(%", "(%%")
 

@@ -217,7 +217,7 @@ def _parsed(control: Control, text: str) -> Any:
 
 
 @define
-class Reading:
+class FormReader:
     """Reads a submitted form. A control that cannot be read keeps its value and has an error."""
 
     form: Mapping[str, str]

@@ -17,7 +17,7 @@ from levada_engine import Request, parse, read_document, to_yaml
 from levada_monitor.editor.comments import with_comments
 from levada_monitor.editor.controls import (
     Control,
-    Reading,
+    FormReader,
     component_control,
     controls_for,
     text_control,
@@ -92,7 +92,7 @@ class Draft:
 
     def take(self, form: Mapping[str, str]) -> dict[str, str]:
         """Takes over what was typed, and returns the errors by control."""
-        reading = Reading(form, self._keep, self.secrets.__setitem__)
+        reading = FormReader(form, self._keep, self.secrets.__setitem__)
         self.secrets |= {n: form[f"env.{n}"] for n in self.asked if form.get(f"env.{n}")}
         steps = [reading.value(control) for control in self.step_controls()]
         self.data = reading.block(self.setting_controls(), self.data) | {"steps": steps}

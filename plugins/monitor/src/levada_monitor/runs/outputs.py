@@ -14,7 +14,7 @@ def outputs_of(run: dict[str, Any]) -> list[dict[str, Any]]:
     return [file for step in steps for file in step["details"].get("files", ())]
 
 
-def obstacle(run: dict[str, Any], file: dict[str, Any]) -> str | None:
+def why_not_downloadable(run: dict[str, Any], file: dict[str, Any]) -> str | None:
     """Why this output cannot be downloaded. What has since taken its place is not the run's."""
     if scheme_of(file["path"]) or not os.path.isabs(file["path"]):
         return "not on this machine"

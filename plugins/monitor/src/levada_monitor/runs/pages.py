@@ -12,7 +12,7 @@ from levada_engine import Journal
 from levada_monitor import graph
 from levada_monitor.jobs.rerun import why_not_repeatable
 from levada_monitor.runs import rejects as search
-from levada_monitor.runs.outputs import obstacle, outputs_of
+from levada_monitor.runs.outputs import outputs_of, why_not_downloadable
 from levada_monitor.web import Visit, see
 
 STATUSES = ("running", "succeeded", "failed", "interrupted")
@@ -74,7 +74,7 @@ def one(visit: Visit) -> Response:
         ended=max((attempt["ended"] for attempt in attempts), default=0),
         steps=steps[:most],
         targets=targets[:most],
-        files=[file | {"obstacle": obstacle(run, file)} for file in files[:most]],
+        files=[file | {"obstacle": why_not_downloadable(run, file)} for file in files[:most]],
         cut_at=most if most and max(len(tasks), len(steps), len(files)) > most else None,
         found=search.find(visit.journal, run["id"], "", search.Cursor(), REJECTS_IN_A_RUN),
         unrepeatable=why_not_repeatable(run),
@@ -138,7 +138,7 @@ def download_file(visit: Visit) -> Response:
     run, number = visit.run(), visit.request.path_params["number"]
     if number >= len(files := outputs_of(run)):
         raise HTTPException(404, "The run has no such output.")
-    if why := obstacle(run, files[number]):
+    if why := why_not_downloadable(run, files[number]):
         raise HTTPException(410, f"This output cannot be downloaded: {why}.")
     path = files[number]["path"]
     name = path.replace("\\", "/").rpartition("/")[2]

@@ -193,11 +193,11 @@ class _Command:
             return match[1] + match[2] + self._variable(match[1], match[3]) if secret else match[0]
 
         value = _SECRET_VALUE.sub(lambda match: self._variable("token", match[0]), value)
-        return self._spelt(_NAMED_IN_TEXT.sub(inner, value))
+        return self._as_job_text(_NAMED_IN_TEXT.sub(inner, value))
 
     def _hidden(self, name: str, value: str) -> str:
         is_variable = re.fullmatch(r"(\w+[ =])?\0\w+\0", value)
-        return self._spelt(value if is_variable else self._variable(name, value))
+        return self._as_job_text(value if is_variable else self._variable(name, value))
 
     def _variable(self, name: str, value: str) -> str:
         if value not in self.variables:
@@ -208,7 +208,7 @@ class _Command:
             self.variables[value] = f"{stem}_{len(self.variables) + 1}" if taken else stem
         return f"\0{self.variables[value]}\0"
 
-    def _spelt(self, value: str) -> str:
+    def _as_job_text(self, value: str) -> str:
         for name in set(VARIABLE.findall(value)) - set(self.variables.values()):
             self.variables[f"\0{name}\0"] = name
         return VARIABLE.sub(r"${env:\1}", value.replace("${", "$${").replace("(%", "(%%"))

@@ -63,8 +63,8 @@ def _named(words: deque[str]) -> Iterator[tuple[str, str]]:
             words.extendleft([f"-{attached}"] if attached else [])
             yield name, ""
         else:
-            spelt = f"--{name}" if name else word[:2]
-            raise JobError(f"curl's option {spelt} has no counterpart in a job. Leave it out.")
+            flag = f"--{name}" if name else word[:2]
+            raise JobError(f"curl's option {flag} has no counterpart in a job. Leave it out.")
 
 
 def _encoded(text: str) -> str:

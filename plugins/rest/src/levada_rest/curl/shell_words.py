@@ -44,12 +44,12 @@ def split(command: str) -> list[str]:
             break
         if kind != "space":
             words += [] if in_word else [""]
-            words[-1] += _meaning(kind, piece[kind])
+            words[-1] += _decoded(kind, piece[kind])
         in_word = kind != "space"
     return words
 
 
-def _meaning(kind: str, text: str) -> str:
+def _decoded(kind: str, text: str) -> str:
     if kind == "escaped":
         try:
             units = _ESCAPE.sub(_unescaped, text.encode()).decode(errors="surrogatepass")

@@ -18,7 +18,7 @@ _IF_ABSENT = "If the API leaves the key out on its last page, set `may_be_absent
 
 
 def unpaged(
-    sign: hints.Sign,
+    sign: hints.Hint,
     problem: str = "the step has no `paginate`",
     otherwise: str = "To read this page alone, use `paginate: {type: none}`.",
 ) -> LevadaError:
@@ -54,9 +54,9 @@ def check_is_first(page: Page) -> None:
         names = _HAS_EARLIER if value else _IS_FIRST
         if isinstance(value, bool) and names.fullmatch(hints.plain(steps[-1])):
             raise LevadaError(
-                f'"{hints.spelt(steps)}" says that this is not the first page, so the API seems '
-                "to count from 0. Set `start: 0` in `paginate`, or if that flag means something "
-                'else, `total_path: ""`.'
+                f'"{hints.path_text(steps)}" says that this is not the first page, so the API '
+                "seems to count from 0. Set `start: 0` in `paginate`, or if that flag means "
+                'something else, `total_path: ""`.'
             )
 
 
@@ -96,10 +96,10 @@ def check_only_page(page: Page, paginator: Paginator, is_counted: bool) -> None:
         raise unpaged(sign, _NO_NEXT_PAGE)
     is_last = page.answered or hints.says_last(leaves) or (is_counted and paginator.total_path)
     if isinstance(paginator, Following) and not is_last:
-        _check_strays(page, paginator)
+        _check_unused_tokens(page, paginator)
 
 
-def _check_strays(page: Page, paginator: Following) -> None:
+def _check_unused_tokens(page: Page, paginator: Following) -> None:
     header = paginator.cursor_header if isinstance(paginator, Cursors) else None
     path = page.missing[0] if page.missing else None
     name = "cursor_path" if isinstance(paginator, Cursors) else "next_path"
@@ -109,11 +109,11 @@ def _check_strays(page: Page, paginator: Following) -> None:
     if path and _lies_in_records(page, path):
         raise LevadaError(f"there is {lack}: the last record lacks that field.")
     near = path and suggestions.near_miss(page, path)
-    stray = near if near and page.find(near) else None
-    if stray := stray or suggestions.onward(page):
-        found, fix = f'"{stray}"', f"{name}: {encode(stray)}"
-    elif stray := suggestions.header_like(page.response, header):
-        found, fix = f"the header {stray}", f"cursor_header: {stray}"
+    unused = near if near and page.find(near) else None
+    if unused := unused or suggestions.next_token_path(page):
+        found, fix = f'"{unused}"', f"{name}: {encode(unused)}"
+    elif unused := suggestions.header_like(page.response, header):
+        found, fix = f"the header {unused}", f"cursor_header: {unused}"
     else:
         return
     raise LevadaError(
@@ -132,5 +132,5 @@ def _is_next(steps: paths.Steps) -> bool:
     return bool(_NEXT_TOKEN.fullmatch(hints.plain(steps[-1])))
 
 
-def _sign(page: Page, leaves: hints.Leaves) -> hints.Sign | None:
+def _sign(page: Page, leaves: hints.Leaves) -> hints.Hint | None:
     return hints.further_pages(page.response, leaves, f"{page.path}[-1].id")

@@ -41,14 +41,14 @@ _ALL_IS_WELL = re.compile(
 )
 
 
-class Sign(NamedTuple):
+class Hint(NamedTuple):
     """Evidence of further pages, and the `paginate` block that would fetch them."""
 
     what: str
     block: str
 
 
-def spelt(steps: Steps) -> str:
+def path_text(steps: Steps) -> str:
     """The path as a job would write it."""
     keys = [step for step in steps if isinstance(step, str)]
     if not all(keys) or re.search(r"[\[\]$]", "".join(keys)) or "." in "".join(keys[:-1]):
@@ -90,7 +90,9 @@ def contents(body: bytes) -> str:
     """A sentence that lists the paths in a reply, without their values."""
     try:
         top = members(msgspec.json.decode(body, type=msgspec.Raw))
-        names = [spelt(s) + " (an array)" * (first_byte(raw) == b"[") for s, raw in branches(top)]
+        names = [
+            path_text(s) + " (an array)" * (first_byte(raw) == b"[") for s, raw in branches(top)
+        ]
     except (ValueError, RecursionError):
         return "The reply is not JSON."
     if body.lstrip().startswith(b"["):
@@ -163,7 +165,7 @@ def total_place(
     # A `count` is as often the page's own.
     counts = [steps for steps in numbers if name(steps) == "count" and numbers[steps] > page_size]
     if best := max(totals or counts, key=numbers.__getitem__, default=None):
-        return spelt(best)
+        return path_text(best)
     return next((h for h in _TOTAL_HEADERS if header_number(response, h) is not None), None)
 
 
@@ -175,7 +177,7 @@ def header_number(response: httpx.Response, name: str) -> int | None:
 
 def says_more(leaves: Leaves) -> str | None:
     """The path of a flag such as `has_more` that is true."""
-    return next((spelt(steps) for steps, more in _flags(leaves).items() if more), None)
+    return next((path_text(steps) for steps, more in _flags(leaves).items() if more), None)
 
 
 def says_last(leaves: Leaves) -> bool:
@@ -184,14 +186,14 @@ def says_last(leaves: Leaves) -> bool:
     return False in _flags(leaves).values() or any(is_last)
 
 
-def further_pages(response: httpx.Response, leaves: Leaves, last_id: str) -> Sign | None:
+def further_pages(response: httpx.Response, leaves: Leaves, last_id: str) -> Hint | None:
     """Any sign of more pages but a total. `last_id` is the path of the last record's id."""
     flags, flag = _flags(leaves), says_more(leaves)
     ending = f", has_more_path: {encode(flag)}" if flag else ""
     # Beside `has_more: false`, a cursor only marks the place for a later visit.
     finished = [steps[:-1] for steps, more in flags.items() if not more]
     if header_link(response):
-        return Sign("a Link header", "{type: link_header}")
+        return Hint("a Link header", "{type: link_header}")
     for steps, value in leaves.items():
         names = [plain(step) for step in steps]
         if value in (None, "", [], {}) or value is False or steps in flags:
@@ -202,16 +204,16 @@ def further_pages(response: httpx.Response, leaves: Leaves, last_id: str) -> Sig
         if (is_token or any(map(_TOKEN.fullmatch, names))) and not re.search(
             "prev|before|start", names[-1]
         ):
-            return Sign(f'a value at "{spelt(steps)}"', _block(steps, value, ending))
+            return Hint(f'a value at "{path_text(steps)}"', _block(steps, value, ending))
     for header, value in response.headers.items():
         if value and truth(value) is not False and _PAGING_HEADER.search(header):
             param = "page" if header.endswith("page") else "cursor"
             block = f"{{type: cursor, cursor_header: {header}, cursor_param: {param}}}"
-            return Sign(f"the header {header}", block)
+            return Hint(f"the header {header}", block)
     if flag:
         cursor = f"cursor_path: {encode(last_id)}, cursor_param: starting_after"
         how = f"cursor, {cursor}" if ("object",) in leaves else "page, param: page"
-        return Sign(f'"{flag}" is true', f"{{type: {how}{ending}}}")
+        return Hint(f'"{flag}" is true', f"{{type: {how}{ending}}}")
     return None
 
 
@@ -219,21 +221,21 @@ def page_counts(response: httpx.Response, leaves: Leaves) -> dict[str, int]:
     """The number of pages, by each header or path that seems to state it."""
     found = {header: header_number(response, header) for header in _PAGES_HEADERS}
     found |= {
-        spelt(s): whole_number(v) for s, v in leaves.items() if _PAGES.fullmatch(plain(s[-1]))
+        path_text(s): whole_number(v) for s, v in leaves.items() if _PAGES.fullmatch(plain(s[-1]))
     }
     return {place: pages for place, pages in found.items() if pages}
 
 
-def page_count(response: httpx.Response, leaves: Leaves) -> Sign | None:
+def page_count(response: httpx.Response, leaves: Leaves) -> Hint | None:
     """A first page's word that it is not the only one."""
     for place, pages in page_counts(response, leaves).items():
         if pages > 1:
             path = "" if place in _PAGES_HEADERS else f", total_pages_path: {encode(place)}"
-            return Sign(f'"{place}" is {pages}', f"{{type: page, param: page{path}}}")
+            return Hint(f'"{place}" is {pages}', f"{{type: page, param: page{path}}}")
     for steps, value in leaves.items():
         name = plain(steps[-1])
         if (value is False and _LAST.fullmatch(name)) or (value is True and "truncated" in name):
-            return Sign(f'"{spelt(steps)}" is {encode(value)}', total_block("", leaves))
+            return Hint(f'"{path_text(steps)}" is {encode(value)}', total_block("", leaves))
     return None
 
 
@@ -290,7 +292,7 @@ def _flags(leaves: Leaves) -> dict[Steps, bool]:
 
 
 def _block(steps: Steps, value: Json, ending: str) -> str:
-    path, name = encode(spelt(steps)), plain(steps[-1])
+    path, name = encode(path_text(steps)), plain(steps[-1])
     if isinstance(value, str) and _URL.match(value):
         return f"{{type: next_url, next_path: {path}}}"
     param = re.sub(r"^(?i:next|end)[_-]?(.?)", lambda match: match[1].lower(), str(steps[-1]))

@@ -183,7 +183,7 @@ class Page:
         if self.path is None:
             return b"[]"
         raw = self.reply.raw(self.path)
-        if raw is None or self.reply.raw(hints.spelt(self.steps or ())) is None:
+        if raw is None or self.reply.raw(hints.path_text(self.steps or ())) is None:
             if hints.reports_error(self.reply.top, by_message=True):
                 raise self._failure(f' There is nothing at "{self.path}" (records).')
             if hints.counts_none(self.reply.top):
@@ -209,7 +209,7 @@ class Page:
         if self.reply.body.startswith(b"["):
             return "$"
         arrays = [pair for pair in hints.branches(self.reply.top) if _may_hold_records(pair[0])]
-        filled = [hints.spelt(steps) for steps, raw in arrays if _OF_OBJECTS.match(raw)]
+        filled = [hints.path_text(steps) for steps, raw in arrays if _OF_OBJECTS.match(raw)]
         if len(filled) == 1:
             return filled[0]
         if not filled and hints.reports_error(self.reply.top):

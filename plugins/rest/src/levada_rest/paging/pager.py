@@ -19,7 +19,7 @@ from levada_rest.paging.fetching import Fetcher, Refused
 from levada_rest.paging.page import NoRecords, Page, Reply
 from levada_rest.paging.paginators import AnyLink, Cursors, Offsets, OnePage, PageNumbers, scrolls
 from levada_rest.paging.progress import Progress
-from levada_rest.paging.repeats import MAX_REPEATED_PAGES, Lookalikes, Repeats, overlap
+from levada_rest.paging.repeats import MAX_REPEATED_PAGES, NearDuplicates, Repeats, overlap
 from levada_rest.template import Template, holds_credential
 from levada_toolkit import paths
 from levada_toolkit.json import Shredder, encode
@@ -56,7 +56,7 @@ class Paging:
         self._checks_numbers = bool(numbered and numbered.step == 1 and numbered.total_path != "")
         self._from_one = bool(self._checks_numbers and numbered and numbered.start == 1)
         self._seen: dict[int, int] = {}
-        self._repeats, self._lookalikes = Repeats(), Lookalikes(self._first_again)
+        self._repeats, self._near_duplicates = Repeats(), NearDuplicates(self._first_again)
         self._scrolls = scrolls(paginator)
         self._previous: tuple[int, Page] | None = None  # The last page with records.
         self._no_flag: LevadaError | None = None
@@ -132,7 +132,7 @@ class Paging:
         # An API that ignores a token never ends, so an occasional look is enough to catch it.
         is_due = number in (self._began_at, self._paginator.max_pages)
         is_due |= self._counts or number % MAX_REPEATED_PAGES == 0
-        if is_due and not self._scrolls and (found := self._lookalikes.earlier(page, number)):
+        if is_due and not self._scrolls and (found := self._near_duplicates.earlier(page, number)):
             fields = ", ".join(found[1][:5])
             return self._loop(f"page {found[0]}, but for what each reply changes ({fields})")
         if self._counts and self._previous and overlap(self._previous[1], page):
@@ -240,7 +240,7 @@ class Paging:
         if not goes_on:
             return Stopped(f"max_pages is {at.pages:,}", cut_short=True)
         if self._counts:
-            guesses = islice(paginator.ahead(token, page), self._room(page))
+            guesses = islice(paginator.ahead(token, page), self._prefetch_count(page))
             self._fetcher.prepare(following, guesses)
         self._last_count = page.count
         return None
@@ -272,7 +272,7 @@ class Paging:
     def _complete(self) -> Stopped:
         return Stopped(f"all {self._at.rows:,} records that the API counts were read")
 
-    def _room(self, page: Page) -> int:
+    def _prefetch_count(self, page: Page) -> int:
         """How many pages to fetch beyond the next."""
         at, streak = self._at, self._fetcher.streak
         room = self._client.concurrency - 1
@@ -336,7 +336,7 @@ class Paging:
         counts = f'"{at.total_at}" says {at.total:,} records, and {at.rows:,} were served'
         if isinstance(self._paginator, AnyLink) and isinstance(page, Page) and at.pages == 1:
             raise completeness.unpaged(
-                hints.Sign(counts, hints.total_block(at.total_at or "", page.outside))
+                hints.Hint(counts, hints.total_block(at.total_at or "", page.outside))
             )
         raise LevadaError(
             f"{counts}. Check `paginate`. If that number is no count of these records, "

@@ -31,7 +31,7 @@ class Repeats:
         return earlier if earlier < number else None
 
 
-class Lookalikes:
+class NearDuplicates:
     """Finds a repeat whose records vary in some field, such as the time of the request.
 
     Only the API can tell which fields those are: they differ when one page is asked for twice.
@@ -55,7 +55,7 @@ class Lookalikes:
         pairs = zip(_records(earlier[0][1]), _records(again), strict=False)
         varying = {key for a, b in pairs for key in a.keys() | b.keys() if a.get(key) != b.get(key)}
         rest = _without(page, varying)
-        if not (varying and _tell_apart(rest[0], rest[-1], len(rest))):
+        if not (varying and _distinguishes(rest[0], rest[-1], len(rest))):
             return None
         same = (n for n, other in alike if _without(other, varying) == rest)
         return next(((n, sorted(varying)) for n in same), None)
@@ -92,7 +92,7 @@ def _share_a_key(ones: list[Flat], others: list[Flat]) -> bool:
     return bool(ones) and any(map(is_key, ones[0]))
 
 
-def _tell_apart(first: Flat, last: Flat, count: int) -> bool:
+def _distinguishes(first: Flat, last: Flat, count: int) -> bool:
     """Fields that are the same in every record would match on any two pages."""
     return bool(first) if count == 1 else any(last.get(key, v) != v for key, v in first.items())
 

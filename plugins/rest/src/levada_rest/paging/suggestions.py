@@ -41,10 +41,10 @@ def near_miss(page: Page, path: str) -> str | None:
     """The path in the reply that `path` was probably meant to be."""
     names = {hints.name_of(steps): steps for steps in _values(page)}
     close = get_close_matches(hints.name_of(tuple(re.split(r"[.\[]", path))), names, 1, _NEAR)
-    return hints.spelt(names[close[0]]) if close else None
+    return hints.path_text(names[close[0]]) if close else None
 
 
-def onward(page: Page) -> str | None:
+def next_token_path(page: Page) -> str | None:
     """The path of a value that has the name or the form of a way to another page."""
     here = page.response.url
     asked = {value for _, value in urls.params_of(str(here))}
@@ -59,7 +59,7 @@ def onward(page: Page) -> str | None:
             or (is_encoded and not _IDENTIFIER.fullmatch(name))
             or _is_link_onward(value, here)
         ):
-            return hints.spelt(steps)
+            return hints.path_text(steps)
     # With the first record's id beside it, the last one's only tells the range.
     return None if _place_of_id(page, 0) else _place_of_id(page, -1)
 
@@ -74,12 +74,12 @@ def header_like(response: httpx.Response, name: str | None) -> str | None:
 
 def _place_of_id(page: Page, index: int) -> str | None:
     """Where the reply repeats a record's id, outside the records."""
-    wanted = page.reply.raw(hints.spelt((*(page.steps or ()), index, "id")))
+    wanted = page.reply.raw(hints.path_text((*(page.steps or ()), index, "id")))
     if wanted is None or (text := str(paths.decode(wanted))) == str(page.count):
         return None
     values = page.outside.items()
     places = (s for s, v in values if str(v) == text and not _PAGE_SIZE.search(str(s[-1])))
-    return next(map(hints.spelt, places), None)
+    return next(map(hints.path_text, places), None)
 
 
 def _is_link_onward(value: Json, here: httpx.URL) -> bool:

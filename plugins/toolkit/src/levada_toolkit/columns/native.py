@@ -67,7 +67,7 @@ def native_text(values: pa.Array) -> pa.Array:
         texts = translated(_without_zero_fraction(naive), _ISO_MARK)
         return concatenated(texts, "Z") if arrow.tz else texts
     if kind == "date":
-        return _spelt(values)
+        return _iso_text(values)
     if kind == "time":
         return _without_zero_fraction(values)
     if pa.types.is_duration(arrow):
@@ -80,7 +80,7 @@ def native_text(values: pa.Array) -> pa.Array:
     return values.cast(pa.string())
 
 
-def _spelt(values: pa.Array) -> pa.Array:
+def _iso_text(values: pa.Array) -> pa.Array:
     """Arrow spells a value past the year 32767, or a time of 24:00, as a complaint."""
     texts = values.cast(pa.string())
     if b"<" not in content(texts):
@@ -103,7 +103,7 @@ def _spelt(values: pa.Array) -> pa.Array:
 
 
 def _without_zero_fraction(values: pa.Array) -> pa.Array:
-    texts, digits = _spelt(values), _FRACTION_DIGITS[values.type.unit]
+    texts, digits = _iso_text(values), _FRACTION_DIGITS[values.type.unit]
     return pc.replace_substring(texts, "." + "0" * digits, "") if digits else texts
 
 

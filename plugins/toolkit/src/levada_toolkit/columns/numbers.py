@@ -87,7 +87,7 @@ def proven(texts: pa.Array, found: list[str], decimal: str | None) -> set[str]:
     return proofs
 
 
-def spelt_as(texts: pa.Array, reading: str) -> pa.Array:
+def matches_reading(texts: pa.Array, reading: str) -> pa.Array:
     """Which cells are numbers by this reading."""
     mark, group = _MARKS[reading]
     grouped = "|".join(rf"[1-9]\d{{0,2}}([{gap}]\d{{3}})+" for gap in group + _GAPS)
@@ -163,7 +163,7 @@ def canonical(texts: pa.Array, reading: str, profile: Profile) -> pa.Array:
 def without_exponents(texts: pa.Array) -> pa.Array:
     """The text of numbers in plain digits: `1E+3` becomes `1000`."""
 
-    def spelt_out(text: str) -> str:
+    def in_digits(text: str) -> str:
         power = text.lower().partition("e")[2]
         small = len(power) < 9 and abs(int(power)) <= _MAX_EXPONENT
         return format(Decimal(text), "f") if small else text
@@ -172,4 +172,4 @@ def without_exponents(texts: pa.Array) -> pa.Array:
     if b"e" not in data and b"E" not in data:
         return texts
     scientific = pc.match_substring_regex(texts, r"^-?[\d.]+[eE][-+]?\d+$")
-    return where(scientific, texts, lambda part: each(part, spelt_out))
+    return where(scientific, texts, lambda part: each(part, in_digits))

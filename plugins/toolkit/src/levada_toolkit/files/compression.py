@@ -42,7 +42,7 @@ def extension_of(path: str) -> str:
     return _suffix(_plain(path))
 
 
-class _Borrowed(io.RawIOBase):
+class _CountingReader(io.RawIOBase):
     """Lends a file to a codec, which may close it, and counts what the codec reads."""
 
     def __init__(self, file: IO[bytes]) -> None:
@@ -86,12 +86,12 @@ def compressed(file: IO[bytes], path: str) -> Iterator[IO[bytes]]:
         member = zipfile.ZipInfo(_plain(path).rpartition("/")[2])
         member.compress_type, member.external_attr = zipfile.ZIP_DEFLATED, 0o644 << 16
         with (
-            zipfile.ZipFile(_Borrowed(file), "w") as archive,
+            zipfile.ZipFile(_CountingReader(file), "w") as archive,
             archive.open(member, "w", force_zip64=True) as packed,
         ):
             yield packed
     else:
-        with _codec(kind, _Borrowed(file), "w") as packed:
+        with _codec(kind, _CountingReader(file), "w") as packed:
             yield packed
 
 
@@ -138,7 +138,7 @@ def _chunks(name: str, open_: Callable[[], IO[bytes]]) -> Generator[bytes, None,
 
 def _expanded(file: IO[bytes], name: str, kind: str, trial: bool) -> Generator[bytes, None, None]:
     """Unpacking is far quicker than parsing, so a file that nears the limit gets a `trial`."""
-    source, size = _Borrowed(file), 0
+    source, size = _CountingReader(file), 0
     with closing(_chunks(name, lambda: _codec(kind, source, "r"))) as chunks:
         for chunk in chunks:
             size += len(chunk)

@@ -49,7 +49,7 @@ class TextWindow:
         if b"\0" in self.data[:4]:  # UTF-16 can pass for UTF-8, and would be misread.
             raise self._undecodable(1)
 
-    def suit(self, columns: int) -> None:
+    def size_blocks_for(self, columns: int) -> None:
         """Each column of a batch has a fixed cost, so a wide file is read in larger blocks."""
         self.block_bytes = max(self.block_bytes, min(columns * _BYTES_PER_COLUMN, _LARGEST_BLOCK))
 

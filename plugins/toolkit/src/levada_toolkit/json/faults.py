@@ -65,7 +65,7 @@ def repeated_keys(record: bytes) -> list[str]:
     return _repeated(_PAIRS.decode(record.decode()))
 
 
-def has_twice(raw: Any, members: Mapping[str, Any], key: str) -> bool:
+def has_duplicate_key(raw: Any, members: Mapping[str, Any], key: str) -> bool:
     """Whether an object, split into `members`, had another value for this key.
 
     Decoding it all is needed only if the members, one after another, do not make up its text.
@@ -97,7 +97,7 @@ def repeated_keys_within(document: bytes) -> list[str]:
     return found
 
 
-def twice(keys: Sequence[str]) -> str:
+def duplicate_key_message(keys: Sequence[str]) -> str:
     return f"an object has the key {encode(keys[0])} twice, with different values"
 
 

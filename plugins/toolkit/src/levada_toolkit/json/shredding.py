@@ -16,7 +16,13 @@ import pyarrow.compute as pc
 from levada.contract import Batch, Reject
 from levada.errors import LevadaError
 from levada_toolkit.columns import MAX_CELLS, MAX_COLUMNS, Column, batch_of, json_field
-from levada_toolkit.json.faults import is_all_there, repeated_keys, twice, unhidden, why_no_object
+from levada_toolkit.json.faults import (
+    duplicate_key_message,
+    is_all_there,
+    repeated_keys,
+    unhidden,
+    why_no_object,
+)
 from levada_toolkit.json.text import from_pieces, from_values, plain
 from levada_toolkit.strings import content
 
@@ -37,7 +43,7 @@ class RepeatedKeys(TooManyKeys, ValueError):
     """A column has room for only one value of a record."""
 
     def __init__(self, keys: Sequence[str]) -> None:
-        super().__init__(f"{twice(keys)}.")
+        super().__init__(f"{duplicate_key_message(keys)}.")
         self.keys = keys
 
 
@@ -173,7 +179,7 @@ class Shredder:
             for number, piece in list(objects.items()):
                 if keys := repeated_keys(piece):
                     del objects[number]
-                    yield Reject(piece.decode(), twice(keys), f"{origin} {number}")
+                    yield Reject(piece.decode(), duplicate_key_message(keys), f"{origin} {number}")
             yield from self._gathered(objects, origin)
 
 

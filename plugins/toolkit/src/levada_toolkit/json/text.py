@@ -111,14 +111,14 @@ def quote(texts: pa.Array) -> pa.Array:
 def compact(raw: pa.Array) -> pa.Array:
     """The same JSON without white space between its tokens, so each value fits on a line."""
 
-    def squeezed(nested: pa.Array) -> pa.Array:
+    def minified(nested: pa.Array) -> pa.Array:
         data = as_array(nested)
         tight = msgspec.json.format(data, indent=-1)
         return nested if len(tight) == len(data) else from_pieces(_RAWS.decode(tight))
 
     data = content(raw)
     spaced = any(space in data for space in (b" ", b"\n", b"\t", b"\r"))
-    return where(begins(raw, "{["), raw, squeezed) if spaced else raw
+    return where(begins(raw, "{["), raw, minified) if spaced else raw
 
 
 def objects(

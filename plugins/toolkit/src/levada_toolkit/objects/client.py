@@ -56,7 +56,7 @@ class Fault(LevadaError):
         self.status, self.sent = status, sent
 
     @property
-    def passing(self) -> bool:
+    def is_transient(self) -> bool:
         return self.status is None or is_transient_status(self.status)
 
     @property
@@ -136,7 +136,7 @@ class Session:
 
     def ask(self, address: Address, request: Callable[[], T]) -> T:
         """Make a request that is safe to repeat."""
-        return self.retried(self.faults(address)(request), lambda fault: fault.passing)
+        return self.retried(self.faults(address)(request), lambda fault: fault.is_transient)
 
     def stat(self, address: Address) -> Stored | None:
         try:

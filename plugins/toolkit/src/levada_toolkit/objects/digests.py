@@ -30,7 +30,7 @@ class HashedFile(io.FileIO):
         count = super().write(data)
         if self._in_order:
             written = bytes(memoryview(data).cast("B")[:count])  # The caller may reuse its buffer.
-            self._catch_up()
+            self._wait_for_hashes()
             self._hashed += count
             for each in self._hashes.values():
                 if count < _WORTH_A_THREAD_BYTES:
@@ -45,7 +45,7 @@ class HashedFile(io.FileIO):
 
     def digests(self) -> dict[str, bytes]:
         """Of the closed file. One that was not simply written from start to end is read again."""
-        self._catch_up()
+        self._wait_for_hashes()
         # The size shows what was written past this object, through its descriptor.
         if not self._in_order or self._path.stat().st_size != self._hashed:
             for name in self._hashes:
@@ -53,6 +53,6 @@ class HashedFile(io.FileIO):
                     self._hashes[name] = hashlib.file_digest(file, partial(_new_hash, name))
         return {name: each.digest() for name, each in self._hashes.items()}
 
-    def _catch_up(self) -> None:
+    def _wait_for_hashes(self) -> None:
         while self._pending:
             self._pending.pop().result()

@@ -37,7 +37,7 @@ class ObjectFile(io.RawIOBase):
         if position < 0:
             raise OSError("cannot seek to before the start of an object")
         if position != self._position:
-            self._hang_up()
+            self._close_reply()
             self._position, self._window = position, SMALL_BYTES
         return position
 
@@ -51,17 +51,17 @@ class ObjectFile(io.RawIOBase):
                 self._window *= 4
             self._chunk = memoryview(next(self._chunks, b""))
             if not self._chunk:
-                self._hang_up()
+                self._close_reply()
         count = min(len(buffer), len(self._chunk))
         memoryview(buffer).cast("B")[:count] = self._chunk[:count]
         self._chunk, self._position = self._chunk[count:], self._position + count
         return count
 
     def close(self) -> None:
-        self._hang_up()
+        self._close_reply()
         super().close()
 
-    def _hang_up(self) -> None:
+    def _close_reply(self) -> None:
         if self._chunks is not None:
             self._chunks.close()
         self._chunks, self._chunk = None, memoryview(b"")
@@ -90,7 +90,7 @@ class ObjectFile(io.RawIOBase):
             except Fault as fault:
                 if fault.status in (404, 412, 416):
                     raise self._replaced() from None
-                if not fault.passing or start in (before, end):
+                if not fault.is_transient or start in (before, end):
                     raise
 
     def _confirm(self, began: float) -> None:

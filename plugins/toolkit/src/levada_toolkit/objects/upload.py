@@ -129,15 +129,17 @@ class ObjectUpload:
                     return session.client.put(Put(self._address, file, *fixed, refusals > 0)), True
             except Fault as fault:
                 self._unanswered |= fault.sent and fault.is_unanswered
-                self._maybe_done |= fault.sent and fault.passing
+                self._maybe_done |= fault.sent and fault.is_transient
                 refusals += fault.status == 412
-                if found := self._look_after(fault):
+                if found := self._check_after(fault):
                     return found, self._maybe_done
                 raise
 
         def again(fault: Fault) -> bool:
             # The condition still holds. 409 is an overlap with a write that then failed.
-            return fault.passing or fault.status == 409 or (fault.status == 412 and refusals == 1)
+            return (
+                fault.is_transient or fault.status == 409 or (fault.status == 412 and refusals == 1)
+            )
 
         try:
             return session.retried(attempt, again)
@@ -146,7 +148,7 @@ class ObjectUpload:
                 raise self._in_doubt(fault) from fault
             raise
 
-    def _look_after(self, fault: Fault) -> Stored | None:
+    def _check_after(self, fault: Fault) -> Stored | None:
         """This write's object if it is there after all; a conflict if another's is."""
         try:
             found = self._session.stat(self._address)

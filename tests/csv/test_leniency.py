@@ -32,13 +32,13 @@ CELL = st.tuples(st.text(" ", max_size=2), st.text("ab ,", max_size=4), st.boole
 
 @given(st.lists(st.tuples(CELL, CELL), min_size=1, max_size=4))
 def test_trimming_leaves_what_is_inside_quotes(rows):
-    def spelt(pad, text, quoted):
+    def raw_cells(pad, text, quoted):
         return f'{pad}"{text}"{pad}' if quoted or "," in text else pad + text + pad
 
     def meant(_, text, quoted):
         return text if quoted or "," in text else text.strip() or None
 
-    text = "".join(",".join(spelt(*cell) for cell in row) + "\n" for row in rows)
+    text = "".join(",".join(raw_cells(*cell) for cell in row) + "\n" for row in rows)
     options = {"trim_unquoted": True, "keep_null_rows": True, "quoted_nulls": False}
     expected = [[meant(*cell) for cell in row] for row in rows]
     assert read(text, field_names=["a", "b"], **options) == (expected, 0)

@@ -1,0 +1,15 @@
+"""The options of `az://CONTAINER/NAME`."""
+
+from attrs import frozen
+
+from levada.options import option
+from levada.secrets import Secret
+from levada_toolkit.object_store import ObjectStore
+
+
+@frozen
+class AzureOptions(ObjectStore):
+    account: str | None = option(None, help="The storage account's name.")
+    access_key: Secret | None = option(None, help="One of the account's access keys.")
+    sas_token: Secret | None = option(None, help="A shared access signature.")
+    connection_string: Secret | None = option(None, help="Address and credentials in one.")

@@ -1,0 +1,17 @@
+"""The options of `gs://`."""
+
+from typing import ClassVar
+
+from attrs import frozen
+
+from levada.options import option
+from levada.secrets import Secret
+from levada_toolkit.object_store import ObjectStore
+from levada_toolkit.values import Location
+
+
+@frozen
+class GcsOptions(ObjectStore):
+    conditions: ClassVar[frozenset[str]] = ObjectStore.conditions | {"if_generation"}
+    credentials_file: Location | None = option(None, help="A service account's JSON key file.")
+    token: Secret | None = option(None, help="An OAuth 2 access token.")
