@@ -22,6 +22,17 @@ _is_ours = ContextVar("is_ours", default=False)
 logging.getLogger("httpx").addFilter(lambda _: not _is_ours.get())
 
 
+class _NoCookies(httpx.Cookies):
+    def extract_cookies(self, response: httpx.Response) -> None:
+        pass
+
+
+class _Client(httpx.Client):
+    """A login keeps its own cookies, and filling an unused jar is a fifth of a request's cost."""
+
+    cookies = _NoCookies()  # type: ignore[override]
+
+
 class HttpClient:
     """Sends requests as they are, from any thread: it adds no header and follows no redirect.
 
@@ -32,7 +43,7 @@ class HttpClient:
 
     def __init__(self, verify: bool | str = True, option: str = "verify") -> None:
         self._transport = DeadlineTransport(verify, option)
-        self._client = httpx.Client(transport=self._transport, auth=httpx.Auth(), trust_env=False)
+        self._client = _Client(transport=self._transport, auth=httpx.Auth(), trust_env=False)
 
     def send(self, request: httpx.Request, seconds: float) -> httpx.Response:
         chunks, size = [], 0
