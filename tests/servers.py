@@ -66,6 +66,13 @@ class Server:
             return list(cursor.fetchall()) if cursor.description else []
 
 
+def duckdb(path):
+    """A connection that downloads nothing, and joins the instance that a run has open, if any."""
+    import duckdb
+
+    return duckdb.connect(f"duckdb:{path}", config={"autoinstall_known_extensions": False})
+
+
 def _program(name, package):
     folders = [os.environ.get("PATH", ""), "/usr/sbin", *glob.glob("/usr/lib/postgresql/*/bin")]
     if found := shutil.which(name, path=os.pathsep.join(folders)):

@@ -7,10 +7,12 @@ from urllib.parse import quote
 import pytest
 
 from levada_devkit.conformance import text_of
+from tests import servers
 
 
 class Database:
     quote, mark, types = '"', "%s", {}
+    selected = "*"
 
     @pytest.fixture(autouse=True)
     def _empty(self, database_server):
@@ -35,7 +37,8 @@ class Database:
             cursor.execute(f"CREATE TABLE kit ({', '.join(columns)})")
             cursor.execute("BEGIN")
             marks = ", ".join([self.mark] * len(names))
-            cursor.executemany(f"INSERT INTO kit VALUES ({marks})", rows)
+            if rows:
+                cursor.executemany(f"INSERT INTO kit VALUES ({marks})", rows)
             cursor.execute("COMMIT")
 
     def bound(self, value):
@@ -47,7 +50,7 @@ class Database:
             cursor.execute(self.listing)
             if ("kit",) not in cursor.fetchall():
                 return []
-            cursor.execute("SELECT * FROM kit ORDER BY id")
+            cursor.execute(f"SELECT {self.selected} FROM kit ORDER BY id")
             names = [column[0] for column in cursor.description]
             return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
 
@@ -106,3 +109,20 @@ class Sqlite(Database):
     def bound(self, value):
         is_native = value is None or isinstance(value, int | float)
         return value if is_native and abs(value or 0) <= 2**63 else text_of(value)
+
+
+class DuckDb(Sqlite):
+    listing = "SELECT table_name FROM duckdb_tables()"
+    selected = "* REPLACE (instant::VARCHAR AS instant)"  # Its driver would need pytz.
+    types = Postgres.types | {"huge_integer": "hugeint"}
+
+    @pytest.fixture(autouse=True)
+    def _empty(self, tmp_path):
+        self.file = tmp_path / "kit.duckdb"
+        self.url = f"duckdb:///{self.file}"
+
+    def connect(self):
+        return servers.duckdb(self.file)
+
+    def bound(self, value):
+        return None if value is None else text_of(value)

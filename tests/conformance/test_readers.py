@@ -8,7 +8,7 @@ import pytest
 from levada_devkit.conformance import ReaderSuite, text_of
 from levada_engine.memory import Held
 from levada_toolkit.json.text import encode
-from tests.conformance.databases import MariaDb, Postgres, Sqlite
+from tests.conformance.databases import DuckDb, MariaDb, Postgres, Sqlite
 
 
 class FileSuite(ReaderSuite):
@@ -160,6 +160,10 @@ class SqlSuite(ReaderSuite):
 
     def damaged(self, records):
         return {"url": self.url, "table": "kit"} | self.refusing()
+
+
+class TestDuckDb(DuckDb, SqlSuite):
+    pass
 
 
 class TestSqlite(Sqlite, SqlSuite):

@@ -10,7 +10,7 @@ import pytest
 
 from levada_devkit.conformance import WriterSuite
 from levada_toolkit.paths import decode
-from tests.conformance.databases import MariaDb, Postgres, Sqlite
+from tests.conformance.databases import DuckDb, MariaDb, Postgres, Sqlite
 
 
 class FileSuite(WriterSuite):
@@ -124,6 +124,10 @@ class TestSqlite(Sqlite, SqlSuite):
 class TestSqliteInSeveralCommits(TestSqlite):
     def options(self):
         return super().options() | {"commit_every": 10}
+
+
+class TestDuckDb(DuckDb, SqlSuite):
+    pass
 
 
 class TestPostgres(Postgres, SqlSuite):

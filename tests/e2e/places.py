@@ -187,6 +187,16 @@ class Sqlite:
         ]
 
 
+class DuckDb(Sqlite):
+    url, listing = "duckdb:///out.duckdb", "SELECT table_name FROM duckdb_tables()"
+
+    def sql(self, statement):
+        if not os.path.exists("out.duckdb"):
+            return []
+        with closing(servers.duckdb(os.path.realpath("out.duckdb"))) as db:
+            return db.execute(statement).fetchall()
+
+
 class Postgres(Sqlite):
     service = "postgresql"
     listing = "SELECT tablename FROM pg_tables WHERE schemaname = 'public'"
@@ -255,6 +265,7 @@ TARGETS = {
     "sqlite": Sqlite,
     "postgresql": Postgres,
     "mariadb": MariaDb,
+    "duckdb": DuckDb,
     "several": Several,
     "rest": Rest,
 }

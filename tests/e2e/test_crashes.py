@@ -31,6 +31,8 @@ AT_COMMIT = [
     Kill("postgresql", "replace", "csv", "before commit", "resume"),
     Kill("mariadb", "new", "csv", "before commit", "rerun"),
     Kill("mariadb", "delta", "csv", "after commit", "resume"),
+    Kill("duckdb", "append", "csv", "after commit", "rerun"),
+    Kill("duckdb", "upsert delta", "api", "before commit", "resume"),
     Kill("several", "new", "csv", "after commit", "resume"),
     Kill("several", "delta", "api", "after settling", "rerun"),
     Kill("rest", "append without a key", "csv", "after request", "resume", 3),
@@ -49,7 +51,7 @@ def test_a_kill_at_commit_loses_and_doubles_nothing(kill, services):
     assert attempt(kill, services)
 
 
-@pytest.mark.parametrize("target", ["file", "sqlite", "postgresql", "rest"])
+@pytest.mark.parametrize("target", ["file", "sqlite", "postgresql", "duckdb", "rest"])
 def test_nor_does_a_seeded_one(target, services):
     rng = random.Random(target)
     kills = (random_kill(rng, target, rng.choice(TARGETS[target].modes), 0) for _ in range(50))

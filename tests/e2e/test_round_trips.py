@@ -27,7 +27,7 @@ from tests.servers import mariadb, postgres
 from tests.toolkit.tables import cells, column
 
 FILES = {"csv": "csv", "json": "json", "jsonl": "json", "parquet": "parquet", "xlsx": "excel"}
-DATABASES = ["sqlite", "postgresql", "mariadb"]
+DATABASES = ["sqlite", "postgresql", "mariadb", "duckdb"]
 _numbers = itertools.count()
 sources = st.tuples(st.just("json"), json_tables) | st.tuples(st.just("parquet"), arrow_tables)
 
@@ -62,7 +62,7 @@ class Store(BaseHTTPRequestHandler):
 @pytest.fixture(scope="module")
 def ends():
     """Gives the steps that write a new target of some kind, and that read it back."""
-    urls = {"sqlite": "sqlite:///out.db"}
+    urls = {"sqlite": "sqlite:///out.db", "duckdb": "duckdb:///out.duckdb"}
     with ExitStack() as stack:
         api = stack.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), Store))
         api.posted = {}

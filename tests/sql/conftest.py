@@ -19,15 +19,15 @@ def mysql_server():
 @pytest.fixture
 def new_database(request, tmp_path):
     def make(engine):
-        if engine == "sqlite":
-            return Database(engine, f"sqlite:///{tmp_path}/{len(list(tmp_path.iterdir()))}.db")
+        if engine in ("sqlite", "duckdb"):
+            return Database(engine, f"{engine}:///{tmp_path}/{len(list(tmp_path.iterdir()))}.db")
         server = request.getfixturevalue(f"{engine}_server")
         return Database(engine, server.database(), server)
 
     return make
 
 
-@pytest.fixture(params=["sqlite", "postgres", "mysql"])
+@pytest.fixture(params=["sqlite", "postgres", "mysql", "duckdb"])
 def db(request, new_database):
     return new_database(request.param)
 
@@ -35,6 +35,11 @@ def db(request, new_database):
 @pytest.fixture
 def lite(new_database):
     return new_database("sqlite")
+
+
+@pytest.fixture
+def duck(new_database):
+    return new_database("duckdb")
 
 
 @pytest.fixture

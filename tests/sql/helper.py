@@ -4,6 +4,7 @@ from contextlib import closing
 from pathlib import Path
 
 import levada_engine
+from tests import servers
 
 
 class Database:
@@ -11,13 +12,15 @@ class Database:
 
     def __init__(self, engine, url, server=None):
         self.engine, self.url, self.server = engine, url, server
-        if engine == "sqlite":
-            self.path = Path(url.removeprefix("sqlite:///"))
-            self.path.touch()
+        if server is None:
+            self.path = Path(url.partition(":///")[2])
+            self.connect().close()
 
     def connect(self):
         if self.engine == "sqlite":
             return sqlite3.connect(self.path, isolation_level=None)
+        if self.engine == "duckdb":
+            return servers.duckdb(self.path)
         connection = self.server.connect(self.url)
         if self.engine == "mysql":
             connection.cursor().execute("SET sql_mode = 'ANSI_QUOTES', time_zone = '+00:00'")
@@ -44,6 +47,7 @@ class Database:
         query = {
             "sqlite": "SELECT name FROM sqlite_master WHERE type = 'table'",
             "postgres": catalogue + "'public'",
+            "duckdb": catalogue + "'main'",
             "mysql": catalogue + "database()",
         }
         return sorted(name for (name,) in self.sql(query[self.engine]) if name != "_levada_state")
@@ -67,6 +71,8 @@ class Database:
         return [json.loads(line, parse_float=str) for line in out.read_text().split("\n") if line]
 
 
+# DuckDB locks the whole file instead, and has neither cascades nor lengths.
+NOT_DUCKDB = ["sqlite", "postgres", "mysql"]
 LENIENT = {"errors": {"max_rejects": None}}
 
 

@@ -12,9 +12,9 @@ import pytest
 
 import levada_engine
 from levada.errors import LevadaError
+from levada_sql.connection import engine_of
 from levada_sql.database import Database
-from levada_sql.load.transfer import Transfer
-from tests.sql.helper import failure, ok, run, source
+from tests.sql.helper import NOT_DUCKDB, failure, ok, run, source
 
 TABLE = ("CREATE TABLE t (n integer CHECK (n < 100))", "INSERT INTO t VALUES (1)")
 # Runs a job, and dies as if killed once a method has returned.
@@ -59,10 +59,11 @@ def test_a_failed_read_or_a_dry_run_leaves_no_sqlite_file():
 
 def test_readers_see_the_old_rows_until_the_commit(db, monkeypatch):
     db.sql(*TABLE)
-    seen, send = [], Transfer._send
-    monkeypatch.setattr(Transfer, "_send", lambda *given: (send(*given), seen.append(db.rows())))
+    engine, seen = engine_of(db.url), []
+    publish = engine.publish
+    monkeypatch.setattr(engine, "publish", lambda self: (seen.append(db.rows()), publish(self)))
     ok(db.load("n\n2\n3\n", mode="replace", batch_size=1))
-    assert (seen, db.rows()) == ([[(1,)], [(1,)]], [(2,), (3,)])
+    assert (seen, db.rows()) == ([[(1,)]], [(2,), (3,)])
 
 
 def test_replace_keeps_grants_and_older_snapshots(pg):
@@ -85,7 +86,7 @@ def test_the_source_connection_dies_midway(pg, lite):
 
 def test_a_kill_midway_leaves_nothing_behind_after_the_next_run(db):
     steps = source("n\n2\n3\n"), db.writer(batch_size=1)
-    killed_after("levada_sql.load.transfer:Transfer:_send", *steps)
+    killed_after("levada_sql.load.transfer:Transfer:send", *steps)
     assert "t" not in db.tables()
     ok(run(*steps))
     assert (db.tables(), db.rows()) == (["t"], [(2,), (3,)])
@@ -183,6 +184,7 @@ def test_a_lost_reply_to_the_commit_is_in_doubt(pg, monkeypatch):
     assert pg.rows() == [(1,)]
 
 
+@pytest.mark.parametrize("db", NOT_DUCKDB, indirect=True)
 def test_a_lock_is_not_waited_for_beyond_the_timeout(db):
     db.sql(*TABLE)
     with closing(db.connect()) as other:

@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from levada.errors import JobError
-from tests.sql.helper import LENIENT, failure, ok, rejected, run, source
+from tests.sql.helper import LENIENT, NOT_DUCKDB, failure, ok, rejected, run, source
 
 TABLE = "CREATE TABLE t (id integer PRIMARY KEY, name varchar(10))"
 OLD = "INSERT INTO t VALUES (1, 'a'), (2, 'b')"
@@ -62,6 +62,7 @@ def test_replace_by_swaps_only_the_values_in_the_load(db):
     assert [n for n, _ in db.rows()] == [4, 5, 6, 7, 8]
 
 
+@pytest.mark.parametrize("db", NOT_DUCKDB, indirect=True)
 def test_replace_spares_the_rows_that_point_to_kept_keys(db):
     child = "CREATE TABLE c (id integer, FOREIGN KEY (id) REFERENCES t (id) ON DELETE CASCADE)"
     db.sql(TABLE, OLD, child, "INSERT INTO c VALUES (1)")

@@ -1,3 +1,5 @@
+from contextlib import closing
+
 import pytest
 
 import levada_engine
@@ -77,6 +79,7 @@ def test_the_server_enforces_the_timeout(db):
         "sqlite": "WITH RECURSIVE r(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM r) "
         "SELECT max(n) FROM r",
         "postgres": "SELECT pg_sleep(60)",
+        "duckdb": "SELECT sum(range % 7) FROM range(1e12::bigint)",
         "mysql": "SELECT seq, sleep(1) FROM seq_1_to_60",
     }[db.engine]
     assert "timeout_seconds" in failure(run(db.reader(query=query, timeout_seconds=0.2), OUT))
@@ -97,7 +100,8 @@ def test_all_tables_come_from_one_snapshot(db, new_database, monkeypatch):
         return batches(self, selection)
 
     monkeypatch.setattr(kind, "batches", meddling)
-    copy(db, target := new_database("sqlite"))
+    with closing(db.connect()):  # DuckDB's readers then share this process's writable instance.
+        copy(db, target := new_database("sqlite"))
     assert target.rows("a") == target.rows("b") == [(1,)]
 
 
@@ -129,7 +133,9 @@ def test_a_whole_database_goes_parents_first_with_its_rules(db, new_database):
     assert fresh.tables() == ["old_child", "old_z"]
     rules = fresh.sql("SELECT name, \"notnull\", pk FROM pragma_table_info('old_z')")
     assert rules == [("a", 1, 2), ("b", 1, 1), ("name", 1, 0)]
-    prepared.sql(*schema, "INSERT INTO z VALUES (8, 9, 'gone')", "INSERT INTO child VALUES (8, 9)")
+    prepared.sql(*schema, "INSERT INTO z VALUES (8, 9, 'gone')")
+    if db.engine != "duckdb":  # It cannot delete a row and its parent in one transaction.
+        prepared.sql("INSERT INTO child VALUES (8, 9)")
     copy(db, prepared, mode="replace", allow_empty=True)
     assert (prepared.rows("z"), prepared.rows("child")) == ([(1, 2, "x")], [(1, 2)])
 

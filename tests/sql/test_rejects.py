@@ -6,9 +6,10 @@ from decimal import Decimal
 import pytest
 
 from levada_sql.database import Database
-from tests.sql.helper import LENIENT, copy, failure, ok, rejected
+from tests.sql.helper import LENIENT, NOT_DUCKDB, copy, failure, ok, rejected
 
 
+@pytest.mark.parametrize("db", NOT_DUCKDB, indirect=True)
 def test_misfits_are_rejects_with_their_lines(db):
     db.sql("CREATE TABLE t (id integer NOT NULL, price numeric(10,2), name varchar(10))")
     lines = ["1,4.12,ñññññññññ😀", "2,4.125,a", "3,1,abcdefghijk", "x,1,a", ",1,a"]
@@ -101,7 +102,7 @@ def test_sqlite_refuses_what_its_affinity_would_change(lite):
 def test_new_columns_are_added_and_others_keep_their_defaults(db):
     db.sql(
         "CREATE TABLE t (id integer, made varchar(9) DEFAULT 'x', "
-        "twice integer GENERATED ALWAYS AS (id * 2) STORED)"
+        f"twice integer GENERATED ALWAYS AS (id * 2) {'STORED' * (db.engine != 'duckdb')})"
     )
     assert "extra" in failure(db.load("id,extra\n1,a\n", schema_changes="fail"))
     report = ok(db.load("id,extra,twice\n1,a,2\n"))

@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import levada_engine
-from tests.sql.helper import LENIENT, copy, ok, rejected, run
+from tests.sql.helper import LENIENT, NOT_DUCKDB, copy, ok, rejected, run
 
 UNLIKE = list(itertools.permutations(["sqlite", "postgres", "mysql"], 2))
 POSTGRES = {
@@ -138,6 +138,7 @@ def _filled(db):
 
 
 @pytest.mark.parametrize("fetch_size", [None, 1])
+@pytest.mark.parametrize("db", NOT_DUCKDB, indirect=True)
 def test_every_type_survives_between_like_engines(db, new_database, fetch_size):
 
     target = new_database(_filled(db).engine)

@@ -55,7 +55,7 @@ def component_for(kind: str, location: str) -> str:
     names = names or (_for_databases(kind) if databases.is_url(location) else [])
     if not names or (kind == "reader" and scheme in registry().names("storage")):
         names = by_extension.get(_extension(location), names)
-    if not names and databases.url_of(location):
+    if not names and databases.is_path(location):
         names = _for_databases(kind)
     if not names and kind == "reader":
         inside = {_extension(name) for name in _members(location) if name[:1] not in ".~"}
@@ -76,8 +76,8 @@ def _step(
     verb: str, kind: str, location: str, options: dict[str, Any]
 ) -> tuple[dict[str, Any], Any]:
     name = options.get(verb) or component_for(kind, location)
-    if name in _for_databases(kind):
-        location = databases.url_of(location) or location
+    if name in _for_databases(kind) and databases.is_path(location):
+        location = databases.url_of(location)
     known = options_of(registry().load(kind, name))
     place = (
         {"path" if "path" in known else "url": location} if known.keys() & {"path", "url"} else {}

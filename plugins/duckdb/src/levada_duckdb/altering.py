@@ -1,0 +1,55 @@
+"""Widens columns. DuckDB alters no table that has an index, and no column in a constraint."""
+
+import re
+from collections.abc import Sequence
+
+from levada.errors import LevadaError
+from levada_duckdb.catalogue import DuckDbTable, listed
+from levada_sql.database import Column, Database
+
+_OLD = "_levada_old"
+
+
+def widening(db: Database, table: DuckDbTable, widened: Sequence[Column]) -> list[str]:
+    """Statements that make the table anew, with all that belongs to it."""
+    if table.to_children:
+        raise LevadaError(
+            f'column "{widened[0].name}" of {table.sql} is too narrow, and DuckDB cannot change a '
+            "table that foreign keys point to. Change it by hand."
+        )
+    ((creation, comment),) = listed(db, "sql, comment", "duckdb_tables", table.name)
+    old = {column.name: column for column in table.columns}
+    values = {name: db.quote(name) for name, column in old.items() if not column.generated}
+    for column in widened:
+        was, name = old[column.name], values[column.name]
+        creation = _retyped(creation, was, column)
+        if was.kind == "float":  # Through text, so that 0.1 stays 0.1.
+            values[column.name] = f"{name}::VARCHAR"
+    comments = [(f"TABLE {table.sql}", comment)] + [
+        (f"COLUMN {table.sql}.{db.quote(name)}", text)
+        for name, text in listed(db, "column_name, comment", "duckdb_columns", table.name)
+    ]
+    attached = (listed(db, "sql", f"duckdb_{each}", table.name) for each in ("indexes", "triggers"))
+    names = ", ".join(map(db.quote, values))
+    return [
+        f"CREATE TEMP TABLE {_OLD} AS SELECT {names} FROM {table.sql}",
+        f"DROP TABLE {table.sql}",
+        creation,
+        f"INSERT INTO {table.sql} ({names}) SELECT {', '.join(values.values())} FROM {_OLD}",
+        f"DROP TABLE {_OLD}",
+        *(sql for found in attached for (sql,) in found),
+        *(f"COMMENT ON {what} IS {_literal(text)}" for what, text in comments if text),
+    ]
+
+
+def _retyped(creation: str, old: Column, new: Column) -> str:
+    name = re.escape(old.name.replace('"', '""'))
+    pattern = rf'((?:\(|, )"?{name}"? ){re.escape(old.declared)}(?=[ ,)])'
+    changed, count = re.subn(pattern, lambda found: found[1] + new.declared, creation)
+    if count != 1:
+        raise LevadaError(f'column "{old.name}" has to become {new.declared}. Change it by hand.')
+    return changed
+
+
+def _literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"

@@ -1,0 +1,116 @@
+"""Describes a DuckDB table, with the constraints that a load has to test by itself."""
+
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from attrs import evolve, frozen
+
+from levada_duckdb.types import column_of
+from levada_sql.database import Catalogue, Name, Part, Table, bind
+
+_IDENTIFIER = re.compile(r'"((?:[^"]|"")*)"|([^\W\d]\w*)')
+
+
+class Link(NamedTuple):
+    """A foreign key, seen from one of its ends."""
+
+    columns: Sequence[str]
+    other: str  # The table at the other end, quoted.
+    others: Sequence[str]
+
+
+@frozen
+class DuckDbTable(Table):
+    name: Name = Name("")
+    checks: Sequence[str] = ()
+    unique_keys: Sequence[Sequence[str]] = ()  # Each as its expressions.
+    indexed: frozenset[str] = frozenset()  # The columns that a key or an index may depend on.
+    to_parents: Sequence[Link] = ()
+    to_children: Sequence[Link] = ()
+    defaults: dict[str, str] = {}  # Also the expressions of generated columns.
+
+
+def within(schema: str | None) -> list[Part]:
+    """A WHERE clause for a `duckdb_` function."""
+    own = " WHERE database_name = current_database() AND "
+    return [own, *_same("schema_name", schema or "main")]
+
+
+def _same(column: str, name: str) -> list[Part]:
+    """DuckDB ignores the case of ASCII letters alone."""
+    upper = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
+    folded = name.encode().lower().decode()
+    return [f"translate({column}, '{upper}', '{upper.lower()}') = ", bind(folded)]
+
+
+def listed(
+    db: Catalogue, what: str, function: str, name: Name, by: str = "table_name"
+) -> list[Any]:
+    return db.rows(
+        f"SELECT {what} FROM {function}()", *within(name.schema), " AND ", *_same(by, name.table)
+    )
+
+
+def exists(db: Catalogue, name: Name) -> bool:
+    return bool(
+        listed(db, "1", "duckdb_tables", name) or listed(db, "1", "duckdb_views", name, "view_name")
+    )
+
+
+def describe(db: Catalogue, name: Name) -> DuckDbTable | None:
+    if not exists(db, name):
+        return None
+    what = "column_index, column_name, data_type, is_nullable, is_generated, column_default"
+    found = sorted(listed(db, what, "duckdb_columns", name))
+    what = "constraint_type, expression, constraint_column_names, referenced_table"
+    what += ", referenced_column_names"
+    constraints = listed(db, what, "duckdb_constraints", name)
+    keys = [parts for kind, _, parts, *_ in constraints if kind in ("PRIMARY KEY", "UNIQUE")]
+    primary: list[str] = next((c[2] for c in constraints if c[0] == "PRIMARY KEY"), [])
+    columns = [
+        evolve(
+            column_of(column, declared),
+            nullable=nullable,
+            generated=generated,
+            key=primary.index(column) + 1 if column in primary else 0,
+        )
+        for _, column, declared, nullable, generated, _ in found
+    ]
+
+    def link(own: list[str], table: str, others: list[str]) -> Link:
+        return Link(own, db.qualified(Name(table, name.schema)), others)
+
+    to_parents = [link(*rest) for kind, _, *rest in constraints if kind == "FOREIGN KEY"]
+    what = "referenced_column_names, table_name, constraint_column_names"
+    to_children = [
+        link(*row) for row in listed(db, what, "duckdb_constraints", name, "referenced_table")
+    ]
+    expressions = []
+    indexed = {part for parts in (*keys, *(each.columns for each in to_parents)) for part in parts}
+    by_case = {column.name.casefold(): column.name for column in columns}
+    for is_unique, parts in listed(db, "is_unique, expressions::VARCHAR[]", "duckdb_indexes", name):
+        named = [
+            (a.replace('""', '"') or b).casefold() for a, b in _IDENTIFIER.findall(" ".join(parts))
+        ]
+        used = [by_case[each] for each in named if each in by_case]
+        indexed.update(used)
+        if is_unique and all(map(_IDENTIFIER.fullmatch, parts)):
+            keys.append(used)
+        elif is_unique:
+            expressions.append(parts)
+    own = db.qualified(name)
+    return DuckDbTable(
+        own,
+        columns,
+        list(map(frozenset, keys)),
+        frozenset(row[3] for row in constraints if row[3]),
+        referenced=bool(to_children),
+        name=name,
+        checks=[expression for kind, expression, *_ in constraints if kind == "CHECK"],
+        unique_keys=[list(map(db.quote, parts)) for parts in keys] + expressions,
+        indexed=frozenset(indexed),
+        to_parents=to_parents,
+        to_children=to_children,
+        defaults={row[1]: row[5] for row in found if row[5] is not None},
+    )

@@ -1,0 +1,75 @@
+"""Inserts Arrow batches by long statements, which compress them on all of DuckDB's threads.
+
+A statement for each batch would use one thread, and keep every batch in memory until the commit.
+"""
+
+from collections.abc import Iterator
+from itertools import islice
+
+import pyarrow as pa
+
+from levada.errors import LevadaError
+from levada_duckdb.opening import ArrowStream, release_cache
+from levada_sql.database import Catalogue
+
+_ROW_GROUP = 122_880
+_GROUP_BYTES = 32 << 20
+_GROUPS = 10  # In one statement.
+_VIEW = "_levada_rows"
+
+
+def insert(db: Catalogue, into: str, batches: Iterator[pa.RecordBatch]) -> None:
+    groups = _row_groups(batches)
+    held = list(islice(groups, 1))
+    while held:
+        _statement(db, into, held[0].schema, _handed_over(held, islice(groups, _GROUPS - 1)))
+        if held := list(islice(groups, 1)):
+            release_cache(db.connection)
+
+
+def _handed_over(
+    held: list[pa.RecordBatch], rest: Iterator[pa.RecordBatch]
+) -> Iterator[pa.RecordBatch]:
+    yield held.pop()
+    yield from rest
+
+
+def _statement(
+    db: Catalogue, into: str, schema: pa.Schema, groups: Iterator[pa.RecordBatch]
+) -> None:
+    failures: list[BaseException] = []
+
+    def pulled() -> Iterator[pa.RecordBatch]:
+        try:
+            yield from groups
+        except BaseException as error:  # DuckDB would pass on only its text.
+            failures.append(error)
+            raise
+
+    stream = ArrowStream(pa.RecordBatchReader.from_batches(schema, pulled()))
+    try:
+        with db.errors():
+            db.connection.register(_VIEW, stream)
+            db.execute(f"INSERT INTO {into} FROM {_VIEW}")
+            db.connection.unregister(_VIEW)
+    except LevadaError:
+        if failures:
+            raise failures[0] from None
+        raise
+
+
+def _row_groups(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """DuckDB writes a batch of just this size as it is, and first gathers any other."""
+    held: list[pa.RecordBatch] = []
+    rows = size = 0
+    for batch in batches:
+        while len(batch):
+            part, batch = batch[: _ROW_GROUP - rows], batch[_ROW_GROUP - rows :]
+            held.append(part)
+            rows, size = rows + len(part), size + part.nbytes
+            if rows == _ROW_GROUP or size > _GROUP_BYTES:
+                group, held, rows, size = pa.concat_batches(held), [], 0, 0
+                pa.default_memory_pool().release_unused()  # DuckDB's allocator cannot use it.
+                yield group
+    if held:
+        yield pa.concat_batches(held)

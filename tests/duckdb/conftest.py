@@ -1,0 +1,1 @@
+from tests.sql.conftest import *  # noqa: F403 (fixtures)
