@@ -43,7 +43,7 @@ def test_each_kind_passes_strict_mypy(plugins):
     folders = [*plugins.glob("levada-*/src"), *plugins.glob("levada-*/tests")]
     settings = plugins / "levada-my-reader/pyproject.toml"
     output = call(sys.executable, "-m", "mypy", "--config-file", settings, *folders)
-    assert "no issues found in 18 source files" in output
+    assert "no issues found in 21 source files" in output
 
 
 def test_once_installed_each_is_listed_and_in_the_schema(plugins, installed, levada):
@@ -63,6 +63,13 @@ def test_once_installed_copy_finds_them_by_extension_and_scheme(installed, levad
     Path("in.my-reader").write_text("one\ntwo\n")
     levada("copy", "in.my-reader", "my-storage://out/lines.my-writer", env=installed)
     assert Path("out/lines.my-writer").read_text() == '["line"]\n["one"]\n["two"]\n'
+
+
+def test_once_installed_a_database_is_found_by_its_scheme(installed, levada):
+    Path("in.csv").write_text("id,price\n1,1.50\n")
+    levada("copy", "in.csv", "my-database:///shop.db", env=installed)
+    levada("copy", "my-database:///shop.db", "out.csv", env=installed)
+    assert Path("out.csv").read_text() == "id,price\n1,1.50\n"
 
 
 def test_the_command_writes_a_reader_unless_told_otherwise(levada):

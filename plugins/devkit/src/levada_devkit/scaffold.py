@@ -12,7 +12,7 @@ from levada.errors import JobError
 from levada.hooks import hookimpl
 from levada.registry import GROUP, registry
 
-Kind = Literal["reader", "writer", "auth", "paginator", "storage", "transform"]
+Kind = Literal["reader", "writer", "auth", "paginator", "storage", "transform", "database"]
 _TEMPLATES = Path(__file__).with_name("templates")
 
 
@@ -27,6 +27,8 @@ def new_plugin(
             f'"{name}" cannot name a plugin. Use two or more small letters and digits, '
             "with a letter first, as in acme or acme-crm."
         )
+    if kind == "database" and "_" in name:
+        raise JobError(f'"{name}" cannot be a URL\'s scheme. Write a hyphen for the underscore.')
     folder = Path(f"levada-{name.replace('_', '-')}")
     _require_free(name, kind, folder)
     for path, text in _files(name, kind, folder.name).items():
@@ -53,8 +55,12 @@ def _files(name: str, kind: Kind, distribution: str) -> dict[str, str]:
     # An extension that another plugin claims would make `levada copy` ask which one is meant.
     claims = kind in ("reader", "writer") and name not in registry().claims(kind, "extension")
     entries += [f"{kind}.{name}.extension.{name}"] * claims
-    needs = [f"levada-{each}>={version(f'levada-{each}')}" for each in ("kernel", "toolkit")]
-    needs += ["attrs", *{"auth": ["httpx"], "transform": ["pyarrow"]}.get(kind, [])]
+    bases = ("kernel", "sql" if kind == "database" else "toolkit")
+    needs = [f"levada-{each}>={version(f'levada-{each}')}" for each in bases]
+    needs += [
+        "attrs",
+        *{"auth": ["httpx"], "transform": ["pyarrow"], "database": ["pyarrow"]}.get(kind, []),
+    ]
     values = {
         "name": name,
         "kind": kind,

@@ -1,6 +1,7 @@
 """The conformance kit: subclass the suite for your component's role, and pytest runs it."""
 
 from levada_devkit.conformance.auths import AuthSuite
+from levada_devkit.conformance.databases import DatabaseSuite
 from levada_devkit.conformance.loopback import serving
 from levada_devkit.conformance.paginators import Book, PaginatorSuite
 from levada_devkit.conformance.readers import ReaderSuite
@@ -14,6 +15,7 @@ __all__ = [
     "AuthSuite",
     "Book",
     "Broken",
+    "DatabaseSuite",
     "Options",
     "PaginatorSuite",
     "ReaderSuite",
