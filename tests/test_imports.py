@@ -6,13 +6,8 @@ import grimp
 
 from tests.bench.measure import ROOT
 
-# Circles that are yet to be broken, each as the modules in it.
-KNOWN = [
-    "levada.contract.component levada.contract.storage",
-    "levada_engine.running.context levada_engine.running.inputs",
-    """levada_workflow.format levada_workflow.history levada_workflow.plan levada_workflow.runner
-    levada_workflow.slices levada_workflow.summary levada_workflow.unit""",
-]
+# A context hands out storages, whose methods take a context.
+KNOWN = ["levada.contract.component levada.contract.storage"]
 
 
 def circles(graph):

@@ -54,13 +54,9 @@ def sending(api):
     mapping("job.yaml", put("in.csv", "id\n1\n2\n3\n").name, api.writer())
 
 
-def test_only_a_worker_that_knows_what_was_sent_goes_on(scheduler, api, sending):
+def test_another_worker_goes_on_from_what_the_lost_one_had_sent(scheduler, api, sending):
     report = run_and_kill(scheduler, api, ["c", "d"], lambda: ids(api) == [1, 2])
-    assert (report.exit_code, outcomes(report), ids(api)) == (1, {"out": "in doubt"}, [1, 2])
-    assert "was lost" in report.error and "cannot be resumed" in report.error
+    assert (report.exit_code, outcomes(report), ids(api)) == (1, {"out": "in doubt"}, [1, 2, 3])
+    assert f"levada resolve {report.run}" in report.error
     assert recorded()["report"]["error"] == report.error
-
-    (spool,) = scheduler.folder.glob(f"*/spool/levada-{report.run}/*/deliveries.jsonl")
-    scheduler.join(spool.parents[3].name)
-    resumed = run("job.yaml", worker=scheduler.address, resume=True)
-    assert (resumed.written, resumed.in_doubt, ids(api)) == (2, 1, [1, 2, 3])
+    assert (report.written, report.in_doubt, ids(api)) == (2, 1, [1, 2, 3])

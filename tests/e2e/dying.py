@@ -22,7 +22,7 @@ CALLS = {
     "request": "levada_rest.write.sending:Send._attempt",
     "cleaning": "levada_engine.running.context:Scope.close",
     "finish": "levada_engine.journal:Journal.finish",
-    "telling": "levada_engine.commands.shutdown:Ending.tell",
+    "telling": "levada_engine.commands.shutdown:Shutdown.tell",
 }
 
 

@@ -118,7 +118,8 @@ class File:
         return [row for path in Path("out").glob("t*.csv") for row in _parsed(path.read_text())]
 
     def leftovers(self):
-        return [name for name in Path("out").glob("*") if name.suffix not in (".csv", ".json")]
+        kept = [*Path("out").glob("*"), *Path("out").glob("_levada/*/pending-*")]
+        return [p for p in kept if p.suffix not in (".csv", ".json") and p.name != "_levada"]
 
 
 class Parts(File):
@@ -148,7 +149,7 @@ class Objects(File):
 
     def rows(self):
         store, rows = self.services.s3[1], []
-        for key in store.keys(self.prefix):
+        for key in (key for key in store.keys(self.prefix) if "/_levada/" not in key):
             store.get(key, content := io.BytesIO())
             rows += _parsed(content.getvalue().decode())
         return rows

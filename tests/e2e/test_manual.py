@@ -29,7 +29,7 @@ def test_the_tutorial_runs_and_prints_what_it_shows():
     assert done.returncode == 0, done.stdout
     for shown in [*blocks("docs/tutorial.md", ""), "exit code 1"]:
         assert shown in done.stdout
-    assert os.listdir("exports") == ["orders-2026-03-03.jsonl"]
+    assert sorted(os.listdir("exports")) == ["_levada", "orders-2026-03-03.jsonl"]
 
 
 def test_the_python_example_runs():

@@ -3,13 +3,13 @@
 import json
 import shutil
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 import levada_engine
-from levada.errors import JobError
 from tests.e2e.places import api
 from tests.e2e.trial import spools
 from tests.engine.support import into_sqlite, mapping, rows
@@ -36,23 +36,27 @@ def test_a_rerun_sends_only_what_a_failed_run_left(half_sent):
     assert "partly written (1 written), so this call finishes it" in report.notes[0]
 
 
-@pytest.mark.parametrize("change", ["job", "input", "flag"])
-def test_a_run_that_starts_over_says_what_had_been_delivered(half_sent, change):
-    if change == "input":
-        Path("in.csv").write_text("id\n1\n2\n3\n\n")
-    job = half_sent.job
-    job["steps"][1]["retries"] = int(change == "job")
-    assert run(job, dry_run=True).warnings == []
-    report = run(job, start_over=change == "flag")
+@pytest.mark.parametrize("change", ["tuning", "touched", "edited", "spool", "age"])
+def test_nothing_but_the_records_decides_what_is_missing(half_sent, change, monkeypatch):
+    job, clock = half_sent.job, time.time
+    if change == "tuning":
+        job["steps"][1] |= {"retries": 1, "max_requests_per_second": 50}
+    elif change == "touched":
+        Path("in.csv").touch()
+    elif change == "edited":
+        Path("in.csv").write_text("id\n2\n1\n3\n\n")
+    elif change == "spool":
+        shutil.rmtree(spools()[0])
+    else:
+        monkeypatch.setattr(time, "time", lambda: clock() + 3 * 86_400)
+    assert (run(job).status, half_sent.sent()) == ("succeeded", "23")
+
+
+def test_a_run_that_starts_over_says_what_had_been_delivered(half_sent):
+    assert run(half_sent.job, dry_run=True).warnings == []
+    report = run(half_sent.job, start_over=True)
     assert (report.status, half_sent.sent()) == ("succeeded", "123")
     assert "partly written (1 written). This run starts over" in report.warnings[0]
-
-
-def test_a_rerun_that_cannot_tell_what_was_sent_is_refused(half_sent):
-    shutil.rmtree(spools()[0])
-    with pytest.raises(JobError, match="--start-over"):
-        run(half_sent.job)
-    assert half_sent.sent() == ""
 
 
 def test_a_rerun_goes_on_after_the_batches_that_were_committed():
@@ -99,17 +103,14 @@ def test_a_rerun_goes_on_with_a_mended_source(reading, writing, then, expected, 
         assert (run(job).status, stored(server), spools()) == ("succeeded", expected, [])
 
 
-def test_a_rerun_is_refused_if_delivered_records_have_moved_up():
+def test_a_rerun_knows_delivered_records_that_have_moved_up():
     Path("in.csv").write_text("id,v\n1,bad\n2,b\n3,bad\n")
     with serving() as server:
         server.before = refusing
         job = mapping(CSV, write=server.writer(), errors={"max_rejects": 1})
         assert run(job).written == 1
         Path("in.csv").write_text("id,v\n2,b\n3,c\n")
-        with pytest.raises(JobError, match="Put them back"):
-            run(job)
-        Path("in.csv").write_text("id,v\n1,a\n2,b\n3,c\n")
-        assert (run(job).written, stored(server)) == (3, "123")
+        assert (run(job).written, stored(server)) == (2, "23")
 
 
 def test_an_incremental_api_is_read_again_after_a_bad_record():
@@ -119,7 +120,7 @@ def test_an_incremental_api_is_read_again_after_a_bad_record():
         job = mapping(source.reader() | {"incremental": {"field": "id"}}, write=server.writer())
         assert run(job).status == run(job).status == "failed"
         records[1:] = [{"id": 2, "v": "b"}, {"id": 3, "v": "c"}]
-        assert (run(job).written, run(job).written, stored(server)) == (3, 0, "123")
+        assert (run(job).written, run(job).written, stored(server)) == (2, 0, "123")
 
 
 def test_batches_that_were_committed_are_not_loaded_again_from_a_mended_file():

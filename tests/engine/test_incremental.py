@@ -170,5 +170,5 @@ def test_a_state_does_not_pass_for_that_of_another_cursor(save, first, then):
     save("in.csv", "id,seq\n100,1\n")
     assert load(first).written == 1
     save("in.csv", "id,seq\n100,1\n101,2\n")
-    assert "`levada state reset`" in load(then).error
+    assert "`levada state adopt FILE`" in load(then).error
     assert rows("SELECT id FROM t") == [(100,)]

@@ -86,7 +86,7 @@ def test_incremental_takes_new_and_changed_files_once():
     os.utime(save("in/a.csv", "x\n1\n2\n"), (1, 1))
     assert (run(), run()) == (2, 0)
     save("in/b.csv", "x\n1\n2\n3\n")
-    assert run() == 3
+    assert run() == 2
 
 
 @pytest.mark.parametrize("suffix", PACKERS)

@@ -160,7 +160,7 @@ def test_a_search_goes_on_through_all_rejects(page, address, monkeypatch):
     with page.expect_response(re.compile("q=absent$")) as first:
         page.get_by_label("Search the rejects").fill("absent")
         page.keyboard.press("Enter")
-    assert "Searched 22% of the rejects" in first.value.text()
+    assert "Searched 20% of the rejects" in first.value.text()
     expect(page.locator("#onward")).to_have_text("No rejects match.")
 
 

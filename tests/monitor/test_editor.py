@@ -9,13 +9,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from levada.contract import Reader
-from levada.options import option, options_of
-from levada.registry import registry
+from levada.options import option
 from levada.secrets import Secret
+from levada_devkit.conformance.suite import standing_in
 from levada_engine import parse, to_yaml
 from levada_monitor.editor.comments import with_comments
 from levada_monitor.editor.controls import component_control
 from levada_monitor.masking import accepted, masked
+from levada_toolkit.options import options_of
 from levada_toolkit.schema import components
 from tests.monitor.helpers import COPY, ORDERS, TOKEN, Form, press, write
 
@@ -127,7 +128,7 @@ def test_a_third_party_reader_gets_a_form(client):
         labels: list[str] = option([], help="Only these.")
         newest: int = option(10, help="How many.")
 
-    with registry().including("reader", "tickets", Tickets):
+    with standing_in("reader", "tickets", Tickets):
         page = press(client, client.get("/new"), steps__0="tickets", steps__1="csv")
         assert "Reads the help desk." in page.text and "Which tickets." in page.text
         typed = {"queue": "open", "pin": "9876", "labels": "no\n007", "newest": "ten"}

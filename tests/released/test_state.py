@@ -18,9 +18,6 @@ NEW = {
 }
 IN_JOURNAL = [(None, "file"), (None, "api")]
 IN_TABLE = [(engine, mode) for engine in ENGINES for mode in ("append", "upsert")]
-shared_cursor = pytest.mark.xfail(
-    strict=True, raises=AssertionError, reason="Every value of a parameter shares one cursor."
-)
 
 
 @pytest.mark.parametrize(("engine", "target"), IN_JOURNAL + IN_TABLE)
@@ -87,7 +84,6 @@ def test_a_selection_goes_on_for_the_region_that_it_ran_for(engine, target, upgr
     assert old.ids(job) == [1, 3, 4, 6, 9, 10, 12]
 
 
-@shared_cursor
 @pytest.mark.parametrize(("engine", "target"), IN_JOURNAL + IN_TABLE)
 def test_another_region_gets_its_older_rows(engine, target, upgrade):
     old, job = upgrade(engine), f"one_region_{target}"
@@ -107,7 +103,6 @@ def test_two_regions_go_on_and_double_nothing(engine, target, upgrade):
     assert [id_ for id_ in old.ids(job) if id_ != 2] == [1, 3, 4, 5, 6, 7, 8, 9, 10]
 
 
-@shared_cursor
 @pytest.mark.parametrize(("engine", "target"), IN_JOURNAL + IN_TABLE)
 def test_what_two_regions_have_skipped_arrives(engine, target, upgrade):
     old, job = upgrade(engine), f"two_regions_{target}"

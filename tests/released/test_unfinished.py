@@ -10,10 +10,6 @@ CONTACTS, ORDERS = [1, 2, 3, 4, 5, 6, 7], [1, 2, 3, 4, 5, 6, 7, 8]
 either_way = pytest.mark.parametrize("resume", [False, True], ids=["rerun", "resume"])
 
 
-def wrong_in_the_release(reason):
-    return pytest.mark.xfail(strict=True, raises=AssertionError, reason=reason)
-
-
 @either_way
 @pytest.mark.parametrize(
     ("job", "sent"),
@@ -33,7 +29,6 @@ def test_the_call_after_that_is_a_new_load(upgrade):
     assert old.ids("throttled") == sorted(CONTACTS * 2)
 
 
-@wrong_in_the_release("A file's time decides whether it is the same input.")
 def test_a_touched_file_is_sent_to_its_end(upgrade):
     old = upgrade()
     (old.jobs / "contacts.csv").touch()
@@ -64,9 +59,6 @@ def test_a_delta_is_sent_to_its_end_and_the_next_follows(resume, upgrade):
     assert old.ids("throttled_delta") == ORDERS[:4]
     old.database.add_orders({9: ("north", "10:30"), 10: ("south", "11:00")})
     old.run("throttled_delta", resume=resume)
-    if resume:  # That only replays what the old run had read.
-        assert old.ids("throttled_delta") == ORDERS
-        old.run("throttled_delta")
     assert old.ids("throttled_delta") == [*ORDERS, 9, 10]
     assert old.run("throttled_delta").written == 0
 
@@ -80,7 +72,6 @@ def test_a_record_in_doubt_is_listed_and_not_sent_again(job, ids, resume, upgrad
     assert old.ids(job) == ids
 
 
-@wrong_in_the_release("A record in doubt blocks all later deltas.")
 def test_new_records_pass_one_in_doubt(upgrade):
     old = upgrade()
     old.database.add_orders({9: ("north", "11:00")})
@@ -88,7 +79,6 @@ def test_new_records_pass_one_in_doubt(upgrade):
     assert old.ids("doubt_delta") == [*ORDERS, 9]
 
 
-@wrong_in_the_release("There is no `levada resolve`.")
 @pytest.mark.parametrize("answer", ["--delivered", "--resend"])
 def test_a_doubt_is_resolved(answer, upgrade, levada):
     old = upgrade()

@@ -140,8 +140,7 @@ def test_runs_share_a_rotating_refresh_token(serve):
     assert len(api.at("/token")) == 1
     valid = None
     assert run(0) == 1
-    (file,) = files_holding("refresh-2")
-    assert file.stat().st_mode & 0o077 == 0
+    assert (turn, files_holding("refresh-2")) == (2, [])
 
 
 @frozen

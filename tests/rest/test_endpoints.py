@@ -112,15 +112,17 @@ def test_incremental_asks_from_the_last_cursor(serve, options, asked):
     run(api.url, **options)
     stored.append({"id": 2, "at": "2026-03-01T08:00:00Z"})
     assert run(api.url, **options).written == 1
-    assert [asked(request) or None for request in api.requests] == [None, "2026-03-01T08:00:00Z"]
+    first, second = map(asked, api.requests)
+    assert not first and "2026-03-01T07:44:00Z" < second <= "2026-03-01T07:45:00Z"
 
 
 def test_state_follows_the_source_but_not_its_key_or_the_date(serve):
-    api = serve([{"id": 1, "at": 5}])
+    api = serve(lambda request: [{"id": 1, "at": 5, "kind": request.query["kind"]}])
 
     def written(kind, key, now):
-        asked = {"kind": kind, "api_key": key, "until": "(%now|date%)"}
-        return run(api.url, request={"now": now}, query=asked, incremental={"field": "at"}).written
+        asked = {"kind": "${kind}", "api_key": key, "until": "(%now|date%)"}
+        request = {"now": now, "params": {"kind": kind}}
+        return run(api.url, request=request, query=asked, incremental={"field": "at"}).written
 
     assert written("a", "first-key", "2026-03-01") == 1
     assert written("a", "second-key", "2026-03-02") == 0

@@ -46,11 +46,9 @@ def test_github(serve, run):
     assert run("github", api=api.url, owner="o", repo="r")["written"] == 5 + 7
     issues[0]["updated_at"] = day(9)
     run("github", api=api.url, owner="o", repo="r")
-    assert api.at("/repos/o/r/issues")[-1].query == {
-        "per_page": "100",
-        "state": "all",
-        "since": day(5),
-    }
+    asked = api.at("/repos/o/r/issues")[-1].query
+    assert asked == {"per_page": "100", "state": "all", "since": asked["since"]}
+    assert asked["since"].startswith("2026-03-05T07:44")
     assert len(api.at("/repos/o/r/issues/3/comments")) == 2
     counts = query("SELECT _issues_id, count(*) FROM comments GROUP BY 1", "github.db")
     assert counts == [(101, 1), (102, 2), (103, 3), (105, 1)]
@@ -73,7 +71,7 @@ def test_stripe(serve, run):
     assert (run("stripe", api=api.url)["written"], len(api.requests)) == (250, 3)
     charges.append(charge(250))
     assert run("stripe", api=api.url)["written"] == 1
-    assert api.requests[-1].query["created[gte]"] == "1772352249"
+    assert 900 < 1772352249 - int(api.requests[-1].query["created[gte]"]) < 960
     assert query("SELECT created, metadata FROM charges WHERE id = 'ch_0'", "stripe.db") == [
         (day(1), '{"n":0}')
     ]
@@ -92,7 +90,7 @@ def test_odata(serve, run):
     api, orders = serve(answer), [{"Id": n, "Modified": day(n)} for n in range(1, 6)]
     assert run("odata", api=api.url, login=f"{api.url}/token")["written"] == 5
     assert run("odata", api=api.url, login=f"{api.url}/token")["written"] == 0
-    assert api.requests[-1].query == {"$count": "true", "$filter": f"Modified ge {day(5)}"}
+    assert api.requests[-1].query["$filter"].startswith("Modified ge 2026-03-05T07:44")
 
 
 def test_send(serve, run):

@@ -109,8 +109,8 @@ FEEDS = {
     "whole": BY_ID | {"url": "${env:URL}"},
     "path": BY_ID | {"url": "http://api.test/v6/${env:K}/latest"},
     "query": BY_ID | {"url": "http://api.test/v6", "query": {"appid": KEY, "token": "t0k3n"}},
-    "parameter": BY_ID | {"url": "http://api.test/v6?for=${access_key}&by=${api_key}"},
-    "copy http://api.test/v6?jwt=" + KEY: BY_ID | {"url": f"http://api.test/v6?jwt={KEY}"},
+    "parameter": BY_ID | {"url": "http://api.test/v8?for=${access_key}&by=${api_key}"},
+    "copy http://api.test/v7?jwt=" + KEY: BY_ID | {"url": f"http://api.test/v7?jwt={KEY}"},
     "file": {"read": "json", "path": f"http://api.test/a.json?jwt={KEY}", "incremental": True},
     "link": {"read": "json", "path": "${env:URL}", "incremental": True},
 }
@@ -135,11 +135,13 @@ def test_masking_more_does_not_orphan_the_state_of_0_1_0(serve, monkeypatch):
 
     assert written() == dict.fromkeys(FEEDS, 0)
     records += rows(3)
-    assert written() == dict.fromkeys(FEEDS, 1) | {"file": 3, "link": 3}
-    # A masked value may as well select records, so another one is another feed.
-    assert levada_engine.run(feed("query", query={"appid": "other"})).written == 3
+    assert written() == dict.fromkeys(FEEDS, 1)
+    # A masked value may as well select records.
+    with pytest.raises(levada_engine.RunFailed, match="a masked value has changed"):
+        levada_engine.run(feed("query", query={"appid": "other", "token": "t0k3n"}))
     monkeypatch.setenv("K", "other")
-    assert levada_engine.run(feed("path")).written == 3
+    records += rows(0)
+    assert levada_engine.run(feed("path")).written == 2  # No state names record 1.
 
 
 def make(program):
@@ -150,9 +152,10 @@ def make(program):
             (job := Path(home, "job.json")).write_text(json.dumps(feed(name)))
             subprocess.run([program, "run", job], env=variables, check=True)
         with closing(sqlite3.connect(Path(home, "journal.db"))) as journal:
-            kept = (s for s in journal.iterdump() if "INSERT" not in s or '"state"' in s)
+            kept = (s for s in journal.iterdump() if "INSERT" not in s or '"attempts"' not in s)
             version = journal.execute("PRAGMA user_version").fetchone()[0]
-            RELEASED.write_text("\n".join([*kept, f"PRAGMA user_version = {version};\n"]))
+            dump = "\n".join([*kept, f"PRAGMA user_version = {version};\n"])
+            RELEASED.write_text(dump.replace(home, "/jobs").replace(os.getcwd(), "/jobs"))
 
 
 if __name__ == "__main__":

@@ -5,13 +5,11 @@ import subprocess
 import threading
 import time
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
 import levada_engine
-from levada.errors import JobError, LevadaError
-from levada_rest.write.delivery_log import Deliveries, Entry
+from levada.errors import JobError
 from tests.conftest import LEVADA
 from tests.rest.jobs import send
 from tests.rest.server import Raw, Reply, in_turn, rows
@@ -162,8 +160,8 @@ def test_resume_sends_only_what_was_not_delivered(serve, status):
     report = send(rows(1, 2, 3, 4), api.url, errors={"max_rejects": 1})
     assert (report.written, report.in_doubt, report.steps[1].outcome) == (1, 0, "partly written")
     report = send(None, api.url, RESUME, errors={"max_rejects": 1})
-    assert (report.status, report.written, report.rejected) == ("succeeded", 3, 1)
-    assert sent_ids(api) == [1, 2, 3, 3, 4]
+    assert (report.status, report.written, report.rejected) == ("succeeded", 4, 0)
+    assert sent_ids(api) == [1, 2, 3, 2, 3, 4]
 
 
 def test_one_key_is_never_in_flight_twice(serve):
@@ -245,16 +243,3 @@ def test_records_without_a_key_or_a_required_field_are_rejects(serve):
     report = send(records, api.url + "/{table}", errors={"max_rejects": 2}, fields=fields, **UPSERT)
     assert report.rejected == 2
     assert [(request.path, request.json) for request in api.requests] == [("/json", {"n": 1})]
-
-
-def test_a_mended_reject_is_sent_but_no_record_that_took_its_place(tmp_path):
-    context = SimpleNamespace(folder=lambda: tmp_path)
-    log = Deliveries(context)
-    for number, state in enumerate(["rejected", "rejected", "confirmed"]):
-        log.record(Entry("t", number, f"digest {number}", 1), state, [])
-    log.abort()
-    log = Deliveries(context)
-    assert log.earlier(Entry("t", 0, "mended", 1)).state == "undelivered"
-    with pytest.raises(LevadaError, match="records differ"):
-        log.earlier(Entry("t", 1, "digest 2", 1))
-    log.abort()

@@ -137,11 +137,8 @@ def test_a_resumed_load_never_skips_other_rows(pg, change):
     if change == "fit":
         pg.sql("ALTER TABLE t ALTER n TYPE integer")
     report = run(*steps, job=job, resume=True)
-    if change in ("order", "fit"):
-        assert "cannot go on after the 40 rows" in failure(report)
-        assert len(pg.rows()) == 40
-    else:
-        assert (ok(report).written, pg.rows()) == (50, [(n,) for n in range(1, 51)])
+    expected = [(n,) for n in (*range(1, 51), *[99999] * (change == "fit"))]
+    assert (ok(report).written, pg.rows()) == (len(expected), expected)
 
 
 def test_commit_every_does_not_commit_another_steps_load(lite):

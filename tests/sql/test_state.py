@@ -67,7 +67,7 @@ def test_a_doubt_that_the_server_cannot_settle_is_left_to_the_user(
 
 def test_old_commit_ids_are_removed_and_nothing_else(db):
     def load(day):
-        ok(db.load("n\n1\n", mode="append", before_sql=f"SELECT {day}"))
+        ok(db.load("n\n1\n", mode="append", name=f"day{day}"))
         return sorted(name[:7] for (name,) in db.sql("SELECT name FROM _levada_state"))
 
     load(1)

@@ -28,7 +28,7 @@ def job(text, path, format="csv", reader=None, **options):
 
 
 def names(folder="out"):
-    return sorted(path.name for path in Path(folder).glob("*"))
+    return sorted(path.name for path in Path(folder).glob("[!_]*"))
 
 
 def tables_job(path, *tables):

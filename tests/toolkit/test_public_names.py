@@ -9,7 +9,7 @@ import pytest
 
 import levada_engine
 import levada_toolkit
-from levada.registry import registry
+from levada_devkit.conformance.suite import standing_in
 from levada_devkit.toolkit_reference import reference
 from tests.bench.measure import ROOT
 from tests.devkit.helper import blocks
@@ -19,9 +19,9 @@ PUBLIC = {
         distinct_names empty_batch is_settled json_field kind_of kind_of_type marked
         match_name meta_of text_field""",
     "dates": "ISO parse without_spare_zeros",
-    "file_reader": """MAX_RECORD_BYTES EmptyFile FileReader TextWindow codec_of compression_of
-        count_lines extension_of limit_expansion""",
-    "file_writer": "PART STANDARD_OUTPUT TABLE FileWriter Publication",
+    "file_reader": """FILE_NAME MAX_RECORD_BYTES EmptyFile FileReader TextWindow codec_of
+        compression_of count_lines extension_of limit_expansion""",
+    "file_writer": "PART STANDARD_OUTPUT TABLE FileWriter Publication StateFolder",
     "fit": "Fitted declare fit",
     "forms": """SEPARATOR arranged as_json as_text as_typed children_of flatten is_expanded
         is_simple native_json native_text number_json present present_column
@@ -35,19 +35,19 @@ PUBLIC = {
         quote syntax_fault without_nulls""",
     "locks": "Lock",
     "object_store": "Address Client Fault ObjectStore Put Stored is_under",
-    "options": "build members override",
+    "options": "build given_options members options_of override",
     "paths": "Steps decode find find_raw member steps_of walk",
     "projection": "Projection lacks needed_columns split_rows with_types without",
     "retry": "Deadline Transient retrying",
     "schema": "any_of class_schema components default_of type_schema",
-    "secrets": "LEFT_OUT_OF_KEYS hide is_secret_name",
+    "secrets": "LEFT_OUT_OF_KEYS hide is_secret_name only_these",
     "settle": "Settler inspect shred",
     "streams": "CHUNK_BYTES file_of scratch_file",
     "strings": """around cast_or_null concatenated content each joined only shapes side_by_side
         where""",
     "text": "Text Value",
     "threads": "ahead in_background ordered_map to_its_end",
-    "values": "Body Location Pairs Sql Url guard json_value scheme_of",
+    "values": "Body Location Pairs Sql Url guard json_value scheme_of zone_named",
 }
 
 
@@ -108,6 +108,6 @@ def test_the_examples_of_the_column_model_run():
     exec(examples, names)
     assert private_uses(examples) == []
     steps = [{"read": "prices", "types": {"price": "integer"}}, {"write": "csv", "path": "out.csv"}]
-    with registry().including("reader", "prices", names["Prices"]):
+    with standing_in("reader", "prices", names["Prices"]):
         report = levada_engine.run({"steps": steps}, check=False)
     assert report.error.startswith("price list, line 9") and "1.50" in report.error

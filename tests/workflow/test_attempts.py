@@ -63,16 +63,12 @@ def test_a_retry_adds_no_committed_row_again():
     assert counts == (report.written, report.written)
 
 
-def test_a_task_that_cannot_resume_is_not_repeated(api, monkeypatch):
-    monkeypatch.setattr("levada_rest.write.writer.RestWriter.resumable", False)
-    api.before = lambda record: 429 if record["id"] == 2 else None
+def test_a_retry_sends_only_what_is_missing(api):
+    api.before = lambda _: 429 if len(api.posted) == 2 else None
     mapping("send.yaml", "two.csv", api.writer())
     workflow({"run": "send.yaml", **AT_ONCE})
-    assert "It was not retried" in run().error
-    resumed = run(resume=True)
-    assert "cannot be resumed" in resumed.error
-    assert outcomes(resumed) == {"send/out": "partly written"}
-    assert api.posted == [{"id": 1}, {"id": 2}]
+    assert outcomes(run()) == {"send/out": "committed"}
+    assert api.posted == [{"id": 1}, {"id": 2}, {"id": 2}]
 
 
 @pytest.mark.parametrize("cure", ["the input", "the job"])
@@ -104,7 +100,7 @@ def test_resume_skips_what_succeeded_also_in_a_nested_workflow(api, cure):
 def test_starting_over_after_a_failure_is_pointed_out():
     workflow({"run": "good.yaml"}, {"run": "bad.yaml"})
     assert run().warnings == []
-    assert "good.csv committed (2 written). This run starts over" in run().warnings[0]
+    assert "--start-over delivers every record anew" in run(start_over=True).warnings[0]
 
 
 def test_a_workflow_that_was_killed_on_its_way_out_resumes_to_nothing(api):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from levada.errors import JobError, LevadaError
+from levada.errors import LevadaError
 from levada_toolkit.threads import in_background
 from tests.e2e.trial import killed
 from tests.engine.support import into_sqlite, rows
@@ -52,17 +52,17 @@ def test_a_rerun_takes_the_mended_file_and_the_new_one():
     assert sorted(rows("SELECT id FROM t")) == [(1,), (2,), (3,)]
 
 
-@pytest.mark.parametrize(("way_out", "total"), [("resume", 2), ("start_over", 4)])
-def test_where_only_a_part_has_changed_the_user_chooses(way_out, total):
+@pytest.mark.parametrize(
+    ("way_out", "total"), [({}, 2), ({"resume": True}, 2), ({"start_over": True}, 4)]
+)
+def test_a_change_to_one_task_repeats_no_other(way_out, total):
     put("other.csv", "id\n1\n")
     mapping("other.yaml", "other.csv", "copy.csv")
     workflow({"run": "add.yaml"}, {"run": "other.yaml"}, {"run": "bad.yaml"})
     run()
     put("other.csv", "id\n22\n")
-    with pytest.raises(JobError, match=r'"add" twice, but .* "other" has changed'):
-        run()
-    run(**{way_out: True})
-    assert count() == total
+    run(**way_out)
+    assert (count(), "22" in Path("copy.csv").read_text()) == (total, "resume" not in way_out)
 
 
 def test_a_dropped_table_is_loaded_again():
@@ -73,8 +73,7 @@ def test_a_dropped_table_is_loaded_again():
     assert count() == 2
 
 
-def test_the_next_night_is_a_new_load(api, monkeypatch):
-    """Neither the staged file nor the alert's fixed input makes it look like a retry."""
+def test_a_workflow_that_keeps_failing_repeats_its_alert_and_nothing_else(api, monkeypatch):
     mapping("get.yaml", api.reader(id=1), "staged.csv")
     mapping("add.yaml", "staged.csv", APPEND)
     mapping("alert.yaml", "two.csv", api.writer())
@@ -88,8 +87,8 @@ def test_the_next_night_is_a_new_load(api, monkeypatch):
     assert (run().run, count()) == (first.run, 1)
     clock = time.time
     monkeypatch.setattr(time, "time", lambda: clock() + 86_400)
-    assert "committed (1 written)" in run().warnings[0]
-    assert (count(), len(api.posted)) == (2, 4)
+    assert "committed (1 written)" in run().notes[0]
+    assert (count(), len(api.posted)) == (1, 6)
 
 
 def test_a_workflow_that_appends_runs_once_at_a_time(api):

@@ -93,10 +93,10 @@ def test_any_graph_keeps_its_order_and_skips_after_failures(shape):
     report = run()
     assert dict(statuses(report)) == expected
     assert report.exit_code == ("failed" in expected.values())
-    ran = {t["name"]: t for t in report.details["tasks"] if t["attempts"]}
+    ran = {t["name"]: t for t in report.details["tasks"] if t["status"] != "skipped"}
     for task in ran.values():
-        started = task["attempts"][0]["started"]
-        assert all(ran[other]["attempts"][0]["ended"] <= started for other in task["after"])
+        started = task["attempts"][-1]["started"]
+        assert all(ran[other]["attempts"][-1]["ended"] <= started for other in task["after"])
 
 
 @pytest.mark.parametrize(

@@ -29,10 +29,8 @@ def _options(
 
 def _app(arguments: list[str]) -> typer.Typer:
     app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-    helps = {"help_option_names": ["-h", "--help"]}
-    app.callback(invoke_without_command=True, no_args_is_help=True, context_settings=helps)(
-        _options
-    )
+    app.info.context_settings = {"help_option_names": ["-h", "--help"]}
+    app.callback(invoke_without_command=True, no_args_is_help=True)(_options)
     names = registry().names("command")
     called = [name for name in arguments[:1] if name in names]
     for name in called or ([] if arguments == ["--version"] else names):

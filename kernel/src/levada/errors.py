@@ -9,6 +9,7 @@ class LevadaError(Exception):
     """The run failed. The message says where, what was found and what to do."""
 
     exit_code = 1
+    step: str | None = None  # Set by the engine.
 
 
 class InDoubt(LevadaError):

@@ -1,7 +1,7 @@
 """One attrs field declares an option, for validation, help, schema, forms and the reference."""
 
 from copy import copy
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import attrs
@@ -20,10 +20,3 @@ def option(default: Any = attrs.NOTHING, *, help: str, minimum: float | None = N
 
     validator = None if minimum is None else at_least
     return attrs.field(default=default, kw_only=True, validator=validator, metadata={"help": help})
-
-
-@cache
-def options_of(cls: type) -> "dict[str, attrs.Attribute[Any]]":
-    """A class's options by the names that users type, its own before those it inherits."""
-    fields = attrs.fields(attrs.resolve_types(cls)) if attrs.has(cls) else ()
-    return {f.name.rstrip("_"): f for f in sorted(fields, key=lambda f: f.inherited) if f.init}

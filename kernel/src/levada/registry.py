@@ -7,8 +7,6 @@ component; `KIND.NAME.extension.tsv` and `KIND.NAME.scheme.mysql` say what else 
 
 import threading
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache
 from importlib.metadata import EntryPoint, distributions
 from typing import Any
@@ -31,7 +29,7 @@ class Registry:
         self._manager.add_hookspecs(Hooks)
         self._entries: dict[tuple[str, ...], list[EntryPoint]] = defaultdict(list)
         self._lock = threading.RLock()
-        self._included: dict[tuple[str, str], type] = {}
+        self.stand_ins: dict[tuple[str, str], type] = {}  # For tests: by kind and name.
         for entry in entries:
             self._entries[tuple(entry.name.split(".", 3))].append(entry)
 
@@ -39,7 +37,7 @@ class Registry:
         return KINDS + self.names("hooks")
 
     def names(self, kind: str) -> list[str]:
-        known = {*self._entries, *self._included}
+        known = {*self._entries, *self.stand_ins}
         return sorted(key[1] for key in known if key[0] == kind and len(key) == 2)
 
     def owners(self, kind: str, name: str) -> list[str]:
@@ -53,24 +51,14 @@ class Registry:
                 found[key[3]].append(key[1])
         return dict(found)
 
-    @contextmanager
-    def including(self, kind: str, name: str, cls: type) -> Iterator[None]:
-        """Within the block this class has the name, whatever is installed. For tests."""
-        before, self._included = self._included, self._included | {(kind, name): cls}
-        try:
-            yield
-        finally:
-            self._included = before
-
     def load(self, kind: str, name: str) -> Any:
-        if (kind, name) in self._included:
-            return self._included[kind, name]
+        if (kind, name) in self.stand_ins:
+            return self.stand_ins[kind, name]
         entries = self._entries.get((kind, name))
         if not entries:
-            known = ", ".join(self.names(kind)) or "none"
-            hint = suggest(name, self.names(kind))
-            hint = f" {hint}" if hint.endswith("?") else ""
-            raise JobError(f'no {kind} named "{name}" is installed.{hint} Installed: {known}.')
+            names = self.names(kind)
+            hints = dict.fromkeys(suggest(each, names, "Installed") for each in (name, ""))
+            raise JobError(f'no {kind} named "{name}" is installed. {" ".join(hints)}')
         if len(entries) > 1 and len(owners := self.owners(kind, name)) > 1:
             both = " and ".join(owners)
             raise JobError(f'the {kind} "{name}" is claimed by {both}. Uninstall all but one.')

@@ -2,8 +2,6 @@
 
 import json
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
 from typing import Any
@@ -11,7 +9,8 @@ from urllib.parse import quote, quote_plus
 
 MASK = "***"
 _known: set[str] = set()
-_own: ContextVar[set[str] | None] = ContextVar("own", default=None)
+# While it is set, it gathers what is concealed, and `redact` hides nothing else.
+gathered: ContextVar[set[str] | None] = ContextVar("gathered", default=None)
 _URL_PASSWORD = re.compile(r"(://[^/\s:@]*:)[^/\s]+(?=@)")
 
 
@@ -22,18 +21,8 @@ def conceal(secret: str) -> None:
         spellings = {secret, quote(secret), quote(secret, safe=""), quote_plus(secret)}
         spellings |= {escaped, escaped.replace("/", "\\/"), repr(secret)[1:-1]}
         _known.update(spellings)
-        if (own := _own.get()) is not None:
+        if (own := gathered.get()) is not None:
             own.update(spellings)
-
-
-@contextmanager
-def only_these(secrets: set[str]) -> Iterator[None]:
-    """Gathers one job's secrets and hides no others, so that its keys do not vary by process."""
-    token = _own.set(secrets)
-    try:
-        yield
-    finally:
-        _own.reset(token)
 
 
 @lru_cache(maxsize=8)
@@ -48,7 +37,7 @@ def _pattern(secrets: frozenset[str]) -> re.Pattern[str]:
 def redact(value: Any) -> Any:
     """Text, or JSON-like data, with every known secret and URL password masked."""
     if isinstance(value, str):
-        secrets = frozenset(_known if (own := _own.get()) is None else own)
+        secrets = frozenset(_known if (own := gathered.get()) is None else own)
         text = _pattern(secrets).sub(MASK, value) if secrets else str(value)
         return _URL_PASSWORD.sub(rf"\1{MASK}", str(text)) if "@" in text else str(text)
     if isinstance(value, dict):

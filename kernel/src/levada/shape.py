@@ -1,25 +1,14 @@
 """The option blocks that every reader takes."""
 
-from datetime import UTC, tzinfo
 from typing import ClassVar, Literal
 
 from attrs import frozen
 
-from levada.errors import JobError
 from levada.options import option
 
 Kind = Literal[
     "text", "integer", "decimal", "float", "boolean", "date", "time", "timestamp", "binary", "json"
 ]
-
-
-def zone_named(name: str) -> tzinfo:
-    from zoneinfo import ZoneInfo
-
-    try:
-        return UTC if name == "UTC" else ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
-        raise JobError(f'"{name}" is not a time zone, such as UTC or Europe/Lisbon.') from None
 
 
 @frozen
@@ -30,10 +19,6 @@ class FieldType:
     timezone: str | None = option(None, help="The zone of timestamps that have no offset.")
     round: int | None = option(None, help="Round a decimal to this many places.", minimum=0)
     required: bool = option(False, help="Reject a record that lacks the field.")
-
-    def __attrs_post_init__(self) -> None:
-        if self.timezone:
-            zone_named(self.timezone)
 
 
 @frozen
@@ -49,4 +34,5 @@ class Incremental:
     field: str = option(help="The field that grows with each change.")
     start: str | None = option(None, help="The cursor of the first run.")
     lookback: str | None = option(None, help="How far back to ask again, such as `2h` or `100`.")
+    name: str | None = option(None, help="Names the feed, which then keeps its state if edited.")
     param: str | None = option(None, help="The request parameter that carries the cursor.")

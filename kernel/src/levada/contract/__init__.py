@@ -5,38 +5,16 @@ refuses bad options with JobError (in `__attrs_post_init__` or `check`) and fail
 """
 
 from levada.contract.auth import Auth
-from levada.contract.component import Component, Context, Json
+from levada.contract.component import Change, Component, Context, Form, Json, Selection
 from levada.contract.paginator import Page, PageRequest, Paginator
-from levada.contract.reader import Batch, Checkpoint, Item, Reader, Reject, Split, Stopped
+from levada.contract.reader import Batch, Checkpoint, Horizon, Item, Reader, Reject, Split, Stopped
 from levada.contract.storage import Condition, Entry, Storage, Upload
-from levada.contract.transform import Dropped, Transform
-from levada.contract.writer import Form, Receipt, StateKeeper, Stream, Transaction, Writer
+from levada.contract.transform import Dropped, Need, Transform
+from levada.contract.writer import DeliveryLog, Receipt, StateKeeper, Stream, Transaction, Writer
 
-__all__ = [
-    "Auth",
-    "Batch",
-    "Checkpoint",
-    "Component",
-    "Condition",
-    "Context",
-    "Dropped",
-    "Entry",
-    "Form",
-    "Item",
-    "Json",
-    "Page",
-    "PageRequest",
-    "Paginator",
-    "Reader",
-    "Receipt",
-    "Reject",
-    "Split",
-    "StateKeeper",
-    "Stopped",
-    "Storage",
-    "Stream",
-    "Transaction",
-    "Transform",
-    "Upload",
-    "Writer",
-]
+__all__ = ["Auth", "Change", "Component", "Context", "Form", "Json", "Selection"]
+__all__ += ["Page", "PageRequest", "Paginator"]
+__all__ += ["Batch", "Checkpoint", "Horizon", "Item", "Reader", "Reject", "Split", "Stopped"]
+__all__ += ["Condition", "Entry", "Storage", "Upload"]
+__all__ += ["Dropped", "Need", "Transform"]
+__all__ += ["DeliveryLog", "Receipt", "StateKeeper", "Stream", "Transaction", "Writer"]

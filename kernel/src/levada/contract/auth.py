@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Generator
-from typing import (
-    TYPE_CHECKING,
-    ClassVar,
-)
+from typing import TYPE_CHECKING, ClassVar
 
 from attrs import frozen
 

@@ -4,14 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import AbstractContextManager
-from typing import (
-    IO,
-    TYPE_CHECKING,
-    Any,
-    Literal,
-    Protocol,
-    TypeVar,
-)
+from typing import IO, TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeVar
 
 from attrs import frozen
 
@@ -25,6 +18,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Json = Any
+Form = Literal["text", "json", "sparse", "typed", "nested"]  # Of a batch; see Writer.
+Change = Callable[[Json], Json]  # Maps a stored value to its next one.
 
 
 class Context(Protocol):
@@ -41,6 +36,10 @@ class Context(Protocol):
 
     def folder(self, lasting: bool = False) -> Path:
         """A private folder: this step's own, kept for resume, or one that all runs share."""
+
+    def recall(self, key: str) -> Json: ...
+    def remember(self, key: str, value: Json) -> None:
+        """Keep a value in the job's state store, for later runs on any machine."""
 
     def storage(self, path: str, options: Mapping[str, Any] | None = None) -> Storage: ...
     def open(self, path: str) -> IO[bytes]: ...
@@ -59,8 +58,24 @@ class Context(Protocol):
         """The records of an earlier table of this source, in `json` form; of a delta, the new."""
 
 
+class Selection(NamedTuple):
+    """Which records a component stands for. State is kept under it, with secrets masked."""
+
+    source: Json  # The table, path or endpoint. Another one is another feed.
+    filters: Mapping[str, Json] = {}  # Whatever else decides the records; no tuning options.
+    server: Json = None  # Host and credentials, which may change while the records stay.
+
+
 @frozen
 class Component:
+    @property
+    def storage_options(self) -> Mapping[str, Any] | None:
+        """For `context.open`: the option `storage`, if there is one."""
+        return getattr(self, "storage", None)
+
+    def selects(self) -> Selection | None:
+        """None says that every option may decide the records."""
+
     def check(self, context: Context) -> None:
         """Raise JobError if this cannot run here. Called first; contacts nothing."""
 
@@ -68,5 +83,5 @@ class Component:
         """Try the connection for `levada check --connect`; moves no data."""
 
     def identity(self) -> str:
-        """Which source or target this is, for reports and state keys."""
+        """The source or target, as reports name it: the option `path` or `url`."""
         return str(getattr(self, "path", None) or getattr(self, "url", None) or "")

@@ -3,13 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import (
-    TYPE_CHECKING,
-    ClassVar,
-    Literal,
-    NamedTuple,
-    Protocol,
-)
+from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple, Protocol
 
 from attrs import frozen
 

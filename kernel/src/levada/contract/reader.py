@@ -3,13 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import (
-    TYPE_CHECKING,
-    Any,
-    ClassVar,
-    NamedTuple,
-    TypeAlias,
-)
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
 
 from attrs import frozen
 
@@ -18,6 +12,8 @@ from levada.options import option
 from levada.shape import Field, FieldType, Incremental
 
 if TYPE_CHECKING:
+    from datetime import datetime
+
     import pyarrow as pa
 
 
@@ -26,7 +22,7 @@ class Split(NamedTuple):
 
     name: str = ""
     spec: Json = None
-    version: str | None = None  # Changes with the input: guards resume and `incremental: true`.
+    version: str | None = None  # Changes with the input; what follows a "~" may change alone.
     resume: Json = None  # The last Checkpoint's token: read on from just after it.
     since: Json = None  # The incremental cursor: ask for records from it on, inclusively.
 
@@ -58,7 +54,16 @@ class Stopped(NamedTuple):
     cut_short: bool = False
 
 
-Item: TypeAlias = "pa.RecordBatch | list[dict[str, Any]] | Batch | Reject | Checkpoint | Stopped"
+class Horizon(NamedTuple):
+    """What may still be written behind a read. Without one, a default lookback covers it."""
+
+    clock: datetime  # The source's own, as the read began.
+    open_since: datetime | None = None  # When its oldest open transaction began, else `clock`.
+    writers: Sequence[str] = ()  # Open transactions that hold the cursor back until they end.
+
+
+Records: TypeAlias = "pa.RecordBatch | list[dict[str, Any]]"
+Item: TypeAlias = "Records | Batch | Reject | Checkpoint | Stopped | Horizon"
 
 
 @frozen
@@ -87,6 +92,25 @@ class Reader(Component):
     def parent(self) -> str | None:
         """The earlier table that this one is read for. If that is incremental, so is this."""
         return None
+
+    @property
+    def cursor_per(self) -> Sequence[str]:
+        """Fields whose values each have a cursor; `since` then maps their JSON array to it."""
+        return ()
+
+    @property
+    def is_one_table(self) -> bool:
+        """False if `tables` gives readers with `fields` or `incremental` of their own."""
+        return True
+
+    @property
+    def is_piped(self) -> bool:
+        """True if it reads what its caller hands it, which is gone once it has been read."""
+        return False
+
+    def ends_midway(self, context: Context, split: Split) -> bool:
+        """After reading: True if the split's last record may not be written to its end yet."""
+        return False
 
     def tables(self, context: Context) -> Mapping[str, Reader]:
         """A reader for each table, read in this order. "" is named after the step."""

@@ -1,23 +1,11 @@
 """The storage role."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
-from typing import (
-    IO,
-    TYPE_CHECKING,
-    ClassVar,
-    Literal,
-    NamedTuple,
-    Protocol,
-)
+from typing import IO, Any, ClassVar, Literal, NamedTuple, Protocol
 
 from attrs import frozen
 
 from levada.contract.component import Component, Context, Json
-
-if TYPE_CHECKING:
-    pass
 
 
 class Entry(NamedTuple):
@@ -59,6 +47,12 @@ class Storage(Component):
 
     def create(self, context: Context, path: str, condition: Condition) -> Upload:
         raise NotImplementedError
+
+    def check_upload(self, upload: Any, written: bool) -> None:
+        """Raise a conflict that is certain already. Until `written`, the content is unknown."""
+
+    def coming_version(self, upload: Any) -> str | None:
+        """The version that a written upload's file will have, if that is known."""
 
     def remove(self, context: Context, entry: Entry) -> None:
         """Delete this version of a file, if it is still there: a part of an older export."""

@@ -3,11 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import (
-    TYPE_CHECKING,
-    ClassVar,
-    NamedTuple,
-)
+from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
 
 from attrs import frozen
 
@@ -15,6 +11,8 @@ from levada.contract.component import Component, Context
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+Need = Literal["row", "table", "all"]
 
 
 class Dropped(NamedTuple):
@@ -31,6 +29,15 @@ class Transform(Component):
     kind: ClassVar[str] = "transform"
     fixed_schema: ClassVar[bool] = True
     joins: ClassVar[bool] = False  # Whether `from` may name several steps.
+
+    @property
+    def depends_on(self) -> Need:
+        """What a row of the output depends on, so that a delta is never taken for the whole.
+
+        One `row` of the input; the whole `table`, though it stands for one row and keeps that
+        row's position; or `all` of the inputs, as an aggregate does.
+        """
+        return "table"
 
     def other_inputs(self) -> Sequence[str]:
         """Steps that it reads besides those in `from`."""

@@ -3,24 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import (
-    TYPE_CHECKING,
-    Any,
-    ClassVar,
-    Literal,
-    Protocol,
-)
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol
 
 from attrs import frozen
 
-from levada.contract.component import Component, Context, Json
+from levada.contract.component import Change, Component, Context, Form, Json
 from levada.options import option
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 
-Form = Literal["text", "json", "sparse", "typed", "nested"]
+class DeliveryLog(Protocol):
+    """Which rows a target has that cannot undo its work. A rerun gets only the others."""
+
+    delivered: int  # The rows that earlier attempts have delivered.
+    resent: Sequence[int]  # The sizes of requests in doubt, with which the stream begins.
+
+    def send(self, rows: Sequence[int], key: str = "") -> str:
+        """Before rows leave. They are in doubt until `settle`. Returns their idempotency key."""
+
+    def settle(self, rows: Sequence[int], arrived: bool) -> None:
+        """For a StateKeeper this is staged, to be committed with the rows."""
 
 
 class Stream(Protocol):
@@ -30,6 +34,7 @@ class Stream(Protocol):
     schema: pa.Schema  # Of every batch.
     keys: Sequence[str]  # The reader's `keys`.
     several: bool  # Whether the source may hold more tables than this one.
+    log: DeliveryLog  # For a writer that is `itemized`.
 
     @property
     def rows(self) -> int | None:
@@ -88,8 +93,22 @@ class Writer(Component):
 
     @property
     def resumable(self) -> bool:
-        """True if an attempt can finish what one left partly written or in doubt, doubling none."""
+        """True if it may be given again the very records that an attempt left in doubt."""
         return False
+
+    @property
+    def itemized(self) -> bool:
+        """True if it is not `streaming`, and tells `stream.log` of every row that it delivers."""
+        return False
+
+    @property
+    def rerun_takes(self) -> Literal["nothing", "missing", "all"]:
+        """What it can take once it has committed for a run that did not finish.
+
+        `nothing`, so that the run stops if the records have changed; the `missing` ones, which
+        it adds; or `all` again, as it knows that run's output and replaces it.
+        """
+        return "missing" if self.keeps_state else "nothing"
 
     @property
     def overwrites(self) -> bool:
@@ -99,7 +118,33 @@ class Writer(Component):
     @property
     def repeatable(self) -> bool:
         """True if a new run of the same records leaves the target as one run would."""
-        return getattr(self, "mode", None) in ("replace", "upsert")
+        return self.upserts
+
+    @property
+    def runs_alone(self) -> bool:
+        """True if two runs of the same records at once would spoil the target."""
+        return not self.repeatable
+
+    @property
+    def upserts(self) -> bool:
+        """True if a record that comes again takes its own place."""
+        return False
+
+    @property
+    def record_keys(self) -> Sequence[str]:
+        return ()
+
+    @property
+    def takes_deltas(self) -> bool:
+        """False if it needs all records, since it removes those that it is not given."""
+        return True
+
+    @property
+    def keeps_state(self) -> bool:
+        return False
+
+    def read_back(self, context: Context, table: str) -> Iterator[pa.RecordBatch] | None:
+        """The records that the target holds, if it can tell."""
 
     def begin(self, context: Context) -> Transaction:
         """Called before any reading, so that conflicts show early. Takes no lock yet."""
@@ -115,8 +160,8 @@ class StateKeeper(Writer):
     """A writer whose target holds the job's state, so that both commit together."""
 
     @property
-    def resumable(self) -> bool:
-        return self.streaming
+    def keeps_state(self) -> bool:
+        return True
 
     def read_state(self, context: Context, table: str, key: str) -> Json:
         """What was saved, or None, also if the table has since been dropped or emptied."""
@@ -125,3 +170,9 @@ class StateKeeper(Writer):
     def write_state(self, transaction: Any, table: str, key: str, state: Json) -> None:
         """Stage `state`; None forgets it. It may be the transaction's only change."""
         raise NotImplementedError
+
+    def update_state(
+        self, context: Context, transaction: Any, table: str, key: str, change: Change
+    ) -> None:
+        """Stage `change(state)`, so that no other run can change the state until the commit."""
+        self.write_state(transaction, table, key, change(self.read_state(context, table, key)))

@@ -27,6 +27,7 @@ from levada_toolkit.strings import content, where
 class CsvReader(FileReader):
     """Read CSV or TSV files, with every cell as it was written."""
 
+    in_lines: ClassVar[bool] = True
     extensions: ClassVar[tuple[str, ...]] = ("csv", "tsv", "tab", "psv")
     delimiter: str | None = option(None, help="Unset: a comma, semicolon, tab or pipe.")
     quote: str = option('"', help="The character around a cell; `none` if there is none.")

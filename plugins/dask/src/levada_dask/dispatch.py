@@ -26,7 +26,7 @@ Watcher = Callable[[dict[str, Any]], None]
 def run_on_cluster(request: Request, watch: Watcher) -> Report:
     stopping = threading.Event()
     try:
-        if request.action != "run":
+        if request.action not in ("run", "release"):
             return next(iter(able_workers(connect(str(request.worker)), request).values()))
         return to_its_end(lambda: _run(request, watch, stopping), stopping)
     except OSError as error:
@@ -58,7 +58,7 @@ def _run(request: Request, watch: Watcher, stopping: threading.Event) -> Report:
         if len(lost) == MAX_LOSSES:
             raise LevadaError(f"{MAX_LOSSES} workers were lost before they could start the job.")
         if left:
-            request = evolve(request, run=left.run, resume=True, start_over=False)
+            request = evolve(request, run=None, earlier=left.run, resume=True, start_over=False)
 
 
 def _saved(report: Report) -> Report:
@@ -146,8 +146,7 @@ class Attempt:
         self.outcome = Interrupted("the run was stopped before a worker was free.")
 
     def _is_cancelled(self) -> bool:
-        asked = "SELECT 1 FROM runs WHERE id = ? AND cancel"
-        return self._stopping.is_set() or bool(self._journal.query(asked, self._request.parent))
+        return self._stopping.is_set() or self._journal.is_cancelled(self._request.parent or "")
 
     def _reply(self, call: Call) -> tuple[Any, Exception | None]:
         try:

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from attrs import frozen
 
-from levada.contract import Context, Dropped, Transform
+from levada.contract import Context, Dropped, Need, Transform
 from levada.errors import JobError, Problem
 from levada.hooks import hookimpl
 from levada.options import option
@@ -68,6 +68,10 @@ class Pairing(Transform):
         names = [column.name for column in self.into]
         if repeated := {name for name in names if names.count(name) > 1}:
             raise JobError(Problem(f'names "{min(repeated)}" twice.', ("into",)))
+
+    @property
+    def depends_on(self) -> Need:
+        return "row"
 
     def apply(
         self, context: Context, inputs: Mapping[str, Iterable[pa.RecordBatch]]

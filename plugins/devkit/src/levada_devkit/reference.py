@@ -11,9 +11,8 @@ from typing import Any, Literal, get_args, get_origin
 
 import attrs
 
-from levada.options import options_of
 from levada.registry import GROUP, registry
-from levada_toolkit.options import members
+from levada_toolkit.options import members, options_of
 from levada_toolkit.schema import default_of
 
 _HEAD = """\

@@ -14,10 +14,12 @@ if TYPE_CHECKING:
     from levada_engine.jobs.loading import load, load_mapping
     from levada_engine.jobs.mapping import digest, placeholders_for
     from levada_engine.jobs.shorthand import source_options
-    from levada_engine.journal import Journal, new_run_id
+    from levada_engine.journal import FoundReject, Journal, Run, new_run_id
     from levada_engine.report import Report, RunFailed, StepReport
     from levada_engine.request import Request
+    from levada_engine.resume.decision import Facts, LastRun, decide
     from levada_engine.roles import Executor, Importer, JobFormat
+    from levada_engine.running.pruning import remove_spool
 
 _MODULES = {
     "api": "find_files read rejects run sample write",
@@ -29,22 +31,29 @@ _MODULES = {
     "jobs.loading": "load load_mapping",
     "jobs.mapping": "digest placeholders_for",
     "jobs.shorthand": "source_options",
-    "journal": "Journal new_run_id",
+    "journal": "FoundReject Journal Run new_run_id",
     "report": "Report RunFailed StepReport",
     "request": "Request",
+    "resume.decision": "Facts LastRun decide",
+    "running.pruning": "remove_spool",
     "roles": "Executor Importer JobFormat",
 }
 __all__ = [
     "Executor",
+    "Facts",
+    "FoundReject",
     "Importer",
     "JobFormat",
     "Journal",
+    "LastRun",
     "Lock",
     "Report",
     "Request",
+    "Run",
     "RunFailed",
     "StepReport",
     "arguments",
+    "decide",
     "digest",
     "execute",
     "find_connections",
@@ -60,6 +69,7 @@ __all__ = [
     "read_document",
     "read_text",
     "rejects",
+    "remove_spool",
     "run",
     "sample",
     "say",

@@ -61,10 +61,13 @@ def execute(
         from levada_engine.running.start import run_mapping
 
         return run_mapping(job, watch, journal)
-    if request.action == "compare":
-        from levada_engine.running.recovery import compare
+    if request.action == "release":
+        from levada_engine.resume.planning import release
 
-        return compare(job)
+        with journal or Journal() as own:
+            report = Report.from_dict(own.run(str(request.earlier))["report"])
+            release(job, report, own)
+        return report
     from levada_engine.running.sampling import check_job
 
     return check_job(job, connect=request.action == "connect")

@@ -5,8 +5,9 @@ from pathlib import Path
 
 from levada_toolkit import locks
 
-# Where the command sets this, a run that succeeded keeps its lock until the process exits.
-untold: "list[Lock] | None" = None
+# Where the command sets this, a run that succeeded is unfinished until the process exits: only
+# then does its caller know. These are the runs' ids and locks.
+unreported: "dict[str, Lock] | None" = None
 
 
 def private(folder: Path) -> Path:
@@ -24,6 +25,10 @@ def home() -> Path:
 
 def spools() -> Path:
     return Path(os.environ.get("LEVADA_SPOOL") or home() / "spool").absolute()
+
+
+def spool_of(run: str) -> Path:
+    return spools() / f"levada-{run}"
 
 
 class Lock(locks.Lock):

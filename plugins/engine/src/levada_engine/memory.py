@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 from attrs import frozen
 
-from levada.contract import Context, Item, Reader, Split
+from levada.contract import Context, Item, Reader, Selection, Split
 from levada.errors import LevadaError
 from levada.hooks import hookimpl
 from levada.options import option
@@ -35,6 +35,13 @@ class MemoryReader(Reader):
     @property
     def fixed_schema(self) -> bool:
         return hasattr(getattr(self.records, "data", None), "__arrow_c_stream__")
+
+    @property
+    def is_piped(self) -> bool:
+        return True
+
+    def selects(self) -> Selection:
+        return Selection("records")
 
     def read(self, context: Context, split: Split) -> Iterator[Item]:
         if not isinstance(self.records, Held):

@@ -9,7 +9,17 @@ from levada.errors import LevadaError
 from levada.secrets import redact
 
 COUNTS = ("read", "written", "rejected", "filtered", "in_doubt")
-_FREE_TEXT = ("error", "notes", "warnings", "params", "details", "where", "inputs", "stopped")
+_FREE_TEXT = (
+    "error",
+    "notes",
+    "warnings",
+    "params",
+    "details",
+    "where",
+    "inputs",
+    "stopped",
+    "state_store",
+)
 
 
 @define(kw_only=True)
@@ -33,7 +43,14 @@ class StepReport:
     inputs: list[str] = Factory(list)
     tables: dict[str, int] = Factory(dict)
     seconds: float = 0
-    details: dict[str, Any] = Factory(dict)
+    details: dict[str, Any] = Factory(dict)  # The component's own.
+    # What the next call goes by, should this run not finish.
+    versions: dict[str, str] = Factory(dict)  # Of a reader: that of each table's input.
+    is_delta: bool = False  # Of a writer: all of its sources are incremental.
+    repeatable: bool = False  # A new run would double nothing.
+    commit: list[str] = Factory(list)  # The key and value that it stores with its records.
+    loads: dict[str, str] = Factory(dict)  # The keys of its delivery logs, by table.
+    written_before: int = 0  # By earlier attempts, of records that this one has not read again.
 
     @property
     def touched(self) -> bool:
@@ -71,6 +88,9 @@ class Report:
     notes: list[str] = Factory(list)
     warnings: list[str] = Factory(list)
     steps: list[StepReport] = Factory(list)
+    state_store: str | None = None  # If the job or LEVADA_STATE names one.
+    uses: list[str] = Factory(list)  # Of a check: the parameters that the job declares or names.
+    runs_alone: bool = False  # Of a check: whether two runs at once exclude each other.
     details: dict[str, Any] = Factory(dict)  # For other kinds of job, such as a workflow's tasks.
 
     def __getitem__(self, name: str) -> Any:
@@ -105,3 +125,6 @@ class RunFailed(LevadaError):
     def __init__(self, report: Report) -> None:
         super().__init__(report.error)
         self.report, self.exit_code = report, report.exit_code
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RunFailed, (Report.from_dict(self.report.to_dict()),)

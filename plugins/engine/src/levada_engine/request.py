@@ -4,12 +4,14 @@ from typing import Any, Literal
 
 import attrs
 
+from levada_engine.resume.decision import Asked
+
 
 @attrs.frozen(kw_only=True)
 class Request:
     file: str | None = None
     job: dict[str, Any] | None = None  # The job as data; `file` then only says where it is from.
-    action: Literal["run", "check", "connect", "compare"] = "run"
+    action: Literal["run", "check", "connect", "release"] = "run"
     params: dict[str, Any] = attrs.Factory(dict)  # Each must be declared or used.
     inherited: dict[str, Any] = attrs.Factory(dict)  # A workflow's parameters, which need not be.
     profile: str | None = None
@@ -20,10 +22,26 @@ class Request:
     resume: bool = False
     start_over: bool = False  # A new run, whatever the last one has left unfinished.
     full_refresh: bool = False
-    run: str | None = None  # The id for a new run, or the run to resume.
+    run: str | None = None  # The id for a new run or, without `earlier`, the run to resume.
     parent: str | None = None  # The workflow run that this one is a task of.
-    earlier: dict[str, Any] | None = None  # To `compare` with: a run as the journal gives it.
+    task: str | None = None  # Its name there.
+    earlier: str | None = None  # The last run of that task, or one whose worker was lost.
+    hold: bool = False  # What it delivers is noted until the workflow says `release`.
     origin: dict[str, Any] | None = None  # The call as it was made, to repeat it by.
+
+    @property
+    def asked(self) -> Asked:
+        if self.resume:
+            return "retry" if self.task or self.earlier else "resume"
+        return "start over" if self.start_over else "run"
+
+    @property
+    def new_run(self) -> str | None:
+        return None if self.asked == "resume" else self.run
+
+    def reopens(self, earlier: dict[str, Any]) -> bool:
+        """A task is unfinished until its workflow has finished, unless it answered a failure."""
+        return bool(self.task and self.asked == "run" and earlier.get("hold", True))
 
     def to_dict(self) -> dict[str, Any]:
         return attrs.asdict(self)

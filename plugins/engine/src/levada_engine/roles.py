@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Protocol
 
 from attrs import frozen
 
-from levada.contract import Component, Json
+from levada.contract import Change, Component, Context, Json
 from levada.hooks import hookspec
 
 
@@ -47,6 +47,22 @@ class Executor(Component):
 
     def run(self, request: Json, watch: Callable[[Json], None]) -> Json:
         """As `JobFormat.run`. The request holds a mapping in `job`, with placeholders unfilled."""
+
+
+class Store(Protocol):
+    """Keeps state for targets that can keep none. It is named like the writer of its `url`."""
+
+    def get(self, context: Context, target: str, key: str) -> Json: ...
+    def put(self, context: Context, target: str, key: str, value: Json) -> None:
+        """A value that never changes; None removes it."""
+
+    def swap(self, context: Context, target: str, key: str, change: Change) -> None:
+        """Store `change(value)`, as one step for all who use the store."""
+
+
+@hookspec
+def levada_stores() -> Any:
+    """Store classes, by name."""
 
 
 @hookspec

@@ -48,6 +48,9 @@ class LocalStorage(Storage):
             return HeldOutput(context, path)  # A rename would take the place of a pipe or device.
         return StagedFile(context, path, replace=condition.kind != "if_absent")
 
+    def coming_version(self, upload: Upload) -> str | None:
+        return upload.version() if isinstance(upload, StagedFile) else None
+
     def remove(self, context: Context, entry: Entry) -> None:
         with explained("remove", entry.path), suppress(FileNotFoundError):
             os.remove(entry.path)
@@ -57,7 +60,8 @@ def _entry(path: str) -> Entry:
     status = os.stat(path)
     if not stat.S_ISREG(status.st_mode):
         return Entry(path)
-    return Entry(path, status.st_size, version_of(status))
+    # A program can set a file's time back, but not the time of that change.
+    return Entry(path, status.st_size, f"{version_of(status)}~{status.st_ctime_ns}")
 
 
 def _anchored(glob: Glob) -> Glob:

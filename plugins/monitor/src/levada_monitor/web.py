@@ -43,7 +43,7 @@ class Visit(NamedTuple):
 
     def run(self) -> dict[str, Any]:
         try:
-            return self.journal.run(self.request.path_params["run"])
+            return dict(self.journal.run(self.request.path_params["run"]))
         except JobError:
             raise HTTPException(404, "There is no such run in the journal.") from None
 

@@ -1,7 +1,9 @@
 """Sends a step's requests: authenticated, paced, retried, and with credentials kept at home."""
 
 from collections.abc import Callable
-from contextlib import closing, nullcontext
+from contextlib import closing, nullcontext, suppress
+from datetime import UTC, datetime, timedelta
+from email.utils import parsedate_to_datetime
 from typing import TypeVar
 
 import httpx
@@ -54,6 +56,7 @@ class Client:
         self.context, self.options, self.concurrency = context, options, concurrency
         self.home = home = urls.parsed(options.address)
         self.auth = options.auth
+        self.clock_ahead: timedelta | None = None  # The server's, of this machine's.
         if home.userinfo and not self.auth:
             self.auth = Basic(username=home.username, password=Secret(home.password))
         self.http = context.shared(
@@ -104,6 +107,10 @@ class Call:
             if is_rate_limit(response):
                 raise self._limited(response)
         throttle.recover()
+        if self.client.clock_ahead is None:
+            with suppress(TypeError, ValueError):  # A reply need not have a date.
+                told = parsedate_to_datetime(response.headers.get("date"))
+                self.client.clock_ahead = told - datetime.now(UTC)
         return response
 
     def follows(self, redirect: httpx.Response) -> bool:

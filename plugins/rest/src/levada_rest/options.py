@@ -7,16 +7,16 @@ from typing import Any, Literal, Self
 
 from attrs import frozen
 
-from levada.contract import Auth
+from levada.contract import Auth, Selection
 from levada.errors import JobError, LevadaError, Problem
 from levada.options import option
-from levada.secrets import redact
+from levada.secrets import Secret, redact
 from levada_rest import urls
 from levada_toolkit import paths
 from levada_toolkit.http import same_origin
 from levada_toolkit.json import encode
 from levada_toolkit.options import build
-from levada_toolkit.secrets import LEFT_OUT_OF_KEYS
+from levada_toolkit.secrets import LEFT_OUT_OF_KEYS, is_secret_name
 from levada_toolkit.text import Text
 from levada_toolkit.values import Body, Location, Pairs, Url, guard, scheme_of
 
@@ -132,6 +132,23 @@ class ClientOptions(RequestOptions):
             )
         if isinstance(self.verify, str) and not os.path.isfile(self.verify):
             raise refuse("verify", f"expected true, false or a CA file; {self.verify} is not one.")
+
+    def asked(self) -> Selection:
+        """The request, with its credentials apart."""
+        place = re.sub(r"(?<=://)([^/?:@]*):[^/?]*@", r"\1@", self.address).partition("?")[0]
+        origin, path = re.fullmatch(r"(?s)([^/]*://[^/]*|)(.*)", place).groups()  # type: ignore[union-attr]
+        query = [*urls.params_of(self.address), *(self.query.flat() if self.query else ())]
+        headers = [(name.lower(), value) for name, value in (self.headers or Pairs()).flat()]
+        parts: dict[str, Any] = {"query": query, "headers": headers}
+        hidden = {value for name, value in query if LEFT_OUT_OF_KEYS.search(name)}
+        hidden |= {value for name, value in headers if is_secret_name(name)}
+        keys = [Secret(value) for value in sorted(hidden) if "$token" not in value]
+        filters = {
+            part: sorted({p for p in pairs if p[1] not in hidden}) for part, pairs in parts.items()
+        }
+        filters["body"] = _without_keys(self.bodies)
+        server = [origin, *filter(None, [self.auth]), *keys]
+        return Selection(path, {name: part for name, part in filters.items() if part}, server)
 
     def identity(self) -> str:
         """The URL, the query and a digest of the body. A changed key is no other source."""

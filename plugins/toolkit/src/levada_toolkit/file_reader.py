@@ -2,15 +2,16 @@
 
 import os
 import re
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from typing import IO, Any, ClassVar, Literal
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 import pyarrow as pa
 from attrs import frozen
 
-from levada.contract import Batch, Context, Entry, Item, Reader, Split
+from levada.contract import Batch, Context, Entry, Item, Reader, Selection, Split
 from levada.errors import JobError, LevadaError, Problem
 from levada.options import option
 from levada.secrets import redact
@@ -25,10 +26,13 @@ from levada_toolkit.files.compression import (
 from levada_toolkit.files.text_window import MAX_RECORD_BYTES, TextWindow, codec_of, count_lines
 from levada_toolkit.globs import Glob, is_pattern
 from levada_toolkit.json.shredding import python_batch
+from levada_toolkit.options import given_options
+from levada_toolkit.secrets import is_secret_name
 from levada_toolkit.streams import seekable
 from levada_toolkit.values import Location, scheme_of
 
 __all__ = [
+    "FILE_NAME",
     "MAX_RECORD_BYTES",
     "EmptyFile",
     "FileReader",
@@ -42,6 +46,8 @@ __all__ = [
 
 
 FILE_NAME = "_file_name"
+"""The field that `include_file_name` adds."""
+_REST_SECONDS = 15 * 60  # A file that has not changed for so long is taken to be whole.
 
 
 class EmptyFile(LevadaError):
@@ -53,6 +59,7 @@ class FileReader(Reader):
     """A reader of a file format, with globs, compression and any storage. Implement `decode`."""
 
     random_access: ClassVar[bool] = False  # Whether `decode` needs a file that can seek.
+    in_lines: ClassVar[bool] = False  # Whether only a line break shows that a record is whole.
     extensions: ClassVar[tuple[str, ...]] = ()  # What to take from a folder or zip; unset, all.
     path: Location = option(help="A file, folder, glob or URL; `-` is standard input.")
     storage: dict[str, Any] = option({}, help="Options of the path's storage.")
@@ -67,6 +74,42 @@ class FileReader(Reader):
     def decode(self, context: Context, file: IO[bytes], name: str) -> Iterator[Item]:
         """Read one file. `name` is for positions: `Batch(records, f"{name}, line", first)`."""
         raise NotImplementedError
+
+    @property
+    def is_piped(self) -> bool:
+        return self.path == "-"
+
+    def selects(self) -> Selection:
+        """Of a web address, the query may be a signature that is new each time."""
+        place, _, query = self.path.partition("?" if self.path.startswith("http") else "\0")
+        options = given_options(self, without=Reader)
+        options = {
+            name: value for name, value in options.items() if name not in ("path", "storage")
+        }
+        asked = [pair for pair in parse_qsl(query) if not is_secret_name(pair[0])]
+        return Selection([re.sub(r"(?<=://)([^/:@]*):[^/]*@", r"\1@", place), *asked], options)
+
+    def ends_midway(self, context: Context, split: Split) -> bool:
+        entry, storage = Entry(*split.spec), context.storage(self.path, self.storage)
+        is_whole = "idempotency_key" in storage.conditions or entry.path.startswith("http")
+        if (
+            not self.in_lines
+            or is_whole
+            or not entry.size
+            or self.unpack
+            or compression_of(entry.path)
+        ):
+            return False
+        if [found.version for found in storage.find(context, entry.path)] != [entry.version]:
+            return True
+        if not scheme_of(entry.path) and time.time() - os.path.getmtime(entry.path) > _REST_SECONDS:
+            return False
+        with storage.open(context, entry) as file:
+            return (
+                file.seekable()
+                and file.seek(max(entry.size - 4, 0)) >= 0
+                and not re.search(rb"[\r\n\x1a]\0*\Z", file.read())
+            )
 
     def check(self, context: Context) -> None:
         context.storage(self.path, self.storage)

@@ -1,12 +1,13 @@
 """The base of writers of a file format: any storage, and files that appear whole or not at all."""
 
-from typing import IO, Any
+from typing import IO, Any, Literal
 
 from attrs import frozen
 
-from levada.contract import Condition, Context, Stream, Writer
+from levada.contract import Change, Condition, Context, Json, Selection, StateKeeper, Stream
 from levada.errors import JobError, LevadaError, Problem
 from levada.options import option
+from levada_toolkit.files.dataset import Dataset
 from levada_toolkit.files.destination import (
     PART,
     STANDARD_OUTPUT,
@@ -18,17 +19,18 @@ from levada_toolkit.files.destination import (
 )
 from levada_toolkit.files.publication import NameTaken, Publication
 from levada_toolkit.files.staged import Counted
+from levada_toolkit.files.state_folder import StateFolder
 from levada_toolkit.options import override
 from levada_toolkit.values import Location, scheme_of
 
-__all__ = ["PART", "STANDARD_OUTPUT", "TABLE", "FileWriter", "Publication"]
+__all__ = ["PART", "STANDARD_OUTPUT", "TABLE", "FileWriter", "Publication", "StateFolder"]
 
 
 _CONDITIONS = ("if_absent", "if_etag", "if_generation", "overwrite")
 
 
 @frozen
-class FileWriter(Writer):
+class FileWriter(StateKeeper):
     """A writer of a file format. Implement `encode`; the same records must give the same bytes."""
 
     path: Location = option(
@@ -64,8 +66,45 @@ class FileWriter(Writer):
         raise NotImplementedError
 
     @property
-    def resumable(self) -> bool:
+    def rerun_takes(self) -> Literal["nothing", "missing", "all"]:
+        return "all"
+
+    @property
+    def keeps_state(self) -> bool:
         return self.path != STANDARD_OUTPUT
+
+    @property
+    def runs_alone(self) -> bool:
+        """Otherwise a precondition keeps two runs apart, or the last one wins."""
+        return self.repeatable and PART in self.path and not scheme_of(self.path)
+
+    def selects(self) -> Selection:
+        return Selection(self.path)
+
+    def _dataset(self, context: Context) -> Dataset:
+        return Dataset.of(
+            context,
+            context.storage(
+                self.path,
+                self.storage
+                if scheme_of(self.path) or not scheme_of(self.manifest or "")
+                else None,
+            ),
+            self.path,
+        )
+
+    def read_state(self, context: Context, table: str, key: str) -> Json:
+        return self._dataset(context).read(table, key)
+
+    def write_state(self, transaction: Publication, table: str, key: str, state: Json) -> None:
+        transaction.datasets.add(dataset := self._dataset(transaction.context))
+        dataset.write(key, state)
+
+    def update_state(
+        self, context: Context, transaction: Publication, table: str, key: str, change: Change
+    ) -> None:
+        transaction.datasets.add(dataset := self._dataset(context))
+        dataset.update(table, key, change)
 
     @property
     def repeatable(self) -> bool:
@@ -153,12 +192,15 @@ class FileWriter(Writer):
         configured = scheme_of(self.path) or scheme_of(self.manifest or "")
         options = self.storage if scheme_of(template) == configured else None
         storage = context.storage(template, options)
+        has_state = context.load != "full" and self.keeps_state
+        has_state &= scheme_of(template) == scheme_of(self.path)
         return Destination(
             with_run(template, context),
             storage,
             self._condition(),
             self.skips(context),
             is_manifest=bool(path),
+            dataset=self._dataset(context) if has_state else None,
         )
 
     def _manifest(self, context: Context) -> Destination | None:

@@ -8,6 +8,7 @@ __all__ = ["Glob", "is_pattern"]
 
 
 _WILDCARD = re.compile(r"[*?]|\[[^/]+\]")
+STATE_FOLDER = "_levada"
 _HIDDEN = (".", "~$")
 
 
@@ -17,8 +18,8 @@ def is_pattern(path: str) -> bool:
 
 
 def is_hidden(name: str) -> bool:
-    """Dotfiles, and the lock files that Office leaves beside an open document."""
-    return name.startswith(_HIDDEN)
+    """Dotfiles, Levada's state, and the lock files that Office leaves beside an open document."""
+    return name.startswith(_HIDDEN) or name == STATE_FOLDER
 
 
 class Glob(NamedTuple):

@@ -93,6 +93,9 @@ class ObjectStore(Storage):
             raise JobError(f"the storage of {path} has no condition `{condition.kind}`.")
         return ObjectUpload(self._session(context), address, condition, context.folder())
 
+    def check_upload(self, upload: ObjectUpload, written: bool) -> None:
+        upload.verify(written)
+
     def remove(self, context: Context, entry: Entry) -> None:
         session, address = self._session(context), Address.of(entry.path)
         # Some stores ignore the condition of a delete.

@@ -13,12 +13,11 @@ from cattrs.gen import make_dict_structure_fn
 from cattrs.gen import override as rename
 
 from levada.errors import JobError, Problem, suggest
-from levada.options import options_of
 from levada.registry import registry
 from levada.secrets import Secret
 from levada_toolkit.text import Text
 
-__all__ = ["build", "members", "override"]
+__all__ = ["build", "given_options", "members", "options_of", "override"]
 
 
 T = TypeVar("T")
@@ -32,6 +31,22 @@ _SCALARS: dict[type, tuple[str, str]] = {
 def members(kind: Any) -> tuple[Any, ...]:
     """The alternatives of a union type; none for any other type."""
     return get_args(kind) if get_origin(kind) in (Union, UnionType) else ()
+
+
+def given_options(component: Any, without: type = object) -> dict[str, Any]:
+    """The options that differ from their defaults, less those that a base class declares."""
+
+    def default(field: Any) -> Any:
+        made = field.default
+        return made.factory() if isinstance(made, attrs.Factory) else made  # type: ignore[arg-type]
+
+    fields = options_of(cast(type, type(component))).items()
+    values = ((name, field, getattr(component, field.name)) for name, field in fields)
+    return {
+        name: value
+        for name, field, value in values
+        if name not in options_of(without) and value != default(field)
+    }
 
 
 def build(cls: type[T], data: Any) -> T:
@@ -185,3 +200,10 @@ def _converter() -> cattrs.Converter:
     for primitive in _SCALARS:
         converter.register_structure_hook(primitive, _scalar)
     return converter
+
+
+@cache
+def options_of(cls: type) -> "dict[str, attrs.Attribute[Any]]":
+    """A class's options by the names that users type, its own before those it inherits."""
+    fields = attrs.fields(attrs.resolve_types(cls)) if attrs.has(cls) else ()
+    return {f.name.rstrip("_"): f for f in sorted(fields, key=lambda f: f.inherited) if f.init}

@@ -8,10 +8,9 @@ from typing import Any, Literal, get_args, get_origin
 import attrs
 
 from levada.errors import JobError
-from levada.options import options_of
 from levada.registry import registry
 from levada.secrets import Secret
-from levada_toolkit.options import members
+from levada_toolkit.options import members, options_of
 
 __all__ = ["any_of", "class_schema", "components", "default_of", "type_schema"]
 

@@ -6,11 +6,13 @@ a credential, but may as well say which records are meant, so it goes on telling
 """
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from urllib.parse import unquote_plus
 
-from levada.secrets import conceal, only_these
+from levada.secrets import conceal, gathered
 
-__all__ = ["LEFT_OUT_OF_KEYS", "hide", "is_secret_name"]
+__all__ = ["LEFT_OUT_OF_KEYS", "hide", "is_secret_name", "only_these"]
 
 LEFT_OUT_OF_KEYS = re.compile(
     r"(?i)(passw(or)?d|pwd|secret|(?<!page.)(?<!page)token|(api|access|secret|subscription).?key"
@@ -96,3 +98,13 @@ def mask_in_address(before: str, text: str) -> None:
         mask(path)
     elif path and not _GENERATED.fullmatch(path) and (is_long or not is_first):
         mask("/".join((lead + path).split("/")[-2:]))
+
+
+@contextmanager
+def only_these(secrets: set[str]) -> Iterator[None]:
+    """Gathers one job's secrets and hides no others, so that its keys do not vary by process."""
+    token = gathered.set(secrets)
+    try:
+        yield
+    finally:
+        gathered.reset(token)

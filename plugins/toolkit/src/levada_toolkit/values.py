@@ -3,11 +3,12 @@
 import os
 import re
 from collections.abc import Callable, Iterator
+from datetime import UTC, tzinfo
 from decimal import Decimal
 from typing import Any, Self
 from urllib.parse import parse_qsl, quote, unquote
 
-from levada.errors import JobError
+from levada.errors import JobError, Problem
 from levada.secrets import Secret, conceal
 from levada_toolkit.options import build
 from levada_toolkit.secrets import hide, mask_in_address
@@ -22,6 +23,7 @@ __all__ = [
     "guard",
     "json_value",
     "scheme_of",
+    "zone_named",
 ]
 
 
@@ -174,6 +176,13 @@ class Sql(Text):
         whole = build(str, value)
         return cls.of(whole, parts=(whole,) if len(parts) == 1 else tuple(_bindable(parts)))  # type: ignore[no-any-return]
 
+    def normalized(self) -> list[Any]:
+        """Its words and its values, alike for any layout, comments and case of keywords."""
+        text, values = self.bound(lambda _: "?")
+        words = (match[0] for match in re.finditer(rf"(?s){_SQL_QUOTED.pattern}|\w+|[^\s;]", text))
+        kept = (w if w[0] in "'\"`$" else w.lower() for w in words if w[:2] not in ("--", "/*"))
+        return [" ".join(kept), *values]
+
     def bound(
         self, marker: Callable[[int], str], escape: Callable[[str], str] = str
     ) -> tuple[str, list[Any]]:
@@ -217,3 +226,14 @@ def _expand_in_list(part: Value, before: str) -> list[str | Value]:
     for each in part.value:
         items += [", ", part._replace(value=each)]
     return items[1:] if test[1] else ["(", *items[1:], ")"]
+
+
+def zone_named(name: str, *option: str | int) -> tzinfo:
+    """Raises a JobError about that `option` if there is no such time zone."""
+    from zoneinfo import ZoneInfo
+
+    try:
+        return UTC if name == "UTC" else ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        message = f'"{name}" is not a time zone, such as UTC or Europe/Lisbon.'
+        raise JobError(Problem(message, option)) from None

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from attrs import frozen
 
-from levada.contract import Context, Dropped, Transform
+from levada.contract import Context, Dropped, Need, Transform
 from levada.hooks import hookimpl
 from levada.options import option
 from levada_toolkit.columns import Column, match_name
@@ -37,6 +37,10 @@ class Filter(Transform):
 
     def check(self, context: Context) -> None:
         check_syntax({("where",): self.where})
+
+    @property
+    def depends_on(self) -> Need:
+        return "row"
 
     def apply(self, context: Context, inputs: Inputs) -> Output:
         with open_database(context) as database:
@@ -72,6 +76,10 @@ class Derive(Transform):
     def check(self, context: Context) -> None:
         refuse_repeats(self.columns, ("columns",))
         check_syntax({("columns", name): sql for name, sql in self.columns.items()})
+
+    @property
+    def depends_on(self) -> Need:
+        return "row"
 
     def apply(self, context: Context, inputs: Inputs) -> Output:
         with open_database(context) as database:

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from attrs import frozen
 
-from levada.contract import Context, Dropped, Transform
+from levada.contract import Context, Dropped, Need, Transform
 from levada.hooks import hookimpl
 from levada.options import option
 from levada.shape import Field, FieldType
@@ -44,6 +44,10 @@ class Explode(Transform):
 
     def __attrs_post_init__(self) -> None:
         refuse_repeats((key.name for key in self.keys or ()), ("keys",))
+
+    @property
+    def depends_on(self) -> Need:
+        return "row"
 
     def apply(self, context: Context, inputs: Inputs) -> Output:
         shredder, known = Shredder(), False

@@ -4,7 +4,7 @@ from typing import Any
 
 from attrs import frozen
 
-from levada.contract import Context, Transform
+from levada.contract import Context, Need, Transform
 from levada.errors import JobError, Problem
 from levada.hooks import hookimpl
 from levada.options import option
@@ -12,6 +12,7 @@ from levada.shape import Field, FieldType
 from levada_toolkit.columns import Column, match_name
 from levada_toolkit.forms import flatten
 from levada_toolkit.projection import with_types, without
+from levada_toolkit.values import zone_named
 from levada_transform.rows import (
     Inputs,
     Output,
@@ -42,6 +43,12 @@ class Select(Transform):
         if not self.fields and not self.exclude:
             raise JobError("give `fields` to keep, or `exclude`.")
         refuse_repeats((field.name for field in self.fields), ("fields",))
+        for number, field in enumerate(self.fields):
+            zone_named(field.timezone or "UTC", "fields", number)
+
+    @property
+    def depends_on(self) -> Need:
+        return "row"
 
     def apply(self, context: Context, inputs: Inputs) -> Output:
         for batch in first_input(inputs):
@@ -61,6 +68,10 @@ class Rename(Transform):
 
     def __attrs_post_init__(self) -> None:
         refuse_repeats(self.names.values(), ("names",))
+
+    @property
+    def depends_on(self) -> Need:
+        return "row"
 
     def apply(self, context: Context, inputs: Inputs) -> Output:
         for batch in first_input(inputs):
@@ -89,6 +100,14 @@ class Cast(Transform):
 
     types: dict[str, FieldType] = option(help="A type for each field, as on readers.")
 
+    def __attrs_post_init__(self) -> None:
+        for name, declared in self.types.items():
+            zone_named(declared.timezone or "UTC", "types", name)
+
+    @property
+    def depends_on(self) -> Need:
+        return "row"
+
     def apply(self, context: Context, inputs: Inputs) -> Output:
         for batch in first_input(inputs):
             typed, misfits, missing = with_types(batch, self.types)
@@ -102,6 +121,10 @@ class Union(Transform):
 
     fixed_schema = False
     joins = True
+
+    @property
+    def depends_on(self) -> Need:
+        return "row"
 
     def apply(self, context: Context, inputs: Inputs) -> Output:
         firsts, rests = zip(*map(peek, inputs.values()), strict=True)

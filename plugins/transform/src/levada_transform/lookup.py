@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from attrs import frozen
 
-from levada.contract import Context, Transform
+from levada.contract import Context, Need, Transform
 from levada.errors import JobError, LevadaError, Problem
 from levada.hooks import hookimpl
 from levada.options import option
@@ -62,6 +62,10 @@ class Lookup(Transform):
     @property
     def _right_keys(self) -> list[str]:
         return list(self.keys.values() if isinstance(self.keys, dict) else self.keys)
+
+    @property
+    def depends_on(self) -> Need:
+        return "row"
 
     def apply(self, context: Context, inputs: Inputs) -> Output:
         if len(inputs) > 1:

@@ -7,7 +7,7 @@ import duckdb
 import pyarrow as pa
 from attrs import frozen
 
-from levada.contract import Context, Transform
+from levada.contract import Context, Need, Selection, Transform
 from levada.errors import suggest
 from levada.hooks import hookimpl
 from levada.options import option
@@ -31,8 +31,15 @@ class SqlQuery(Transform):
     query: Sql = option(help="One SELECT statement, in DuckDB's dialect.")
     memory_mb: int | None = option(None, help="A fixed limit on DuckDB's memory.", minimum=100)
 
+    def selects(self) -> Selection:
+        return Selection(self.query)
+
     def check(self, context: Context) -> None:
         Query(self.query, ("query",))
+
+    @property
+    def depends_on(self) -> Need:
+        return "row" if Query(self.query, ("query",)).is_row_by_row() else "all"
 
     def apply(self, context: Context, inputs: Inputs) -> Output:
         query = Query(self.query, ("query",))

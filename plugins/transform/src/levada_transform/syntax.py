@@ -1,6 +1,7 @@
 """Users' SQL as DuckDB's own syntax tree, to inspect it and to adjust it."""
 
 import json
+import re
 import threading
 from collections.abc import Iterator
 from decimal import Decimal
@@ -29,6 +30,17 @@ def _parser() -> duckdb.DuckDBPyConnection:
 def _call(function: str, text: str) -> str:
     with _lock:
         return str(_parser().execute(f"SELECT {function}(?)", [text]).fetchall()[0][0])
+
+
+@cache
+def _aggregates() -> frozenset[str]:
+    """With the macros that call one."""
+    with _lock:
+        statement = "SELECT function_name, function_type, macro_definition FROM duckdb_functions()"
+        known = _parser().execute(statement).fetchall()
+    names = {name for name, kind, _ in known if kind == "aggregate"}
+    macros = ((name, re.findall(r'(\w+)"?\(', text)) for name, _, text in known if text)
+    return frozenset(names | {name for name, called in macros if names.intersection(called)})
 
 
 def walk(tree: Any) -> Iterator[Node]:
@@ -135,6 +147,21 @@ class Query:
             if node.get("class") == "FUNCTION":  # As in name.upper().
                 names.update(node["qualified_name"]["path"][:-1])
         return names
+
+    def is_row_by_row(self) -> bool:
+        """Whether it only picks, computes and sorts the rows of one table."""
+        selects = [node for node in walk(self.node) if "select_list" in node]
+        others = ("WINDOW", "SUBQUERY", "JOIN", "SET_OPERATION_NODE", "RECURSIVE_CTE_NODE", "PIVOT")
+        if len(selects) != 1 or len(self.uses()) != 1 or find(self.node, *others):
+            return False
+        node, called = (
+            selects[0],
+            {call["function_name"].lower() for call in find(self.node, "FUNCTION")},
+        )
+        grouped = node["group_expressions"] or node["aggregate_handling"] != "STANDARD_HANDLING"
+        cut = any(modifier["type"] != "ORDER_MODIFIER" for modifier in node["modifiers"])
+        sampled = any(each.get("sample") for each in walk(self.node))
+        return not (grouped or cut or sampled or (called and called & _aggregates()))
 
     def uses(self) -> list[Node]:
         """Where it reads tables other than those that it defines itself."""

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from attrs import frozen
 
-from levada.contract import Context, Dropped, Transform
+from levada.contract import Context, Dropped, Need, Transform
 from levada.errors import JobError
 from levada.hooks import hookimpl
 from levada.options import option
@@ -36,6 +36,10 @@ class Validate(Transform):
 
     def check(self, context: Context) -> None:
         check_syntax({("rules", index): rule for index, rule in enumerate(self.rules)})
+
+    @property
+    def depends_on(self) -> Need:
+        return "table" if self.unique else "row"
 
     def apply(self, context: Context, inputs: Inputs) -> Output:
         with open_database(context) as database:

@@ -8,8 +8,9 @@ from typing import Any
 from attrs import evolve
 
 from levada.errors import JobError, Problem
-from levada.secrets import MASK, only_these, redact
+from levada.secrets import MASK, redact
 from levada_engine import Request, placeholders_for
+from levada_toolkit.secrets import only_these
 from levada_toolkit.text import Text
 from levada_toolkit.values import json_value
 

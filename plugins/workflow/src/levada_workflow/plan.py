@@ -14,7 +14,7 @@ from levada.secrets import MASK, conceal, redact
 from levada_engine import Report, Request, StepReport, execute, load, located
 from levada_toolkit.options import build
 from levada_workflow.conditions import Condition
-from levada_workflow.format import ForEach, Task, WorkflowFormat
+from levada_workflow.options import ForEach, Task, Workflow
 from levada_workflow.parameters import Parameters
 from levada_workflow.slices import Slice, overwriting, slices_of
 
@@ -40,7 +40,7 @@ class PlannedTask:
 class Plan:
     """Raises a JobError with all of the workflow's mistakes."""
 
-    def __init__(self, workflow: WorkflowFormat, request: Request) -> None:
+    def __init__(self, workflow: Workflow, request: Request) -> None:
         self.request = request
         self.folder = Path(request.file).absolute().parent if request.file else Path.cwd()
         self.parameters = Parameters(workflow.params, workflow.timezone, request)
@@ -131,8 +131,8 @@ class Plan:
             with self._noting("workflow", index, "run"):
                 report = self._check(task, request)
                 task.steps = task.steps or report.steps
-                self.uses |= set(report.details.get("uses", ()))
-                self.runs_alone |= report.details.get("runs_alone", False)
+                self.uses |= set(report.uses)
+                self.runs_alone |= report.runs_alone
                 self.warnings += [f"{task.name}: {warning}" for warning in report.warnings]
                 if task.for_each:
                     self._check_slice(task, part, report)
@@ -141,14 +141,14 @@ class Plan:
     def _check(self, task: PlannedTask, request: Request) -> Report:
         worker = load(request).request.worker
         task.remote = worker not in (None, "local")
-        if request.action in ("run", "compare"):  # Naming the worker has the check made there.
+        if request.action in ("run", "release"):  # Naming the worker has the check made there.
             request = evolve(request, action="check", worker=worker)
         return execute(request)
 
     def _check_slice(self, task: PlannedTask, part: Slice, report: Report) -> None:
         options = task.options
         own = repr([options.run, options.params])
-        if not any(name in report.details["uses"] or name in own for name in part.params):
+        if not any(name in report.uses or name in own for name in part.params):
             raise JobError(
                 "every slice would do the same, as the job uses none of their parameters: "
                 f"{', '.join(part.params)}."

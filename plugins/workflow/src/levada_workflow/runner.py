@@ -15,10 +15,21 @@ from attrs import evolve
 
 from levada.errors import JobError, LevadaError
 from levada.secrets import redact
-from levada_engine import Journal, Report, Request, digest, new_run_id
+from levada_engine import (
+    Facts,
+    Journal,
+    Report,
+    Request,
+    Run,
+    decide,
+    digest,
+    execute,
+    new_run_id,
+    remove_spool,
+)
 from levada_toolkit.threads import in_background, to_its_end
-from levada_workflow import history, summary
-from levada_workflow.format import WorkflowFormat
+from levada_workflow import facts, summary
+from levada_workflow.options import Workflow
 from levada_workflow.parameters import Parameters, without_secrets
 from levada_workflow.plan import Plan, PlannedTask
 from levada_workflow.slices import WHOLE, Slice, listed_files
@@ -31,22 +42,25 @@ _enclosing: ContextVar[tuple[str, ...]] = ContextVar("workflows", default=())
 Watcher = Callable[[dict[str, Any]], None]
 
 
-def run_workflow(workflow: WorkflowFormat, request: Request, watch: Watcher) -> Report:
+def run_workflow(workflow: Workflow, request: Request, watch: Watcher) -> Report:
     path = str(Path(request.file).resolve()) if request.file else "workflow"
     if path in (outer := _enclosing.get()):
         raise JobError(f"workflows run each other in a cycle: {' -> '.join([*outer, path])}.")
     entered = _enclosing.set((*outer, path))
     try:
         report = Report(kind="workflow", job=workflow.name or path, profile=request.profile)
+        if request.action == "release":
+            with Journal() as journal:
+                earlier = journal.run(str(request.earlier))
+                plan = Plan(workflow, request)
+                Runner(plan, Report(run=earlier["id"]), journal, None, earlier, True).release()
+            return report
         if request.action == "run":
             with Journal() as journal:
                 return _run(workflow, request, report, journal, watch)
         plan = Plan(workflow, request)
         report.status, report.warnings = "succeeded", plan.warnings
-        report.details |= {"uses": sorted(plan.uses), "runs_alone": plan.runs_alone}
-        if request.earlier:
-            with Journal() as journal:
-                report.details["repeat"] = list(history.repeats_of(journal, plan, request.earlier))
+        report.uses, report.runs_alone = sorted(plan.uses), plan.runs_alone
         for task in plan.tasks.values():
             report.steps += Unit(task, (task.slices or [WHOLE])[0], "").steps()
         return report
@@ -55,7 +69,7 @@ def run_workflow(workflow: WorkflowFormat, request: Request, watch: Watcher) -> 
 
 
 def _run(
-    workflow: WorkflowFormat, request: Request, report: Report, journal: Journal, watch: Watcher
+    workflow: Workflow, request: Request, report: Report, journal: Journal, watch: Watcher
 ) -> Report:
     plan = Plan(workflow, request)  # First, as it finds out which parameters are secrets.
     timeless = Parameters(workflow.params, workflow.timezone, evolve(request, now=_ANY_DAY))
@@ -65,24 +79,24 @@ def _run(
     dated = digest(report.job, fingerprint, sorted(plan.parameters.values.items()))
     if plan.runs_alone and not (request.parent or journal.hold(f"job-{dated}")):
         raise LevadaError("a run of this workflow is still going, and loads the same records.")
-    earlier = None
-    if request.resume:
-        earlier = history.run_to_resume(journal, report.job, fingerprint, request)
-    elif not (request.start_over or request.dry_run or request.run):
-        earlier = history.run_to_finish(journal, plan, report.job, fingerprint, request.now)
-    if earlier:
+    run = facts.last_run(journal, report.job, fingerprint, request)
+    if run and request.asked == "run" and not (request.task or journal.is_unfinished(run)):
+        run = None
+    last = run and facts.facts_of(run, journal, fingerprint, plan.parameters.values, request)
+    action, why = decide(Facts(request.asked, last))
+    if action in ("wait", "refuse"):
+        raise (LevadaError if action == "wait" else JobError)(why)
+    if run and action == "nothing":
+        return Report.from_dict(run["report"])
+    earlier = run if action in ("finish", "replay") else None
+    if earlier and action == "replay":
         plan = Plan(workflow, evolve(request, now=earlier["report"]["now"]))
-    if earlier and not request.resume:
-        report.notes.append(
-            f"Run {earlier['id']} had begun to deliver, so this call finishes it and skips the "
-            "tasks that succeeded. --start-over would run them all."
-        )
-    elif not (earlier or request.parent or request.dry_run):
-        report.warnings = history.warnings_of_starting_over(journal, report.job, fingerprint)
-    report.run = earlier["id"] if earlier else request.run or new_run_id()
+    elif last and last.left and last.status == "unfinished" and not request.parent:
+        (report.notes if earlier else report.warnings).append(why)
+    report.run = earlier["id"] if earlier else request.new_run or new_run_id()
     report.now, report.params = plan.parameters.now.isoformat(), plan.parameters.values
     report.dry_run, report.worker = request.dry_run, request.worker
-    runner = Runner(plan, report, journal, workflow.concurrency, earlier)
+    runner = Runner(plan, report, journal, workflow.concurrency, earlier, action == "replay")
     journal.start(report, request, fingerprint)
     return runner.run(watch)
 
@@ -96,10 +110,12 @@ class Runner:
         report: Report,
         journal: Journal,
         concurrency: int | None,
-        earlier: dict[str, Any] | None,
+        earlier: Run | None,
+        skips_succeeded: bool,
     ) -> None:
         self._plan, self._report, self._journal = plan, report, journal
         self._concurrency, self._earlier = concurrency, earlier
+        self._skips_succeeded = skips_succeeded
         self._run, self._started = str(report.run), time.monotonic()
         self._undecided = dict(plan.tasks)
         self._ready: dict[bool, deque[Unit]] = {False: deque(), True: deque()}  # By `remote`.
@@ -111,12 +127,33 @@ class Runner:
     def run(self, watch: Watcher) -> Report:
         to_its_end(lambda: self._schedule(watch), self._stopping)
         summary.conclude(self._report, self._units, self._stopping.is_set())
+        if self._report.status == "succeeded" and not self._plan.request.parent:
+            self._end()
         self._report.seconds = round(time.monotonic() - self._started, 3)
         try:
             self._journal.finish(self._report)
         except Exception as error:  # Such as a full disk; the caller still gets the truth.
             self._report.warnings.append(f"The journal could not record the end: {error}")
         return self._report
+
+    def _end(self) -> None:
+        try:
+            self.release()
+        except LevadaError as error:
+            self._report.status, self._report.exit_code = "failed", 1
+            self._report.error = (
+                f"every task has succeeded, but a target could not be told so: {error}\n"
+                "Run the workflow again; it delivers no record twice."
+            )
+
+    def release(self) -> None:
+        """Until now, a task that ran again would have been given only what it had missed."""
+        for unit in (unit for units in self._units.values() for unit in units):
+            if (done := unit.report) and done.status == "succeeded" and not done.dry_run:
+                if any(step.loads for step in done.steps):
+                    request = self._plan.request_for(unit.task, unit.part)
+                    execute(evolve(request, action="release", earlier=unit.run, now=done.now))
+                remove_spool(str(unit.run))
 
     def _schedule(self, watch: Watcher) -> None:
         due = 0.0
@@ -151,6 +188,8 @@ class Runner:
         units = [Unit(task, part, str(task.options.run)) for part in (*gone, *slices)]
         for unit in units if self._earlier else ():
             unit.recall(self._journal, self._run)
+        for unit in () if self._skips_succeeded else units[len(gone) :]:
+            unit.status, unit.resumes = "pending", False
         kept = [unit for unit in units[: len(gone)] if unit.status == "succeeded" or unit.touched]
         return kept + units[len(gone) :]
 
@@ -224,10 +263,16 @@ class Runner:
 
     def _start(self, unit: Unit) -> None:
         try:
-            request = evolve(self._plan.request_for(unit.task, unit.part), parent=self._run)
+            request = self._plan.request_for(unit.task, unit.part)
         except JobError as error:
             unit.status, unit.error = "failed", str(error)
             return
+        # One that answers a failure, such as an alert, is due again on the next.
+        after = (each for name in unit.task.options.after for each in self._units[name])
+        outer = self._plan.request
+        hold = (outer.hold or not outer.parent) and all(each.status != "failed" for each in after)
+        name = f"{outer.task}/{unit.label}" if outer.task else unit.label
+        request = evolve(request, parent=self._run, task=name, hold=hold)
         unit.file, unit.status = str(request.file), "running"
         work = partial(unit.carry_out, request, self._journal, self._stopping)
         self._running[in_background(work)] = unit

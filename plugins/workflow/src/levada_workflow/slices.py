@@ -9,7 +9,7 @@ from levada.errors import JobError, LevadaError
 from levada.secrets import MASK
 from levada_engine import StepReport, find_files
 from levada_toolkit.values import Location, json_value
-from levada_workflow.format import ForEach
+from levada_workflow.options import ForEach
 from levada_workflow.parameters import Parameters
 
 MAX_SLICES = 10_000

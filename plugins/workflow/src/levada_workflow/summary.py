@@ -55,7 +55,7 @@ def conclude(report: Report, tasks: Units, stopped: bool) -> None:
             f"{len(failed):,} failed in all; `levada runs {report.run} --json` lists them."
         )
     if failed or stopped:
-        lines.append("`--resume` goes on, and skips the tasks that succeeded.")
+        lines.append("Run it again to finish it; `--resume` also skips the tasks that succeeded.")
     report.error = "\n".join(lines)
     report.status, report.exit_code = "failed", 130 if stopped else 1
 

@@ -29,6 +29,7 @@ class Unit:
     report: Report | None = None
     error: str | None = None
     attempts: list[dict[str, Any]] = Factory(list)
+    resumes: bool = True  # Whether its next attempt may go on with what the last has read.
     queued: bool = False  # Sent to a cluster, and waiting for a worker.
 
     @property
@@ -37,7 +38,10 @@ class Unit:
 
     @property
     def counts(self) -> dict[str, int]:
-        return {name: getattr(self.report, name, 0) for name in COUNTS}
+        """What an incremental task wrote in an earlier attempt counts for the tasks after it."""
+        report = self.report or Report()
+        counts = {name: getattr(report, name) for name in COUNTS}
+        return counts | {"written": report.written + sum(s.written_before for s in report.steps)}
 
     @property
     def touched(self) -> bool:
@@ -81,19 +85,19 @@ class Unit:
     def recall(self, journal: Journal, workflow: str) -> None:
         """Takes over what earlier attempts of the workflow did."""
         for run in self._run_ids(workflow):
-            if not _exists(journal, run):
+            if (found := journal.find(run)) is None:
                 return
-            found = journal.run(run)
             self.run, self.report = run, Report.from_dict(found["report"])
             self.attempts += [
-                {key: attempt[key] for key in ("started", "ended", "status", "error")}
+                {key: value for key, value in attempt.items() if key not in ("run", "number")}
                 for attempt in found["attempts"]
             ]
+            self.report.status, self.status = found["status"], "pending"
             if found["status"] == "succeeded":
                 self.status, self.decision = "succeeded", "It succeeded in an earlier attempt."
 
     def carry_out(self, request: Request, journal: Journal, stopping: threading.Event) -> str:
-        """Returns the final status. Each attempt after the first resumes; none starts over."""
+        """Returns the final status. No attempt after the first starts over."""
         options = self.task.options
         for retry in range(options.retries + 1):
             delay = min(options.retry_delay_seconds * 2 ** min(retry - 1, 30), MAX_DELAY_SECONDS)
@@ -125,26 +129,17 @@ class Unit:
         return "failed" if self.error else "succeeded"
 
     def _attempt(self, request: Request, journal: Journal) -> Report:
-        if self.run and _exists(journal, self.run):
-            self.report = earlier = Report.from_dict(journal.run(self.run)["report"])
-            if earlier.status == "succeeded":
-                return earlier
-            try:
-                resumed = evolve(request, run=self.run, resume=True, start_over=False)
-                return execute(resumed, self._watch)
-            except JobError:
-                # A mapping that was put right cannot resume. If it wrote nothing it starts anew.
-                if self.touched or earlier.kind == "workflow":
-                    raise
-        runs = self._run_ids(request.parent or "")
-        self.run = next(run for run in runs if not _exists(journal, run))
-        return execute(evolve(request, run=self.run), self._watch)
+        resumes, self.resumes = self.resumes and bool(self.run), True
+        fresh = next(run for run in self._run_ids(request.parent or "") if not journal.find(run))
+        start_over = request.start_over and not resumes
+        asked = evolve(request, run=fresh, earlier=self.run, resume=resumes, start_over=start_over)
+        try:
+            report = execute(asked, self._watch)
+        finally:
+            self.run = fresh if journal.find(fresh) else self.run
+        return report
 
     def _watch(self, report: Report) -> None:
         if self.queued:
             self.queued, self.attempts[-1]["started"] = False, time.time()
-        self.report = report
-
-
-def _exists(journal: Journal, run: str) -> bool:
-    return bool(journal.query("SELECT 1 FROM runs WHERE id = ?", run))
+        self.run, self.report = report.run, report

@@ -200,7 +200,8 @@ class DatabaseSuite(TabularSuite):
             record = {"id": key, "v": text, "seen": moment}
             require_success(self._load([record], mode="append"))
             for field in record:
-                report, found = self.collect(self._reader(incremental={"field": field}, name=field))
+                cursor = {"field": field, "name": field}
+                report, found = self.collect(self._reader(incremental=cursor))
                 require_success(report)
                 require_same([record], found, f"with the cursor in `{field}`")
 

@@ -2,7 +2,6 @@
 
 import os
 
-from levada.options import options_of
 from levada_devkit.conformance import stand_ins
 from levada_devkit.conformance.resuming import require_resumable
 from levada_devkit.conformance.samples import Record, difference
@@ -14,6 +13,7 @@ from levada_devkit.conformance.suite import (
     require_success,
 )
 from levada_devkit.conformance.tabular import FEW, MANY, TabularSuite
+from levada_toolkit.options import options_of
 
 
 class ReaderSuite(TabularSuite):

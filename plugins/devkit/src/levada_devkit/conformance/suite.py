@@ -13,13 +13,12 @@ import attrs
 import levada_engine
 from levada.contract import Context, Item
 from levada.errors import JobError
-from levada.options import options_of
 from levada.registry import registry
 from levada_devkit.conformance import stand_ins
 from levada_devkit.conformance.leaks import LeakDetector
 from levada_devkit.conformance.samples import Record, difference
 from levada_engine import Report
-from levada_toolkit.options import members
+from levada_toolkit.options import members, options_of
 from levada_toolkit.schema import class_schema
 from levada_toolkit.secrets import is_secret_name
 
@@ -151,8 +150,8 @@ class Suite:
             stack.enter_context(patch.dict(os.environ, home))
             stack.enter_context(self._watch.listening())
             for kind, cls in stand_ins.STAND_INS.items():
-                stack.enter_context(registry().including(kind, stand_ins.NAME, cls))
-            stack.enter_context(registry().including(self.kind, self.name, self.tested))
+                stack.enter_context(standing_in(kind, stand_ins.NAME, cls))
+            stack.enter_context(standing_in(self.kind, self.name, self.tested))
             yield
 
     def _require_no_leak(self, shown: dict[str, object]) -> None:
@@ -165,10 +164,21 @@ class Suite:
 
 
 @contextmanager
+def standing_in(kind: str, name: str, cls: type) -> Iterator[None]:
+    """Within the block this class has the name, whatever is installed."""
+    before = registry().stand_ins
+    registry().stand_ins = before | {(kind, name): cls}
+    try:
+        yield
+    finally:
+        registry().stand_ins = before
+
+
+@contextmanager
 def altered(kind: str, name: str, **methods: Callable[..., Any]) -> Iterator[None]:
     """Within the block, jobs get a subclass of the component with these methods."""
     base = registry().load(kind, name)
-    with registry().including(kind, name, attrs.frozen(type(base.__name__, (base,), methods))):
+    with standing_in(kind, name, attrs.frozen(type(base.__name__, (base,), methods))):
         yield
 
 

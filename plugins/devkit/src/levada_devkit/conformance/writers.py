@@ -19,6 +19,7 @@ from levada_devkit.conformance.suite import (
 )
 from levada_devkit.conformance.tabular import FEW, MANY, TabularSuite
 from levada_engine import Report
+from levada_toolkit.file_writer import FileWriter
 from levada_toolkit.options import build
 
 
@@ -90,7 +91,8 @@ class WriterSuite(TabularSuite):
         with self._in_pieces(FEW // 4, fail_after=2):
             require_failure(self.run(*steps), "a fault was injected")
         before = self.stored()
-        if before and not build(self.tested, self.options()).resumable:
+        writer = build(self.tested, self.options())
+        if before and not (writer.streaming or writer.resumable or writer.itemized):
             return  # The engine refuses to go on.
         require_success(self.run(*steps, resume=True))
         require_same(self.expected(records), self.stored(), "after resuming")
@@ -152,7 +154,8 @@ class WriterSuite(TabularSuite):
         conditions = {
             "misfits": bool(self.cannot_hold),
             "refusal": self._overrides("refusing"),
-            "state": issubclass(self.tested, StateKeeper),
+            "state": issubclass(self.tested, StateKeeper)
+            and not issubclass(self.tested, FileWriter),
         }
         return conditions.get(promise, True)
 
@@ -214,7 +217,9 @@ class WriterSuite(TabularSuite):
             return _Intercepted(tested.begin(writer, context), commit)
 
         def unwrapping(name: str) -> Callable[..., Any]:
-            return lambda writer, given, *rest: getattr(tested, name)(writer, given.inner, *rest)
+            return lambda *given: getattr(tested, name)(
+                *(each.inner if isinstance(each, _Intercepted) else each for each in given)
+            )
 
         return altered(
             self.kind,
@@ -222,4 +227,5 @@ class WriterSuite(TabularSuite):
             begin=begin,
             write=unwrapping("write"),
             write_state=unwrapping("write_state"),
+            update_state=unwrapping("update_state"),
         )

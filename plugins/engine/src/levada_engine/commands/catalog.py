@@ -46,7 +46,7 @@ def plugins(
 
 def schema() -> None:
     """Print the JSON Schema of job files, for editors."""
-    from levada.options import options_of
+    from levada_toolkit.options import options_of
     from levada_toolkit.schema import any_of, class_schema, components
 
     formats = [class_schema(cls) for cls in components("format").values() if options_of(cls)]

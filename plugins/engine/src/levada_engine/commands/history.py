@@ -1,4 +1,4 @@
-"""`runs`, `rejects` and `state`."""
+"""`runs`, `rejects`, `resolve` and `state`."""
 
 import json
 import os
@@ -7,10 +7,11 @@ from typing import Annotated, Any
 
 from typer import Argument, Option, Typer
 
+from levada.errors import JobError
 from levada.hooks import hookimpl
 from levada.secrets import redact
 from levada_engine.commands import arguments as a
-from levada_engine.commands.output import printable, show_table, summary
+from levada_engine.commands.output import printable, say, show_table, summary
 
 Table = Annotated[str | None, Option(help="The table or step, if the job has several.")]
 
@@ -21,7 +22,8 @@ def runs(
     as_json: a.AsJson = False,
 ) -> None:
     """List the latest runs, or show one."""
-    from levada_engine import Journal, Report
+    from levada_engine.journal import Journal
+    from levada_engine.report import Report
 
     with Journal() as journal:
         if run is not None:
@@ -34,8 +36,8 @@ def runs(
             return
         listed = [
             {
-                "run": row.pop("id"),
-                **row,
+                "run": row["id"],
+                **{name: value for name, value in row.items() if name != "id"},
                 "started": f"{datetime.fromtimestamp(row['started'], UTC):%Y-%m-%dT%H:%M:%SZ}",
             }
             for row in journal.runs(limit)
@@ -49,25 +51,45 @@ def runs(
 
 def rejects(run: Annotated[str, Argument(help="A run's id, or `last`.")] = "last") -> None:
     """Print a run's rejects as JSON Lines."""
-    import levada_engine
+    from levada_engine import api
 
-    for reject in levada_engine.rejects(run):
+    for reject in api.rejects(run):
         print(json.dumps(reject))
+
+
+def resolve(
+    run: Annotated[str, Argument(help="A run's id, or `last`.")],
+    delivered: Annotated[bool, Option("--delivered", help="They have arrived.")] = False,
+    resend: Annotated[bool, Option("--resend", help="They have not; send them again.")] = False,
+) -> None:
+    """Say what became of a run's records in doubt."""
+    from levada_engine.resume.resolving import resolve
+
+    if delivered == resend:
+        raise JobError("give either --delivered or --resend.")
+    fate = "count as delivered" if delivered else "will be sent again"
+    say(f"The records in doubt ({resolve(run, delivered):,}) {fate}. Run the job to finish it.")
 
 
 state = Typer(help="Show or change an incremental job's state.", no_args_is_help=True)
 
 
 def _states(
-    file: str, param: list[str] | None, profile: str | None, table: str | None, *change: Any
+    file: str,
+    param: list[str] | None,
+    profile: str | None,
+    table: str | None,
+    edit: Any = None,
+    single: bool = False,
 ) -> None:
-    from levada_engine import Request, load_mapping
-    from levada_engine.running.sampling import job_states
+    from levada_engine.jobs.loading import load_mapping
+    from levada_engine.request import Request
+    from levada_engine.state.editing import job_states
 
     job = load_mapping(
         Request(file=os.path.abspath(file), params=a.params_of(param), profile=profile)
     )
-    for found in job_states(job, table, *change):
+    for found in job_states(job, table, edit, single):
         print(json.dumps(redact(found)))
 
 
@@ -92,7 +114,9 @@ def set_cursor(
     table: Table = None,
 ) -> None:
     """Move a cursor."""
-    _states(file, param, profile, table, {"cursor": cursor})
+    from levada_engine.state import editing
+
+    _states(file, param, profile, table, editing.setting(cursor), single=True)
 
 
 @state.command()
@@ -100,9 +124,21 @@ def reset(
     file: a.File, param: a.Params = None, profile: a.Profile = None, table: Table = None
 ) -> None:
     """Forget the state, so that the next run reads everything."""
-    _states(file, param, profile, table, None)
+    from levada_engine.state import editing
+
+    _states(file, param, profile, table, editing.reset)
+
+
+@state.command()
+def adopt(
+    file: a.File, param: a.Params = None, profile: a.Profile = None, table: Table = None
+) -> None:
+    """Let an edited job go on from the state of the feed that it stopped for."""
+    from levada_engine.state import editing
+
+    _states(file, param, profile, table, editing.adopt)
 
 
 @hookimpl
 def levada_commands() -> dict[str, Any]:
-    return {"runs": runs, "rejects": rejects, "state": state}
+    return {"runs": runs, "rejects": rejects, "state": state, "resolve": resolve}

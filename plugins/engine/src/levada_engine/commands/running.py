@@ -12,17 +12,17 @@ from levada.errors import Interrupted, JobError
 from levada.hooks import hookimpl
 from levada_engine.commands import arguments as a
 from levada_engine.commands.output import Progress, say, summary
-from levada_engine.commands.shutdown import Ending
+from levada_engine.commands.shutdown import Shutdown
 
 if TYPE_CHECKING:
     from levada_engine.report import Report
 
 
-def _execute(ending: Ending, bind: list[str] | None = None, /, **fields: Any) -> None:
+def _execute(shutdown: Shutdown, bind: list[str] | None = None, /, **fields: Any) -> None:
     progress = Progress()
 
     def watch(report: "Report") -> None:
-        ending.report = report
+        shutdown.report = report
         progress(report)
 
     try:
@@ -36,7 +36,7 @@ def _execute(ending: Ending, bind: list[str] | None = None, /, **fields: Any) ->
         with closing(progress):
             report = execute(request, watch)
         valid = [*report.notes, *report.warnings, f"{request.file} is valid."]
-        ending.tell(report, summary(report) if request.action == "run" else valid)
+        shutdown.tell(report, summary(report) if request.action == "run" else valid)
     except KeyboardInterrupt:
         raise Interrupted("the run was interrupted.") from None
     raise typer.Exit(report.exit_code)
@@ -57,7 +57,7 @@ def run(
 ) -> None:
     """Run a mapping, session, workflow or script."""
     _execute(
-        Ending(as_json),
+        Shutdown(as_json),
         bind,
         file=os.path.abspath(file),
         params=a.params_of(param),
@@ -84,7 +84,7 @@ def check(
     """Validate a job without moving data."""
     action = "connect" if connect else "check"
     _execute(
-        Ending(as_json),
+        Shutdown(as_json),
         bind,
         file=os.path.abspath(file),
         action=action,
@@ -120,7 +120,7 @@ def copy(
     as_json: a.AsJson = False,
 ) -> None:
     """Copy records from a source to a target."""
-    ending = Ending(as_json)
+    shutdown = Shutdown(as_json)
     from levada_engine.jobs import shorthand
     from levada_engine.jobs.document import assignments
 
@@ -135,7 +135,7 @@ def copy(
         job["errors"] = {"max_rejects": max_rejects}
     if save is None:
         recovery = {"resume": resume, "start_over": start_over, "full_refresh": full_refresh}
-        _execute(ending, job=job, dry_run=dry_run, **recovery)
+        _execute(shutdown, job=job, dry_run=dry_run, **recovery)
     if os.path.lexists(save or ""):
         raise JobError(f"{save} exists already. Choose another name, or remove it.")
     from levada_engine.jobs.saving import save_job

@@ -3,6 +3,7 @@
 import atexit
 import json
 import os
+import shutil
 import signal
 import socket
 import threading
@@ -13,6 +14,7 @@ from typing import TYPE_CHECKING
 from levada_engine.commands.output import say, summary
 
 if TYPE_CHECKING:
+    from levada_engine.folders import Lock
     from levada_engine.report import Report
 
 GRACE_SECONDS = 1.3
@@ -20,7 +22,7 @@ _TELLING_SECONDS = 0.3
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
-class Ending:
+class Shutdown:
     """A signal unwinds the run. If a driver or an upload holds that up, the process just leaves:
     a run is as safe against that as against a kill."""
 
@@ -30,7 +32,7 @@ class Ending:
         self.report: Report | None = None  # The last one seen.
         self._as_json, self._code = as_json, 130
         self._telling = threading.Lock()
-        self._untold = folders.untold = list[folders.Lock]()
+        self._unreported = folders.unreported = dict[str, folders.Lock]()
         # Python's own handlers wait for the main thread to return from C. This socket does not.
         self._signals, self._wakeup = socket.socketpair()
         self._wakeup.setblocking(False)
@@ -80,7 +82,17 @@ class Ending:
     def _leave(self) -> None:
         """Skips Python's teardown, which crashes if a thread is still inside a native library."""
         if self._telling.locked():
-            # Nothing comes between this and the exit, or a kill there would pass for a success.
-            for lock in self._untold if self._code == 0 else ():
-                lock.unlink()
+            for run, lock in self._unreported.items() if self._code == 0 else ():
+                _forget(run, lock)
             os._exit(self._code)
+
+
+def _forget(run: str, lock: "Lock") -> None:
+    """Nothing slow may follow the lock's removal, or a kill there would pass for a success."""
+    from levada_engine.folders import spool_of
+
+    with suppress(OSError):
+        for path in spool_of(run).glob("*.arrow"):
+            os.open(path, os.O_RDONLY)  # The room of an open file is freed only by the exit.
+    lock.unlink()
+    shutil.rmtree(spool_of(run), ignore_errors=True)

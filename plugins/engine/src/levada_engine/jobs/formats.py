@@ -1,12 +1,15 @@
 """The top-level keys of mappings and sessions."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from attrs import frozen
 
 from levada.hooks import hookimpl
 from levada.options import option
 from levada_engine.roles import JobFormat
+from levada_toolkit.options import build
+from levada_toolkit.text import Text
+from levada_toolkit.values import Location, Url
 
 VERBS = {"read": "reader", "transform": "transform", "write": "writer"}
 
@@ -52,11 +55,26 @@ class Speed:
     max_mb_per_second: float | None = option(None, help="A limit on reading.", minimum=0.000001)
 
 
+class Place(Text):
+    """A URL or a folder, which is told later."""
+
+    @classmethod
+    def from_option(cls, value: object) -> Any:
+        return Url.from_option(value) if "://" in build(str, value) else Location.from_option(value)
+
+
+@frozen
+class StateStore:
+    shorthand: ClassVar[str] = "url"
+    url: Place = option(help="A database URL, or a folder on any storage.")
+    storage: dict[str, Any] = option({}, help="Options of the folder's storage.")
+
+
 @frozen
 class MappingFormat(JobFormat):
     """A mapping: sources, transforms and targets."""
 
-    name: str | None = option(None, help="Names the job's history and state; its path if unset.")
+    name: str | None = option(None, help="Names the job's history; its path if unset.")
     timezone: str = option("UTC", help="The zone of date placeholders.")
     params: dict[str, Any] = option({}, help="Defaults of parameters.")
     connections: dict[str, dict[str, Any]] = option({}, help="Named sets of options.")
@@ -64,6 +82,9 @@ class MappingFormat(JobFormat):
     steps: list[RawStep] = option(help="Each has `read`, `transform` or `write`.")
     errors: Errors = option(Errors(), help="Limits on rejects.")
     expect: Expect = option(Expect(), help="The number of rows read, checked before commit.")
+    state: StateStore | None = option(
+        None, help="Where the state of APIs is kept, and rotated tokens; LEVADA_HOME if unset."
+    )
     speed: Speed = option(Speed(), help="Limits on speed.")
 
 

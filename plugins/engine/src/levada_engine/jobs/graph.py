@@ -36,6 +36,7 @@ class Step:
     variants: dict[str, Any] = Factory(dict)  # A writer with the options of single tables.
     sources: list[Link] = Factory(list)
     others: list[Link] = Factory(list)
+    uses: set[str] = Factory(set)  # Parameters, but for those that stand for a date or a variable.
 
     @property
     def inputs(self) -> list[Link]:
@@ -96,7 +97,7 @@ def _join(step: Step, above: Step | None, steps: Mapping[str, Step]) -> None:
         return
     if step.kind == "transform":
         step.others = [_link(name, steps) for name in step.component.other_inputs()]
-    if len(step.sources) > 1 and not getattr(step.component, "joins", False):
+    if len(step.sources) > 1 and not (step.kind == "transform" and step.component.joins):
         raise JobError(Problem("takes one step. Join several with a `union` first.", ("from",)))
     if len(set(step.sources)) < len(step.sources):
         raise JobError(Problem("names a step twice.", ("from",)))
@@ -137,6 +138,15 @@ def built_steps(steps: Mapping[str, Step]) -> dict[str, Step]:
         return [link for link in links if link.step in built]
 
     return {n: evolve(s, sources=kept(s.sources), others=kept(s.others)) for n, s in built.items()}
+
+
+def sources_of(step: Step, steps: Mapping[str, Step]) -> list[Step]:
+    """The readers whose records reach a step, other than by being looked up or rejected."""
+    feeding = {step.name}
+    for each in reversed(list(upstream(step, steps))):
+        if each.name in feeding:
+            feeding.update(link.step for link in each.sources if link.part != REJECTS)
+    return [each for each in steps.values() if each.name in feeding and each.kind == "reader"]
 
 
 def upstream(step: Step, steps: Mapping[str, Step], rejects: bool = True) -> Iterator[Step]:

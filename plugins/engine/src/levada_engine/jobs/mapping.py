@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
@@ -9,20 +10,20 @@ from typing import Any
 
 from attrs import define, evolve
 
-from levada.contract import Component, StateKeeper, Writer
 from levada.errors import JobError, Problem, suggest
 from levada.registry import registry
-from levada.secrets import only_these, redact
-from levada.shape import zone_named
+from levada.secrets import redact
 from levada_engine.jobs.connections import find_connections
 from levada_engine.jobs.document import at_line, located, merged
 from levada_engine.jobs.formats import VERBS, MappingFormat
 from levada_engine.jobs.graph import Step, built_steps, connect, name_steps
 from levada_engine.jobs.placeholders import Placeholders, moment_of
+from levada_engine.jobs.selection import selected_by
 from levada_engine.request import Request
 from levada_toolkit.options import build, override
-from levada_toolkit.text import Text
-from levada_toolkit.values import scheme_of
+from levada_toolkit.secrets import only_these
+from levada_toolkit.text import Text, Value
+from levada_toolkit.values import zone_named
 
 _OWN_KEYS = {*VERBS, "name", "from", "connection"}
 _ANY_DAY = "2000-01-01T00:00:00+00:00"
@@ -45,7 +46,7 @@ class Job:
     needs_target: bool
     uses: set[str]  # The parameters that it declares or names.
     secrets: set[str]
-    key_name: str  # For state keys only: unlike `name`, it is not fit to be shown.
+    key_name: str  # For the state keys of format 1: unlike `name`, it is not fit to be shown.
 
     def at(self, now: str | None) -> "Job":
         return build_job(self.data, evolve(self.request, now=now), self.needs_target)
@@ -53,41 +54,36 @@ class Job:
     @cached_property
     def timeless(self) -> "Job":
         """The job on a fixed day, so that `(%now%)` does not make it a new one each night."""
-        dated = any(_is_dated(step.raw) for step in self.steps.values())
-        return self.at(_ANY_DAY) if dated else self
+        return self.at(_ANY_DAY) if self.dates else self
 
     @cached_property
     def fingerprint(self) -> str:
-        """Changes with anything that decides which records go where; not with a secret."""
-        return self.timeless.dated_fingerprint
+        """Changes with what decides which records go where; not with a date, secret or speed."""
+        request, selected = self.request, list(map(selected_by, self.timeless.steps.values()))
+        return digest(self.redact(selected), request.dry_run, request.full_refresh, request.task)
 
     @cached_property
-    def dated_fingerprint(self) -> str:
-        """Also changes with the values of date placeholders."""
-        steps = [(step.name, step.raw) for step in self.steps.values()]
-        request = self.request
-        with only_these(self.secrets):
-            return digest(redact(steps), str(self.folder), request.dry_run, request.full_refresh)
+    def dates(self) -> list[str]:
+        """The values of its date placeholders."""
+        found = placeholders_in([step.raw for step in self.steps.values()])
+        return [value.text for value in found if value.source == "date"]
 
     @property
     def runs_alone(self) -> bool:
         """Whether a second run of the same records, at the same time, would spoil a target."""
         steps = self.steps.values()
-        piped = any(s.kind == "reader" and getattr(s.component, "path", "") == "-" for s in steps)
+        piped = any(step.kind == "reader" and step.component.is_piped for step in steps)
         return not (piped or self.request.dry_run) and any(
-            _is_exclusive(writer)
+            writer.runs_alone
             for step in steps
             if step.kind == "writer"
             for writer in (step.component, *step.variants.values())
         )
 
-    def identity(self, component: Component) -> str:
-        """For state keys. It survives a new password, even if the old one was also a name."""
+    def redact(self, data: Any) -> Any:
+        """Masks this job's credentials alone, so that the result is the same in any process."""
         with only_these(self.secrets):
-            place, mark, query = component.identity().partition("?")
-            query = redact(query)
-        with only_these(set()):
-            return f"{redact(place)}{mark}{query}"
+            return redact(data)
 
 
 class Flawed(JobError):
@@ -96,18 +92,12 @@ class Flawed(JobError):
     rest: Job
 
 
-def _is_exclusive(writer: Writer) -> bool:
-    """It adds to a table or an API, or replaces local parts, which no precondition keeps apart."""
-    if writer.repeatable:
-        path = str(getattr(writer, "path", ""))
-        return "{part}" in path and not scheme_of(path)
-    return isinstance(writer, StateKeeper) or not writer.streaming
-
-
-def _is_dated(data: Any) -> bool:
+def placeholders_in(data: Any) -> Iterator[Value]:
     if isinstance(data, dict | list):
-        return any(map(_is_dated, data.values() if isinstance(data, dict) else data))
-    return isinstance(data, Text) and any(value.source == "date" for value in data.values)
+        for item in data.values() if isinstance(data, dict) else data:
+            yield from placeholders_in(item)
+    elif isinstance(data, Text):
+        yield from data.values
 
 
 def placeholders_for(data: dict[str, Any], request: Request) -> Placeholders:
@@ -218,7 +208,10 @@ def _build_step(
             message = f'there is no connection "{name}". {suggest(name, connections)}'
             raise JobError(*problems or [Problem(message, ("connection",))])
         own = merged(connections[name], own)
+    used, placeholders.used = placeholders.used, set()
     step.raw = placeholders.fill(own)
+    step.uses = {name for name in placeholders.used if placeholders.sources[name] == "param"}
+    placeholders.used |= used
     unfilled = {problem.path for problem in problems}
     try:
         cls = registry().load(step.kind, step.component_name)

@@ -67,7 +67,7 @@ class Placeholders:
         self.params: dict[str, Any] = {}
         self.used: set[str] = set()
         self.problems: list[Problem] = []
-        self._sources: dict[str, Source] = {}
+        self.sources: dict[str, Source] = {}
 
     def declare(self, defaults: Mapping[str, Any], given: Mapping[str, Any]) -> None:
         """A given value takes the type of its default."""
@@ -82,7 +82,7 @@ class Placeholders:
                 if isinstance(filled, Text)
                 else set()
             )
-            self._sources[name] = next((s for s in ("env", "date") if s in sources), "param")
+            self.sources[name] = next((s for s in ("env", "date") if s in sources), "param")
             self.params[name] = value
             hide(name, str(value), parameter=True)
 
@@ -138,7 +138,7 @@ class Placeholders:
             if name[4:] not in ("PWD", "OLDPWD"):  # These are folders.
                 hide(name[4:], text)
             return Value(text, "env", text)
-        return Value(self._param(name), self._sources[name], _spelt(self.params[name]))
+        return Value(self._param(name), self.sources[name], _spelt(self.params[name]))
 
     def _param(self, name: str) -> Any:
         if name not in self.params:

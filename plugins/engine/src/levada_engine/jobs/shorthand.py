@@ -8,11 +8,11 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from levada.errors import JobError
-from levada.options import options_of
 from levada.registry import registry
 from levada.secrets import redact
 from levada_engine.jobs import databases
 from levada_engine.jobs.document import assignments, merged
+from levada_toolkit.options import options_of
 from levada_toolkit.values import scheme_of
 
 _COMPRESSION = re.compile(r"(?i)\.(gz|bz2|zst|zip)$")

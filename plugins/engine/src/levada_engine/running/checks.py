@@ -9,13 +9,14 @@ import pyarrow as pa
 from levada.contract import Reader
 from levada.errors import JobError, LevadaError, Problem, suggest
 from levada.shape import Incremental
-from levada_engine.jobs.graph import REJECTS, Step, upstream
+from levada_engine.jobs.graph import REJECTS, Step, sources_of
 from levada_engine.running.context import Scope
 from levada_engine.running.records import with_position
 from levada_engine.running.source import declared_types
 from levada_toolkit.columns import POSITION, Column, batch_of, json_field, match_name
 from levada_toolkit.projection import with_types
 from levada_toolkit.settle import Settler
+from levada_toolkit.values import zone_named
 
 
 def load_kind(scope: Scope, incremental: bool) -> Literal["full", "delta", "refresh"]:
@@ -26,9 +27,13 @@ def load_kind(scope: Scope, incremental: bool) -> Literal["full", "delta", "refr
 
 def check_reader(reader: Reader) -> None:
     if isinstance(reader.incremental, Incremental):
-        from levada_engine.running.cursor import check_options
+        from levada_engine.state.cursor import check_lookback
 
-        check_options(reader)
+        check_lookback(reader.incremental)
+    for name, declared in reader.types.items():
+        zone_named(declared.timezone or "UTC", "types", name)
+    for number, field in enumerate(reader.fields or ()):
+        zone_named(field.timezone or "UTC", "fields", number)
     names = [field.name for field in reader.fields or ()]
     if twice := {name for name in names if names.count(name) > 1}:
         raise JobError(Problem(f'names "{min(twice)}" twice.', ("fields",)))
@@ -45,7 +50,7 @@ def component_problems(scope: Scope, targets: bool = True) -> list[Problem]:
         if step.kind == "writer" and not targets:
             continue
         context = scope.contexts[name]
-        sources = (s.component for s in upstream(step, steps, rejects=False) if s.kind == "reader")
+        sources = (source.component for source in sources_of(step, steps))
         context.load = load_kind(scope, any(reader.incremental for reader in sources))
         try:
             if step.kind == "reader":
@@ -55,9 +60,23 @@ def component_problems(scope: Scope, targets: bool = True) -> list[Problem]:
                 if step.variants:
                     context.load = "full"
                 component.check(context)
+            if step.kind == "writer" and not step.variants and context.load != "full":
+                _check_needs(step, steps)
         except JobError as error:
             problems += step.problems(error)
     return problems
+
+
+def _check_needs(step: Step, steps: dict[str, Step]) -> None:
+    from levada_engine.state.needs import need_of, refuse_mixture
+
+    sources = {source.name: source.component for source in sources_of(step, steps)}
+    new = [name for name, reader in sources.items() if reader.incremental]
+    for name in new:
+        need_of(name, step, step.component, steps)
+    for name in (name for name in sources if name not in new and sources[name].is_one_table):
+        if new:
+            refuse_mixture(step.component, new[0], name)
 
 
 def _settled(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
@@ -69,7 +88,7 @@ def _settled(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
 
 def _declared(step: Step) -> pa.RecordBatch:
     reader = step.component
-    if not reader.fields or reader.exclude or getattr(reader, "endpoints", None):
+    if not reader.fields or reader.exclude or not reader.is_one_table:
         return batch_of([], 0)  # With no fields at all, any name is taken to be null.
     empty = [Column(json_field(field.name), pa.nulls(0, pa.string())) for field in reader.fields]
     return _settled([with_types(_settled([batch_of(empty, 0)]), declared_types(reader))[0]])
@@ -103,7 +122,7 @@ def check_fields(scope: Scope) -> None:
 
 def _unknown_keys(step: Step, batch: pa.RecordBatch) -> Iterator[Problem]:
     names = batch.schema.names
-    for key in getattr(step.component, "keys", ()) if names else ():
+    for key in step.component.record_keys if names else ():
         if not (match_name(key, names) or match_name(re.split(r"__|\.", key)[0], names)):
             yield Problem(f'there is no field "{key}". {suggest(key, names)}', ("keys",))
 

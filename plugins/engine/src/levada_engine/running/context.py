@@ -4,26 +4,34 @@ import json
 import os
 import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import IO, Any, Literal, TypeVar
 
 import pyarrow as pa
 
-from levada.contract import Storage
+from levada.contract import Json, Storage
 from levada.errors import Interrupted, JobError, LevadaError
 from levada.registry import registry
 from levada.secrets import conceal
-from levada_engine.folders import home, private, spools
+from levada_engine.folders import home, private, spool_of
 from levada_engine.jobs.graph import Step
 from levada_engine.jobs.mapping import Job, digest
+from levada_engine.journal import Journal
 from levada_engine.report import Report, StepReport
-from levada_engine.running.inputs import Inputs
+from levada_engine.roles import Store
+from levada_engine.running.scratch import Scratch
+from levada_engine.state.stores import PLUGINS, HomeStore, named_store
 from levada_toolkit.options import build
 from levada_toolkit.values import scheme_of
 
 T = TypeVar("T")
 MAX_MESSAGES = 200
+
+
+class Busy(LevadaError):
+    """Another run keeps this one out."""
 
 
 class Resources:
@@ -48,11 +56,12 @@ class Resources:
 class Scope:
     """One run of a job, or one look at it that writes nothing."""
 
-    def __init__(self, job: Job, run: str) -> None:
-        self.job, self.run = job, run
+    def __init__(self, job: Job, run: str, journal: Journal | None = None) -> None:
+        self.job, self.run, self._journal = job, run, journal
         self.attempt = os.urandom(4).hex()
         self.stopping = threading.Event()
-        self.resources, self.inputs = Resources(), Inputs(self)
+        self.resources = Resources()
+        state = job.settings.state
         self.report = Report(
             run=run,
             job=job.name,
@@ -60,17 +69,42 @@ class Scope:
             dry_run=job.request.dry_run,
             params=json.loads(json.dumps(job.params, default=str)),
             profile=job.request.profile,
+            state_store=str(state.url) if state else os.environ.get("LEVADA_STATE") or None,
         )
         self.contexts = {name: StepContext(self, step) for name, step in job.steps.items()}
         self.report.steps = [context.report for context in self.contexts.values()]
 
     @property
     def path(self) -> Path:
-        return spools() / f"levada-{self.run}"
+        return spool_of(self.run)
 
     def folder(self) -> Path:
         private(home())
         return private(self.path)
+
+    @property
+    def journal(self) -> Journal:
+        return self._journal or self.resources.get("journal", Journal)
+
+    @cached_property
+    def named_store(self) -> Store | None:
+        state = self.job.settings.state
+        return named_store(state and state.url, state.storage if state else {})
+
+    @property
+    def store(self) -> Store:
+        return self.named_store or HomeStore(self.journal)
+
+    @cached_property
+    def owner(self) -> str:
+        """This home, wherever it lies, and this attempt."""
+        self.journal.swap_state("home", None, os.urandom(8).hex())
+        return f"{self.journal.state('home')}:{self.attempt}"
+
+    def exclude_others(self, name: str) -> None:
+        """Until this run ends, from what has this name."""
+        if not (self.job.request.dry_run or self.journal.hold(name)):
+            raise Busy("another run is already loading the same records into this target.")
 
     def check_stop(self) -> None:
         if self.stopping.is_set():
@@ -89,7 +123,7 @@ class StepContext:
 
     def __init__(self, scope: Scope, step: Step) -> None:
         job = scope.job
-        self._scope, self._step = scope, step
+        self._scope, self.definition = scope, step
         self.job, self.run, self.step, self.now = job.name, scope.run, step.name, job.now
         self.params: Mapping[str, Any] = job.params
         self.load: Literal["full", "delta", "refresh"] = "full"
@@ -112,6 +146,16 @@ class StepContext:
             return private(private(home()) / "plugins")
         return private(self._scope.folder() / f"step-{digest(self.step)[:12]}")
 
+    def scratch(self) -> Scratch:
+        made = Scratch(self._scope.folder())
+        return self._scope.resources.get(made, lambda: closing(made))
+
+    def recall(self, key: str) -> Json:
+        return self._scope.store.get(self, PLUGINS, key)
+
+    def remember(self, key: str, value: Json) -> None:
+        self._scope.store.swap(self, PLUGINS, key, lambda _: value)
+
     def storage(self, path: str, options: Mapping[str, Any] | None = None) -> Storage:
         cls = registry().load("storage", scheme_of(path) or ("stdio" if path == "-" else "file"))
         try:
@@ -122,7 +166,7 @@ class StepContext:
     def open(self, path: str) -> IO[bytes]:
         if not scheme_of(path) and path != "-":
             path = os.path.abspath(self._scope.job.folder / path)
-        storage = self.storage(path, getattr(self._step.component, "storage", None))
+        storage = self.storage(path, self.definition.component.storage_options)
         entries = storage.find(self, path)
         if len(entries) != 1:
             raise LevadaError(f"expected one file at {path}, found {len(entries)}.")
@@ -157,17 +201,20 @@ class StepContext:
         try:
             yield
         except Exception as error:
-            if getattr(error, "step", None):
+            if isinstance(error, LevadaError) and error.step:
                 raise
-            failure: Exception = error
             if isinstance(error, JobError):
-                failure = JobError(*self._step.problems(error))
-            elif not isinstance(error, LevadaError):
+                failure: LevadaError = JobError(*self.definition.problems(error))
+            elif isinstance(error, LevadaError):
+                failure = error
+            else:
                 why = (
                     str(error) if isinstance(error, OSError) else f"{type(error).__name__}: {error}"
                 )
-                failure = LevadaError(f'step "{self.step}" ({self._step.component_name}): {why}')
-            failure.step = self.step  # type: ignore[attr-defined]
+                failure = LevadaError(
+                    f'step "{self.step}" ({self.definition.component_name}): {why}'
+                )
+            failure.step = self.step
             if failure is error:
                 raise
             raise failure from error

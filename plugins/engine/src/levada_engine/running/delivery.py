@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from datetime import UTC
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from levada.contract import Reject, Writer
+from levada.contract import DeliveryLog, Reject, Writer
 from levada.errors import LevadaError
 from levada_engine.running.context import StepContext
 from levada_engine.running.ledger import Ledger
@@ -27,6 +27,19 @@ class _Handed(NamedTuple):
     start: int
     load: Loader | None
     misfits: list[int]
+
+
+class _Unlogged:
+    """For a dry run, or a writer that has not said that it is `itemized`."""
+
+    delivered = 0
+    resent: Sequence[int] = ()
+
+    def send(self, rows: Sequence[int], key: str = "") -> str:
+        return key
+
+    def settle(self, rows: Sequence[int], arrived: bool) -> None:
+        pass
 
 
 class Delivery:
@@ -52,11 +65,18 @@ class Delivery:
         self._refused: set[int] = set()
         self._batches: Generator[pa.RecordBatch, None, None] | None = None
         self._count, self.exhausted = 0, False
+        self.log: DeliveryLog = _Unlogged()
+        # Called on any thread with each batch in source form; its result, as that is handed on.
+        self.on_batch: Callable[[pa.RecordBatch], Callable[[], None]] | None = None
         self.fit({})
 
     @property
     def rows(self) -> int | None:
         return self._records.rows
+
+    @property
+    def refused(self) -> set[int]:
+        return self._refused
 
     @property
     def accepted(self) -> int:
@@ -112,22 +132,21 @@ class Delivery:
             self._batches.close()
 
     def _deliver(self) -> Generator[pa.RecordBatch, None, None]:
-        def prepare(load: Loader) -> tuple[Loader, pa.RecordBatch, list[int], list[Reject]]:
+        def prepare(load: Loader) -> tuple[Loader, pa.RecordBatch, list[int], list[Reject], Any]:
             source = load()
             batch, reasons = self._convert(source)
-            return (
-                load,
-                batch,
-                list(reasons),
-                self._ledger.rejects_of(source, reasons) if reasons else [],
-            )
+            rejects = self._ledger.rejects_of(source, reasons) if reasons else []
+            kept = split_rows(source, list(reasons))[0] if reasons and self.on_batch else source
+            return load, batch, list(reasons), rejects, self.on_batch and self.on_batch(kept)
 
         with closing(ordered_map(prepare, self._records.loaders())) as prepared:
-            for load, batch, misfits, rejects in prepared:
+            for load, batch, misfits, rejects, noted in prepared:
                 self._context.sleep(0)
                 self._ledger.reject(self._context.step, self.table, rejects)
                 if not batch.num_rows:
                     continue
+                if noted:
+                    noted()
                 self._handed.append(_Handed(self._count, load, misfits))
                 if self.rows is None and len(self._handed) > STREAMED_BATCHES_KEPT:
                     old = -STREAMED_BATCHES_KEPT - 1

@@ -1,118 +1,72 @@
 """Evaluates a mapping's graph on demand, reading each source once."""
 
-import re
 import time
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from functools import partial
+from functools import cached_property, partial
 from itertools import takewhile
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
 from levada.contract import Dropped, Reader, Split
-from levada.errors import JobError, LevadaError, suggest
-from levada.secrets import redact
-from levada.shape import Incremental
+from levada.errors import LevadaError
 from levada_engine.jobs.graph import REJECTS, Link, Step, upstream
 from levada_engine.jobs.mapping import digest
 from levada_engine.running.context import Scope
+from levada_engine.running.inputs import version_of
 from levada_engine.running.intake import Intake, Throttle, normalised
 from levada_engine.running.ledger import Ledger
 from levada_engine.running.records import (
     Records,
     Spooled,
-    Streamed,
     records_of,
     with_position,
     without_position,
 )
-from levada_engine.running.source import TableSource, declared_types
+from levada_engine.running.source import Reading, TableSource, declared_types
 from levada_engine.running.spool import Spool
-from levada_engine.running.state import TableState
+from levada_engine.running.tables import Tables
 from levada_toolkit.columns import POSITION
 from levada_toolkit.forms import present
 from levada_toolkit.threads import ahead
+from levada_toolkit.values import scheme_of
+
+if TYPE_CHECKING:
+    from levada_engine.state.feeds import FeedState
+    from levada_engine.state.increment import Increment
+
+Feeds = Mapping[tuple[str, str], "FeedState"]  # By source step and table.
 
 
-class Flow:
+class Flow(Tables):
     """`limit` reads only the first rows of each table. `keep_all` lets nothing stream."""
 
     def __init__(
         self, scope: Scope, ledger: Ledger, limit: int | None = None, keep_all: bool = False
     ) -> None:
-        self._scope, self._ledger, self._steps = scope, ledger, scope.job.steps
+        super().__init__(scope, ledger)
         self._limit, self._keep_all = limit, keep_all
         self._throttle = Throttle(scope.job.settings.speed.max_mb_per_second)
-        self._readers: dict[str, dict[str, Reader]] = {}
-        self._unread: dict[str, set[str]] = {}
-        self._records: dict[tuple[Link, str], Records] = {}
-        self._as_read: dict[tuple[str, str], Spooled] = {}  # Before `types`.
+        self._records: dict[tuple[Link, str, str], Records] = {}
+        self._variants: dict[object, str] = {}
+        self._open: dict[tuple[str, str], bool] = {}
+        self._as_read: dict[tuple[str, str], Records] = {}  # Before `types`.
         self._cleanup = ExitStack()
-        self.states: dict[tuple[str, str], TableState] = {}
+        self.increments: dict[tuple[str, str], Increment] = {}
+        self.positionless: set[str] = set()  # Transforms whose rows stand for no source row.
+        self.is_local = True  # Whether all that it has read are files on this machine.
+        self.recovering = False  # Whether it only goes over an earlier attempt's spools.
+        self.reread = False  # Whether it then had to read a source after all.
 
     def close(self) -> None:
         self._cleanup.close()
 
-    def readers(self, name: str) -> Mapping[str, Reader]:
-        """A source's tables."""
-        if name not in self._readers:
-            context = self._scope.contexts[name]
-            with context.attributing():
-                tables = self._steps[name].component.tables(context)
-                self._readers[name] = {table or name: reader for table, reader in tables.items()}
-                self._ledger.confidential |= any(r.confidential for r in tables.values())
-            self._unread[name] = set(self._readers[name])
-        return self._readers[name]
-
-    def tables(self, link: Link) -> list[str]:
-        step = self._steps[link.step]
-        if link.part == REJECTS:
-            return [f"{link.step}_{REJECTS}"]
-        found = (
-            list(self.readers(step.name)) if step.kind == "reader" else self.tables(step.sources[0])
-        )
-        if link.part and link.part not in found:
-            raise JobError(f'"{link.step}" has no table "{link.part}". {suggest(link.part, found)}')
-        return [link.part] if link.part else found
-
-    def origins(self, link: Link, table: str) -> list[tuple[str, str]]:
-        """The source steps and tables whose records end up in a table."""
-        step = self._steps[link.step]
-        if link.part == REJECTS:
-            return []
-        if step.kind == "reader":
-            return [(step.name, table)]
-        return [
-            found
-            for each in step.sources
-            for found in self.origins(each, self._matching(each, table))
-        ]
-
-    def lineage(self, step: str, table: str) -> Iterator[tuple[str, str]]:
-        """A source's table, and then those that it is read for."""
-        yield step, table
-        if parent := self.readers(step)[table].parent:
-            yield from self.lineage(step, parent)
-
-    def _matching(self, link: Link, table: str) -> str:
-        tables = self.tables(link)
-        if table not in tables and len(tables) != 1:
-            raise JobError(
-                f'"{link}" holds several tables. Name one, as in {link}.{"".join(tables[:1])}.'
-            )
-        return table if table in tables else tables[0]
-
-    def _consumers(self, name: str) -> list[Step]:
-        return [
-            step
-            for step in self._steps.values()
-            for link in step.inputs
-            if link.step == name and link.part != REJECTS
-        ]
-
     def _may_stream(self, name: str) -> bool:
         consumers = self._consumers(name)
+        targets = sum(step.kind == "writer" for step in self._steps.values())
+        if self.increments and targets > 1:  # Each may be due other records.
+            return False
         if self._keep_all or len(consumers) != 1 or name in self._ledger.routed:
             return False
         if (
@@ -133,90 +87,170 @@ class Flow:
         """Spools all that needs it now, so that no target holds locks while an API is read."""
         for name in names:
             for table, reader in self.readers(name).items():
-                if not self._source_may_stream(name, reader) and self._is_wanted(name, table):
+                if not self._is_wanted(name, table):
+                    continue
+                if (name, table) in self.increments:
+                    self.selected(name, table)
+                elif not self._source_may_stream(name, reader):
                     self.records(Link(name), table)
 
     def _is_wanted(self, name: str, table: str) -> bool:
         links = [link for step in self._steps.values() for link in step.inputs if link.step == name]
         return any(link.part in (None, table, REJECTS) for link in links)
 
-    def records(self, link: Link, table: str) -> Records:
-        key = (link if link.part == REJECTS else Link(link.step), table)
+    def records(self, link: Link, table: str, feeds: Feeds | None = None) -> Records:
+        """`feeds` are those of the target table that asks. Unset, any target's will do."""
+        if feeds is None:
+            feeds = self._any_feeds
+        variant = self._variant(link, table, feeds) if self.increments else ""
+        key = (link if link.part == REJECTS else Link(link.step), table, variant)
         if key not in self._records:
             step = self._steps[link.step]
+            spool = partial(self._spool, step.name, table, variant=variant)
             with self._scope.contexts[step.name].attributing():
                 if link.part == REJECTS:
                     self._records[key] = self._rejects(step, table)
                 else:
                     make = self._read if step.kind == "reader" else self._transform
-                    self._records[key] = make(step, table)
+                    self._records[key] = make(step, table, feeds, spool)
                     if (rows := self._records[key].rows) is not None:
                         self._scope.contexts[step.name].report.tables[table] = rows
         return self._records[key]
 
-    def _spool(self, step: str, table: str, stage: str) -> Spool:
-        spool = Spool(self._scope.folder() / digest(step, table, stage))
+    @cached_property
+    def _any_feeds(self) -> Feeds:
+        return {source: each.feeds[0] for source, each in self.increments.items() if each.feeds}
+
+    def _variant(self, link: Link, table: str, feeds: Feeds) -> str:
+        """Targets that are due the same records share all the work on them."""
+        step, key = self._steps[link.step], (link, table, *map(id, feeds.values()))
+        if link.part == REJECTS or (
+            step.kind == "reader" and (step.name, table) not in self.increments
+        ):
+            return ""
+        if key not in self._variants and step.kind == "reader":
+            self._variants[key] = self.selected(step.name, table).variant(
+                feeds.get((step.name, table))
+            )
+        elif key not in self._variants:
+            inputs = [
+                self._variant(each, self._matching(each, table), feeds) for each in step.inputs
+            ]
+            self._variants[key] = digest(inputs) if any(inputs) else ""
+        return self._variants[key]
+
+    def _spool(self, step: str, table: str, stage: str, variant: str = "") -> Spool:
+        spool = Spool(self._scope.folder() / digest(step, table, stage + variant), self.recovering)
         self._cleanup.callback(spool.close)
         return spool
 
-    def keep(self, step: str, table: str, records: Streamed) -> Spooled:
-        kept = records_of(iter(records), False, partial(self._spool, step, table, "kept"))
+    def keep(self, step: str, table: str, records: Records, stage: str = "kept") -> Spooled:
+        if isinstance(records, Spooled):
+            return records
+        kept = records_of(iter(records), False, partial(self._spool, step, table, stage))
         assert isinstance(kept, Spooled)
         return kept
 
-    def _read(self, step: Step, table: str) -> Records:
-        reader, context = self.readers(step.name)[table], self._scope.contexts[step.name]
+    def _source(self, step: str, table: str) -> tuple[TableSource, Intake]:
+        reader, context = self.readers(step)[table], self._scope.contexts[step]
+        for earlier in takewhile(table.__ne__, self.readers(step)):
+            context.earlier_tables.setdefault(earlier, partial(self._as_json, step, earlier))
         intake = Intake(reader, table, context, self._ledger, self._throttle, self._limit)
-        spool = partial(self._spool, step.name, table)
-        source = TableSource(reader, table, context, self._ledger, intake, spool)
-        for earlier in takewhile(table.__ne__, self.readers(step.name)):
-            context.earlier_tables.setdefault(earlier, partial(self._as_json, step.name, earlier))
-        state = self.states.get((step.name, table))
-        splits, cursor, loaded = self._scope.inputs.splits(step.name, table, reader), None, None
-        if isinstance(reader.incremental, Incremental):
-            from levada_engine.running.cursor import Cursor
+        return TableSource(reader, table, context, self._ledger, intake), intake
 
-            cursor = Cursor(reader, reader.incremental, state.old if state else None)
-            splits = [split._replace(since=cursor.since) for split in splits]
-        elif state:
-            splits, loaded = _unloaded(splits, state.old)
-        shaped = bool(reader.exclude or declared_types(reader))
+    def _splits(self, step: str, table: str) -> list[Split]:
+        reader, context = self.readers(step)[table], self._scope.contexts[step]
+        splits = list(reader.splits(context))
+        context.report.versions[table] = version_of(reader, splits)
+        self.is_local &= all(split.version and not scheme_of(split.name) for split in splits)
+        return splits
+
+    def _depth(self, step: str, table: str) -> int | None:
+        """Objects that only go on as JSON need no flattening."""
+        reader = self.readers(step)[table]
         as_json = all(
             s.kind == "writer" and s.component.form in ("json", "sparse")
-            for s in self._consumers(step.name)
+            for s in self._consumers(step)
         )
-        depth = 0 if as_json and not (shaped or self._keep_all) else reader.flatten_depth
+        return 0 if as_json and not (_is_shaped(reader) or self._keep_all) else reader.flatten_depth
 
-        def done() -> None:
-            self._unread[step.name].discard(table)
-            if not self._unread[step.name]:
-                context.resources.close()
+    def _done(self, step: str, table: str) -> None:
+        self._unread[step].discard(table)
+        if not self._unread[step]:
+            self._scope.contexts[step].resources.close()
 
-        records = source.read(splits, self._source_may_stream(step.name, reader), depth, done)
-        if isinstance(records, Spooled):
-            settled_by_hand = [f'"{name}"' for name in (*declared_types(reader), *reader.exclude)]
-            for note in records.settler.notes:
-                if not note.startswith(tuple(settled_by_hand)):
-                    context.note(f"{table}: {note}")
-        if cursor and isinstance(records, Spooled):
-            batches = cursor.fresh(records, partial(self._drop, step.name, table))
-            records = records_of(batches, False, partial(spool, "new"), depth)
-        if isinstance(records, Spooled):
-            self._as_read[step.name, table] = records
-        if shaped:
-            may_stream = self._may_stream(step.name) and not cursor
-            records = records_of(
-                source.shaped(iter(records)), may_stream, partial(spool, "typed"), depth
+    def _note_types(self, step: str, table: str, records: Records) -> None:
+        reader = self.readers(step)[table]
+        settled_by_hand = [f'"{name}"' for name in (*declared_types(reader), *reader.exclude)]
+        for note in records.settler.notes if isinstance(records, Spooled) else ():
+            if not note.startswith(tuple(settled_by_hand)):
+                self._scope.contexts[step].note(f"{table}: {note}")
+
+    def selected(self, step: str, table: str) -> "Increment":
+        """An incremental table, once it is read."""
+        increment = self.increments[step, table]
+        if (step, table) not in self._as_read:
+            if parent := increment.reader.parent:
+                self._as_json(step, parent)
+            with self._scope.contexts[step].attributing():
+                increment.select(self._splits(step, table), partial(self._reading, step, table))
+            self._done(step, table)
+            used = increment.used
+            self._ledger.count(step, filtered=used.count(0) - increment.rejected)
+            self._as_read[step, table] = increment.reading.records.only(used.mask)
+            self._note_types(step, table, increment.reading.records)
+            self._scope.contexts[step].report.tables[table] = used.count(1)
+        return increment
+
+    def _reading(self, step: str, table: str, splits: Sequence[Split], stage: str) -> Reading:
+        # Only what has no version is worth a replay, and only for the same question.
+        fresh = self._scope.attempt if any(split.version for split in splits) else ""
+        stage = digest(stage, [split.since for split in splits[:1]], fresh)
+        source, intake = self._source(step, table)
+        reading = source.reading(splits, self._spool(step, table, stage), self._depth(step, table))
+        self._open[step, table] = intake.open
+        for origin in self.lineage(step, table) if reading.cut_short else ():
+            if origin != (step, table) and origin in self.increments:
+                self.increments[origin].stay()
+        return reading
+
+    def _read(self, step: Step, table: str, feeds: Feeds, spool: Callable[[str], Spool]) -> Records:
+        name, reader = step.name, self.readers(step.name)[table]
+        (source, intake), depth = self._source(name, table), self._depth(name, table)
+        records: Records
+        if (name, table) in self.increments:
+            records = self.selected(name, table).records(feeds.get((name, table)), spool, depth)
+            intake.open = self._open[name, table]
+        elif self.recovering and (found := self._recovered(name, table, depth)):
+            records, intake.open = found, True
+        else:
+            may_stream, done = (
+                self._source_may_stream(name, reader),
+                partial(self._done, name, table),
             )
-        if state and not source.cut_short:
-            state.new = cursor.state if cursor else loaded
-        for origin in self.lineage(step.name, table) if source.cut_short else ():
-            if origin in self.states:
-                self.states[origin].new = None
-        return records
+            read = partial(spool, "read")
+            records = source.read(self._splits(name, table), read, may_stream, depth, done)
+            self._note_types(name, table, records)
+            if isinstance(records, Spooled):
+                self._as_read[name, table] = records
+        if not _is_shaped(reader):
+            return records
+        shaped = source.shaped(iter(records))
+        return records_of(shaped, self._may_stream(name), partial(spool, "typed"), depth)
+
+    def _recovered(self, step: str, table: str, depth: int | None) -> Spooled | None:
+        """What a run that got as far as delivering had read. In format 1, "new" is a delta."""
+        for stage in ("new", "read"):
+            if (self._scope.path / f"{digest(step, table, stage)}.log").exists():
+                return Spooled(self._spool(step, table, stage), depth).settle()
+        self.reread = True
+        return None
 
     def _as_json(self, step: str, table: str) -> Iterator[pa.RecordBatch]:
-        self.records(Link(step), table)
+        if (step, table) in self.increments:
+            self.selected(step, table)
+        else:
+            self.records(Link(step), table)
         if (step, table) not in self._as_read:
             raise LevadaError(f'the table "{table}" has streamed by, and cannot be read again.')
         return (present(without_position(batch), "json") for batch in self._as_read[step, table])
@@ -228,14 +262,17 @@ class Flow:
         if reasons:
             self._ledger.reject(step, table, self._ledger.rejects_of(batch, reasons))
 
-    def _transform(self, step: Step, table: str) -> Records:
+    def _transform(
+        self, step: Step, table: str, feeds: Feeds, spool: Callable[[str], Spool]
+    ) -> Records:
         inputs = {
-            str(link): self.records(link, self._matching(link, table)) for link in step.inputs
+            str(link): self.records(link, self._matching(link, table), feeds)
+            for link in step.inputs
         }
         batches = ahead(self._transformed(step, table, inputs))
         self._cleanup.callback(_close, batches)
         may_stream = step.component.fixed_schema and self._may_stream(step.name)
-        records = records_of(batches, may_stream, partial(self._spool, step.name, table, "out"))
+        records = records_of(batches, may_stream, partial(spool, "out"))
         for note in (
             records.settler.notes if isinstance(records, Spooled) and not may_stream else ()
         ):
@@ -257,6 +294,7 @@ class Flow:
                 if POSITION in given.schema.names:
                     positions, given = given[POSITION], given.drop_columns(POSITION)
                 else:
+                    self.positionless.update([step.name] if given.num_rows else ())
                     positions = self._ledger.positions(
                         f"step {step.name}, row", count + 1, given.num_rows
                     )
@@ -295,18 +333,5 @@ def _close(batches: Generator[Any, None, None]) -> None:
         batches.close()
 
 
-def _stored_name(name: str) -> str:
-    return str(redact(name)) if re.search(r"(?i)^https?://|://.*[@?]", name) else name
-
-
-def _unloaded(splits: list[Split], state: Any) -> tuple[list[Split], dict[str, Any]]:
-    """The files that are new or have changed, and the state once they are loaded."""
-    if any(split.version is None for split in splits):
-        raise JobError(
-            "`incremental: true` needs files with a version; "
-            "for other sources give `incremental: {field: NAME}`."
-        )
-    # An earlier run may have masked less of a name.
-    loaded = {_stored_name(name): v for name, v in (state or {}).get("files", {}).items()}
-    new = [split for split in splits if loaded.get(_stored_name(split.name)) != split.version]
-    return new, {"files": loaded | {_stored_name(split.name): split.version for split in new}}
+def _is_shaped(reader: Reader) -> bool:
+    return bool(reader.exclude or declared_types(reader))

@@ -2,13 +2,14 @@
 
 import threading
 import time
-from collections.abc import Generator, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from typing import Any, TypeAlias
 
 import pyarrow as pa
 
-from levada.contract import Batch, Checkpoint, Reader, Reject, Split, Stopped
+from levada.contract import Batch, Checkpoint, Horizon, Reader, Reject, Split, Stopped
 from levada.errors import LevadaError
 from levada_engine.running.context import StepContext
 from levada_engine.running.ledger import Ledger
@@ -72,6 +73,8 @@ class Intake:
         self.projection = Projection(reader.fields) if reader.fields else None
         self.open = False  # Whether records may lack fields.
         self.projected = False
+        self.rows = Counter[str]()  # By the name of their split.
+        self.on_horizon: Callable[[Horizon], None] = lambda _: None
 
     def events(self, splits: Sequence[Split], counted: int = 0) -> Generator[Event, None, None]:
         """Small batches are gathered, but never held for more than about a second.
@@ -114,6 +117,9 @@ class Intake:
             items = iter(self._reader.read(self._context, split))
             try:
                 for item in items:
+                    if isinstance(item, Horizon):
+                        self.on_horizon(item)
+                        continue
                     if isinstance(item, Reject | Checkpoint | Stopped):
                         counted += isinstance(item, Reject)
                         self._ledger.count(self._context.step, read=isinstance(item, Reject))
@@ -121,12 +127,15 @@ class Intake:
                         continue
                     given = item if isinstance(item, Batch) else Batch(item, origin, counted + 1)
                     counted += len(given.records)
-                    yield from self._batch(given)
+                    for made in self._batch(given):
+                        self.rows[split.name] += 0 if isinstance(made, Reject) else len(made)
+                        yield made
                     if self.room == 0:
                         yield Stopped("the sample is complete", cut_short=True)
                         return
             finally:
-                getattr(items, "close", lambda: None)()
+                if isinstance(items, Generator):
+                    items.close()
 
     def _batch(self, given: Batch) -> Iterator[Any]:
         records = given.records

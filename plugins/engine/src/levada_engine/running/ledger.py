@@ -2,7 +2,7 @@
 
 import json
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import IO, Any
@@ -44,7 +44,8 @@ class Ledger:
         self._file: IO[str] | None = None
         self.first: Reject | None = None
         self._held: dict[str, list[dict[str, Any]]] = {}
-        self.confidential = False
+        self._places: dict[str, list[str]] = {}
+        self.confidential = self.notes_places = False
         self.dirty = 0  # The rejects that count against the limits.
         links = (link for step in scope.job.steps.values() for link in step.inputs)
         self.routed = {link.step for link in links if link.part == REJECTS}
@@ -79,6 +80,16 @@ class Ledger:
         origin, number = divmod(position, 1 << _NUMBER_BITS)
         return f"{self._origins[origin]} {number}"
 
+    def rejected_by(self, steps: Iterable[str]) -> pa.Array:
+        """The positions of the records that these steps have rejected."""
+        places = (place.rpartition(" ") for step in steps for place in self._places.get(step, ()))
+        known = [
+            (self._numbers[origin], number)
+            for origin, _, number in places
+            if origin in self._numbers
+        ]
+        return pa.array([(o << _NUMBER_BITS) + int(n) for o, n in known if n.isdigit()], pa.int64())
+
     def rejects_of(self, batch: pa.RecordBatch, reasons: Mapping[int, str]) -> list[Reject]:
         rows = sorted(reasons)
         chosen = batch.take(pa.array(rows, pa.int64()))
@@ -93,6 +104,20 @@ class Ledger:
             for name, amount in amounts.items():
                 setattr(report, name, getattr(report, name) + amount)
 
+    def noting(self, step: str, table: str) -> Callable[[], None]:
+        """What takes back a table's counts and rejects from now on, so that it can be read anew."""
+        report = self._scope.contexts[step].report
+        before = report.read, report.rejected, self.dirty, self.first
+        held = len(self._held.get(step, ()))
+
+        def undo() -> None:
+            report.read, report.rejected, self.dirty, self.first = before
+            del self._held.get(step, [])[held:]
+            if self._journal:
+                self._journal.forget_rejects(self._scope.run, [step], table)
+
+        return undo
+
     def reject(self, step: str, table: str, rejects: Sequence[Reject]) -> None:
         """Raises once there are more than the job allows."""
         if not rejects:
@@ -100,6 +125,8 @@ class Ledger:
         rows = [(step, table, *redact([r.position, r.reason, r.raw])) for r in rejects]
         with self._lock:
             self.count(step, rejected=len(rejects))
+            if self.notes_places:
+                self._places.setdefault(step, []).extend(reject.position for reject in rejects)
             if step in self.routed and (self.confidential or self._journal is None):
                 self._held.setdefault(step, []).extend(
                     dict(zip(REJECT_FIELDS, row, strict=True)) for row in rows
@@ -124,7 +151,8 @@ class Ledger:
         return LevadaError(
             f"{first.position}: {first.reason.rstrip('.')}.\n"
             f"{count} rejected, and the job allows {allowed}. "
-            "See them with `levada rejects last`; allow more with `errors: {max_rejects: N}` "
+            f"See them with `levada rejects {self._scope.run}`; "
+            "allow more with `errors: {max_rejects: N}` "
             "(for `copy`, `--max-rejects N`)."
         )
 

@@ -1,6 +1,6 @@
 """One table's settled records, on disk or passing through."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import chain
 
@@ -15,11 +15,13 @@ from levada_toolkit.columns import (
     is_settled,
 )
 from levada_toolkit.settle import Settler
+from levada_toolkit.threads import ordered_map
 
 BATCH_ROWS = 32_768
 BATCH_BYTES = 4 * 2**20
 POSITION_FIELD = pa.field(POSITION, pa.int64())
 Loader = Callable[[], pa.RecordBatch]
+Mask = Callable[[int, int], pa.Array]  # For so many rows from a start, which are wanted.
 
 
 def without_position(batch: pa.RecordBatch) -> pa.RecordBatch:
@@ -79,20 +81,69 @@ class Spooled:
         positions = pa.concat_arrays([batch[POSITION] for batch in batches])
         return with_position(self.settler.conform(*map(without_position, batches)), positions)
 
-    def loaders(self) -> Iterator[Loader]:
+    def sized_loaders(self) -> Iterator[tuple[int, Loader]]:
         if not self._groups:
-            yield partial(empty_batch, self.schema)
+            yield 0, partial(empty_batch, self.schema)
         most = MAX_CELLS // max(self.settler.width, 1)
         for pieces in self._groups:
             if pieces[0].rows <= most:
-                yield partial(self._load, pieces)
+                yield sum(piece.rows for piece in pieces), partial(self._load, pieces)
                 continue
             # Narrow records of a very wide table. Such a piece is alone in its group.
-            for start in range(0, pieces[0].rows, most):
-                yield partial(self._load, pieces, slice(start, start + most))
+            for start in range(0, rows := pieces[0].rows, most):
+                yield (
+                    min(most, rows - start),
+                    partial(self._load, pieces, slice(start, start + most)),
+                )
+
+    def loaders(self) -> Iterator[Loader]:
+        return (load for _, load in self.sized_loaders())
+
+    def _masked(self, mask: Mask) -> Iterator[tuple[Loader, pa.Array]]:
+        start = 0
+        for rows, load in self.sized_loaders():
+            yield load, mask(start, rows)
+            start += rows
+
+    def mapped(
+        self, mask: Mask, compute: Callable[[pa.RecordBatch, pa.Array], pa.Array], kind: pa.DataType
+    ) -> Iterator[pa.Array]:
+        """A value for each row; nulls for a batch in which no row is wanted."""
+
+        def one(pair: tuple[Loader, pa.Array]) -> pa.Array:
+            load, wanted = pair
+            return compute(load(), wanted) if wanted.true_count else pa.nulls(len(wanted), kind)
+
+        return ordered_map(one, self._masked(mask))
+
+    def only(self, mask: Mask, first: Sequence[pa.RecordBatch] = ()) -> "Records":
+        """Some of its rows, after the batches `first`."""
+
+        def filtered(load: Loader, wanted: pa.Array) -> pa.RecordBatch:
+            return load().filter(wanted) if wanted.false_count else load()
+
+        parts = [(load, wanted) for load, wanted in self._masked(mask) if wanted.true_count]
+        loaders: list[Loader] = [partial(concatenated, [batch]) for batch in first]
+        loaders += [partial(filtered, *part) for part in parts]
+        rows = sum(map(len, first)) + sum(wanted.true_count for _, wanted in parts)
+        return Chosen(self.schema, rows, loaders or [partial(empty_batch, self.schema)])
+
+    def chosen(self, mask: Mask) -> Iterator[pa.RecordBatch]:
+        return iter(self.only(mask))
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
         return (load() for load in self.loaders())
+
+
+class Chosen:
+    def __init__(self, schema: pa.Schema, rows: int, loaders: list[Loader]) -> None:
+        self.schema, self.rows, self._loaders = schema, rows, loaders
+
+    def loaders(self) -> Iterator[Loader]:
+        return iter(self._loaders)
+
+    def __iter__(self) -> Iterator[pa.RecordBatch]:
+        return (load() for load in self._loaders)
 
 
 class Streamed:
@@ -122,7 +173,7 @@ class Streamed:
         return self._batches
 
 
-Records = Spooled | Streamed
+Records = Spooled | Chosen | Streamed
 
 
 def records_of(

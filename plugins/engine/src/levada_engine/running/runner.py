@@ -8,35 +8,51 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 from levada.errors import Interrupted, LevadaError
 from levada.secrets import redact
+from levada_engine import folders
 from levada_engine.jobs.graph import upstream
-from levada_engine.journal import TURNED_AWAY, Journal
+from levada_engine.journal import Journal
 from levada_engine.report import Report, StepReport
-from levada_engine.running import history
-from levada_engine.running.context import Scope
+from levada_engine.resume.decision import Decision
+from levada_engine.resume.facts import CREDENTIALS, credentials_digest, is_held
+from levada_engine.running import pruning
+from levada_engine.running.context import Busy, Scope
 from levada_engine.running.flow import Flow
 from levada_engine.running.ledger import Ledger
-from levada_engine.running.spool import has_progress
-from levada_engine.running.targets import Target, plan_states
+from levada_engine.running.spool import has_progress, writing_the_spool
+from levada_engine.running.targets import Target
 
 TICK_SECONDS = 0.5
+_LEFT = (
+    "outcome",
+    "written",
+    "written_before",
+    "tables",
+    "details",
+    "commit",
+    "loads",
+    "is_delta",
+    "repeatable",
+)
 Watcher = Callable[[Report], None]
 
 
 class Runner:
     def __init__(
-        self, scope: Scope, journal: Journal, earlier: dict[str, Any] | None, watch: Watcher | None
+        self,
+        scope: Scope,
+        journal: Journal,
+        earlier: Report | None,
+        decision: Decision,
+        watch: Watcher | None,
     ) -> None:
         self._scope, self._job, self._report = scope, scope.job, scope.report
         self._journal, self._watch = journal, watch
-        self._earlier = Report.from_dict(earlier["report"]) if earlier else None
+        self._earlier, self._action = earlier, decision.action
         self._started, self._ended = time.monotonic(), threading.Event()
         self._saving = threading.Lock()
-        self._states: list[tuple[str, Any]] = []  # Of committed targets, and not yet saved.
-        self._begun: set[Target] = set()  # Those that deliver as they go, and have all records.
         self._ledger = Ledger(scope, journal)
         self._flow = Flow(scope, self._ledger)
         writers = (step for step in self._job.steps.values() if step.kind == "writer")
@@ -44,16 +60,13 @@ class Runner:
 
     def run(self) -> Report:
         report, journal = self._report, self._journal
-        if self._earlier:  # Until this attempt knows better, its targets are as they were left.
-            report.details = self._earlier.details
-            for target in self._targets:
-                self._take_over(target.report, ("outcome", "written", "tables", "details"))
-            self._scope.inputs.finishing = self._has_touched
+        for target in self._targets:  # Until this attempt knows better, it is as it was left.
+            self._take_over(target.report, _LEFT)
         journal.start(report, self._job.request, self._job.fingerprint)
         ticker = threading.Thread(target=self._tick, daemon=True)
         ticker.start()
         try:
-            history.prune_spools(journal, self._job, self._scope.run)
+            pruning.prune_spools(journal, self._job, self._scope.run)
             self._move()
             report.status = "succeeded"
         except (Exception, KeyboardInterrupt) as error:
@@ -61,13 +74,11 @@ class Runner:
         with _uninterrupted():
             self._ended.set()
             ticker.join()
-            if self._ledger.dirty and report.exit_code == 1 and self._has_touched:
-                self._note_what_was_delivered()
-            for closable in (self._scope, self._flow, self._ledger):
+            closings = [target.close for target in self._targets]
+            for close in (*closings, self._scope.close, self._flow.close, self._ledger.close):
                 with suppress(Exception):
-                    closable.close()
-            if not self._is_worth_resuming():
-                history.remove_spool(self._scope.run)
+                    close()
+            self._clear_up()
             try:
                 self._save()
                 journal.finish(report)
@@ -79,30 +90,25 @@ class Runner:
     def _has_touched(self) -> bool:
         return any(step.touched for step in self._report.steps)
 
-    def _note_what_was_delivered(self) -> None:
-        """So that the next call can go on, once the bad record has been put right."""
-        from levada_engine.running.mending import delivered_to
-
-        touched = [target for target in self._targets if target.report.touched]
-        if not self._begun.issuperset(touched) or self._ledger.confidential:
-            return
-        found = {}
-        with suppress(Exception):  # Without it, that call takes a changed input for a new one.
-            for target in touched:
-                rejects = self._journal.rejects(self._scope.run, target.step.name)
-                positions = {reject["position"] for reject in rejects}
-                found[target.step.name] = delivered_to(target, self._flow, self._ledger, positions)
-            self._report.details["delivered"] = found
-
-    def _is_worth_resuming(self) -> bool:
-        report, spool = self._report, self._scope.path
-        if report.status == "succeeded" or self._ledger.confidential or report.dry_run:
-            return False
-        if any(t.report.is_halfway and not t.step.component.resumable for t in self._targets):
-            return False
-        kept_by_steps = any(map(_has_content, spool.glob("step-*/*")))
-        fetched = not report.details.get("local") and has_progress(spool)
-        return self._has_touched or kept_by_steps or fetched
+    def _clear_up(self) -> None:
+        report, spool, request = self._report, self._scope.path, self._job.request
+        if self._ledger.confidential or report.dry_run:
+            needed = False
+        elif report.status != "succeeded":
+            kept_by_steps = any(map(_has_content, spool.glob("step-*/*")))
+            needed = kept_by_steps or any(
+                step.touched and (step.loads or step.outcome == "committed" or not step.repeatable)
+                for step in report.steps
+            )
+            needed |= not self._flow.is_local and has_progress(spool)
+        elif request.hold:
+            pruning.remove_records(self._scope.run)
+            needed = any(map(_has_content, spool.glob("step-*/*")))
+        else:  # Should the process die before its caller hears, this tells what was delivered.
+            is_unreported = folders.unreported is not None and not request.parent
+            needed = is_unreported and any(s.touched and not s.repeatable for s in report.steps)
+        if not needed:
+            pruning.remove_spool(self._scope.run)
 
     def _take_over(self, step: StepReport, names: tuple[str, ...]) -> None:
         for old in self._earlier.steps if self._earlier else ():
@@ -110,51 +116,64 @@ class Runner:
                 setattr(step, name, getattr(old, name))
 
     def _pending(self) -> list[Target]:
-        """The targets that an earlier attempt has not committed."""
+        """A replay passes over the targets that have its records."""
         pending = []
         for target in self._targets:
-            report = target.report
-            target.recall()
-            if report.outcome == "committed":
+            report, writer = target.report, target.step.component
+            if self._action == "replay" and target.has_this_run():
                 self._take_over(report, ("passed", "rejected", "filtered"))
+                if report.outcome != "committed":
+                    report.outcome, report.written = "committed", sum(report.tables.values())
                 target.context.note(f"{report.where} was already committed by an earlier attempt.")
-            else:
-                report.tables = {}
-                pending.append(target)
+                continue
+            if report.commit and writer.streaming and not is_held(report, target.context):
+                report.outcome, report.written = "unchanged", 0
+            if report.is_delta:
+                report.written_before += report.written
+                report.outcome, report.written = "unchanged", 0
+            report.tables, report.commit = {}, []
+            pending.append(target)
         return pending
 
     def _move(self) -> None:
-        flow, steps, request = self._flow, self._job.steps, self._job.request
-        targets = self._pending()
-        if not targets:
+        scope, request = self._scope, self._job.request
+        if targets := self._pending():
+            self._deliver(targets)
+        else:
             for step in self._report.steps:
                 self._take_over(step, ("read", "passed", "rejected", "filtered", "stopped"))
-            return
-        done = [target.step.name for target in self._targets if target not in targets]
-        for name in steps.keys() - done if self._earlier else ():
-            self._journal.query(
-                "DELETE FROM rejects WHERE run = ? AND step = ?", self._scope.run, name
+        if doubts := sum(target.report.in_doubt for target in self._targets):
+            raise LevadaError(
+                f"{doubts:,} of the records may or may not have arrived, so they were not sent "
+                "again. All others have been delivered. Look at the target, and say which is "
+                f"true: `levada resolve {scope.run} --delivered`, or `--resend`."
             )
-        plan_states(targets, flow)
-        if flow.states and not request.full_refresh:
-            details = self._report.details
-            details["deltas"] = {
-                target.step.name: all(map(target.incremental_origins, target.tables))
-                for target in targets
-                if any(map(target.incremental_origins, target.tables))
-            } | details.get("deltas", {})
-        self._lock_states()
-        for state in flow.states.values():
-            state.old = None if request.full_refresh else state.read(self._journal)
-            state.check(state.old, flow.readers(state.step)[state.table])
+        if any(t.report.loads for t in self._targets) and not (request.hold or request.dry_run):
+            from levada_engine.resume.planning import release
+
+            for target in self._targets:
+                target.close()
+            with _uninterrupted():
+                release(self._job, self._report, self._journal)
+
+    def _deliver(self, targets: list[Target]) -> None:
+        flow, scope, steps, request = self._flow, self._scope, self._job.steps, self._job.request
+        if self._earlier:
+            done = {target.step.name for target in self._targets if target not in targets}
+            self._journal.forget_rejects(scope.run, sorted(steps.keys() - done))
+        self._plan(targets)
         for target in targets:
             target.begin()
-        if self._ledger.confidential:
-            (self._scope.folder() / "confidential").touch()
+        with writing_the_spool():
+            (scope.folder() / CREDENTIALS).write_text(credentials_digest(self._job, scope.run))
+            if self._ledger.confidential:
+                (scope.folder() / "confidential").touch()
         needed = {step.name for target in targets for step in upstream(target.step, steps)}
         flow.read_ahead_of_targets(
             [n for n, s in steps.items() if s.kind == "reader" and n in needed]
         )
+        for target in targets:
+            target.survey()
         self._stage(targets)
         if request.dry_run:
             for target in targets:
@@ -166,32 +185,34 @@ class Runner:
             return
         for target in targets:
             target.stage_state()
-        self._scope.check_stop()
+        scope.check_stop()
         with _uninterrupted():
             self._commit(targets)
 
-    def _lock_states(self) -> None:
+    def _plan(self, targets: list[Target]) -> None:
+        request = self._job.request
         try:
-            for state in self._flow.states.values():
-                state.lock(self._journal)
-        except LevadaError:
+            for target in targets:
+                is_shared = len(self._targets) > 1 or request.hold
+                target.plan(is_shared, bool(self._earlier), self._action == "look")
+        except Busy:
             if not self._earlier:
-                statement = "UPDATE runs SET fingerprint = ? WHERE id = ?"
-                self._journal.query(statement, TURNED_AWAY, self._scope.run)
+                self._journal.turn_away(self._scope.run)
             raise
+        if self._flow.increments:
+            from levada_engine.state.planning import note_lookups
+
+            note_lookups(self._scope, self._flow)
 
     def _commit(self, targets: list[Target]) -> None:
         # Targets may share a transaction, so the first commit can be that of a later one too.
         for target in targets:
-            if target.step.component.resumable:
+            if target.report.commit:
                 target.report.outcome = "in doubt"
         for target in targets:
             target.report.outcome = "in doubt"
             self._save(durable=True)
-            receipt = target.commit()
-            with self._saving:  # The journal must never hear of a commit without its state.
-                target.settle(receipt)
-                self._states += target.journal_states()
+            target.settle(target.commit())
         with suppress(LevadaError):  # All is delivered. The end of the run tries again, and warns.
             self._save()
 
@@ -213,12 +234,7 @@ class Runner:
         self._ledger.check_limits()
         for target in late:
             target.prepare()
-            self._begun.add(target)
-            # Marks this spool as the one that knows what was delivered: each worker has its own.
-            (self._scope.folder() / self._scope.attempt).touch()
-            self._report.details["attempt"] = self._scope.attempt
             if not self._report.dry_run:
-                self._report.details.pop("delivered", None)
                 target.report.outcome = "in doubt"
                 self._save(durable=True)  # What a kill from here on would leave.
             target.stage()
@@ -236,9 +252,18 @@ class Runner:
         with _uninterrupted():
             for target in self._targets:
                 target.abort()
-        code = getattr(error, "exit_code", 1)
+        code = error.exit_code if isinstance(error, LevadaError) else 1
         report.status, report.exit_code = "failed", 1 if code == 2 and self._has_touched else code
         report.error = str(error) if isinstance(error, LevadaError) else repr(error)
+        if code == 1 and not self._has_touched:
+            self._name_the_winner()
+
+    def _name_the_winner(self) -> None:
+        """The loser of a race may first meet the other run's rows, as duplicates of its own."""
+        for target in self._targets:
+            with suppress(Exception):
+                if (why := target.overtaken()) and why not in str(self._report.error):
+                    self._report.error = f"{why}\n{self._report.error}"
 
     def _count(self) -> None:
         for step in self._report.steps:
@@ -250,14 +275,16 @@ class Runner:
     def _save(self, durable: bool = False) -> None:
         with self._saving:
             self._count()
-            if self._journal.save(self._report, self._states, durable):
+            if self._journal.save(self._report, durable):
                 self._scope.stopping.set()
-            self._states = []
 
     def _tick(self) -> None:
         while not self._ended.wait(TICK_SECONDS):
             try:
-                self._save()
+                # This also takes the delivery logs of this home to the disk.
+                self._save(durable=any(t.report.outcome == "in doubt" for t in self._targets))
+                for target in self._targets:
+                    target.beat()
                 if self._watch:
                     self._watch(self._report)
             except Interrupted:  # A worker has lost its caller.

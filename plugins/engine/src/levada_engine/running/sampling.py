@@ -1,25 +1,22 @@
-"""Looks at a job without writing: its records, its mistakes, its incremental state."""
+"""Looks at a job without writing: its records and its mistakes."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 import pyarrow as pa
 
-from levada.contract import Form, StateKeeper
+from levada.contract import Form
 from levada.errors import JobError, suggest
 from levada.secrets import redact
-from levada_engine.jobs.graph import Link
+from levada.shape import Incremental
+from levada_engine.jobs.graph import Link, upstream
 from levada_engine.jobs.mapping import Job
-from levada_engine.journal import Journal, new_run_id
 from levada_engine.report import Report
 from levada_engine.running import checks
-from levada_engine.running.context import Scope
-from levada_engine.running.flow import Flow
-from levada_engine.running.history import remove_spool
 from levada_engine.running.ledger import Ledger
+from levada_engine.running.looking import looking
 from levada_engine.running.records import Records, without_position
-from levada_engine.running.targets import Target, plan_states
 from levada_toolkit.columns import empty_batch
 from levada_toolkit.forms import present
 from levada_toolkit.threads import ordered_map
@@ -57,18 +54,6 @@ class Sample:
 
 
 @contextmanager
-def looking(job: Job, limit: int | None = None) -> Iterator[tuple[Scope, Flow, Ledger]]:
-    scope = Scope(job, new_run_id())
-    ledger = Ledger(scope, None)
-    flow = Flow(scope, ledger, limit, keep_all=True)
-    with ExitStack() as stack:
-        stack.callback(remove_spool, scope.run)
-        for closable in (ledger, flow, scope):
-            stack.enter_context(closing(closable))
-        yield scope, flow, ledger
-
-
-@contextmanager
 def sample_job(
     job: Job, step: str | None, table: str | None, limit: int | None, form: Form
 ) -> Iterator[dict[str, Sample]]:
@@ -81,6 +66,15 @@ def sample_job(
     with looking(job, limit) as (scope, flow, ledger):
         checks.check_components(scope, targets=False)
         tables = flow.tables(link._replace(part=table or link.part))
+        for source in (each for each in upstream(chosen, job.steps) if each.kind == "reader"):
+            for name, reader in flow.readers(source.name).items():
+                if isinstance(reader.incremental, Incremental):  # For its `start`.
+                    from levada_engine.state.by_cursor import CursorIncrement
+
+                    context = scope.contexts[source.name]
+                    flow.increments[source.name, name] = CursorIncrement(
+                        reader, name, context, ledger
+                    )
         found = {
             name: Sample(flow.records(link, name), form, scope.report, ledger) for name in tables
         }
@@ -95,7 +89,7 @@ def check_job(job: Job, connect: bool) -> Report:
         if connect:
             checks.check_connections(scope)
     scope.report.run, scope.report.status = None, "succeeded"
-    scope.report.details |= {"uses": sorted(job.uses), "runs_alone": job.runs_alone}
+    scope.report.uses, scope.report.runs_alone = sorted(job.uses), job.runs_alone
     return Report.from_dict(scope.report.to_dict())
 
 
@@ -103,41 +97,3 @@ def files_of(job: Job, pattern: str, storage: dict[str, Any]) -> list[str]:
     with looking(job) as (scope, _, _):
         (context,) = scope.contexts.values()
         return [entry.path for entry in context.storage(pattern, storage).find(context, pattern)]
-
-
-def job_states(job: Job, table: str | None = None, *change: Any) -> list[dict[str, Any]]:
-    """Each incremental table's state, after setting it to `change` if one is given."""
-    with looking(job) as (scope, flow, ledger), Journal() as journal:
-        writers = (step for step in job.steps.values() if step.kind == "writer")
-        plan_states([Target(step, scope, flow, ledger) for step in writers], flow)
-        states = [s for s in flow.states.values() if table in (None, s.table, s.step)]
-        if not states:
-            raise JobError("the job has no incremental table" + (f' "{table}".' if table else "."))
-        if any(change) and len(states) > 1:
-            raise JobError(f"choose a table with --table: {', '.join(s.table for s in states)}.")
-        for state in states if change else ():
-            state.check(change[0], flow.readers(state.step)[state.table])
-            state.lock(journal)
-            for slot in state.slots:
-                if not isinstance(slot.writer, StateKeeper):
-                    journal.set_states([(slot.key, change[0])])
-                    continue
-                transaction = slot.writer.begin(slot.context)
-                try:
-                    slot.writer.write_state(transaction, slot.table, slot.key, change[0])
-                    transaction.commit()
-                except BaseException:
-                    transaction.abort()
-                    raise
-                slot.context.resources.close()
-                scope.resources.close()
-        return [
-            {"step": state.step, "table": state.table, "target": slot.context.report.where}
-            | {
-                key: value
-                for key, value in (slot.read(journal) or {"cursor": None}).items()
-                if key in ("cursor", "files")
-            }
-            for state in states
-            for slot in state.slots
-        ]

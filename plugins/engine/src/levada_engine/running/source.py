@@ -1,14 +1,17 @@
 """Reads one table of a source: its splits, into a spool or straight through."""
 
+import json
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
+from datetime import UTC, datetime
 from functools import partial
+from typing import NamedTuple
 
 import pyarrow as pa
 
-from levada.contract import Checkpoint, Reader, Reject, Split, Stopped
+from levada.contract import Checkpoint, Horizon, Reader, Reject, Split, Stopped
 from levada.errors import JobError, LevadaError, suggest
 from levada.secrets import redact
 from levada.shape import FieldType
@@ -19,7 +22,7 @@ from levada_engine.running.intake import Event, Intake
 from levada_engine.running.ledger import Ledger
 from levada_engine.running.parallel import each_in_parallel
 from levada_engine.running.records import Records, Spooled, records_of, without_position
-from levada_engine.running.spool import Spool
+from levada_engine.running.spool import Spool, writing_the_spool
 from levada_toolkit.forms import flatten
 from levada_toolkit.projection import split_rows, with_types, without
 from levada_toolkit.threads import ordered_map
@@ -40,6 +43,17 @@ def _parts(splits: Sequence[Split]) -> list[Sequence[Split]]:
     return [splits[start : start + size] for start in range(0, len(splits), size)]
 
 
+class Reading(NamedTuple):
+    """What came of reading some splits."""
+
+    records: Spooled
+    splits: Sequence[Split]
+    rows: Sequence[int] | None  # Of each split; unknown if an earlier attempt has read them.
+    horizon: Horizon
+    seconds: float
+    cut_short: str  # Why, if it was.
+
+
 class TableSource:
     def __init__(
         self,
@@ -48,15 +62,15 @@ class TableSource:
         context: StepContext,
         ledger: Ledger,
         intake: Intake,
-        spool: Callable[[str], Spool],
     ) -> None:
         self._reader, self._table, self._context = reader, table, context
-        self._ledger, self._intake, self._spool = ledger, intake, spool
-        self.cut_short = False
+        self._ledger, self._intake = ledger, intake
+        self.cut_short = ""  # Why, if it was.
 
     def read(
         self,
         splits: Sequence[Split],
+        make_spool: Callable[[], Spool],
         may_stream: bool,
         flatten_depth: int | None,
         done: Callable[[], None],
@@ -67,9 +81,9 @@ class TableSource:
         report.inputs += [split.name for split in splits if split.name][:room]
         if may_stream and len(splits) == 1:
             batches = self._passing(splits[0], done)
-            return records_of(batches, True, partial(self._spool, "read"), flatten_depth)
-        started, spool = time.monotonic(), self._spool("read")
-        # Inputs compares versions; this also notices other splits of a source that has none.
+            return records_of(batches, True, make_spool, flatten_depth)
+        started, spool = time.monotonic(), make_spool()
+        # Besides versions, this notices other splits of a source that has none.
         plan = digest(
             [(split.name.rpartition("@")[2].partition("?")[0], split.version) for split in splits]
         )
@@ -86,6 +100,32 @@ class TableSource:
         report.seconds += time.monotonic() - started
         self._warn_of_unseen_fields()
         return spooled.settle()
+
+    def reading(self, splits: Sequence[Split], spool: Spool, flatten_depth: int | None) -> Reading:
+        """For an incremental table. Its horizon is that of the attempt that began to read it."""
+        saved, resumed = spool.path.with_suffix(".horizon"), bool(spool.parts)
+        began, seen = time.time(), list[Horizon]()
+
+        def note(horizon: Horizon) -> None:
+            with writing_the_spool():
+                saved.write_text(json.dumps([began, *horizon], default=str))
+
+        def first(horizon: Horizon) -> None:
+            seen.append(horizon)
+            if seen[0] is horizon:
+                note(horizon)
+
+        if not (resumed and saved.exists()):
+            note(Horizon(datetime.now(UTC)))
+            self._intake.on_horizon = first
+        records = self.read(splits, lambda: spool, False, flatten_depth, lambda: None)
+        assert isinstance(records, Spooled)
+        began, clock, since, writers = json.loads(saved.read_bytes())
+        horizon = Horizon(
+            datetime.fromisoformat(clock), since and datetime.fromisoformat(since), writers
+        )
+        rows = None if resumed else [self._intake.rows[split.name] for split in splits]
+        return Reading(records, splits, rows, horizon, max(time.time() - began, 0), self.cut_short)
 
     def _passing(self, split: Split, done: Callable[[], None]) -> Iterator[pa.RecordBatch]:
         started = time.monotonic()
@@ -127,7 +167,7 @@ class TableSource:
         if isinstance(event, list):
             self._ledger.reject(self._context.step, self._table, event)
         elif isinstance(event, Stopped):
-            self.cut_short |= event.cut_short
+            self.cut_short = event.reason if event.cut_short else self.cut_short
             report.cut_short |= event.cut_short
             if event.reason not in report.stopped and len(report.stopped) < 20:
                 report.stopped.append(event.reason)

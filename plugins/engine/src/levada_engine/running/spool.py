@@ -63,7 +63,9 @@ class Spool:
     checkpoints have a checksum, and a split without them counts only until the machine restarts.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, trusted: bool = False) -> None:
+        """A `trusted` one is known to have been written to its end."""
+        self.path, self._trusted = path, trusted
         self._data_path, self._log_path = path.with_suffix(".arrow"), path.with_suffix(".log")
         self._lock = threading.Lock()
         self.parts: dict[int, Part] = defaultdict(Part)
@@ -91,7 +93,7 @@ class Spool:
                     break
                 if what == "attempt":
                     unsure.clear()
-                    restarted = abs(value - _booted()) > _CLOCK_DRIFT_SECONDS
+                    restarted = abs(value - _booted()) > _CLOCK_DRIFT_SECONDS and not self._trusted
                 elif what == "plan":
                     self.plan = value
                 elif what == "piece":

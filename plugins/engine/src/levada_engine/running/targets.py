@@ -1,21 +1,25 @@
 """One writer step through a run: begin, stage each table, then commit or abort."""
 
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from levada.contract import Receipt, StateKeeper, Writer
 from levada.errors import InDoubt, JobError, LevadaError, Problem, suggest
 from levada.secrets import redact
 from levada_engine.jobs.graph import Step
 from levada_engine.jobs.mapping import digest
+from levada_engine.resume.facts import is_held
 from levada_engine.running.checks import check_reader, load_kind
 from levada_engine.running.context import Scope
 from levada_engine.running.delivery import Delivery
 from levada_engine.running.flow import Flow
 from levada_engine.running.ledger import Ledger
-from levada_engine.running.state import Slot, TableState
+from levada_engine.running.records import Records
+
+if TYPE_CHECKING:
+    from levada_engine.running.remembered import Remembered
 
 
 class Target:
@@ -27,6 +31,8 @@ class Target:
         self._transaction: Any = None
         self._staged = False
         self._before = Receipt("unchanged", 0)  # What earlier attempts have left.
+        self._remembered: dict[str, Remembered] = {}
+        self._records: dict[str, Records | None] = {}
 
     @property
     def tables(self) -> list[str]:
@@ -35,47 +41,33 @@ class Target:
     def writer(self, table: str) -> Writer:
         return self.step.variants.get(table, self.step.component)  # type: ignore[no-any-return]
 
-    def incremental_origins(self, table: str) -> list[tuple[str, str]]:
-        origins = self._flow.origins(self._link, table)
-        sources = (source for origin in origins for source in self._flow.lineage(*origin))
-        return [(s, t) for s, t in sources if self._flow.readers(s)[t].incremental]
+    def _is_delta(self, table: str) -> bool:
+        return any(self._flow.incremental(*each) for each in self._flow.origins(self._link, table))
 
-    def _focus(self, table: str) -> Writer:
-        self.context.load = load_kind(self._scope, bool(self.incremental_origins(table)))
-        return self.writer(table)
+    def has_this_run(self) -> bool:
+        """Whether an earlier attempt has left nothing for a replay to give it."""
+        if not (deltas := list(filter(self._is_delta, self.tables))):
+            return is_held(self.report, self.context)
+        from levada_engine.state.planning import has_moved
 
-    def slot(self, table: str, source: tuple[str, str]) -> Slot:
-        job = self._scope.job.timeless
-        target = job.steps[self.step.name]
-        ends = (job.steps[source[0]].component, target.variants.get(table, target.component))
-        where = [*map(job.identity, ends), getattr(ends[1], "table", None), table]
-        return Slot(
-            self.context, self.writer(table), table, digest(self._scope.job.key_name, source, where)
-        )
-
-    @property
-    def _commit_key(self) -> str:
-        return f"commit:{digest(self._scope.job.name, self.step.name, self._scope.job.fingerprint)}"
-
-    def recall(self) -> None:
-        """Settles a doubt that an earlier attempt left, if the target can."""
-        report = self.report
-        if report.outcome == "in doubt" and report.tables and self.holds_commit(self._scope.run):
-            report.outcome, report.written = "committed", sum(report.tables.values())
-        elif isinstance(self.step.component, StateKeeper) and self.step.component.streaming:
-            report.outcome = "unchanged" if report.outcome == "in doubt" else report.outcome
-        outcome: Any = report.outcome
-        self._before = Receipt(outcome, report.written, details=report.details)
-
-    def holds_commit(self, run: str) -> bool:
-        """Whether the target itself says that a run's commit went through."""
-        writer = self.writer(table := self._witness())
+        # What is newer would need a file of the same name, so it is for the next run.
+        named = (table for table in deltas if self.writer(table).rerun_takes == "all")
         with self.context.attributing():
-            return isinstance(writer, StateKeeper) and (
-                writer.read_state(self.context, table, self._commit_key) == run
-            )
+            self._focus(deltas)
+            return any(has_moved(self.writer(t), self.context, t) for t in named)
 
-    def begin(self) -> None:
+    def _focus(self, tables: list[str]) -> None:
+        self.context.load = load_kind(self._scope, any(map(self._is_delta, tables)))
+        if any(self._remembered[t].is_continued for t in tables if t in self._remembered):
+            self.context.load = "delta"
+
+    def plan(self, is_shared: bool, is_retry: bool, takes_any: bool) -> None:
+        """`is_shared`: the run may fail after this target's commit.
+
+        It `takes_any` log of the same load for its own, even one that has finished.
+        """
+        report = self.report
+        self._before = Receipt(report.outcome, report.written, details=report.details)  # type: ignore[arg-type]
         with self.context.attributing():
             for name in self.step.variants.keys() - set(self.tables):
                 message = f"the source has no such table. {suggest(name, self.tables)}"
@@ -83,21 +75,56 @@ class Target:
             for table in self.tables:
                 for step, source in self._flow.origins(self._link, table):
                     check_reader(self._flow.readers(step)[source])
-                self._focus(table).check(self.context)
-            self.context.load = load_kind(
-                self._scope, any(map(self.incremental_origins, self.tables))
-            )
+                self._focus([table])
+                self.writer(table).check(self.context)
+            for table in self.tables:
+                writer, is_delta = self.writer(table), self._is_delta(table)
+                is_logged = _is_logged(writer, is_delta, is_shared or is_retry or takes_any)
+                if is_logged or is_delta:
+                    from levada_engine.running.remembered import Remembered
+
+                    made = Remembered(self.step, table, self._scope, self._flow, self._ledger)
+                    self._remembered[table] = made
+                    made.open(is_delta, is_logged, is_shared, takes_any)
+        deltas = list(map(self._is_delta, self.tables))
+        if is_retry and all(deltas) and self.step.component.rerun_takes == "all":
+            self.context.run += f"-{self._scope.attempt}"  # Its files need other names.
+        report.is_delta = all(deltas)
+        report.repeatable = all(
+            d or self.writer(t).repeatable for t, d in zip(self.tables, deltas, strict=True)
+        )
+
+    def begin(self) -> None:
+        with self.context.attributing():
+            self._focus(self.tables)
             self._transaction = self.step.component.begin(self.context)
+            for remembered in self._remembered.values():
+                remembered.join(self._transaction)
+
+    def survey(self) -> None:
+        """Before any target is written: what its state leaves open, it may tell itself."""
+        with self.context.attributing():
+            for remembered in self._remembered.values():
+                remembered.survey()
 
     def prepare(self) -> None:
         """Has every table read to its end, for a writer that cannot stream."""
         for table in self.tables:
-            self._flow.records(self._link, table)
+            self._due(table)
+
+    def _due(self, table: str) -> Records | None:
+        if table not in self._records and table in self._remembered:
+            with self.context.attributing():
+                self._records[table] = self._remembered[table].due()
+        elif table not in self._records:
+            self._records[table] = self._flow.records(self._link, table)
+        return self._records[table]
 
     def stage(self) -> None:
         for table in self.tables:
-            records, writer = self._flow.records(self._link, table), self._focus(table)
-            if records.rows == 0 and self.context.load == "delta":
+            records, writer = self._due(table), self.writer(table)
+            self._focus([table])
+            if records is None or (records.rows == 0 and self.context.load == "delta"):
                 self.report.tables[table] = 0
                 continue
             origins = self._flow.origins(self._link, table)
@@ -109,6 +136,8 @@ class Target:
                 stream = Delivery(
                     table, records, keep, writer, self.context, self._ledger, keys, several
                 )
+                if table in self._remembered:
+                    self._remembered[table].attach(stream, records)
                 with closing(stream):
                     writer.write(self._transaction, stream)
                     # Reads on, in case the writer stopped right after the last batch.
@@ -120,59 +149,49 @@ class Target:
             self.report.tables[table] = stream.accepted
             self.report.seconds += time.monotonic() - started
 
-    def _moves(self) -> list[tuple[Slot, TableState]]:
-        states = (
-            state for state in self._flow.states.values() if state.new not in (None, state.old)
-        )
-        return [
-            (slot, state)
-            for state in states
-            for slot in state.slots
-            if slot.context is self.context
-        ]
-
     def stage_state(self) -> None:
+        scope, tables = self._scope, self.report.tables
         with self.context.attributing():
-            for slot, state in self._moves():
-                if isinstance(slot.writer, StateKeeper):
-                    slot.writer.write_state(self._transaction, slot.table, slot.key, state.new)
-            table = self._witness()
-            if self._staged and isinstance(writer := self.writer(table), StateKeeper):
-                writer.write_state(self._transaction, table, self._commit_key, self._scope.run)
-
-    def _witness(self) -> str:
-        """The table that the commit id is stored for. An empty one would forget it."""
-        return max(self.report.tables, key=self.report.tables.__getitem__, default="")
-
-    def journal_states(self) -> list[tuple[str, Any]]:
-        return [
-            (slot.key, state.new)
-            for slot, state in self._moves()
-            if not isinstance(slot.writer, StateKeeper)
-        ]
+            for table, remembered in self._remembered.items():
+                self._focus([table])
+                remembered.stage()
+            # With the table that has the most rows, as an empty one forgets its state.
+            table = max(tables, key=tables.__getitem__, default="")
+            writer = self.writer(table)
+            if self._staged and isinstance(writer, StateKeeper) and writer.rerun_takes != "all":
+                key = f"commit:{digest(scope.job.fingerprint, self.step.name)}"
+                self.report.commit = [key, f"{scope.run} {scope.attempt}"]
+                writer.write_state(self._transaction, table, *self.report.commit)
 
     def commit(self) -> Receipt:
         """The report says "in doubt" from before this call until `settle` or `abort`."""
         started = time.monotonic()
         try:
             with self.context.attributing():
+                for remembered in self._remembered.values():
+                    remembered.before_commit()
                 receipt: Receipt = self._transaction.commit() or Receipt()
         except (InDoubt, KeyboardInterrupt) as error:
             self._transaction = None
             self.report.in_doubt = sum(self.report.tables.values())
-            if known := getattr(error, "receipt", None):
-                self._record(known, 0)
+            if isinstance(error, InDoubt) and error.receipt:
+                self._record(error.receipt, 0)
             raise
         self._transaction = None
         self.report.seconds += time.monotonic() - started
         return receipt
 
     def settle(self, receipt: Receipt) -> None:
-        self._record(receipt, sum(self.report.tables.values()) - receipt.filtered)
+        report = self.report
+        self._record(receipt, sum(report.tables.values()) - receipt.filtered)
+        with self.context.attributing():
+            for remembered in self._remembered.values():
+                remembered.after_commit()
         if not self._staged:
-            self.report.outcome = "unchanged"
-        elif self._before.outcome != "unchanged":  # It may have found all of its work done.
-            self.report.outcome = "committed"
+            report.outcome = "unchanged"
+        if self._before.outcome != "unchanged" and not report.is_delta:
+            report.outcome = "committed"  # It may have found all of its work done.
+        self._add_logs("committed")
 
     def abort(self) -> None:
         transaction, self._transaction = self._transaction, None
@@ -187,29 +206,55 @@ class Target:
             elif self.step.component.streaming:
                 self.report.outcome = self._before.outcome
             return
-        # Only a writer that counts its deliveries in `details` answers for earlier attempts too.
-        silent = receipt is None or (receipt.outcome == "unchanged" and not receipt.details)
-        self._record(self._before if silent else receipt, 0)
+        is_silent = receipt is None or (receipt.outcome == "unchanged" and not receipt.details)
+        is_counted = any(each.has_compared for each in self._remembered.values())
+        self._record(receipt or Receipt("unchanged"), 0)
+        if self.report.outcome == "unchanged":
+            for remembered in self._remembered.values():
+                with suppress(LevadaError):  # That leaves a doubt, which is safe.
+                    remembered.undo()
+        if not is_counted and (is_silent or self.report.outcome == "unchanged"):
+            self._record(self._before, 0)
+        self._add_logs("partly written")
 
     def _record(self, receipt: Receipt, written: int) -> None:
         report = self.report
         report.outcome = receipt.outcome
         report.written = written if receipt.written is None else receipt.written
-        report.filtered, report.details = receipt.filtered, dict(receipt.details)
+        report.filtered += receipt.filtered
+        report.details = dict(receipt.details)
         report.in_doubt_records = redact(list(receipt.in_doubt))
         report.in_doubt = receipt.in_doubt_count or len(receipt.in_doubt)
 
+    def _add_logs(self, outcome: str) -> None:
+        """What earlier attempts of this run delivered counts as written."""
+        report, logs = self.report, self._remembered.values()
+        report.written += sum(each.written_earlier for each in logs)
+        if doubts := sum(each.in_doubt for each in logs):
+            report.outcome, report.in_doubt = "in doubt", doubts
+            report.in_doubt_records = redact([at for each in logs for at in each.doubted()])
+        elif report.written and report.outcome == "unchanged":
+            report.outcome = outcome
 
-def plan_states(targets: list[Target], flow: Flow) -> None:
-    """Gives each incremental table a state, with a slot in each of its targets."""
-    slots: dict[tuple[str, str], list[Slot]] = {}
-    for target in targets:
-        # One slot a target, in its first table: that of children may well stay empty.
-        own: dict[tuple[str, str], Slot] = {}
-        for table in target.tables:
-            for source in target.incremental_origins(table):
-                own.setdefault(source, target.slot(table, source))
-        for source, slot in own.items():
-            slots.setdefault(source, []).append(slot)
-    for source, found in slots.items():
-        flow.states[source] = TableState(*source, list({slot.key: slot for slot in found}.values()))
+    def beat(self) -> None:
+        for remembered in list(self._remembered.values()):
+            remembered.beat()
+
+    def overtaken(self) -> str | None:
+        """The complaint, if another run has moved one of its feeds."""
+        return next(filter(None, (each.overtaken() for each in self._remembered.values())), None)
+
+    def close(self) -> None:
+        for remembered in self._remembered.values():
+            remembered.close()
+
+
+def _is_logged(writer: Writer, is_delta: bool, may_be_repeated: bool) -> bool:
+    """Whether it has to be noted which records arrive, or who is delivering them."""
+    if writer.itemized or (is_delta and not writer.keeps_state):
+        return True
+    if writer.repeatable:
+        return False
+    if writer.streaming and (writer.keeps_state or writer.rerun_takes == "all"):
+        return may_be_repeated and not is_delta
+    return True

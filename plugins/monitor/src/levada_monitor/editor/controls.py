@@ -15,13 +15,12 @@ from attrs import Factory, define
 
 from levada.contract import Transform
 from levada.errors import JobError
-from levada.options import options_of
 from levada.registry import registry
 from levada.secrets import Secret
 from levada_engine import parse, to_yaml
 from levada_monitor.jobs.folder import options_for
 from levada_monitor.masking import VARIABLE, Keep, accepted, masked
-from levada_toolkit.options import members
+from levada_toolkit.options import members, options_of
 from levada_toolkit.schema import default_of
 from levada_toolkit.text import Text
 from levada_toolkit.values import Pairs, Sql, scheme_of

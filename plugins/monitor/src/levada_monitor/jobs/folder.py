@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from levada.errors import JobError, LevadaError
-from levada.options import options_of
 from levada.registry import registry
 from levada.secrets import redact
 from levada_engine import Request, execute, home, load, read_document
 from levada_monitor.graph import Edge, Graph, Node, edge_from, laid_out
+from levada_toolkit.options import options_of
 
 VERBS = {"read": "reader", "transform": "transform", "write": "writer"}
 MAX_DEPTH, MAX_JOB_BYTES = 3, 1_000_000

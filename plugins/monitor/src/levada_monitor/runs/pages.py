@@ -34,21 +34,10 @@ def listing(visit: Visit) -> Response:
         "runs",
         runs=shown,
         older=shown[-1]["number"] if runs[RUNS_A_PAGE:] else None,
-        jobs=sorted({*_job_names(journal), *recent, job} - {""}, key=visit.folder.short),
+        jobs=sorted({*journal.job_names(MAX_JOBS), *recent, job} - {""}, key=visit.folder.short),
         statuses=STATUSES,
         charts={name: journal.runs(RUNS_A_CHART, job=name)[::-1] for name in recent[:CHARTS]},
     )
-
-
-def _job_names(journal: Journal) -> list[str]:
-    """Hops along the index from name to name, where DISTINCT would read an entry for each run."""
-    found = journal.query(
-        "WITH RECURSIVE names (job) AS (SELECT min(job) FROM runs UNION ALL"
-        " SELECT (SELECT min(job) FROM runs WHERE job > names.job) FROM names"
-        " WHERE job IS NOT NULL LIMIT ?) SELECT job FROM names WHERE job IS NOT NULL",
-        MAX_JOBS,
-    )
-    return [row["job"] for row in found]
 
 
 def one(visit: Visit) -> Response:

@@ -2,10 +2,9 @@
 
 import hashlib
 import math
-import os
 import time
+from base64 import urlsafe_b64encode
 from contextlib import suppress
-from pathlib import Path
 from urllib.parse import quote_plus
 
 import httpx
@@ -60,19 +59,19 @@ class OAuth2(TokenAuth):
             return (yield from self._ask(context, url, None))
         first = self.refresh_token.reveal().strip()
         name = hashlib.sha256(f"{url} {self.client_id} {first}".encode()).hexdigest()
-        file = context.folder(lasting=True) / f"oauth2-{name[:32]}.json"
-        if not (lock := Lock(file.with_suffix(".lock"))).acquire(_LOCK_SECONDS):
+        vault = _Vault(context, name, first)
+        if not (lock := Lock(vault.file.with_suffix(".lock"))).acquire(_LOCK_SECONDS):
             raise Transient("another run is still refreshing the same token")
         try:
-            kept = _load(context, file) or _Rotated(first)
+            kept = vault.load() or _Rotated(first)
             grant = Grant(kept.access_token, expires=kept.expires or math.inf)
             if grant.token not in (None, stale and stale.token) and grant.expires > time.time():
                 return grant
-            return (yield from self._ask(context, url, (kept.refresh_token, file)))
+            return (yield from self._ask(context, url, (kept.refresh_token, vault)))
         finally:
             lock.release()
 
-    def _ask(self, context: Context, url: str, refresh: tuple[str, Path] | None) -> Obtaining:
+    def _ask(self, context: Context, url: str, refresh: "tuple[str, _Vault] | None") -> Obtaining:
         form = [("grant_type", "refresh_token" if refresh else "client_credentials")]
         form += [("refresh_token", refresh[0])] if refresh else []
         form += [("scope", " ".join(self.scopes))] if self.scopes else []
@@ -98,27 +97,34 @@ class OAuth2(TokenAuth):
         grant = Grant(token, expires=asked_at + lifetime * _TRUSTED_SHARE)
         rotated = secret_at(context, response, "refresh_token")
         if refresh and rotated not in (None, refresh[0]):
-            _save(refresh[1], _Rotated(str(rotated), token, grant.expires))
+            refresh[1].save(_Rotated(str(rotated), token, grant.expires))
         return grant
 
 
-def _load(context: Context, file: Path) -> _Rotated | None:
-    if not file.exists():
-        return None
-    kept = msgspec.json.decode(file.read_bytes(), type=_Rotated)
-    context.conceal(kept.refresh_token)
-    context.conceal(kept.access_token or "")
-    return kept
+class _Vault:
+    """In the state store, sealed with the job's first token, so that the store holds no secret."""
 
+    def __init__(self, context: Context, name: str, first: str) -> None:
+        from cryptography.fernet import Fernet
 
-def _save(file: Path, rotated: _Rotated) -> None:
-    """The old token is spent, so the new one must outlive even a power cut."""
-    staged = file.with_suffix(".new")
-    with open(staged, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as out:
-        out.write(msgspec.json.encode(rotated))
-        out.flush()
-        os.fsync(out.fileno())
-    staged.replace(file)
+        self._context, self._key = context, f"oauth2-{name[:32]}"
+        self.file = context.folder(lasting=True) / f"{self._key}.json"  # Where format 1 kept it.
+        self._seal = Fernet(urlsafe_b64encode(hashlib.sha256(f"seal {first}".encode()).digest()))
+
+    def load(self) -> _Rotated | None:
+        if sealed := self._context.recall(self._key):
+            kept = msgspec.json.decode(self._seal.decrypt(sealed), type=_Rotated)
+        elif self.file.exists():
+            self.save(kept := msgspec.json.decode(self.file.read_bytes(), type=_Rotated))
+        else:
+            return None
+        self._context.conceal(kept.refresh_token)
+        self._context.conceal(kept.access_token or "")
+        return kept
+
+    def save(self, rotated: _Rotated) -> None:
+        self._context.remember(self._key, self._seal.encrypt(msgspec.json.encode(rotated)).decode())
+        self.file.unlink(missing_ok=True)
 
 
 @hookimpl

@@ -1,11 +1,14 @@
 """The REST reader: its options, its tables, and the request that each begins with."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from datetime import UTC, datetime
+from functools import cache
 from typing import Any
 
 from attrs import evolve, frozen
 
-from levada.contract import Context, Item, Json, Paginator, Reader, Split
+from levada.contract import Context, Horizon, Item, Json, Paginator, Reader, Selection, Split
 from levada.errors import JobError, LevadaError, Problem, suggest
 from levada.hooks import hookimpl
 from levada.options import option
@@ -21,7 +24,7 @@ from levada_rest.template import Template, holds_credential, steps_to, text_of
 from levada_toolkit import paths
 from levada_toolkit.http import same_origin
 from levada_toolkit.json import Shredder, encode
-from levada_toolkit.options import build, override
+from levada_toolkit.options import build, given_options, override
 from levada_toolkit.values import Pairs
 
 _DEFAULT_CONCURRENCY = 8
@@ -62,6 +65,24 @@ class RestReader(ClientOptions, Reader):
     def parent(self) -> str | None:
         return self.for_each
 
+    @property
+    def is_one_table(self) -> bool:
+        return not self.endpoints
+
+    @property
+    def cursor_per(self) -> Sequence[str]:
+        table = self.for_each
+        return [children.carried_name(table, key) for key in self.parent_keys] if table else ()
+
+    def selects(self) -> Selection:
+        path, filters, server = self.asked()
+        own = ("records", "skip_status", "for_each", "parent_keys")
+        chosen = {name: value for name, value in given_options(self).items() if name in own}
+        endpoints = [
+            {k: v for k, v in e.items() if k in ("table", "url", "query")} for e in self.endpoints
+        ]
+        return Selection([path, *endpoints], {**filters, **chosen}, server)
+
     def check(self, context: Context) -> None:
         paginators = [reader.paginate for reader in self.tables(context).values()]
         if any(each and each.size and not each.size_param for each in paginators):
@@ -98,8 +119,7 @@ class RestReader(ClientOptions, Reader):
         return readers
 
     def read(self, context: Context, split: Split) -> Iterator[Item]:
-        client, template = self._client(context), self._template(split.since)
-        shredder, table = Shredder(), self.for_each
+        client, shredder, table = self._client(context), Shredder(), self.for_each
 
         def paging(template: Template, label: str = "") -> Paging:
             return Paging(
@@ -107,20 +127,34 @@ class RestReader(ClientOptions, Reader):
             )
 
         if table is None:
-            return paging(template).read(split.resume)
+            return self._with_clock(client, paging(self._template(split.since)).read(split.resume))
+        cursors = split.since or {}
+        template = cache(self._template)
 
         def read_one(number: int, parent: children.Parent) -> children.Items:
             label = f"{table} record {number}"
+            group = encode([parent[name] for name in self.parent_keys])
             try:
-                filled = template.filled(parent)
+                filled = template(cursors.get(group, cursors.get(""))).filled(parent)
             except ValueError as error:
                 return children.rejecting(parent, str(error), label)
             key = {children.carried_name(table, name): parent[name] for name in self.parent_keys}
             return children.carrying(paging(filled, f"{label}, ").read(), key)
 
-        names = list(dict.fromkeys([*template.field_names, *self.parent_keys]))
+        names = list(dict.fromkeys([*template(None).field_names, *self.parent_keys]))
         parents = children.parents(context.table(table), names, table)
-        return children.in_order(parents, read_one, client.concurrency, split.resume or 0)
+        items = children.in_order(parents, read_one, client.concurrency, split.resume or 0)
+        return self._with_clock(client, items)
+
+    def _with_clock(self, client: Client, items: children.Items) -> Iterator[Item]:
+        """The API's clock, once a reply has told it."""
+        began, told = datetime.now(UTC), not self.incremental
+        with closing(items):
+            for item in items:
+                if not told and client.clock_ahead is not None:
+                    told = True
+                    yield Horizon(began + client.clock_ahead)
+                yield item
 
     def _client(self, context: Context) -> Client:
         concurrency = self.concurrency or context.concurrency or _DEFAULT_CONCURRENCY

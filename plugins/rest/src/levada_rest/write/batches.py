@@ -1,7 +1,7 @@
 """Groups a table's records into the requests that will carry them."""
 
-import hashlib
 from collections.abc import Iterator, Sequence
+from itertools import chain, repeat
 from typing import NamedTuple
 
 import httpx
@@ -23,16 +23,11 @@ class Record(NamedTuple):
     key: object
 
 
-class Parcel(NamedTuple):
-    number: int
+class Batch(NamedTuple):
     rows: list[int]
     keys: set[object]
     template: Template
     payload: bytes
-
-    @property
-    def digest(self) -> str:
-        return hashlib.sha256(self.payload).hexdigest()[:16]
 
 
 @frozen
@@ -44,15 +39,14 @@ class Packer:
     batch_size: int | None
     records: str | None
 
-    def parcels(self, stream: Stream) -> Iterator[Parcel]:
-        """The same for the same records, so that a resumed run knows each by its number."""
-        for number, group in enumerate(self._groups(stream)):
+    def batches(self, stream: Stream) -> Iterator[Batch]:
+        for group in self._groups(stream):
             rows, texts, templates, keys = zip(*group, strict=True)
             payload = b"[" + b",".join(texts) + b"]" if self.batch_size else texts[0]
-            yield Parcel(number, list(rows), set(keys) - {None}, templates[0], payload)
+            yield Batch(list(rows), set(keys) - {None}, templates[0], payload)
 
-    def request(self, parcel: Parcel, headers: dict[str, str]) -> httpx.Request:
-        template, payload = parcel.template.with_headers(headers), msgspec.Raw(parcel.payload)
+    def request(self, batch: Batch, headers: dict[str, str]) -> httpx.Request:
+        template, payload = batch.template.with_headers(headers), msgspec.Raw(batch.payload)
         if self.records:
             template = template.with_body_values({self.records: payload})
         elif template.is_form:
@@ -65,7 +59,8 @@ class Packer:
 
     def _groups(self, stream: Stream) -> Iterator[list[Record]]:
         group: list[Record] = []
-        size = self.batch_size or 1
+        sizes = chain(stream.log.resent, repeat(self.batch_size or 1))
+        size = next(sizes)
         for record in self._records(stream):
             if (
                 group
@@ -77,7 +72,7 @@ class Packer:
             group.append(record)
             if len(group) == size:
                 yield group
-                group = []
+                group, size = [], next(sizes)
         if group:
             yield group
 

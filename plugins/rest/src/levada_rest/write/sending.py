@@ -1,19 +1,17 @@
 """Sends a table's requests, and never one twice unless that is known to be harmless."""
 
-import hashlib
-import uuid
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import suppress
+from typing import Literal
 
 import httpx
 from attrs import frozen
 
-from levada.contract import Stream
+from levada.contract import Context, DeliveryLog, Receipt, Stream
 from levada.errors import Interrupted, LevadaError
 from levada_rest import replies, urls
 from levada_rest.client import Call, Client, shown
-from levada_rest.write.batches import Packer, Parcel
-from levada_rest.write.delivery_log import Deliveries, Entry, State
+from levada_rest.write.batches import Batch, Packer
 from levada_toolkit.http import same_origin
 from levada_toolkit.retry import Transient
 from levada_toolkit.threads import in_background
@@ -31,27 +29,53 @@ class Rules:
     may_resend: bool
 
 
+class Tally:
+    """The writer's transaction. Nothing can be undone; the engine's log knows what has arrived."""
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.confirmed = self.accepted = 0
+
+    def commit(self) -> Receipt:
+        return self._receipt("committed")
+
+    def abort(self) -> Receipt:
+        return self._receipt("partly written")
+
+    def _receipt(self, outcome: Literal["committed", "partly written"]) -> Receipt:
+        if self.accepted:
+            self.context.note(
+                f"{self.accepted:,} of the records written were accepted (HTTP 202), not "
+                "confirmed: the server may still refuse them."
+            )
+        written = self.confirmed + self.accepted
+        details = {"confirmed": self.confirmed, "accepted": self.accepted}
+        return Receipt(outcome if written else "unchanged", written, details=details)
+
+
 class Send(Call):
     """One request. `run` gives the server's reason if it refuses the records."""
 
     def __init__(
-        self,
-        client: Client,
-        request: httpx.Request,
-        rules: Rules,
-        log: Deliveries,
-        entry: Entry,
-        parcel: Parcel,
+        self, client: Client, packer: Packer, rules: Rules, log: DeliveryLog, batch: Batch
     ) -> None:
-        super().__init__(client, request)
-        self._rules, self._log, self._entry, self.parcel = rules, log, entry, parcel
-        self.unanswered = int(entry.state == "in doubt")
+        header = rules.idempotency_header
+        super().__init__(
+            client, packer.request(batch, {header: log.send(batch.rows)} if header else {})
+        )
+        self._rules, self._log, self.batch = rules, log, batch
+        self.unanswered = int(batch.rows[0] < sum(log.resent))
+        self.status: int | None = None  # Of the reply that confirmed it.
 
     def run(self) -> str | None:
-        return self.retried(self._attempt)
+        try:
+            return self.retried(self._attempt)
+        finally:
+            self._withdraw()
 
-    def record(self, state: State, reason: str = "") -> None:
-        self._log.record(self._entry, state, self.parcel.rows, reason)
+    def _withdraw(self) -> None:
+        if not (self.unanswered or self.status):
+            self._log.settle(self.batch.rows, arrived=False)
 
     def follows(self, redirect: httpx.Response) -> bool:
         target = urls.parsed(redirect.headers["location"], redirect.url)
@@ -60,13 +84,13 @@ class Send(Call):
     def leaving(self) -> None:
         if self.unanswered and not self._rules.may_resend:
             raise LevadaError("its authentication asks to send it a second time.")
-        self.record("in doubt")
+        self._log.send(self.batch.rows)
         super().leaving()
 
     def had_no_effect(self) -> None:
         super().had_no_effect()
-        if not self.unanswered:
-            self.record("undelivered")
+        if not self._rules.may_resend:  # Else a doubt costs nothing, and keeps its key.
+            self._withdraw()
 
     def _attempt(self) -> str | None:
         try:
@@ -79,12 +103,13 @@ class Send(Call):
     def _judge(self, response: httpx.Response) -> str | None:
         status = response.status_code
         if status in self._rules.success_status:
-            self.record("accepted" if status == 202 else "confirmed")
+            self.status = status
+            self._log.settle(self.batch.rows, arrived=True)
             return None
         if status == 409 and self.unanswered:  # The conflict may be with our own earlier sending.
             raise Transient(f"a second sending was answered {replies.described(response)}")
         if status in _REJECTING:
-            self.record("undelivered")
+            self.unanswered = 0
             return replies.described(response, _REASON_LENGTH)
         if response.is_success:
             raise LevadaError(f"{replies.described(response)} is not in success_status.")
@@ -93,46 +118,30 @@ class Send(Call):
 
 class Sender:
     def __init__(
-        self, client: Client, packer: Packer, rules: Rules, log: Deliveries, stream: Stream
+        self, client: Client, packer: Packer, rules: Rules, tally: Tally, stream: Stream
     ) -> None:
         self._client, self._packer, self._rules = client, packer, rules
-        self._log, self._stream = log, stream
+        self._tally, self._stream = tally, stream
         self._in_flight: dict[Future[str | None], Send] = {}
         self._busy_keys: set[object] = set()
 
     def send_all(self) -> None:
         try:
-            for parcel in self._packer.parcels(self._stream):
-                self._start(parcel)
+            for batch in self._packer.batches(self._stream):
+                self._start(batch)
             while self._in_flight:
                 self._collect(_POLL_SECONDS)
         except BaseException as error:
             self._wind_down(isinstance(error, Interrupted | KeyboardInterrupt))
             raise
 
-    def _start(self, parcel: Parcel) -> None:
-        table, rules = self._stream.table, self._rules
-        fresh = Entry(table, parcel.number, parcel.digest, len(parcel.rows))
-        entry = self._log.earlier(fresh)
-        if entry.state == "rejected":
-            self._stream.reject(dict.fromkeys(parcel.rows, entry.reason))
-        if entry.state != "undelivered" and not (entry.state == "in doubt" and rules.may_resend):
-            return
-        header = rules.idempotency_header
-        request = self._packer.request(parcel, {header: self._key_of(entry)} if header else {})
+    def _start(self, batch: Batch) -> None:
         self._collect(0)
-        while len(self._in_flight) >= self._client.concurrency or parcel.keys & self._busy_keys:
+        while len(self._in_flight) >= self._client.concurrency or batch.keys & self._busy_keys:
             self._collect(_POLL_SECONDS)
-        send = Send(self._client, request, rules, self._log, entry, parcel)
-        self._busy_keys |= parcel.keys
+        send = Send(self._client, self._packer, self._rules, self._stream.log, batch)
+        self._busy_keys |= batch.keys
         self._in_flight[in_background(send.run)] = send
-
-    def _key_of(self, entry: Entry) -> str:
-        context = self._client.context
-        name = repr(
-            (context.job, context.run, context.step, entry.table, entry.number, entry.digest)
-        )
-        return str(uuid.UUID(bytes=hashlib.sha256(name.encode()).digest()[:16], version=4))
 
     def _collect(self, seconds: float) -> None:
         self._client.context.sleep(0)
@@ -141,8 +150,12 @@ class Sender:
 
     def _finish(self, future: Future[str | None]) -> None:
         send = self._in_flight.pop(future)
-        rows = send.parcel.rows
-        self._busy_keys -= send.parcel.keys
+        rows = send.batch.rows
+        self._busy_keys -= send.batch.keys
+        if send.status == 202:
+            self._tally.accepted += len(rows)
+        elif send.status:
+            self._tally.confirmed += len(rows)
         try:
             reason = future.result()
         except Interrupted:
@@ -155,17 +168,16 @@ class Sender:
             ) from error
         if reason is not None:
             self._stream.reject(dict.fromkeys(rows, reason))
-            send.record("rejected", reason)  # One that ended the run is tried again on resume.
 
     def _advice(self, send: Send) -> str:
         if not send.unanswered:
-            return "It was not delivered. `--resume` sends what is left."
+            return "It was not delivered. The same command sends what is left."
         if self._rules.may_resend:
-            return "It may have been stored. `--resume` safely sends it again, with what is left."
+            return "It may have been stored. The same command safely sends it again, and the rest."
         return (
-            "It may have been stored, so it is not sent again: look at the target for the records "
-            "in doubt. `--resume` sends the others. `idempotency_header` or `mode: upsert` makes "
-            "requests safe to resend."
+            "It may have been stored, so it is not sent again: look at the target, and tell "
+            f"`levada resolve {self._client.context.run}`. The same command sends the others. "
+            "`idempotency_header` or `mode: upsert` makes requests safe to resend."
         )
 
     def _wind_down(self, hurried: bool) -> None:

@@ -1,11 +1,12 @@
 """The REST writer: its options, and how they lead to requests."""
 
+from collections.abc import Sequence
 from typing import ClassVar, Literal
 
 import httpx
 from attrs import evolve, frozen
 
-from levada.contract import Context, Form, Stream, Writer
+from levada.contract import Context, Form, Selection, Stream, Writer
 from levada.hooks import hookimpl
 from levada.options import option
 from levada_rest import replies
@@ -13,9 +14,10 @@ from levada_rest.client import Call, Client, shown, template_of
 from levada_rest.options import ClientOptions, check_paths, refuse
 from levada_rest.write.batches import Packer
 from levada_rest.write.bodies import Bodies, BodyField, tree_of
-from levada_rest.write.delivery_log import Deliveries
-from levada_rest.write.sending import Rules, Sender
+from levada_rest.write.format_1_log import report_deliveries
+from levada_rest.write.sending import Rules, Sender, Tally
 from levada_toolkit import paths
+from levada_toolkit.options import given_options
 
 
 @frozen
@@ -44,8 +46,33 @@ class RestWriter(ClientOptions, Writer):
         return False
 
     @property
-    def resumable(self) -> bool:
+    def itemized(self) -> bool:
         return True
+
+    @property
+    def rerun_takes(self) -> Literal["nothing", "missing", "all"]:
+        return "missing"
+
+    @property
+    def resumable(self) -> bool:
+        return self.method == "PUT" or self.upserts or bool(self.idempotency_header)
+
+    @property
+    def upserts(self) -> bool:
+        return self.mode == "upsert"
+
+    @property
+    def record_keys(self) -> Sequence[str]:
+        return self.keys
+
+    def selects(self) -> Selection:
+        asked, signed_in = self.asked(), given_options(self.auth) if self.auth else {}
+        # Other headers or another user may mean another account, which is due every record.
+        user = {name: signed_in[name] for name in signed_in.keys() & {"username", "client_id"}}
+        audience = user | (
+            {"headers": asked.filters["headers"]} if "headers" in asked.filters else {}
+        )
+        return Selection(self.identity(), audience)
 
     def check(self, context: Context) -> None:
         self.check_address()
@@ -73,14 +100,13 @@ class RestWriter(ClientOptions, Writer):
         if response.status_code == httpx.codes.UNAUTHORIZED:
             raise replies.failure(response)
 
-    def begin(self, context: Context) -> Deliveries:
-        return Deliveries(context)
+    def begin(self, context: Context) -> Tally:
+        return Tally(context)
 
-    def write(self, transaction: Deliveries, stream: Stream) -> None:
+    def write(self, transaction: Tally, stream: Stream) -> None:
         context = transaction.context
         if stream.rows == 0:
             return
-        transaction.streams[stream.table] = stream
         known = [key for key in stream.keys if key in stream.schema.names]
         packer = Packer(
             template_of(self),
@@ -91,11 +117,10 @@ class RestWriter(ClientOptions, Writer):
             records=self._records_path,
         )
         if context.dry_run:
-            requests = sum(1 for _ in packer.parcels(stream))
+            requests = report_deliveries(context, stream, packer.batches(stream))
             context.note(f"{requests:,} {self.method} requests would go to {shown(self.address)}.")
             return
-        may_resend = self.method == "PUT" or self.mode == "upsert" or bool(self.idempotency_header)
-        rules = Rules(self.success_status, self.idempotency_header, may_resend)
+        rules = Rules(self.success_status, self.idempotency_header, self.resumable)
         Sender(self._client(context), packer, rules, transaction, stream).send_all()
 
     @property

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from itertools import count
 from typing import Any, ClassVar, Self
 
 from levada.contract import Json
@@ -17,6 +18,7 @@ LOCK_SECONDS = 60
 GRACE_SECONDS = 10  # How long after its own timeout a server is given up on.
 _CHANGES_ROWS = ("insert", "update", "delete", "merge", "select", "with")
 _ENDS_TRANSACTION = ("commit", "rollback", "end", "abort")
+_SAVEPOINTS = count()
 
 
 class Connection:
@@ -154,21 +156,22 @@ class Connection:
     @contextmanager
     def attempt(self) -> Iterator[None]:
         """A DatabaseError that comes out of this has left the transaction as it was before."""
+        savepoint = f"SAVEPOINT levada_{next(_SAVEPOINTS)}"  # In MySQL, one replaces its namesake.
         if self.savepoints:
-            self.execute("SAVEPOINT levada")
+            self.execute(savepoint)
         try:
             yield
         except DatabaseError as error:
             if not self.savepoints:
                 raise LevadaError(str(error)) from error
             try:
-                self.execute("ROLLBACK TO SAVEPOINT levada")
-                self.execute("RELEASE SAVEPOINT levada")
+                self.execute(f"ROLLBACK TO {savepoint}")
+                self.execute(f"RELEASE {savepoint}")
             except LevadaError:
                 raise LevadaError(str(error)) from error
             raise
         if self.savepoints:
-            self.execute("RELEASE SAVEPOINT levada")
+            self.execute(f"RELEASE {savepoint}")
 
     def run_script(self, script: Sql) -> bool:
         """Run a user's statements. False if they may have committed what came before."""

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from attrs import frozen
 
+from levada.contract import Horizon
 from levada_sql.database.catalogue import Catalogue
 from levada_sql.database.model import Column, Part, Statement, bind
 from levada_toolkit.columns import Column as Data
@@ -83,8 +84,8 @@ class Snapshot:
     # A text column as an expression that compares by its bytes. Without one, all rows are read.
     bytewise: ClassVar[str | None] = None
 
-    def __init__(self, db: Catalogue) -> None:
-        self.db = db
+    def __init__(self, db: Catalogue, is_incremental: bool = False) -> None:
+        self.db, self.is_incremental = db, is_incremental
         self.lock = threading.Lock()  # For `db`. A generator may end on another thread.
 
     def __enter__(self) -> Self:
@@ -111,6 +112,9 @@ class Snapshot:
         None if `batches` cannot run on several threads at once, all in this snapshot.
         """
         return None
+
+    def horizon(self, selection: Selection) -> Horizon | None:
+        """For an incremental read: the server's clock and open transactions, if it tells them."""
 
     def since(self, column: Column, cursor: str) -> Statement:
         """A condition that lets through every row from the cursor on, and perhaps a few more."""

@@ -57,9 +57,9 @@ class LocalCommitLog:
             state, transaction = msgspec.json.decode(self._pending.read_bytes())
             if (committed := self._db.was_committed(transaction)) is None:
                 raise LevadaError(
-                    f"run {state} was cut off as it committed to {self._target}, and without "
-                    "`_levada_state` the server cannot tell whether its rows are in. Look at the "
-                    "table. If they are missing, run the job with --start-over."
+                    f"run {state.split()[0]} was cut off as it committed to {self._target}, and "
+                    "without `_levada_state` the server cannot tell whether its rows are in. Look "
+                    "at the table. If they are missing, run the job with --start-over."
                 )
             if committed:
                 return state

@@ -60,9 +60,7 @@ class LoadOptions(StateKeeper):
 
     def commit_interval(self, step: Step) -> int | None:
         context, session = step.context, step.session
-        if self.commit_every and context.load != "full" and self.mode != "upsert":
-            context.warn("`commit_every` is ignored: added rows must commit with their cursor.")
-        elif self.commit_every and session.all_or_nothing:
+        if self.commit_every and session.all_or_nothing:
             context.warn("`commit_every` is ignored: it would also commit a load that lacks it.")
         elif self.commit_every:
             return self.commit_every

@@ -26,6 +26,9 @@ class Session:
         self.loaded: dict[str, str] = {}  # The source table that each target has taken.
         self.last: list[Callable[[], object]] = []  # Run in reverse, just before the commit.
         self.commit_logs: list[LocalCommitLog] = []
+        self.filled: dict[Name, bool] = {}  # Whether the tables that it has loaded have rows.
+        self._states: dict[Name, State] = {}  # Of the tables that it has taken on.
+        self._stated: set[Name] = set()
         self.ending: str | None = None
         self.committed_by_script = False
         self.all_or_nothing = False  # Whether it holds a load that must not commit early.
@@ -55,6 +58,49 @@ class Session:
             self._open = True
         return self.connect()
 
+    def take_state(self, name: Name, has_rows: bool = False) -> State:
+        """What any job knew of a table's rows no longer holds once they are gone."""
+        if name not in self._states:
+            state = self._states[name] = State(self.db, name)
+            if not has_rows:
+                with suppress(DatabaseError), self.db.attempt():
+                    if not state.holds():
+                        state.clear()
+        return self._states[name]
+
+    def change_state(self, name: Name, change: Callable[[State], None]) -> None:
+        """A DatabaseError leaves the transaction usable."""
+        with self.lock:
+            state = self.take_state(name)
+            state.prepare()
+            with self.db.attempt():
+                change(state)
+            self._stated.add(name)
+
+    @contextmanager
+    def looking(self) -> Iterator[Database]:
+        """Within its transaction if that is open, as a second connection may wait for it."""
+        with self.lock:
+            if self._open and not self.ending:
+                yield self.db
+            elif self.ending or connection.engine_of(self.address.url).is_file:
+                with connection.inspecting(self.address, self._timeout) as db:
+                    yield db
+            else:
+                (db := self.connect()).begin()
+                try:
+                    yield db
+                finally:
+                    with suppress(LevadaError), db.errors():
+                        db.rollback()
+
+    def read_state(self, db: Database, name: Name, key: str) -> Json:
+        if name in self._states and self._open and not self.ending:
+            return self._states[name].get(key)
+        state = State(db, name)
+        found = state.get(key)
+        return found if found is None or state.holds() else None
+
     def run_script(self, context: Context, option: str, statements: Sequence[Sql]) -> None:
         for statement in statements:
             if context.dry_run:
@@ -78,6 +124,7 @@ class Session:
             self.db.rollback()
             self._postponed, self._scripts, self._open = self._scripts, [], False
             self.db.changed = False
+            self._states.clear()
 
     def resume_scripts(self) -> None:
         while self._postponed:
@@ -102,6 +149,10 @@ class Session:
                 if self._open and self.db.hides_tables and any(s.after for s in self.steps):
                     self.checkpoint()
                 self._scripts_after()
+                moved = any(step.after for step in self.steps)
+                for name in self._stated:
+                    self.db.changed = True
+                    self._states[name].note_rows(None if moved else self.filled.get(name))
                 self.checkpoint()
             except InDoubt:
                 self._end("in doubt")
@@ -148,17 +199,11 @@ class Step:
         with suppress(DatabaseError), self.session.db.attempt():
             yield
 
-    def remember(self, target: Name, key: str, value: Json, required: bool = False) -> bool:
+    def remember(self, target: Name, key: str, value: Json) -> bool:
         """Whether the table `_levada_state` took it."""
-        db = self.session.db
-        state = State(db, target)
         try:
-            state.prepare()
-            with db.attempt():
-                state.put(key, value)
-        except DatabaseError as error:
-            if required:
-                raise LevadaError(f"the job's state cannot be saved: {error}") from error
+            self.session.change_state(target, lambda state: state.put(key, value))
+        except DatabaseError:
             return False
         return True
 

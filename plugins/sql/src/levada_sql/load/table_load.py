@@ -11,7 +11,6 @@ from levada.errors import JobError, LevadaError, Problem
 from levada_sql.database import Column, Name, Refused, Table
 from levada_sql.load.options import LoadOptions
 from levada_sql.load.plan import Plan
-from levada_sql.load.progress import Progress
 from levada_sql.load.session import Step
 from levada_sql.load.stage import Stage
 from levada_sql.load.state import State
@@ -35,10 +34,7 @@ class Load:
         self.adds = options.mode in ("append", "upsert")
         self.every = options.commit_interval(step)
         self._columns_key = f"columns:{self.context.job}"
-        self.progress: Progress | None = None
-        if self.every and not self.context.dry_run:
-            self.progress = Progress(step, self.name, stream, self.every, options.repeatable)
-        self.resumed = bool(self.progress and self.progress.resumed)
+        self.resumed = bool(stream.log.delivered)
 
     def run(self) -> None:
         options, db = self.options, self.db
@@ -51,8 +47,14 @@ class Load:
             self.filled = True
             with self.step.optional():
                 self.filled = db.has_rows(existing.sql)
+                if not (self.filled or self.context.dry_run):  # A first load may be under way.
+                    db.claim(self.name)
+                    self.filled = db.has_rows(existing.sql)
             if self.filled and not self.resumed:
                 options.refuse_rows(self.context, self.name)
+        if not self.context.dry_run:
+            self.session.take_state(self.name, self.filled)
+            self.session.filled[self.name] = self.filled
         if self.stream.schema.names:
             if existing:
                 self._extend(existing)
@@ -203,17 +205,11 @@ class Load:
             for column in self.plan.columns
         ]
         transfer = Transfer(self.db, self.stream, self.plan, checked, staged)
-        if self.progress:
-            self.step.written += self.progress.start.written
-            self.step.committed += self.progress.start.written
         if not staged:
             self._alter()
             if self.options.mode == "replace" and not self.options.replace_by:
                 self._delete("")
-        pieces, every = (
-            transfer.pieces(self.options.batch_size, self.every, self.progress),
-            self.every,
-        )
+        pieces, every = transfer.pieces(self.options.batch_size, self.every), self.every
         for _, part in groupby(pieces, lambda piece: every and piece.rows.start // every):
             if self.counts["rows"] and not self.context.dry_run:
                 self._remember()
@@ -249,6 +245,9 @@ class Load:
         self.counts.update(rows=len(rows), written=written, inserted=inserted, collapsed=collapsed)
         self.step.written += written
         self.step.collapsed += collapsed
+        self.session.filled[self.name] = self.filled or bool(self.counts["written"])
+        if self.options.commit_every:
+            self.stream.log.settle(rows, arrived=True)
 
     def _merge(self, stage: Stage, rows: range, transfer: Transfer) -> int:
         """Returns the number of rows inserted."""
@@ -303,13 +302,7 @@ class Load:
         )
 
     def _remember(self) -> None:
-        if not self.filled and not self.counts["cleared"]:
-            self.counts["cleared"] = 1
-            with self.step.optional():  # What any job knew of the table's rows no longer holds.
-                State(self.db, self.name).clear()
         now = {field: column.name for field, column in self.plan.targets.items()}
         kept = {f: column for f, column in self.earlier.items() if column not in now.values()}
         if self.options.remember:
             self.step.remember(self.name, self._columns_key, kept | now)
-        if self.progress:  # Also after the last row, which a later table may commit.
-            self.progress.save(self.counts["rows"], self.counts["written"])

@@ -10,7 +10,6 @@ from levada.contract import Stream
 from levada_sql.database import ROW, Column, Database
 from levada_sql.load.checks import misfits
 from levada_sql.load.plan import Plan
-from levada_sql.load.progress import Progress
 from levada_sql.load.stage import apply_or_bisect
 from levada_toolkit.threads import ordered_map
 
@@ -37,24 +36,19 @@ class Transfer:
         self._columns = [*plan.columns, _ROW_COLUMN] if staged else plan.columns
         self.rejected = 0
 
-    def pieces(self, size: int | None, every: int | None, done: Progress | None) -> Iterator[Piece]:
-        """The rows not yet done, at most `size` at once and none across a multiple of `every`."""
-        skip = done.start.rows if done else 0
+    def pieces(self, size: int | None, every: int | None) -> Iterator[Piece]:
+        """At most `size` rows at once, and none across a multiple of `every`."""
 
         def cut() -> Iterator[tuple[int, pa.RecordBatch]]:
             end = 0
             for batch in self._stream:
-                first, end = end, end + batch.num_rows
-                if done and first < skip <= end:
-                    done.verify(end)
-                start = max(first, skip)
+                start = first = end
+                end += batch.num_rows
                 while start < end:
                     stop = min(end, start + size) if size else end
                     stop = min(stop, (start // every + 1) * every) if every else stop
                     yield start, batch.slice(start - first, stop - start)
                     start = stop
-            if done and end < skip:
-                done.verify(end)
 
         return ordered_map(lambda item: self._prepare(*item), cut())
 

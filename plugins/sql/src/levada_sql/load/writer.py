@@ -1,15 +1,19 @@
 """`write: sql`."""
 
 import os
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from typing import Literal
 
+import pyarrow as pa
 from attrs import frozen
 
-from levada.contract import Context, Json, Stream
-from levada.errors import JobError, Problem
+from levada.contract import Change, Context, Json, Selection, Stream
+from levada.errors import JobError, LevadaError, Problem
 from levada.hooks import hookimpl
 from levada_sql import connection
-from levada_sql.database import Database, DatabaseError, Name
+from levada_sql.database import DatabaseError
+from levada_sql.database import Selection as Rows
 from levada_sql.load.local_commit_log import LocalCommitLog
 from levada_sql.load.options import LoadOptions
 from levada_sql.load.session import Session, Step
@@ -26,9 +30,32 @@ class SqlWriter(LoadOptions):
         return self.commit_every is None
 
     @property
-    def resumable(self) -> bool:
-        """With `commit_every`, the target keeps count of the rows that are in."""
-        return True
+    def itemized(self) -> bool:
+        return self.commit_every is not None
+
+    @property
+    def upserts(self) -> bool:
+        return self.mode == "upsert"
+
+    @property
+    def repeatable(self) -> bool:
+        return self.mode in ("replace", "upsert")
+
+    @property
+    def takes_deltas(self) -> bool:
+        return self.mode != "replace"
+
+    @property
+    def record_keys(self) -> Sequence[str]:
+        return self.keys
+
+    @property
+    def rerun_takes(self) -> Literal["nothing", "missing", "all"]:
+        """Scripts that have committed may count on one load having all the rows."""
+        return "nothing" if self.streaming and (self.before_sql or self.after_sql) else "missing"
+
+    def selects(self) -> Selection:
+        return Selection([str(self.address), self.schema, self.table or "{table}"])
 
     @property
     def overwrites(self) -> bool:
@@ -66,6 +93,8 @@ class SqlWriter(LoadOptions):
         ]
         if problems := [Problem(message, (name,)) for name, made, message in mistakes if made]:
             raise JobError(*problems)
+        if context.load == "delta" and self.mode is None and not self.tables:
+            context.warn("An incremental load needs a `mode` to add to its table on later runs.")
         if not context.dry_run:
             connection.uses(context, self.address).add("write")
 
@@ -73,21 +102,22 @@ class SqlWriter(LoadOptions):
         with connection.inspecting(self.address, self.timeout_seconds):
             pass
 
-    def begin(self, context: Context) -> Step:
+    def _session(self, context: Context) -> Session:
         address = self.address
-        session = context.shared(
+        return context.shared(
             ("sql session", str(address), address.user),
             lambda: Session(context, address, self.timeout_seconds),
             whole_run=True,
         )
+
+    def begin(self, context: Context) -> Step:
+        address, session = self.address, self._session(context)
         if not connection.engine_of(self.url).is_file:
             session.connect()
         elif os.path.exists(address.database):  # Opening it to write would make it, or lock it.
             connection.connect(address, self.timeout_seconds).close()
         if context.load != "delta":  # It may bring nothing new, and then succeeds.
             self._refuse_early(context)
-        elif self.mode is None and not self.tables:
-            context.warn("An incremental load needs a `mode` to add to its table on later runs.")
         session.steps.append(step := Step(context, session))
         return step
 
@@ -95,14 +125,16 @@ class SqlWriter(LoadOptions):
         """Saves reading a long source in vain, where nothing can change the answer."""
         may_change = self.before_sql or self.tables or self.commit_every
         if self.mode is None and self.has_one_table and not may_change:
-            with connection.inspecting(self.address, self.timeout_seconds) as db:
+            with self._session(context).looking() as db:
                 name = self.target(db, "")
-                if _has_rows(db, name):
+                if db.exists(name) and db.has_rows(db.qualified(name)):
                     self.refuse_rows(context, name)
 
     def write(self, transaction: Step, stream: Stream) -> None:
         if str(self.address) != str(transaction.session.address):
             raise JobError(Problem("all the tables of a step go to one database.", ("tables",)))
+        if transaction.context.dry_run and self._report_format_1(transaction.context, stream):
+            return
         with transaction.session.lock:
             load, script = Load(self, transaction, stream), repr(self.before_sql)
             # It committed with the first rows, and a DELETE in it would now take those away.
@@ -115,34 +147,63 @@ class SqlWriter(LoadOptions):
             elif self.after_sql:
                 transaction.after[repr(self.after_sql)] = self.after_sql
 
+    def _report_format_1(self, context: Context, stream: Stream) -> bool:
+        """Tells the stream how far `commit_every` had come in this run, under state format 1."""
+        key = f"progress:{context.job}:{context.step}:{stream.table}"
+        mark = self.commit_every and self.read_state(context, stream.table, key)
+        if not (mark and mark["run"] == context.run):
+            return False
+        rows = sum(batch.num_rows for batch in stream)  # With those that did not fit the table.
+        ends = (
+            n for n in range(mark["rows"], rows + 1) if stream.position(n - 1) == mark["position"]
+        )
+        stream.log.settle(range(next(ends, 0)), arrived=True)
+        return True
+
+    def read_back(self, context: Context, table: str) -> Iterator[pa.RecordBatch]:
+        engine, address = connection.engine_of(self.url), self.address
+        if engine.is_file and not os.path.exists(address.database):
+            return
+        with engine.snapshot(db := engine(address, self.timeout_seconds)) as snapshot:
+            if found := db.describe(self.target(db, table)):
+                yield from snapshot.batches(Rows(found.columns, found.sql))
+
     def read_state(self, context: Context, table: str, key: str) -> Json:
-        with connection.inspecting(self.address, self.timeout_seconds) as db:
-            name, is_commit, state = self.target(db, table), key.startswith(COMMIT), None
-            excused = (DatabaseError,) if is_commit else ()
-            with suppress(*excused), db.attempt():
-                if not _has_rows(db, name):
-                    return None
-                state = State(db, name).get(key)
-            return (is_commit and LocalCommitLog(context, db, name, key).recall()) or state
+        session, is_commit, state = self._session(context), key.startswith(COMMIT), None
+        with session.looking() as db:
+            name = self.target(db, table)
+            with suppress(*[DatabaseError] * is_commit), db.attempt():
+                state = session.read_state(db, name, key)
+            if is_commit and (logged := LocalCommitLog(context, db, name, key).recall()):
+                with suppress(DatabaseError), db.attempt():
+                    return logged if State(db, name).holds() else None
+                return logged
+            return state
 
     def write_state(self, transaction: Step, table: str, key: str, state: Json) -> None:
-        session, is_commit = transaction.session, key.startswith(COMMIT)
-        if is_commit and not self.remember:
-            return
-        with session.lock:
-            name = self.target(session.db, table)
-            kept = transaction.remember(name, key, state, required=not is_commit)
-            if is_commit:
+        if not key.startswith(COMMIT):
+            self._change(transaction, table, lambda kept: kept.put(key, state))
+        elif self.remember:
+            with (session := transaction.session).lock:
+                name = self.target(session.db, table)
                 log = LocalCommitLog(transaction.context, session.db, name, key)
-                if kept or self.repeatable:
+                if transaction.remember(name, key, state) or self.repeatable:
                     log.discard()
                 else:
                     log.save(state)
                     session.commit_logs.append(log)
 
+    def update_state(
+        self, context: Context, transaction: Step, table: str, key: str, change: Change
+    ) -> None:
+        self._change(transaction, table, lambda kept: kept.swap(key, change))
 
-def _has_rows(db: Database, name: Name) -> bool:
-    return db.exists(name) and db.has_rows(db.qualified(name))
+    def _change(self, step: Step, table: str, change: Callable[[State], None]) -> None:
+        try:
+            with step.session.lock:
+                step.session.change_state(self.target(step.session.db, table), change)
+        except DatabaseError as error:
+            raise LevadaError(f"the job's state cannot be saved: {error}") from error
 
 
 @hookimpl

@@ -11,6 +11,7 @@ from hashlib import sha256
 from attrs import evolve, frozen
 
 from levada.contract import Batch, Context, Item, Reader, Split
+from levada.contract import Selection as Selected
 from levada.errors import JobError, LevadaError, Problem, suggest
 from levada.hooks import hookimpl
 from levada.options import option
@@ -70,6 +71,13 @@ class SqlReader(Reader):
         query = self.query and f"query {sha256(_written(self.query).encode()).hexdigest()[:8]}"
         return connection.identity(self.address, self.schema, self.table or query)
 
+    def selects(self) -> Selected:
+        address, listed = self.address, [self.tables_, self.exclude_tables]
+        table = self.table or ("query" if self.query else listed)
+        filters = {name: sql for name, sql in (("where", self.where), ("query", self.query)) if sql}
+        server = str(address).removesuffix(address.database)
+        return Selected([address.database, self.schema, table], filters, [server, address.user])
+
     def check(self, context: Context) -> None:
         connection.checked(self.address, self.schema)
         connection.uses(context, self.address).add("read")
@@ -85,7 +93,7 @@ class SqlReader(Reader):
             if engine.is_file and not os.path.isfile(address.database):
                 raise LevadaError(f"there is no database file {address.database}.")
             source = connection.readable(context, address, self.timeout_seconds)
-            return engine.snapshot(engine(source, self.timeout_seconds))
+            return engine.snapshot(engine(source, self.timeout_seconds), bool(self.incremental))
 
         return context.shared(("sql snapshot", str(address)), opened)
 
@@ -146,6 +154,9 @@ class SqlReader(Reader):
         snapshot = self._snapshot(context)
         with snapshot.lock:
             selection = self._selection(snapshot, split)
+            horizon = snapshot.horizon(selection) if self.incremental else None
+        if horizon:
+            yield horizon
         selection = evolve(selection, columns=self._chosen(selection.columns))
         origin, first = ", ".join(filter(None, (self.table or "query", split.name, "row"))), 1
         with closing(snapshot.batches(selection)) as batches:  # type: ignore[type-var]

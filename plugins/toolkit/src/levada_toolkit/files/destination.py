@@ -7,6 +7,7 @@ import re
 from typing import NamedTuple
 
 from levada.contract import Condition, Context, Entry, Storage
+from levada_toolkit.files.dataset import Dataset
 from levada_toolkit.values import scheme_of
 
 TABLE = "{table}"
@@ -54,6 +55,7 @@ class Destination(NamedTuple):
     stated: Condition
     is_delta: bool
     is_manifest: bool = False
+    dataset: Dataset | None = None  # If the files commit with an incremental job's state.
 
     def fill(self, table: str, part: int = 1) -> str:
         values = {TABLE: _file_name(table), PART: f"{part:05}"}

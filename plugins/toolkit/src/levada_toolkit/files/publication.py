@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import IO, Any
 
 from levada.contract import Condition, Context, Entry, Receipt, Storage, Upload
 from levada.errors import InDoubt, LevadaError
+from levada_toolkit.files.dataset import Dataset
 from levada_toolkit.files.destination import PART, STANDARD_OUTPUT, TABLE, Destination, Prefix
-from levada_toolkit.files.staged import IN_DOUBT, Claims, Rehearsal, Staged, verify
+from levada_toolkit.files.staged import IN_DOUBT, Claims, Rehearsal, Staged
 from levada_toolkit.threads import ordered_map
 
 _OPEN_FILES = 64
@@ -32,6 +33,7 @@ class Publication:
         self._superseded: list[tuple[Storage, Entry]] = []
         self._reserved: Prefix | None = None
         self._claims = Claims(context)
+        self.datasets: set[Dataset] = set()
         if manifest:
             self.watch(manifest)
             self.foresee(manifest)
@@ -73,7 +75,7 @@ class Publication:
             condition = self._condition(destination, path)
             upload = destination.storage.create(self.context, path, condition)
             try:
-                verify(upload, written=False)
+                destination.storage.check_upload(upload, written=False)
             finally:
                 upload.discard()
 
@@ -121,6 +123,7 @@ class Publication:
                 staged.finish(staged.rows)
         data = [staged for staged in self._files.values() if not staged.destination.is_manifest]
         if not data:
+            self._publish_with_state([])
             return self._receipt("unchanged")
         if self._manifest and len(data) == len(self._files):
             self._stage_manifest(self._manifest, data)
@@ -139,6 +142,8 @@ class Publication:
     def abort(self) -> Receipt | None:
         for staged in reversed(self._files.values()):  # The first may have made their folder.
             staged.discard()
+        for dataset in () if self._doubts() else self.datasets:
+            dataset.abort()
         return self._remains() if self._doubts() or self._changed() else None
 
     def _publish(self, data: list[Staged]) -> None:
@@ -147,8 +152,10 @@ class Publication:
         stale += [(storage, e) for storage, e in self._superseded if e.path not in self._files]
         self._require_unused(data[0].destination)
         unsure = [s for s in files if not (s.published or self._known_absent(s))]
-        _each(lambda staged: verify(staged.upload, written=True), unsure)
+        _each(Staged.verify, unsure)
         self._claims.add([staged for staged in files if not staged.published])
+        if any(dataset.is_changed for dataset in self.datasets):
+            self._publish_with_state(list(files))
         # The first file goes alone, so that of two racing runs one loses with nothing written.
         data[0].publish()
         _each(Staged.publish, data[1:])
@@ -157,6 +164,36 @@ class Publication:
                 storage.remove(self.context, entry)
                 self._removed.append(entry.path)
         _each(Staged.publish, [staged for staged in files if staged.destination.is_manifest])
+
+    def _publish_with_state(self, files: list[Staged]) -> None:
+        for dataset in (dataset for dataset in self.datasets if dataset.is_changed):
+            own = [staged for staged in files if staged.destination.dataset is dataset]
+            copies = {staged.path: staged.copy_path for staged in own}
+            try:
+                _each(lambda staged: staged.copy and staged.copy.publish(), own)
+                dataset.commit(copies, [s.path for s in own if s.destination.is_delta])
+            except LevadaError as error:
+                for staged in own:
+                    if isinstance(error, InDoubt):
+                        staged.outcome = IN_DOUBT
+                    else:
+                        dataset.folder.remove(staged.copy_path)
+                raise
+            for staged in own:
+                staged.outcome = IN_DOUBT
+            for staged in own:
+                self._publish_committed(staged, dataset)
+            with suppress(LevadaError):  # The next run finds the files, and clears up.
+                dataset.settle(copies)
+
+    def _publish_committed(self, staged: Staged, dataset: Dataset) -> None:
+        try:
+            staged.publish()
+        except LevadaError as error:
+            staged.outcome = IN_DOUBT
+            if not dataset.folder.find(staged.path):  # Else another run has published its copy.
+                raise InDoubt(f"{error} The next run publishes it.") from error
+            staged.outcome = "written"
 
     def _versions(self, destination: Destination, table: str | None = None) -> Versions:
         """What was there when first looked at: for `overwrite`, as the run began."""
@@ -269,6 +306,6 @@ def _rows(files: list[Staged]) -> int:
     return sum(staged.rows or 0 for staged in files)
 
 
-def _each(action: Callable[[Staged], None], files: list[Staged]) -> None:
+def _each(action: Callable[[Staged], object], files: list[Staged]) -> None:
     parallel = len(files) > 1 and all(staged.destination.keyed for staged in files)
     list(ordered_map(action, files, _PARALLEL_UPLOADS) if parallel else map(action, files))

@@ -1,17 +1,18 @@
 """One file of a Publication, and the stream that fills it."""
 
+import io
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from functools import cached_property
-from typing import IO
+from typing import IO, Any, cast
 
 import pyarrow as pa
 
 from levada.contract import Context, Entry, Json, Stream, Upload
 from levada.errors import InDoubt, LevadaError
 from levada_toolkit.files.compression import compressed
-from levada_toolkit.files.destination import Destination
+from levada_toolkit.files.destination import STANDARD_OUTPUT, Destination
 from levada_toolkit.streams import scratch_file
 
 NOT_WRITTEN, IN_DOUBT = "not written", "in doubt"
@@ -23,7 +24,7 @@ class Counted:
     def __init__(self, stream: Stream) -> None:
         self._stream, self.read, self._rejected = stream, 0, set[int]()
         self.table, self.schema, self.keys = stream.table, stream.schema, stream.keys
-        self.several, self.rows = stream.several, stream.rows
+        self.several, self.rows, self.log = stream.several, stream.rows, stream.log
 
     @property
     def kept(self) -> int:
@@ -62,10 +63,23 @@ class Rehearsal:
         self.file.close()
 
 
-def verify(upload: Upload, written: bool) -> None:
-    """Raise a conflict that is certain already, if this kind of upload can tell."""
-    if check := getattr(upload, "verify", None):
-        check(written)
+class _Both(io.RawIOBase):
+    """Writes two files alike."""
+
+    def __init__(self, *files: IO[bytes]) -> None:
+        self._files = files
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        return [file.write(data) for file in self._files][0]  # noqa: RUF015
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        return [file.seek(offset, whence) for file in self._files][0]  # noqa: RUF015
+
+    def tell(self) -> int:
+        return self._files[0].tell()
 
 
 class Staged:
@@ -79,7 +93,13 @@ class Staged:
         self.outcome = NOT_WRITTEN
         self.details: Mapping[str, Json] = {}
         self._keep_open, self._stack = keep_open, ExitStack()
-        self.file: IO[bytes] = self._stack.enter_context(compressed(upload.file, path))
+        self.copy: Upload | None = None  # In its dataset's state folder, at `copy_path`.
+        self.copy_path, file = "", upload.file
+        if destination.dataset and not isinstance(upload, Rehearsal):
+            self.copy_path = destination.dataset.copy_path()
+            self.copy = destination.dataset.folder.upload(self.copy_path)
+            file = cast(IO[bytes], _Both(upload.file, self.copy.file))
+        self.file: IO[bytes] = self._stack.enter_context(compressed(file, path))
 
     @property
     def published(self) -> bool:
@@ -94,7 +114,8 @@ class Staged:
         self.rows = rows
         self._stack.close()
         if not self._keep_open:
-            self.upload.file.close()
+            for upload in filter(None, (self.upload, self.copy)):
+                upload.file.close()
 
     def publish(self) -> None:
         if self.published:
@@ -110,7 +131,11 @@ class Staged:
     def discard(self) -> None:
         with suppress(OSError, ValueError, LevadaError):  # The failure that led here matters more.
             self._stack.close()
-        self.upload.discard()
+        for upload in filter(None, (self.upload, self.copy)):
+            upload.discard()
+
+    def verify(self) -> None:
+        self.destination.storage.check_upload(self.upload, written=True)
 
     def describe(self) -> dict[str, Json]:
         table = {"table": self.table} if self.table else {}
@@ -118,10 +143,7 @@ class Staged:
 
 
 class Claims:
-    """The files that a run was about to create, by which a resumed attempt knows its own.
-
-    An upload's `version()`, if it has one, tells the version that its file will have.
-    """
+    """The files that a run was about to create, by which a later attempt knows its own."""
 
     def __init__(self, context: Context) -> None:
         self._context = context
@@ -135,11 +157,13 @@ class Claims:
     def cover(self, entry: Entry, keyed: bool = False) -> bool:
         """A `keyed` storage checks for itself whose the file is."""
         versions = self._known.get(entry.path, [])
-        return bool(versions) and (keyed or (entry.version or "") in versions)
+        return bool(versions) and (keyed or (entry.version or "").partition("~")[0] in versions)
 
     def add(self, files: Sequence[Staged]) -> None:
+        if not (files := [staged for staged in files if staged.path != STANDARD_OUTPUT]):
+            return
         for staged in files:
-            version = getattr(staged.upload, "version", lambda: None)()
+            version = staged.destination.storage.coming_version(staged.upload)
             self._known.setdefault(staged.path, []).append(version)
         new = self._context.folder() / "claims.new"
         new.write_text(json.dumps(self._known))

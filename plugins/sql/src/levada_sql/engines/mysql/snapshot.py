@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Any
 
 import pyarrow as pa
 from attrs import evolve
 from pymysql.constants import FIELD_TYPE
 
+from levada.contract import Horizon
 from levada_sql.database import (
     BATCH_BYTES,
     Column,
@@ -47,6 +50,24 @@ _TYPES = {
 
 class MySqlSnapshot(Snapshot):
     bytewise = "CAST(CONVERT({} USING utf8mb4) AS BINARY)"
+
+    def start(self) -> None:
+        self._writers: set[str] = set()
+        self._note_writers()
+        super().start()
+        self._note_writers()
+
+    def _note_writers(self) -> None:
+        """Only a user with the PROCESS right sees them."""
+        with suppress(DatabaseError):
+            listing = "SELECT trx_id FROM information_schema.innodb_trx WHERE trx_rows_modified > 0"
+            self._writers.update(
+                str(row[0]) for row in (self.db.rows(listing) if self.is_incremental else ())
+            )
+
+    def horizon(self, selection: Selection) -> Horizon:
+        now = datetime.fromtimestamp(int(self.db.rows("SELECT unix_timestamp()")[0][0]), UTC)
+        return Horizon(now, None, sorted(self._writers))
 
     def query_columns(self, query: Statement) -> list[Column]:
         try:

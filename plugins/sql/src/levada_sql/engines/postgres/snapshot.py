@@ -12,6 +12,7 @@ import pyarrow.csv
 from attrs import evolve
 from psycopg import errors, pq
 
+from levada.contract import Horizon
 from levada.errors import LevadaError
 from levada_sql.database import (
     BATCH_BYTES,
@@ -24,6 +25,7 @@ from levada_sql.database import (
     bind,
     temporal_column,
 )
+from levada_sql.engines.postgres.horizon import OpenTransactions
 from levada_sql.engines.postgres.types import BASE_TYPE, SCHEME, column_of
 from levada_toolkit.columns import Column as Data
 from levada_toolkit.columns import batch_of
@@ -42,6 +44,12 @@ class PostgresSnapshot(Snapshot):
     def start(self) -> None:
         self.db.begin_reading()
         self._id = self.db.rows("SELECT pg_export_snapshot()")[0][0]
+        self._open = OpenTransactions(self.db) if self.is_incremental else None
+
+    def horizon(self, selection: Selection) -> Horizon | None:
+        # This locks the tables behind a view or a query, by which they are known.
+        self.db.execute(*selection.select("1"), " LIMIT 0")
+        return self._open.horizon() if self._open else None
 
     def _with_literals(self, statement: Statement) -> str:
         """COPY takes no parameters, so the driver quotes them."""

@@ -8,44 +8,26 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from levada.errors import JobError, LevadaError
 from levada.secrets import redact
 from levada_engine import folders
 from levada_engine.folders import Lock, home, private
+from levada_engine.journal.formats import MIGRATIONS
+from levada_engine.journal.rows import Attempt, FoundReject, Run, Summary
+from levada_engine.journal.search import search_for
 from levada_engine.report import COUNTS, Report
 from levada_engine.request import Request
 
-# Each entry takes the journal to the next format version. Released entries never change.
-MIGRATIONS = (
-    """
-    CREATE TABLE runs (
-        number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, job TEXT NOT NULL,
-        kind TEXT NOT NULL, parent TEXT, fingerprint TEXT NOT NULL, status TEXT NOT NULL,
-        started REAL NOT NULL, seconds REAL NOT NULL DEFAULT 0, cancel INTEGER NOT NULL DEFAULT 0,
-        read INTEGER NOT NULL DEFAULT 0, written INTEGER NOT NULL DEFAULT 0,
-        rejected INTEGER NOT NULL DEFAULT 0, filtered INTEGER NOT NULL DEFAULT 0,
-        in_doubt INTEGER NOT NULL DEFAULT 0, request TEXT NOT NULL, report TEXT NOT NULL);
-    CREATE INDEX runs_by_job ON runs (job, number);
-    CREATE INDEX runs_by_job_status ON runs (job, status, number);
-    CREATE INDEX runs_by_status ON runs (status, number);
-    CREATE INDEX runs_by_parent ON runs (parent) WHERE parent IS NOT NULL;
-    CREATE INDEX runs_by_start ON runs (started);
-    CREATE TABLE attempts (
-        run TEXT NOT NULL, number INTEGER NOT NULL, started REAL NOT NULL, ended REAL,
-        status TEXT NOT NULL, error TEXT, PRIMARY KEY (run, number));
-    CREATE TABLE rejects (
-        run TEXT NOT NULL, step TEXT NOT NULL, "table" TEXT NOT NULL, position TEXT NOT NULL,
-        reason TEXT NOT NULL, raw TEXT);
-    CREATE INDEX rejects_by_run ON rejects (run);
-    CREATE TABLE state (key TEXT PRIMARY KEY, value TEXT NOT NULL)
-    """,
-)
 KEEP_DAYS = 365
 REJECT_FIELDS = ("step", "table", "position", "reason", "raw")
 # Stands for the fingerprint of a run that another one kept out. It is nobody's last run.
 TURNED_AWAY = ""
+_TESTS = {
+    "params": "json_extract(report, '$.params') = json(?)",
+    "profile": "json_extract(report, '$.profile') IS ?",
+}
 _SUMMARY = f"number, id, job, kind, parent, status, started, seconds, {', '.join(COUNTS)}"
 
 
@@ -107,7 +89,7 @@ class Journal:
         finally:
             lock.release()
 
-    def query(self, statement: str, *values: object) -> list[dict[str, Any]]:
+    def _query(self, statement: str, *values: object) -> list[Any]:
         with self._mutex, self._explained("use"):
             return [dict(row) for row in self._db.execute(statement, values)]
 
@@ -136,8 +118,9 @@ class Journal:
             self._locks[run], self._is_task = lock, request.parent is not None
             db.execute(
                 "INSERT INTO runs (id, job, kind, parent, fingerprint, status, started, request,"
-                " report) VALUES (?, ?, ?, ?, ?, 'running', ?, ?, ?)"
-                " ON CONFLICT (id) DO UPDATE SET status = 'running', cancel = 0",
+                " report, format) VALUES (?1, ?2, ?3, ?4, ?5, 'running', ?6, ?7, ?8, ?9)"
+                " ON CONFLICT (id) DO UPDATE SET status = 'running', cancel = 0,"
+                " job = ?2, fingerprint = ?5, report = ?8, format = ?9",
                 (
                     run,
                     report.job,
@@ -147,6 +130,7 @@ class Journal:
                     now,
                     asked,
                     _json(report.to_dict()),
+                    len(MIGRATIONS),
                 ),
             )
             db.execute(
@@ -164,17 +148,14 @@ class Journal:
                     (now - KEEP_DAYS * 86_400, run),
                 )
 
-    def save(
-        self, report: Report, states: Sequence[tuple[str, Any]] = (), durable: bool = False
-    ) -> bool:
-        """Store the report, and incremental states with it. True if a stop was asked for.
+    def save(self, report: Report, durable: bool = False) -> bool:
+        """Store the report. True if a stop was asked for.
 
         What is `durable` outlasts a power cut.
         """
         counts = ", ".join(f"{name} = ?" for name in COUNTS)
         values = [getattr(report, name) for name in COUNTS]
         with self._transaction(durable) as db:
-            self._write_states(states)
             db.execute(
                 f"UPDATE runs SET {counts}, seconds = ?, report = ? WHERE id = ?",
                 (*values, report.seconds, _json(report.to_dict()), report.run),
@@ -193,12 +174,12 @@ class Journal:
                 (status, time.time(), redact(report.error), report.run),
             )
         lock = self._locks.pop(report.run or "")
-        if status == "succeeded" and folders.untold is not None and not self._is_task:
-            folders.untold.append(lock)
+        if status == "succeeded" and folders.unreported is not None and not self._is_task:
+            folders.unreported[str(report.run)] = lock
         else:
             lock.remove()
 
-    def is_unfinished(self, run: dict[str, Any]) -> bool:
+    def is_unfinished(self, run: Summary) -> bool:
         """Also true of a run that succeeded, if its process was killed before it could exit."""
         if run["status"] == "succeeded":
             return Lock(f"run-{run['id']}").was_dropped()
@@ -206,10 +187,16 @@ class Journal:
 
     def cancel(self, run: str) -> None:
         """Ask a run, and a workflow's tasks, to stop, whichever process they are in."""
-        self.query("UPDATE runs SET cancel = 1 WHERE id = ?1 OR parent = ?1", run)
+        self._query("UPDATE runs SET cancel = 1 WHERE id = ?1 OR parent = ?1", run)
+
+    def is_cancelled(self, run: str) -> bool:
+        return bool(self._query("SELECT 1 FROM runs WHERE id = ? AND cancel", run))
+
+    def turn_away(self, run: str) -> None:
+        self._query("UPDATE runs SET fingerprint = ? WHERE id = ?", TURNED_AWAY, run)
 
     def _notice_deaths(self) -> None:
-        for row in self.query("SELECT id FROM runs WHERE status = 'running'"):
+        for row in self._query("SELECT id FROM runs WHERE status = 'running'"):
             if (lock := Lock(f"run-{row['id']}")).is_held():
                 continue
             died = "UPDATE {} SET status = 'interrupted' WHERE {} = ? AND status = 'running'"
@@ -221,43 +208,106 @@ class Journal:
                     db.execute(died.format("attempts", "run"), [row["id"]])
                     lock.unlink()
 
-    def runs(
-        self, limit: int = 20, before: int | None = None, **equal: object
-    ) -> list[dict[str, Any]]:
+    def runs(self, limit: int = 20, before: int | None = None, **equal: object) -> list[Summary]:
         """Summaries, newest first. `before` is a run's `number`; `equal` filters by column."""
         self._notice_deaths()
         tests = {f"{name} = ?": value for name, value in equal.items() if value is not None}
         tests |= {"number < ?": before} if before else {}
         where = " AND ".join(tests) or "1"
         statement = f"SELECT {_SUMMARY} FROM runs WHERE {where} ORDER BY number DESC LIMIT ?"
-        return self.query(statement, *tests.values(), limit)
+        return self._query(statement, *tests.values(), limit)
 
-    def last_run(self, job: str, fingerprint: str, now: str | None) -> dict[str, Any] | None:
-        """Of this very job. Each day of a backfill has its own, unless they share a cursor."""
-        found = now and self.query(
-            "SELECT id FROM runs WHERE job = ? AND fingerprint = ?"
-            " AND json_extract(request, '$.now') = ?"
-            " AND json_extract(report, '$.details.deltas') IS NULL ORDER BY number DESC LIMIT 1",
-            job,
-            fingerprint,
-            now,
-        )
-        found = found or self.runs(1, job=job, fingerprint=fingerprint)
-        return self.run(found[0]["id"]) if found else None
+    def last_run(self, now: str | None, **equal: object) -> Run | None:
+        """By its columns, or `params` and `profile`. Each day of a backfill has its own."""
+        where = " AND ".join(_TESTS.get(name, f"{name} = ?") for name in equal)
+        for test in ["json_extract(request, '$.now') = ?"] * bool(now) + ["? IS NOT 0"]:
+            found = self._query(
+                f"SELECT id FROM runs WHERE {where} AND {test} AND fingerprint != ?"
+                " AND NOT json_extract(request, '$.dry_run') ORDER BY number DESC LIMIT 1",
+                *(_json(value) if name == "params" else value for name, value in equal.items()),
+                now,
+                TURNED_AWAY,
+            )
+            if found:
+                return self.run(found[0]["id"])
+        return None
 
-    def run(self, name: str) -> dict[str, Any]:
+    def run(self, name: str) -> Run:
         """One run in full, by its id or as `last`."""
         self._notice_deaths()
         where = "parent IS NULL AND ? IS NOT NULL" if name == "last" else "id = ?"
-        found = self.query(f"SELECT * FROM runs WHERE {where} ORDER BY number DESC LIMIT 1", name)
+        found = self._query(f"SELECT * FROM runs WHERE {where} ORDER BY number DESC LIMIT 1", name)
         if not found:
             raise JobError(f'there is no run "{name}". `levada runs` lists them.')
         run = found[0]
-        attempts = self.query("SELECT * FROM attempts WHERE run = ? ORDER BY number", run["id"])
+        attempts: list[Attempt] = self._query(
+            "SELECT * FROM attempts WHERE run = ? ORDER BY number", run["id"]
+        )
         run |= {key: json.loads(run[key]) for key in ("request", "report")}
         # Of a run that was killed or is going, `ended` is the time of its last save.
         started = attempts[-1]["started"] if attempts else run["started"]
-        return run | {"attempts": attempts, "ended": started + run["seconds"]}
+        return cast(Run, run | {"attempts": attempts, "ended": started + run["seconds"]})
+
+    def find(self, run: str) -> Run | None:
+        return self.run(run) if self._query("SELECT 1 FROM runs WHERE id = ?", run) else None
+
+    def family(self, run: str) -> list[str]:
+        """The run and those of its tasks, in the order in which they started."""
+        found = self._query(
+            "WITH RECURSIVE family (id, number) AS (SELECT ?, 0 UNION ALL"
+            " SELECT runs.id, runs.number FROM runs JOIN family ON runs.parent = family.id)"
+            " SELECT id FROM family ORDER BY number",
+            run,
+        )
+        return [member["id"] for member in found]
+
+    def job_names(self, limit: int) -> list[str]:
+        """Hops along the index from name to name, where DISTINCT would read every run."""
+        found = self._query(
+            "WITH RECURSIVE names (job) AS (SELECT min(job) FROM runs UNION ALL"
+            " SELECT (SELECT min(job) FROM runs WHERE job > names.job) FROM names"
+            " WHERE job IS NOT NULL LIMIT ?) SELECT job FROM names WHERE job IS NOT NULL",
+            limit,
+        )
+        return [row["job"] for row in found]
+
+    def format_1_calls(self, job: str) -> list[tuple[dict[str, Any], dict[str, Any]]]:
+        """The parameters and bindings with which a job has run under journal format 1."""
+        found = self._query(
+            "SELECT DISTINCT json_extract(report, '$.params') AS params,"
+            " json_extract(request, '$.bind') AS bind FROM runs WHERE job = ? AND format = 1"
+            " AND NOT json_extract(request, '$.dry_run')",
+            job,
+        )
+        return [(json.loads(row["params"]), json.loads(row["bind"])) for row in found]
+
+    def forget_rejects(self, run: str, steps: Iterable[str], table: str | None = None) -> None:
+        for step in steps:
+            where = 'run = ? AND step = ? AND "table" = coalesce(?, "table")'
+            self._query(f"DELETE FROM rejects WHERE {where}", run, step, table)
+
+    def reject_rows(self, run: str, start: int = 0) -> range:
+        """The rows of the rejects table among which a run's lie, from `start` on."""
+        ends = self._query(
+            "SELECT (SELECT min(rowid) FROM rejects WHERE run = ?1 AND rowid >= ?2) AS first,"
+            " (SELECT max(rowid) FROM rejects WHERE run = ?1) AS last",
+            run,
+            start,
+        )[0]
+        return range(ends["first"], ends["last"] + 1) if ends["first"] else range(0)
+
+    def search_rejects(
+        self, run: str, rows: range, text: str, limit: int, characters: int
+    ) -> list[FoundReject]:
+        """Those that hold `text` in any case, with the first `characters` of each record."""
+        test, pattern = search_for(text)
+        # Reading a stretch of the table in order is faster than a look-up for each of its rows.
+        statement = (
+            'SELECT rowid, step, "table", position, reason, substr(raw, 1, ?5) AS raw'
+            f" FROM rejects NOT INDEXED WHERE rowid BETWEEN ?2 AND ?3 AND ({test}) AND run = ?1"
+            " ORDER BY rowid LIMIT ?6"
+        )
+        return self._query(statement, run, rows.start, rows.stop - 1, pattern, characters, limit)
 
     def add_rejects(self, run: str, rejects: Iterable[Sequence[str | None]]) -> None:
         with self._transaction() as db:
@@ -271,17 +321,22 @@ class Journal:
         with closing(sqlite3.connect(self.path, 30, check_same_thread=False)) as reading:
             for row in reading.execute(f"{statement} ORDER BY rowid", (run, step)):
                 yield dict(zip(REJECT_FIELDS, row, strict=True))
-        for task in self.query("SELECT id FROM runs WHERE parent = ? ORDER BY number", run):
+        for task in self._query("SELECT id FROM runs WHERE parent = ? ORDER BY number", run):
             yield from self.rejects(task["id"], step)
 
     def state(self, key: str) -> Any:
-        found = self.query("SELECT value FROM state WHERE key = ?", key)
+        found = self._query("SELECT value FROM state WHERE key = ?", key)
         return json.loads(found[0]["value"]) if found else None
 
-    def set_states(self, states: Sequence[tuple[str, Any]]) -> None:
-        with self._transaction():
-            self._write_states(states)
+    def set_state(self, key: str, value: Any) -> None:
+        if value is None:
+            self._query("DELETE FROM state WHERE key = ?", key)
+        else:
+            self._query("INSERT OR REPLACE INTO state VALUES (?, ?)", key, _json(value))
 
-    def _write_states(self, states: Sequence[tuple[str, Any]]) -> None:
-        rows = [(key, _json(value)) for key, value in states]
-        self._db.executemany("INSERT OR REPLACE INTO state VALUES (?, ?)", rows)
+    def swap_state(self, key: str, old: Any, new: Any, durable: bool = False) -> bool:
+        """False if the value is no longer `old`."""
+        with self._transaction(durable):
+            if unchanged := self.state(key) == old:
+                self.set_state(key, new)
+        return bool(unchanged)

@@ -1,0 +1,214 @@
+"""An unfinished load leaves, for each target table, the set of records that arrived."""
+
+import os
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import msgspec
+import pyarrow as pa
+
+from levada.contract import Json
+from levada.errors import LevadaError
+from levada_engine.jobs.mapping import digest
+from levada_engine.running.context import Busy, Scope, StepContext
+from levada_engine.state import index
+from levada_engine.state.index import SEGMENT_ROWS, Segment
+from levada_engine.state.model import HEAD, Doubt, Head, LoadLog, LoadName, head_of, stored
+from levada_engine.state.shelves import Overtaken, Shelf
+
+BEAT_SECONDS, LEASE_SECONDS = 1.0, 6.0
+_SMALL_SEGMENTS = 32
+BUSY = "another run is already delivering the same records to this target. Let it end."
+
+
+def log_of(shelf: Shelf, key: str) -> LoadLog | None:
+    return msgspec.convert(shelf.get(f"load:{key}"), LoadLog | None)
+
+
+def segments_of(log: LoadLog) -> list[Segment]:
+    return [*log.arrived, *(segment for doubt in log.doubts for segment in doubt.segments)]
+
+
+def finish(shelf: Shelf, key: str, keep: bool, also: Callable[[Head], None] | None = None) -> None:
+    """A log that it is to `keep` serves the next call, should this one die at its very end."""
+    spent: list[str] = []
+
+    def change(old: Json) -> Json:
+        head = head_of(old)
+        if also:
+            also(head)
+        listed = head.loads.pop(key, None)
+        spent[:] = [head.finished] if keep else [key]
+        if keep and listed:
+            head.finished = key
+        spent[:] = [each for each in spent if each and each not in (head.finished, *head.loads)]
+        return stored(head)
+
+    shelf.swap(HEAD, change)
+    for each in spent:
+        if (log := log_of(shelf, each)) and (each == key or not log.owner):
+            shelf.swap(f"load:{each}", lambda _: None)
+            shelf.drop(index.keys_of(segments_of(log)))
+
+
+class Load:
+    """Safe to use from several threads. Every change to its log is a compare-and-swap."""
+
+    def __init__(
+        self, shelf: Shelf, key: str, name: LoadName, scope: Scope, context: StepContext
+    ) -> None:
+        self.shelf, self.key, self.name, self._context = shelf, key, name, context
+        self._scope = scope
+        self.log = LoadLog(scope.run, os.urandom(8).hex())
+        self.is_listed = False
+        self.others: dict[str, LoadName] = {}  # Unfinished, and maybe this one before an edit.
+        self._saved: LoadLog | None = None
+        self._lock = threading.RLock()
+        self._written = 0.0
+        self._former = ""
+
+    def open(self, owner: str, revive: Callable[[LoadLog], bool], start_over: bool) -> None:
+        """An `owner` keeps others out until `close`. `revive` may take up a log that finished."""
+        self._saved = log_of(self.shelf, self.key)
+        if owner:
+            if not self.is_abandoned(self.key, self._saved):
+                raise Busy(BUSY)
+            self._store(msgspec.structs.replace(self._saved or self.log, owner=owner))
+        head, saved = head_of(self.shelf.get(HEAD)), self._saved
+        self.is_listed, self.log.owner = self.key in head.loads, owner
+        revived = saved and head.finished == self.key and revive(saved)
+        if saved and (self.is_listed or revived) and not start_over:
+            self.log = msgspec.structs.replace(msgspec.convert(stored(saved), LoadLog), owner=owner)
+        elif start_over and self.is_listed and owner:
+            self.save()
+        elif not start_over:
+            alike = ((k, n) for k, n in head.loads.items() if n.call == self.name.call)
+            self.others = {key: name for key, name in alike if key != self.key}
+
+    def is_abandoned(self, key: str, log: LoadLog | None) -> bool:
+        """An owner on another machine is alive for as long as it goes on writing its log."""
+        if not self._scope.journal.hold(f"load-{digest(self.shelf.name, key)}"):
+            return False
+        if not (log and log.owner) or log.owner.split(":")[0] == self._scope.owner.split(":")[0]:
+            return True
+        deadline = time.monotonic() + LEASE_SECONDS
+        while time.monotonic() < deadline:
+            self._context.sleep(BEAT_SECONDS / 4)
+            if log_of(self.shelf, key) != log:
+                return False
+        return True
+
+    @property
+    def has_records(self) -> bool:
+        return bool(self.log.arrived or self.log.doubts)
+
+    @property
+    def in_doubt(self) -> int:
+        with self._lock:
+            return sum(segment.rows for doubt in self.log.doubts for segment in doubt.segments)
+
+    def digests(self, segments: Iterable[Segment]) -> Iterator[pa.Array]:
+        return (index.read(self.shelf, segment) for segment in segments)
+
+    def take_over(self, key: str, log: LoadLog) -> None:
+        """Goes on with the log of a load that had another name, when this one's is next saved."""
+        self.log = msgspec.structs.replace(log, owner=self.log.owner)
+        self._former = key
+
+    def save(self) -> None:
+        with self._lock:
+            outdated = index.keys_of(segments_of(self._saved)) if self._saved else set()
+            self._store(self.log)
+            if not self.is_listed or self._former:
+                self.shelf.swap(HEAD, self._list)
+                if self._former:
+                    self.shelf.swap(f"load:{self._former}", lambda _: None)
+                self.is_listed, self._former = True, ""
+            self.shelf.drop(outdated - index.keys_of(segments_of(self.log)))
+
+    def _list(self, old: Json) -> Json:
+        head = head_of(old)
+        if self._former and not head.loads.pop(self._former, None):
+            raise Overtaken(BUSY)
+        head.loads[self.key] = self.name
+        head.finished = "" if head.finished == self.key else head.finished
+        return stored(head)
+
+    def _store(self, log: LoadLog) -> None:
+        log.beat = (self._saved.beat if self._saved else 0) + 1
+        expected, new = self._saved, stored(log)
+
+        def change(old: Json) -> Json:
+            if msgspec.convert(old, LoadLog | None) != expected:
+                raise Overtaken(BUSY)
+            return new
+
+        self.shelf.swap(f"load:{self.key}", change)
+        self._saved, self._written = msgspec.convert(new, LoadLog), time.monotonic()
+
+    def beat(self) -> None:
+        with self._lock:
+            if self._saved and self.log.owner and time.monotonic() - self._written > BEAT_SECONDS:
+                self._store(msgspec.structs.replace(self._saved))
+
+    def doubt(self, digests: Iterable[pa.Array], key: str = "") -> Doubt:
+        """Before records leave. A `key` that is in doubt already stays the one doubt."""
+        with self._lock:
+            doubt = next((each for each in self.log.doubts if key and each.key == key), None)
+            if doubt is None:
+                self.log.sent += 1
+                name = f"{self.log.id} {self.log.sent}"
+                key = key or str(uuid.UUID(digest(name), version=4))
+                doubt = Doubt(key, index.write_all(self.shelf, digests))
+                self.log.doubts.append(doubt)
+                self.save()
+            return doubt
+
+    def settle(self, doubt: Doubt, arrived: bool) -> None:
+        with self._lock:
+            self.log.doubts.remove(doubt)
+            self._add(doubt.segments if arrived else [])
+
+    def add(self, digests: Iterable[pa.Array]) -> None:
+        with self._lock:
+            self._add(index.write_all(self.shelf, digests))
+
+    def _add(self, segments: Sequence[Segment]) -> None:
+        arrived = self.log.arrived
+        arrived += segments
+        spent = set[str]()
+        # Like carries in counting, so that no digest is written more than a few times.
+        while len(tail := arrived[-_SMALL_SEGMENTS:]) == _SMALL_SEGMENTS:
+            rows = [segment.rows for segment in tail]
+            if sum(rows) > 2 * SEGMENT_ROWS or 2 * rows[0] > sum(rows):
+                break
+            arrived[-_SMALL_SEGMENTS:] = [index.merged(self.shelf, tail, Segment(0))]
+            spent |= index.keys_of(tail)
+        self.save()
+        self.shelf.drop(spent & index.keys_of(segments))
+
+    def finish(self, keep: bool, also: Callable[[Head], None] | None = None) -> None:
+        with self._lock:
+            finish(self.shelf, self.key, keep, also)
+            self._saved = None
+
+    def close(self) -> None:
+        """Lets the next run in at once."""
+        with self._lock:
+            if not (self._saved and self.log.owner):
+                return
+            self.log.owner = ""
+            self._store(msgspec.structs.replace(self._saved, owner=""))
+            if not (segments_of(self._saved) or self._saved.pinned):
+                finish(self.shelf, self.key, keep=False)
+
+
+def unresolved(count: int, run: str) -> LevadaError:
+    records = "1 record is" if count == 1 else f"{count:,} records are"
+    return LevadaError(
+        f"{records} still in doubt, and not sent again; all others have been delivered. "
+        f"Look at the target, then say which is true: `levada resolve {run} --delivered`, or "
+        f"`levada resolve {run} --resend`."
+    )

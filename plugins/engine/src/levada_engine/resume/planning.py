@@ -1,0 +1,74 @@
+"""Where each target table's load is logged, if it is."""
+
+import os
+
+from levada.contract import Writer
+from levada_engine.jobs.graph import Step
+from levada_engine.jobs.mapping import Job, digest
+from levada_engine.journal import Journal
+from levada_engine.report import Report
+from levada_engine.resume import loads
+from levada_engine.resume.loads import Load
+from levada_engine.running.context import Scope
+from levada_engine.running.flow import Flow
+from levada_engine.running.looking import looking
+from levada_engine.state.model import HEAD, LoadName, head_of
+from levada_engine.state.planning import changing, own_shelf, route_of, store_shelf
+from levada_engine.state.shelves import Shelf, StoreShelf
+from levada_engine.state.signature import signature_of
+
+
+def load_of(step: Step, table: str, scope: Scope, flow: Flow, in_store: bool = False) -> Load:
+    """Not yet opened. A delta's load is the same on any day, as its feed is."""
+    job, context = scope.job, scope.contexts[step.name]
+    writer: Writer = step.variants.get(table, step.component)
+    origins = flow.origins(step.sources[0], table)
+    is_delta = any(flow.incremental(*origin) for origin in origins)
+    routes = [
+        route_of(job.timeless if is_delta else job, scope, flow, o, step, table) for o in origins
+    ]
+    found = [signature_of(route, job, dated_target=True).digests for route in routes]
+    dates = [] if is_delta else [each.dates for each in found]
+    piped = any(route.reader.is_piped for route in routes)  # It may be other records each time.
+    task = "" if is_delta else job.request.task
+    selected = [[d.source, d.filters, d.server, d.account] for d in found] or [
+        [str(step.sources[0])]
+    ]
+    key = digest(selected, dates, task, piped and os.urandom(8).hex())
+    place = digest(job.name, [[d.server, d.account, d.environment] for d in found])
+    name = LoadName(
+        digest([each.params for each in found], dates, task)[:12],
+        digest([each.source for each in found])[:12],
+        "" if piped else place[:12],
+    )
+    shelf: Shelf | None = None
+    if writer.rerun_takes != "all" and (writer.streaming or writer.itemized) and not in_store:
+        shelf = own_shelf(writer, context, table)
+    in_its_place = store_shelf(scope, step, table)
+    if shelf and writer.streaming:  # A user who may not write the target's state has it there.
+        head = head_of(in_its_place.get(HEAD))
+        shelf = None if key in (*head.loads, head.finished) else shelf
+    return Load(shelf or in_its_place, key, name, scope, context)
+
+
+def reference(load: Load) -> str:
+    """For a report, so that the load is found again without its source."""
+    return f"{load.shelf.name}/{load.key}" if isinstance(load.shelf, StoreShelf) else load.key
+
+
+def release(job: Job, report: Report, journal: Journal) -> None:
+    """Says to each target that a run has finished, so that the next call is a new load."""
+    with looking(job, journal=journal) as (scope, _, _):
+        for step in (step for step in report.steps if step.loads and step.name in job.steps):
+            context, definition = scope.contexts[step.name], job.steps[step.name]
+            for table, found in step.loads.items():
+                target, _, key = found.rpartition("/")
+                writer = definition.variants.get(table, definition.component)
+                shelf = (
+                    StoreShelf(scope.store, context, target)
+                    if target
+                    else own_shelf(writer, context, table)
+                )
+                if shelf and key in head_of(shelf.get(HEAD)).loads:
+                    with context.attributing(), changing(shelf, job, journal):
+                        loads.finish(shelf, key, keep=True)

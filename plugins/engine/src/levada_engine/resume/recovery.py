@@ -1,0 +1,123 @@
+"""Works out from its spools what a run has delivered without logging it.
+
+A lone transaction logs nothing, as hashing every record would slow every load for the sake of a
+kill just after the commit. Nor did journal format 1.
+"""
+
+from collections.abc import Callable
+from contextlib import closing
+from functools import partial
+
+from attrs import evolve
+
+from levada.errors import JobError, LevadaError
+from levada.secrets import redact
+from levada_engine.jobs.mapping import Job
+from levada_engine.journal import Journal, Run
+from levada_engine.report import Report, StepReport
+from levada_engine.resume.facts import input_since, is_held
+from levada_engine.resume.loads import Load
+from levada_engine.resume.planning import load_of, reference
+from levada_engine.resume.tracking import Tracker, record_digests
+from levada_engine.running.context import Scope
+from levada_engine.running.delivery import Delivery
+from levada_engine.running.flow import Flow
+from levada_engine.running.ledger import Ledger
+from levada_engine.state import index
+from levada_engine.state.model import Doubt, LoadName
+from levada_engine.state.planning import changing
+from levada_engine.state.shelves import ScratchShelf
+
+
+def _is_unlogged(step: StepReport, job: Job) -> bool:
+    if step.name not in job.steps or job.steps[step.name].kind != "writer":
+        return False
+    writer = job.steps[step.name].component
+    if step.loads or not step.touched or writer.repeatable or writer.rerun_takes == "all":
+        return False
+    state_moved = step.outcome == "committed" or (writer.keeps_state and writer.streaming)
+    return not (step.is_delta and state_moved)
+
+
+def recover(job: Job, run: Run, report: Report, journal: Journal) -> None:
+    """Logs such deliveries, and names the logs in `report`, which is that run's."""
+    if not (steps := [step for step in report.steps if _is_unlogged(step, job)]):
+        return
+    then = evolve(job.at(report.now), request=evolve(job.request, dry_run=True))
+    scope = Scope(then, run["id"], journal)
+    with (
+        closing(scope),
+        closing(ledger := Ledger(scope, None)),
+        closing(Flow(scope, ledger)) as flow,
+    ):
+        flow.recovering = True
+        for step in steps:
+            context = scope.contexts[step.name]
+            writer = context.definition.component
+            if redact(context.report.where) != redact(step.where):  # It is another target now.
+                continue
+            committed = is_held(step, context)
+            would_show = writer.keeps_state and (writer.streaming or step.outcome == "committed")
+            if would_show and not committed:
+                step.outcome, step.written = "unchanged", 0
+                continue
+            for table in flow.tables(context.definition.sources[0]):
+                with context.attributing():
+                    found = _delivered(step, table, committed, scope, flow, ledger)
+                if flow.reread and input_since(report, then, run["format"] == 1) != "same":
+                    raise JobError(_unknown(run["id"], step))
+                step.loads[table] = _persist(
+                    found, partial(load_of, context.definition, table, scope, flow), job, journal
+                )
+            journal.save(report, durable=True)
+
+
+def _unknown(run: str, step: StepReport) -> str:
+    return (
+        f"run {run} left {step.left}, and which records those were can no longer be told. "
+        "Look at the target; --start-over then delivers every record anew."
+    )
+
+
+def _delivered(
+    step: StepReport, table: str, committed: bool, scope: Scope, flow: Flow, ledger: Ledger
+) -> Load:
+    context = scope.contexts[step.name]
+    definition = context.definition
+    writer = definition.variants.get(table, definition.component)
+    records = flow.keep(step.name, table, flow.records(definition.sources[0], table))
+    load = Load(ScratchShelf(context.scratch()), "", LoadName("", "", ""), scope, context)
+    if committed or not writer.itemized:
+        digests = map(record_digests, records)
+        load.add(digests) if committed else load.doubt(digests)
+        return load
+    # In a dry run of the old one's id, a writer tells what its own log of format 1 says.
+    context.load, keep = "delta", partial(flow.keep, step.name, table)
+    stream = Delivery(table, records, keep, writer, context, ledger, [], False)
+    Tracker(load, writer, scope, context).attach(stream)
+    transaction = writer.begin(context)
+    try:
+        writer.write(transaction, stream)
+    finally:
+        transaction.abort()
+    if step.written and not load.has_records and len(flow.tables(definition.sources[0])) == 1:
+        raise JobError(_unknown(scope.run, step))
+    return load
+
+
+def _persist(found: Load, make: Callable[..., Load], job: Job, journal: Journal) -> str:
+    def into(load: Load) -> str:
+        with changing(load.shelf, job, journal):
+            load.open("", lambda _: False, start_over=True)
+            copy = partial(index.write_all, load.shelf)
+            load.log.arrived = copy(found.digests(found.log.arrived))
+            load.log.doubts = [
+                Doubt(d.key, copy(found.digests(d.segments))) for d in found.log.doubts
+            ]
+            load.save()
+        return reference(load)
+
+    try:
+        return into(make())
+    except LevadaError:
+        return into(make(in_store=True))

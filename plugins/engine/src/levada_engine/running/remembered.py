@@ -1,0 +1,191 @@
+"""A target table with a past: the feeds that lead to it, and what an unfinished load has left."""
+
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from levada.contract import Writer
+from levada.errors import LevadaError
+from levada_engine.jobs.graph import Step
+from levada_engine.resume.planning import load_of, reference
+from levada_engine.resume.tracking import Tracker, record_digests
+from levada_engine.running.context import Scope
+from levada_engine.running.delivery import Delivery
+from levada_engine.running.flow import Flow
+from levada_engine.running.ledger import Ledger
+from levada_engine.running.records import Records
+from levada_engine.state.model import LoadLog
+from levada_engine.state.planning import Delta
+from levada_engine.state.shelves import Overtaken, StoreShelf, TargetShelf
+
+
+class Remembered:
+    """State in a target is staged before its commit; state in a store follows the commit."""
+
+    def __init__(self, step: Step, table: str, scope: Scope, flow: Flow, ledger: Ledger) -> None:
+        self._step, self._table, self._scope, self._flow = step, table, scope, flow
+        self._ledger, self._context = ledger, scope.contexts[step.name]
+        self._writer: Writer = step.variants.get(table, step.component)
+        self._delta: Delta | None = None
+        self._tracker: Tracker | None = None
+        self._is_shared = self._is_attached = self.has_compared = False
+        self.written_earlier = 0
+
+    def open(self, is_delta: bool, is_logged: bool, is_shared: bool, takes_any: bool) -> None:
+        scope, self._is_shared = self._scope, is_shared
+        if is_logged:  # First, as that keeps other runs from moving the feeds.
+            self._open_log(takes_any)
+        if is_delta:
+            self._delta = Delta(self._step, self._table, scope, self._flow, self._ledger)
+            self._delta.open()
+            self._delta.go_on()
+            for feed in self._delta.feeds.values():
+                feed.resends = self._writer.upserts and self.is_continued
+
+    def _open_log(self, takes_any: bool) -> None:
+        scope, request = self._scope, self._scope.job.request
+        load = load_of(self._step, self._table, scope, self._flow)
+        in_store = isinstance(load.shelf, StoreShelf)
+
+        def is_retried(log: LoadLog) -> bool:
+            return log.run == scope.run or takes_any
+
+        try:
+            owner = scope.owner if in_store and not request.dry_run else ""
+            load.open(owner, is_retried, request.start_over or request.full_refresh)
+        except LevadaError:
+            if in_store or self._writer.itemized:
+                raise
+            return  # The user may not read the target's state; the run's spool will serve.
+        self._tracker = Tracker(load, self._writer, scope, self._context)
+        self._tracker.on_arrival = lambda rows: self._ledger.count(self._step.name, written=rows)
+        self._context.report.loads[self._table] = reference(load)
+        if self._writer.rerun_takes == "all":
+            self._context.run, load.log.pinned = load.log.run, True
+        if load.has_records and load.log.run != scope.run:
+            self._context.note(
+                f"Run {load.log.run} did not finish, so {self._context.report.where} gets only "
+                "what that run has not delivered. --start-over would deliver every record anew."
+            )
+
+    @property
+    def is_continued(self) -> bool:
+        return bool(self._tracker and self._tracker.load.has_records)
+
+    @property
+    def _in_store(self) -> bool:
+        return bool(self._tracker and isinstance(self._tracker.load.shelf, StoreShelf))
+
+    def join(self, transaction: Any) -> None:
+        for shelf in (
+            self._delta and self._delta.shelf,
+            self._tracker and self._tracker.load.shelf,
+        ):
+            if isinstance(shelf, TargetShelf):
+                shelf.transaction = transaction
+
+    def survey(self) -> None:
+        if self._delta:
+            self._delta.look_at_target()
+
+    def due(self) -> Records | None:
+        flow, name, tracker = self._flow, self._step.name, self._tracker
+        records = (
+            self._delta.records()
+            if self._delta
+            else flow.records(self._step.sources[0], self._table)
+        )
+        if records is None or not tracker or self._writer.rerun_takes == "all":
+            return records
+        stage = f"due{self._scope.attempt}"
+        if not tracker.may_skip:
+            return records
+        kept = flow.keep(name, self._table, records, stage)
+        missing = tracker.missing(kept, bool(self._delta), self._ledger.describe)
+        self.has_compared = True
+        if tracker.load.log.run == self._scope.run:
+            self.written_earlier = tracker.skipped
+        else:
+            self._ledger.count(name, filtered=tracker.skipped)
+        return missing if missing.rows or not tracker.load.has_records else None
+
+    def attach(self, stream: Delivery, records: Records) -> None:
+        tracker, writer = self._tracker, self._writer
+        needs_no_log = writer.rerun_takes == "all" or (writer.repeatable and not writer.itemized)
+        if not tracker or self._context.dry_run or needs_no_log:
+            return
+        self._is_attached = True
+        if writer.streaming or writer.itemized:
+            tracker.attach(stream)
+        else:
+            tracker.doubt_all(map(record_digests, records))
+
+    def stage(self) -> None:
+        tracker, delta = self._tracker, self._delta
+        load = tracker.load if tracker and not self._in_store else None
+        if tracker and load and self._is_attached and not self._writer.itemized:
+            try:
+                tracker.settle_all(arrived=True)
+            except Overtaken:
+                raise
+            except LevadaError:  # The user may not write the target's state.
+                self._tracker = load = None
+                del self._context.report.loads[self._table]
+        if delta and isinstance(delta.shelf, TargetShelf):
+            delta.state.stage(partial(load.finish, False) if load else None)
+        elif load and not self._is_shared:
+            load.finish(keep=True)
+
+    def before_commit(self) -> None:
+        tracker, writer = self._tracker, self._writer
+        if tracker and self._in_store and writer.rerun_takes == "all":
+            tracker.load.save()
+        elif tracker and self._in_store and self._is_attached and writer.streaming:
+            tracker.doubt_all()
+
+    def after_commit(self) -> None:
+        tracker, delta = self._tracker, self._delta
+        if not (tracker and self._in_store):
+            return
+        if self._is_attached and not self._writer.itemized:
+            tracker.settle_all(arrived=True)
+        # While a record is in doubt the cursor stays, so that it can still be sent.
+        if delta and not tracker.load.in_doubt:
+            if isinstance(delta.shelf, StoreShelf):
+                delta.state.stage(partial(tracker.load.finish, False))
+            else:
+                tracker.load.finish(keep=False)
+
+    def undo(self) -> None:
+        """The writer says that this attempt has changed nothing."""
+        if self._tracker and self._in_store and not self._writer.itemized:
+            self._tracker.withdraw()
+
+    @property
+    def in_doubt(self) -> int:
+        tracker = self._tracker
+        return (
+            tracker.load.in_doubt
+            if tracker and (self._writer.itemized or not self._is_attached)
+            else 0
+        )
+
+    def doubted(self) -> list[str]:
+        return self._tracker.doubted() if self._tracker else []
+
+    def beat(self) -> None:
+        if self._tracker and self._scope.named_store:
+            self._tracker.load.beat()
+
+    def overtaken(self) -> str | None:
+        try:
+            if self._delta and self._delta.feeds:
+                self._delta.state.check()
+        except Overtaken as error:
+            return str(error)
+        return None
+
+    def close(self) -> None:
+        if self._tracker:
+            with suppress(LevadaError):  # The next run then waits a moment, to see that it is gone.
+                self._tracker.load.close()

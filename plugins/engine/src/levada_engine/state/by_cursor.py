@@ -1,0 +1,347 @@
+"""Reads a table from its feeds' watermarks on, and tells which records are new to each."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from msgspec import structs
+
+from levada.contract import Json, Reader, Split
+from levada.errors import JobError, LevadaError
+from levada.shape import Field, Incremental
+from levada_engine.running.context import StepContext
+from levada_engine.running.ledger import Ledger
+from levada_engine.running.records import without_position
+from levada_engine.running.scratch import Scratch
+from levada_engine.state import evidence, index, upgrade
+from levada_engine.state.cursor import Cursor
+from levada_engine.state.digests import digests_of
+from levada_engine.state.feeds import FeedState
+from levada_engine.state.increment import Increment, Read
+from levada_engine.state.index import Flags, Segment
+from levada_engine.state.model import Anchor, Mark, value_of
+from levada_engine.state.ordering import by_cursor
+from levada_engine.state.survey import Survey
+from levada_engine.state.watermark import Clock, highest, lowest
+from levada_toolkit.columns import Column, batch_of, columns_of, empty_batch, meta_of
+from levada_toolkit.projection import Projection
+from levada_toolkit.strings import only
+
+
+class CursorIncrement(Increment):
+    def __init__(self, reader: Reader, table: str, context: StepContext, ledger: Ledger) -> None:
+        super().__init__(reader, table, context, ledger)
+        assert isinstance(reader.incremental, Incremental)
+        self.cursor = Cursor(reader, reader.incremental)
+        start = reader.incremental.start
+        self._start = None if start is None else self.cursor.mark(start)
+        self._survey: Survey
+        self._clock: Clock
+        self._known: dict[FeedState, Flags] = {}  # By content, in the current reading.
+
+    def select(self, splits: Sequence[Split], read: Read) -> None:
+        for feed in self.feeds:
+            self._prepare(feed)
+        asked = self._since()
+        undo = self.ledger.noting(self.context.step, self.table)
+        self._read(splits, read, "read")
+        lost = [feed for feed in self.feeds if not self._goes_on(feed)]
+        if lost and self._since() != asked:
+            undo()
+            self._read(splits, read, "again")
+        for feed in self.feeds:
+            self._choose(feed, feed in lost or feed.has_other_dates)
+
+    def _prepare(self, feed: FeedState) -> None:
+        progress, feed.order = feed.progress, self.cursor.order
+        if progress.field.lower() not in ("", self.cursor.options.field.lower()) or progress.files:
+            ranges = [
+                structs.replace(s, low=None, high=None, identity="") for s in progress.segments
+            ]
+            feed.progress = type(progress)(segments=ranges, fields=progress.fields)
+            feed.unindexed = not feed.upserts and bool(progress.files or progress.indexed_from)
+        elif progress.cursor:
+            self.cursor.beside(progress.cursor)
+        feed.progress.field = self.cursor.options.field
+        if feed.has_other_dates:
+            self._rewind(feed, "its dates have changed. `incremental.name` would keep its cursor")
+
+    def _rewind(self, feed: FeedState, why: str) -> None:
+        progress = feed.progress
+        if progress.watermark or progress.watermarks:
+            feed.context.note(f'"{feed.name}" is read from the start, as {why}.')
+        progress.watermark, progress.unheld, progress.held, progress.watermarks = None, None, {}, {}
+
+    def _first_wanted(self, feed: FeedState) -> Mark | None:
+        return feed.progress.start or self._start
+
+    def _reads_from(self, feed: FeedState, group: str | None = None) -> Mark | None:
+        progress = feed.progress
+        own = progress.watermarks.get(group or "") if self.reader.cursor_per else progress.watermark
+        return highest(self.cursor, [own, self._first_wanted(feed)])
+
+    def _since(self, group: str | None = None) -> str | None:
+        marks = [self._reads_from(feed, group) for feed in self.feeds]
+        mark = lowest(self.cursor, marks + [self._start] * self.needs_all)
+        return mark.cursor if mark else None
+
+    def _read(self, splits: Sequence[Split], read: Read, stage: str) -> None:
+        since: Json = self._since()
+        if self.reader.cursor_per:
+            groups = {group for feed in self.feeds for group in feed.progress.watermarks}
+            since = {"": since} | {group: self._since(group) for group in groups}
+        self._take(reading := read([split._replace(since=since) for split in splits], stage))
+        self._hold_back_open_ends()
+        self._known.clear()
+        self._clock, self.rejected = Clock(self.cursor, reading.horizon, reading.seconds), 0
+        self._survey = Survey(
+            self.cursor, self._clock, self.reader.cursor_per, self.context.scratch()
+        )
+        saved = next((feed.progress.cursor for feed in self.feeds), None)
+        self._survey.take(reading.records, self.valid, saved, self._reject)
+        self.valid = self._survey.reaching(value_of(self._start))
+
+    def _reject(self, batch: pa.RecordBatch, reasons: dict[int, str]) -> None:
+        self.rejected += len(reasons)
+        rejects = self.ledger.rejects_of(batch, reasons) if reasons else []
+        self.ledger.reject(self.context.step, self.table, rejects)
+
+    def _candidates(self, feed: FeedState) -> Flags:
+        return self._survey.reaching(value_of(self._reads_from(feed)))
+
+    def _hashed(self, feed: FeedState, names: Sequence[str] = ()) -> Scratch:
+        return self.contents(names, self._candidates(feed))
+
+    def _keys(self, feed: FeedState) -> list[str]:
+        """The fields that identify a record at its source, if that is known."""
+        empty = without_position(empty_batch(self.reading.records.schema))
+        primary = [field.name for field in empty.schema if meta_of(field).key]
+        named = [] if feed.route.transforms else list(feed.route.writer.record_keys)
+        keys = (named if feed.upserts else []) or self.reader.keys or primary or named
+        try:
+            _projection(keys).apply(empty)
+        except LevadaError:
+            return []
+        return sorted(keys)
+
+    def _identify(
+        self, keys: Sequence[str], with_cursor: bool, batch: pa.RecordBatch, mask: pa.Array = None
+    ) -> pa.Array:
+        """Null where a key is."""
+        columns = columns_of(_projection(keys).apply(without_position(batch))[0]) if keys else []
+        if with_cursor:
+            columns.append(Column(pa.field("\0", pa.string()), self.cursor.of(batch).texts))
+        chosen = batch_of(columns, batch.num_rows)
+        digests = digests_of(chosen, chosen.schema.names, mask)
+        return only(pc.not_equal(digests, digests_of(chosen, (), None)[0]), digests)
+
+    def _identities(self, feed: FeedState, with_cursor: bool = True) -> Scratch:
+        keys, rows = self._keys(feed), self._candidates(feed)
+        identify = partial(self._identify, keys, with_cursor or not keys)
+        return self._each_row(("identities", str(with_cursor), *keys), rows, identify)
+
+    def _reaching(self, rows: Flags) -> Callable[[str], bool]:
+        """Tells whether a cursor is as high as the lowest of these rows'."""
+        low, order = self._survey.lowest(rows), self.cursor.order
+        return lambda high: low is not None and order(high) >= order(low)
+
+    def _near(self, feed: FeedState) -> list[Segment]:
+        reaches = self._reaching(self._candidates(feed))
+        return [s for s in feed.progress.segments if s.high is None or reaches(s.high)]
+
+    def _by_content(self, feed: FeedState) -> Flags:
+        progress, known = feed.progress, Flags(len(self.valid))
+        if near := self._near(feed):
+            known = feed.known(progress, near, partial(self._hashed, feed))
+        if progress.format_1 is not None and progress.cursor:
+            old = self._candidates(feed).unless(self._survey.reaching(progress.cursor.value, True))
+            digests = self._each_row(("format 1",), old, partial(upgrade.digests, self.reader))
+            known = index.match(digests, upgrade.seen(progress), self.context.scratch, known)
+        return known
+
+    def _by_identity(self, feed: FeedState, known: Flags) -> Flags:
+        identity = ",".join(self._keys(feed))
+        near = [s for s in self._near(feed) if identity and s.identity == identity]
+        if feed.upserts or not near or not any(self._candidates(feed).unless(known)):
+            return known
+        delivered = (index.read(feed.shelf, segment, identities=True) for segment in near)
+        return index.match(self._identities(feed), delivered, self.context.scratch, known)
+
+    def _anchors(self, feed: FeedState, batch: pa.RecordBatch) -> list[Anchor]:
+        keys = self._keys(feed)
+        digests = self._identify(keys, not keys, batch)
+        batch, digests = batch.filter(digests.is_valid()), digests.drop_null()
+        fields = set(feed.fields) - {*keys, self.cursor.name}
+        return evidence.anchors_of(batch, digests, self.cursor.of(batch).texts, sorted(fields))
+
+    def _verdict(self, feed: FeedState, known: Flags) -> evidence.Verdict:
+        progress, keys = feed.progress, self._keys(feed)
+        if progress.trusted or any(known) or not progress.cursor:
+            return "same"
+        if not progress.anchors:
+            return "same" if any(self._survey.reaching(progress.cursor.value)) else "unknown"
+        strict = keys == [self.cursor.name] or feed.relation == "moved" or feed.has_other_dates
+        saved = pa.array([bytes.fromhex(anchor.key) for anchor in progress.anchors], "binary")
+        again = Flags.of(
+            pc.is_in(digests.cast("binary"), saved) for digests in self._identities(feed, False)
+        )
+        batches = (b for b in self.reading.records.chosen(again.mask) if b.num_rows)
+        found = (anchor for batch in batches for anchor in self._anchors(feed, batch[:1000]))
+        verdict = evidence.verdict(progress.anchors, found, bool(keys), strict)
+        if verdict == "unknown" and any(self._by_identity(feed, known)):
+            return "other" if strict else "same"
+        return verdict
+
+    def _goes_on(self, feed: FeedState) -> bool:
+        """Whether the source still returns the records that were saved at the cursor."""
+        if feed.has_other_dates or self.reading.cut_short:
+            return True
+        self._known[feed] = self._by_content(feed)
+        verdict = self._verdict(feed, self._known[feed])
+        if self.reader.cursor_per and feed.relation != "moved":
+            return True  # Those records' parents need not have been read.
+        if verdict == "same" or (verdict == "altered" and feed.upserts):
+            return True
+        if feed.relation == "moved":
+            feed.part_ways()
+            feed.progress.field = self.cursor.options.field
+        else:
+            self._refuse(feed, verdict)
+            self._rewind(feed, "the source no longer has the records that were saved at its cursor")
+        return False
+
+    def _refuse(self, feed: FeedState, verdict: evidence.Verdict) -> None:
+        if verdict == "altered" and not feed.upserts:
+            raise JobError(
+                f'the newest records of "{feed.name}" have come again with other values, so they '
+                "would be appended twice. Give the fields that identify a record in the reader's "
+                "`keys`, or `exclude` those that change by themselves."
+            )
+        if verdict == "other" and not (feed.upserts or feed.has_other_dates):
+            feed.part_ways("the source has other records under the keys that were delivered")
+
+    def _choose(self, feed: FeedState, from_the_start: bool) -> None:
+        progress, candidates = feed.progress, self._candidates(feed)
+        known = (None if from_the_start else self._known.get(feed)) or self._by_content(feed)
+        if from_the_start and any(candidates):
+            self._refuse(feed, verdict := self._verdict(feed, known))
+            if verdict != "same":  # Its keys may come again, for other records.
+                progress.segments = [structs.replace(s, identity="") for s in progress.segments]
+                progress.cursor = None
+        if not feed.upserts and progress.indexed_from:
+            feed.unindexed |= any(candidates.unless(self._survey.reaching(progress.indexed_from)))
+        fresh = candidates.unless(self._by_identity(feed, known))
+        if feed.upserts:
+            feed.new = candidates if feed.resends else self._with_later_versions(feed, fresh)
+        else:
+            self._deliver(feed, fresh, self._reaching(fresh))
+        if not self.reading.cut_short:
+            feed.on_finish = partial(self._finish, feed, fresh, known)
+
+    def _with_later_versions(self, feed: FeedState, fresh: Flags) -> Flags:
+        """A record that comes late must not take the place of a newer version of itself."""
+        known = self._candidates(feed).unless(fresh)
+        later = known.both(self._survey.reaching(self._survey.lowest(fresh), above=True))
+        if not (any(fresh) and any(later)):
+            return fresh
+        if self._keys(feed) and not feed.route.transforms:
+            keys = self._identities(feed, with_cursor=False)
+            late = fresh.unless(self._survey.reaching(self._highest(known)))
+            wanted = pa.chunked_array(late.chosen(keys)).combine_chunks()
+            later = later.both(Flags.of(pc.is_in(digests, wanted) for digests in keys))
+        return fresh.either(later)
+
+    def _highest(self, rows: Flags) -> str:
+        return max(filter(None, self._survey.extremes(rows, pc.max)), key=self.cursor.order)
+
+    def _finish(self, feed: FeedState, fresh: Flags, known: Flags) -> None:
+        progress, candidates = feed.progress, self._candidates(feed)
+        was_format_1, is_changed = progress.format_1 is not None, any(fresh)
+        fresh = candidates if was_format_1 else fresh
+        has_identities = not feed.upserts and self._keys(feed) and any(fresh)
+        identities = self._identities(feed) if has_identities else None
+        self._advance(feed, is_changed)
+        progress.format_1, progress.trusted = None, False
+        window, hashed = self._candidates(feed), partial(self.contents, (), candidates)
+        if not feed.upserts:
+            self._extend_index(feed, fresh, hashed, identities)
+        elif any(fresh) or feed.resends or known.count(1) != sum(s.rows for s in progress.segments):
+            # Only what the source holds now is what the target holds.
+            hashed = hashed if progress.segments else partial(self.contents, (), window)
+            progress.segments, progress.fields = [], []
+            progress.indexed_from = value_of(progress.watermark)
+            self._index(feed, window, hashed, None)
+
+    def _advance(self, feed: FeedState, is_changed: bool) -> None:
+        progress, survey, clock = feed.progress, self._survey, self._clock
+        top, counted_back = survey.marks()
+        for group, own in survey.tops.items():
+            marks = [progress.watermarks.get(group), clock.behind(own, None)]
+            if watermark := highest(self.cursor, marks):
+                progress.watermarks[group] = watermark
+        if not self.reader.cursor_per:
+            clock.advance(progress, top and clock.behind(top, counted_back))
+        progress.cursor = highest(self.cursor, [top, progress.cursor])
+        if top and (is_changed or not progress.anchors or progress.trusted):
+            anchors = self._anchors(feed, survey.newest[: evidence.ANCHORS])
+            progress.anchors = evidence.telling(anchors)
+
+    def _extend_index(
+        self,
+        feed: FeedState,
+        fresh: Flags,
+        hashed: Callable[[], Scratch],
+        identities: Scratch | None,
+    ) -> None:
+        """In separate segments, so that a later run loads only those that it can meet again."""
+        progress, window, order = feed.progress, self._candidates(feed), self.cursor.order
+        progress.indexed_from = None if feed.unindexed else progress.indexed_from
+        future = self._survey.reaching(value_of(self._survey.marks()[0]), above=True)
+        recent = fresh.both(window)
+        for part in (fresh.unless(window), recent.unless(future), recent.both(future)):
+            self._index(feed, part, hashed, identities)
+        mark = progress.watermark
+        feed.compact(lambda s: bool(mark and s.high and order(s.high) < order(mark.value)))
+
+    def _index(
+        self,
+        feed: FeedState,
+        rows: Flags,
+        hashed: Callable[[], Scratch],
+        identities: Scratch | None,
+    ) -> None:
+        if not any(rows):
+            return
+        rejected = self.ledger.rejected_by(step.name for step in feed.route.steps)
+
+        def pieces() -> Iterator[tuple[pa.Array, pa.Array, str | None]]:
+            seconds = rows.chosen(identities or hashed())
+            positions = rows.chosen(self._survey.column("positions"))
+            highs = self._survey.extremes(rows, pc.max)
+            for own, second, at, high in zip(
+                rows.chosen(hashed()), seconds, positions, highs, strict=True
+            ):
+                # A reject that is mended under the same key and cursor is to come after all.
+                yield own, pc.coalesce(pc.if_else(pc.is_in(at, rejected), own, second), own), high
+
+        feed.add(Segment(0, identity=",".join(self._keys(feed)) if identities else ""), pieces())
+
+    def is_sorted_for(self, feed: FeedState | None) -> bool:
+        """An upsert keeps the last version of a key that it gets."""
+        if not (feed and feed.upserts and feed.need == "row") or self._survey.ascending:
+            return False
+        schema = self.reading.records.schema
+        primary = sorted(field.name for field in schema if meta_of(field).key)
+        return bool(feed.route.transforms) or not primary or primary != self._keys(feed)
+
+    def _batches(self, feed: FeedState | None) -> Iterator[pa.RecordBatch]:
+        batches = super()._batches(feed)
+        if not self.is_sorted_for(feed):
+            return batches
+        texts = self.rows_for(feed).chosen(self._survey.column("texts"))
+        return by_cursor(batches, texts, self.cursor, self.context.scratch)
+
+
+def _projection(keys: Sequence[str]) -> Projection:
+    return Projection([Field(name=key) for key in keys])

@@ -1,0 +1,87 @@
+"""`levada state`: shows a job's feeds, and changes them by hand."""
+
+from collections.abc import Callable
+from typing import Any
+
+from levada.errors import JobError
+from levada.shape import Incremental
+from levada_engine.jobs.mapping import Job
+from levada_engine.running.looking import looking
+from levada_engine.state.cursor import Cursor
+from levada_engine.state.feeds import FeedState
+from levada_engine.state.model import Mark, Progress
+from levada_engine.state.planning import Delta, changing
+
+Edit = Callable[[FeedState], None]
+
+
+def reset(feed: FeedState) -> None:
+    feed.progress = Progress(trusted=True)
+
+
+def adopt(feed: FeedState) -> None:
+    progress = feed.progress
+    if not (feed.saved or feed.upgraded):
+        raise JobError(f'"{feed.name}" has no earlier feed to take over.')
+    progress.trusted = True
+    if progress.indexed_from and not feed.upserts:
+        progress.start = progress.start or Mark(progress.indexed_from, progress.indexed_from)
+
+
+def setting(value: str) -> Edit:
+    def edit(feed: FeedState) -> None:
+        reader = feed.route.reader
+        if not isinstance(reader.incremental, Incremental):
+            raise JobError(f'"{feed.name}" goes by files, so it has no cursor to set.')
+        start = Cursor(reader, reader.incremental).mark(value)
+        feed.progress = Progress(reader.incremental.field, start, trusted=True)
+        feed.target.foreign = True
+
+    return edit
+
+
+def job_states(
+    job: Job, table: str | None = None, edit: Edit | None = None, single: bool = False
+) -> list[dict[str, Any]]:
+    """Each feed's state, after an `edit`, which may be for a `single` source table only."""
+    with looking(job) as (scope, flow, ledger):
+        found: list[tuple[Delta, tuple[str, str], FeedState]] = []
+        for step in (step for step in job.steps.values() if step.kind == "writer"):
+            for name in flow.tables(step.sources[0]):
+                if any(flow.incremental(*each) for each in flow.origins(step.sources[0], name)):
+                    (delta := Delta(step, name, scope, flow, ledger)).open(lock=bool(edit))
+                    found += [(delta, s, f) for s, f in delta.feeds.items() if table in (None, *s)]
+        found = [each for each in found if each[2].route.reader.incremental or not single]
+        if not found:
+            raise JobError("the job has no incremental table" + (f' "{table}".' if table else "."))
+        if single and len(tables := dict.fromkeys(source[1] for _, source, _ in found)) > 1:
+            raise JobError(f"choose a table with --table: {', '.join(tables)}.")
+        for delta in dict.fromkeys(delta for delta, _, _ in found) if edit else ():
+            delta.state.feeds = [feed for own, _, feed in found if own is delta]
+            for feed in delta.state.feeds:
+                if edit is not adopt or feed.route.reader.incremental or feed.saved:
+                    edit(feed)  # type: ignore[misc]
+            with changing(delta.shelf, job, scope.journal):
+                delta.state.stage()
+        shown = {
+            (*source, feed.context.step): _shown(source, feed) for _, source, feed in found[::-1]
+        }
+        return [state for state in list(shown.values())[::-1] if state]
+
+
+def _shown(source: tuple[str, str], feed: FeedState) -> dict[str, Any] | None:
+    progress = feed.progress
+    if not feed.route.reader.incremental:
+        return None
+    state: dict[str, Any] = {
+        "step": source[0],
+        "table": source[1],
+        "target": feed.context.report.where,
+    }
+    if progress.files:
+        state["files"] = {name: file.version for name, file in progress.files.items()}
+    else:
+        cursor, watermark = progress.cursor or progress.start, progress.watermark or progress.start
+        state |= {"cursor": cursor and cursor.cursor, "watermark": watermark and watermark.cursor}
+    saved = feed.saved.signature if feed.saved and not progress.trusted else feed.signature
+    return state | {"selection": {"source": saved.source, **saved.filters, "params": saved.params}}

@@ -1,0 +1,268 @@
+"""The feeds of one target table: found by their selection, and moved by compare-and-swap."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+from msgspec import structs
+
+from levada.contract import Json, Need
+from levada.errors import JobError
+from levada_engine.jobs.mapping import digest
+from levada_engine.running.context import StepContext
+from levada_engine.running.scratch import Scratch
+from levada_engine.state import index
+from levada_engine.state.index import SEGMENT_ROWS, Flags, Segment
+from levada_engine.state.model import HEAD, Feed, Head, Progress, Signature, head_of, stored
+from levada_engine.state.shelves import Overtaken, Shelf
+from levada_engine.state.signature import Relation, Route, differences, find_feed
+
+_SMALL_SEGMENTS = 16
+
+
+class TargetState:
+    """The head as a run first saw it."""
+
+    def __init__(
+        self, shelf: Shelf, context: StepContext, run: str, expected: list[Signature]
+    ) -> None:
+        self.shelf, self.context, self._run, self.expected = shelf, context, run, expected
+        self.head = head_of(shelf.get(HEAD))
+        self.feeds: list[FeedState] = []
+        self.foreign = self.head.foreign
+        self._loaded: dict[str, Progress] = {}
+
+    def progress_of(self, feed: Feed) -> Progress:
+        if (key := feed.progress[0]) not in self._loaded:
+            self._loaded[key] = self.shelf.load(feed.progress, Progress)
+        return self._loaded[key]
+
+    def find(self, signature: Signature) -> tuple[str, Relation] | None:
+        """Not one that another source of this run goes on with."""
+        feeds = self.head.feeds
+
+        def same(each: Signature) -> str | None:
+            found = find_feed(feeds, each)
+            return found[0] if found and found[1] == "same" else None
+
+        taken = set(map(same, self.expected)) - {same(signature)} | {f.key for f in self.feeds}
+        return find_feed({key: feeds[key] for key in feeds if key not in taken}, signature)
+
+    def check(self) -> None:
+        """Raises if another run has moved one of these feeds."""
+        now = head_of(self.shelf.get(HEAD)).feeds
+        for feed in self.feeds:
+            feed.check(now)
+
+    def stage(self, swap: Callable[[Callable[[Head], None]], None] | None = None) -> None:
+        """`swap` makes a change to the head together with one of its own."""
+        moved = [feed for feed in self.feeds if feed.finish()]
+        entries = {feed.key: feed.entry() for feed in moved}
+
+        def move(head: Head) -> None:
+            for feed in moved:
+                feed.check(head.feeds)
+                feed.check_overlap(head.feeds)
+            kept = {key: feed for key, feed in head.feeds.items() if key not in entries}
+            head.feeds = kept | entries
+            head.upgraded += [feed.upgraded for feed in moved if feed.upgraded]
+            head.run = self._run if moved else head.run
+            head.foreign |= self.foreign
+
+        def change(old: Json) -> Json:
+            move(head := head_of(old))
+            return stored(head)
+
+        if swap:
+            swap(move)
+        elif moved:
+            self.shelf.swap(HEAD, change)
+        for feed in moved:
+            self.shelf.drop(feed.outdated)
+
+
+class FeedState:
+    """One feed through a run. An increment sets `new` and changes `progress`."""
+
+    def __init__(
+        self, target: TargetState, route: Route, signature: Signature, need: Need, upserts: bool
+    ) -> None:
+        self.target, self.route, self.signature = target, route, signature
+        self.need, self.upserts = need, upserts
+        self.shelf, self.context = target.shelf, target.context
+        self.relation: Relation | None
+        self.key, self.relation = target.find(signature) or (_new_key(), None)
+        self.saved = target.head.feeds.get(self.key)
+        self._before = self.saved and target.progress_of(self.saved)
+        self.progress = msgspec.convert(stored(self._before or Progress()), Progress)
+        self.is_first = self.saved is None  # Whether the target may have its records from others.
+        self.unindexed = False  # Whether it reads records of which its segments know nothing.
+        self.resends = False  # Whether an unfinished load may have overwritten what it knows of.
+        self.upgraded = ""
+        self.fields: list[str] = []  # Those that the records have now.
+        self.order: Callable[[str], Any] = str  # Of cursors.
+        self.new = Flags()
+        self.delivered: Scratch | None = None  # Digests of the new records, if it appends.
+        self.on_finish: Callable[[], None] = lambda: None
+        self.outdated: set[str] = set()
+        target.feeds.append(self)
+
+    @property
+    def name(self) -> str:
+        return self.route.table
+
+    @property
+    def has_other_dates(self) -> bool:
+        old, new = self.saved and self.saved.signature, self.signature
+        return bool(old and old.digests.dates != new.digests.dates and not new.name)
+
+    def part_ways(self, cause: str = "") -> None:
+        """The job selects other records than its feed did. Only an upsert may just begin anew."""
+        old = self.saved.signature if self.saved else self.signature
+        why = cause or f"the job has changed: {differences(old, self.signature)}"
+        where = self.context.report.where or "its target"
+        if not self.upserts:
+            raise JobError(
+                f'"{self.name}" cannot go on appending to {where}, as {why}. '
+                "If it selects the same records as before, `levada state adopt FILE` goes on from "
+                "the old cursor. If they are others, give `incremental` a new `name`."
+            )
+        self.context.note(f'"{self.name}" is read from the start, as {why}.')
+        self.progress = Progress()
+        if not self.saved or self.relation == "moved" or self.saved.job != self._job:
+            self.become_new()  # The old feed may well go on beside this one.
+
+    def become_new(self) -> None:
+        self.key, self.relation, self.is_first = _new_key(), None, True
+        self.saved, self._before, self.progress = None, None, Progress()
+
+    @property
+    def _job(self) -> str:
+        return digest(self.context.job)[:8]
+
+    def others(self, reaches: Callable[[str], bool] = lambda _: True) -> Iterator[Progress]:
+        """The feeds that may have delivered some of these records. `reaches` tests a cursor."""
+        for key, feed in self.target.head.feeds.items():
+            if key != self.key and self._may_overlap(feed):
+                own = feed.signature.filters.get("incremental")
+                comparable = feed.high and own == self.signature.filters.get("incremental")
+                if not comparable or reaches(str(feed.high)):
+                    yield self.target.progress_of(feed)
+
+    def _may_overlap(self, other: Feed) -> bool:
+        old, new = other.signature.digests, self.signature.digests
+        same_place = (old.source, old.server) == (new.source, new.server)
+        return old.target == new.target and (same_place or self.is_first)
+
+    def check(self, feeds: dict[str, Feed]) -> None:
+        if self.saved:
+            overtaken = feeds.get(self.key) != self.saved
+        else:
+            added = {key: feed for key, feed in feeds.items() if key not in self.target.head.feeds}
+            found = find_feed(added, self.signature)
+            overtaken = bool(found and found[1] != "edited")
+        if overtaken:
+            raise Overtaken
+
+    def check_overlap(self, feeds: dict[str, Feed]) -> None:
+        """Another selection may have delivered some of these records meanwhile."""
+        if self.delivered is None:
+            return
+        for key, feed in feeds.items():
+            before = self.target.head.feeds.get(key)
+            if key != self.key and feed != before and self._may_overlap(feed):
+                seen = set(self.target.progress_of(before).segments if before else ())
+                fresh = set(self.target.progress_of(feed).segments) - seen
+                known = (index.read(self.shelf, segment) for segment in fresh)
+                if any(index.match(self.delivered, known, self.context.scratch)):
+                    raise Overtaken(
+                        "another run has just delivered some of the same records to this target, "
+                        "so this one stops. Run it again for the others."
+                    )
+
+    def known(
+        self, progress: Progress, segments: Iterable[Segment], contents: Callable[..., Scratch]
+    ) -> Flags:
+        """By content. `contents(names)` gives the digests over some fields, or without, all."""
+        segments = list(segments)
+
+        def matching(digests: Scratch, among: list[Segment], found: Flags | None = None) -> Flags:
+            known = (index.read(self.shelf, segment) for segment in among)
+            return index.match(digests, known, self.context.scratch, found)
+
+        found = matching(contents(), segments)
+        # A record is the same one when its source has gained a column.
+        for number, names in enumerate(progress.fields if not self.upserts else ()):
+            older = [segment for segment in segments if segment.fields == number]
+            if older and set(names) < set(self.fields) and not all(found):
+                found = matching(contents(names), segments, found)
+        return found
+
+    def add(self, like: Segment, pieces: Iterable[tuple[pa.Array, pa.Array, str | None]]) -> None:
+        """Indexes digests of content and of identity, each with the highest of their cursors."""
+        progress, held = self.progress, list[tuple[pa.Array, pa.Array, str | None]]()
+
+        def flush() -> None:
+            contents, identities, highs = zip(*held, strict=True)
+            if self.fields not in progress.fields:
+                progress.fields.append(self.fields)
+            high = None if None in highs else max(highs, key=self.order)
+            made = structs.replace(like, high=high, fields=progress.fields.index(self.fields))
+            second = pa.concat_arrays(identities) if like.identity else None
+            progress.segments.append(
+                index.write(self.shelf, made, pa.concat_arrays(contents), second)
+            )
+            held.clear()
+
+        for contents, identities, high in pieces:
+            for start in range(0, len(contents), SEGMENT_ROWS):
+                part = slice(start, start + SEGMENT_ROWS)
+                if sum(len(piece[0]) for piece in held) + len(contents[part]) > SEGMENT_ROWS:
+                    flush()
+                held.append((contents[part], identities and identities[part], high))
+        if held:
+            flush()
+
+    def compact(self, is_behind: Callable[[Segment], bool]) -> None:
+        """Joins small segments, but none that is behind the watermark with one that is not."""
+        groups: dict[object, list[Segment]] = {}
+        for segment in self.progress.segments:
+            if segment.rows < SEGMENT_ROWS // 2:
+                kind = segment.identity, segment.fields, segment.high is None, is_behind(segment)
+                groups.setdefault(kind, []).append(segment)
+        for group in (group for group in groups.values() if len(group) > _SMALL_SEGMENTS):
+            chosen, rows = [], 0
+            for segment in sorted(group, key=lambda segment: segment.rows):
+                if (rows := rows + segment.rows) <= SEGMENT_ROWS:
+                    chosen.append(segment)
+            lows, highs = ([s.low for s in chosen if s.low], [s.high for s in chosen if s.high])
+            like = structs.replace(
+                chosen[0],
+                low=min(lows, key=self.order, default=None),
+                high=max(highs, key=self.order, default=None),
+            )
+            for segment in chosen:
+                self.progress.segments.remove(segment)
+            self.outdated |= index.keys_of(chosen)
+            self.progress.segments.append(index.merged(self.shelf, chosen, like))
+
+    def finish(self) -> bool:
+        """Writes its new segments. False if nothing about it has changed."""
+        self.on_finish()
+        if self.saved is None:
+            return self.progress != Progress(self.progress.field) or bool(self.upgraded)
+        return self.progress != self._before or self.signature != self.saved.signature
+
+    def entry(self) -> Feed:
+        if self.saved and self._before:
+            self.outdated |= {*self.saved.progress, *index.keys_of(self._before.segments)}
+        self.outdated -= index.keys_of(self.progress.segments)
+        highs = [segment.high or "" for segment in self.progress.segments]
+        high = max(highs, key=self.order, default=None) if all(highs) else None
+        return Feed(self.signature, self.shelf.save(self.progress), self._job, high)
+
+
+def _new_key() -> str:
+    return os.urandom(6).hex()

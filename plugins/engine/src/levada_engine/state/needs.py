@@ -1,0 +1,60 @@
+"""A delta is not the whole: what each target needs of an incremental source."""
+
+from collections.abc import Mapping
+
+from levada.contract import Need, Writer
+from levada.errors import JobError
+from levada_engine.jobs.graph import REJECTS, Step, upstream
+
+# `row`: the new records. `table`: all go through the transforms, and the new ones are delivered.
+# `all`: all are delivered, if any is new.
+_STRICTER_LAST: tuple[Need, ...] = ("row", "table", "all")
+
+
+def _is_looked_up(source: str, target: Step, steps: Mapping[str, Step]) -> bool:
+    sides = (steps[link.step] for step in upstream(target, steps) for link in step.others)
+    return any(step.name == source for side in sides for step in upstream(side, steps))
+
+
+def transforms_between(source: str, step: Step, steps: Mapping[str, Step]) -> list[Step]:
+    """In the job's order, the transforms through which a source's records reach a step."""
+    fed, feeding = {source}, {step.name}
+    for each in steps.values():
+        if each.kind == "transform" and any(link.step in fed for link in each.sources):
+            fed.add(each.name)
+    for each in reversed(list(steps.values())):
+        if each.name in feeding:
+            feeding.update(link.step for link in each.sources if link.part != REJECTS)
+    return [each for each in steps.values() if each.name in fed & feeding and each.name != source]
+
+
+def upserts(writer: Writer) -> bool:
+    """Whether a record that is delivered again takes its own place."""
+    return writer.upserts or not writer.takes_deltas
+
+
+def need_of(source: str, target: Step, writer: Writer, steps: Mapping[str, Step]) -> Need:
+    """Raises if the target would get some records again and again."""
+    transforms = transforms_between(source, target, steps)
+    needs: set[Need] = {step.component.depends_on for step in transforms} | {"row"}
+    if _is_looked_up(source, target, steps):
+        needs.add("table")
+    need = max(needs, key=_STRICTER_LAST.index) if writer.takes_deltas else "all"
+    if upserts(writer):
+        return "row" if need == "row" else "all"
+    if need == "all":
+        step = next((s.name for s in transforms if s.component.depends_on == "all"), target.name)
+        raise JobError(
+            f'"{step}" needs all the records of "{source}", which is incremental, so each run '
+            "would append the whole result again. Upsert it, or leave out `incremental` and "
+            "replace it. To add fields from another step, use `lookup`."
+        )
+    return need
+
+
+def refuse_mixture(writer: Writer, incremental: str, full: str) -> None:
+    if not upserts(writer):
+        raise JobError(
+            f'"{incremental}" is incremental and "{full}" is not, so each run would append all of '
+            f'"{full}" again. Make both incremental, or upsert.'
+        )

@@ -1,0 +1,252 @@
+"""Which feeds lead to a target table, and which of their records it is due."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from attrs import evolve
+
+from levada.contract import Reader, StateKeeper, Writer
+from levada.errors import JobError, LevadaError
+from levada.shape import Incremental
+from levada_engine.jobs.graph import Step, upstream
+from levada_engine.jobs.mapping import Job, digest
+from levada_engine.journal import Journal
+from levada_engine.running.context import Scope, StepContext
+from levada_engine.running.flow import Flow
+from levada_engine.running.ledger import Ledger
+from levada_engine.running.looking import looking
+from levada_engine.running.records import Records, Spooled
+from levada_engine.running.scratch import Scratch
+from levada_engine.state import index, upgrade
+from levada_engine.state.by_cursor import CursorIncrement
+from levada_engine.state.by_file import FileIncrement
+from levada_engine.state.digests import digests_of
+from levada_engine.state.feeds import FeedState, TargetState
+from levada_engine.state.increment import Increment
+from levada_engine.state.index import Flags
+from levada_engine.state.model import HEAD, Progress, head_of
+from levada_engine.state.needs import need_of, refuse_mixture, transforms_between, upserts
+from levada_engine.state.shelves import Shelf, StoreShelf, TargetShelf
+from levada_engine.state.signature import Route, signature_of, target_key
+from levada_toolkit.columns import POSITION, Column, batch_of, columns_of, empty_batch
+from levada_toolkit.forms import flatten, present_column
+
+Source = tuple[str, str]  # A step and its table.
+
+
+def route_of(job: Job, scope: Scope, flow: Flow, source: Source, step: Step, table: str) -> Route:
+    """`job` is the one that runs, or the same on a fixed day."""
+    name, part = source
+    reading, target = job.steps[name], job.steps[step.name]
+    reader = flow.readers(name)[part]
+    if job is not scope.job:
+        tables = {}
+        with suppress(LevadaError):  # No table has that day in its name.
+            tables = reading.component.tables(scope.contexts[name])
+        reader = tables.get(part, reading.component)
+    transforms = transforms_between(name, target, job.steps)
+    is_named = len(flow.readers(name)) > 1 and reader.selects() == reading.component.selects()
+    writer = target.variants.get(table, target.component)
+    return Route(reading, reader, part, is_named, transforms, target, writer)
+
+
+def store_shelf(scope: Scope, step: Step, table: str) -> StoreShelf:
+    target = scope.job.timeless.steps[step.name]
+    key = target_key(target, target.variants.get(table, target.component), table)
+    return StoreShelf(scope.store, scope.contexts[step.name], key)
+
+
+def own_shelf(writer: Writer, context: StepContext, table: str) -> TargetShelf | None:
+    if isinstance(writer, StateKeeper) and writer.keeps_state:
+        return TargetShelf(writer, context, table)
+    return None
+
+
+def has_moved(writer: Writer, context: StepContext, table: str) -> bool:
+    """Whether this run was the last to move a feed in the target's own state."""
+    shelf = own_shelf(writer, context, table)
+    return bool(shelf and head_of(shelf.get(HEAD)).run == context.run)
+
+
+@contextmanager
+def changing(shelf: Shelf, job: Job, journal: Journal) -> Iterator[None]:
+    """For a change to a shelf outside a load: in a target it is a transaction of its own."""
+    if not isinstance(shelf, TargetShelf):
+        yield
+        return
+    in_earnest = evolve(job, request=evolve(job.request, dry_run=False))
+    with looking(in_earnest, journal=journal) as (scope, _, _):
+        outer, shelf.context = shelf.context, scope.contexts[shelf.context.step]
+        shelf.context.load = "delta"
+        shelf.transaction = shelf.writer.begin(shelf.context)
+        try:
+            yield
+            shelf.transaction.commit()
+        except BaseException:
+            shelf.transaction.abort()
+            raise
+        finally:
+            shelf.context = outer
+
+
+def increment_of(source: Source, scope: Scope, flow: Flow, ledger: Ledger) -> Increment:
+    if source not in flow.increments:
+        reader: Reader = flow.readers(source[0])[source[1]]
+        kind = FileIncrement if reader.incremental else Increment
+        made = CursorIncrement if isinstance(reader.incremental, Incremental) else kind
+        flow.increments[source] = made(reader, source[1], scope.contexts[source[0]], ledger)
+        ledger.notes_places = True
+    return flow.increments[source]
+
+
+class Delta:
+    """One target table that incremental sources feed."""
+
+    def __init__(self, step: Step, table: str, scope: Scope, flow: Flow, ledger: Ledger) -> None:
+        self._step, self._table, self._scope, self._flow = step, table, scope, flow
+        self._ledger, self._context = ledger, scope.contexts[step.name]
+        self._writer: Writer = step.variants.get(table, step.component)
+        self._origins = flow.origins(step.sources[0], table)
+        self.shelf: Shelf = own_shelf(self._writer, self._context, table) or store_shelf(
+            scope, step, table
+        )
+        self.feeds: dict[Source, FeedState] = {}
+        self.state: TargetState
+        self._held: Scratch | None = None
+
+    def open(self, lock: bool = True) -> None:
+        scope, flow, step = self._scope, self._flow, self._step
+        sources = dict.fromkeys(s for origin in self._origins for s in flow.incremental(*origin))
+        routes = {
+            s: route_of(scope.job.timeless, scope, flow, s, step, self._table) for s in sources
+        }
+        signatures = {source: signature_of(route, scope.job) for source, route in routes.items()}
+        place = store_shelf(scope, step, self._table).name
+        for each in signatures.values() if lock else ():
+            name = digest(place, self._table, each.digests.source, each.digests.filters)
+            scope.exclude_others(f"feed-{name}")
+        self.state = TargetState(self.shelf, self._context, scope.run, list(signatures.values()))
+        for source, route in routes.items():
+            need = need_of(source[0], step, self._writer, scope.job.steps)
+            # Of a table that only leads to others, a record may well be taken twice.
+            repeats = upserts(self._writer) or source not in self._origins
+            feed = self.feeds[source] = FeedState(
+                self.state, route, signatures[source], need, repeats
+            )
+            self.state.foreign |= upserts(self._writer)
+            increment_of(source, scope, flow, self._ledger).feeds.append(feed)
+            if feed.relation != "same" and route.reader.incremental:
+                upgrade.take_over(scope, feed, source, self._first_table(source))
+        for origin in (each for each in self._origins if not flow.incremental(*each)):
+            refuse_mixture(self._writer, next(iter(self.feeds.values())).name, origin[1])
+
+    def _first_table(self, source: Source) -> str:
+        link, flow = self._step.sources[0], self._flow
+        fed = (
+            t
+            for t in flow.tables(link)
+            for o in flow.origins(link, t)
+            if source in flow.lineage(*o)
+        )
+        return next(fed)
+
+    def go_on(self) -> None:
+        """Raises if an edit of the job leaves it unclear where to read on."""
+        for feed in self.feeds.values():
+            if self._scope.job.request.full_refresh:
+                feed.progress, feed.is_first = Progress(trusted=True), False
+            elif feed.relation == "edited":
+                feed.part_ways()
+
+    def look_at_target(self) -> None:
+        """Once all is read: keeps the target's records, if no index tells whether it has these."""
+        head = self.state.head
+        feeds = [feed for feed in self._own() if not feed.upserts and any(feed.new)]
+        unindexed = [feed for feed in feeds if feed.unindexed and not feed.progress.trusted]
+        first = any(feed.is_first for feed in feeds) and (self.state.foreign or not head.feeds)
+        if not (first or unindexed):
+            return
+        if (batches := self._writer.read_back(self._context, self._table)) is None:
+            for feed in unindexed:
+                feed.part_ways("it has to read records again that an older state does not cover")
+            return
+        self._held = self._context.scratch()
+        for batch in batches:
+            self._context.sleep(0)
+            self._held.add(batch)
+        self.state.foreign |= bool(self._held.rows) and not head.feeds
+
+    def _own(self) -> Iterator[FeedState]:
+        for source, feed in self.feeds.items():
+            self._flow.selected(*source)
+            if source in self._origins:
+                yield feed
+
+    def records(self) -> Records | None:
+        """None if nothing is new."""
+        own = list(self._own())
+        if len(own) == len(set(self._origins)) and not any(any(feed.new) for feed in own):
+            return None
+        records = self._flow.records(self._step.sources[0], self._table, self.feeds)
+        if any(feed.need == "table" for feed in own):
+            records = self._only(records, "new", self._from_new_rows)
+        if self._held and self._held.rows:
+            records = self._only(records, "lacking", self._not_held)
+        return records
+
+    def _only(self, records: Records, stage: str, choose: Callable[[Spooled], Flags]) -> Records:
+        kept = self._flow.keep(self._step.name, self._table, records, stage + self._scope.attempt)
+        wanted = choose(kept)
+        self._ledger.count(self._step.name, filtered=wanted.count(0))
+        return kept.only(wanted.mask)
+
+    def _from_new_rows(self, records: Spooled) -> Flags:
+        steps = upstream(self._step, self._scope.job.steps)
+        if merging := next((s.name for s in steps if s.name in self._flow.positionless), None):
+            raise JobError(
+                f'the records of "{merging}" do not stand for single records of its incremental '
+                "source, so each run would append all of them again. Upsert them instead."
+            )
+        increments = self._flow.increments
+        new = pa.chunked_array(increments[s].new_positions(f) for s, f in self.feeds.items())
+        positions = pa.chunked_array(batch[POSITION] for batch in records)
+        return Flags.of(pc.is_in(positions, new).chunks)
+
+    def _not_held(self, records: Spooled) -> Flags:
+        held = self._held
+        assert held
+        types = {field.name: field.type for field in _lower(held[0]).schema}
+        names = types.keys() & _lower(flatten(empty_batch(records.schema))).schema.names
+        digests = partial(digests_of, names=names, loosely=True)
+        incoming = self._context.scratch()
+        for batch in records:
+            columns = [
+                present_column(c, "text" if types[c.field.name] == pa.string() else "typed")
+                for c in columns_of(_lower(flatten(batch)))
+                if c.field.name in names
+            ]
+            incoming.add(digests(batch_of(columns, batch.num_rows)))
+        known = (digests(_lower(batch)) for batch in held if names)
+        found = index.match(incoming, known, self._context.scratch)
+        if count := found.count(1):
+            self._context.note(f"{count:,} records are left out, as the target has them already.")
+        return Flags(b"\1" * len(found)).unless(found)
+
+
+def _lower(batch: pa.RecordBatch) -> pa.RecordBatch:
+    columns = [
+        Column(c.field.with_name(c.field.name.casefold()), c.values) for c in columns_of(batch)
+    ]
+    return batch_of(columns, batch.num_rows)
+
+
+def note_lookups(scope: Scope, flow: Flow) -> None:
+    """What a transform looks up is read whole, though it be incremental."""
+    steps = scope.job.steps
+    sides = (steps[link.step] for step in steps.values() for link in step.others)
+    names = {source.name for side in sides for source in upstream(side, steps)}
+    for (name, _), increment in flow.increments.items():
+        increment.looked_up = name in names

@@ -1,0 +1,123 @@
+"""State format 1: a cursor with the digests of the records at it, or a list of files.
+
+It lay under a digest of the job's name, step and ends, which tells no parameter's value.
+"""
+
+import hashlib
+import json
+from base64 import b64decode
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from levada.contract import Component, Reader, StateKeeper
+from levada.secrets import redact
+from levada.shape import Incremental
+from levada_engine.jobs.mapping import Job, digest
+from levada_engine.jobs.placeholders import duration_of
+from levada_engine.running.context import Scope
+from levada_engine.running.inputs import stored_name
+from levada_engine.running.ledger import source_json
+from levada_engine.running.records import without_position
+from levada_engine.state.cursor import Cursor
+from levada_engine.state.digests import DIGEST, SIZE, canonical_json, packed
+from levada_engine.state.feeds import FeedState
+from levada_engine.state.model import LoadedFile, Mark, Progress, value_of
+from levada_engine.state.watermark import highest
+from levada_toolkit.projection import without
+from levada_toolkit.secrets import only_these
+
+
+def _identity(job: Job, component: Component) -> str:
+    with only_these(job.secrets):
+        place, mark, query = component.identity().partition("?")
+    with only_these(set()):
+        return f"{redact(place)}{mark}{job.redact(query)}"
+
+
+def _key(scope: Scope, feed: FeedState, source: tuple[str, str], table: str) -> str:
+    job = scope.job.timeless
+    target = job.steps[feed.route.target.name]
+    writer = target.variants.get(table, target.component)
+    ends = [_identity(job, job.steps[source[0]].component), _identity(job, writer)]
+    return digest(scope.job.key_name, source, [*ends, getattr(writer, "table", None), table])
+
+
+def take_over(scope: Scope, feed: FeedState, source: tuple[str, str], table: str) -> bool:
+    """Gives a feed the old state of its job, if there is one. `table` is where that lies."""
+    key, step = _key(scope, feed, source, table), scope.job.steps[feed.route.target.name]
+    writer, state = step.variants.get(table, step.component), scope.journal.state(key)
+    if state is None and isinstance(writer, StateKeeper) and writer.keeps_state:
+        state = writer.read_state(feed.context, table, key)
+    name = digest(key, feed.name)[:12]
+    if not state or name in feed.target.head.upgraded:
+        return False
+    feed.become_new()
+    feed.target.foreign = True
+    if (is_own := _is_own(scope, feed, state)) is None:
+        return True
+    if not is_own:
+        feed.context.note(
+            f'"{feed.name}" is read from the start, as its saved cursor may be that of other '
+            "parameters. Records that the target cannot show it has are delivered again."
+        )
+        return True
+    feed.progress, feed.upgraded, feed.is_first = _progress(feed.route.reader, state), name, False
+    return True
+
+
+def _is_own(scope: Scope, feed: FeedState, state: dict[str, Any]) -> bool | None:
+    """Whether no other selection can have moved it. None if this one has never run."""
+    own = feed.signature.params
+    if "files" in state or "value" not in state:
+        return True
+    calls = scope.journal.format_1_calls(scope.job.name)
+    called = {
+        json.dumps([[params.get(name) for name in own], bind]) for params, bind in redact(calls)
+    }
+    this = json.dumps([list(own.values()), redact(scope.job.request.bind)])
+    can_tell = feed.upserts or feed.route.writer.read_back(feed.context, feed.name) is not None
+    if feed.signature.uses_variables and can_tell:
+        return False
+    if not (own or scope.job.request.bind):
+        return len(called) < 2
+    return None if called and this not in called else called == {this}
+
+
+def _progress(reader: Reader, state: dict[str, Any]) -> Progress:
+    if "files" in state:
+        files = state["files"].items()
+        return Progress(files={stored_name(name): LoadedFile(version) for name, version in files})
+    options = reader.incremental
+    if not isinstance(options, Incremental):
+        return Progress(state.get("field", "?"))
+    cursor = Cursor(reader, options)
+    if "value" not in state:
+        return Progress(options.field, start=cursor.mark(state["cursor"]), trusted=True)
+    top = low = Mark(state["cursor"], state["value"])
+    if options.lookback and state["floor"] != state["value"]:
+        span = duration_of(options.lookback)
+        low = cursor.earlier(top, Decimal(options.lookback) if span is None else span)
+    floor = highest(cursor, [low, Mark(low.cursor, state["floor"])])
+    return Progress(
+        state["field"],
+        cursor=top,
+        watermark=floor,
+        unheld=floor,
+        indexed_from=value_of(floor),
+        format_1=state["seen"],
+    )
+
+
+def seen(progress: Progress) -> Iterator[pa.Array]:
+    yield packed(b64decode(progress.format_1 or ""))
+
+
+def digests(reader: Reader, batch: pa.RecordBatch, wanted: pa.Array) -> pa.Array:
+    records = source_json(without(without_position(batch.filter(wanted)), reader.exclude)[0])
+    texts = (canonical_json(text).encode() for text in records.to_pylist())
+    found = packed(b"".join(hashlib.blake2b(text, digest_size=SIZE).digest() for text in texts))
+    return pc.replace_with_mask(pa.nulls(len(wanted), DIGEST), wanted, found)
