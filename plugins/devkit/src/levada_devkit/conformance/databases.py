@@ -200,8 +200,9 @@ class DatabaseSuite(TabularSuite):
             record = {"id": key, "v": text, "seen": moment}
             require_success(self._load([record], mode="append"))
             for field in record:
-                cursor = {"field": field, "name": field}
-                report, found = self.collect(self._reader(incremental=cursor))
+                report, found = self.collect(
+                    self._reader(incremental={"field": field}), target=field
+                )
                 require_success(report)
                 require_same([record], found, f"with the cursor in `{field}`")
 

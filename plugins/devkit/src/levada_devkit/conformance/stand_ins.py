@@ -27,9 +27,10 @@ def source(items: Callable[[Context], Iterable[Item]], fixed: bool = False) -> d
     return {"name": "source", "read": NAME, "items": items, "fixed": fixed}
 
 
-def sink(into: list[Record] | None) -> dict[str, Any]:
+def sink(into: list[Record] | None, target: str = "") -> dict[str, Any]:
     """A step that adds to `into` as it commits. With None it fails instead."""
-    return {"name": "sink", "write": NAME, "into": lambda: into}  # The engine would copy a list.
+    # The engine would copy a list.
+    return {"name": "sink", "write": NAME, "into": lambda: into, "target": target}
 
 
 @frozen
@@ -60,6 +61,7 @@ class _Staged:
 @frozen
 class Sink(Writer):
     into: Any = option(help="Gives the list to fill.")
+    target: str = option("", help="Tells its state from that of other sinks.")
 
     def begin(self, context: Context) -> _Staged:
         return _Staged(self.into())

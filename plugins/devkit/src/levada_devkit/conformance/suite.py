@@ -112,10 +112,12 @@ class Suite:
         self._require_no_leak({"the report": report.to_dict(), "the records": seen})
         return report
 
-    def collect(self, *steps: Options, **request: Any) -> tuple[Report, list[Record]]:
+    def collect(
+        self, *steps: Options, target: str = "", **request: Any
+    ) -> tuple[Report, list[Record]]:
         """Run these steps, and take the records that come out of the last."""
         found: list[Record] = []
-        return self.run(*steps, stand_ins.sink(found), seen=found, **request), found
+        return self.run(*steps, stand_ins.sink(found, target), seen=found, **request), found
 
     def _in_context(self, work: Callable[[Context], object]) -> None:
         """Calls the component directly, with the context that the engine would give it."""
