@@ -1,7 +1,9 @@
 """A DuckDB file among other processes, connections and kinds of file."""
 
+import _thread
 import subprocess
 import sys
+import threading
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -10,9 +12,11 @@ import pyarrow as pa
 import pytest
 
 import levada_engine
-from levada.errors import JobError
+from levada.errors import Interrupted, JobError
 from levada_duckdb import inserting, snapshot
 from levada_duckdb.database import DuckDb
+from levada_sql.connection import address_of
+from levada_toolkit.values import Url
 from tests.sql.helper import failure, ok, run, source
 
 HOLDING = """import duckdb, sys
@@ -145,3 +149,18 @@ def test_a_reject_past_the_limit_in_mid_stream_is_told_as_such(duck):
     error = failure(duck.load("n,m\n" + "1,1\n" * 200_000 + ",1\n"))
     assert "line 200002" in error and "Traceback" not in error
     assert (duck.columns(), duck.rows()) == (["n"], [])
+
+
+def test_processes_that_make_one_file_at_once_all_load(tmp_path):
+    script = "import levada_engine as e; e.write([{'n': 1}], 'new.ddb', table='t', mode='append')"
+    runs = [subprocess.Popen([sys.executable, "-c", script]) for _ in range(4)]
+    assert [each.wait() for each in runs] == [0] * 4
+    assert levada_engine.read("new.ddb").read_all().num_rows == 4
+    assert [path.name for path in tmp_path.iterdir()] == ["new.ddb"]
+
+
+def test_ctrl_c_inside_a_statement_is_an_interruption(duck):
+    endless = "SELECT sum(range % 7) FROM range(1e12::bigint)"
+    with closing(DuckDb(address_of(Url(duck.url)), 30)) as db, pytest.raises(Interrupted):
+        threading.Timer(0.3, _thread.interrupt_main).start()
+        db.rows(endless)

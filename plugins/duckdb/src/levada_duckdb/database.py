@@ -45,7 +45,7 @@ class DuckDb(Database):
     """A DuckDB file."""
 
     scheme, is_file, snapshot = types.SCHEME, True, DuckDbSnapshot
-    driver_errors = (duckdb.Error, OSError)
+    driver_errors = (duckdb.Error, OSError, RuntimeError)
     atomic_ddl = temporary_tables = widens = True
     longest_name, reading = sys.maxsize, "BEGIN TRANSACTION READ ONLY"
 
@@ -94,9 +94,10 @@ class DuckDb(Database):
         said = str(error).partition("\n\nLINE ")[0].replace("\n", " ")[:1000].rstrip(".!? ")
         if "maximum execution time" in said:
             said = f"a statement ran for more than {self.timeout_seconds:g} s (`timeout_seconds`)"
-        elif isinstance(error, duckdb.InterruptException):
+        elif isinstance(error, duckdb.InterruptException) or said == "Query interrupted":  # Ctrl-C.
             return Interrupted("the run was interrupted.")
-        unsure = isinstance(error, duckdb.FatalException | duckdb.InternalException | OSError)
+        unsure = isinstance(error, duckdb.FatalException | duckdb.InternalException)
+        unsure |= not isinstance(error, duckdb.Error)
         return (LevadaError if unsure else DatabaseError)(f"{self.address}: {said}.")
 
     def render(self, parts: Statement) -> tuple[str, dict[str, Any]]:

@@ -41,7 +41,10 @@ def _statement(
 
     def pulled() -> Iterator[pa.RecordBatch]:
         try:
-            yield from groups
+            for number, group in enumerate(groups):
+                if number % 3 == 0:  # DuckDB cannot use what Arrow's allocator keeps.
+                    pa.default_memory_pool().release_unused()
+                yield group
         except BaseException as error:  # DuckDB would pass on only its text.
             failures.append(error)
             raise
@@ -69,7 +72,6 @@ def _row_groups(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             rows, size = rows + len(part), size + part.nbytes
             if rows == _ROW_GROUP or size > _GROUP_BYTES:
                 group, held, rows, size = pa.concat_batches(held), [], 0, 0
-                pa.default_memory_pool().release_unused()  # DuckDB's allocator cannot use it.
                 yield group
     if held:
         yield pa.concat_batches(held)

@@ -29,29 +29,46 @@ _scratch_lock = threading.Lock()
 def open_file(address: Address, writes: bool, wait_seconds: float) -> duckdb.DuckDBPyConnection:
     """A file that is not there reads as an empty database."""
     path, deadline = address.database, time.monotonic() + wait_seconds
-    if writes:
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-    elif not os.path.exists(path):
-        return duckdb.connect(config=_CONFIG)
+    if not os.path.exists(path):
+        if not writes:
+            return duckdb.connect(config=_CONFIG)
+        _create(path)
     while True:
         try:
             return _connect(path, writes)
         except (duckdb.ConnectionException, duckdb.ResourceInUseException):
             holder = "this process has it open already, to read only or with other settings"
         except duckdb.IOException as error:
-            if "not a valid DuckDB" in str(error):
-                found = "holds something else" if os.path.getsize(path) else "is empty. Remove it"
-                raise LevadaError(f"{path} is no DuckDB database: the file {found}.") from error
-            if not _LOCKED.search(str(error)):
-                raise
-            named = re.search(r"in\s+(.*? \(PID \d+\))", str(error))
-            holder = f"another process holds the file{f': {named[1]}' if named else ''}"
+            holder = _holder(path, error)
         if time.monotonic() > deadline:
             raise LevadaError(
                 f"{address}: {holder}. DuckDB lets one process write to a file, and then no other "
                 f"read it. Close the file there, and run again. Waited {wait_seconds:g} s."
             )
         time.sleep(_PAUSE_SECONDS)
+
+
+def _create(path: str) -> None:
+    """Whole or not at all. DuckDB's own way leaves an empty file, which it then refuses for good,
+    if it is killed or if another process opens the file before it has taken the lock."""
+    folder, name = os.path.split(path)
+    os.makedirs(folder, exist_ok=True)
+    draft = os.path.join(folder, f".{os.urandom(4).hex()}.{name}")
+    duckdb.connect(f"duckdb:{draft}", config=_CONFIG | {"threads": 1}).close()
+    with suppress(OSError):  # Another was quicker; or there are no links here, and DuckDB makes it.
+        os.link(draft, path)
+    os.unlink(draft)
+
+
+def _holder(path: str, error: duckdb.IOException) -> str:
+    """Who keeps the file from being opened. Raises if waiting will not help."""
+    if _LOCKED.search(str(error)):
+        named = re.search(r"in\s+(.*? \(PID \d+\))", str(error))
+        return f"another process holds the file{f': {named[1]}' if named else ''}"
+    if "not a valid DuckDB" not in str(error):
+        raise error
+    content = "holds something else" if os.path.getsize(path) else "is empty. Remove it"
+    raise LevadaError(f"{path} is no DuckDB database: the file {content}.") from error
 
 
 def _connect(path: str, writes: bool) -> duckdb.DuckDBPyConnection:
