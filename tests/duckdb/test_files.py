@@ -164,3 +164,11 @@ def test_ctrl_c_inside_a_statement_is_an_interruption(duck):
     with closing(DuckDb(address_of(Url(duck.url)), 30)) as db, pytest.raises(Interrupted):
         threading.Timer(0.3, _thread.interrupt_main).start()
         db.rows(endless)
+
+
+def test_a_connection_that_has_rolled_back_lets_the_next_load_write(duck):
+    with closing(DuckDb(address_of(Url(duck.url)), 30, writes=True)) as db:
+        db.begin()
+        assert "another load" in failure(duck.load("n\n1\n", timeout_seconds=0.2))
+        db.rollback()
+        ok(duck.load("n\n1\n"))

@@ -142,6 +142,10 @@ class DuckDb(Database):
         super().publish()
         self._end_turn()
 
+    def rollback(self) -> None:
+        super().rollback()
+        self._end_turn()
+
     # The catalogue
 
     def qualified(self, name: Name) -> str:

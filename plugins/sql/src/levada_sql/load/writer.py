@@ -112,11 +112,13 @@ class SqlWriter(LoadOptions):
 
     def begin(self, context: Context) -> Step:
         address, session = self.address, self._session(context)
-        if not connection.engine_of(self.url).is_file:
+        is_file = connection.engine_of(self.url).is_file
+        exists = not is_file or os.path.exists(address.database)
+        if not is_file:
             session.connect()
-        elif os.path.exists(address.database):  # Opening it to write would make it, or lock it.
+        elif exists:  # Only a look: opening a file to write would lock it.
             connection.connect(address, self.timeout_seconds).close()
-        if context.load != "delta":  # It may bring nothing new, and then succeeds.
+        if exists and context.load != "delta":  # A delta may bring nothing, and then succeeds.
             self._refuse_early(context)
         session.steps.append(step := Step(context, session))
         return step
