@@ -108,7 +108,7 @@ class Writer(Component):
         `nothing`, so that the run stops if the records have changed; the `missing` ones, which
         it adds; or `all` again, as it knows that run's output and replaces it.
         """
-        return "missing" if self.keeps_state else "nothing"
+        return "nothing"
 
     @property
     def overwrites(self) -> bool:
@@ -118,7 +118,7 @@ class Writer(Component):
     @property
     def repeatable(self) -> bool:
         """True if a new run of the same records leaves the target as one run would."""
-        return self.upserts
+        return self.upserts or not self.takes_deltas
 
     @property
     def runs_alone(self) -> bool:
@@ -137,7 +137,7 @@ class Writer(Component):
     @property
     def takes_deltas(self) -> bool:
         """False if it needs all records, since it removes those that it is not given."""
-        return True
+        return not self.overwrites
 
     @property
     def keeps_state(self) -> bool:

@@ -1,6 +1,6 @@
 """What a run did, step by step."""
 
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
 import attrs
 from attrs import Factory, define
@@ -20,6 +20,13 @@ _FREE_TEXT = (
     "stopped",
     "state_store",
 )
+
+
+class OutputFile(TypedDict):
+    """A writer may say more of it."""
+
+    path: str
+    bytes: NotRequired[int]
 
 
 @define(kw_only=True)
@@ -51,6 +58,13 @@ class StepReport:
     commit: list[str] = Factory(list)  # The key and value that it stores with its records.
     loads: dict[str, str] = Factory(dict)  # The keys of its delivery logs, by table.
     written_before: int = 0  # By earlier attempts, of records that this one has not read again.
+
+    @property
+    def files(self) -> list[OutputFile]:
+        """Those that a writer's receipt lists. It may use that word for something else."""
+        listed: Any = self.details.get("files")
+        entries = listed if isinstance(listed, list) else []
+        return [each for each in entries if isinstance(each, dict) and "path" in each]  # type: ignore[misc]
 
     @property
     def touched(self) -> bool:
@@ -95,6 +109,15 @@ class Report:
 
     def __getitem__(self, name: str) -> Any:
         return self.to_dict()[name]
+
+    @property
+    def tasks(self) -> list[dict[str, Any]]:
+        """Of a workflow: an entry for each task or slice."""
+        return self.details.get("tasks", [])  # type: ignore[no-any-return]
+
+    @tasks.setter
+    def tasks(self, entries: list[dict[str, Any]]) -> None:
+        self.details["tasks"] = entries
 
     def add_up(self) -> None:
         for name in COUNTS:

@@ -74,6 +74,11 @@ class FileWriter(StateKeeper):
         return self.path != STANDARD_OUTPUT
 
     @property
+    def takes_deltas(self) -> bool:
+        """Each is a new file; `check` refuses a path that would be the same one."""
+        return True
+
+    @property
     def runs_alone(self) -> bool:
         """Otherwise a precondition keeps two runs apart, or the last one wins."""
         return self.repeatable and PART in self.path and not scheme_of(self.path)

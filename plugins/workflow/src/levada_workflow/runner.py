@@ -177,7 +177,7 @@ class Runner:
 
     def _units_of(self, task: PlannedTask, slices: list[Slice]) -> list[Unit]:
         """On resume, also the slices that are no longer listed but have written something."""
-        entries = self._earlier["report"]["details"]["tasks"] if self._earlier else []
+        entries = Report.from_dict(self._earlier["report"]).tasks if self._earlier else []
         listed = {str(redact(part.value)) for part in slices}
         gone = [
             Slice(entry["slice"], {task.for_each.as_: entry["slice"]})

@@ -30,7 +30,7 @@ def result_of(units: Sequence[Unit]) -> dict[str, Any]:
 def update(report: Report, tasks: Units) -> None:
     units = [unit for task in tasks.values() for unit in task]
     report.steps = [step for unit in units for step in unit.steps()]
-    report.details["tasks"] = [unit.entry() for unit in units]
+    report.tasks = [unit.entry() for unit in units]
     report.add_up()
 
 

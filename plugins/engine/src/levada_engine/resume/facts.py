@@ -135,7 +135,7 @@ def is_held(step: StepReport, context: StepContext) -> bool:
             table = max(step.tables, key=step.tables.__getitem__, default="")
             keeper = context.definition.variants.get(table, writer)
             return bool(keeper.read_state(context, table, step.commit[0]) == step.commit[1])
-        for file in step.details.get("files", ())[:1] if step.outcome == "committed" else ():
+        for file in step.files[:1] if step.outcome == "committed" else ():
             storage = context.storage(file["path"], writer.storage_options)
             return file["path"] != "-" and bool(storage.find(context, file["path"]))
     return step.outcome == "committed"

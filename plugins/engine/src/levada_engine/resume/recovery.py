@@ -54,8 +54,8 @@ def recover(job: Job, run: Run, report: Report, journal: Journal) -> None:
         for step in steps:
             context = scope.contexts[step.name]
             writer = context.definition.component
-            if redact(context.report.where) != redact(step.where):  # It is another target now.
-                continue
+            if step.where and redact(context.report.where) != redact(step.where):
+                continue  # It is another target now.
             committed = is_held(step, context)
             would_show = writer.keeps_state and (writer.streaming or step.outcome == "committed")
             if would_show and not committed:

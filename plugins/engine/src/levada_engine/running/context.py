@@ -136,7 +136,7 @@ class StepContext:
             kind=step.kind,
             component=step.component_name,
             sources=[str(link) for link in step.inputs],
-            where=step.component.identity(),
+            where=step.component.identity() or (step.name if step.kind == "writer" else ""),
             outcome="unchanged" if step.kind == "writer" else None,
             overwrites=step.kind == "writer" and step.component.overwrites,
         )

@@ -41,6 +41,10 @@ class Target:
     def writer(self, table: str) -> Writer:
         return self.step.variants.get(table, self.step.component)  # type: ignore[no-any-return]
 
+    @property
+    def _keeps_state(self) -> bool:
+        return any(self.writer(table).keeps_state for table in self.tables)
+
     def _is_delta(self, table: str) -> bool:
         return any(self._flow.incremental(*each) for each in self._flow.origins(self._link, table))
 
@@ -170,7 +174,10 @@ class Target:
             with self.context.attributing():
                 for remembered in self._remembered.values():
                     remembered.before_commit()
-                receipt: Receipt = self._transaction.commit() or Receipt()
+                # A writer that replaces its target would take a commit for an empty load.
+                is_idle = self.tables and not (self._staged or self._keeps_state)
+                end = self._transaction.abort if is_idle else self._transaction.commit
+                receipt: Receipt = end() or Receipt()
         except (InDoubt, KeyboardInterrupt) as error:
             self._transaction = None
             self.report.in_doubt = sum(self.report.tables.values())

@@ -4,14 +4,14 @@ import os
 import stat
 from typing import Any
 
+from levada_engine import Report
 from levada_toolkit.values import scheme_of
 
 _COARSEST_CLOCK_SECONDS = 2  # Of any file system.
 
 
 def outputs_of(run: dict[str, Any]) -> list[dict[str, Any]]:
-    steps = run["report"]["steps"]
-    return [file for step in steps for file in step["details"].get("files", ())]
+    return [dict(file) for step in Report.from_dict(run["report"]).steps for file in step.files]
 
 
 def why_not_downloadable(run: dict[str, Any], file: dict[str, Any]) -> str | None:

@@ -8,7 +8,7 @@ from typing import Any
 from starlette.exceptions import HTTPException
 from starlette.responses import FileResponse, Response, StreamingResponse
 
-from levada_engine import Journal
+from levada_engine import Journal, Report
 from levada_monitor import graph
 from levada_monitor.jobs.rerun import why_not_repeatable
 from levada_monitor.runs import rejects as search
@@ -43,8 +43,8 @@ def listing(visit: Visit) -> Response:
 def one(visit: Visit) -> Response:
     run = visit.run()
     report, most = run["report"], None if visit.asked("all") else MAX_ROWS
-    is_workflow = "tasks" in report["details"]
     tasks, steps = _tasks_of(run), report["steps"]
+    is_workflow = bool(tasks)
     targets = [step for step in steps if step["kind"] == "writer"]
     files = outputs_of(run)
     if most and len(tasks) > most:  # What went wrong must not be among what is left out.
@@ -73,7 +73,7 @@ def one(visit: Visit) -> Response:
 def _tasks_of(run: dict[str, Any]) -> list[dict[str, Any]]:
     return [
         task | {"status": _status(task, run), "attempts": _ended(task["attempts"], run)}
-        for task in run["report"]["details"].get("tasks", ())
+        for task in Report.from_dict(run["report"]).tasks
     ]
 
 
