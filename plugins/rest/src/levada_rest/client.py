@@ -1,5 +1,7 @@
 """Sends a step's requests: authenticated, paced, retried, and with credentials kept at home."""
 
+import logging
+import time
 from collections.abc import Callable
 from contextlib import closing, nullcontext, suppress
 from datetime import UTC, datetime, timedelta
@@ -10,11 +12,12 @@ import httpx
 
 from levada.contract import Context
 from levada.errors import Interrupted, LevadaError
-from levada.secrets import Secret
-from levada_rest import replies, urls
+from levada.secrets import Secret, redact
+from levada_rest import failures, replies, urls
 from levada_rest.auth.static import Basic
 from levada_rest.auth.tokens import BASE_URL, IS_LOGIN, TokenAuth
 from levada_rest.options import ClientOptions
+from levada_rest.rules import Verdict, verdict_on
 from levada_rest.template import (
     TOKEN_MARK,
     Template,
@@ -38,6 +41,8 @@ T = TypeVar("T")
 MAX_REDIRECTS = 10
 _HARMLESS_HEADERS = ("accept", "accept-encoding", "content-type", "user-agent")
 _POLL_SECONDS = 0.1
+_RETRIES = 5
+_WORTH_TELLING_SECONDS = 1.0
 
 
 def template_of(options: ClientOptions) -> Template:
@@ -75,7 +80,9 @@ class Call:
     def __init__(self, client: Client, request: httpx.Request) -> None:
         self.client, self.request = client, request
         self.unanswered = 0  # Sendings that may have had an effect.
+        self.verdict: Verdict | None = None  # The job's own, on the last reply.
         self._served: int | None = None
+        self._limits, self._limited_at, self._is_limited = 0, 0.0, False
         self._cancelled = False
 
     def cancel(self) -> None:
@@ -86,14 +93,15 @@ class Call:
         options = self.client.options
         return retrying(
             attempt,
-            retries=options.retries,
+            retries=_RETRIES if options.retries is None else options.retries,
             max_wait_seconds=options.max_wait_seconds,
-            sleep=self._sleep,
+            sleep=self._pause,
         )
 
     def exchange(self) -> httpx.Response:
         """One attempt, through redirects. A rate limit is raised as a Transient."""
         request, throttle = self.request, self.client.throttle
+        self._is_limited = False
         with throttle.admitted(self._sleep):
             for hop in range(MAX_REDIRECTS + 1):
                 if hop:
@@ -104,8 +112,15 @@ class Call:
                 request = redirected(request, response)
             else:
                 raise LevadaError(f"it redirects more than {MAX_REDIRECTS} times.")
-            if is_rate_limit(response):
-                raise self._limited(response)
+            self.verdict = verdict_on(response, self.client.options.replies)
+            if self.verdict == "retry":
+                self.turned_away(response)
+                raise Transient(
+                    f"the server answered {replies.described(response)}", asked_wait(response)
+                )
+            if not self.verdict and (is_rate_limit(response) or failures.says_slow_down(response)):
+                self.turned_away(response)
+                raise self.limited(response)
         throttle.recover()
         if self.client.clock_ahead is None:
             with suppress(TypeError, ValueError):  # A reply need not have a date.
@@ -124,13 +139,42 @@ class Call:
         """Called after `leaving`, if the server is known not to have acted."""
         self.unanswered -= 1
 
-    def _limited(self, response: httpx.Response) -> Transient:
-        throttle, wait = self.client.throttle, asked_wait(response)
-        throttle.back_off(wait if wait <= self.client.options.max_wait_seconds else 0)
+    def turned_away(self, response: httpx.Response) -> None:
+        """The reply's content shows that the server did not act, even if its status does not."""
+        if not replies.had_no_effect(response):
+            self.had_no_effect()
+
+    def limited(self, response: httpx.Response) -> LevadaError:
+        throttle, options, wait = self.client.throttle, self.client.options, asked_wait(response)
+        throttle.back_off(wait if wait <= options.max_wait_seconds else 0)
         # Losing the race for a quota to our own other requests is no failure of the server's.
         free = self._served is not None and throttle.served > self._served
-        self._served = throttle.served
-        return Transient(f"the server answered {replies.described(response)}", wait, free)
+        if free or not self._limits:
+            self._limits, self._limited_at = 0, time.monotonic()
+        self._served, self._limits, self._is_limited = throttle.served, self._limits + 1, True
+        message = f"the server answered {replies.described(response)}"
+        waited = time.monotonic() - self._limited_at
+        if (
+            options.retries is None
+            and self._limits > _RETRIES
+            and waited > options.max_wait_seconds
+        ):
+            return LevadaError(
+                f"{message} ({self._limits} attempts). The rate limit has lasted {waited:,.0f} s, "
+                f"and max_wait_seconds is {options.max_wait_seconds:g}. Run it again later, or "
+                "raise that limit."
+            )
+        return Transient(message, wait, free or options.retries is None)
+
+    def _pause(self, seconds: float) -> None:
+        client = self.client
+        if self._is_limited and seconds >= _WORTH_TELLING_SECONDS:
+            where = redact(shown(client.options.address))
+            client.context.note(f"Waited for the rate limit of {where}.")
+            if client.throttle.is_news(seconds):
+                message = "%s limits the rate of requests: waiting %.0f s."
+                logging.getLogger("levada").warning(message, where, seconds)
+        self._sleep(seconds)
 
     def _authenticated(self, request: httpx.Request) -> httpx.Response:
         client = self.client

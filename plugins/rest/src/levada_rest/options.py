@@ -12,6 +12,7 @@ from levada.errors import JobError, LevadaError, Problem
 from levada.options import option
 from levada.secrets import Secret, redact
 from levada_rest import urls
+from levada_rest.rules import ReplyRule
 from levada_toolkit import paths
 from levada_toolkit.http import same_origin
 from levada_toolkit.json import encode
@@ -95,9 +96,12 @@ class ClientOptions(RequestOptions):
     base_url: Url | None = option(None, help="What relative URLs start with.")
     auth: Auth | None = option(None, help="How to authenticate.")
     verify: bool | Location = option(True, help="Verify TLS: true, false or a CA file.")
-    retries: int = option(5, help="Further attempts after a passing failure.", minimum=0)
+    replies: list[ReplyRule] = option([], help="What replies mean; the first match wins.")
+    retries: int | None = option(
+        None, help="Further attempts: 5, and as many as a rate limit takes.", minimum=0
+    )
     timeout_seconds: float = option(60, help="The limit for one whole reply.", minimum=0.001)
-    max_wait_seconds: float = option(300, help="The longest pause between attempts.", minimum=0)
+    max_wait_seconds: float = option(300, help="The longest wait for a rate limit.", minimum=0)
     max_requests_per_second: float | None = option(None, help="A rate limit.", minimum=0.0001)
     concurrency: int | None = option(
         None, help="Requests at once: 8 when reading, 1 when writing.", minimum=1

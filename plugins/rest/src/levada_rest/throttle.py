@@ -15,6 +15,7 @@ class Throttle:
         self._most, self._allowed, self._active = most, float(most), 0
         self._free_at = 0.0
         self._changed = threading.Condition()
+        self._announced_until = 0.0
         self.served = 0
 
     @contextmanager
@@ -53,6 +54,14 @@ class Throttle:
         with self._changed:
             self._free_at = max(self._free_at, time.monotonic() + seconds)
             self._allowed = max(1.0, self._allowed / 2)
+
+    def is_news(self, seconds: float) -> bool:
+        """Whether a pause that begins now lies past the last one that was announced."""
+        with self._changed:
+            if (now := time.monotonic()) < self._announced_until:
+                return False
+            self._announced_until = now + seconds
+            return True
 
     def recover(self) -> None:
         with self._changed:

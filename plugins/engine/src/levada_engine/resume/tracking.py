@@ -172,9 +172,11 @@ class Tracker:
 
     def settle(self, rows: Sequence[int], arrived: bool) -> None:
         if doubt := self._doubts.pop(rows[0] if rows else -1, None):
-            self.load.settle(doubt, arrived)
-            del self._positions[doubt.key]
-            if arrived:
+            is_part = len(rows) < len(self._positions.pop(doubt.key)) and arrived
+            if is_part:  # First, so that a kill in between leaves them in doubt, and not unsent.
+                self.load.add(self._of(rows))
+            self.load.settle(doubt, arrived and not is_part)
+            if arrived and not is_part:
                 del self._keys[rows[0], len(rows)]
         elif arrived:
             self.load.add(self._of(rows))

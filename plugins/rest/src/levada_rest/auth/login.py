@@ -21,8 +21,8 @@ from levada_rest.auth.tokens import (
     login_url,
     secret_at,
 )
+from levada_rest.envelope import contents
 from levada_rest.options import RequestOptions, check_paths
-from levada_rest.paging.hints import contents
 from levada_rest.template import Template
 from levada_toolkit.values import Url
 

@@ -19,8 +19,8 @@ from levada.secrets import Secret
 from levada_rest import replies
 from levada_rest.auth.static import basic_header
 from levada_rest.auth.tokens import Grant, Obtaining, TokenAuth, logging_in, login_url, secret_at
+from levada_rest.envelope import contents
 from levada_rest.options import refuse
-from levada_rest.paging.hints import contents
 from levada_rest.template import Template
 from levada_toolkit import paths
 from levada_toolkit.locks import Lock

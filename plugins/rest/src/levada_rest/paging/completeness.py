@@ -4,6 +4,7 @@ import re
 
 from levada.contract import Paginator
 from levada.errors import LevadaError
+from levada_rest import envelope
 from levada_rest.paging import hints, suggestions
 from levada_rest.paging.page import Page
 from levada_rest.paging.paginators import Cursors, Following
@@ -44,7 +45,7 @@ def check_flag(
     path = paginator.has_more_path
     if has_more or (path is None and (path := hints.says_more(page.outside))):
         raise LevadaError(
-            f'"{path}" says that there is more, but {problem}. {hints.contents(page.reply.body)}'
+            f'"{path}" says that there is more, but {problem}. {envelope.contents(page.reply.body)}'
         )
 
 
@@ -52,9 +53,9 @@ def check_is_first(page: Page) -> None:
     """For the page that was asked for as number 1."""
     for steps, value in page.outside.items():
         names = _HAS_EARLIER if value else _IS_FIRST
-        if isinstance(value, bool) and names.fullmatch(hints.plain(steps[-1])):
+        if isinstance(value, bool) and names.fullmatch(envelope.plain(steps[-1])):
             raise LevadaError(
-                f'"{hints.path_text(steps)}" says that this is not the first page, so the API '
+                f'"{envelope.path_text(steps)}" says that this is not the first page, so the API '
                 "seems to count from 0. Set `start: 0` in `paginate`, or if that flag means "
                 'something else, `total_path: ""`.'
             )
@@ -118,7 +119,7 @@ def _check_unused_tokens(page: Page, paginator: Following) -> None:
         return
     raise LevadaError(
         f"there is {lack}, and {found} may lead to another page. If it does, use `{fix}` in "
-        f"`paginate`. {_IF_ABSENT} {hints.contents(page.reply.body)}"
+        f"`paginate`. {_IF_ABSENT} {envelope.contents(page.reply.body)}"
     )
 
 
@@ -129,7 +130,7 @@ def _lies_in_records(page: Page, path: str) -> bool:
 
 
 def _is_next(steps: paths.Steps) -> bool:
-    return bool(_NEXT_TOKEN.fullmatch(hints.plain(steps[-1])))
+    return bool(_NEXT_TOKEN.fullmatch(envelope.plain(steps[-1])))
 
 
 def _sign(page: Page, leaves: hints.Leaves) -> hints.Hint | None:

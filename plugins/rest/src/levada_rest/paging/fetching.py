@@ -11,6 +11,7 @@ from levada_rest import replies, urls
 from levada_rest.client import Call, Client
 from levada_rest.paging.page import Reply
 from levada_rest.paging.paginators import scrolls
+from levada_rest.rules import Verdict
 from levada_rest.template import Template
 from levada_toolkit.http import same_origin
 from levada_toolkit.json import encode
@@ -21,9 +22,9 @@ from levada_toolkit.threads import in_background
 class Refused(LevadaError):
     """A status that may be the API's way to say that there is nothing here."""
 
-    def __init__(self, message: str, status: int) -> None:
+    def __init__(self, message: str, status: int, verdict: Verdict | None = None) -> None:
         super().__init__(message)
-        self.status = status
+        self.status, self.verdict = status, verdict
 
 
 class Fetch(Call):
@@ -51,6 +52,11 @@ class Fetch(Call):
 
     def _reply(self) -> Reply:
         response = self.exchange()
+        if self.verdict == "ok":
+            return Reply(response)
+        if self.verdict:
+            why = f"by `replies`, this is to {self.verdict}: {replies.described(response)}."
+            raise Refused(why, response.status_code, self.verdict)
         if response.is_success and response.status_code not in self._skipped:
             return Reply(response)
         error = replies.failure(response)

@@ -9,7 +9,7 @@ import msgspec
 
 from levada.contract import Batch, Json, Reject
 from levada.errors import LevadaError
-from levada_rest import replies
+from levada_rest import envelope, replies
 from levada_rest.paging import hints
 from levada_toolkit import paths
 from levada_toolkit.http import Lost
@@ -57,7 +57,7 @@ class Reply:
     def _split(self) -> None:
         try:
             if self.body.startswith(b"{"):
-                self._opened[()] = hints.members(self.body)
+                self._opened[()] = envelope.members(self.body)
             elif self.body.startswith(b"["):
                 msgspec.json.decode(self.body, type=msgspec.Raw)
             else:
@@ -89,7 +89,7 @@ class Reply:
             if not rest or isinstance(rest[0], int):
                 break
             if steps[: depth + 1] not in self._opened:
-                self._opened[steps[: depth + 1]] = hints.members(found)
+                self._opened[steps[: depth + 1]] = envelope.members(found)
         return paths.walk(found, rest)
 
     @property
@@ -163,7 +163,7 @@ class Page:
         # A path such as `$..items[*]` leaves open what is a record, so everything is looked at.
         if self.path and paths.steps_of(self.path) is None and not _ALL_OF.fullmatch(self.path):
             steps = ()
-        return hints.leaves_of(hints.items(body) if body[:1] == b"[" else self.reply.top, steps)
+        return hints.leaves_of(envelope.items(body) if body[:1] == b"[" else self.reply.top, steps)
 
     @property
     def _is_whole(self) -> bool:
@@ -183,12 +183,12 @@ class Page:
         if self.path is None:
             return b"[]"
         raw = self.reply.raw(self.path)
-        if raw is None or self.reply.raw(hints.path_text(self.steps or ())) is None:
+        if raw is None or self.reply.raw(envelope.path_text(self.steps or ())) is None:
             if hints.reports_error(self.reply.top, by_message=True):
                 raise self._failure(f' There is nothing at "{self.path}" (records).')
             if hints.counts_none(self.reply.top):
                 return b"[]"
-            found = hints.contents(self.reply.body)
+            found = envelope.contents(self.reply.body)
             raise NoRecords(
                 f'there is nothing at "{self.path}" (records). {found}', self.reply.body
             )
@@ -208,8 +208,8 @@ class Page:
         """None if the only arrays are empty, so that any of them may be the records."""
         if self.reply.body.startswith(b"["):
             return "$"
-        arrays = [pair for pair in hints.branches(self.reply.top) if _may_hold_records(pair[0])]
-        filled = [hints.path_text(steps) for steps, raw in arrays if _OF_OBJECTS.match(raw)]
+        arrays = [pair for pair in envelope.branches(self.reply.top) if _may_hold_records(pair[0])]
+        filled = [envelope.path_text(steps) for steps, raw in arrays if _OF_OBJECTS.match(raw)]
         if len(filled) == 1:
             return filled[0]
         if not filled and hints.reports_error(self.reply.top):
@@ -219,7 +219,7 @@ class Page:
         choice = " or ".join(f"`records: {path}`" for path in filled)
         advice = f"Set {choice}." if filled else "Set `records` to their path."
         raise LevadaError(
-            f"it is not clear where the records are. {hints.contents(self.reply.body)} {advice} "
+            f"it is not clear where the records are. {envelope.contents(self.reply.body)} {advice} "
             "`records: $` takes the whole reply as one record."
         )
 

@@ -12,7 +12,7 @@ import msgspec
 from levada.contract import Checkpoint, Item, Json, Paginator, Stopped
 from levada.errors import Interrupted, JobError, LevadaError
 from levada.secrets import redact
-from levada_rest import replies
+from levada_rest import envelope, replies
 from levada_rest.client import Client, shown
 from levada_rest.paging import completeness, hints, suggestions
 from levada_rest.paging.fetching import Fetcher, Refused
@@ -191,6 +191,10 @@ class Paging:
 
     def _refused(self, refusal: Refused, number: int) -> Stopped:
         status = refusal.status
+        if refusal.verdict == "skip":
+            return Stopped(f"page {number} is skipped by `replies`", number > 1)
+        if refusal.verdict:
+            raise refusal
         if self._may_be_past and (status == 404 or (self._seems_done and status in _PAST_THE_END)):
             return self._past_the_end(refusal, f"page {number} answered {status}")
         if status not in self._skip_status:
@@ -250,12 +254,12 @@ class Paging:
         if not path:
             return None
         if self._at.pages == 1 and not page.is_empty and page.reply.raw(path) is None:
-            found = hints.contents(page.reply.body)
+            found = envelope.contents(page.reply.body)
             # A last page may leave the flag out, so it is a mistake once a second page comes.
             self._no_flag = LevadaError(f'there is nothing at "{path}" (has_more_path). {found}')
             if suggestions.near_miss(page, path) or hints.says_more(page.outside):
                 raise self._no_flag
-        return hints.truth(page.find(path))
+        return envelope.truth(page.find(path))
 
     def _count(self, page: Page) -> None:
         at, path = self._at, self._paginator.total_path

@@ -9,7 +9,7 @@ from levada.contract import Json, Page, PageRequest, Paginator
 from levada.errors import LevadaError
 from levada.hooks import hookimpl
 from levada.options import option
-from levada_rest import urls
+from levada_rest import envelope, urls
 from levada_rest.options import check_paths, refuse
 from levada_rest.paging import hints
 
@@ -47,7 +47,9 @@ class PageNumbers(Paginator):
         following, last = self._number(token) + self.step, self._last(page)
         if last is not None:
             return following if following <= last else None
-        goes_on = page.count or (self.has_more_path and hints.truth(page.find(self.has_more_path)))
+        goes_on = page.count or (
+            self.has_more_path and envelope.truth(page.find(self.has_more_path))
+        )
         return following if goes_on else None
 
     def ahead(self, token: Json, page: Page) -> Iterable[Json]:
@@ -62,7 +64,7 @@ class PageNumbers(Paginator):
     def _last(self, page: Page) -> int | None:
         if not self.total_pages_path:
             return self.end
-        pages = hints.whole_number(page.find(self.total_pages_path))
+        pages = envelope.whole_number(page.find(self.total_pages_path))
         if pages is None and page.count:
             raise LevadaError(
                 f'there is no number at "{self.total_pages_path}" (total_pages_path).'

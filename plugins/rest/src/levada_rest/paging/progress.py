@@ -3,6 +3,7 @@
 import msgspec
 
 from levada.errors import LevadaError
+from levada_rest import envelope
 from levada_rest.paging import hints
 from levada_rest.paging.page import Page
 from levada_toolkit import paths
@@ -31,9 +32,9 @@ class Progress(msgspec.Struct):
         if raw is None:
             total = hints.header_number(page.response, self.total_at)
         else:
-            total = hints.whole_number(paths.decode(raw))
+            total = envelope.whole_number(paths.decode(raw))
         if total is None and self.total is None and not page.is_empty:
-            found = hints.contents(page.reply.body)
+            found = envelope.contents(page.reply.body)
             raise LevadaError(f'there is no number at "{self.total_at}" (total_path). {found}')
         # Many APIs count only on the first page, or not past the end.
         if total is not None and not (total == 0 and self.total):

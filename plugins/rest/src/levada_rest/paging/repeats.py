@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import pyarrow as pa
 
 from levada.contract import Batch
-from levada_rest.paging import hints
+from levada_rest import envelope
 from levada_rest.paging.page import Page
 
 Flat = dict[str, str]  # A record's values as JSON text, by their paths.
@@ -118,10 +118,10 @@ def _records(page: Page, first: int | None = None) -> list[Flat]:
 
 
 def _leaves(name: str, text: str, depth: int = 1) -> Iterator[tuple[str, str]]:
-    if not text.startswith("{") or depth == hints.MAX_DEPTH:
+    if not text.startswith("{") or depth == envelope.MAX_DEPTH:
         yield name, text
         return
-    for key, raw in hints.members(text.encode()).items():
+    for key, raw in envelope.members(text.encode()).items():
         yield from _leaves(f"{name}.{key}", bytes(raw).decode(), depth + 1)
 
 

@@ -11,7 +11,7 @@ from difflib import get_close_matches
 import httpx
 
 from levada.contract import Json
-from levada_rest import urls
+from levada_rest import envelope, urls
 from levada_rest.paging import hints
 from levada_rest.paging.page import Page
 from levada_toolkit import paths
@@ -34,14 +34,14 @@ _NEAR = 0.8
 
 def without_sync_tokens(leaves: hints.Leaves) -> hints.Leaves:
     """Such a token takes the place of the next page's on the last page."""
-    return {s: v for s, v in leaves.items() if not _FOR_A_LATER_VISIT.search(hints.plain(s[-1]))}
+    return {s: v for s, v in leaves.items() if not _FOR_A_LATER_VISIT.search(envelope.plain(s[-1]))}
 
 
 def near_miss(page: Page, path: str) -> str | None:
     """The path in the reply that `path` was probably meant to be."""
     names = {hints.name_of(steps): steps for steps in _values(page)}
     close = get_close_matches(hints.name_of(tuple(re.split(r"[.\[]", path))), names, 1, _NEAR)
-    return hints.path_text(names[close[0]]) if close else None
+    return envelope.path_text(names[close[0]]) if close else None
 
 
 def next_token_path(page: Page) -> str | None:
@@ -55,11 +55,11 @@ def next_token_path(page: Page) -> str | None:
         is_encoded = isinstance(value, str) and _ENCODED.fullmatch(value)
         if (
             _TOKEN.fullmatch(name)
-            or (_POSITION.fullmatch(name) and (hints.whole_number(value) or 0) > 1)
+            or (_POSITION.fullmatch(name) and (envelope.whole_number(value) or 0) > 1)
             or (is_encoded and not _IDENTIFIER.fullmatch(name))
             or _is_link_onward(value, here)
         ):
-            return hints.path_text(steps)
+            return envelope.path_text(steps)
     # With the first record's id beside it, the last one's only tells the range.
     return None if _place_of_id(page, 0) else _place_of_id(page, -1)
 
@@ -74,12 +74,12 @@ def header_like(response: httpx.Response, name: str | None) -> str | None:
 
 def _place_of_id(page: Page, index: int) -> str | None:
     """Where the reply repeats a record's id, outside the records."""
-    wanted = page.reply.raw(hints.path_text((*(page.steps or ()), index, "id")))
+    wanted = page.reply.raw(envelope.path_text((*(page.steps or ()), index, "id")))
     if wanted is None or (text := str(paths.decode(wanted))) == str(page.count):
         return None
     values = page.outside.items()
     places = (s for s, v in values if str(v) == text and not _PAGE_SIZE.search(str(s[-1])))
-    return next(map(hints.path_text, places), None)
+    return next(map(envelope.path_text, places), None)
 
 
 def _is_link_onward(value: Json, here: httpx.URL) -> bool:
@@ -94,6 +94,6 @@ def _is_link_onward(value: Json, here: httpx.URL) -> bool:
 
 def _values(page: Page) -> Mapping[Steps, Json]:
     """With the short lists, as a token may be a list of sort values."""
-    branches = hints.branches(page.reply.top, page.steps) if page.steps else ()
-    lists = {s: raw for s, raw in branches if hints.first_byte(raw) == b"[" and len(raw) < 1000}
+    branches = envelope.branches(page.reply.top, page.steps) if page.steps else ()
+    lists = {s: raw for s, raw in branches if envelope.first_byte(raw) == b"[" and len(raw) < 1000}
     return without_sync_tokens({**page.outside, **{s: paths.decode(r) for s, r in lists.items()}})

@@ -1,6 +1,6 @@
 """Groups a table's records into the requests that will carry them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, repeat
 from typing import NamedTuple
 
@@ -9,8 +9,7 @@ import msgspec
 from attrs import evolve, frozen
 
 from levada.contract import Json, Stream
-from levada_rest import fields
-from levada_rest.paging import hints
+from levada_rest import envelope, fields
 from levada_rest.template import Template, text_of
 from levada_rest.write.bodies import Bodies
 from levada_toolkit import paths
@@ -23,11 +22,19 @@ class Record(NamedTuple):
     key: object
 
 
-class Batch(NamedTuple):
-    rows: list[int]
-    keys: set[object]
-    template: Template
-    payload: bytes
+class Batch:
+    """The records of one request."""
+
+    def __init__(self, records: Sequence[Record], is_array: bool, is_part: bool = False) -> None:
+        self._records, self._is_array, self.is_part = records, is_array, is_part
+        rows, self.texts, templates, keys = zip(*records, strict=True)
+        self.rows: list[int] = list(rows)
+        self.keys: set[object] = set(keys) - {None}
+        self.template: Template = templates[0]
+        self.payload: bytes = b"[" + b",".join(self.texts) + b"]" if is_array else self.texts[0]
+
+    def part(self, places: Iterable[int]) -> "Batch":
+        return Batch([self._records[place] for place in places], self._is_array, is_part=True)
 
 
 @frozen
@@ -40,10 +47,7 @@ class Packer:
     records: str | None
 
     def batches(self, stream: Stream) -> Iterator[Batch]:
-        for group in self._groups(stream):
-            rows, texts, templates, keys = zip(*group, strict=True)
-            payload = b"[" + b",".join(texts) + b"]" if self.batch_size else texts[0]
-            yield Batch(list(rows), set(keys) - {None}, templates[0], payload)
+        return (Batch(group, bool(self.batch_size)) for group in self._groups(stream))
 
     def request(self, batch: Batch, headers: dict[str, str]) -> httpx.Request:
         template, payload = batch.template.with_headers(headers), msgspec.Raw(batch.payload)
@@ -53,7 +57,7 @@ class Packer:
             template = template.with_body_values(paths.decode(payload))
         else:
             fixed = template.json_body() if template.kind else None
-            body = fixed | hints.members(payload) if fixed else payload
+            body = fixed | envelope.members(payload) if fixed else payload
             template = evolve(template, kind="json", body=body)
         return template.request()
 

@@ -1,5 +1,6 @@
 """Sends a table's requests, and never one twice unless that is known to be harmless."""
 
+from collections import deque
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import suppress
 from typing import Literal
@@ -9,15 +10,19 @@ from attrs import frozen
 
 from levada.contract import Context, DeliveryLog, Receipt, Stream
 from levada.errors import Interrupted, LevadaError
-from levada_rest import replies, urls
+from levada_rest import failures, replies, urls
 from levada_rest.client import Call, Client, shown
 from levada_rest.write.batches import Batch, Packer
+from levada_rest.write.results import REASON_LENGTH, Answer, Outcome, Results, Unclear, unclear
 from levada_toolkit.http import same_origin
 from levada_toolkit.retry import Transient
 from levada_toolkit.threads import in_background
 
 _REJECTING = (400, 409, 422)
-_REASON_LENGTH = 2000
+_WHOLE_BATCH = (
+    " (Its whole batch was refused. If the API then stores none of it, `atomic_batches: true` "
+    "delivers the good records.)"
+)
 _POLL_SECONDS = 0.2
 _GRACE_SECONDS = 0.7  # How long an interrupt waits for the replies that are under way.
 
@@ -25,8 +30,10 @@ _GRACE_SECONDS = 0.7  # How long an interrupt waits for the replies that are und
 @frozen
 class Rules:
     success_status: list[int]
+    results: Results | None
     idempotency_header: str | None
     may_resend: bool
+    may_split: bool
 
 
 class Tally:
@@ -34,7 +41,7 @@ class Tally:
 
     def __init__(self, context: Context) -> None:
         self.context = context
-        self.confirmed = self.accepted = 0
+        self.confirmed = self.accepted = self.skipped = 0
 
     def commit(self) -> Receipt:
         return self._receipt("committed")
@@ -50,11 +57,11 @@ class Tally:
             )
         written = self.confirmed + self.accepted
         details = {"confirmed": self.confirmed, "accepted": self.accepted}
-        return Receipt(outcome if written else "unchanged", written, details=details)
+        return Receipt(outcome if written else "unchanged", written, self.skipped, details=details)
 
 
 class Send(Call):
-    """One request. `run` gives the server's reason if it refuses the records."""
+    """One request. After `run`, each of its rows is delivered, refused or in one of `parts`."""
 
     def __init__(
         self, client: Client, packer: Packer, rules: Rules, log: DeliveryLog, batch: Batch
@@ -64,17 +71,20 @@ class Send(Call):
             client, packer.request(batch, {header: log.send(batch.rows)} if header else {})
         )
         self._rules, self._log, self.batch = rules, log, batch
-        self.unanswered = int(batch.rows[0] < sum(log.resent))
-        self.status: int | None = None  # Of the reply that confirmed it.
+        self.unanswered = int(batch.rows[0] < sum(log.resent) and not batch.is_part)
+        self.status: int | None = None  # Of the reply that settled it.
+        self.delivered = 0
+        self.refused: dict[int, str] = {}
+        self.parts: list[Batch] = []
 
-    def run(self) -> str | None:
+    def run(self) -> None:
         try:
-            return self.retried(self._attempt)
+            self.retried(self._attempt)
         finally:
             self._withdraw()
 
     def _withdraw(self) -> None:
-        if not (self.unanswered or self.status):
+        if not self.unanswered and self.delivered < len(self.batch.rows):
             self._log.settle(self.batch.rows, arrived=False)
 
     def follows(self, redirect: httpx.Response) -> bool:
@@ -92,28 +102,94 @@ class Send(Call):
         if not self._rules.may_resend:  # Else a doubt costs nothing, and keeps its key.
             self._withdraw()
 
-    def _attempt(self) -> str | None:
+    def _attempt(self) -> None:
         try:
-            return self._judge(self.exchange())
+            response = self.exchange()
+            self._settle(response, self._outcome(response))
         except Transient as error:
             if self.unanswered and not self._rules.may_resend:
                 raise LevadaError(f"{error}.") from error
             raise
 
-    def _judge(self, response: httpx.Response) -> str | None:
-        status = response.status_code
-        if status in self._rules.success_status:
-            self.status = status
-            self._log.settle(self.batch.rows, arrived=True)
+    def _outcome(self, response: httpx.Response) -> Outcome | None:
+        try:
+            return self._judge(response)
+        except Unclear:
+            if self._rules.may_split and self._rules.may_resend and len(self.batch.rows) > 1:
+                return None
+            if not self.unanswered:  # Its status said that nothing was stored.
+                self.leaving()
+            raise
+
+    def _judge(self, response: httpx.Response) -> Outcome | None:
+        """None if the request was refused as a whole."""
+        status, rules = response.status_code, self._rules
+        if self.verdict == "skip" or (self.verdict == "ok" and not rules.results):
+            return Outcome()
+        if self.verdict == "fail":
+            if len(self.batch.rows) == 1 and response.is_success:
+                self.turned_away(response)
+            raise LevadaError(f"by `replies`, this is a failure: {replies.described(response)}")
+        if self.verdict == "reject":
             return None
         if status == 409 and self.unanswered:  # The conflict may be with our own earlier sending.
             raise Transient(f"a second sending was answered {replies.described(response)}")
-        if status in _REJECTING:
-            self.unanswered = 0
-            return replies.described(response, _REASON_LENGTH)
-        if response.is_success:
+        is_listed = status in rules.success_status or self.verdict == "ok"
+        if status in _REJECTING and not is_listed:
+            return Answer(response, self.batch.texts).outcome(rules.results)
+        if is_listed and not response.is_success:
+            return Outcome()
+        if not response.is_success:
+            raise replies.failure(response)
+        outcome = self._read(response)
+        if not (is_listed or rules.results or outcome != Outcome()):
             raise LevadaError(f"{replies.described(response)} is not in success_status.")
-        raise replies.failure(response)
+        return outcome
+
+    def _read(self, response: httpx.Response) -> Outcome | None:
+        """A reply with the status of a success."""
+        if why := failures.refused_login(response):
+            self.turned_away(response)
+            raise LevadaError(f"{why}. Check `auth` and the credentials.")
+        if failures.is_web_page(response) and not self.batch.template.is_form:
+            raise LevadaError(
+                f"the reply is a web page, not an API's: {replies.described(response)}. If it "
+                f"means success, set `replies: [{{status: {response.status_code}, then: ok}}]`."
+            )
+        answer = Answer(response, self.batch.texts)
+        outcome = answer.outcome(self._rules.results)
+        if outcome is None and answer.blames_credentials:
+            self.turned_away(response)
+            raise LevadaError(f"{replies.described(response)}. Check `auth` and the credentials.")
+        if outcome is None and answer.may_be_partial and not self._rules.may_split:
+            raise unclear(response, "the reply tells of a failure, and not of which records")
+        return outcome
+
+    def _settle(self, response: httpx.Response, outcome: Outcome | None) -> None:
+        batch, places = self.batch, range(len(self.batch.rows))
+        self.status, self.unanswered = response.status_code, 0
+        if outcome is None and self._rules.may_split and len(places) > 1:
+            middle = len(places) // 2
+            self.parts = [batch.part(places[:middle]), batch.part(places[middle:])]
+            return
+        if outcome is None:
+            reason = replies.described(response, REASON_LENGTH)
+            if len(places) > 1:
+                reason += _WHOLE_BATCH
+            outcome = Outcome(dict.fromkeys(places, reason))
+        refused, unsent = dict(outcome.refused), set(outcome.unsent)
+        # An older version of a record must not follow a newer one.
+        if len(batch.keys) in (0, len(places)):
+            unsent |= {place for place, why in refused.items() if failures.is_about_rate(why)}
+        if len(unsent) == len(places):
+            raise self.limited(response)
+        self.refused = {batch.rows[p]: why for p, why in refused.items() if p not in unsent}
+        self.parts = [batch.part(sorted(unsent))] if unsent else []
+        left = unsent | refused.keys()
+        rows = [batch.rows[place] for place in places if place not in left] if left else batch.rows
+        self.delivered = len(rows)
+        if rows:
+            self._log.settle(rows, arrived=True)
 
 
 class Sender:
@@ -122,42 +198,51 @@ class Sender:
     ) -> None:
         self._client, self._packer, self._rules = client, packer, rules
         self._tally, self._stream = tally, stream
-        self._in_flight: dict[Future[str | None], Send] = {}
+        self._in_flight: dict[Future[None], Send] = {}
         self._busy_keys: set[object] = set()
+        self._waiting = deque[Batch]()
 
     def send_all(self) -> None:
         try:
             for batch in self._packer.batches(self._stream):
-                self._start(batch)
+                self._waiting.append(batch)
+                self._start_waiting()
             while self._in_flight:
                 self._collect(_POLL_SECONDS)
+                self._start_waiting()
         except BaseException as error:
             self._wind_down(isinstance(error, Interrupted | KeyboardInterrupt))
             raise
 
-    def _start(self, batch: Batch) -> None:
+    def _start_waiting(self) -> None:
         self._collect(0)
-        while len(self._in_flight) >= self._client.concurrency or batch.keys & self._busy_keys:
-            self._collect(_POLL_SECONDS)
-        send = Send(self._client, self._packer, self._rules, self._stream.log, batch)
-        self._busy_keys |= batch.keys
-        self._in_flight[in_background(send.run)] = send
+        while self._waiting:
+            is_full = len(self._in_flight) >= self._client.concurrency
+            if is_full or self._waiting[0].keys & self._busy_keys:
+                self._collect(_POLL_SECONDS)
+                continue
+            batch = self._waiting.popleft()
+            send = Send(self._client, self._packer, self._rules, self._stream.log, batch)
+            self._busy_keys |= batch.keys
+            self._in_flight[in_background(send.run)] = send
 
     def _collect(self, seconds: float) -> None:
         self._client.context.sleep(0)
         for future in wait(self._in_flight, seconds, FIRST_COMPLETED).done:
             self._finish(future)
 
-    def _finish(self, future: Future[str | None]) -> None:
+    def _finish(self, future: Future[None]) -> None:
         send = self._in_flight.pop(future)
         rows = send.batch.rows
         self._busy_keys -= send.batch.keys
-        if send.status == 202:
-            self._tally.accepted += len(rows)
-        elif send.status:
-            self._tally.confirmed += len(rows)
+        if send.verdict == "skip":
+            self._tally.skipped += send.delivered
+        elif send.status == 202:
+            self._tally.accepted += send.delivered
+        else:
+            self._tally.confirmed += send.delivered
         try:
-            reason = future.result()
+            future.result()
         except Interrupted:
             raise
         except LevadaError as error:
@@ -166,8 +251,9 @@ class Sender:
             raise LevadaError(
                 f"{self._stream.position(rows[0])}{more}, {what}: {error}\n{self._advice(send)}"
             ) from error
-        if reason is not None:
-            self._stream.reject(dict.fromkeys(rows, reason))
+        self._waiting.extendleft(reversed(send.parts))
+        if send.refused:
+            self._stream.reject(send.refused)
 
     def _advice(self, send: Send) -> str:
         if not send.unanswered:

@@ -15,6 +15,7 @@ from levada_rest.options import ClientOptions, check_paths, refuse
 from levada_rest.write.batches import Packer
 from levada_rest.write.bodies import Bodies, BodyField, tree_of
 from levada_rest.write.format_1_log import report_deliveries
+from levada_rest.write.results import Results
 from levada_rest.write.sending import Rules, Sender, Tally
 from levada_toolkit import paths
 from levada_toolkit.options import given_options
@@ -37,6 +38,10 @@ class RestWriter(ClientOptions, Writer):
         False, help="For an upsert: the API keeps one record for each key."
     )
     success_status: list[int] = option([200, 201, 202, 204], help="Statuses that mean delivered.")
+    results: Results | None = option(None, help="Where a reply tells of each record of a batch.")
+    atomic_batches: bool = option(
+        False, help="The API stores none of a batch that it refuses, so its parts can be sent."
+    )
     idempotency_header: str | None = option(
         None, help="The header for a key by which the API knows a resent request."
     )
@@ -120,7 +125,11 @@ class RestWriter(ClientOptions, Writer):
             requests = report_deliveries(context, stream, packer.batches(stream))
             context.note(f"{requests:,} {self.method} requests would go to {shown(self.address)}.")
             return
-        rules = Rules(self.success_status, self.idempotency_header, self.resumable)
+        # An idempotency key covers the same request again, not a part of it.
+        may_split = self.atomic_batches or self.method == "PUT" or self.upserts
+        rules = Rules(
+            self.success_status, self.results, self.idempotency_header, self.resumable, may_split
+        )
         Sender(self._client(context), packer, rules, transaction, stream).send_all()
 
     @property

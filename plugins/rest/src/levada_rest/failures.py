@@ -1,0 +1,144 @@
+"""Tells from a reply's content that a request failed, whatever the status says."""
+
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+
+import httpx
+
+from levada.contract import Json
+from levada_rest.envelope import plain, truth, whole_number
+from levada_toolkit import paths
+from levada_toolkit.json import encode
+
+# These match a key in lower case, without its punctuation.
+_SUCCESS = re.compile(r"ok|(is)?success(ful)?|succeeded")
+_UNFINISHED = re.compile(r"timedout|incomplete(results|search)?|(is)?partial(results?|response)?")
+_STATUS = re.compile(r"stat|result|outcome|(request|response)?status(code)?")
+_ERROR = re.compile(r"(has|is)?errors?|errormessages?|err(or)?code")
+_MESSAGE = re.compile(r"message|(err)?msg|detail")
+_TELLING = re.compile(
+    "|".join(each.pattern for each in (_SUCCESS, _UNFINISHED, _STATUS, _ERROR, _MESSAGE)) + "|code"
+)
+_BAD_STATUS = re.compile(
+    r"(?i)(\w+[_ ])?(error|fail(ed|ure)?|denied|rejected|refused|invalid|incomplete|partial"
+    r"|throttled|timeout|unauthori[sz]ed|forbidden|limit(ed)?|exceeded)([_ ]\w+)?|[45]\d\d"
+)
+_ALL_IS_WELL = re.compile(
+    r"(?i)0+|20\d0*|ok|none|null|false|success\w*|succeeded|.*成功.*"
+    r"|no[ _](error|more|data|record|result).*|(?!.*\b(not|no)\b).*\bsucce.*"
+)
+_RATE_LIMIT = re.compile(r"(?i)throttl|rate.?limit|too.?many.?requests|\"(status|code)\": ?429\b")
+_CREDENTIALS = re.compile(
+    r"(?i)not.?authed|un.?auth|(invalid|expired|missing|revoked).?(access.?)?(auth|token|api.?key)"
+    r"|(token|session|api.?key).?(is.|has.)?(expired|invalid|revoked)|authentication"
+)
+_PAGE = re.compile(rb"(?is)\s*(<!--.*?-->\s*)?<(!doctype html|html|head|body|form)\b")
+_SIGN_IN = re.compile(rb"(?i)type=.?password|<(title|h1)[^<]*\b(sign|log).?(in|on)\b")
+_LOGIN_HEADER = re.compile(r"login|authenticat")
+_SHORT_BYTES = 1 << 13
+
+
+@lru_cache(maxsize=4096)
+def is_telling(key: object) -> bool:
+    """Whether `failure_in` looks at this key."""
+    return bool(_TELLING.fullmatch(plain(key)))
+
+
+def failure_in(members: Mapping[str, Json], by_message: bool = False) -> str | None:
+    """The key by which an object says that it failed. `by_message` is the wider net."""
+    for key, value in members.items():
+        if not is_telling(key):
+            continue
+        name = plain(key)
+        if _SUCCESS.fullmatch(name):
+            failed = truth(value) is False
+        elif _UNFINISHED.fullmatch(name):
+            failed = value is True
+        elif _STATUS.fullmatch(name):
+            if isinstance(value, dict):
+                value = value.get("type") or value.get("code") or value.get("status")
+            is_code = isinstance(value, int) and name != "result"
+            failed = (is_code or isinstance(value, str)) and bool(_BAD_STATUS.fullmatch(str(value)))
+        else:
+            is_error = _ERROR.fullmatch(name) or (by_message and _MESSAGE.fullmatch(name))
+            failed = bool(is_error) and is_amiss(value)
+        if failed:
+            return key
+    return None
+
+
+def is_amiss(error: Json) -> bool:
+    """Whether the value at an error's place is one. Many APIs fill that place with "none"."""
+    if isinstance(error, dict):
+        return is_amiss(error["code"]) if "code" in error else any(map(is_amiss, error.values()))
+    if isinstance(error, list):
+        return any(item and (isinstance(item, dict) or is_amiss(item)) for item in error)
+    return bool(error) and not _ALL_IS_WELL.fullmatch(str(error))
+
+
+def has_error_code(members: Mapping[str, Json]) -> bool:
+    """Whether a code and a message agree on a failure; alone, either may mean anything."""
+    return is_amiss(members.get("code")) and bool(failure_in(members, by_message=True))
+
+
+def denies_success(key: str) -> bool:
+    """Whether this failing key speaks of the whole request, as `ok` does and `errors` may not."""
+    return bool(_SUCCESS.fullmatch(plain(key)))
+
+
+def is_about_rate(value: Json) -> bool:
+    return bool(_RATE_LIMIT.search(value if isinstance(value, str) else encode(value)))
+
+
+def is_about_credentials(value: Json) -> bool:
+    return bool(_CREDENTIALS.search(encode(value)))
+
+
+def says_slow_down(response: httpx.Response) -> bool:
+    """A rate limit that only the body tells of."""
+    body = response.content
+    if len(body) > _SHORT_BYTES or not _RATE_LIMIT.search(body.decode(errors="replace")):
+        return False
+    if not response.is_success:
+        return response.status_code in (403, 420, 503)
+    reply = decoded(response)
+    if not isinstance(reply, dict) or not (failure_in(reply) or has_error_code(reply)):
+        return False
+    # Anything else that it holds may be work that was done.
+    rest = (v for k, v in reply.items() if not is_telling(k) and k != "extensions")
+    has_more = any(value and (isinstance(value, list | dict)) for value in rest)
+    errors = reply.get("errors")
+    is_itemized = isinstance(errors, list) and any(index_in(each) is not None for each in errors)
+    told = {key: value for key, value in reply.items() if is_telling(key)}
+    return is_about_rate(told) and not (has_more or is_itemized)
+
+
+def index_in(result: Json) -> int | None:
+    """The place in a batch that one of a reply's results speaks of."""
+    if not isinstance(result, dict):
+        return None
+    places = (v for key, v in result.items() if re.fullmatch(r"(row|record|item)?_?[iI]ndex", key))
+    return whole_number(next(places, None))
+
+
+def decoded(response: httpx.Response) -> Json:
+    """None if it is not JSON."""
+    try:
+        return paths.decode(response.content.removeprefix(b"\xef\xbb\xbf"))
+    except (ValueError, ArithmeticError, RecursionError):
+        return None
+
+
+def is_web_page(response: httpx.Response) -> bool:
+    return bool(_PAGE.match(response.content[:_SHORT_BYTES]))
+
+
+def refused_login(response: httpx.Response) -> str | None:
+    """What shows that the server did not know us, though it answered with a success."""
+    for name, value in response.headers.items():
+        if _LOGIN_HEADER.search(name) and re.search("(?i)fail|denied", value):
+            return f"the header {name} says {value[:100]}"
+    if is_web_page(response) and _SIGN_IN.search(response.content):
+        return "the reply is a sign-in page"
+    return None

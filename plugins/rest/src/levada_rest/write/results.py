@@ -1,0 +1,250 @@
+"""Reads from a reply what became of each record of a request."""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import httpx
+from attrs import frozen
+
+from levada.contract import Json
+from levada.errors import LevadaError
+from levada.options import option
+from levada.secrets import redact
+from levada_rest import failures, replies
+from levada_rest.envelope import plain, whole_number
+from levada_rest.options import check_paths
+from levada_toolkit import paths
+from levada_toolkit.json import encode
+
+REASON_LENGTH = 2000
+_DEPTH = 4
+# These match a key in lower case, without its punctuation.
+_REFUSED = re.compile(
+    r"(num|total)?(failed|failures|rejected|unprocessed|invalid)(records?|items?|rows?|put)?(count)?"
+    r"|(user|insert|write|validation|num)errors|errors?count"
+)
+_STORED = re.compile(
+    r"(num|total)?(created|inserted|accepted|stored|saved|imported|written|succeeded|success)(count)?"
+)
+
+
+@frozen
+class Results:
+    path: str = option(help="Where a reply lists one result for each record; `$` is the reply.")
+    error_path: str | None = option(
+        None, help="The place in a result at which a value marks its record as refused."
+    )
+
+    def __attrs_post_init__(self) -> None:
+        check_paths(self, "path", "error_path")
+
+
+class Outcome(NamedTuple):
+    """By the records' places in the request. Those in neither are delivered."""
+
+    refused: dict[int, str] = {}
+    unsent: Sequence[int] = ()  # Not stored, through no fault of their own.
+
+
+class Unclear(LevadaError):
+    """Some of the records may have been stored, and the reply does not say which."""
+
+
+class Answer:
+    def __init__(self, response: httpx.Response, sent: Sequence[bytes]) -> None:
+        self._response, self._sent = response, sent
+        self._reply = failures.decoded(response)
+
+    def outcome(self, results: Results | None) -> Outcome | None:
+        """None if the request was refused as a whole."""
+        count, is_success = len(self._sent), self._response.is_success
+        listed = self._listed(results) if results else None
+        for each in self._arrays(self._reply) if listed is None else [listed]:
+            error_path = results.error_path if results and each is listed else None
+            if len(each) == count and (outcome := self._itemized(each, error_path)):
+                return outcome
+        if is_success and not self._failure:
+            if results and listed is None:
+                raise self._unclear(f'there is no list of results at "{results.path}"')
+            return Outcome()
+        if count > 1 and (named := self._named()):
+            return named
+        if count > 1 and self._stored:
+            raise self._unclear("some records were refused, and it does not say which")
+        return None
+
+    @property
+    def may_be_partial(self) -> bool:
+        """Of a refusal with the status of a success. A list of errors may be about a few."""
+        denied = isinstance(self._reply, dict) and any(
+            failures.denies_success(key) and failures.failure_in({key: value})
+            for key, value in self._reply.items()
+        )
+        return len(self._sent) > 1 and self._response.is_success and not denied
+
+    @property
+    def blames_credentials(self) -> bool:
+        return bool(self._failure) and failures.is_about_credentials(self._failure)
+
+    @cached_property
+    def _failure(self) -> Json:
+        """What the reply says to have gone wrong."""
+        if not isinstance(self._reply, dict):
+            return None
+        own = self._own(self._reply, 0)
+        if self._response.status_code == httpx.codes.CREATED and "id" in own:
+            own.pop("status", None)  # That of the new record, such as a payment that failed.
+        if failures.failure_in(own) or failures.has_error_code(own) or _refusals_in(own):
+            return own
+        return None
+
+    def _own(self, result: dict[str, Json], index: int) -> dict[str, Json]:
+        """Without what only repeats the record, which may have a field `error` of its own."""
+        if not any(_may_tell(key, value) for key, value in result.items()):
+            return result
+        return _without(result, paths.decode(self._sent[index]))
+
+    def _listed(self, results: Results) -> list[Json] | None:
+        found = (
+            None if self._reply is None else paths.find(encode(self._reply).encode(), results.path)
+        )
+        if isinstance(found, dict) and len(self._sent) == 1:
+            return [found]
+        if not isinstance(found, list) or (
+            not found and (self._failure or self._response.is_error)
+        ):
+            return None
+        if len(found) != len(self._sent):
+            counts = f"{len(found):,} results for {len(self._sent):,} records"
+            raise self._unclear(f'"{results.path}" lists {counts}')
+        return found
+
+    def _arrays(self, value: Json, depth: int = _DEPTH) -> Iterator[list[Json]]:
+        """Those that may hold a result for each record."""
+        if isinstance(value, list) and all(isinstance(item, dict | None) for item in value):
+            yield value
+        elif isinstance(value, dict) and depth and not ("id" in value and len(self._sent) == 1):
+            own = self._own(value, 0) if value is self._reply and len(self._sent) == 1 else value
+            for key, member in own.items():
+                if not (failures.failure_in({key: member}) and isinstance(member, list)):
+                    yield from self._arrays(member, depth - 1)
+
+    def _itemized(self, listed: list[Json], error_path: str | None) -> Outcome | None:
+        """None if no result tells of a refusal."""
+        places = list(map(failures.index_in, listed))
+        if None not in places and set(places) == set(range(len(listed))):
+            listed = sorted(listed, key=lambda result: failures.index_in(result) or 0)
+        # Beside a refusal of the whole, a blank result only says that its record has no fault.
+        is_check = self._response.is_error and not all(listed)
+        refused, unsent = {}, list[int]()
+        for index, result in enumerate(listed):
+            if error_path:
+                failed = _marks(error_path, paths.find(encode(result).encode(), error_path))
+            else:
+                failed = bool(result) and (is_check or self._has_failed(result, index))
+            if failed:
+                refused[index] = _reason(result)
+            elif self._response.is_error and not self._says_stored(result):
+                unsent.append(index)
+        if refused and any(listed[index] for index in unsent):
+            raise self._unclear("it names the records at fault, and not what became of the others")
+        return Outcome(refused, unsent) if refused else None
+
+    def _has_failed(self, result: Json, index: int) -> bool:
+        if not isinstance(result, dict):
+            return False
+        own = self._own(result, index)
+        if len(result) == 1 and isinstance(inner := next(iter(own.values()), None), dict):
+            own = inner  # Wrapped in the name of its action.
+        return bool(failures.failure_in(own))
+
+    def _says_stored(self, result: Json) -> bool:
+        told = result.items() if isinstance(result, dict) else ()
+        return any(failures.is_telling(k) and re.fullmatch(r"True|20\d", str(v)) for k, v in told)
+
+    def _named(self) -> Outcome | None:
+        """From a list of errors, each with the index of its record."""
+        count = len(self._sent)
+        for errors in _lists_in(self._reply):
+            places = [failures.index_in(error) for error in errors]
+            refused = {
+                place: _reason(error)
+                for place, error in zip(places, errors, strict=True)
+                if place is not None and place < count
+            }
+            if not errors or len(set(places)) != len(refused):
+                continue
+            if self._stored not in (None, 0, count - len(refused)):
+                return None
+            if self._stored or (self._stored is None and self.may_be_partial):
+                return Outcome(refused)
+            if self._stored == 0 or self._response.status_code in (400, 422):
+                return Outcome(refused, [index for index in range(count) if index not in refused])
+            raise self._unclear("it names the records at fault, and not what became of the others")
+        return None
+
+    @cached_property
+    def _stored(self) -> int | None:
+        """How many records the reply says were stored."""
+        for key, value in self._reply.items() if isinstance(self._reply, dict) else ():
+            if _STORED.fullmatch(plain(key)) and not isinstance(value, bool):
+                return len(value) if isinstance(value, list) else whole_number(value)
+        return None
+
+    def _unclear(self, why: str) -> Unclear:
+        return unclear(self._response, why)
+
+
+def unclear(response: httpx.Response, why: str) -> Unclear:
+    return Unclear(
+        f"{why}: {replies.described(response)}. `results` and `replies` say how to read such a "
+        "reply; without `batch_size`, each record gets its own."
+    )
+
+
+def _may_tell(key: str, value: Json) -> bool:
+    is_nested = isinstance(value, dict | list)
+    return is_nested or failures.is_telling(key) or bool(_REFUSED.fullmatch(plain(key)))
+
+
+def _without(result: dict[str, Json], record: dict[str, Json]) -> dict[str, Json]:
+    """The members that are not the record's, at any depth."""
+    return {
+        key: _without(value, record) if isinstance(value, dict) else value
+        for key, value in result.items()
+        if key == "id" or key not in record or record[key] != value
+    }
+
+
+def _refusals_in(members: dict[str, Json], depth: int = _DEPTH) -> bool:
+    """A count or a list of refused records, such as `failed: 2` or GraphQL's `userErrors`."""
+    for key, value in members.items():
+        is_nested_list = depth < _DEPTH and key == "errors" and isinstance(value, list)
+        if (_REFUSED.fullmatch(plain(key)) or is_nested_list) and failures.is_amiss(value):
+            return True
+        # A search engine counts the replicas that it missed, though the record is stored.
+        is_block = isinstance(value, dict) and not key.startswith("_")
+        if is_block and depth and _refusals_in(value, depth - 1):
+            return True
+    return False
+
+
+def _lists_in(reply: Json) -> Iterator[list[Json]]:
+    for key, value in reply.items() if isinstance(reply, dict) else ():
+        is_errors = _REFUSED.fullmatch(plain(key)) or failures.failure_in({key: value}, True)
+        if is_errors and isinstance(value, list):
+            yield value
+
+
+def _marks(path: str, value: Json) -> bool:
+    """A flag such as `success` marks by being false, and a status by being a bad one."""
+    name = str((paths.steps_of(path) or ("",))[-1])
+    if failures.denies_success(name) or plain(name) in ("status", "statuscode"):
+        return bool(failures.failure_in({name: value}))
+    return bool(value)
+
+
+def _reason(result: Json) -> str:
+    return str(redact(encode(result)))[:REASON_LENGTH]

@@ -1,0 +1,176 @@
+"""A target's reply counts for what it says, not for its status."""
+
+import itertools
+import logging
+
+import pytest
+
+import levada_engine
+from levada.errors import JobError
+from levada_rest import client
+from tests.rest.jobs import failure, ids, send
+from tests.rest.server import Reply, in_turn, rows
+
+OK = Reply(status=201)
+LENIENT = {"max_rejects": 10}
+UPSERT = {"mode": "upsert", "keys": ["id"], "provider_enforces_unique": True}
+SIGN_IN = Reply(b'<!DOCTYPE html><form><input type="password">', 200, {"Content-Type": "text/html"})
+
+
+def counts(report):
+    return report.status, report.written, report.rejected, report.in_doubt
+
+
+def batches(api):
+    return [[record["id"] for record in request.json] for request in api.requests]
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        {"ok": False},
+        {"success": "false", "message": "no"},
+        {"status": "error"},
+        {"errcode": 40003, "errmsg": "bad id"},
+        {"data": None, "errors": [{"message": "no"}]},
+        {"data": {"add": {"userErrors": [{"message": "no"}]}}},
+        {"results": [{"success": False}]},
+    ],
+)
+def test_a_200_that_says_no_is_a_reject(serve, refusal):
+    api = serve(in_turn(OK, refusal, OK))
+    assert counts(send(rows(1, 2, 3), api.url, errors=LENIENT)) == ("succeeded", 2, 1, 0)
+
+
+def test_what_only_looks_like_a_refusal_is_written(serve):
+    replies = [
+        {"ok": True, "errors": [], "error": None, "failed": 0},
+        {"errcode": 0, "errmsg": "ok", "error": {"code": 0, "message": "fine"}},
+        {"result": "created", "_shards": {"failed": 1}},
+        Reply({"id": 7, "status": "failed", "attempts": [{"status": "failed"}]}, 201),
+        Reply(b"OK", 200, {"Content-Type": "text/html"}),
+    ]
+    assert send(rows(*range(5)), serve(in_turn(*replies)).url).written == 5
+    record = {"id": 1, "ok": False, "error": "disk full", "status": "failed"}
+    for echo in (lambda r: r.json, lambda r: {"data": r.json}):
+        assert send([record], serve(echo).url).written == 1
+        assert send([record] * 2, serve(echo).url, batch_size=2).written == 2
+
+
+@pytest.mark.parametrize("refusal", [SIGN_IN, {"ok": False, "error": "invalid_auth"}])
+def test_a_refused_login_stops_and_leaves_no_doubt(serve, refusal):
+    api = serve(in_turn(OK, refusal, OK))
+    report = send(rows(1, 2), api.url, errors=LENIENT)
+    assert counts(report) == ("failed", 1, 0, 0) and "`auth`" in report.error
+    send(rows(1, 2), api.url, errors=LENIENT)
+    assert [request.json["id"] for request in api.requests] == [1, 2, 2]
+
+
+@pytest.mark.parametrize(
+    ("reply", "results"),
+    [
+        ({"errors": True, "items": [{"index": {"status": s}} for s in (201, 400, 201)]}, None),
+        (Reply([{"success": each} for each in (True, False, True)], 207), None),
+        (Reply([{"success": each} for each in (True, False, True)], 400), None),
+        ({"insertErrors": [{"index": 1, "reason": "no"}]}, None),
+        ({"r": [{}, {"fel": "nej"}, {"fel": None}]}, {"path": "r", "error_path": "fel"}),
+        ([{"ok": each} for each in (True, False, True)], {"path": "$", "error_path": "ok"}),
+    ],
+)
+def test_only_the_refused_records_of_a_batch_are_rejects(serve, reply, results):
+    api = serve(reply)
+    report = send(rows(1, 2, 3), api.url, errors=LENIENT, batch_size=3, results=results)
+    assert (counts(report), len(api.requests)) == (("succeeded", 2, 1, 0), 1)
+    assert [reject["raw"] for reject in levada_engine.rejects()] == ['{"id":2}']
+
+
+def test_a_rerun_sends_only_the_refused_part_of_a_batch(serve):
+    for bad in (0, 1):
+        api = serve(in_turn([{"ok": place != bad} for place in range(3)], OK))
+        assert counts(send(rows(0, 1, 2), api.url, batch_size=3)) == ("failed", 2, 1, 0)
+        assert send(rows(0, 1, 2), api.url, batch_size=3).status == "succeeded"
+        assert batches(api) == [[0, 1, 2], [bad]]
+
+
+@pytest.mark.parametrize(
+    ("reply", "results"),
+    [
+        ({"errors": ["one is bad"]}, None),
+        ({"inserted": 2, "failed": 1}, None),
+        (Reply({"inserted": 2, "error": "bad"}, 400), None),
+        ({"r": [{}, {}]}, {"path": "r"}),
+        (Reply(b"<html><title>Maintenance"), None),
+    ],
+)
+def test_a_batch_whose_fate_is_unclear_is_in_doubt(serve, reply, results):
+    report = send(rows(1, 2, 3), serve(reply).url, errors=LENIENT, batch_size=3, results=results)
+    assert counts(report) == ("failed", 0, 0, 3)
+
+
+@pytest.mark.parametrize("safe", [UPSERT, {"atomic_batches": True, "concurrency": 3}, {}])
+def test_a_refused_batch_is_split_where_that_is_safe(serve, safe):
+    def answer(request):
+        sent = [record["id"] for record in request.json]
+        return Reply(b"bad", 422) if {2, 5} & set(sent) else stored.extend(sent) or OK
+
+    stored = []
+    report = send(rows(*range(10)), serve(answer).url, errors=LENIENT, batch_size=8, **safe)
+    assert sorted(stored) == ([0, 1, 3, 4, 6, 7, 8, 9] if safe else [8, 9])
+    assert counts(report) == ("succeeded", len(stored), 10 - len(stored), 0)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        Reply([{}, {"qty": ["is required"]}, {}], 400),
+        Reply({"errors": [{"index": 1, "message": "bad"}]}, 422),
+    ],
+)
+def test_a_check_that_names_the_bad_records_lets_the_others_go_again(serve, reply):
+    api = serve(in_turn(reply, OK))
+    assert send(rows(1, 2, 3), api.url, errors=LENIENT, batch_size=3).written == 2
+    assert batches(api) == [[1, 2, 3], [1, 3]]
+
+
+def test_records_that_met_a_rate_limit_go_again(serve):
+    some = {"errors": True, "items": [{"status": 201}, {"status": 429}]}
+    api = serve(in_turn({"ok": False, "error": "ratelimited"}, some, OK))
+    assert counts(send(rows(1, 2), api.url, batch_size=2)) == ("succeeded", 2, 0, 0)
+    assert batches(api) == [[1, 2], [1, 2], [2]]
+
+
+def test_a_job_states_its_own_rules(serve):
+    rules = [
+        {"path": "svar", "equals": "senare", "then": "retry"},
+        {"status": 409, "then": "skip"},
+        {"header": "X-Svar", "matches": "^nej", "then": "reject"},
+        {"path": "ok", "equals": False, "then": "ok"},
+        {"matches": "stopp", "then": "fail"},
+    ]
+    replies = {"svar": "senare"}, OK, Reply(status=409), Reply({}, 200, {"X-Svar": "nej tack"})
+    api = serve(in_turn(*replies, {"ok": False}, Reply(b"stopp")))
+    report = send(rows(1, 2, 3, 4, 5), api.url, errors=LENIENT, replies=rules)
+    assert (counts(report), report.filtered) == (("failed", 2, 1, 0), 1)
+    with pytest.raises(JobError, match=r"replies\.0\.equals"):
+        send(rows(1), api.url, replies=[{"equals": 1, "then": "ok"}])
+
+
+@pytest.mark.parametrize(
+    "limit",
+    [
+        Reply(status=429),
+        Reply({"message": "You have exceeded a secondary rate limit."}, 403),
+        {"errors": [{"message": "Throttled", "extensions": {"code": "THROTTLED"}}]},
+    ],
+)
+def test_a_rate_limit_uses_up_no_retries_and_is_told(serve, limit, caplog, monkeypatch):
+    monkeypatch.setattr(client, "_WORTH_TELLING_SECONDS", 0)
+    monkeypatch.setattr("levada_toolkit.retry._LONGEST_BACKOFF_SECONDS", 0.001)
+    with caplog.at_level(logging.WARNING, "levada"):
+        assert ids(serve(in_turn(*itertools.repeat(limit, 9), rows(1))).url) == [1]
+    assert "limits the rate" in caplog.text
+
+
+def test_the_wait_for_a_rate_limit_has_an_end(serve):
+    assert "max_wait_seconds" in failure(serve(Reply(status=429)).url, max_wait_seconds=0.01)
+    assert "2 attempts" in failure(serve(Reply(status=429)).url, retries=1)
