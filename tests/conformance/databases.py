@@ -17,7 +17,7 @@ class Database:
     @pytest.fixture(autouse=True)
     def _empty(self, database_server):
         self.server, self.url = database_server(self.engine)
-        self.server.sql(self.url, "DROP TABLE IF EXISTS kit", "DROP TABLE IF EXISTS _levada_state")
+        self.server.sql(self.url, "DROP TABLE IF EXISTS kit, other, _levada_state")
 
     def connect(self):
         return self.server.connect(self.url)
@@ -25,7 +25,7 @@ class Database:
     def refusing(self):
         return {"url": self.server.url_of("any", password=quote(self.secret, safe=""))}
 
-    def fill(self, records):
+    def fill(self, records, table="kit"):
         names = self.table(records[:1]).schema.names
         quoted = (
             self.quote + name.replace(self.quote, 2 * self.quote) + self.quote for name in names
@@ -34,11 +34,11 @@ class Database:
         rows = [[self.bound(value) for value in record.values()] for record in records]
         with closing(self.connect()) as connection:
             cursor = connection.cursor()
-            cursor.execute(f"CREATE TABLE kit ({', '.join(columns)})")
+            cursor.execute(f"CREATE TABLE IF NOT EXISTS {table} ({', '.join(columns)})")
             cursor.execute("BEGIN")
             marks = ", ".join([self.mark] * len(names))
             if rows:
-                cursor.executemany(f"INSERT INTO kit VALUES ({marks})", rows)
+                cursor.executemany(f"INSERT INTO {table} VALUES ({marks})", rows)
             cursor.execute("COMMIT")
 
     def bound(self, value):
@@ -70,10 +70,11 @@ class Postgres(Database):
         "instant": "timestamptz",
     }
 
-    def fill(self, records):
+    def fill(self, records, table="kit"):
         """The server puts a short row into any gap, so the table is sorted afterwards."""
-        super().fill(records)
-        self.server.sql(self.url, "CREATE INDEX by_id ON kit (id)", "CLUSTER kit USING by_id")
+        super().fill(records, table)
+        index = f"CREATE INDEX IF NOT EXISTS {table}_id ON {table} (id)"
+        self.server.sql(self.url, index, f"CLUSTER {table} USING {table}_id")
 
 
 class MariaDb(Database):

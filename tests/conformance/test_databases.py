@@ -113,6 +113,11 @@ class TestWhereDdlCommits(OnServer):
     component, program, scheme, cannot_hold = CommitsOnDdl, "mariadb", "acme", {"emoji_names"}
 
 
+def mistyping(self, *given):
+    rows = Capable.encode(self, *given)
+    return [[v.replace("1", "2") if isinstance(v, str) else v for v in row] for row in rows]
+
+
 def broken(**members):
     return type("Faulty", (Capable,), {"__doc__": "It has one fault."} | members)
 
@@ -126,6 +131,9 @@ def broken(**members):
             "many_rows",
             broken(send=lambda self, *given: Capable.send(self, *given[:2], given[2][1:])),
         ),
+        ("rerun", broken(begin=lambda self: None)),
+        ("read_back", broken(encode=mistyping)),
+        ("nested", broken(encode=mistyping)),
         ("upsert", broken(update_from=lambda self, merge, on: "SELECT 1 WHERE false")),
         ("values", broken(types={"real": pa.float64(), "bigint": pa.int64(), "text": pa.string()})),
     ],

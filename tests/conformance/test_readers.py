@@ -43,6 +43,7 @@ class TestCsv(FileSuite):
 
 class TestJson(FileSuite):
     component = extension = "json"
+    nests = True
 
     def save(self, records, path):
         path.write_bytes(encode(records).encode())
@@ -57,9 +58,18 @@ class TestJsonLines(FileSuite):
     def cut(self, content):
         return content[:-10]
 
+    def add(self, records):
+        with open(self.folder / "records.jsonl", "a", encoding="utf-8") as file:
+            file.writelines(f"{encode(record)}\n" for record in records)
+
+    def another(self, records):
+        self.save(records, path := self.folder / "other.jsonl")
+        return {"path": path}
+
 
 class TestParquet(FileSuite):
     component = extension = "parquet"
+    nests = True
 
     def save(self, records, path):
         pq.write_table(self.table(records), path, row_group_size=len(records) // 3 or 1)
@@ -106,7 +116,8 @@ class TestXml(FileSuite):
 
 
 class TestMemory(ReaderSuite):
-    component = "memory"
+    component, nests = "memory", True
+    waived = {"selections": "Only its caller knows where the records are from."}
 
     def source(self, records):
         return {"records": Held(records)}
@@ -131,13 +142,14 @@ class TestStream(ReaderSuite):
 
 @pytest.mark.usefixtures("web")
 class TestRest(ReaderSuite):
-    component = "rest"
+    component, nests = "rest", True
 
     def answer(self, request):
-        start, size = int(request.url.params["offset"]), len(self.records) // 3 + 1
+        records = self.others if "topic" in request.url.params else self.records
+        start, size = int(request.url.params["offset"]), len(records) // 3 + 1
         if start and request.url.path == "/damaged":
             return httpx.Response(400, text=f"bad request: {request.url}")
-        return httpx.Response(200, text=encode(self.records[start : start + size]))
+        return httpx.Response(200, text=encode(records[start : start + size]))
 
     def source(self, records):
         self.records = records
@@ -150,6 +162,13 @@ class TestRest(ReaderSuite):
     def damaged(self, records):
         return self.source(records) | {"url": f"{self.address}/damaged"}
 
+    def add(self, records):
+        self.records = self.records + records
+
+    def another(self, records):
+        self.others = records
+        return self.source(self.records) | {"query": {"topic": "other"}}
+
 
 class SqlSuite(ReaderSuite):
     component = "sql"
@@ -160,6 +179,13 @@ class SqlSuite(ReaderSuite):
 
     def damaged(self, records):
         return {"url": self.url, "table": "kit"} | self.refusing()
+
+    def add(self, records):
+        self.fill(records)
+
+    def another(self, records):
+        self.fill(records, "other")
+        return {"url": self.url, "table": "other"}
 
 
 class TestDuckDb(DuckDb, SqlSuite):

@@ -89,7 +89,7 @@ class TestSql(Stated):
 
 
 class TestDataX(TransformSuite):
-    component = "datax"
+    component, nests = "datax", False  # It is told its columns.
 
     def options(self):
         return {"into": self.table([]).schema.names}

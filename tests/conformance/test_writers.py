@@ -46,6 +46,25 @@ class TestJson(FileSuite):
         return decode(self.path.read_bytes())
 
 
+class TestAnyFileFormat(TestJson):
+    """The kit leaves out for each format what the toolkit does for all."""
+
+    def promises(self):
+        return ["second_load", "overlap", "rerun", "killed"]
+
+
+class TestAFileForEachRun(TestJson):
+    def promises(self):
+        return ["incremental", "state", "update_state", "rerun", "killed"]
+
+    def options(self):
+        return {"path": self.folder / "records-{uuid}.json"}
+
+    def stored(self):
+        found = (r for path in self.folder.glob("*.json") for r in decode(path.read_bytes()))
+        return sorted(found, key=lambda record: record["id"])
+
+
 class TestJsonToStandardOutput(WriterSuite):
     component = "json"
 
@@ -124,6 +143,20 @@ class TestSqlite(Sqlite, SqlSuite):
 class TestSqliteInSeveralCommits(TestSqlite):
     def options(self):
         return super().options() | {"commit_every": 10}
+
+
+class TestSqliteUpsert(TestSqlite):
+    change = {"mode": "upsert", "keys": ["id"]}
+
+    def promises(self):
+        return ["second_load", "overlap", "incremental", "rerun"]
+
+    def options(self):
+        return super().options() | self.change
+
+
+class TestSqliteReplace(TestSqliteUpsert):
+    change = {"mode": "replace"}
 
 
 class TestDuckDb(DuckDb, SqlSuite):

@@ -16,6 +16,15 @@ from tests.devkit.faulty import (
     Transforms,
     Writers,
 )
+from tests.devkit.faulty_claims import (
+    Appenders,
+    Foreseers,
+    Numberings,
+    Replacers,
+    Senders,
+    Topics,
+    Upserters,
+)
 
 
 def with_fault(suite, fault):
@@ -29,6 +38,24 @@ def with_fault(suite, fault):
 @pytest.mark.parametrize("suite", [Readers, Writers, Paginators, Auths, Storages, Transforms])
 def test_without_a_fault_each_keeps_every_promise(suite):
     for promise in suite().promises():
+        suite().test_keeps(promise)
+
+
+@pytest.mark.parametrize(
+    ("suite", "promises"),
+    [
+        (Topics, "nested many_rows incremental selections rerun"),
+        (Appenders, "nested incremental rerun killed read_back update_state"),
+        (Upserters, "second_load overlap"),
+        (Replacers, "second_load incremental rerun"),
+        (Senders, "resume killed"),
+        (Numberings, "nested incremental"),
+        (Foreseers, "check_upload coming_version"),
+    ],
+)
+def test_a_true_claim_passes(suite, promises):
+    for promise in promises.split():
+        assert promise in suite().promises()
         suite().test_keeps(promise)
 
 
@@ -74,6 +101,36 @@ def test_a_storage_that_cannot_list_is_not_asked_to():
         (Writers, "ignores errors", "refusal", "the run succeeded"),
         (Writers, "doubles", "repeated_commit", "found 48"),
         (Writers, "forgets", "state", "found 60"),
+        (Topics, "drops arrays", "nested", "'length of array'"),
+        (Topics, "has two schemas", "many_rows", "`fixed_schema`"),
+        (Topics, "groups by nothing", "many_rows", "`cursor_per` names shop"),
+        (Topics, "hides its fields", "many_rows", "`is_one_table`"),
+        (Topics, "has no zone", "many_rows", "Horizon"),
+        (Topics, "excludes the cursor", "incremental", "expected 8 records, found 7"),
+        (Topics, "never ends", "incremental", "expected 8 records, found 7"),
+        (Topics, "caches", "incremental", "next run, expected 8 records, found 0"),
+        (Topics, "omits the topic", "selections", "both select"),
+        (Topics, "consumes", "rerun", "expected 24 records, found 12"),
+        (Topics, "has one version", "rerun", "versions are still"),
+        (Appenders, "prints arrays", "nested", "'length of array'"),
+        (Appenders, "is not repeatable", "second_load", "`repeatable`, expected 12 .* found 24"),
+        (Upserters, "keeps the old version", "second_load", "`upserts`, record 1"),
+        (Appenders, "replaces", "incremental", "`overwrites`.*expected 24 records, found 12"),
+        (Appenders, "replaces", "rerun", "is missing, expected 24 records, found 12"),
+        (Appenders, "takes all again", "rerun", "is all, expected 24 records, found 36"),
+        (Appenders, "takes a lock", "killed", "File exists"),
+        (Writers, "writes at once", "killed", "mid-stream, expected 0 records, found 12"),
+        (Upserters, "looks too early", "overlap", "expected 24 records, found 48"),
+        (Appenders, "reads a sample", "read_back", "expected 24 records, found 31"),
+        (Appenders, "swaps blindly", "update_state", "2 runs added 1, and the state is 1"),
+        (Senders, "logs nothing", "resume", "found 36"),
+        (Senders, "logs afterwards", "killed", "found 48"),
+        (Senders, "doubles what is resent", "killed", "found 48"),
+        (Numberings, "drops arrays", "nested", "'length of array'"),
+        (Numberings, "says row", "incremental", "is row, .* 12 records are missing"),
+        (Numberings, "counts all", "incremental", "is table, .* 12 records are missing"),
+        (Foreseers, "fears every file", "check_upload", "it exists"),
+        (Foreseers, "guesses", "coming_version", "foretold 0"),
         (Paginators, "stops at the first", "all_pages", "found 3$"),
         (Paginators, "stops when short", "capped_pages", "expected 7 records, found 2"),
         (Paginators, "stops when short", "short_page", "expected 8 records, found 5"),

@@ -1,3 +1,4 @@
+import json
 import re
 import sqlite3
 from contextlib import closing
@@ -5,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from levada import contract
 from levada_devkit import conformance
 from tests.devkit.helper import blocks, install, run_tests
 
@@ -12,7 +14,7 @@ GUIDE = Path(__file__).parents[2] / "docs/plugins.md"
 
 
 def test_the_first_reader_installs_copies_and_conforms(levada, tmp_path):
-    reader, tests = blocks(GUIDE, "python")
+    reader, _, tests = blocks(GUIDE, "python")
     Path("levada_log.py").write_text(reader)
     Path("pyproject.toml").write_text(blocks(GUIDE, "toml")[0])
     installed = install(tmp_path / "site", tmp_path)
@@ -23,6 +25,51 @@ def test_the_first_reader_installs_copies_and_conforms(levada, tmp_path):
     assert lines == [("started",), ("stopped",)]
     Path("test_log.py").write_text(tests)
     assert "[values] PASSED" in run_tests("test_log.py", env=installed)
+
+
+def test_the_writer_conforms():
+    exec(blocks(GUIDE, "python")[1], guide := {})
+
+    class Suite(conformance.WriterSuite):
+        component = guide["InboxWriter"]
+
+        def options(self):
+            return {"folder": self.folder}
+
+        def stored(self):
+            lines = (
+                line
+                for path in self.folder.glob("*.jsonl")
+                for line in path.read_bytes().splitlines()
+            )
+            return sorted(map(json.loads, lines), key=lambda record: int(record["id"]))
+
+    for promise in Suite().promises():
+        Suite().test_keeps(promise)
+
+
+@pytest.mark.parametrize(
+    "role",
+    [
+        "Component",
+        "Context",
+        "Reader",
+        "Writer",
+        "StateKeeper",
+        "Stream",
+        "DeliveryLog",
+        "Receipt",
+        "Transform",
+        "Storage",
+        "Auth",
+        "Paginator",
+    ],
+)
+def test_it_names_each_member_of_the_contract(role):
+    cls = getattr(contract, role)
+    members = {name.rstrip("_") for name in (*vars(cls), *cls.__annotations__) if name[0] != "_"}
+    named = re.findall(r"`(?:\w+\.)?(\w+)[`(]", GUIDE.read_text("utf-8"))
+    assert members - {"kind", *named} == set()
 
 
 @pytest.mark.parametrize(

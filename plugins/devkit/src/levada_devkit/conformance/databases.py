@@ -11,6 +11,7 @@ import pyarrow as pa
 
 import levada_engine
 from levada_devkit.conformance import samples, stand_ins
+from levada_devkit.conformance.mishaps import CAN_FORK, die, killed
 from levada_devkit.conformance.samples import Record
 from levada_devkit.conformance.suite import (
     Options,
@@ -70,6 +71,12 @@ class DatabaseSuite(TabularSuite):
         stored = self.sql(f"SELECT id, text FROM {self.table_name} ORDER BY id")
         texts = [{"id": record["id"], "text": record["text"]} for record in records]
         require_same(texts, [{"id": key, "text": text} for key, text in stored], "by the driver")
+
+    def promise_nested(self) -> None:
+        """Objects and arrays come back unchanged, flattened or as JSON."""
+        records = self._nested_records()
+        require_success(self._load(self.table(records)))
+        self._require_nested(records, self._read())
 
     def promise_no_rows(self) -> None:
         """A source without records makes an empty table."""
@@ -193,6 +200,26 @@ class DatabaseSuite(TabularSuite):
             require_success(load(4))
         self._require(records)
 
+    def promise_rerun(self) -> None:
+        """After a kill before the commit, and a failure after it, each record arrives once."""
+        records = _rows(*((n, "x") for n in range(4)))
+        failing, sound = map(stand_ins.last_target, (True, False))
+        if CAN_FORK:
+            dying = sound | {"before_write": die}
+            has_died = killed(lambda: self._load(records, dying, mode="append"))
+            require(has_died, "the first run failed before it was killed")
+        require_failure(self._load(records[:2], failing, mode="append"), "another target failed")
+        require_success(self._load(records, sound, mode="append"))
+        self._require(records)
+
+    def promise_read_back(self) -> None:
+        """A first incremental run knows the records that the table has, and adds only the rest."""
+        records = self._records(FEW)
+        require_success(self._load(self.table(records[: FEW // 2])))
+        source = self._source(self.table(records)) | {"incremental": {"field": "id"}}
+        require_success(self.run(source, self._writer(mode="append")))
+        require_same(self.expected(records), self._read())
+
     def promise_incremental_read(self) -> None:
         """A cursor in a number, a text or a time hides no newer row."""
         steps = [(9, "Zz", _NOON), (10, "aa", _NOON.replace(microsecond=1))]
@@ -235,6 +262,7 @@ class DatabaseSuite(TabularSuite):
         conditions = {
             "upsert": self.tested.temporary_tables,
             "replace_by": self.tested.temporary_tables,
+            "nested": self.nests,
             "evolve": self.tested.widens,
             "refusal": self._overrides("refusing"),
         }

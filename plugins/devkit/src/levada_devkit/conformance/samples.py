@@ -1,7 +1,9 @@
 """The awkward values, and what it means for one to arrive unchanged."""
 
 import datetime as dt
-from collections.abc import Collection, Sequence
+import json
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
@@ -38,6 +40,17 @@ AWKWARD: dict[str, tuple[pa.DataType, list[Any]]] = {
 }
 NAMES = {"odd_names": ['a "quoted" name', "it's; select", "größe"], "emoji_names": ["mood 😀"]}
 KINDS = frozenset({*AWKWARD, *NAMES, "nulls"})
+# The fields are no kind, as only one promise has them.
+NESTED: dict[str, tuple[pa.DataType, list[Any]]] = {
+    "object": (
+        pa.struct({"code": pa.string(), "inner": pa.struct({"count": pa.int64()})}),
+        [{"code": "007", "inner": {"count": 2**53 + 1}}, {"code": 'é "x"', "inner": {"count": 0}}],
+    ),
+    "array": (
+        pa.list_(pa.struct({"sizes": pa.list_(pa.int64())})),
+        [[{"sizes": [1, None, 2**53 + 1]}, {"sizes": []}], [], [{"sizes": [7]}]],
+    ),
+}
 
 
 def schema_of(kinds: Collection[str]) -> pa.Schema:
@@ -57,6 +70,30 @@ def records_of(kinds: Collection[str], count: int) -> list[Record]:
         {"id": row + 1} | {name: values[row % len(values)] for name, values in cycles.items()}
         for row in range(count)
     ]
+
+
+def by_id(records: Sequence[Record]) -> list[Record]:
+    """As they came, if they have none."""
+    return sorted(records, key=lambda record: Decimal(str(record.get("id") or 0)))
+
+
+def leaves_of(record: Record) -> Record:
+    """The same for nested values as they are, flattened, and as JSON text."""
+
+    def leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+        if name.startswith(tuple(NESTED)) and isinstance(value, str) and value[:1] in ("[", "{"):
+            with suppress(ValueError):
+                value = json.loads(value, parse_float=Decimal)
+        if isinstance(value, list):
+            yield f"length of {name}", len(value)
+            value = dict(enumerate(value))
+        if not isinstance(value, dict):
+            yield name, value
+            return
+        for key, inner in value.items():
+            yield from leaves(f"{name}__{key}", inner)
+
+    return dict(leaf for name, value in record.items() for leaf in leaves(name, value))
 
 
 def text_of(value: Any) -> str:

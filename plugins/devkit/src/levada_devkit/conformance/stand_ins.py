@@ -23,34 +23,50 @@ class Fault(LevadaError):
         super().__init__(message)
 
 
+def fail() -> None:
+    raise Fault
+
+
 def source(items: Callable[[Context], Iterable[Item]], fixed: bool = False) -> dict[str, Any]:
     return {"name": "source", "read": NAME, "items": items, "fixed": fixed}
 
 
 def sink(into: list[Record] | None, target: str = "") -> dict[str, Any]:
-    """A step that adds to `into` as it commits. With None it fails instead."""
+    """A step that fills `into` as it commits. With None it fails instead, before any commit."""
     # The engine would copy a list.
     return {"name": "sink", "write": NAME, "into": lambda: into, "target": target}
+
+
+def last_target(fails: bool) -> dict[str, Any]:
+    """A second target of `source`, whose commit may fail once the first one has committed."""
+    return sink([]) | {"from": "source", "before_commit": fail if fails else lambda: None}
 
 
 @frozen
 class Source(Reader):
     items: Any = option(help="Makes the items to yield, given the context.")
     fixed: bool = option(help="Whether they have one schema.")
+    topic: str = option("", help="Another one is another selection.")
+    version: str | None = option(None, help="Of its one split.")
 
     @property
     def fixed_schema(self) -> bool:
         return self.fixed
+
+    def splits(self, context: Context) -> Sequence[Split]:
+        return [Split(version=self.version)]
 
     def read(self, context: Context, split: Split) -> Iterator[Item]:
         yield from self.items(context)
 
 
 class _Staged:
-    def __init__(self, into: list[Record] | None) -> None:
-        self.into, self.records = into, list[Record]()
+    def __init__(self, into: list[Record] | None, before_commit: Callable[[], None] | None) -> None:
+        self.into, self.records, self._before_commit = into, list[Record](), before_commit
 
     def commit(self) -> None:
+        if self._before_commit:
+            self._before_commit()
         if self.into is not None:
             self.into[:] = self.records
 
@@ -62,11 +78,15 @@ class _Staged:
 class Sink(Writer):
     into: Any = option(help="Gives the list to fill.")
     target: str = option("", help="Tells its state from that of other sinks.")
+    before_write: Any = option(None, help="A function, which may fail.")
+    before_commit: Any = option(None, help="A function, which may fail.")
 
     def begin(self, context: Context) -> _Staged:
-        return _Staged(self.into())
+        return _Staged(self.into(), self.before_commit)
 
     def write(self, transaction: _Staged, stream: Stream) -> None:
+        if self.before_write:
+            self.before_write()
         if transaction.into is None:
             raise Fault
         for batch in stream:
@@ -94,14 +114,17 @@ class Remote(Storage):
 
 
 def in_pieces(
-    batches: Iterable[pa.RecordBatch], rows: int, fail_after: int | None = None
+    batches: Iterable[pa.RecordBatch],
+    rows: int,
+    fail_after: int | None = None,
+    fail: Callable[[], None] = fail,
 ) -> Iterator[pa.RecordBatch]:
     """Small slices, as the engine would gather the kit's few records into one batch."""
     count = 0
     for batch in batches:
         for start in range(0, batch.num_rows or 1, rows):
             if count == fail_after:
-                raise Fault
+                fail()
             count += 1
             yield batch.slice(start, rows)
 

@@ -199,6 +199,34 @@ class StorageSuite(Suite):
 
         self._with_access(check)
 
+    def promise_check_upload(self) -> None:
+        """`check_upload` sees no conflict where `publish` would see none, and publishes nothing."""
+
+        def check(access: _Access) -> None:
+            self._place(access, "a", b"old")
+            for upload in (access.stage("a", b"new", replace=True), access.stage("b", b"new")):
+                access.storage.check_upload(upload, written=False)
+                access.storage.check_upload(upload, written=True)
+                upload.discard()
+            require(not access.find("b"), "a file that was only checked is found")
+            access.require_holds("a", b"old", "after `check_upload`")
+
+        self._with_access(check)
+
+    def promise_coming_version(self) -> None:
+        """`coming_version` is the version that the file has once it is published."""
+
+        def check(access: _Access) -> None:
+            upload = access.stage("a", b"new")
+            upload.file.close()
+            coming = access.storage.coming_version(upload)
+            upload.publish()
+            found = access.entry("a").version or ""
+            is_true = coming is None or coming.split("~")[0] == found.split("~")[0]
+            require(is_true, f"it foretold {coming}, and the version is {found}")
+
+        self._with_access(check)
+
     def promise_remove(self) -> None:
         """A removed file is gone, and removing it again is no error."""
 
@@ -218,6 +246,8 @@ class StorageSuite(Suite):
     def _applies(self, promise: str) -> bool:
         if promise == "refusal":
             return self._overrides("refusing")
+        if promise in ("check_upload", "coming_version"):
+            return self._writes and self._defines(promise)
         conditions = self.tested.conditions  # A property, where they depend on the options.
         if promise == "if_absent" and isinstance(conditions, frozenset | set):
             return self._writes and promise in conditions

@@ -35,6 +35,10 @@ class Seen(AssertionError):
     """What shows that the promise under test is broken."""
 
 
+class Refused(Seen):
+    """The job did not start, which some promises allow."""
+
+
 class Suite:
     """Each method `promise_NAME` is a test, and its docstring is the promise."""
 
@@ -76,6 +80,13 @@ class Suite:
     def _overrides(self, method: str) -> bool:
         return sum(method in vars(cls) for cls in type(self).__mro__) > 1
 
+    def _defines(self, *members: str, besides: type = object) -> bool:
+        """Whether the component has one of these from a class that is not the contract's."""
+        own = (cls for cls in self.tested.__mro__ if cls not in besides.__mro__)
+        return any(
+            vars(cls).keys() & members and not cls.__module__.startswith("levada.") for cls in own
+        )
+
     def promise_options(self) -> None:
         """It has a summary, each option has help, and a secret's type is Secret."""
         cls = self.tested
@@ -101,14 +112,14 @@ class Suite:
         given = self.component
         return registry().load(self.kind, given) if isinstance(given, str) else given
 
-    def run(self, *steps: Options, seen: Sequence[Record] = (), **request: Any) -> Report:
+    def run(
+        self, *steps: Options, seen: Sequence[Record] = (), name: str = "kit", **request: Any
+    ) -> Report:
         """Run a job of these steps. No secret may be in its output, nor in the list `seen`."""
         try:
-            report = levada_engine.run(
-                {"name": "kit", "steps": list(steps)}, check=False, **request
-            )
+            report = levada_engine.run({"name": name, "steps": list(steps)}, check=False, **request)
         except JobError as error:
-            raise Seen(f"the job was refused: {error}") from None
+            raise Refused(f"the job was refused: {error}") from None
         self._require_no_leak({"the report": report.to_dict(), "the records": seen})
         return report
 
@@ -119,7 +130,7 @@ class Suite:
         found: list[Record] = []
         return self.run(*steps, stand_ins.sink(found, target), seen=found, **request), found
 
-    def _in_context(self, work: Callable[[Context], object]) -> None:
+    def _in_context(self, work: Callable[[Context], object], job: str = "kit") -> None:
         """Calls the component directly, with the context that the engine would give it."""
         failures: list[AssertionError] = []
 
@@ -130,7 +141,7 @@ class Suite:
                 failures.append(failure)
             return []
 
-        report, _ = self.collect(stand_ins.source(items))
+        report, _ = self.collect(stand_ins.source(items), target=job, name=job)
         if failures:
             raise failures[0]
         require_success(report)

@@ -7,13 +7,14 @@ import pyarrow as pa
 
 from levada_devkit.conformance import samples, stand_ins
 from levada_devkit.conformance.samples import Record
-from levada_devkit.conformance.suite import Options, Suite
+from levada_devkit.conformance.suite import Options, Suite, require_same
 
 FEW, MANY = 24, 1200
 
 
 class TabularSuite(Suite):
     cannot_hold: ClassVar[Collection[str]] = ()  # The kinds of value that the format lacks.
+    nests: ClassVar[bool] = True  # False if this suite cannot handle objects and arrays.
 
     def expected(self, records: list[Record]) -> list[Record]:
         """What should come out when these records go in."""
@@ -24,6 +25,8 @@ class TabularSuite(Suite):
         if not records:
             return samples.schema_of(self._kinds).empty_table()
         whole = samples.schema_of(samples.KINDS)
+        for name, (type, _) in samples.NESTED.items():
+            whole = whole.append(pa.field(name, type))
         return pa.Table.from_pylist(records, pa.schema(map(whole.field, records[0])))
 
     @property
@@ -34,6 +37,17 @@ class TabularSuite(Suite):
 
     def _records(self, count: int) -> list[Record]:
         return samples.records_of(self._kinds, count)
+
+    def _nested_records(self) -> list[Record]:
+        nested = {name: values for name, (_, values) in samples.NESTED.items()}
+        return [
+            record | {name: values[row % len(values)] for name, values in nested.items()}
+            for row, record in enumerate(self._records(FEW))
+        ]
+
+    def _require_nested(self, records: list[Record], found: list[Record]) -> None:
+        expected = list(map(samples.leaves_of, self.expected(records)))
+        require_same(expected, list(map(samples.leaves_of, found)))
 
     def _source_step(self, records: list[Record]) -> Options:
         """A source step."""

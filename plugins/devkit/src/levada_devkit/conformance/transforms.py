@@ -9,9 +9,10 @@ import pyarrow as pa
 
 from levada.contract import Context
 from levada_devkit.conformance import stand_ins
-from levada_devkit.conformance.samples import Record, text_of
+from levada_devkit.conformance.samples import Record, difference, text_of
 from levada_devkit.conformance.suite import (
     Options,
+    Refused,
     altered,
     require,
     require_failure,
@@ -22,6 +23,21 @@ from levada_devkit.conformance.tabular import FEW, MANY, TabularSuite
 from levada_engine import Report
 from levada_toolkit.columns import Column, batch_of, json_field, text_field
 from levada_toolkit.json import encode
+from levada_toolkit.options import build
+
+
+def _own(options: Options) -> Options:
+    return {name: value for name, value in options.items() if name != "from"}
+
+
+def _without(records: list[Record], others: list[Record]) -> list[Record]:
+    """Each of the `others` takes away one record, whichever of the two has a value as text."""
+    left = list(records)
+    for other in others:
+        alike = (r for r in left if not (difference([r], [other]) and difference([other], [r])))
+        if (found := next(alike, None)) is not None:
+            left.remove(found)
+    return left
 
 
 class TransformSuite(TabularSuite):
@@ -47,6 +63,38 @@ class TransformSuite(TabularSuite):
     def promise_json_source(self) -> None:
         """JSON values give the same result."""
         self._require_from_form(json_field, encode)
+
+    def promise_nested(self) -> None:
+        """Objects and arrays, as from JSON, come out as expected."""
+        records = self._nested_records()
+        report, found = self._transform(stand_ins.source(lambda _: [records]))
+        require_success(report)
+        self._require_nested(records, found)
+
+    def promise_incremental(self) -> None:
+        """Two incremental runs deliver what one full run would, as far as `depends_on` says."""
+        records, nights = self._records(FEW), []
+        need = build(self.tested, _own(self.options())).depends_on
+        for count in (FEW // 2, FEW):
+            source = self._source_step(records[:count]) | {"incremental": {"field": "id"}}
+            try:
+                report, found = self._transform(source)
+            except Refused:  # The engine has seen that the whole result would be appended again.
+                require(need == "all" or self.tested.joins, "an incremental job is refused")
+                return
+            if need == "table" and report.exit_code == 2:  # Its rows have no position.
+                return
+            require_success(report)
+            nights.append(found)
+        whole, (first, second) = self.expected(records), nights
+        # Only with `table` may a row of the first run have been superseded.
+        lacking = _without(whole, first + second)
+        surplus = _without(first + second if need == "row" else second, whole)
+        require(
+            not (lacking or surplus),
+            f"`depends_on` is {need}, but beside a full run {len(lacking)} records are missing "
+            f"and {len(surplus)} are wrong",
+        )
 
     def promise_no_rows(self) -> None:
         """A source without records is a success."""
@@ -77,7 +125,7 @@ class TransformSuite(TabularSuite):
         require_failure(report, "its input failed")
 
     def _applies(self, promise: str) -> bool:
-        return promise != "counts" or not self.reshapes
+        return {"counts": not self.reshapes, "nested": self.nests}.get(promise, True)
 
     def _transform(self, source: Options) -> tuple[Report, list[Record]]:
         other = [stand_ins.source(lambda _: [self.other]) | {"name": "other"}] * bool(self.other)

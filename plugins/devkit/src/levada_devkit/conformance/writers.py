@@ -1,55 +1,27 @@
 """The promises of a writer."""
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
-from typing import Any
+from collections.abc import Callable
+from functools import partial
 
-import pyarrow as pa
-
-from levada.contract import Context, Receipt, StateKeeper, Stream, Transaction
+from levada.contract import Receipt, Transaction
 from levada_devkit.conformance import samples, stand_ins
+from levada_devkit.conformance.mishaps import CAN_FORK
+from levada_devkit.conformance.nightly import NightlySuite
 from levada_devkit.conformance.samples import Record
 from levada_devkit.conformance.suite import (
     Options,
-    altered,
     require,
     require_failure,
     require_same,
     require_success,
 )
-from levada_devkit.conformance.tabular import FEW, MANY, TabularSuite
+from levada_devkit.conformance.tabular import FEW, MANY
 from levada_engine import Report
 from levada_toolkit.file_writer import FileWriter
-from levada_toolkit.options import build
 
 
-class _Pieces:
-    """The engine's stream, in small batches, which may end in a fault."""
-
-    def __init__(self, stream: Stream, rows: int, fail_after: int | None) -> None:
-        self._stream = stream
-        self._batches = stand_ins.in_pieces(stream, rows, fail_after)
-
-    def __iter__(self) -> Iterator[pa.RecordBatch]:
-        return self._batches
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._stream, name)
-
-
-class _Intercepted:
-    def __init__(self, inner: Transaction, commit: Callable[[Transaction], Receipt | None]) -> None:
-        self.inner, self.abort, self.commit = inner, inner.abort, lambda: commit(inner)
-
-
-class WriterSuite(TabularSuite):
+class WriterSuite(NightlySuite):
     """`options` names one target, empty at the start of each promise, that takes a second load."""
-
-    kind = "writer"
-
-    def stored(self) -> list[Record]:
-        """What the target holds, in order of `id`, read without the plugin; [] if it is absent."""
-        raise NotImplementedError
 
     def refusing(self) -> Options:
         """Optional: changes to `options` that make the target refuse, repeating `self.secret`."""
@@ -58,6 +30,12 @@ class WriterSuite(TabularSuite):
     def promise_values(self) -> None:
         """Awkward values arrive unchanged."""
         self._require_loaded(self._records(FEW))
+
+    def promise_nested(self) -> None:
+        """Objects and arrays arrive as they are, flattened or as JSON text, or are refused."""
+        records = self._nested_records()
+        if self._load(records).status == "succeeded":
+            self._require_nested(records, self.stored())
 
     def promise_misfits(self) -> None:
         """A value that the target cannot hold is refused, never changed."""
@@ -91,7 +69,7 @@ class WriterSuite(TabularSuite):
         with self._in_pieces(FEW // 4, fail_after=2):
             require_failure(self.run(*steps), "a fault was injected")
         before = self.stored()
-        writer = build(self.tested, self.options())
+        writer = self._writer
         if before and not (writer.streaming or writer.resumable or writer.itemized):
             return  # The engine refuses to go on.
         require_success(self.run(*steps, resume=True))
@@ -123,7 +101,7 @@ class WriterSuite(TabularSuite):
 
         with self._committing(commit):
             require_success(self._load(self._records(FEW)))
-        if self._is_atomic:
+        if self._writer.streaming:
             require_same([], early, "before the commit")
 
     def promise_repeated_commit(self) -> None:
@@ -151,23 +129,23 @@ class WriterSuite(TabularSuite):
         require_same(self.expected(records), self.stored(), "after incremental runs")
 
     def _applies(self, promise: str) -> bool:
+        # What the toolkit does for every file format need not be tried with each.
+        own = partial(self._defines, besides=FileWriter)
+        has_transaction = own("begin", "write")
         conditions = {
             "misfits": bool(self.cannot_hold),
+            "nested": self.nests,
             "refusal": self._overrides("refusing"),
-            "state": issubclass(self.tested, StateKeeper)
-            and not issubclass(self.tested, FileWriter),
+            "state": own("read_state"),
+            "update_state": own("update_state"),
+            "read_back": own("read_back"),
+            "second_load": own("repeatable", "upserts", "overwrites", "takes_deltas"),
+            "overlap": own("runs_alone", "repeatable", "upserts", "overwrites", "takes_deltas"),
+            "incremental": has_transaction,
+            "rerun": has_transaction,
+            "killed": has_transaction and CAN_FORK,
         }
         return conditions.get(promise, True)
-
-    @property
-    def _is_atomic(self) -> bool:
-        return bool(build(self.tested, self.options()).streaming)
-
-    def _step(self) -> Options:
-        return {"name": "target", "write": self.name} | self.options()
-
-    def _load(self, records: list[Record], *more: Options, **request: Any) -> Report:
-        return self.run(self._source_step(records), self._step(), *more, **request)
 
     def _require_loaded(self, records: list[Record]) -> None:
         report = self._load(records)
@@ -191,7 +169,7 @@ class WriterSuite(TabularSuite):
                 f"the run failed with another error than the injected one: {report.error}",
             )
             after = self.stored()
-            if self._is_atomic:
+            if self._writer.streaming:
                 require_same(before, after, "after the failed run")
                 continue
             added, sure = len(after) - len(before), report.written
@@ -199,33 +177,3 @@ class WriterSuite(TabularSuite):
                 sure <= added <= sure + report.in_doubt,
                 f"{added} records arrived; the report: {sure} written, {report.in_doubt} in doubt",
             )
-
-    def _in_pieces(self, rows: int, fail_after: int | None = None) -> AbstractContextManager[None]:
-        tested = self.tested
-
-        def write(writer: Any, transaction: Any, stream: Stream) -> None:
-            tested.write(writer, transaction, _Pieces(stream, rows, fail_after))
-
-        return altered(self.kind, self.name, write=write)
-
-    def _committing(
-        self, commit: Callable[[Transaction], Receipt | None]
-    ) -> AbstractContextManager[None]:
-        tested = self.tested
-
-        def begin(writer: Any, context: Context) -> _Intercepted:
-            return _Intercepted(tested.begin(writer, context), commit)
-
-        def unwrapping(name: str) -> Callable[..., Any]:
-            return lambda *given: getattr(tested, name)(
-                *(each.inner if isinstance(each, _Intercepted) else each for each in given)
-            )
-
-        return altered(
-            self.kind,
-            self.name,
-            begin=begin,
-            write=unwrapping("write"),
-            write_state=unwrapping("write_state"),
-            update_state=unwrapping("update_state"),
-        )

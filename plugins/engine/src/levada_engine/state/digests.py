@@ -54,6 +54,8 @@ def canonical(column: Column, loosely: bool = False) -> pa.Array:
             texts = where(nested, texts, lambda part: each(part, canonical_json))
     if loosely:
         texts = pc.replace_substring_regex(texts, _TIME, r"\1T\2\3")
+        for word, digit in (("true", "1"), ("false", "0")):  # Some have no booleans.
+            texts = pc.if_else(pc.equal(texts, word), digit, texts)
     if not (loosely or form or kind in ("decimal", "float")) or b"." not in content(texts):
         return texts
     padded = pc.and_(pc.ends_with(texts, "0"), pc.match_substring(texts, "."))
