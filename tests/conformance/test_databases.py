@@ -86,6 +86,7 @@ class Capable(guide["Acme"]):
 
 class TestWithEverySwitchOn(TestTheGuidesWarehouse):
     component = Capable
+    waived = dict.fromkeys(("nested", "read_back"), "No switch has a say in it.")
 
 
 class CommitsOnDdl(Database):

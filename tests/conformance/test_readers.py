@@ -172,6 +172,7 @@ class TestRest(ReaderSuite):
 
 class SqlSuite(ReaderSuite):
     component = "sql"
+    waived = dict.fromkeys(("selections", "rerun"), "No engine has a say; TestSqlite tries it.")
 
     def source(self, records):
         self.fill(records)
@@ -193,7 +194,7 @@ class TestDuckDb(DuckDb, SqlSuite):
 
 
 class TestSqlite(Sqlite, SqlSuite):
-    pass
+    waived = {}
 
 
 class TestPostgres(Postgres, SqlSuite):

@@ -131,13 +131,17 @@ class TestRest(WriterSuite):
 
 class SqlSuite(WriterSuite):
     component = "sql"
+    waived = dict.fromkeys(
+        ("nested", "second_load", "overlap", "incremental", "rerun", "read_back"),
+        "TestSqlite tries the connector, and test_databases.py each engine.",
+    )
 
     def options(self):
         return {"url": self.url, "table": "kit", "mode": "append"}
 
 
 class TestSqlite(Sqlite, SqlSuite):
-    pass
+    waived = {}
 
 
 class TestSqliteInSeveralCommits(TestSqlite):
@@ -168,7 +172,9 @@ class TestPostgres(Postgres, SqlSuite):
 
 
 class TestMariaDb(MariaDb, SqlSuite):
-    waived = {"misfits": "A name that the server refuses is mended, and the report says so."}
+    waived = SqlSuite.waived | {
+        "misfits": "A name that the server refuses is mended, and the report says so."
+    }
 
     def stored(self):
         """The server has no type with a zone, so an instant is kept in UTC."""
