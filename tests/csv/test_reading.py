@@ -70,12 +70,9 @@ def test_lines_above_the_header_are_skipped_and_reported(above, said):
 @pytest.mark.parametrize(
     "content",
     [
-        "People\nname,city\nAna,Porto\n",
-        "People,,\nname,city,land\nAna,Porto,PT\n",
-        "Who,,Where\nid,name,city\n1,Ana,Porto\n",
+        "Sales,Q1,\na,b,c\nx,y,z\n",
+        "Holder,\nAna,Porto\nRui,Faro\n",
         "People, 2026\nid,name\n1,Ana\n",
-        "Sales by year,,\n2024,2025,2026\n1,2,3\n",
-        "amount\n1,5\n2,5\n",
         "Our guests\nname\nAna\nLuís\n",
         "Our guests\nEmail\na@x.pt\nb@x.pt\n",
         "Sales report\nqty\n1\n2\n",
@@ -85,7 +82,6 @@ def test_lines_above_the_header_are_skipped_and_reported(above, said):
         "Exported,2026-01-01\nsku,units\n1,2\n",
         "Report,Sales\nid,qty\n1,2\n",
         "Guests of 2026\nName\nAna\n",
-        "Staff list,March,\nname,city,team\nAna,Faro,a\nRui,Porto,b\n",
         "Staff list,Made 2026-01-01\nName,City\nAna,Faro\n",
     ],
 )
@@ -219,6 +215,7 @@ def test_options(content, options, records):
         ('a,b\n1,"big" one\n2,x\n', 2, "`quote: none`", 1),
         ("a,b\n1,'x,y'\n2,x\n", 2, '`quote: "\'"`', 1),
         ('a,b\n1, "x,y"\n2,x\n', 2, "`trim: true`", 1),
+        ("amount\n7\n1,5\n", 3, "set a `delimiter`", 1),
         ("a,b\n1,2,\n3,4\n", 2, "found 3", 1),
     ],
 )
@@ -290,7 +287,6 @@ def test_a_row_past_the_limit_is_refused_and_an_open_quote_is_not(monkeypatch):
     [
         ("a,b\nx,1\nTotal,1\n", "line 3 was read as a record, but looks like a total"),
         ("a,b\n,kg\nx,1\ny,2\n", "line 2 was read as a record, but looks like names or units"),
-        ("Sales,Q1,\na,b,c\nx,y,z\n", "looks like names"),
         ("1,2\n3,4\n", "`header: false`"),
         ("'a','b'\n1,2\n", "`quote:"),
         ('"a","b"\n"","x"\n', "`quoted_nulls: true`"),

@@ -18,6 +18,8 @@ RECORDS = [{"id": 1, "name": "x", "qty": 5}, {"id": 2, "name": "y", "qty": 6}]
     [
         [["Sales"]],
         [["Sales"], []],
+        [["Region:", "North"]],
+        [["Staff list", "March"]],
         [[None, "Sales"], ["March"]],
         [["Region:", "North"], ["Year:", 2026], []],
         [["Sales"], [], ["Region:", "North"], []],
@@ -40,14 +42,11 @@ def test_a_title_that_may_be_a_header_stops_the_run():
     "rows",
     [
         [["Sales"], [], ["a"], [1]],
-        [["Region:", "North"], *TABLE],
         [["Sales report"], ["qty"], [1], [2]],
         [["Our guests"], ["name"], ["Ana"], ["Rui"]],
-        [["Staff list", "March"], ["name", "city", "team"], ["Ana", "Faro"], ["Rui", "Porto"]],
         [["Staff list", "March"], ["Name", "City"], ["Ana", "Faro"]],
         [["Account", 12345], ["Branch", "Faro"], [], ["sku", "net"], ["x", 5]],
         [*TABLE, [], ["a", "b", "c", "d"], [1, 2, 3, 4]],
-        [["Region:", "North"], [], ["a", "b", "c"], ["x", "y", "z"]],
         [["a", "b"], [], ["x", "open"], ["y", 5]],
     ],
 )

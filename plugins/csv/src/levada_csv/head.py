@@ -10,7 +10,7 @@ from itertools import islice
 
 from levada.errors import LevadaError
 from levada_csv.dialect import Dialect, grammar_of, usual_delimiter
-from levada_toolkit.header import Row, find_header
+from levada_toolkit.header import Row, find_header, is_value
 
 _DELIMITERS = {",": "a comma", ";": "a semicolon", "\t": "a tab", "|": "a pipe"}
 _ROWS = 100
@@ -30,7 +30,7 @@ def first_rows(lines: Iterable[str], dialect: Dialect) -> list[Row]:
 
 def _is_table(rows: list[Row]) -> bool:
     """Whether rows have several cells too often for it to be chance."""
-    split = sum(len(row.cells) > 1 for row in rows)
+    split = sum(row.length > 1 for row in rows)
     return split > len(rows) * 2 / 3 and (split > 1 or rows[0].apart)
 
 
@@ -51,11 +51,11 @@ def find_delimiter(lines: list[str], dialect: Dialect, name: str, titled: bool) 
         return usual
     for delimiter in present:
         rows = first_rows(StringIO(text, newline=""), dialect._replace(delimiter=delimiter))
-        split = [row for row in rows if len(row.cells) > 1]
+        split = [row for row in rows if row.length > 1]
         if not split:
             continue
         if split[0] is rows[0] or (titled and _is_table(rows[rows.index(split[0]) :])):
-            scores[delimiter] = (len(split), max(Counter(len(r.cells) for r in split).values()))
+            scores[delimiter] = (len(split), max(Counter(r.length for r in split).values()))
     best = [delimiter for delimiter, score in scores.items() if score == max(scores.values())]
     if len(best) <= 1:
         return best[0] if best else usual
@@ -68,7 +68,7 @@ def find_delimiter(lines: list[str], dialect: Dialect, name: str, titled: bool) 
 
 
 def is_plain(lines: list[str], dialect: Dialect) -> bool:
-    """Whether a full first row stands right above numbers or dates, in rows of one width.
+    """Whether a full first row of words stands above a column of values, in rows of one width.
 
     Most files are so, and neither `find_header` nor `second_header` has more to say of them.
     """
@@ -78,16 +78,20 @@ def is_plain(lines: list[str], dialect: Dialect) -> bool:
         return False
     if len(rows) < 2 or len(set(map(len, rows))) > 1 or not all(map(any, rows)):
         return False
-    return Row.of(rows[0]).filled == len(rows[0]) and not Row.of(rows[1]).is_names
+    top = Row.of(rows[0])
+    if len(top.filled) < top.length or top.has_values:
+        return False
+    at = next((at for at, cell in enumerate(rows[1]) if is_value(cell)), None)
+    return at is not None and all(is_value(row[at]) for row in rows[2:20] if row[at])
 
 
 def lines_above_header(lines: list[str], dialect: Dialect, name: str, first_line: int) -> int:
     if not (rows := first_rows(lines, dialect)):
         return 0
-    likeliest, certain = find_header(rows)
-    if certain:
+    likeliest, rival = find_header(rows)
+    if rival is None:
         return likeliest.number
-    one, other = rows[0].number, likeliest.number
+    one, other = sorted([likeliest.number, rival.number])
     raise LevadaError(
         f'{name}: the header could be line {first_line + one} ("{lines[one].strip()[:60]}") or '
         f'line {first_line + other} ("{lines[other].strip()[:60]}"). '

@@ -151,18 +151,18 @@ def _find_header(top: dict[int, list[Any]], label: str) -> int:
     """Among a sheet's first rows that are not empty."""
     first = min(top)
     rows = [Row.of(map(_sketch, top[at]), at, at > first and at - 1 not in top) for at in top]
-    likeliest, certain = find_header(rows)
-    if certain:
+    likeliest, rival = find_header(rows)
+    if rival is None:
         return likeliest.number
+    one, other = sorted([likeliest.number + 1, rival.number + 1])
     raise LevadaError(
-        f"{label}: row {first + 1} may be a title or the header. Set `header_row: "
-        f"{likeliest.number + 1}` if it is a title, or `header_row: {first + 1}` if it names the "
-        "columns."
+        f"{label}: row {one} may be a title or the header. Set `header_row: {other}` if it is a "
+        f"title, or `header_row: {one}` if it names the columns."
     )
 
 
 def _sketch(cell: Any) -> str:
-    """Of a cell that is not text, it matters only that it is a value, and whether it is a year."""
+    """Text that shows a cell's kind, which `text_of` would take far longer to make."""
     if cell is None or type(cell) is str:
         return cell or ""
-    return f"{cell:f}".removesuffix(".000000") if type(cell) in (int, float) else "0"
+    return "#N/A" if type(cell) is CellError else str(cell).removesuffix(".0").rpartition(", ")[2]

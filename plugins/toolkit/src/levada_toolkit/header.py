@@ -2,21 +2,23 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
+
+from levada_toolkit.files.cell_kinds import Relation, is_value, relation
 
 __all__ = ["Header", "Row", "find_header", "is_total", "is_value", "second_header"]
 
-
-_VALUE = re.compile(r"(?i)[-+]?[.,]?\d[-+\d.,:/ TZ\xa0]*|true|false|n/a|null|nan|\\N")
-_PERIOD = re.compile(r"(19|20)\d\d([-/]\d\d)?")
-_YEAR = re.compile(r"\b(19|20)\d\d\b")
-# What a whole column may have in common, and its name lack.
-_MARKS = (re.compile(r"\d"), re.compile("@"), re.compile("^[^a-z]"))
+_ROWS_BELOW, _CELLS = 20, 40  # How much of a table is compared with a row.
+_LEAD = 4  # By how much a row must outweigh the first, for that to be left out.
 _COMMON_NAME = re.compile(
-    r"(?i)(\w+[ _])?(id|name|surname|e-?mail|phone|address|city|state|country|region|code|date|type"
-    r"|status|category|description|department|role|team|product|customer|qty|quantity|price|amount"
-    r"|age|nome?|nombre|pr[eé]nom|vorname|ville|cidade|ciudad|stadt|ort|pa[ií]s|pays|land|datum|fecha)"
+    r"(?i)(\w{1,30}[ _])?(id|name|surname|e-?mail|phone|address|city|state|country|region|code|date"
+    r"|type|status|category|description|department|role|team|product|customer|qty|quantity|price"
+    r"|amount|item|value|year|month|day|title|key|number|count|cost|notes?|comments?|age|nome?"
+    r"|nombre|pr[eé]nom|vorname|ville|cidade|ciudad|stadt|ort|pa[ií]s|pays|land|datum|fecha)"
+)
+_TITLE_WORD = re.compile(
+    r"(?i)\w (report|list|statement|summary|export)\b|^(generated|exported)\b.*\d|\bpage \d+\b"
 )
 _TOTAL = re.compile(r"(?i)\s*((grand |sub-?)?totals?|sum|summe|gesamt|totaal|totale|合计|总计)\W*")
 
@@ -26,11 +28,6 @@ def is_total(label: str) -> bool:
     return _TOTAL.fullmatch(label) is not None
 
 
-def is_value(cell: str) -> bool:
-    """Whether a cell looks like a number, a date, or a mark for a missing one."""
-    return _VALUE.fullmatch(cell) is not None
-
-
 class Row(NamedTuple):
     """One of the first rows, made by `Row.of(cells, number, apart, prose)` from its cells as text.
 
@@ -38,8 +35,8 @@ class Row(NamedTuple):
     its separators are spaced as in a sentence.
     """
 
-    cells: list[str]
-    filled: int
+    filled: dict[int, str]
+    length: int
     number: int
     apart: bool
     prose: bool
@@ -49,171 +46,219 @@ class Row(NamedTuple):
         cls, cells: Iterable[str], number: int = 0, apart: bool = False, prose: bool = False
     ) -> "Row":
         texts = list(map(str.strip, cells))
-        return cls(texts, len(texts) - texts.count(""), number, apart, prose)
+        filled = {at: text for at, text in enumerate(texts) if text}
+        return cls(filled, len(texts), number, apart, prose)
 
     @property
-    def is_names(self) -> bool:
-        """Whether it could be a header: years may name columns, other numbers seldom do."""
-        return not any(is_value(cell) and not _PERIOD.fullmatch(cell) for cell in self.cells)
+    def words(self) -> list[str]:
+        return list(self.filled.values())[:_CELLS]
 
     @property
-    def has_common_names(self) -> bool:
-        return len([*filter(_COMMON_NAME.fullmatch, self.cells)]) * 2 > self.filled
+    def has_values(self) -> bool:
+        return any(map(is_value, self.words))
+
+    @property
+    def is_remark(self) -> bool:
+        """Whether it is a comment, or a label and its value, as in "Region: | North"."""
+        words = self.words
+        if words[0].startswith(("# ", "//")):  # Some programs mark their header so, too.
+            return len(words) == 1 or self.prose or self.has_values
+        return len(words) > 1 and [word[-1] == ":" for word in words] == [True, False] * (
+            len(words) // 2
+        )
+
+    @property
+    def is_title(self) -> bool:
+        """Whether it is worded as titles are, and names are not."""
+        words = self.words
+        return (
+            len(words) < 4 and not self.common_share and bool(_TITLE_WORD.search("|".join(words)))
+        )
+
+    @property
+    def common_share(self) -> float:
+        """The share of its cells that are words which often name columns."""
+        return len([*filter(_COMMON_NAME.fullmatch, self.words)]) / len(self.words)
 
 
 class Header(NamedTuple):
-    """The likeliest `row`. Unless it is `certain`, the first row could be the header as well."""
+    """The likeliest `row`, and a `rival` if another could be the header as well."""
 
     row: Row
-    certain: bool
+    rival: Row | None = None
 
 
 def find_header(rows: Sequence[Row]) -> Header:
     """The header among rows that are not blank, of which there is at least one.
 
-    If it is not certain, stop, and let the user choose between it and the first row.
+    If it has a rival, stop, and let the user choose between the two.
     """
-    index, certain = _Top(rows).header() if len(rows) > 1 else (0, True)
-    return Header(rows[index], certain or not index)
+    readings = [_Reading(rows, index) for index in _candidates(rows)]
+    first, (best, *others) = readings[0], sorted(readings, key=lambda each: -each.weight)
+    if best is not first and not (best.is_proven and best.weight >= first.weight + _LEAD):
+        return Header(best.row, first.row)
+    rivals = (other.row for other in others if other.starts_table_below(best))
+    return Header(best.row, next(rivals, None))
 
 
 def second_header(rows: Sequence[Row]) -> Row | None:
     """The row below the header `rows[0]`, if it has words over numbers or under no name."""
-    if len(rows) < 3:
+    if len(rows) < 3 or rows[1].has_values:
         return None
     top, below = rows[:2]
-    fuller = top.cells[0] and not top.cells[-1] and below.cells[-1] and below.is_names
-    return below if fuller or (len(rows) > 3 and _heads_values(rows, 1)) else None
+    fuller = 0 in top.filled and max(top.filled) < max(below.filled)
+    return below if fuller or (len(rows) > 3 and "names" in _Reading(rows, 1).relations) else None
 
 
-def _columns(rows: Sequence[Row], index: int) -> list[tuple[str, list[str]]]:
-    """Each word of a row, or year among words, with the filled cells below it."""
-    row = rows[index]
-    below = [other.cells for other in rows[index + 1 :] if len(other.cells) == len(row.cells)]
-    pairs = zip(row.cells, zip(*below, strict=True), strict=False)
-    has_words = any(cell and not is_value(cell) for cell in row.cells)
-    return [
-        (cell, [*filter(None, column)])
-        for cell, column in pairs
-        if cell and has_words and not (is_value(cell) and any(map(_PERIOD.fullmatch, column)))
-    ]
+def _candidates(rows: Sequence[Row]) -> Iterator[int]:
+    """The top rows, and those where the shape changes: after a gap, wider, or before values."""
+    widest = alike = 0
+    for index, row in enumerate(rows):
+        is_wider = len(row.filled) > widest
+        starts_values = (
+            index < min(len(rows) - 1, _ROWS_BELOW)
+            and not row.has_values
+            and rows[index + 1].has_values
+        )
+        if index < 3 or alike < 2 or row.apart or is_wider or starts_values:
+            yield index
+        alike = 0 if is_wider else alike + (len(row.filled) > 1 and not row.is_remark)
+        widest = max(widest, len(row.filled))
 
 
-def _heads_values(rows: Sequence[Row], index: int, only: bool = True) -> bool:
-    """Whether a row of names has one above numbers or dates: `only` such, or at least one."""
-    return rows[index].is_names and any(
-        column and (all if only else any)(map(is_value, column))
-        for _, column in _columns(rows, index)
-    )
+class _Reading:
+    """The evidence for one row being the header, with titles above it and records below."""
 
+    def __init__(self, rows: Sequence[Row], index: int) -> None:
+        self.row = row = rows[index]
+        self._above, self._later = rows[:index], rows[index + 1 :]
+        self._below = [each for each in self._later[:_ROWS_BELOW] if each.filled != row.filled]
+        # In a table of several columns, a lone first cell labels a section and is of no type.
+        left = min((min(each.filled) for each in self._below), default=0)
+        wide = [each for each in self._below if list(each.filled) != [left]]
+        self._records = wide if len(wide) * 2 >= len(self._below) else self._below
+        self._counts = Counter(at for each in self._records for at in each.filled)
+        self._used = {at for at, count in self._counts.items() if count * 2 > len(self._records)}
+        self.relations = self._relations()
+        self._heads_values = not self.relations.isdisjoint(("names", "names_most"))
+        listed = all(each.common_share > 0.5 for each in self._records[:2]) and self._records
+        self._has_common_names = row.common_share > 0.5 and not listed  # As in a list of fields.
+        self._is_wider = self._is_below_narrow_block()
+        self.weight = self._weight_of_cells() + self._weight_of_shape() + self._weight_of_place()
 
-def _stands_out(rows: Sequence[Row], index: int) -> bool:
-    """Whether a row of names has a plain word above codes, addresses or proper names."""
-    return rows[index].is_names and any(
-        len(column) > 1 and not mark.search(cell) and all(map(mark.search, column))
-        for cell, column in _columns(rows, index)
-        for mark in _MARKS
-    )
+    def _relations(self) -> set[Relation]:
+        row = self.row
+        found = {
+            relation(cell, [each.filled[at] for each in self._records if at in each.filled])
+            for at, cell in zip(row.filled, row.words, strict=False)
+        }
+        has_corner = min(self._counts, default=0) < min(row.filled)
+        has_label = has_corner or not row.words[0].isdecimal()
+        if has_label and _counts_up(row) and not any(map(_counts_up, self._records)):
+            return found - {"alike"} | {"names_most"}  # Columns numbered 1, 2, 3.
+        return found
 
+    def _is_below_narrow_block(self) -> bool:
+        """A title's details, such as "Account | 12345", may be as wide as a table of two."""
+        wide = [*filter(self._is_as_wide, self._above)]
+        if not wide:
+            return bool(self._above)
+        is_titled = wide[0] is not self._above[0] and wide[0].has_values
+        are_pairs = all(len(each.filled) == 2 for each in wide)
+        return is_titled and are_pairs and self.row.apart and self._heads_values
 
-def _is_record(rows: Sequence[Row], index: int) -> bool:
-    """Whether it holds a value or an address, or a word that other records have in its column."""
-    row = rows[index]
-    repeats = sum(other.cells == row.cells for other in rows[index + 1 :])
-    return not row.is_names or any(
-        "@" in cell[1:] or column.count(cell) > repeats for cell, column in _columns(rows, index)
-    )
-
-
-class _Top:
-    """Two rows or more, of which the first is either the header or a title."""
-
-    def __init__(self, rows: Sequence[Row]) -> None:
-        self._rows, self._top = rows, rows[0]
-        lengths = Counter(len(row.cells) for row in rows[1:] if len(row.cells) > 1)
-        self._length = lengths.most_common(1)[0][0] if lengths else 1
-        self._full = max(row.filled for row in rows if len(row.cells) == self._length)
-        self._phrase = self._top.filled == 1 and " " in "".join(self._top.cells)
-
-    def header(self) -> tuple[int, bool]:
-        """The likeliest row, and whether it is beyond doubt."""
-        rows, top = self._rows, self._top
-        rivals = [index for index in range(1, len(rows)) if self._is_rival(index)]
-        if not rivals:
-            return 0, True
-        index = max(rivals, key=self._likelihood)
-        row, filling = rows[index], [above for above in rows[:index] if self._fills(above)]
-        signs = self._is_set_off(row) + (not filling) + _heads_values(rows, index, only=False)
-        below_records = any(above.filled > 2 and not above.is_names for above in filling)
-        is_wider = top.filled < row.filled or len(top.cells) != self._length
-        return index, signs > 1 and is_wider and not (below_records or _is_record(rows, index))
-
-    def _fills(self, row: Row) -> bool:
-        return len(row.cells) == self._length and row.filled * 2 > self._full
-
-    def _is_set_off(self, row: Row) -> bool:
-        return row.apart or self._top.cells[0].startswith(("# ", "//"))
-
-    def _likelihood(self, index: int) -> tuple[int, ...]:
-        rows, row = self._rows, self._rows[index]
-        is_new = all(above.cells != row.cells for above in rows[:index])
-        is_record = _is_record(rows, index)
-        return is_new, not is_record, row.has_common_names, row.filled, _heads_values(rows, index)
-
-    def _is_rival(self, index: int) -> bool:
-        """Whether the rows above it could be a title block, such as "Region: | North"."""
-        rows, top, row = self._rows, self._top, self._rows[index]
-        if index == 1 and self._fills(top) and self._follows_wide_title():
-            return True
-        if not self._fills(row) or row.cells == top.cells:
+    def _is_as_wide(self, above: Row) -> bool:
+        """Whether a row above has room for as many names as this one gives."""
+        row = self.row
+        if above.is_remark or (row.apart and above.length != row.length > 1):
             return False
-        most = max((above.filled for above in rows[:index] if self._fills(above)), default=0)
-        if not most:
-            return self._follows_narrow_title(index)
-        if row.filled > most:  # The corner of a table with row labels is often left empty.
-            corner = index == 1 and row.filled == most + 1 and not top.cells[0]
-            stands_apart = row.apart and row.is_names and not corner
-            return stands_apart or _heads_values(rows, index, only=False)
-        if not (index == 1 or row.apart):
-            return False
-        likelier = row.has_common_names or not (top.is_names and self._fills(top))
-        return likelier and _heads_values(rows, index, only=False)
+        # A cell above an empty column may be a note beside a record.
+        is_header_like = self._heads_values or self._has_common_names or row.apart
+        names = [at for at in row.filled if at in self._counts or is_header_like]
+        lacks_corner = len(names) > 2 and list(above.filled) == names[1:]
+        return len(above.filled) + lacks_corner >= len(names)
 
-    def _follows_narrow_title(self, index: int) -> bool:
-        """For the first row that fills the table."""
-        rows, top, row = self._rows, self._top, self._rows[index]
-        if len(top.cells) == 1:  # Else it is one column, with a stray separator.
-            split = sum(len(other.cells) > 1 for other in rows[index:])
-            return split > len(rows[index:]) * 2 / 3 and (split > 1 or row.apart)
-        if self._is_set_off(row) or self._phrase:
-            return True
-        if len(top.cells) != self._length and top.filled > 1:  # A header over ragged rows.
-            return _heads_values(rows, index)
-        if row.is_names or index > 1:
-            return True
-        corner = not top.cells[0] and row.filled == top.filled + 1
-        return not (corner or top.has_common_names or all(map(is_value, filter(None, row.cells))))
+    def _weight_of_cells(self) -> int:
+        row, words = self.row, self.row.words
+        return (
+            ("names" in self.relations)
+            + ("differs" in self.relations)
+            + (row.common_share > 0)
+            + 3 * self._has_common_names
+            - 6 * ("alike" in self.relations)
+            - 4 * (len(set(words)) < len(words))
+            - 6 * row.is_remark
+            - 3 * row.is_title
+        )
 
-    def _follows_wide_title(self) -> bool:
-        """Whether the second row reads as a header, under a first that fills the table too."""
-        rows, (top, second) = self._rows, self._rows[:2]
-        if second.filled == 1 < top.filled == self._full and any(map(self._fills, rows[2:])):
-            label = next(index for index, cell in enumerate(second.cells) if cell)
-            if not any(rows[2].cells[:label]):  # It labels a section, and is no table's corner.
-                return False
-        if self._full == 1:
-            if self._phrase and second.apart and second.is_names:
-                return True
-            may_be_title = self._phrase or second.apart
-        else:
-            grouped = bool(top.cells[0]) and top.filled < second.filled
-            may_be_title = grouped or second.apart or (top.prose and not second.prose)
-        if may_be_title and (_heads_values(rows, 1) or _stands_out(rows, 1)):
-            return True
-        if len(rows) < 3 or second.filled < top.filled or _is_record(rows, 1):
-            return False
-        words = [cell for cell in top.cells if cell]
-        if all(" " in cell for cell in words) and _YEAR.search(" ".join(words)):
-            return not any(map(is_value, second.cells))
-        unnamed = any(" " in cell for cell in words) and not any(map(_COMMON_NAME.fullmatch, words))
-        return unnamed and second.has_common_names
+    def _weight_of_shape(self) -> int:
+        row, below, last = self.row, self._below, max(self._used, default=-1)
+        if not below:
+            return -6
+        reaching = sum(each.length > max(row.filled) for each in below)
+        return -(
+            3 * (last >= 0 and last not in row.filled)
+            + (last >= row.length)
+            + 4 * (reaching * 2 < len(below))
+            + 2 * (len(row.filled) == 1 and any(len(each.filled) > 1 for each in self._later))
+            + 5 * (row.prose and not below[0].prose)
+        )
+
+    def _weight_of_place(self) -> int:
+        row = self.row
+        is_phrase = not row.common_share and " " in "".join(row.words)
+        is_usual = not (self._above or is_phrase or row.has_values) and self._used <= set(
+            row.filled
+        )
+        has_spare = not self._counts.keys() >= row.filled.keys()
+        is_odd = row.has_values or has_spare or (is_phrase and len(row.filled) == 1)
+        has_gap = bool(self._later) and self._later[0].apart
+        return (
+            is_usual
+            + 2 * self._is_wider
+            + 3 * (row.apart and bool(self._above)) * (self._is_wider + self._heads_values)
+            - 2 * (is_odd and has_gap)
+            - 2 * any(above.filled == row.filled for above in self._above)
+        )
+
+    @property
+    def is_proven(self) -> bool:
+        """Whether no row above can be a header or a record, and this one shows that it is none."""
+        row, above = self.row, self._above
+        wide = [
+            each
+            for each in above
+            if each.length == row.length and len(each.filled) * 2 > len(row.filled) > 1
+            if len(each.filled) > 1 and not (each.is_remark or each.is_title)
+        ]
+        if any(len(each.filled) > 2 and each.has_values for each in wide):
+            return False  # Those may be records.
+        if not (row.apart or self._has_common_names or all(each.has_values for each in wide)):
+            return False  # Those may be a header that leaves a column without a name.
+        top = above[0]
+        is_lone_name = len(above) == 1 and top.common_share == 1
+        is_title = (top.is_remark or top.is_title) and len(top.filled) < len(row.filled)
+        is_set_off = is_title or (row.apart and not is_lone_name)
+        return (
+            self._is_wider
+            and bool(self._below)
+            and self.relations.isdisjoint(("alike", "repeats"))
+            and (self._heads_values or self._has_common_names or is_set_off)
+        )
+
+    def starts_table_below(self, header: "_Reading") -> bool:
+        """Whether, after a gap, it names columns of values that the table of `header` lacks."""
+        row = self.row
+        return (
+            row.apart
+            and header.row in self._above[:-1]
+            and "names" in self.relations
+            and not row.has_values
+            and len(row.filled) > 1
+            and not set(row.filled) <= set(header.row.filled) | header._used
+        )
+
+
+def _counts_up(row: Row) -> bool:
+    numbers = [int(word) for word in row.words if word.isdecimal() and len(word) < 9]
+    return len(numbers) > 2 and numbers == list(range(numbers[0], numbers[0] + len(numbers)))

@@ -1,0 +1,57 @@
+"""What a cell's text looks like. This tells a header from a record, and never decides a type."""
+
+import re
+from collections.abc import Sequence
+from typing import Literal, cast
+
+Kind = Literal["text", "missing", "year", "date", "number", "flag", "address"]
+# How a cell stands to the cells below it: as their name, a little like one, or as one of them.
+Relation = Literal["names", "names_most", "differs", "unknown", "repeats", "alike"]
+
+_LONGEST = 300
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
+_DAY = (
+    r"\d{4}[-/]\d\d|\d{1,4}[-/]\d\d?[-/]\d{1,4}|\d\d?\.\d\d?\.\d{2,4}"
+    rf"|(\d\d?[- ])?{_MONTH}[- ](\d\d?,? )?\d\d(\d\d)?"
+)
+_TIME = r"\d\d?:\d\d[-+\d:.Z ]*([AP]M|UTC)?"
+_KINDS = re.compile(
+    r"(?i)(?P<year>(19|20)\d\d)"
+    rf"|(?P<date>({_DAY})([ T]{_TIME})?|{_TIME})"
+    r"|(?P<number>[-+−(]?[$€£¥]? ?[-+]?[.,]?\d[\d.,' \xa0]*(e[-+]?\d+)?[$€£¥%]?[-)]?)"
+    r"|(?P<flag>true|false)"
+    r"|(?P<address>[^@\s]+@[^@\s]+\.\w+|https?://\S+)"
+    r"|(?P<missing>#?n/a|na|null|nan|none|\\N|-+|\?)"
+)
+_DIGITS = re.compile(r"\d+")
+# What a whole column may have in common, and its name lack.
+_MARKS = (_DIGITS, re.compile("^[^a-z]"), re.compile("^[^A-Z]"))
+
+
+def kind_of(cell: str) -> Kind:
+    found = _KINDS.fullmatch(cell) if len(cell) <= _LONGEST else None
+    return cast(Kind, found.lastgroup) if found else "text"
+
+
+def is_value(cell: str) -> bool:
+    """Whether a cell looks like a number, a date, a boolean or an address."""
+    return kind_of(cell) not in ("text", "missing")
+
+
+def relation(cell: str, column: Sequence[str]) -> Relation:
+    """Of a filled cell to the filled cells below it."""
+    kind, kinds = kind_of(cell), [*map(kind_of, column)]
+    texts = kinds.count("text")
+    values = len(kinds) - texts - kinds.count("missing")
+    if kind in ("year", "date") and kinds.count(kind) * 2 <= values:
+        return "names_most" if values else "unknown"
+    if kind != "text":
+        return "alike" if values or kind != "missing" else "unknown"
+    if cell in column:
+        return "repeats"
+    if values >= max(texts, 1):
+        return "names_most" if texts else "names"
+    if column and all(_DIGITS.sub("0", other) == _DIGITS.sub("0", cell) for other in column):
+        return "alike"  # A code such as A-100, above A-101.
+    differs = (not mark.search(cell) and all(map(mark.search, column)) for mark in _MARKS)
+    return "differs" if len(column) > 1 and any(differs) else "unknown"
