@@ -20,6 +20,7 @@ CALLS = {
     "publishing": "levada_toolkit.files.staged:Staged.publish",
     "transaction": "levada_sql.load.session:Session.checkpoint",
     "request": "levada_rest.write.sending:Send._attempt",
+    "reply": "levada_rest.write.sending:Send._outcome",
     "cleaning": "levada_engine.running.context:Scope.close",
     "finish": "levada_engine.journal:Journal.finish",
     "telling": "levada_engine.commands.shutdown:Shutdown.tell",

@@ -240,7 +240,7 @@ class Several(Sqlite):
 
 class Rest:
     modes = ("append", "delta", "append without a key")
-    calls = ("request",)
+    calls = ("request", "reply")
 
     def __init__(self, services, api):
         self.api = api

@@ -13,7 +13,7 @@ import pytest
 from levada.errors import JobError
 from levada_engine import run
 from tests.e2e.places import PAGE, TARGETS, Services, api
-from tests.e2e.trial import Kill, attempt, killed, random_kill, spools
+from tests.e2e.trial import Kill, attempt, killed, random_kill, recovery_from, spools
 from tests.engine.support import into_sqlite, mapping, rows
 
 APPEND = into_sqlite(mode="append")
@@ -49,6 +49,20 @@ def services():
 @pytest.mark.parametrize("kill", AT_COMMIT, ids=str)
 def test_a_kill_at_commit_loses_and_doubles_nothing(kill, services):
     assert attempt(kill, services)
+
+
+@pytest.mark.parametrize(
+    ("kill", "way"),
+    [
+        (Kill("rest", "append without a key", "api", "before reply", "rerun", 2), "resolved"),
+        (Kill("rest", "append without a key", "csv", "before request", "resume", 2), "finished"),
+        (Kill("rest", "append", "csv", "before reply", "resume", 2), "finished"),
+        (Kill("sqlite", "append", "api", "before start", "resume"), "refused"),
+    ],
+    ids=str,
+)
+def test_a_kill_may_leave_a_doubt_or_nothing_to_resume(kill, way, services):
+    assert recovery_from(kill, services) == way
 
 
 @pytest.mark.parametrize("target", ["file", "sqlite", "postgresql", "duckdb", "rest"])

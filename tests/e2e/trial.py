@@ -12,12 +12,20 @@ from typing import NamedTuple
 
 import levada_engine
 from levada.errors import JobError
+from levada_engine.resume.resolving import resolve
 from tests.conftest import LEVADA
 from tests.e2e.places import PAGE, TARGETS, api
 
 DYING = [sys.executable, str(Path(__file__).with_name("dying.py"))]
 AT_COMMIT = ("before commit", "after commit", "after settling", "before finish", "after telling")
-ELSEWHERE = ("after start", "after staging", "before cleaning", "after cleaning", "after finish")
+ELSEWHERE = (
+    "before start",
+    "after start",
+    "after staging",
+    "before cleaning",
+    "after cleaning",
+    "after finish",
+)
 
 
 class Kill(NamedTuple):
@@ -118,13 +126,12 @@ class Trial:
         self.offer("new", range(6 * PAGE, 12 * PAGE))
         if not killed(kill.moment, kill.nth, "run", "job.json"):
             assert sorted(target.rows()) == self.expected
-            return False
+            return ""
         time.sleep(0.05)  # A server may still be acting on the last thing that it was sent.
         self.check_after_kill(old, sorted(target.rows()))
         if self.delta:
             self.offer("late", range(20 * PAGE, 21 * PAGE))
-        self.recover()
-        return True
+        return self.recover()
 
     def check_after_kill(self, old, found):
         if found == old:
@@ -144,17 +151,24 @@ class Trial:
             assert "nothing to resume" in report["error"] or self.delta, report["error"]
         if refused or (self.delta and self.kill.recovery == "resume" and code == 0):
             code, report = self.run()
-        found = sorted(self.target.rows())
+        found, way = sorted(self.target.rows()), "refused" if refused else "finished"
         if code == 1 and "without a key" in self.kill.mode:
             assert not Counter(found) - Counter(self.expected)
             assert len(self.expected) - len(found) <= report["in_doubt"] == PAGE
-            return
+            resolve(report["run"], delivered=found == self.expected)
+            code, report = self.run()
+            found, way = sorted(self.target.rows()), "resolved"
         assert code == 0, report["error"]
         assert found == self.expected, f"{len(found)} rows for {len(self.expected)}"
         assert self.target.leftovers() + spools() == []
+        return way
+
+
+def recovery_from(kill, services, run=in_process):
+    """`finished`, `refused` (to resume) or `resolved`; empty if the command ended first."""
+    with api() as server:
+        return Trial(kill, services, server, run).carry_out()
 
 
 def attempt(kill, services, run=in_process):
-    """Whether the kill came before the command had ended."""
-    with api() as server:
-        return Trial(kill, services, server, run).carry_out()
+    return bool(recovery_from(kill, services, run))

@@ -11,6 +11,7 @@ import levada_engine
 from levada_engine import Journal, Report, Request, StepReport, home, new_run_id
 from levada_monitor import graph
 from levada_monitor.runs import rejects
+from tests.e2e.accounts import accounts, bearer
 from tests.monitor.helpers import COPY, ORDERS, TOKEN, Form, holding, lines_of, write
 
 MARKUP = "<script>alert(1)</script>"
@@ -100,6 +101,20 @@ def test_a_copy_is_run_again_in_its_own_folder_with_its_secret_asked_for(
     again = ended(client.post(asked.url, data={"masked.token": TOKEN}))
     assert again["id"] != run and len(lines_of("elsewhere/a.jsonl")) == 3
     assert not holding(TOKEN, home())
+
+
+def test_a_copy_whose_address_is_masked_is_resumed_as_the_same_job(client, ended):
+    Path("in.csv").write_text("id\n1\n2\n")
+    with accounts() as api:
+        api.fail(2)
+        target = api.writer(url=f"{api.url}?appid=game%26440", **bearer(TOKEN))
+        job = {"steps": [{"read": "csv", "path": "in.csv"}, target]}
+        run = levada_engine.run(job, check=False).run
+        asked = client.post(f"/runs/{run}/resume")
+        answers = dict(zip(Form(asked.text).values, ["game&440", TOKEN], strict=True))
+        again = ended(client.post(asked.url, data=answers))
+    assert (again["id"], again["status"], api.ids(TOKEN[-1])) == (run, "succeeded", "12")
+    assert not holding("game", home())
 
 
 def test_a_session_is_run_again_as_it_was_called(client, ended):

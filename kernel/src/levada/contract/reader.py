@@ -25,6 +25,7 @@ class Split(NamedTuple):
     version: str | None = None  # Changes with the input; what follows a "~" may change alone.
     resume: Json = None  # The last Checkpoint's token: read on from just after it.
     since: Json = None  # The incremental cursor: ask for records from it on, inclusively.
+    size: int | None = None  # In bytes. With the same size, another version may be only a touch.
 
 
 class Batch(NamedTuple):

@@ -27,6 +27,7 @@ Where = str | os.PathLike[str]
 def _request(
     job: Where | Mapping[str, Any], params: Mapping[str, Any] | None, **more: Any
 ) -> Request:
+    more = {name: value for name, value in more.items() if value is not None}
     if isinstance(more.get("now"), datetime):
         more["now"] = more["now"].isoformat()
     more |= {"job": dict(job)} if isinstance(job, Mapping) else {"file": os.path.abspath(job)}

@@ -53,6 +53,8 @@ class StepReport:
     details: dict[str, Any] = Factory(dict)  # The component's own.
     # What the next call goes by, should this run not finish.
     versions: dict[str, str] = Factory(dict)  # Of a reader: that of each table's input.
+    outlines: dict[str, str] = Factory(dict)  # And a digest of its names and sizes.
+    login: str = ""  # A short digest of its credentials.
     is_delta: bool = False  # Of a writer: all of its sources are incremental.
     repeatable: bool = False  # A new run would double nothing.
     commit: list[str] = Factory(list)  # The key and value that it stores with its records.
@@ -104,6 +106,8 @@ class Report:
     steps: list[StepReport] = Factory(list)
     state_store: str | None = None  # If the job or LEVADA_STATE names one.
     uses: list[str] = Factory(list)  # Of a check: the parameters that the job declares or names.
+    credential_params: list[str] = Factory(list)  # Of a check: those that hold credentials.
+    masked_params: str = ""  # A short digest of the other parameters that are not shown.
     runs_alone: bool = False  # Of a check: whether two runs at once exclude each other.
     details: dict[str, Any] = Factory(dict)  # For other kinds of job, such as a workflow's tasks.
 

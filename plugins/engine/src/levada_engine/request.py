@@ -39,6 +39,11 @@ class Request:
     def new_run(self) -> str | None:
         return None if self.asked == "resume" else self.run
 
+    @property
+    def named_run(self) -> str | None:
+        """The earlier run that it is about, if it says which."""
+        return self.earlier or (self.run if self.asked == "resume" else None)
+
     def reopens(self, earlier: dict[str, Any]) -> bool:
         """A task is unfinished until its workflow has finished, unless it answered a failure."""
         return bool(self.task and self.asked == "run" and earlier.get("hold", True))

@@ -139,7 +139,7 @@ class FileReader(Reader):
         # A split's name is stored with the job's state, and a URL as given may hold a secret.
         may_hold_secret = scheme_of(self.path) and ("@" in self.path or "?" in self.path)
         names = {str(self.path): redact(self.path)} if may_hold_secret else {}
-        return [Split(names.get(e.path, e.path), list(e), e.version) for e in entries]
+        return [Split(names.get(e.path, e.path), list(e), e.version, size=e.size) for e in entries]
 
     def read(self, context: Context, split: Split) -> Iterator[Item]:
         entry = Entry(*split.spec)

@@ -10,7 +10,7 @@ from attrs import evolve
 from levada.errors import JobError, Problem
 from levada.secrets import MASK, redact
 from levada_engine import Request, placeholders_for
-from levada_toolkit.secrets import only_these
+from levada_toolkit.secrets import LEFT_OUT_OF_KEYS, is_secret_name
 from levada_toolkit.text import Text
 from levada_toolkit.values import json_value
 
@@ -43,16 +43,12 @@ def _unmarked(value: Any) -> Any:
     return _each_text(value, written) if "\\x00env:" in repr(value) else value
 
 
-def without_secrets(data: Any) -> Any:
-    """Masks whole values only, so that another job's short password changes nothing here."""
-
-    def masked(text: str) -> str:
-        if redact(text) == MASK:
-            return MASK
-        with only_these(set()):
-            return str(redact(text))
-
-    return _each_text(data, masked)
+def without_credentials(options: Any, name: str = "") -> Any:
+    """By their names, as a value that is only masked, such as an `app_id`, may select records."""
+    if isinstance(options, dict):
+        return {key: without_credentials(value, str(key)) for key, value in options.items()}
+    is_credential = LEFT_OUT_OF_KEYS.search(name) or not is_secret_name(name)
+    return MASK if is_credential and redact(options) == MASK else options
 
 
 class Parameters:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any, cast
@@ -11,12 +12,15 @@ from attrs import Factory, define, evolve
 
 from levada.errors import JobError, Problem, suggest
 from levada.secrets import MASK, conceal, redact
-from levada_engine import Report, Request, StepReport, execute, load, located
+from levada_engine import Report, Request, StepReport, digest, execute, load, located
 from levada_toolkit.options import build
+from levada_toolkit.secrets import only_these
 from levada_workflow.conditions import Condition
 from levada_workflow.options import ForEach, Task, Workflow
-from levada_workflow.parameters import Parameters
+from levada_workflow.parameters import Parameters, without_credentials
 from levada_workflow.slices import Slice, overwriting, slices_of
+
+_ANY_DAY = "2000-01-01T00:00:00+00:00"
 
 
 @define
@@ -41,12 +45,13 @@ class Plan:
     """Raises a JobError with all of the workflow's mistakes."""
 
     def __init__(self, workflow: Workflow, request: Request) -> None:
-        self.request = request
+        self.request, self._workflow = request, workflow
         self.folder = Path(request.file).absolute().parent if request.file else Path.cwd()
         self.parameters = Parameters(workflow.params, workflow.timezone, request)
         self.tasks: dict[str, PlannedTask] = {}
         self.warnings: list[str] = []
         self.uses = set(workflow.params)
+        self.credentials: set[str] = set()  # The parameters that may change while the records stay.
         self.runs_alone = False  # Whether any of its jobs must.
         self._problems = list(self.parameters.problems)
         for index, options in enumerate(workflow.workflow):
@@ -71,6 +76,19 @@ class Plan:
         self.uses |= self.parameters.used
         self._check_arguments()
         self._raise()
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes with the call, but not with its dates or credentials."""
+        request, workflow = self.request, self._workflow
+        timeless = Parameters(workflow.params, workflow.timezone, evolve(request, now=_ANY_DAY))
+        values = {
+            n: MASK if n in self.credentials else v for n, v in sorted(timeless.values.items())
+        }
+        bind = without_credentials(request.bind)
+        asked = [values, request.profile, bind, request.dry_run, request.full_refresh]
+        with only_these(set()):  # That leaves the passwords in URLs to be masked.
+            return digest(redact(asked), str(self.folder))
 
     def request_for(self, task: PlannedTask, part: Slice) -> Request:
         parameters = self.parameters
@@ -132,6 +150,7 @@ class Plan:
                 report = self._check(task, request)
                 task.steps = task.steps or report.steps
                 self.uses |= set(report.uses)
+                self.credentials |= set(report.credential_params)
                 self.runs_alone |= report.runs_alone
                 self.warnings += [f"{task.name}: {warning}" for warning in report.warnings]
                 if task.for_each:

@@ -30,14 +30,12 @@ from levada_engine import (
 from levada_toolkit.threads import in_background, to_its_end
 from levada_workflow import facts, summary
 from levada_workflow.options import Workflow
-from levada_workflow.parameters import Parameters, without_secrets
 from levada_workflow.plan import Plan, PlannedTask
 from levada_workflow.slices import WHOLE, Slice, listed_files
 from levada_workflow.unit import Unit
 
 TICK_SECONDS, POLL_SECONDS = 0.5, 0.1
 LOCAL_CONCURRENCY, CLUSTER_CONCURRENCY = 4, 64
-_ANY_DAY = "2000-01-01T00:00:00+00:00"
 _enclosing: ContextVar[tuple[str, ...]] = ContextVar("workflows", default=())
 Watcher = Callable[[dict[str, Any]], None]
 
@@ -71,33 +69,27 @@ def run_workflow(workflow: Workflow, request: Request, watch: Watcher) -> Report
 def _run(
     workflow: Workflow, request: Request, report: Report, journal: Journal, watch: Watcher
 ) -> Report:
-    plan = Plan(workflow, request)  # First, as it finds out which parameters are secrets.
-    timeless = Parameters(workflow.params, workflow.timezone, evolve(request, now=_ANY_DAY))
-    values = dict(sorted(timeless.values.items()))
-    asked = [values, request.profile, request.bind, request.dry_run, request.full_refresh]
-    fingerprint = digest(without_secrets(asked), str(plan.folder))
-    dated = digest(report.job, fingerprint, sorted(plan.parameters.values.items()))
+    plan = Plan(workflow, request)
+    dated = digest(report.job, plan.fingerprint, sorted(plan.parameters.values.items()))
     if plan.runs_alone and not (request.parent or journal.hold(f"job-{dated}")):
         raise LevadaError("a run of this workflow is still going, and loads the same records.")
-    run = facts.last_run(journal, report.job, fingerprint, request)
-    if run and request.asked == "run" and not (request.task or journal.is_unfinished(run)):
-        run = None
-    last = run and facts.facts_of(run, journal, fingerprint, plan.parameters.values, request)
-    action, why = decide(Facts(request.asked, last))
+    run = facts.last_run(journal, report.job, plan)
+    known = Facts(request.asked, run and facts.facts_of(run, journal, plan))
+    action, why = decide(known)
     if action in ("wait", "refuse"):
         raise (LevadaError if action == "wait" else JobError)(why)
     if run and action == "nothing":
-        return Report.from_dict(run["report"])
+        return evolve(Report.from_dict(run["report"]), notes=[why], warnings=[])
     earlier = run if action in ("finish", "replay") else None
-    if earlier and action == "replay":
+    if earlier and request.resume:
         plan = Plan(workflow, evolve(request, now=earlier["report"]["now"]))
-    elif last and last.left and last.status == "unfinished" and not request.parent:
-        (report.notes if earlier else report.warnings).append(why)
+    if known.needs_telling and not request.parent:
+        (report.notes if earlier or request.resume else report.warnings).append(why)
     report.run = earlier["id"] if earlier else request.new_run or new_run_id()
     report.now, report.params = plan.parameters.now.isoformat(), plan.parameters.values
     report.dry_run, report.worker = request.dry_run, request.worker
     runner = Runner(plan, report, journal, workflow.concurrency, earlier, action == "replay")
-    journal.start(report, request, fingerprint)
+    journal.start(report, request, plan.fingerprint)
     return runner.run(watch)
 
 
@@ -271,7 +263,7 @@ class Runner:
         after = (each for name in unit.task.options.after for each in self._units[name])
         outer = self._plan.request
         hold = (outer.hold or not outer.parent) and all(each.status != "failed" for each in after)
-        name = f"{outer.task}/{unit.label}" if outer.task else unit.label
+        name = f"{outer.task}/{unit.name}" if outer.task else unit.name
         request = evolve(request, parent=self._run, task=name, hold=hold)
         unit.file, unit.status = str(request.file), "running"
         work = partial(unit.carry_out, request, self._journal, self._stopping)

@@ -9,7 +9,7 @@ from typing import Any
 from attrs import Factory, define, evolve
 
 from levada.errors import Interrupted, JobError, LevadaError
-from levada.secrets import redact
+from levada.secrets import MASK, redact
 from levada_engine import Journal, Report, Request, StepReport, digest, execute
 from levada_workflow.conditions import COUNTS
 from levada_workflow.plan import PlannedTask
@@ -35,6 +35,11 @@ class Unit:
     @property
     def label(self) -> str:
         return self.task.name + (f"[{redact(self.part.value)}]" if self.part.params else "")
+
+    @property
+    def name(self) -> str:
+        """Unlike its label, it tells apart slices whose values are masked."""
+        return self.label + (digest(self.part.value)[:4] if MASK in self.label else "")
 
     @property
     def counts(self) -> dict[str, int]:

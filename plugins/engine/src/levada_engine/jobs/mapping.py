@@ -10,18 +10,20 @@ from typing import Any
 
 from attrs import define, evolve
 
+from levada.contract import Writer
 from levada.errors import JobError, Problem, suggest
 from levada.registry import registry
-from levada.secrets import redact
+from levada.secrets import MASK, redact
 from levada_engine.jobs.connections import find_connections
 from levada_engine.jobs.document import at_line, located, merged
 from levada_engine.jobs.formats import VERBS, MappingFormat
 from levada_engine.jobs.graph import Step, built_steps, connect, name_steps
+from levada_engine.jobs.logins import Login, subjects_of
 from levada_engine.jobs.placeholders import Placeholders, moment_of
-from levada_engine.jobs.selection import selected_by
+from levada_engine.jobs.selection import as_json, credentials_of, selected_by, selection_of
 from levada_engine.request import Request
 from levada_toolkit.options import build, override
-from levada_toolkit.secrets import only_these
+from levada_toolkit.secrets import is_secret_name, only_these
 from levada_toolkit.text import Text, Value
 from levada_toolkit.values import zone_named
 
@@ -46,6 +48,7 @@ class Job:
     needs_target: bool
     uses: set[str]  # The parameters that it declares or names.
     secrets: set[str]
+    variables: dict[str, str]  # Those of the environment that it reads.
     key_name: str  # For the state keys of format 1: unlike `name`, it is not fit to be shown.
 
     def at(self, now: str | None) -> "Job":
@@ -60,13 +63,56 @@ class Job:
     def fingerprint(self) -> str:
         """Changes with what decides which records go where; not with a date, secret or speed."""
         request, selected = self.request, list(map(selected_by, self.timeless.steps.values()))
+        selected += [login.origin for login in self.logins.values() if login.digest]
         return digest(self.redact(selected), request.dry_run, request.full_refresh, request.task)
+
+    @cached_property
+    def logins(self) -> dict[str, Login]:
+        return {name: self._login(step) for name, step in self.steps.items()}
+
+    def _login(self, step: Step) -> Login:
+        if not (secrets := credentials_of(step)):
+            return Login()
+        request, values = self.request, self.variables.items()
+        called = (request.origin or {}).get("file")
+        session = called if called != request.file else None
+        return Login(
+            digest(secrets)[:4],
+            digest(subjects)[:8] if (subjects := subjects_of(secrets)) else "",
+            tuple(
+                sorted(name for name, text in values if text and any(text in s for s in secrets))
+            ),
+            digest(step.raw.get("connection"), request.profile)[:8],
+            digest(request.task or session)[:8],
+            request.file or "",
+        )
+
+    def twin_number(self, name: str) -> int:
+        """How many earlier steps give the same records to what looks like the same target."""
+
+        def look(step: Step) -> Any:
+            return step.component_name, step.inputs, as_json(selection_of(step.component, Writer))
+
+        own, steps = self.steps[name], list(self.steps.values())
+        earlier = (step for step in steps[: steps.index(own)] if step.kind == "writer")
+        logins = (self.logins[step.name] for step in earlier if look(step) == look(own))
+        return sum(not self.logins[name].is_anothers(login) for login in logins)
 
     @cached_property
     def dates(self) -> list[str]:
         """The values of its date placeholders."""
         found = placeholders_in([step.raw for step in self.steps.values()])
         return [value.text for value in found if value.source == "date"]
+
+    @property
+    def credential_params(self) -> list[str]:
+        return sorted(name for name, v in self.params.items() if self.redact(str(v)) == MASK)
+
+    @property
+    def masked_params(self) -> str:
+        """A short digest of the parameters that are not shown, though they may select records."""
+        names = sorted(set(filter(is_secret_name, self.params)) - set(self.credential_params))
+        return digest([str(self.params[name]) for name in names])[:4] if names else ""
 
     @property
     def runs_alone(self) -> bool:
@@ -184,6 +230,7 @@ def _build_job(
         needs_target,
         placeholders.used | set(map(str, declared)),
         secrets,
+        placeholders.variables,
         name,
     )
     if problems:

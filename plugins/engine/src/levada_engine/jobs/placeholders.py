@@ -68,6 +68,7 @@ class Placeholders:
         self.used: set[str] = set()
         self.problems: list[Problem] = []
         self.sources: dict[str, Source] = {}
+        self.variables: dict[str, str] = {}  # Those of the environment that it has read.
 
     def declare(self, defaults: Mapping[str, Any], given: Mapping[str, Any]) -> None:
         """A given value takes the type of its default."""
@@ -137,6 +138,7 @@ class Placeholders:
                 raise JobError(f"the environment variable {name[4:]} is not set.")
             if name[4:] not in ("PWD", "OLDPWD"):  # These are folders.
                 hide(name[4:], text)
+            self.variables[name[4:]] = text
             return Value(text, "env", text)
         return Value(self._param(name), self.sources[name], _spelt(self.params[name]))
 

@@ -57,8 +57,9 @@ def selected_by(step: Step) -> Any:
     return as_json([step.name, step.component_name, step.inputs, own, options])
 
 
-def credentials_of(steps: Mapping[str, Step]) -> list[str]:
+def credentials_of(step: Step) -> list[str]:
+    """Those that may decide whose records it reads or gets. A table or file is the same to all."""
     secrets = list[str]()
-    for step in steps.values():
+    if not (step.kind == "writer" and step.component.keeps_state):
         as_json([step.component, step.component.selects()], secrets)
     return secrets

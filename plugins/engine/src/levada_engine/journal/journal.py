@@ -28,6 +28,11 @@ _TESTS = {
     "params": "json_extract(report, '$.params') = json(?)",
     "profile": "json_extract(report, '$.profile') IS ?",
 }
+# By attempts, as a rerun may finish a run that began before others.
+_LAST = (
+    "SELECT runs.* FROM attempts CROSS JOIN runs ON id = run WHERE parent IS NULL"
+    " ORDER BY attempts.rowid DESC LIMIT 1"
+)
 _SUMMARY = f"number, id, job, kind, parent, status, started, seconds, {', '.join(COUNTS)}"
 
 
@@ -235,8 +240,11 @@ class Journal:
     def run(self, name: str) -> Run:
         """One run in full, by its id or as `last`."""
         self._notice_deaths()
-        where = "parent IS NULL AND ? IS NOT NULL" if name == "last" else "id = ?"
-        found = self._query(f"SELECT * FROM runs WHERE {where} ORDER BY number DESC LIMIT 1", name)
+        found = (
+            self._query(_LAST)
+            if name == "last"
+            else self._query("SELECT * FROM runs WHERE id = ?", name)
+        )
         if not found:
             raise JobError(f'there is no run "{name}". `levada runs` lists them.')
         run = found[0]

@@ -5,6 +5,8 @@ from typing import Literal, NamedTuple
 # `retry` is `--resume` where a new reading will do as well: a task's, or after a lost worker.
 Asked = Literal["run", "resume", "retry", "start over"]
 Action = Literal["new", "look", "finish", "replay", "nothing", "wait", "refuse"]
+# Files are `touched` if they have their old names and sizes, but other versions.
+Input = Literal["same", "touched", "changed", "live", "piped"]
 
 
 class LastRun(NamedTuple):
@@ -16,7 +18,9 @@ class LastRun(NamedTuple):
     same_params: bool = True
     same_dates: bool = True
     same_credentials: bool = True
-    input: Literal["same", "changed", "live", "piped"] = "live"
+    same_account: bool = True  # False if a source's credential has changed, as it may be another.
+    is_logged: bool = False  # Whether each target that it changed can tell by records what it has.
+    input: Input = "live"
     is_delivered: bool = False  # Whether every target is seen to hold what it committed.
     hit_reject_limit: bool = False
     replayable: bool = True
@@ -26,6 +30,12 @@ class LastRun(NamedTuple):
 class Facts(NamedTuple):
     asked: Asked
     last: LastRun | None = None
+
+    @property
+    def needs_telling(self) -> bool:
+        """Whether the user may wonder what becomes of an earlier run."""
+        is_left = bool(self.last and self.last.status == "unfinished" and self.last.left)
+        return self.asked == "resume" or (is_left and self.asked != "retry")
 
 
 class Decision(NamedTuple):
@@ -42,11 +52,14 @@ class Decision(NamedTuple):
 def decide(facts: Facts) -> Decision:
     asked, last = facts
     if asked == "start over":
-        return Decision("new", "--start-over delivers every record anew.")
+        left = f"Run {last.id} left {last.left}. " if last and last.left else ""
+        return Decision(
+            "new", f"{left}This run starts over: --start-over delivers every record anew."
+        )
     if last is None and asked == "resume":
         return Decision("look", "The run to resume is not known here, but its targets may know it.")
     if last is None:
-        return Decision("new", "The job has not run here before.")
+        return Decision("new", "No run of this job is unfinished here.")
     if asked == "run" or (asked == "retry" and last.status == "unfinished" and _obstacle(last)):
         return _plain(last)
     if last.status == "running":
@@ -60,15 +73,22 @@ def decide(facts: Facts) -> Decision:
         return _cannot_resume(last, "the job or its parameters have")
     if last.input == "changed" and not last.is_delivered:
         return _cannot_resume(last, "the job's input has")
-    if not (last.same_credentials and last.replayable):
-        why = "it has no spool" if last.same_credentials else "a credential has changed"
+    if why := _why_read_anew(last):
         return Decision("finish", f"Run {last.id} reads its source anew, as {why}.")
     return Decision("replay", f"Run {last.id} goes on with what it has read.")
 
 
+def _why_read_anew(last: LastRun) -> str:
+    if not (last.same_credentials and last.same_account):
+        return "a credential has changed"
+    if last.input == "touched" and not last.is_delivered:
+        return "its input may have changed"
+    return "" if last.replayable else "it has no spool"
+
+
 def _obstacle(last: LastRun) -> bool:
     """To replaying it: that would fail the same way, or deliver what is out of date."""
-    changed = last.input == "changed" or not (last.same_job and last.same_dates)
+    changed = last.input in ("touched", "changed") or not (last.same_job and last.same_dates)
     return changed or last.hit_reject_limit
 
 
@@ -79,6 +99,13 @@ def _plain(last: LastRun) -> Decision:
         return Decision("new", f"Run {last.id} did not finish, but a new run doubles nothing.")
     if not (last.same_params and last.same_dates):
         return Decision("new", f"Run {last.id} did not finish, but had other parameters or dates.")
+    if last.is_logged and not (last.same_job and last.same_account):
+        what = "a source's credential" if last.same_job else "the job"
+        return Decision(
+            "new",
+            f"Run {last.id} left {last.left}, but {what} has changed since. "
+            "Each target tells by its records whether this is the same load.",
+        )
     return Decision(
         "finish",
         f"Run {last.id} left {last.left}, so this call finishes it and delivers no record again. "
@@ -91,7 +118,8 @@ def _after_success(last: LastRun, asked: Asked) -> Decision:
     done = Decision("nothing", f"Run {last.id} has done this already, so nothing was loaded.")
     if asked == "retry":
         return done
-    if not (last.same_job and last.same_params and last.same_dates) or last.input == "changed":
+    is_same = last.same_job and last.same_params and last.same_dates
+    if not is_same or last.input in ("touched", "changed"):
         return Decision("new", f"Run {last.id} succeeded, and was for other records.")
     if last.input == "same" and last.is_delivered:
         return done

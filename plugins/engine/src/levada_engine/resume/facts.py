@@ -12,24 +12,28 @@ from levada_engine.jobs.mapping import Job, digest
 from levada_engine.jobs.selection import credentials_of
 from levada_engine.journal import Journal, Run
 from levada_engine.report import Report, StepReport
-from levada_engine.resume.decision import Asked, LastRun
+from levada_engine.resume.decision import Asked, Input, LastRun
 from levada_engine.running.context import StepContext
-from levada_engine.running.inputs import LIVE, PIPED, version_of
+from levada_engine.running.inputs import LIVE, PIPED, outline_of, version_of
 from levada_engine.running.looking import looking
 
 CREDENTIALS = "credentials"  # In a spool: a digest of those that it was read with.
 
 
 def credentials_digest(job: Job, run: str) -> str:
-    return digest(run, credentials_of(job.steps))
+    return digest(run, list(map(credentials_of, job.steps.values())))
 
 
 def last_run(journal: Journal, job: Job) -> Run | None:
     request = job.request
-    if named := request.earlier or (request.asked == "resume" and request.run):
-        return journal.find(named)
-    if request.task or request.dry_run:
-        return None
+    if request.named_run:
+        return journal.find(request.named_run)
+    run = None if request.task or request.dry_run else _latest(journal, job)
+    return run if run and (request.resume or journal.is_unfinished(run)) else None
+
+
+def _latest(journal: Journal, job: Job) -> Run | None:
+    request = job.request
     run = journal.last_run(request.now, fingerprint=job.fingerprint)
     if run and journal.is_unfinished(run):
         return run
@@ -69,14 +73,21 @@ def facts_of(run: Run, job: Job, journal: Journal, asked: Asked) -> LastRun:
     same_job = run["fingerprint"] == job.fingerprint
     if run["format"] == 1:
         same_job = [step.name for step in report.steps] == list(job.steps)
+    logins = {
+        login.digest for name, login in job.logins.items() if job.steps[name].kind == "reader"
+    }
+    same_params = all(redact(report.params.get(n)) == params[n] for n in params.keys() - dated)
     last = LastRun(
         run["id"],
         status,
         left=", ".join(step.left for step in touched),
         would_double=bool(request.task) or any(not step.repeatable for step in touched),
         same_job=same_job,
-        same_params=(same_job and run["format"] > 1)
-        or all(redact(report.params.get(n)) == params[n] for n in params.keys() - dated),
+        same_params=same_params
+        if run["format"] == 1
+        else same_job or (same_params and report.masked_params == job.masked_params),
+        same_account=all(s.login in logins for s in report.steps if s.login and s.kind == "reader"),
+        is_logged=not request.task and _is_logged(touched),
         same_dates=then.dates == job.dates,
     )
     if asked in ("run", "start over") or status == "running":
@@ -94,15 +105,20 @@ def facts_of(run: Run, job: Job, journal: Journal, asked: Asked) -> LastRun:
     )
 
 
+def _is_logged(touched: list[StepReport]) -> bool:
+    """A file is known by its run instead, and the logs of a run that got to its end are closed."""
+    logged = all(step.repeatable or (step.loads and not step.files) for step in touched)
+    return logged and any(step.is_halfway for step in touched)
+
+
 def _supersedes(newer: Run, run: Run) -> bool:
     return newer["number"] > run["number"] and newer["request"]["now"] == run["request"]["now"]
 
 
-def input_since(
-    report: Report, job: Job, lasting: bool
-) -> Literal["same", "changed", "live", "piped"]:
+def input_since(report: Report, job: Job, lasting: bool) -> Input:
     """As far as versions tell. What an incremental source gains belongs to its next run."""
     versions = {version for step in report.steps for version in step.versions.values()}
+    is_touched = False
     with looking(job) as (scope, flow, _), suppress(LevadaError):  # An input that is gone.
         for step in report.steps:
             for table, version in step.versions.items():
@@ -112,10 +128,14 @@ def input_since(
                     return "changed"
                 if reader.incremental:
                     versions.add(LIVE)
-                elif (
-                    version_of(reader, reader.splits(scope.contexts[step.name]), lasting) != version
-                ):
-                    return "changed"
+                    continue
+                splits = reader.splits(scope.contexts[step.name])
+                if version_of(reader, splits, lasting) != version:
+                    if not (outline := step.outlines.get(table)) or outline != outline_of(splits):
+                        return "changed"
+                    is_touched = True
+        if is_touched:
+            return "touched"
         return "piped" if PIPED in versions else "live" if LIVE in versions else "same"
     return "changed"
 

@@ -10,12 +10,14 @@ import msgspec
 import pyarrow as pa
 
 from levada.contract import Json
-from levada.errors import LevadaError
 from levada_engine.jobs.mapping import digest
+from levada_engine.resume.kinship import is_renewed, may_be_kin
+from levada_engine.resume.model import Doubt, LoadLog, LoadName
 from levada_engine.running.context import Busy, Scope, StepContext
 from levada_engine.state import index
 from levada_engine.state.index import SEGMENT_ROWS, Segment
-from levada_engine.state.model import HEAD, Doubt, Head, LoadLog, LoadName, head_of, stored
+from levada_engine.state.model import HEAD, Head, head_of, stored
+from levada_engine.state.model import LoadName as Listed
 from levada_engine.state.shelves import Overtaken, Shelf
 
 BEAT_SECONDS, LEASE_SECONDS = 1.0, 6.0
@@ -61,16 +63,32 @@ class Load:
     ) -> None:
         self.shelf, self.key, self.name, self._context = shelf, key, name, context
         self._scope = scope
-        self.log = LoadLog(scope.run, os.urandom(8).hex())
-        self.is_listed = False
+        self.log = self._new_log("")
+        self.is_listed = self.starts_over = False
         self.others: dict[str, LoadName] = {}  # Unfinished, and maybe this one before an edit.
         self._saved: LoadLog | None = None
         self._lock = threading.RLock()
         self._written = 0.0
         self._former = ""
 
+    def _new_log(self, owner: str) -> LoadLog:
+        is_refresh = self._scope.job.request.full_refresh
+        return LoadLog(self._scope.run, os.urandom(8).hex(), owner=owner, is_refresh=is_refresh)
+
+    def _named(self, revive: Callable[[LoadLog], bool]) -> dict[str, LoadName]:
+        head = head_of(self.shelf.get(HEAD))
+        alike = [key for key, listed in head.loads.items() if listed.call == self.name.call]
+        logs = ((key, log_of(self.shelf, key)) for key in filter(None, [*alike, head.finished]))
+        return {
+            key: log.name for key, log in logs if log and log.name and (key in alike or revive(log))
+        }
+
     def open(self, owner: str, revive: Callable[[LoadLog], bool], start_over: bool) -> None:
         """An `owner` keeps others out until `close`. `revive` may take up a log that finished."""
+        named = self._named(revive) if self.name.call else {}
+        renewed = (key for key, name in named.items() if is_renewed(name, self.name))
+        self.key = self.key if self.key in named else next(renewed, self.key)
+        self.others = {k: n for k, n in named.items() if k != self.key and may_be_kin(n, self.name)}
         self._saved = log_of(self.shelf, self.key)
         if owner:
             if not self.is_abandoned(self.key, self._saved):
@@ -79,13 +97,12 @@ class Load:
         head, saved = head_of(self.shelf.get(HEAD)), self._saved
         self.is_listed, self.log.owner = self.key in head.loads, owner
         revived = saved and head.finished == self.key and revive(saved)
-        if saved and (self.is_listed or revived) and not start_over:
+        # A refresh that failed goes on; it starts over only from any other load.
+        self.starts_over = start_over or (self.log.is_refresh and not (saved and saved.is_refresh))
+        if saved and (self.is_listed or revived) and not self.starts_over:
             self.log = msgspec.structs.replace(msgspec.convert(stored(saved), LoadLog), owner=owner)
-        elif start_over and self.is_listed and owner:
+        elif self.starts_over and self.is_listed and owner:
             self.save()
-        elif not start_over:
-            alike = ((k, n) for k, n in head.loads.items() if n.call == self.name.call)
-            self.others = {key: name for key, name in alike if key != self.key}
 
     def is_abandoned(self, key: str, log: LoadLog | None) -> bool:
         """An owner on another machine is alive for as long as it goes on writing its log."""
@@ -114,26 +131,35 @@ class Load:
 
     def take_over(self, key: str, log: LoadLog) -> None:
         """Goes on with the log of a load that had another name, when this one's is next saved."""
-        self.log = msgspec.structs.replace(log, owner=self.log.owner)
+        if not self.starts_over:
+            self.log = msgspec.structs.replace(log, owner=self.log.owner)
         self._former = key
+
+    @property
+    def is_moving(self) -> bool:
+        return bool(self._former)
 
     def save(self) -> None:
         with self._lock:
             outdated = index.keys_of(segments_of(self._saved)) if self._saved else set()
+            if self.name.call:  # `resolve` knows only the key.
+                self.log.name = self.name
             self._store(self.log)
             if not self.is_listed or self._former:
                 self.shelf.swap(HEAD, self._list)
                 if self._former:
+                    if former := log_of(self.shelf, self._former):
+                        outdated |= index.keys_of(segments_of(former))
                     self.shelf.swap(f"load:{self._former}", lambda _: None)
                 self.is_listed, self._former = True, ""
             self.shelf.drop(outdated - index.keys_of(segments_of(self.log)))
 
     def _list(self, old: Json) -> Json:
         head = head_of(old)
-        if self._former and not head.loads.pop(self._former, None):
+        if self._former not in ("", head.finished) and not head.loads.pop(self._former, None):
             raise Overtaken(BUSY)
-        head.loads[self.key] = self.name
-        head.finished = "" if head.finished == self.key else head.finished
+        head.loads[self.key] = Listed(self.name.call, "", "")
+        head.finished = "" if head.finished in (self.key, self._former) else head.finished
         return stored(head)
 
     def _store(self, log: LoadLog) -> None:
@@ -203,12 +229,3 @@ class Load:
             self._store(msgspec.structs.replace(self._saved, owner=""))
             if not (segments_of(self._saved) or self._saved.pinned):
                 finish(self.shelf, self.key, keep=False)
-
-
-def unresolved(count: int, run: str) -> LevadaError:
-    records = "1 record is" if count == 1 else f"{count:,} records are"
-    return LevadaError(
-        f"{records} still in doubt, and not sent again; all others have been delivered. "
-        f"Look at the target, then say which is true: `levada resolve {run} --delivered`, or "
-        f"`levada resolve {run} --resend`."
-    )

@@ -5,14 +5,16 @@ import os
 from levada.contract import Writer
 from levada_engine.jobs.graph import Step
 from levada_engine.jobs.mapping import Job, digest
+from levada_engine.jobs.selection import as_json
 from levada_engine.journal import Journal
 from levada_engine.report import Report
 from levada_engine.resume import loads
 from levada_engine.resume.loads import Load
+from levada_engine.resume.model import LoadName
 from levada_engine.running.context import Scope
 from levada_engine.running.flow import Flow
 from levada_engine.running.looking import looking
-from levada_engine.state.model import HEAD, LoadName, head_of
+from levada_engine.state.model import HEAD, head_of
 from levada_engine.state.planning import changing, own_shelf, route_of, store_shelf
 from levada_engine.state.shelves import Shelf, StoreShelf
 from levada_engine.state.signature import signature_of
@@ -34,12 +36,20 @@ def load_of(step: Step, table: str, scope: Scope, flow: Flow, in_store: bool = F
     selected = [[d.source, d.filters, d.server, d.account] for d in found] or [
         [str(step.sources[0])]
     ]
-    key = digest(selected, dates, task, piped and os.urandom(8).hex())
+    twin = job.twin_number(step.name)
+    audience, login = _audience(routes[0].writer if routes else writer), job.logins[step.name]
+    selection = digest(selected, dates, task, twin, audience, piped and os.urandom(8).hex())
+    key = digest(selection, login.digest)
     place = digest(job.name, [[d.server, d.account, d.environment] for d in found])
     name = LoadName(
-        digest([each.params for each in found], dates, task)[:12],
+        digest([each.params for each in found], dates, task, twin)[:12],
         digest([each.source for each in found])[:12],
         "" if piped else place[:12],
+        selection[:12],
+        digest(job.name)[:8],
+        digest([each.account for each in found])[:8],
+        audience,
+        login,
     )
     shelf: Shelf | None = None
     if writer.rerun_takes != "all" and (writer.streaming or writer.itemized) and not in_store:
@@ -49,6 +59,16 @@ def load_of(step: Step, table: str, scope: Scope, flow: Flow, in_store: bool = F
         head = head_of(in_its_place.get(HEAD))
         shelf = None if key in (*head.loads, head.finished) else shelf
     return Load(shelf or in_its_place, key, name, scope, context)
+
+
+def _audience(writer: Writer) -> dict[str, str]:
+    """Digests of what tells apart the receivers at one address, such as each header."""
+    selection, found = writer.selects(), dict[str, str]()
+    for part, value in as_json(selection.filters).items() if selection else ():
+        is_pairs = isinstance(value, list) and all(isinstance(p, list) and p for p in value)
+        for name, *rest in value if is_pairs else [["", value]]:
+            found[digest(part, name)[:6]] = digest(rest)[:8]
+    return found
 
 
 def reference(load: Load) -> str:

@@ -17,6 +17,7 @@ from levada_engine.journal import Journal, Run
 from levada_engine.report import Report, StepReport
 from levada_engine.resume.facts import input_since, is_held
 from levada_engine.resume.loads import Load
+from levada_engine.resume.model import Doubt, LoadName
 from levada_engine.resume.planning import load_of, reference
 from levada_engine.resume.tracking import Tracker, record_digests
 from levada_engine.running.context import Scope
@@ -24,7 +25,6 @@ from levada_engine.running.delivery import Delivery
 from levada_engine.running.flow import Flow
 from levada_engine.running.ledger import Ledger
 from levada_engine.state import index
-from levada_engine.state.model import Doubt, LoadName
 from levada_engine.state.planning import changing
 from levada_engine.state.shelves import ScratchShelf
 
@@ -86,7 +86,7 @@ def _delivered(
     definition = context.definition
     writer = definition.variants.get(table, definition.component)
     records = flow.keep(step.name, table, flow.records(definition.sources[0], table))
-    load = Load(ScratchShelf(context.scratch()), "", LoadName("", "", ""), scope, context)
+    load = Load(ScratchShelf(context.scratch()), "", LoadName(), scope, context)
     if committed or not writer.itemized:
         digests = map(record_digests, records)
         load.add(digests) if committed else load.doubt(digests)

@@ -13,9 +13,9 @@ from levada_engine.report import Report
 from levada_engine.request import Request
 from levada_engine.resume.facts import report_of
 from levada_engine.resume.loads import Load
+from levada_engine.resume.model import LoadName
 from levada_engine.resume.recovery import recover
 from levada_engine.running.looking import looking
-from levada_engine.state.model import LoadName
 from levada_engine.state.shelves import StoreShelf
 
 _ANY_JOB: dict[str, Any] = {"steps": [{"read": "memory", "records": None}]}
@@ -65,7 +65,7 @@ def _resolve(run: Run, delivered: bool, journal: Journal) -> int:
                 if not target:
                     continue
                 shelf = StoreShelf(scope.store, context, target)
-                log = Load(shelf, key, LoadName("", "", ""), scope, context)
+                log = Load(shelf, key, LoadName(), scope, context)
                 log.open(scope.owner, lambda _: False, start_over=False)
                 settled = log.in_doubt
                 for doubt in list(log.log.doubts):

@@ -3,7 +3,7 @@
 import threading
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,19 +11,29 @@ from xxhash import xxh3_128
 
 from levada.contract import Writer
 from levada.errors import JobError
+from levada_engine.resume.kinship import kinship
 from levada_engine.resume.loads import Load, log_of, segments_of
+from levada_engine.resume.model import Doubt
 from levada_engine.running.context import Scope, StepContext
 from levada_engine.running.delivery import Delivery
-from levada_engine.running.records import Records, Spooled
+from levada_engine.running.records import Records, Spooled, Streamed
 from levada_engine.running.scratch import Scratch
 from levada_engine.state import index
-from levada_engine.state.digests import DIGEST, bytes_of, digests_of, names_of
+from levada_engine.state.digests import DIGEST, bytes_of, canonical, digests_of, names_of
 from levada_engine.state.index import Flags
-from levada_engine.state.model import Doubt
 from levada_engine.state.shelves import StoreShelf
+from levada_toolkit.columns import columns_of, empty_batch
+
+_DOUBTS = {
+    "changed": "the job has changed since run {run}, so it cannot be told which of these "
+    "records {where} has. Undo the change, or deliver every record anew with --start-over.",
+    "unclear": "run {run} has delivered some of these records to {where}, but with other "
+    "credentials. If that was the same account, --resume sends the rest. If it was "
+    "another, --start-over delivers every record.",
+}
 
 
-def record_digests(batch: pa.RecordBatch, _: pa.Array = None) -> pa.Array:
+def record_digests(batch: pa.RecordBatch) -> pa.Array:
     return digests_of(batch, names_of(batch))
 
 
@@ -48,14 +58,44 @@ class Tracker:
     def may_skip(self) -> bool:
         return self.load.has_records or bool(self.load.others)
 
+    def digests_of(self, batch: pa.RecordBatch, _: pa.Array = None) -> pa.Array:
+        return digests_of(batch, self.load.log.fields or names_of(batch))
+
+    def choose_fields(self, records: Records, keys: Sequence[str]) -> None:
+        """Those by which a record is known again, so that it is not doubled for a new column.
+
+        Where keys tell the records apart, links are left out, as they may be signed anew.
+        """
+        if self._writer.repeatable:
+            return
+        log, names = self.load.log, names_of(empty_batch(records.schema))
+        if self.load.has_records:
+            log.fields = log.fields if set(log.fields) <= set(names) else names
+            return
+        is_keyed = keys and set(keys) <= set(names) and not isinstance(records, Streamed)
+        links = _links_in(next(iter(records))) if is_keyed else set()
+        log.fields = [name for name in names if name in keys or name not in links]
+
     def missing(self, records: Spooled, is_delta: bool, describe: Callable[[int], str]) -> Records:
-        load, writer, digests = self.load, self._writer, self._context.scratch()
+        load, writer = self.load, self._writer
         everything = Flags(b"\1" * (records.rows or 0))
-        for each in records.mapped(everything.mask, record_digests, DIGEST):
-            self._context.sleep(0)
-            digests.add(each)
-        self._find_log(digests)
+        names = names_of(empty_batch(records.schema))
+
+        @cache
+        def digests_over(*fields: str) -> Scratch:
+            found, used = self._context.scratch(), fields if set(fields) <= set(names) else ()
+            for each in records.mapped(
+                everything.mask, lambda batch, _: digests_of(batch, used or names), DIGEST
+            ):
+                self._context.sleep(0)
+                found.add(each)
+            return found
+
+        if self._find_log(digests_over):
+            self.choose_fields(records, ())
+        digests = digests_over(*load.log.fields)
         done = self._match(digests, load.digests(load.log.arrived))
+        self._tell(done.count(1))
         if writer.repeatable:
             done = self._restart_after(done, digests)
         self.skipped, first = done.count(1), list[pa.RecordBatch]()
@@ -82,33 +122,49 @@ class Tracker:
         if delivered and not (takes_rest or is_same or self._keys):
             raise JobError(
                 f"run {load.log.run} has delivered other records to {self._context.report.where}, "
-                "and its writer does not say that it can add to them. Look at the target; "
-                "--start-over then delivers every record anew."
+                "and its writer does not say that it can add to them. --resume leaves that target "
+                "as it is; --start-over delivers every record anew."
             )
         return records.only(everything.unless(done).mask, first)
 
     def _match(self, digests: Scratch, known: Iterator[pa.Array]) -> Flags:
         return index.match(digests, known, self._context.scratch)
 
-    def _find_log(self, digests: Scratch) -> None:
+    def _find_log(self, digests_over: Callable[..., Scratch]) -> bool:
         """A load under another name is this one if what it delivered comes again."""
-        load = self.load
+        load, steps = self.load, self._scope.report.steps
+        own = {found.rpartition("/")[2] for step in steps for found in step.loads.values()}
         for key, name in load.others.items() if not load.has_records else ():
-            if not (log := log_of(load.shelf, key)) or not (segments := segments_of(log)):
+            log = None if key in own else log_of(load.shelf, key)
+            if not log or not (segments := segments_of(log)):
                 continue
-            if log.owner and (log.owner == load.log.owner or not load.is_abandoned(key, log)):
+            if log.owner and not load.is_abandoned(key, log):
                 continue
-            again = self._match(digests, load.digests(segments)).count(1)
-            share = again / sum(segment.rows for segment in segments)
-            if share >= (0.5 if name.source == load.name.source else 1):
-                load.take_over(key, log)
-                return
-            if name == load.name and name.place:
-                raise JobError(
-                    f"the job has changed since run {log.run}, and the records that it delivered "
-                    f"to {self._context.report.where} cannot be told among these. Undo the "
-                    "change, or deliver every record anew with --start-over."
-                )
+            again = self._match(digests_over(*log.fields), load.digests(segments)).count(1)
+            found = kinship(name, load.name, again / sum(segment.rows for segment in segments))
+            if found == "other" or (found == "unclear" and load.starts_over):
+                continue
+            is_vouched = found == "unclear" and self._scope.job.request.resume
+            if not (found == "same" or is_vouched or load.starts_over):
+                raise JobError(_DOUBTS[found].format(run=log.run, where=self._context.report.where))
+            load.take_over(key, log)
+            return not load.starts_over
+        return False
+
+    def _tell(self, again: int) -> None:
+        log, where, note = self.load.log, self._context.report.where, self._context.note
+        if self.load.has_records and log.run != self._scope.run:
+            note(
+                f"Run {log.run} did not finish, so {where} gets only what that run has not "
+                "delivered. --start-over would deliver every record anew."
+            )
+        if log.name and log.name.login.digest != self.load.name.login.digest:
+            note(f"The credentials for {where} have changed, and count as the same account's.")
+        if gone := sum(segment.rows for segment in log.arrived) - again:
+            note(
+                f"The source has changed or removed {gone:,} of the records that {where} was "
+                "given. A record that has changed is delivered as it is now."
+            )
 
     def _restart_after(self, done: Flags, digests: Scratch) -> Flags:
         """What follows the first missing record goes again, or an older version could stay."""
@@ -127,7 +183,7 @@ class Tracker:
             return []
         self._keys[sum(self.resent), len(sent)] = doubt.key
         self.resent = [*self.resent, len(sent)]
-        return [batch.take(pc.index_in(sent, record_digests(batch)))]
+        return [batch.take(pc.index_in(sent, self.digests_of(batch)))]
 
     def _may_go_on(self, doubt: Doubt, digests: Scratch) -> bool:
         """Such a writer knows its progress by the rows' places, from its own folder."""
@@ -139,7 +195,7 @@ class Tracker:
     def attach(self, stream: Delivery) -> None:
         self._stream, stream.log = stream, self
         self.delivered = sum(segment.rows for segment in self.load.log.arrived)
-        stream.on_batch = lambda batch: partial(self._note, record_digests(batch))
+        stream.on_batch = lambda batch: partial(self._note, self.digests_of(batch))
 
     def _note(self, digests: pa.Array) -> None:
         with self._lock:
@@ -209,6 +265,14 @@ class Tracker:
             if rows > len(named):
                 found.append(f"{rows - len(named):,} records that run {self.load.log.run} sent")
         return found
+
+
+def _links_in(batch: pa.RecordBatch) -> set[str]:
+    return {
+        column.field.name
+        for column in columns_of(batch[:100])
+        if pc.match_substring_regex(canonical(column), r"://\S+\?\S+=").true_count
+    }
 
 
 def _fingerprint(digests: Iterator[pa.Array]) -> bytes:

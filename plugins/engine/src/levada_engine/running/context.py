@@ -68,6 +68,7 @@ class Scope:
             now=job.now.isoformat(),
             dry_run=job.request.dry_run,
             params=json.loads(json.dumps(job.params, default=str)),
+            masked_params=job.masked_params,
             profile=job.request.profile,
             state_store=str(state.url) if state else os.environ.get("LEVADA_STATE") or None,
         )
@@ -138,6 +139,7 @@ class StepContext:
             sources=[str(link) for link in step.inputs],
             where=step.component.identity() or (step.name if step.kind == "writer" else ""),
             outcome="unchanged" if step.kind == "writer" else None,
+            login=job.logins[step.name].digest,
             overwrites=step.kind == "writer" and step.component.overwrites,
         )
 

@@ -14,7 +14,7 @@ from levada.errors import LevadaError
 from levada_engine.jobs.graph import REJECTS, Link, Step, upstream
 from levada_engine.jobs.mapping import digest
 from levada_engine.running.context import Scope
-from levada_engine.running.inputs import version_of
+from levada_engine.running.inputs import outline_of, version_of
 from levada_engine.running.intake import Intake, Throttle, normalised
 from levada_engine.running.ledger import Ledger
 from levada_engine.running.records import (
@@ -162,6 +162,7 @@ class Flow(Tables):
         reader, context = self.readers(step)[table], self._scope.contexts[step]
         splits = list(reader.splits(context))
         context.report.versions[table] = version_of(reader, splits)
+        context.report.outlines[table] = outline_of(splits)
         self.is_local &= all(split.version and not scheme_of(split.name) for split in splits)
         return splits
 

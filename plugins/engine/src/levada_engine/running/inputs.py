@@ -24,5 +24,11 @@ def version_of(reader: Reader, splits: Sequence[Split], lasting: bool = False) -
     return digest([(name, lasting_part(str(v)) if lasting else v) for name, v in versions])
 
 
+def outline_of(splits: Sequence[Split]) -> str:
+    """What stays when files are touched, or are fetched again."""
+    sizes = [(split.name, split.size) for split in splits]
+    return "" if any(size is None for _, size in sizes) else digest(sizes)[:12]
+
+
 def stored_name(name: str) -> str:
     return str(redact(name)) if re.search(r"(?i)^https?://|://.*[@?]", name) else name

@@ -7,14 +7,14 @@ from typing import Any
 from levada.contract import Writer
 from levada.errors import LevadaError
 from levada_engine.jobs.graph import Step
+from levada_engine.resume.model import LoadLog
 from levada_engine.resume.planning import load_of, reference
-from levada_engine.resume.tracking import Tracker, record_digests
+from levada_engine.resume.tracking import Tracker
 from levada_engine.running.context import Scope
 from levada_engine.running.delivery import Delivery
 from levada_engine.running.flow import Flow
 from levada_engine.running.ledger import Ledger
 from levada_engine.running.records import Records
-from levada_engine.state.model import LoadLog
 from levada_engine.state.planning import Delta
 from levada_engine.state.shelves import Overtaken, StoreShelf, TargetShelf
 
@@ -52,7 +52,7 @@ class Remembered:
 
         try:
             owner = scope.owner if in_store and not request.dry_run else ""
-            load.open(owner, is_retried, request.start_over or request.full_refresh)
+            load.open(owner, is_retried, request.start_over)
         except LevadaError:
             if in_store or self._writer.itemized:
                 raise
@@ -62,11 +62,6 @@ class Remembered:
         self._context.report.loads[self._table] = reference(load)
         if self._writer.rerun_takes == "all":
             self._context.run, load.log.pinned = load.log.run, True
-        if load.has_records and load.log.run != scope.run:
-            self._context.note(
-                f"Run {load.log.run} did not finish, so {self._context.report.where} gets only "
-                "what that run has not delivered. --start-over would deliver every record anew."
-            )
 
     @property
     def is_continued(self) -> bool:
@@ -98,6 +93,7 @@ class Remembered:
         if records is None or not tracker or self._writer.rerun_takes == "all":
             return records
         stage = f"due{self._scope.attempt}"
+        tracker.choose_fields(records, self._keys())
         if not tracker.may_skip:
             return records
         kept = flow.keep(name, self._table, records, stage)
@@ -109,6 +105,12 @@ class Remembered:
             self._ledger.count(name, filtered=tracker.skipped)
         return missing if missing.rows or not tracker.load.has_records else None
 
+    def _keys(self) -> list[str]:
+        flow = self._flow
+        origins = flow.origins(self._step.sources[0], self._table)
+        own = (key for step, table in origins for key in flow.readers(step)[table].keys)
+        return [*(self._writer.record_keys or own)]
+
     def attach(self, stream: Delivery, records: Records) -> None:
         tracker, writer = self._tracker, self._writer
         needs_no_log = writer.rerun_takes == "all" or (writer.repeatable and not writer.itemized)
@@ -118,10 +120,12 @@ class Remembered:
         if writer.streaming or writer.itemized:
             tracker.attach(stream)
         else:
-            tracker.doubt_all(map(record_digests, records))
+            tracker.doubt_all(map(tracker.digests_of, records))
 
     def stage(self) -> None:
         tracker, delta = self._tracker, self._delta
+        if tracker and tracker.load.is_moving:  # It had nothing left to deliver.
+            tracker.load.save()
         load = tracker.load if tracker and not self._in_store else None
         if tracker and load and self._is_attached and not self._writer.itemized:
             try:

@@ -90,6 +90,7 @@ def check_job(job: Job, connect: bool) -> Report:
             checks.check_connections(scope)
     scope.report.run, scope.report.status = None, "succeeded"
     scope.report.uses, scope.report.runs_alone = sorted(job.uses), job.runs_alone
+    scope.report.credential_params = job.credential_params
     return Report.from_dict(scope.report.to_dict())
 
 

@@ -19,17 +19,19 @@ from levada_engine.running.runner import Runner, Watcher
 def run_mapping(job: Job, watch: Watcher | None = None, given: Journal | None = None) -> Report:
     """Raises only if the run could not start."""
     with given or Journal() as journal:
-        if job.runs_alone and not journal.hold(f"job-{digest(job.fingerprint, job.dates)}"):
+        # Two job files may read the same variable, each with its own account's value.
+        files = {login.file for login in job.logins.values() if login.digest}
+        if job.runs_alone and not journal.hold(f"job-{digest(job.fingerprint, job.dates, *files)}"):
             return _turned_away(job, journal)
         asked, run = job.request.asked, facts.last_run(journal, job)
-        if run and asked == "run" and not (job.request.task or journal.is_unfinished(run)):
-            run = None
-        decision = decide(Facts(asked, run and facts.facts_of(run, job, journal, asked)))
+        known = Facts(asked, run and facts.facts_of(run, job, journal, asked))
+        decision = decide(known)
         if decision.action in ("wait", "refuse"):
             raise (LevadaError if decision.action == "wait" else JobError)(decision.why)
         if run and decision.action == "nothing":
             return evolve(Report.from_dict(run["report"]), notes=[decision.why], warnings=[])
-        return _attempt(job, journal, run, decision, watch)
+        is_told = known.needs_telling and not job.request.task
+        return _attempt(job, journal, run, decision, is_told, watch)
 
 
 def _turned_away(job: Job, journal: Journal) -> Report:
@@ -45,14 +47,19 @@ def _turned_away(job: Job, journal: Journal) -> Report:
 
 
 def _attempt(
-    job: Job, journal: Journal, run: Run | None, decision: Decision, watch: Watcher | None
+    job: Job,
+    journal: Journal,
+    run: Run | None,
+    decision: Decision,
+    is_told: bool,
+    watch: Watcher | None,
 ) -> Report:
     request, goes_on = job.request, decision.action in ("finish", "replay")
     earlier = facts.report_of(run, job) if run else None
     then = job.at(earlier.now) if earlier and goes_on else job
     scope = Scope(then, run["id"] if run and goes_on else request.new_run or new_run_id(), journal)
-    if decision.action == "finish" and not request.task:
-        scope.report.notes.append(decision.why)
+    if is_told:
+        (scope.report.warnings if request.start_over else scope.report.notes).append(decision.why)
     if then.dates != job.dates:
         scope.report.notes.append(
             f"Run {scope.run} keeps its dates: `now` is {then.now.isoformat()}."
@@ -61,18 +68,12 @@ def _attempt(
         if run and goes_on and len(journal.run(scope.run)["attempts"]) != len(run["attempts"]):
             raise LevadaError(f"another call has just taken up run {scope.run}.")
         check_components(scope)
-        is_unfinished = run and (goes_on or run["status"] in ("failed", "interrupted"))
-        if run and earlier and is_unfinished and any(step.touched for step in earlier.steps):
-            if request.start_over:
-                left = ", ".join(step.left for step in earlier.steps if step.touched)
-                scope.report.warnings.append(
-                    f"Run {run['id']} left {left}. This run starts over, and does not skip what "
-                    "that one delivered."
-                )
-            elif decision.action == "finish" or run["format"] == 1:
-                from levada_engine.resume.recovery import recover
+        is_old = run and run["format"] == 1 and (goes_on or run["status"] != "succeeded")
+        needs_logs = decision.action == "finish" or (is_old and not request.start_over)
+        if run and earlier and needs_logs and any(step.touched for step in earlier.steps):
+            from levada_engine.resume.recovery import recover
 
-                recover(job, run, earlier, journal)
+            recover(job, run, earlier, journal)
         if decision.action == "finish":
             pruning.remove_records(scope.run)
         return Runner(scope, journal, earlier if goes_on else None, decision, watch).run()

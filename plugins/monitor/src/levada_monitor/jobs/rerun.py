@@ -1,8 +1,10 @@
 """Makes a run's stored request whole again. The journal has its secrets only as masks."""
 
 from collections.abc import Mapping
+from itertools import count
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from attrs import evolve
 
@@ -10,6 +12,7 @@ from levada.secrets import MASK
 from levada_engine import Request
 from levada_monitor.jobs.prompts import Question, about_variables
 from levada_monitor.masking import with_texts
+from levada_toolkit.values import scheme_of
 
 
 def why_not_repeatable(run: dict[str, Any]) -> str | None:
@@ -34,25 +37,27 @@ class Repetition:
 
     def answered(self, form: Mapping[str, str]) -> tuple[Request, dict[str, str]]:
         """The request with the answers in it, and the variables for its process."""
-        request, variables = self._filled(form, [])
         given = {q.subject: form.get(q.name, "") for q in self.questions if q.kind == "env"}
-        return request, variables | {name: value for name, value in given.items() if value}
+        return self._filled(form, []), {name: value for name, value in given.items() if value}
 
-    def _filled(
-        self, form: Mapping[str, str], asked: list[Question]
-    ) -> tuple[Request, dict[str, str]]:
-        """Adds a question to `asked` for each mask, and puts its answer in its place."""
-        variables: dict[str, str] = {}
+    def _filled(self, form: Mapping[str, str], asked: list[Question]) -> Request:
+        """Adds a question to `asked` for each mask, and puts its answer in its place.
 
-        def unmasked(name: str, text: str, by_variable: bool = True) -> str:
+        Written out as it was, or the engine would take the call for another job's.
+        """
+        numbers = count(1)
+
+        def unmasked(name: str, text: str, is_job_text: bool = True) -> str:
             filled, *rest = text.split(MASK)
             for piece in rest:
-                variable = f"LEVADA_SECRET_{len(variables) + 1}"
-                label = f"{name} ({len(variables) + 1})" if variables else name
+                label = name if (number := next(numbers)) == 1 else f"{name} ({number})"
                 hint = "" if text == MASK else f"The hidden part of {text}"
                 asked.append(Question("masked", name, label, hint, secret=True, required=True))
-                variables[variable] = form.get(asked[-1].name, "")
-                filled += (f"${{env:{variable}}}" if by_variable else variables[variable]) + piece
+                answer = form.get(asked[-1].name, "")
+                if is_job_text:
+                    answer = quote(answer, safe="") if scheme_of(filled) else answer
+                    answer = answer.replace("${", "$${").replace("(%", "(%%")
+                filled += answer + piece
             return filled
 
         request = self.request
@@ -62,4 +67,4 @@ class Repetition:
             for key, value in request.job.items()
         }
         bind = with_texts(request.bind, unmasked)
-        return evolve(request, params=params, job=job, bind=bind), variables
+        return evolve(request, params=params, job=job, bind=bind)

@@ -9,7 +9,9 @@ from attrs import evolve, frozen
 from levada.contract import Context, Form, Selection, Stream, Writer
 from levada.hooks import hookimpl
 from levada.options import option
+from levada.secrets import Secret
 from levada_rest import replies
+from levada_rest.auth.static import Basic
 from levada_rest.client import Call, Client, shown, template_of
 from levada_rest.options import ClientOptions, check_paths, refuse
 from levada_rest.write.batches import Packer
@@ -74,10 +76,15 @@ class RestWriter(ClientOptions, Writer):
         asked, signed_in = self.asked(), given_options(self.auth) if self.auth else {}
         # Other headers or another user may mean another account, which is due every record.
         user = {name: signed_in[name] for name in signed_in.keys() & {"username", "client_id"}}
+        keys = [part for part in asked.server if isinstance(part, Secret)]
+        if isinstance(self.auth, Basic) and not (
+            self.auth.password and self.auth.password.reveal()
+        ):
+            keys.append(Secret(user.pop("username")))
         audience = user | (
             {"headers": asked.filters["headers"]} if "headers" in asked.filters else {}
         )
-        return Selection(self.identity(), audience)
+        return Selection(self.identity(), audience, keys or None)
 
     def check(self, context: Context) -> None:
         self.check_address()

@@ -51,8 +51,8 @@ class SqlWriter(LoadOptions):
 
     @property
     def rerun_takes(self) -> Literal["nothing", "missing", "all"]:
-        """Scripts that have committed may count on one load having all the rows."""
-        return "nothing" if self.streaming and (self.before_sql or self.after_sql) else "missing"
+        """`before_sql` may remove the rows that an earlier attempt has committed."""
+        return "nothing" if self.streaming and self.before_sql else "missing"
 
     def selects(self) -> Selection:
         return Selection([str(self.address), self.schema, self.table or "{table}"])

@@ -1,0 +1,42 @@
+"""What is stored about an unfinished load. It is part of state format 2."""
+
+from msgspec import Struct
+
+from levada_engine.jobs.logins import Login
+from levada_engine.state.index import Segment
+
+
+class LoadName(Struct, frozen=True, array_like=True):
+    """Digests by which an unfinished load is known after an edit."""
+
+    call: str = ""  # Parameters, dates and task.
+    source: str = ""
+    place: str = ""  # Job, server and credentials; empty for what is piped in.
+    selection: str = ""  # All that makes its key, but for the target's credentials.
+    job: str = ""
+    account: str = ""  # The source's credentials.
+    audience: dict[str, str] = {}
+    login: Login = Login()  # The target's.
+
+
+class Doubt(Struct, omit_defaults=True):
+    """Records that may or may not have arrived."""
+
+    key: str
+    segments: list[Segment]
+
+
+class LoadLog(Struct, omit_defaults=True):
+    """What an unfinished load has delivered."""
+
+    run: str
+    id: str  # With `sent`, it makes idempotency keys.
+    sent: int = 0
+    owner: str = ""  # The home and attempt that are delivering.
+    beat: int = 0
+    pinned: bool = False  # Its writer names its output after `run`.
+    name: LoadName | None = None
+    is_refresh: bool = False
+    fields: list[str] = []  # Those that its digests cover; all, if it is empty.
+    arrived: list[Segment] = []
+    doubts: list[Doubt] = []
