@@ -113,6 +113,7 @@ class Load:
             self.flush()
         if self.fault == "empties on abort":
             self.path.unlink(missing_ok=True)
+        return Receipt("unchanged") if self.fault == "hides a partial load" else None
 
 
 def held(path):

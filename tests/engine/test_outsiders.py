@@ -39,6 +39,8 @@ class Filling:
         is_kept = self.writer.appends or (self.writer.keeps_state and not self.numbers)
         BOXES[box] = (BOXES.get(box, []) if is_kept else []) + self.numbers
         STATES.update(self.states)
+        if "reply" in DOWN:
+            raise TimeoutError("no reply")
         return Receipt(details={"files": 1})
 
     def abort(self):
@@ -63,6 +65,17 @@ class Overwritten(Box):
 
 
 @frozen
+class Unstreamed(Box):
+    streaming = False
+
+    def write(self, transaction, stream):
+        for batch in stream:
+            BOXES.setdefault(self.box, []).extend(batch[0].to_pylist())
+            if "reply" in DOWN:
+                raise LevadaError("no reply")
+
+
+@frozen
 class Keeper(Box, StateKeeper):
     def read_state(self, context, table, key):
         return STATES.get(key)
@@ -76,7 +89,7 @@ def _installed():
     for each in (TOPICS, BOXES, STATES, DOWN):
         each.clear()
     with ExitStack() as stack:
-        for cls in (Topic, Box, Overwritten, Keeper):
+        for cls in (Topic, Box, Overwritten, Unstreamed, Keeper):
             stack.enter_context(standing_in(cls.kind, cls.__name__.lower(), cls))
         yield
 
@@ -136,6 +149,19 @@ def test_a_rerun_takes_nothing_away_from_a_writer_that_replaces_without_saying_s
     TOPICS["a"] = [1, 2]
     assert run(*job).error is None
     assert BOXES == {"first": [1, 2], "second": [1, 2]}
+
+
+@pytest.mark.parametrize("writer", ["box", "unstreamed"])
+def test_what_a_silent_writer_may_have_delivered_stays_in_doubt(writer):
+    job = topic(incremental=True), {"write": writer, "box": "first"}
+    TOPICS["a"] = [1, 2]
+    DOWN.add("reply")
+    assert run(*job).in_doubt == 2
+    DOWN.clear()
+    TOPICS["a"] = [1, 2, 3]
+    for _ in range(2):
+        report = run(*job)
+        assert (report.status, report.in_doubt, BOXES["first"]) == ("failed", 2, [1, 2, 3])
 
 
 def test_a_writers_own_details_do_not_steer_a_resume():

@@ -67,8 +67,8 @@ class WriterSuite(NightlySuite):
         records = self._records(FEW)
         steps = self._source_step(records), self._step()
         with self._in_pieces(FEW // 4, fail_after=2):
-            require_failure(self.run(*steps), "a fault was injected")
-        before = self.stored()
+            require_failure(report := self.run(*steps), "a fault was injected")
+        before = self.stored() or report.in_doubt
         writer = self._writer
         if before and not (writer.streaming or writer.resumable or writer.itemized):
             return  # The engine refuses to go on.
@@ -161,7 +161,7 @@ class WriterSuite(NightlySuite):
         records = self._records(2 * FEW)
         for is_second in (False, True):
             if is_second:
-                require_success(self._load(records[:FEW]))
+                require_success(self._load(records[:FEW], start_over=True))
             before, report = self.stored(), attempt(records[FEW:])
             require_failure(report, "a fault was injected")
             require(

@@ -153,6 +153,7 @@ class Remembered:
             return
         if self._is_attached and not self._writer.itemized:
             tracker.settle_all(arrived=True)
+            self._is_attached = False  # Any doubt that is left is an earlier attempt's.
         # While a record is in doubt the cursor stays, so that it can still be sent.
         if delta and not tracker.load.in_doubt:
             if isinstance(delta.shelf, StoreShelf):

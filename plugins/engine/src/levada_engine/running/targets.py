@@ -5,7 +5,7 @@ from contextlib import closing, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from levada.contract import Receipt, StateKeeper, Writer
+from levada.contract import Receipt, StateKeeper, Transaction, Writer
 from levada.errors import InDoubt, JobError, LevadaError, Problem, suggest
 from levada.secrets import redact
 from levada_engine.jobs.graph import Step
@@ -29,7 +29,8 @@ class Target:
         self.report = self.context.report
         self._link = step.sources[0]
         self._transaction: Any = None
-        self._staged = False
+        self._staged = self._has_left_it_open = False
+        self._handed: dict[str, int] = {}  # Rows that the writer has taken, by table.
         self._before = Receipt("unchanged", 0)  # What earlier attempts have left.
         self._remembered: dict[str, Remembered] = {}
         self._records: dict[str, Records | None] = {}
@@ -143,7 +144,10 @@ class Target:
                 if table in self._remembered:
                     self._remembered[table].attach(stream, records)
                 with closing(stream):
-                    writer.write(self._transaction, stream)
+                    try:
+                        writer.write(self._transaction, stream)
+                    finally:
+                        self._handed[table] = 0 if self.context.dry_run else stream.accepted
                     # Reads on, in case the writer stopped right after the last batch.
                     left = sum(batch.num_rows for batch in stream)
                 if not stream.exhausted or (left and not self.context.dry_run):
@@ -174,10 +178,7 @@ class Target:
             with self.context.attributing():
                 for remembered in self._remembered.values():
                     remembered.before_commit()
-                # A writer that replaces its target would take a commit for an empty load.
-                is_idle = self.tables and not (self._staged or self._keeps_state)
-                end = self._transaction.abort if is_idle else self._transaction.commit
-                receipt: Receipt = end() or Receipt()
+                receipt = self._end() or Receipt()
         except (InDoubt, KeyboardInterrupt) as error:
             self._transaction = None
             self.report.in_doubt = sum(self.report.tables.values())
@@ -187,6 +188,27 @@ class Target:
         self._transaction = None
         self.report.seconds += time.monotonic() - started
         return receipt
+
+    def _end(self) -> Receipt | None:
+        transaction: Transaction = self._transaction
+        if self.tables and not (self._staged or self._keeps_state):
+            return transaction.abort()  # One that replaces would take a commit for an empty load.
+        try:
+            return transaction.commit()
+        except Exception as error:
+            # One that the writer has not foreseen, such as a timeout, leaves the outcome open.
+            can_tell = self._keeps_state or self.step.component.itemized
+            self._has_left_it_open = not (isinstance(error, LevadaError) or can_tell)
+            raise
+
+    def _unaccounted(self) -> int:
+        """The rows that the target may have, should `abort` give no receipt."""
+        return sum(
+            rows
+            for table, rows in self._handed.items()
+            if self._has_left_it_open
+            or not (self.writer(table).streaming or self.writer(table).itemized)
+        )
 
     def settle(self, receipt: Receipt) -> None:
         report = self.report
@@ -213,6 +235,8 @@ class Target:
             elif self.step.component.streaming:
                 self.report.outcome = self._before.outcome
             return
+        if receipt is None and (rows := self._unaccounted()):
+            receipt = Receipt("in doubt", 0, in_doubt_count=rows)
         is_silent = receipt is None or (receipt.outcome == "unchanged" and not receipt.details)
         is_counted = any(each.has_compared for each in self._remembered.values())
         self._record(receipt or Receipt("unchanged"), 0)
