@@ -13,14 +13,19 @@ from levada_sql.engines.mysql import internals, rows
 from tests.servers import PASSWORD
 
 
-@pytest.fixture
-def connection(my):
+def connect(my, read_seconds):
     login = {"host": "127.0.0.1", "port": my.server.port, "user": "levada", "password": PASSWORD}
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
     more = {"database": my.url.rpartition("/")[2], "client_flag": CLIENT.LOCAL_FILES}
-    with closing(internals.Connection(tls, 5, read_timeout=0.3, **login, **more)) as opened:
-        assert opened.ctx is tls
+    opened = internals.Connection(tls, 30, read_timeout=read_seconds, **login, **more)
+    assert opened.ctx is tls
+    return closing(opened)
+
+
+@pytest.fixture
+def connection(my):
+    with connect(my, 60) as opened:
         yield opened
 
 
@@ -53,9 +58,9 @@ def test_raw_packets_hold_the_rows_and_the_error_and_leave_the_connection_usable
     assert connection.cursor().execute("SELECT 1") == 1
 
 
-def test_the_timeout_changes_after_the_login(connection):
-    with pytest.raises(pymysql.OperationalError, match="timed out"):
-        connection.cursor().execute("SELECT sleep(2)")
+def test_the_timeout_changes_after_the_login(my):
+    with connect(my, 0.1) as opened, pytest.raises(pymysql.OperationalError, match="timed out"):
+        opened.cursor().execute("SELECT sleep(20)")
 
 
 def test_no_other_module_reaches_into_it():

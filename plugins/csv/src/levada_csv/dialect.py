@@ -13,12 +13,12 @@ from levada_toolkit.file_reader import extension_of
 
 LINE_END = rb"(?:\r\n?|\n|\Z)"
 ONE_SPACE, SPACES = b" ?+", b" *+"
-_SPELT_OUT = {"\\t": "\t", "tab": "\t", "none": ""}
+_BY_NAME = {"\\t": "\t", "tab": "\t", "none": ""}
 
 
 def character(option: str, value: str | None) -> str:
     """An option's character, or nothing."""
-    found = _SPELT_OUT.get((value or "").lower(), value or "")
+    found = _BY_NAME.get((value or "").lower(), value or "")
     if len(found) > 1 or not found.isascii() or found in ("\r", "\n", "\0"):
         message = f'expected one ASCII character or `tab`, found "{value}".'
         raise JobError(Problem(message, (option,)))

@@ -32,7 +32,7 @@ _MOMENTS = {dt.date, dt.datetime}
 class Converted(NamedTuple):
     column: Column  # Still unnamed.
     errors: dict[int, str]  # What each cell without a usable value holds instead, by record.
-    stray_text: int | None = None  # The first record with text among cells of other kinds.
+    first_text: int | None = None  # The first record with text among cells of other kinds.
 
 
 def column_from(

@@ -92,16 +92,16 @@ class GcsClient:
             yield chunk
 
     def put(self, put: Put) -> Stored:
-        blob, patience = self._blob(put.address), dict(self._once)
+        blob, limits = self._blob(put.address), dict(self._once)
         blob.metadata, blob.md5_hash, blob.chunk_size = put.metadata, put.md5, _CHUNK_BYTES
         if put.size > _CHUNK_BYTES:  # A broken chunk is then sent again, not the whole object.
-            patience["retry"] = DEFAULT_RETRY.with_timeout(patience["timeout"])
+            limits["retry"] = DEFAULT_RETRY.with_timeout(limits["timeout"])
         blob.upload_from_file(
             put.file,
             size=put.size,
             if_generation_match=int(put.replaces.version) if put.replaces else 0,
             checksum=None,  # The store checks the MD5. The SDK's check would delete on a mismatch.
-            **patience,
+            **limits,
         )
         return _stored(blob)
 

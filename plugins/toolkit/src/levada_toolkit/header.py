@@ -18,7 +18,7 @@ _COMMON_NAME = re.compile(
     r"|nombre|pr[eé]nom|vorname|ville|cidade|ciudad|stadt|ort|pa[ií]s|pays|land|datum|fecha)"
 )
 _TITLE_WORD = re.compile(
-    r"(?i)\w (report|list|statement|summary|export)\b|^(generated|exported)\b.*\d|\bpage \d+\b"
+    r"(?i)\w (report|list|statement|summary|export)\b|^(generated|exported)\b.{,40}\d|\bpage \d+\b"
 )
 _TOTAL = re.compile(r"(?i)\s*((grand |sub-?)?totals?|sum|summe|gesamt|totaal|totale|合计|总计)\W*")
 

@@ -79,16 +79,16 @@ def _checked(values: list[Any], for_each: ForEach, if_empty: str) -> list[Slice]
 
 def _days(name: str, parameters: Parameters) -> list[Slice]:
     """A day keeps the range's spelling: bare dates, or its first and last moment in the range."""
-    spelt = [str(parameters.here(f"${{{end}}}")) for end in ("dateMin", "dateMax")]
+    texts = [str(parameters.here(f"${{{end}}}")) for end in ("dateMin", "dateMax")]
     first, last = (
         datetime.fromisoformat(parameters.here(f"(%{end}|%Y-%m-%dT%H:%M:%S.%f%)"))
         for end in ("dateMin", "dateMax")
     )
     if last < first:
-        raise JobError(f"dateMax ({spelt[1]}) is before dateMin ({spelt[0]}).")
+        raise JobError(f"dateMax ({texts[1]}) is before dateMin ({texts[0]}).")
     count = (last.date() - first.date()).days + 1
     _limit(count)
-    bare = all(len(text) <= len("YYYY-MM-DD") for text in spelt)
+    bare = all(len(text) <= len("YYYY-MM-DD") for text in texts)
 
     def ends(day: date) -> dict[str, str]:
         if bare:

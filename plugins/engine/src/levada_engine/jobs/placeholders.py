@@ -51,7 +51,7 @@ def _shifted(moment: datetime, amount: int, unit: str) -> datetime:
     )
 
 
-def _spelt(value: Any) -> str:
+def _as_text(value: Any) -> str:
     if isinstance(value, str):
         return value
     import msgspec
@@ -96,7 +96,9 @@ class Placeholders:
         value = json_value(parse(text) if nested else Text.of(text, plain=True))
         numbers = {int, float, Decimal}
         if type(value) is not type(default) and not {type(value), type(default)} <= numbers:
-            message = f'must be of the same type as its default, {_spelt(default)}; found "{text}".'
+            message = (
+                f'must be of the same type as its default, {_as_text(default)}; found "{text}".'
+            )
             self.problems.append(Problem(message, path))
         return value
 
@@ -140,7 +142,7 @@ class Placeholders:
                 hide(name[4:], text)
             self.variables[name[4:]] = text
             return Value(text, "env", text)
-        return Value(self._param(name), self.sources[name], _spelt(self.params[name]))
+        return Value(self._param(name), self.sources[name], _as_text(self.params[name]))
 
     def _param(self, name: str) -> Any:
         if name not in self.params:

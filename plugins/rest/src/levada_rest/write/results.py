@@ -85,7 +85,7 @@ class Answer:
         return len(self._sent) > 1 and self._response.is_success and not denied
 
     @property
-    def blames_credentials(self) -> bool:
+    def is_auth_failure(self) -> bool:
         return bool(self._failure) and failures.is_about_credentials(self._failure)
 
     @cached_property

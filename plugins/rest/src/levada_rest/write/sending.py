@@ -158,7 +158,7 @@ class Send(Call):
             )
         answer = Answer(response, self.batch.texts)
         outcome = answer.outcome(self._rules.results)
-        if outcome is None and answer.blames_credentials:
+        if outcome is None and answer.is_auth_failure:
             self.turned_away(response)
             raise LevadaError(f"{replies.described(response)}. Check `auth` and the credentials.")
         if outcome is None and answer.may_be_partial and not self._rules.may_split:
