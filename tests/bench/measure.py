@@ -2,6 +2,7 @@
 
 import compileall
 import os
+import signal
 import statistics
 import subprocess
 import sys
@@ -26,7 +27,7 @@ def compile_levada():
         compileall.compile_dir(ROOT / folder, quiet=2)
 
 
-def measure(command, env=None):
+def measure(command, env=None, killed=False):
     """A child's peak memory starts from its parent's, so the caller should stay small."""
     with tempfile.TemporaryFile("w+") as log:
         started = time.perf_counter()
@@ -35,7 +36,7 @@ def measure(command, env=None):
         )
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - started
-        if status:
+        if status != signal.SIGKILL * killed:
             log.seek(0)
             raise RuntimeError(f"{command[0]} failed:\n{log.read()[-3000:]}")
     return Timing(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
