@@ -1,0 +1,41 @@
+"""Simulates histories of runs, and prints any that goes wrong as a call that replays it.
+
+python -m tests.bench.histories 10000 [--seed 1] [--without watermark]
+"""
+
+import argparse
+import itertools
+import sys
+
+from tests.simulation.drawing import Fault, simulate
+from tests.simulation.history import Services
+from tests.simulation.switches import RULES
+
+FOR_EACH_SEED = 100
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("histories", type=int)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--without", choices=RULES, default="", help="a rule to switch off")
+    options = parser.parse_args()
+    with Services() as services:
+        tally = services.tally
+        for seed in itertools.count(options.seed * 1_000_000):
+            if (left := options.histories - tally["histories"] - tally["faults"]) <= 0:
+                break
+            try:
+                simulate(services, min(left, FOR_EACH_SEED), seed, options.without)
+            except Fault as fault:
+                tally["faults"] += 1
+                print("FAULT {!r}\nreplay(services, {}, {})".format(*fault.args), flush=True)
+                if options.without:
+                    break
+            print(dict(tally), file=sys.stderr, flush=True)
+    print(dict(tally))
+    return bool(tally["faults"])
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,256 @@
+"""One job through many nights. Each method is something that happens; a run is judged at once."""
+
+import itertools
+import json
+import operator
+import re
+import tempfile
+from collections import Counter, defaultdict
+from contextlib import ExitStack, closing
+from functools import cached_property, reduce
+from pathlib import Path
+from unittest.mock import patch
+
+from tests import servers
+from tests.simulation import api, machines
+from tests.simulation.machines import Call, Elsewhere
+from tests.simulation.model import Model
+from tests.simulation.sources import SOURCES, WHERE
+from tests.simulation.targets import TARGETS, Rest, RestWithoutKeys
+from tests.simulation.world import World
+
+RIVAL_SECONDS = 0.25  # After that it is waiting for a lock, or the two go on side by side.
+
+
+class Services(ExitStack):
+    """Shared by all histories. `tally` counts what has happened in them."""
+
+    def __init__(self):
+        super().__init__()
+        self.api, self.tally, self._databases = self.enter_context(api.serving()), Counter(), {}
+
+    @cached_property
+    def postgresql(self):
+        return self.enter_context(servers.postgres())
+
+    def emptied(self, name):
+        """A database's URL, and a connection to it."""
+        if name not in self._databases:
+            url = self.postgresql.database()
+            self._databases[name] = url, self.enter_context(self.postgresql.connect(url))
+        self._databases[name][1].execute("drop table if exists source, t, _levada_state")
+        return self._databases[name]
+
+
+class History(ExitStack):
+    def __init__(self, setup, services, without=""):
+        super().__init__()
+        self.setup, self._tally, self._without = setup, services.tally, without
+        self._folder = folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
+        self._world = World(setup)
+        services.api.clock = lambda: self._world.now
+        source = SOURCES[setup.source](self._world, folder, services)
+        self._source = self.enter_context(closing(source))
+        self._models = [
+            Model(TARGETS[kind](name, setup, folder, services), setup)
+            for name, kind in zip(("first", "second"), setup.targets, strict=False)
+        ]
+        self._apis = [model.target for model in self._models if isinstance(model.target, Rest)]
+        # An API holds no state, and a file only that of an incremental load.
+        stateless = self._apis or (setup.mode == "full append" and "files" in setup.targets)
+        self._needs_its_home = setup.state == "home" and bool(stateless)
+        self._edits, self._home, self._skew, self._name = set(), 0, 0, 0
+        self._unfinished = defaultdict(list)  # For each region, what such calls were shown.
+        self._in_doubt = set()  # The regions for which an API may have left one.
+        self._may_ask = self._was_reset = self._just_arrived = False
+
+    def insert(self, region, count, ahead):
+        self._world.records += [self._world.new(region, ahead) for _ in range(count)]
+
+    def insert_equal(self):
+        self._world.repeat_last()
+
+    def update(self, which):
+        self._world.update(which)
+
+    def delete(self, which):
+        self._world.delete(which)
+
+    def begin(self, region):
+        self._world.uncommitted.append(record := self._world.new(region))
+        self._source.begin(record)
+
+    def commit(self, is_due=lambda record: True):
+        for record in list(filter(is_due, self._world.uncommitted)):
+            self._world.uncommitted.remove(record)
+            self._world.records.append(record)
+            self._source.commit(record)
+
+    def pass_time(self, seconds, ids):
+        if not self._source.names_its_transactions:
+            self.commit(lambda record: self._world.is_overdue(record, seconds, ids))
+        self._world.pass_time(seconds, ids)
+
+    def set_machine_clock(self, skew):
+        self._skew = min(skew, 0) if self.setup.postdates else skew
+
+    def reset_source(self):
+        """It is emptied, and its ids start again."""
+        if self.setup.mode in ("append", "upsert") and self.setup.cursor == "id":
+            self.commit()
+            self._world.records, self._world.last_id = [], 0
+            self._may_ask = self._was_reset = True
+
+    def disturb_files(self, how):
+        self._source.disturb(how)
+
+    def edit(self, what):
+        self._edits ^= {what}
+        self._may_ask |= what in ("filter", "host")
+
+    def lose_home(self):
+        if not self._needs_its_home and not self._just_arrived:
+            self._home += 1
+            self._tally["lost homes"] += 1
+
+    def run(self, region, resume=False):
+        """With no fault, it succeeds, or names the command after which it does."""
+        for attempt in itertools.count():
+            call = self._call(region, resume and not attempt)
+            ending = self._judged(call, lambda call=call: [machines.run(call)])[0]
+            if ending.code == 0 and not call.resume:
+                break
+            assert attempt < 5 and (call.resume or self._follow(call, ending)), ending.error
+        self._in_doubt.discard(call.region)
+
+    def run_twice(self, region):
+        self.run(region)
+        if self.setup.is_incremental:
+            call = self._call(region)
+            (ending,) = self._judged(call, lambda: [machines.run(call)])
+            assert (ending.code, ending.report.written) == (0, 0), "nothing was new"
+
+    def run_failing(self, region, moment):
+        self._broken(region, lambda call: [machines.run(call, moment, machines.fail)])
+
+    def run_killed(self, region, moment):
+        self._broken(region, lambda call: [Elsewhere(call, moment, machines.die).ending()])
+
+    def run_refused(self, region, nth, stores, status):
+        """An API fails at its nth request."""
+        numbers, api = itertools.count(1), self._apis[-1] if self._apis else self._source
+
+        def refused(call):
+            with patch.object(
+                api, "answer", lambda: (stores, status) if next(numbers) == nth else (True, 200)
+            ):
+                return [machines.run(call)]
+
+        self._broken(region, refused)
+
+    def run_while_updating(self, region, updates):
+        updates, call = list(updates), self._call(region)
+
+        def answer():
+            if updates:
+                self._world.pass_time(1, 0)
+                self._world.update(updates.pop())
+                self._unfinished[call.region].append(self._world.rows(call.region))
+            return True, 200
+
+        with patch.object(self._source, "answer", answer):
+            self._judged(call, lambda: [machines.run(call)])
+
+    def run_with_rival(self, region, moment, shares_home):
+        """A second call begins in the middle of the first."""
+
+        def both(call):
+            rivals, same = [], shares_home or self._needs_its_home
+            other = call if same else call._replace(home=tempfile.mkdtemp(dir=self._folder))
+
+            def start():
+                rivals.append(Elsewhere(other))
+                rivals[0].wait(RIVAL_SECONDS)
+
+            endings = [machines.run(call, moment, start), *(rival.ending() for rival in rivals)]
+            self._tally["races"] += len(rivals)
+            return endings
+
+        if self.setup.mode != "full append":  # There, each call may be a load of its own.
+            self._broken(region, both)
+
+    def end(self):
+        self.commit()
+        self.run_twice("all")
+
+    def _broken(self, region, calls):
+        if self._in_doubt:  # `resolve` says the same of all doubts, so there is one at a time.
+            self.run(min(self._in_doubt))
+        call = self._call(region)
+        endings = self._judged(call, lambda: calls(call))
+        keyless = any(isinstance(target, RestWithoutKeys) for target in self._apis)
+        if keyless and any(ending.code != 0 for ending in endings):
+            self._in_doubt.add(call.region)
+
+    def _judged(self, call, calls):
+        self._source.show()
+        shown = self._unfinished[call.region]
+        first = 0 if call.resume else len(shown)
+        shown.append(self._world.rows(call.region))
+        endings = calls()
+        surely, possibly = (reduce(op, shown[first:]) for op in (operator.and_, operator.or_))
+        for model in self._models:
+            model.judge(call.region, surely, possibly, endings)
+        if any(ending.code == 0 for ending in endings):
+            shown.clear()
+        # Whether a whole load that has arrived was reported is known only in its home.
+        self._just_arrived = self.setup.mode == "full append" and any(self._unfinished.values())
+        self._tally.update({0: "successes", None: "kills"}.get(e.code, "failures") for e in endings)
+        return endings
+
+    def _follow(self, call, ending):
+        """Does what the message says, as a user would who has looked at source and target."""
+        if named := re.search(r"levada resolve (\S+) --delivered", ending.error):
+            rows = self._world.rows(call.region)
+            has_all = not any(model.lacks(call.region, rows) for model in self._models)
+            machines.settle(call, named[1], has_all)
+            self._tally["resolved"] += 1
+            return call.region in self._in_doubt
+        if not (self._may_ask and "levada state adopt" in ending.error):
+            return False
+        if self._was_reset:
+            self._name += 1
+        else:
+            machines.adopt(call)
+        self._tally["adopted or named"] += 1
+        return True
+
+    def _call(self, region, resume=False):
+        region = "all" if self.setup.mode == "sum" or self.setup.selects_by == "nothing" else region
+        file = self._folder / ("moved.json" if "file" in self._edits else "job.json")
+        file.write_text(json.dumps(self._job()))
+        resume = resume and bool(self._unfinished[region])
+        home, clock = str(self._folder / f"home{self._home}"), self._world.now + self._skew
+        return Call(str(file), region, home, clock, resume, self._without)
+
+    def _job(self):
+        setup, edits, suffix = self.setup, self._edits, "_b" * ("names" in self._edits)
+        reader = self._source.reader(edits) | {"name": f"source{suffix}"}
+        reader |= {"keys": ["id"]} if setup.keyed else {}
+        if setup.is_incremental:
+            reader["incremental"] = self._source.incremental
+            if self._name:
+                reader["incremental"] = self._source.incremental | {"name": f"feed {self._name}"}
+        conditions = [WHERE] * (setup.selects_by == "filter") + ["id > 0"] * ("filter" in edits)
+        steps = [reader, *({"transform": "filter", "where": each} for each in conditions)]
+        if setup.mode == "sum":
+            steps[-1] = steps[-1] | {"name": "orders"}
+            query = "select day as id, 'sum' as name, sum(v::int) as v from orders group by day"
+            steps.append({"transform": "sql", "query": query})
+        steps += [m.target.writer() | {"name": m.target.name + suffix} for m in self._models]
+        states = {
+            "folder": f"{self._folder}/state",
+            "database": f"sqlite:///{self._folder}/state.db",
+        }
+        state = {"state": states[setup.state]} if setup.state in states else {}
+        return {"params": {"region": "all"}, "steps": steps} | state

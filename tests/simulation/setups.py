@@ -1,0 +1,59 @@
+"""What stays the same through one history: the kind of source, its targets and the mode."""
+
+from typing import NamedTuple
+
+from hypothesis import strategies as st
+
+SOURCES = ("sqlite", "rest", "files", "csv", "postgresql")
+_TABLES = ("sqlite", "postgresql")
+# A mode is incremental unless it is `full`. `sum` upserts an aggregate.
+TARGETS = {
+    "append": ("sqlite", "files", "rest", "rest without keys", "postgresql"),
+    "upsert": ("sqlite", "rest", "postgresql"),
+    "replace_by": _TABLES,
+    "full append": ("sqlite", "files", "rest", "rest without keys", "postgresql"),
+    "full upsert": ("sqlite", "rest", "postgresql"),
+    "full replace": (*_TABLES, "files"),
+    "sum": _TABLES,
+}
+_MODES = (*TARGETS, "append", "append", "append", "upsert", "upsert")
+
+
+class Setup(NamedTuple):
+    mode: str
+    source: str
+    targets: tuple[str, ...]
+    cursor: str  # instant, zoneless, unix, date or id
+    order: str  # In which the source gives its records: by id, oldest first or newest first.
+    keyed: bool  # Whether the reader names its keys.
+    selects_by: str  # What picks a region: the source, a filter after it, or nothing.
+    state: str  # home, folder or database
+    postdates: bool  # Whether a record may be dated hours ahead; no machine's clock is then fast.
+
+    @property
+    def is_incremental(self):
+        return not self.mode.startswith("full")
+
+    @property
+    def appends(self):
+        return self.mode.endswith("append")
+
+
+@st.composite
+def setups(draw, modes=_MODES, sources=SOURCES, targets=None):
+    def one_of(*values):
+        return draw(st.sampled_from(values))
+
+    mode, source = one_of(*modes), one_of(*sources)
+    kinds = [kind for kind in TARGETS[mode] if kind in (targets or [kind])]
+    return Setup(
+        mode,
+        source,
+        tuple(one_of(*kinds) for _ in range(one_of(1, 1, 2))),
+        cursor=one_of("instant", "id", "zoneless", "unix", "date"),
+        order=one_of("id", "oldest", "newest"),
+        keyed=draw(st.booleans()),
+        selects_by=one_of(*["nothing" if source in ("files", "csv") else "source"] * 3, "filter"),
+        state=one_of("folder", "database", "home"),
+        postdates=source != "postgresql" and draw(st.booleans()),
+    )

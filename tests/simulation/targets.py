@@ -1,0 +1,98 @@
+"""Each kind of target gives the options that write it, and the (id, name, v) rows that it holds."""
+
+import csv
+import sqlite3
+from collections import Counter
+from contextlib import closing
+
+
+class Sqlite:
+    is_atomic, is_file = True, False
+
+    def __init__(self, name, setup, folder, services):
+        self.name, self.setup, self.folder, self.services = name, setup, folder, services
+        self.url = f"sqlite:///{folder}/{name}.db"
+
+    def writer(self):
+        options = {
+            "append": {"mode": "append"},
+            "upsert": {"mode": "upsert", "keys": ["id"]},
+            "sum": {"mode": "upsert", "keys": ["id"]},
+            "replace": {"mode": "replace", "allow_empty": True},
+            "replace_by": {"mode": "replace", "replace_by": ["region", "day"]},
+        }[self.setup.mode.removeprefix("full ")]
+        return {"write": "sql", "url": self.url, "table": "t"} | options
+
+    def rows(self):
+        with closing(sqlite3.connect(self.folder / f"{self.name}.db")) as db:
+            exists = db.execute("select 1 from sqlite_master where name = 't'").fetchall()
+            return _counted(exists and db.execute("select * from t"))
+
+
+class Postgres(Sqlite):
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.url, self._db = self.services.emptied(self.name)
+
+    def rows(self):
+        (exists,) = self._db.execute("select to_regclass('t')").fetchone()
+        return _counted(exists and self._db.execute("select * from t"))
+
+
+def _counted(rows):
+    return Counter((int(id), name, int(v)) for id, name, v, *_ in rows or ())
+
+
+class Files(Sqlite):
+    is_file = True
+
+    def writer(self):
+        replaces = self.setup.mode == "full replace"
+        path = f"{self.folder}/{self.name}/t{'' if replaces else '-{uuid}'}.csv"
+        return {"write": "csv", "path": path, "overwrite": replaces}
+
+    def rows(self):
+        texts = (path.read_text() for path in (self.folder / self.name).glob("t*.csv"))
+        return _counted(row for text in texts for row in list(csv.reader(text.splitlines()))[1:])
+
+
+class Rest(Sqlite):
+    """It stores a request once for each idempotency key."""
+
+    is_atomic, header = False, {"idempotency_header": "Key"}
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self._stored, self._keys = [], set()
+        self.answer = lambda: (True, 200)  # Whether to store a request, and its status.
+        self.services.api.routes[f"/{self.name}"] = self._store
+
+    def writer(self):
+        url = f"http://127.0.0.1:{self.services.api.server_port}/{self.name}"
+        upsert = {"mode": "upsert", "keys": ["id"], "provider_enforces_unique": True}
+        options = self.header if self.setup.appends else upsert
+        return {"write": "rest", "url": url, "batch_size": 2, "retries": 0} | options
+
+    def _store(self, _, records, headers):
+        stores, status = self.answer()
+        if stores and (not headers["Key"] or headers["Key"] not in self._keys):
+            self._keys.add(headers["Key"])
+            self._stored += [(record["id"], record["name"], record["v"]) for record in records]
+        return status, {}
+
+    def rows(self):
+        rows = list(_counted([row]).popitem()[0] for row in self._stored)
+        return Counter(rows if self.setup.appends else {row[0]: row for row in rows}.values())
+
+
+class RestWithoutKeys(Rest):
+    header = {}
+
+
+TARGETS = {
+    "sqlite": Sqlite,
+    "postgresql": Postgres,
+    "files": Files,
+    "rest": Rest,
+    "rest without keys": RestWithoutKeys,
+}

@@ -1,0 +1,10 @@
+"""Imports what a run may need, so that a forked process starts at once."""
+
+import importlib
+import pkgutil
+
+for _name in ("engine", "toolkit", "files", "csv", "sql", "rest", "transform"):
+    _package = importlib.import_module(f"levada_{_name}")
+    for _module in pkgutil.walk_packages(_package.__path__, f"levada_{_name}."):
+        importlib.import_module(_module.name)
+importlib.import_module("tests.simulation.machines")
