@@ -39,8 +39,8 @@ class Topic(contract.Reader):
     def selects(self):
         return Selection(self.folder if self.fault == "omits the topic" else self.topic)
 
-    def ends_midway(self, context, split):
-        return self.fault == "never ends"
+    def unterminated_for(self, context, split):
+        return 0 if self.fault == "never ends" else None
 
     def tables(self, context):
         hides = self.fault == "hides its fields"

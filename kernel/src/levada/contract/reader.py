@@ -109,9 +109,9 @@ class Reader(Component):
         """True if it reads what its caller hands it, which is gone once it has been read."""
         return False
 
-    def ends_midway(self, context: Context, split: Split) -> bool:
-        """After reading: True if the split's last record may not be written to its end yet."""
-        return False
+    def unterminated_for(self, context: Context, split: Split) -> float | None:
+        """After reading: if the split's last record may lack its end, for how many seconds."""
+        return None
 
     def tables(self, context: Context) -> Mapping[str, Reader]:
         """A reader for each table, read in this order. "" is named after the step."""

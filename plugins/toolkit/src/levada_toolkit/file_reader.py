@@ -47,7 +47,6 @@ __all__ = [
 
 FILE_NAME = "_file_name"
 """The field that `include_file_name` adds."""
-_REST_SECONDS = 15 * 60  # A file that has not changed for so long is taken to be whole.
 
 
 class EmptyFile(LevadaError):
@@ -89,27 +88,21 @@ class FileReader(Reader):
         asked = [pair for pair in parse_qsl(query) if not is_secret_name(pair[0])]
         return Selection([re.sub(r"(?<=://)([^/:@]*):[^/]*@", r"\1@", place), *asked], options)
 
-    def ends_midway(self, context: Context, split: Split) -> bool:
+    def unterminated_for(self, context: Context, split: Split) -> float | None:
         entry, storage = Entry(*split.spec), context.storage(self.path, self.storage)
         is_whole = "idempotency_key" in storage.conditions or entry.path.startswith("http")
-        if (
-            not self.in_lines
-            or is_whole
-            or not entry.size
-            or self.unpack
-            or compression_of(entry.path)
-        ):
-            return False
+        is_packed = self.unpack or compression_of(entry.path)
+        if not (self.in_lines and entry.size) or is_whole or is_packed:
+            return None
         if [found.version for found in storage.find(context, entry.path)] != [entry.version]:
-            return True
-        if not scheme_of(entry.path) and time.time() - os.path.getmtime(entry.path) > _REST_SECONDS:
-            return False
+            return 0
         with storage.open(context, entry) as file:
-            return (
-                file.seekable()
-                and file.seek(max(entry.size - 4, 0)) >= 0
-                and not re.search(rb"[\r\n\x1a]\0*\Z", file.read())
-            )
+            if not file.seekable():
+                return None
+            file.seek(max(entry.size - 4, 0))
+            if re.search(rb'[\r\n\x1a"]\0*\Z', file.read()):
+                return None
+        return 0 if scheme_of(entry.path) else time.time() - os.path.getmtime(entry.path)
 
     def check(self, context: Context) -> None:
         context.storage(self.path, self.storage)

@@ -142,7 +142,7 @@ class ReaderSuite(TabularSuite):
             "nested": self.nests,
             "any_storage": takes_path,
             "lost_connection": takes_path,
-            "incremental": own("read", "splits", "ends_midway") or self._overrides("add"),
+            "incremental": own("read", "splits", "unterminated_for") or self._overrides("add"),
             "rerun": own("read", "splits") or self._overrides("add"),
             "selections": own("selects") or self._overrides("another"),
         }

@@ -8,25 +8,28 @@ import pyarrow.compute as pc
 from msgspec import structs
 
 from levada.contract import Json, Reader, Split
-from levada.errors import JobError, LevadaError
-from levada.shape import Field, Incremental
+from levada.errors import JobError
+from levada.shape import Incremental
 from levada_engine.running.context import StepContext
 from levada_engine.running.ledger import Ledger
-from levada_engine.running.records import without_position
 from levada_engine.running.scratch import Scratch
 from levada_engine.state import evidence, index, upgrade
 from levada_engine.state.cursor import Cursor
-from levada_engine.state.digests import digests_of
 from levada_engine.state.feeds import FeedState
 from levada_engine.state.increment import Increment, Read
 from levada_engine.state.index import Flags, Segment
+from levada_engine.state.keys import (
+    has_fields,
+    identify,
+    is_id,
+    likely_keys,
+    primary_key,
+    stated_keys,
+)
 from levada_engine.state.model import Anchor, Mark, value_of
 from levada_engine.state.ordering import by_cursor
 from levada_engine.state.survey import Survey
 from levada_engine.state.watermark import Clock, highest, lowest
-from levada_toolkit.columns import Column, batch_of, columns_of, empty_batch, meta_of
-from levada_toolkit.projection import Projection
-from levada_toolkit.strings import only
 
 
 class CursorIncrement(Increment):
@@ -63,7 +66,6 @@ class CursorIncrement(Increment):
             feed.unindexed = not feed.upserts and bool(progress.files or progress.indexed_from)
         elif progress.cursor:
             self.cursor.beside(progress.cursor)
-        feed.progress.field = self.cursor.options.field
         if feed.has_other_dates:
             self._rewind(feed, "its dates have changed. `incremental.name` would keep its cursor")
 
@@ -114,32 +116,15 @@ class CursorIncrement(Increment):
         return self.contents(names, self._candidates(feed))
 
     def _keys(self, feed: FeedState) -> list[str]:
-        """The fields that identify a record at its source, if that is known."""
-        empty = without_position(empty_batch(self.reading.records.schema))
-        primary = [field.name for field in empty.schema if meta_of(field).key]
-        named = [] if feed.route.transforms else list(feed.route.writer.record_keys)
-        keys = (named if feed.upserts else []) or self.reader.keys or primary or named
-        try:
-            _projection(keys).apply(empty)
-        except LevadaError:
-            return []
-        return sorted(keys)
+        return stated_keys(feed, self.reading.records.schema)
 
-    def _identify(
-        self, keys: Sequence[str], with_cursor: bool, batch: pa.RecordBatch, mask: pa.Array = None
-    ) -> pa.Array:
-        """Null where a key is."""
-        columns = columns_of(_projection(keys).apply(without_position(batch))[0]) if keys else []
-        if with_cursor:
-            columns.append(Column(pa.field("\0", pa.string()), self.cursor.of(batch).texts))
-        chosen = batch_of(columns, batch.num_rows)
-        digests = digests_of(chosen, chosen.schema.names, mask)
-        return only(pc.not_equal(digests, digests_of(chosen, (), None)[0]), digests)
+    def _identity(self, feed: FeedState) -> list[str]:
+        return self._keys(feed) or likely_keys(self.reading.records.schema, self.cursor)
 
-    def _identities(self, feed: FeedState, with_cursor: bool = True) -> Scratch:
-        keys, rows = self._keys(feed), self._candidates(feed)
-        identify = partial(self._identify, keys, with_cursor or not keys)
-        return self._each_row(("identities", str(with_cursor), *keys), rows, identify)
+    def _identities(self, feed: FeedState, keys: list[str], with_cursor: bool = True) -> Scratch:
+        digests = partial(identify, keys, self.cursor if with_cursor or not keys else None)
+        what = "identities", str(with_cursor), *keys
+        return self._each_row(what, self._candidates(feed), digests)
 
     def _reaching(self, rows: Flags) -> Callable[[str], bool]:
         """Tells whether a cursor is as high as the lowest of these rows'."""
@@ -161,16 +146,33 @@ class CursorIncrement(Increment):
         return known
 
     def _by_identity(self, feed: FeedState, known: Flags) -> Flags:
-        identity = ",".join(self._keys(feed))
-        near = [s for s in self._near(feed) if identity and s.identity == identity]
-        if feed.upserts or not near or not any(self._candidates(feed).unless(known)):
+        """By key and cursor: an append does not take a record again for a change of content."""
+        near, wanted = self._near(feed), self._changeable(feed).unless(known)
+        if feed.upserts or not any(wanted):
             return known
-        delivered = (index.read(feed.shelf, segment, identities=True) for segment in near)
-        return index.match(self._identities(feed), delivered, self.context.scratch, known)
+        found = known
+        for identity in sorted({segment.identity for segment in near} - {""}):
+            if has_fields(self.reading.records.schema, keys := identity.split(",")):
+                own = (index.read(feed.shelf, s, True) for s in near if s.identity == identity)
+                found = index.match(self._identities(feed, keys), own, self.context.scratch, found)
+        return known.either(found.both(wanted))
+
+    def _changeable(self, feed: FeedState) -> Flags:
+        """The rows whose key and cursor tell who they are."""
+        rows, saved, name = self._candidates(feed), feed.progress.cursor, self.cursor.name
+        if self._keys(feed) or feed.progress.trusted or self._counts_ids(feed):
+            return rows
+        if self._identity(feed) == [name] or self.cursor.options.lookback or not saved:
+            return Flags(len(rows))
+        # These come again only because of the default lookback, which is for late records.
+        return rows.unless(self._survey.reaching(saved.value))
+
+    def _counts_ids(self, feed: FeedState) -> bool:
+        return self._identity(feed) == [self.cursor.name] and is_id(self.cursor.name)
 
     def _anchors(self, feed: FeedState, batch: pa.RecordBatch) -> list[Anchor]:
         keys = self._keys(feed)
-        digests = self._identify(keys, not keys, batch)
+        digests = identify(keys, None if keys else self.cursor, batch)
         batch, digests = batch.filter(digests.is_valid()), digests.drop_null()
         fields = set(feed.fields) - {*keys, self.cursor.name}
         return evidence.anchors_of(batch, digests, self.cursor.of(batch).texts, sorted(fields))
@@ -183,15 +185,15 @@ class CursorIncrement(Increment):
             return "same" if any(self._survey.reaching(progress.cursor.value)) else "unknown"
         strict = keys == [self.cursor.name] or feed.relation == "moved" or feed.has_other_dates
         saved = pa.array([bytes.fromhex(anchor.key) for anchor in progress.anchors], "binary")
-        again = Flags.of(
-            pc.is_in(digests.cast("binary"), saved) for digests in self._identities(feed, False)
-        )
+        identities = self._identities(feed, keys, with_cursor=False)
+        again = Flags.of(pc.is_in(digests.cast("binary"), saved) for digests in identities)
         batches = (b for b in self.reading.records.chosen(again.mask) if b.num_rows)
         found = (anchor for batch in batches for anchor in self._anchors(feed, batch[:1000]))
         verdict = evidence.verdict(progress.anchors, found, bool(keys), strict)
-        if verdict == "unknown" and any(self._by_identity(feed, known)):
-            return "other" if strict else "same"
-        return verdict
+        if verdict == "unknown" and keys and any(self._by_identity(feed, known)):
+            went_back = not any(self._survey.reaching(progress.cursor.value))
+            return "other" if strict or went_back else "same"
+        return "same" if verdict == "altered" and self._counts_ids(feed) else verdict
 
     def _goes_on(self, feed: FeedState) -> bool:
         """Whether the source still returns the records that were saved at the cursor."""
@@ -205,7 +207,6 @@ class CursorIncrement(Increment):
             return True
         if feed.relation == "moved":
             feed.part_ways()
-            feed.progress.field = self.cursor.options.field
         else:
             self._refuse(feed, verdict)
             self._rewind(feed, "the source no longer has the records that were saved at its cursor")
@@ -218,24 +219,32 @@ class CursorIncrement(Increment):
                 "would be appended twice. Give the fields that identify a record in the reader's "
                 "`keys`, or `exclude` those that change by themselves."
             )
-        if verdict == "other" and not (feed.upserts or feed.has_other_dates):
+        if verdict != "other" or feed.upserts or feed.has_other_dates:
+            return
+        if feed.saved and feed.signature.name != feed.saved.signature.name:
+            feed.become_new()  # The name is the answer to this very refusal.
+        else:
             feed.part_ways("the source has other records under the keys that were delivered")
 
     def _choose(self, feed: FeedState, from_the_start: bool) -> None:
-        progress, candidates = feed.progress, self._candidates(feed)
+        candidates = self._candidates(feed)
         known = (None if from_the_start else self._known.get(feed)) or self._by_content(feed)
         if from_the_start and any(candidates):
             self._refuse(feed, verdict := self._verdict(feed, known))
             if verdict != "same":  # Its keys may come again, for other records.
-                progress.segments = [structs.replace(s, identity="") for s in progress.segments]
-                progress.cursor = None
+                forgetting = (structs.replace(s, identity="") for s in feed.progress.segments)
+                feed.progress.segments, feed.progress.cursor = list(forgetting), None
+        progress = feed.progress
+        progress.field = self.cursor.options.field
         if not feed.upserts and progress.indexed_from:
             feed.unindexed |= any(candidates.unless(self._survey.reaching(progress.indexed_from)))
         fresh = candidates.unless(self._by_identity(feed, known))
+        if any(fresh):
+            feed.reaches, feed.high = self._reaching(fresh), self._highest(fresh)
         if feed.upserts:
             feed.new = candidates if feed.resends else self._with_later_versions(feed, fresh)
         else:
-            self._deliver(feed, fresh, self._reaching(fresh))
+            self._deliver(feed, fresh)
         if not self.reading.cut_short:
             feed.on_finish = partial(self._finish, feed, fresh, known)
 
@@ -246,7 +255,7 @@ class CursorIncrement(Increment):
         if not (any(fresh) and any(later)):
             return fresh
         if self._keys(feed) and not feed.route.transforms:
-            keys = self._identities(feed, with_cursor=False)
+            keys = self._identities(feed, self._keys(feed), with_cursor=False)
             late = fresh.unless(self._survey.reaching(self._highest(known)))
             wanted = pa.chunked_array(late.chosen(keys)).combine_chunks()
             later = later.both(Flags.of(pc.is_in(digests, wanted) for digests in keys))
@@ -258,9 +267,12 @@ class CursorIncrement(Increment):
     def _finish(self, feed: FeedState, fresh: Flags, known: Flags) -> None:
         progress, candidates = feed.progress, self._candidates(feed)
         was_format_1, is_changed = progress.format_1 is not None, any(fresh)
-        fresh = candidates if was_format_1 else fresh
-        has_identities = not feed.upserts and self._keys(feed) and any(fresh)
-        identities = self._identities(feed) if has_identities else None
+        dropped = feed.dropped or Flags(len(fresh))
+        fresh, identities = (candidates if was_format_1 else fresh).unless(dropped), None
+        if not (feed.upserts or was_format_1) and self._is_known_otherwise(feed):
+            fresh = candidates.unless(known).unless(dropped)
+        if not feed.upserts and any(fresh):
+            identities = self._identities(feed, self._identity(feed))
         self._advance(feed, is_changed)
         progress.format_1, progress.trusted = None, False
         window, hashed = self._candidates(feed), partial(self.contents, (), candidates)
@@ -268,20 +280,26 @@ class CursorIncrement(Increment):
             self._extend_index(feed, fresh, hashed, identities)
         elif any(fresh) or feed.resends or known.count(1) != sum(s.rows for s in progress.segments):
             # Only what the source holds now is what the target holds.
+            window = candidates if feed.is_read_whole else window
             hashed = hashed if progress.segments else partial(self.contents, (), window)
             progress.segments, progress.fields = [], []
             progress.indexed_from = value_of(progress.watermark)
-            self._index(feed, window, hashed, None)
+            self._index(feed, window.unless(dropped), hashed, None)
+
+    def _is_known_otherwise(self, feed: FeedState) -> bool:
+        """After an edit, the next run would not know changed records as this one has."""
+        own = ",".join(self._identity(feed))
+        return feed.progress.trusted or all(s.identity != own for s in self._near(feed))
 
     def _advance(self, feed: FeedState, is_changed: bool) -> None:
         progress, survey, clock = feed.progress, self._survey, self._clock
         top, counted_back = survey.marks()
         for group, own in survey.tops.items():
-            marks = [progress.watermarks.get(group), clock.behind(own, None)]
+            marks = [progress.watermarks.get(group), clock.behind(own)]
             if watermark := highest(self.cursor, marks):
                 progress.watermarks[group] = watermark
         if not self.reader.cursor_per:
-            clock.advance(progress, top and clock.behind(top, counted_back))
+            clock.advance(progress, top and clock.behind(top, counted_back, survey.oldest()))
         progress.cursor = highest(self.cursor, [top, progress.cursor])
         if top and (is_changed or not progress.anchors or progress.trusted):
             anchors = self._anchors(feed, survey.newest[: evidence.ANCHORS])
@@ -313,7 +331,7 @@ class CursorIncrement(Increment):
     ) -> None:
         if not any(rows):
             return
-        rejected = self.ledger.rejected_by(step.name for step in feed.route.steps)
+        rejected = self._rejected(feed)
 
         def pieces() -> Iterator[tuple[pa.Array, pa.Array, str | None]]:
             seconds = rows.chosen(identities or hashed())
@@ -325,14 +343,14 @@ class CursorIncrement(Increment):
                 # A reject that is mended under the same key and cursor is to come after all.
                 yield own, pc.coalesce(pc.if_else(pc.is_in(at, rejected), own, second), own), high
 
-        feed.add(Segment(0, identity=",".join(self._keys(feed)) if identities else ""), pieces())
+        identity = ",".join(self._identity(feed)) if identities else ""
+        feed.add(Segment(0, identity=identity), pieces())
 
     def is_sorted_for(self, feed: FeedState | None) -> bool:
         """An upsert keeps the last version of a key that it gets."""
         if not (feed and feed.upserts and feed.need == "row") or self._survey.ascending:
             return False
-        schema = self.reading.records.schema
-        primary = sorted(field.name for field in schema if meta_of(field).key)
+        primary = primary_key(self.reading.records.schema)
         return bool(feed.route.transforms) or not primary or primary != self._keys(feed)
 
     def _batches(self, feed: FeedState | None) -> Iterator[pa.RecordBatch]:
@@ -341,7 +359,3 @@ class CursorIncrement(Increment):
             return batches
         texts = self.rows_for(feed).chosen(self._survey.column("texts"))
         return by_cursor(batches, texts, self.cursor, self.context.scratch)
-
-
-def _projection(keys: Sequence[str]) -> Projection:
-    return Projection([Field(name=key) for key in keys])

@@ -6,6 +6,7 @@ from functools import partial
 from itertools import accumulate
 
 import pyarrow as pa
+from msgspec import structs
 from xxhash import xxh3_128
 
 from levada.contract import Split
@@ -117,7 +118,7 @@ class FileIncrement(Increment):
             )
         if feed.resends:
             feed.new = self.valid
-        feed.on_finish = partial(self._finish, feed, [] if feed.upserts else fresh)
+        feed.on_finish = partial(self._finish, feed, fresh)
 
     def _had(self, feed: FeedState, file: _File, known: LoadedFile | None) -> int:
         """How many of its first records the target has, though not through this feed's index."""
@@ -126,7 +127,7 @@ class FileIncrement(Increment):
             feed.unindexed |= not (unchanged or feed.upserts)
             return file.rows if unchanged else 0
         had = 0
-        for other in () if feed.upserts or feed.progress.trusted else feed.others():
+        for other in () if feed.upserts or feed.starts_over else feed.others():
             namesake = [other.files[file.name]] if file.name in other.files else []
             for each in other.files.values() if feed.is_first else namesake:
                 had = max(had, each.rows if file.begins_with(each) else 0)
@@ -149,6 +150,12 @@ class FileIncrement(Increment):
         return Flags(b"\1" * file.rows).unless(found)
 
     def _finish(self, feed: FeedState, fresh: list[tuple[_File, int, Flags]]) -> None:
+        for file, _, rows in fresh if feed.dropped else ():
+            if any(dropped := Flags((feed.dropped or b"")[file.start : file.start + file.rows])):
+                rows[:] = rows.unless(dropped)  # It is read again, as a file that was edited.
+                known = feed.progress.files[file.name]
+                feed.progress.files[file.name] = structs.replace(known, version="", digest="")
+        fresh = [] if feed.upserts else fresh
         pieces = (
             (_within(number, digests), None, str(number))
             for file, number, rows in fresh

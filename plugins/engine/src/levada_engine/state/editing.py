@@ -7,7 +7,7 @@ from levada.errors import JobError
 from levada.shape import Incremental
 from levada_engine.jobs.mapping import Job
 from levada_engine.running.looking import looking
-from levada_engine.state.cursor import Cursor
+from levada_engine.state.cursor import Cursor, is_time, point
 from levada_engine.state.feeds import FeedState
 from levada_engine.state.model import Mark, Progress
 from levada_engine.state.planning import Delta, changing
@@ -34,10 +34,17 @@ def setting(value: str) -> Edit:
         if not isinstance(reader.incremental, Incremental):
             raise JobError(f'"{feed.name}" goes by files, so it has no cursor to set.')
         start = Cursor(reader, reader.incremental).mark(value)
+        saved = feed.progress.cursor if feed.progress.field == reader.incremental.field else None
+        if saved and _kind(saved.value) not in ("text", _kind(start.value)):
+            raise JobError(f'"{value}" cannot be compared with the cursor "{saved.cursor}".')
         feed.progress = Progress(reader.incremental.field, start, trusted=True)
         feed.target.foreign = True
 
     return edit
+
+
+def _kind(value: str) -> str:
+    return "time" if is_time(value) else "text" if isinstance(point(value), str) else "number"
 
 
 def job_states(

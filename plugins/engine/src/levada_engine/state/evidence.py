@@ -13,6 +13,7 @@ from levada_toolkit.columns import columns_of
 
 ANCHORS = 8
 _FIELDS = 32
+_LINK = r"://|\?[\w-]+="
 # `altered`: the same records, though none is as it was. `other`: their keys name other records.
 Verdict = Literal["same", "altered", "other", "unknown"]
 
@@ -24,7 +25,7 @@ def anchors_of(
     cells = {}
     for column in (column for column in columns_of(batch) if column.field.name in fields):
         texts = canonical(column)
-        if not pc.match_substring(texts, "://").true_count:
+        if not pc.match_substring_regex(texts, _LINK).true_count:
             cells[column.field.name] = texts.to_pylist()
     return [
         Anchor(
@@ -41,12 +42,13 @@ def anchors_of(
 
 
 def telling(anchors: list[Anchor]) -> list[Anchor]:
-    """With only the fields that tell these records apart, such as a name but not a status."""
-    names = [
-        name
+    """With the fields that tell these records apart, such as a name but not a status, if any do."""
+    cells = {
+        name: [anchor.fields.get(name) for anchor in anchors]
         for name in (anchors[0].fields if anchors else ())
-        if len({anchor.fields.get(name) for anchor in anchors} - {None}) == len(anchors)
-    ]
+    }
+    filled = [name for name in cells if None not in cells[name]]
+    names = [name for name in filled if len(set(cells[name])) == len(anchors)] or filled
     return [Anchor(a.key, a.cursor, {n: a.fields[n] for n in names[:_FIELDS]}) for a in anchors]
 
 
@@ -60,6 +62,12 @@ def verdict(saved: Sequence[Anchor], found: Iterable[Anchor], keyed: bool, stric
         return "unknown"
     if keyed and not (strict and saved[0].fields):
         return "same"
-    if any(old.fields.items() & new.fields.items() for old, new in pairs):
+    tell_apart = len({next(iter(old.fields.values()), "") for old in saved}) == len(saved)
+    agrees = any if tell_apart else all
+    shared = (
+        [new.fields[name] == cell for name, cell in old.fields.items() if name in new.fields]
+        for old, new in pairs
+    )
+    if any(same and agrees(same) for same in shared):
         return "same" if keyed or len(saved) == 1 else "altered"
     return "other" if keyed else "unknown"

@@ -10,14 +10,13 @@ from msgspec import structs
 
 from levada.contract import Json, Need
 from levada.errors import JobError
-from levada_engine.jobs.mapping import digest
 from levada_engine.running.context import StepContext
 from levada_engine.running.scratch import Scratch
 from levada_engine.state import index
 from levada_engine.state.index import SEGMENT_ROWS, Flags, Segment
 from levada_engine.state.model import HEAD, Feed, Head, Progress, Signature, head_of, stored
 from levada_engine.state.shelves import Overtaken, Shelf
-from levada_engine.state.signature import Relation, Route, differences, find_feed
+from levada_engine.state.signature import Relation, Route, differences, find_feed, job_digest
 
 _SMALL_SEGMENTS = 16
 
@@ -31,7 +30,7 @@ class TargetState:
         self.shelf, self.context, self._run, self.expected = shelf, context, run, expected
         self.head = head_of(shelf.get(HEAD))
         self.feeds: list[FeedState] = []
-        self.foreign = self.head.foreign
+        self.foreign, self.job = self.head.foreign, job_digest(context.job)
         self._loaded: dict[str, Progress] = {}
 
     def progress_of(self, feed: Feed) -> Progress:
@@ -39,16 +38,33 @@ class TargetState:
             self._loaded[key] = self.shelf.load(feed.progress, Progress)
         return self._loaded[key]
 
+    def progress_of_other(self, key: str) -> Progress:
+        """Of a feed that another run may have moved on since this one began."""
+        try:
+            return self.progress_of(self.head.feeds[key])
+        except Overtaken:
+            self.head.feeds[key] = head_of(self.shelf.get(HEAD)).feeds.get(
+                key, self.head.feeds[key]
+            )
+            return self.progress_of(self.head.feeds[key])
+
+    def compared_with(self, feed: Feed | None) -> set[Segment]:
+        """Its segments, if this run has looked at them."""
+        seen = self._loaded.get(feed.progress[0]) if feed else None
+        return {*seen.segments, *seen.outputs} if seen else set()
+
     def find(self, signature: Signature) -> tuple[str, Relation] | None:
         """Not one that another source of this run goes on with."""
         feeds = self.head.feeds
 
         def same(each: Signature) -> str | None:
-            found = find_feed(feeds, each)
+            found = find_feed(feeds, each, self.job)
             return found[0] if found and found[1] == "same" else None
 
         taken = set(map(same, self.expected)) - {same(signature)} | {f.key for f in self.feeds}
-        return find_feed({key: feeds[key] for key in feeds if key not in taken}, signature)
+        return find_feed(
+            {key: feeds[key] for key in feeds if key not in taken}, signature, self.job
+        )
 
     def check(self) -> None:
         """Raises if another run has moved one of these feeds."""
@@ -104,7 +120,11 @@ class FeedState:
         self.fields: list[str] = []  # Those that the records have now.
         self.order: Callable[[str], Any] = str  # Of cursors.
         self.new = Flags()
+        self.high: str | None = None  # The highest cursor among the new records.
+        self.reaches: Callable[[str], bool] = lambda _: True  # Tests one against their lowest.
         self.delivered: Scratch | None = None  # Digests of the new records, if it appends.
+        self.outputs: Scratch | None = None  # Those of what the transforms have made of them.
+        self.dropped: Flags | None = None  # New rows that another day's transforms may pass on.
         self.on_finish: Callable[[], None] = lambda: None
         self.outdated: set[str] = set()
         target.feeds.append(self)
@@ -114,12 +134,25 @@ class FeedState:
         return self.route.table
 
     @property
+    def is_read_whole(self) -> bool:
+        """Another day may select older records."""
+        return (self.signature.is_dated or self.progress.drops_by_date) and not self.signature.name
+
+    @property
     def has_other_dates(self) -> bool:
         old, new = self.saved and self.saved.signature, self.signature
-        return bool(old and old.digests.dates != new.digests.dates and not new.name)
+        return bool(old and old.digests.dates != new.digests.dates and self.is_read_whole)
+
+    @property
+    def starts_over(self) -> bool:
+        """Whether the user has asked for records that may have been delivered before."""
+        return self.progress.trusted and not (self.progress.cursor or self.progress.files)
 
     def part_ways(self, cause: str = "") -> None:
         """The job selects other records than its feed did. Only an upsert may just begin anew."""
+        if self.saved and self.relation == "moved" and self.saved.job != self.target.job:
+            self.become_new()  # Another job, which reads the like of that source elsewhere.
+            return
         old = self.saved.signature if self.saved else self.signature
         why = cause or f"the job has changed: {differences(old, self.signature)}"
         where = self.context.report.where or "its target"
@@ -131,25 +164,32 @@ class FeedState:
             )
         self.context.note(f'"{self.name}" is read from the start, as {why}.')
         self.progress = Progress()
-        if not self.saved or self.relation == "moved" or self.saved.job != self._job:
+        if not self.saved or self.relation == "moved" or self.saved.job != self.target.job:
             self.become_new()  # The old feed may well go on beside this one.
 
     def become_new(self) -> None:
         self.key, self.relation, self.is_first = _new_key(), None, True
         self.saved, self._before, self.progress = None, None, Progress()
 
-    @property
-    def _job(self) -> str:
-        return digest(self.context.job)[:8]
+    def others(self, alike: bool = True) -> Iterator[Progress]:
+        """The feeds that may have delivered some of the new records.
 
-    def others(self, reaches: Callable[[str], bool] = lambda _: True) -> Iterator[Progress]:
-        """The feeds that may have delivered some of these records. `reaches` tests a cursor."""
+        Those that are `alike` have delivered each record that they read, as this one would.
+        """
         for key, feed in self.target.head.feeds.items():
-            if key != self.key and self._may_overlap(feed):
+            if key != self.key and self._may_overlap(feed) and self._is_alike(feed) == alike:
                 own = feed.signature.filters.get("incremental")
                 comparable = feed.high and own == self.signature.filters.get("incremental")
-                if not comparable or reaches(str(feed.high)):
-                    yield self.target.progress_of(feed)
+                if not comparable or self.reaches(str(feed.high)):
+                    yield self.target.progress_of_other(key)
+
+    def near(self, other: Progress, segments: Iterable[Segment]) -> list[Segment]:
+        """Those of another feed's segments in which the new records can be."""
+        comparable = other.field == self.progress.field
+        return [s for s in segments if not (comparable and s.high) or self.reaches(s.high)]
+
+    def _is_alike(self, other: Feed) -> bool:
+        return other.signature.transforms in ("", self.signature.transforms)
 
     def _may_overlap(self, other: Feed) -> bool:
         old, new = other.signature.digests, self.signature.digests
@@ -161,22 +201,22 @@ class FeedState:
             overtaken = feeds.get(self.key) != self.saved
         else:
             added = {key: feed for key, feed in feeds.items() if key not in self.target.head.feeds}
-            found = find_feed(added, self.signature)
+            found = find_feed(added, self.signature, self.target.job)
             overtaken = bool(found and found[1] != "edited")
         if overtaken:
             raise Overtaken
 
     def check_overlap(self, feeds: dict[str, Feed]) -> None:
         """Another selection may have delivered some of these records meanwhile."""
-        if self.delivered is None:
-            return
         for key, feed in feeds.items():
-            before = self.target.head.feeds.get(key)
-            if key != self.key and feed != before and self._may_overlap(feed):
-                seen = set(self.target.progress_of(before).segments if before else ())
-                fresh = set(self.target.progress_of(feed).segments) - seen
+            before, alike = self.target.head.feeds.get(key), self._is_alike(feed)
+            own = self.delivered if alike else self.outputs or self.delivered
+            if own and key != self.key and feed != before and self._may_overlap(feed):
+                now = self.target.progress_of(feed)
+                near = self.near(now, now.segments if alike else now.outputs)
+                fresh = set(near) - self.target.compared_with(before)
                 known = (index.read(self.shelf, segment) for segment in fresh)
-                if any(index.match(self.delivered, known, self.context.scratch)):
+                if any(index.match(own, known, self.context.scratch)):
                     raise Overtaken(
                         "another run has just delivered some of the same records to this target, "
                         "so this one stops. Run it again for the others."
@@ -227,8 +267,11 @@ class FeedState:
 
     def compact(self, is_behind: Callable[[Segment], bool]) -> None:
         """Joins small segments, but none that is behind the watermark with one that is not."""
+        self._compact(self.progress.segments, is_behind)
+
+    def _compact(self, segments: list[Segment], is_behind: Callable[[Segment], bool]) -> None:
         groups: dict[object, list[Segment]] = {}
-        for segment in self.progress.segments:
+        for segment in segments:
             if segment.rows < SEGMENT_ROWS // 2:
                 kind = segment.identity, segment.fields, segment.high is None, is_behind(segment)
                 groups.setdefault(kind, []).append(segment)
@@ -244,24 +287,33 @@ class FeedState:
                 high=max(highs, key=self.order, default=None),
             )
             for segment in chosen:
-                self.progress.segments.remove(segment)
+                segments.remove(segment)
             self.outdated |= index.keys_of(chosen)
-            self.progress.segments.append(index.merged(self.shelf, chosen, like))
+            segments.append(index.merged(self.shelf, chosen, like))
 
     def finish(self) -> bool:
         """Writes its new segments. False if nothing about it has changed."""
+        self.progress.drops_by_date |= self.dropped is not None
         self.on_finish()
+        if self.outputs and self.route.transforms:
+            made = index.write_all(self.shelf, self.outputs)
+            self.progress.outputs += [structs.replace(each, high=self.high) for each in made]
+            self._compact(self.progress.outputs, lambda _: False)
         if self.saved is None:
             return self.progress != Progress(self.progress.field) or bool(self.upgraded)
-        return self.progress != self._before or self.signature != self.saved.signature
+        now = self.progress, self.signature, self.target.job
+        return now != (self._before, self.saved.signature, self.saved.job)
 
     def entry(self) -> Feed:
-        if self.saved and self._before:
-            self.outdated |= {*self.saved.progress, *index.keys_of(self._before.segments)}
-        self.outdated -= index.keys_of(self.progress.segments)
+        if self.saved and (before := self._before):
+            self.outdated |= {
+                *self.saved.progress,
+                *index.keys_of(before.segments + before.outputs),
+            }
+        self.outdated -= index.keys_of(self.progress.segments + self.progress.outputs)
         highs = [segment.high or "" for segment in self.progress.segments]
         high = max(highs, key=self.order, default=None) if all(highs) else None
-        return Feed(self.signature, self.shelf.save(self.progress), self._job, high)
+        return Feed(self.signature, self.shelf.save(self.progress), self.target.job, high)
 
 
 def _new_key() -> str:

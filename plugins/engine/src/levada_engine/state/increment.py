@@ -4,10 +4,12 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from xxhash import xxh3_64_hexdigest
 
 from levada.contract import Reader, Split
 from levada.errors import JobError
+from levada.shape import Incremental
 from levada_engine.running.context import StepContext
 from levada_engine.running.inputs import stored_name
 from levada_engine.running.ledger import Ledger
@@ -18,11 +20,13 @@ from levada_engine.running.spool import Spool
 from levada_engine.state.digests import DIGEST, digests_of, names_of
 from levada_engine.state.feeds import FeedState
 from levada_engine.state.index import Flags, Segment
-from levada_toolkit.columns import POSITION, empty_batch
+from levada_engine.state.model import OpenEnd
+from levada_toolkit.columns import POSITION, empty_batch, match_name
 from levada_toolkit.file_reader import FILE_NAME
 from levada_toolkit.projection import without
 
 Read = Callable[[Sequence[Split], str], Reading]
+_REST_SECONDS = 15 * 60  # A file that has not changed for so long is taken to be whole.
 
 
 class Increment:
@@ -97,16 +101,13 @@ class Increment:
                 found.add(each)
         return self._digests[key]
 
-    def _deliver(
-        self, feed: FeedState, fresh: Flags, reaches: Callable[[str], bool] = lambda _: True
-    ) -> None:
+    def _deliver(self, feed: FeedState, fresh: Flags) -> None:
         """Of the rows that are new to an appending feed, those that no other has delivered."""
         feed.new = fresh
         if not any(fresh):
             return
-        for other in () if feed.progress.trusted else feed.others(reaches):
-            alike = other.field == feed.progress.field
-            near = (s for s in other.segments if not (alike and s.high) or reaches(s.high))
+        for other in () if feed.starts_over else feed.others():
+            near = feed.near(other, other.segments)
             known = feed.known(other, near, lambda names=(): self._hashed(feed, names))
             feed.new = feed.new.unless(known)
         if elsewhere := fresh.count(1) - feed.new.count(1):
@@ -149,9 +150,22 @@ class Increment:
         for feed in self.feeds:
             feed.on_finish = lambda: None
 
-    def new_positions(self, feed: FeedState) -> pa.Array:
-        batches = self.reading.records.chosen(feed.new.mask)
-        return pa.concat_arrays([batch[POSITION] for batch in batches])
+    def positions(self) -> Scratch:
+        return self._each_row(("positions",), Flags(b"\1" * len(self.valid)), _positions)
+
+    def new_contents(self, feed: FeedState) -> Iterator[pa.RecordBatch]:
+        """The position and the digest of each new row."""
+        pieces = zip(*map(feed.new.chosen, (self.positions(), self._hashed(feed))), strict=True)
+        return (pa.record_batch(list(p), [POSITION, "digest"]) for p in pieces if len(p[0]))
+
+    def missing_from(self, feed: FeedState, positions: pa.Array) -> Flags:
+        """The new rows that are neither at these positions nor rejected."""
+        ended = pa.concat_arrays([positions, self._rejected(feed)])
+        pieces = (pc.is_in(each, ended) for each in self.positions() if len(each))
+        return feed.new.unless(Flags.of(pieces))
+
+    def _rejected(self, feed: FeedState) -> pa.Array:
+        return self.ledger.rejected_by(step.name for step in feed.route.steps)
 
     @property
     def used(self) -> Flags:
@@ -164,16 +178,43 @@ class Increment:
     def _hold_back_open_ends(self) -> None:
         """A last record that may be half written waits until its file is seen to rest."""
         end, reading = 0, self.reading
-        open_ends: dict[str, str] = {}
+        open_ends: dict[str, OpenEnd] = {}
         for split, rows in zip(reading.splits, reading.rows or (), strict=False):
             end += rows
-            if rows and self.feeds and self.reader.ends_midway(self.context, split):
-                open_ends[name := stored_name(split.name)] = version = split.version or ""
-                if all(feed.progress.open_ends.get(name) != version for feed in self.feeds):
-                    self.valid[end - 1] = 0
-                    self.context.note(
-                        f"{name} is new and ends without a line break, so it may still be "
-                        "growing. Its last record is left for the next run."
-                    )
+            age = self.reader.unterminated_for(self.context, split) if rows and self.feeds else None
+            if age is None:
+                continue
+            first = self._digest_at(end - rows) if rows > 1 else ""
+            now = open_ends[name := stored_name(split.name)] = OpenEnd(split.version or "", first)
+            before = [
+                f.progress.open_ends[name] for f in self.feeds if name in f.progress.open_ends
+            ]
+            # One that is written anew for each run would never be seen to rest.
+            is_whole = any(b.version == now.version or b.first not in ("", first) for b in before)
+            if not (is_whole or age > _REST_SECONDS or all(map(self._is_mended_later, self.feeds))):
+                self.valid[end - 1] = 0
+                self.context.warn(
+                    f"{name} has just changed and ends without a line break, so it may still be "
+                    "growing. Its last record is left for the next run."
+                )
         for feed in self.feeds:
             feed.progress.open_ends = open_ends
+
+    def _digest_at(self, row: int) -> str:
+        wanted = Flags(len(self.valid))
+        wanted[row] = 1
+        return pa.concat_arrays(list(wanted.chosen(self.contents((), wanted))))[0].as_py().hex()  # type: ignore[no-any-return]
+
+    def _is_mended_later(self, feed: FeedState) -> bool:
+        """Whether the whole record would take the place of one whose last field is cut short."""
+        last = [n for n in self.reading.records.schema.names if n not in (FILE_NAME, POSITION)][-1]
+        keys = [*feed.route.writer.record_keys, *self.reader.keys]
+        cursor = isinstance(self.reader.incremental, Incremental) and self.reader.incremental.field
+        is_plain = (
+            keys and feed.route.writer.upserts and not (feed.route.transforms or self.reader.fields)
+        )
+        return bool(is_plain) and not match_name(last, [*keys, cursor or ""])
+
+
+def _positions(batch: pa.RecordBatch, _: pa.Array) -> pa.Array:
+    return batch[POSITION]

@@ -38,6 +38,8 @@ class Signature(Struct, frozen=True, omit_defaults=True):
     params: dict[str, Any] = {}
     name: str = ""
     uses_variables: bool = False  # In its filters.
+    transforms: str = ""  # Their digest, if there are any.
+    is_dated: bool = False  # Whether its reader has a date placeholder.
 
 
 class Mark(Struct, frozen=True, array_like=True):
@@ -68,6 +70,13 @@ class LoadedFile(Struct, frozen=True, array_like=True):
     is_open: bool = False  # Whether its last record had no line break after it.
 
 
+class OpenEnd(Struct, frozen=True, array_like=True):
+    """A file whose last record had no line break after it."""
+
+    version: str
+    first: str  # The digest of its first record, if that is another one.
+
+
 class Progress(Struct, omit_defaults=True):
     """How far a feed has come."""
 
@@ -80,9 +89,11 @@ class Progress(Struct, omit_defaults=True):
     watermarks: dict[str, Mark] = {}  # For a reader with a cursor for each parent.
     anchors: list[Anchor] = []
     files: dict[str, LoadedFile] = {}
-    open_ends: dict[str, str] = {}  # The versions of files whose last record was held back.
+    open_ends: dict[str, OpenEnd] = {}
     segments: list[Segment] = []
+    outputs: list[Segment] = []  # What its transforms have made of the records, if it appends.
     fields: list[list[str]] = []
+    drops_by_date: bool = False  # Whether a transform with a date placeholder has dropped records.
     indexed_from: str | None = None  # Of records behind this cursor the segments know nothing.
     trusted: bool = False  # The user vouches for it, so the next run asks for no evidence.
     format_1: str | None = None  # That format's digests of the records at the cursor.

@@ -29,8 +29,9 @@ from levada_engine.state.increment import Increment
 from levada_engine.state.index import Flags
 from levada_engine.state.model import HEAD, Progress, head_of
 from levada_engine.state.needs import need_of, refuse_mixture, transforms_between, upserts
+from levada_engine.state.outputs import output_digests
 from levada_engine.state.shelves import Shelf, StoreShelf, TargetShelf
-from levada_engine.state.signature import Route, signature_of, target_key
+from levada_engine.state.signature import Route, has_dates, signature_of, target_key
 from levada_toolkit.columns import POSITION, Column, batch_of, columns_of, empty_batch
 from levada_toolkit.forms import flatten, present_column
 
@@ -160,6 +161,9 @@ class Delta:
                 feed.progress, feed.is_first = Progress(trusted=True), False
             elif feed.relation == "edited":
                 feed.part_ways()
+            elif feed.signature.name and feed.saved:  # Its name vouches for any edit.
+                old, new = feed.saved.signature.digests, feed.signature.digests
+                feed.progress.trusted |= old.filters != new.filters
 
     def look_at_target(self) -> None:
         """Once all is read: keeps the target's records, if no index tells whether it has these."""
@@ -193,25 +197,81 @@ class Delta:
         records = self._flow.records(self._step.sources[0], self._table, self.feeds)
         if any(feed.need == "table" for feed in own):
             records = self._only(records, "new", self._from_new_rows)
+        if any(self._is_dated(step) for feed in own for step in feed.route.transforms):
+            records = self._note_dropped(records)
+        if any(not f.upserts and (f.route.transforms or any(f.others(alike=False))) for f in own):
+            records = self._only(records, "own", self._not_from_others)
         if self._held and self._held.rows:
             records = self._only(records, "lacking", self._not_held)
         return records
 
+    def _kept(self, records: Records, stage: str) -> Spooled:
+        return self._flow.keep(self._step.name, self._table, records, stage + self._scope.attempt)
+
     def _only(self, records: Records, stage: str, choose: Callable[[Spooled], Flags]) -> Records:
-        kept = self._flow.keep(self._step.name, self._table, records, stage + self._scope.attempt)
+        kept = self._kept(records, stage)
         wanted = choose(kept)
         self._ledger.count(self._step.name, filtered=wanted.count(0))
         return kept.only(wanted.mask)
 
-    def _from_new_rows(self, records: Spooled) -> Flags:
+    def _merging(self) -> str | None:
+        """A transform whose records stand for no single source record."""
         steps = upstream(self._step, self._scope.job.steps)
-        if merging := next((s.name for s in steps if s.name in self._flow.positionless), None):
+        return next((s.name for s in steps if s.name in self._flow.positionless), None)
+
+    def _new_contents(self) -> Iterator[pa.RecordBatch]:
+        for source, feed in self.feeds.items():
+            yield from self._flow.increments[source].new_contents(feed)
+
+    def _is_dated(self, step: Step) -> bool:
+        return has_dates(self._scope.job.steps[step.name])
+
+    def _note_dropped(self, records: Records) -> Records:
+        """What a filter drops for its date is not done with: another day may want it."""
+        kept = self._kept(records, "passed")
+        positions = pa.concat_arrays([batch[POSITION] for batch in kept])
+        for source, feed in self.feeds.items():
+            if feed.need != "all" and not self._merging():
+                dropped = self._flow.increments[source].missing_from(feed, positions)
+                undated = (step for step in feed.route.transforms if not self._is_dated(step))
+                for_good = sum(self._scope.contexts[step.name].report.filtered for step in undated)
+                feed.dropped = dropped if dropped.count(1) > for_good else None
+        return kept
+
+    def _not_from_others(self, records: Spooled) -> Flags:
+        context, own = self._context, list(self._own())
+        sources, incoming, delivered = (context.scratch() for _ in range(3))
+        for batch in self._new_contents():
+            sources.add(batch)
+        for digests in output_digests(records, sources):
+            incoming.add(digests)
+        near = {  # By their place, as two feeds may have equal segments.
+            (id(other), number): segment
+            for feed in own
+            for other in (() if feed.starts_over else feed.others(alike=False))
+            for number, segment in enumerate(other.outputs)
+            if feed.near(other, [segment])
+        }
+        known = (index.read(self.shelf, segment) for segment in near.values())
+        found = index.match(incoming, known, context.scratch)
+        if count := found.count(1):
+            context.note(
+                f"{count:,} records are left out, as another selection has delivered them already."
+            )
+        wanted = Flags(b"\1" * len(found)).unless(found)
+        for digests in wanted.chosen(incoming):
+            delivered.add(digests)
+        for feed in (feed for feed in own if any(feed.new)):
+            feed.outputs = delivered
+        return wanted
+
+    def _from_new_rows(self, records: Spooled) -> Flags:
+        if merging := self._merging():
             raise JobError(
                 f'the records of "{merging}" do not stand for single records of its incremental '
                 "source, so each run would append all of them again. Upsert them instead."
             )
-        increments = self._flow.increments
-        new = pa.chunked_array(increments[s].new_positions(f) for s, f in self.feeds.items())
+        new = pa.chunked_array((batch[POSITION] for batch in self._new_contents()), pa.int64())
         positions = pa.chunked_array(batch[POSITION] for batch in records)
         return Flags.of(pc.is_in(positions, new).chunks)
 

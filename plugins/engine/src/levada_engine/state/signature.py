@@ -88,18 +88,38 @@ def signature_of(route: Route, job: Job, dated_target: bool = False) -> Signatur
     name = (options and options.name) or ""
     in_filters = any(text in json.dumps(filters) for text in variables)
     source, filters, server, params = redact([list(filter(None, source)), filters, server, params])
-    return Signature(digests, source, filters, server, params, redact(name), in_filters)
+    transforms = digest(more["transforms"])[:8] if route.transforms else ""
+    dated_source = has_dates(steps[0])
+    return Signature(
+        digests, source, filters, server, params, redact(name), in_filters, transforms, dated_source
+    )
+
+
+def has_dates(step: Step) -> bool:
+    return any(value.source == "date" for value in placeholders_in([step.raw]))
+
+
+def job_digest(name: str) -> str:
+    return digest(name)[:8]
+
+
+def _outline(signature: Signature) -> str:
+    """How it shapes its records, whatever values it compares them with."""
+    shape = [signature.filters.get(name) for name in (*_SHAPE, "incremental", "transforms")]
+    return re.sub(r"'[^']*'|\d+", "", json.dumps(shape))
 
 
 Relation = Literal["same", "moved", "edited"]
 
 
-def find_feed(feeds: Mapping[str, Feed], wanted: Signature) -> tuple[str, Relation] | None:
+def find_feed(
+    feeds: Mapping[str, Feed], wanted: Signature, job: str
+) -> tuple[str, Relation] | None:
     """The feed that a job goes on with, or was before an edit. None if it is a new one."""
     new = wanted.digests
 
-    def relation(known: Signature) -> tuple[int, Relation] | None:
-        old = known.digests
+    def relation(feed: Feed) -> tuple[int, Relation] | None:
+        known, old = feed.signature, feed.signature.digests
         same_server = (old.server, old.account) == (new.server, new.account)
         if known.name or wanted.name:
             if (known.name, old.params) == (wanted.name, new.params):
@@ -113,11 +133,16 @@ def find_feed(feeds: Mapping[str, Feed], wanted: Signature) -> tuple[str, Relati
         if wanted.name or old.params != new.params:
             return None
         if old.filters == new.filters:
-            return 2 if old.server == new.server else 3, "moved"
-        return (4, "edited") if old.environment == new.environment else None
+            return 2 + (old.server != new.server) + 2 * (feed.job != job), "moved"
+        if old.environment != new.environment:
+            return None
+        if feed.job == job:
+            return 6, "edited"
+        # Another job that only picks other records of this source has a feed of its own.
+        return None if _outline(known) == _outline(wanted) else (7, "edited")
 
     # Of several that fit as well, the one that ran last.
-    ranked = ((relation(feeds[key].signature), key) for key in reversed(list(feeds)))
+    ranked = ((relation(feeds[key]), key) for key in reversed(list(feeds)))
     best = min(
         ((*fit, key) for fit, key in ranked if fit), key=lambda found: found[0], default=None
     )

@@ -96,6 +96,10 @@ class Survey:
         found = self.cursor.of(self.newest)
         return found.mark(0), found.mark(LOOKBACK_RECORDS - 1) if self._least else None
 
+    def oldest(self) -> Mark | None:
+        """Of the `newest`."""
+        return None if self.newest is None else self.cursor.of(self.newest[-1:]).mark(0)
+
     def column(self, name: str) -> Iterator[pa.Array]:
         return (batch[name] for batch in self._columns)
 

@@ -42,8 +42,13 @@ class Clock:
         unit = self._unit(lowest)
         return unit and (self._ended + _DAY) * unit  # type: ignore[return-value]
 
-    def behind(self, top: Mark, counted_back: Mark | None) -> Mark | None:
-        """Where to read on. `counted_back` is LOOKBACK_RECORDS before `top`, if so many came."""
+    def behind(
+        self, top: Mark, counted_back: Mark | None = None, oldest: Mark | None = None
+    ) -> Mark | None:
+        """Where to read on. `counted_back` is LOOKBACK_RECORDS before `top`, if so many came.
+
+        Of fewer, the `oldest` stays in reach, since `top` may be a stray value far above the rest.
+        """
         cursor, lookback, unit = self._cursor, self._cursor.options.lookback, self._unit(top.value)
         at = cursor.order(top.value)
         if lookback:
@@ -55,7 +60,7 @@ class Clock:
         elif counted_back or isinstance(at, str):
             return counted_back
         else:
-            return cursor.earlier(top, Decimal(LOOKBACK_RECORDS))
+            return lowest(cursor, [cursor.earlier(top, Decimal(LOOKBACK_RECORDS)), oldest or top])
         if not unit or (seconds := Decimal(at) / unit) < self._began - _DAY:
             return near
         # Counted from the cursor, so that its zone and a clock that is off do not matter.
