@@ -7,6 +7,8 @@ import pytest
 
 from tests.nights.places import CURSORS, records, refusal, run
 
+SOON = datetime.now(UTC) + timedelta(hours=3)
+
 
 def nights(source, writer, *holdings, **options):
     """How many records each run writes."""
@@ -78,6 +80,7 @@ def test_a_record_that_is_updated_after_its_page_was_read_comes_next_time(serve,
     "cursors",
     [
         ("2025-01-01", "2062-01-01", "2025-01-02"),
+        ("2025-01-01T00:00:00Z", SOON.isoformat(timespec="seconds"), "2025-01-02T00:00:00Z"),
         (1735689600000, 2903299200000, 1735689700000),
         (20250101, 20620101, 20250102),
     ],

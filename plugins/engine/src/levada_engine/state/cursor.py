@@ -46,10 +46,6 @@ def is_time(text: str) -> bool:
     return False
 
 
-def has_zone(time: str) -> bool:
-    return datetime.fromisoformat(time).tzinfo is not None
-
-
 def point(value: str) -> Point:
     if is_time(value):
         fraction = re.search(r"\.\d+", value)

@@ -7,11 +7,11 @@ from math import ceil
 
 from levada.contract import Horizon
 from levada_engine.jobs.placeholders import duration_of
-from levada_engine.state.cursor import Cursor, has_zone, is_time, per_second, point
+from levada_engine.state.cursor import Cursor, is_time, per_second, point
 from levada_engine.state.model import Mark, Progress
 
 LOOKBACK_SECONDS, LOOKBACK_RECORDS = 15 * 60, 1000
-_DAY, _FARTHEST_WEST = 86_400, 12 * 3600
+_DAY, _CLOCKS_DIFFER = 86_400, 60
 _UNIX_TIMES_BEGIN = 10**9
 
 
@@ -38,9 +38,9 @@ class Clock:
         return unit if seems_one and not cursor.declared.type else None
 
     def future(self, lowest: str) -> Decimal | None:
-        """The point past which a record is dated in the future, in whichever zone."""
+        """The point past which a record is dated in the future. It is only read again."""
         unit = self._unit(lowest)
-        return unit and (self._ended + _DAY) * unit  # type: ignore[return-value]
+        return unit and (self._ended + _CLOCKS_DIFFER) * unit  # type: ignore[return-value]
 
     def behind(
         self, top: Mark, counted_back: Mark | None = None, oldest: Mark | None = None
@@ -64,15 +64,13 @@ class Clock:
         if not unit or (seconds := Decimal(at) / unit) < self._began - _DAY:
             return near
         # Counted from the cursor, so that its zone and a clock that is off do not matter.
-        now = self._ended
-        if seconds > now and is_time(top.value) and not has_zone(top.value):
-            now -= _FARTHEST_WEST
         if since := self._horizon.open_since:
             margin = self._began - Decimal(since.timestamp())
         else:
             margin = Decimal(self._seconds + (0 if lookback else LOOKBACK_SECONDS))
         return lowest(
-            cursor, [near, cursor.earlier(top, _whole(max(seconds - now, Decimal(0)) + margin))]
+            cursor,
+            [near, cursor.earlier(top, _whole(max(seconds - self._ended, Decimal(0)) + margin))],
         )
 
     def advance(self, progress: Progress, safe: Mark | None) -> None:
