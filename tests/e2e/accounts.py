@@ -53,6 +53,8 @@ class Handler(BaseHTTPRequestHandler):
                 api.stored[self.account] += body if isinstance(body, list) else [body]
         self.reply(status, {})
 
+    do_PUT = do_POST
+
     def reply(self, status, data):
         self.send_response(status)
         self.send_header("Content-Length", str(len(body := json.dumps(data).encode())))

@@ -91,7 +91,7 @@ def jwt(subject, issued):
     return f"eyJhbGciOiJIUzI1NiJ9.{claims.decode().rstrip('=')}.signed-{subject}"
 
 
-@pytest.mark.parametrize("source", [CSV])
+@pytest.mark.parametrize("source", [CSV, DELTA], ids=["full", "incremental"])
 @pytest.mark.parametrize("way", ["job", "same variable", "session", "tenant", "subject"])
 def test_one_file_goes_whole_to_each_account(api, source, way):
     def call(account, issued):
@@ -110,7 +110,7 @@ def test_one_file_goes_whole_to_each_account(api, source, way):
     assert (api.ids("a"), api.ids("b")) == ("1234", "1234")
 
 
-@pytest.mark.parametrize("source", [CSV])
+@pytest.mark.parametrize("source", [CSV, DELTA], ids=["full", "incremental"])
 def test_a_moved_job_with_a_renewed_credential_is_the_same(api, source):
     put("old.json", mapping(source, write=api.writer(**bearer("${env:OUT}"))))
     run("old.json")
@@ -119,7 +119,7 @@ def test_a_moved_job_with_a_renewed_credential_is_the_same(api, source):
     assert (run("new.json").status, api.ids("a")) == ("succeeded", "1234")
 
 
-@pytest.mark.parametrize("source", [CSV])
+@pytest.mark.parametrize("source", [CSV, DELTA], ids=["full", "incremental"])
 @pytest.mark.parametrize("second", ["${env:B}", "token-of-b", "${env:A}"])
 def test_two_targets_may_have_one_address(api, source, second):
     first = "token-of-a" if second == "token-of-b" else "${env:A}"

@@ -118,11 +118,11 @@ def test_a_doubt_blocks_nothing_and_stays_listed_on_any_machine(api, lose_home, 
 
 
 @pytest.mark.parametrize(
-    ("state", "moment", "nth"), [(STORES[0], "before finish", 1), (STORES[1], "after request", 1)]
+    ("state", "moment", "nth"), [(STORES[0], "before finish", 1), (STORES[1], "before reply", 2)]
 )
 def test_a_killed_run_is_resumed_in_a_new_home(api, lose_home, state, moment, nth):
     put("job.json", mapping(CSV, write=api.writer(idempotency_header="Key"), state=state))
-    api.fail(1 if moment == "after request" else 0, 200)
+    api.fail(0)
     assert killed(moment, nth, "run", "job.json")
     lose_home()
     assert (run("job.json", resume=True).status, api.ids()) == ("succeeded", "1234")
@@ -145,6 +145,52 @@ def test_a_run_killed_at_its_very_end_is_not_repeated_for_a_renewed_token(api, m
     monkeypatch.setenv("IN", "renewed-a")
     assert (run("job.json").status, api.ids()) == ("succeeded", "1")
     assert (run("job.json").status, api.ids()) == ("succeeded", "11")
+
+
+@pytest.mark.parametrize("options", [{}, {"mode": "append"}])
+def test_a_new_home_resumes_a_table_by_what_it_holds(api, lose_home, options):
+    run(job := mapping(CSV, write=into_sqlite(**options)))
+    lose_home()
+    assert "had committed" in run(job, resume=True).notes[1]
+    put("in.csv", "id\n4\n5\n")
+    lose_home()
+    assert run(job, resume=True).written == (2 if options else 0)
+    assert len(rows("SELECT id FROM t")) == (6 if options else 4)
+
+
+def test_a_table_made_by_a_failed_run_is_added_to_under_a_renewed_token(api, monkeypatch):
+    api.records["a"] = [{"id": 1}, {"id": 2}]
+    put("get.json", mapping(api.reader(**bearer("${env:IN}")), write=into_sqlite()))
+    workflow({"run": "get.json"}, {"run": "send.json", "after": "get"})
+    put("send.json", mapping(CSV, write=api.writer()))
+    for token in ("token-of-a", "renewed-a"):
+        monkeypatch.setenv("IN", token)
+        api.records["a"].append({"id": len(api.records["a"]) + 1})
+        report = run()
+    assert (report.error, rows("SELECT id FROM t")) == (None, [(1,), (2,), (3,), (4,)])
+
+
+@pytest.mark.parametrize("elsewhere", [False, True])
+def test_a_workflows_doubt_is_resolved_from_any_shell(api, lose_home, monkeypatch, elsewhere):
+    put("job.json", mapping(CSV, write=api.writer()))
+    workflow({"run": "job.json"})
+    monkeypatch.setenv("LEVADA_STATE", str(Path("state").absolute()))
+    api.fail(2, 502)
+    failed = run()
+    with monkeypatch.context() as shell:
+        lose_home() if elsewhere else shell.delenv("LEVADA_STATE")
+        assert resolve(failed.run, delivered=True) == 1
+    assert (run().status, api.ids()) == ("succeeded", "1234")
+
+
+def test_a_put_leaves_the_value_that_the_source_has_now(api):
+    job = mapping(CSV, write=api.writer(method="PUT", url=api.url + "/{id}"))
+    for value, nth in (("open", 2), ("closed", 2), ("open", 0)):
+        put("in.csv", f"id,v\n1,{value}\n2,{value}\n")
+        api.fail(nth, 502)
+        report = run(job)
+    assert report.status == "succeeded"
+    assert {each["id"]: each["v"] for each in api.stored[""]} == {1: "open", 2: "open"}
 
 
 def test_a_rerun_names_its_own_rejects_and_is_the_last_run(api):

@@ -17,7 +17,6 @@ from levada_engine.running.context import Busy, Scope, StepContext
 from levada_engine.state import index
 from levada_engine.state.index import SEGMENT_ROWS, Segment
 from levada_engine.state.model import HEAD, Head, head_of, stored
-from levada_engine.state.model import LoadName as Listed
 from levada_engine.state.shelves import Overtaken, Shelf
 
 BEAT_SECONDS, LEASE_SECONDS = 1.0, 6.0
@@ -41,7 +40,7 @@ def finish(shelf: Shelf, key: str, keep: bool, also: Callable[[Head], None] | No
         head = head_of(old)
         if also:
             also(head)
-        listed = head.loads.pop(key, None)
+        listed = head.loads.pop(key, None) is not None
         spent[:] = [head.finished] if keep else [key]
         if keep and listed:
             head.finished = key
@@ -77,7 +76,7 @@ class Load:
 
     def _named(self, revive: Callable[[LoadLog], bool]) -> dict[str, LoadName]:
         head = head_of(self.shelf.get(HEAD))
-        alike = [key for key, listed in head.loads.items() if listed.call == self.name.call]
+        alike = [key for key, call in head.loads.items() if call == self.name.call]
         logs = ((key, log_of(self.shelf, key)) for key in filter(None, [*alike, head.finished]))
         return {
             key: log.name for key, log in logs if log and log.name and (key in alike or revive(log))
@@ -156,9 +155,9 @@ class Load:
 
     def _list(self, old: Json) -> Json:
         head = head_of(old)
-        if self._former not in ("", head.finished) and not head.loads.pop(self._former, None):
+        if self._former not in ("", head.finished) and head.loads.pop(self._former, None) is None:
             raise Overtaken(BUSY)
-        head.loads[self.key] = Listed(self.name.call, "", "")
+        head.loads[self.key] = self.name.call
         head.finished = "" if head.finished in (self.key, self._former) else head.finished
         return stored(head)
 

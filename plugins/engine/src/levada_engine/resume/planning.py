@@ -2,6 +2,8 @@
 
 import os
 
+from msgspec import structs
+
 from levada.contract import Writer
 from levada_engine.jobs.graph import Step
 from levada_engine.jobs.mapping import Job, digest
@@ -20,8 +22,13 @@ from levada_engine.state.shelves import Shelf, StoreShelf
 from levada_engine.state.signature import signature_of
 
 
-def load_of(step: Step, table: str, scope: Scope, flow: Flow, in_store: bool = False) -> Load:
-    """Not yet opened. A delta's load is the same on any day, as its feed is."""
+def load_of(
+    step: Step, table: str, scope: Scope, flow: Flow, in_store: bool = False, is_sure: bool = True
+) -> Load:
+    """Not yet opened. A delta's load is the same on any day, as its feed is.
+
+    One whose source's account is not sure has a name of its own, and is found by its records.
+    """
     job, context = scope.job, scope.contexts[step.name]
     writer: Writer = step.variants.get(table, step.component)
     origins = flow.origins(step.sources[0], table)
@@ -30,6 +37,8 @@ def load_of(step: Step, table: str, scope: Scope, flow: Flow, in_store: bool = F
         route_of(job.timeless if is_delta else job, scope, flow, o, step, table) for o in origins
     ]
     found = [signature_of(route, job, dated_target=True).digests for route in routes]
+    if not is_sure:
+        found = [structs.replace(each, account=scope.run) for each in found]
     dates = [] if is_delta else [each.dates for each in found]
     piped = any(route.reader.is_piped for route in routes)  # It may be other records each time.
     task = "" if is_delta else job.request.task

@@ -44,6 +44,12 @@ def recover(job: Job, run: Run, report: Report, journal: Journal) -> None:
     if not (steps := [step for step in report.steps if _is_unlogged(step, job)]):
         return
     then = evolve(job.at(report.now), request=evolve(job.request, dry_run=True))
+    # Format 1 noted no credentials, so a source that has some may have been another account's.
+    is_sure = all(
+        step.login == job.logins[step.name].digest
+        for step in report.steps
+        if step.kind == "reader" and step.name in job.steps
+    )
     scope = Scope(then, run["id"], journal)
     with (
         closing(scope),
@@ -66,9 +72,8 @@ def recover(job: Job, run: Run, report: Report, journal: Journal) -> None:
                     found = _delivered(step, table, committed, scope, flow, ledger)
                 if flow.reread and input_since(report, then, run["format"] == 1) != "same":
                     raise JobError(_unknown(run["id"], step))
-                step.loads[table] = _persist(
-                    found, partial(load_of, context.definition, table, scope, flow), job, journal
-                )
+                make = partial(load_of, context.definition, table, scope, flow, is_sure=is_sure)
+                step.loads[table] = _persist(found, make, job, journal)
             journal.save(report, durable=True)
 
 

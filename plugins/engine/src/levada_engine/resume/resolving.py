@@ -1,6 +1,7 @@
 """`levada resolve`: the user says what became of records in doubt."""
 
 import os
+from collections.abc import Iterable
 from typing import Any
 
 from attrs import evolve
@@ -15,23 +16,54 @@ from levada_engine.resume.facts import report_of
 from levada_engine.resume.loads import Load
 from levada_engine.resume.model import LoadName
 from levada_engine.resume.recovery import recover
+from levada_engine.running.context import Scope
 from levada_engine.running.looking import looking
 from levada_engine.state.shelves import StoreShelf
 
 _ANY_JOB: dict[str, Any] = {"steps": [{"read": "memory", "records": None}]}
+_DOUBTS = "doubts"  # Stands for a target in a store. It lists the logs of each run that has one.
+
+
+def list_doubts(scope: Scope) -> None:
+    """In the job's store, so that they can be resolved when this home is gone."""
+    steps = [step for step in scope.report.steps if step.in_doubt]
+    found = {reference for step in steps for reference in step.loads.values()}
+    shelf = StoreShelf(scope.store, scope.contexts[steps[0].name], _DOUBTS)
+    for run in filter(None, (scope.run, scope.job.request.parent)):
+        shelf.swap(run, lambda old: sorted(found.union(old or ())))
 
 
 def resolve(name: str, delivered: bool) -> int:
     """The number of records that were in doubt, in a run and its tasks."""
     with Journal() as journal:
-        first = journal.run(name)
-        if first["status"] == "running":
-            raise JobError(f"run {first['id']} is still going.")
-        runs = (journal.run(member) for member in journal.family(first["id"]))
-        count = sum(_resolve(run, delivered, journal) for run in runs if run["kind"] == "mapping")
-        if not count:
-            raise JobError(f"run {first['id']} has no record in doubt.")
+        if name != "last" and os.environ.get("LEVADA_STATE") and not journal.find(name):
+            count = _resolve_listed(name, delivered, journal)
+        else:
+            count = _resolve_family(name, delivered, journal)
+    if not count:
+        raise JobError(f"run {name} has no record in doubt.")
+    return count
+
+
+def _resolve_listed(run: str, delivered: bool, journal: Journal) -> int:
+    job = load_mapping(Request(job=_ANY_JOB), needs_target=False)
+    with looking(job, journal=journal) as (scope, _, _):
+        shelf = StoreShelf(scope.store, next(iter(scope.contexts.values())), _DOUBTS)
+        if count := _settle(scope, shelf.get(run) or (), delivered):
+            shelf.swap(run, lambda _: None)
         return count
+
+
+def _resolve_family(name: str, delivered: bool, journal: Journal) -> int:
+    try:
+        first = journal.run(name)
+    except JobError as error:
+        hint = "For a run of another machine, set LEVADA_STATE to its job's `state`."
+        raise JobError(f"{error} {hint}") from None
+    if first["status"] == "running":
+        raise JobError(f"run {first['id']} is still going.")
+    runs = (journal.run(member) for member in journal.family(first["id"]))
+    return sum(_resolve(run, delivered, journal) for run in runs if run["kind"] == "mapping")
 
 
 def _whole_job(run: Run) -> Job:
@@ -43,13 +75,27 @@ def _whole_job(run: Run) -> Job:
 def _store_job(run: Run, report: Report) -> Job:
     """One with the same state store, which needs none of the run's other secrets."""
     request, data = Request(**run["request"]), dict(_ANY_JOB)
-    if report.state_store and request.file:
+    if report.state_store and request.file and os.path.isfile(request.file):
         written = load(evolve(request, job=None)).data
         data |= {key: written[key] for key in ("state", "params", "timezone") if key in written}
-    elif report.state_store and "***" not in report.state_store:
-        data["state"] = report.state_store
+    if report.state_store and "***" not in report.state_store:
+        data.setdefault("state", report.state_store)
+    elif report.state_store and not ("state" in data or os.environ.get("LEVADA_STATE")):
+        raise JobError(f"run {run['id']} kept its state in {report.state_store}. Set LEVADA_STATE.")
     job = Request(file=request.file, job=data, inherited=report.params, now=report.now)
     return load_mapping(job, needs_target=False)
+
+
+def _settle(scope: Scope, references: Iterable[str], delivered: bool) -> int:
+    (context,), count = scope.contexts.values(), 0
+    for target, _, key in (found.rpartition("/") for found in references if "/" in found):
+        log = Load(StoreShelf(scope.store, context, target), key, LoadName(), scope, context)
+        log.open(scope.owner, lambda _: False, start_over=False)
+        count += log.in_doubt
+        for doubt in list(log.log.doubts):
+            log.settle(doubt, delivered)
+        log.close()
+    return count
 
 
 def _resolve(run: Run, delivered: bool, journal: Journal) -> int:
@@ -59,23 +105,12 @@ def _resolve(run: Run, delivered: bool, journal: Journal) -> int:
     if not any(step.loads for step in report.steps):
         return 0
     with looking(_store_job(run, report), journal=journal) as (scope, _, _):
-        (context,) = scope.contexts.values()
         for step in report.steps:
-            for target, _, key in (found.rpartition("/") for found in step.loads.values()):
-                if not target:
-                    continue
-                shelf = StoreShelf(scope.store, context, target)
-                log = Load(shelf, key, LoadName(), scope, context)
-                log.open(scope.owner, lambda _: False, start_over=False)
-                settled = log.in_doubt
-                for doubt in list(log.log.doubts):
-                    log.settle(doubt, delivered)
-                log.close()
+            if settled := _settle(scope, step.loads.values(), delivered):
                 count += settled
-                if settled:
-                    step.written += settled * delivered
-                    step.in_doubt, step.in_doubt_records = 0, []
-                    step.outcome = "partly written" if step.written else "unchanged"
+                step.written += settled * delivered
+                step.in_doubt, step.in_doubt_records = 0, []
+                step.outcome = "partly written" if step.written else "unchanged"
     report.add_up()
     journal.save(report)
     return count

@@ -263,7 +263,9 @@ class Tracker:
             named = [p if isinstance(p, str) else self._stream.position(p) for p in known]  # type: ignore[union-attr]
             found += named
             if rows > len(named):
-                found.append(f"{rows - len(named):,} records that run {self.load.log.run} sent")
+                found.append(
+                    f"{rows - len(named):,} of the records that run {self.load.log.run} sent"
+                )
         return found
 
 

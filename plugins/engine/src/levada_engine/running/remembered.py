@@ -14,8 +14,9 @@ from levada_engine.running.context import Scope
 from levada_engine.running.delivery import Delivery
 from levada_engine.running.flow import Flow
 from levada_engine.running.ledger import Ledger
-from levada_engine.running.records import Records
+from levada_engine.running.records import Records, Spooled
 from levada_engine.state.planning import Delta
+from levada_engine.state.read_back import held_among
 from levada_engine.state.shelves import Overtaken, StoreShelf, TargetShelf
 
 
@@ -30,6 +31,7 @@ class Remembered:
         self._tracker: Tracker | None = None
         self._is_shared = self._is_attached = self.has_compared = False
         self.written_earlier = 0
+        self._may_be_done = False
 
     def open(self, is_delta: bool, is_logged: bool, is_shared: bool, takes_any: bool) -> None:
         scope, self._is_shared = self._scope, is_shared
@@ -63,9 +65,33 @@ class Remembered:
         if self._writer.rerun_takes == "all":
             self._context.run, load.log.pinned = load.log.run, True
 
+    def suspect_commit(self, key: str) -> None:
+        """A lone transaction logs nothing, and the home that knew of it is gone."""
+        load = self._tracker and self._tracker.load
+        if load and isinstance(load.shelf, TargetShelf) and not (self._delta or load.has_records):
+            self._may_be_done = bool(load.shelf.get(key))
+
+    def _is_done(self, records: Spooled) -> bool:
+        context, held = self._context, self._context.scratch()
+        for batch in self._writer.read_back(context, self._table) or ():
+            context.sleep(0)
+            held.add(batch)
+        if not (records.rows and held.rows and all(held_among(records, held, context))):
+            return False
+        context.note(
+            f"{context.report.where} has every one of these records, so the run to resume had "
+            "committed. To load them once more, leave out --resume."
+        )
+        self._ledger.count(self._step.name, filtered=records.rows)
+        return True
+
     @property
     def is_continued(self) -> bool:
-        return bool(self._tracker and self._tracker.load.has_records)
+        """Until the records are compared, also if a load under another name may be this one."""
+        if not (tracker := self._tracker):
+            return False
+        is_open = not self.has_compared and self._writer.rerun_takes != "all"
+        return tracker.load.has_records or (is_open and tracker.may_skip) or self._may_be_done
 
     @property
     def _in_store(self) -> bool:
@@ -93,6 +119,10 @@ class Remembered:
         if records is None or not tracker or self._writer.rerun_takes == "all":
             return records
         stage = f"due{self._scope.attempt}"
+        if self._may_be_done:
+            self._may_be_done = False
+            if self._is_done(records := flow.keep(name, self._table, records, stage)):
+                return None
         tracker.choose_fields(records, self._keys())
         if not tracker.may_skip:
             return records

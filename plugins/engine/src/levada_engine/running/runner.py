@@ -144,7 +144,7 @@ class Runner:
                 self._take_over(step, ("read", "passed", "rejected", "filtered", "stopped"))
         if doubts := sum(target.report.in_doubt for target in self._targets):
             raise LevadaError(
-                f"{doubts:,} of the records may or may not have arrived, so they were not sent "
+                f"{doubts:,} of the records may or may not have arrived, and none in doubt is sent "
                 "again. All others have been delivered. Look at the target, and say which is "
                 f"true: `levada resolve {scope.run} --delivered`, or `--resend`."
             )
@@ -252,6 +252,11 @@ class Runner:
         with _uninterrupted():
             for target in self._targets:
                 target.abort()
+            if report.state_store and any(step.in_doubt for step in report.steps):
+                from levada_engine.resume.resolving import list_doubts
+
+                with suppress(LevadaError):  # The next run lists them under its own id.
+                    list_doubts(self._scope)
         code = error.exit_code if isinstance(error, LevadaError) else 1
         report.status, report.exit_code = "failed", 1 if code == 2 and self._has_touched else code
         report.error = str(error) if isinstance(error, LevadaError) else repr(error)

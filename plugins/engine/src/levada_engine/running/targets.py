@@ -46,6 +46,10 @@ class Target:
     def _keeps_state(self) -> bool:
         return any(self.writer(table).keeps_state for table in self.tables)
 
+    @property
+    def _commit_key(self) -> str:
+        return f"commit:{digest(self._scope.job.fingerprint, self.step.name)}"
+
     def _is_delta(self, table: str) -> bool:
         return any(self._flow.incremental(*each) for each in self._flow.origins(self._link, table))
 
@@ -91,6 +95,8 @@ class Target:
                     made = Remembered(self.step, table, self._scope, self._flow, self._ledger)
                     self._remembered[table] = made
                     made.open(is_delta, is_logged, is_shared, takes_any)
+                    if takes_any:
+                        made.suspect_commit(self._commit_key)
         deltas = list(map(self._is_delta, self.tables))
         if is_retry and all(deltas) and self.step.component.rerun_takes == "all":
             self.context.run += f"-{self._scope.attempt}"  # Its files need other names.
@@ -167,8 +173,7 @@ class Target:
             table = max(tables, key=tables.__getitem__, default="")
             writer = self.writer(table)
             if self._staged and isinstance(writer, StateKeeper) and writer.rerun_takes != "all":
-                key = f"commit:{digest(scope.job.fingerprint, self.step.name)}"
-                self.report.commit = [key, f"{scope.run} {scope.attempt}"]
+                self.report.commit = [self._commit_key, f"{scope.run} {scope.attempt}"]
                 writer.write_state(self._transaction, table, *self.report.commit)
 
     def commit(self) -> Receipt:

@@ -194,7 +194,8 @@ class FeedState:
     def _may_overlap(self, other: Feed) -> bool:
         old, new = other.signature.digests, self.signature.digests
         same_place = (old.source, old.server) == (new.source, new.server)
-        return old.target == new.target and (same_place or self.is_first)
+        is_anothers = self.signature.login.is_anothers(other.signature.login)
+        return old.target == new.target and not is_anothers and (same_place or self.is_first)
 
     def check(self, feeds: dict[str, Feed]) -> None:
         if self.saved:

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from levada.contract import Json
 from levada.errors import LevadaError
+from levada_engine.jobs.logins import Login
 from levada_engine.state.index import Segment
 
 HEAD, FORMAT = "feeds", 2
@@ -40,6 +41,7 @@ class Signature(Struct, frozen=True, omit_defaults=True):
     uses_variables: bool = False  # In its filters.
     transforms: str = ""  # Their digest, if there are any.
     is_dated: bool = False  # Whether its reader has a date placeholder.
+    login: Login = Login()  # The target's.
 
 
 class Mark(Struct, frozen=True, array_like=True):
@@ -106,42 +108,14 @@ class Feed(Struct, omit_defaults=True):
     high: str | None = None  # Of all its segments.
 
 
-class LoadName(Struct, frozen=True, array_like=True):
-    """Digests by which an unfinished load is known after an edit."""
-
-    call: str  # Parameters, dates and task.
-    source: str
-    place: str  # Job, server and credentials; empty for what is piped in.
-
-
 class Head(Struct):
     format: int = FORMAT
     feeds: dict[str, Feed] = {}
-    loads: dict[str, LoadName] = {}  # Those that are unfinished.
+    loads: dict[str, str] = {}  # Those that are unfinished, each with a digest of its call.
     finished: str = ""  # The last load that finished, whose caller may not have heard of that.
     run: str = ""  # The last that has moved a feed.
     foreign: bool = False  # Whether the target holds records that no feed's segments cover.
     upgraded: list[str] = []  # The keys of format 1 that a feed has taken over.
-
-
-class Doubt(Struct, omit_defaults=True):
-    """Records that may or may not have arrived."""
-
-    key: str
-    segments: list[Segment]
-
-
-class LoadLog(Struct, omit_defaults=True):
-    """What an unfinished load has delivered."""
-
-    run: str
-    id: str  # With `sent`, it makes idempotency keys.
-    sent: int = 0
-    owner: str = ""  # The home and attempt that are delivering.
-    beat: int = 0
-    pinned: bool = False  # Its writer names its output after `run`.
-    arrived: list[Segment] = []
-    doubts: list[Doubt] = []
 
 
 def head_of(stored: Json) -> Head:

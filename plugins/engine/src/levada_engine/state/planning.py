@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -23,17 +22,16 @@ from levada_engine.running.scratch import Scratch
 from levada_engine.state import index, upgrade
 from levada_engine.state.by_cursor import CursorIncrement
 from levada_engine.state.by_file import FileIncrement
-from levada_engine.state.digests import digests_of
 from levada_engine.state.feeds import FeedState, TargetState
 from levada_engine.state.increment import Increment
 from levada_engine.state.index import Flags
 from levada_engine.state.model import HEAD, Progress, head_of
 from levada_engine.state.needs import need_of, refuse_mixture, transforms_between, upserts
 from levada_engine.state.outputs import output_digests
+from levada_engine.state.read_back import held_among
 from levada_engine.state.shelves import Shelf, StoreShelf, TargetShelf
 from levada_engine.state.signature import Route, has_dates, signature_of, target_key
-from levada_toolkit.columns import POSITION, Column, batch_of, columns_of, empty_batch
-from levada_toolkit.forms import flatten, present_column
+from levada_toolkit.columns import POSITION
 
 Source = tuple[str, str]  # A step and its table.
 
@@ -57,6 +55,8 @@ def route_of(job: Job, scope: Scope, flow: Flow, source: Source, step: Step, tab
 def store_shelf(scope: Scope, step: Step, table: str) -> StoreShelf:
     target = scope.job.timeless.steps[step.name]
     key = target_key(target, target.variants.get(table, target.component), table)
+    if twin := scope.job.twin_number(step.name):
+        key = digest(key, twin)
     return StoreShelf(scope.store, scope.contexts[step.name], key)
 
 
@@ -127,7 +127,10 @@ class Delta:
         signatures = {source: signature_of(route, scope.job) for source, route in routes.items()}
         place = store_shelf(scope, step, self._table).name
         for each in signatures.values() if lock else ():
-            name = digest(place, self._table, each.digests.source, each.digests.filters)
+            own = each.digests
+            name = digest(
+                place, self._table, own.source, own.filters, own.account, each.login.digest
+            )
             scope.exclude_others(f"feed-{name}")
         self.state = TargetState(self.shelf, self._context, scope.run, list(signatures.values()))
         for source, route in routes.items():
@@ -276,31 +279,11 @@ class Delta:
         return Flags.of(pc.is_in(positions, new).chunks)
 
     def _not_held(self, records: Spooled) -> Flags:
-        held = self._held
-        assert held
-        types = {field.name: field.type for field in _lower(held[0]).schema}
-        names = types.keys() & _lower(flatten(empty_batch(records.schema))).schema.names
-        digests = partial(digests_of, names=names, loosely=True)
-        incoming = self._context.scratch()
-        for batch in records:
-            columns = [
-                present_column(c, "text" if types[c.field.name] == pa.string() else "typed")
-                for c in columns_of(_lower(flatten(batch)))
-                if c.field.name in names
-            ]
-            incoming.add(digests(batch_of(columns, batch.num_rows)))
-        known = (digests(_lower(batch)) for batch in held if names)
-        found = index.match(incoming, known, self._context.scratch)
+        assert self._held
+        found = held_among(records, self._held, self._context)
         if count := found.count(1):
             self._context.note(f"{count:,} records are left out, as the target has them already.")
         return Flags(b"\1" * len(found)).unless(found)
-
-
-def _lower(batch: pa.RecordBatch) -> pa.RecordBatch:
-    columns = [
-        Column(c.field.with_name(c.field.name.casefold()), c.values) for c in columns_of(batch)
-    ]
-    return batch_of(columns, batch.num_rows)
 
 
 def note_lookups(scope: Scope, flow: Flow) -> None:

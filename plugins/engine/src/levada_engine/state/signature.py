@@ -91,7 +91,16 @@ def signature_of(route: Route, job: Job, dated_target: bool = False) -> Signatur
     transforms = digest(more["transforms"])[:8] if route.transforms else ""
     dated_source = has_dates(steps[0])
     return Signature(
-        digests, source, filters, server, params, redact(name), in_filters, transforms, dated_source
+        digests,
+        source,
+        filters,
+        server,
+        params,
+        redact(name),
+        in_filters,
+        transforms,
+        dated_source,
+        job.logins[route.target.name],
     )
 
 
@@ -120,6 +129,8 @@ def find_feed(
 
     def relation(feed: Feed) -> tuple[int, Relation] | None:
         known, old = feed.signature, feed.signature.digests
+        if wanted.login.is_anothers(known.login):
+            return None
         same_server = (old.server, old.account) == (new.server, new.account)
         if known.name or wanted.name:
             if (known.name, old.params) == (wanted.name, new.params):

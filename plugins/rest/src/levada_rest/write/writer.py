@@ -62,7 +62,11 @@ class RestWriter(ClientOptions, Writer):
 
     @property
     def resumable(self) -> bool:
-        return self.method == "PUT" or self.upserts or bool(self.idempotency_header)
+        return self.repeatable or bool(self.idempotency_header)
+
+    @property
+    def repeatable(self) -> bool:
+        return self.method == "PUT" or self.upserts
 
     @property
     def upserts(self) -> bool:
