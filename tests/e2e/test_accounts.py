@@ -2,13 +2,14 @@
 
 import json
 from base64 import urlsafe_b64encode
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 from tests.e2e.accounts import accounts, bearer
 from tests.engine.support import mapping
-from tests.workflow.support import put, recorded, run, workflow
+from tests.workflow.support import eventually, put, recorded, run, serving, workflow
 
 CSV = {"read": "csv", "path": "in.csv", "name": "in"}
 DELTA = CSV | {"incremental": {"field": "id"}}
@@ -40,6 +41,34 @@ def test_each_account_gets_its_own_records_once(api, resume):
     assert resume or recorded(first.run)["status"] == "failed"
     api.use(IN="source-a", OUT="target-a")
     assert (run(job).status, api.ids("a"), api.ids("b")) == ("succeeded", "1234", "178")
+
+
+def test_also_by_a_cursor(api):
+    job = both_ends(api)
+    job["steps"][0]["incremental"] = {"field": "id"}
+    for account, count in (("a", 4), ("b", 2)):
+        api.records[account] = [{"id": n, "name": f"{account}{n}"} for n in range(count)]
+    statuses = []
+    for account in "abab":
+        api.use(IN=f"source-{account}", OUT=f"target-{account}")
+        statuses.append(run(job).status)
+    assert (statuses.count("failed"), api.ids("a"), api.ids("b")) == (1, "0123", "01")
+
+
+@pytest.mark.parametrize("renewed", ["IN", "OUT"])
+def test_two_machines_with_a_token_each_do_not_both_send(api, renewed, monkeypatch):
+    monkeypatch.setattr("levada_engine.resume.loads.BEAT_SECONDS", 0.05)
+    api.fail(0)
+    with serving() as source, ThreadPoolExecutor() as pool:
+        source.before = lambda _: (len(source.got) == 1 and source.hold() and None) or None
+        job = both_ends(api) | {"state": "state"}
+        job["steps"][0] |= source.reader(id=1)
+        first = pool.submit(run, job)
+        eventually(lambda: source.got)
+        api.use(LEVADA_HOME=str(Path("other").absolute()), **{renewed: "renewed-a"})
+        second = run(job)
+        source.released.set()
+        assert (first.result().status, second.exit_code, api.ids("a")) == ("succeeded", 1, "1")
 
 
 def test_a_resumed_workflow_does_not_send_what_it_staged_for_another_account(api):

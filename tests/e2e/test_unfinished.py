@@ -80,6 +80,20 @@ def test_nor_does_a_link_that_is_signed_anew(api, options):
     assert (report.status, api.ids()) == ("succeeded", "1234")
 
 
+def test_nor_does_the_time_of_the_run(api):
+    stamp = {"transform": "derive", "columns": {"at": "now()"}}
+    job = mapping(CSV | {"incremental": {"field": "id"}}, stamp, write=api.writer())
+    assert [run(job).status, run(job).status, api.ids()] == ["failed", "succeeded", "1234"]
+
+
+def test_an_upsert_sends_again_only_what_an_older_version_would_hide(api):
+    upsert = api.writer(mode="upsert", keys=["id"], provider_enforces_unique=True)
+    put("in.csv", "id,v\n1,a\n2,new\n3,a\n")
+    run(job := mapping(CSV, write=upsert))
+    put("in.csv", "id,v\n2,old\n3,a\n2,new\n1,a\n")
+    assert (run(job).status, api.ids(), api.stored[""][-1]["v"]) == ("succeeded", "12223", "new")
+
+
 def test_starting_over_after_an_edit_leaves_no_load_behind(api):
     run(mapping(CSV, write=api.writer()))
     job = mapping(CSV, {"transform": "filter", "where": "id > 1"}, write=api.writer())

@@ -22,6 +22,12 @@ def may_be_kin(old: LoadName, new: LoadName) -> bool:
     return old.audience == new.audience or old.job == new.job
 
 
+def is_rival(old: LoadName, new: LoadName) -> bool:
+    """Whether two that are going at once are one load, each with a token of its own."""
+    is_alike = (old.job, old.source, old.audience) == (new.job, new.source, new.audience)
+    return is_renewed(old, new) or (is_alike and may_be_kin(old, new))
+
+
 def kinship(old: LoadName, new: LoadName, share: float) -> Kinship:
     """`share` is how much of what the old load delivered is among the new one's records."""
     if _has_other_audience(old, new):

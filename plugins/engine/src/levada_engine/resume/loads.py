@@ -5,13 +5,14 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import takewhile
 
 import msgspec
 import pyarrow as pa
 
 from levada.contract import Json
 from levada_engine.jobs.mapping import digest
-from levada_engine.resume.kinship import is_renewed, may_be_kin
+from levada_engine.resume.kinship import is_renewed, is_rival, may_be_kin
 from levada_engine.resume.model import Doubt, LoadLog, LoadName
 from levada_engine.running.context import Busy, Scope, StepContext
 from levada_engine.state import index
@@ -102,6 +103,16 @@ class Load:
             self.log = msgspec.structs.replace(msgspec.convert(stored(saved), LoadLog), owner=owner)
         elif self.starts_over and self.is_listed and owner:
             self.save()
+
+    def exclude_rivals(self) -> None:
+        """Other credentials make another key, so of two such runs the one listed first goes on."""
+        self.save()
+        for key, name in takewhile(
+            lambda each: each[0] != self.key, self._named(lambda _: False).items()
+        ):
+            log = log_of(self.shelf, key) if is_rival(name, self.name) else None
+            if log and log.owner not in ("", self.log.owner) and not self.is_abandoned(key, log):
+                raise Busy(BUSY)
 
     def is_abandoned(self, key: str, log: LoadLog | None) -> bool:
         """An owner on another machine is alive for as long as it goes on writing its log."""

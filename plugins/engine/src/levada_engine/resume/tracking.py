@@ -11,18 +11,19 @@ from xxhash import xxh3_128
 
 from levada.contract import Writer
 from levada.errors import JobError
+from levada_engine.resume.fields import lasting_fields
 from levada_engine.resume.kinship import kinship
 from levada_engine.resume.loads import Load, log_of, segments_of
 from levada_engine.resume.model import Doubt
 from levada_engine.running.context import Scope, StepContext
 from levada_engine.running.delivery import Delivery
-from levada_engine.running.records import Records, Spooled, Streamed
+from levada_engine.running.records import Records, Spooled
 from levada_engine.running.scratch import Scratch
 from levada_engine.state import index
-from levada_engine.state.digests import DIGEST, bytes_of, canonical, digests_of, names_of
+from levada_engine.state.digests import DIGEST, bytes_of, digests_of, names_of
 from levada_engine.state.index import Flags
 from levada_engine.state.shelves import StoreShelf
-from levada_toolkit.columns import columns_of, empty_batch
+from levada_toolkit.columns import empty_batch
 
 _DOUBTS = {
     "changed": "the job has changed since run {run}, so it cannot be told which of these "
@@ -62,19 +63,14 @@ class Tracker:
         return digests_of(batch, self.load.log.fields or names_of(batch))
 
     def choose_fields(self, records: Records, keys: Sequence[str]) -> None:
-        """Those by which a record is known again, so that it is not doubled for a new column.
-
-        Where keys tell the records apart, links are left out, as they may be signed anew.
-        """
+        """Those by which a record is known again, so that it is not doubled for a new column."""
         if self._writer.repeatable:
             return
         log, names = self.load.log, names_of(empty_batch(records.schema))
         if self.load.has_records:
             log.fields = log.fields if set(log.fields) <= set(names) else names
-            return
-        is_keyed = keys and set(keys) <= set(names) and not isinstance(records, Streamed)
-        links = _links_in(next(iter(records))) if is_keyed else set()
-        log.fields = [name for name in names if name in keys or name not in links]
+        else:
+            log.fields = lasting_fields(records, keys, self._context.now)
 
     def missing(self, records: Spooled, is_delta: bool, describe: Callable[[int], str]) -> Records:
         load, writer = self.load, self._writer
@@ -97,7 +93,7 @@ class Tracker:
         done = self._match(digests, load.digests(load.log.arrived))
         self._tell(done.count(1))
         if writer.repeatable:
-            done = self._restart_after(done, digests)
+            done = self._still_current(done, digests, records)
         self.skipped, first = done.count(1), list[pa.RecordBatch]()
         for doubt in load.log.doubts:
             left = self._context.scratch()
@@ -166,11 +162,20 @@ class Tracker:
                 "given. A record that has changed is delivered as it is now."
             )
 
-    def _restart_after(self, done: Flags, digests: Scratch) -> Flags:
-        """What follows the first missing record goes again, or an older version could stay."""
-        log, rows = self.load.log, done.find(0) if 0 in done else len(done)
-        done = Flags(b"\1" * rows + bytes(len(done) - rows))
-        if rows != sum(segment.rows for segment in log.arrived):
+    def _still_current(self, done: Flags, digests: Scratch, records: Spooled) -> Flags:
+        """A record goes again if a missing one may be an older version, which would then stay."""
+        log, keys = self.load.log, self._writer.record_keys
+        # A database may take keys for equal that differ here.
+        if keys and set(keys) <= set(records.schema.names) and not self._writer.keeps_state:
+            found = [digests_of(batch, keys) for batch in records]
+            missing = pa.concat_arrays(
+                [each.filter(pc.invert(m)) for each, m in done.beside(found)]
+            )
+            done = done.unless(Flags.of(pc.is_in(pa.chunked_array(found), missing).chunks))
+        else:
+            rows = done.find(0) if 0 in done else len(done)
+            done = Flags(b"\1" * rows + bytes(len(done) - rows))
+        if done.count(1) != sum(segment.rows for segment in log.arrived):
             log.arrived = index.write_all(self.load.shelf, done.chosen(digests))
         log.doubts = []
         return done
@@ -267,14 +272,6 @@ class Tracker:
                     f"{rows - len(named):,} of the records that run {self.load.log.run} sent"
                 )
         return found
-
-
-def _links_in(batch: pa.RecordBatch) -> set[str]:
-    return {
-        column.field.name
-        for column in columns_of(batch[:100])
-        if pc.match_substring_regex(canonical(column), r"://\S+\?\S+=").true_count
-    }
 
 
 def _fingerprint(digests: Iterator[pa.Array]) -> bytes:

@@ -152,7 +152,7 @@ class Streamed:
     rows = None
 
     def __init__(self, first: pa.RecordBatch, rest: Iterator[pa.RecordBatch]) -> None:
-        self.schema = first.schema
+        self.first, self.schema = first, first.schema
         self._batches = chain([first], map(self._checked, rest))
 
     def _checked(self, batch: pa.RecordBatch) -> pa.RecordBatch:

@@ -62,6 +62,9 @@ class Remembered:
         self._tracker = Tracker(load, self._writer, scope, self._context)
         self._tracker.on_arrival = lambda rows: self._ledger.count(self._step.name, written=rows)
         self._context.report.loads[self._table] = reference(load)
+        has_login = any(login.digest for login in scope.job.logins.values())
+        if owner and scope.named_store and has_login and self._writer.rerun_takes != "all":
+            load.exclude_rivals()
         if self._writer.rerun_takes == "all":
             self._context.run, load.log.pinned = load.log.run, True
 

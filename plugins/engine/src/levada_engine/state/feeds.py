@@ -153,7 +153,10 @@ class FeedState:
         if self.saved and self.relation == "moved" and self.saved.job != self.target.job:
             self.become_new()  # Another job, which reads the like of that source elsewhere.
             return
-        old = self.saved.signature if self.saved else self.signature
+        old, new = self.saved.signature if self.saved else self.signature, self.signature
+        if old.digests.account != new.digests.account and old.login.digest != new.login.digest:
+            self.become_new()  # The same job, run for another account at both ends.
+            return
         why = cause or f"the job has changed: {differences(old, self.signature)}"
         where = self.context.report.where or "its target"
         if not self.upserts:
