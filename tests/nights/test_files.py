@@ -66,8 +66,23 @@ def test_an_upsert_takes_a_last_row_without_a_line_break_at_once(target):
 def test_a_file_that_is_written_anew_for_each_run_needs_no_line_break(target):
     add("a.csv", "id,v\n1,a\n2,b")
     run(FILES, target.writer())
-    Path("a.csv").write_text("id,v\n3,c\n4,d")
-    assert run(FILES, target.writer()).written == 2
+    Path("a.csv").write_text("id,v\n3,c\n2,b\n4,d")
+    run(FILES, target.writer())
+    assert target.values() == ["a", "b", "c", "d"]
+
+
+@pytest.mark.parametrize("incremental", [True, {"field": "id"}])
+def test_a_row_that_waits_does_not_go_with_its_file(target, incremental):
+    steps = FILES | {"incremental": incremental}, target.writer()
+    add("a.csv", "id,v\n1,a\n2,b")
+    run(*steps)
+    os.rename("a.csv", "archived")
+    add("a.csv", "id,v\n3,c\n")
+    assert "is gone or has been replaced" in refusal(*steps)
+    add("archived", "\n")
+    os.rename("archived", "b.csv")
+    run(*steps)
+    assert target.values() == ["a", "b", "c"]
 
 
 @pytest.mark.parametrize("pattern", ["", "/*", "/**", "/**/*"])

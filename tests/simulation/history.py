@@ -17,7 +17,7 @@ from tests.simulation.machines import Call, Elsewhere
 from tests.simulation.model import Model
 from tests.simulation.sources import SOURCES, WHERE
 from tests.simulation.targets import TARGETS, Rest, RestWithoutKeys
-from tests.simulation.world import World
+from tests.simulation.world import HOUR, World
 
 RIVAL_SECONDS = 0.25  # After that it is waiting for a lock, or the two go on side by side.
 
@@ -92,14 +92,15 @@ class History(ExitStack):
         self._world.pass_time(seconds, ids)
 
     def set_machine_clock(self, skew):
-        self._skew = min(skew, 0) if self.setup.postdates else skew
+        self._skew = max(min(skew, 0), -HOUR) if self.setup.postdates else skew
 
     def reset_source(self):
         """It is emptied, and its ids start again."""
         if self.setup.mode in ("append", "upsert") and self.setup.cursor == "id":
             self.commit()
             self._world.records, self._world.last_id = [], 0
-            self._may_ask = self._was_reset = True
+            self._may_ask = True
+            self._was_reset = self.setup.source != "files"  # A file is known by its records.
 
     def disturb_files(self, how):
         self._source.disturb(how)

@@ -91,10 +91,9 @@ def run(call, moment=None, action=None):
     with _machine(call) as stack:
         if moment:
             stack.enter_context(_meeting(moment, action))
+        params = {"region": call.region}
         try:
-            report = levada_engine.run(
-                call.file, {"region": call.region}, False, resume=call.resume
-            )
+            report = levada_engine.run(call.file, params, check=False, resume=call.resume)
         except LevadaError as error:
             return Ending(2 if isinstance(error, JobError) else 1, str(error))
     return Ending(report.exit_code, report.error or "", report)

@@ -39,8 +39,12 @@ class Postgres(Sqlite):
         return _counted(exists and self._db.execute("select * from t"))
 
 
+def _row(values):
+    return int(values[0]), values[1], int(values[2])
+
+
 def _counted(rows):
-    return Counter((int(id), name, int(v)) for id, name, v, *_ in rows or ())
+    return Counter(map(_row, rows or ()))
 
 
 class Files(Sqlite):
@@ -81,7 +85,7 @@ class Rest(Sqlite):
         return status, {}
 
     def rows(self):
-        rows = list(_counted([row]).popitem()[0] for row in self._stored)
+        rows = list(map(_row, self._stored))
         return Counter(rows if self.setup.appends else {row[0]: row for row in rows}.values())
 
 

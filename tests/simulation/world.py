@@ -59,8 +59,9 @@ class World:
     def new(self, region, ahead=0):
         self.last_id += 1
         number = next(self._numbers)
-        ahead = ahead if self.setup.postdates or ahead > DAY else 0
-        seconds = min(self.now + ahead, YEAR_2062 + number)
+        # Unix times that all lie far ahead cannot be told from ids.
+        may_be_ahead = self.setup.postdates if ahead < DAY else self.setup.cursor != "unix"
+        seconds = min(self.now + ahead * may_be_ahead, YEAR_2062 + number)
         values = self.last_id, f"n{number}", 1, region, number // 4, seconds
         return Record(*values, number, self.file)
 

@@ -178,6 +178,8 @@ class Increment:
     def _hold_back_open_ends(self) -> None:
         """A last record that may be half written waits until its file is seen to rest."""
         end, reading = 0, self.reading
+        for feed in (feed for feed in self.feeds if not feed.progress.trusted):
+            self._check_waiting(feed)
         open_ends: dict[str, OpenEnd] = {}
         for split, rows in zip(reading.splits, reading.rows or (), strict=False):
             end += rows
@@ -192,6 +194,7 @@ class Increment:
             # One that is written anew for each run would never be seen to rest.
             is_whole = any(b.version == now.version or b.first not in ("", first) for b in before)
             if not (is_whole or age > _REST_SECONDS or all(map(self._is_mended_later, self.feeds))):
+                open_ends[name] = OpenEnd(now.version, first, self._digest_at(end - 1))
                 self.valid[end - 1] = 0
                 self.context.warn(
                     f"{name} has just changed and ends without a line break, so it may still be "
@@ -199,6 +202,21 @@ class Increment:
                 )
         for feed in self.feeds:
             feed.progress.open_ends = open_ends
+
+    def _check_waiting(self, feed: FeedState) -> None:
+        """The file of a record that was left must be read again, under whichever name."""
+        for name, left in feed.progress.open_ends.items():
+            known = [bytes.fromhex(each) for each in (left.first, left.waiting) if each]
+            names = (stored_name(split.name) for split in self.reading.splits)
+            if not left.waiting or (not left.first and name in names):
+                continue
+            wanted = pa.array(known, DIGEST)
+            if not any(pc.is_in(digests, wanted).true_count for digests in self.contents()):
+                raise JobError(
+                    f"the last record of {name} was left for this run, as it had no line break "
+                    "after it, but that file is gone or has been replaced. Put it back under any "
+                    "name, or go on without that record after `levada state adopt FILE`."
+                )
 
     def _digest_at(self, row: int) -> str:
         wanted = Flags(len(self.valid))

@@ -77,6 +77,7 @@ class OpenEnd(Struct, frozen=True, array_like=True):
 
     version: str
     first: str  # The digest of its first record, if that is another one.
+    waiting: str = ""  # That of its last, if it was left for the next run.
 
 
 class Progress(Struct, omit_defaults=True):
@@ -89,6 +90,7 @@ class Progress(Struct, omit_defaults=True):
     unheld: Mark | None = None  # Where the watermark would be, but for open transactions.
     held: dict[str, Mark | None] = {}  # For each of those, the last mark that is safe from it.
     watermarks: dict[str, Mark] = {}  # For a reader with a cursor for each parent.
+    postdated: int = 0  # How many records lay past the cursor, in the future.
     anchors: list[Anchor] = []
     files: dict[str, LoadedFile] = {}
     open_ends: dict[str, OpenEnd] = {}
