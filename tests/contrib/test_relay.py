@@ -41,7 +41,7 @@ def read(query=QUERY, **options):
     with serving(answer) as server:
         body = {"query": query, "variables": {"shop": "main"}}
         step = {"url": server.url, "json": body, "records": "$.data.orders.edges[*].node"}
-        return loaded({"read": "rest", "paginate": paginate} | step)
+        return loaded({"read": "rest", "paginate": paginate, "retries": 0} | step)
 
 
 def test_every_page_of_a_connection_is_read():
@@ -51,7 +51,7 @@ def test_every_page_of_a_connection_is_read():
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("{ id }", "{ id total }", "page 3: the query failed: no access to this total"),
+        ("{ id }", "{ id total }", "page 3: .* error .*no access to this total"),
         ("{ id }", "{ idd }", "Cannot query field 'idd'"),
         ("hasNextPage", "", "no `hasNextPage`"),
         ("endCursor", "", "no new `endCursor`"),

@@ -54,7 +54,7 @@ def test_a_saved_job_holds_no_secret_and_runs_from_anywhere(levada):
             "LEVADA_TOKEN"
             in levada("copy", url, "out.jsonl", *auth, "--save", "jobs/a.yaml").stderr
         )
-        assert not seen
+        assert not Path("out.jsonl").exists()
         levada("run", "jobs/a.yaml", env={"LEVADA_TOKEN": "hunter2-token"})
         levada("copy", f"{url}?api_key=hunter2-key", "other.jsonl", *auth)
     assert seen[0]["headers"]["Authorization"] == "Bearer hunter2-token"

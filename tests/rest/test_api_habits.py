@@ -74,7 +74,7 @@ def test_a_link_without_a_slash_is_followed(serve):
 
 def test_a_later_next_that_is_no_link_is_no_quiet_end(serve):
     api = serve(in_turn({"data": rows(1), "next": "/?p=2"}, {"data": rows(2), "next": "k"}))
-    assert "page 2: there seem to be more pages" in failure(api.url)
+    assert "loop" in failure(api.url)
 
 
 @pytest.mark.parametrize(

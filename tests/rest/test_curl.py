@@ -105,7 +105,7 @@ def test_the_printed_job_runs(serve, levada):
     Path("job.yaml").write_text(levada("import", "curl", input=command).stdout)
     done = levada("run", "job.yaml", env={"API_TOKEN": "other"})
     assert done.stdout == '{"id":1}\n{"id":2}\n'
-    (request,) = api.requests
+    request = api.requests[0]
     assert (request.target, request.body.decode()) == ("/a?zip=007&e=", body)
     assert request.headers["Authorization"] == "Bearer other"
 

@@ -3,8 +3,10 @@
 import gzip
 import itertools
 import random
+import re
 
 import pytest
+import yaml
 
 import levada_engine
 from tests.rest.jobs import failure, ids, load, loaded
@@ -15,35 +17,58 @@ CURSOR = {"type": "cursor", "cursor_path": "next"}
 SCROLL = CURSOR | {"scroll": True}
 
 
+def advised(error):
+    return yaml.safe_load(re.search(r"^  (paginate: .*)", error, re.MULTILINE)[1])
+
+
 @pytest.mark.parametrize(
-    ("beside", "paginate", "fix"),
+    ("beside", "paginate"),
     [
-        ({"bookmark": "k"}, {}, 'cursor_path: "bookmark"'),
-        ({"meta": {"weiter": "b"}}, {"cursor_path": "wieter"}, 'cursor_path: "meta.weiter"'),
-        ({"status": "ok", "suite": "eyJpZCI6M30="}, {}, 'cursor_path: "suite"'),
-        ({"offset": 3}, {}, 'cursor_path: "offset"'),
-        ({"suite": 73}, {}, 'cursor_path: "suite"'),
-        ({"search_after": [3, "c"]}, {}, 'cursor_path: "search_after"'),
-        ({"bookmark": "k"}, {"cursor_path": "$..next"}, 'cursor_path: "bookmark"'),
-        ({}, {"cursor_path": "data[-1].uid"}, "the last record lacks"),
-        ({"prev": None, "next": "k"}, {"cursor_path": "prev"}, 'cursor_path: "next"'),
-        ({"total_pages": 2}, {}, "total_pages_path"),
-        ({"data": [], "bookmark": "k"}, {}, 'cursor_path: "bookmark"'),
+        ({"bookmark": "k"}, {}),
+        ({"meta": {"weiter": "b"}}, {"cursor_path": "wieter"}),
+        ({"status": "ok", "suite": "eyJpZCI6M30="}, {}),
+        ({"search_after": [3, "c"]}, {}),
+        ({"bookmark": "k"}, {"cursor_path": "$..next"}),
+        ({"prev": None, "next": "k"}, {"cursor_path": "prev"}),
+        ({"data": [], "bookmark": "k"}, {}),
     ],
 )
-def test_a_key_that_may_be_the_token_fails_with_the_fix(serve, beside, paginate, fix):
-    api = serve({"data": rows(71, 72, 73)} | beside)
-    assert fix in failure(api.url, paginate=CURSOR | paginate)
-    report = load(api.url, paginate=CURSOR | paginate | {"may_be_absent": True})
-    assert report.status == "succeeded"
+def test_a_wrong_path_fails_with_a_block_that_works(serve, beside, paginate):
+    first = {"data": rows(71, 72, 73)} | beside
+    api = serve(lambda request: {"data": rows(74)} if "efter" in request.query else first)
+    paginate = CURSOR | {"cursor_param": "efter"} | paginate
+    assert ids(api.url, **advised(failure(api.url, paginate=paginate)))[-1] == 74
+    assert load(api.url, paginate=paginate | {"may_be_absent": True}).status == "succeeded"
 
 
 def test_a_link_or_header_under_another_name_fails_with_the_fix(serve):
-    api = serve({"data": rows(1), "suite": "/items?p=2"})
-    assert 'next_path: "suite"' in failure(api.url + "/items", paginate={"type": "next_url"})
-    api = serve(Reply(rows(1), headers={"X-Suite": "k"}))
+    first = {"data": rows(1), "suite": "/items?q=2"}
+    api = serve(lambda request: {"data": rows(2)} if "q" in request.query else first)
+    assert "next_path: suite" in failure(api.url + "/items", paginate={"type": "next_url"})
+    api = serve(lambda r: rows(2) if r.query else Reply(rows(1), headers={"X-Suite": "k"}))
     paginate = {"type": "cursor", "cursor_header": "X-Suit"}
     assert "cursor_header: x-suite" in failure(api.url, paginate=paginate)
+
+
+@pytest.mark.parametrize("paginate", [PAGE, CURSOR, {"type": "offset"}])
+def test_an_ignored_parameter_fails_with_a_block_that_works(serve, paginate):
+    def answer(request):
+        start = int(request.query.get("startAt", 0))
+        return {"startAt": start, "total": 7, "issues": rows(*range(7)[start : start + 3])}
+
+    api = serve(answer)
+    assert ids(api.url, **advised(failure(api.url, paginate=paginate))) == list(range(7))
+
+
+def test_a_flag_of_the_other_sense_is_named(serve):
+    def answer(request):
+        page = int(request.query.get("cursor", 1))
+        return {"data": rows(page), "next": page + 1, "end_of_stream": page == 3}
+
+    api = serve(answer)
+    error = failure(api.url, paginate=CURSOR | {"has_more_path": "end_of_stream"})
+    assert "`is_last_path: end_of_stream`" in error
+    assert ids(api.url, paginate=CURSOR | {"is_last_path": "end_of_stream"}) == [1, 2, 3]
 
 
 @pytest.mark.parametrize(
@@ -108,27 +133,37 @@ def test_an_odd_reply_after_a_page_that_called_itself_the_last_is_the_end(serve,
     assert ids(serve(numbered({"data": rows(1)} | word, past=past)).url, paginate=PAGE) == [1]
 
 
-def test_an_empty_page_may_say_that_it_is_not_the_first(serve):
-    assert "start: 0" in failure(serve({"content": [], "first": False}).url, paginate=PAGE)
-
-
 def test_a_path_that_no_reply_of_this_shape_can_hold_fails(serve):
     paginate = CURSOR | {"cursor_path": "[-1].uid"}
     assert "the last record lacks" in failure(serve(rows(1)).url, paginate=paginate)
     assert "JSON Lines" in failure(serve(Reply(b'{"id":1}\n{"id":2}')).url, paginate=CURSOR)
 
 
-@pytest.mark.parametrize(
-    ("flags", "paginate"), [(True, {}), (False, {}), (False, {"total_pages_path": "totalPages"})]
-)
-def test_pages_that_count_from_zero_do_not_lose_the_first(serve, flags, paginate):
+@pytest.mark.parametrize("pages", [1, 3])
+@pytest.mark.parametrize("told", [None, "first", "totalPages", "total"])
+def test_pages_that_count_from_zero_do_not_lose_the_first(serve, told, pages):
     def answer(request):
-        page = int(request.query["page"])
-        reply = {"content": rows(page) if page < 3 else [], "totalPages": 3}
-        return reply | ({"first": page == 0} if flags else {})
+        page = int(request.query.get("page", 0))
+        beside = {"first": page == 0, "totalPages": pages, "total": 2 * pages}
+        records = rows(2 * page, 2 * page + 1) if page < pages else []
+        return {"content": records} | ({told: beside[told]} if told else {})
 
-    assert "start: 0" in failure(serve(answer).url, paginate=PAGE | paginate)
-    assert ids(serve(answer).url, paginate=PAGE | paginate | {"start": 0}) == [0, 1, 2]
+    report = load(serve(answer).url, paginate=PAGE)
+    assert sorted(record["id"] for record in loaded()) == list(range(2 * pages))
+    assert "start: 0" in report.notes[0]
+
+
+def test_a_page_0_that_is_the_last_page_comes_once(serve):
+    pages = rows("a", "b"), rows("c", "d"), rows("e")
+    assert ids(serve(numbered(*pages)).url, paginate=PAGE) == list("abcde")
+
+
+@pytest.mark.parametrize("new_id", [lambda _: random.random(), lambda n: n])
+def test_new_ids_in_every_reply_do_not_go_on_for_ever(serve, new_id, monkeypatch):
+    monkeypatch.setattr("levada_rest.paging.repeats.SUSPICIOUS_PAGES", 5)
+    clock = itertools.count()
+    api = serve(lambda _: rows(*(new_id(next(clock)) for _ in range(3))))
+    assert "other records each time" in failure(api.url, paginate=PAGE, concurrency=1)
 
 
 @pytest.mark.parametrize(
@@ -144,13 +179,47 @@ def test_a_gap_is_no_end_if_the_page_before_promised_more(serve, promise, gap, m
     assert message in failure(api.url, paginate=PAGE)
 
 
-def test_pages_that_overlap_are_told(serve):
+def test_offsets_that_count_from_1_double_no_record(serve):
     api = serve(lambda request: rows(*range(max(1, int(request.query["offset"])), 7)[:3]))
-    assert "overlap" in load(api.url, paginate={"type": "offset"}).warnings[0]
+    assert ids(api.url, paginate={"type": "offset"}) == [1, 2, 3, 4, 5, 6]
 
 
-def test_a_search_that_timed_out_is_told(serve):
-    assert "timed_out" in load(serve({"timed_out": True, "hits": rows(1)}).url).warnings[0]
+@pytest.mark.parametrize(
+    "mishap",
+    [
+        {"data": [], "error": "query was unsuccessful"},
+        {"data": [], "status": "OVER_QUERY_LIMIT"},
+        {"data": rows(2), "timed_out": True},
+        {"data": rows(2), "has_more": False, "request_status": {"type": "incomplete"}},
+    ],
+)
+def test_a_page_that_says_it_failed_is_asked_again_and_then_stops_the_run(serve, mishap):
+    first = {"data": rows(1), "next": "k"}
+    assert "allow_partial" in failure(serve(in_turn(first, mishap)).url, paginate=CURSOR)
+    api = serve(in_turn(first, mishap, {"data": rows(2, 3)}))
+    assert ids(api.url, paginate=CURSOR) == [1, 2, 3]
+    report = load(serve(in_turn(first, mishap)).url, paginate=CURSOR, allow_partial=True)
+    assert (report.written, report.steps[0].cut_short) == (1 + len(mishap["data"]), True)
+
+
+def test_a_status_that_is_a_record_s_own_is_no_failure(serve):
+    assert ids(serve({"id": 7, "status": "failed", "jobs": rows(1)}).url) == [1]
+    assert ids(serve({"status": "failed", "jobs": rows(1)}).url + "?status=failed") == [1]
+
+
+def test_a_login_that_failed_behind_a_200_stops_the_run(serve):
+    api = serve(Reply({"issues": []}, 200, {"X-Seraph-LoginReason": "AUTHENTICATED_FAILED"}))
+    assert "`auth`" in failure(api.url)
+
+
+def test_a_job_states_what_its_replies_mean(serve):
+    rules = [{"path": "svar", "then": "retry"}, {"path": "timed_out", "then": "ok"}]
+    api = serve(in_turn({"svar": "senare"}, {"data": rows(1), "timed_out": True}))
+    assert ids(api.url, replies=rules) == [1]
+    gone = serve(Reply(status=410)).url
+    assert "to fail" in load(gone, replies=[{"status": 410, "then": "fail"}]).error
+    assert ids(gone, replies=[{"status": 410, "then": "skip"}]) == []
+    assert load(gone, replies=[{"status": 410, "then": "reject"}]).rejected == 1
 
 
 @pytest.mark.parametrize(
@@ -164,7 +233,8 @@ def test_an_unreadable_value_beside_the_records_is_explained(serve, value):
 @pytest.mark.parametrize("shape", [b'{"data": [%s, {"a": "ok"}]}', b'%s\n{"a": "ok"}\n'])
 def test_half_a_character_spoils_only_its_record(serve, shape):
     api = serve(Reply(shape % rb'{"a": "\ud83d"}'))
-    steps = [{"read": "rest", "url": api.url}, {"write": "json", "path": "out.jsonl"}]
+    source = {"read": "rest", "url": api.url, "paginate": {"type": "none"}}
+    steps = [source, {"write": "json", "path": "out.jsonl"}]
     report = levada_engine.run({"steps": steps, "errors": {"max_rejects": 1}})
     assert (loaded(), report.rejected, len(api.requests)) == ([{"a": "ok"}], 1, 1)
 
@@ -175,7 +245,11 @@ def test_gzip_is_read_to_its_end(serve, name):
     replies = (Reply(body, headers={"Content-Encoding": "gzip"}) for body in (packed[:-8], packed))
     api = serve(in_turn(*replies))
     url = f"{api.url}/{name}"
-    source = {"read": "json", "path": url} if "." in name else {"read": "rest", "url": url}
+    source = (
+        {"read": "json", "path": url}
+        if "." in name
+        else {"read": "rest", "url": url, "paginate": {"type": "none"}}
+    )
     levada_engine.run({"steps": [source, {"write": "json", "path": "out.jsonl"}]})
     assert (loaded(), len(api.requests)) == (rows(1, 2), 2)
 
@@ -193,7 +267,7 @@ def stamped(shape):
     return answer
 
 
-@pytest.mark.parametrize("paginate", [{"type": "page"}, {"type": "offset"}, CURSOR])
+@pytest.mark.parametrize("paginate", [PAGE | {"start": 1}, {"type": "offset"}, CURSOR])
 @pytest.mark.parametrize(
     "shape",
     [
@@ -220,14 +294,14 @@ def test_honest_pages_may_repeat_their_ids(serve):
         day = int(request.query["page"])
         return [{"id": n, "day": day, "at": request.time} for n in range(3) if day <= 9]
 
-    assert ids(serve(answer).url, paginate={"type": "page"}) == [0, 1, 2] * 9
+    assert ids(serve(answer).url, paginate=PAGE | {"start": 1}) == [0, 1, 2] * 9
 
 
 @pytest.mark.parametrize("size", [1, 2, 6])
 def test_pages_that_share_no_key_cost_no_extra_request(serve, size):
     pages = ([{"n": 9 * p + n, "kind": n % 2} for n in range(size)] for p in range(5))
     api = serve(numbered(*pages))
-    assert load(api.url, paginate={"type": "page"}, concurrency=1).written == 5 * size
+    assert load(api.url, paginate=PAGE | {"start": 1}, concurrency=1).written == 5 * size
     assert len(api.requests) == 6
 
 

@@ -86,7 +86,8 @@ def test_resume_skips_the_parents_that_are_done(serve):
     broken.clear()
     assert run(api.url, request={"resume": True}, endpoints=[USERS, POSTS]).written == 10
     assert query("SELECT _users_id FROM posts") == [(n,) for n in range(5)]
-    assert len(api.at("/users")) == len(api.at("/users/2/posts")) == 1
+    assert [each.target for each in api.at("/users")].count("/users") == 1
+    assert len(api.at("/users/2/posts")) == 1
 
 
 def test_all_mistakes_in_endpoints_are_listed(serve):
@@ -108,7 +109,7 @@ def test_all_mistakes_in_endpoints_are_listed(serve):
 def test_incremental_asks_from_the_last_cursor(serve, options, asked):
     stored = [{"id": 1, "at": "2026-03-01T08:00:00Z"}]
     api = serve(stored)
-    options |= {"incremental": {"field": "at", "param": "since"}}
+    options |= {"incremental": {"field": "at", "param": "since"}, "paginate": {"type": "none"}}
     run(api.url, **options)
     stored.append({"id": 2, "at": "2026-03-01T08:00:00Z"})
     assert run(api.url, **options).written == 1
@@ -151,7 +152,17 @@ def test_the_children_of_an_incremental_parent_are_a_delta(serve):
 
 def test_children_that_are_cut_short_hold_their_parents_cursor(serve):
     api = serve([{"id": 1, "name": "ana"}])
-    posts = POSTS | {"keys": "id", "paginate": {"type": "page", "max_pages": 1}}
+    posts = POSTS | {"keys": "id", "paginate": {"type": "page", "start": 1, "max_pages": 1}}
     for _ in range(2):
         run(api.url, "upsert", endpoints=[USERS | {"incremental": {"field": "id"}}, posts])
     assert len(api.at("/users/ana/posts")) == 2
+
+
+@pytest.mark.parametrize("param", ["since", "sinse"])
+def test_a_cursor_parameter_that_is_ignored_is_told(serve, param):
+    api = serve(lambda request: rows(*range(int(request.query.get("since", 1)), 5001, 999)))
+    options = {"incremental": {"field": "id", "param": param, "lookback": "0"}}
+    run(api.url, **options)
+    assert ["sinse" in each for each in run(api.url, **options).warnings] == [True] * (
+        param == "sinse"
+    )

@@ -3,7 +3,6 @@ import re
 import time
 
 import pytest
-import yaml
 from attrs import frozen
 
 from levada.contract import PageRequest, Paginator
@@ -58,7 +57,7 @@ def test_pages_are_fetched_at_once_and_kept_in_order(serve):
 @pytest.mark.parametrize(("pages", "most"), [(1, 2), (3, 5), (40, 48)])
 def test_few_requests_go_past_an_unknown_end(serve, pages, most):
     api = serve(numbered(*(rows(n) for n in range(pages))))
-    assert ids(api.url, paginate=PAGE) == list(range(pages))
+    assert ids(api.url, paginate=PAGE | {"start": 1}) == list(range(pages))
     assert len(api.requests) <= most
 
 
@@ -96,12 +95,10 @@ def test_a_total_is_checked(serve, stated):
     assert len(ids(api.url, paginate=PAGE | {"total_path": ""})) == 8
 
 
-def test_a_total_that_changes_is_reported(serve):
+def test_a_total_that_changes_still_shows_a_loss(serve):
     pages = [{"data": rows(1, 2), "total": 5}, {"data": rows(3), "total": 4}, {"data": []}]
     api = serve(numbered(*pages, past=Reply(status=404)))
-    report = load(api.url, paginate=PAGE | {"total_path": "total"})
-    assert report.written == 3
-    assert "changed from 5 to 4" in report.warnings[0]
+    assert "says 4 records, and 3" in failure(api.url, paginate=PAGE | {"total_path": "total"})
 
 
 def test_a_total_that_only_counts_the_page_ends_nothing(serve):
@@ -111,7 +108,7 @@ def test_a_total_that_only_counts_the_page_ends_nothing(serve):
 
 def test_max_pages_cuts_short(serve):
     api = serve(lambda request: rows(request.query["page"]))
-    report = load(api.url, paginate=PAGE | {"max_pages": 2})
+    report = load(api.url, paginate=PAGE | {"max_pages": 2, "start": 1})
     assert (len(api.requests), report.written, report.steps[0].cut_short) == (2, 2, True)
 
 
@@ -156,33 +153,6 @@ def test_links_are_followed_unasked(serve, first):
     api = serve(in_turn(first, {"data": rows(2)} if isinstance(first, dict) else rows(2)))
     assert ids(api.url, query={"kind": "a"}) == [1, 2]
     assert [request.target for request in api.requests] == ["/?kind=a", "/?kind=a&p=2"]
-
-
-@pytest.mark.parametrize(
-    ("more", "headers"),
-    [
-        ({"has_more": True}, {}),
-        ({"meta": {"next_cursor": "2"}}, {}),
-        ({"nextPageToken": "2"}, {}),
-        ({"total": 2}, {}),
-        ({"total_pages": 2}, {}),
-        ({}, {"X-Next-Page": "2"}),
-        ({}, {"X-Total-Count": "2"}),
-    ],
-)
-def test_a_sign_of_more_pages_gives_a_block_that_works(serve, more, headers):
-    def answer(request):
-        page = int(next(iter(request.query.values()), 1))
-        return Reply({"data": rows(1)} | more, 200, headers) if page == 1 else last(page)
-
-    def last(page):
-        ended = {name: value for name, value in more.items() if name.startswith("total")}
-        return {"data": rows(2) if page == 2 else [], "has_more": False} | ended
-
-    api = serve(answer)
-    block = yaml.safe_load(re.search(r"  (paginate: .*)", failure(api.url))[1])
-    assert ids(api.url, **block) == [1, 2]
-    assert ids(api.url, paginate={"type": "none"}) == [1]
 
 
 @pytest.mark.parametrize(

@@ -98,3 +98,49 @@ def test_skip_status(serve):
     report = load(serve(Reply(b"gone", 410)).url, skip_status=[410])
     assert (report.status, loaded()) == ("succeeded", [])
     assert "410" in report.steps[0].stopped[0]
+
+
+@pytest.mark.parametrize(
+    ("reply", "options"),
+    [
+        ({"columns": [{"name": "id"}, {"name": "a"}], "rows": [[1, "x"], [2, None]]}, {}),
+        ({"columns": ["id", "a"], "rows": [[1, "x"], [2, None]], "facets": rows(9)}, {}),
+        ({"namn": ["id", "a"], "rader": [[1, "x"], [2, None]]}, {"columns_path": "namn"}),
+        ([[1, "x"], [2, None]], {"field_names": ["id", "a"]}),
+        ([["id", "a"], [1, "x"], [2, None]], {"header": True}),
+        (Reply(b"id,a\n1,x\n2,\n", 200, {"Content-Type": "text/csv"}), {}),
+        (Reply(b"id;a\n1;x\n2;\n", 200, {"Content-Type": "text/plain"}), {"format": "csv"}),
+    ],
+)
+def test_rows_get_the_names_of_their_columns(serve, reply, options):
+    assert load(serve(reply).url, **options).error is None
+    assert loaded() == [{"id": 1, "a": "x"}, {"id": 2, "a": None}]
+
+
+def test_columns_and_facets_are_never_the_records(serve):
+    assert "field_names" in failure(serve({"rows": [[1, 2]], "facets": rows(9)}).url)
+    assert ids(serve({"columns": [{"name": "id"}], "rows": []}).url) == []
+    assert load(serve({"columns": ["id", "a"], "rows": [[1, 2], [3]]}).url).rejected == 1
+
+
+def test_replies_in_other_formats_are_paged(serve):
+    def xml(request):
+        at = int(request.query.get("marker", 0))
+        more = f"<NextMarker>{at + 1}</NextMarker>" * (at < 2)
+        text = f"<r><item><id>{at}</id><total>9</total></item>{more}</r>"
+        return Reply(text.encode(), 200, {"Content-Type": "application/xml"})
+
+    def csv(request):
+        start = (int(request.query.get("page", 1)) - 1) * 5
+        text = "".join(f"{n},x\n" for n in range(12)[start : start + 5])
+        return Reply(f"id,a\n{text}".encode(), 200, {"Content-Type": "text/csv"})
+
+    assert list(map(int, ids(serve(xml).url, records="item"))) == [0, 1, 2]
+    assert ids(serve(csv).url) == list(range(12))
+
+
+@pytest.mark.parametrize(("sent", "encoding"), [("utf-8", None), ("cp437", "cp437")])
+def test_json_is_utf8_whatever_its_label(serve, sent, encoding):
+    headers = {"Content-Type": "application/json; charset=ISO-8859-1"}
+    api = serve(Reply('[{"id":"Malmö"}]'.encode(sent), 200, headers))
+    assert ids(api.url, encoding=encoding) == ["Malmö"]

@@ -14,7 +14,7 @@ from typing import Any
 import pluggy
 
 from levada.errors import JobError, suggest
-from levada.hooks import CONTRACT_VERSION, KINDS, Hooks
+from levada.hooks import CONTRACT_VERSION, Hooks
 
 GROUP = f"levada.v{CONTRACT_VERSION}"
 
@@ -27,34 +27,23 @@ class Registry:
     def __init__(self, entries: list[EntryPoint]) -> None:
         self._manager = pluggy.PluginManager("levada")
         self._manager.add_hookspecs(Hooks)
-        self._entries: dict[tuple[str, ...], list[EntryPoint]] = defaultdict(list)
+        self.entries: dict[tuple[str, ...], list[EntryPoint]] = defaultdict(list)
         self._lock = threading.RLock()
         self.stand_ins: dict[tuple[str, str], type] = {}  # For tests: by kind and name.
         for entry in entries:
-            self._entries[tuple(entry.name.split(".", 3))].append(entry)
-
-    def kinds(self) -> list[str]:
-        return KINDS + self.names("hooks")
+            self.entries[tuple(entry.name.split(".", 3))].append(entry)
 
     def names(self, kind: str) -> list[str]:
-        known = {*self._entries, *self.stand_ins}
+        known = {*self.entries, *self.stand_ins}
         return sorted(key[1] for key in known if key[0] == kind and len(key) == 2)
 
     def owners(self, kind: str, name: str) -> list[str]:
-        return sorted({distribution_of(entry) for entry in self._entries.get((kind, name), [])})
-
-    def claims(self, kind: str, aspect: str) -> dict[str, list[str]]:
-        """The components of a kind for each `extension` or each `scheme`."""
-        found = defaultdict(list)
-        for key in sorted(self._entries):
-            if len(key) == 4 and (key[0], key[2]) == (kind, aspect):
-                found[key[3]].append(key[1])
-        return dict(found)
+        return sorted({distribution_of(entry) for entry in self.entries.get((kind, name), [])})
 
     def load(self, kind: str, name: str) -> Any:
         if (kind, name) in self.stand_ins:
             return self.stand_ins[kind, name]
-        entries = self._entries.get((kind, name))
+        entries = self.entries.get((kind, name))
         if not entries:
             names = self.names(kind)
             hints = dict.fromkeys(suggest(each, names, "Installed") for each in (name, ""))
@@ -79,7 +68,7 @@ class Registry:
                 self._manager.register(plugin)
             caller = getattr(self._manager.hook, f"levada_{kind}s", None)
             if caller and not caller.has_spec():
-                self._manager.add_hookspecs(self._entries["hooks", kind][0].load())
+                self._manager.add_hookspecs(self.entries["hooks", kind][0].load())
         hooks = caller.get_hookimpls() if caller else ()
         return {k: v for hook in hooks if hook.plugin is plugin for k, v in hook.function().items()}
 

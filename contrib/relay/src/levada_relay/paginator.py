@@ -1,5 +1,6 @@
 """`paginate: {type: relay}`."""
 
+from collections.abc import Iterator
 from typing import Literal
 
 from attrs import frozen
@@ -13,7 +14,7 @@ from levada_toolkit import paths
 
 @frozen
 class Relay(Paginator):
-    """Follows a GraphQL connection's `pageInfo`. Any entry in `errors` fails the run."""
+    """Follows a GraphQL connection's `pageInfo`."""
 
     page_info_path: str = option(help="Where a reply holds `pageInfo`, as `data.orders.pageInfo`.")
     cursor_param: str = option("variables.after", help="Where the cursor goes in the body.")
@@ -21,20 +22,34 @@ class Relay(Paginator):
     in_: Literal["body"] = option("body", help="Where the paging values go.")
 
     def __attrs_post_init__(self) -> None:
-        if self.has_more_path:  # It would end paging before the last page's errors are seen.
-            raise JobError(Problem("is not needed: `hasNextPage` ends paging.", ("has_more_path",)))
+        if self.has_more_path or self.is_last_path:
+            name = "has_more_path" if self.has_more_path else "is_last_path"
+            raise JobError(Problem("is not needed: `hasNextPage` ends paging.", (name,)))
         try:
             paths.steps_of(self.page_info_path)
         except JobError as error:
             raise JobError(*error.under("page_info_path")) from None
 
+    @classmethod
+    def propose(cls, page: Page) -> Iterator[tuple[float, dict[str, Json]]]:
+        asked = page.asked.get("body", {})
+        unset = [
+            name for name, value in asked.items() if name.startswith("variables.") and not value
+        ]
+        for path in page.values:
+            if path.endswith(".hasNextPage"):
+                block = {"page_info_path": path.removesuffix(".hasNextPage")}
+                for name in unset:
+                    is_usual = name == "variables.after"
+                    yield (
+                        0.95 if is_usual else 0.9,
+                        block | ({} if is_usual else {"cursor_param": name}),
+                    )
+
     def request(self, token: Json) -> PageRequest:
         return PageRequest({} if token is None else {self.cursor_param: token})
 
     def next(self, token: Json, page: Page) -> Json:
-        if errors := page.find("errors"):
-            messages = page.find("$.errors[*].message") or [errors]
-            raise LevadaError(f"the query failed: {'; '.join(map(str, messages))[:500]}")
         info = page.find(self.page_info_path)
         if not isinstance(info, dict) or not isinstance(info.get("hasNextPage"), bool):
             raise LevadaError(

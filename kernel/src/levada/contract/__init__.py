@@ -6,14 +6,14 @@ refuses bad options with JobError (in `__attrs_post_init__` or `check`) and fail
 
 from levada.contract.auth import Auth
 from levada.contract.component import Change, Component, Context, Form, Json, Selection
-from levada.contract.paginator import Page, PageRequest, Paginator
+from levada.contract.paginator import Page, PageRequest, Paginator, Trait
 from levada.contract.reader import Batch, Checkpoint, Horizon, Item, Reader, Reject, Split, Stopped
 from levada.contract.storage import Condition, Entry, Storage, Upload
 from levada.contract.transform import Dropped, Need, Transform
 from levada.contract.writer import DeliveryLog, Receipt, StateKeeper, Stream, Transaction, Writer
 
 __all__ = ["Auth", "Change", "Component", "Context", "Form", "Json", "Selection"]
-__all__ += ["Page", "PageRequest", "Paginator"]
+__all__ += ["Page", "PageRequest", "Paginator", "Trait"]
 __all__ += ["Batch", "Checkpoint", "Horizon", "Item", "Reader", "Reject", "Split", "Stopped"]
 __all__ += ["Condition", "Entry", "Storage", "Upload"]
 __all__ += ["Dropped", "Need", "Transform"]

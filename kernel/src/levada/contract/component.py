@@ -79,8 +79,8 @@ class Component:
     def check(self, context: Context) -> None:
         """Raise JobError if this cannot run here. Called first; contacts nothing."""
 
-    def connect(self, context: Context) -> None:
-        """Try the connection for `levada check --connect`; moves no data."""
+    def connect(self, context: Context) -> Mapping[str, Json] | None:
+        """Try the connection; moves no data. May return options that it finds, for `copy`."""
 
     def identity(self) -> str:
         """The source or target, as reports name it: the option `path` or `url`."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple, Protocol
 
 from attrs import frozen
@@ -12,6 +12,8 @@ from levada.options import option
 
 if TYPE_CHECKING:
     import httpx
+
+Trait = Literal["single", "fixed", "bounded", "partial", "paged", "scrolls", "trusted"]
 
 
 class PageRequest(NamedTuple):
@@ -24,10 +26,10 @@ class PageRequest(NamedTuple):
 
 class Page(Protocol):
     response: httpx.Response
-
-    @property
-    def count(self) -> int:
-        """Of its records."""
+    count: int  # Of its records.
+    path: str | None  # Of its records.
+    values: Mapping[str, Json]  # What the reply holds beside them, by path.
+    asked: Mapping[str, Mapping[str, Json]]  # The step's own parameters, in `query` and `body`.
 
     def find(self, path: str) -> Json:
         """The value at a path in the reply, or None."""
@@ -43,7 +45,21 @@ class Paginator(Component):
     size_param: str | None = option(None, help="The parameter that carries `size`.")
     total_path: str | None = option(None, help="Where a reply states the number of records.")
     has_more_path: str | None = option(None, help="Where a reply says false on the last page.")
+    is_last_path: str | None = option(None, help="Where a reply says true on the last page.")
     in_: Literal["query", "body"] = option("query", help="Where the paging values go.")
+
+    @classmethod
+    def propose(cls, page: Page) -> Iterable[tuple[float, Mapping[str, Json]]]:
+        """Options to try on a first page, each with a likelihood: 1 if stated, 0.5 if hinted."""
+        return ()
+
+    @property
+    def traits(self) -> Set[Trait]:
+        """Where the reader's checks must allow for its ways; docs/plugins.md explains each."""
+        return set()
+
+    def earlier(self, token: Json, records: int) -> Json:
+        """The token so many records back, if it can tell; for None, that of a possible page 0."""
 
     def request(self, token: Json) -> PageRequest:
         """The first page's token is None."""

@@ -12,6 +12,7 @@ from typing import Any, Literal, get_args, get_origin
 import attrs
 
 from levada.registry import GROUP, registry
+from levada_toolkit import installed
 from levada_toolkit.options import members, options_of
 from levada_toolkit.schema import default_of
 
@@ -104,7 +105,7 @@ def _default(field: "attrs.Attribute[Any]") -> str:
 
 def reference(project: Path) -> str:
     page, parts, components = _Page(), [_HEAD], components_in(project)
-    for kind in registry().kinds():
+    for kind in installed.kinds():
         owners = {name: owner for (each, name), owner in components.items() if each == kind}
         if owners and kind != "command":
             parts += page.kind(kind, owners)

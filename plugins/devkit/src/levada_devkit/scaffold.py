@@ -11,6 +11,7 @@ import typer
 from levada.errors import JobError
 from levada.hooks import hookimpl
 from levada.registry import GROUP, registry
+from levada_toolkit import installed
 
 Kind = Literal["reader", "writer", "auth", "paginator", "storage", "transform", "database"]
 _TEMPLATES = Path(__file__).with_name("templates")
@@ -53,7 +54,7 @@ def _files(name: str, kind: Kind, distribution: str) -> dict[str, str]:
     package = distribution.replace("-", "_")
     entries = [f"{kind}.{name}"]
     # An extension that another plugin claims would make `levada copy` ask which one is meant.
-    claims = kind in ("reader", "writer") and name not in registry().claims(kind, "extension")
+    claims = kind in ("reader", "writer") and name not in installed.claims(kind, "extension")
     entries += [f"{kind}.{name}.extension.{name}"] * claims
     bases = ("kernel", "sql" if kind == "database" else "toolkit")
     needs = [f"levada-{each}>={version(f'levada-{each}')}" for each in bases]

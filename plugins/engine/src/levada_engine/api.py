@@ -10,7 +10,7 @@ from levada.contract import Form
 from levada.errors import JobError, LevadaError
 from levada.secrets import redact
 from levada_engine.dispatch import execute
-from levada_engine.jobs import shorthand
+from levada_engine.jobs import probing, shorthand
 from levada_engine.jobs.loading import load_mapping
 from levada_engine.journal import Journal
 from levada_engine.report import Report, RunFailed
@@ -70,7 +70,7 @@ def sample(
     if not isinstance(source, Mapping) and (
         "read" in options or not shorthand.is_job_file(os.fspath(source))
     ):
-        source = {"steps": [shorthand.source_step(os.fspath(source), options)]}
+        source = {"steps": [probing.source_step(os.fspath(source), options)]}
     elif options := {k: v for k, v in options.items() if k != "table" or not (table := v)}:
         job = load_mapping(_request(source, params, profile=profile), needs_target=False)
         bind = {step or next(iter(job.steps)): options}

@@ -13,6 +13,7 @@ from levada_engine.jobs.mapping import Flawed, build_job
 from levada_engine.journal import Journal
 from levada_engine.report import Report
 from levada_engine.request import Request
+from levada_toolkit import installed
 from levada_toolkit.options import build
 from levada_toolkit.values import scheme_of
 
@@ -41,7 +42,7 @@ def execute(
         return Report.from_dict(runner.run(loaded.request.to_dict(), show))
     # A plain check contacts nothing, unless the caller names the worker.
     if worker not in (None, "local") and (request.action != "check" or request.worker):
-        names = registry().claims("executor", "scheme").get(scheme_of(worker) or "tcp")
+        names = installed.claims("executor", "scheme").get(scheme_of(worker) or "tcp")
         if not names:
             raise JobError(
                 f"no installed plugin can run a job on {worker}. Install the `dask` extra."

@@ -137,6 +137,11 @@ class _Download:
         return httpx.Request("GET", url, headers=headers)
 
     def _save(self, reply: httpx.Response, deadline: Deadline) -> None:
+        if "next" in reply.links:
+            raise LevadaError(
+                f"{self._shown} is one page of several, as its Link header says. Read them all "
+                "with `read: rest` and `url`, or in `copy` with `--from rest`."
+            )
         # Servers label a .gz file as encoded in transit, but its reader unpacks it.
         chunks = reply.iter_raw() if compression_of(self._shown) == "gz" else content_of(reply)
         renewed_at = 0

@@ -1,7 +1,8 @@
 """The records at a path in a JSON document, or in each of several that follow one another."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from types import EllipsisType
+from typing import NamedTuple
 
 import msgspec
 import pyarrow as pa
@@ -11,7 +12,7 @@ from levada.errors import LevadaError, suggest
 from levada_json.scanner import Scanner, kind_of_value
 from levada_toolkit import paths
 from levada_toolkit.file_reader import TextWindow
-from levada_toolkit.json import Shredder, lone_surrogate
+from levada_toolkit.json import Shredder, column_names, lone_surrogate, named_rows
 
 Route = tuple[str | int | EllipsisType, ...]  # An ellipsis is `[*]`.
 _KEYS_SHOWN = 30
@@ -35,16 +36,35 @@ def route_of(path: str) -> Route | None:
     return route
 
 
+class Columns(NamedTuple):
+    """Where rows that are arrays get their names."""
+
+    path: str | None = None
+    names: Sequence[str] = ()
+    header: bool = False
+
+
+_NO_COLUMNS = Columns()
+
+
 class Document:
-    def __init__(self, window: TextWindow, path: str) -> None:
-        self._scanner, self._path = Scanner(window), path
+    def __init__(self, window: TextWindow, path: str, columns: Columns = _NO_COLUMNS) -> None:
+        self._scanner, self._path, self._columns = Scanner(window), path, columns
+        self._names, self._awaits_header = columns.names, columns.header
         self._shredder, self._origin = Shredder(), f"{window.name}, record"
         self._waiting: list[bytes] = []
         self._waiting_bytes = self._count = 0
         self._any_object, self._tried = False, b""
 
+    def read_rows(self) -> Iterator[Batch | Reject]:
+        """Of a file with an array on each line."""
+        while self._scanner.peek():
+            yield from self._add(self._scanner.value())
+        yield from self._flush()
+
     def read(self) -> Iterator[Batch | Reject]:
-        scanner, route = self._scanner, route_of(self._path)
+        # The names may come after the rows.
+        scanner, route = self._scanner, None if self._columns.path else route_of(self._path)
         while scanner.peek():
             try:
                 yield from self._selected() if route is None else self._follow(route, "")
@@ -102,6 +122,8 @@ class Document:
             )
         try:
             found = paths.find_raw(document, self._path)
+            if self._columns.path:
+                self._name_columns(paths.find(document, self._columns.path), "columns_path")
         except LevadaError as error:
             raise LevadaError(f"{name}: {error}") from None
         if found is None:
@@ -138,7 +160,18 @@ class Document:
         self._any_object |= batch is not None
         return batch
 
+    def _name_columns(self, columns: object, option: str) -> None:
+        if (names := self._columns.names or column_names(columns)) is None:
+            raise LevadaError(f"`{option}` leads to no list of names.")
+        self._names = names
+
     def _add(self, record: bytes) -> Iterator[Batch | Reject]:
+        if self._awaits_header:
+            self._awaits_header = False
+            self._name_columns(paths.decode(record), "header")
+            return
+        if self._names and record.startswith(b"["):
+            record, self._any_object = next(named_rows([record], self._names)), True
         self._waiting.append(record)
         self._count += 1
         self._waiting_bytes += len(record) + 32
@@ -152,7 +185,8 @@ class Document:
             return
         if not self._any_object:
             found = f"an array that starts with {kind_of_value(waiting[0])} and has no objects"
-            raise self._wrong_shape(self._path, found)
+            names = "Name the columns with `columns_path`, `field_names` or `header: true`."
+            raise self._wrong_shape(self._path, found, names * waiting[0].startswith(b"["))
         numbers = range(self._count - len(waiting) + 1, self._count + 1)
         if (batch := self._all_objects(b",".join(waiting))) is None:
             yield from self._shredder.records(waiting, self._origin, numbers)

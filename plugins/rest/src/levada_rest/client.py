@@ -60,7 +60,7 @@ class Client:
     def __init__(self, context: Context, options: ClientOptions, concurrency: int) -> None:
         self.context, self.options, self.concurrency = context, options, concurrency
         self.home = home = urls.parsed(options.address)
-        self.auth = options.auth
+        self.auth, self.most_mb = options.auth, 0
         self.clock_ahead: timedelta | None = None  # The server's, of this machine's.
         if home.userinfo and not self.auth:
             self.auth = Basic(username=home.username, password=Secret(home.password))
@@ -71,6 +71,27 @@ class Client:
         self.throttle = context.shared(
             ("rest.throttle", home.netloc, rate, concurrency),
             lambda: nullcontext(Throttle(rate, concurrency)),
+        )
+
+    @property
+    def retries(self) -> int:
+        return _RETRIES if self.options.retries is None else self.options.retries
+
+    def after(self, failure: LevadaError, attempt: Callable[[], T]) -> T:
+        """Tries again what has failed in this way, though its request succeeded."""
+        failed = [failure]
+
+        def next_attempt() -> T:
+            if failed:
+                raise failed.pop()
+            return attempt()
+
+        return retrying(
+            next_attempt,
+            retries=self.retries,
+            max_wait_seconds=self.options.max_wait_seconds,
+            sleep=self.context.sleep,
+            also=lambda error: type(error) is type(failure),
         )
 
 
@@ -93,7 +114,7 @@ class Call:
         options = self.client.options
         return retrying(
             attempt,
-            retries=_RETRIES if options.retries is None else options.retries,
+            retries=self.client.retries,
             max_wait_seconds=options.max_wait_seconds,
             sleep=self._pause,
         )
@@ -200,7 +221,7 @@ class Call:
             return http.send(request, seconds)
         self.leaving()
         try:
-            response = http.send(request, seconds)
+            response = http.send(request, seconds, self.client.most_mb)
         except (Unreached, Unsendable):
             self.had_no_effect()
             raise

@@ -28,15 +28,16 @@ _ALL_IS_WELL = re.compile(
     r"(?i)0+|20\d0*|ok|none|null|false|success\w*|succeeded|.*成功.*"
     r"|no[ _](error|more|data|record|result).*|(?!.*\b(not|no)\b).*\bsucce.*"
 )
-_RATE_LIMIT = re.compile(r"(?i)throttl|rate.?limit|too.?many.?requests|\"(status|code)\": ?429\b")
+_RATE_LIMIT = re.compile(r"(?i)throttl|rate.?limit|too.?many.?requests")
+_STATUS_429 = re.compile(r'"(status|code)":"?429\b')
 _CREDENTIALS = re.compile(
     r"(?i)not.?authed|un.?auth|(invalid|expired|missing|revoked).?(access.?)?(auth|token|api.?key)"
     r"|(token|session|api.?key).?(is.|has.)?(expired|invalid|revoked)|authentication"
 )
 _PAGE = re.compile(rb"(?is)\s*(<!--.*?-->\s*)?<(!doctype html|html|head|body|form)\b")
 _SIGN_IN = re.compile(rb"(?i)type=.?password|<(title|h1)[^<]*\b(sign|log).?(in|on)\b")
-_LOGIN_HEADER = re.compile(r"login|authenticat")
-_SHORT_BYTES = 1 << 13
+_LOGIN_HEADER = re.compile(rb"(?i)login|authenticat")
+_SHORT_BYTES = 1 << 11
 
 
 @lru_cache(maxsize=4096)
@@ -87,8 +88,8 @@ def denies_success(key: str) -> bool:
     return bool(_SUCCESS.fullmatch(plain(key)))
 
 
-def is_about_rate(value: Json) -> bool:
-    return bool(_RATE_LIMIT.search(value if isinstance(value, str) else encode(value)))
+def is_about_rate(result: str) -> bool:
+    return bool(_RATE_LIMIT.search(result) or _STATUS_429.search(result))
 
 
 def is_about_credentials(value: Json) -> bool:
@@ -111,7 +112,7 @@ def says_slow_down(response: httpx.Response) -> bool:
     errors = reply.get("errors")
     is_itemized = isinstance(errors, list) and any(index_in(each) is not None for each in errors)
     told = {key: value for key, value in reply.items() if is_telling(key)}
-    return is_about_rate(told) and not (has_more or is_itemized)
+    return bool(_RATE_LIMIT.search(encode(told))) and not (has_more or is_itemized)
 
 
 def index_in(result: Json) -> int | None:
@@ -136,9 +137,9 @@ def is_web_page(response: httpx.Response) -> bool:
 
 def refused_login(response: httpx.Response) -> str | None:
     """What shows that the server did not know us, though it answered with a success."""
-    for name, value in response.headers.items():
-        if _LOGIN_HEADER.search(name) and re.search("(?i)fail|denied", value):
-            return f"the header {name} says {value[:100]}"
+    for name, value in response.headers.raw:
+        if _LOGIN_HEADER.search(name) and re.search(b"(?i)fail|denied", value):
+            return f"the header {name.decode()} says {value[:100].decode(errors='replace')}"
     if is_web_page(response) and _SIGN_IN.search(response.content):
         return "the reply is a sign-in page"
     return None

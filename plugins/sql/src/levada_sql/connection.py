@@ -9,6 +9,7 @@ from levada.contract import Context
 from levada.errors import JobError, Problem
 from levada.registry import registry
 from levada_sql.database import Address, Database
+from levada_toolkit import installed
 from levada_toolkit.values import Url, scheme_of
 
 URL_HELP = "The database, such as `postgresql://user:password@host/shop` or `sqlite:///shop.db`."
@@ -21,7 +22,7 @@ _FALLBACK = "generic"
 def engine_of(url: str) -> type[Database]:
     """The engine that has the URL's scheme and takes its driver, or else the fallback."""
     scheme, _, driver = scheme_of(url).partition("+")
-    names = registry().claims("database", "scheme").get(scheme, [])
+    names = installed.claims("database", "scheme").get(scheme, [])
     for name in [scheme] if scheme in registry().names("database") else names:
         if not driver or driver in _engine(name).url_drivers:
             return _engine(name)

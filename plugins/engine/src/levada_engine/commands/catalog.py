@@ -8,6 +8,7 @@ import typer
 from levada.errors import JobError, suggest
 from levada.hooks import hookimpl
 from levada.registry import registry
+from levada_toolkit.installed import kinds
 
 
 def _describe(kind: str, name: str) -> dict[str, Any]:
@@ -25,8 +26,8 @@ def plugins(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """List the installed components, or the options of one."""
-    kinds = (kind for kind in registry().kinds() if kind != "command")
-    installed = [(kind, each) for kind in kinds for each in registry().names(kind)]
+    shown = (kind for kind in kinds() if kind != "command")
+    installed = [(kind, each) for kind in shown for each in registry().names(kind)]
     chosen = [_describe(k, n) for k, n in installed if name in (None, n)]
     if name and not chosen:
         hint = suggest(name, {n for _, n in installed}, "Installed")

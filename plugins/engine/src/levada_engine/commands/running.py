@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
-from levada.errors import Interrupted, JobError
+from levada.errors import Interrupted, JobError, LevadaError
 from levada.hooks import hookimpl
+from levada.secrets import redact
 from levada_engine.commands import arguments as a
 from levada_engine.commands.output import Progress, say, summary
 from levada_engine.commands.shutdown import Shutdown
@@ -121,7 +122,7 @@ def copy(
 ) -> None:
     """Copy records from a source to a target."""
     shutdown = Shutdown(as_json)
-    from levada_engine.jobs import shorthand
+    from levada_engine.jobs import probing, shorthand
     from levada_engine.jobs.document import assignments
 
     reading = shorthand.source_options(r or (), source_table, reader, query)
@@ -129,7 +130,7 @@ def copy(
     flags = {"write": writer, "table": table, "mode": mode, "keys": keys}
     writing = {name: value for name, value in flags.items() if value} | assignments(w or (), "-w")
     job = shorthand.copy_job(
-        shorthand.source_step(source, reading), shorthand.target_step(target, writing)
+        probing.source_step(source, reading), shorthand.target_step(target, writing)
     )
     if max_rejects is not None:
         job["errors"] = {"max_rejects": max_rejects}
@@ -140,10 +141,26 @@ def copy(
         raise JobError(f"{save} exists already. Choose another name, or remove it.")
     from levada_engine.jobs.saving import save_job
 
+    if probing.is_web(source) and "url" in job["steps"][0]:
+        job["steps"][0] |= _found_for(job["steps"][0])
     variables = save_job(job, save or "")
     say(
         f"Saved {save}." + (f" Before running it, set {', '.join(variables)}." if variables else "")
     )
+
+
+def _found_for(step: dict[str, Any]) -> dict[str, Any]:
+    from levada_engine.jobs.probing import found_options
+
+    try:
+        return found_options(step) or {}
+    except (Interrupted, JobError):
+        raise
+    except LevadaError as error:
+        say(
+            f"Warning: the source could not be tried, so each run will try it: {redact(str(error))}"
+        )
+        return {}
 
 
 @hookimpl

@@ -6,6 +6,7 @@ from pathlib import PurePath
 
 from levada.errors import JobError
 from levada.registry import registry
+from levada_toolkit import installed
 from levada_toolkit.values import scheme_of
 
 KIND = "database"
@@ -15,7 +16,7 @@ _READ_HEADER = "import sys; sys.stdout.buffer.write(open(sys.argv[1], 'rb').read
 def _engines(scheme: str) -> list[str]:
     scheme = scheme.partition("+")[0]
     named = scheme in registry().names(KIND)
-    return [scheme] if named else registry().claims(KIND, "scheme").get(scheme, [])
+    return [scheme] if named else installed.claims(KIND, "scheme").get(scheme, [])
 
 
 def is_url(location: str) -> bool:
@@ -27,7 +28,7 @@ def is_file_url(location: str) -> bool:
 
 
 def _by_extension(location: str) -> list[str]:
-    return registry().claims(KIND, "extension").get(PurePath(location).suffix[1:].lower(), [])
+    return installed.claims(KIND, "extension").get(PurePath(location).suffix[1:].lower(), [])
 
 
 def is_path(location: str) -> bool:
@@ -36,7 +37,7 @@ def is_path(location: str) -> bool:
 
 def url_of(location: str) -> str:
     """For a database's path. The file's header tells the engine, or else its extension."""
-    names, claims = _by_extension(location), registry().claims(KIND, "extension")
+    names, claims = _by_extension(location), installed.claims(KIND, "extension")
     if "?" in location:
         raise JobError(f"the path of a database cannot hold a question mark, as {location} does.")
     header = _header(os.path.expanduser(location))

@@ -12,6 +12,7 @@ from levada_engine.jobs.document import as_block, located, merged, parse, read_t
 from levada_engine.jobs.formats import SessionFormat
 from levada_engine.jobs.mapping import Job, build_job, placeholders_for
 from levada_engine.request import Request
+from levada_toolkit import installed
 from levada_toolkit.options import build
 from levada_toolkit.text import Text
 from levada_toolkit.values import json_value
@@ -33,7 +34,7 @@ def load(request: Request, sessions: int = 0) -> Loaded:
     else:
         path = Path(request.file)
         text = read_text(path)
-        for name in registry().claims("format", "extension").get(path.suffix[1:].lower(), ()):
+        for name in installed.claims("format", "extension").get(path.suffix[1:].lower(), ()):
             mapping = registry().load("format", name).translate(text, request.to_dict())
             if mapping is not None:  # The format has used the parameters in its own way.
                 folder = path.absolute().parent

@@ -12,6 +12,7 @@ from levada.registry import registry
 from levada.secrets import redact
 from levada_engine.jobs import databases
 from levada_engine.jobs.document import assignments, merged
+from levada_toolkit import installed
 from levada_toolkit.options import options_of
 from levada_toolkit.values import scheme_of
 
@@ -45,13 +46,13 @@ def _members(location: str) -> list[str]:
 
 
 def _for_databases(kind: str) -> list[str]:
-    return registry().claims(kind, "role").get(databases.KIND, [])
+    return installed.claims(kind, "role").get(databases.KIND, [])
 
 
 def component_for(kind: str, location: str) -> str:
     scheme = scheme_of(location).partition("+")[0]
-    by_extension = registry().claims(kind, "extension")
-    names = registry().claims(kind, "scheme").get(scheme, [])
+    by_extension = installed.claims(kind, "extension")
+    names = installed.claims(kind, "scheme").get(scheme, [])
     names = names or (_for_databases(kind) if databases.is_url(location) else [])
     if not names or (kind == "reader" and scheme in registry().names("storage")):
         names = by_extension.get(_extension(location), names)

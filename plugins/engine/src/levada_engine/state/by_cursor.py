@@ -83,9 +83,12 @@ class CursorIncrement(Increment):
         own = progress.watermarks.get(group or "") if self.reader.cursor_per else progress.watermark
         return highest(self.cursor, [own, self._first_wanted(feed)])
 
-    def _since(self, group: str | None = None) -> str | None:
+    def _lowest_wanted(self, group: str | None = None) -> Mark | None:
         marks = [self._reads_from(feed, group) for feed in self.feeds]
-        mark = lowest(self.cursor, marks + [self._start] * self.needs_all)
+        return lowest(self.cursor, marks + [self._start] * self.needs_all)
+
+    def _since(self, group: str | None = None) -> str | None:
+        mark = self._lowest_wanted(group)
         return mark.cursor if mark else None
 
     def _read(self, splits: Sequence[Split], read: Read, stage: str) -> None:
@@ -102,7 +105,20 @@ class CursorIncrement(Increment):
         )
         saved = next((feed.progress.cursor for feed in self.feeds), None)
         self._survey.take(reading.records, self.valid, saved, self._reject)
+        if not self.reader.cursor_per:
+            self._check_filtered()
         self.valid = self._survey.reaching(value_of(self._start))
+
+    def _check_filtered(self) -> None:
+        """A few older records may come from a parameter that counts in days."""
+        param, rows = self.cursor.options.param, self.valid.count(1)
+        if not (param and (asked := self._lowest_wanted())):
+            return
+        if 2 * (older := rows - self._survey.reaching(asked.value).count(1)) >= max(rows, 1):
+            self.context.warn(
+                f"{older:,} of {rows:,} records are older than was asked for, so the source seems "
+                f'to ignore "{param}" (incremental.param). Check its name.'
+            )
 
     def _reject(self, batch: pa.RecordBatch, reasons: dict[int, str]) -> None:
         self.rejected += len(reasons)

@@ -13,6 +13,7 @@ from levada.registry import registry
 from levada.secrets import redact
 from levada_engine import Request, execute, home, load, read_document
 from levada_monitor.graph import Edge, Graph, Node, edge_from, laid_out
+from levada_toolkit import installed
 from levada_toolkit.options import options_of
 
 VERBS = {"read": "reader", "transform": "transform", "write": "writer"}
@@ -162,7 +163,7 @@ class Folder:
         return job
 
     def _candidates(self) -> Iterator[Version]:
-        extensions = {"yaml", "yml", "json", *registry().claims("format", "extension")}
+        extensions = {"yaml", "yml", "json", *installed.claims("format", "extension")}
         paths = [home() / _CONNECTIONS]
         for parent, folders, names in os.walk(self.path):
             deep = len(Path(parent).relative_to(self.path).parts) >= MAX_DEPTH

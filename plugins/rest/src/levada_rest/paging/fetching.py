@@ -1,22 +1,28 @@
 """Fetches the pages of one request, early where their tokens can be guessed."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
+from functools import cached_property
 
 import httpx
 
 from levada.contract import Json, Paginator
 from levada.errors import LevadaError
-from levada_rest import replies, urls
+from levada_rest import failures, replies, urls
 from levada_rest.client import Call, Client
-from levada_rest.paging.page import Reply
-from levada_rest.paging.paginators import scrolls
+from levada_rest.paging.decoding import Decoding
+from levada_rest.paging.page import Asked, Failed, Layout, Page
+from levada_rest.paging.reply import NoRecords, Reply
 from levada_rest.rules import Verdict
-from levada_rest.template import Template
-from levada_toolkit.http import same_origin
+from levada_rest.template import Template, holds_credential, is_credential
+from levada_toolkit.http import Lost, TimedOut, same_origin
 from levada_toolkit.json import encode
 from levada_toolkit.retry import Transient
 from levada_toolkit.threads import in_background
+
+_VARIABLE = re.compile(r"\$(\w+)\s*:")
 
 
 class Refused(LevadaError):
@@ -27,23 +33,34 @@ class Refused(LevadaError):
         self.status, self.verdict = status, verdict
 
 
-class Fetch(Call):
-    """`moves_on` says that the server gives another page each time that it is asked."""
+def counts(paginator: Paginator) -> bool:
+    """A paginator that can name pages ahead counts them, and learns of the end by passing it."""
+    return type(paginator).ahead is not Paginator.ahead
 
+
+class Fetch(Call):
     def __init__(
-        self, client: Client, request: httpx.Request, skipped: Sequence[int], moves_on: bool
+        self, client: Client, request: httpx.Request, decoding: Decoding, skipped: Sequence[int]
     ) -> None:
         super().__init__(client, request)
-        self._skipped, self._moves_on = skipped, moves_on
+        self._decoding, self._skipped = decoding, skipped
+        self.moves_on = False  # The server gives another page each time that it is asked.
+        self.is_probe = False  # Its parameters may be what the server fails on.
+        self._crashes = self._status = 0
 
     def run(self) -> Reply:
         return self.retried(self._attempt)
 
     def _attempt(self) -> Reply:
+        self._status = 0
         try:
             return self._reply()
         except Transient as error:
-            if not (self._moves_on and self.unanswered):
+            is_lost = isinstance(error, Lost) and not isinstance(error, TimedOut)
+            self._crashes += is_lost or self._status == httpx.codes.INTERNAL_SERVER_ERROR
+            if self.is_probe and self._crashes > (self.client.options.retries != 0):
+                raise Refused(f"{error}.", httpx.codes.INTERNAL_SERVER_ERROR) from error
+            if not (self.moves_on and self.unanswered):
                 raise
             raise LevadaError(
                 f"{error}. The scroll may have moved on, so asking again could skip a page. "
@@ -52,17 +69,22 @@ class Fetch(Call):
 
     def _reply(self) -> Reply:
         response = self.exchange()
+        self._status = status = response.status_code
         if self.verdict == "ok":
-            return Reply(response)
-        if self.verdict:
-            why = f"by `replies`, this is to {self.verdict}: {replies.described(response)}."
-            raise Refused(why, response.status_code, self.verdict)
-        if response.is_success and response.status_code not in self._skipped:
-            return Reply(response)
-        error = replies.failure(response)
-        if type(error) is not LevadaError and response.status_code not in self._skipped:
-            raise error
-        raise Refused(f"{error}{self._advice(response)}", response.status_code)
+            reply = self._decoding.reply(response)
+            reply.is_vouched = True
+            return reply
+        if self.verdict or status in self._skipped:
+            by = "`replies`" if self.verdict else "skip_status"
+            verdict = self.verdict or "skip"
+            raise Refused(f"{by} says to {verdict} {replies.described(response)}.", status, verdict)
+        if not response.is_success:
+            if type(error := replies.failure(response)) is not LevadaError:
+                raise error
+            raise Refused(f"{error}{self._advice(response)}", status)
+        if why := failures.refused_login(response):
+            raise Refused(f"{why}. Check `auth` and the credentials.", httpx.codes.UNAUTHORIZED)
+        return self._decoding.reply(response)
 
     def _advice(self, response: httpx.Response) -> str:
         if response.status_code not in (401, 403):
@@ -75,12 +97,37 @@ class Fetch(Call):
 
 class Fetcher:
     def __init__(
-        self, client: Client, template: Template, paginator: Paginator, skipped: Sequence[int]
+        self,
+        client: Client,
+        template: Template,
+        paginator: Paginator,
+        decoding: Decoding,
+        skipped: Sequence[int],
     ) -> None:
-        self._client, self._template, self._paginator = client, template, paginator
-        self._skipped = skipped
+        self._client, self._template, self.paginator = client, template, paginator
+        self._decoding, self._skipped = decoding, skipped
         self._pending: dict[str, tuple[Fetch, Future[Reply]]] = {}
-        self.streak = 0  # Pages in a row that were not fetched in vain.
+        self._probed: dict[object, Page | None] = {}
+        self.streak = self.probes = 0  # `streak` counts the pages not fetched in vain.
+        self.has_met_end = False  # Whether a probe found that there is no such page.
+        self.probe_error: LevadaError | None = None
+
+    @cached_property
+    def asked(self) -> Asked:
+        """The step's own parameters, without credentials."""
+        template = self._template
+        query = [*urls.params_of(template.url), *template.query]
+        places = {"query": {name: value for name, value in query if not is_credential(name, value)}}
+        if template.is_form:
+            places["body"] = dict(template.body)
+        elif template.kind:
+            with suppress(LevadaError):
+                if isinstance(body := template.json_body(), dict):
+                    places["body"] = _variables(body) | dict(_leaves(body))
+        return places
+
+    def page(self, token: Json, layout: Layout, origin: str = "") -> Page:
+        return Page(self.take(token), self._decoding, layout, self.asked, origin)
 
     def take(self, token: Json) -> Reply:
         if pending := self._pending.pop(encode(token), None):
@@ -88,7 +135,28 @@ class Fetcher:
                 return pending[1].result()
             finally:
                 pending[0].cancel()
-        return self._fetch(token).run()
+        fetch = self._fetch(self.paginator, token)
+        return self._reused(fetch) or fetch.run()
+
+    def again(self, token: Json, layout: Layout, origin: str = "") -> Page:
+        """Asked for anew, as the API has it now."""
+        reply = self._fetch(self.paginator, token).run()
+        return Page(reply, self._decoding, layout, self.asked, origin)
+
+    def probe(
+        self, paginator: Paginator | None, token: Json, layout: Layout, origin: str = ""
+    ) -> Page | None:
+        """A page that may not exist. What the API refuses proves nothing, and fails nothing."""
+        try:
+            fetch = self._fetch(paginator or self.paginator, token)
+        except LevadaError:  # The request has no place for it.
+            return None
+        if not same_origin(self._client.home, fetch.request.url):
+            return None
+        if (key := _key(fetch)) not in self._probed:
+            self.probes, fetch.is_probe = self.probes + 1, True
+            self._probed[key] = self._probe(fetch, layout, origin)
+        return self._probed[key]
 
     def prepare(self, token: Json, guesses: Iterable[Json] = ()) -> None:
         """Start on the next page and on guesses at later ones. Wrong guesses are dropped."""
@@ -98,23 +166,55 @@ class Fetcher:
         self.streak += 1
         for each in (token, *guesses):
             if (key := encode(each)) not in self._pending:
-                fetch = self._fetch(each)
-                self._pending[key] = fetch, in_background(fetch.run)
+                fetch = self._fetch(self.paginator, each)
+                if reply := self._reused(fetch):
+                    self._pending[key] = fetch, (done := Future[Reply]())
+                    done.set_result(reply)
+                else:
+                    self._pending[key] = fetch, in_background(fetch.run)
 
-    def ahead(self) -> Iterator[Reply]:
-        """The replies to the guesses under way. None is tried again."""
+    def has_later_records(self, layout: Layout) -> bool:
+        """Whether one of the guesses under way has any. None is tried again."""
         for fetch, _ in self._pending.values():
             fetch.cancel()
-        futures = (future for _, future in self._pending.values())
-        return (future.result() for future in futures if not future.exception())
+        for _, future in self._pending.values():
+            with suppress(LevadaError):
+                if not Page(future.result(), self._decoding, layout, self.asked).is_empty:
+                    return True
+        return False
 
     def close(self) -> None:
         while self._pending:
             self._pending.popitem()[1][0].cancel()
 
-    def _fetch(self, token: Json) -> Fetch:
-        paginator, template = self._paginator, self._template
-        asked = paginator.request(token)
+    def keep_probe(self, token: Json) -> None:
+        """After a trial, only the page that proved it is of use."""
+        key = _key(self._fetch(self.paginator, token))
+        self._probed = {key: self._probed[key]} if self._probed.get(key) else {}
+
+    def _probe(self, fetch: Fetch, layout: Layout, origin: str) -> Page | None:
+        try:
+            reply = fetch.run()
+        except Refused as refusal:
+            self.has_met_end |= refusal.status == httpx.codes.NOT_FOUND
+            self.probe_error = refusal if refusal.status >= 500 else self.probe_error
+            return None
+        except NoRecords:
+            return None
+        try:
+            page = Page(reply, self._decoding, layout, self.asked, origin)
+        except LevadaError as error:
+            self.probe_error = error if isinstance(error, Failed) else self.probe_error
+            return None
+        self.has_met_end |= page.is_empty
+        return page
+
+    def _reused(self, fetch: Fetch) -> Reply | None:
+        page = self._probed.pop(_key(fetch), None) if self._probed else None
+        return page.reply if page else None
+
+    def _fetch(self, paginator: Paginator, token: Json) -> Fetch:
+        template, asked = self._template, paginator.request(token)
         values = dict(asked.values)
         if paginator.size and paginator.size_param and (not asked.url or paginator.in_ == "body"):
             values = {paginator.size_param: paginator.size} | values
@@ -125,4 +225,25 @@ class Fetcher:
         else:
             template = template.with_query(values)
         request = template.with_headers(asked.headers).request()
-        return Fetch(self._client, request, self._skipped, token is not None and scrolls(paginator))
+        fetch = Fetch(self._client, request, self._decoding, self._skipped)
+        fetch.moves_on = token is not None and "scrolls" in paginator.traits
+        return fetch
+
+
+def _key(fetch: Fetch) -> object:
+    return str(fetch.request.url), fetch.request.content, tuple(fetch.request.headers.raw)
+
+
+def _leaves(body: dict[str, Json], under: str = "") -> Iterator[tuple[str, Json]]:
+    for name, value in body.items():
+        if isinstance(value, dict):
+            yield from _leaves(value, f"{under}{name}.")
+        elif not holds_credential(str(value)):
+            yield under + name, value
+
+
+def _variables(body: dict[str, Json]) -> dict[str, Json]:
+    """Those that a GraphQL query declares."""
+    query = body.get("query")
+    names = _VARIABLE.findall(query) if isinstance(query, str) and "{" in query else []
+    return {f"variables.{name}": None for name in names}

@@ -1,162 +1,174 @@
-"""One reply, and the records in it. They stay JSON text until they are cut into columns."""
+"""The records in one reply. They stay JSON text until they are cut into columns."""
 
-import codecs
 import re
+from collections.abc import Collection, Mapping
 from functools import cached_property
+from typing import NamedTuple
 
 import httpx
 import msgspec
+import pyarrow as pa
 
 from levada.contract import Batch, Json, Reject
 from levada.errors import LevadaError
-from levada_rest import envelope, replies
-from levada_rest.paging import hints
+from levada_rest import envelope, failures, replies
+from levada_rest.paging import hints, locating
+from levada_rest.paging.decoding import Decoding
+from levada_rest.paging.reply import BLANK, NoRecords, Reply
 from levada_toolkit import paths
-from levada_toolkit.http import Lost
-from levada_toolkit.json import Shredder, hide_lone_surrogates, syntax_fault
+from levada_toolkit.json import column_names, named_rows, objects
 from levada_toolkit.paths import Steps
 
+Asked = Mapping[str, Mapping[str, Json]]
 _ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
-_LINES_TYPE = re.compile(r"ndjson|jsonl|json-?lines")
-_EMPTY = re.compile(rb"\[\s*\]")
-_BLANK = re.compile(rb"null|\[\s*\]|\{\s*\}")
-_OF_OBJECTS = re.compile(rb"\[\s*\{")
 _PLAIN_START = re.compile(r"""\$(\.\w+|\[-?\d+\]|\['[^']*'\]|\["[^"]*"\])*""")
-_ALL_OF = re.compile(rf"{_PLAIN_START.pattern}(\.\*|\[\*\])")
-_NEVER_RECORDS = ("error", "errors", "warnings", "links", "link", "_links")
+_ALL_OF = re.compile(rf"{_PLAIN_START.pattern}(\.\*|\[\*\])(\.\w+)*")
+_ID = re.compile(r"id|[gu]uid|pk|sysid|rowid|objectid")
 
 
-class NoRecords(LevadaError):
-    """A reply without a place for records, as some APIs give past their last page."""
+class Layout(NamedTuple):
+    """Where earlier pages had their records, and what they called the columns of arrays."""
 
-    def __init__(self, message: str, body: bytes) -> None:
-        super().__init__(message)
-        self.is_blank = bool(_BLANK.fullmatch(body))
+    path: str | None = None
+    names: list[str] | None = None
 
 
-class Reply:
-    """A reply's JSON, split at its top level. Raises Lost if it is cut short."""
+class Failed(NoRecords):
+    """A reply that says so, whatever its status. `page` holds any records beside that."""
 
-    def __init__(self, response: httpx.Response, body: bytes | None = None) -> None:
-        self.response, self.body = response, _utf8(response) if body is None else body
-        self.lines: list[bytes] | None = None
-        self._opened: dict[Steps, dict[str, msgspec.Raw]] = {(): {}}
-        if response.status_code == 204 or _LINES_TYPE.search(self._media_type):
-            self._as_lines()
-            return
-        try:
-            self._split()
-        except (ValueError, RecursionError) as error:
-            # With no stated length, a broken connection looks like the reply's end.
-            if (kind := syntax_fault(error).kind) == "truncated":
-                raise Lost("the reply's JSON breaks off before its end") from None
-            if kind != "trailing" or not re.match(rb"\{.*\}\s*\n", self.body):
-                raise self._not_json(f" ({error})") from None
-            self._as_lines()
-
-    def _split(self) -> None:
-        try:
-            if self.body.startswith(b"{"):
-                self._opened[()] = envelope.members(self.body)
-            elif self.body.startswith(b"["):
-                msgspec.json.decode(self.body, type=msgspec.Raw)
-            else:
-                raise self._not_json()
-        except ValueError:
-            # Half a character spoils only its own record, which becomes a reject.
-            if (hidden := hide_lone_surrogates(self.body)) == self.body:
-                raise
-            self.body = hidden
-            self._split()
-
-    @property
-    def top(self) -> dict[str, msgspec.Raw]:
-        return self._opened[()]
-
-    def raw(self, path: str) -> msgspec.Raw | None:
-        """`paths.find_raw`, but each object on the way is split only once."""
-        steps = paths.steps_of(path)
-        if self.lines is not None:
-            return None
-        if not steps or isinstance(steps[0], int):
-            return paths.find_raw(self.body, path)
-        found = msgspec.Raw(self.body)
-        for depth, step in enumerate(steps):
-            here, rest = self._opened[steps[:depth]], steps[depth + 1 :]
-            if step not in here:  # A key may hold dots itself, as `@odata.nextLink` does.
-                return here.get(".".join(map(str, steps[depth:])))
-            found = paths.member(found, here, str(step))
-            if not rest or isinstance(rest[0], int):
-                break
-            if steps[: depth + 1] not in self._opened:
-                self._opened[steps[: depth + 1]] = envelope.members(found)
-        return paths.walk(found, rest)
-
-    @property
-    def _media_type(self) -> str:
-        return str(self.response.headers.get("content-type", ""))
-
-    def _as_lines(self) -> None:
-        self.lines = [line for line in map(bytes.strip, self.body.split(b"\n")) if line]
-
-    def _not_json(self, why: str = "") -> LevadaError:
-        start = replies.excerpt(self.response)
-        kind = f" It is {self._media_type}, and starts:" if self._media_type else " It starts:"
-        return NoRecords(
-            f"the reply is not a JSON object or array{why}.{kind if start else ''} "
-            f"{start or 'It is empty.'}",
-            self.body,
-        )
+    def __init__(self, reply: Reply, more: str = "", page: "Page | None" = None) -> None:
+        where = "beside its" if page else "in place of"
+        text = f"the reply holds an error {where} records: {replies.excerpt(reply.response)}"
+        super().__init__(text + more, reply.body)
+        self.page = page
+        # Neither a refused login nor a query that cannot be parsed gets better.
+        told = _telling(reply)
+        is_invalid = b'"locations"' in reply.body and b'"path"' not in reply.body
+        self.may_pass = not (is_invalid or failures.is_about_credentials(told))
 
 
 class Page:
-    """What a paginator sees. `path` is the option `records`, or where earlier pages had them."""
+    """The contract's Page. Raises Failed and NoRecords."""
 
-    def __init__(self, reply: Reply, path: str | None, shredder: Shredder, origin: str) -> None:
-        self.reply, self.response, self.path = reply, reply.response, path
-        self._shredder, self._origin = shredder, origin
-        self.answered = False  # Whether any path that was asked for is there, if only as null.
+    def __init__(
+        self, reply: Reply, decoding: Decoding, layout: Layout, asked: Asked, origin: str = ""
+    ) -> None:
+        self.reply, self.response, self.asked, self.origin = reply, reply.response, asked, origin
+        self._decoding, (self.path, self._names) = decoding, layout
+        self.found: dict[str, Json] = {}  # What each path that was asked for holds.
         self.missing: list[str] = []
-        self._records = self._locate() if reply.lines is None else b""
-        self.is_empty = not reply.lines and bool(_EMPTY.fullmatch(self._records or b"[]"))
-        self.reports_error = hints.reports_error(reply.top) and not self._is_whole
-        if self.is_empty and (self.reports_error or hints.has_error_code(reply.top)):
-            raise self._failure()
+        is_json = reply.lines is None and not reply.format
+        self._records = self._locate() if is_json else b""
+        if reply.format:
+            self.is_empty = not self.count
+        else:
+            self.is_empty = not reply.lines and bool(
+                locating.EMPTY.fullmatch(self._records or b"[]")
+            )
+        if self._has_failed(by_code=self.is_empty):
+            raise Failed(reply, page=None if self.is_empty else self)
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.path, self._names)
 
     def find(self, path: str) -> Json:
         raw = self.reply.raw(path)
-        value = None if raw is None else paths.decode(raw)
-        if raw is None or (value == [] and paths.steps_of(path) is None):
+        value = self.values.get(path) if raw is None else paths.decode(raw)
+        if (raw is None and value is None) or (value == [] and paths.steps_of(path) is None):
             self.missing.append(path)
         else:
-            self.answered = True
+            self.found[path] = value
         return value
 
-    @cached_property
-    def count(self) -> int:
+    def _count(self) -> int:
         return sum(len(item.records) if isinstance(item, Batch) else 1 for item in self.items)
+
+    count = cached_property(_count)
 
     @cached_property
     def items(self) -> list[Batch | Reject]:
-        lines = self.reply.lines
+        if self.reply.format:
+            return self._decoding.by_reader(self.reply, self.origin or "the reply")
+        lines, shredder, origin = (
+            self.reply.lines,
+            self._decoding.shredder,
+            f"{self.origin}, record",
+        )
         if lines is not None and self.steps:
-            pages = (Reply(httpx.Response(200, content=line)) for line in lines)
-            found = (Page(page, self.path, self._shredder, self._origin) for page in pages)
+            inner = (Reply(httpx.Response(200), line) for line in lines)
+            found = (Page(reply, self._decoding, self.layout, {}) for reply in inner)
             lines = [bytes(item) for page in found for item in _ITEMS.decode(page._records)]
         try:
             data = self._records if lines is None else b"\n".join(lines)
-            batch = self._shredder.batch(data, lines is not None)
-            return [Batch(batch, self._origin)]
+            return [Batch(shredder.batch(data, lines is not None), origin)]
         except ValueError:
             pieces = _ITEMS.decode(self._records) if lines is None else lines
-            return list(self._shredder.records(pieces, self._origin, range(1, len(pieces) + 1)))
+            return list(shredder.records(pieces, origin, range(1, len(pieces) + 1)))
+
+    @cached_property
+    def batches(self) -> list[pa.RecordBatch]:
+        found = (item.records for item in self.items if isinstance(item, Batch))
+        return [batch for batch in found if isinstance(batch, pa.RecordBatch) and batch.num_rows]
 
     @cached_property
     def fingerprint(self) -> int:
-        return hash(self._records or self.reply.body)
+        return hash(self._records or self.response.content)
+
+    @cached_property
+    def ids(self) -> list[Json] | None:
+        """What identifies each record: the step's `keys`, or a field such as `id`."""
+        names = self.batches[0].schema.names if self.batches else []
+        chosen = self._decoding.keys or [n for n in names if _ID.fullmatch(envelope.plain(n))][:1]
+        if not chosen or not all(set(chosen) <= set(batch.schema.names) for batch in self.batches):
+            return None
+        columns = [self._column(name) for name in chosen]
+        return _if_unique(columns[0] if len(columns) == 1 else list(zip(*columns, strict=True)))
+
+    @cached_property
+    def keys(self) -> list[Json]:
+        """Values that tell its records apart. Unless they are `ids`, other pages may share them."""
+        names = self.batches[0].schema.names if self.batches else []
+        unique = (_if_unique(self._column(name)) for name in names[:3])
+        return self.ids or next(filter(None, unique), None) or list(self.rows)
+
+    @cached_property
+    def key_set(self) -> frozenset[Json]:
+        return frozenset(self.keys)
+
+    @cached_property
+    def rows(self) -> list[int]:
+        """A digest of each record."""
+        digests: list[int] = []
+        for batch in self.batches:
+            names = sorted(batch.schema.names)
+            if all(kind == pa.string() for kind in batch.schema.types):
+                texts = objects(names, [batch[name] for name in names], len(batch), False)
+                digests += map(hash, texts.to_pylist())
+            else:
+                digests += (hash(str(record)) for record in batch.select(names).to_pylist())
+        return digests
+
+    def without(self, places: Collection[int]) -> list[Batch | Reject]:
+        """Its items, less the records at these places among `keys`."""
+        items, start = list[Batch | Reject](), 0
+        for item in self.items if places else ():
+            if isinstance(item, Batch) and isinstance(records := item.records, pa.RecordBatch):
+                kept = [row for row in range(len(records)) if start + row not in places]
+                first = item.numbers
+                every = range(first, first + len(records)) if isinstance(first, int) else first
+                start += len(records)
+                if kept:
+                    items.append(Batch(records.take(kept), item.origin, [every[r] for r in kept]))
+            else:
+                items.append(item)
+        return items if places else self.items
 
     @cached_property
     def outside(self) -> hints.Leaves:
+        if self.reply.format:  # The fields of a page's only record also stand there once.
+            own = {name for batch in self.batches for name in batch.schema.names}
+            return {s: v for s, v in hints.leaves_of(self.reply.top, ()).items() if s[0] not in own}
         if self.reply.lines is not None or self._is_whole:
             return {}
         steps, body = self.steps or (), self.reply.body
@@ -165,84 +177,122 @@ class Page:
             steps = ()
         return hints.leaves_of(envelope.items(body) if body[:1] == b"[" else self.reply.top, steps)
 
-    @property
-    def _is_whole(self) -> bool:
-        return self.path in ("", "$", ".", "$[*]", "$.*")
+    def _values(self) -> Mapping[str, Json]:
+        return {envelope.path_text(steps): value for steps, value in self.outside.items()}
+
+    values = cached_property(_values)
+
+    def number_at(self, place: str) -> int | None:
+        """At a path, or in a header."""
+        if (raw := self.reply.raw(place)) is None:
+            return hints.header_number(self.response, place)
+        return envelope.whole_number(paths.decode(raw))
 
     @property
     def steps(self) -> Steps | None:
         """Where the records are; for a path that matches many places, what lies above them all."""
-        if self.path is None:
+        if self.path is None or self.reply.format:
             return None
         start = _PLAIN_START.match(self.path) if paths.steps_of(self.path) is None else None
         return paths.steps_of(start[0] if start else self.path)
 
+    @property
+    def _is_whole(self) -> bool:
+        return self.path in ("", "$", ".", "$[*]", "$.*")
+
+    def _column(self, name: str) -> list[Json]:
+        columns = (
+            b[name].to_pylist() if name in b.schema.names else [None] * len(b) for b in self.batches
+        )
+        return [value for column in columns for value in column]
+
+    def _has_failed(self, by_code: bool = False, by_message: bool = False) -> bool:
+        top = self.reply.top
+        if self.reply.is_vouched or (self._is_whole and not all(map(failures.is_telling, top))):
+            return False
+        told = _telling(self.reply, (self.steps or ("",))[0])
+        if not told:
+            return False
+        # A status may be that of a record, or the filter that was asked for.
+        sent = [value for asked in self.asked.values() for value in asked.values()]
+        if "id" in top or told.get("status") in sent:
+            told.pop("status", None)
+        if not by_code and type(told.get("errors")) is int:  # Beside records, a statistic.
+            del told["errors"]
+        has_code = by_code and failures.has_error_code(told)
+        return has_code or bool(failures.failure_in(told, by_message)) or self._lost_shards
+
+    @property
+    def _lost_shards(self) -> bool:
+        return "_shards" in self.reply.top and bool(self.number_at("_shards.failed"))
+
     def _locate(self) -> bytes:
         """The records, as a JSON array."""
-        self.path = self._guess() if self.path is None else self.path
+        if self.path is None:
+            try:
+                self.path = locating.records_path(self.reply)
+            except LevadaError:
+                if self._has_failed(by_code=True):
+                    raise Failed(self.reply) from None
+                raise
         if self.path is None:
             return b"[]"
         raw = self.reply.raw(self.path)
-        if raw is None or self.reply.raw(envelope.path_text(self.steps or ())) is None:
-            if hints.reports_error(self.reply.top, by_message=True):
-                raise self._failure(f' There is nothing at "{self.path}" (records).')
-            if hints.counts_none(self.reply.top):
+        is_search = paths.steps_of(self.path) is None  # It gives an array even so.
+        if raw is None or (
+            is_search and self.reply.raw(envelope.path_text(self.steps or ())) is None
+        ):
+            if self._has_failed(by_message=True):
+                raise Failed(self.reply, f' There is nothing at "{self.path}" (records).')
+            if self.reply.is_vouched or hints.counts_none(self.reply.top):
                 return b"[]"
             found = envelope.contents(self.reply.body)
             raise NoRecords(
                 f'there is nothing at "{self.path}" (records). {found}', self.reply.body
             )
         records = bytes(raw)
-        if not records.startswith(b"[") and _BLANK.fullmatch(records):
-            if hints.reports_error(self.reply.top, by_message=True):
-                raise self._failure()
+        if not records.startswith(b"[") and BLANK.fullmatch(records):
+            if self._has_failed(by_message=True):
+                raise Failed(self.reply)
             return b"[]"
         if not records.startswith((b"[", b"{")):
             raise LevadaError(
                 f'expected an array or an object at "{self.path}" (records), found a single value. '
                 f"The reply starts: {replies.excerpt(self.response)}"
             )
+        if locating.OF_ARRAYS.match(records):
+            return self._named(records)
         return records if records.startswith(b"[") else b"[" + records + b"]"
 
-    def _guess(self) -> str | None:
-        """None if the only arrays are empty, so that any of them may be the records."""
-        if self.reply.body.startswith(b"["):
-            return "$"
-        arrays = [pair for pair in envelope.branches(self.reply.top) if _may_hold_records(pair[0])]
-        filled = [envelope.path_text(steps) for steps, raw in arrays if _OF_OBJECTS.match(raw)]
-        if len(filled) == 1:
-            return filled[0]
-        if not filled and hints.reports_error(self.reply.top):
-            raise self._failure()
-        if not filled and _is_empty_list(arrays):
-            return None
-        choice = " or ".join(f"`records: {path}`" for path in filled)
-        advice = f"Set {choice}." if filled else "Set `records` to their path."
-        raise LevadaError(
-            f"it is not clear where the records are. {envelope.contents(self.reply.body)} {advice} "
-            "`records: $` takes the whole reply as one record."
-        )
-
-    def _failure(self, more: str = "") -> LevadaError:
-        text = f"the reply holds an error in place of records: {replies.excerpt(self.response)}"
-        return NoRecords(text + more, self.reply.body)
+    def _named(self, records: bytes) -> bytes:
+        """Rows that are arrays, as objects."""
+        decoding, rows = self._decoding, _ITEMS.decode(records)
+        if decoding.header and self._names in (None, first := column_names(paths.decode(rows[0]))):
+            self._names, rows = first, rows[1:]
+        elif decoding.columns_path:
+            self._names = column_names(self.find(decoding.columns_path)) or self._names
+        elif not decoding.header:
+            self._names = (
+                locating.names_beside(self.reply, self.steps or (), records) or self._names
+            )
+        if not (names := decoding.field_names or self._names):
+            raise LevadaError(
+                f'the rows at "{self.path}" are arrays, and no names were found for their '
+                "columns. Set `columns_path`, `field_names`, or `header: true` if the first row "
+                f"has them. {envelope.contents(self.reply.body)}"
+            )
+        return b"[" + b",".join(named_rows(rows, names)) + b"]"
 
 
-def _may_hold_records(steps: Steps) -> bool:
-    return not any(step in _NEVER_RECORDS for step in steps)
+def _telling(reply: Reply, but: object = None) -> dict[str, Json]:
+    """The members of a reply that may tell of a failure."""
+    found = ((key, raw) for key, raw in reply.top.items() if failures.is_telling(key))
+    return {key: paths.decode(raw) for key, raw in found if key != but}
 
 
-def _is_empty_list(values: list[tuple[Steps, msgspec.Raw]]) -> bool:
-    """An object with an id and an empty array is more likely one record than a page of none."""
-    is_record = any(steps == ("id",) for steps, _ in values)
-    return not is_record and any(_EMPTY.fullmatch(raw) for _, raw in values)
-
-
-def _utf8(response: httpx.Response) -> bytes:
-    body, charset = response.content, response.charset_encoding
+def _if_unique(values: list[Json]) -> list[Json] | None:
     try:
-        if charset and codecs.lookup(charset).name not in ("utf-8", "ascii"):
-            body = body.decode(charset).encode()
-    except (LookupError, UnicodeError) as error:
-        raise LevadaError(f"the reply is not the {charset} that it claims: {error}.") from None
-    return body.removeprefix(codecs.BOM_UTF8).strip()
+        distinct = set(values)
+    except TypeError:  # A file format's lists.
+        return None
+    return values if len(distinct) == len(values) and None not in distinct else None

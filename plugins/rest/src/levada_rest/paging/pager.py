@@ -1,7 +1,7 @@
 """Reads every page of one request. The checks here hold for any paginator."""
 
 from collections.abc import Generator, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from decimal import InvalidOperation
 from itertools import islice
 from urllib.parse import urlsplit
@@ -9,25 +9,40 @@ from urllib.parse import urlsplit
 import httpx
 import msgspec
 
-from levada.contract import Checkpoint, Item, Json, Paginator, Stopped
+from levada.contract import Batch, Checkpoint, Item, Json, Paginator, Reject, Stopped
 from levada.errors import Interrupted, JobError, LevadaError
-from levada.secrets import redact
-from levada_rest import envelope, replies
+from levada_rest import envelope, urls
 from levada_rest.client import Client, shown
-from levada_rest.paging import completeness, hints, suggestions
-from levada_rest.paging.fetching import Fetcher, Refused
-from levada_rest.paging.page import NoRecords, Page, Reply
-from levada_rest.paging.paginators import AnyLink, Cursors, Offsets, OnePage, PageNumbers, scrolls
+from levada_rest.paging import completeness, hints
+from levada_rest.paging.decoding import Decoding
+from levada_rest.paging.discovery import (
+    Findings,
+    Trial,
+    says_last,
+    sign_of_more,
+    starts_late,
+    text_of,
+)
+from levada_rest.paging.ending import Ending
+from levada_rest.paging.fetching import Fetcher, Refused, counts
+from levada_rest.paging.first_page import PageZero, is_surely_first
+from levada_rest.paging.locating import Unlocated
+from levada_rest.paging.page import Failed, Page
+from levada_rest.paging.paginators import LinkHeader
 from levada_rest.paging.progress import Progress
-from levada_rest.paging.repeats import MAX_REPEATED_PAGES, NearDuplicates, Repeats, overlap
+from levada_rest.paging.repeats import Repeats
+from levada_rest.paging.reply import Incomplete, NoRecords, Reply
+from levada_rest.paging.seams import Items, Seams, id_step
 from levada_rest.template import Template, holds_credential
 from levada_toolkit import paths
-from levada_toolkit.json import Shredder, encode
+from levada_toolkit.http import TooLarge
+from levada_toolkit.json import encode
+from levada_toolkit.options import build
 
 MAX_EMPTY_PAGES = 1000
 _WORTH_A_THREAD_BYTES = 1 << 14
+_WORTH_AN_OVERLAP = 5  # Records on a page.
 _OWN_PATH = "\t"  # Stands for it in a checkpoint. JSON text has no raw tab.
-_PAST_THE_END = (400, 404, 416, 422)
 
 
 class Paging:
@@ -36,31 +51,29 @@ class Paging:
         client: Client,
         template: Template,
         paginator: Paginator | None,
-        records: str | None,
-        skip_status: Sequence[int],
-        shredder: Shredder,
+        decoding: Decoding,
+        findings: Findings,
+        skip_status: Sequence[int] = (),
+        allow_partial: bool = False,
         label: str = "",
     ) -> None:
         self._client, self._template, self._label = client, template, label
-        self._paginator = paginator = paginator or AnyLink()
-        self._skip_status, self._shredder = skip_status, shredder
-        self._fetcher = Fetcher(client, template, paginator, skip_status)
-        self._at = Progress(records=records)
-        numbered = paginator if isinstance(paginator, PageNumbers) else None
-        # A paginator that can name pages ahead counts them, and learns of the end by passing it.
-        self._counts = type(paginator).ahead is not Paginator.ahead
-        self._fixed_range = bool(numbered and numbered.end is not None)
-        self._knows_last = bool(numbered and numbered.total_pages_path)
-        starts_late = isinstance(paginator, PageNumbers | Offsets) and paginator.start > 1
-        self._wants_all = not (self._fixed_range or starts_late)
-        self._checks_numbers = bool(numbered and numbered.step == 1 and numbered.total_path != "")
-        self._from_one = bool(self._checks_numbers and numbered and numbered.start == 1)
+        self._decoding, self._findings, self._allow_partial = decoding, findings, allow_partial
+        self._is_given = paginator is not None
+        # Until the paging is known, a token can only be a link.
+        self._fetcher = Fetcher(client, template, paginator or LinkHeader(), decoding, skip_status)
+        self._at = Progress(records=decoding.records)
         self._seen: dict[int, int] = {}
-        self._repeats, self._near_duplicates = Repeats(), NearDuplicates(self._first_again)
-        self._scrolls = scrolls(paginator)
-        self._previous: tuple[int, Page] | None = None  # The last page with records.
-        self._no_flag: LevadaError | None = None
-        self._empty_pages = self._last_count = self._repeated_pages = 0
+        self._first: Page | None = None
+        self._zero: PageZero | None = None
+        self._overlap: Json = None  # The next page's token, one record earlier.
+        self._items: Items = []
+        self._may_overlap = True
+        self._empty_pages = self._last_count = 0
+
+    @property
+    def _paginator(self) -> Paginator:
+        return self._fetcher.paginator
 
     def read(self, resume: Json = None) -> Generator[Item, None, None]:
         """Batches and rejects, a checkpoint between pages, and last why it stopped."""
@@ -68,281 +81,317 @@ class Paging:
         if resume:
             self._at = msgspec.convert(resume, Progress)
             self._at.token = self._at.token.replace(_OWN_PATH, own_path)
-        self._began_at, self._first_token = self._at.pages + 1, self._at.token
+            if self._at.paginate:
+                self._fetcher.paginator = build(Paginator, self._at.paginate)
+        at = self._at
+        first_token = paths.decode(at.token)
+        self._seams, self._ending = Seams(self._again, at), Ending(self._fetcher, at)
+        self._repeats = Repeats(lambda: self._again(first_token), at.pages + 1)
         try:
-            while not (stopped := (yield from self._page())):
+            while True:
+                stopped = self._page()
+                items, self._items = self._items, []
+                yield from items
+                if stopped:
+                    break
                 # A link may repeat our key, which must not be stored. A scroll cannot go back.
-                token = self._at.token
+                token = at.token
                 if own_path and holds_credential(token):
                     token = token.replace(own_path, _OWN_PATH)
-                if not (self._scrolls or holds_credential(token)):
-                    yield Checkpoint(msgspec.to_builtins(self._at) | {"token": token})
+                if not ("scrolls" in self._paginator.traits or holds_credential(token)):
+                    yield Checkpoint(msgspec.to_builtins(at) | {"token": token})
         finally:
             self._fetcher.close()
-        yield stopped
+        yield Stopped(at.gap, cut_short=True) if at.gap else stopped
 
-    def _page(self) -> Generator[Item, None, Stopped | None]:
+    def survey(self) -> dict[str, Json] | None:
+        """The options that the first page proves; None if it seems to be a plain document."""
+        try:
+            with closing(self._fetcher):
+                page, self._at.pages = self._fetcher.page(None, self._at.layout), 1
+                self._at.records, self._at.names = page.layout
+                self._discover(page)
+        except Refused as refusal:
+            if refusal.verdict not in ("skip", "reject"):
+                raise
+            return None
+        except TooLarge:
+            return None
+        except Unlocated as error:
+            leaves = hints.leaves_of(error.reply.top, ())
+            values = {envelope.path_text(steps): value for steps, value in leaves.items()}
+            self._client.context.warn(f"{shown(self._template.url)}: {error}")
+            return {} if hints.says_more(values) or hints.onward_values(values) else None
+        except NoRecords:
+            raise
+        except Incomplete as error:
+            self._client.context.warn(f"{shown(self._template.url)}: {error}")
+            return {}
+        if self._at.paginate:
+            return {"paginate": self._at.paginate}
+        is_envelope = says_last(page) or self._at.total_at or page.layout.names
+        return {} if is_envelope and "last-modified" not in page.response.headers else None
+
+    def _page(self) -> Stopped | None:
         number = self._at.pages + 1
+        where = f"{shown(self._template.url)}, page {number}"
         try:
             page = self._fetch(number)
             stopped = page if isinstance(page, Stopped) else self._advance(page)
             if stopped and not stopped.cut_short:
-                self._check_total(page)
-                self._check_promise(page)
+                self._finish(page)
         except (Interrupted, JobError):
             raise
+        except Incomplete as error:
+            if self._allow_partial and self._at.pages:
+                return Stopped(f"page {number}: {str(error).splitlines()[0].rstrip('.')}", True)
+            partial = "\n`allow_partial: true` accepts the records so far." * bool(self._at.pages)
+            raise LevadaError(f"{where}: {error}{self._advice(error)}{partial}") from error
         except LevadaError as error:
-            raise LevadaError(f"{shown(self._template.url)}, page {number}: {error}") from error
+            raise LevadaError(f"{where}: {error}") from error
         except (msgspec.DecodeError, UnicodeError, InvalidOperation, RecursionError) as error:
             raise LevadaError(
-                f"{shown(self._template.url)}, page {number}: a value beside the records is not "
-                "UTF-8, is a number out of range, or is nested too deeply."
+                f"{where}: a value beside the records is not UTF-8, is a number out of range, or "
+                "is nested too deeply."
             ) from error
-        if isinstance(page, Page) and not page.is_empty:
-            self._previous = number, page
-            yield from page.items
         return stopped
 
+    def _advice(self, error: Incomplete) -> str:
+        """If the job's paginator has not got past the first page, one that does."""
+        first, proof = self._first, None
+        is_stuck = self._is_given and first and self._at.rows <= first.count
+        if first and is_stuck and not (isinstance(error, Failed) or error.is_explained):
+            with suppress(LevadaError):
+                proof = self._trial(first).correct(self._paginator, is_failing=True)
+        return completeness.advice(proof)
+
+    def _trial(self, page: Page) -> Trial:
+        return Trial(self._fetcher, page, self._findings)
+
     def _fetch(self, number: int) -> Page | Stopped:
-        at, shredding = self._at, (self._shredder, f"{self._label}page {number}, record")
+        at, paginator = self._at, self._paginator
         try:
-            page = Page(self._fetcher.take(paths.decode(at.token)), at.records, *shredding)
+            page = self._take(f"{self._label}page {number}")
         except Refused as refusal:
+            if refusal.verdict == "reject":
+                self._items.append(
+                    Reject(str(refusal), "by `replies`", f"{self._label}page {number}")
+                )
             return self._refused(refusal, number)
         except NoRecords as error:
-            if self._fixed_range and error.is_blank:
-                return Page(Reply(httpx.Response(204)), at.records, *shredding)
-            if self._may_be_past and (error.is_blank or self._seems_done):
-                return self._past_the_end(error, f"page {number} had no records")
-            raise
-        at.records = page.path
-        if page.reports_error:
-            text = replies.excerpt(page.response)
-            self._client.context.warn(f"Page {number} holds an error beside its records: {text}")
-        if self._from_one and number == 1 and not self._fixed_range:
-            completeness.check_is_first(page)
-        if page.is_empty or self._fixed_range:
+            if "fixed" in paginator.traits and error.is_blank:
+                return Page(Reply(httpx.Response(204), b""), self._decoding, at.layout, {})
+            return self._ending.without_records(error, number)
+        at.records, at.names = page.layout
+        if page.is_empty or "fixed" in paginator.traits:
             return page
-        if self._no_flag:
-            raise self._no_flag
-        earlier = self._repeats.earlier(page.fingerprint, number)
-        self._repeated_pages = self._repeated_pages + 1 if earlier else 0
-        if earlier:
-            return self._repeated(page, f"page {earlier}")
-        # An API that ignores a token never ends, so an occasional look is enough to catch it.
-        is_due = number in (self._began_at, self._paginator.max_pages)
-        is_due |= self._counts or number % MAX_REPEATED_PAGES == 0
-        if is_due and not self._scrolls and (found := self._near_duplicates.earlier(page, number)):
-            fields = ", ".join(found[1][:5])
-            return self._loop(f"page {found[0]}, but for what each reply changes ({fields})")
-        if self._counts and self._previous and overlap(self._previous[1], page):
-            self._warn(
-                "Pages of {} overlap, so some records came twice. Either records were added "
-                "meanwhile, or `paginate` counts otherwise than the API: check `type` and `start`."
-            )
+        self._ending.check_flag_was_there()
+        loop = self._repeats.loop(page, number, paginator)
+        is_past_all = at.has_all and at.total_of(page) in (None, at.total)
+        if loop and self._is_numbered() and not is_past_all and self._seams.has_shifted(page):
+            return page
+        if loop:
+            return self._ending.repeated(page, loop)
+        if self._repeats.in_a_row:
+            self._warn("Some pages of {} hold the very same records.")
         return page
 
-    def _first_again(self) -> Page | None:
-        with suppress(Refused, NoRecords):
-            reply = self._fetcher.take(paths.decode(self._first_token))
-            return Page(reply, self._at.records, self._shredder, "")
-        return None
+    def _take(self, origin: str) -> Page:
+        at, fetcher = self._at, self._fetcher
+        if self._overlap is not None:
+            with suppress(Refused, NoRecords):
+                page = fetcher.page(self._overlap, at.layout, origin)
+                if not self._ending.previous or page.keys != self._ending.previous[1].keys:
+                    return page
+            self._overlap, self._may_overlap = None, False  # The API takes only whole pages.
+        token = paths.decode(at.token)
+        try:
+            try:
+                return fetcher.page(token, at.layout, origin)
+            except Failed as error:
+                is_scroll = token is not None and "scrolls" in self._paginator.traits
+                if is_scroll or not error.may_pass or self._ending.expects_end:
+                    raise
+                return self._client.after(error, lambda: fetcher.again(token, at.layout, origin))
+        except Failed as error:
+            if not (self._allow_partial and error.page):
+                raise
+            at.gap = at.gap or f"{origin}: {error}"
+            return error.page
 
-    def _repeated(self, page: Page, earlier: str) -> Page | Stopped:
-        # An API that leads on with new tokens, and to an end of its own, means what it serves.
-        may_end_by_itself = not (self._counts or self._scrolls or self._paginator.max_pages)
-        if may_end_by_itself and self._repeated_pages < MAX_REPEATED_PAGES:
-            self._warn("Some pages of {} hold the very same records.")
-            return page
-        return self._loop(earlier)
-
-    def _loop(self, earlier: str) -> Stopped:
-        if self._counts and self._at.has_all:
-            return self._complete()
-        if self._may_be_past and self._seems_done:
-            return Stopped(f"page {self._at.pages} said that it is the last")
-        raise LevadaError(
-            f"paging is in a loop: this page has the same records as {earlier}. The API "
-            "may ignore the paging parameter; check its name, and `in`. If the API repeats its "
-            "last page, set `total_path` or `has_more_path`."
-        )
-
-    def _warn(self, message: str) -> None:
-        self._client.context.warn(message.replace("{}", shown(self._template.url), 1))
-
-    @property
-    def _may_be_past(self) -> bool:
-        at = self._at
-        is_promised = at.has_more or self._knows_last or self._fixed_range
-        return self._counts and at.pages > 0 and not is_promised
-
-    @property
-    def _seems_done(self) -> bool:
-        """Not enough to stop at, but enough to explain an odd reply to the next request."""
-        if self._at.total is not None or not self._previous:
-            return self._at.has_all
-        number, page = self._previous
-        return completeness.calls_itself_last(page, number)
-
-    def _past_the_end(self, error: LevadaError, what: str) -> Stopped:
-        if self._later_records():
-            raise LevadaError(f"{error} It is not the end, as a later page has records.")
-        return Stopped(f"{what}, so page {self._at.pages} is the last")
+    def _again(self, token: Json) -> Page | None:
+        try:
+            origin = f"{self._label}page {self._at.pages} (asked again)"
+            page = self._fetcher.again(token, self._at.layout, origin)
+        except Refused as refusal:
+            if refusal.status != httpx.codes.NOT_FOUND:
+                raise
+            return None
+        return None if page.is_empty else page
 
     def _refused(self, refusal: Refused, number: int) -> Stopped:
-        status = refusal.status
-        if refusal.verdict == "skip":
-            return Stopped(f"page {number} is skipped by `replies`", number > 1)
-        if refusal.verdict:
-            raise refusal
-        if self._may_be_past and (status == 404 or (self._seems_done and status in _PAST_THE_END)):
-            return self._past_the_end(refusal, f"page {number} answered {status}")
-        if status not in self._skip_status:
-            raise refusal
-        return Stopped(f"page {number} answered {status}, which is in skip_status", number > 1)
+        previous = self._ending.previous
+        is_gone = refusal.status == httpx.codes.NOT_FOUND and not counts(self._paginator)
+        if is_gone and previous and self._is_numbered() and self._seams.has_shifted():
+            return Stopped(f"page {number} is gone, as records were deleted meanwhile")
+        return self._ending.refused(refusal, number)
 
-    def _later_records(self) -> bool:
-        """Whether a page that was fetched ahead shows that a 404 is only a gap."""
-        for reply in self._fetcher.ahead():
-            with suppress(LevadaError):
-                if not Page(reply, self._at.records, self._shredder, "").is_empty:
-                    return True
-        return False
+    def _is_numbered(self) -> bool:
+        """Whether pages are places in a list, also if links or tokens carry their numbers."""
+        at, paginator = self._at, self._paginator
+        if at.is_numbered is None and at.pages:
+            asked = paginator.request(paths.decode(at.token))
+            at.is_numbered = counts(paginator) or any(
+                envelope.whole_number(value) is not None and hints.is_position(name)
+                for name, value in (*asked.values.items(), *urls.params_of(asked.url or ""))
+            )
+        return bool(at.is_numbered) and paginator.traits.isdisjoint({"fixed", "scrolls"})
 
     def _advance(self, page: Page) -> Stopped | None:
-        at, paginator = self._at, self._paginator
-        token = paths.decode(at.token)
+        at = self._at
+        overlaps = self._overlap is not None
+        token = self._overlap if overlaps else paths.decode(at.token)
+        is_numbered, self._overlap = self._is_numbered(), None
         at.pages += 1
-        self._seen[hash(at.token)] = at.pages
-        at.has_more = self._flag(page)
-        page.answered, page.missing = False, []
+        self._seen[hash(encode(token) if overlaps else at.token)] = at.pages
+        if not self._is_given and not at.paginate:
+            page, stopped = self._discover(page)
+            if stopped:
+                return stopped
+        paginator, self._first = self._paginator, page if at.pages == 1 else self._first
+        at.has_more = self._ending.flag(page)
+        page.found, page.missing = {}, []
         following = None if at.has_more is False else paginator.next(token, page)
         at.token = encode(following)
         earlier = self._seen.get(hash(at.token))
-        if self._scrolls and earlier == at.pages and not page.is_empty:
+        if "scrolls" in paginator.traits and earlier == at.pages and not page.is_empty:
             earlier = None
         goes_on = following is not None and not earlier and at.pages != paginator.max_pages
-        if goes_on and not self._counts and len(page.reply.body) > _WORTH_A_THREAD_BYTES:
+        if goes_on and not counts(paginator) and len(page.reply.body) > _WORTH_A_THREAD_BYTES:
             self._fetcher.prepare(following)  # In flight while this page is cut into columns.
-        self._count(page)
+        self._count(token, page, is_numbered, overlaps)
         if following is None:
-            return self._ended(page)
-        if earlier:
-            if page.is_empty and earlier == at.pages and not at.has_more:
-                return Stopped(f"page {at.pages} was empty and gave its own token again")
-            hint = " If the server keeps the place, set `scroll: true` in `paginate`."
-            may_scroll = earlier == at.pages and isinstance(paginator, Cursors)
-            raise LevadaError(
-                f"paging is in a loop: the next page's token, {redact(at.token)[:200]}, "
-                f"is the one that page {earlier} was asked with.{hint * may_scroll}"
-            )
-        # A total may be capped, stale or the page's own, so it ends paging only with a second sign.
-        is_steady = paginator.total_path and self._wants_all and at.first_total is None
-        is_last = page.count < self._last_count or not goes_on or at.rows != at.total
-        if self._counts and is_steady and self._at.has_all and is_last:
-            return self._complete()  # Or beyond the total, which `_check_total` refuses.
-        if not goes_on:
-            return Stopped(f"max_pages is {at.pages:,}", cut_short=True)
-        if self._counts:
-            guesses = islice(paginator.ahead(token, page), self._prefetch_count(page))
-            self._fetcher.prepare(following, guesses)
+            stopped = self._ending.ended(page, token, self._trial(page), self._findings.has_led_on)
+        elif earlier:
+            stopped = self._ending.token_again(page, earlier)
+        else:
+            self._findings.has_led_on = True
+            stopped = self._ending.by_count(page, page.count < self._last_count, goes_on)
+        if not stopped and counts(paginator):
+            self._fetch_ahead(token, page, following)
+        if at.pages == 1:
+            self._begin(page)
         self._last_count = page.count
-        return None
+        return stopped
 
-    def _flag(self, page: Page) -> bool | None:
-        path = self._paginator.has_more_path
-        if not path:
-            return None
-        if self._at.pages == 1 and not page.is_empty and page.reply.raw(path) is None:
-            found = envelope.contents(page.reply.body)
-            # A last page may leave the flag out, so it is a mistake once a second page comes.
-            self._no_flag = LevadaError(f'there is nothing at "{path}" (has_more_path). {found}')
-            if suggestions.near_miss(page, path) or hints.says_more(page.outside):
-                raise self._no_flag
-        return envelope.truth(page.find(path))
+    def _discover(self, page: Page) -> tuple[Page, Stopped | None]:
+        at, trial, is_first = self._at, self._trial(page), self._at.pages == 1
+        self._find_total(page)
+        at.starts_late = starts_late(page)
+        sign = sign_of_more(page, at.total_at, is_first)
+        if proof := trial.discover(sign, at.total_of(page), is_first):
+            at.paginate, self._fetcher.paginator = proof.block, proof.paginator
+            self._fetcher.keep_probe(proof.paginator.next(None, proof.first))
+            address, plugin = shown(self._client.options.address), completeness.relay_advice(page)
+            self._client.context.note(
+                f"Found how {address} pages.{plugin}\n  {text_of(proof.block)}"
+            )
+            proof.first.origin = page.origin
+            return proof.first, None
+        self._add(page.items)
+        if sign and not (sign.is_token and trial.token_led_to_end):
+            raise completeness.unpaged(page, sign, trial)
+        if trial.failure:
+            raise Incomplete(
+                f"there may be a second page, and asking for it fails: {trial.failure}"
+            )
+        if trial.is_unsteady:
+            self._warn("{} gives other records each time that it is asked. One reply was read.")
+        return page, Stopped(f"page {at.pages} is the last")
 
-    def _count(self, page: Page) -> None:
-        at, path = self._at, self._paginator.total_path
-        at.rows += page.count
-        self._empty_pages = self._empty_pages + 1 if page.is_empty else 0
-        if self._empty_pages > MAX_EMPTY_PAGES and not self._fixed_range:
-            raise LevadaError(f"{MAX_EMPTY_PAGES:,} pages in a row were empty, yet paging goes on.")
-        if at.pages == 1 and path is None and not isinstance(self._paginator, OnePage):
-            most = max(page.count, self._paginator.size or 0)
+    def _begin(self, first: Page) -> None:
+        findings, paginator = self._findings, self._paginator
+        may_have = paginator.earlier(None, 0) is not None and findings.has_page_zero is not False
+        if may_have and not is_surely_first(first):
+            self._zero = PageZero(self._fetcher, first, f"{self._label}page 0")
+            if findings.has_page_zero or self._zero.is_urgent(self._at.total is not None):
+                self._add_page_zero(self._zero.leading(), 0)
+
+    def _add_page_zero(self, page: Page | None, place: int) -> None:
+        if page:
+            self._findings.has_page_zero, self._zero = True, None
+            self._at.rows, self._at.extra_pages = self._at.rows + page.count, 1
+            self._items[place:place] = page.items
+            address = shown(self._client.options.address)
+            self._client.context.note(
+                f"{address} has a page 0, which was read too. Set `start: 0`."
+            )
+
+    def _find_total(self, page: Page) -> None:
+        at, paginator = self._at, self._paginator
+        path = paginator.total_path
+        if at.pages == 1 and path is None and "single" not in paginator.traits:
+            most = max(page.count, paginator.size or 0)
             path = hints.total_place(page.response, page.outside, most, page.steps or ())
         at.total_at = at.total_at or path
+
+    def _count(self, token: Json, page: Page, is_numbered: bool, overlaps: bool) -> None:
+        at = self._at
+        self._empty_pages = self._empty_pages + 1 if page.is_empty else 0
+        if self._empty_pages > MAX_EMPTY_PAGES and "fixed" not in self._paginator.traits:
+            raise LevadaError(f"{MAX_EMPTY_PAGES:,} pages in a row were empty, yet paging goes on.")
+        self._find_total(page)
+        items = self._seams.fresh(token, page, overlaps) if is_numbered else page.items
+        self._repeats.note_fresh(page.is_empty or bool(items) or overlaps)
         at.note_total(page)
-
-    def _complete(self) -> Stopped:
-        return Stopped(f"all {self._at.rows:,} records that the API counts were read")
-
-    def _prefetch_count(self, page: Page) -> int:
-        """How many pages to fetch beyond the next."""
-        at, streak = self._at, self._fetcher.streak
-        room = self._client.concurrency - 1
-        if self._paginator.max_pages:
-            room = min(room, self._paginator.max_pages - at.pages - 1)
-        if self._fixed_range or self._knows_last:
-            return room
-        if page.count < self._last_count or page.is_empty:  # A short page is often the last.
-            return 0
-        if at.total is not None and at.total >= at.rows:
-            return min(room, (at.total - at.rows) // page.count)
-        return min(room, streak // 2)
-
-    def _ended(self, page: Page) -> Stopped:
-        """The paginator sees no further page. Fails if the reply disagrees."""
-        at, paginator = self._at, self._paginator
-        if isinstance(paginator, OnePage):
-            return Stopped("one request was asked for")
-        if self._fixed_range:
-            return Stopped(f"the last of {at.pages:,} pages was read")
-        if at.has_more is False:
-            return Stopped(f'"{paginator.has_more_path}" was false on page {at.pages}')
-        if isinstance(paginator, AnyLink):
-            completeness.check_unpaged(page, at.pages == 1)
-        else:
-            completeness.check_flag(page, paginator, at.has_more)
-            if at.pages == 1 and not self._counts:
-                completeness.check_only_page(page, paginator, at.total == at.rows)
-        if page.missing and not page.answered:
-            return Stopped(f'page {at.pages} named no next page at "{page.missing[0]}"')
-        reason = "was empty" if page.is_empty else "named no next page"
-        return Stopped(f"page {at.pages} {reason}")
-
-    def _check_promise(self, ending: Page | Stopped) -> None:
-        """A paginator that counts takes a gap for the end, unless the page before knew better."""
-        at, paginator = self._at, self._paginator
-        if not (self._counts and self._wants_all and self._previous) or at.has_all:
+        if page.is_empty and items is page.items:
             return
-        number, previous = self._previous
-        if isinstance(ending, Stopped):
-            completeness.check_flag(previous, paginator, None, ending.reason.partition(",")[0])
-        elif not ending.is_empty:
-            return
-        if self._checks_numbers:
-            completeness.check_page_count(previous, number)
+        self._add(items)
+        if not page.is_empty:
+            self._ending.previous, at.most = (at.pages, page), max(at.most, page.count)
+            if self._zero:
+                self._zero.note(page)
+            if is_numbered or at.pages == 1:
+                self._seams.keep(token, page)
 
-    def _check_total(self, page: Page | Stopped) -> None:
-        at, stated = self._at, self._paginator.total_path
-        if at.total is None or not self._wants_all:
-            return
-        if at.first_total is not None:
-            if stated or at.rows < max(at.total, at.first_total):
-                self._warn(
-                    f"The total of {{}} changed from {at.first_total:,} to "
-                    f"{at.total:,} while it was read, and {at.rows:,} records came. Some may be "
-                    "missed or repeated."
-                )
-            return
-        if at.rows == at.total or (at.rows > at.total and not stated):
-            return
-        counts = f'"{at.total_at}" says {at.total:,} records, and {at.rows:,} were served'
-        if isinstance(self._paginator, AnyLink) and isinstance(page, Page) and at.pages == 1:
-            raise completeness.unpaged(
-                hints.Hint(counts, hints.total_block(at.total_at or "", page.outside))
-            )
-        raise LevadaError(
-            f"{counts}. Check `paginate`. If that number is no count of these records, "
-            'set `total_path: ""` there.'
+    def _add(self, items: Items) -> None:
+        filled = [item for item in items if not isinstance(item, Batch) or len(item.records)]
+        self._at.rows += sum(len(i.records) if isinstance(i, Batch) else 1 for i in filled)
+        self._items += filled
+
+    def _fetch_ahead(self, token: Json, page: Page, following: Json) -> None:
+        paginator = self._paginator
+        room = self._ending.room_ahead(
+            page, page.count < self._last_count, self._client.concurrency
         )
+        guesses = islice(paginator.ahead(token, page), room)
+        is_full = page.count >= max(self._last_count, _WORTH_AN_OVERLAP)
+        # With no total and no even run of ids, only an overlap shows that records were deleted.
+        if self._may_overlap and is_full and self._at.total is None:
+            overlap = paginator.earlier(following, 1)
+            self._overlap = (
+                overlap if overlap is not None and page.ids and not id_step(page) else None
+            )
+        if self._overlap is None:
+            self._fetcher.prepare(following, guesses)
+        else:
+            earlier = (paginator.earlier(guess, n) for n, guess in enumerate(guesses, 2))
+            self._fetcher.prepare(self._overlap, earlier)
+
+    def _finish(self, page: Page | Stopped) -> None:
+        at, ending = self._at, self._ending
+        if not (self._is_given or at.paginate):
+            return
+        if self._zero and not ending.is_confirmed:
+            last = ending.previous[1] if ending.previous else None
+            self._add_page_zero(self._zero.left(last, at.is_short), len(self._items))
+        if ending.previous and self._findings.has_page_zero is None and self._zero:
+            self._findings.has_page_zero = False
+        may_have_shrunk = isinstance(page, Stopped) and at.is_short and at.pages > 1
+        if may_have_shrunk and self._is_numbered() and ending.previous:
+            self._add(self._seams.missed())
+        if warning := ending.check(page):
+            self._warn(warning)
+
+    def _warn(self, message: str) -> None:
+        self._client.context.warn(message.replace("{}", shown(self._template.url), 1))

@@ -1,22 +1,28 @@
 """The common ways to ask for the next page. What makes paging safe is in `paging`."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
+from functools import cached_property
 
 from attrs import frozen
 
-from levada.contract import Json, Page, PageRequest, Paginator
+from levada.contract import Json, Page, PageRequest, Paginator, Trait
 from levada.errors import LevadaError
 from levada.hooks import hookimpl
 from levada.options import option
 from levada_rest import envelope, urls
 from levada_rest.options import check_paths, refuse
-from levada_rest.paging import hints
+from levada_rest.paging import hints, proposals
+from levada_rest.paging.proposals import Proposal
 
 
 @frozen
 class OnePage(Paginator):
     """One request, and no look for further pages."""
+
+    @property
+    def traits(self) -> Set[Trait]:
+        return {"single"}
 
     def request(self, token: Json) -> PageRequest:
         return PageRequest()
@@ -30,15 +36,37 @@ class PageNumbers(Paginator):
     """Counts pages, until one is empty."""
 
     param: str = option("page", help="The parameter that carries the page's number.")
-    start: int = option(1, help="The first page's number.")
+    start: int | None = option(
+        None, help="The first page's number: 1, or 0 if there is such a page."
+    )
     step: int = option(1, help="What is added for each page.", minimum=1)
     end: int | None = option(None, help="The last number. Every page up to it is fetched.")
     total_pages_path: str | None = option(None, help="Where a reply states the number of pages.")
 
     def __attrs_post_init__(self) -> None:
         check_paths(self, "total_pages_path")
-        if self.end is not None and self.end < self.start:
-            raise refuse("end", f"is {self.end}, which lies before the start, {self.start}.")
+        if self.end is not None and self.end < self._number(None):
+            raise refuse(
+                "end", f"is {self.end}, which lies before the start, {self._number(None)}."
+            )
+
+    @classmethod
+    def propose(cls, page: Page) -> Iterable[Proposal]:
+        return proposals.numbers(page)
+
+    @cached_property
+    def traits(self) -> Set[Trait]:
+        held: dict[Trait, object] = {
+            "fixed": self.end is not None,
+            "bounded": self.end is not None or self.total_pages_path,
+            "partial": self.end is not None or self._number(None) > 1,
+            "paged": self.step == 1,
+        }
+        return {trait for trait, holds in held.items() if holds}
+
+    def earlier(self, token: Json, records: int) -> Json:
+        is_open = self.start is None and self.end is None and self.step == 1
+        return 0 if token is None and is_open else None
 
     def request(self, token: Json) -> PageRequest:
         return PageRequest({self.param: self._number(token)})
@@ -47,10 +75,9 @@ class PageNumbers(Paginator):
         following, last = self._number(token) + self.step, self._last(page)
         if last is not None:
             return following if following <= last else None
-        goes_on = page.count or (
-            self.has_more_path and envelope.truth(page.find(self.has_more_path))
-        )
-        return following if goes_on else None
+        has_more = self.has_more_path and envelope.truth(page.find(self.has_more_path))
+        is_not_last = self.is_last_path and envelope.truth(page.find(self.is_last_path)) is False
+        return following if page.count or has_more or is_not_last else None
 
     def ahead(self, token: Json, page: Page) -> Iterable[Json]:
         first, last = self._number(token) + 2 * self.step, self._last(page)
@@ -59,7 +86,7 @@ class PageNumbers(Paginator):
         )
 
     def _number(self, token: Json) -> int:
-        return self.start if token is None else int(token)
+        return int(token) if token is not None else 1 if self.start is None else self.start
 
     def _last(self, page: Page) -> int | None:
         if not self.total_pages_path:
@@ -69,7 +96,7 @@ class PageNumbers(Paginator):
             raise LevadaError(
                 f'there is no number at "{self.total_pages_path}" (total_pages_path).'
             )
-        last = min(self.start, 1) + ((pages or 0) - 1) * self.step
+        last = min(self._number(None), 1) + ((pages or 0) - 1) * self.step
         return last if self.end is None else min(last, self.end)
 
 
@@ -80,6 +107,17 @@ class Offsets(Paginator):
     param: str = option("offset", help="The parameter that carries the offset.")
     start: int = option(0, help="The first record's offset.", minimum=0)
     size_param: str | None = option("limit", help="The parameter that carries `size`.")
+
+    @classmethod
+    def propose(cls, page: Page) -> Iterable[Proposal]:
+        return proposals.offsets(page)
+
+    @property
+    def traits(self) -> Set[Trait]:
+        return {"partial"} if self.start > 1 else set()
+
+    def earlier(self, token: Json, records: int) -> Json:
+        return None if token is None else max(0, token - records)
 
     def request(self, token: Json) -> PageRequest:
         return PageRequest({self.param: self.start + (token or 0)})
@@ -99,6 +137,10 @@ class Following(Paginator):
         False, help="Take a first page without a token or link for the only one, whatever it holds."
     )
 
+    @property
+    def traits(self) -> Set[Trait]:
+        return {"trusted"} if self.may_be_absent else set()
+
 
 @frozen
 class Cursors(Following):
@@ -115,6 +157,14 @@ class Cursors(Following):
         check_paths(self, "cursor_path")
         if bool(self.cursor_path) == bool(self.cursor_header):
             raise refuse("cursor_path", "set one of `cursor_path` and `cursor_header`.")
+
+    @classmethod
+    def propose(cls, page: Page) -> Iterable[Proposal]:
+        return proposals.cursors(page)
+
+    @property
+    def traits(self) -> Set[Trait]:
+        return {*super().traits, "scrolls"} if self.scroll else super().traits
 
     def request(self, token: Json) -> PageRequest:
         return PageRequest({} if token is None else {self.cursor_param: token})
@@ -140,6 +190,10 @@ class _Links(Following):
             raise LevadaError(f"the next page's link is {link}, which is not a URL.")
         # A user and password in our own URL are no part of the link, which a checkpoint stores.
         here = page.response.url.copy_with(userinfo=b"")
+        if link and link.startswith("?"):  # It tells only what changes.
+            named = dict(urls.params_of(link))
+            kept = [pair for pair in urls.params_of(str(here)) if pair[0] not in named]
+            link = urls.with_params(link, [p for p in kept if _is_filter(p[0], page)])
         return str(urls.parsed(link, here)) if link else None
 
 
@@ -152,6 +206,10 @@ class NextUrl(_Links):
     def __attrs_post_init__(self) -> None:
         check_paths(self, "next_path")
 
+    @classmethod
+    def propose(cls, page: Page) -> Iterable[Proposal]:
+        return proposals.links(page)
+
     def link(self, page: Page) -> Json:
         return page.find(self.next_path)
 
@@ -160,20 +218,16 @@ class NextUrl(_Links):
 class LinkHeader(_Links):
     """Follows the Link header's `rel="next"`."""
 
-    def link(self, page: Page) -> Json:
-        return hints.header_link(page.response)
-
-
-@frozen
-class AnyLink(_Links):
-    """For a step without `paginate`: follows a next link, wherever the reply has it."""
+    @classmethod
+    def propose(cls, page: Page) -> Iterable[Proposal]:
+        return [(1, {})] if "next" in hints.header_links(page.response) else []
 
     def link(self, page: Page) -> Json:
-        return hints.header_link(page.response) or hints.body_link(page.outside)  # type: ignore[attr-defined]
+        return hints.header_links(page.response).get("next")
 
 
-def scrolls(paginator: Paginator) -> bool:
-    return isinstance(paginator, Cursors) and paginator.scroll
+def _is_filter(name: str, page: Page) -> bool:
+    return name in page.asked["query"] and not hints.is_position(name)
 
 
 @hookimpl

@@ -2,33 +2,78 @@
 
 from collections.abc import Callable, Iterator
 
-import pyarrow as pa
-
-from levada.contract import Batch
+from levada.contract import Paginator
+from levada.errors import LevadaError
 from levada_rest import envelope
+from levada_rest.paging.fetching import counts
 from levada_rest.paging.page import Page
+from levada_rest.paging.reply import Incomplete
 
 Flat = dict[str, str]  # A record's values as JSON text, by their paths.
 MAX_REPEATED_PAGES = 20
+SUSPICIOUS_PAGES = 256
 _TELLING_RECORDS, _SAMPLE = 4, 8
 
 
 class Repeats:
     """Two pages may be alike by chance, so only the ways in which APIs go round are looked for."""
 
-    def __init__(self) -> None:
-        self._first: int | None = None
+    def __init__(self, first_again: Callable[[], Page | None], first_number: int) -> None:
+        self._first_again, self._first_number = first_again, first_number
+        self._near_duplicates = NearDuplicates(first_again)
+        self._first: Page | None = None
         self._last: int | None = None
         self._pairs: dict[int, int] = {}
+        self.in_a_row = self._stale = 0
 
-    def earlier(self, fingerprint: int, number: int) -> int | None:
-        """The page that this one repeats: the first, the one before, or one in a longer cycle."""
-        first, last = self._first, self._last
-        self._first, self._last = fingerprint if first is None else first, fingerprint
-        if fingerprint in (first, last):
-            return 1 if fingerprint == first else number - 1
+    def loop(self, page: Page, number: int, paginator: Paginator) -> str | None:
+        """The page that this one repeats, if paging is in a loop."""
+        scrolls, earlier = "scrolls" in paginator.traits, self._earlier(page, number)
+        self.in_a_row = self.in_a_row + 1 if earlier else 0
+        if earlier:
+            # An API that leads on with new tokens, and to an end of its own, means what it serves.
+            may_end = not (counts(paginator) or scrolls or paginator.max_pages)
+            return None if may_end and self.in_a_row < MAX_REPEATED_PAGES else f"page {earlier}"
+        if scrolls:
+            return None
+        if number == SUSPICIOUS_PAGES and self._first:
+            check_steady(self._first, self._first_again)
+        # An API that ignores a token never ends, so an occasional look is enough to catch it.
+        is_due = number in (self._first_number, paginator.max_pages)
+        is_due |= counts(paginator) or number % MAX_REPEATED_PAGES == 0
+        if is_due and (found := self._near_duplicates.earlier(page, number)):
+            return f"page {found[0]}, but for what each reply changes ({', '.join(found[1][:5])})"
+        return None
+
+    def note_fresh(self, has_news: bool) -> None:
+        self._stale = 0 if has_news else self._stale + 1
+        if self._stale == MAX_REPEATED_PAGES:
+            raise Incomplete(
+                f"paging is in a loop: {self._stale} pages in a row had only known records. The "
+                "API may ignore the paging parameter; check its name, and `in`."
+            )
+
+    def _earlier(self, page: Page, number: int) -> int | None:
+        """The first page, the one before, or one in a longer cycle."""
+        first, last, fingerprint = self._first, self._last, page.fingerprint
+        self._first, self._last = first or page, fingerprint
+        if first and fingerprint in (first.fingerprint, last):
+            return 1 if fingerprint == first.fingerprint else number - 1
         earlier = self._pairs.setdefault(hash((last, fingerprint)), number)
         return earlier if earlier < number else None
+
+
+def check_steady(first: Page, first_again: Callable[[], Page | None]) -> None:
+    """Fails if one request gives other records each time, so that its pages can never end."""
+    for _ in range(2):  # The first page may have changed since, but not twice in a moment.
+        again = first_again()
+        if again is None or not again.key_set.isdisjoint(first.key_set):
+            return
+        first = again
+    raise LevadaError(
+        "paging is in a loop: the same request gives other records each time, so the API seems "
+        "to ignore the paging parameter. Check its name, and `in`."
+    )
 
 
 class NearDuplicates:
@@ -61,23 +106,15 @@ class NearDuplicates:
         return next(((n, sorted(varying)) for n in same), None)
 
 
-def overlap(earlier: Page, page: Page) -> bool:
-    """Whether a page starts with a record, id and all, that the one before it had."""
-    if not ((before := _batches(earlier)) and (after := _batches(page))):
-        return False
-    tail, head = before[-1], after[0]
-    if "id" not in set(tail.schema.names) & set(head.schema.names):
-        return False
-    ids, first = tail["id"].to_pylist(), head["id"][0].as_py()
-    return first in ids and tail[ids.index(first) :][:1].to_pylist() == head[:1].to_pylist()
-
-
 def _resembles(one: Page, other: Page, number: int) -> bool:
     """Whether the pages have the same ids, or else the same values in a field that could be one."""
     if one.count != other.count or one.fingerprint == other.fingerprint:
         return False
-    if (ids := _ids(one)) is not None:
-        return ids == _ids(other)
+    if one.ids and other.ids:
+        # An API may make up new ids for the same records.
+        return (other.ids[0] in one.key_set and one.key_set == other.key_set) or (
+            one.count > 1 and number == 2 and _differ_only_by_id(one, other)
+        )
     # Very few records are too often alike by chance, until the paging shows no sign of ending.
     if one.count < _TELLING_RECORDS and number < MAX_REPEATED_PAGES:
         return False
@@ -97,33 +134,29 @@ def _distinguishes(first: Flat, last: Flat, count: int) -> bool:
     return bool(first) if count == 1 else any(last.get(key, v) != v for key, v in first.items())
 
 
-def _batches(page: Page) -> list[pa.RecordBatch]:
-    found = (item.records for item in page.items if isinstance(item, Batch))
-    return [batch for batch in found if isinstance(batch, pa.RecordBatch) and batch.num_rows]
+def _differ_only_by_id(one: Page, other: Page) -> bool:
+    ones, others = (_without(page, {"id"}, _SAMPLE) for page in (one, other))
+    return ones == others and _distinguishes(ones[0], ones[-1], len(ones))
 
 
-def _ids(page: Page) -> set[str] | None:
-    columns = [batch["id"] for batch in _batches(page) if "id" in batch.schema.names]
-    return {text for column in columns for text in column.to_pylist()} if columns else None
-
-
-def _records(page: Page, first: int | None = None) -> list[Flat]:
+def _records(page: Page, first: int | None = None, is_sorted: bool = True) -> list[Flat]:
     """In the order of their ids, as an API may shuffle them."""
-    rows = [row for batch in _batches(page) for row in batch[:first].to_pylist()]
-    rows.sort(key=lambda row: row.get("id") or "")
+    rows = [row for batch in page.batches for row in batch[:first].to_pylist()]
+    rows.sort(key=lambda row: str(row.get("id") or "") if is_sorted else "")
     return [
-        dict(leaf for name, text in row.items() if text for leaf in _leaves(name, text))
+        dict(leaf for name, text in row.items() if text for leaf in _leaves(name, str(text)))
         for row in rows
     ]
 
 
 def _leaves(name: str, text: str, depth: int = 1) -> Iterator[tuple[str, str]]:
-    if not text.startswith("{") or depth == envelope.MAX_DEPTH:
+    if not text.startswith('{"') or depth == envelope.MAX_DEPTH:
         yield name, text
         return
     for key, raw in envelope.members(text.encode()).items():
         yield from _leaves(f"{name}.{key}", bytes(raw).decode(), depth + 1)
 
 
-def _without(page: Page, keys: set[str]) -> list[Flat]:
-    return [{k: v for k, v in record.items() if k not in keys} for record in _records(page)]
+def _without(page: Page, keys: set[str], first: int | None = None) -> list[Flat]:
+    records = _records(page, first, "id" not in keys)
+    return [{k: v for k, v in record.items() if k not in keys} for record in records]

@@ -1,5 +1,6 @@
 """The REST reader: its options, its tables, and the request that each begins with."""
 
+import codecs
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from datetime import UTC, datetime
@@ -16,6 +17,8 @@ from levada.shape import Field, Incremental
 from levada_rest import urls
 from levada_rest.client import Client, template_of
 from levada_rest.options import BODY_OPTIONS, FIELD, ClientOptions, check_paths, refuse
+from levada_rest.paging.decoding import Decoding, check_format
+from levada_rest.paging.discovery import Findings
 from levada_rest.paging.fetching import Fetcher, Refused
 from levada_rest.paging.pager import Paging
 from levada_rest.paging.paginators import OnePage
@@ -23,11 +26,12 @@ from levada_rest.read import children
 from levada_rest.template import Template, holds_credential, steps_to, text_of
 from levada_toolkit import paths
 from levada_toolkit.http import same_origin
-from levada_toolkit.json import Shredder, encode
+from levada_toolkit.json import encode
 from levada_toolkit.options import build, given_options, override
 from levada_toolkit.values import Pairs
 
 _DEFAULT_CONCURRENCY = 8
+_LARGEST_TRIED_MB = 16
 _SINCE = "{since}"
 
 
@@ -38,8 +42,14 @@ class RestReader(ClientOptions, Reader):
     records: str | None = option(
         None, help="The path of the records in a reply; unset, its only array of objects."
     )
-    paginate: Paginator | None = option(None, help="How to page; unset, next links are followed.")
+    paginate: Paginator | None = option(None, help="How to page; unset, it is found by trial.")
     skip_status: list[int] = option([], help="Statuses that mean there are no records.")
+    allow_partial: bool = option(False, help="Accept a read that is known to be incomplete.")
+    format: str | None = option(None, help="The file reader for replies; unset, by content type.")
+    encoding: str | None = option(None, help="The encoding of replies; unset, JSON is UTF-8.")
+    columns_path: str | None = option(None, help="Where a reply names the columns of its arrays.")
+    field_names: list[str] = option([], help="The names of the columns, for rows that are arrays.")
+    header: bool | None = option(None, help="Whether the first row names the columns.")
     endpoints: list[dict[str, Any]] = option(
         [], help="Several tables: each entry has `table`, and any options that differ."
     )
@@ -52,10 +62,18 @@ class RestReader(ClientOptions, Reader):
 
     def __attrs_post_init__(self) -> None:
         super().__attrs_post_init__()
-        check_paths(self, "records")
+        check_paths(self, "columns_path", *["records"] * (self.format != "xml"))
+        for name, check in (("format", check_format), ("encoding", _check_encoding)):
+            try:
+                if value := getattr(self, name):
+                    check(value)
+            except JobError as error:
+                raise JobError(*error.under(name)) from None
         if self.paginate:
             try:
-                check_paths(self.paginate, "total_path", "has_more_path")
+                check_paths(self.paginate, "total_path", "has_more_path", "is_last_path")
+                if self.paginate.has_more_path and self.paginate.is_last_path:
+                    raise refuse("is_last_path", "set it or `has_more_path`, not both.")
             except JobError as error:
                 raise JobError(*error.under("paginate")) from None
         if self.incremental is True:
@@ -88,16 +106,23 @@ class RestReader(ClientOptions, Reader):
         if any(each and each.size and not each.size_param for each in paginators):
             context.warn("`paginate.size` is not sent, as `size_param` does not say its name.")
 
-    def connect(self, context: Context) -> None:
+    def connect(self, context: Context) -> Mapping[str, Json] | None:
+        if not (self.paginate or self.endpoints):
+            self._check_request()
+            client = self._client(context)
+            client.most_mb = _LARGEST_TRIED_MB
+            decoding, template = self._decoding(context), self._template(None)
+            return Paging(client, template, None, decoding, Findings(), self.skip_status).survey()
         for reader in self.tables(context).values():
             if not reader.for_each:
-                client = reader._client(context)
-                paginator, skipped = reader.paginate or OnePage(), reader.skip_status
+                client, template = reader._client(context), reader._template(None)
+                paginator, decoding = reader.paginate or OnePage(), reader._decoding(context)
                 try:
-                    Fetcher(client, reader._template(None), paginator, skipped).take(None)
+                    Fetcher(client, template, paginator, decoding, reader.skip_status).take(None)
                 except Refused as refusal:
-                    if refusal.status not in skipped:
+                    if refusal.verdict not in ("skip", "reject"):
                         raise
+        return None
 
     def tables(self, context: Context) -> Mapping[str, "RestReader"]:
         if not self.endpoints:
@@ -119,12 +144,12 @@ class RestReader(ClientOptions, Reader):
         return readers
 
     def read(self, context: Context, split: Split) -> Iterator[Item]:
-        client, shredder, table = self._client(context), Shredder(), self.for_each
+        client, table = self._client(context), self.for_each
+        decoding, findings = self._decoding(context), Findings()
 
         def paging(template: Template, label: str = "") -> Paging:
-            return Paging(
-                client, template, self.paginate, self.records, self.skip_status, shredder, label
-            )
+            lenience = self.skip_status, self.allow_partial
+            return Paging(client, template, self.paginate, decoding, findings, *lenience, label)
 
         if table is None:
             return self._with_clock(client, paging(self._template(split.since)).read(split.resume))
@@ -155,6 +180,10 @@ class RestReader(ClientOptions, Reader):
                     told = True
                     yield Horizon(began + client.clock_ahead)
                 yield item
+
+    def _decoding(self, context: Context) -> Decoding:
+        names = self.columns_path, self.field_names, self.header
+        return Decoding(context, self.records, self.format, self.encoding, *names, self.keys)
 
     def _client(self, context: Context) -> Client:
         concurrency = self.concurrency or context.concurrency or _DEFAULT_CONCURRENCY
@@ -236,6 +265,13 @@ class RestReader(ClientOptions, Reader):
         if in_json or in_form or (self.paginate and self.paginate.in_ == "body" and not pattern):
             return template.with_body_values({param: since})
         return template.with_query({param: since})
+
+
+def _check_encoding(name: str) -> None:
+    try:
+        b"".decode(codecs.lookup(name).name)
+    except LookupError:
+        raise JobError(f'"{name}" is not a text encoding.') from None
 
 
 def _parents_first(entries: list[dict[str, Any]]) -> list[tuple[int, dict[str, Any]]]:

@@ -125,6 +125,13 @@ class Answer:
         """Those that may hold a result for each record."""
         if isinstance(value, list) and all(isinstance(item, dict | None) for item in value):
             yield value
+        elif (
+            isinstance(value, dict)
+            and value
+            and self._response.is_error
+            and _are_places(value, len(self._sent))
+        ):
+            yield [value.get(str(place)) for place in range(len(self._sent))]
         elif isinstance(value, dict) and depth and not ("id" in value and len(self._sent) == 1):
             own = self._own(value, 0) if value is self._reply and len(self._sent) == 1 else value
             for key, member in own.items():
@@ -202,6 +209,10 @@ def unclear(response: httpx.Response, why: str) -> Unclear:
         f"{why}: {replies.described(response)}. `results` and `replies` say how to read such a "
         "reply; without `batch_size`, each record gets its own."
     )
+
+
+def _are_places(errors: dict[str, Json], count: int) -> bool:
+    return all(key.isdecimal() and int(key) < count for key in errors)
 
 
 def _may_tell(key: str, value: Json) -> bool:

@@ -22,6 +22,10 @@ _is_ours = ContextVar("is_ours", default=False)
 logging.getLogger("httpx").addFilter(lambda _: not _is_ours.get())
 
 
+class TooLarge(LevadaError):
+    """A reply past `MAX_REPLY_MB`, or past the `most_mb` that was given to `send`."""
+
+
 class _NoCookies(httpx.Cookies):
     def extract_cookies(self, response: httpx.Response) -> None:
         pass
@@ -45,14 +49,12 @@ class HttpClient:
         self._transport = DeadlineTransport(verify, option)
         self._client = _Client(transport=self._transport, auth=httpx.Auth(), trust_env=False)
 
-    def send(self, request: httpx.Request, seconds: float) -> httpx.Response:
-        chunks, size = [], 0
+    def send(self, request: httpx.Request, seconds: float, most_mb: int = 0) -> httpx.Response:
+        chunks, size, most_mb = [], 0, most_mb or MAX_REPLY_MB
         with self.stream(request, Deadline(seconds)) as reply:
             for chunk in content_of(reply):
-                if (size := size + len(chunk)) > MAX_REPLY_MB << 20:
-                    raise LevadaError(
-                        f"the reply is larger than {MAX_REPLY_MB} MB. Ask for smaller pages."
-                    )
+                if (size := size + len(chunk)) > most_mb << 20:
+                    raise TooLarge(f"the reply is larger than {most_mb} MB. Ask for smaller pages.")
                 chunks.append(chunk)
         headers = [pair for pair in reply.headers.raw if pair[0].lower() != b"content-encoding"]
         content = httpx.ByteStream(b"".join(chunks))

@@ -1,6 +1,7 @@
 """Exact JSON: every digit and every key is kept, and whole columns are handled at once."""
 
 from levada_toolkit.json.faults import advice_at, hide_lone_surrogates, lone_surrogate
+from levada_toolkit.json.rows import column_names, named_rows
 from levada_toolkit.json.shredding import Shredder, is_open, python_batch, python_column
 from levada_toolkit.json.syntax import SyntaxFault, syntax_fault
 from levada_toolkit.json.text import (
@@ -19,11 +20,13 @@ __all__ = [
     "advice_at",
     "as_array",
     "begins",
+    "column_names",
     "encode",
     "from_pieces",
     "hide_lone_surrogates",
     "is_open",
     "lone_surrogate",
+    "named_rows",
     "objects",
     "python_batch",
     "python_column",

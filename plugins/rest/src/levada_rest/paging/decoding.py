@@ -1,0 +1,103 @@
+"""How a step's replies become records: as JSON, or through an installed file reader."""
+
+import html
+import io
+import mimetypes
+import re
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+
+import httpx
+from attrs import Factory, frozen
+
+from levada.contract import Batch, Context, Reject
+from levada.errors import JobError
+from levada.registry import registry
+from levada_rest.paging.reply import NoRecords, Reply, json_text
+from levada_toolkit import installed
+from levada_toolkit.json import Shredder, encode, python_batch
+from levada_toolkit.options import build, options_of
+
+JSON_FORMATS = ("json", "jsonl")
+_ELEMENT = re.compile(rb"<(?:\w+:)?([\w.-]+)(?:\s[^<>]*)?>([^<>]*)</")
+
+
+@frozen
+class Decoding:
+    context: Context
+    records: str | None = None
+    format: str | None = None
+    encoding: str | None = None
+    columns_path: str | None = None
+    field_names: Sequence[str] = ()
+    header: bool | None = None
+    keys: Sequence[str] = ()
+    shredder: Shredder = Factory(Shredder)
+
+    def reply(self, response: httpx.Response) -> Reply:
+        name = self.format or _format_of(response)
+        if name in JSON_FORMATS or response.status_code == 204:
+            return Reply(response, json_text(response, self.encoding), name == "jsonl")
+        reply = Reply(response, encode(_lone_elements(response.content)).encode())
+        reply.format = name
+        return reply
+
+    def by_reader(self, reply: Reply, name: str) -> list[Batch | Reject]:
+        from levada_toolkit.file_reader import EmptyFile
+
+        reader, response = registry().load("reader", reply.format or ""), reply.response
+        options = {
+            "path": name,
+            "records": self.records,
+            "encoding": self.encoding or response.charset_encoding,
+            "header": self.header,
+            "field_names": list(self.field_names) or None,
+        }
+        given = {k: v for k, v in options.items() if v is not None and k in options_of(reader)}
+        items: list[Batch | Reject] = []
+        with suppress(EmptyFile):
+            file = io.BytesIO(response.content)
+            for item in (
+                build(reader, given).decode(self.context, file, name)
+                if response.content.strip()
+                else ()
+            ):
+                item = item if isinstance(item, tuple) else Batch(item, f"{name}, record")
+                if isinstance(item, Batch) and isinstance(item.records, list):
+                    item = item._replace(records=python_batch(item.records))
+                items += [item] if isinstance(item, Batch | Reject) else []
+        return items
+
+
+def check_format(name: str) -> None:
+    if name not in JSON_FORMATS:
+        from levada_toolkit.file_reader import FileReader
+
+        if not issubclass(registry().load("reader", name), FileReader):
+            raise JobError(f'"{name}" does not read a format of files.')
+
+
+def _format_of(response: httpx.Response) -> str:
+    media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()
+    is_vague = "json" in media_type or "html" in media_type or media_type in ("", "text/plain")
+    if is_vague or response.content[:64].lstrip()[:1] in (b"{", b"["):
+        return "json"
+    readers = installed.claims("reader", "extension")
+    subtype = re.split(r"[/+.-]", media_type)[-1]
+    extension = (mimetypes.guess_extension(media_type) or "")[1:]
+    names = readers.get(subtype) or readers.get(extension)
+    if subtype == "xml" and not names:
+        raise NoRecords("the reply is XML, which the plugin levada-xml reads.", response.content)
+    return names[0] if names else "json"
+
+
+def _lone_elements(content: bytes) -> dict[str, str]:
+    """The texts that an XML reply holds only once, as it would a token or a total."""
+    found = _ELEMENT.findall(content) if content[:64].lstrip().startswith(b"<") else []
+    times = Counter(name for name, _ in found)
+    return {
+        name.decode(): html.unescape(text.decode(errors="replace").strip())
+        for name, text in found
+        if times[name] == 1
+    }

@@ -1,0 +1,283 @@
+"""Finds how an API pages, by trying what the installed paginators propose."""
+
+import re
+import threading
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from difflib import SequenceMatcher
+from typing import NamedTuple
+
+from levada.contract import Json, Paginator
+from levada.errors import Interrupted, JobError, LevadaError
+from levada.registry import registry
+from levada_rest import envelope
+from levada_rest.paging import hints
+from levada_rest.paging.fetching import Fetcher, counts
+from levada_rest.paging.page import Page
+from levada_toolkit.json import encode
+from levada_toolkit.options import build, given_options
+
+Block = dict[str, Json]
+STATED, HINTED, WORTH_A_CHECK, WORTH_A_GUESS = 1.0, 0.5, 0.3, 0.1
+MAX_PROBES, MAX_PROBES_BEFORE_FAILING = 6, 30
+_USUAL_GUESSES, _LARGEST_ODD_PAGE = 2, 100
+
+
+class Sign(NamedTuple):
+    """A reply's word that more follows. A mere token is settled by the empty page it leads to."""
+
+    what: str
+    is_token: bool = False
+
+
+class Proof(NamedTuple):
+    block: Block
+    paginator: Paginator
+    first: Page  # As this paginator asks for it.
+
+
+class Findings:
+    """What trials have shown of an endpoint, so that its other requests need not repeat them."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.proved: Block | None = None
+        self.ignored: set[str] = set()
+        self.largest_only_page = 0
+        self.has_page_zero: bool | None = None
+        self.has_led_on = False  # Whether the job's own paginator has found a second page.
+
+
+def text_of(block: Mapping[str, Json]) -> str:
+    def spelt(value: Json) -> str:
+        is_word = isinstance(value, str) and re.fullmatch(r"[A-Za-z_][\w.-]*", value)
+        return str(value) if is_word and value not in ("true", "false", "null") else encode(value)
+
+    return "paginate: {" + ", ".join(f"{key}: {spelt(v)}" for key, v in block.items()) + "}"
+
+
+def sign_of_more(page: Page, total_at: str | None, is_first: bool = True) -> Sign | None:
+    sent = {str(value) for asked in page.asked.values() for value in asked.values()}
+    if flag := hints.says_more(page.values):
+        return Sign(f'"{flag}" is {encode(page.values[flag])}')
+    if "next" in hints.header_links(page.response):
+        return Sign("a Link header")
+    if is_first and not starts_late(page):
+        if total_at and (total := page.number_at(total_at) or 0) > page.count:
+            return Sign(f'"{total_at}" says {total:,} records, and {page.count:,} were served')
+        for place, pages in hints.page_counts(page.response, page.outside).items():
+            if pages > 1:
+                return Sign(f'"{place}" is {pages:,}')
+    for path, value in hints.onward_values(page.values).items():
+        if str(value) not in sent:
+            return Sign(f'a value at "{path}"', is_token=True)
+    headers = [] if hints.last_flags(page.values) else hints.onward_headers(page.response)
+    return Sign(f"the header {headers[0]}", is_token=True) if headers else None
+
+
+def says_last(page: Page) -> bool:
+    """By a flag, a number of pages, or a place for the next page that is left empty."""
+    is_blank = any(
+        hints.is_onward_name(p) and not hints.is_filled(v) for p, v in page.values.items()
+    )
+    pages = hints.page_counts(page.response, page.outside).values()
+    return is_blank or bool(hints.last_flags(page.values)) or 1 in pages
+
+
+def starts_late(page: Page) -> bool:
+    """Whether the job's own parameters leave out the first records, which a total includes."""
+    asked = (pair for each in page.asked.values() for pair in each.items())
+    # Under the name `from` there may be a year.
+    positions = (value for name, value in asked if hints.is_position(name) and name != "from")
+    return any((hints.position_in(value) or 0) > 1 for value in positions)
+
+
+class Trial:
+    """A proposal is proved if its first page is the one at hand, and its second has new records."""
+
+    def __init__(self, fetcher: Fetcher, page: Page, findings: Findings) -> None:
+        self._fetcher, self._page, self._findings = fetcher, page, findings
+        self.tried: list[str] = []
+        self.token_led_to_end = self.is_unsteady = False
+        self.failure: LevadaError | None = None  # Of a parameter that the API does know.
+        self._has_ended = False
+        self._spared = set[str]()  # What is known to be ignored.
+
+    def discover(self, sign: Sign | None, total: int | None, is_first: bool) -> Proof | None:
+        """For a step without `paginate`."""
+        page, findings = self._page, self._findings
+        if not sign and (
+            page.is_empty or says_last(page) or page.count < findings.largest_only_page
+        ):
+            return None
+        proposals = [each for each in _proposals(page) if each[0] >= WORTH_A_GUESS]
+        proposals.sort(key=lambda each: each[0] < STATED and each[1] != findings.proved)
+        guesses = MAX_PROBES_BEFORE_FAILING if sign else _guesses(page, total)
+        with findings.lock:
+            proof = self._first_proved(proposals, guesses, bool(sign), is_first)
+            if proof:
+                findings.proved = proof.block
+            elif not sign:
+                findings.largest_only_page = max(findings.largest_only_page, page.count)
+        return proof
+
+    def correct(self, own: Paginator, is_failing: bool) -> Proof | None:
+        """Another block than the job's. If it is not failing yet, only hints are followed."""
+        given = given_options(own)
+        missing = [*self._page.missing, *(v for k, v in given.items() if k.endswith("_header"))]
+        proposals = []
+        for weight, block in _proposals(self._page):
+            place = next((v for k, v in block.items() if k.endswith(("_path", "_header"))), None)
+            if place and any(_are_alike(place, path) for path in missing):
+                weight = max(weight, 0.9)
+            if not (is_failing or (place and weight > WORTH_A_CHECK)):
+                continue
+            if place and registry().load("paginator", block["type"]) is type(own):
+                # The job's own parameter is the likeliest to be right.
+                names = {k: getattr(own, k) for k in block if k.endswith("_param")}
+                kept = {k: v for k, v in given.items() if k in ("in", "size", "size_param")}
+                proposals.append((weight + 0.1, block | names | kept))
+            if weight >= (WORTH_A_GUESS if is_failing else HINTED):
+                proposals.append((weight, block))
+        proposals.sort(key=lambda each: -each[0])
+        guesses = MAX_PROBES_BEFORE_FAILING if is_failing else MAX_PROBES
+        with self._findings.lock:
+            # Advice is given only for what was tried, even if the reply states it.
+            tried = [(min(weight, 0.99), block) for weight, block in proposals]
+            return self._first_proved(tried, guesses, is_failing, is_first=True)
+
+    def leads_to_more(self, paginator: Paginator, token: Json) -> bool:
+        other = self._fetcher.probe(paginator, token, self._page.layout)
+        return bool(other and any(self._new_in(other)))
+
+    def _first_proved(
+        self, proposals: Iterable[tuple[float, Block]], guesses: int, must: bool, is_first: bool
+    ) -> Proof | None:
+        began, known = self._fetcher.probes, set(self._findings.ignored)
+        for weight, block in proposals:
+            allowed = guesses if weight < HINTED else max(guesses, MAX_PROBES)
+            spent = self._fetcher.probes - began + len(self._spared & known)
+            if spent >= allowed or (self._has_ended and not must):
+                continue
+            try:
+                paginator = build(Paginator, block)
+                token = paginator.next(None, self._page)
+            except Interrupted:
+                raise
+            except LevadaError:
+                continue
+            if token is None or (counts(paginator) and not is_first):
+                continue
+            if weight >= STATED:
+                return Proof(block, paginator, self._page)
+            if first := self._try(block, paginator, token):
+                return Proof(block, paginator, first)
+            if self.is_unsteady and not must:
+                break
+        return None
+
+    def _try(self, block: Block, paginator: Paginator, token: Json) -> Page | None:
+        """Its first page, if it is proved."""
+        page, fetcher, asked = self._page, self._fetcher, paginator.request(token)
+        name = encode([list(asked.values), paginator.in_] if counts(paginator) else block)
+        if name in self._findings.ignored:
+            self._spared.add(name)
+            return None
+        self.tried += [key for key in asked.values if key not in self.tried]
+        if (second := fetcher.probe(paginator, token, page.layout)) is None:
+            return None
+        is_following = not counts(paginator)
+        if second.is_empty:
+            following = _next(paginator, token, second) if is_following else None
+            if following is not None and following != token:
+                return page
+            self.token_led_to_end |= is_following and not (page.is_empty and following == token)
+            return None
+        new = self._new_in(second)
+        if not any(new):
+            if is_following or block.get("start") != 0:
+                self._findings.ignored.add(name)
+            # Page 1 is the page at hand, and page 2 was empty or refused.
+            self._has_ended |= block.get("start") == 0 and fetcher.has_met_end
+            if (
+                block.get("start") == 0
+                and _guesses(page, None) == MAX_PROBES
+                and not says_last(page)
+            ):
+                self.failure = fetcher.probe_error
+            return None
+        if is_following:
+            return page if all(new) else None
+        return self._first_page(paginator, token, second)
+
+    def _first_page(self, paginator: Paginator, token: Json, second: Page) -> Page | None:
+        """New records prove little unless the paginator also leads to the old ones."""
+        page, fetcher = self._page, self._fetcher
+        # One record in, an offset still shows most of the page; a page's number would not.
+        near = paginator.earlier(token, page.count - 1) if page.count > 1 else None
+        other = fetcher.probe(paginator, near, page.layout)
+        # A filter of that name would answer both alike.
+        if other and other.keys != second.keys and not all(self._new_in(other)):
+            return page if near is not None else other
+        self.is_unsteady |= (
+            bool(other)
+            and (again := self._again()) is not None
+            and again.key_set.isdisjoint(page.key_set)
+        )
+        return None
+
+    def _new_in(self, other: Page) -> list[bool]:
+        """For each of its records, whether the page at hand lacks it."""
+        page, rows = self._page, set(self._page.rows)
+        by_key = [key not in page.key_set for key in other.keys]
+        by_content = [row not in rows for row in other.rows]
+        if by_key == by_content:
+            return by_key
+        # The same keys with other values: the records have changed, or the keys are none.
+        again = self._again()
+        return by_content if again and again.rows == page.rows else by_key
+
+    def _again(self) -> Page | None:
+        return self._fetcher.probe(None, None, self._page.layout)
+
+
+def _next(paginator: Paginator, token: Json, page: Page) -> Json:
+    with suppress(LevadaError):
+        return paginator.next(token, page)
+
+
+def _proposals(page: Page) -> list[tuple[float, Block]]:
+    found: list[tuple[float, Block]] = []
+    for name in registry().names("paginator"):
+        with suppress(JobError):  # A plugin that does not load fails only the jobs that name it.
+            proposed = registry().load("paginator", name).propose(page)
+            found += [(weight, {"type": name, **options}) for weight, options in proposed]
+    return sorted(found, key=lambda each: -each[0])
+
+
+def _guesses(page: Page, total: int | None) -> int:
+    """How many requests a page without any sign is worth. Limits are round numbers."""
+    count = page.count
+    sizes = [
+        envelope.whole_number(value)
+        for values in (*page.asked.values(), page.values)
+        for name, value in values.items()
+        if hints.PAGE_SIZE.fullmatch(plain := envelope.plain(name.rpartition(".")[2]))
+        and plain != "count"
+    ]
+    is_round = count % (5 if count <= _LARGEST_ODD_PAGE else 50) == 0 or (
+        count > 4 and count.bit_count() == 1
+    )
+    if page.response.headers.get("accept-ranges") == "bytes" and count not in sizes:
+        return 0  # A file.
+    if total is not None:  # It may count only this page.
+        return _USUAL_GUESSES * (count in sizes or is_round)
+    if count in sizes or is_round:
+        return MAX_PROBES
+    is_short = any(size and size > count for size in sizes)
+    return _USUAL_GUESSES * (1 < count <= _LARGEST_ODD_PAGE and not is_short)
+
+
+def _are_alike(one: str, other: str) -> bool:
+    own, found = (envelope.plain(path.rpartition(".")[2]) for path in (one, other))
+    return SequenceMatcher(None, own, found).ratio() >= 0.75

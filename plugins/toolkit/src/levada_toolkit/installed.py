@@ -1,0 +1,22 @@
+"""What the installed plugins announce, found without importing them."""
+
+from collections import defaultdict
+
+from levada.hooks import KINDS
+from levada.registry import registry
+
+__all__ = ["claims", "kinds"]
+
+
+def kinds() -> list[str]:
+    """The kinds of component: the kernel's, and those that plugins add."""
+    return KINDS + registry().names("hooks")
+
+
+def claims(kind: str, aspect: str) -> dict[str, list[str]]:
+    """The names of a kind's components for each `extension` or each `scheme`."""
+    found = defaultdict(list)
+    for key in sorted(registry().entries):
+        if len(key) == 4 and (key[0], key[2]) == (kind, aspect):
+            found[key[3]].append(key[1])
+    return dict(found)

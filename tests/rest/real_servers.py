@@ -1,0 +1,126 @@
+"""Servers that others wrote: `python real_servers.py` prints two ports, and ends with its input.
+
+The first is Django REST Framework's, with OAuth2 and Strawberry; the second is Datasette's.
+"""
+
+import socket
+import sqlite3
+import sys
+import threading
+from contextlib import closing
+
+import django
+from django.conf import settings
+
+TREES = 57
+CLIENT = {"client_id": "levada", "client_secret": "throwaway-secret"}
+urlpatterns = []
+
+
+def start_django():
+    settings.configure(
+        SECRET_KEY="throwaway",
+        ALLOWED_HOSTS=["127.0.0.1"],
+        ROOT_URLCONF=__name__,
+        INSTALLED_APPS=["django.contrib.auth", "django.contrib.contenttypes", "oauth2_provider"],
+        DATABASES={"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": "django.db"}},
+        PASSWORD_HASHERS=["django.contrib.auth.hashers.MD5PasswordHasher"],
+        REST_FRAMEWORK={
+            "PAGE_SIZE": 20,
+            "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
+            "DEFAULT_AUTHENTICATION_CLASSES": [
+                "oauth2_provider.contrib.rest_framework.OAuth2Authentication"
+            ],
+        },
+    )
+    django.setup()
+    from django.apps import apps
+    from django.contrib.auth.models import Group
+    from django.core.servers.basehttp import ThreadedWSGIServer, WSGIRequestHandler
+    from django.core.wsgi import get_wsgi_application
+    from django.db import connection
+    from oauth2_provider.models import Application
+
+    with connection.schema_editor() as editor:  # Far quicker than the migrations.
+        for model in apps.get_models():
+            editor.create_model(model)
+    Group.objects.bulk_create(Group(name=f"tree {number}") for number in range(TREES))
+    kind = {"client_type": "confidential", "authorization_grant_type": "client-credentials"}
+    Application.objects.create(**CLIENT, **kind)
+    urlpatterns.extend([*rest_routes(Group), graphql_route()])
+    server = ThreadedWSGIServer(("127.0.0.1", 0), WSGIRequestHandler)
+    server.set_app(get_wsgi_application())
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    return server.server_port
+
+
+def rest_routes(table):
+    from django.urls import path
+    from oauth2_provider.contrib.rest_framework import TokenHasScope
+    from oauth2_provider.views import TokenView
+    from rest_framework import generics, pagination, serializers
+
+    class Tree(serializers.ModelSerializer):
+        class Meta:
+            model, fields = table, ["id", "name"]
+
+    class Trees(generics.ListCreateAPIView):
+        queryset, serializer_class, required_scopes = table.objects.order_by("id"), Tree, ["read"]
+
+        def get_serializer(self, *instances, **options):
+            return super().get_serializer(*instances, **options | {"many": True})
+
+    class Cursors(pagination.CursorPagination):
+        ordering = "id"
+
+    numbered = {"pagination_class": pagination.PageNumberPagination}
+    return [
+        path("page", Trees.as_view(**numbered)),
+        path("offset", Trees.as_view(pagination_class=pagination.LimitOffsetPagination)),
+        path("cursor", Trees.as_view(pagination_class=Cursors)),
+        path("private", Trees.as_view(permission_classes=[TokenHasScope], **numbered)),
+        path("token", TokenView.as_view()),
+    ]
+
+
+def graphql_route():
+    import strawberry
+    from django.urls import path
+    from strawberry import relay
+    from strawberry.django.views import GraphQLView
+    from strawberry.schema.config import StrawberryConfig
+
+    @strawberry.type
+    class Tree(relay.Node):
+        number: relay.NodeID[int]
+        height: int
+
+    @strawberry.type
+    class Query:
+        @relay.connection(relay.ListConnection[Tree])
+        def trees(self) -> list[Tree]:
+            return [Tree(number=number, height=number + 1) for number in range(TREES)]
+
+    schema = strawberry.Schema(Query, config=StrawberryConfig(relay_max_results=20))
+    return path("graphql", GraphQLView.as_view(schema=schema))
+
+
+def start_datasette():
+    import uvicorn
+    from datasette.app import Datasette
+
+    with closing(sqlite3.connect("park.db")) as database, database:
+        for table, count in (("trees", TREES), ("ponds", 3)):
+            database.execute(f"CREATE TABLE {table} (id INTEGER PRIMARY KEY, kind TEXT)")
+            kinds = [(["oak", "elm"][number % 2],) for number in range(count)]
+            database.executemany(f"INSERT INTO {table} (kind) VALUES (?)", kinds)
+    listener = socket.create_server(("127.0.0.1", 0))
+    app = Datasette(["park.db"], settings={"default_page_size": 20}).app()
+    server = uvicorn.Server(uvicorn.Config(app, log_level="error"))
+    threading.Thread(target=server.run, args=([listener],), daemon=True).start()
+    return listener.getsockname()[1]
+
+
+if __name__ == "__main__":
+    print(start_django(), start_datasette(), flush=True)
+    sys.stdin.read()

@@ -1,0 +1,66 @@
+"""Django REST Framework, Strawberry and Datasette, read as a new user would: with no options."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import levada_engine
+from tests.rest.jobs import failure, ids, load, loaded, send
+
+ALL = list(range(1, 58))
+TREES = "query($after: String) { trees(after: $after) { edges { node { height } } %s } }"
+PAGE_INFO = "pageInfo { hasNextPage endCursor }"
+
+
+@pytest.fixture(scope="module")
+def servers(tmp_path_factory):
+    command = [sys.executable, "-P", Path(__file__).with_name("real_servers.py")]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, cwd=tmp_path_factory.mktemp("servers"), **pipes) as process:
+        yield [f"http://127.0.0.1:{int(port)}" for port in process.stdout.readline().split()]
+
+
+@pytest.mark.parametrize("style", ["page", "offset", "cursor"])
+def test_django_rest_framework(servers, style):
+    assert ids(f"{servers[0]}/{style}")[:57] == ALL
+
+
+def test_oauth2(servers):
+    assert "401" in failure(f"{servers[0]}/private")
+    client = {"client_id": "levada", "client_secret": "throwaway-secret"}
+    auth = {"type": "oauth2", "token_url": f"{servers[0]}/token"} | client
+    assert ids(f"{servers[0]}/private", auth=auth)[:57] == ALL
+
+
+def test_only_the_invalid_records_of_a_batch_are_rejects(servers):
+    records, url = [{"name": "ash"}, {"name": "tree 3"}, {"name": "yew"}], f"{servers[0]}/page"
+    report = send(records, url, errors={"max_rejects": 1}, batch_size=3)
+    assert (report.written, report.rejected) == (2, 1)
+    load(url)
+    assert [tree["name"] for tree in loaded()[57:]] == ["ash", "yew"]
+
+
+def test_strawberry(servers):
+    url = f"{servers[0]}/graphql"
+    assert "$after" in failure(
+        url, json={"query": f"{{ trees {{ edges {{ cursor }} {PAGE_INFO} }} }}"}
+    )
+    report = load(url, json={"query": TREES % PAGE_INFO}, records="$.data.trees.edges[*].node")
+    assert [tree["height"] for tree in loaded()] == ALL
+    assert "type: relay" in report.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("path", "count"),
+    [
+        ("trees.json", 57),
+        ("trees.json?_shape=array", 57),
+        ("ponds.json", 3),
+        ("trees.json?kind=elm", 28),
+    ],
+)
+def test_datasette(servers, path, count):
+    trees = levada_engine.read(f"{servers[1]}/park/{path}").read_all()
+    assert len(set(trees["id"].to_pylist())) == len(trees) == count and "kind" in trees.schema.names

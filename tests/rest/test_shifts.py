@@ -1,0 +1,122 @@
+"""Records that are inserted or deleted while numbered pages are read."""
+
+import os
+import random
+import threading
+
+import pytest
+
+from tests.rest.jobs import failure, load, loaded
+from tests.rest.server import Reply
+
+SIZE = 6
+
+
+class Table:
+    """`changes` maps a request's number to what happens just before it is answered."""
+
+    def __init__(self, records, style, changes):
+        self.records, self.style, self.changes = records, style, changes
+        self.lasting, self.lock, self.asked = list(records), threading.Lock(), 0
+
+    def __call__(self, request):
+        with self.lock:
+            self.asked += 1
+            self.changes.get(self.asked, lambda _: None)(self.records)
+            self.lasting = [record for record in self.lasting if record in self.records]
+            query, total = request.query, len(self.records)
+            page = max(int(query.get("page", 1)), 1)
+            start = int(query.get("offset", (page - 1) * SIZE))
+            reply = {"data": self.records[start : start + SIZE]}
+        if self.style == "link":
+            more = f"/?page={page + 1}" if start + SIZE < total else None
+            return reply | {"count": total, "next": more} if reply["data"] else Reply(status=404)
+        return reply | ({"total": total} if self.style == "total" else {})
+
+    def check(self):
+        found = loaded()
+        assert [record for record in self.lasting if found.count(record) != 1] == []
+        assert all(found.count(record) == 1 for record in found)
+
+
+def records(kind, count):
+    made = {
+        "even": lambda n: {"id": n + 1},
+        "random": lambda n: {"id": random.Random(n).randbytes(6).hex()},
+        "no id": lambda n: {"name": f"n{n}"},
+    }
+    return [made[kind](n) for n in range(count)]
+
+
+CASES = [
+    ("page", "total", "random"),
+    ("page", "total", "no id"),
+    ("offset", "total", "even"),
+    ("page", "bare", "even"),
+    ("offset", "bare", "random"),
+    (None, "link", "random"),
+]
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("LEVADA_SEEDS", 3))))
+@pytest.mark.parametrize(("kind", "style", "ids"), CASES)
+def test_each_record_that_existed_throughout_arrives_once(serve, kind, style, ids, seed):
+    chance, spare = random.Random(seed), records(ids, 200)[100:]
+    at_once = seed % 3 != 2 and chance.random() < 0.5
+    sizes = [1, 2, SIZE - 1] if at_once else [1, 2, SIZE, SIZE + 2]
+
+    def delete(listed):
+        del listed[: chance.choice(sizes)]
+
+    def insert(listed):
+        listed[:0] = [spare.pop() for _ in range(chance.choice(sizes))]
+
+    changes = {chance.randrange(2, 6): [delete, insert][seed % 2]}
+    if seed % 3 == 2:
+        changes[chance.randrange(7, 10)] = chance.choice([delete, insert])
+    table = Table(records(ids, chance.randrange(37, 60)), style, changes)
+    paginate = kind and {"type": kind} | ({"start": 1} if kind == "page" else {})
+    report = load(serve(table).url, paginate=paginate, concurrency=4 if at_once else 1)
+    # If all that was read is deleted, only ids could tell new records from changed ones.
+    if ids == "no id" and "page 2: records were added or deleted" in (report.error or ""):
+        assert not any(record in table.lasting for record in records(ids, SIZE))
+        return
+    assert report.error is None
+    table.check()
+
+
+@pytest.mark.parametrize("style", ["total", "link"])
+def test_a_delete_may_empty_the_last_page(serve, style):
+    table = Table(records("random", 2 * SIZE + 1), style, {3: lambda listed: listed.pop(0)})
+    paginate = {"type": "page", "start": 1} if style == "total" else None
+    assert load(serve(table).url, paginate=paginate, concurrency=1).error is None
+    table.check()
+
+
+@pytest.mark.parametrize("change", [lambda r: r.pop(0), lambda r: r.insert(0, {"id": "new"})])
+def test_a_resumed_read_finds_its_place_again(serve, change):
+    table, down = Table(records("random", 20), "total", {3: change}), [True]
+    api = serve(lambda r: Reply(status=503) if down and r.query["page"] == "3" else table(r))
+    options = {"paginate": {"type": "page", "start": 1}, "retries": 0, "concurrency": 1}
+    failure(api.url, **options)
+    down.clear()
+    assert load(api.url, {"resume": True}, **options).error is None
+    table.check()
+
+
+def test_an_order_that_is_not_stable_fails(serve):
+    def answer(request):
+        page = {1: (1, 2, 3), 2: (4, 2, 6)}.get(int(request.query["page"]), ())
+        return {"data": [{"id": each} for each in page], "total": 6}
+
+    assert "sorted by a unique field" in failure(serve(answer).url, paginate={"type": "page"})
+
+
+def test_an_api_that_rounds_offsets_is_read_without_an_overlap(serve):
+    def answer(request):
+        start = int(request.query["offset"]) // SIZE * SIZE
+        return every[start : start + SIZE]
+
+    every = records("random", 3 * SIZE)
+    load(serve(answer).url, paginate={"type": "offset"})
+    assert loaded() == every
