@@ -43,6 +43,10 @@ STYLES = {
     "own page 1 of 0": ("?page=1", paged("page", "page0")),
     "skip": ("?limit=20", paged("skip", "offset")),
     "offset as a page": ("?offset=0", paged("offset", "page0")),
+    "rare name": ("", paged("$skip", "offset")),
+    "rare id": ("", paged("since_id", "id")),
+    "own id": ("?since_id=100", paged("since_id", "id")),
+    "foreign": ("", paged("seite", "page", lambda p, at, _: {"seite": at // 20 + 1, "v": p})),
     "tiny": ("", paged("offset", "offset", size=3)),
     "echo": ("", paged("startAt", "offset", lambda p, at, _: {"startAt": at, "total": 57, "v": p})),
     "from 1": ("", paged("startIndex", "offset1", lambda p, at, _: {"startIndex": at + 1, "v": p})),
@@ -59,6 +63,7 @@ STYLES = {
         paged("resultOffset", "offset", lambda p, _, t: {"v": p, "exceededTransferLimit": bool(t)}),
     ),
 }
+RARE = ("rare name", "rare id", "foreign")
 
 
 @pytest.mark.parametrize("style", STYLES)
@@ -70,7 +75,14 @@ def test_every_record_is_read_and_the_printed_block_works(serve, style):
     requests, block = len(api.requests), re.search("paginate: .*", report.notes[0])[0]
     api.requests.clear()
     assert ids(api.url + query, concurrency=1, **yaml.safe_load(block)) == ALL
-    assert requests <= len(api.requests) + 6
+    assert requests <= len(api.requests) + (10 if style in RARE else 6)
+
+
+def test_links_that_count_on_past_the_total_end_at_an_empty_page(serve):
+    def shape(page, at, _):
+        return {"v": page, "total": 57, "next": f"/?offset={at + 20}"}
+
+    assert ids(serve(paged("offset", "offset", shape)).url) == ALL
 
 
 def test_a_body_is_paged_by_the_step_s_own_method(serve):
@@ -177,3 +189,17 @@ def test_a_web_file_that_is_one_page_of_several_fails(serve):
     api = serve(Reply(rows(1), 200, {"Link": '<?p=2>; rel="next"'}))
     steps = [{"read": "json", "path": f"{api.url}/a.json"}, {"write": "json", "path": "out.jsonl"}]
     assert "read: rest" in levada_engine.run({"steps": steps}, check=False).error
+
+
+def test_a_child_with_one_page_does_not_hide_the_pages_of_the_next(serve):
+    def answer(request):
+        if request.path == "/a":
+            return {"v": rows(3, 10, 25), "next": None}
+        every = range(int(request.path[3:]))
+        page = min(int(request.query.get("page", 1)), (len(every) + 9) // 10)
+        return rows(*every[page * 10 - 10 : page * 10])
+
+    endpoints = [{"table": "a", "url": "/a"}, {"table": "b", "url": "/b/{id}", "for_each": "a"}]
+    source = {"read": "rest", "base_url": serve(answer).url, "endpoints": endpoints}
+    steps = [source | {"concurrency": 1}, {"write": "csv", "path": "{table}.csv"}]
+    assert levada_engine.run({"steps": steps}).written == 3 + 38

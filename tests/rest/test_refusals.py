@@ -55,6 +55,7 @@ def test_what_only_looks_like_a_refusal_is_written(serve):
     for echo in (lambda r: r.json, lambda r: {"data": r.json}):
         assert send([record], serve(echo).url).written == 1
         assert send([record] * 2, serve(echo).url, batch_size=2).written == 2
+    assert send([record], serve({"ok": False}).url).rejected == 1
 
 
 @pytest.mark.parametrize("refusal", [SIGN_IN, {"ok": False, "error": "invalid_auth"}])

@@ -2,18 +2,20 @@
 
 import re
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from difflib import SequenceMatcher
+from itertools import islice
 from typing import NamedTuple
 
 from levada.contract import Json, Paginator
-from levada.errors import Interrupted, JobError, LevadaError
+from levada.errors import JobError, LevadaError
 from levada.registry import registry
 from levada_rest import envelope
 from levada_rest.paging import hints
 from levada_rest.paging.fetching import Fetcher, counts
 from levada_rest.paging.page import Page
+from levada_rest.paging.sieve import Candidate, Sieve
 from levada_toolkit.json import encode
 from levada_toolkit.options import build, given_options
 
@@ -42,8 +44,8 @@ class Findings:
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.proved: Block | None = None
-        self.ignored: set[str] = set()
-        self.largest_only_page = 0
+        self.largest_page = 0  # A page with fewer records is not a full one.
+        self.had_effect = False  # Whether any parameter has changed a reply.
         self.has_page_zero: bool | None = None
         self.has_led_on = False  # Whether the job's own paginator has found a second page.
 
@@ -101,24 +103,25 @@ class Trial:
         self.token_led_to_end = self.is_unsteady = False
         self.failure: LevadaError | None = None  # Of a parameter that the API does know.
         self._has_ended = False
-        self._spared = set[str]()  # What is known to be ignored.
+        self._ignored = set[str]()
+        self._touched = set[str]()  # The candidates whose parameter may have had an effect.
 
     def discover(self, sign: Sign | None, total: int | None, is_first: bool) -> Proof | None:
         """For a step without `paginate`."""
         page, findings = self._page, self._findings
-        if not sign and (
-            page.is_empty or says_last(page) or page.count < findings.largest_only_page
-        ):
+        if not sign and (page.is_empty or says_last(page) or page.count < findings.largest_page):
             return None
         proposals = [each for each in _proposals(page) if each[0] >= WORTH_A_GUESS]
         proposals.sort(key=lambda each: each[0] < STATED and each[1] != findings.proved)
         guesses = MAX_PROBES_BEFORE_FAILING if sign else _guesses(page, total)
         with findings.lock:
+            if not (sign or findings.had_effect) and page.count <= findings.largest_page:
+                # An API that repeats its last page has only seemed to ignore `page`.
+                guesses = int(guesses == MAX_PROBES)
             proof = self._first_proved(proposals, guesses, bool(sign), is_first)
-            if proof:
-                findings.proved = proof.block
-            elif not sign:
-                findings.largest_only_page = max(findings.largest_only_page, page.count)
+            findings.proved = proof.block if proof else findings.proved
+            findings.had_effect |= bool(proof or self._fetcher.has_met_end)
+            findings.largest_page = max(findings.largest_page, page.count)
         return proof
 
     def correct(self, own: Paginator, is_failing: bool) -> Proof | None:
@@ -141,10 +144,9 @@ class Trial:
                 proposals.append((weight, block))
         proposals.sort(key=lambda each: -each[0])
         guesses = MAX_PROBES_BEFORE_FAILING if is_failing else MAX_PROBES
-        with self._findings.lock:
-            # Advice is given only for what was tried, even if the reply states it.
-            tried = [(min(weight, 0.99), block) for weight, block in proposals]
-            return self._first_proved(tried, guesses, is_failing, is_first=True)
+        # Advice is given only for what was tried, even if the reply states it.
+        tried = [(min(weight, 0.99), block) for weight, block in proposals]
+        return self._first_proved(tried, guesses, is_failing, is_first=True)
 
     def leads_to_more(self, paginator: Paginator, token: Json) -> bool:
         other = self._fetcher.probe(paginator, token, self._page.layout)
@@ -153,62 +155,83 @@ class Trial:
     def _first_proved(
         self, proposals: Iterable[tuple[float, Block]], guesses: int, must: bool, is_first: bool
     ) -> Proof | None:
-        began, known = self._fetcher.probes, set(self._findings.ignored)
-        for weight, block in proposals:
-            allowed = guesses if weight < HINTED else max(guesses, MAX_PROBES)
-            spent = self._fetcher.probes - began + len(self._spared & known)
-            if spent >= allowed or (self._has_ended and not must):
-                continue
-            try:
-                paginator = build(Paginator, block)
-                token = paginator.next(None, self._page)
-            except Interrupted:
-                raise
-            except LevadaError:
-                continue
-            if token is None or (counts(paginator) and not is_first):
-                continue
-            if weight >= STATED:
-                return Proof(block, paginator, self._page)
-            if first := self._try(block, paginator, token):
-                return Proof(block, paginator, first)
-            if self.is_unsteady and not must:
+        fetcher, ignored = self._fetcher, self._ignored
+        began, sieve = fetcher.probes, Sieve(self._has_news, ignored)
+        rest = self._candidates(proposals, is_first)
+        waiting = list(islice(rest, 1))  # The first is mostly right, so the others are not built.
+        while waiting:
+            first = waiting[0]
+            if first.weight >= STATED:
+                return Proof(first.block, first.paginator, self._page)
+            if fetcher.probes - began >= max(guesses, MAX_PROBES * (first.weight >= HINTED)):
                 break
+            if first.name not in ignored:
+                chosen = first if first.name in self._touched else sieve.choose(waiting)
+                if chosen and (page := self._try(chosen)):
+                    return Proof(chosen.block, chosen.paginator, page)
+                waiting = [each for each in waiting if each is not chosen]
+            if not must and (self._has_ended or self.is_unsteady):
+                break
+            waiting = [each for each in (*waiting, *rest) if each.name not in ignored]
+            # What has had an effect is followed up at once.
+            waiting.sort(key=lambda each: each.name not in self._touched)
         return None
 
-    def _try(self, block: Block, paginator: Paginator, token: Json) -> Page | None:
+    def _candidates(
+        self, proposals: Iterable[tuple[float, Block]], is_first: bool
+    ) -> Iterator[Candidate]:
+        for weight, block in proposals:
+            try:
+                paginator = build(Paginator, block)
+            except JobError:
+                continue
+            token = _next(paginator, None, self._page)
+            if token is not None and (is_first or not counts(paginator)):
+                yield Candidate(weight, block, paginator, token, paginator.request(token))
+
+    def _has_news(self, paginator: Paginator) -> bool | None:
+        self._note(paginator.request(None).values)
+        if (other := self._fetcher.probe(paginator, None, self._page.layout)) is None:
+            return None
+        return (
+            True
+            if any(self._new_in(other))
+            else False
+            if 0 < other.count == self._page.count
+            else None
+        )
+
+    def _note(self, names: Iterable[str]) -> None:
+        self.tried += [name for name in names if name not in self.tried]
+
+    def _try(self, candidate: Candidate) -> Page | None:
         """Its first page, if it is proved."""
-        page, fetcher, asked = self._page, self._fetcher, paginator.request(token)
-        name = encode([list(asked.values), paginator.in_] if counts(paginator) else block)
-        if name in self._findings.ignored:
-            self._spared.add(name)
+        page, fetcher, (_, block, paginator, token, request) = self._page, self._fetcher, candidate
+        is_following, is_from_zero = not counts(paginator), block.get("start") == 0
+        self._note(request.values)
+        second = fetcher.probe(paginator, token, page.layout)
+        # A refused page 2 may only lie past the end; a refused offset is no parameter here.
+        if second or block.get("start") == 1:
+            self._touched.add(candidate.name)
+        if second is None:
             return None
-        self.tried += [key for key in asked.values if key not in self.tried]
-        if (second := fetcher.probe(paginator, token, page.layout)) is None:
-            return None
-        is_following = not counts(paginator)
         if second.is_empty:
             following = _next(paginator, token, second) if is_following else None
             if following is not None and following != token:
                 return page
             self.token_led_to_end |= is_following and not (page.is_empty and following == token)
             return None
-        new = self._new_in(second)
-        if not any(new):
-            if is_following or block.get("start") != 0:
-                self._findings.ignored.add(name)
-            # Page 1 is the page at hand, and page 2 was empty or refused.
-            self._has_ended |= block.get("start") == 0 and fetcher.has_met_end
-            if (
-                block.get("start") == 0
-                and _guesses(page, None) == MAX_PROBES
-                and not says_last(page)
-            ):
+        if any(new := self._new_in(second)):
+            if is_following:
+                return page if all(new) else None
+            return self._first_page(paginator, token, second)
+        if not is_from_zero:
+            self._ignored.add(candidate.name)
+        else:  # Page 1 is the page at hand, so what came of page 2 counts.
+            self._has_ended |= fetcher.has_met_end
+            if _guesses(page, None) == MAX_PROBES and not says_last(page):
                 self.failure = fetcher.probe_error
-            return None
-        if is_following:
-            return page if all(new) else None
-        return self._first_page(paginator, token, second)
+        return None
 
     def _first_page(self, paginator: Paginator, token: Json, second: Page) -> Page | None:
         """New records prove little unless the paginator also leads to the old ones."""

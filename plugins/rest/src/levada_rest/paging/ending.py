@@ -5,7 +5,7 @@ from levada.errors import LevadaError
 from levada.secrets import redact
 from levada_rest import envelope
 from levada_rest.paging import completeness, hints
-from levada_rest.paging.discovery import Trial, sign_of_more
+from levada_rest.paging.discovery import Findings, Trial, sign_of_more
 from levada_rest.paging.fetching import Fetcher, Refused, counts
 from levada_rest.paging.page import Page
 from levada_rest.paging.progress import Progress
@@ -131,16 +131,21 @@ class Ending:
         is_last = is_short or not goes_on or at.rows != at.total
         if counts(paginator) and is_steady and at.has_all and is_last:
             return self._complete()  # Or beyond the total, which `check` refuses.
+        if page.is_empty and at.is_numbered and at.rows == at.total_of(page):
+            return self._complete()  # Its links would count on for ever.
         return None if goes_on else Stopped(f"max_pages is {at.pages:,}", cut_short=True)
 
-    def ended(self, page: Page, token: Json, trial: Trial, is_proved: bool) -> Stopped:
+    def ended(self, page: Page, token: Json, trial: Trial, findings: Findings) -> Stopped:
         """The paginator sees no further page. Fails if the reply disagrees."""
         at, paginator = self._at, self._fetcher.paginator
         if "single" in paginator.traits:
             return Stopped("one request was asked for")
         if "fixed" in paginator.traits:
             return Stopped(f"the last of {at.pages:,} pages was read")
-        is_in_doubt = at.pages == 1 and not is_proved
+        is_in_doubt = at.pages == 1 and not findings.has_led_on
+        # Of many requests to one endpoint, only a page as large as any before can be cut off.
+        is_in_doubt &= page.count >= findings.largest_page
+        findings.largest_page = max(findings.largest_page, page.count * is_in_doubt)
         if at.has_more is False:
             if is_in_doubt:
                 completeness.check_flag_sense(page, paginator, token, trial)

@@ -18,7 +18,9 @@ _SHORT_BYTES = 1000  # A token may be a list of sort values.
 _LINK = re.compile(r'<([^>]*)>((?:[^<"]|"[^"]*")*)')
 _RELATION = re.compile(r'(?i);\s*rel\s*=\s*(?:"([^"]*)"|([^\s;,]+))')
 _URL = re.compile(r"https?://|[/?]|[\w./()~-]+\?\S*=")
-_OPAQUE = re.compile(r"(?=.*[a-z])(?=.*[A-Z0-9])([\w+/-]+=+|(?=.*\d)[A-Za-z0-9_-]{16,})")
+_OPAQUE = re.compile(
+    r"(?=.*[a-z])(?=.*[A-Z0-9])([\w+/-]+=+|(?=.*\d)([\w-]{16,}|(?=.*[A-Z])\w{10,}))"
+)
 _TOTAL_HEADERS = ("x-total-count", "x-total", "x-wp-total", "total-count", "content-range")
 _PAGES_HEADERS = ("x-total-pages", "x-wp-totalpages", "x-page-count", "x-pagination-page-count")
 # These match a key in lower case, without its punctuation.

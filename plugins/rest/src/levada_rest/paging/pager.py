@@ -271,7 +271,7 @@ class Paging:
             self._fetcher.prepare(following)  # In flight while this page is cut into columns.
         self._count(token, page, is_numbered, overlaps)
         if following is None:
-            stopped = self._ending.ended(page, token, self._trial(page), self._findings.has_led_on)
+            stopped = self._ending.ended(page, token, self._trial(page), self._findings)
         elif earlier:
             stopped = self._ending.token_again(page, earlier)
         else:

@@ -11,6 +11,7 @@ from levada_rest.paging import hints
 Proposal = tuple[float, dict[str, Json]]
 _CURSOR_PARAM = re.compile(r".*(cursor|token|after|marker|continu|bookmark|next).*|(since|max)id")
 _IDENTIFIER = re.compile(r".*(id|tag|hash|sum|sha|signature|version|revision|nonce|name)")
+_CREDENTIAL = re.compile(r"access|refresh|auth|csrf|session|secret|password")
 _CURSOR_PARAMS = (
     *("cursor", "after", "page_token", "pageToken", "start_cursor", "token", "pagination_token"),
     *("starting_after", "page", "offset", "start", "_next", "page[cursor]", "page[after]", "from"),
@@ -18,8 +19,8 @@ _CURSOR_PARAMS = (
 _LAST_ID_PARAMS = ("starting_after", "after", "since_id", "after_id", "since", "cursor", "marker")
 _PAGE_PARAMS = (
     "page",
-    "_page",
     "p",
+    "_page",
     "pageNumber",
     "page[number]",
     "pageNo",
@@ -69,6 +70,8 @@ def cursors(page: Page) -> Iterator[Proposal]:
         if not hints.is_filled(value) or hints.looks_elsewhere(path):
             continue
         name = path.rpartition(".")[2]
+        if _CREDENTIAL.search(plain(name)):
+            continue
         if path in onward:
             weight = 0.4 if hints.is_url(value) else 0.85
         elif str(value) in sent or _IDENTIFIER.fullmatch(plain(name)) or hints.is_url(value):
@@ -78,13 +81,19 @@ def cursors(page: Page) -> Iterator[Proposal]:
             weight = 0.35 if is_hinted else 0.05
         yield from _carried(page, weight, name, value, {"cursor_path": path})
     for header, value in page.response.headers.items():
-        if hints.leads_on(header, value) or header.startswith("x-"):
+        if hints.leads_on(header, value) or (
+            header.startswith("x-") and not _CREDENTIAL.search(header)
+        ):
             weight = 0.85 if hints.leads_on(header, value) else 0.05
             yield from _carried(
                 page, weight, header.removeprefix("x-"), value, {"cursor_header": header}
             )
     last_id = f"{page.path or ''}[-1].id".removeprefix("$")
     if page.count and hints.is_filled(page.find(last_id)):
+        for place, asked in page.asked.items():  # As an incremental read has it.
+            for param in set(_LAST_ID_PARAMS) & asked.keys():
+                if 0 < (_given(page, param, place) or 0) < (whole_number(page.find(last_id)) or 0):
+                    yield 0.6, {"cursor_path": last_id, "cursor_param": param} | _end(page, place)
         weight = 0.4 if hints.says_more(page.values) else 0.25
         weight = 0.55 if page.values.get("object") == "list" else weight
         for chance, param, place in _params(page, _CURSOR_PARAM, _LAST_ID_PARAMS, weight):
@@ -96,22 +105,35 @@ def cursors(page: Page) -> Iterator[Proposal]:
 
 def numbers(page: Page) -> Iterator[Proposal]:
     for weight, param, place in _params(page, hints.PAGE_NUMBER, _PAGE_PARAMS, 0.42):
+        weight *= 0.8 if weight < 0.42 else 1  # Its other names are rarer than those of offsets.
+        if param == "page" and any("pages" in plain(name) for name in _echoed(page)):
+            weight = max(weight, 0.8)
         block, given = {"param": param} | _end(page, place), _given(page, param, place)
         if given is not None:
             yield weight, block | ({} if given == 1 else {"start": given})
         else:
             yield weight, block | {"start": 1}
             yield weight, block | {"start": 0}
+    for name, value in _echoed(page).items():  # In any language.
+        if value == 1:
+            yield 0.15, {"param": name, "start": 1}
     # Some APIs count pages under this name.
     if (given := _given(page, "offset", "query")) in (None, 0):
-        yield 0.405 if given is None else 0.87, {"param": "offset", "start": 0}
+        yield 0.12 if given is None else 0.87, {"param": "offset", "start": 0}
 
 
 def offsets(page: Page) -> Iterator[Proposal]:
-    echoed = {path.rpartition(".")[2]: value for path, value in page.values.items()}
-    for weight, param, place in _params(page, hints.OFFSET, _OFFSET_PARAMS, 0.41):
-        start = _given(page, param, place) or int(whole_number(echoed.get(param)) == 1)
+    echoed = _echoed(page)
+    for weight, param, place in _params(page, hints.OFFSET, _OFFSET_PARAMS, 0.415):
+        start = _given(page, param, place) or int(echoed.get(param) == 1)
         yield weight, {"param": param} | ({"start": start} if start else {}) | _end(page, place)
+    yield from ((0.14, {"param": name}) for name, value in echoed.items() if value == 0)
+    if page.count:  # Some take an offset only beside a limit.
+        yield 0.3, {"param": "offset", "size": page.count}
+
+
+def _echoed(page: Page) -> dict[str, int | None]:
+    return {path.rpartition(".")[2]: whole_number(value) for path, value in page.values.items()}
 
 
 def _carried(
@@ -127,7 +149,10 @@ def _carried(
     own = [stripped if name[:1].isupper() else camel if name != name.lower() else "_".join(rest)]
     if not rest:
         own = ["page", "cursor"] if whole_number(value) in (1, 2) else ["cursor"]
-    names = dict.fromkeys([*own, name, camel, "_".join(rest), "-".join(rest), *_CURSOR_PARAMS])
+    akin = [param for param in _CURSOR_PARAMS if rest and param.endswith(f"_{rest[-1]}")]
+    names = dict.fromkeys(
+        [*own, name, *akin, camel, "_".join(rest), "-".join(rest), *_CURSOR_PARAMS]
+    )
     for chance, param, place in _params(page, _CURSOR_PARAM, [n for n in names if n], weight):
         likelihood = min(chance, weight + 0.02)
         yield likelihood, source | {"cursor_param": param} | _end(page, place)
@@ -167,7 +192,7 @@ def _shown(page: Page) -> list[str]:
     """Names of positions: those in the reply's links, and those under which it gives 0 or 1."""
     values = [*page.values.values(), *hints.header_links(page.response).values()]
     linked = [name for url in values if hints.is_url(url) for name, _ in urls.params_of(url)]
-    echoed = [p.rpartition(".")[2] for p, v in page.values.items() if whole_number(v) in (0, 1)]
+    echoed = [name for name, value in _echoed(page).items() if value in (0, 1)]
     # A reply's `current_page` is the request's `page`.
     return linked + ["page" if "current" in name else name for name in echoed]
 

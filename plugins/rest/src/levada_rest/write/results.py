@@ -221,11 +221,13 @@ def _may_tell(key: str, value: Json) -> bool:
 
 
 def _without(result: dict[str, Json], record: dict[str, Json]) -> dict[str, Json]:
-    """The members that are not the record's, at any depth."""
+    """The members that are not the record's, at any depth. One word in common is no echo."""
+    same = {key for key in result.keys() & record.keys() if record[key] == result[key]}
+    is_echo = "id" in result or same == record.keys() or not all(map(failures.is_telling, same))
     return {
         key: _without(value, record) if isinstance(value, dict) else value
         for key, value in result.items()
-        if key == "id" or key not in record or record[key] != value
+        if key == "id" or not (is_echo and key in same)
     }
 
 
