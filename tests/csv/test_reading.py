@@ -143,12 +143,6 @@ def test_details_as_wide_as_the_table_are_not_its_header(blank):
     assert "`header_row: 1` or `header_row: 4`" in failure(read, content)
 
 
-def test_a_repeated_header_is_pointed_out():
-    loaded = read("id,qty\n1,2\n\nid,qty\n3,4\n")
-    assert len(loaded.records) == 3
-    assert "line 4 was read as a record, but repeats the header" in loaded.remarks
-
-
 def test_blank_rows_are_counted():
     loaded = read("a,b\n1,2\n\n,\n   \n3,4\n,,,\n")
     assert loaded.records == [{"a": 1, "b": 2}, {"a": 3, "b": 4}]
@@ -285,9 +279,6 @@ def test_a_row_past_the_limit_is_refused_and_an_open_quote_is_not(monkeypatch):
 @pytest.mark.parametrize(
     ("content", "said"),
     [
-        ("a,b\nx,1\nTotal,1\n", "line 3 was read as a record, but looks like a total"),
-        ("a,b\n,kg\nx,1\ny,2\n", "line 2 was read as a record, but looks like names or units"),
-        ("1,2\n3,4\n", "`header: false`"),
         ("'a','b'\n1,2\n", "`quote:"),
         ('"a","b"\n"","x"\n', "`quoted_nulls: true`"),
     ],

@@ -95,13 +95,6 @@ def test_empty_rows_and_spacer_columns():
     assert column(skip_empty_rows=False) == [1, None, None, 0]
 
 
-def test_a_totals_row_is_a_record_with_a_warning():
-    book([*TABLE, [], ["Total", None, 11]])
-    assert "row 5 looks like totals" in read()[1].warnings[0]
-    found, report = read(skip_last_rows=1)
-    assert (found, report.warnings) == (RECORDS, [])
-
-
 def test_merged_cells():
     def merge(made):
         made.active.merge_cells("A1:B1")

@@ -17,7 +17,7 @@ from tests.devkit.helper import blocks
 PUBLIC = {
     "columns": """MAX_CELLS MAX_COLUMNS POSITION Column Meta Profile batch_of columns_of
         distinct_names empty_batch is_settled json_field kind_of kind_of_type marked
-        match_name meta_of text_field""",
+        match_name meta_of row_groups text_field""",
     "dates": "ISO parse without_spare_zeros",
     "file_reader": """FILE_NAME MAX_RECORD_BYTES EmptyFile FileReader TextWindow codec_of
         compression_of count_lines extension_of limit_expansion""",
@@ -27,7 +27,7 @@ PUBLIC = {
         is_simple native_json native_text number_json present present_column
         simplified typed_field value_text whole without_exponents""",
     "globs": "Glob is_pattern",
-    "header": "Header Row find_header is_total is_value second_header",
+    "header": "Header Row find_header is_value names_of_values",
     "http": """HttpClient Lost TimedOut TooLarge Unreached Unsendable asked_wait content_of
         error_for is_rate_limit same_origin""",
     "json": """Shredder SyntaxFault advice_at as_array begins column_names encode from_pieces
@@ -46,6 +46,7 @@ PUBLIC = {
     "streams": "CHUNK_BYTES file_of scratch_file",
     "strings": """around cast_or_null concatenated content each joined only shapes side_by_side
         where""",
+    "table_reader": "COMMENT LAST_ROWS Table TableReader",
     "text": "Text Value",
     "threads": "ahead in_background ordered_map to_its_end",
     "values": "Body Location Pairs Sql Url guard json_value scheme_of zone_named",

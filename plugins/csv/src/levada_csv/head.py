@@ -1,4 +1,4 @@
-"""Finds the delimiter and the header from a file's first lines, or says why it cannot."""
+"""Finds the delimiter and the shape of the rows from a file's first lines."""
 
 import csv
 import re
@@ -10,19 +10,19 @@ from itertools import islice
 
 from levada.errors import LevadaError
 from levada_csv.dialect import Dialect, grammar_of, usual_delimiter
-from levada_toolkit.header import Row, find_header, is_value
+from levada_toolkit.header import Row, is_value
 
 _DELIMITERS = {",": "a comma", ";": "a semicolon", "\t": "a tab", "|": "a pipe"}
 _ROWS = 100
 
 
-def first_rows(lines: Iterable[str], dialect: Dialect) -> list[Row]:
-    """Those that are not blank, numbered by their lines from 0."""
-    lines = list(lines)
+def first_rows(lines: Iterable[str], dialect: Dialect, first_line: int = 0) -> list[Row]:
+    """Those that are not blank, numbered by their lines."""
+    lines = [line.removeprefix("\ufeff") for line in lines]  # Where files were joined.
     reader, rows, line, apart = dialect.loose_rows(lines), [], 0, False
     with suppress(csv.Error):
         for cells in islice(reader, _ROWS):
-            row = Row.of(cells, line, apart, prose=", " in lines[line])
+            row = Row.of(cells, first_line + line, apart, prose=", " in lines[line])
             rows += [row] if row.filled else []
             line, apart = reader.line_num, not row.filled
     return rows
@@ -70,7 +70,7 @@ def find_delimiter(lines: list[str], dialect: Dialect, name: str, titled: bool) 
 def is_plain(lines: list[str], dialect: Dialect) -> bool:
     """Whether a full first row of words stands above a column of values, in rows of one width.
 
-    Most files are so, and neither `find_header` nor `second_header` has more to say of them.
+    Most files are so, and they have no title and no units.
     """
     try:
         rows = list(islice(dialect.loose_rows(lines), _ROWS))
@@ -85,15 +85,10 @@ def is_plain(lines: list[str], dialect: Dialect) -> bool:
     return at is not None and all(is_value(row[at]) for row in rows[2:20] if row[at])
 
 
-def lines_above_header(lines: list[str], dialect: Dialect, name: str, first_line: int) -> int:
-    if not (rows := first_rows(lines, dialect)):
-        return 0
-    likeliest, rival = find_header(rows)
-    if rival is None:
-        return likeliest.number
-    one, other = sorted([likeliest.number, rival.number])
-    raise LevadaError(
-        f'{name}: the header could be line {first_line + one} ("{lines[one].strip()[:60]}") or '
-        f'line {first_line + other} ("{lines[other].strip()[:60]}"). '
-        f"Set `header_row: {first_line + one}` or `header_row: {first_line + other}`."
-    )
+def ends_with_separator(lines: list[str], dialect: Dialect, width: int) -> bool:
+    """Whether the rows below a header of this width have one more cell, which is empty."""
+    if not next(filter(str.strip, lines), "").rstrip().endswith(dialect.delimiter):
+        return False
+    rows = [row for row in first_rows(lines, dialect) if row.length > 1]
+    ending = sum(row.length == width + 1 and width not in row.filled for row in rows)
+    return ending * 3 > len(rows) * 2

@@ -3,16 +3,17 @@
 import re
 from collections.abc import Sequence
 
-from attrs import define
+from attrs import define, evolve
 
 from levada.contract import Context
 from levada.errors import LevadaError
 from levada_csv.dialect import ONE_SPACE, SPACES, Dialect, dialect_advice, grammar_of
-from levada_csv.head import find_delimiter, first_rows, is_plain, lines_above_header
+from levada_csv.head import ends_with_separator, find_delimiter, first_rows, is_plain
 from levada_csv.rows import Leniency
 from levada_toolkit.columns import MAX_COLUMNS
 from levada_toolkit.file_reader import EmptyFile, TextWindow
-from levada_toolkit.header import is_value, second_header
+from levada_toolkit.header import Row
+from levada_toolkit.table_reader import Table, TableReader
 
 _SAMPLE_LINES = 200
 _SEPARATOR_HINT = re.compile(rb'(?i)"?sep=([^\r\n"\x80-\xff])"?[,;\t]*(?:\r\n?|\n)')
@@ -31,20 +32,24 @@ class Layout:
     names: list[str]
     trailing: int = 0  # Nameless columns at the end, as trailing separators make them.
     all_quoted: bool = False
+    surplus: bool = False  # Whether the rows end with a separator that the header lacks.
+    header: Row | None = None
+    titles: Sequence[Row] = ()
 
 
 def read_layout(
     context: Context,
     window: TextWindow,
     dialect: Dialect,
-    header: bool,
-    header_row: int | None,
+    reader: TableReader,
+    table: Table,
     names: Sequence[str],
     trim: bool,
     leniency: Leniency,
 ) -> Layout:
     """The window is left at the first row of data. An unset delimiter is found."""
-    name = window.name
+    name, header = window.name, reader.has_header
+    header_row = reader.header_row if header else reader.data_row or reader.header_row
     for signature, content in _OTHER_FORMATS.items():
         if header and not dialect.delimiter and re.match(signature, window.data):
             raise LevadaError(
@@ -55,10 +60,10 @@ def read_layout(
     above = header_row - 1 if header_row else int(bool(hint))
     _skip(window, above)
     titled = header and header_row is None
-    lines = _sample(window)
+    lines = _uncommented(window, leniency.comment)
     while lines and not header_row and not "".join(lines).strip() and header:
         _skip(window, len(lines))
-        lines = _sample(window)
+        lines = _uncommented(window, leniency.comment)
     if not "".join(lines).strip() and (header or not names):
         place = f"has nothing on line {header_row}" if header_row else "is empty"
         raise EmptyFile(f"{name} {place}: expected {'a header' if header else 'rows'}.")
@@ -69,14 +74,11 @@ def read_layout(
         nothing = nothing.replace(dialect.delimiter, "")
     blank = (not line.strip(nothing) for line in lines)
     first = next((index for index, is_blank in enumerate(blank) if not is_blank), 0)
-    plain = is_plain(lines, dialect)
-    if titled and not plain:
-        first = lines_above_header(lines, dialect, name, window.line)
-        if title := next((line.strip() for line in lines[:first] if line.strip()), ""):
-            context.warn(
-                f'{name}: took line {window.line + first} for the header, below "{title[:60]}". '
-                "If that is wrong, set `header_row`."
-            )
+    rows = [] if not header or is_plain(lines, dialect) else first_rows(lines, dialect, window.line)
+    if leniency.short_rows:
+        rows = [row._replace(length=max(each.length for each in rows)) for row in rows]
+    if titled and rows:
+        first = _lines_above_header(context, window, table, lines, rows)
     elif header and first and not titled:
         raise LevadaError(f"{name}, line {header_row}: expected the header, found a blank line.")
     if header or len(names) != 1:
@@ -85,12 +87,6 @@ def read_layout(
         skipped = "line 1" if window.line == 2 else f"lines 1 to {window.line - 1}"
         context.note(f"{name}: skipped {skipped}, above the {'header' if header else 'rows'}.")
     dialect = dialect.with_padding() if trim or leniency.trim_unquoted else dialect
-    if header and not plain and (second := second_header(first_rows(lines[first:][:20], dialect))):
-        context.warn(
-            f"{name}, line {window.line + second.number} was read as a record, but looks like "
-            "names or units. If it is, set `header_row` to it, and name the columns with "
-            "`field_names`."
-        )
     if not header and names and leniency.ragged:
         # The first row's width is the likeliest, and rows of that width are parsed fastest.
         row = grammar_of(dialect).record.match(window.whole_lines())
@@ -98,7 +94,43 @@ def read_layout(
         return Layout(dialect, [*names, *[""] * spare], spare)
     if not header and names:
         return Layout(dialect, list(names))
-    return _first_row(context, window, dialect, header, names)
+    line, layout = window.line, _first_row(context, window, dialect, header, names)
+    if not header:
+        return layout
+    below = [row for row in rows if row.number >= line]
+    if table.has_units(below):
+        _skip(window, below[1].number + 1 - window.line)
+    _skip(window, max((reader.data_row or 0) - window.line, 0))
+    if ends_with_separator(lines[first + window.line - line :], dialect, len(layout.names)):
+        layout = evolve(layout, surplus=True)
+    return evolve(layout, titles=[row for row in rows if row.number < line])
+
+
+def _lines_above_header(
+    context: Context, window: TextWindow, table: Table, lines: list[str], rows: list[Row]
+) -> int:
+    def shown(number: int) -> str:
+        return f'line {number} ("{lines[number - window.line].strip()[:60]}")'
+
+    def choice(one: int, other: int) -> str:
+        return (
+            f"{window.name}: the header could be {shown(one)} or {shown(other)}. "
+            f"Set `header_row: {one}` or `header_row: {other}`."
+        )
+
+    header = table.header(rows, choice)
+    if header is not rows[0]:
+        context.warn(
+            f"{window.name}: took line {header.number} for the header, below "
+            f"{shown(rows[0].number)}. If that is wrong, set `header_row`."
+        )
+    return header.number - window.line
+
+
+def _uncommented(window: TextWindow, mark: str) -> list[str]:
+    """The first lines, with an empty one for each comment."""
+    lines = _sample(window)
+    return ["\n" if line.startswith(mark) else line for line in lines] if mark else lines
 
 
 def _sample(window: TextWindow) -> list[str]:
@@ -141,15 +173,14 @@ def _first_row(
     gaps = [cell.end() - cell.end(2) for cell in loose.cells.finditer(row) if cell[2]]
     if gaps and all(gaps[: max(named - 1, 1)]) and not dialect.gap:
         dialect = dialect._replace(gap=ONE_SPACE if max(gaps) == 1 else SPACES)
-    if all(is_value(name.strip()) for name in names[:named]) and not given:
-        context.warn(f"{place} was taken for the header. If it is data, set `header: false`.")
     if dialect.quote != "'" and all(re.fullmatch("'.*'", name) for name in names[:named]):
         context.warn(f'{place}: the names keep their single quotes unless you set `quote: "\'"`.')
     window.drop(len(row))
     quote, named = dialect.quote.encode(), len(given) or named
     quoted = bool(quote) and all(cell.startswith(quote) for cell in raw_cells[:named] if cell)
-    names[: len(given)] = given
-    return Layout(dialect, names, len(names) - named, quoted and _all_quoted(window, dialect))
+    own, names[: len(given)] = Row.of(names), given
+    quoted = quoted and _all_quoted(window, dialect)
+    return Layout(dialect, names, len(names) - named, quoted, header=own if own.filled else None)
 
 
 def _unquoted(cell: str, dialect: Dialect) -> str:

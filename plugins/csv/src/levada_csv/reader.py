@@ -1,7 +1,6 @@
 """Reads CSV as columns of text; the engine infers their types."""
 
-from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import IO, ClassVar, Literal
 
@@ -13,18 +12,19 @@ from levada.contract import Batch, Context, Item, Reader, Reject
 from levada.errors import JobError, Problem
 from levada.hooks import hookimpl
 from levada.options import option
+from levada_csv.body import Body
 from levada_csv.dialect import Dialect
 from levada_csv.layout import read_layout
 from levada_csv.nulls import QuotedNulls
-from levada_csv.rows import Leniency, RowParser, Rows, nulled
+from levada_csv.rows import Leniency, RowParser, nulled
 from levada_toolkit.columns import distinct_names, text_field
-from levada_toolkit.file_reader import FileReader, TextWindow, codec_of
-from levada_toolkit.header import is_total
-from levada_toolkit.strings import content, where
+from levada_toolkit.file_reader import TextWindow, codec_of
+from levada_toolkit.strings import where
+from levada_toolkit.table_reader import Table, TableReader
 
 
 @frozen
-class CsvReader(FileReader):
+class CsvReader(TableReader):
     """Read CSV or TSV files, with every cell as it was written."""
 
     in_lines: ClassVar[bool] = True
@@ -33,8 +33,6 @@ class CsvReader(FileReader):
     quote: str = option('"', help="The character around a cell; `none` if there is none.")
     escape: str | None = option(None, help="The character before a quote; unset, it is doubled.")
     encoding: str = option("utf-8", help="The text encoding, such as cp1252 or utf-16.")
-    header: bool = option(True, help="Whether the first row names the columns.")
-    header_row: int | None = option(None, help="The line of the first row, from 1.", minimum=1)
     field_names: list[str] = option([], help="The columns' names, in place of a header's.")
     null_values: list[str] = option([], help="What stands for null, besides an empty cell.")
     quoted_nulls: bool | None = option(
@@ -48,13 +46,17 @@ class CsvReader(FileReader):
     keep_null_rows: bool = option(
         False, help="A row of bare separators is a record of nulls; an empty line never is one."
     )
-    skip_last_rows: int = option(0, help="Rows to leave out at the end, as totals.", minimum=0)
+    short_rows: Literal["reject", "pad"] = option(
+        "reject", help="With `pad`, the cells that a row lacks at its end are null."
+    )
 
     def __attrs_post_init__(self) -> None:
         Dialect.of(self.delimiter, self.quote, self.escape)
         codec_of(self.encoding)
-        if self.ragged and (self.header or not self.field_names):
+        if self.ragged and (self.has_header or not self.field_names):
             raise JobError(Problem("needs `header: false` and `field_names`.", ("ragged",)))
+        if problems := self.row_problems():
+            raise JobError(*problems)
         if self.date_format is not None and "%" not in self.date_format:
             message = f'expected a pattern such as %d/%m/%Y, found "{self.date_format}".'
             raise JobError(Problem(message, ("date_format",)))
@@ -62,25 +64,21 @@ class CsvReader(FileReader):
     def decode(self, context: Context, file: IO[bytes], name: str) -> Iterator[Item]:
         window = TextWindow(file, name, self.encoding)
         dialect = Dialect.of(self.delimiter, self.quote, self.escape)
-        leniency = Leniency(self.ragged, self.trim_unquoted, self.keep_null_rows)
+        pads, table = self.short_rows == "pad", Table(self, context, name, "line")
+        leniency = Leniency(
+            self.ragged, self.trim_unquoted, self.keep_null_rows, pads, self.comment_mark
+        )
         layout = read_layout(
-            context,
-            window,
-            dialect,
-            self.header,
-            self.header_row,
-            self.field_names,
-            self.trim,
-            leniency,
+            context, window, dialect, self, table, self.field_names, self.trim, leniency
         )
         width = len(layout.names)
         window.size_blocks_for(width)
         decimal = self.decimal or ("either" if layout.dialect.delimiter == ";" else None)
         names = tuple(layout.names)
-        parser = RowParser(layout.dialect, width, layout.trailing, self.null_values, leniency)
+        parsed, spare = width + layout.surplus, layout.trailing + layout.surplus
+        parser = RowParser(layout.dialect, parsed, spare, self.null_values, leniency)
         nulls, blank = QuotedNulls(name, layout, self.null_values, self.quoted_nulls), 0
-        last, echo = (0, ""), None
-        for rows in _without_last(map(nulls.apply, parser.blocks(window)), self.skip_last_rows):
+        for rows in Body(self, table, layout).records(map(nulls.apply, parser.blocks(window))):
             for line, raw, reason in rows.bad:
                 yield Reject(raw, reason, f"{name}, line {line}")
             cells = list(map(self._trimmed, rows.cells)) if self.trim else rows.cells
@@ -94,19 +92,7 @@ class CsvReader(FileReader):
             numbers = rows.lines.start if isinstance(rows.lines, range) else rows.lines
             yield Batch(batch, f"{name}, line", numbers)
             blank += rows.blank
-            echo = echo or _line_of(names, cells, rows.lines)
-            if rows.lines:
-                last = rows.lines[-1], cells[0][-1].as_py() or ""
-        if is_total(last[1]):
-            context.warn(
-                f"{name}, line {last[0]} was read as a record, but looks like a total. "
-                "`skip_last_rows` leaves it out."
-            )
-        if echo and self.header:
-            context.warn(
-                f"{name}, line {echo} was read as a record, but repeats the header. "
-                "If files were joined, read them with a glob instead."
-            )
+        table.report()
         if blank:
             advice = " `keep_null_rows` keeps those of bare separators." * (
                 width > 1 and not self.keep_null_rows
@@ -130,30 +116,6 @@ def _schema(
 ) -> pa.Schema:
     field = text_field("", decimal=decimal, date_format=date_format, blanks=blanks)
     return pa.schema(map(field.with_name, distinct_names(names)[:kept]))
-
-
-def _line_of(names: Sequence[str], cells: list[pa.Array], lines: Sequence[int]) -> int | None:
-    """Where the names stand again, as far as the first two columns show."""
-    if len(names) < 2 or names[0].encode() not in content(cells[0]):
-        return None
-    same = pc.and_(pc.equal(cells[0], names[0]), pc.equal(cells[1], names[1]))
-    row = pc.index(same, True).as_py()
-    return lines[row] if row >= 0 else None
-
-
-def _without_last(blocks: Iterable[Rows], count: int) -> Iterator[Rows]:
-    """Rows that would be rejects count too, as a footer is often ragged."""
-    held = deque[Rows]()
-    for rows in blocks:
-        held.append(rows)
-        while held and sum(len(r.lines) + len(r.bad) for r in list(held)[1:]) >= count:
-            yield held.popleft()
-    starts = sorted(line for rows in held for line in (*rows.lines, *(b.line for b in rows.bad)))
-    end = min(starts[-count:], default=0)
-    for rows in held:
-        lines = [line for line in rows.lines if line < end]
-        cells = [column[: len(lines)] for column in rows.cells]
-        yield Rows(cells, lines, [bad for bad in rows.bad if bad.line < end], rows.blank)
 
 
 @hookimpl

@@ -16,6 +16,7 @@ from levada_toolkit.columns import MAX_COLUMNS
 from levada_toolkit.file_reader import MAX_RECORD_BYTES, TextWindow, count_lines
 from levada_toolkit.strings import around, content, only
 
+END_OF_FILE = b"\x1a"  # Ctrl-Z, with which DOS programs end a file.
 _LINE = re.compile(rb"[^\r\n]*+" + LINE_END)
 _BAD_ROWS_HELD = 5000
 _LONG_CELL = 200
@@ -33,6 +34,7 @@ class Rows(NamedTuple):
     lines: Sequence[int]
     bad: Sequence[BadRow] = ()
     blank: int = 0
+    comments: Sequence[int] = ()
 
 
 class Leniency(NamedTuple):
@@ -41,6 +43,8 @@ class Leniency(NamedTuple):
     ragged: bool = False
     trim_unquoted: bool = False
     keep_null_rows: bool = False
+    short_rows: bool = False
+    comment: str = ""
 
 
 _NONE = Leniency()
@@ -60,7 +64,8 @@ class RowParser:
         """A row may lack the last `trailing` of its `width` cells."""
         self._dialect, self._width, self._trailing = dialect, width, trailing
         self._leniency, self._blanks = leniency, b" \t".replace(dialect.delimiter.encode(), b"")
-        self._grammar = grammar_of(dialect)
+        self._grammar, self._comment = grammar_of(dialect), leniency.comment.encode()
+        self._may_lack = width - 1 if leniency.short_rows else trailing
         self._delimiter, self._quote = dialect.delimiter.encode(), dialect.quote.encode()
         self._names = [str(index) for index in range(width)]
         self._piece_bytes, self._was_ragged = 0, False
@@ -77,7 +82,7 @@ class RowParser:
             data = window.whole_lines()
             if not data.isascii():
                 window.require_text(data)
-            blank = 0
+            blank, data = 0, data.removesuffix(END_OF_FILE) if window.ended else data
             if window.ended and self._width == 1 and data.endswith((b"\r", b"\n")):
                 # In a single column an empty line is a null, except at the end of the file.
                 body = data.rstrip(b"\r\n")
@@ -121,6 +126,8 @@ class RowParser:
         escape, quoted = self._dialect.escape.encode(), bool(self._quote) and self._quote in data
         if (escape and escape in data) or (self._leniency.keep_null_rows and self._width == 1):
             return None
+        if self._comment and _has_line_that_starts(data, self._comment):
+            return None
         text = self._without_gaps(data, quoted)
         if quoted:
             quotes = self._paired_quotes(text)
@@ -134,7 +141,7 @@ class RowParser:
         def on_invalid_row(row: csv.InvalidRow) -> str:
             odd.append(row)
             is_allowed = (
-                self._leniency.ragged or 0 < self._width - row.actual_columns <= self._trailing
+                self._leniency.ragged or 0 < self._width - row.actual_columns <= self._may_lack
             )
             return "error" if is_allowed or len(odd) > _BAD_ROWS_HELD else "skip"
 
@@ -151,7 +158,7 @@ class RowParser:
         if self._leniency.trim_unquoted and not (cells := self._unpadded(cells, text) or []):
             return None
         blank = null_rows(cells)
-        if blank is not None and (any(self._leniency) or len(self._converting.null_values) > 1):
+        if blank is not None and (any(self._leniency[:3]) or len(self._converting.null_values) > 1):
             return None
         rows, end = self._numbered(cells, odd, data, line, quoted)
         return rows if blank is None else without_blank(rows, blank), len(data), end - line
@@ -241,10 +248,12 @@ class RowParser:
         """Like `_parse_quickly`. It yields early when bad rows pile up, as they may end the run."""
         grammar, first = self._grammar, line
         whole_row, blank_row = grammar.row(self._width).match, self._blank_row.match
-        plain_rows = grammar.plain_rows(self._width, self._blank_row).match
+        comment = re.compile(re.escape(self._comment) + _LINE.pattern if self._comment else b"(?!)")
+        skipped = re.compile(b"%b|%b" % (comment.pattern, self._blank_row.pattern))
+        plain_rows = grammar.plain_rows(self._width, skipped).match
         good: list[bytes] = []
         lines: list[int] = []
-        bad, blank, start = [], 0, 0
+        bad, comments, blank, start = [], [], 0, 0
         while start < len(data):
             if not self._dialect.gap and (found := plain_rows(data, start)):
                 good.append(found[0])
@@ -252,7 +261,9 @@ class RowParser:
                 lines += range(line, first_after)
                 line = first_after
                 continue
-            if found := blank_row(data, start):
+            if found := comment.match(data, start):
+                comments.append(line)
+            elif found := blank_row(data, start):
                 blank += 1
             elif more and self._dialect.escape and _reaches_end(grammar.record, data, start):
                 break  # Its last line end may be escaped.
@@ -262,7 +273,7 @@ class RowParser:
                 lines.append(line)
             elif found := grammar.record.match(data, start):
                 width, text = len(grammar.split(found[0])), found[0].rstrip(b"\r\n")
-                if 0 < self._width - width <= self._trailing:
+                if 0 < self._width - width <= self._may_lack:
                     good.append(text + self._delimiter * (self._width - width) + b"\n")
                     lines.append(line)
                 elif self._leniency.ragged and width > self._width:
@@ -288,7 +299,7 @@ class RowParser:
             if len(bad) == _BAD_ROWS_HELD:
                 yield Rows(self._parse(self._standard(b"".join(good))), lines, bad)
                 good, lines, bad = [], [], []
-        rows = Rows(self._parse(self._standard(b"".join(good))), lines, bad, blank)
+        rows = Rows(self._parse(self._standard(b"".join(good))), lines, bad, blank, comments)
         return rows, start, line - first
 
     @cached_property
@@ -308,6 +319,10 @@ class RowParser:
         advice = dialect_advice(self._dialect, data, start, self._width)
         if not advice and expected == 1:
             advice = "; if the file has one column, set a `delimiter` that it lacks"
+        elif not advice and data.startswith(b"#", start) and not self._comment:
+            advice = '; if it is a comment, set `comment: "#"`'
+        elif not advice and width < expected and not self._leniency.ragged:
+            advice = "; `short_rows: pad` would read it"
         found = width if width <= MAX_COLUMNS else f"over {MAX_COLUMNS:,}"
         return f"expected {expected} field{'s' * (expected != 1)}, found {found}{advice}"
 
@@ -329,6 +344,10 @@ def _has_line_end(data: bytes) -> bool:
     return b"\n" in data or b"\r" in data
 
 
+def _has_line_that_starts(data: bytes, mark: bytes) -> bool:
+    return data.startswith(mark) or b"\n" + mark in data or b"\r" + mark in data
+
+
 def _line_ends(cells: pa.Array) -> pa.Array:
     if b"\r" in content(cells):
         return pc.count_substring_regex(cells, r"\r\n?|\n")
@@ -347,7 +366,12 @@ def without_blank(rows: Rows, blank: pa.Array) -> Rows:
     kept = pc.invert(blank)
     lines = pa.array(rows.lines, pa.int64()).filter(kept).to_pylist()
     cells = [column.filter(kept) for column in rows.cells]
-    return Rows(cells, lines, rows.bad, rows.blank + blank.true_count)
+    return rows._replace(cells=cells, lines=lines, blank=rows.blank + blank.true_count)
+
+
+def without(rows: Rows, indexes: Sequence[int]) -> Rows:
+    found = pc.is_in(pa.arange(0, len(rows.lines)), pa.array(indexes, pa.int64()))
+    return without_blank(rows, found)._replace(blank=rows.blank) if indexes else rows
 
 
 def null_rows(cells: list[pa.Array]) -> pa.Array | None:

@@ -4,13 +4,14 @@ A statement for each batch would use one thread, and keep every batch in memory 
 """
 
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice
 
 import pyarrow as pa
 
 from levada.errors import LevadaError
 from levada_duckdb.opening import ArrowStream, release_cache
 from levada_sql.database import Catalogue
+from levada_toolkit.columns import row_groups
 
 _ROW_GROUP = 122_880
 _GROUP_BYTES = 32 << 20
@@ -19,7 +20,9 @@ _VIEW = "_levada_rows"
 
 
 def insert(db: Catalogue, into: str, batches: Iterator[pa.RecordBatch]) -> None:
-    groups = _row_groups(batches)
+    # DuckDB writes a batch of just this size as it is, and first gathers any other.
+    tables = row_groups(batches, _ROW_GROUP, _GROUP_BYTES)
+    groups = chain.from_iterable(map(pa.Table.to_batches, tables))
     held = list(islice(groups, 1))
     while held:
         _statement(db, into, held[0].schema, _handed_over(held, islice(groups, _GROUPS - 1)))
@@ -59,19 +62,3 @@ def _statement(
         if failures:
             raise failures[0] from None
         raise
-
-
-def _row_groups(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """DuckDB writes a batch of just this size as it is, and first gathers any other."""
-    held: list[pa.RecordBatch] = []
-    rows = size = 0
-    for batch in batches:
-        while len(batch):
-            part, batch = batch[: _ROW_GROUP - rows], batch[_ROW_GROUP - rows :]
-            held.append(part)
-            rows, size = rows + len(part), size + part.nbytes
-            if rows == _ROW_GROUP or size > _GROUP_BYTES:
-                group, held, rows, size = pa.concat_batches(held), [], 0, 0
-                yield group
-    if held:
-        yield pa.concat_batches(held)

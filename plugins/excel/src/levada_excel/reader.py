@@ -19,6 +19,7 @@ from levada.secrets import Secret
 from levada.shape import Field
 from levada_excel import warnings
 from levada_excel.cells import Converted, column_from, is_text, text_of
+from levada_excel.cover import role_of
 from levada_excel.encryption import needs_password
 from levada_excel.region import Region, RegionReader
 from levada_excel.sheet import Sheet
@@ -42,7 +43,7 @@ class ExcelReader(RegionReader):
         "auto", help="Refuse a workbook whose content is of another format."
     )
     sheets: list[str] | None = option(
-        None, help="A sheet's name, a list of names, or `all`; the first visible one if unset."
+        None, help="A sheet's name, a list of names, or `all`; the first table if unset."
     )
     sheet_pattern: str | None = option(None, help="Read the sheets whose names match this glob.")
     sheet_regex: str | None = option(
@@ -170,20 +171,23 @@ class ExcelReader(RegionReader):
         if self.table_per_sheet and all(map(book.is_empty, self._matching(book))):
             return  # The table comes from other workbooks of the glob.
         chosen = self._chosen(book)
-        unread = [
-            other for other, visible in book.sheets.items() if visible and other not in chosen
-        ]
-        if unread and not self._sheet_selectors:
+        others = [name for name, visible in book.sheets.items() if visible and name not in chosen]
+        loaded: dict[str, Sheet] = {}
+        if others and not self._sheet_selectors:
+            sheet, title = self._first_table(book, [chosen[0], *others])
+            which = "the first sheet" if title == chosen[0] else "the only sheet with a table"
+            others = [other for other in (*chosen, *others) if other != title]
             context.note(
-                f'{name}: read the first sheet, "{chosen[0]}", and not {_listed(unread)}. '
+                f'{name}: read {which}, "{title}", and not {_listed(others)}. '
                 "`sheets` chooses others."
             )
+            chosen, loaded = [title], {title: sheet}
         first: tuple[str, list[str]] | None = None
         for title in chosen:
-            sheet = book.sheet(title, self.fill_merged)
+            sheet = loaded.get(title) or book.sheet(title, self.fill_merged)
             region = self.region(context, sheet)
             if region is None and first is None and title == chosen[-1]:
-                advice = " Choose another with `sheets`." if unread else ""
+                advice = " Choose another with `sheets`." if others else ""
                 raise EmptyFile(f"{sheet.label} is empty.{advice}")
             if region is None:
                 context.note(f"{sheet.label} is empty.")
@@ -191,6 +195,23 @@ class ExcelReader(RegionReader):
             first = first or (title, region.headers)
             region = region._replace(names=self._aligned(sheet, region, *first))
             yield from self._records(context, sheet, region, title)
+
+    def _first_table(self, book: Workbook, titles: list[str]) -> tuple[Sheet, str]:
+        """The first sheet or, if that is empty or a cover, the only one that holds a table."""
+        first = book.sheet(titles[0], self.fill_merged)
+        is_placed = self.header_row or self.data_row or self.header is False
+        if (role := role_of(first, titles[0])) == "table" or (is_placed and first.rows):
+            return first, titles[0]
+        found = [(first, titles[0])] if role == "either" else []
+        for title in titles[1:]:
+            sheet = book.sheet(title, self.fill_merged)
+            found += [(sheet, title)] if role_of(sheet, title) != "cover" else []
+            if len(found) > 1:
+                raise LevadaError(
+                    f'{book.name}: the table could be on sheet "{found[0][1]}" or "{title}". '
+                    "Choose with `sheets`."
+                )
+        return found[0] if found else (first, titles[0])
 
     def _aligned(self, sheet: Sheet, region: Region, first: str, headers: list[str]) -> list[str]:
         """The sheet's column names, as the first of the sheets read together spells them."""
@@ -225,8 +246,6 @@ class ExcelReader(RegionReader):
         }
         for warning in warnings.text_cells(region, rest):
             context.note(f"{sheet.label}: {warning}")
-        for warning in warnings.totals_row(region):
-            context.warn(f"{sheet.label}: {warning}")
         return converted
 
     def _records(

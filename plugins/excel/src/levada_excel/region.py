@@ -11,14 +11,15 @@ from python_calamine import CellError
 from levada.contract import Context
 from levada.errors import LevadaError, Problem
 from levada.options import option
+from levada_excel.body import Body, is_comment, rows_at
 from levada_excel.cells import text_of
 from levada_excel.grid import MAX_COLUMNS, column_of
 from levada_excel.sheet import Sheet, is_blank
 from levada_toolkit.columns import distinct_names
-from levada_toolkit.file_reader import FileReader
-from levada_toolkit.header import Row, find_header
+from levada_toolkit.header import Row
+from levada_toolkit.table_reader import Table, TableReader
 
-_ROWS_TO_LOOK_AT = 30
+_ROWS_TO_LOOK_AT = 100
 
 
 class Region(NamedTuple):
@@ -32,16 +33,10 @@ class Region(NamedTuple):
 
 
 @frozen
-class RegionReader(FileReader):
+class RegionReader(TableReader):
     """The options that say where on a sheet the table is."""
 
-    header: bool = option(True, help="Whether a row names the columns.")
-    header_row: int | None = option(
-        None, help="The header's row number; found below any title if unset.", minimum=1
-    )
-    data_row: int | None = option(None, help="The row number of the first record.", minimum=1)
     end_row: int | None = option(None, help="The last row number to read.", minimum=1)
-    skip_last_rows: int = option(0, help="Rows to leave out at the end, as totals.", minimum=0)
     start_column: str | None = option(None, help="The first column's letters.")
     end_column: str | None = option(None, help="The last column's letters.")
     skip_empty_rows: bool = option(True, help="False makes a record of nulls of an empty row.")
@@ -57,10 +52,9 @@ class RegionReader(FileReader):
         ends = not problems and self.start_column and self.end_column
         if ends and column_of(self.end_column or "") < column_of(self.start_column or ""):
             problems.append(Problem("lies before `start_column`.", ("end_column",)))
-        if self.header_row and not self.header:
+        if self.header_row and not self.has_header:
             problems.append(Problem("needs a header; use `data_row` instead.", ("header_row",)))
-        if self.header and self.data_row and self.data_row <= (self.header_row or 1):
-            problems.append(Problem("must lie below the header's row.", ("data_row",)))
+        problems += self.row_problems()
         if self.end_row and self.end_row < (self.data_row or self.header_row or 1):
             problems.append(Problem("lies above the table's first row.", ("end_row",)))
         return problems
@@ -74,20 +68,24 @@ class RegionReader(FileReader):
         if left >= right:
             raise LevadaError(f"{sheet.label} has nothing from column {self.start_column} on.")
         window = slice(left, right)
-        header = self._header(context, sheet, window) if self.header else None
+        table = Table(self, context, sheet.label, "row")
+        top = self._top(context, table, sheet, window) if self.has_header else []
+        header = top[-1].number - 1 if top else None
         sheet.fill_merged()
-        top = self.data_row - 1 if self.data_row else 0 if header is None else header + 1
-        rows = self._record_rows(sheet, range(len(sheet.rows))[top : self.end_row], window)
+        start = self.data_row - 1 if self.data_row else 0 if header is None else header + 1
+        span = range(len(sheet.rows))[start : self.end_row]
+        rows = self._record_rows(table, sheet, span, window, top)
+        table.report()
         cells: list[Any] = list(zip(*map(sheet.rows.__getitem__, rows), strict=True))[window]
         cells = cells or [()] * (right - left)
         titles = [""] * len(cells) if header is None else _titles(sheet, header, window)
         used = [at for at, own in enumerate(cells) if titles[at] or not all(map(is_blank, own))]
         if not used:
             return None
-        first = used[0] if self.header and not self.start_column else 0
+        first = used[0] if self.has_header and not self.start_column else 0
         names = [""] * first + distinct_names(titles[first:])
         # An empty, unnamed column is mere spacing, unless columns are told by their place.
-        if not self.header or any(field.position for field in self.fields or ()):
+        if not self.has_header or any(field.position for field in self.fields or ()):
             used = list(range(first, used[-1] + 1))
         return Region(
             rows,
@@ -97,15 +95,32 @@ class RegionReader(FileReader):
             [names[at] for at in used if titles[at]],
         )
 
-    def _record_rows(self, sheet: Sheet, span: range, window: slice) -> Sequence[int]:
-        rows, left = sheet.rows, window.start
-        maybe = () if sheet.as_written else span
-        empty = {row for row in maybe if is_blank(rows[row][left]) and _is_empty(rows[row][window])}
-        filled = [row for row in span if row not in empty] if empty else span
+    def _record_rows(
+        self, table: Table, sheet: Sheet, span: range, window: slice, top: list[Row]
+    ) -> Sequence[int]:
+        rows, left, mark = sheet.rows, window.start, self.comment_mark
+        empty = {
+            row
+            for row in (() if sheet.as_written else span)
+            if not (cell := rows[row][left]) or (type(cell) is str and cell.isspace())
+            if _is_empty(rows[row][window])
+        }
+        comments = {row for row in span if is_comment(rows[row][window], mark)} if mark else set()
+        table.leave_out("comments", [row + 1 for row in sorted(comments)])
+        gone = empty | comments
+        filled: Sequence[int] = [row for row in span if row not in gone] if gone else span
         filled = filled[: max(len(filled) - self.skip_last_rows, 0)]
-        return filled if self.skip_empty_rows or not filled else range(span[0], filled[-1] + 1)
+        if not sheet.as_written:
+            body = Body(self, table, sheet, window, top)
+            filled = body.without_repeats(filled) if top else filled
+            if self.seeks_footer and (self.totals_row or not self.end_row):
+                filled = body.without_footer(filled)
+        if self.skip_empty_rows or not filled:
+            return filled
+        return sorted([*filled, *(row for row in empty if row < filled[-1])])
 
-    def _header(self, context: Context, sheet: Sheet, window: slice) -> int | None:
+    def _top(self, context: Context, table: Table, sheet: Sheet, window: slice) -> list[Row]:
+        """The titles and, last, the header."""
         if self.header_row:
             row = self.header_row - 1
             if row >= len(sheet.rows) or _is_empty(sheet.rows[row][window]):
@@ -113,23 +128,30 @@ class RegionReader(FileReader):
                     f"{sheet.label}: row {self.header_row}, the `header_row`, is empty. "
                     "Give the row's number as Excel shows it."
                 )
-            return row
+            return rows_at(sheet, [row], window)
         if sheet.as_written:
-            return 0
-        numbered = enumerate(islice(sheet.rows, self.end_row))
-        filled = ((row, cells[window]) for row, cells in numbered if not _is_empty(cells[window]))
-        top = dict(islice(filled, _ROWS_TO_LOOK_AT))
-        if not top:
-            return None
-        first, header = min(top), _find_header(top, sheet.label)
-        if self.data_row and header >= self.data_row - 1:
-            raise LevadaError(f"{sheet.label}: found no header above `data_row`. Set `header_row`.")
-        if header != first:
-            context.note(
-                f"{sheet.label}: row {header + 1} is the header; the title above it, from row "
-                f"{first + 1} on, was skipped. `header_row` sets another."
+            return rows_at(sheet, [0], window)
+        filled = (
+            row
+            for row, cells in enumerate(islice(sheet.rows, self.end_row))
+            if not (_is_empty(cells[window]) or is_comment(cells[window], self.comment_mark))
+        )
+        if not (rows := rows_at(sheet, list(islice(filled, _ROWS_TO_LOOK_AT)), window)):
+            return []
+
+        def choice(one: int, other: int) -> str:
+            return (
+                f"{sheet.label}: row {one} may be a title or the header. Set `header_row: {other}` "
+                f"if it is a title, or `header_row: {one}` if it names the columns."
             )
-        return header
+
+        header = table.header(rows, choice)
+        if header is not rows[0]:
+            context.note(
+                f"{sheet.label}: row {header.number} is the header; the title above it, from row "
+                f"{rows[0].number} on, was skipped. `header_row` sets another."
+            )
+        return rows[: rows.index(header) + 1]
 
 
 def _is_empty(cells: Sequence[Any]) -> bool:
@@ -145,24 +167,3 @@ def _titles(sheet: Sheet, row: int, window: slice) -> list[str]:
                 "Mend it in Excel and save the workbook."
             )
     return [text_of(cell).strip() for cell in cells]
-
-
-def _find_header(top: dict[int, list[Any]], label: str) -> int:
-    """Among a sheet's first rows that are not empty."""
-    first = min(top)
-    rows = [Row.of(map(_sketch, top[at]), at, at > first and at - 1 not in top) for at in top]
-    likeliest, rival = find_header(rows)
-    if rival is None:
-        return likeliest.number
-    one, other = sorted([likeliest.number + 1, rival.number + 1])
-    raise LevadaError(
-        f"{label}: row {one} may be a title or the header. Set `header_row: {other}` if it is a "
-        f"title, or `header_row: {one}` if it names the columns."
-    )
-
-
-def _sketch(cell: Any) -> str:
-    """Text that shows a cell's kind, which `text_of` would take far longer to make."""
-    if cell is None or type(cell) is str:
-        return cell or ""
-    return "#N/A" if type(cell) is CellError else str(cell).removesuffix(".0").rpartition(", ")[2]

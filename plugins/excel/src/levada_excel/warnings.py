@@ -10,19 +10,8 @@ import pyarrow as pa
 from levada_excel.cells import Converted, is_text
 from levada_excel.grid import letters_of
 from levada_excel.region import Region
-from levada_excel.sheet import is_blank
 from levada_toolkit.columns import Meta, Profile
-from levada_toolkit.header import is_total
 from levada_toolkit.settle import inspect
-
-
-def totals_row(region: Region) -> Iterator[str]:
-    last = (cells[-1] for cells in region.cells if cells and not is_blank(cells[-1]))
-    if type(label := next(last, None)) is str and is_total(label):
-        yield (
-            f"row {region.rows[-1] + 1} looks like totals, and was read as a record. "
-            "`skip_last_rows: 1` leaves it out."
-        )
 
 
 def text_cells(region: Region, columns: dict[int, Converted]) -> Iterator[str]:

@@ -1,6 +1,5 @@
 """Writes Parquet files."""
 
-from collections.abc import Iterable, Iterator
 from contextlib import closing
 from typing import IO, Any, ClassVar, Literal
 
@@ -13,7 +12,7 @@ from levada.errors import LevadaError
 from levada.hooks import hookimpl
 from levada.options import option
 from levada_parquet.schema import stored
-from levada_toolkit.columns import batch_of, columns_of, empty_batch
+from levada_toolkit.columns import batch_of, columns_of, empty_batch, row_groups
 from levada_toolkit.file_writer import FileWriter
 from levada_toolkit.threads import ahead
 
@@ -44,30 +43,16 @@ class ParquetWriter(FileWriter):
             store_decimal_as_integer=True,
             write_page_checksum=True,
         )
-        with writer, closing(ahead(_row_groups(map(_stored, stream), schema), 1)) as groups:
+        # Cut by row count, so that the same records give the same bytes however they were batched.
+        most = min(_GROUP_ROWS, _GROUP_CELLS // max(len(schema), 1))
+        cut = row_groups(map(_stored, stream), most, _GROUP_BYTES)
+        with writer, closing(ahead(cut, 1)) as groups:
             for group in groups:
                 writer.write_table(group)
 
 
 def _stored(batch: pa.RecordBatch) -> pa.RecordBatch:
     return batch_of(list(map(stored, columns_of(batch))), batch.num_rows)
-
-
-def _row_groups(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator[pa.Table]:
-    """Cut by row count, so that the same records give the same bytes however they were batched."""
-    limit = min(_GROUP_ROWS, _GROUP_CELLS // max(len(schema), 1))
-    held: list[pa.RecordBatch] = []
-    rows = size = 0
-    for batch in batches:
-        while batch.num_rows:
-            held.append(batch.slice(0, limit - rows))
-            batch = batch.slice(held[-1].num_rows)
-            rows, size = rows + held[-1].num_rows, size + held[-1].nbytes
-            if rows == limit or size >= _GROUP_BYTES:
-                yield pa.Table.from_batches(held).combine_chunks()
-                held, rows, size = [], 0, 0
-    if held:
-        yield pa.Table.from_batches(held).combine_chunks()
 
 
 @hookimpl

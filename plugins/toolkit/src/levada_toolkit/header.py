@@ -3,11 +3,12 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, groupby, pairwise
 from typing import NamedTuple
 
-from levada_toolkit.files.cell_kinds import Relation, is_value, relation
+from levada_toolkit.files.cell_kinds import Relation, is_value, kind_of, relation
 
-__all__ = ["Header", "Row", "find_header", "is_total", "is_value", "second_header"]
+__all__ = ["Header", "Row", "find_header", "is_value", "names_of_values"]
 
 _ROWS_BELOW, _CELLS = 20, 40  # How much of a table is compared with a row.
 _LEAD = 4  # By how much a row must outweigh the first, for that to be left out.
@@ -20,12 +21,6 @@ _COMMON_NAME = re.compile(
 _TITLE_WORD = re.compile(
     r"(?i)\w (report|list|statement|summary|export)\b|^(generated|exported)\b.{,40}\d|\bpage \d+\b"
 )
-_TOTAL = re.compile(r"(?i)\s*((grand |sub-?)?totals?|sum|summe|gesamt|totaal|totale|合计|总计)\W*")
-
-
-def is_total(label: str) -> bool:
-    """Whether a cell is a word that labels a row of totals."""
-    return _TOTAL.fullmatch(label) is not None
 
 
 class Row(NamedTuple):
@@ -82,10 +77,14 @@ class Row(NamedTuple):
 
 
 class Header(NamedTuple):
-    """The likeliest `row`, and a `rival` if another could be the header as well."""
+    """The likeliest `row`, and a `rival` if another could be the header as well.
+
+    If the header `is_missing`, one of them looks like a record.
+    """
 
     row: Row
     rival: Row | None = None
+    is_missing: bool = False
 
 
 def find_header(rows: Sequence[Row]) -> Header:
@@ -96,18 +95,18 @@ def find_header(rows: Sequence[Row]) -> Header:
     readings = [_Reading(rows, index) for index in _candidates(rows)]
     first, (best, *others) = readings[0], sorted(readings, key=lambda each: -each.weight)
     if best is not first and not (best.is_proven and best.weight >= first.weight + _LEAD):
-        return Header(best.row, first.row)
+        if first.is_record and not best.heads_values:
+            return Header(first.row, None, True)
+        return Header(best.row, first.row, first.is_record)
     rivals = (other.row for other in others if other.starts_table_below(best))
-    return Header(best.row, next(rivals, None))
+    return Header(best.row, next(rivals, None), best.is_record)
 
 
-def second_header(rows: Sequence[Row]) -> Row | None:
-    """The row below the header `rows[0]`, if it has words over numbers or under no name."""
-    if len(rows) < 3 or rows[1].has_values:
-        return None
-    top, below = rows[:2]
-    fuller = 0 in top.filled and max(top.filled) < max(below.filled)
-    return below if fuller or (len(rows) > 3 and "names" in _Reading(rows, 1).relations) else None
+def names_of_values(rows: Sequence[Row], index: int) -> list[str]:
+    """The words of a row that stand above nothing but values; none if it has values itself."""
+    row = rows[index]
+    relations = {} if row.has_values else _Reading(rows, index).relations
+    return [row.filled[at] for at, found in relations.items() if found == "names"]
 
 
 def _candidates(rows: Sequence[Row]) -> Iterator[int]:
@@ -117,12 +116,12 @@ def _candidates(rows: Sequence[Row]) -> Iterator[int]:
         is_wider = len(row.filled) > widest
         starts_values = (
             index < min(len(rows) - 1, _ROWS_BELOW)
-            and not row.has_values
             and rows[index + 1].has_values
+            and not row.has_values
         )
         if index < 3 or alike < 2 or row.apart or is_wider or starts_values:
             yield index
-        alike = 0 if is_wider else alike + (len(row.filled) > 1 and not row.is_remark)
+        alike = 0 if is_wider else alike + (alike < 2 <= len(row.filled) and not row.is_remark)
         widest = max(widest, len(row.filled))
 
 
@@ -140,23 +139,53 @@ class _Reading:
         self._counts = Counter(at for each in self._records for at in each.filled)
         self._used = {at for at, count in self._counts.items() if count * 2 > len(self._records)}
         self.relations = self._relations()
-        self._heads_values = not self.relations.isdisjoint(("names", "names_most"))
+        self._found = Counter(self.relations.values())
+        self.heads_values = self._found["names"] + self._found["names_most"]
         listed = all(each.common_share > 0.5 for each in self._records[:2]) and self._records
         self._has_common_names = row.common_share > 0.5 and not listed  # As in a list of fields.
         self._is_wider = self._is_below_narrow_block()
         self.weight = self._weight_of_cells() + self._weight_of_shape() + self._weight_of_place()
 
-    def _relations(self) -> set[Relation]:
+    def _relations(self) -> dict[int, Relation]:
         row = self.row
         found = {
-            relation(cell, [each.filled[at] for each in self._records if at in each.filled])
+            at: relation(cell, [each.filled[at] for each in self._records if at in each.filled])
             for at, cell in zip(row.filled, row.words, strict=False)
         }
-        has_corner = min(self._counts, default=0) < min(row.filled)
-        has_label = has_corner or not row.words[0].isdecimal()
-        if has_label and _counts_up(row) and not any(map(_counts_up, self._records)):
-            return found - {"alike"} | {"names_most"}  # Columns numbered 1, 2, 3.
+        years = [at for at in found if kind_of(row.filled[at]) == "year"]
+        below = (each.filled.get(at, "") for at in years for each in self._records)
+        is_amount = any(len(cell) == 4 and cell.isdecimal() for cell in below)
+        if len(years) == 1 and is_amount and not row.common_share:
+            found[years[0]] = "alike"  # An amount such as 2000, above 1500.
+        if self._is_scale():
+            return {at: "names_most" if is_value(row.filled[at]) else found[at] for at in found}
         return found
+
+    def _is_scale(self) -> bool:
+        """Whether its numbers name columns, as in "size | 10 | 20 | 50" or "0 | 1 | 2"."""
+        row, steps = self.row, _steps(self.row)
+        if not steps or min(steps) <= 0:
+            return False
+        has_corner = any(at < min(row.filled) for at in self._used)
+        if row.common_share or (has_corner and len(steps) > 1):
+            return True
+        is_labelled = row.words[0] == "0" or not is_value(row.words[0])
+        is_unique = all(_steps(each) != steps for each in self._records)
+        are_years = all(kind_of(word) == "year" for word in filter(is_value, row.words))
+        least = 1 if has_corner or are_years else 2 if is_labelled else 6
+        return is_unique and len(steps) >= least and set(steps) == {1}
+
+    @property
+    def is_record(self) -> bool:
+        """Whether its cells are more like those below them than like their names."""
+        row, found = self.row, self._found
+        if self._has_common_names or row.is_remark or (row.common_share and not self._records):
+            return False
+        repeats = any(
+            kind == "repeats" and len(row.filled[at]) > 2 for at, kind in self.relations.items()
+        )
+        is_unlike = self.heads_values or found["differs"] or row.common_share
+        return found["alike"] > 2 * self.heads_values or (repeats and not is_unlike)
 
     def _is_below_narrow_block(self) -> bool:
         """A title's details, such as "Account | 12345", may be as wide as a table of two."""
@@ -165,7 +194,7 @@ class _Reading:
             return bool(self._above)
         is_titled = wide[0] is not self._above[0] and wide[0].has_values
         are_pairs = all(len(each.filled) == 2 for each in wide)
-        return is_titled and are_pairs and self.row.apart and self._heads_values
+        return is_titled and are_pairs and self.row.apart and self.heads_values > 0
 
     def _is_as_wide(self, above: Row) -> bool:
         """Whether a row above has room for as many names as this one gives."""
@@ -173,7 +202,7 @@ class _Reading:
         if above.is_remark or (row.apart and above.length != row.length > 1):
             return False
         # A cell above an empty column may be a note beside a record.
-        is_header_like = self._heads_values or self._has_common_names or row.apart
+        is_header_like = self.heads_values or self._has_common_names or row.apart
         names = [at for at in row.filled if at in self._counts or is_header_like]
         lacks_corner = len(names) > 2 and list(above.filled) == names[1:]
         return len(above.filled) + lacks_corner >= len(names)
@@ -181,11 +210,11 @@ class _Reading:
     def _weight_of_cells(self) -> int:
         row, words = self.row, self.row.words
         return (
-            ("names" in self.relations)
-            + ("differs" in self.relations)
+            ("names" in self._found)
+            + ("differs" in self._found)
             + (row.common_share > 0)
             + 3 * self._has_common_names
-            - 6 * ("alike" in self.relations)
+            - 6 * bool(self._found["alike"] or self._found["value"])
             - 4 * (len(set(words)) < len(words))
             - 6 * row.is_remark
             - 3 * row.is_title
@@ -195,12 +224,14 @@ class _Reading:
         row, below, last = self.row, self._below, max(self._used, default=-1)
         if not below:
             return -6
+        is_lone = len(row.filled) == 1 and not row.apart
+        is_unsure = not (self.heads_values or row.common_share)
         reaching = sum(each.length > max(row.filled) for each in below)
         return -(
             3 * (last >= 0 and last not in row.filled)
             + (last >= row.length)
             + 4 * (reaching * 2 < len(below))
-            + 2 * (len(row.filled) == 1 and any(len(each.filled) > 1 for each in self._later))
+            + (is_lone and any(len(each.filled) > 1 for each in self._later)) * (2 + is_unsure)
             + 5 * (row.prose and not below[0].prose)
         )
 
@@ -215,8 +246,9 @@ class _Reading:
         has_gap = bool(self._later) and self._later[0].apart
         return (
             is_usual
+            + (len(self._above) > 1 and self.relations[min(row.filled)] == "names")  # Below keys.
             + 2 * self._is_wider
-            + 3 * (row.apart and bool(self._above)) * (self._is_wider + self._heads_values)
+            + 3 * (row.apart and bool(self._above)) * (self._is_wider + bool(self.heads_values))
             - 2 * (is_odd and has_gap)
             - 2 * any(above.filled == row.filled for above in self._above)
         )
@@ -231,7 +263,7 @@ class _Reading:
             if each.length == row.length and len(each.filled) * 2 > len(row.filled) > 1
             if len(each.filled) > 1 and not (each.is_remark or each.is_title)
         ]
-        if any(len(each.filled) > 2 and each.has_values for each in wide):
+        if _holds_table(above) or any(len(each.filled) > 2 and each.has_values for each in wide):
             return False  # Those may be records.
         if not (row.apart or self._has_common_names or all(each.has_values for each in wide)):
             return False  # Those may be a header that leaves a column without a name.
@@ -242,23 +274,49 @@ class _Reading:
         return (
             self._is_wider
             and bool(self._below)
-            and self.relations.isdisjoint(("alike", "repeats"))
-            and (self._heads_values or self._has_common_names or is_set_off)
+            and self._found.keys().isdisjoint(("alike", "value", "repeats"))
+            and (self.heads_values > 0 or self._has_common_names or is_set_off)
         )
 
     def starts_table_below(self, header: "_Reading") -> bool:
-        """Whether, after a gap, it names columns of values that the table of `header` lacks."""
+        """Whether, after a gap, it is the header of another table."""
         row = self.row
         return (
             row.apart
             and header.row in self._above[:-1]
-            and "names" in self.relations
+            and "names" in self._found
             and not row.has_values
             and len(row.filled) > 1
-            and not set(row.filled) <= set(header.row.filled) | header._used
+            and row.filled != header.row.filled
+            and (
+                not row.filled.keys() <= header.row.filled.keys() | header._used
+                or self._has_common_names
+                or len(set(row.words)) == len(row.words) > 1 < self._found["names"]
+            )
         )
 
 
-def _counts_up(row: Row) -> bool:
-    numbers = [int(word) for word in row.words if word.isdecimal() and len(word) < 9]
-    return len(numbers) > 2 and numbers == list(range(numbers[0], numbers[0] + len(numbers)))
+def _holds_table(rows: Sequence[Row]) -> bool:
+    """Whether some of the rows are more alike than the lines of a title are."""
+    blocks = accumulate(row.apart and index > 1 for index, row in enumerate(rows))
+    lines = [(block, row) for block, row in zip(blocks, rows, strict=True) if not row.is_remark]
+    for _, group in groupby(lines, lambda line: (line[0], len(line[1].filled) > 1)):
+        top, *below = (row for _, row in group)
+        if below and (top.common_share > 0.5 or (len(top.filled) > 2 and not top.has_values)):
+            return True
+        for at in list(top.filled)[:_CELLS]:
+            cells = [row.filled[at] for row in below if at in row.filled]
+            kind, *others = {*map(kind_of, cells)} or {"missing"}
+            is_prose = len(top.filled) == 1 and "".join(cells).count(" ") > len(cells)
+            is_key = kind == "text" and at < max(top.filled)
+            least = 4 if kind in ("text", "date") else 2
+            if len(cells) >= least and not (others or is_prose or is_key):
+                return True
+    return False
+
+
+def _steps(row: Row) -> list[float]:
+    """From each of its plain numbers to the next; none if it has other values."""
+    values = [*filter(is_value, row.words)]
+    numbers = [float(value) for value in values if value.replace(".", "", 1).isdecimal()]
+    return [b - a for a, b in pairwise(numbers)] if len(numbers) == len(values) else []

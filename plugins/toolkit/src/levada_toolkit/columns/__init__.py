@@ -34,6 +34,7 @@ __all__ = [
     "marked",
     "match_name",
     "meta_of",
+    "row_groups",
     "text_field",
 ]
 
@@ -191,3 +192,21 @@ def match_name(name: str, names: Sequence[str]) -> str | None:
         return name
     near = [other for other in names if other.strip().casefold() == name.strip().casefold()]
     return near[0] if len(near) == 1 else None
+
+
+def row_groups(
+    batches: Iterable[pa.RecordBatch], most_rows: int, most_bytes: int
+) -> Iterator[pa.Table]:
+    """The records in groups of `most_rows`, or of fewer once they have `most_bytes`."""
+    held: list[pa.RecordBatch] = []
+    rows = size = 0
+    for batch in batches:
+        while len(batch):
+            part, batch = batch[: most_rows - rows], batch[most_rows - rows :]
+            held.append(part)
+            rows, size = rows + len(part), size + part.nbytes
+            if rows == most_rows or size >= most_bytes:
+                group, held, rows, size = pa.Table.from_batches(held).combine_chunks(), [], 0, 0
+                yield group
+    if held:
+        yield pa.Table.from_batches(held).combine_chunks()

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Literal, cast
 
 Kind = Literal["text", "missing", "year", "date", "number", "flag", "address"]
-# How a cell stands to the cells below it: as their name, a little like one, or as one of them.
-Relation = Literal["names", "names_most", "differs", "unknown", "repeats", "alike"]
+# How a cell stands to the cells below it, from being their name to being one of them.
+Relation = Literal["names", "names_most", "differs", "unknown", "repeats", "value", "alike"]
 
 _LONGEST = 300
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
@@ -45,8 +45,12 @@ def relation(cell: str, column: Sequence[str]) -> Relation:
     values = len(kinds) - texts - kinds.count("missing")
     if kind in ("year", "date") and kinds.count(kind) * 2 <= values:
         return "names_most" if values else "unknown"
+    if cell.endswith("%") and values and not any(other.endswith("%") for other in column):
+        return "names_most"  # A percentile.
     if kind != "text":
-        return "alike" if values or kind != "missing" else "unknown"
+        if kind == "missing":
+            return "repeats" if values else "unknown"
+        return "value" if texts > values else "alike"
     if cell in column:
         return "repeats"
     if values >= max(texts, 1):

@@ -1,0 +1,86 @@
+"""Takes out of a sheet's rows those that are no records: repeated headers, comments and footers."""
+
+from collections.abc import Sequence
+from operator import itemgetter
+from typing import Any
+
+from python_calamine import CellError
+
+from levada_excel.sheet import Sheet, is_blank
+from levada_toolkit.header import Row
+from levada_toolkit.table_reader import COMMENT, LAST_ROWS, Table, TableReader
+
+
+def sketch(cell: Any) -> str:
+    """Text that shows a cell's kind, which `text_of` would take far longer to make."""
+    if cell is None or type(cell) is str:
+        return cell or ""
+    if type(cell) is float:
+        return f"{cell:.10f}".rstrip("0").removesuffix(".")
+    return "#N/A" if type(cell) is CellError else str(cell).rpartition(", ")[2]
+
+
+def rows_at(sheet: Sheet, indexes: Sequence[int], window: slice) -> list[Row]:
+    """Of rows that are not empty, counted from 0."""
+    above = [None, *indexes]
+    return [
+        Row.of(map(sketch, sheet.rows[at][window]), at + 1, before not in (None, at - 1))
+        for at, before in zip(indexes, above, strict=False)
+    ]
+
+
+def is_comment(cells: Sequence[Any], mark: str) -> bool:
+    first = next((cell for cell in cells if not is_blank(cell)), None)
+    return bool(mark) and type(first) is str and first.startswith(mark)
+
+
+class Body:
+    """`top` holds the header, last, and the titles above it."""
+
+    def __init__(
+        self, reader: TableReader, table: Table, sheet: Sheet, window: slice, top: list[Row]
+    ) -> None:
+        self._reader, self._table, self._sheet, self._window = reader, table, sheet, window
+        self._top = top
+
+    def _rows(self, indexes: Sequence[int]) -> list[Row]:
+        return rows_at(self._sheet, indexes, self._window)
+
+    def without_repeats(self, indexes: Sequence[int]) -> Sequence[int]:
+        """Also without units, and stops at a comment."""
+        reader, cells, (*titles, header) = self._reader, self._sheet.rows, self._top
+        if self._table.has_units([header, *self._rows(indexes[:LAST_ROWS])]):
+            indexes = indexes[1:]
+        at = self._window.start + min(header.filled)
+        name, others = cells[header.number - 1][at], self._rows(indexes[:LAST_ROWS])
+        column = [*map(itemgetter(at), cells)][header.number :]
+        if name not in column and COMMENT not in "".join(filter(str.__instancecheck__, column)):
+            return indexes
+        odd = [
+            place
+            for place, index in enumerate(indexes)
+            if (cell := cells[index][at]) == name or (type(cell) is str and cell[:2] == COMMENT)
+        ]
+        rows = dict(zip(odd, self._rows([indexes[place] for place in odd]), strict=True))
+        if reader.seeks_comments:
+            self._table.comments([r for r in rows.values() if r.words[0][:2] == COMMENT], others)
+        found = {place: row for place, row in rows.items() if row.filled == header.filled}
+        repeats = [*found.values()] if reader.seeks_repeats else []
+        if not (repeats and self._table.are_repeats(header, repeats, others)):
+            return indexes
+        for place in list(found):  # A header that comes again brings its titles with it.
+            for row in reversed(self._rows(indexes[max(place - len(titles), 0) : place])):
+                if row.filled not in [title.filled for title in titles]:
+                    break
+                found[place := place - 1] = row
+                self._table.leave_out("the title again", [row.number])
+        return [index for place, index in enumerate(indexes) if place not in found]
+
+    def without_footer(self, indexes: Sequence[int]) -> Sequence[int]:
+        def column(at: int) -> list[str]:
+            cells = (self._sheet.rows[i][self._window.start + at] for i in indexes[:-LAST_ROWS])
+            return [sketch(cell) for cell in cells if cell is not None]
+
+        last = self._rows(indexes[-LAST_ROWS:])
+        count = self._table.footer(last, column, len(indexes) - len(last))
+        return indexes[: len(indexes) - count]

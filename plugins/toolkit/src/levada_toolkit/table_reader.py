@@ -1,0 +1,200 @@
+"""The base of readers of a table as people lay it out, with rows that are no records."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+from attrs import frozen
+
+from levada.contract import Context
+from levada.errors import LevadaError, Problem
+from levada.options import option
+from levada_toolkit.file_reader import FileReader
+from levada_toolkit.files.footer import LastRow
+from levada_toolkit.header import Row, find_header, names_of_values
+
+__all__ = ["COMMENT", "LAST_ROWS", "Table", "TableReader"]
+
+COMMENT = "# "
+"""How a comment is taken to begin, unless the option `comment` is set."""
+LAST_ROWS = 16
+"""How many rows `Table.footer` needs."""
+_UNIT = re.compile(
+    r"[(\[].{1,20}[)\]]|(in )?(1,?000 ?)?([%‰$€£¥]|°[CF]?|[kMG]?(Wh?|Hz|Pa|[BJNV])|[kcmµn]?[glmsLA]"
+    r"|[kM]?(EUR|USD|GBP|CHF|JPY|BRL)|t|h|min|ha|ft|in|mi|lbs?|oz|pcs|ppm|bar|hPa|rpm|mph|deg[CF]?"
+    r"|units?|years|days|hours|percent)[23²³]?(/\w{1,4}[²³]?)?"
+)
+_UNITS_LABEL = re.compile(r"(?i)units?:?|-+|[ymdhs]{2,4}([-/:. ][ymdhs]{2,4})+")
+
+
+@frozen
+class TableReader(FileReader):
+    """The options that say which rows of a text file or a sheet are records. See `Table`."""
+
+    header: bool | None = option(
+        None, help="Whether a row names the columns; if unset, one that looks like it does."
+    )
+    header_row: int | None = option(
+        None, help="The header's line or row, from 1; found below any title if unset.", minimum=1
+    )
+    data_row: int | None = option(None, help="The line or row of the first record.", minimum=1)
+    skip_last_rows: int = option(0, help="Rows to leave out at the end.", minimum=0)
+    totals_row: Literal["keep", "skip"] | None = option(
+        None, help="Settles last rows that look like totals or notes."
+    )
+    repeated_headers: Literal["keep", "skip"] | None = option(
+        None, help="Settles rows that are the same as the header."
+    )
+    comment: str | None = option(
+        None, help="Skip the lines or rows that begin with this; `none` if all are records."
+    )
+
+    @property
+    def has_header(self) -> bool:
+        return self.header is not False
+
+    @property
+    def comment_mark(self) -> str:
+        return "" if self.comment in (None, "none") else str(self.comment)
+
+    @property
+    def seeks_comments(self) -> bool:
+        return self.comment is None and self.has_header
+
+    @property
+    def seeks_repeats(self) -> bool:
+        return self.has_header and self.repeated_headers != "keep"
+
+    @property
+    def seeks_footer(self) -> bool:
+        if self.totals_row or self.skip_last_rows:
+            return self.totals_row == "skip" and not self.skip_last_rows
+        return self.has_header
+
+    def row_problems(self) -> list[Problem]:
+        """Mistakes in these options, for `__attrs_post_init__` to raise."""
+        if self.has_header and self.data_row and self.data_row <= (self.header_row or 1):
+            return [Problem("must lie below the header's row.", ("data_row",))]
+        return []
+
+
+class Table:
+    """Judges the rows of one file or sheet. Where a row may be a record, it raises LevadaError.
+
+    `place` and `unit` name a row in messages, as in "a.csv" and "line". Rows are numbered from 1,
+    and none is blank. Call `report()` at the end, to say what was left out.
+    """
+
+    def __init__(self, reader: TableReader, context: Context, place: str, unit: str) -> None:
+        self._reader, self._context, self._place, self._unit = reader, context, place, unit
+        self._left_out: dict[str, tuple[int, list[int]]] = {}
+
+    def leave_out(self, what: str, numbers: Sequence[int]) -> None:
+        count, first = self._left_out.get(what, (0, []))
+        if numbers:
+            self._left_out[what] = count + len(numbers), [*first, *numbers[:5]][:5]
+
+    def report(self) -> None:
+        for what, (count, first) in self._left_out.items():
+            listed = ", ".join(map(str, sorted(first)))
+            more = f" and {count - len(first):,} more" if count > len(first) else ""
+            rows = f"{count:,} {self._unit}s ({listed}{more})" if count > 1 else self._at(first[0])
+            self._context.note(f"{self._place}: skipped {rows}: {what}.")
+
+    def _at(self, number: int) -> str:
+        return f"{self._unit} {number}"
+
+    def _doubt(self, row: Row, message: str) -> LevadaError:
+        return LevadaError(f"{self._place}, {self._at(row.number)} {message}")
+
+    def header(self, rows: Sequence[Row], choice: Callable[[int, int], str]) -> Row:
+        """Among the first rows. `choice` words the error if two could be it."""
+        found = find_header(rows)
+        is_missing = found.is_missing and not self._reader.header
+        if found.rival:
+            advice = " If no row names the columns, set `header: false`." * is_missing
+            raise LevadaError(choice(*sorted([found.row.number, found.rival.number])) + advice)
+        if is_missing:
+            number = found.row.number
+            raise self._doubt(
+                found.row,
+                "looks like a record, not like a header. Set `header: false` if no row names the "
+                f"columns, or `header_row: {number}` if this one does.",
+            )
+        if found.row.number >= (self._reader.data_row or found.row.number + 1):
+            raise LevadaError(f"{self._place}: found no header above `data_row`. Set `header_row`.")
+        return found.row
+
+    def has_units(self, rows: Sequence[Row]) -> bool:
+        """Whether the row below the header `rows[0]` gives units, and is to be left out."""
+        if len(rows) < 3 or self._reader.data_row or rows[1].filled == rows[0].filled:
+            return False
+        row, words = rows[1], names_of_values(rows, 1)
+        units = [word for word in words if _UNIT.fullmatch(word)]
+        others = [cell for cell in row.words if not _UNIT.fullmatch(cell)]
+        if units and all(map(_UNITS_LABEL.fullmatch, others)):
+            self.leave_out("the units", [row.number])
+            return True
+        if units or (len(rows) > 3 and len(set(words)) > 1):
+            raise self._doubt(
+                row,
+                f"looks like units or more names. Set `data_row: {row.number + 1}` to leave it "
+                f"out, or `data_row: {row.number}` if it is a record.",
+            )
+        return False
+
+    def are_repeats(self, header: Row, rows: Sequence[Row], others: Sequence[Row]) -> bool:
+        """Whether to leave out `rows`, which equal the header. `others` are some of the records."""
+        has_values = any(row.has_values and row.filled != header.filled for row in others)
+        is_sure = has_values or self._reader.repeated_headers == "skip"
+        if not is_sure and all(len(row.filled) == 1 for row in [header, *others]):
+            return False  # A list of words may hold any word.
+        if not (is_sure or header.common_share > 0.5):
+            raise self._doubt(
+                rows[0],
+                "is the same as the header. Set `repeated_headers: skip` to leave such rows out, "
+                "or `keep` if they are records.",
+            )
+        self.leave_out("the header again", [row.number for row in rows])
+        return True
+
+    def comments(self, rows: Sequence[Row], others: Sequence[Row]) -> None:
+        """Stop if one of `rows`, which begin with `COMMENT`, is unlike the `others`."""
+        records = [row for row in others if not row.words[0].startswith(COMMENT)]
+        for row in rows if records else ():
+            is_lone = len(row.filled) == 1 < min(len(record.filled) for record in records)
+            if is_lone or row.words[0] in names_of_values([row, *records], 0):
+                raise self._doubt(
+                    row,
+                    'looks like a comment. Set `comment: "#"` to leave such rows out, or '
+                    "`comment: none` if they are records.",
+                )
+
+    def footer(
+        self, rows: Sequence[Row], column: Callable[[int], list[str]], earlier: int | None
+    ) -> int:
+        """How many of the last `rows` are totals or notes, and to be left out.
+
+        `column(at)` gives a column's filled cells before these rows. `earlier` counts those rows,
+        and is None if `column` has only the last of them.
+        """
+        end, skips = len(rows), self._reader.totals_row == "skip"
+        while end > 1:
+            row, verdict = rows[end - 1], LastRow(rows[:end], column, earlier).verdict()
+            if verdict == "record":
+                break
+            if verdict == "subtotals" and not skips:
+                raise self._doubt(
+                    row,
+                    "and rows between the records look like totals. Set `totals_row: keep` to "
+                    "read them as records, which a `filter` can then drop.",
+                )
+            if verdict == "unclear" and not skips:
+                raise self._doubt(
+                    row,
+                    "may be totals or a note, and no record. Set `totals_row: skip` to leave it "
+                    "out, or `totals_row: keep`.",
+                )
+            self.leave_out("totals or notes at the end", [row.number])
+            end -= 1
+        return len(rows) - end
