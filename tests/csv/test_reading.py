@@ -143,6 +143,13 @@ def test_details_as_wide_as_the_table_are_not_its_header(blank):
     assert "`header_row: 1` or `header_row: 4`" in failure(read, content)
 
 
+def test_ditto_marks_do_not_join_rows():
+    content = 'a\tb\tc\nx\t"\t1\ny\t"\t2\n'
+    assert "line 2: a lone quote" in failure(read, content)
+    assert [record["b"] for record in read(content, quote="none").records] == ['"', '"']
+    assert read(content, quote='"').records == [{"a": "x", "b": "\t1\ny\t", "c": 2}]
+
+
 def test_blank_rows_are_counted():
     loaded = read("a,b\n1,2\n\n,\n   \n3,4\n,,,\n")
     assert loaded.records == [{"a": 1, "b": 2}, {"a": 3, "b": 4}]

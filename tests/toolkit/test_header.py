@@ -27,6 +27,9 @@ def outcome(path):
     [
         (CORNER, 2),
         (PENDING, 3),
+        ([[None, "colour"], ["x", "red"], ["y", "blue"]], ["1", "2"]),
+        ([[None, "a"], ["Ana", "n/a"], ["Rui", 5]], 2),
+        ([["Account", "Main"], ["By", "Ana"], ["sku", "lot", "net"], ["x", "p", 5]], 1),
         ([["# host", "zone"], ["web", "east"], ["db", "west"]], 2),
         ([["Holder", "Branch", "Remark"], ["Ana", "Faro"], ["Rui", "Beja"]], 2),
         ([ORDERS[0], [], ["Fruit"], *ORDERS[1:]], 3),

@@ -9,17 +9,17 @@ import pyarrow.compute as pc
 from attrs import frozen
 
 from levada.contract import Batch, Context, Item, Reader, Reject
-from levada.errors import JobError, Problem
+from levada.errors import JobError, LevadaError, Problem
 from levada.hooks import hookimpl
 from levada.options import option
 from levada_csv.body import Body
 from levada_csv.dialect import Dialect
 from levada_csv.layout import read_layout
 from levada_csv.nulls import QuotedNulls
-from levada_csv.rows import Leniency, RowParser, nulled
+from levada_csv.rows import Leniency, RowParser, Rows, nulled
 from levada_toolkit.columns import distinct_names, text_field
-from levada_toolkit.file_reader import TextWindow, codec_of
-from levada_toolkit.strings import where
+from levada_toolkit.file_reader import TextWindow, codec_of, count_lines
+from levada_toolkit.strings import content, where
 from levada_toolkit.table_reader import Table, TableReader
 
 
@@ -30,7 +30,7 @@ class CsvReader(TableReader):
     in_lines: ClassVar[bool] = True
     extensions: ClassVar[tuple[str, ...]] = ("csv", "tsv", "tab", "psv")
     delimiter: str | None = option(None, help="Unset: a comma, semicolon, tab or pipe.")
-    quote: str = option('"', help="The character around a cell; `none` if there is none.")
+    quote: str | None = option(None, help='The character around a cell, or `none`; unset, `"`.')
     escape: str | None = option(None, help="The character before a quote; unset, it is doubled.")
     encoding: str = option("utf-8", help="The text encoding, such as cp1252 or utf-16.")
     field_names: list[str] = option([], help="The columns' names, in place of a header's.")
@@ -51,7 +51,7 @@ class CsvReader(TableReader):
     )
 
     def __attrs_post_init__(self) -> None:
-        Dialect.of(self.delimiter, self.quote, self.escape)
+        self._dialect()
         codec_of(self.encoding)
         if self.ragged and (self.has_header or not self.field_names):
             raise JobError(Problem("needs `header: false` and `field_names`.", ("ragged",)))
@@ -61,9 +61,12 @@ class CsvReader(TableReader):
             message = f'expected a pattern such as %d/%m/%Y, found "{self.date_format}".'
             raise JobError(Problem(message, ("date_format",)))
 
+    def _dialect(self) -> Dialect:
+        return Dialect.of(self.delimiter, '"' if self.quote is None else self.quote, self.escape)
+
     def decode(self, context: Context, file: IO[bytes], name: str) -> Iterator[Item]:
         window = TextWindow(file, name, self.encoding)
-        dialect = Dialect.of(self.delimiter, self.quote, self.escape)
+        dialect = self._dialect()
         pads, table = self.short_rows == "pad", Table(self, context, name, "line")
         leniency = Leniency(
             self.ragged, self.trim_unquoted, self.keep_null_rows, pads, self.comment_mark
@@ -79,6 +82,8 @@ class CsvReader(TableReader):
         parser = RowParser(layout.dialect, parsed, spare, self.null_values, leniency)
         nulls, blank = QuotedNulls(name, layout, self.null_values, self.quoted_nulls), 0
         for rows in Body(self, table, layout).records(map(nulls.apply, parser.blocks(window))):
+            if self.quote is None and layout.dialect.delimiter == "\t":
+                _refuse_ditto_marks(name, rows, parsed)
             for line, raw, reason in rows.bad:
                 yield Reject(raw, reason, f"{name}, line {line}")
             cells = list(map(self._trimmed, rows.cells)) if self.trim else rows.cells
@@ -116,6 +121,21 @@ def _schema(
 ) -> pa.Schema:
     field = text_field("", decimal=decimal, date_format=date_format, blanks=blanks)
     return pa.schema(map(field.with_name, distinct_names(names)[:kept]))
+
+
+def _refuse_ditto_marks(name: str, rows: Rows, width: int) -> None:
+    """Two cells that are a lone quote would make one cell of all that lies between them."""
+    for column in () if isinstance(rows.lines, range) else rows.cells:
+        if b"\t" not in content(column):
+            continue
+        between = pc.match_substring_regex(column, r"(?s)^[\t\r\n].*\w.*[\t\r\n]$")
+        for index in pc.indices_nonzero(between).to_pylist():
+            cell = column[index].as_py().encode()
+            if (ends := count_lines(cell)) and abs(cell.count(b"\t") / (width - 1 or 1) - ends) < 1:
+                raise LevadaError(
+                    f"{name}, line {rows.lines[index]}: a lone quote may be a ditto mark, or open "
+                    "a cell of several lines. Set `quote: none` or `quote: '\"'`."
+                )
 
 
 @hookimpl

@@ -225,7 +225,8 @@ class _Reading:
         if not below:
             return -6
         is_lone = len(row.filled) == 1 and not row.apart
-        is_unsure = not (self.heads_values or row.common_share)
+        has_corner = len(self._used) == 2 and last in row.filled and " " not in row.words[0]
+        is_unsure = not (self.heads_values or row.common_share or has_corner)
         reaching = sum(each.length > max(row.filled) for each in below)
         return -(
             3 * (last >= 0 and last not in row.filled)
@@ -265,17 +266,22 @@ class _Reading:
         ]
         if _holds_table(above) or any(len(each.filled) > 2 and each.has_values for each in wide):
             return False  # Those may be records.
-        if not (row.apart or self._has_common_names or all(each.has_values for each in wide)):
+        is_strong = self._has_common_names or self.heads_values + (len(wide) > 1) > 1
+        if not (row.apart or is_strong or all(each.has_values for each in wide)):
             return False  # Those may be a header that leaves a column without a name.
         top = above[0]
         is_lone_name = len(above) == 1 and top.common_share == 1
-        is_title = (top.is_remark or top.is_title) and len(top.filled) < len(row.filled)
+        is_title = (top.is_remark or top.is_title) and (
+            len(top.filled) < len(row.filled) or top.length < row.length
+        )
+        has_names = self.heads_values > 0 or self._has_common_names
+        has_names |= row.common_share >= 0.5 and not is_lone_name
         is_set_off = is_title or (row.apart and not is_lone_name)
         return (
             self._is_wider
             and bool(self._below)
             and self._found.keys().isdisjoint(("alike", "value", "repeats"))
-            and (self.heads_values > 0 or self._has_common_names or is_set_off)
+            and (is_set_off or (has_names and len(set(row.words)) == len(row.words)))
         )
 
     def starts_table_below(self, header: "_Reading") -> bool:

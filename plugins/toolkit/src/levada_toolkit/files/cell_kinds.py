@@ -49,7 +49,7 @@ def relation(cell: str, column: Sequence[str]) -> Relation:
         return "names_most"  # A percentile.
     if kind != "text":
         if kind == "missing":
-            return "repeats" if values else "unknown"
+            return "value" if values else "unknown"
         return "value" if texts > values else "alike"
     if cell in column:
         return "repeats"
