@@ -11,7 +11,7 @@ from tests.simulation.drawing import Fault, simulate
 from tests.simulation.history import Services
 from tests.simulation.switches import RULES
 
-FOR_EACH_SEED = 100
+SHORT, LONG = (80, 7), (10, 40)  # Histories for one seed, and their nights.
 
 
 def main():
@@ -26,7 +26,8 @@ def main():
             if (left := options.histories - tally["histories"] - tally["faults"]) <= 0:
                 break
             try:
-                simulate(services, min(left, FOR_EACH_SEED), seed, options.without)
+                count, nights = LONG if seed % 4 == 3 else SHORT
+                simulate(services, min(left, count), seed, options.without, nights)
             except Fault as fault:
                 tally["faults"] += 1
                 print("FAULT {!r}\nreplay(services, {}, {})".format(*fault.args), flush=True)

@@ -9,8 +9,6 @@ from tests.simulation.machines import STAGES, Moment
 from tests.simulation.setups import setups
 from tests.simulation.world import DAY, HOUR, MINUTE, YEAR_2062
 
-NIGHTS = 12
-
 
 def _one_of(*values):
     return st.sampled_from(values)
@@ -70,7 +68,7 @@ def replay(services, setup, events, without=""):
             getattr(history, name)(*arguments)
 
 
-def simulate(services, histories, seed_number, without="", **narrowed):
+def simulate(services, histories, seed_number, without="", nights=7, **narrowed):
     """Raises Fault at the first history that goes wrong. `narrowed` is for `setups`."""
 
     class Nights(RuleBasedStateMachine):
@@ -105,7 +103,7 @@ def simulate(services, histories, seed_number, without="", **narrowed):
     faults = []
     how = settings(
         max_examples=histories,
-        stateful_step_count=NIGHTS,
+        stateful_step_count=nights,
         phases=[Phase.generate],
         suppress_health_check=list(HealthCheck),
         deadline=None,

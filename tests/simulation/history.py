@@ -16,7 +16,7 @@ from tests.simulation import api, machines
 from tests.simulation.machines import Call, Elsewhere
 from tests.simulation.model import Model
 from tests.simulation.sources import SOURCES, WHERE
-from tests.simulation.targets import TARGETS, Rest, RestWithoutKeys
+from tests.simulation.targets import TARGETS, Rest
 from tests.simulation.world import HOUR, World
 
 RIVAL_SECONDS = 0.25  # After that it is waiting for a lock, or the two go on side by side.
@@ -106,7 +106,7 @@ class History(ExitStack):
         self._source.disturb(how)
 
     def edit(self, what):
-        self._edits ^= {what}
+        self._edits ^= {what} - (self._edits & {"host"})  # A server that has moved stays there.
         self._may_ask |= what in ("filter", "host")
 
     def lose_home(self):
@@ -160,7 +160,13 @@ class History(ExitStack):
             return True, 200
 
         with patch.object(self._source, "answer", answer):
-            self._judged(call, lambda: [machines.run(call)])
+            if self.setup.mode == "sum":  # Of pages from several moments, until the next run.
+                self._source.show()
+                machines.run(call)
+                for model in self._models:
+                    model.held = model.target.rows()
+            else:
+                self._judged(call, lambda: [machines.run(call)])
 
     def run_with_rival(self, region, moment, shares_home):
         """A second call begins in the middle of the first."""
@@ -189,8 +195,8 @@ class History(ExitStack):
             self.run(min(self._in_doubt))
         call = self._call(region)
         endings = self._judged(call, lambda: calls(call))
-        keyless = any(isinstance(target, RestWithoutKeys) for target in self._apis)
-        if keyless and any(ending.code != 0 for ending in endings):
+        # Even with a key, a request cannot be sent again once one of its records has changed.
+        if self._apis and self.setup.appends and any(ending.code != 0 for ending in endings):
             self._in_doubt.add(call.region)
 
     def _judged(self, call, calls):
@@ -216,7 +222,7 @@ class History(ExitStack):
             has_all = not any(model.lacks(call.region, rows) for model in self._models)
             machines.settle(call, named[1], has_all)
             self._tally["resolved"] += 1
-            return call.region in self._in_doubt
+            return bool(self._in_doubt)
         if not (self._may_ask and "levada state adopt" in ending.error):
             return False
         if self._was_reset:

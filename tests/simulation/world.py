@@ -41,7 +41,7 @@ class World:
         }[self.setup.cursor]
 
     def values_of(self, record):
-        return (*record[:5], self.cursor_of(record))
+        return (*record[:5], 0 if self.setup.cursor == "id" else self.cursor_of(record))
 
     def in_order(self, record):
         """A key to sort by."""

@@ -145,6 +145,9 @@ class Load:
             self.log = msgspec.structs.replace(log, owner=self.log.owner)
         self._former = key
 
+    def stands_for(self, key: str) -> bool:
+        return key in (self.key, self._former)
+
     @property
     def is_moving(self) -> bool:
         return bool(self._former)

@@ -17,6 +17,7 @@ class LoadName(Struct, frozen=True, array_like=True):
     account: str = ""  # The source's credentials.
     audience: dict[str, str] = {}
     login: Login = Login()  # The target's.
+    feeds: str = ""  # Alike for the deltas of one source, whatever they select.
 
 
 class Doubt(Struct, omit_defaults=True):

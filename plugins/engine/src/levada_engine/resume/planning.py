@@ -59,6 +59,7 @@ def load_of(
         digest([each.account for each in found])[:8],
         audience,
         login,
+        digest([each.source for each in found], twin, audience)[:12] if is_delta else "",
     )
     shelf: Shelf | None = None
     if writer.rerun_takes != "all" and (writer.streaming or writer.itemized) and not in_store:

@@ -15,6 +15,7 @@ from levada_engine.resume.fields import lasting_fields
 from levada_engine.resume.kinship import kinship
 from levada_engine.resume.loads import Load, log_of, segments_of
 from levada_engine.resume.model import Doubt
+from levada_engine.resume.overlap import take_arrivals
 from levada_engine.running.context import Scope, StepContext
 from levada_engine.running.delivery import Delivery
 from levada_engine.running.records import Records, Spooled
@@ -46,6 +47,7 @@ class Tracker:
         self.resent: Sequence[int] = []
         self.delivered = 0
         self.skipped = 0  # Rows that have come again.
+        self.may_overlap = False  # Whether another selection's unfinished load may have sent some.
         self.on_arrival: Callable[[int], None] = lambda _: None
         self._keys: dict[tuple[int, int], str] = {}  # Of resent rows, by their first and number.
         self._positions: dict[str, list[str] | Sequence[int]] = {}  # By a doubt's key.
@@ -57,7 +59,7 @@ class Tracker:
 
     @property
     def may_skip(self) -> bool:
-        return self.load.has_records or bool(self.load.others)
+        return self.load.has_records or bool(self.load.others) or self.may_overlap
 
     def digests_of(self, batch: pa.RecordBatch, _: pa.Array = None) -> pa.Array:
         return digests_of(batch, self.load.log.fields or names_of(batch))
@@ -94,15 +96,17 @@ class Tracker:
         self._tell(done.count(1))
         if writer.repeatable:
             done = self._still_current(done, digests, records)
+
+        def unsent(*fields: str) -> Scratch:
+            left = self._context.scratch()
+            for each, mask in done.beside(digests_over(*fields)):
+                left.add(pc.if_else(mask, pa.scalar(None, DIGEST), each))
+            return left
+
         self.skipped, first = done.count(1), list[pa.RecordBatch]()
         for doubt in load.log.doubts:
-            left = self._context.scratch()
-            for each, mask in done.beside(digests):
-                left.add(pc.if_else(mask, pa.scalar(None, DIGEST), each))
-            rows, own = (
-                self._match(left, load.digests(doubt.segments)),
-                load.digests(doubt.segments),
-            )
+            left, own = unsent(*load.log.fields), load.digests(doubt.segments)
+            rows = self._match(left, load.digests(doubt.segments))
             left.close()
             if writer.itemized:
                 batch = pa.concat_batches(list(records.chosen(rows.mask)))
@@ -112,6 +116,9 @@ class Tracker:
                 self._keys[0, len(rows)] = doubt.key
                 continue
             done = done.either(rows)
+        if self.may_overlap:
+            for rows in take_arrivals(load, unsent, digests, self._scope, self._context):
+                done, self.skipped = done.either(rows), self.skipped + rows.count(1)
         delivered = sum(segment.rows for segment in segments_of(load.log))
         is_same = all(done) and delivered == len(done)
         takes_rest = is_delta or writer.rerun_takes == "missing" or writer.repeatable
@@ -146,6 +153,16 @@ class Tracker:
             load.take_over(key, log)
             return not load.starts_over
         return False
+
+    def take_over_output(self) -> None:
+        """A file has no log of records. It is this load's if its job wrote it before an edit."""
+        load = self.load
+        for key, name in load.others.items() if not load.is_listed else ():
+            log = log_of(load.shelf, key)
+            is_own = name.place and (name.source, name.place) == (load.name.source, load.name.place)
+            if log and is_own and not (log.owner and not load.is_abandoned(key, log)):
+                load.take_over(key, log)
+                return
 
     def _tell(self, again: int) -> None:
         log, where, note = self.load.log, self._context.report.where, self._context.note

@@ -8,6 +8,7 @@ from levada.contract import Writer
 from levada.errors import LevadaError
 from levada_engine.jobs.graph import Step
 from levada_engine.resume.model import LoadLog
+from levada_engine.resume.overlap import overlapping
 from levada_engine.resume.planning import load_of, reference
 from levada_engine.resume.tracking import Tracker
 from levada_engine.running.context import Scope
@@ -15,6 +16,7 @@ from levada_engine.running.delivery import Delivery
 from levada_engine.running.flow import Flow
 from levada_engine.running.ledger import Ledger
 from levada_engine.running.records import Records, Spooled
+from levada_engine.state.keys import OWN_ID
 from levada_engine.state.planning import Delta
 from levada_engine.state.read_back import held_among
 from levada_engine.state.shelves import Overtaken, StoreShelf, TargetShelf
@@ -66,6 +68,7 @@ class Remembered:
         if owner and scope.named_store and has_login and self._writer.rerun_takes != "all":
             load.exclude_rivals()
         if self._writer.rerun_takes == "all":
+            self._tracker.take_over_output()
             self._context.run, load.log.pinned = load.log.run, True
 
     def suspect_commit(self, key: str) -> None:
@@ -119,6 +122,8 @@ class Remembered:
             if self._delta
             else flow.records(self._step.sources[0], self._table)
         )
+        if records is None and tracker and self._writer.repeatable:
+            tracker.load.log.doubts = []  # The source no longer has those records.
         if records is None or not tracker or self._writer.rerun_takes == "all":
             return records
         stage = f"due{self._scope.attempt}"
@@ -127,6 +132,8 @@ class Remembered:
             if self._is_done(records := flow.keep(name, self._table, records, stage)):
                 return None
         tracker.choose_fields(records, self._keys())
+        if self._in_store and self._can_tell_apart(records):
+            tracker.may_overlap = any(overlapping(tracker.load))
         if not tracker.may_skip:
             return records
         kept = flow.keep(name, self._table, records, stage)
@@ -137,6 +144,14 @@ class Remembered:
         else:
             self._ledger.count(name, filtered=tracker.skipped)
         return missing if missing.rows or not tracker.load.has_records else None
+
+    def _can_tell_apart(self, records: Records) -> bool:
+        """Whether equal records of two selections are one record, and not what is left of two."""
+        if not self._delta or self._writer.repeatable:
+            return False
+        names, feeds = set(records.schema.names), self._delta.feeds.values()
+        keys = self._keys() or names.intersection(OWN_ID)
+        return bool(keys and names.issuperset(keys)) or all(names >= {*f.fields} for f in feeds)
 
     def _keys(self) -> list[str]:
         flow = self._flow

@@ -205,9 +205,9 @@ class CursorIncrement(Increment):
         again = Flags.of(pc.is_in(digests.cast("binary"), saved) for digests in identities)
         batches = (b for b in self.reading.records.chosen(again.mask) if b.num_rows)
         found = (anchor for batch in batches for anchor in self._anchors(feed, batch[:1000]))
-        verdict = evidence.verdict(progress.anchors, found, bool(keys), strict)
+        went_back = not any(self._survey.reaching(progress.cursor.value))
+        verdict = evidence.verdict(progress.anchors, found, bool(keys), strict, went_back)
         if verdict == "unknown" and keys and any(self._by_identity(feed, known)):
-            went_back = not any(self._survey.reaching(progress.cursor.value))
             return "other" if strict or went_back else "same"
         return "same" if verdict == "altered" and self._counts_ids(feed) else verdict
 
@@ -258,11 +258,21 @@ class CursorIncrement(Increment):
         if any(fresh):
             feed.reaches, feed.high = self._reaching(fresh), self._highest(fresh)
         if feed.upserts:
+            feed.resends |= self._has_lost_a_version(feed, known)
             feed.new = candidates if feed.resends else self._with_later_versions(feed, fresh)
         else:
             self._deliver(feed, fresh)
         if not self.reading.cut_short:
             feed.on_finish = partial(self._finish, feed, fresh, known)
+
+    def _has_lost_a_version(self, feed: FeedState, known: Flags) -> bool:
+        """One that the last read met beside its successor, and that was summed or dated later."""
+        if feed.need == "all":
+            return known.count(1) < sum(segment.rows for segment in feed.progress.segments)
+        return self._postdated(feed, known) < feed.progress.postdated
+
+    def _postdated(self, feed: FeedState, rows: Flags) -> int:
+        return rows.both(self._survey.reaching(value_of(feed.progress.cursor), above=True)).count(1)
 
     def _with_later_versions(self, feed: FeedState, fresh: Flags) -> Flags:
         """A record that comes late must not take the place of a newer version of itself."""
@@ -301,6 +311,8 @@ class CursorIncrement(Increment):
             progress.segments, progress.fields = [], []
             progress.indexed_from = value_of(progress.watermark)
             self._index(feed, window.unless(dropped), hashed, None)
+        if feed.upserts:
+            progress.postdated = self._postdated(feed, window.unless(dropped))
 
     def _is_known_otherwise(self, feed: FeedState) -> bool:
         """After an edit, the next run would not know changed records as this one has."""

@@ -16,7 +16,7 @@ Edit = Callable[[FeedState], None]
 
 
 def reset(feed: FeedState) -> None:
-    feed.progress = Progress(trusted=True)
+    feed.progress = Progress(trusted=True, emptied=True)
 
 
 def adopt(feed: FeedState) -> None:
@@ -37,7 +37,7 @@ def setting(value: str) -> Edit:
         saved = feed.progress.cursor if feed.progress.field == reader.incremental.field else None
         if saved and _kind(saved.value) not in ("text", _kind(start.value)):
             raise JobError(f'"{value}" cannot be compared with the cursor "{saved.cursor}".')
-        feed.progress = Progress(reader.incremental.field, start, trusted=True)
+        feed.progress = Progress(reader.incremental.field, start, trusted=True, emptied=True)
         feed.target.foreign = True
 
     return edit

@@ -12,7 +12,7 @@ from levada_engine.state.model import Anchor
 from levada_toolkit.columns import columns_of
 
 ANCHORS = 8
-_FIELDS = 32
+_FIELDS, _MANY = 32, 3
 _LINK = r"://|\?[\w-]+="
 # `altered`: the same records, though none is as it was. `other`: their keys name other records.
 Verdict = Literal["same", "altered", "other", "unknown"]
@@ -52,7 +52,9 @@ def telling(anchors: list[Anchor]) -> list[Anchor]:
     return [Anchor(a.key, a.cursor, {n: a.fields[n] for n in names[:_FIELDS]}) for a in anchors]
 
 
-def verdict(saved: Sequence[Anchor], found: Iterable[Anchor], keyed: bool, strict: bool) -> Verdict:
+def verdict(
+    saved: Sequence[Anchor], found: Iterable[Anchor], keyed: bool, strict: bool, went_back: bool
+) -> Verdict:
     """For a read in which no record is as it was delivered.
 
     Without keys, a record is `found` by its cursor. If `strict`, a key alone proves nothing.
@@ -63,7 +65,8 @@ def verdict(saved: Sequence[Anchor], found: Iterable[Anchor], keyed: bool, stric
     if keyed and not (strict and saved[0].fields):
         return "same"
     tell_apart = len({next(iter(old.fields.values()), "") for old in saved}) == len(saved)
-    agrees = any if tell_apart else all
+    # One field may agree by chance, among few records, or because it is made from the key.
+    agrees = any if tell_apart and not (strict and (went_back or len(saved) < _MANY)) else all
     shared = (
         [new.fields[name] == cell for name, cell in old.fields.items() if name in new.fields]
         for old, new in pairs

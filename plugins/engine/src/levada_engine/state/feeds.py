@@ -146,7 +146,7 @@ class FeedState:
     @property
     def starts_over(self) -> bool:
         """Whether the user has asked for records that may have been delivered before."""
-        return self.progress.trusted and not (self.progress.cursor or self.progress.files)
+        return self.progress.trusted and self.progress.emptied
 
     def part_ways(self, cause: str = "") -> None:
         """The job selects other records than its feed did. Only an upsert may just begin anew."""
@@ -194,9 +194,13 @@ class FeedState:
     def _is_alike(self, other: Feed) -> bool:
         return other.signature.transforms in ("", self.signature.transforms)
 
+    @property
+    def _servers(self) -> set[str]:
+        return {self.signature.digests.server, *(self.saved.servers if self.saved else ())}
+
     def _may_overlap(self, other: Feed) -> bool:
         old, new = other.signature.digests, self.signature.digests
-        same_place = (old.source, old.server) == (new.source, new.server)
+        same_place = old.source == new.source and not self._servers.isdisjoint(other.servers)
         is_anothers = self.signature.login.is_anothers(other.signature.login)
         return old.target == new.target and not is_anothers and (same_place or self.is_first)
 
@@ -299,6 +303,7 @@ class FeedState:
         """Writes its new segments. False if nothing about it has changed."""
         self.progress.drops_by_date |= self.dropped is not None
         self.on_finish()
+        self.progress.emptied &= self.progress.trusted
         if self.outputs and self.route.transforms:
             made = index.write_all(self.shelf, self.outputs)
             self.progress.outputs += [structs.replace(each, high=self.high) for each in made]
@@ -317,7 +322,8 @@ class FeedState:
         self.outdated -= index.keys_of(self.progress.segments + self.progress.outputs)
         highs = [segment.high or "" for segment in self.progress.segments]
         high = max(highs, key=self.order, default=None) if all(highs) else None
-        return Feed(self.signature, self.shelf.save(self.progress), self.target.job, high)
+        keys = self.shelf.save(self.progress)
+        return Feed(self.signature, keys, self.target.job, high, sorted(self._servers))
 
 
 def _new_key() -> str:

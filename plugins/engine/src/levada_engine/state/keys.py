@@ -16,7 +16,7 @@ from levada_toolkit.columns import Column, batch_of, columns_of, empty_batch, me
 from levada_toolkit.projection import Projection
 from levada_toolkit.strings import only
 
-_OWN_ID = ("id", "_id", "uuid")
+OWN_ID = ("id", "_id", "uuid")
 _AN_ID = re.compile(r"(?i:(.*[_ .])?(id|seq))|.*[a-z]I[dD]")
 
 
@@ -33,7 +33,7 @@ def stated_keys(feed: FeedState, schema: pa.Schema) -> list[str]:
 
 def likely_keys(schema: pa.Schema, cursor: Cursor) -> list[str]:
     """For records without stated keys: their id, or failing that, the cursor alone."""
-    return [name for name in schema.names if name.lower() in _OWN_ID][:1] or [cursor.name]
+    return [name for name in schema.names if name.lower() in OWN_ID][:1] or [cursor.name]
 
 
 def is_id(name: str) -> bool:

@@ -100,6 +100,7 @@ class Progress(Struct, omit_defaults=True):
     drops_by_date: bool = False  # Whether a transform with a date placeholder has dropped records.
     indexed_from: str | None = None  # Of records behind this cursor the segments know nothing.
     trusted: bool = False  # The user vouches for it, so the next run asks for no evidence.
+    emptied: bool = False  # By the user, who wants records that may have been delivered before.
     format_1: str | None = None  # That format's digests of the records at the cursor.
 
 
@@ -108,6 +109,7 @@ class Feed(Struct, omit_defaults=True):
     progress: list[str] = []  # Its keys on the shelf.
     job: str = ""  # A digest of its name, to tell an edit from a second job.
     high: str | None = None  # Of all its segments.
+    servers: list[str] = []  # Digests of each address at which its source has been found.
 
 
 class Head(Struct):

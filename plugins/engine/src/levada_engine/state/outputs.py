@@ -5,12 +5,17 @@ they overlap only in the results that both have made of one source record.
 """
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from levada_engine.running.scratch import Scratch
+from levada_engine.state import index
 from levada_engine.state.digests import DIGEST, digests_of, hashed, names_of
+from levada_engine.state.feeds import FeedState
+from levada_engine.state.index import Flags, Segment
+from levada_engine.state.model import Progress
 from levada_toolkit.columns import POSITION
 from levada_toolkit.file_reader import FILE_NAME
 
@@ -32,6 +37,23 @@ def output_digests(records: Iterable[pa.RecordBatch], sources: Scratch) -> Itera
         # An unchanged record keeps its digest, as in a selection that has no transforms.
         unchanged = pc.equal(origins, own).fill_null(False)
         yield pc.if_else(unchanged, own, hashed(pairs.to_pylist()))
+
+
+def delivered_by_others(feed: FeedState, outputs: Scratch) -> Flags:
+    """Of equal records, the target has as many as the feed that has met the most."""
+
+    def near(progress: Progress, segments: list[Segment]) -> Iterator[pa.Array]:
+        return (index.read(feed.shelf, segment) for segment in feed.near(progress, segments))
+
+    found, scratch, own = Flags(outputs.rows), feed.context.scratch, feed.progress
+    if others := [] if feed.starts_over else list(feed.others(alike=False)):
+        met, earlier = scratch(), own.outputs if feed.route.transforms else own.segments
+        for digests in chain(near(own, earlier), outputs):
+            met.add(digests)
+        for other in others:
+            known = index.match(met, near(other, other.outputs), scratch)
+            found = found.either(Flags(known[len(known) - len(found) :]))
+    return found
 
 
 def _span(positions: pa.Array) -> tuple[int, int]:

@@ -19,7 +19,7 @@ from levada_engine.running.ledger import Ledger
 from levada_engine.running.looking import looking
 from levada_engine.running.records import Records, Spooled
 from levada_engine.running.scratch import Scratch
-from levada_engine.state import index, upgrade
+from levada_engine.state import upgrade
 from levada_engine.state.by_cursor import CursorIncrement
 from levada_engine.state.by_file import FileIncrement
 from levada_engine.state.feeds import FeedState, TargetState
@@ -27,7 +27,7 @@ from levada_engine.state.increment import Increment
 from levada_engine.state.index import Flags
 from levada_engine.state.model import HEAD, Progress, head_of
 from levada_engine.state.needs import need_of, refuse_mixture, transforms_between, upserts
-from levada_engine.state.outputs import output_digests
+from levada_engine.state.outputs import delivered_by_others, output_digests
 from levada_engine.state.read_back import held_among
 from levada_engine.state.shelves import Shelf, StoreShelf, TargetShelf
 from levada_engine.state.signature import Route, has_dates, signature_of, target_key
@@ -161,7 +161,7 @@ class Delta:
         """Raises if an edit of the job leaves it unclear where to read on."""
         for feed in self.feeds.values():
             if self._scope.job.request.full_refresh:
-                feed.progress, feed.is_first = Progress(trusted=True), False
+                feed.progress, feed.is_first = Progress(trusted=True, emptied=True), False
             elif feed.relation == "edited":
                 feed.part_ways()
             elif feed.signature.name and feed.saved:  # Its name vouches for any edit.
@@ -243,30 +243,19 @@ class Delta:
 
     def _not_from_others(self, records: Spooled) -> Flags:
         context, own = self._context, list(self._own())
-        sources, incoming, delivered = (context.scratch() for _ in range(3))
+        sources, outputs = context.scratch(), context.scratch()
         for batch in self._new_contents():
             sources.add(batch)
         for digests in output_digests(records, sources):
-            incoming.add(digests)
-        near = {  # By their place, as two feeds may have equal segments.
-            (id(other), number): segment
-            for feed in own
-            for other in (() if feed.starts_over else feed.others(alike=False))
-            for number, segment in enumerate(other.outputs)
-            if feed.near(other, [segment])
-        }
-        known = (index.read(self.shelf, segment) for segment in near.values())
-        found = index.match(incoming, known, context.scratch)
+            outputs.add(digests)
+        found = Flags(outputs.rows)
+        for feed in (feed for feed in own if any(feed.new)):
+            feed.outputs, found = outputs, found.either(delivered_by_others(feed, outputs))
         if count := found.count(1):
             context.note(
                 f"{count:,} records are left out, as another selection has delivered them already."
             )
-        wanted = Flags(b"\1" * len(found)).unless(found)
-        for digests in wanted.chosen(incoming):
-            delivered.add(digests)
-        for feed in (feed for feed in own if any(feed.new)):
-            feed.outputs = delivered
-        return wanted
+        return Flags(b"\1" * len(found)).unless(found)
 
     def _from_new_rows(self, records: Spooled) -> Flags:
         if merging := self._merging():

@@ -96,7 +96,7 @@ def _progress(reader: Reader, state: dict[str, Any]) -> Progress:
         return Progress(state.get("field", "?"))
     cursor = Cursor(reader, options)
     if "value" not in state:
-        return Progress(options.field, start=cursor.mark(state["cursor"]), trusted=True)
+        return Progress(options.field, cursor.mark(state["cursor"]), trusted=True, emptied=True)
     top = low = Mark(state["cursor"], state["value"])
     if options.lookback and state["floor"] != state["value"]:
         span = duration_of(options.lookback)

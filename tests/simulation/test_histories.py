@@ -1,0 +1,33 @@
+"""A quick set of histories. `python -m tests.bench.histories` runs more."""
+
+import pytest
+
+from tests.simulation.drawing import Fault, simulate
+from tests.simulation.history import Services
+
+# For each rule, the jobs that depend on it, so that few histories are needed.
+NARROWED = {
+    "state with the target": {"modes": ["append"], "targets": ["files"]},
+    "compare-and-swap": {"modes": ["append"], "targets": ["files"], "sources": ["files"]},
+    "feed by selection": {"modes": ["append"], "targets": ["sqlite"], "sources": ["sqlite"]},
+    "watermark": {"modes": ["append"], "targets": ["sqlite"], "sources": ["sqlite"]},
+    "delta is not the whole": {"modes": ["replace_by"], "targets": ["sqlite"]},
+    "delivery set": {"modes": ["full append"], "targets": ["rest without keys"]},
+}
+
+
+@pytest.fixture(scope="module")
+def services():
+    with Services() as found:
+        yield found
+
+
+def test_every_target_holds_what_the_model_does(services):
+    simulate(services, 16, seed_number=1)
+    assert all(services.tally[each] for each in ("kills", "failures", "races", "lost homes"))
+
+
+@pytest.mark.parametrize("rule", NARROWED)
+def test_it_notices_a_rule_that_is_switched_off(services, rule):
+    with pytest.raises(Fault, match=r"doubled|missing|again|stale|nothing was new"):
+        simulate(services, 100, 1, rule, **{"sources": ["sqlite", "rest"]} | NARROWED[rule])
