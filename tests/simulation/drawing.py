@@ -42,14 +42,14 @@ _CHANGES = [
     _event("set_machine_clock", _one_of(0, HOUR, -HOUR, 3 * DAY, -3 * DAY)),
 ]
 _RUNS = [
-    *[_event("run", _SELECTED, st.booleans())] * 3,
-    *[_event("run_killed", _SELECTED, _MOMENT)] * 3,
-    _event("run_twice", _SELECTED),
-    _event("run_failing", _SELECTED, _MOMENT.map(lambda m: m._replace(side="before"))),
-    _event("run_refused", _SELECTED, _NTH, st.just(False), _one_of(400, 429, 502)),
-    _event("run_refused", _SELECTED, _NTH, st.just(True), st.just(502)),
-    _event("run_while_updating", _SELECTED, st.lists(_WHICH, min_size=1, max_size=3)),
-    _event("run_with_rival", _SELECTED, _BEFORE_COMMIT, st.booleans()),
+    *[("run", _SELECTED, st.booleans())] * 3,
+    *[("run_killed", _SELECTED, _MOMENT)] * 3,
+    ("run_twice", _SELECTED),
+    ("run_failing", _SELECTED, _MOMENT.map(lambda m: m._replace(side="before"))),
+    ("run_refused", _SELECTED, _NTH, st.just(False), _one_of(400, 429, 502)),
+    ("run_refused", _SELECTED, _NTH, st.just(True), st.just(502)),
+    ("run_while_updating", _SELECTED, st.lists(_WHICH, min_size=1, max_size=3)),
+    ("run_with_rival", _SELECTED, _BEFORE_COMMIT, st.booleans()),
 ]
 
 
@@ -68,8 +68,9 @@ def replay(services, setup, events, without=""):
             getattr(history, name)(*arguments)
 
 
-def simulate(services, histories, seed_number, without="", nights=7, **narrowed):
-    """Raises Fault at the first history that goes wrong. `narrowed` is for `setups`."""
+def simulate(services, histories, seed_number, without="", nights=7, runs=(), **narrowed):
+    """Raises Fault at the first history that goes wrong. `runs` and `narrowed` restrict them."""
+    kinds = [_event(*each) for each in _RUNS if each[0] in (runs or each[:1])]
 
     class Nights(RuleBasedStateMachine):
         history = None
@@ -79,7 +80,7 @@ def simulate(services, histories, seed_number, without="", nights=7, **narrowed)
             self.history, self.events, self.is_sound = History(setup, services, without), [], True
             self.happen(first)
 
-        @rule(changes=st.lists(_weighted(_CHANGES), min_size=2, max_size=6), run=_weighted(_RUNS))
+        @rule(changes=st.lists(_weighted(_CHANGES), min_size=2, max_size=6), run=_weighted(kinds))
         def night(self, changes, run):
             self.happen(*changes, run)
 

@@ -9,9 +9,9 @@ RULES = {
     "compare-and-swap": (f"{_STATE}.feeds.FeedState.check", lambda *_: None),
     "feed by selection": (
         f"{_STATE}.feeds.find_feed",
-        lambda feeds, _: next(((key, "same") for key in feeds), None),
+        lambda feeds, *_: next(((key, "same") for key in feeds), None),
     ),
-    "watermark": (f"{_STATE}.watermark.Clock.behind", lambda _, top, __: top),
+    "watermark": (f"{_STATE}.watermark.Clock.behind", lambda _, top, *__: top),
     "delta is not the whole": (f"{_STATE}.planning.need_of", lambda *_: "row"),
     "delivery set": ("levada_engine.resume.tracking.Tracker.missing", lambda _, due, *__: due),
 }

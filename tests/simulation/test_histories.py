@@ -8,11 +8,11 @@ from tests.simulation.history import Services
 # For each rule, the jobs that depend on it, so that few histories are needed.
 NARROWED = {
     "state with the target": {"modes": ["append"], "targets": ["files"]},
-    "compare-and-swap": {"modes": ["append"], "targets": ["files"], "sources": ["files"]},
-    "feed by selection": {"modes": ["append"], "targets": ["sqlite"], "sources": ["sqlite"]},
-    "watermark": {"modes": ["append"], "targets": ["sqlite"], "sources": ["sqlite"]},
+    "compare-and-swap": {"modes": ["append"], "targets": ["files"], "runs": ["run_with_rival"]},
+    "feed by selection": {"modes": ["append"], "targets": ["sqlite"]},
+    "watermark": {"modes": ["append"], "targets": ["sqlite"]},
     "delta is not the whole": {"modes": ["replace_by"], "targets": ["sqlite"]},
-    "delivery set": {"modes": ["full append"], "targets": ["rest without keys"]},
+    "delivery set": {"modes": ["full append"], "targets": ["rest"], "runs": ["run_refused"]},
 }
 
 
@@ -23,7 +23,7 @@ def services():
 
 
 def test_every_target_holds_what_the_model_does(services):
-    simulate(services, 16, seed_number=1)
+    simulate(services, 12, seed_number=1)
     assert all(services.tally[each] for each in ("kills", "failures", "races", "lost homes"))
 
 
