@@ -27,6 +27,7 @@ def outcome(path):
     [
         (CORNER, 2),
         (PENDING, 3),
+        ([*CORNER, [], ["kind", "count", "share", "tax"], ["x", 1, 2, 3]], ["1", "5"]),
         ([[None, "colour"], ["x", "red"], ["y", "blue"]], ["1", "2"]),
         ([[None, "a"], ["Ana", "n/a"], ["Rui", 5]], 2),
         ([["Account", "Main"], ["By", "Ana"], ["sku", "lot", "net"], ["x", "p", 5]], 1),

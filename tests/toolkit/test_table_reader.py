@@ -34,7 +34,7 @@ def firsts(loaded):
 @pytest.mark.parametrize(
     ("rows", "said"),
     [
-        ([HEAD, [None, None, "EUR"], *BODY], "2: the units"),
+        ([HEAD, [None, None, "%"], *BODY], "2: the units"),
         ([HEAD, ["unit", "yyyy-mm-dd", "(€)"], *BODY], "2: the units"),
         ([HEAD, *BODY, ["Total", None, 60.75]], "5: totals"),
         ([HEAD, *BODY, [None, None, 60.75]], "5: totals"),
@@ -97,8 +97,9 @@ def test_subtotals_are_not_loaded_unasked(read):
     assert "`totals_row: keep`" in failure(read, rows)
 
 
-def test_a_first_table_is_not_the_title_of_a_second(read):
-    first = [["sku", "units"], ["A-1", 5], ["A-2", 6]]
+@pytest.mark.parametrize("gap", [[], [[], ["Fruit"]]])
+def test_a_first_table_is_not_the_title_of_a_second(read, gap):
+    first = [["sku", "units"], ["A-1", 5], *gap, ["A-2", 6]]
     assert "`header_row: 1`" in failure(read, [*first, [], [*HEAD, "tax"], [*BODY[0], 1]])
 
 

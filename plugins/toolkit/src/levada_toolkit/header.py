@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate, groupby, pairwise
+from itertools import pairwise
 from typing import NamedTuple
 
 from levada_toolkit.files.cell_kinds import Relation, is_value, kind_of, relation
@@ -208,6 +208,7 @@ class _Reading:
         return len(above.filled) + lacks_corner >= len(names)
 
     def _weight_of_cells(self) -> int:
+        """Names differ from their columns and from each other, and are worded as names."""
         row, words = self.row, self.row.words
         return (
             ("names" in self._found)
@@ -221,6 +222,7 @@ class _Reading:
         )
 
     def _weight_of_shape(self) -> int:
+        """A header is as wide as its records, and separated as they are."""
         row, below, last = self.row, self._below, max(self._used, default=-1)
         if not below:
             return -6
@@ -237,11 +239,11 @@ class _Reading:
         )
 
     def _weight_of_place(self) -> int:
+        """A header comes first, or after narrower rows and a gap; a gap follows a title."""
         row = self.row
         is_phrase = not row.common_share and " " in "".join(row.words)
-        is_usual = not (self._above or is_phrase or row.has_values) and self._used <= set(
-            row.filled
-        )
+        is_full = self._used <= row.filled.keys()
+        is_usual = is_full and not (self._above or is_phrase or row.has_values)
         has_spare = not self._counts.keys() >= row.filled.keys()
         is_odd = row.has_values or has_spare or (is_phrase and len(row.filled) == 1)
         has_gap = bool(self._later) and self._later[0].apart
@@ -304,21 +306,31 @@ class _Reading:
 
 def _holds_table(rows: Sequence[Row]) -> bool:
     """Whether some of the rows are more alike than the lines of a title are."""
-    blocks = accumulate(row.apart and index > 1 for index, row in enumerate(rows))
-    lines = [(block, row) for block, row in zip(blocks, rows, strict=True) if not row.is_remark]
-    for _, group in groupby(lines, lambda line: (line[0], len(line[1].filled) > 1)):
-        top, *below = (row for _, row in group)
-        if below and (top.common_share > 0.5 or (len(top.filled) > 2 and not top.has_values)):
+    lone, pairs, wide = (
+        [row for row in rows if min(len(row.filled), 3) == count and not row.is_remark]
+        for count in (1, 2, 3)
+    )
+    if len(wide) > 2 or (len(wide) == 2 and not wide[0].has_values):
+        return True
+    corners = [row for row in lone if pairs and max(pairs[-1].filled) in row.filled]
+    is_list = sum(" ".join(row.words).count(" ") for row in lone[1:]) < len(lone)
+    return any(
+        _heads_like_rows(top, group[index + 1 :])
+        for group in (corners[-1:] + pairs, lone * is_list)
+        for index, top in enumerate(group[:-1])
+        if not top.has_values
+    )
+
+
+def _heads_like_rows(top: Row, below: Sequence[Row]) -> bool:
+    """Keys are all text, and their values of mixed kinds; a table's columns are each of one."""
+    for at in top.filled:
+        kinds = [kind_of(row.filled[at]) for row in below if at in row.filled]
+        is_key = kinds[:1] == ["text"] and at < max(top.filled)
+        least = 4 if {"text", "date"} & set(kinds) else 2
+        if len(set(kinds)) == 1 and len(kinds) >= least and not is_key:
             return True
-        for at in list(top.filled)[:_CELLS]:
-            cells = [row.filled[at] for row in below if at in row.filled]
-            kind, *others = {*map(kind_of, cells)} or {"missing"}
-            is_prose = len(top.filled) == 1 and "".join(cells).count(" ") > len(cells)
-            is_key = kind == "text" and at < max(top.filled)
-            least = 4 if kind in ("text", "date") else 2
-            if len(cells) >= least and not (others or is_prose or is_key):
-                return True
-    return False
+    return top.common_share > 0.5
 
 
 def _steps(row: Row) -> list[float]:

@@ -45,7 +45,7 @@ def relation(cell: str, column: Sequence[str]) -> Relation:
     values = len(kinds) - texts - kinds.count("missing")
     if kind in ("year", "date") and kinds.count(kind) * 2 <= values:
         return "names_most" if values else "unknown"
-    if cell.endswith("%") and values and not any(other.endswith("%") for other in column):
+    if kind == "number" and values and cell[-1] == "%" and "%" not in "".join(column):
         return "names_most"  # A percentile.
     if kind != "text":
         if kind == "missing":
