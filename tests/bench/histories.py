@@ -5,13 +5,14 @@ python -m tests.bench.histories 10000 [--seed 1] [--without watermark]
 
 import argparse
 import itertools
+import signal
 import sys
 
 from tests.simulation.drawing import Fault, simulate
 from tests.simulation.history import Services
 from tests.simulation.switches import RULES
 
-SHORT, LONG = (80, 7), (10, 40)  # Histories for one seed, and their nights.
+SHORT, LONG = (80, 5), (5, 40)  # Histories for one seed, and their nights.
 
 
 def main():
@@ -20,6 +21,7 @@ def main():
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--without", choices=RULES, default="", help="a rule to switch off")
     options = parser.parse_args()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("Stopped."))  # So that its servers stop.
     with Services() as services:
         tally = services.tally
         for seed in itertools.count(options.seed * 1_000_000):

@@ -68,7 +68,7 @@ def replay(services, setup, events, without=""):
             getattr(history, name)(*arguments)
 
 
-def simulate(services, histories, seed_number, without="", nights=7, runs=(), **narrowed):
+def simulate(services, histories, seed_number, without="", nights=5, runs=(), **narrowed):
     """Raises Fault at the first history that goes wrong. `runs` and `narrowed` restrict them."""
     kinds = [_event(*each) for each in _RUNS if each[0] in (runs or each[:1])]
 

@@ -61,6 +61,7 @@ class History(ExitStack):
         self._needs_its_home = setup.state == "home" and bool(stateless)
         self._edits, self._home, self._skew, self._name = set(), 0, 0, 0
         self._unfinished = defaultdict(list)  # For each region, what such calls were shown.
+        self._last_region = None
         self._in_doubt = set()  # The regions for which an API may have left one.
         self._may_ask = self._was_reset = self._just_arrived = False
 
@@ -77,8 +78,11 @@ class History(ExitStack):
         self._world.delete(which)
 
     def begin(self, region):
+        """A transaction stays open, and a later one commits."""
         self._world.uncommitted.append(record := self._world.new(region))
         self._source.begin(record)
+        self.pass_time(1, 0)
+        self.insert(region, 1, 0)
 
     def commit(self, is_due=lambda record: True):
         for record in list(filter(is_due, self._world.uncommitted)):
@@ -217,6 +221,9 @@ class History(ExitStack):
 
     def _follow(self, call, ending):
         """Does what the message says, as a user would who has looked at source and target."""
+        if "for another selection. Run that one again" in ending.error:
+            self.run(min(self._in_doubt - {call.region}))
+            return True
         if named := re.search(r"levada resolve (\S+) --delivered", ending.error):
             rows = self._world.rows(call.region)
             has_all = not any(model.lacks(call.region, rows) for model in self._models)
@@ -236,7 +243,9 @@ class History(ExitStack):
         region = "all" if self.setup.mode == "sum" or self.setup.selects_by == "nothing" else region
         file = self._folder / ("moved.json" if "file" in self._edits else "job.json")
         file.write_text(json.dumps(self._job()))
-        resume = resume and bool(self._unfinished[region])
+        # To resume a run that had committed does not undo what has replaced its rows since.
+        is_latest = self.setup.appends or region == self._last_region
+        resume, self._last_region = resume and is_latest and bool(self._unfinished[region]), region
         home, clock = str(self._folder / f"home{self._home}"), self._world.now + self._skew
         return Call(str(file), region, home, clock, resume, self._without)
 
@@ -248,8 +257,9 @@ class History(ExitStack):
             reader["incremental"] = self._source.incremental
             if self._name:
                 reader["incremental"] = self._source.incremental | {"name": f"feed {self._name}"}
-        conditions = [WHERE] * (setup.selects_by == "filter") + ["id > 0"] * ("filter" in edits)
-        steps = [reader, *({"transform": "filter", "where": each} for each in conditions)]
+        steps = [reader]
+        if setup.selects_by == "filter":
+            steps.append({"transform": "filter", "where": WHERE + " and id > 0" * ("filter" in edits)})
         if setup.mode == "sum":
             steps[-1] = steps[-1] | {"name": "orders"}
             query = "select day as id, 'sum' as name, sum(v::int) as v from orders group by day"

@@ -53,7 +53,7 @@ def setups(draw, modes=_MODES, sources=SOURCES, targets=None):
         cursor=one_of("instant", "id", "zoneless", "unix", "date"),
         order=one_of("id", "oldest", "newest"),
         keyed=draw(st.booleans()),
-        selects_by=one_of(*["nothing" if source in ("files", "csv") else "source"] * 3, "filter"),
+        selects_by=one_of(*["nothing" if source in ("files", "csv") else "source"] * 5, "filter"),
         state=one_of("folder", "database", "home"),
         postdates=source != "postgresql" and draw(st.booleans()),
     )

@@ -41,8 +41,9 @@ class Sqlite(Source):
         options = {"read": "sql", "url": self.url(edits)}
         if self.setup.selects_by == "filter":
             return options | {"table": "source"}
+        where = WHERE + " and id > 0" * ("filter" in edits)
         gap = "\n  " if "layout" in edits else " "
-        return options | {"query": gap.join(["select *", "from source", "where", WHERE])}
+        return options | {"query": gap.join(["select *", "from source", "where", where])}
 
     def url(self, edits):
         return f"sqlite:///{self.folder}/source.db"
@@ -109,11 +110,12 @@ class Rest(Source):
         self.incremental["param"] = "since"
 
     def reader(self, edits):
+        query = {"region": "${region}"} | ({"status": "any"} if "filter" in edits else {})
         host = "localhost" if "host" in edits else "127.0.0.1"
         return {
             "read": "rest",
             "url": f"http://{host}:{self.services.api.server_port}/source",
-            "query": {"region": "${region}"} if self.setup.selects_by == "source" else {},
+            "query": query if self.setup.selects_by == "source" else {},
             "records": "data",
             "paginate": {"type": "cursor", "cursor_path": "next", "cursor_param": "after"},
             "retries": 0,
@@ -145,7 +147,8 @@ class Csv(Source):
         self._times = itertools.count(10**9)
 
     def reader(self, edits):
-        return {"read": "csv", "path": f"{self.folder}/in/*.csv"}
+        excluded = ["nothing"] * ("filter" in edits)
+        return {"read": "csv", "path": f"{self.folder}/in/*.csv", "exclude": excluded}
 
     def show(self):
         self._write("all", sorted(self.world.records, key=self.world.in_order))

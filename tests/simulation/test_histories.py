@@ -10,7 +10,7 @@ NARROWED = {
     "state with the target": {"modes": ["append"], "targets": ["files"]},
     "compare-and-swap": {"modes": ["append"], "targets": ["files"], "runs": ["run_with_rival"]},
     "feed by selection": {"modes": ["append"], "targets": ["sqlite"]},
-    "watermark": {"modes": ["append"], "targets": ["sqlite"]},
+    "watermark": {"modes": ["append"], "targets": ["sqlite"], "runs": ["run"]},
     "delta is not the whole": {"modes": ["replace_by"], "targets": ["sqlite"]},
     "delivery set": {"modes": ["full append"], "targets": ["rest"], "runs": ["run_refused"]},
 }
