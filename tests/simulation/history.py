@@ -259,7 +259,9 @@ class History(ExitStack):
                 reader["incremental"] = self._source.incremental | {"name": f"feed {self._name}"}
         steps = [reader]
         if setup.selects_by == "filter":
-            steps.append({"transform": "filter", "where": WHERE + " and id > 0" * ("filter" in edits)})
+            steps.append(
+                {"transform": "filter", "where": WHERE + " and id > 0" * ("filter" in edits)}
+            )
         if setup.mode == "sum":
             steps[-1] = steps[-1] | {"name": "orders"}
             query = "select day as id, 'sum' as name, sum(v::int) as v from orders group by day"
