@@ -21,7 +21,7 @@ def main():
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--without", choices=RULES, default="", help="a rule to switch off")
     options = parser.parse_args()
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit("Stopped."))  # So that its servers stop.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that its servers stop.
     with Services() as services:
         tally = services.tally
         for seed in itertools.count(options.seed * 1_000_000):
