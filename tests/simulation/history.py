@@ -164,7 +164,10 @@ class History(ExitStack):
             return True, 200
 
         with patch.object(self._source, "answer", answer):
-            if self.setup.mode == "sum":  # Of pages from several moments, until the next run.
+            # Such a result is made of pages from several moments, until the next run.
+            if self.setup.mode == "sum" or (
+                self.setup.mode == "replace_by" and not self.setup.keyed
+            ):
                 self._source.show()
                 machines.run(call)
                 for model in self._models:

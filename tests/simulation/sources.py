@@ -147,8 +147,8 @@ class Csv(Source):
         self._times = itertools.count(10**9)
 
     def reader(self, edits):
-        excluded = ["nothing"] * ("filter" in edits)
-        return {"read": "csv", "path": f"{self.folder}/in/*.csv", "exclude": excluded}
+        types = {"name": "text"} if "filter" in edits else {}
+        return {"read": "csv", "path": f"{self.folder}/in/*.csv", "types": types}
 
     def show(self):
         self._write("all", sorted(self.world.records, key=self.world.in_order))

@@ -30,6 +30,7 @@ from levada_engine.state.model import Anchor, Mark, value_of
 from levada_engine.state.ordering import by_cursor
 from levada_engine.state.survey import Survey
 from levada_engine.state.watermark import Clock, highest, lowest
+from levada_toolkit.columns import POSITION
 
 
 class CursorIncrement(Increment):
@@ -55,6 +56,27 @@ class CursorIncrement(Increment):
             self._read(splits, read, "again")
         for feed in self.feeds:
             self._choose(feed, feed in lost or feed.has_other_dates)
+        if self.reader.keys and self.feeds and all(feed.need == "all" for feed in self.feeds):
+            self._drop_older_versions(self._keys(self.feeds[0]))
+
+    def _drop_older_versions(self, keys: list[str]) -> None:
+        """A record that is updated while pages are read comes twice, and is among the newest."""
+        if not keys or (newest := self._survey.newest) is None:
+            return
+        own = identify(keys, None, newest)
+        first = pc.index_in(own.drop_null().unique(), own)
+        digests = self._each_row(("keys", *keys), self.valid, partial(identify, keys, None))
+        latest = newest[POSITION].take(first)
+        older = Flags.of(
+            pc.and_not(pc.is_in(each, own, skip_nulls=True), pc.is_in(positions, latest))
+            for each, positions in zip(digests, self.positions(), strict=True)
+        )
+        self.valid = self.valid.unless(older.unless(self._future()))
+        for feed in self.feeds:
+            feed.new = feed.new.both(self.valid)
+
+    def _future(self) -> Flags:
+        return self._survey.reaching(value_of(self._survey.marks()[0]), above=True)
 
     def _prepare(self, feed: FeedState) -> None:
         progress, feed.order = feed.progress, self.cursor.order
@@ -343,8 +365,7 @@ class CursorIncrement(Increment):
         """In separate segments, so that a later run loads only those that it can meet again."""
         progress, window, order = feed.progress, self._candidates(feed), self.cursor.order
         progress.indexed_from = None if feed.unindexed else progress.indexed_from
-        future = self._survey.reaching(value_of(self._survey.marks()[0]), above=True)
-        recent = fresh.both(window)
+        future, recent = self._future(), fresh.both(window)
         for part in (fresh.unless(window), recent.unless(future), recent.both(future)):
             self._index(feed, part, hashed, identities)
         mark = progress.watermark
