@@ -10,6 +10,7 @@ from itertools import islice
 
 from levada.errors import LevadaError
 from levada_csv.dialect import Dialect, grammar_of, usual_delimiter
+from levada_toolkit.columns import MAX_COLUMNS
 from levada_toolkit.header import Row, is_value
 
 _DELIMITERS = {",": "a comma", ";": "a semicolon", "\t": "a tab", "|": "a pipe"}
@@ -22,7 +23,9 @@ def first_rows(lines: Iterable[str], dialect: Dialect, first_line: int = 0) -> l
     reader, rows, line, apart = dialect.loose_rows(lines), [], 0, False
     with suppress(csv.Error):
         for cells in islice(reader, _ROWS):
-            row = Row.of(cells, first_line + line, apart, prose=", " in lines[line])
+            row = Row.of(
+                cells[: MAX_COLUMNS + 1], first_line + line, apart, prose=", " in lines[line]
+            )
             rows += [row] if row.filled else []
             line, apart = reader.line_num, not row.filled
     return rows
@@ -78,7 +81,7 @@ def is_plain(lines: list[str], dialect: Dialect) -> bool:
         return False
     if len(rows) < 2 or len(set(map(len, rows))) > 1 or not all(map(any, rows)):
         return False
-    top = Row.of(rows[0])
+    top = Row.of(rows[0][: MAX_COLUMNS + 1])
     if len(top.filled) < top.length or top.has_values:
         return False
     at = next((at for at, cell in enumerate(rows[1]) if is_value(cell)), None)

@@ -27,10 +27,9 @@ from levada_engine.state.keys import (
     stated_keys,
 )
 from levada_engine.state.model import Anchor, Mark, value_of
-from levada_engine.state.ordering import by_cursor
+from levada_engine.state.ordering import by_cursor, older_versions
 from levada_engine.state.survey import Survey
 from levada_engine.state.watermark import Clock, highest, lowest
-from levada_toolkit.columns import POSITION
 
 
 class CursorIncrement(Increment):
@@ -63,20 +62,11 @@ class CursorIncrement(Increment):
         """A record that is updated while pages are read comes twice, and is among the newest."""
         if not keys or (newest := self._survey.newest) is None:
             return
-        own = identify(keys, None, newest)
-        first = pc.index_in(own.drop_null().unique(), own)
         digests = self._each_row(("keys", *keys), self.valid, partial(identify, keys, None))
-        latest = newest[POSITION].take(first)
-        older = Flags.of(
-            pc.and_not(pc.is_in(each, own, skip_nulls=True), pc.is_in(positions, latest))
-            for each, positions in zip(digests, self.positions(), strict=True)
-        )
-        self.valid = self.valid.unless(older.unless(self._future()))
+        older = older_versions(newest, keys, zip(digests, self.positions(), strict=True))
+        self.valid = self.valid.unless(older.unless(self._survey.postdated()))
         for feed in self.feeds:
             feed.new = feed.new.both(self.valid)
-
-    def _future(self) -> Flags:
-        return self._survey.reaching(value_of(self._survey.marks()[0]), above=True)
 
     def _prepare(self, feed: FeedState) -> None:
         progress, feed.order = feed.progress, self.cursor.order
@@ -278,7 +268,7 @@ class CursorIncrement(Increment):
             feed.unindexed |= any(candidates.unless(self._survey.reaching(progress.indexed_from)))
         fresh = candidates.unless(self._by_identity(feed, known))
         if any(fresh):
-            feed.reaches, feed.high = self._reaching(fresh), self._highest(fresh)
+            feed.reaches, feed.high = self._reaching(fresh), self._survey.highest(fresh)
         if feed.upserts:
             feed.resends |= self._has_lost_a_version(feed, known)
             feed.new = candidates if feed.resends else self._with_later_versions(feed, fresh)
@@ -304,13 +294,10 @@ class CursorIncrement(Increment):
             return fresh
         if self._keys(feed) and not feed.route.transforms:
             keys = self._identities(feed, self._keys(feed), with_cursor=False)
-            late = fresh.unless(self._survey.reaching(self._highest(known)))
+            late = fresh.unless(self._survey.reaching(self._survey.highest(known)))
             wanted = pa.chunked_array(late.chosen(keys)).combine_chunks()
             later = later.both(Flags.of(pc.is_in(digests, wanted) for digests in keys))
         return fresh.either(later)
-
-    def _highest(self, rows: Flags) -> str:
-        return max(filter(None, self._survey.extremes(rows, pc.max)), key=self.cursor.order)
 
     def _finish(self, feed: FeedState, fresh: Flags, known: Flags) -> None:
         progress, candidates = feed.progress, self._candidates(feed)
@@ -365,7 +352,7 @@ class CursorIncrement(Increment):
         """In separate segments, so that a later run loads only those that it can meet again."""
         progress, window, order = feed.progress, self._candidates(feed), self.cursor.order
         progress.indexed_from = None if feed.unindexed else progress.indexed_from
-        future, recent = self._future(), fresh.both(window)
+        future, recent = self._survey.postdated(), fresh.both(window)
         for part in (fresh.unless(window), recent.unless(future), recent.both(future)):
             self._index(feed, part, hashed, identities)
         mark = progress.watermark

@@ -11,7 +11,7 @@ from levada_engine.running.records import Spooled, without_position
 from levada_engine.running.scratch import Scratch
 from levada_engine.state.cursor import Cursor, Cursors, reaches_point
 from levada_engine.state.index import Flags
-from levada_engine.state.model import Mark
+from levada_engine.state.model import Mark, value_of
 from levada_engine.state.watermark import LOOKBACK_RECORDS, Clock, highest
 from levada_toolkit.columns import POSITION, columns_of
 from levada_toolkit.forms import as_json
@@ -112,6 +112,12 @@ class Survey:
         """The lowest or highest cursor among these rows, in each batch."""
         for batch in rows.chosen(self._columns):
             yield batch["texts"][row_of(batch["values"], extreme)].as_py() if len(batch) else None
+
+    def postdated(self) -> Flags:
+        return self.reaching(value_of(self.marks()[0]), above=True)
+
+    def highest(self, rows: Flags) -> str:
+        return max(filter(None, self.extremes(rows, pc.max)), key=self.cursor.order)
 
     def lowest(self, rows: Flags) -> str | None:
         return min(filter(None, self.extremes(rows, pc.min)), key=self.cursor.order, default=None)
