@@ -100,7 +100,8 @@ class History(ExitStack):
 
     def reset_source(self):
         """It is emptied, and its ids start again."""
-        if self.setup.mode in ("append", "upsert") and self.setup.cursor == "id":
+        setup = self.setup
+        if setup.mode in ("append", "upsert") and setup.cursor == "id" and not setup.renames:
             self.commit()
             self._world.records, self._world.last_id = [], 0
             self._may_ask = True

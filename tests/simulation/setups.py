@@ -35,6 +35,11 @@ class Setup(NamedTuple):
         return not self.mode.startswith("full")
 
     @property
+    def renames(self):
+        """Such files only grow: one that is edited and renamed at once is a new file."""
+        return self.source == "files" and self.order == "id"
+
+    @property
     def appends(self):
         return self.mode.endswith("append")
 

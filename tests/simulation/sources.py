@@ -179,7 +179,7 @@ class Files(Csv):
     def disturb(self, how):
         if self._names:
             path = self.folder / "in" / f"{self._names[file := max(self._names)]}.csv"
-            if how == "touch":
+            if how == "touch" or not self.setup.renames:
                 self._touch(path)
             else:
                 self._names[file] += "r"

@@ -75,7 +75,7 @@ class World:
     def update(self, which):
         """An upsert sees v go 1, 2, 1, also under one cursor value. An append sees new versions."""
         setup = self.setup
-        if not self.records or (setup.cursor == "id" and setup.is_incremental):
+        if not self.records or setup.renames or (setup.cursor == "id" and setup.is_incremental):
             return
         old = self.records[-1 - which % len(self.records)]
         v = next(self._numbers) + 2 if setup.appends else 3 - old.v
@@ -87,7 +87,8 @@ class World:
         ]
 
     def delete(self, which):
-        if self.records and self.setup.mode != "sum":  # No cursor shows a delete.
+        # No cursor shows a delete, so a sum would stay as it is.
+        if self.records and self.setup.mode != "sum" and not self.setup.renames:
             gone = self.records[-1 - which % len(self.records)]
             self.records = [record for record in self.records if record.id != gone.id]
 

@@ -139,9 +139,9 @@ class Load:
     def digests(self, segments: Iterable[Segment]) -> Iterator[pa.Array]:
         return (index.read(self.shelf, segment) for segment in segments)
 
-    def take_over(self, key: str, log: LoadLog) -> None:
+    def take_over(self, key: str, log: LoadLog | None) -> None:
         """Goes on with the log of a load that had another name, when this one's is next saved."""
-        if not self.starts_over:
+        if log and not self.starts_over:
             self.log = msgspec.structs.replace(log, owner=self.log.owner)
         self._former = key
 
@@ -150,13 +150,14 @@ class Load:
 
     @property
     def is_moving(self) -> bool:
-        return bool(self._former)
+        """Whether it has another name or run than its saved log says."""
+        return bool(self._former) or (self.has_records and self.log.last_run != self._scope.run)
 
     def save(self) -> None:
         with self._lock:
             outdated = index.keys_of(segments_of(self._saved)) if self._saved else set()
             if self.name.call:  # `resolve` knows only the key.
-                self.log.name = self.name
+                self.log.name, self.log.last_run = self.name, self._scope.run
             self._store(self.log)
             if not self.is_listed or self._former:
                 self.shelf.swap(HEAD, self._list)

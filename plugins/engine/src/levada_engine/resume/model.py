@@ -33,6 +33,7 @@ class LoadLog(Struct, omit_defaults=True):
     run: str
     id: str  # With `sent`, it makes idempotency keys.
     sent: int = 0
+    last_run: str = ""  # That has worked on it.
     owner: str = ""  # The home and attempt that are delivering.
     beat: int = 0
     pinned: bool = False  # Its writer names its output after `run`.

@@ -145,6 +145,9 @@ class Tracker:
                 continue
             again = self._match(digests_over(*log.fields), load.digests(segments)).count(1)
             found = kinship(name, load.name, again / sum(segment.rows for segment in segments))
+            if found != "same" and self._writer.repeatable:  # To forget it doubles nothing.
+                load.take_over(key, None)
+                return False
             if found == "other" or (found == "unclear" and load.starts_over):
                 continue
             is_vouched = found == "unclear" and self._scope.job.request.resume

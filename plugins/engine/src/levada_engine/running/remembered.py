@@ -52,7 +52,7 @@ class Remembered:
         in_store = isinstance(load.shelf, StoreShelf)
 
         def is_retried(log: LoadLog) -> bool:
-            return log.run == scope.run or takes_any
+            return log.last_run == scope.run or takes_any
 
         try:
             owner = scope.owner if in_store and not request.dry_run else ""
