@@ -3,7 +3,6 @@
 import pytest
 
 from tests.simulation.drawing import Fault, simulate
-from tests.simulation.history import Services
 
 # For each rule, the jobs that depend on it, so that few histories are needed.
 NARROWED = {
@@ -14,12 +13,6 @@ NARROWED = {
     "delta is not the whole": {"modes": ["replace_by"], "targets": ["sqlite"]},
     "delivery set": {"modes": ["full append"], "targets": ["rest"], "runs": ["run_refused"]},
 }
-
-
-@pytest.fixture(scope="module")
-def services():
-    with Services() as found:
-        yield found
 
 
 def test_every_target_holds_what_the_model_does(services):
