@@ -50,6 +50,10 @@ HISTORIES = {
         {"mode": "upsert", "cursor": "id"},
         [NORTH, ("run_refused", "all", 1, False, 502), ("reset_source",)],
     ),
+    "the only id begins again, with some of its old values": (
+        {"cursor": "id", "keyed": False},
+        [("insert", "north", 1, 0), ALL, ("reset_source",), ("insert", "north", 1, 0)],
+    ),
     "an unfinished upsert is edited": (
         {"mode": "upsert", "source": "csv", "selects_by": "filter"},
         [NORTH, ALL, ("insert", "north", 1, 0), UNSETTLED, ("edit", "filter"), ("delete", 0)],

@@ -211,7 +211,8 @@ class CursorIncrement(Increment):
             return "same"
         if not progress.anchors:
             return "same" if any(self._survey.reaching(progress.cursor.value)) else "unknown"
-        strict = keys == [self.cursor.name] or feed.relation == "moved" or feed.has_other_dates
+        is_counter = keys == [self.cursor.name] or self._counts_ids(feed)
+        strict = is_counter or feed.relation == "moved" or feed.has_other_dates
         saved = pa.array([bytes.fromhex(anchor.key) for anchor in progress.anchors], "binary")
         identities = self._identities(feed, keys, with_cursor=False)
         again = Flags.of(pc.is_in(digests.cast("binary"), saved) for digests in identities)

@@ -67,10 +67,10 @@ def verdict(
     tell_apart = len({next(iter(old.fields.values()), "") for old in saved}) == len(saved)
     # One field may agree by chance, among few records, or because it is made from the key.
     agrees = any if tell_apart and not (strict and (went_back or len(saved) < _MANY)) else all
-    shared = (
+    shared = [
         [new.fields[name] == cell for name, cell in old.fields.items() if name in new.fields]
         for old, new in pairs
-    )
+    ]
     if any(same and agrees(same) for same in shared):
         return "same" if keyed or len(saved) == 1 else "altered"
-    return "other" if keyed else "unknown"
+    return "other" if keyed or (strict and tell_apart and any(map(any, shared))) else "unknown"
