@@ -47,6 +47,8 @@ STYLES = {
     "rare id": ("", paged("since_id", "id")),
     "own id": ("?since_id=100", paged("since_id", "id")),
     "foreign": ("", paged("seite", "page", lambda p, at, _: {"seite": at // 20 + 1, "v": p})),
+    "blank cursor": ("", paged("page", "page", lambda p, *_: {"v": p, "cursor": None})),
+    "odd size": ("", paged("skip", "offset", size=12)),
     "tiny": ("", paged("offset", "offset", size=3)),
     "echo": ("", paged("startAt", "offset", lambda p, at, _: {"startAt": at, "total": 57, "v": p})),
     "from 1": ("", paged("startIndex", "offset1", lambda p, at, _: {"startIndex": at + 1, "v": p})),
@@ -107,6 +109,17 @@ def test_one_page_succeeds_quietly(serve, refusal, count):
 def test_a_page_that_calls_itself_the_last_costs_one_request(serve, word):
     api = serve({"v": rows(*range(7))} | word)
     assert (len(ids(api.url)), len(api.requests)) == (7, 1)
+
+
+def test_a_reply_that_a_larger_limit_shows_to_be_cut_fails(serve):
+    api = serve(lambda request: rows(*ALL[: int(request.query.get("limit", 20))]))
+    assert "larger page" in failure(api.url)
+
+
+def test_copy_asks_for_the_first_page_of_a_json_address_once(serve, levada):
+    api = serve(STYLES["token"][1])
+    levada("copy", f"{api.url}/trees.json", "out.jsonl")
+    assert (loaded(), len(api.requests)) == (rows(*ALL), 3)
 
 
 def test_no_probe_leaves_the_origin(serve):

@@ -85,10 +85,10 @@ def test_each_record_that_existed_throughout_arrives_once(serve, kind, style, id
     table.check()
 
 
-@pytest.mark.parametrize("style", ["total", "link"])
+@pytest.mark.parametrize("style", ["total", "link", "bare"])
 def test_a_delete_may_empty_the_last_page(serve, style):
     table = Table(records("random", 2 * SIZE + 1), style, {3: lambda listed: listed.pop(0)})
-    paginate = {"type": "page", "start": 1} if style == "total" else None
+    paginate = {"type": "page", "start": 1} if style != "link" else None
     assert load(serve(table).url, paginate=paginate, concurrency=1).error is None
     table.check()
 

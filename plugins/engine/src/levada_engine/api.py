@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import ExitStack, contextmanager
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
@@ -53,6 +53,7 @@ def run(
     return report
 
 
+@contextmanager
 def sample(
     source: Where | Mapping[str, Any],
     options: Mapping[str, Any] | None = None,
@@ -62,20 +63,25 @@ def sample(
     limit: int | None = None,
     form: Form = "nested",
     profile: str | None = None,
-) -> "AbstractContextManager[dict[str, Sample]]":
+) -> "Iterator[dict[str, Sample]]":
     """The tables of a source, or of a job's step, with at most `limit` rows read of each."""
     from levada_engine.running.sampling import sample_job
 
     options, bind = dict(options or {}), {}
-    if not isinstance(source, Mapping) and (
-        "read" in options or not shorthand.is_job_file(os.fspath(source))
-    ):
-        source = {"steps": [probing.source_step(os.fspath(source), options)]}
-    elif options := {k: v for k, v in options.items() if k != "table" or not (table := v)}:
-        job = load_mapping(_request(source, params, profile=profile), needs_target=False)
-        bind = {step or next(iter(job.steps)): options}
-    job = load_mapping(_request(source, params, bind=bind, profile=profile), needs_target=False)
-    return sample_job(job, step, table, limit, form)
+    with ExitStack() as spools:
+        with ExitStack() as trial:
+            if not isinstance(source, Mapping) and (
+                "read" in options or not shorthand.is_job_file(os.fspath(source))
+            ):
+                reading = trial.enter_context(probing.source_step(os.fspath(source), options))
+                source = {"steps": [reading]}
+            elif options := {k: v for k, v in options.items() if k != "table" or not (table := v)}:
+                job = load_mapping(_request(source, params, profile=profile), needs_target=False)
+                bind = {step or next(iter(job.steps)): options}
+            request = _request(source, params, bind=bind, profile=profile)
+            job = load_mapping(request, needs_target=False)
+            tables = spools.enter_context(sample_job(job, step, table, limit, form))
+        yield tables
 
 
 def read(source: Where, **options: Any) -> "pa.RecordBatchReader":

@@ -129,20 +129,19 @@ def copy(
     keys = [name for names in key or () for name in names.split(",")]
     flags = {"write": writer, "table": table, "mode": mode, "keys": keys}
     writing = {name: value for name, value in flags.items() if value} | assignments(w or (), "-w")
-    job = shorthand.copy_job(
-        probing.source_step(source, reading), shorthand.target_step(target, writing)
-    )
-    if max_rejects is not None:
-        job["errors"] = {"max_rejects": max_rejects}
-    if save is None:
-        recovery = {"resume": resume, "start_over": start_over, "full_refresh": full_refresh}
-        _execute(shutdown, job=job, dry_run=dry_run, **recovery)
-    if os.path.lexists(save or ""):
-        raise JobError(f"{save} exists already. Choose another name, or remove it.")
+    with probing.source_step(source, reading) as step:
+        job = shorthand.copy_job(step, shorthand.target_step(target, writing))
+        if max_rejects is not None:
+            job["errors"] = {"max_rejects": max_rejects}
+        if save is None:
+            recovery = {"resume": resume, "start_over": start_over, "full_refresh": full_refresh}
+            _execute(shutdown, job=job, dry_run=dry_run, **recovery)
+        if os.path.lexists(save or ""):
+            raise JobError(f"{save} exists already. Choose another name, or remove it.")
+        if probing.is_web(source) and "url" in job["steps"][0]:
+            job["steps"][0] |= _found_for(job["steps"][0])
     from levada_engine.jobs.saving import save_job
 
-    if probing.is_web(source) and "url" in job["steps"][0]:
-        job["steps"][0] |= _found_for(job["steps"][0])
     variables = save_job(job, save or "")
     say(
         f"Saved {save}." + (f" Before running it, set {', '.join(variables)}." if variables else "")

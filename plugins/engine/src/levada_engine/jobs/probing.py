@@ -1,6 +1,8 @@
 """Asks a web source what only a trial can tell, before there is a run."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from levada.errors import Interrupted, LevadaError
@@ -15,13 +17,24 @@ def is_web(location: str) -> bool:
     return scheme_of(location) in ("http", "https")
 
 
-def source_step(location: str, options: dict[str, Any]) -> dict[str, Any]:
-    """An address that ends in .json is as often an API's as a file's. Its reply tells which."""
-    is_json = is_web(location) and re.split("[?#]", location)[0].lower().endswith(".json")
-    apis = installed.claims("reader", "scheme").get(scheme_of(location), []) if is_json else []
-    if "read" not in options and len(apis) == 1 and _is_api(location, options, apis[0]):
-        options = {"read": apis[0]} | options
-    return shorthand.source_step(location, options)
+@contextmanager
+def source_step(location: str, options: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """An address that ends in .json may be an API's or a file's. Its reply tells which.
+
+    A run within the block takes the replies that were fetched for that.
+    """
+    path = re.split("[?#]", location)[0].lower()
+    may_be_api = is_web(location) and path.endswith(".json") and "read" not in options
+    apis = installed.claims("reader", "scheme").get(scheme_of(location), []) if may_be_api else []
+    if len(apis) != 1:
+        yield shorthand.source_step(location, options)
+        return
+    from levada_toolkit.http import Replay
+
+    with Replay() as replay:
+        with replay.recording(location):
+            chosen = {"read": apis[0]} if _is_api(location, options, apis[0]) else {}
+        yield shorthand.source_step(location, chosen | options)
 
 
 def found_options(step: dict[str, Any]) -> dict[str, Any] | None:

@@ -5,7 +5,7 @@ from levada.errors import LevadaError
 from levada.registry import registry
 from levada_rest import envelope
 from levada_rest.paging import hints
-from levada_rest.paging.discovery import Proof, Sign, Trial, text_of
+from levada_rest.paging.discovery import Proof, Sign, Trial, says_last, seems_full, text_of
 from levada_rest.paging.page import Page
 from levada_rest.paging.reply import Incomplete
 from levada_toolkit import paths
@@ -93,7 +93,9 @@ def check_only_page(page: Page, paginator: Paginator, sign: Sign | None, trial: 
         raise LevadaError(f'there is nothing at "{path}": in JSON Lines only a header can lead on.')
     if path and _lies_in_records(page, path):
         raise LevadaError(f'there is nothing at "{path}": the last record lacks that field.')
-    if not sign and (page.found or hints.last_flags(page.values)):
+    # An empty `cursor` may only repeat the request, so after a full page it is no last word.
+    is_told = page.found and (not seems_full(page) or "next" in "".join(page.found).lower())
+    if not sign and (is_told or says_last(page)):
         return
     proof = trial.correct(paginator, is_failing=bool(sign))
     if proof or (sign and not (sign.is_token and trial.token_led_to_end)):

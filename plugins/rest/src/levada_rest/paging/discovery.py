@@ -15,14 +15,19 @@ from levada_rest import envelope
 from levada_rest.paging import hints
 from levada_rest.paging.fetching import Fetcher, counts
 from levada_rest.paging.page import Page
-from levada_rest.paging.sieve import Candidate, Sieve
+from levada_rest.paging.sieve import Candidate, Sieve, Together
 from levada_toolkit.json import encode
 from levada_toolkit.options import build, given_options
 
 Block = dict[str, Json]
 STATED, HINTED, WORTH_A_CHECK, WORTH_A_GUESS = 1.0, 0.5, 0.3, 0.1
 MAX_PROBES, MAX_PROBES_BEFORE_FAILING = 6, 30
-_USUAL_GUESSES, _LARGEST_ODD_PAGE = 2, 100
+_MOST_GUESSES = MAX_PROBES - 1  # The last request asks for a larger page.
+_USUAL_GUESSES, _LARGEST_ODD_PAGE = 3, 100
+_SIZE_PARAMS = (
+    *("limit", "per_page", "perPage", "page_size", "pageSize", "size", "count", "max", "take"),
+    *("rows", "max_results", "maxResults", "_limit", "_size", "$top", "$limit", "page[size]"),
+)
 
 
 class Sign(NamedTuple):
@@ -78,12 +83,26 @@ def sign_of_more(page: Page, total_at: str | None, is_first: bool = True) -> Sig
 
 
 def says_last(page: Page) -> bool:
-    """By a flag, a number of pages, or a place for the next page that is left empty."""
-    is_blank = any(
-        hints.is_onward_name(p) and not hints.is_filled(v) for p, v in page.values.items()
-    )
+    """By a flag or a number of pages."""
     pages = hints.page_counts(page.response, page.outside).values()
-    return is_blank or bool(hints.last_flags(page.values)) or 1 in pages
+    return bool(hints.last_flags(page.values)) or 1 in pages
+
+
+def blank_tokens(page: Page) -> list[str]:
+    """The places for a token or link that the reply leaves empty."""
+    return [p for p, v in page.values.items() if hints.is_onward_name(p) and not hints.is_filled(v)]
+
+
+def _has_no_next(page: Page) -> bool:
+    """An empty `next` is the API's word; an empty `cursor` may only repeat the request."""
+    return any("next" in path.lower() for path in blank_tokens(page))
+
+
+def seems_full(page: Page) -> bool:
+    """By a size that was asked for or is stated, or as limits are round numbers."""
+    count = page.count
+    is_round = count % (5 if count <= _LARGEST_ODD_PAGE else 10) == 0
+    return count in _sizes(page) or (count > 4 and (is_round or count.bit_count() == 1))
 
 
 def starts_late(page: Page) -> bool:
@@ -102,14 +121,16 @@ class Trial:
         self.tried: list[str] = []
         self.token_led_to_end = self.is_unsteady = False
         self.failure: LevadaError | None = None  # Of a parameter that the API does know.
+        self.sign: Sign | None = None
         self._has_ended = False
         self._ignored = set[str]()
         self._touched = set[str]()  # The candidates whose parameter may have had an effect.
 
     def discover(self, sign: Sign | None, total: int | None, is_first: bool) -> Proof | None:
         """For a step without `paginate`."""
-        page, findings = self._page, self._findings
-        if not sign and (page.is_empty or says_last(page) or page.count < findings.largest_page):
+        page, findings, self.sign = self._page, self._findings, sign
+        is_last = says_last(page) or _has_no_next(page)
+        if not sign and (page.is_empty or is_last or page.count < findings.largest_page):
             return None
         proposals = [each for each in _proposals(page) if each[0] >= WORTH_A_GUESS]
         proposals.sort(key=lambda each: each[0] < STATED and each[1] != findings.proved)
@@ -117,15 +138,19 @@ class Trial:
         with findings.lock:
             if not (sign or findings.had_effect) and page.count <= findings.largest_page:
                 # An API that repeats its last page has only seemed to ignore `page`.
-                guesses = int(guesses == MAX_PROBES)
+                guesses = int(guesses == _MOST_GUESSES)
             proof = self._first_proved(proposals, guesses, bool(sign), is_first)
+            if not (proof or sign or total) and guesses > 1 and self._is_cut_off():
+                self.sign = Sign("asked for a larger page, it gives more records")
+                proof = self._first_proved(proposals, MAX_PROBES_BEFORE_FAILING, True, is_first)
             findings.proved = proof.block if proof else findings.proved
             findings.had_effect |= bool(proof or self._fetcher.has_met_end)
             findings.largest_page = max(findings.largest_page, page.count)
         return proof
 
     def correct(self, own: Paginator, is_failing: bool) -> Proof | None:
-        """Another block than the job's. If it is not failing yet, only hints are followed."""
+        """Another block than the job's. Only a failure or a full page is worth a guess."""
+        may_guess = is_failing or _guesses(self._page, None) == _MOST_GUESSES
         given = given_options(own)
         missing = [*self._page.missing, *(v for k, v in given.items() if k.endswith("_header"))]
         proposals = []
@@ -133,14 +158,14 @@ class Trial:
             place = next((v for k, v in block.items() if k.endswith(("_path", "_header"))), None)
             if place and any(_are_alike(place, path) for path in missing):
                 weight = max(weight, 0.9)
-            if not (is_failing or (place and weight > WORTH_A_CHECK)):
+            if not (may_guess or (place and weight > WORTH_A_CHECK)):
                 continue
             if place and registry().load("paginator", block["type"]) is type(own):
                 # The job's own parameter is the likeliest to be right.
                 names = {k: getattr(own, k) for k in block if k.endswith("_param")}
                 kept = {k: v for k, v in given.items() if k in ("in", "size", "size_param")}
                 proposals.append((weight + 0.1, block | names | kept))
-            if weight >= (WORTH_A_GUESS if is_failing else HINTED):
+            if weight >= (WORTH_A_GUESS if may_guess else HINTED):
                 proposals.append((weight, block))
         proposals.sort(key=lambda each: -each[0])
         guesses = MAX_PROBES_BEFORE_FAILING if is_failing else MAX_PROBES
@@ -152,27 +177,44 @@ class Trial:
         other = self._fetcher.probe(paginator, token, self._page.layout)
         return bool(other and any(self._new_in(other)))
 
+    def _is_cut_off(self) -> bool:
+        """Whether the API has a limit of its own. One that the job sets may be all it wants."""
+        page, asked = self._page, self._page.asked
+        # An API that has ignored nothing may take each of these names for a filter.
+        if self._has_ended or self.is_unsteady or not self._ignored or _sizes_in(*asked.values()):
+            return False
+        larger = dict.fromkeys(_SIZE_PARAMS, page.count + 1)
+        other = self._ask(Together(values=larger, in_="body" if "body" in asked else "query"))
+        if not (other and other.count > page.count):
+            return False
+        return (again := self._again()) is not None and again.count == page.count
+
     def _first_proved(
         self, proposals: Iterable[tuple[float, Block]], guesses: int, must: bool, is_first: bool
     ) -> Proof | None:
         fetcher, ignored = self._fetcher, self._ignored
-        began, sieve = fetcher.probes, Sieve(self._has_news, ignored)
-        rest = self._candidates(proposals, is_first)
+        sieve = Sieve(self._page, self._sift, lambda other: any(self._new_in(other)), ignored)
+        began, rest = fetcher.probes, self._candidates(proposals, is_first)
         waiting = list(islice(rest, 1))  # The first is mostly right, so the others are not built.
         while waiting:
             first = waiting[0]
             if first.weight >= STATED:
                 return Proof(first.block, first.paginator, self._page)
-            if fetcher.probes - began >= max(guesses, MAX_PROBES * (first.weight >= HINTED)):
+            is_touched = first.name in self._touched
+            most = MAX_PROBES_BEFORE_FAILING if sieve.has_seen_news else guesses
+            is_likely = first.weight >= HINTED or is_touched
+            if fetcher.probes - began >= max(most, MAX_PROBES * is_likely):
                 break
-            if first.name not in ignored:
-                chosen = first if first.name in self._touched else sieve.choose(waiting)
+            if first.name not in ignored and (must or first.weight > WORTH_A_GUESS):
+                chosen = first if is_touched else sieve.choose(waiting)
+                self._has_ended |= sieve.has_seen_tail
                 if chosen and (page := self._try(chosen)):
                     return Proof(chosen.block, chosen.paginator, page)
-                waiting = [each for each in waiting if each is not chosen]
+            else:
+                chosen = first
             if not must and (self._has_ended or self.is_unsteady):
                 break
-            waiting = [each for each in (*waiting, *rest) if each.name not in ignored]
+            waiting = [c for c in (*waiting, *rest) if c is not chosen and c.name not in ignored]
             # What has had an effect is followed up at once.
             waiting.sort(key=lambda each: each.name not in self._touched)
         return None
@@ -189,17 +231,12 @@ class Trial:
             if token is not None and (is_first or not counts(paginator)):
                 yield Candidate(weight, block, paginator, token, paginator.request(token))
 
-    def _has_news(self, paginator: Paginator) -> bool | None:
+    def _ask(self, paginator: Paginator) -> Page | None:
+        return self._fetcher.probe(paginator, None, self._page.layout)
+
+    def _sift(self, paginator: Paginator) -> Page | None:
         self._note(paginator.request(None).values)
-        if (other := self._fetcher.probe(paginator, None, self._page.layout)) is None:
-            return None
-        return (
-            True
-            if any(self._new_in(other))
-            else False
-            if 0 < other.count == self._page.count
-            else None
-        )
+        return self._ask(paginator)
 
     def _note(self, names: Iterable[str]) -> None:
         self.tried += [name for name in names if name not in self.tried]
@@ -229,7 +266,7 @@ class Trial:
             self._ignored.add(candidate.name)
         else:  # Page 1 is the page at hand, so what came of page 2 counts.
             self._has_ended |= fetcher.has_met_end
-            if _guesses(page, None) == MAX_PROBES and not says_last(page):
+            if _guesses(page, None) == _MOST_GUESSES and not says_last(page):
                 self.failure = fetcher.probe_error
         return None
 
@@ -279,26 +316,31 @@ def _proposals(page: Page) -> list[tuple[float, Block]]:
 
 
 def _guesses(page: Page, total: int | None) -> int:
-    """How many requests a page without any sign is worth. Limits are round numbers."""
+    """How many requests a page without any sign is worth."""
     count = page.count
-    sizes = [
-        envelope.whole_number(value)
-        for values in (*page.asked.values(), page.values)
+    if page.response.headers.get("accept-ranges") == "bytes" and count not in _sizes(page):
+        return 0  # A file.
+    if total is not None:  # It may count only this page.
+        return _USUAL_GUESSES * seems_full(page)
+    if seems_full(page):
+        return _MOST_GUESSES
+    is_short = any(size > count for size in _sizes(page))
+    return _USUAL_GUESSES * (1 < count <= _LARGEST_ODD_PAGE and not is_short)
+
+
+def _sizes(page: Page) -> list[int]:
+    return _sizes_in(*page.asked.values(), page.values)
+
+
+def _sizes_in(*places: Mapping[str, Json]) -> list[int]:
+    return [
+        size
+        for values in places
         for name, value in values.items()
         if hints.PAGE_SIZE.fullmatch(plain := envelope.plain(name.rpartition(".")[2]))
         and plain != "count"
+        and (size := envelope.whole_number(value))
     ]
-    is_round = count % (5 if count <= _LARGEST_ODD_PAGE else 50) == 0 or (
-        count > 4 and count.bit_count() == 1
-    )
-    if page.response.headers.get("accept-ranges") == "bytes" and count not in sizes:
-        return 0  # A file.
-    if total is not None:  # It may count only this page.
-        return _USUAL_GUESSES * (count in sizes or is_round)
-    if count in sizes or is_round:
-        return MAX_PROBES
-    is_short = any(size and size > count for size in sizes)
-    return _USUAL_GUESSES * (1 < count <= _LARGEST_ODD_PAGE and not is_short)
 
 
 def _are_alike(one: str, other: str) -> bool:

@@ -5,13 +5,14 @@ from levada.errors import LevadaError
 from levada.secrets import redact
 from levada_rest import envelope
 from levada_rest.paging import completeness, hints
-from levada_rest.paging.discovery import Findings, Trial, sign_of_more
+from levada_rest.paging.discovery import Findings, Trial, seems_full, sign_of_more
 from levada_rest.paging.fetching import Fetcher, Refused, counts
 from levada_rest.paging.page import Page
 from levada_rest.paging.progress import Progress
 from levada_rest.paging.reply import Incomplete, NoRecords
 
 _PAST_THE_END = (400, 404, 416, 422)
+_WORTH_A_SECOND_LOOK = 5  # Records on a page.
 
 
 class Ending:
@@ -162,6 +163,17 @@ class Ending:
             return Stopped(f'page {at.pages} named no next page at "{page.missing[0]}"')
         reason = "was empty" if page.is_empty else "named no next page"
         return Stopped(f"page {at.pages} {reason}")
+
+    def may_have_shrunk(self, end: Page | Stopped) -> bool:
+        """A delete can empty the last page, whose records then stand on the page before."""
+        at, previous = self._at, self.previous
+        if at.total is not None or not previous:
+            return isinstance(end, Stopped) and at.is_short and at.pages > 1
+        number, last = previous
+        is_full = last.count == at.most >= _WORTH_A_SECOND_LOOK and (number > 1 or seems_full(last))
+        is_abrupt = isinstance(end, Stopped) or end.is_empty
+        is_foreseen = completeness.calls_itself_last(last, number)
+        return bool(is_full and is_abrupt and last.ids and not is_foreseen)
 
     def room_ahead(self, page: Page, is_short: bool, concurrency: int) -> int:
         """How many pages to fetch beyond the next."""

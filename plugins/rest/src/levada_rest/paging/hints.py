@@ -35,6 +35,7 @@ _NEUTRAL = (
     "|records?|results?|odata|hydra|x|ms|num(?:ber)?|position|search|at"
 )
 _LEADS_ON = re.compile(rf"(?=.*({_ONWARD}))({_ONWARD}|{_NEUTRAL})+|.*next.*token|.*cursor|more")
+_TOKEN_OBJECT = re.compile(r"lastevaluatedkey|(next(page)?|after|last)(cursor|token|key)")
 _ELSEWHERE = re.compile(r"prev|before|^start(?!ing)|self|current|first|sync|delta")
 _TOTAL = re.compile(
     r"total(count|results?|records?|recordcount|items|elements|entries|rows|size|hits|num|number)?"
@@ -108,9 +109,16 @@ def looks_elsewhere(path: str) -> bool:
 def is_onward_name(path: str) -> bool:
     """Whether a name is made of paging's own words, as `next_billing_date` is not."""
     names = [plain(name) for name in path.split(".")[-2:]]
-    is_part = bool(re.fullmatch(r"next(page)?|lastevaluatedkey", names[0]))
-    is_named = is_part or bool(_LEADS_ON.fullmatch(names[-1]))
+    is_part = re.fullmatch(r"next(page)?", names[0]) or token_around(path)
+    is_named = bool(is_part or _LEADS_ON.fullmatch(names[-1]))
     return is_named and not looks_elsewhere(path) and not PAGE_SIZE.fullmatch(names[-1])
+
+
+def token_around(path: str) -> str | None:
+    """The path of a token that is an object, if this value is a part of one."""
+    names = path.split(".")
+    ends = (end for end, name in enumerate(names[:-1], 1) if _TOKEN_OBJECT.fullmatch(plain(name)))
+    return next((".".join(names[:end]) for end in ends), None)
 
 
 def leads_on(path: str, value: Json) -> bool:

@@ -18,6 +18,7 @@ from levada_rest.paging.decoding import Decoding
 from levada_rest.paging.discovery import (
     Findings,
     Trial,
+    blank_tokens,
     says_last,
     sign_of_more,
     starts_late,
@@ -129,7 +130,7 @@ class Paging:
             return {}
         if self._at.paginate:
             return {"paginate": self._at.paginate}
-        is_envelope = says_last(page) or self._at.total_at or page.layout.names
+        is_envelope = says_last(page) or blank_tokens(page) or self._at.total_at or self._at.names
         return {} if is_envelope and "last-modified" not in page.response.headers else None
 
     def _page(self) -> Stopped | None:
@@ -186,7 +187,9 @@ class Paging:
         if page.is_empty or "fixed" in paginator.traits:
             return page
         self._ending.check_flag_was_there()
-        loop = self._repeats.loop(page, number, paginator)
+        # Paging that was proved, or that a total bounds, cannot go on for ever unnoticed.
+        is_open = not at.paginate and at.rows > (at.total or 0)
+        loop = self._repeats.loop(page, number, paginator, is_open)
         is_past_all = at.has_all and at.total_of(page) in (None, at.total)
         if loop and self._is_numbered() and not is_past_all and self._seams.has_shifted(page):
             return page
@@ -299,7 +302,7 @@ class Paging:
             proof.first.origin = page.origin
             return proof.first, None
         self._add(page.items)
-        if sign and not (sign.is_token and trial.token_led_to_end):
+        if (sign := trial.sign) and not (sign.is_token and trial.token_led_to_end):
             raise completeness.unpaged(page, sign, trial)
         if trial.failure:
             raise Incomplete(
@@ -387,8 +390,7 @@ class Paging:
             self._add_page_zero(self._zero.left(last, at.is_short), len(self._items))
         if ending.previous and self._findings.has_page_zero is None and self._zero:
             self._findings.has_page_zero = False
-        may_have_shrunk = isinstance(page, Stopped) and at.is_short and at.pages > 1
-        if may_have_shrunk and self._is_numbered() and ending.previous:
+        if ending.previous and self._is_numbered() and ending.may_have_shrunk(page):
             self._add(self._seams.missed())
         if warning := ending.check(page):
             self._warn(warning)

@@ -15,21 +15,20 @@ _CREDENTIAL = re.compile(r"access|refresh|auth|csrf|session|secret|password")
 _CURSOR_PARAMS = (
     *("cursor", "after", "page_token", "pageToken", "start_cursor", "token", "pagination_token"),
     *("starting_after", "page", "offset", "start", "_next", "page[cursor]", "page[after]", "from"),
+    *("next", "next_token", "nextToken", "marker", "continuation", "continuationToken", "since"),
+    *("next_cursor", "nextCursor", "pageCursor", "page_cursor", "continuation_token"),
 )
-_LAST_ID_PARAMS = ("starting_after", "after", "since_id", "after_id", "since", "cursor", "marker")
+_LAST_ID_PARAMS = (
+    *("starting_after", "after", "since_id", "after_id", "since", "cursor", "marker", "max_id"),
+    *("last_id", "start_after", "_next"),
+)
 _PAGE_PARAMS = (
-    "page",
-    "p",
-    "_page",
-    "pageNumber",
-    "page[number]",
-    "pageNo",
-    "page_number",
-    "pageNum",
+    *("page", "p", "_page", "pageNumber", "page[number]", "pageNo", "page_number", "pageNum"),
+    *("pageIndex", "page_no", "page_num", "currentPage", "pg"),
 )
 _OFFSET_PARAMS = (
     *("offset", "skip", "start", "startAt", "$skip", "from", "_start", "startIndex"),
-    *("resultOffset", "page[offset]", "$offset"),
+    *("resultOffset", "page[offset]", "$offset", "start_index", "_offset", "first"),
 )
 # What goes with a page size of this name.
 _COMPANIONS = {
@@ -66,6 +65,9 @@ def links(page: Page) -> Iterator[Proposal]:
 
 def cursors(page: Page) -> Iterator[Proposal]:
     onward, sent = hints.onward_values(page.values), _sent(page)
+    for whole in dict.fromkeys(filter(None, map(hints.token_around, onward))):
+        name = whole.rpartition(".")[2]
+        yield from _carried(page, 0.87, name, None, {"cursor_path": whole})
     for path, value in page.values.items():
         if not hints.is_filled(value) or hints.looks_elsewhere(path):
             continue
@@ -105,7 +107,9 @@ def cursors(page: Page) -> Iterator[Proposal]:
 
 def numbers(page: Page) -> Iterator[Proposal]:
     for weight, param, place in _params(page, hints.PAGE_NUMBER, _PAGE_PARAMS, 0.42):
-        weight *= 0.8 if weight < 0.42 else 1  # Its other names are rarer than those of offsets.
+        weight *= (
+            0.8 if 0.2 < weight < 0.42 else 1
+        )  # Its other names are rarer than those of offsets.
         if param == "page" and any("pages" in plain(name) for name in _echoed(page)):
             weight = max(weight, 0.8)
         block, given = {"param": param} | _end(page, place), _given(page, param, place)
@@ -129,7 +133,7 @@ def offsets(page: Page) -> Iterator[Proposal]:
         yield weight, {"param": param} | ({"start": start} if start else {}) | _end(page, place)
     yield from ((0.14, {"param": name}) for name, value in echoed.items() if value == 0)
     if page.count:  # Some take an offset only beside a limit.
-        yield 0.3, {"param": "offset", "size": page.count}
+        yield 0.1, {"param": "offset", "size": page.count}
 
 
 def _echoed(page: Page) -> dict[str, int | None]:
@@ -147,6 +151,8 @@ def _carried(
     stripped = re.sub(r"^(?i:next|end)[_-]?", "", name)
     camel = "".join(rest[:1] + [word.title() for word in rest[1:]])
     own = [stripped if name[:1].isupper() else camel if name != name.lower() else "_".join(rest)]
+    if rest == ["evaluated", "key"]:
+        own = ["ExclusiveStartKey", "exclusiveStartKey", "exclusive_start_key", "startKey"]
     if not rest:
         own = ["page", "cursor"] if whole_number(value) in (1, 2) else ["cursor"]
     akin = [param for param in _CURSOR_PARAMS if rest and param.endswith(f"_{rest[-1]}")]
@@ -181,7 +187,7 @@ def _params(
     }
     related = [name for size in known for name in _COMPANIONS.get(size, ()) if name in usual]
     ranked = [(0.75, n) for n in shown if kind is not _CURSOR_PARAM] + [(0.6, n) for n in related]
-    ranked += [(weight * 0.88**rank, name) for rank, name in enumerate(usual)]
+    ranked += [(max(weight * 0.88**n, min(weight, 0.13)), name) for n, name in enumerate(usual)]
     for chance, name in ranked:
         for rank, place in enumerate(places):
             if (param := _block_of(page.asked[place], place) + name) not in page.asked[place]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from levada.contract import Paginator
 from levada.errors import LevadaError
 from levada_rest import envelope
+from levada_rest.paging import hints
 from levada_rest.paging.fetching import counts
 from levada_rest.paging.page import Page
 from levada_rest.paging.reply import Incomplete
@@ -25,8 +26,9 @@ class Repeats:
         self._last: int | None = None
         self._pairs: dict[int, int] = {}
         self.in_a_row = self._stale = 0
+        self._is_steady = False
 
-    def loop(self, page: Page, number: int, paginator: Paginator) -> str | None:
+    def loop(self, page: Page, number: int, paginator: Paginator, is_open: bool) -> str | None:
         """The page that this one repeats, if paging is in a loop."""
         scrolls, earlier = "scrolls" in paginator.traits, self._earlier(page, number)
         self.in_a_row = self.in_a_row + 1 if earlier else 0
@@ -36,8 +38,10 @@ class Repeats:
             return None if may_end and self.in_a_row < MAX_REPEATED_PAGES else f"page {earlier}"
         if scrolls:
             return None
-        if number == SUSPICIOUS_PAGES and self._first:
-            check_steady(self._first, self._first_again)
+        if number >= SUSPICIOUS_PAGES and is_open and self._first and not self._is_steady:
+            self._is_steady = True
+            if not _leads_on(self._first, page, number):
+                check_steady(self._first, self._first_again)
         # An API that ignores a token never ends, so an occasional look is enough to catch it.
         is_due = number in (self._first_number, paginator.max_pages)
         is_due |= counts(paginator) or number % MAX_REPEATED_PAGES == 0
@@ -61,6 +65,13 @@ class Repeats:
             return 1 if fingerprint == first.fingerprint else number - 1
         earlier = self._pairs.setdefault(hash((last, fingerprint)), number)
         return earlier if earlier < number else None
+
+
+def _leads_on(first: Page, page: Page, number: int) -> bool:
+    """Whether the reply itself says that it is a later page."""
+    own = (value for path, value in page.values.items() if value != first.values.get(path))
+    is_named = any(envelope.whole_number(value) in (number - 1, number) for value in own)
+    return is_named and any(map(hints.is_position, page.values))
 
 
 def check_steady(first: Page, first_again: Callable[[], Page | None]) -> None:

@@ -1,16 +1,18 @@
-"""Rules out many parameters with one request: an API that ignores them all gives the same page."""
+"""Finds among many parameters the one that an API takes, by sending them together."""
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import accumulate, cycle
 from typing import NamedTuple
 
 from attrs import field, frozen
 
 from levada.contract import Json, PageRequest, Paginator
 from levada_rest.paging.fetching import counts
+from levada_rest.paging.page import Page
 from levada_toolkit.json import encode
 
-_GROUP_SIZES = (1, 1, 4)  # The likeliest go first and alone, as a search of a group costs more.
-_LARGEST_GROUP = 32
+_LARGEST_GROUP = 64
+_TRIES_BEFORE_RESERVED = 4
 
 
 class Candidate(NamedTuple):
@@ -23,12 +25,14 @@ class Candidate(NamedTuple):
     @property
     def name(self) -> str:
         """What it is known by once ignored. An API may ignore a wrong token, and not the right."""
-        own = [list(self.request.values), self.paginator.in_]
+        own = [list(self.request.values), self.paginator.in_, self.paginator.size]
         return encode(own if counts(self.paginator) else self.block)
 
 
 @frozen
-class _AllAtOnce(Paginator):
+class Together(Paginator):
+    """Sends these values with the first page's request."""
+
     values: Mapping[str, Json] = field(factory=dict, kw_only=True)
 
     def request(self, token: Json) -> PageRequest:
@@ -36,33 +40,108 @@ class _AllAtOnce(Paginator):
 
 
 class Sieve:
-    """`has_news` asks for a paginator's first page: True, False for the old page, else None."""
+    """It only says which candidate is worth a trial, so a wrong guess costs requests, no more."""
 
-    def __init__(self, has_news: Callable[[Paginator], bool | None], ignored: set[str]) -> None:
-        self._has_news, self._ignored = has_news, ignored
-        self._sizes, self._works = iter(_GROUP_SIZES), True
+    def __init__(
+        self,
+        page: Page,
+        ask: Callable[[Paginator], Page | None],
+        has_news: Callable[[Page], bool],
+        ignored: set[str],
+    ) -> None:
+        self._page, self._probe, self._has_news, self._ignored = page, ask, has_news, ignored
+        self._suspects: Sequence[Candidate] = ()
+        self._news: Page | None = None  # What the suspects gave together.
+        self._turns = self._groups = 0
+        self.has_seen_news = self.has_seen_tail = False
 
     def choose(self, waiting: Sequence[Candidate]) -> Candidate | None:
-        """The one to try next; None if some were ruled out instead."""
-        group = _group(waiting, next(self._sizes, _LARGEST_GROUP) if self._works else 1)
-        if len(group) < 2:
+        """The one to try next; None if a request has narrowed the choice instead."""
+        self._turns += 1
+        if self._suspects:
+            self._narrow()
+        elif len(group := self._group(waiting)) > 1:
+            self._sift(group)
+        else:
             return waiting[0]
-        if (has_news := self._ask(group)) is None:  # It refuses or filters by unknown names.
-            self._works = False
-        while has_news and len(group) > 1:
-            middle = len(group) // 2
-            group = group[:middle] if self._ask(group[:middle]) else group[middle:]
-        return group[0] if has_news else None
+        if len(self._suspects) != 1:
+            return None
+        (chosen,), self._suspects = self._suspects, ()
+        return chosen
 
-    def _ask(self, group: Sequence[Candidate]) -> bool | None:
-        values = {name: value for each in group for name, value in each.request.values.items()}
-        has_news = self._has_news(_AllAtOnce(values=values, in_=group[0].paginator.in_))
-        if has_news is False:
-            self._ignored.update(each.name for each in group)
-        return has_news
+    def _group(self, waiting: Sequence[Candidate]) -> list[Candidate]:
+        if self._ignored:
+            return _sharing_a_request(waiting)
+        # An API that takes every unknown name for a filter sets its own apart, as `_page`.
+        reserved = [c for c in waiting if "".join(c.request.values).startswith("_")]
+        return _sharing_a_request(reserved) if self._turns == _TRIES_BEFORE_RESERVED + 1 else []
+
+    def _sift(self, group: Sequence[Candidate]) -> None:
+        """At first each offset skips another number of records, so the reply tells which counts."""
+        page, self._groups = self._page, self._groups + 1
+        skips = cycle(range(2, page.count, 2) if self._groups == 1 else ())
+        marks = {c.name: next(skips, 0) for c in group if c.paginator.earlier(c.token, 1)}
+        tokens = [
+            c.paginator.earlier(c.token, page.count - skip)
+            if (skip := marks.get(c.name))
+            else c.token
+            for c in group
+        ]
+        other = self._ask(group, tokens)
+        if self._is_old(other):  # An API may round an offset down to its page.
+            self._ignored.update(each.name for each in group if not marks.get(each.name))
+        elif other or self._ignored:
+            self._suspects, self._news = group, other if other and self._has_news(other) else None
+            self.has_seen_news |= bool(self._news)
+        if self._suspects and other and other.count and other.keys[0] in page.key_set:
+            skipped = page.keys.index(other.keys[0])
+            # Where offsets count from 1, one record fewer is skipped.
+            if hit := [c for c in group if marks.get(c.name) == skipped + skipped % 2 > 0]:
+                self._suspects, self.has_seen_tail = hit, other.keys == page.keys[skipped:]
+            self._news = None
+        elif self._news:
+            self._suspects = [each for each in group if not marks.get(each.name)] or group
+
+    def _narrow(self) -> None:
+        """The likelier ask for their second page, some others for their third, the rest not."""
+        suspects, page, news = self._suspects, self._page, self._news
+        thirds = {
+            each.name: token
+            for each in (suspects if news and self._groups == 1 else ())
+            if (token := next(iter(each.paginator.ahead(None, page)), None)) is not None
+        }
+        second, rest = _split(suspects, 3 if thirds else 2)
+        third = [each for each in rest if each.name in thirds][: len(rest) // 2]
+        other = self._ask(
+            [*second, *third], [*(c.token for c in second), *(thirds[c.name] for c in third)]
+        )
+        if self._is_old(other):
+            self._ignored.update(each.name for each in second)
+            self._suspects = [each for each in rest if each not in third]
+        else:
+            is_second = not third or (other and news and other.keys[:1] == news.keys[:1])
+            self._suspects = second if is_second else third
+            self.has_seen_news |= bool(other and self._has_news(other))
+
+    def _ask(self, group: Sequence[Candidate], tokens: Sequence[Json]) -> Page | None:
+        requests = (c.paginator.request(token) for c, token in zip(group, tokens, strict=True))
+        values = {name: value for each in requests for name, value in each.values.items()}
+        return self._probe(Together(values=values, in_=group[0].paginator.in_))
+
+    def _is_old(self, other: Page | None) -> bool:
+        return bool(other and 0 < other.count == self._page.count and not self._has_news(other))
 
 
-def _group(waiting: Sequence[Candidate], size: int) -> list[Candidate]:
+def _split(
+    group: Sequence[Candidate], parts: int
+) -> tuple[Sequence[Candidate], Sequence[Candidate]]:
+    """The first of so many parts that are equally likely, and the others."""
+    sums = list(accumulate(each.weight for each in group))
+    size = max(1, sum(so_far <= sums[-1] / parts * 1.1 for so_far in sums[:-1]))
+    return group[:size], group[size:]
+
+
+def _sharing_a_request(waiting: Sequence[Candidate]) -> list[Candidate]:
     """The first, and others that fit into its request."""
     group: list[Candidate] = []
     taken = set[str]()
@@ -76,6 +155,6 @@ def _group(waiting: Sequence[Candidate], size: int) -> list[Candidate]:
         ):
             group.append(each)
             taken.update(request.values)
-        if not group or len(group) == size:
+        if not group or len(group) == _LARGEST_GROUP:
             break
     return group

@@ -10,6 +10,7 @@ from contextvars import ContextVar
 import httpx
 
 from levada.errors import LevadaError
+from levada_toolkit.http import replay
 from levada_toolkit.http.transport import DEADLINE, DeadlineTransport, Lost
 from levada_toolkit.retry import Deadline
 from levada_toolkit.streams import CHUNK_BYTES, file_of
@@ -52,14 +53,17 @@ class HttpClient:
     def send(self, request: httpx.Request, seconds: float, most_mb: int = 0) -> httpx.Response:
         chunks, size, most_mb = [], 0, most_mb or MAX_REPLY_MB
         with self.stream(request, Deadline(seconds)) as reply:
+            stated = reply.headers.get("content-length", "")
+            least = int(stated) if stated.isdecimal() else 0
             for chunk in content_of(reply):
-                if (size := size + len(chunk)) > most_mb << 20:
+                if max(size := size + len(chunk), least) > most_mb << 20:
                     raise TooLarge(f"the reply is larger than {most_mb} MB. Ask for smaller pages.")
                 chunks.append(chunk)
         headers = [pair for pair in reply.headers.raw if pair[0].lower() != b"content-encoding"]
         content = httpx.ByteStream(b"".join(chunks))
         whole = httpx.Response(reply.status_code, headers=headers, stream=content, request=request)
         whole.read()
+        replay.keep(whole)
         return whole
 
     @contextmanager
@@ -67,7 +71,7 @@ class HttpClient:
         request.extensions[DEADLINE] = deadline
         entered = _is_ours.set(True)
         try:
-            reply = self._client.send(request, stream=True)
+            reply = replay.kept(request) or self._client.send(request, stream=True)
         except (httpx.RemoteProtocolError, httpx.InvalidURL, ValueError) as error:
             raise LevadaError(f"an address in the request or its reply is bad: {error}") from None
         finally:
