@@ -40,7 +40,7 @@ def test_a_load_goes_on_elsewhere_and_doubles_nothing(scheduler, api):
 
     api.before = page
     target = {"write": "sql", "url": "sqlite:///a.db", "table": "t", "mode": "append"}
-    mapping("job.yaml", api.reader() | {"paginate": {"type": "page"}}, target)
+    mapping("job.yaml", api.reader() | {"paginate": {"type": "page", "start": 1}}, target)
     report = run_and_kill(scheduler, api, ["a", "b"], lambda: {"page": "3"} in api.got)
     assert (report.status, report.written) == ("succeeded", 4)
     assert [attempt["status"] for attempt in recorded()["attempts"]] == ["failed", "succeeded"]

@@ -34,7 +34,6 @@ class Rules:
     idempotency_header: str | None
     may_resend: bool
     may_split: bool
-    is_one_unit: bool  # An API that knows a request by one key validates it as a whole.
 
 
 class Tally:
@@ -168,10 +167,8 @@ class Send(Call):
 
     def _settle(self, response: httpx.Response, outcome: Outcome | None) -> None:
         batch, places = self.batch, range(len(self.batch.rows))
-        is_invalid = response.status_code in (400, 422) and not self.unanswered
-        may_split = self._rules.may_split or (self._rules.is_one_unit and is_invalid)
         self.status, self.unanswered = response.status_code, 0
-        if outcome is None and may_split and len(places) > 1:
+        if outcome is None and self._rules.may_split and len(places) > 1:
             middle = len(places) // 2
             self.parts = [batch.part(places[:middle]), batch.part(places[middle:])]
             return

@@ -41,8 +41,8 @@ class RestWriter(ClientOptions, Writer):
     )
     success_status: list[int] = option([200, 201, 202, 204], help="Statuses that mean delivered.")
     results: Results | None = option(None, help="Where a reply tells of each record of a batch.")
-    atomic_batches: bool | None = option(
-        None, help="Whether the API stores none of a batch that it refuses, so parts can be sent."
+    atomic_batches: bool = option(
+        False, help="The API stores none of a batch that it refuses, so its parts can be sent."
     )
     idempotency_header: str | None = option(
         None, help="The header for a key by which the API knows a resent request."
@@ -136,13 +136,10 @@ class RestWriter(ClientOptions, Writer):
             requests = report_deliveries(context, stream, packer.batches(stream))
             context.note(f"{requests:,} {self.method} requests would go to {shown(self.address)}.")
             return
+        # An idempotency key covers the same request again, not a part of it.
+        may_split = self.atomic_batches or self.method == "PUT" or self.upserts
         rules = Rules(
-            self.success_status,
-            self.results,
-            self.idempotency_header,
-            may_resend=self.resumable,
-            may_split=self.atomic_batches or self.repeatable,
-            is_one_unit=bool(self.idempotency_header) and self.atomic_batches is None,
+            self.success_status, self.results, self.idempotency_header, self.resumable, may_split
         )
         Sender(self._client(context), packer, rules, transaction, stream).send_all()
 
