@@ -61,7 +61,7 @@ class History(ExitStack):
         self._needs_its_home = setup.state == "home" and bool(stateless)
         self._edits, self._home, self._skew, self._name = set(), 0, 0, 0
         self._unfinished = defaultdict(list)  # For each region, what such calls were shown.
-        self._last_region = None
+        self._last_region, self._edits_then = None, set()  # As of the last run that was killed.
         self._in_doubt = set()  # The regions for which an API may have left one.
         self._may_ask = self._was_reset = self._just_arrived = False
 
@@ -111,6 +111,8 @@ class History(ExitStack):
         self._source.disturb(how)
 
     def edit(self, what):
+        if what == "file" and self._just_arrived:  # With another edit, it would be another job.
+            return
         self._edits ^= {what} - (self._edits & {"host"})  # A server that has moved stays there.
         self._may_ask |= what in ("filter", "host")
 
@@ -220,6 +222,8 @@ class History(ExitStack):
             shown.clear()
         # Whether a whole load that has arrived was reported is known only in its home.
         self._just_arrived = self.setup.mode == "full append" and any(self._unfinished.values())
+        if any(ending.code is None for ending in endings):
+            self._edits_then = set(self._edits)
         self._tally.update({0: "successes", None: "kills"}.get(e.code, "failures") for e in endings)
         return endings
 
@@ -227,6 +231,9 @@ class History(ExitStack):
         """Does what the message says, as a user would who has looked at source and target."""
         if "for another selection. Run that one again" in ending.error:
             self.run(min(self._in_doubt - {call.region}))
+            return True
+        if "Undo any edit of the job" in ending.error and self._edits != self._edits_then:
+            self._edits = set(self._edits_then)
             return True
         if named := re.search(r"levada resolve (\S+) --delivered", ending.error):
             rows = self._world.rows(call.region)

@@ -54,6 +54,10 @@ HISTORIES = {
         {"cursor": "id", "keyed": False},
         [("insert", "north", 1, 0), ALL, ("reset_source",), ("insert", "north", 1, 0)],
     ),
+    "steps are renamed after a kill that followed the commit": (
+        {"mode": "full append", "source": "csv", "selects_by": "nothing", "targets": ("sqlite",)},
+        [NORTH, ("run_killed", "all", Moment("after", "commit", 1)), ("edit", "names")],
+    ),
     "an unfinished upsert is edited": (
         {"mode": "upsert", "source": "csv", "selects_by": "filter"},
         [NORTH, ALL, ("insert", "north", 1, 0), UNSETTLED, ("edit", "filter"), ("delete", 0)],

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -12,13 +13,14 @@ __all__ = ["Header", "Row", "find_header", "is_value", "names_of_values"]
 
 _ROWS_BELOW, _CELLS = 20, 40  # How much of a table is compared with a row.
 _LEAD = 4  # By how much a row must outweigh the first, for that to be left out.
-_COMMON_NAME = re.compile(
+# Compiled only when needed, which for most files is never.
+_COMMON_NAME = (
     r"(?i)(\w{1,30}[ _])?(id|name|surname|e-?mail|phone|address|city|state|country|region|code|date"
     r"|type|status|category|description|department|role|team|product|customer|qty|quantity|price"
     r"|amount|item|value|year|month|day|title|key|number|count|cost|notes?|comments?|age|nome?"
     r"|nombre|pr[eé]nom|vorname|ville|cidade|ciudad|stadt|ort|pa[ií]s|pays|land|datum|fecha)"
 )
-_TITLE_WORD = re.compile(
+_TITLE_WORD = (
     r"(?i)\w (report|list|statement|summary|export)\b|^(generated|exported)\b.{,40}\d|\bpage \d+\b"
 )
 
@@ -67,13 +69,15 @@ class Row(NamedTuple):
         """Whether it is worded as titles are, and names are not."""
         words = self.words
         return (
-            len(words) < 4 and not self.common_share and bool(_TITLE_WORD.search("|".join(words)))
+            len(words) < 4
+            and not self.common_share
+            and bool(re.search(_TITLE_WORD, "|".join(words)))
         )
 
     @property
     def common_share(self) -> float:
         """The share of its cells that are words which often name columns."""
-        return len([*filter(_COMMON_NAME.fullmatch, self.words)]) / len(self.words)
+        return len([*filter(partial(re.fullmatch, _COMMON_NAME), self.words)]) / len(self.words)
 
 
 class Header(NamedTuple):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Literal
 
 from attrs import frozen
@@ -19,12 +20,13 @@ COMMENT = "# "
 """How a comment is taken to begin, unless the option `comment` is set."""
 LAST_ROWS = 16
 """How many rows `Table.footer` needs."""
-_UNIT = re.compile(
+# Compiled only when needed, which for most files is never.
+_UNIT = (
     r"[(\[].{1,20}[)\]]|(in )?(1,?000 ?)?([%‰$€£¥]|°[CF]?|[kMG]?(Wh?|Hz|Pa|[BJNV])|[kcmµn]?[glmsLA]"
     r"|[kM]?(EUR|USD|GBP|CHF|JPY|BRL)|t|h|min|ha|ft|in|mi|lbs?|oz|pcs|ppm|bar|hPa|rpm|mph|deg[CF]?"
     r"|units?|years|days|hours|percent)[23²³]?(/\w{1,4}[²³]?)?"
 )
-_UNITS_LABEL = re.compile(r"(?i)units?:?|-+|[ymdhs]{2,4}([-/:. ][ymdhs]{2,4})+")
+_UNITS_LABEL = r"(?i)units?:?|-+|[ymdhs]{2,4}([-/:. ][ymdhs]{2,4})+"
 
 
 @frozen
@@ -130,9 +132,9 @@ class Table:
         if len(rows) < 3 or self._reader.data_row or rows[1].filled == rows[0].filled:
             return False
         row, words = rows[1], names_of_values(rows, 1)
-        units = [word for word in words if _UNIT.fullmatch(word)]
-        others = [cell for cell in row.words if not _UNIT.fullmatch(cell)]
-        if units and all(map(_UNITS_LABEL.fullmatch, others)):
+        units = [word for word in words if re.fullmatch(_UNIT, word)]
+        others = [cell for cell in row.words if not re.fullmatch(_UNIT, cell)]
+        if units and all(map(partial(re.fullmatch, _UNITS_LABEL), others)):
             self.leave_out("the units", [row.number])
             return True
         if units or (len(rows) > 3 and len(set(words)) > 1):

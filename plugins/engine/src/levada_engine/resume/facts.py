@@ -56,7 +56,18 @@ def report_of(run: Run, job: Job) -> Report:
             step.is_delta = bool(report.details.get("deltas", {}).get(step.name))
             step.repeatable = step.is_delta or now.component.repeatable
             step.commit = [f"commit:{digest(run['job'], step.name, run['fingerprint'])}", run["id"]]
+    _follow_renames(report, job)
     return report
+
+
+def _follow_renames(report: Report, job: Job) -> None:
+    """Of the steps of one kind, those whose names are gone are those whose names are new."""
+    old = {step.name for step in report.steps}
+    for kind in {step.kind for step in report.steps}:
+        gone = (s for s in report.steps if s.kind == kind and s.name not in job.steps)
+        new = (name for name, step in job.steps.items() if step.kind == kind and name not in old)
+        for step, name in zip(gone, new, strict=False):
+            step.name = name
 
 
 def facts_of(run: Run, job: Job, journal: Journal, asked: Asked) -> LastRun:
@@ -72,7 +83,7 @@ def facts_of(run: Run, job: Job, journal: Journal, asked: Asked) -> LastRun:
     dated = {name for name in params if then.params[name] != job.params[name]}
     same_job = run["fingerprint"] == job.fingerprint
     if run["format"] == 1:
-        same_job = [step.name for step in report.steps] == list(job.steps)
+        same_job = [step["name"] for step in run["report"]["steps"]] == list(job.steps)
     logins = {
         login.digest for name, login in job.logins.items() if job.steps[name].kind == "reader"
     }

@@ -80,7 +80,8 @@ def recover(job: Job, run: Run, report: Report, journal: Journal) -> None:
 def _unknown(run: str, step: StepReport) -> str:
     return (
         f"run {run} left {step.left}, and which records those were can no longer be told. "
-        "Look at the target; --start-over then delivers every record anew."
+        "Undo any edit of the job. Or look at the target; --start-over then delivers every "
+        "record anew."
     )
 
 

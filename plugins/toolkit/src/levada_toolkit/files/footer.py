@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Literal
 
 from levada_toolkit.files.cell_kinds import is_value, kind_of
@@ -16,10 +16,11 @@ _TOTAL = (
     r"|(ins)?gesamt(summe|ergebnis)?|zwischensumme|totaal|totale|totalt|razem|итого|всего"
     r"|[合总總小][计計]"
 )
-_TOTAL_WORD = re.compile(rf"(?i)\W*({_TOTAL})\W*")
-_SUMMARY_WORD = re.compile(rf"(?i)\W*({_TOTAL}|average|avg|mean)\W*")
-_TOTAL_PHRASE = re.compile(rf"(?i)\W*({_TOTAL})\b.{{,40}}|.{{,40}} ({_TOTAL})\W*")
-_NOTE = re.compile(
+# Compiled only when needed, which for most files is never.
+_TOTAL_WORD = rf"(?i)\W*({_TOTAL})\W*"
+_SUMMARY_WORD = rf"(?i)\W*({_TOTAL}|average|avg|mean)\W*"
+_TOTAL_PHRASE = rf"(?i)\W*({_TOTAL})\b.{{,40}}|.{{,40}} ({_TOTAL})\W*"
+_NOTE = (
     r"(?i)(sources?|notes?|quelle|fonte|fuente|total)\b.{,20}:.|[*©#]+ |end of (report|file|data)"
     r"|(generated|exported|printed|created|downloaded)\b.{,30}\d|\(?\d+ (rows?|records?)\b"
 )
@@ -83,7 +84,7 @@ class LastRow:
         if not any(len(above.filled) > 1 for above in self._above):
             is_note = len(row.filled) == 1 and self._of_lone_text() == "note"
             return "unclear" if is_note else "record"  # In one column, anything may be a value.
-        if _TOTAL_PHRASE.fullmatch(self._label) or _SUMMARY_WORD.fullmatch(self._label):
+        if re.fullmatch(_TOTAL_PHRASE, self._label) or re.fullmatch(_SUMMARY_WORD, self._label):
             return self._by_label()
         if len(row.filled) == 1 and not row.has_values:
             return self._of_lone_text()
@@ -94,13 +95,13 @@ class LastRow:
         """Whether its label is a word in a column of values."""
         near = self._near(self._labels[0]) if self._labels else []
         words = [cell for cell in near if not is_value(cell)]
-        is_typed = len(words) < len(near) and all(map(_TOTAL_PHRASE.fullmatch, words))
+        is_typed = len(words) < len(near) and all(map(partial(re.fullmatch, _TOTAL_PHRASE), words))
         return is_typed and kind_of(self._label) == "text"
 
     def _by_label(self) -> Verdict:
         is_bare = all(kind_of(self._row.filled[at]) == "missing" for at in self._labels[1:])
         adds_up = any(map(self._adds_up, self._numbers))
-        is_word = _SUMMARY_WORD.fullmatch(self._label) is not None
+        is_word = re.fullmatch(_SUMMARY_WORD, self._label) is not None
         if is_bare and (is_word or self._breaks_type) and self._has_subtotals():
             return "subtotals"
         if is_bare and (self._breaks_type or (adds_up and is_word)):
@@ -108,7 +109,7 @@ class LastRow:
         if len(self._row.filled) == 1 and not is_word:
             return self._of_lone_text()
         may_add_up = not self._numbers or any(self._reaches(at, max) for at in self._numbers)
-        is_plausible = may_add_up or not _TOTAL_WORD.fullmatch(self._label) or self._row.apart
+        is_plausible = may_add_up or not re.fullmatch(_TOTAL_WORD, self._label) or self._row.apart
         if adds_up or self._breaks_type or (is_bare and is_word and is_plausible):
             return "unclear"
         return self._by_sums()
@@ -116,12 +117,12 @@ class LastRow:
     def _has_subtotals(self) -> bool:
         """Between the records; those that end the table are judged in their turn."""
         labels = self._column(self._labels[0])
-        while labels and _SUMMARY_WORD.fullmatch(labels[-1]):
+        while labels and re.fullmatch(_SUMMARY_WORD, labels[-1]):
             labels.pop()
-        return any(map(_TOTAL_WORD.fullmatch, set(labels)))
+        return any(map(partial(re.fullmatch, _TOTAL_WORD), set(labels)))
 
     def _of_lone_text(self) -> Verdict:
-        is_sentence, is_marked = self._label.count(" ") > 1, bool(_NOTE.match(self._label))
+        is_sentence, is_marked = self._label.count(" ") > 1, bool(re.match(_NOTE, self._label))
         is_alone = all(len(above.filled) > 1 for above in self._above[-3:])
         signs = is_marked + self._row.apart + self._breaks_type
         if signs + (is_sentence and (self._breaks_type or (is_marked and is_alone))) > 1:
