@@ -47,12 +47,14 @@ def test_a_half_written_row_waits(target, incremental):
     assert target.values() == [5, 6, 12345]
 
 
-def test_a_row_that_was_taken_for_whole_and_then_grows_stops_an_append(target):
+@pytest.mark.parametrize("incremental", [True, {"field": "id"}])
+def test_a_row_that_was_taken_for_whole_and_then_grows_stops_an_append(target, incremental):
+    steps = FILES | {"incremental": incremental}, target.writer()
     add("a.csv", "id,v\n1,5\n2,12")
     os.utime("a.csv", LONG_AGO)
-    assert run(FILES, target.writer()).written == 2
+    assert [run(*steps).written for _ in range(2)] == [2, 0]
     add("a.csv", "345\n")
-    assert "has grown since" in refusal(FILES, target.writer())
+    assert "has grown since" in refusal(*steps)
 
 
 def test_an_upsert_takes_a_last_row_without_a_line_break_at_once(target):

@@ -1,6 +1,6 @@
 """One incremental table, read once for all of its feeds."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
 import pyarrow as pa
@@ -180,6 +180,7 @@ class Increment:
         end, reading = 0, self.reading
         for feed in (feed for feed in self.feeds if not feed.progress.trusted):
             self._check_waiting(feed)
+            self._check_taken(feed)
         open_ends: dict[str, OpenEnd] = {}
         for split, rows in zip(reading.splits, reading.rows or (), strict=False):
             end += rows
@@ -200,28 +201,45 @@ class Increment:
                     f"{name} has just changed and ends without a line break, so it may still be "
                     "growing. Its last record is left for the next run."
                 )
+            elif isinstance(self.reader.incremental, Incremental):
+                taken = self._digest_at(end - 1), self._digest_at(end - 1, self._leading_fields())
+                open_ends[name] = OpenEnd(now.version, first, "", taken)
         for feed in self.feeds:
             feed.progress.open_ends = open_ends
 
     def _check_waiting(self, feed: FeedState) -> None:
         """The file of a record that was left must be read again, under whichever name."""
         for name, left in feed.progress.open_ends.items():
-            known = [bytes.fromhex(each) for each in (left.first, left.waiting) if each]
             names = (stored_name(split.name) for split in self.reading.splits)
             if not left.waiting or (not left.first and name in names):
                 continue
-            wanted = pa.array(known, DIGEST)
-            if not any(pc.is_in(digests, wanted).true_count for digests in self.contents()):
+            if not self._has([left.first, left.waiting]):
                 raise JobError(
                     f"the last record of {name} was left for this run, as it had no line break "
                     "after it, but that file is gone or has been replaced. Put it back under any "
                     "name, or go on without that record after `levada state adopt FILE`."
                 )
 
-    def _digest_at(self, row: int) -> str:
+    def _check_taken(self, feed: FeedState) -> None:
+        """A cursor would append a record again whose last field has grown."""
+        for name, end in feed.progress.open_ends.items() if not feed.upserts else ():
+            if not (end.taken and (leading := self._leading_fields())):
+                continue
+            if not self._has(end.taken[:1]) and self._has(end.taken[1:], leading):
+                feed.part_ways(f"the last record that was taken from {name} has grown since")
+
+    def _leading_fields(self) -> list[str]:
+        names = [n for n in self.reading.records.schema.names if n not in (FILE_NAME, POSITION)]
+        return names[:-1]
+
+    def _has(self, digests: Iterable[str], names: Sequence[str] = ()) -> bool:
+        wanted = pa.array([bytes.fromhex(each) for each in digests if each], DIGEST)
+        return any(pc.is_in(each, wanted).true_count for each in self.contents(names))
+
+    def _digest_at(self, row: int, names: Sequence[str] = ()) -> str:
         wanted = Flags(len(self.valid))
         wanted[row] = 1
-        return pa.concat_arrays(list(wanted.chosen(self.contents((), wanted))))[0].as_py().hex()  # type: ignore[no-any-return]
+        return pa.concat_arrays(list(wanted.chosen(self.contents(names, wanted))))[0].as_py().hex()  # type: ignore[no-any-return]
 
     def _is_mended_later(self, feed: FeedState) -> bool:
         """Whether the whole record would take the place of one whose last field is cut short."""

@@ -78,6 +78,7 @@ class OpenEnd(Struct, frozen=True, array_like=True):
     version: str
     first: str  # The digest of its first record, if that is another one.
     waiting: str = ""  # That of its last, if it was left for the next run.
+    taken: tuple[str, str] | None = None  # Otherwise, with and without its last field.
 
 
 class Progress(Struct, omit_defaults=True):
