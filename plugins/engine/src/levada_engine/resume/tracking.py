@@ -163,7 +163,9 @@ class Tracker:
         for key, name in load.others.items() if not load.is_listed else ():
             log = log_of(load.shelf, key)
             is_own = name.place and (name.source, name.place) == (load.name.source, load.name.place)
-            if log and is_own and not (log.owner and not load.is_abandoned(key, log)):
+            # Two loads that kept one run's name for their files would overwrite each other.
+            is_own = is_own or bool(log and log.run == self._scope.run)
+            if log and is_own and (not log.owner or load.is_abandoned(key, log)):
                 load.take_over(key, log)
                 return
 
