@@ -96,6 +96,8 @@ def run(call, moment=None, action=None):
             report = levada_engine.run(call.file, params, check=False, resume=call.resume)
         except LevadaError as error:
             return Ending(2 if isinstance(error, JobError) else 1, str(error))
+    if report.exit_code == 130:  # It is the simulation that is to stop.
+        raise KeyboardInterrupt
     return Ending(report.exit_code, report.error or "", report)
 
 

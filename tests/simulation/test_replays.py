@@ -58,6 +58,10 @@ HISTORIES = {
         {"mode": "full append", "source": "csv", "selects_by": "nothing", "targets": ("sqlite",)},
         [NORTH, ("run_killed", "all", Moment("after", "commit", 1)), ("edit", "names")],
     ),
+    "ids begin again just as a named feed is edited": (
+        {"cursor": "id", "source": "csv", "selects_by": "nothing", "targets": ("sqlite",)},
+        [*[NORTH, ALL, ("reset_source",)] * 2, ("edit", "filter"), SOUTH],
+    ),
     "an unfinished upsert is edited": (
         {"mode": "upsert", "source": "csv", "selects_by": "filter"},
         [NORTH, ALL, ("insert", "north", 1, 0), UNSETTLED, ("edit", "filter"), ("delete", 0)],

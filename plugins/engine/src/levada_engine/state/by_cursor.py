@@ -207,10 +207,13 @@ class CursorIncrement(Increment):
 
     def _verdict(self, feed: FeedState, known: Flags) -> evidence.Verdict:
         progress, keys = feed.progress, self._keys(feed)
-        if progress.trusted or any(known) or not progress.cursor:
+        if any(known) or not progress.cursor:
+            return "same"
+        went_back = not any(self._survey.reaching(progress.cursor.value))
+        if progress.trusted and not (feed.is_edited and went_back):
             return "same"
         if not progress.anchors:
-            return "same" if any(self._survey.reaching(progress.cursor.value)) else "unknown"
+            return "unknown" if went_back else "same"
         is_counter = keys == [self.cursor.name] or self._counts_ids(feed)
         strict = is_counter or feed.relation == "moved" or feed.has_other_dates
         saved = pa.array([bytes.fromhex(anchor.key) for anchor in progress.anchors], "binary")
@@ -218,7 +221,6 @@ class CursorIncrement(Increment):
         again = Flags.of(pc.is_in(digests.cast("binary"), saved) for digests in identities)
         batches = (b for b in self.reading.records.chosen(again.mask) if b.num_rows)
         found = (anchor for batch in batches for anchor in self._anchors(feed, batch[:1000]))
-        went_back = not any(self._survey.reaching(progress.cursor.value))
         verdict = evidence.verdict(progress.anchors, found, bool(keys), strict, went_back)
         if verdict == "unknown" and keys and any(self._by_identity(feed, known)):
             return "other" if strict or went_back else "same"

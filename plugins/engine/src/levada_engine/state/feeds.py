@@ -114,6 +114,7 @@ class FeedState:
         self._before = self.saved and target.progress_of(self.saved)
         self.progress = msgspec.convert(stored(self._before or Progress()), Progress)
         self.is_first = self.saved is None  # Whether the target may have its records from others.
+        self.is_edited = False  # Whether only its name vouches for it, after an edit.
         self.unindexed = False  # Whether it reads records of which its segments know nothing.
         self.resends = False  # Whether an unfinished load may have overwritten what it knows of.
         self.upgraded = ""

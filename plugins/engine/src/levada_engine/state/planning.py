@@ -166,7 +166,8 @@ class Delta:
                 feed.part_ways()
             elif feed.signature.name and feed.saved:  # Its name vouches for any edit.
                 old, new = feed.saved.signature.digests, feed.signature.digests
-                feed.progress.trusted |= old.filters != new.filters
+                feed.is_edited = old.filters != new.filters and not feed.progress.trusted
+                feed.progress.trusted |= feed.is_edited
 
     def look_at_target(self) -> None:
         """Once all is read: keeps the target's records, if no index tells whether it has these."""
