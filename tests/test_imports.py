@@ -1,5 +1,7 @@
 """No module imports itself by way of others, not even within a function or for types alone."""
 
+import subprocess
+import sys
 import tomllib
 
 import grimp
@@ -36,3 +38,13 @@ def test_a_circle_within_functions_is_found(tmp_path, monkeypatch):
         (package / f"{name}.py").write_text(source)
     monkeypatch.syspath_prepend(tmp_path)
     assert circles(grimp.build_graph("ring", cache_dir=None)) == {frozenset({"ring.a", "ring.b"})}
+
+
+def test_arrow_works_without_its_docstring_parser():
+    code = (
+        "import sys; from levada_engine.commands.startup import skip_arrow_docstrings\n"
+        "skip_arrow_docstrings(); import pyarrow.compute as pc\n"
+        "print(pc.round([1.26], ndigits=1)[0], 'ndigits' in pc.round.__doc__.partition('---')[2])"
+    )
+    shown = subprocess.check_output([sys.executable, "-Werror", "-c", code], text=True)
+    assert shown == "1.3 False\n"

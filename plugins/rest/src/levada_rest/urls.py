@@ -1,6 +1,7 @@
 """Edits URLs as text, so that what a user or a server wrote is sent as it was spelt."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from urllib.parse import quote, unquote_plus
 
 import httpx
@@ -9,6 +10,7 @@ from levada.errors import LevadaError
 from levada_toolkit.values import scheme_of
 
 Params = Sequence[tuple[str, str]]
+_url = lru_cache(16)(httpx.URL)  # A writer sends to one address again and again.
 
 
 def joined(base: str | None, url: str | None) -> str:
@@ -23,7 +25,7 @@ def joined(base: str | None, url: str | None) -> str:
 def parsed(url: str, base: httpx.URL | None = None) -> httpx.URL:
     """A web URL; a relative one is resolved as a link on the page at `base`."""
     try:
-        found = base.join(url) if base else httpx.URL(url)
+        found = base.join(url) if base else _url(url)
     except (httpx.InvalidURL, ValueError) as error:
         raise LevadaError(f'"{url}" is not a valid URL: {error}') from None
     if found.scheme not in ("http", "https") or not found.host or (found.port or 0) > 65535:

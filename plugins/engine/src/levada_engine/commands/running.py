@@ -14,9 +14,15 @@ from levada.secrets import redact
 from levada_engine.commands import arguments as a
 from levada_engine.commands.output import Progress, say, summary
 from levada_engine.commands.shutdown import Shutdown
+from levada_engine.commands.startup import skip_arrow_docstrings
 
 if TYPE_CHECKING:
     from levada_engine.report import Report
+
+
+def _start(as_json: bool) -> Shutdown:
+    skip_arrow_docstrings()
+    return Shutdown(as_json)
 
 
 def _execute(shutdown: Shutdown, bind: list[str] | None = None, /, **fields: Any) -> None:
@@ -58,7 +64,7 @@ def run(
 ) -> None:
     """Run a mapping, session, workflow or script."""
     _execute(
-        Shutdown(as_json),
+        _start(as_json),
         bind,
         file=os.path.abspath(file),
         params=a.params_of(param),
@@ -85,7 +91,7 @@ def check(
     """Validate a job without moving data."""
     action = "connect" if connect else "check"
     _execute(
-        Shutdown(as_json),
+        _start(as_json),
         bind,
         file=os.path.abspath(file),
         action=action,
@@ -121,7 +127,7 @@ def copy(
     as_json: a.AsJson = False,
 ) -> None:
     """Copy records from a source to a target."""
-    shutdown = Shutdown(as_json)
+    shutdown = _start(as_json)
     from levada_engine.jobs import probing, shorthand
     from levada_engine.jobs.document import assignments
 

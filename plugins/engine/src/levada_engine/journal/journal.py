@@ -5,8 +5,8 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, nullcontext
 from datetime import UTC, datetime
 from typing import Any, Self, cast
 
@@ -33,6 +33,10 @@ _LAST = (
     "SELECT runs.* FROM attempts CROSS JOIN runs ON id = run WHERE parent IS NULL"
     " ORDER BY attempts.rowid DESC LIMIT 1"
 )
+# These take a key of the state, its new value and its old one.
+_CREATE = "INSERT OR IGNORE INTO state SELECT ?1, ?2 WHERE ?3 IS NULL"
+_UPDATE = "UPDATE state SET value = ?2 WHERE key = ?1 AND value = ?3"
+_REMOVE = "DELETE FROM state WHERE key = ?1 AND value = ?3"
 _SUMMARY = f"number, id, job, kind, parent, status, started, seconds, {', '.join(COUNTS)}"
 
 
@@ -101,10 +105,15 @@ class Journal:
     @contextmanager
     def _transaction(self, durable: bool = False) -> Iterator[sqlite3.Connection]:
         with self._mutex, self._explained("write"):
-            self._db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
-            with self._db:
-                self._db.execute("BEGIN IMMEDIATE")
-                yield self._db
+            if durable:
+                self._db.execute("PRAGMA synchronous = FULL")
+            try:
+                with self._db:
+                    self._db.execute("BEGIN IMMEDIATE")
+                    yield self._db
+            finally:
+                if durable:
+                    self._db.execute("PRAGMA synchronous = NORMAL")
 
     def hold(self, name: str) -> bool:
         """Take a lock until this journal is closed; false if another has it."""
@@ -333,18 +342,31 @@ class Journal:
             yield from self.rejects(task["id"], step)
 
     def state(self, key: str) -> Any:
-        found = self._query("SELECT value FROM state WHERE key = ?", key)
-        return json.loads(found[0]["value"]) if found else None
+        return json.loads(self._state_text(key) or "null")
 
     def set_state(self, key: str, value: Any) -> None:
         if value is None:
-            self._query("DELETE FROM state WHERE key = ?", key)
+            self._change("DELETE FROM state WHERE key = ?", key)
         else:
-            self._query("INSERT OR REPLACE INTO state VALUES (?, ?)", key, _json(value))
+            self._change("INSERT OR REPLACE INTO state VALUES (?, ?)", key, _json(value))
 
-    def swap_state(self, key: str, old: Any, new: Any, durable: bool = False) -> bool:
-        """False if the value is no longer `old`."""
-        with self._transaction(durable):
-            if unchanged := self.state(key) == old:
-                self.set_state(key, new)
-        return bool(unchanged)
+    def swap_state(self, key: str, change: Callable[[Any], Any], durable: bool = False) -> None:
+        """`change` is asked again if the value has changed in the meantime."""
+        while True:
+            old = self._state_text(key)
+            new = change(json.loads(old or "null"))
+            if old is None and new is None:
+                return
+            # One statement each: a writer to an API swaps twice for every request.
+            statement = _CREATE if old is None else _REMOVE if new is None else _UPDATE
+            with self._transaction(durable) if durable else nullcontext():
+                if self._change(statement, key, _json(new), old):
+                    return
+
+    def _state_text(self, key: str) -> str | None:
+        found = self._query("SELECT value FROM state WHERE key = ?", key)
+        return found[0]["value"] if found else None
+
+    def _change(self, statement: str, *values: object) -> int:
+        with self._mutex, self._explained("write"):
+            return self._db.execute(statement, values).rowcount

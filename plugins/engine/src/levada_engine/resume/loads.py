@@ -4,8 +4,11 @@ import os
 import threading
 import time
 import uuid
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future
 from itertools import takewhile
+from typing import Any, TypeVar
 
 import msgspec
 import pyarrow as pa
@@ -20,6 +23,7 @@ from levada_engine.state.index import SEGMENT_ROWS, Segment
 from levada_engine.state.model import HEAD, Head, head_of, stored
 from levada_engine.state.shelves import Overtaken, Shelf
 
+T = TypeVar("T")
 BEAT_SECONDS, LEASE_SECONDS = 1.0, 6.0
 _SMALL_SEGMENTS = 32
 BUSY = "another run is already delivering the same records to this target. Let it end."
@@ -70,6 +74,8 @@ class Load:
         self._lock = threading.RLock()
         self._written = 0.0
         self._former = ""
+        self._waiting = deque[tuple[Callable[[], Any], Future[Any]]]()
+        self._spent = set[str]()  # Segments that were merged since the last save.
 
     def _new_log(self, owner: str) -> LoadLog:
         is_refresh = self._scope.job.request.full_refresh
@@ -166,7 +172,8 @@ class Load:
                         outdated |= index.keys_of(segments_of(former))
                     self.shelf.swap(f"load:{self._former}", lambda _: None)
                 self.is_listed, self._former = True, ""
-            self.shelf.drop(outdated - index.keys_of(segments_of(self.log)))
+            self.shelf.drop((outdated | self._spent) - index.keys_of(segments_of(self.log)))
+            self._spent.clear()
 
     def _list(self, old: Json) -> Json:
         head = head_of(old)
@@ -195,39 +202,54 @@ class Load:
 
     def doubt(self, digests: Iterable[pa.Array], key: str = "") -> Doubt:
         """Before records leave. A `key` that is in doubt already stays the one doubt."""
-        with self._lock:
-            doubt = next((each for each in self.log.doubts if key and each.key == key), None)
-            if doubt is None:
-                self.log.sent += 1
-                name = f"{self.log.id} {self.log.sent}"
-                key = key or str(uuid.UUID(digest(name), version=4))
-                doubt = Doubt(key, index.write_all(self.shelf, digests))
-                self.log.doubts.append(doubt)
-                self.save()
-            return doubt
+
+        def add_doubt() -> Doubt:
+            self.log.sent += 1
+            new_key = key or str(uuid.UUID(digest(f"{self.log.id} {self.log.sent}"), version=4))
+            self.log.doubts.append(Doubt(new_key, index.write_all(self.shelf, digests)))
+            return self.log.doubts[-1]
+
+        known = (each for each in list(self.log.doubts) if key and each.key == key)
+        return next(known, None) or self._saved_together(add_doubt)
 
     def settle(self, doubt: Doubt, arrived: bool) -> None:
-        with self._lock:
+        def remove_doubt() -> None:
             self.log.doubts.remove(doubt)
             self._add(doubt.segments if arrived else [])
 
+        self._saved_together(remove_doubt)
+
     def add(self, digests: Iterable[pa.Array]) -> None:
+        self._saved_together(lambda: self._add(index.write_all(self.shelf, digests)))
+
+    def _saved_together(self, change: Callable[[], T]) -> T:
+        """Group commit: the changes that come during one save all share the next."""
+        done = Future[T]()
+        self._waiting.append((change, done))
         with self._lock:
-            self._add(index.write_all(self.shelf, digests))
+            if not done.done():
+                group = [self._waiting.popleft() for _ in range(len(self._waiting))]
+                try:
+                    results = [each() for each, _ in group]
+                    self.save()
+                except BaseException as error:
+                    for _, future in group:
+                        future.set_exception(error)
+                else:
+                    for (_, future), result in zip(group, results, strict=True):
+                        future.set_result(result)
+        return done.result()
 
     def _add(self, segments: Sequence[Segment]) -> None:
         arrived = self.log.arrived
         arrived += segments
-        spent = set[str]()
         # Like carries in counting, so that no digest is written more than a few times.
         while len(tail := arrived[-_SMALL_SEGMENTS:]) == _SMALL_SEGMENTS:
             rows = [segment.rows for segment in tail]
             if sum(rows) > 2 * SEGMENT_ROWS or 2 * rows[0] > sum(rows):
                 break
             arrived[-_SMALL_SEGMENTS:] = [index.merged(self.shelf, tail, Segment(0))]
-            spent |= index.keys_of(tail)
-        self.save()
-        self.shelf.drop(spent & index.keys_of(segments))
+            self._spent |= index.keys_of(tail)
 
     def finish(self, keep: bool, also: Callable[[Head], None] | None = None) -> None:
         with self._lock:

@@ -81,9 +81,10 @@ def write(shelf: Shelf, like: Segment, contents: pa.Array, identities: pa.Array 
 
 def write_all(shelf: Shelf, digests: Iterable[pa.Array]) -> list[Segment]:
     """As few segments as hold these digests of contents."""
-    segments, held = [], pa.nulls(0, DIGEST)
+    segments, held = [], packed(b"")
     for more in digests:
-        held = pa.concat_arrays([held, more])
+        # Arrow's first allocation in a thread is costly, and each request has a new thread.
+        held = pa.concat_arrays([held, more]) if len(held) else more
         while len(held) >= SEGMENT_ROWS:
             segments.append(write(shelf, Segment(0), held[:SEGMENT_ROWS]))
             held = held[SEGMENT_ROWS:]

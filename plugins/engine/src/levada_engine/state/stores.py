@@ -29,12 +29,7 @@ class HomeStore:
         self._journal.set_state(f"{target}/{key}", value)
 
     def swap(self, context: Context, target: str, key: str, change: Change) -> None:
-        while True:
-            old = self.get(context, target, key)
-            if self._journal.swap_state(
-                f"{target}/{key}", old, change(old), durable=target == PLUGINS
-            ):
-                return
+        self._journal.swap_state(f"{target}/{key}", change, durable=target == PLUGINS)
 
 
 class FolderStore:

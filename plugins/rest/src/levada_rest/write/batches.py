@@ -1,8 +1,8 @@
 """Groups a table's records into the requests that will carry them."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, repeat
-from typing import NamedTuple
+from itertools import chain, count, groupby, islice, repeat
+from operator import itemgetter
 
 import httpx
 import msgspec
@@ -14,12 +14,8 @@ from levada_rest.template import Template, text_of
 from levada_rest.write.bodies import Bodies
 from levada_toolkit import paths
 
-
-class Record(NamedTuple):
-    row: int
-    json: bytes
-    template: Template
-    key: object
+# Its row, JSON, request and key. A plain tuple, since there may be millions.
+Record = tuple[int, bytes, Template, object]
 
 
 class Batch:
@@ -62,26 +58,15 @@ class Packer:
         return template.request()
 
     def _groups(self, stream: Stream) -> Iterator[list[Record]]:
-        group: list[Record] = []
         sizes = chain(stream.log.resent, repeat(self.batch_size or 1))
         size = next(sizes)
-        for record in self._records(stream):
-            if (
-                group
-                and record.template is not self.template
-                and record.template != group[0].template
-            ):
+        for _, alike in groupby(chain.from_iterable(self._records(stream)), itemgetter(2)):
+            while group := list(islice(alike, size)):
                 yield group
-                group = []
-            group.append(record)
-            if len(group) == size:
-                yield group
-                group, size = [], next(sizes)
-        if group:
-            yield group
+                size = next(sizes) if len(group) == size else size
 
-    def _records(self, stream: Stream) -> Iterator[Record]:
-        """Those that can be sent; the others are rejected."""
+    def _records(self, stream: Stream) -> Iterator[Iterable[Record]]:
+        """Those of each batch that can be sent; the others are rejected."""
         columns, in_url = stream.schema.names, self.template.field_names
         fixed = {"table": stream.table} if "table" in in_url and "table" not in columns else {}
         routes = {name: fields.route_to(name, columns, "`keys`") for name in self.keys}
@@ -90,20 +75,19 @@ class Packer:
         for batch in stream:
             texts, reasons = self.bodies.of(batch)
             values = {name: fields.values_at(batch, route) for name, route in routes.items()}
-            records = []
-            for index, text in enumerate(texts):
-                template, key = self.template, None
-                if values or fixed:
-                    own = fixed | {name: column[index] for name, column in values.items()}
-                    try:
-                        template = template.filled(own) if in_url else template
-                        key = self._key(own)
-                    except ValueError as error:
-                        reasons.setdefault(index, str(error))
-                if index not in reasons:
-                    records.append(Record(start + index, text, template, key))
+            templates, keys = [self.template] * len(texts), list[object]([None]) * len(texts)
+            for index in range(len(texts)) if values or fixed else ():
+                own = fixed | {name: column[index] for name, column in values.items()}
+                try:
+                    templates[index] = self.template.filled(own) if in_url else self.template
+                    keys[index] = self._key(own)
+                except ValueError as error:
+                    reasons.setdefault(index, str(error))
             stream.reject({start + index: reason for index, reason in reasons.items()})
-            yield from records
+            records = zip(count(start), texts, templates, keys)
+            yield (
+                [each for each in records if each[0] - start not in reasons] if reasons else records
+            )
             start += len(texts)
 
     def _key(self, own: dict[str, Json]) -> object:

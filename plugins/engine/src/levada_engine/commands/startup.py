@@ -1,0 +1,13 @@
+"""Spares a command the work that its libraries do for an interactive programmer."""
+
+import sys
+from collections import defaultdict
+from types import ModuleType
+
+
+def skip_arrow_docstrings() -> None:
+    """On import, pyarrow.compute parses a hundred docstrings to word its own: a tenth of a short
+    run. It has no switch for that, so its parser is one that finds no sections. A test pins it."""
+    parser = ModuleType("pyarrow.vendored.docscrape")
+    parser.NumpyDocString = lambda _: defaultdict(list)  # type: ignore[attr-defined]
+    sys.modules.setdefault(parser.__name__, parser)
