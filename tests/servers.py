@@ -1,4 +1,4 @@
-"""Throwaway PostgreSQL and MariaDB servers on loopback, from the installed programs.
+"""Throwaway servers on loopback, from the programs in LEVADA_TEST_SERVERS or the installed ones.
 
 with postgres() as server:
     url = server.database()  # Of a new, empty database.
@@ -73,9 +73,24 @@ def duckdb(path):
     return duckdb.connect(f"duckdb:{path}", config={"autoinstall_known_extensions": False})
 
 
+def _chosen(name):
+    """A program in the folder LEVADA_TEST_SERVERS: a server's own, or one laid out like `/`."""
+    if not (top := os.environ.get("LEVADA_TEST_SERVERS")):
+        return None
+    assert os.path.isdir(top), f"LEVADA_TEST_SERVERS names no folder: {top}"
+    places = ("", "bin", "sbin", "usr/bin", "usr/sbin", "usr/lib/postgresql/*/bin")
+    folders = [found for place in places for found in glob.glob(os.path.join(top, place))]
+    return shutil.which(name, path=os.pathsep.join(folders))
+
+
+def is_real_mysql():
+    """Whether `mariadb()` starts MySQL itself."""
+    return bool(_chosen("mysqld")) and not _chosen("mariadbd")
+
+
 def _program(name, package):
     folders = [os.environ.get("PATH", ""), "/usr/sbin", *glob.glob("/usr/lib/postgresql/*/bin")]
-    if found := shutil.which(name, path=os.pathsep.join(folders)):
+    if found := _chosen(name) or shutil.which(name, path=os.pathsep.join(folders)):
         return found
     hint = f"{name} is not installed; on Debian or Ubuntu: apt-get install {package}"
     return (pytest.fail if os.environ.get("LEVADA_REQUIRE_SERVERS") else pytest.skip)(hint)
@@ -139,25 +154,70 @@ def postgres(durable=False):
             yield server
 
 
+def _install_mariadb(common, how, durable):
+    install = _program("mariadb-install-db", "mariadb-server")
+    common = [*common, *([] if durable else ["--innodb-log-file-size=16M", "--debug-no-sync"])]
+    _prepare([install, *common, "--skip-test-db", "--skip-name-resolve"], how)
+    return [_program("mariadbd", "mariadb-server"), *common]
+
+
+def _install_mysql(common, how, durable):
+    program = Path(_chosen("mysqld"))
+    command = [program, *common, f"--basedir={program.parents[1]}", "--mysqlx=0"]
+    command += ["--secure-file-priv=NULL"]  # Debian's default is a folder that may not be there.
+    if not durable:
+        command += ["--sync-binlog=0", "--innodb-doublewrite=0", "--innodb-flush-method=nosync"]
+    _prepare([*command, "--initialize-insecure"], how)
+    return command
+
+
 @contextmanager
 def mariadb(durable=False, settings=()):
-    install = _program("mariadb-install-db", "mariadb-server")
-    program = _program("mariadbd", "mariadb-server")
+    """MariaDB, or MySQL with its own defaults if LEVADA_TEST_SERVERS has that."""
     with _folder() as (folder, how):
         port, first = _free_port(), folder / "first.sql"
         common = ["--no-defaults", f"--datadir={folder / 'data'}", f"--tmpdir={folder}"]
-        if not durable:
-            common += ["--innodb-flush-log-at-trx-commit=0", "--innodb-log-file-size=16M"]
-            common += ["--debug-no-sync"]
-        _prepare([install, *common, "--skip-test-db", "--skip-name-resolve"], how)
+        common += [] if durable else ["--innodb-flush-log-at-trx-commit=0"]
+        command = (_install_mysql if is_real_mysql() else _install_mariadb)(common, how, durable)
         first.write_text(
             f"CREATE USER levada IDENTIFIED BY '{PASSWORD}';\n"
             "GRANT ALL ON *.* TO levada WITH GRANT OPTION;\n"
         )
         first.chmod(0o644)
-        command = [program, *common, f"--port={port}", "--bind-address=127.0.0.1"]
-        command += [f"--socket={folder / 'socket'}", f"--init-file={first}", "--skip-name-resolve"]
+        command += [f"--port={port}", "--bind-address=127.0.0.1", "--skip-name-resolve"]
+        command += [f"--socket={folder / 'socket'}", f"--init-file={first}"]
         command += ["--character-set-server=utf8mb4", *settings]
         server = Server("mysql", port, "mysql")
         with _running(command, folder, how, server, signal.SIGKILL):
+            yield server
+
+
+@contextmanager
+def pgbouncer(behind, pool_size=1):
+    """A pooler in transaction mode for every database of a PostgreSQL server."""
+    program = _program("pgbouncer", "pgbouncer")
+    with _folder() as (folder, how):
+        port = _free_port()
+        (folder / "users").write_text(f'"levada" "{PASSWORD}"\n')
+        (folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={behind.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            "auth_type = md5\nauth_file = users\npool_mode = transaction\n"
+            f"default_pool_size = {pool_size}\nquery_wait_timeout = 20\n"
+        )
+        server = Server("postgresql", port, "postgres")
+        with _running([program, "pgbouncer.ini"], folder, how, server, signal.SIGKILL):
+            yield server
+
+
+@contextmanager
+def replica(primary):
+    """A hot standby of a PostgreSQL server, with all that it holds now."""
+    backup = Path(_program("initdb", "postgresql")).resolve().with_name("pg_basebackup")
+    with _folder() as (folder, how):
+        data, port = folder / "data", _free_port()
+        _prepare([backup, "-d", primary.url, "-D", data, "-R", "--no-sync", "-c", "fast"], how)
+        command = [backup.with_name("postgres"), "-D", data, "-p", str(port), "-k", "", "-F"]
+        server = Server("postgresql", port, "postgres")
+        with _running([*command, "-h", "127.0.0.1"], folder, how, server, signal.SIGQUIT):
             yield server
