@@ -6,6 +6,7 @@ from operator import itemgetter
 
 import httpx
 import msgspec
+import pyarrow as pa
 from attrs import evolve, frozen
 
 from levada.contract import Json, Stream
@@ -16,6 +17,7 @@ from levada_toolkit import paths
 
 # Its row, JSON, request and key. A plain tuple, since there may be millions.
 Record = tuple[int, bytes, Template, object]
+_SLICE_ROWS = 4096
 
 
 class Batch:
@@ -72,7 +74,7 @@ class Packer:
         routes = {name: fields.route_to(name, columns, "`keys`") for name in self.keys}
         routes |= {n: fields.route_to(n, columns, "the URL") for n in in_url if n not in fixed}
         start = 0
-        for batch in stream:
+        for batch in _slices(stream):
             texts, reasons = self.bodies.of(batch)
             values = {name: fields.values_at(batch, route) for name, route in routes.items()}
             templates, keys = [self.template] * len(texts), list[object]([None]) * len(texts)
@@ -97,3 +99,9 @@ class Packer:
                 raise ValueError(f'the key "{name}" has no value')
         values = [own[name] for name in self.keys or own if self.keys or name != "table"]
         return tuple(map(text_of, values)) if any(value is not None for value in values) else None
+
+
+def _slices(stream: Stream) -> Iterator[pa.RecordBatch]:
+    """No request starts while a slice is packed, so each is packed in a few milliseconds."""
+    for batch in stream:
+        yield from (batch.slice(at, _SLICE_ROWS) for at in range(0, len(batch), _SLICE_ROWS))
