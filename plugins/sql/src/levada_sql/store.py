@@ -51,7 +51,7 @@ class SqlStore:
                 yield state
                 db.commit()
             except BaseException:
-                with suppress(LevadaError), db.errors():
+                with suppress(LevadaError):
                     db.rollback()
                 raise
             finally:

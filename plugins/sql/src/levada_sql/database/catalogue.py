@@ -91,6 +91,10 @@ class Catalogue(Connection):
     def exists(self, name: Name) -> bool:
         return self.describe(name) is not None
 
+    def describe_all(self, names: Sequence[Name]) -> dict[Name, Table]:
+        """Those that there are. An engine that can ask for all at once overrides this."""
+        return {name: table for name in names if (table := self.describe(name))}
+
     def describe(self, name: Name) -> Table | None:
         """A table or view; None if there is none. It must not fail the transaction."""
         found = self.rows(

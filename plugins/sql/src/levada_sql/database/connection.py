@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from itertools import count
 from typing import Any, ClassVar, Self
@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 from levada.contract import Json
 from levada.errors import InDoubt, LevadaError
 from levada_sql.database.address import Address
-from levada_sql.database.model import DatabaseError, Part, Refused, Statement, flattened
+from levada_sql.database.model import Answer, DatabaseError, Part, Refused, Statement, flattened
 from levada_toolkit.values import Sql
 
 CONNECT_SECONDS = 15
@@ -19,6 +19,7 @@ GRACE_SECONDS = 10  # How long after its own timeout a server is given up on.
 _CHANGES_ROWS = ("insert", "update", "delete", "merge", "select", "with")
 _ENDS_TRANSACTION = ("commit", "rollback", "end", "abort")
 _SAVEPOINTS = count()
+_WAITING_CHARACTERS = 1 << 19
 
 
 class Connection:
@@ -26,6 +27,7 @@ class Connection:
     savepoints: ClassVar[bool] = False  # With them, a row that the server refuses is a reject.
     atomic_ddl: ClassVar[bool] = False  # Whether CREATE and ALTER leave the transaction open.
     reading: ClassVar[str] = "START TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY"
+    pipelines = False  # Whether it has `exchange`, and so gains from doing many things at once.
 
     def __init__(self, address: Address, timeout_seconds: float, writes: bool = False) -> None:
         """Connects. `writes` is false for a read, a dry run and a look at the state."""
@@ -35,6 +37,9 @@ class Connection:
         self.changed = False  # Whether the open transaction has touched a lasting table.
         self.hides_tables = False  # Whether new tables get their names only at commit.
         self.undo: list[str] = []  # Statements for `rollback` to run, where DDL has committed.
+        self._waiting: list[Statement] = []
+        self._waiting_size = 0
+        self._failure: LevadaError | None = None  # Of a statement that had waited.
         with self.errors():
             self.connection: Any = self.connect()
 
@@ -67,7 +72,13 @@ class Connection:
 
     @contextmanager
     def errors(self) -> Iterator[None]:
-        """For any direct use of the driver."""
+        """For any direct use of the driver. The statements that wait are sent first."""
+        self.flush()
+        with self._translated():
+            yield
+
+    @contextmanager
+    def _translated(self) -> Iterator[None]:
         try:
             yield
         except self.driver_errors as error:
@@ -88,11 +99,52 @@ class Connection:
 
     def execute(self, *parts: Part) -> int:
         """The number of rows that it changed."""
+        if self._waiting:
+            return self.together([parts])[0].changed
         return int(self.cursor(*parts).rowcount)
 
     def rows(self, *parts: Part) -> list[Any]:
+        if self._waiting:
+            return self.together([parts])[0].rows
         with self.errors():
             return list(self.cursor(*parts).fetchall())
+
+    def later(self, *parts: Part) -> None:
+        """One statement, which may wait to travel with the next. Its failure ends the run."""
+        if not self.pipelines:
+            self.execute(*parts)
+            return
+        self._waiting.append(parts)
+        self._waiting_size += sum(len(p if isinstance(p, str) else str(p.value)) for p in parts)
+        if self._waiting_size > _WAITING_CHARACTERS:
+            self.flush()
+
+    def flush(self) -> None:
+        if self._waiting or self._failure:
+            self.together([])
+
+    def together(self, statements: Sequence[Statement]) -> list[Answer]:
+        """Single statements, in one round trip if it `pipelines`. The first failure is raised."""
+        if self._failure:  # Whoever has passed over it must not go on to commit.
+            raise self._failure
+        waiting, self._waiting, self._waiting_size = self._waiting, [], 0
+        answers: list[Answer] = []
+        try:
+            with self._translated():
+                if waiting or statements:
+                    answers.extend(self.exchange([*waiting, *statements]))
+        except LevadaError as error:
+            if len(answers) >= len(waiting):
+                raise
+            self._failure = LevadaError(str(error))
+            raise self._failure from error
+        return answers[len(waiting) :]
+
+    def exchange(self, statements: Sequence[Statement]) -> Iterator[Answer]:
+        """Answers them in order, until it raises for one. None after that one may run."""
+        for statement in statements:
+            cursor = self.cursor(*statement)
+            yield Answer(list(cursor.fetchall()) if cursor.description else [], cursor.rowcount)
 
     def count(self, *relation: Part) -> int:
         return int(self.rows("SELECT count(*) FROM ", *relation)[0][0])
@@ -106,13 +158,16 @@ class Connection:
     # Transactions
 
     def begin(self) -> None:
-        self.execute("BEGIN")
+        self.later("BEGIN")
 
     def begin_reading(self) -> None:
         """A transaction that sees one state of the database, and can change nothing."""
         self.execute(self.reading)
 
     def commit(self) -> None:
+        while self._waiting and self._waiting[-1][0] == "RELEASE ":  # The commit does as much.
+            self._waiting.pop()
+        self.flush()
         undo, self.undo = self.undo, []  # Nothing is undone while the outcome is unknown.
         try:
             self.publish()
@@ -135,17 +190,20 @@ class Connection:
         return None
 
     def rollback(self) -> None:
+        self._waiting, self._waiting_size, self._failure = [], 0, None
         with suppress(*self.driver_errors):  # A server undoes the work of a lost connection.
             self.connection.rollback()
-        while self.undo:
+        if self.undo:
             with self.another() as other:
-                other.define(self.undo.pop())
+                while self.undo:
+                    other.define(self.undo.pop())
 
     def define(self, statement: str) -> None:
         """Run DDL without committing any rows."""
         if self.atomic_ddl:
             self.execute(statement)
         elif self.changed:
+            self.flush()
             with self.another() as other:
                 other.define(statement)
         else:
@@ -158,20 +216,22 @@ class Connection:
         """A DatabaseError that comes out of this has left the transaction as it was before."""
         savepoint = f"SAVEPOINT levada_{next(_SAVEPOINTS)}"  # In MySQL, one replaces its namesake.
         if self.savepoints:
-            self.execute(savepoint)
+            self.later(savepoint)
         try:
             yield
         except DatabaseError as error:
             if not self.savepoints:
                 raise LevadaError(str(error)) from error
             try:
-                self.execute(f"ROLLBACK TO {savepoint}")
-                self.execute(f"RELEASE {savepoint}")
+                self.execute("ROLLBACK TO ", savepoint)
+                self.later("RELEASE ", savepoint)
             except LevadaError:
                 raise LevadaError(str(error)) from error
             raise
-        if self.savepoints:
-            self.execute(f"RELEASE {savepoint}")
+        if self._waiting and self._waiting[-1] == (savepoint,):  # Nothing has been sent.
+            self._waiting.pop()
+        elif self.savepoints:
+            self.later("RELEASE ", savepoint)
 
     def run_script(self, script: Sql) -> bool:
         """Run a user's statements. False if they may have committed what came before."""

@@ -86,10 +86,19 @@ class Table:
     parents: frozenset[str] = frozenset()  # The tables that its foreign keys point to.
     referenced: bool = False
     cascades: bool = False  # Whether deleting a row changes the rows of another table.
+    triggers: bool = False  # Whether a trigger or a rule may act on what is written to it.
+    size: int = 0  # In bytes, as the server estimates it; 0 if it does not.
 
     @property
     def primary(self) -> list[Column]:
         return sorted((column for column in self.columns if column.key), key=lambda c: c.key)
+
+
+class Answer(NamedTuple):
+    """What a server says to a statement."""
+
+    rows: list[Any]
+    changed: int  # The number of rows.
 
 
 class Merge(NamedTuple):

@@ -183,7 +183,7 @@ class Database(Catalogue):
     def create_stage(self, columns: Sequence[Column], matched: Sequence[Column]) -> str:
         """A temporary table with these columns and ROW, in which `matched` will be looked up."""
         name = self.stage_name()
-        self.execute(self.stage_creation(name, [evolve(c, nullable=True) for c in columns]))
+        self.later(self.stage_creation(name, [evolve(c, nullable=True) for c in columns]))
         return name
 
     def stage_creation(self, name: str, columns: Sequence[Column]) -> str:

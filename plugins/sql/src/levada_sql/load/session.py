@@ -91,7 +91,7 @@ class Session:
                 try:
                     yield db
                 finally:
-                    with suppress(LevadaError), db.errors():
+                    with suppress(LevadaError):
                         db.rollback()
 
     def read_state(self, db: Database, name: Name, key: str) -> Json:

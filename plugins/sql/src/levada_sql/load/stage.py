@@ -40,7 +40,7 @@ class Stage:
         self._db.staged(self.sql, self._matched)
 
     def drop(self) -> None:
-        self._db.execute(f"{self._db.drop_stage} {self.sql}")
+        self._db.later(f"{self._db.drop_stage} {self.sql}")
 
     def _ranked(self, last: bool) -> str:
         """To be followed by a test of each row's place among those with its key."""

@@ -1,32 +1,97 @@
-"""Describes a MySQL or MariaDB table."""
+"""Describes any number of MySQL or MariaDB tables in a few queries."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from attrs import evolve
 
-from levada_sql.database import Database, Name, Part, Table
+from levada.errors import LevadaError
+from levada_sql.database import Database, Name, Statement, Table, bind
 from levada_sql.engines.mysql import types
 
 
-def describe(db: Database, name: Name, is_mariadb: bool) -> Table | None:
-    def listed(what: str, view: str, *conditions: Part) -> list[tuple[str, ...]]:
-        return db.rows(f"SELECT {what} FROM information_schema.{view}", *conditions)
+class _Listing(NamedTuple):
+    """A query of `information_schema`, and the columns by which its rows belong to a table."""
 
-    found = listed(
+    what: str
+    view: str
+    rest: str = ""
+    schema: str = "table_schema"
+    table: str = "table_name"
+
+    def about(self, db: Database, names: Sequence[Name]) -> Statement:
+        listed = [part for name in names for part in (", ", bind(name.table))][1:]
+        return [
+            f"SELECT @@lower_case_table_names, {self.table}, {self.what} ",
+            f"FROM information_schema.{self.view}",
+            *db.about(Name("", names[0].schema), self.schema),
+            f" AND {self.table} IN (",
+            *listed,
+            f") {self.rest}",
+        ]
+
+
+_LISTINGS = {
+    "columns": _Listing(
         "column_name, column_type, collation_name, is_nullable, extra, column_comment",
         "columns",
-        *db.about(name),
-        " ORDER BY ordinal_position",
-    )
-    if not found:
-        return None
+        "ORDER BY ordinal_position",
+    ),
+    "uniques": _Listing(
+        "index_name, column_name", "statistics", "AND non_unique = 0 ORDER BY seq_in_index"
+    ),
+    "parents": _Listing(
+        "referenced_table_name", "referential_constraints", "", "constraint_schema"
+    ),
+    "storage": _Listing(
+        "engine, transactions, data_length",
+        "tables JOIN information_schema.engines USING (engine)",
+    ),
+}
+_OF_MARIADB = {"checks": _Listing("check_clause", "check_constraints", "", "constraint_schema")}
+_FOR_WRITING = {
+    "children": _Listing(
+        "table_name, delete_rule",
+        "referential_constraints",
+        schema="unique_constraint_schema",
+        table="referenced_table_name",
+    ),
+    "triggers": _Listing("1", "triggers", "", "event_object_schema", "event_object_table"),
+}
+
+
+def describe_all(db: Database, names: Sequence[Name], is_mariadb: bool) -> dict[Name, Table]:
+    listings = _LISTINGS | (_OF_MARIADB if is_mariadb else {}) | (_FOR_WRITING if db.writes else {})
+    tables = {}
+    for schema in dict.fromkeys(name.schema for name in names):
+        asked = [name for name in names if name.schema == schema]
+        answers = db.together([listing.about(db, asked) for listing in listings.values()])
+        # IN may ignore case where the server's names do not.
+        fold = str.lower if any(int(row[0]) for row in answers[0].rows[:1]) else str
+        facts: dict[str, dict[str, list[Any]]] = defaultdict(lambda: defaultdict(list))
+        for what, answer in zip(listings, answers, strict=True):
+            for row in answer.rows:
+                facts[fold(row[1])][what].append(row[2:])
+        for name in asked:
+            if (found := facts[fold(name.table)])["columns"]:
+                tables[name] = _table(db, name, found)
+    return tables
+
+
+def _table(db: Database, name: Name, facts: Mapping[str, list[Any]]) -> Table:
+    for engine, transactions, _ in facts["storage"]:
+        if db.writes and transactions != "YES":
+            raise LevadaError(
+                f"{name} uses {engine}, which cannot undo a failed load. "
+                f"Change that with: ALTER TABLE {db.qualified(name)} ENGINE = InnoDB;"
+            )
     indexes: dict[str, list[str]] = {}
-    unique = " AND non_unique = 0 ORDER BY seq_in_index"
-    for index, part in listed("index_name, column_name", "statistics", *db.about(name), unique):
+    for index, part in facts["uniques"]:
         indexes.setdefault(index, []).append(part)
-    primary, own = indexes.get("PRIMARY", []), db.about(name, "constraint_schema")
-    checks = listed("check_clause", "check_constraints", *own) if is_mariadb else []
-    columns = []
-    for column, declared, collation, nullable, extra, comment in found:
-        if (f"json_valid({db.quote(column)})",) in checks:  # All that MariaDB's JSON is.
+    primary, columns = indexes.get("PRIMARY", []), []
+    for column, declared, collation, nullable, extra, comment in facts["columns"]:
+        if (f"json_valid({db.quote(column)})",) in facts["checks"]:  # All that MariaDB's JSON is.
             declared = "json"
         elif comment == types.UTC and declared.startswith("datetime"):
             declared += types.INSTANT
@@ -38,17 +103,14 @@ def describe(db: Database, name: Name, is_mariadb: bool) -> Table | None:
                 key=primary.index(column) + 1 if column in primary else 0,
             )
         )
-    parents = listed("referenced_table_name", "referential_constraints", *own)
-    pointing = db.about(name, "unique_constraint_schema", "referenced_table_name")
-    links = (
-        listed("table_name, delete_rule", "referential_constraints", *pointing) if db.writes else []
-    )
-    actions = {action for child, action in links if child != name.table}
+    actions = {action for child, action in facts["children"] if child != name.table}
     return Table(
         db.qualified(name),
         columns,
         [frozenset(parts) for parts in indexes.values()],
-        frozenset(parent for (parent,) in parents),
+        frozenset(parent for (parent,) in facts["parents"]),
         referenced=bool(actions),
         cascades=bool(actions - {"NO ACTION", "RESTRICT"}),
+        triggers=bool(facts["triggers"]) or not facts["storage"],  # A view writes elsewhere.
+        size=sum(int(size or 0) for *_, size in facts["storage"]),
     )

@@ -20,12 +20,14 @@ from levada.hooks import hookimpl
 from levada_sql.database import (
     ROW,
     Address,
+    Answer,
     Column,
     Database,
     DatabaseError,
     Merge,
     Name,
     Refused,
+    Statement,
     Table,
     Values,
     bind,
@@ -58,6 +60,7 @@ class MySql(Database):
     def connect(self) -> Any:
         self._hidden: dict[Name, Name] = {}
         self._may_load = True
+        self.pipelines = self.writes  # A reader's `query` must stay one statement.
         self._scripted, self._looked_at = False, set[str]()
         self.connection = connection.connect(
             self.address, self.timeout_seconds, self.connect_seconds, self.writes
@@ -80,8 +83,18 @@ class MySql(Database):
     def translate(self, error: Any) -> LevadaError:
         return errors.translate(self.address, error)
 
+    def exchange(self, statements: Sequence[Statement]) -> Iterator[Answer]:
+        if not self.pipelines:
+            yield from super().exchange(statements)
+            return
+        cursor = self.connection.cursor()
+        cursor.execute("\n;".join(cursor.mogrify(*self.render(each)) for each in statements))
+        yield Answer(list(cursor.fetchall()), cursor.rowcount)
+        while cursor.nextset():
+            yield Answer(list(cursor.fetchall()), cursor.rowcount)
+
     def begin(self) -> None:
-        self.execute("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
+        self.later("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
         super().begin()
 
     def begin_reading(self) -> None:
@@ -160,16 +173,13 @@ class MySql(Database):
         where = self.about(self._hidden.get(name, name))
         return bool(self.rows("SELECT 1 FROM information_schema.tables", *where))
 
+    def describe_all(self, names: Sequence[Name]) -> dict[Name, Table]:
+        actual = {name: self._hidden.get(name, name) for name in names}
+        found = catalogue.describe_all(self, list(actual.values()), self.is_mariadb)
+        return {name: found[each] for name, each in actual.items() if each in found}
+
     def describe(self, name: Name) -> Table | None:
-        if self.writes:
-            engines = "information_schema.tables JOIN information_schema.engines USING (engine)"
-            unsafe = (*self.about(name), " AND transactions <> 'YES'")
-            for (engine,) in self.rows(f"SELECT engine FROM {engines}", *unsafe):
-                raise LevadaError(
-                    f"{name} uses {engine}, which cannot undo a failed load. "
-                    f"Change that with: ALTER TABLE {self.qualified(name)} ENGINE = InnoDB;"
-                )
-        return catalogue.describe(self, self._hidden.get(name, name), self.is_mariadb)
+        return self.describe_all([name]).get(name)
 
     def new_column(
         self, name: str, field: pa.Field, values: Values, keys: int = 0, width: int = 0
@@ -271,6 +281,7 @@ class MySql(Database):
     def send(self, table: str, columns: Sequence[Column], encoded: Any) -> None:
         texts, lines = encoded
         if self._may_load:
+            self.flush()
             self.connection.upload = lines
             try:
                 count = self._strictly(loading.load_data(self, table, columns))

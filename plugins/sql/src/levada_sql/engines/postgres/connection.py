@@ -4,14 +4,16 @@ import os
 import re
 import ssl
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from contextlib import suppress
 from typing import Any
 
 import psycopg
+from psycopg import errors, generators, pq
+from psycopg.adapt import Transformer
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
-from levada_sql.database import GRACE_SECONDS, Address
+from levada_sql.database import GRACE_SECONDS, Address, Answer
 
 _ADVICE = {
     "certificate verify failed|not match host name": (
@@ -35,6 +37,20 @@ class Connection(psycopg.Connection[Any]):
 
     def wait(self, gen: Any, *arguments: Any, **options: Any) -> Any:
         return super().wait(self._limited(gen), *arguments, **options)
+
+    def answers(self, statements: str) -> Iterator[Answer]:
+        """A cursor would not tell which of several statements has failed."""
+        with self.lock:
+            self.pgconn.send_query(statements.encode())
+            results = self.wait(generators.execute(self.pgconn))
+        for result in results:
+            if result.status == pq.ExecStatus.FATAL_ERROR:
+                raise errors.error_from_result(result)
+            rows = []
+            if result.ntuples:
+                (loader := Transformer(self)).set_pgresult(result)
+                rows = loader.load_rows(0, result.ntuples, tuple)
+            yield Answer(rows, result.command_tuples or 0)
 
     def _limited(self, steps: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
         deadline, ready = time.monotonic() + self.wait_seconds, None

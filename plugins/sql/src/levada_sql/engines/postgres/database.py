@@ -9,7 +9,6 @@ from typing import Any
 import psycopg
 import pyarrow as pa
 import pyarrow.compute as pc
-from attrs import evolve
 
 from levada.contract import Json
 from levada.errors import JobError, LevadaError, Problem
@@ -17,6 +16,7 @@ from levada.hooks import hookimpl
 from levada_sql.database import (
     ROW,
     Address,
+    Answer,
     Column,
     Database,
     DatabaseError,
@@ -24,13 +24,14 @@ from levada_sql.database import (
     Name,
     Refuse,
     Refused,
+    Statement,
     Table,
     Values,
     bind,
     native_type,
     text_of,
 )
-from levada_sql.engines.postgres import connection, copy, types
+from levada_sql.engines.postgres import catalogue, connection, copy, types
 from levada_sql.engines.postgres.snapshot import PostgresSnapshot
 from levada_sql.engines.postgres.upsert import TIMED_OUT, at_once
 from levada_toolkit.strings import content
@@ -52,7 +53,7 @@ class Postgres(Database):
     scheme, url_drivers, default_port = types.SCHEME, ("psycopg", "psycopg2"), 5432
     driver = psycopg
     snapshot = PostgresSnapshot
-    savepoints = atomic_ddl = temporary_tables = widens = True
+    savepoints = atomic_ddl = temporary_tables = widens = pipelines = True
     ignores_case = False
     reserved = frozenset({"tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"})
     insert_verb = "INSERT INTO {table} ({names}) OVERRIDING SYSTEM VALUE"
@@ -79,6 +80,11 @@ class Postgres(Database):
         answered = state and diagnosis.severity_nonlocalized == "ERROR"
         return (DatabaseError if answered else LevadaError)(f"{self.address}: {message}")
 
+    def exchange(self, statements: Sequence[Statement]) -> Iterator[Answer]:
+        cursor = self.connection.cursor()
+        texts = (cursor.mogrify(*self.render(statement)) for statement in statements)
+        yield from self.connection.answers("\n;".join(texts))
+
     def settings(self) -> list[str]:
         """So that text means the same on every server. They last for one transaction."""
         chosen = {
@@ -96,7 +102,8 @@ class Postgres(Database):
         return [f"SET LOCAL {name} = '{value}'" for name, value in chosen.items()]
 
     def begin(self, kind: str = "READ COMMITTED") -> None:
-        self.execute("; ".join([f"BEGIN ISOLATION LEVEL {kind}", *self.settings()]))
+        for statement in (f"BEGIN ISOLATION LEVEL {kind}", *self.settings()):
+            self.later(statement)
 
     def begin_reading(self) -> None:
         self.begin("REPEATABLE READ READ ONLY")
@@ -120,7 +127,7 @@ class Postgres(Database):
     def claim(self, name: Name) -> None:
         schema = ("coalesce(", bind(name.schema), ", current_schema(), '')")
         lock = "SELECT pg_advisory_xact_lock(hashtext("
-        self.execute(lock, *schema, "), hashtext(", bind(name.table), "))")
+        self.later(lock, *schema, "), hashtext(", bind(name.table), "))")
 
     def has_schema(self, schema: str) -> bool:
         return bool(self.rows("SELECT 1 FROM pg_namespace WHERE nspname = ", bind(schema)))
@@ -135,67 +142,18 @@ class Postgres(Database):
         )
         return [name for (name,) in found]
 
-    def _oid(self, name: Name) -> int | None:
-        """Not `to_regclass`, whose cache may not know of a table that another run has just made."""
-        path = (
-            "coalesce(",
-            bind(name.schema and [name.schema]),
-            "::name[], current_schemas(true))",
-        )
-        found = self.first_row(
-            "SELECT c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace, "
-            "array_position(",
-            *path,
-            ", nspname) AS place WHERE place > 0 AND relname = ",
-            bind(name.table),
-            " ORDER BY place",
-        )
-        return int(found[0]) if found else None
-
-    def exists(self, name: Name) -> bool:
-        return self._oid(name) is not None
+    def describe_all(self, names: Sequence[Name]) -> dict[Name, Table]:
+        return catalogue.describe_all(self, names)
 
     def describe(self, name: Name) -> Table | None:
-        if (oid := self._oid(name)) is None:
-            return None
-        indexes = self.rows(
-            "SELECT indisprimary, (indkey::int2[])[0:indnkeyatts - 1] FROM pg_index WHERE "
-            f"indrelid = {oid} AND indisunique AND indisvalid "
-            "AND indpred IS NULL AND indexprs IS NULL"
-        )
-        primary: list[int] = next((numbers for is_primary, numbers in indexes if is_primary), [])
-        columns = {
-            number: evolve(
-                types.column_of(column, declared, is_enum),
-                nullable=not required,
-                generated=generated,
-                key=primary.index(number) + 1 if number in primary else 0,
-            )
-            for number, column, required, generated, declared, is_enum in self.rows(
-                "SELECT attnum, attname, attnotnull, attgenerated <> '', base.* FROM "
-                "(SELECT atttypid AS type, atttypmod AS mod, * FROM pg_attribute "
-                f"WHERE attrelid = {oid} AND attnum > 0 AND NOT attisdropped) AS a, "
-                f"{types.BASE_TYPE} ORDER BY 1"
-            )
-        }
-        links = self.rows(
-            f"SELECT conrelid = {oid}, relname, confdeltype FROM pg_constraint JOIN pg_class c "
-            f"ON c.oid = confrelid WHERE contype = 'f' AND {oid} IN (conrelid, confrelid)"
-        )
-        actions = {action for is_ours, _, action in links if not is_ours}
-        return Table(
-            self.qualified(name),
-            list(columns.values()),
-            [frozenset(columns[number].name for number in numbers) for _, numbers in indexes],
-            frozenset(parent for is_ours, parent, _ in links if is_ours),
-            referenced=bool(actions),
-            cascades=bool(actions - {"a", "r"}),
-        )
+        return self.describe_all([name]).get(name)
 
     def new_column(
         self, name: str, field: pa.Field, values: Values, keys: int = 0, width: int = 0
     ) -> Column:
         native = native_type(field, self.scheme)
+        if native and types.is_built_in(native):
+            return types.column_of(name, native)
         if native and _TYPE_NAME.fullmatch(native):
             with suppress(DatabaseError), self.attempt():  # This database may lack the type.
                 typed = ("(SELECT to_regtype(", bind(native), ")::oid AS type, -1 AS mod) AS a")
@@ -251,13 +209,14 @@ class Postgres(Database):
     def staged(self, stage: str, matched: Sequence[Column]) -> None:
         names = [*(self.quote(column.name) for column in matched), ROW]
         coarse = ", ".join(f"ALTER {name} SET STATISTICS 10" for name in names)  # Enough to plan.
-        self.execute(f"ALTER TABLE {stage} {coarse}; ANALYZE {stage} ({', '.join(names)})")
+        self.later(f"ALTER TABLE {stage} {coarse}")
+        self.later(f"ANALYZE {stage} ({', '.join(names)})")
 
     def merge(self, merge: Merge, refuse: Refuse) -> int | None:
         return at_once(self, merge) if merge.changing else None
 
     def before_ranges(self, stage: str) -> None:
-        self.execute(f"CREATE INDEX ON {stage} ({ROW})")
+        self.later(f"CREATE INDEX ON {stage} ({ROW})")
 
 
 @hookimpl

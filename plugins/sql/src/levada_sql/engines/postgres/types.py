@@ -72,6 +72,12 @@ def column_of(name: str, declared: str, is_enum: bool = False) -> Column:
     return Column(name, declared, element, kind, arrow, length, size, places)
 
 
+def is_built_in(declared: str) -> bool:
+    """Whether every server has it."""
+    bare = re.sub(r"\(\d+(,\d+)?\)|\[\]$", "", declared)
+    return bare in _TYPES or bare in ("uuid", "interval", "inet")
+
+
 def declaration(field: pa.Field, values: Values) -> str:
     kind = kind_of(field)
     if kind == "integer":

@@ -47,7 +47,7 @@ def _merge(db: Database, upsert: Merge) -> int:
         ((lowest,),) = db.rows(f"SELECT coalesce(min({first}), 0) FROM {stage}")
         on.append(f"t.{first} >= {lowest}")
     # A hash join would read the whole table, and change its rows in no useful order.
-    db.execute("SET LOCAL enable_hashjoin = off")
+    db.later("SET LOCAL enable_hashjoin = off")
     # Only EXPLAIN ANALYZE, which runs it, tells inserted rows from updated ones.
     plan = db.rows(
         f"EXPLAIN (ANALYZE, TIMING off) MERGE INTO {table.sql} AS t "
@@ -56,7 +56,7 @@ def _merge(db: Database, upsert: Merge) -> int:
         f"WHEN NOT MATCHED THEN INSERT ({db.names(columns)}) OVERRIDING SYSTEM VALUE "
         f"VALUES ({db.names(columns, 's.')})"
     )
-    db.execute("SET LOCAL enable_hashjoin = DEFAULT")
+    db.later("SET LOCAL enable_hashjoin = DEFAULT")
     for (line,) in plan:  # As text, since the JSON for a partitioned table can be malformed.
         if counts := re.fullmatch(r" +Tuples:(?: inserted=(\d+))?(?: updated=\d+)?", line):
             return int(counts[1] or 0)
