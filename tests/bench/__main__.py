@@ -10,7 +10,7 @@ import sys
 import tempfile
 from ast import literal_eval
 from contextlib import ExitStack, closing
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 from urllib.request import urlopen
@@ -167,7 +167,9 @@ def main():
     parser.add_argument("--against", default="floor,dlt,sling", help="the other contenders")
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--scale", type=float, default=1, help="multiplies the rows")
+    parser.add_argument("--no-paginate", action="store_true", help="Levada finds the paging")
     arguments = parser.parse_args()
+    CONTENDERS["levada"] = partial(CONTENDERS["levada"], paginate=not arguments.no_paginate)
     contenders = ["levada", *filter(None, arguments.against.split(","))]
     compile_levada()
     print("| Workload | Levada | Floor | dlt | Sling | Ahead | Goal | CPU s | Peak MB |")

@@ -41,10 +41,10 @@ def peer_settings(api):
     }
 
 
-def levada(source, target, upsert):
+def levada(source, target, upsert, paginate=True):
     command = [LEVADA, "copy", source, target]
     if source.startswith("http"):
-        command += ["-r", f"paginate={_PAGING[source.rpartition('/')[2]]}"]
+        command += ["-r", f"paginate={_PAGING[source.rpartition('/')[2]]}"] * paginate
     elif "://" in source:
         command += ["--source-table", "orders"]
     if target.startswith("http"):

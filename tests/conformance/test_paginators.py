@@ -26,14 +26,14 @@ class TestPage(PaginatorSuite):
     component = "page"
 
     def reply(self, request, book):
-        return page(book.at_number(int(request.url.params["page"])))
+        return page(book.at_number(int(request.url.params.get("page", 1))))
 
 
 class TestOffset(PaginatorSuite):
     component = "offset"
 
     def reply(self, request, book):
-        return page(book.at_offset(int(request.url.params["offset"])))
+        return page(book.at_offset(int(request.url.params.get("offset", 0))))
 
 
 class TestCursor(PaginatorSuite):
@@ -70,9 +70,11 @@ class TestRelay(PaginatorSuite):
         return {"page_info_path": "data.items.pageInfo"}
 
     def step(self):
-        return {"json": {"query": "query { ... }"}, "records": "data.items.nodes"}
+        return {"json": {"query": "query($after: String) { ... }"}, "records": "data.items.nodes"}
 
     def reply(self, request, book):
-        records, token = book.at_token(json.loads(request.content)["variables"].get("after"))
+        records, token = book.at_token(
+            json.loads(request.content).get("variables", {}).get("after")
+        )
         info = {"hasNextPage": token is not None, "endCursor": token or "end"}
         return page({"items": {"nodes": records, "pageInfo": info}})

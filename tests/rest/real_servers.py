@@ -3,6 +3,7 @@
 The first is Django REST Framework's, with OAuth2 and Strawberry; the second is Datasette's.
 """
 
+import os
 import socket
 import sqlite3
 import sys
@@ -123,4 +124,5 @@ def start_datasette():
 
 if __name__ == "__main__":
     print(start_django(), start_datasette(), flush=True)
+    os.dup2(2, 1)  # Datasette prints tracebacks, which would fill the pipe.
     sys.stdin.read()

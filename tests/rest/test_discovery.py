@@ -48,6 +48,8 @@ STYLES = {
     "own id": ("?since_id=100", paged("since_id", "id")),
     "foreign": ("", paged("seite", "page", lambda p, at, _: {"seite": at // 20 + 1, "v": p})),
     "blank cursor": ("", paged("page", "page", lambda p, *_: {"v": p, "cursor": None})),
+    "blank next": ("", paged("offset", "offset", lambda p, *_: {"v": p, "next": None})),
+    "one by one": ("?per_page=1", paged("page", "page", size=1)),
     "odd size": ("", paged("skip", "offset", size=12)),
     "tiny": ("", paged("offset", "offset", size=3)),
     "echo": ("", paged("startAt", "offset", lambda p, at, _: {"startAt": at, "total": 57, "v": p})),
@@ -109,6 +111,14 @@ def test_one_page_succeeds_quietly(serve, refusal, count):
 def test_a_page_that_calls_itself_the_last_costs_one_request(serve, word):
     api = serve({"v": rows(*range(7))} | word)
     assert (len(ids(api.url)), len(api.requests)) == (7, 1)
+
+
+def test_a_strict_api_is_paged_by_the_name_that_its_refusal_leaves_out(serve):
+    def answer(request):
+        unknown = [{"loc": ["query", name]} for name in request.query if name != "page_number"]
+        return Reply({"detail": unknown}, 422) if unknown else paged("page_number", "page")(request)
+
+    assert ids(serve(answer).url) == ALL
 
 
 def test_a_reply_that_a_larger_limit_shows_to_be_cut_fails(serve):

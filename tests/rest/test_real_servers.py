@@ -27,6 +27,10 @@ def test_django_rest_framework(servers, style):
     assert ids(f"{servers[0]}/{style}")[:57] == ALL
 
 
+def test_a_cut_csv_reply_with_no_way_on_fails(servers):
+    assert "larger page" in failure(f"{servers[1]}/park/trees.csv?_sort=kind")
+
+
 def test_oauth2(servers):
     assert "401" in failure(f"{servers[0]}/private")
     client = {"client_id": "levada", "client_secret": "throwaway-secret"}
@@ -59,6 +63,8 @@ def test_strawberry(servers):
         ("trees.json?_shape=array", 57),
         ("ponds.json", 3),
         ("trees.json?kind=elm", 28),
+        ("trees.csv", 57),
+        ("ponds.csv", 3),
     ],
 )
 def test_datasette(servers, path, count):

@@ -96,6 +96,17 @@ class PaginatorSuite(Suite):
         with self._api(book) as (step, _):
             require_resumable(self, step, book.records)
 
+    def promise_proposals(self) -> None:
+        """What it proposes reads its API when a job has no `paginate`."""
+        book = Book([_SIZE] * 4)
+        with self._api(book) as (step, _):
+            report, found = self.collect({k: v for k, v in step.items() if k != "paginate"})
+        require_success(report)
+        require_same(book.records, found)
+
+    def _applies(self, promise: str) -> bool:
+        return promise != "proposals" or self._defines("propose")
+
     @contextmanager
     def _api(self, book: Book) -> Iterator[tuple[Options, Server]]:
         with serving(lambda request: self.reply(request, book)) as server:

@@ -12,6 +12,8 @@ from levada_toolkit import installed
 from levada_toolkit.options import options_of
 from levada_toolkit.values import scheme_of
 
+_TEXTS = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".xml")
+
 
 def is_web(location: str) -> bool:
     return scheme_of(location) in ("http", "https")
@@ -19,12 +21,12 @@ def is_web(location: str) -> bool:
 
 @contextmanager
 def source_step(location: str, options: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """An address that ends in .json may be an API's or a file's. Its reply tells which.
+    """An address that ends in .json or .csv may be an API's or a file's. Its reply tells which.
 
     A run within the block takes the replies that were fetched for that.
     """
     path = re.split("[?#]", location)[0].lower()
-    may_be_api = is_web(location) and path.endswith(".json") and "read" not in options
+    may_be_api = is_web(location) and path.endswith(_TEXTS) and "read" not in options
     apis = installed.claims("reader", "scheme").get(scheme_of(location), []) if may_be_api else []
     if len(apis) != 1:
         yield shorthand.source_step(location, options)

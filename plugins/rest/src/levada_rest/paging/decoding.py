@@ -80,9 +80,10 @@ def check_format(name: str) -> None:
 
 def _format_of(response: httpx.Response) -> str:
     media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()
-    is_vague = "json" in media_type or "html" in media_type or media_type in ("", "text/plain")
-    if is_vague or response.content[:64].lstrip()[:1] in (b"{", b"["):
+    if re.search("json|html", media_type) or response.content[:64].lstrip()[:1] in (b"{", b"["):
         return "json"
+    if media_type in ("", "text/plain", "application/octet-stream"):
+        media_type = response.url.path.rpartition(".")[2].lower()
     readers = installed.claims("reader", "extension")
     subtype = re.split(r"[/+.-]", media_type)[-1]
     extension = (mimetypes.guess_extension(media_type) or "")[1:]

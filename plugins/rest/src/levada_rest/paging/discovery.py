@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from difflib import SequenceMatcher
 from itertools import islice
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from levada.contract import Json, Paginator
 from levada.errors import JobError, LevadaError
@@ -15,7 +15,7 @@ from levada_rest import envelope
 from levada_rest.paging import hints
 from levada_rest.paging.fetching import Fetcher, counts
 from levada_rest.paging.page import Page
-from levada_rest.paging.sieve import Candidate, Sieve, Together
+from levada_rest.paging.sieve import Candidate, Sieve, Together, is_reserved, together
 from levada_toolkit.json import encode
 from levada_toolkit.options import build, given_options
 
@@ -94,7 +94,7 @@ def blank_tokens(page: Page) -> list[str]:
 
 
 def _has_no_next(page: Page) -> bool:
-    """An empty `next` is the API's word; an empty `cursor` may only repeat the request."""
+    """An empty `cursor` may only repeat the request. Some APIs never fill in `next` either."""
     return any("next" in path.lower() for path in blank_tokens(page))
 
 
@@ -129,7 +129,7 @@ class Trial:
     def discover(self, sign: Sign | None, total: int | None, is_first: bool) -> Proof | None:
         """For a step without `paginate`."""
         page, findings, self.sign = self._page, self._findings, sign
-        is_last = says_last(page) or _has_no_next(page)
+        is_last = says_last(page) or (_has_no_next(page) and not seems_full(page))
         if not sign and (page.is_empty or is_last or page.count < findings.largest_page):
             return None
         proposals = [each for each in _proposals(page) if each[0] >= WORTH_A_GUESS]
@@ -140,7 +140,10 @@ class Trial:
                 # An API that repeats its last page has only seemed to ignore `page`.
                 guesses = int(guesses == _MOST_GUESSES)
             proof = self._first_proved(proposals, guesses, bool(sign), is_first)
-            if not (proof or sign or total) and guesses > 1 and self._is_cut_off():
+            is_open = not proof and guesses > 1
+            if is_open and self._fetcher.refusal and not (self._ignored or self._has_ended):
+                proof = self._first_proved(self._unrefused(proposals), 0, False, is_first)
+            elif is_open and not (sign or total) and self._is_cut_off():
                 self.sign = Sign("asked for a larger page, it gives more records")
                 proof = self._first_proved(proposals, MAX_PROBES_BEFORE_FAILING, True, is_first)
             findings.proved = proof.block if proof else findings.proved
@@ -177,14 +180,29 @@ class Trial:
         other = self._fetcher.probe(paginator, token, self._page.layout)
         return bool(other and any(self._new_in(other)))
 
+    def _unrefused(self, proposals: Iterable[tuple[float, Block]]) -> list[tuple[float, Block]]:
+        """A strict API that is sent all names at once may list those that it does not know."""
+        candidates = list(self._candidates(proposals, is_first=True))
+        sent = together(candidates)
+        self._ask(sent)
+        text = self._fetcher.refusal
+        known = {
+            n for n in sent.values if not re.search(rf"(?<![\w$\[]){re.escape(n)}(?![\w\[])", text)
+        }
+        if len(known) > _USUAL_GUESSES:
+            return []
+        return [(HINTED, each.block) for each in candidates if known & each.request.values.keys()]
+
     def _is_cut_off(self) -> bool:
         """Whether the API has a limit of its own. One that the job sets may be all it wants."""
         page, asked = self._page, self._page.asked
-        # An API that has ignored nothing may take each of these names for a filter.
-        if self._has_ended or self.is_unsteady or not self._ignored or _sizes_in(*asked.values()):
+        if self._has_ended or self.is_unsteady or _sizes_in(*asked.values()):
             return False
-        larger = dict.fromkeys(_SIZE_PARAMS, page.count + 1)
-        other = self._ask(Together(values=larger, in_="body" if "body" in asked else "query"))
+        # An API that has ignored nothing may take each name for a filter, except its own.
+        groups = [_SIZE_PARAMS] * bool(self._ignored) + [filter(is_reserved, _SIZE_PARAMS)]
+        place: Literal["body", "query"] = "body" if "body" in asked else "query"
+        larger = (Together(values=dict.fromkeys(g, page.count + 1), in_=place) for g in groups)
+        other = next((each for each in map(self._ask, larger) if each and each.count), None)
         if not (other and other.count > page.count):
             return False
         return (again := self._again()) is not None and again.count == page.count

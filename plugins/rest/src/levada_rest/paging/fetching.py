@@ -47,6 +47,7 @@ class Fetch(Call):
         self.moves_on = False  # The server gives another page each time that it is asked.
         self.is_probe = False  # Its parameters may be what the server fails on.
         self._crashes = self._status = 0
+        self.refusal = ""  # The whole text of a reply that calls the request invalid.
 
     def run(self) -> Reply:
         return self.retried(self._attempt)
@@ -81,6 +82,7 @@ class Fetch(Call):
         if not response.is_success:
             if type(error := replies.failure(response)) is not LevadaError:
                 raise error
+            self.refusal = response.text if status in (400, 422) else ""
             raise Refused(f"{error}{self._advice(response)}", status)
         if why := failures.refused_login(response):
             raise Refused(f"{why}. Check `auth` and the credentials.", httpx.codes.UNAUTHORIZED)
@@ -111,6 +113,7 @@ class Fetcher:
         self.streak = self.probes = 0  # `streak` counts the pages not fetched in vain.
         self.has_met_end = False  # Whether a probe found that there is no such page.
         self.probe_error: LevadaError | None = None
+        self.refusal = ""  # Of the last probe.
 
     @cached_property
     def asked(self) -> Asked:
@@ -156,6 +159,7 @@ class Fetcher:
         if (key := _key(fetch)) not in self._probed:
             self.probes, fetch.is_probe = self.probes + 1, True
             self._probed[key] = self._probe(fetch, layout, origin)
+            self.refusal = fetch.refusal
         return self._probed[key]
 
     def prepare(self, token: Json, guesses: Iterable[Json] = ()) -> None:

@@ -1,7 +1,7 @@
 """What a reply says beside its records. Names are hints: they choose what is worth a trial."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -42,6 +42,7 @@ _TOTAL = re.compile(
     r"|(odata|records?|results?)count|hydratotalitems|numfound|nbhits"
 )
 _COUNT = re.compile(r"total(count|results|items|elements|size)|result(count|sizeestimate)")
+_ID = re.compile(r"id|[gu]uid|pk|sysid|rowid|objectid")
 _PAGES = re.compile(r"(total|num|nb)pages?|pagecount|pages|lastpage")
 _PAGING_BLOCK = re.compile(r".*(pag|meta|info|result|response|data|content).*|d")
 PAGE_NUMBER = re.compile(r"(current)?page(no|num|number|index|nr)?|p|pg|current")
@@ -85,6 +86,10 @@ def position_in(value: Json) -> int | None:
 def is_position(parameter: str) -> bool:
     name = plain(parameter.rpartition(".")[2])
     return bool(OFFSET.fullmatch(name) or PAGE_NUMBER.fullmatch(name))
+
+
+def id_fields(names: Iterable[str]) -> list[str]:
+    return [name for name in names if _ID.fullmatch(plain(name))]
 
 
 def is_url(value: Json) -> bool:

@@ -16,14 +16,13 @@ from levada_rest.paging import hints, locating
 from levada_rest.paging.decoding import Decoding
 from levada_rest.paging.reply import BLANK, NoRecords, Reply
 from levada_toolkit import paths
-from levada_toolkit.json import column_names, named_rows, objects
+from levada_toolkit.json import column_names, encode, named_rows, objects
 from levada_toolkit.paths import Steps
 
 Asked = Mapping[str, Mapping[str, Json]]
 _ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
 _PLAIN_START = re.compile(r"""\$(\.\w+|\[-?\d+\]|\['[^']*'\]|\["[^"]*"\])*""")
 _ALL_OF = re.compile(rf"{_PLAIN_START.pattern}(\.\*|\[\*\])(\.\w+)*")
-_ID = re.compile(r"id|[gu]uid|pk|sysid|rowid|objectid")
 
 
 class Layout(NamedTuple):
@@ -74,6 +73,8 @@ class Page:
 
     def find(self, path: str) -> Json:
         raw = self.reply.raw(path)
+        if self.reply.format and path.startswith("[-1]") and self.batches:
+            raw = paths.find_raw(encode(self.batches[-1][-1:].to_pylist()).encode(), path)
         value = self.values.get(path) if raw is None else paths.decode(raw)
         if (raw is None and value is None) or (value == [] and paths.steps_of(path) is None):
             self.missing.append(path)
@@ -119,7 +120,7 @@ class Page:
     def ids(self) -> list[Json] | None:
         """What identifies each record: the step's `keys`, or a field such as `id`."""
         names = self.batches[0].schema.names if self.batches else []
-        chosen = self._decoding.keys or [n for n in names if _ID.fullmatch(envelope.plain(n))][:1]
+        chosen = self._decoding.keys or hints.id_fields(names)[:1]
         if not chosen or not all(set(chosen) <= set(batch.schema.names) for batch in self.batches):
             return None
         columns = [self._column(name) for name in chosen]

@@ -18,8 +18,6 @@ from levada_rest.paging.decoding import Decoding
 from levada_rest.paging.discovery import (
     Findings,
     Trial,
-    blank_tokens,
-    says_last,
     sign_of_more,
     starts_late,
     text_of,
@@ -27,7 +25,6 @@ from levada_rest.paging.discovery import (
 from levada_rest.paging.ending import Ending
 from levada_rest.paging.fetching import Fetcher, Refused, counts
 from levada_rest.paging.first_page import PageZero, is_surely_first
-from levada_rest.paging.locating import Unlocated
 from levada_rest.paging.page import Failed, Page
 from levada_rest.paging.paginators import LinkHeader
 from levada_rest.paging.progress import Progress
@@ -36,7 +33,6 @@ from levada_rest.paging.reply import Incomplete, NoRecords, Reply
 from levada_rest.paging.seams import Items, Seams, id_step
 from levada_rest.template import Template, holds_credential
 from levada_toolkit import paths
-from levada_toolkit.http import TooLarge
 from levada_toolkit.json import encode
 from levada_toolkit.options import build
 
@@ -105,33 +101,16 @@ class Paging:
             self._fetcher.close()
         yield Stopped(at.gap, cut_short=True) if at.gap else stopped
 
-    def survey(self) -> dict[str, Json] | None:
-        """The options that the first page proves; None if it seems to be a plain document."""
-        try:
-            with closing(self._fetcher):
-                page, self._at.pages = self._fetcher.page(None, self._at.layout), 1
-                self._at.records, self._at.names = page.layout
-                self._discover(page)
-        except Refused as refusal:
-            if refusal.verdict not in ("skip", "reject"):
-                raise
-            return None
-        except TooLarge:
-            return None
-        except Unlocated as error:
-            leaves = hints.leaves_of(error.reply.top, ())
-            values = {envelope.path_text(steps): value for steps, value in leaves.items()}
-            self._client.context.warn(f"{shown(self._template.url)}: {error}")
-            return {} if hints.says_more(values) or hints.onward_values(values) else None
-        except NoRecords:
-            raise
-        except Incomplete as error:
-            self._client.context.warn(f"{shown(self._template.url)}: {error}")
-            return {}
-        if self._at.paginate:
-            return {"paginate": self._at.paginate}
-        is_envelope = says_last(page) or blank_tokens(page) or self._at.total_at or self._at.names
-        return {} if is_envelope and "last-modified" not in page.response.headers else None
+    def first_page(self) -> tuple[Page, Progress] | None:
+        """With what trials prove of it, unless the reply is plainly a file."""
+        at = self._at
+        with closing(self._fetcher) as fetcher:
+            if (reply := fetcher.take(None)).is_file:
+                return None
+            page, at.pages = Page(reply, self._decoding, at.layout, fetcher.asked), 1
+            at.records, at.names = page.layout
+            self._discover(page)
+        return page, at
 
     def _page(self) -> Stopped | None:
         number = self._at.pages + 1

@@ -90,8 +90,7 @@ def cursors(page: Page) -> Iterator[Proposal]:
             yield from _carried(
                 page, weight, header.removeprefix("x-"), value, {"cursor_header": header}
             )
-    last_id = f"{page.path or ''}[-1].id".removeprefix("$")
-    if page.count and hints.is_filled(page.find(last_id)):
+    if last_id := _last_id(page):
         for place, asked in page.asked.items():  # As an incremental read has it.
             for param in set(_LAST_ID_PARAMS) & asked.keys():
                 if 0 < (_given(page, param, place) or 0) < (whole_number(page.find(last_id)) or 0):
@@ -103,6 +102,17 @@ def cursors(page: Page) -> Iterator[Proposal]:
                 min(chance, 0.7),
                 {"cursor_path": last_id, "cursor_param": param} | _end(page, place),
             )
+
+
+def _last_id(page: Page) -> str | None:
+    """The path of the last record's id; where it has none, of its first field."""
+    last = f"{page.path or ''}[-1]".removeprefix("$")
+    record = page.find(last) if page.count else None
+    if not isinstance(record, dict):
+        return None
+    name = next(iter([*hints.id_fields(record), *record]), "")
+    is_usable = name.isidentifier() and isinstance(record[name], str | int)
+    return f"{last}.{name}" if is_usable and hints.is_filled(record[name]) else None
 
 
 def numbers(page: Page) -> Iterator[Proposal]:

@@ -14,6 +14,7 @@ from levada_toolkit.json import hide_lone_surrogates, syntax_fault
 from levada_toolkit.paths import Steps
 
 BLANK = re.compile(rb"null|\[\s*\]|\{\s*\}")
+_MOST_LINES_ON_A_PAGE = 20_000
 _LINES_TYPE = re.compile(r"ndjson|jsonl|json-?lines")
 
 
@@ -71,6 +72,15 @@ class Reply:
     @property
     def top(self) -> dict[str, msgspec.Raw]:
         return self._opened[()]
+
+    @property
+    def is_file(self) -> bool:
+        """A CSV or XML reply can hardly say so itself, so this goes by how it is served."""
+        headers = self.response.headers
+        if not (self.format or self.lines) or "link" in headers:
+            return False
+        is_static = headers.get("accept-ranges") == "bytes"
+        return is_static or self.response.content.count(b"\n") > _MOST_LINES_ON_A_PAGE
 
     def raw(self, path: str) -> msgspec.Raw | None:
         """`paths.find_raw`, but each object on the way is split only once."""

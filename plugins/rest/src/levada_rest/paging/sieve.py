@@ -12,7 +12,7 @@ from levada_rest.paging.page import Page
 from levada_toolkit.json import encode
 
 _LARGEST_GROUP = 64
-_TRIES_BEFORE_RESERVED = 4
+_TRIES_BEFORE_RESERVED = 3
 
 
 class Candidate(NamedTuple):
@@ -72,8 +72,7 @@ class Sieve:
     def _group(self, waiting: Sequence[Candidate]) -> list[Candidate]:
         if self._ignored:
             return _sharing_a_request(waiting)
-        # An API that takes every unknown name for a filter sets its own apart, as `_page`.
-        reserved = [c for c in waiting if "".join(c.request.values).startswith("_")]
+        reserved = [c for c in waiting if is_reserved("".join(c.request.values))]
         return _sharing_a_request(reserved) if self._turns == _TRIES_BEFORE_RESERVED + 1 else []
 
     def _sift(self, group: Sequence[Candidate]) -> None:
@@ -97,7 +96,11 @@ class Sieve:
             skipped = page.keys.index(other.keys[0])
             # Where offsets count from 1, one record fewer is skipped.
             if hit := [c for c in group if marks.get(c.name) == skipped + skipped % 2 > 0]:
-                self._suspects, self.has_seen_tail = hit, other.keys == page.keys[skipped:]
+                self._suspects = hit
+                if other.keys == page.keys[skipped:]:  # A short page alone is not the end.
+                    after = self._ask(hit, [each.token for each in hit])
+                    self.has_seen_news |= bool(after and self._has_news(after))
+                    self.has_seen_tail = not self.has_seen_news
             self._news = None
         elif self._news:
             self._suspects = [each for each in group if not marks.get(each.name)] or group
@@ -130,6 +133,18 @@ class Sieve:
 
     def _is_old(self, other: Page | None) -> bool:
         return bool(other and 0 < other.count == self._page.count and not self._has_news(other))
+
+
+def is_reserved(name: str) -> bool:
+    """An API that takes every unknown name for a filter sets its own apart, as `_page`."""
+    return name.startswith("_")
+
+
+def together(candidates: Sequence[Candidate]) -> Together:
+    """The second pages of as many as fit into one request."""
+    group = _sharing_a_request(candidates)
+    values = {name: value for each in group for name, value in each.request.values.items()}
+    return Together(values=values, in_=group[0].paginator.in_ if group else "query")
 
 
 def _split(

@@ -15,13 +15,14 @@ from levada.hooks import hookimpl
 from levada.options import option
 from levada.shape import Field, Incremental
 from levada_rest import urls
-from levada_rest.client import Client, template_of
+from levada_rest.client import Client, shown, template_of
 from levada_rest.options import BODY_OPTIONS, FIELD, ClientOptions, check_paths, refuse
 from levada_rest.paging.decoding import Decoding, check_format
 from levada_rest.paging.discovery import Findings
 from levada_rest.paging.fetching import Fetcher, Refused
 from levada_rest.paging.pager import Paging
 from levada_rest.paging.paginators import OnePage
+from levada_rest.paging.survey import survey
 from levada_rest.read import children
 from levada_rest.template import Template, holds_credential, steps_to, text_of
 from levada_toolkit import paths
@@ -112,7 +113,8 @@ class RestReader(ClientOptions, Reader):
             client = self._client(context)
             client.most_mb = _LARGEST_TRIED_MB
             decoding, template = self._decoding(context), self._template(None)
-            return Paging(client, template, None, decoding, Findings(), self.skip_status).survey()
+            paging = Paging(client, template, None, decoding, Findings(), self.skip_status)
+            return survey(paging, lambda why: context.warn(f"{shown(template.url)}: {why}"))
         for reader in self.tables(context).values():
             if not reader.for_each:
                 client, template = reader._client(context), reader._template(None)
