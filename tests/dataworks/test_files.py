@@ -66,6 +66,13 @@ def test_wildcards_reach_across_folders():
     assert "no file" in run(datax(("txtfile", {"path": "d/z*"}), PRINT), check=False).error
 
 
+def test_a_partition_folder_adds_no_column():
+    Path("d/dt=1").mkdir(parents=True)
+    Path("d/dt=1/a").write_text("x")
+    run(datax(("txtfile", {"path": "d", "column": ["*"]}), PRINT))
+    assert printed() == [["x"]]
+
+
 def test_write_modes_go_by_prefix():
     for mode in ("nonConflict", "append"):
         assert write(constants("old"), writeMode=mode).written == 1

@@ -196,7 +196,7 @@ def test_xls_is_told_by_its_content():
     [
         (b"", "it is empty"),
         (b"a,b\n1,2\n", "--from csv"),
-        (b"<html><table>", "HTML"),
+        (b"<html><table>", "ends inside a table"),
         (b"PK\x03\x04 cut short", "cannot be read"),
         (bytes.fromhex("D0CF11E0A1B11AE1") + b"cut short", "cannot be read"),
     ],

@@ -49,8 +49,8 @@ def test_an_inner_object_with_a_repeated_key_stays_json():
 
 
 def test_a_bad_line_gets_the_advice_that_a_document_would():
-    loaded = load("json", save("in.jsonl", '{"a":1}\n{"a":NaN}\n'))
-    assert "no NaN" in loaded.rejects[0]["reason"]
+    loaded = load("json", save("in.jsonl", '{"a":1}\n{"a":[1,]}\n'))
+    assert "comma" in loaded.rejects[0]["reason"]
 
 
 VALUES = st.sampled_from(["0", "1", "1.0", '"x"', r'"\":"', '{"a": 0}', "null"])

@@ -20,9 +20,10 @@ PUBLIC = {
         match_name meta_of row_groups text_field""",
     "dates": "ISO parse without_spare_zeros",
     "file_reader": """FILE_NAME MAX_RECORD_BYTES EmptyFile FileReader TextWindow codec_of
-        compression_of count_lines extension_of limit_expansion""",
+        compression_of count_lines extension_of files_within limit_expansion unpacked_name""",
     "file_writer": "PART STANDARD_OUTPUT TABLE FileWriter Publication StateFolder",
     "fit": "Fitted declare fit",
+    "foreign": "RangeIndex UnknownType interpreted pandas_metadata range_index with_leaves",
     "forms": """SEPARATOR arranged as_json as_text as_typed children_of flatten is_expanded
         is_simple native_json native_text number_json present present_column
         simplified typed_field value_text whole without_exponents""",

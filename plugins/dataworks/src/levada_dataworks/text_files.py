@@ -32,6 +32,7 @@ def source(plugin: str, block: Block, setting: Setting) -> Source:
             "header_row": 2 if block.flag("skipHeader") else None,
             "field_names": [f"column_{number}" for number in range(1, width + 1)],
             "ragged": bool(columns) or None,
+            "partition_fields": None if columns else False,  # `*` is only the file's own.
             "keep_null_rows": True,
             "quoted_nulls": False,
         }

@@ -1,7 +1,7 @@
 """The reader behind `levada_engine.write`: records that the caller holds."""
 
-from collections.abc import Iterator, Mapping
-from itertools import islice
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain, islice
 from typing import Any
 
 import pyarrow as pa
@@ -11,7 +11,9 @@ from levada.contract import Context, Item, Reader, Selection, Split
 from levada.errors import LevadaError
 from levada.hooks import hookimpl
 from levada.options import option
-from levada_toolkit.columns import empty_batch
+from levada_toolkit.columns import Column, batch_of, columns_of, distinct_names, empty_batch
+from levada_toolkit.foreign import interpreted, range_index
+from levada_toolkit.projection import needed_columns
 
 _DICTS_PER_BATCH = 16_384
 
@@ -48,19 +50,36 @@ class MemoryReader(Reader):
             raise LevadaError("the `memory` reader works only through levada_engine.write.")
         data = self.records.data
         if self.fixed_schema:
-            stream = pa.RecordBatchReader.from_stream(data)
-            yield empty_batch(stream.schema)
-            yield from stream
+            yield from self._batches(pa.RecordBatchReader.from_stream(data))
             return
         items = iter([data] if isinstance(data, Mapping) else data)
         while chunk := list(islice(items, 1)):
             if isinstance(chunk[0], pa.RecordBatch):
-                yield chunk[0]
+                yield self._interpreted(chunk[0], [])
                 continue
             chunk += islice(items, _DICTS_PER_BATCH)
             if not all(isinstance(record, Mapping) for record in chunk):
                 raise LevadaError("records must be Arrow data, a dataframe or dicts.")
             yield chunk
+
+    def _batches(self, stream: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
+        batches: Iterable[pa.RecordBatch] = stream
+        if index := range_index(stream.schema):
+            # A table keeps the metadata of its dataframe when rows are taken from it.
+            batches = list(stream)
+            index = index if len(index.values) == sum(map(len, batches)) else None
+        row = 0
+        for batch in chain([empty_batch(stream.schema)], batches):
+            yield self._interpreted(batch, [index.column(row, len(batch))] if index else [])
+            row += len(batch)
+
+    def _interpreted(self, batch: pa.RecordBatch, index: list[Column]) -> pa.RecordBatch:
+        columns, needed = columns_of(batch), set(needed_columns(self, batch.schema.names))
+        columns = [interpreted(own) if at in needed else own for at, own in enumerate(columns)]
+        for field, values in index:
+            name = distinct_names([*batch.schema.names, field.name])[-1]
+            columns.append(Column(field.with_name(name), values))
+        return batch_of(columns, len(batch))
 
 
 @hookimpl

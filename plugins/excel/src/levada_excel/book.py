@@ -1,13 +1,14 @@
 """An XLSX file being written: openpyxl makes its frame and styles, Arrow the rows of its sheets."""
 
 import datetime as dt
+import re
 import shutil
 from collections import Counter
 from contextlib import suppress
 from io import BytesIO
 from tempfile import TemporaryFile
 from typing import IO
-from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
+from zipfile import ZIP64_LIMIT, ZIP_DEFLATED, ZipFile
 
 import openpyxl
 import pyarrow as pa
@@ -26,6 +27,7 @@ _NARROWEST, _WIDEST = 8, 60
 _SLICE_CELLS = 200_000
 # One date for every workbook, so that the same records give the same bytes.
 _MADE = dt.datetime(2000, 1, 1)
+_LOOKS_ESCAPED = re.compile(rb"_(?=x[0-9A-Fa-f]{4}_)")
 _HEAD = (
     '<?xml version="1.0" encoding="UTF-8" standalone="yes"?>\n'
     # A reader learns from it that no row is a title or mere spacing. Saving again drops a comment.
@@ -40,7 +42,7 @@ _HEAD = (
 class Book:
     def __init__(self, context: Context, file: IO[bytes]) -> None:
         self.file, self._context = file, context
-        self._archive = ZipFile(file, "w")
+        self._archive = ZipFile(file, "w", ZIP_DEFLATED, compresslevel=2)
         self._frame = openpyxl.Workbook()
         self._frame.properties.created = self._frame.properties.modified = _MADE
         self._frame.properties.creator = "Levada"
@@ -80,10 +82,10 @@ class Book:
             end = f"{letters_of(max(len(names) - 1, 0))}{records + 1}"
             columns = columns and f"<cols>{columns}</cols>"
             head = _HEAD.format(records=records, end=end, columns=columns).encode()
-            entry = _entry(f"xl/worksheets/sheet{len(self.titles)}.xml")
-            entry.file_size = len(head) + body.tell()
+            is_large = (len(head) + body.tell()) * 1.05 > ZIP64_LIMIT
             body.seek(0)
-            with self._archive.open(entry, "w") as part:
+            name = f"xl/worksheets/sheet{len(self.titles)}.xml"
+            with self._archive.open(name, "w", force_zip64=is_large) as part:
                 part.write(head)
                 shutil.copyfileobj(body, part, 1 << 20)
         return records
@@ -126,19 +128,14 @@ class Book:
             ExcelWriter(self._frame, frame).write_data()
             for name in frame.namelist():
                 if name not in self._archive.namelist():
-                    self._archive.writestr(_entry(name), frame.read(name))
+                    # `writestr` would stamp the part with the time. Only titles can look escaped.
+                    with self._archive.open(name, "w") as part:
+                        part.write(_LOOKS_ESCAPED.sub(b"_x005F_", frame.read(name)))
         self._archive.close()
 
     def abort(self) -> None:
         with suppress(OSError, ValueError):  # The failure that led here matters more.
             self._archive.close()
-
-
-def _entry(name: str) -> ZipInfo:
-    entry = ZipInfo(name, _MADE.timetuple()[:6])
-    entry.compress_type = ZIP_DEFLATED
-    entry._compresslevel = 2  # type: ignore[attr-defined]  # Public only from Python 3.13.
-    return entry
 
 
 def _check_rows(label: str, records: int) -> None:

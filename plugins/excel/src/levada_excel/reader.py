@@ -25,7 +25,7 @@ from levada_excel.region import Region, RegionReader
 from levada_excel.sheet import Sheet
 from levada_excel.workbook import Workbook, explained
 from levada_toolkit.columns import Column, batch_of, match_name, text_field
-from levada_toolkit.file_reader import EmptyFile, FileReader
+from levada_toolkit.file_reader import EmptyFile, FileReader, codec_of
 from levada_toolkit.json import encode
 from levada_toolkit.projection import needed_columns, split_rows
 
@@ -36,10 +36,10 @@ _SHEET_SELECTORS = ("sheets", "sheet_pattern", "sheet_regex")
 
 @frozen
 class ExcelReader(RegionReader):
-    """Read XLSX, XLSM and XLS workbooks."""
+    """Read XLSX, XLSM, XLSB, XLS and ODS workbooks, and HTML or XML that stands in for one."""
 
-    extensions: ClassVar[tuple[str, ...]] = ("xlsx", "xlsm", "xls")
-    format: Literal["auto", "xlsx", "xlsm", "xls"] = option(
+    extensions: ClassVar[tuple[str, ...]] = ("xlsx", "xlsm", "xls", "xlsb", "ods", "fods")
+    format: Literal["auto", "xlsx", "xlsm", "xls", "xlsb", "ods", "html", "xml"] = option(
         "auto", help="Refuse a workbook whose content is of another format."
     )
     sheets: list[str] | None = option(
@@ -60,7 +60,13 @@ class ExcelReader(RegionReader):
         None, help="An encrypted workbook's password, as `${env:NAME}`; asked for if unset."
     )
 
+    encoding: str | None = option(
+        None,
+        help="The text encoding of HTML, XML or Excel 95, if the file does not say it rightly.",
+    )
+
     def __attrs_post_init__(self) -> None:
+        codec_of(self.encoding or "utf-8")
         problems = self.region_problems()
         if len(given := self._sheet_selectors) > 1:
             problems.append(Problem(f"cannot be combined with `{given[0]}`.", (given[1],)))
@@ -125,11 +131,11 @@ class ExcelReader(RegionReader):
         return self
 
     def _open(self, context: Context, file: IO[bytes], name: str) -> Workbook:
-        opener: Callable[[bytes, str, Secret | None], Workbook] = Workbook
+        opener: Callable[..., Workbook] = Workbook
         if self.table_per_sheet:  # Opening reads the texts of all sheets, so the tables share it.
             opener = context.shared(Workbook, lambda: nullcontext(lru_cache(1)(Workbook)))
-        book = opener(file.read(), name, self.password)
-        if self.format != "auto" and (self.format == "xls") != (book.format == "xls"):
+        book = opener(file.read(), name, self.password, self.encoding)
+        if self.format.replace("xlsm", "xlsx") not in ("auto", book.format):
             raise LevadaError(
                 f"{name} is an {book.format.upper()} workbook, but `format` is {self.format}."
             )
@@ -200,7 +206,10 @@ class ExcelReader(RegionReader):
         """The first sheet or, if that is empty or a cover, the only one that holds a table."""
         first = book.sheet(titles[0], self.fill_merged)
         is_placed = self.header_row or self.data_row or self.header is False
-        if (role := role_of(first, titles[0])) == "table" or (is_placed and first.rows):
+        role = role_of(first, titles[0])
+        if first.untyped:  # A web page shows all of its tables at once, so none comes first.
+            role = "cover" if role == "cover" else "either"
+        elif role == "table" or (is_placed and first.rows):
             return first, titles[0]
         found = [(first, titles[0])] if role == "either" else []
         for title in titles[1:]:
@@ -237,6 +246,7 @@ class ExcelReader(RegionReader):
         typed = [Field(name=name) for name, wanted in self.types.items() if wanted.type]
         typed += [field for field in self.fields or () if field.type]
         declared = needed_columns(evolve(self, fields=typed, incremental=False), region.names)
+        declared = list(range(len(converted))) if sheet.untyped else declared
         for at in declared:
             # As text cells, local spellings such as 1.234,50 convert to the declared type.
             if is_text(column := converted[at].column):

@@ -2,6 +2,7 @@
 
 import datetime as dt
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from python_calamine import CellError, CellErrorType
@@ -11,25 +12,39 @@ from levada_excel.sheet_xml import Place, SheetXml
 
 UNCALCULATED = CellError(CellErrorType.Other, "a formula that was never calculated")
 _DAY_MILLISECONDS = 86_400_000
+# At least a column's numbers below zero, and whether days count from 1904.
+Negatives = tuple[Mapping[Place, float], bool]
 
 
 def is_blank(value: Any) -> bool:
     return value is None or (type(value) is str and not value.strip())
 
 
+def moment_at(days: float, from_1904: bool) -> dt.datetime | dt.timedelta:
+    """A mere span if it is less than a day, or reaches back before the year 1."""
+    span = dt.timedelta(milliseconds=round(days * _DAY_MILLISECONDS))
+    first = dt.datetime(1904, 1, 1) if from_1904 else dt.datetime(1899, 12, 30)
+    return span if abs(days) < 1 or span < dt.datetime.min - first else first + span
+
+
 class Sheet:
-    """`rows` start at cell A1 and are equally long; an empty cell is None."""
+    """`rows` start at cell A1 and are equally long; an empty cell is None.
+
+    `negatives` is asked about a column, and an `untyped` sheet has only text, as CSV has.
+    """
 
     def __init__(
         self,
         label: str,
         rows: list[list[Any]],
         merged: Sequence[tuple[Place, Place]],
-        xml: SheetXml | None,
-        from_1904: bool,
+        xml: SheetXml | None = None,
+        negatives: Callable[[int], Negatives] | None = None,
+        untyped: bool = False,
     ) -> None:
         self.label, self.rows, self.width = label, rows, len(rows[0]) if rows else 0
-        self._merged, self._xml, self._from_1904 = merged, xml, from_1904
+        self._merged, self._xml = merged, xml
+        self._negatives, self.untyped = negatives, untyped
         self._sources: dict[Place, Place] = {}
         if xml and not xml.is_ordinary and xml.survey.uncalculated:
             self.widen(xml.survey.last_column + 1)
@@ -64,13 +79,9 @@ class Sheet:
 
     def with_early_dates(self, values: Sequence[Any], rows: Sequence[int], column: int) -> Any:
         """A column in which days before the workbook's first are not mere times of day."""
-        stored = self._xml.negative_numbers(column) if self._xml else {}
-        return self._corrected(values, rows, column, dt.time, stored, self._early)
-
-    def _early(self, days: float) -> dt.datetime | dt.timedelta:
-        span = dt.timedelta(milliseconds=round(days * _DAY_MILLISECONDS))
-        first = dt.datetime(1904, 1, 1) if self._from_1904 else dt.datetime(1899, 12, 30)
-        return span if days > -1 or span < dt.datetime.min - first else first + span
+        stored, from_1904 = self._negatives(column) if self._negatives else ({}, False)
+        early = partial(moment_at, from_1904=from_1904)
+        return self._corrected(values, rows, column, dt.time, stored, early)
 
     def _corrected(
         self,

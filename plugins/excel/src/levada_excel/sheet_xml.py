@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from attrs import Factory, define
 
+from levada.errors import LevadaError
 from levada_excel.grid import column_of, letters_of
 from levada_toolkit.threads import ahead
 
@@ -25,6 +26,15 @@ _CHUNK_BYTES = 2 << 20
 _LONG_INTEGER = re.compile(r"-?[1-9]\d{15,}")
 _RECORDS = re.compile(rb"<!--levada records: (\d{1,7})-->")
 Place = tuple[int, int]  # The row and the column, from 0.
+
+
+def check_area(label: str, rows: int, columns: int, allowed: int) -> None:
+    if rows * columns > allowed:
+        raise LevadaError(
+            f"{label}: its values reach to column {letters_of(columns - 1)} and row {rows}, an "
+            f"area of {rows * columns:,} cells; the limit for this sheet is {allowed:,}. "
+            "Delete the stray cells, or split the sheet."
+        )
 
 
 @define

@@ -1,11 +1,13 @@
 """Opens a workbook by its content, within limits."""
 
 import posixpath
+import re
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from io import BytesIO
+from functools import partial
+from io import BytesIO, StringIO
 from xml.etree import ElementTree
 from zipfile import ZipFile
 
@@ -14,16 +16,22 @@ from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 from levada.errors import LevadaError
 from levada.secrets import Secret
 from levada_excel.encryption import COMPOUND_FILE, decrypted
-from levada_excel.grid import letters_of
-from levada_excel.sheet import Sheet
-from levada_excel.sheet_xml import SheetXml
+from levada_excel.formats.pages import Pages, markup_of
+from levada_excel.sheet import Negatives, Sheet
+from levada_excel.sheet_xml import FREE_CELLS, MAX_CELLS, SheetXml, check_area
 
 # Past its first FREE_BYTES, a workbook may unpack to MAX_EXPANSION times its size.
 FREE_BYTES = 100 << 20
 MAX_EXPANSION = 100
 MAX_EXPANDED_BYTES = 4 << 30
+_XLSB = "xl/workbook.bin"
 _SMALL_SHEET_BYTES = 1 << 20
-_WORKBOOK_TYPES = "an XLSX, XLSM or XLS workbook"
+_WORKBOOK_TYPES = "an Excel or OpenDocument workbook"
+# How the records of an XLS workbook begin, since Excel 97 and in Excel 5 and 95.
+_XLS_97, _XLS_95 = (re.compile(rb"(?s)\x09\x08.\0\0%c\x05\0" % version) for version in (6, 5))
+_BARE_XLS = re.compile(rb"\x09[\0\x02\x04\x08][\x04-\x14]\0")
+_MARKUP = re.compile(rb"(\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[\s\0]*<|(?is:.{,2000}?<table[\s>])")
+_ESCAPE = re.compile("_x(?![dD][89a-fA-F])([0-9A-Fa-f]{4})_")
 
 
 @contextmanager
@@ -40,25 +48,32 @@ def explained(what: str) -> Iterator[None]:
         ) from None
 
 
+def _archive(data: bytes, name: str) -> ZipFile:
+    archive = ZipFile(BytesIO(data))
+    expanded = sum(part.file_size for part in archive.infolist())
+    limit = min(FREE_BYTES + MAX_EXPANSION * len(data), MAX_EXPANDED_BYTES)
+    if expanded > limit:
+        raise LevadaError(
+            f"{name} unpacks to {expanded >> 20:,} MB; the limit for a workbook of its size is "
+            f"{limit >> 20:,} MB. Split it, or save it as CSV."
+        )
+    return archive
+
+
 class _Package:
     """The zip archive of an XLSX or XLSM workbook."""
 
-    def __init__(self, data: bytes, name: str) -> None:
-        self._archive = ZipFile(BytesIO(data))
-        expanded = sum(part.file_size for part in self._archive.infolist())
-        limit = min(FREE_BYTES + MAX_EXPANSION * len(data), MAX_EXPANDED_BYTES)
-        if expanded > limit:
-            raise LevadaError(
-                f"{name} unpacks to {expanded >> 20:,} MB; the limit for a workbook of its size is "
-                f"{limit >> 20:,} MB. Split it, or save it as CSV."
-            )
-        self._parts = {p.lower().replace("\\", "/"): p for p in self._archive.namelist()}
-        main = next((p for p in self._related("").values() if p.endswith("workbook.xml")), None)
-        if (main := main or "xl/workbook.xml") not in self._parts:
+    def __init__(self, archive: ZipFile, name: str) -> None:
+        self._archive, self._parts = archive, _parts(archive)
+        mains = (p for p in _related(archive, "").values() if p.endswith("workbook.xml"))
+        if (main := next(mains, "xl/workbook.xml")) not in self._parts:
             raise LevadaError(
                 f"{name} is a zip archive, but not {_WORKBOOK_TYPES}. Save it as XLSX."
             )
-        book, targets = self._tree(main), self._related(main)
+        book, targets = (
+            ElementTree.fromstring(archive.read(self._parts[main])),
+            _related(archive, main),
+        )
         self._sheets = [
             targets.get(value, "")
             for sheet in book.iterfind("{*}sheets/{*}sheet")
@@ -69,19 +84,6 @@ class _Package:
         self.from_1904 = _is_set(book.find("{*}workbookPr"), "date1904")
         # Libraries that cannot calculate store 0 for each formula, and ask Excel to do it.
         self._never_calculated = _is_set(book.find("{*}calcPr"), "fullCalcOnLoad")
-
-    def _tree(self, part: str) -> ElementTree.Element:
-        return ElementTree.fromstring(self._archive.read(self._parts[part]))
-
-    def _related(self, part: str) -> dict[str, str]:
-        folder, file = posixpath.split(part)
-        relations = posixpath.join(folder, "_rels", f"{file}.rels")
-        return {
-            link.attrib["Id"]: posixpath.normpath(
-                posixpath.join("/", folder, link.attrib["Target"].lower())
-            ).lstrip("/")
-            for link in (self._tree(relations) if relations in self._parts else ())
-        }
 
     def xml(self, position: int) -> SheetXml:
         part = self._parts[self._sheets[position]]
@@ -97,30 +99,56 @@ def _is_set(element: ElementTree.Element | None, attribute: str) -> bool:
     return element is not None and element.get(attribute) in ("1", "true")
 
 
+def _parts(archive: ZipFile) -> dict[str, str]:
+    return {part.lower().replace("\\", "/"): part for part in archive.namelist()}
+
+
+def _related(archive: ZipFile, part: str) -> dict[str, str]:
+    folder, file = posixpath.split(part)
+    relations = _parts(archive).get(posixpath.join(folder, "_rels", f"{file}.rels"))
+    return {
+        link.attrib["Id"]: posixpath.normpath(
+            posixpath.join("/", folder, link.attrib["Target"].lower())
+        ).lstrip("/")
+        for link in (ElementTree.fromstring(archive.read(relations)) if relations else ())
+    }
+
+
 class Workbook:
-    def __init__(self, data: bytes, name: str, password: Secret | None) -> None:
+    """`sheets` says whether each sheet of cells is visible, in the workbook's order."""
+
+    def __init__(
+        self, data: bytes, name: str, password: Secret | None, encoding: str | None
+    ) -> None:
         self.name, self._lock = name, threading.Lock()  # calamine serves one thread at a time.
         with explained(name):
-            if data.startswith(COMPOUND_FILE):
+            if data.startswith(COMPOUND_FILE) and not _is_old(data):
                 data = decrypted(data, name, password)
-            elif not data.startswith(b"PK"):
-                raise LevadaError(f"{name} is not {_WORKBOOK_TYPES}: {_other_content(data)}.")
-            self._package = _Package(data, name) if data.startswith(b"PK") else None
+            self._archive = _archive(data, name) if data.startswith(b"PK") else None
+            self.format, self._pages = _recognised(data, self._archive, name, encoding)
+            if self._pages is not None:
+                self.sheets = {title: page.visible for title, page in self._pages.items()}
+                return
+            is_xml = self._archive and self.format == "xlsx"
+            self._package = _Package(self._archive, name) if self._archive and is_xml else None
+            self._data = b"" if is_xml else data
             with ThreadPoolExecutor(1) as pool:
                 if self._package:  # Any failure comes again when the sheet is read.
                     pool.submit(self._package.scan_ahead)
                 self._book = CalamineWorkbook.from_filelike(BytesIO(data))
-        self._positions = {title: at for at, title in enumerate(self._book.sheet_names)}
-        self.format = "xlsx" if self._package else "xls"
-        # Whether each sheet of cells is visible, in the workbook's order.
+        found = self._book.sheets_metadata
+        titles = [_unescaped(sheet.name) if is_xml else sheet.name for sheet in found]
+        self._positions = {title: at for at, title in enumerate(titles)}
         self.sheets = {
-            sheet.name: sheet.visible == SheetVisibleEnum.Visible
-            for sheet in self._book.sheets_metadata
+            title: sheet.visible == SheetVisibleEnum.Visible
+            for title, sheet in zip(titles, found, strict=True)
             if sheet.typ == SheetTypeEnum.WorkSheet
         }
 
     def is_empty(self, name: str) -> bool:
         """A large sheet is taken to hold something, which saves reading it twice."""
+        if self._pages is not None:
+            return not self._pages[name].rows
         xml = self._xml(name)
         return (xml is None or xml.size < _SMALL_SHEET_BYTES) and not self.sheet(name, False).rows
 
@@ -129,30 +157,75 @@ class Workbook:
             return self._package.xml(self._positions[name]) if self._package else None
 
     def sheet(self, name: str, with_merged: bool) -> Sheet:
-        label, package, xml = f'{self.name}, sheet "{name}"', self._package, self._xml(name)
+        if self._pages is not None:
+            page = self._pages[name]
+            merged = page.merged if with_merged else []
+            return Sheet(page.label, page.padded(), merged, untyped=self.format == "html")
+        label, xml = f'{self.name}, sheet "{name}"', self._xml(name)
+        allowed = xml.allowed_cells if xml else min(FREE_CELLS + 20 * len(self._data), MAX_CELLS)
         with explained(label), self._lock:
             if xml and not xml.is_ordinary:
-                _check_area(xml, label, xml.survey.last_row + 1, xml.survey.last_column + 1)
-            loaded = self._book.get_sheet_by_name(name, load_merged_cells=with_merged)
-            if xml and xml.records and loaded.end:
-                _check_area(xml, label, xml.records + 1, loaded.end[1] + 1)
+                check_area(label, xml.survey.last_row + 1, xml.survey.last_column + 1, allowed)
+            position = self._positions[name]
+            loaded = self._book.get_sheet_by_index(position, load_merged_cells=with_merged)
+            if loaded.end and (self.format == "xlsb" or (xml and xml.records)):
+                last = xml.records if xml and xml.records else loaded.end[0]
+                check_area(label, last + 1, loaded.end[1] + 1, allowed)
             rows = loaded.to_python(False, preserve_errors=True, empty_as_none=True)
             merged = loaded.merged_cell_ranges if with_merged else []
-            return Sheet(label, rows, merged, xml, bool(package and package.from_1904))
+            return Sheet(label, rows, merged, xml, partial(self._negatives, position, xml))
+
+    def _negatives(self, position: int, xml: SheetXml | None, column: int) -> Negatives:
+        if xml and self._package:
+            return xml.negative_numbers(column), self._package.from_1904
+        from levada_excel.formats import early_dates
+
+        if not (archive := self._archive):
+            return early_dates.in_xls(self._data, self._book.sheet_names[position], column)
+        parts, targets = _parts(archive), _related(archive, _XLSB)
+        book = archive.read(parts[_XLSB])
+        link = early_dates.links_in_xlsb(book)[position]
+        return early_dates.in_xlsb(book, archive.read(parts[targets[link]]), column)
 
 
-def _check_area(xml: SheetXml, label: str, rows: int, columns: int) -> None:
-    if rows * columns > xml.allowed_cells:
-        raise LevadaError(
-            f"{label}: its values reach to column {letters_of(columns - 1)} and row {rows}, an "
-            f"area of {rows * columns:,} cells; the limit for this sheet is {xml.allowed_cells:,}. "
-            "Delete the stray cells, or split the sheet."
-        )
+def _is_old(data: bytes) -> bool:
+    return not _XLS_97.search(data) and _XLS_95.search(data) is not None
 
 
-def _other_content(data: bytes) -> str:
-    if not data:
-        return "it is empty"
-    if b"<" in data[:8]:
-        return "it holds HTML or XML. Open it in Excel and save it as XLSX"
-    return "if it is delimited text, use `read: csv` (`--from csv`)"
+def _unescaped(title: str) -> str:
+    return _ESCAPE.sub(lambda found: chr(int(found[1], 16)), title)
+
+
+def _recognised(
+    data: bytes, archive: ZipFile | None, name: str, encoding: str | None
+) -> tuple[str, Pages | None]:
+    """The format, and the sheets unless calamine is to read them."""
+    if archive and "content.xml" in archive.namelist():
+        from levada_excel.formats.ods import read_ods
+
+        manifest = _parts(archive).get("meta-inf/manifest.xml")
+        if manifest and b"encryption-data" in archive.read(manifest):
+            raise LevadaError(f"{name} is encrypted. Save it without a password, or as XLSX.")
+        with archive.open("content.xml") as content:
+            return "ods", read_ods(content, Pages(name, archive.getinfo("content.xml").file_size))
+    if archive:
+        return "xlsb" if _XLSB in _parts(archive) else "xlsx", None
+    if data.startswith(COMPOUND_FILE) and not _is_old(data):
+        return "xls", None
+    if data.startswith(COMPOUND_FILE) or _BARE_XLS.match(data):
+        from levada_excel.formats.old_xls import read_old_xls
+
+        return "xls", read_old_xls(data, encoding, Pages(name, len(data)))
+    from levada_excel.formats import html, ods, xml2003
+
+    data = html.pages_in_archive(data) if data[:13].lower() == b"mime-version:" else data
+    if not _MARKUP.match(data):
+        cause = "if it is delimited text, use `read: csv` (`--from csv`)" if data else "it is empty"
+        raise LevadaError(f"{name} is not {_WORKBOOK_TYPES}: {cause}.")
+    text, pages = markup_of(data, name, encoding), Pages(name, len(data))
+    root = re.search(r"<(?:\w+:)?(\w+)", text)
+    if root and root[1] == "Workbook":
+        return "xml", xml2003.read_xml2003(text, pages)
+    if root and root[1] == "document":
+        return "ods", ods.read_ods(StringIO(text), pages)
+    return "html", html.read_html(text, pages)

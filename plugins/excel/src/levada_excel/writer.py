@@ -53,7 +53,7 @@ class ExcelWriter(FileWriter):
                 'no apostrophe at either end, and is not "History".'
             )
             problems.append(Problem(rule, ("sheet",)))
-        if extension_of(self.path) in ("xls", "xlsm", "xlsb"):
+        if extension_of(self.path) in ("xls", "xlsm", "xlsb", "ods", "fods"):
             problems.append(Problem("only XLSX is written. End the name in .xlsx.", ("path",)))
         if problems:
             raise JobError(*problems)

@@ -1,3 +1,3 @@
 """JSON and JSON Lines reader and writer for Levada."""
 
-LINES_EXTENSIONS = ("jsonl", "ndjson")
+LINES_EXTENSIONS = ("jsonl", "ndjson", "geojsonl")

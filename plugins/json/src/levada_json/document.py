@@ -1,6 +1,6 @@
 """The records at a path in a JSON document, or in each of several that follow one another."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import EllipsisType
 from typing import NamedTuple
 
@@ -11,11 +11,10 @@ from levada.contract import Batch, Reject
 from levada.errors import LevadaError, suggest
 from levada_json.scanner import Scanner, kind_of_value
 from levada_toolkit import paths
-from levada_toolkit.file_reader import TextWindow
 from levada_toolkit.json import Shredder, column_names, lone_surrogate, named_rows
 
 Route = tuple[str | int | EllipsisType, ...]  # An ellipsis is `[*]`.
-_KEYS_SHOWN = 30
+_KEYS_SHOWN = _ROWS_SEEN = 30
 
 
 def route_of(path: str) -> Route | None:
@@ -37,21 +36,19 @@ def route_of(path: str) -> Route | None:
 
 
 class Columns(NamedTuple):
-    """Where rows that are arrays get their names."""
+    """Where rows that are arrays get their names. With `on_header`, the rows may show a header."""
 
     path: str | None = None
     names: Sequence[str] = ()
     header: bool = False
-
-
-_NO_COLUMNS = Columns()
+    on_header: Callable[[], None] | None = None
 
 
 class Document:
-    def __init__(self, window: TextWindow, path: str, columns: Columns = _NO_COLUMNS) -> None:
-        self._scanner, self._path, self._columns = Scanner(window), path, columns
+    def __init__(self, scanner: Scanner, path: str, columns: Columns) -> None:
+        self._scanner, self._path, self._columns = scanner, path, columns
         self._names, self._awaits_header = columns.names, columns.header
-        self._shredder, self._origin = Shredder(), f"{window.name}, record"
+        self._shredder, self._origin = Shredder(), f"{scanner.window.name}, record"
         self._waiting: list[bytes] = []
         self._waiting_bytes = self._count = 0
         self._any_object, self._tried = False, b""
@@ -183,6 +180,11 @@ class Document:
         waiting, self._waiting, self._waiting_bytes = self._waiting, [], 0
         if not waiting:
             return
+        if not self._any_object and self._columns.on_header and _has_header(waiting):
+            self._columns.on_header()
+            self._name_columns(paths.decode(waiting[0]), "header")
+            waiting, self._any_object = list(named_rows(waiting[1:], self._names)), True
+            self._count -= 1
         if not self._any_object:
             found = f"an array that starts with {kind_of_value(waiting[0])} and has no objects"
             names = "Name the columns with `columns_path`, `field_names` or `header: true`."
@@ -200,6 +202,22 @@ class Document:
             f"{self._scanner.window.name}: expected an object or an array of objects{wanted}, "
             f"but {holder} is {found}. {advice or 'Set `records` to the path of the records.'}"
         )
+
+
+def _has_header(records: list[bytes]) -> bool:
+    """Whether the first is a row of distinct words, which name values or are usual names."""
+    from levada_toolkit.header import Row, names_of_values
+
+    try:
+        names = msgspec.json.decode(records[0], type=list[str])
+        cells = ([c.strip(b'"').decode() for c in _elements(row)] for row in records[1:_ROWS_SEEN])
+        rows = [Row.of(names), *(Row.of(c * (c != "null") for c in row) for row in cells)]
+    except ValueError:
+        return False
+    rows = [rows[0], *(row for row in rows[1:] if row.filled)]
+    if not names or len(set(rows[0].filled.values())) < len(names) or not rows[1:]:
+        return False
+    return bool(names_of_values(rows, 0)) or (rows[0].common_share > 0.5 >= rows[1].common_share)
 
 
 def _elements(array: bytes) -> list[bytes]:

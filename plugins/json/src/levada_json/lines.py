@@ -1,22 +1,26 @@
 """JSON Lines, where a bad line is a reject and the next one is read as usual."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 import pyarrow as pa
 
 from levada.contract import Batch, Reject
+from levada_json import nonfinite
 from levada_toolkit.file_reader import TextWindow
 from levada_toolkit.json import Shredder
 from levada_toolkit.strings import around
 
 
-def read_lines(window: TextWindow) -> Iterator[Batch | Reject]:
+def read_lines(window: TextWindow, on_nonfinite: Callable[[], None]) -> Iterator[Batch | Reject]:
     shredder, origin = Shredder(), f"{window.name}, line"
     while True:
         data = window.whole_lines()
-        lines = None
-        if (batch := _parse_quickly(shredder, data)) is not None:
+        size, lines, batch = len(data), None, _parse_quickly(shredder, data)
+        if batch is None and len(data := nonfinite.quoted(data)) > size:
+            on_nonfinite()
+            batch = _parse_quickly(shredder, data)
+        if batch is not None:
             lines = batch.num_rows
             window.size_blocks_for(batch.num_columns)
             yield Batch(batch, origin, window.line)
@@ -29,7 +33,7 @@ def read_lines(window: TextWindow) -> Iterator[Batch | Reject]:
                 yield item
         if window.ended:
             return
-        window.drop(len(data), lines)
+        window.drop(size, lines)
         window.fill()
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import cache, partial
 from typing import IO, ClassVar
 
 import msgspec
@@ -12,27 +13,40 @@ from levada.contract import Batch, Context, Item, Reader
 from levada.errors import JobError
 from levada.hooks import hookimpl
 from levada.options import option
-from levada_json import LINES_EXTENSIONS
+from levada_json import LINES_EXTENSIONS, nonfinite
 from levada_json.document import Columns, Document, route_of
 from levada_json.lines import read_lines
+from levada_json.scanner import Scanner
 from levada_toolkit.file_reader import EmptyFile, FileReader, TextWindow, codec_of, extension_of
 
 _FIRST_OF_SEVERAL_LINES = re.compile(rb"\s*+(\{[^\r\n]*+)\s++\S")
 _OPENS_DOCUMENT = re.compile(rb"\s*+(\[\s*+[{\]]|\[[ \t]*+[\r\n]|\{[ \t]*+[\r\n]\s*+[^\s{])")
 _ROW = re.compile(rb"\s*+\[\s*+[^\[\]{]")
+_ROW_OF_NAMES = re.compile(rb'\s*+\[ *"[^\r\n]*\]\s*[\r\n]\s*\[')
 _ARRAY_OF_OBJECTS = re.compile(r"\[\s*\{")
+_ARRAY_OF_ARRAYS = re.compile(r"\[\s*\[")
+# The type may follow the features, and so lie beyond the first block.
+_FEATURES = re.compile(
+    rb'"type"\s*:\s*"FeatureCollection"|"features"\s*:\s*\[\s*\{\s*"(type|id|bbox|geometry|properties)"'
+)
+_NONFINITE_NOTE = (
+    "NaN and Infinity, which JSON lacks, were read as strings. "
+    "With `types: {FIELD: float}` a typed target gets them as numbers."
+)
 
 
 @frozen
 class JsonReader(FileReader):
     """Read a JSON array, a single object or JSON Lines, with every digit kept."""
 
-    extensions: ClassVar[tuple[str, ...]] = ("json", *LINES_EXTENSIONS)
+    extensions: ClassVar[tuple[str, ...]] = ("json", "geojson", *LINES_EXTENSIONS)
     records: str = option("", help="The path to the records; unset, the whole document.")
     encoding: str = option("utf-8", help="The text encoding, such as utf-16.")
     columns_path: str | None = option(None, help="Where the document names the rows' columns.")
     field_names: list[str] = option([], help="The names of the columns, for rows that are arrays.")
-    header: bool = option(False, help="Whether the first row names the columns.")
+    header: bool | None = option(
+        None, help="Whether the first row names the columns; unset, if the rows below show it."
+    )
 
     def __attrs_post_init__(self) -> None:
         codec_of(self.encoding)
@@ -49,32 +63,39 @@ class JsonReader(FileReader):
             if named_lines:
                 return
             raise EmptyFile(f"{name} is empty: expected JSON.")
-        columns = Columns(self.columns_path, self.field_names, self.header)
-        if any(columns) and not self.records and _ROW.match(window.data):
-            yield from Document(window, "", columns).read_rows()
+        is_named = bool(self.columns_path or self.field_names or self.header)
+        note = f"{name}: its first row names the columns. `field_names` would make it a record."
+        on_header = None if is_named or self.header is False else partial(context.note, note)
+        columns = Columns(self.columns_path, self.field_names, bool(self.header), on_header)
+        say_so = cache(partial(context.note, f"{name}: {_NONFINITE_NOTE}"))
+        scanner, records = Scanner(window, say_so), self.records
+        if not records and extension_of(name) == "geojson" and _FEATURES.search(window.data):
+            records = "features"
+            context.note(f'{name}: read a record from each of its "features".')
+        in_rows = is_named or (on_header and _ROW_OF_NAMES.match(window.data))
+        if in_rows and not records and _ROW.match(window.data):
+            yield from Document(scanner, "", columns).read_rows()
             return
-        if (
-            route_of(self.records) == ()
-            and not any(columns)
-            and _is_lines(window.data, named_lines)
-        ):
-            yield from read_lines(window)
+        if route_of(records) == () and not is_named and _is_lines(window.data, named_lines):
+            yield from read_lines(window, say_so)
             return
         count, last = 0, None
-        for item in Document(window, self.records, columns).read():
+        for item in Document(scanner, records, columns).read():
             if isinstance(item, Batch):
                 count, last = count + len(item.records), item.records
             yield item
-        if count == 1 and not (self.records or self.fields) and (key := _key_of_records(last)):
-            context.note(
-                f"{name} was read as one record. "
-                f'For a record from each object in "{key}", set `records: {key}`.'
-            )
+        if count == 1 and not (records or self.fields) and (advice := _advice(last)):
+            context.note(f"{name} was read as one record. {advice}")
 
 
-def _key_of_records(batch: pa.RecordBatch) -> str | None:
-    values = batch.to_pylist()[0].items()
-    return next((key for key, value in values if _ARRAY_OF_OBJECTS.match(value or "")), None)
+def _advice(batch: pa.RecordBatch) -> str | None:
+    for key, value in batch.to_pylist()[0].items():
+        if _ARRAY_OF_OBJECTS.match(value or ""):
+            return f'For a record from each object in "{key}", set `records: {key}`.'
+        if key in ("data", "rows", "values") and _ARRAY_OF_ARRAYS.match(value or ""):
+            names = " and `columns_path: columns`" * ("columns" in batch.schema.names)
+            return f'For a record from each row in "{key}", set `records: {key}`{names}.'
+    return None
 
 
 def _is_lines(start: bytes, named_lines: bool) -> bool:
@@ -84,7 +105,7 @@ def _is_lines(start: bytes, named_lines: bool) -> bool:
     if not (first := _FIRST_OF_SEVERAL_LINES.match(start)):
         return False
     try:
-        msgspec.json.decode(first[1], type=msgspec.Raw)
+        msgspec.json.decode(nonfinite.quoted(first[1]), type=msgspec.Raw)
     except (ValueError, RecursionError):
         return False
     return True

@@ -2,11 +2,12 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import msgspec
 
 from levada.errors import LevadaError
+from levada_json import nonfinite
 from levada_toolkit.file_reader import MAX_RECORD_BYTES, TextWindow, count_lines
 from levada_toolkit.json import advice_at, hide_lone_surrogates, syntax_fault
 
@@ -30,8 +31,8 @@ class _Malformed(ValueError):
 class Scanner:
     """`at` is the place in the window's data. Reading on drops what lies before it."""
 
-    def __init__(self, window: TextWindow) -> None:
-        self.window, self.at = window, 0
+    def __init__(self, window: TextWindow, on_nonfinite: Callable[[], None]) -> None:
+        self.window, self.at, self._on_nonfinite = window, 0, on_nonfinite
         self._searched = self._hidden = b""  # A window's data, and that without lone surrogates.
 
     def read_more(self) -> bool:
@@ -118,6 +119,14 @@ class Scanner:
         try:
             end = self._end_of(self.at)
         except _Malformed as error:
+            window, offset = self.window, error.args[1]
+            rest = window.data[self.at :]
+            if (mended := nonfinite.quoted(rest)) != rest:
+                window.data = window.data[: self.at] + mended
+                self._on_nonfinite()
+                return self.end_in_window()
+            if not window.ended and offset + nonfinite.LONGEST > len(window.data):
+                return None
             raise self.invalid(*error.args) from None
         if end is None and self.window.ended:
             raise self.invalid("it ends in the middle of a value", len(self.window.data))

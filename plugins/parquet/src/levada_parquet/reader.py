@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Iterator
+from functools import partial
 from typing import IO, Any, ClassVar
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from attrs import evolve, frozen
 
@@ -13,9 +15,18 @@ from levada.errors import LevadaError
 from levada.hooks import hookimpl
 from levada.options import option
 from levada_parquet.schema import invalid_rows, restored
+from levada_parquet.stored_types import (
+    conversions,
+    converted,
+    exact_texts,
+    leaf_owners,
+    leaves_of,
+    nanoseconds_past,
+)
 from levada_parquet.writer import Compression
-from levada_toolkit.columns import batch_of, columns_of, distinct_names, empty_batch
-from levada_toolkit.file_reader import FileReader, compression_of
+from levada_toolkit.columns import Column, batch_of, columns_of, distinct_names, empty_batch
+from levada_toolkit.file_reader import FileReader
+from levada_toolkit.foreign import UnknownType, interpreted, range_index
 from levada_toolkit.forms import as_json
 from levada_toolkit.json import objects
 from levada_toolkit.projection import needed_columns, split_rows
@@ -24,6 +35,7 @@ _FIRST_ROWS = 1024
 _FIRST_BYTES = 16 << 20
 _BATCH_ROWS = 32_768
 _BATCH_BYTES = 8 << 20
+_MOST_MICROS = 2**63 // 1000 - 1  # That still fit as nanoseconds.
 
 
 @frozen
@@ -31,7 +43,8 @@ class ParquetReader(FileReader):
     """Read Parquet files."""
 
     random_access: ClassVar[bool] = True
-    extensions: ClassVar[tuple[str, ...]] = ("parquet", "pq")
+    extensions: ClassVar[tuple[str, ...]] = ("parquet", "pq", "parq")
+    in_tables: ClassVar[bool] = True
     compression: Compression | None = option(
         None, help="Not needed for reading: each file names its own."
     )
@@ -39,28 +52,38 @@ class ParquetReader(FileReader):
     @property
     def fixed_schema(self) -> bool:
         # Only a local file is surely one file: Spark names its folders like files.
-        return os.path.isfile(self.path) and compression_of(self.path) != "zip"
+        return os.path.isfile(self.path) and not self.archive_of(self.path)
 
     def decode(self, context: Context, file: IO[bytes], name: str) -> Iterator[Item]:
         try:
-            yield from self._read(file, name)
+            yield from self._read(context, file, name)
         except (pa.ArrowException, OSError) as error:
             raise LevadaError(
                 f"{name} cannot be read as Parquet: {str(error).strip().rstrip('.')}. "
                 "Check that the file is whole and of this format."
             ) from None
 
-    def _read(self, file: IO[bytes], name: str) -> Iterator[Item]:
-        parquet = _opened_exactly(file, name)
-        schema = parquet.schema_arrow
-        names = distinct_names(schema.names)
+    def _read(self, context: Context, file: IO[bytes], name: str) -> Iterator[Item]:
+        parquet = _open(file)
+        schema, index = parquet.schema_arrow, range_index(parquet.schema_arrow)
+        if index and len(index.values) != parquet.metadata.num_rows:
+            context.warn(
+                f'{name}: its index "{index.name}" is left out, since the file describes it for '
+                "another number of rows. Write the file with `index=True`."
+            )
+            index = None
+        names = distinct_names([*schema.names, *([index.name] if index else [])])
         chosen = self._chosen(names)
-        names, row = [names[index] for index in chosen], 1
-        if self.fields or not parquet.metadata.num_rows:  # A wrong field then fails unread.
-            yield from _items(empty_batch(schema).select(chosen), names, name, row)
-        for batch in _batches(parquet, chosen):
-            yield from _items(batch, names, name, row)
-            row += batch.num_rows
+        names, index = [names[at] for at in chosen], index if len(schema) in chosen else None
+        fields, row = [at for at in chosen if at < len(schema)], 0
+        try:
+            checked = [chosen[at] for at in needed_columns(self, names)]
+            for columns, rows in _columns(file, parquet, fields, checked, bool(self.fields)):
+                columns += [index.column(row, rows)] if index else []
+                yield from _items(columns, rows, names, name, row + 1)
+                row += rows
+        except UnknownType as error:
+            raise LevadaError(f"{name}: {error}") from None
 
     def _chosen(self, names: list[str]) -> list[int]:
         """All columns where a field counts them, or names none, so that the error lists them."""
@@ -71,10 +94,48 @@ class ParquetReader(FileReader):
         return needed_columns(self, names) if narrow else list(range(len(names)))
 
 
-def _items(batch: pa.RecordBatch, names: list[str], file: str, first: int) -> Iterator[Item]:
-    batch.validate(full=True)  # Arrow's reader takes it on trust that text is UTF-8.
-    columns = list(map(restored, columns_of(batch), names))
-    batch, origin = batch_of(columns, batch.num_rows), f"{file}, row"
+def _columns(
+    file: IO[bytes], parquet: pq.ParquetFile, fields: list[int], needed: list[int], declare: bool
+) -> Iterator[tuple[list[Column], int]]:
+    """The columns of each batch, and its rows. With `declare`, the first has none."""
+    schema = parquet.schema_arrow
+    owned: dict[int, list[int]] = {field: [] for field in fields}
+    for leaf, field in enumerate(leaf_owners(schema)):
+        owned.get(field, []).append(leaf)
+    leaves, used = [leaf for field in fields for leaf in owned[field]], set(needed)
+    found = conversions(
+        parquet, [leaf for field in fields if field in used for leaf in owned[field]]
+    )
+    finer = _finer_than_micros(file, parquet, leaves)
+
+    def batches(source: pq.ParquetFile) -> Iterator[pa.RecordBatch]:
+        if declare or not source.metadata.num_rows:  # A wrong field then fails unread.
+            yield empty_batch(source.schema_arrow).select(fields)
+        yield from _batches(source, leaves)
+
+    in_nanos = batches(_open(file, "ns")) if finer else iter(())
+    for batch in batches(parquet):
+        for leaf, nanos in zip(leaves, leaves_of(next(in_nanos)), strict=True) if finer else ():
+            if leaf in finer:
+                found[leaf] = partial(exact_texts if finer[leaf] else _finer, nanos=nanos)
+        columns = [
+            interpreted(converted(column, owned[field], found)) if field in used else column
+            for field, column in zip(fields, columns_of(batch), strict=True)
+        ]
+        yield columns, batch.num_rows
+
+
+def _finer(micros: pa.Array, nanos: pa.Array) -> pa.Array:
+    return nanos
+
+
+def _items(
+    columns: list[Column], count: int, names: list[str], file: str, first: int
+) -> Iterator[Item]:
+    for column in columns:  # Arrow's reader takes it on trust that text is UTF-8.
+        column.values.validate(full=True)
+    columns = list(map(restored, columns, names))
+    batch, origin = batch_of(columns, count), f"{file}, row"
     reasons = {row: why for column in columns for row, why in invalid_rows(column).items()}
     if not reasons:
         yield Batch(batch, origin, first)
@@ -98,24 +159,8 @@ def _open(file: IO[bytes], int96_unit: str = "us") -> pq.ParquetFile:
     )
 
 
-def _leaves(parquet: pq.ParquetFile) -> list[int]:
-    """For each column of the file, the top-level field that it is a part of."""
-    return [
-        index
-        for index, field in enumerate(parquet.schema_arrow)
-        for _ in range(_leaf_count(field.type))
-    ]
-
-
-def _leaf_count(arrow: pa.DataType) -> int:
-    arrow = getattr(arrow, "storage_type", arrow)
-    return sum(_leaf_count(arrow.field(index).type) for index in range(arrow.num_fields)) or 1
-
-
-def _batches(parquet: pq.ParquetFile, fields: list[int]) -> Iterator[pa.RecordBatch]:
-    # By index, since names may repeat or hold dots.
-    wanted = set(fields)
-    leaves = [leaf for leaf, field in enumerate(_leaves(parquet)) if field in wanted]
+def _batches(parquet: pq.ParquetFile, leaves: list[int]) -> Iterator[pa.RecordBatch]:
+    """Columns are chosen by index, since names may repeat or hold dots."""
     # A dictionary hides how large its values are once repeated, so the last batch is a guide too.
     rows = 0
     for index in range(parquet.num_row_groups):
@@ -142,26 +187,24 @@ def _rows_per_batch(rows: int, size: int) -> int:
     return min(max(rows * _BATCH_BYTES // max(size, 1), 1), _BATCH_ROWS)
 
 
-def _opened_exactly(file: IO[bytes], name: str) -> pq.ParquetFile:
-    """Spark's old timestamps overflow as nanoseconds, and may lose digits as microseconds."""
-    micros = _open(file)
-    old = [index for index, leaf in enumerate(micros.schema) if leaf.physical_type == "INT96"]
+def _finer_than_micros(
+    file: IO[bytes], parquet: pq.ParquetFile, leaves: list[int]
+) -> dict[int, bool]:
+    """The INT96 leaves that have nanoseconds, and whether each has years beyond their range."""
+    schema = parquet.schema
+    old = [leaf for leaf in leaves if schema.column(leaf).physical_type == "INT96"]
     if not old:
-        return micros
-    fields = sorted(set(map(_leaves(micros).__getitem__, old)))
-    finer = wider = False
-    pairs = zip(_batches(micros, fields), _batches(_open(file, "ns"), fields), strict=True)
-    for coarse, fine in pairs:
-        try:
-            finer |= not coarse.cast(fine.schema).equals(fine)
-        except pa.ArrowInvalid:
-            wider = True
-    if finer and wider:
-        raise LevadaError(
-            f"{name} has INT96 timestamps with nanoseconds and others outside the years 1678 to "
-            "2261, which no one type holds. Write the file again with microsecond timestamps."
-        )
-    return _open(file, "ns" if finer else "us")
+        return {}
+    owners = leaf_owners(parquet.schema_arrow)
+    fields = {owners[leaf] for leaf in old}
+    whole, finer, wider = [leaf for leaf in leaves if owners[leaf] in fields], set(), set()
+    for pair in zip(_batches(parquet, whole), _batches(_open(file, "ns"), whole), strict=True):
+        for leaf, micros, nanos in zip(whole, *map(leaves_of, pair), strict=True):
+            if leaf in old and pc.max(nanoseconds_past(micros, nanos)).as_py():
+                finer.add(leaf)
+            if leaf in old and pc.greater(pc.abs(micros.view(pa.int64())), _MOST_MICROS).true_count:
+                wider.add(leaf)
+    return {leaf: leaf in wider for leaf in finer}
 
 
 @hookimpl

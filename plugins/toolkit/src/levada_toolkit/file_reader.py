@@ -4,7 +4,7 @@ import os
 import re
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import IO, Any, ClassVar, Literal
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -15,16 +15,26 @@ from levada.contract import Batch, Context, Entry, Item, Reader, Selection, Spli
 from levada.errors import JobError, LevadaError, Problem
 from levada.options import option
 from levada.secrets import redact
+from levada_toolkit.columns import match_name, text_field
+from levada_toolkit.files.archives import archive_members, data_files, files_within
 from levada_toolkit.files.compression import (
     Allowance,
+    archive_of,
     compression_of,
     decompressed,
     extension_of,
     limit_expansion,
-    zip_members,
+    unpacked_name,
+)
+from levada_toolkit.files.lakes import (
+    TABLE_LOGS,
+    is_bookkeeping,
+    partitions_of,
+    refuse_tables,
+    table_root,
 )
 from levada_toolkit.files.text_window import MAX_RECORD_BYTES, TextWindow, codec_of, count_lines
-from levada_toolkit.globs import Glob, is_pattern
+from levada_toolkit.globs import is_pattern
 from levada_toolkit.json.shredding import python_batch
 from levada_toolkit.options import given_options
 from levada_toolkit.secrets import is_secret_name
@@ -41,7 +51,9 @@ __all__ = [
     "compression_of",
     "count_lines",
     "extension_of",
+    "files_within",
     "limit_expansion",
+    "unpacked_name",
 ]
 
 
@@ -59,6 +71,7 @@ class FileReader(Reader):
 
     random_access: ClassVar[bool] = False  # Whether `decode` needs a file that can seek.
     in_lines: ClassVar[bool] = False  # Whether only a line break shows that a record is whole.
+    in_tables: ClassVar[bool] = False  # Whether Delta and the like keep rows in this format.
     extensions: ClassVar[tuple[str, ...]] = ()  # What to take from a folder or zip; unset, all.
     path: Location = option(help="A file, folder, glob or URL; `-` is standard input.")
     storage: dict[str, Any] = option({}, help="Options of the path's storage.")
@@ -66,9 +79,10 @@ class FileReader(Reader):
     path_regex: str | None = option(
         None, help="Take the files whose whole path this matches, whatever their extension."
     )
-    unpack: Literal["gz", "bz2", "zst", "zip"] | None = option(
+    unpack: Literal["gz", "bz2", "xz", "zst", "zip", "tar"] | None = option(
         None, help="How the files are compressed, if their names do not say."
     )
+    partition_fields: bool = option(True, help="Make a field of each folder like `year=2026`.")
 
     def decode(self, context: Context, file: IO[bytes], name: str) -> Iterator[Item]:
         """Read one file. `name` is for positions: `Batch(records, f"{name}, line", first)`."""
@@ -116,6 +130,8 @@ class FileReader(Reader):
 
     def splits(self, context: Context) -> Sequence[Split]:
         entries = context.storage(self.path, self.storage).find(context, self.path)
+        if entries and entries[0].path != self.path:
+            entries = self._data_files(context, entries)
         if self.path_regex and entries:
             entries = [entry for entry in entries if re.fullmatch(self.path_regex, entry.path)]
             if not entries:
@@ -138,18 +154,61 @@ class FileReader(Reader):
         entry = Entry(*split.spec)
         name = self.name_of(entry.path)
         with context.storage(self.path, self.storage).open(context, entry) as file:
-            if (self.unpack or compression_of(name)) != "zip":
+            if kind := self.archive_of(name):
+                yield from self._read_archive(context, file, name, kind, entry.path == self.path)
+            else:
                 yield from self._read_file(context, file, name, alone=entry.path == self.path)
-                return
-            with seekable(context, file) as archive, zip_members(archive, name) as members:
-                paths = list(filter(Glob.of("").matches, members))
-                if len(paths) != 1 or entry.path != self.path:
-                    paths = self._of_this_format(context, name, paths, archives=False)
-                within = Allowance(name, archive.seek(0, os.SEEK_END))
-                for path in paths:
-                    with members[path] as member:
-                        alone = len(paths) == 1 and entry.path == self.path
-                        yield from self._read_file(context, member, f"{name}/{path}", alone, within)
+
+    def archive_of(self, name: str) -> str:
+        """`zip` or `tar` if the file of this name holds other files; else nothing."""
+        return self.unpack if self.unpack in ("zip", "tar") else archive_of(name)
+
+    def _read_archive(
+        self, context: Context, file: IO[bytes], name: str, kind: str, alone: bool
+    ) -> Iterator[Item]:
+        with ExitStack() as stack:
+            file = stack.enter_context(seekable(context, file))
+            within = Allowance(name, file.seek(0, os.SEEK_END))
+            file.seek(0)
+            if kind == "tar":
+                file = stack.enter_context(decompressed(file, name))
+                file = stack.enter_context(seekable(context, file))
+            members = stack.enter_context(archive_members(file, name, kind))
+            if self.in_tables and not self.path_regex:
+                refuse_tables(members, name)
+            paths = data_files(members)
+            if len(paths) != 1 or not alone or archive_of(paths[0]):
+                paths = self._of_this_format(context, name, paths, archives=False)
+            for path in paths:
+                with members[path] as member:
+                    is_only = alone and len(paths) == 1
+                    yield from self._read_file(context, member, f"{name}/{path}", is_only, within)
+
+    def _data_files(self, context: Context, entries: Sequence[Entry]) -> Sequence[Entry]:
+        """Of a folder or glob: without the logs and unfinished work of the files' writer."""
+        names = [self.name_of(entry.path) for entry in entries]
+        kept = [e for e, name in zip(entries, names, strict=True) if not is_bookkeeping(name)]
+        if self.in_tables and not self.path_regex:
+            refuse_tables(names, self.path)
+            refuse_tables(self._logs_beside(context, kept), self.path)
+        if unfinished := sum("_temporary/" in name for name in names if is_bookkeeping(name)):
+            context.note(f"{self.path}: passed over {unfinished:,} unfinished in `_temporary/`.")
+        return kept
+
+    def _logs_beside(self, context: Context, entries: Sequence[Entry]) -> Iterator[str]:
+        """A glob, or one partition's folder, does not show that its files belong to a table."""
+        storage = context.storage(self.path, self.storage)
+        roots = list(dict.fromkeys(table_root(entry.path) for entry in entries))
+        is_remote = bool(scheme_of(self.path))  # Where each look is a request, one has to do.
+        for root in roots[:1] if is_remote else roots:
+            logs = [f"{root}{log}/" for log in TABLE_LOGS if log != "metadata"]
+            if root.endswith("/data/"):
+                logs.append(f"{root.removesuffix('data/')}metadata/")
+            for log in logs:
+                found: Sequence[Entry] = ()
+                with suppress(LevadaError):  # The right to list may end at the given path.
+                    found = storage.find(context, log)
+                yield from (entry.path[len(table_root(log[:-1])) :] for entry in found)
 
     def name_of(self, path: str) -> str:
         """A file's name for messages, with its folders below the fixed start of a glob."""
@@ -165,7 +224,11 @@ class FileReader(Reader):
         self, context: Context, place: str, paths: list[str], archives: bool = True
     ) -> list[str]:
         def wanted(path: str) -> bool:
-            if archives and compression_of(path) == "zip" and not extension_of(path):
+            if archive_of(path) and not archives:
+                if extension_of(path) in ("", *self.extensions):
+                    raise LevadaError(f"{place} holds the archive {path}. Unpack it first.")
+                return False
+            if archive_of(path) and not extension_of(path).isalpha():
                 return True
             any_will_do = bool(self.path_regex) or not self.extensions
             return any_will_do or extension_of(path) in self.extensions
@@ -192,23 +255,33 @@ class FileReader(Reader):
             file = stack.enter_context(decompressed(file, name, self.unpack, within))
             if self.random_access:
                 file = stack.enter_context(seekable(context, file))
+            partitions = partitions_of(name) if self.partition_fields else {}
+            named = self.include_file_name
             try:
                 items = self.decode(context, file, name)
                 stack.callback(getattr(items, "close", lambda: None))
                 for item in items:
-                    yield _named(item, name) if self.include_file_name else item
+                    adds = partitions or named
+                    yield _with_fields(item, name, partitions, named) if adds else item
             except EmptyFile as error:
                 if alone and not self.path_regex:
                     raise
                 context.warn(str(error))
 
 
-def _named(item: Item, name: str) -> Item:
+def _with_fields(item: Item, name: str, partitions: dict[str, str | None], named: bool) -> Item:
+    """With what the file's path says: the values of its partition, and its name."""
     if isinstance(item, Batch):
-        return item._replace(records=_named(item.records, name))
+        return item._replace(records=_with_fields(item.records, name, partitions, named))
     if isinstance(item, list):
         item = python_batch(item)
     if not isinstance(item, pa.RecordBatch):
+        return item
+    for key, value in partitions.items():
+        if match_name(key, item.schema.names) is None:  # Some writers keep it in the file too.
+            values = pa.repeat(pa.scalar(value, pa.string()), item.num_rows)
+            item = item.append_column(text_field(key), values)
+    if not named:
         return item
     if FILE_NAME in item.schema.names:
         raise LevadaError(f'{name} already has a field "{FILE_NAME}". Unset `include_file_name`.')

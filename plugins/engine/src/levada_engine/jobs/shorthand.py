@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -13,10 +12,10 @@ from levada.secrets import redact
 from levada_engine.jobs import databases
 from levada_engine.jobs.document import assignments, merged
 from levada_toolkit import installed
+from levada_toolkit.file_reader import files_within, unpacked_name
 from levada_toolkit.options import options_of
 from levada_toolkit.values import scheme_of
 
-_COMPRESSION = re.compile(r"(?i)\.(gz|bz2|zst|zip)$")
 _CONDITIONS = {"if_absent", "if_etag", "if_generation", "overwrite"}
 
 
@@ -25,24 +24,11 @@ def _file_name(location: str) -> PurePosixPath:
         location = location.partition("://")[2].partition("/")[2]
         if scheme in ("http", "https"):  # An object's key is taken as written.
             location = re.split("[?#]", location)[0]
-    return PurePosixPath(_COMPRESSION.sub("", location.replace(os.sep, "/")))
+    return PurePosixPath(unpacked_name(location.replace(os.sep, "/").rstrip("/")))
 
 
 def _extension(location: str) -> str:
     return "jsonl" if location == "-" else _file_name(location).suffix[1:].lower()
-
-
-def _members(location: str) -> list[str]:
-    """The names of the files in a local folder or archive."""
-    import zipfile
-
-    with suppress(OSError, zipfile.BadZipFile):
-        if os.path.isdir(location):
-            return os.listdir(location)
-        if location.lower().endswith(".zip"):
-            with zipfile.ZipFile(location) as archive:
-                return [name.rpartition("/")[2] for name in archive.namelist()]
-    return []
 
 
 def _for_databases(kind: str) -> list[str]:
@@ -59,7 +45,7 @@ def component_for(kind: str, location: str) -> str:
     if not names and databases.is_path(location):
         names = _for_databases(kind)
     if not names and kind == "reader":
-        inside = {_extension(name) for name in _members(location) if name[:1] not in ".~"}
+        inside = set(map(_extension, files_within(location)))
         names = sorted({name for each in inside for name in by_extension.get(each, [])})
     flag = "--from" if kind == "reader" else "--to"
     if len(names) > 1:

@@ -1,11 +1,12 @@
-"""Compression by a file's suffix: `.gz`, `.bz2`, `.zst` and `.zip`."""
+"""Compression by a file's suffix: `.gz`, `.bz2`, `.xz`, `.zst`, `.zip` and `.tar`."""
 
 import io
+import lzma
 import zipfile
 import zlib
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
 from itertools import islice
 from typing import IO, Any
@@ -16,11 +17,13 @@ from attrs import define
 from levada.errors import LevadaError
 from levada_toolkit.streams import CHUNK_BYTES, file_of
 
-SUFFIXES = ("gz", "bz2", "zst", "zip")
+SUFFIXES = ("gz", "bz2", "xz", "zst", "zip", "tar")
+_SHORT_TARS = {"tgz": "gz", "tbz": "bz2", "tbz2": "bz2", "txz": "xz", "tzst": "zst"}
 # Input may always expand to FREE_BYTES, and beyond that to MAX_RATIO times its size.
 FREE_BYTES = 512 << 20
+_XZ_BYTES = 64 << 10
 MAX_RATIO, _SUSPECT_RATIO = 1000, 100
-_DAMAGED = (OSError, EOFError, zlib.error, zipfile.BadZipFile, RuntimeError, UnicodeError)
+_DAMAGED = (OSError, EOFError, RuntimeError, UnicodeError)
 
 
 def _suffix(path: str) -> str:
@@ -29,17 +32,30 @@ def _suffix(path: str) -> str:
 
 
 def compression_of(path: str) -> str:
-    """What its name says: `gz`, `bz2`, `zst`, `zip` or nothing."""
-    return suffix if (suffix := _suffix(path)) in SUFFIXES else ""
+    """What its name says: `gz`, `bz2`, `xz`, `zst`, `zip`, `tar` or nothing."""
+    suffix = _suffix(path)
+    return suffix if suffix in SUFFIXES else _SHORT_TARS.get(suffix, "")
 
 
-def _plain(path: str) -> str:
-    return path.rpartition(".")[0] if compression_of(path) else path
+def archive_of(path: str) -> str:
+    """What its name says: `zip`, `tar`, which may be compressed, or nothing."""
+    outer = compression_of(path)
+    if outer in ("", "zip", "tar"):
+        return outer
+    return "tar" if outer != _suffix(path) or _suffix(path.rpartition(".")[0]) == "tar" else ""
+
+
+def unpacked_name(path: str) -> str:
+    """The path without the suffixes of compression: `a.csv` for `a.csv.tar.gz`."""
+    if not compression_of(path):
+        return path
+    path = path.rpartition(".")[0]
+    return path.rpartition(".")[0] if _suffix(path) == "tar" else path
 
 
 def extension_of(path: str) -> str:
     """The extension of the content, in lower case: `csv` for `A.CSV.gz`."""
-    return _suffix(_plain(path))
+    return _suffix(unpacked_name(path))
 
 
 class _CountingReader(io.RawIOBase):
@@ -72,8 +88,44 @@ def _codec(kind: str, file: Any, mode: Any) -> Any:
         import bz2
 
         return bz2.BZ2File(file, mode)
+    if kind == "xz":  # The default preset packs a little tighter, at a tenth of the speed.
+        return _xz_content(file) if mode == "r" else lzma.LZMAFile(file, mode, preset=1)
     stream = pa.CompressedInputStream if mode == "r" else pa.CompressedOutputStream
     return stream(pa.PythonFile(file, mode), "zstd")
+
+
+def _xz_content(file: IO[bytes]) -> IO[bytes]:
+    """LZMAFile would end in silence at padding between streams, or at a damaged later one."""
+
+    def chunks() -> Generator[bytes, None, None]:
+        data = file.read(_XZ_BYTES)
+        while True:
+            stream = lzma.LZMADecompressor()
+            while not stream.eof:
+                if stream.needs_input and not (data := data or file.read(_XZ_BYTES)):
+                    raise EOFError("it ends before its end marker")
+                yield stream.decompress(data, CHUNK_BYTES)
+                data = b""
+            data = stream.unused_data
+            while not (data := data.lstrip(b"\0")):
+                if not (data := file.read(_XZ_BYTES)):
+                    return
+
+    return file_of(chunks())
+
+
+def _tarred(file: Any, name: str) -> Iterator[IO[bytes]]:
+    """A member's size comes before its content, which has to wait elsewhere."""
+    import tarfile
+    import tempfile
+
+    with tempfile.TemporaryFile() as content:
+        yield content
+        member = tarfile.TarInfo(name)
+        member.size = content.tell()
+        content.seek(0)
+        with tarfile.open(fileobj=file, mode="w|") as archive:
+            archive.addfile(member, content)
 
 
 @contextmanager
@@ -82,8 +134,12 @@ def compressed(file: IO[bytes], path: str) -> Iterator[IO[bytes]]:
     kind = compression_of(path)
     if not kind:
         yield file
+    elif archive_of(path) == "tar":
+        lent = _CountingReader(file)
+        with lent if kind == "tar" else _codec(kind, lent, "w") as packed:
+            yield from _tarred(packed, unpacked_name(path).rpartition("/")[2])
     elif kind == "zip":
-        member = zipfile.ZipInfo(_plain(path).rpartition("/")[2])
+        member = zipfile.ZipInfo(unpacked_name(path).rpartition("/")[2])
         member.compress_type, member.external_attr = zipfile.ZIP_DEFLATED, 0o644 << 16
         with (
             zipfile.ZipFile(_CountingReader(file), "w") as archive,
@@ -96,10 +152,10 @@ def compressed(file: IO[bytes], path: str) -> Iterator[IO[bytes]]:
 
 
 @contextmanager
-def _unpacking(name: str) -> Iterator[None]:
+def unpacking(name: str) -> Iterator[None]:
     try:
         yield
-    except _DAMAGED as error:
+    except (*_DAMAGED, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
         raise LevadaError(
             f"{name} cannot be decompressed ({error}). "
             "Check that it is complete, and packed as its suffix says."
@@ -131,15 +187,15 @@ class Allowance:
                 yield chunk
 
 
-def _chunks(name: str, open_: Callable[[], IO[bytes]]) -> Generator[bytes, None, None]:
-    with _unpacking(name), open_() as file:
+def chunks_of(name: str, open_: Callable[[], IO[bytes]]) -> Generator[bytes, None, None]:
+    with unpacking(name), open_() as file:
         yield from iter(partial(file.read, CHUNK_BYTES), b"")
 
 
 def _expanded(file: IO[bytes], name: str, kind: str, trial: bool) -> Generator[bytes, None, None]:
     """Unpacking is far quicker than parsing, so a file that nears the limit gets a `trial`."""
     source, size = _CountingReader(file), 0
-    with closing(_chunks(name, lambda: _codec(kind, source, "r"))) as chunks:
+    with closing(chunks_of(name, lambda: _codec(kind, source, "r"))) as chunks:
         for chunk in chunks:
             size += len(chunk)
             limit_expansion(name, source.taken, size)
@@ -156,35 +212,11 @@ def _expanded(file: IO[bytes], name: str, kind: str, trial: bool) -> Generator[b
 def decompressed(
     file: IO[bytes], name: str, kind: str | None = None, within: Allowance | None = None
 ) -> Iterator[IO[bytes]]:
-    """The content of a `.gz`, `.bz2` or `.zst` file, or one of that `kind`; any other as it is."""
+    """The content of a compressed file, or one of that `kind`; an archive or any other as it is."""
     kind = kind or compression_of(name)
-    if kind in ("", "zip"):
+    if kind in ("", "zip", "tar"):
         yield file
         return
     chunks = _expanded(file, name, kind, file.seekable())
     with file_of(within.counted(chunks) if within else chunks) as content:
         yield content
-
-
-@contextmanager
-def zip_members(file: IO[bytes], name: str) -> Iterator[dict[str, IO[bytes]]]:
-    """The files in a seekable archive, in order of name. Each is unpacked only as it is read."""
-
-    def content(member: zipfile.ZipInfo) -> IO[bytes]:
-        if member.flag_bits & 1:
-            raise LevadaError(f"{name} is protected by a password. Unpack it first.")
-        return archive.open(member)
-
-    with ExitStack() as stack:
-        with _unpacking(name):
-            archive = stack.enter_context(zipfile.ZipFile(file))
-        members = sorted(archive.infolist(), key=lambda member: member.filename)
-        members = [member for member in members if not member.is_dir()]
-        size = file.seek(0, io.SEEK_END)
-        limit_expansion(name, size, sum(member.file_size for member in members))
-        files = {
-            member.filename: file_of(_chunks(name, partial(content, member))) for member in members
-        }
-        if len(files) < len(members):
-            raise LevadaError(f"{name} holds several files of one name. Unpack it first.")
-        yield files

@@ -1,0 +1,1 @@
+"""The formats that calamine does not read, or reads wrongly."""

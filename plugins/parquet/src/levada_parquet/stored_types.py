@@ -1,0 +1,97 @@
+"""Types of Parquet that Arrow's reader hands over as raw bytes, or as another type."""
+
+import re
+import struct
+from collections.abc import Callable, Mapping
+from decimal import Decimal
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from levada_toolkit.columns import Column
+from levada_toolkit.foreign import UnknownType, pandas_metadata, with_leaves
+from levada_toolkit.forms import native_text
+from levada_toolkit.strings import each
+
+Conversion = Callable[[pa.Array], pa.Array]
+
+
+def leaf_owners(schema: pa.Schema) -> list[int]:
+    """For each column of the file, the top-level field that it is a part of."""
+    return [index for index, field in enumerate(schema) for _ in range(_leaf_count(field.type))]
+
+
+def _leaf_count(arrow: pa.DataType) -> int:
+    arrow = getattr(arrow, "storage_type", arrow)
+    return sum(_leaf_count(arrow.field(index).type) for index in range(arrow.num_fields)) or 1
+
+
+def conversions(parquet: pq.ParquetFile, leaves: list[int]) -> dict[int, Conversion]:
+    """For those of the leaves that need one. Raises UnknownType."""
+    described = pandas_metadata(parquet.schema_arrow).get("columns") or ()
+    spans = {c.get("name") for c in described if str(c.get("numpy_type")).startswith("timedelta")}
+    schema, found = parquet.schema, dict[int, Conversion]()
+    # Arrow shows a group's own type only in this text.
+    variants = re.findall(r"group field_id=\S+ (.*) \(Variant\(", str(schema))
+    for index in leaves:
+        leaf = schema.column(index)
+        logical = leaf.logical_type.type
+        if leaf.converted_type == "INTERVAL":
+            found[index] = _intervals
+        elif logical == "ENUM":
+            found[index] = lambda values: values.cast(pa.string())
+        elif logical == "TIME" and leaf.path in spans:  # As fastparquet stores a duration.
+            found[index] = lambda values: values.view(pa.duration(values.type.unit))
+        elif group := next((v for v in variants if f".{v}.metadata" in f".{leaf.path}"), None):
+            raise UnknownType.of(group, "VARIANT")
+        elif str(leaf.logical_type) == "Undefined":
+            raise UnknownType.of(leaf.path, "of a later version of Parquet")
+    return found
+
+
+def converted(column: Column, leaves: list[int], found: Mapping[int, Conversion]) -> Column:
+    """`leaves` are the column's own."""
+    if not found or found.keys().isdisjoint(leaves):
+        return column
+    steps = iter(map(found.get, leaves))
+    return with_leaves(column, lambda leaf: (next(steps) or (lambda same: same))(leaf.values))
+
+
+def leaves_of(batch: pa.RecordBatch) -> list[pa.Array]:
+    found: list[pa.Array] = []
+
+    def noted(leaf: Column) -> pa.Array:
+        found.append(leaf.values)
+        return leaf.values
+
+    for pair in zip(batch.schema, batch.columns, strict=True):
+        with_leaves(Column(*pair), noted)
+    return found
+
+
+def _intervals(values: pa.Array) -> pa.Array:
+    distinct = values.dictionary_encode()
+    return each(distinct.dictionary, _interval_text).take(distinct.indices)
+
+
+def _interval_text(stored: bytes) -> str:
+    months, days, milliseconds = struct.unpack("<iiI", stored)
+    minutes, milliseconds = divmod(milliseconds, 60_000)
+    date = {"Y": int(months / 12), "M": months - int(months / 12) * 12, "D": days}
+    time = {"H": minutes // 60, "M": minutes % 60, "S": Decimal(milliseconds) / 1000}
+    parts = ("".join(f"{n}{unit}" for unit, n in part.items() if n) for part in (date, time))
+    return "P" + ("T".join(parts).removesuffix("T") or "T0S")
+
+
+def nanoseconds_past(micros: pa.Array, nanos: pa.Array) -> pa.Array:
+    """From one INT96 column read in both units. Where `nanos` overflows, the product does too."""
+    return pc.subtract(nanos.view(pa.int64()), pc.multiply(micros.view(pa.int64()), 1000))
+
+
+def exact_texts(micros: pa.Array, nanos: pa.Array) -> pa.Array:
+    """In ISO 8601, with nine digits of a second."""
+    seconds = pc.floor_temporal(micros, unit="second")
+    fraction = pc.multiply(pc.subtract(micros.view(pa.int64()), seconds.view(pa.int64())), 1000)
+    digits = pc.add(fraction, nanoseconds_past(micros, nanos)).cast(pa.string())
+    return pc.binary_join_element_wise(native_text(seconds), pc.utf8_lpad(digits, 9, "0"), ".")

@@ -1,0 +1,61 @@
+"""Folders as Spark, Hive and table formats lay them out."""
+
+import re
+from collections.abc import Iterable
+from urllib.parse import unquote
+
+from levada.errors import LevadaError
+
+_NULL = "__HIVE_DEFAULT_PARTITION__"
+_PARTITION = re.compile(r"([^\s=][^=]*)(?<!\s)=(.*)", re.DOTALL)
+_BOOKKEEPING = re.compile(
+    r"(^|/)(_temporary|_delta_log|_spark_metadata|_impala_insert_staging|__MACOSX)/"
+    r"|(^|/)_(SUCCESS|metadata|common_metadata|(started|committed)_\w+)$"
+)
+# Such a folder keeps files whose rows were deleted, or never committed. Only its log tells which.
+TABLE_LOGS = {
+    "_delta_log": "a Delta table",
+    ".hoodie": "a Hudi table",
+    "_spark_metadata": "the output of a Spark stream",
+    "metadata": "an Iceberg table",
+}
+_LOG_FILE = re.compile(
+    r"(?:^|/)(?:(_delta_log|\.hoodie|_spark_metadata)/|(metadata)/[^/]*\.metadata\.json(\.gz)?$)"
+)
+
+
+def is_bookkeeping(path: str) -> bool:
+    """Whether a file is a writer's marker, log or unfinished work. `path` is below the folder."""
+    return "_" in path and _BOOKKEEPING.search(path) is not None
+
+
+def partitions_of(path: str) -> dict[str, str | None]:
+    """The values that the folders of a path give, as `year=2025/a.csv` gives a year."""
+    found = filter(None, map(_PARTITION.fullmatch, path.split("/")[:-1]))
+    return {unquote(pair[1]): None if pair[2] == _NULL else _decoded(pair[2]) for pair in found}
+
+
+def _decoded(value: str) -> str:
+    try:
+        return unquote(value, errors="strict")
+    except UnicodeDecodeError:  # No writer encoded this, so its percent sign is one.
+        return value
+
+
+def table_root(path: str) -> str:
+    """The folder, ending in a slash, that would hold the log of this data file's table."""
+    folders = path.split("/")[:-1]
+    while folders and _PARTITION.fullmatch(folders[-1]):
+        folders.pop()
+    return "".join(f"{folder}/" for folder in folders)
+
+
+def refuse_tables(paths: Iterable[str], place: str) -> None:
+    """Raises LevadaError if one of the files is part of a table's log."""
+    for path in paths:
+        if log := _LOG_FILE.search(path):
+            raise LevadaError(
+                f"{place} holds {TABLE_LOGS[log[1] or log[2]]}, whose files may keep rows that "
+                "were deleted or never committed. Export the table with a program that reads its "
+                "log. To read the files as they are, set `path_regex`, as to `.*\\.parquet`."
+            )
