@@ -19,6 +19,7 @@ PUBLIC = {
         distinct_names empty_batch is_settled json_field kind_of kind_of_type marked
         match_name meta_of row_groups text_field""",
     "dates": "ISO parse without_spare_zeros",
+    "direct": "ARROW Blocks DirectReader DirectWriter Encoded Restart",
     "file_reader": """FILE_NAME MAX_RECORD_BYTES EmptyFile FileReader TextWindow codec_of
         compression_of count_lines extension_of files_within limit_expansion unpacked_name""",
     "file_writer": "PART STANDARD_OUTPUT TABLE FileWriter Publication StateFolder",

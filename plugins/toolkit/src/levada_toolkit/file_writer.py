@@ -1,5 +1,6 @@
 """The base of writers of a file format: any storage, and files that appear whole or not at all."""
 
+from collections.abc import Sequence
 from typing import IO, Any, Literal
 
 from attrs import frozen
@@ -7,6 +8,7 @@ from attrs import frozen
 from levada.contract import Change, Condition, Context, Json, Selection, StateKeeper, Stream
 from levada.errors import JobError, LevadaError, Problem
 from levada.options import option
+from levada_toolkit.direct import ARROW, Blocks, DirectWriter
 from levada_toolkit.files.dataset import Dataset
 from levada_toolkit.files.destination import (
     PART,
@@ -30,7 +32,7 @@ _CONDITIONS = ("if_absent", "if_etag", "if_generation", "overwrite")
 
 
 @frozen
-class FileWriter(StateKeeper):
+class FileWriter(StateKeeper, DirectWriter):
     """A writer of a file format. Implement `encode`; the same records must give the same bytes."""
 
     path: Location = option(
@@ -155,6 +157,14 @@ class FileWriter(StateKeeper):
     def create(self, publication: Publication, table: str) -> IO[bytes]:
         """Stage a file, for a writer that overrides `write` and calls `publication.count`."""
         return publication.stage(self._destination(publication.context), table).file
+
+    def direct_formats(self, context: Context) -> Sequence[str]:
+        """A `write` of its own may put several tables into one file."""
+        return [ARROW] if type(self).write is FileWriter.write else []
+
+    def write_direct(self, transaction: Publication, stream: Stream, blocks: Blocks | None) -> None:
+        with transaction.restartable():
+            self.write(transaction, stream)
 
     def write(self, transaction: Publication, stream: Stream) -> None:
         context = transaction.context

@@ -2,7 +2,7 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import reduce
 from itertools import accumulate
 
@@ -161,6 +161,21 @@ class Settler:
 
     def settle(self, added: Callable[[], Iterable[pa.RecordBatch]]) -> pa.Schema:
         """`added` gives the batches again; it is called only if a column came in several types."""
+        return self._settle(added, {})
+
+    def revise(self, batch: pa.RecordBatch) -> pa.Schema:
+        """Settles again, with one more batch from `add`. The earlier ones need not be at hand.
+
+        The profile of a column that only now turns into JSON covers just this batch.
+        """
+        before = {name: e.field and meta_of(e.field) for name, e in self._columns.items()}
+        known = {name: m.profile for name, m in before.items() if m and m.form == "json"}
+        self.notes, self.width = [], 0
+        return self._settle(lambda: [batch], known)
+
+    def _settle(
+        self, added: Callable[[], Iterable[pa.RecordBatch]], known: Mapping[str, Profile | None]
+    ) -> pa.Schema:
         self._decide(self._columns, "", self._batches)
         if self.width > MAX_COLUMNS + 1:
             raise LevadaError(
@@ -172,7 +187,7 @@ class Settler:
             for column in columns_of(batch):
                 if entry := mixed.get(column.field.name):
                     meta = meta_of(entry.field)
-                    so_far = meta.profile or Profile()
+                    so_far = meta.profile or known.get(column.field.name) or Profile()
                     profile = inference.inspect(self._conform(column, entry).values, meta, so_far)
                     entry.field = marked(entry.field, profile=inference.merge(so_far, profile))
         return pa.schema([entry.field for entry in _ordered(self._columns)])

@@ -24,8 +24,11 @@ from levada_engine.running.context import Scope
 from levada_engine.running.delivery import Delivery
 from levada_engine.running.flow import Flow
 from levada_engine.running.ledger import Ledger
+from levada_engine.running.records import Spooled
 from levada_engine.state import index
+from levada_engine.state.index import Flags
 from levada_engine.state.planning import changing
+from levada_engine.state.read_back import held_among, read_back
 from levada_engine.state.shelves import ScratchShelf
 
 
@@ -68,10 +71,16 @@ def recover(job: Job, run: Run, report: Report, journal: Journal) -> None:
                 step.outcome, step.written = "unchanged", 0
                 continue
             for table in flow.tables(context.definition.sources[0]):
+                link = context.definition.sources[0]
                 with context.attributing():
-                    found = _delivered(step, table, committed, scope, flow, ledger)
-                if flow.reread and input_since(report, then, run["format"] == 1) != "same":
-                    raise JobError(_unknown(run["id"], step))
+                    records = flow.keep(step.name, table, flow.records(link, table))
+                    is_reread = flow.reread.intersection(flow.origins(link, table))
+                    if not is_reread or input_since(report, then, run["format"] == 1) == "same":
+                        found = _delivered(step, table, committed, records, scope, flow, ledger)
+                    elif committed and flow.may_be_direct(link.step, table):
+                        found = _held(step, table, records, scope)
+                    else:
+                        raise JobError(_unknown(run["id"], step))
                 make = partial(load_of, context.definition, table, scope, flow, is_sure=is_sure)
                 step.loads[table] = _persist(found, make, job, journal)
             journal.save(report, durable=True)
@@ -85,13 +94,35 @@ def _unknown(run: str, step: StepReport) -> str:
     )
 
 
+def _held(step: StepReport, table: str, records: Spooled, scope: Scope) -> Load:
+    """A table that passed by without a spool went into an empty one, which therefore tells."""
+    context = scope.contexts[step.name]
+    writer = context.definition.variants.get(table, context.definition.component)
+    held = read_back(writer, table, context)
+    found = held_among(records, held, context) if held.rows else Flags(records.rows or 0)
+    if 0 in found and not found.count(1) == held.rows == step.tables.get(table):
+        raise JobError(
+            f"run {scope.run} left {step.left}, and its source or target has changed since, so "
+            "it cannot be told which records are new. --resume ends that run as it is; "
+            "--start-over delivers every record anew."
+        )
+    load = Load(ScratchShelf(context.scratch()), "", LoadName(), scope, context)
+    load.add(map(record_digests, records.only(found.mask)))
+    return load
+
+
 def _delivered(
-    step: StepReport, table: str, committed: bool, scope: Scope, flow: Flow, ledger: Ledger
+    step: StepReport,
+    table: str,
+    committed: bool,
+    records: Spooled,
+    scope: Scope,
+    flow: Flow,
+    ledger: Ledger,
 ) -> Load:
     context = scope.contexts[step.name]
     definition = context.definition
     writer = definition.variants.get(table, definition.component)
-    records = flow.keep(step.name, table, flow.records(definition.sources[0], table))
     load = Load(ScratchShelf(context.scratch()), "", LoadName(), scope, context)
     if committed or not writer.itemized:
         digests = map(record_digests, records)

@@ -13,8 +13,10 @@ from levada.contract import DeliveryLog, Reject, Writer
 from levada.errors import LevadaError
 from levada_engine.running.context import StepContext
 from levada_engine.running.ledger import Ledger
+from levada_engine.running.provisional import Provisional, Undecoded, drain
 from levada_engine.running.records import Loader, Records, Spooled, Streamed, without_position
 from levada_toolkit.columns import POSITION, Column, batch_of, columns_of, empty_batch, match_name
+from levada_toolkit.direct import Blocks
 from levada_toolkit.fit import fit
 from levada_toolkit.forms import arranged, present_column
 from levada_toolkit.projection import split_rows
@@ -48,7 +50,7 @@ class Delivery:
     def __init__(
         self,
         table: str,
-        records: Records,
+        records: Records | Provisional | Undecoded,
         keep: Callable[[Streamed], Spooled],
         writer: Writer,
         context: StepContext,
@@ -112,15 +114,22 @@ class Delivery:
         return (split_rows(batch, list(reasons))[0] if reasons else batch), reasons
 
     def scan(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        if isinstance(self._records, Streamed):
+        if isinstance(records := self._records, Streamed | Provisional):
             if self._batches is not None:
                 raise RuntimeError("a stream can be scanned only before it is read")
-            self._records = self._keep(self._records)
+            self._records = self._keep(records) if isinstance(records, Streamed) else records.kept()
         for batch, _ in ordered_map(
             lambda load: self._convert(load(), names), self._records.loaders()
         ):
             self._context.sleep(0)
             yield batch.select(names)
+
+    def counted(self, blocks: Blocks) -> Blocks:
+        for block in blocks:
+            self._count += block[0]
+            self._ledger.count(self._context.step, passed=block[0])
+            yield block
+        self.exhausted = True
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
         if self._batches is None:
@@ -142,7 +151,7 @@ class Delivery:
         with closing(ordered_map(prepare, self._records.loaders())) as prepared:
             for load, batch, misfits, rejects, noted in prepared:
                 self._context.sleep(0)
-                self._ledger.reject(self._context.step, self.table, rejects)
+                self._reject(rejects)
                 if not batch.num_rows:
                     continue
                 if noted:
@@ -183,6 +192,16 @@ class Delivery:
         rejects = []
         for index, inside in by_batch.items():
             if (source := self._source(index)) is None:
+                if isinstance(self._records, Provisional):
+                    self._records.restart()
                 raise RuntimeError("a streaming writer can reject only rows of its last batches")
             rejects += self._ledger.rejects_of(source, inside)
-        self._ledger.reject(self._context.step, self.table, rejects)
+        self._reject(rejects)
+
+    def _reject(self, rejects: Sequence[Reject]) -> None:
+        try:
+            self._ledger.reject(self._context.step, self.table, rejects)
+        except LevadaError:
+            if isinstance(self._records, Provisional):  # With other types, they might have fitted.
+                drain(iter(self._records))
+            raise

@@ -17,6 +17,7 @@ from levada_engine.running.context import Scope
 from levada_engine.running.inputs import outline_of, version_of
 from levada_engine.running.intake import Intake, Throttle, normalised
 from levada_engine.running.ledger import Ledger
+from levada_engine.running.provisional import Provisional
 from levada_engine.running.records import (
     Records,
     Spooled,
@@ -28,6 +29,7 @@ from levada_engine.running.source import Reading, TableSource, declared_types
 from levada_engine.running.spool import Spool
 from levada_engine.running.tables import Tables
 from levada_toolkit.columns import POSITION
+from levada_toolkit.direct import DirectReader
 from levada_toolkit.forms import present
 from levada_toolkit.threads import ahead
 from levada_toolkit.values import scheme_of
@@ -57,7 +59,8 @@ class Flow(Tables):
         self.positionless: set[str] = set()  # Transforms whose rows stand for no source row.
         self.is_local = True  # Whether all that it has read are files on this machine.
         self.recovering = False  # Whether it only goes over an earlier attempt's spools.
-        self.reread = False  # Whether it then had to read a source after all.
+        self.reread: set[tuple[str, str]] = set()  # The tables that it then had to read after all.
+        self.direct: set[tuple[str, str]] = set()  # Those that are read when their target asks.
 
     def close(self) -> None:
         self._cleanup.close()
@@ -83,11 +86,33 @@ class Flow(Tables):
         needed = any(name in (s.name for s in upstream(target, self._steps)) for target in targets)
         return reader.fixed_schema and self._may_stream(name) and not (needed or reader.incremental)
 
+    def may_be_direct(self, step: str, table: str) -> bool:
+        """Whether a table could go to the job's one other step with the types seen so far."""
+        if len(self._steps) != 2 or self._keep_all or self.increments:
+            return False
+        reader = self.readers(step)[table]
+        return not _is_shaped(reader) and isinstance(reader, DirectReader) and reader.rereads
+
+    def open_direct(
+        self, step: str, table: str
+    ) -> tuple[TableSource, Split, Callable[[], Spool], int | None]:
+        """A table's source, its one split, its spool should it need one, and its flatten depth."""
+        for stale in self._scope.path.glob(f"{digest(step, table, 'passed')}.*"):
+            stale.unlink()  # An earlier attempt saw another snapshot.
+        (split,), spool = self._splits(step, table), partial(self._spool, step, table, "passed")
+        return self._source(step, table)[0], split, spool, self._depth(step, table)
+
+    def end_direct(self, step: str, table: str, records: object, rows: int) -> None:
+        """Once the table need not be read again."""
+        self._note_types(step, table, records)
+        self._scope.contexts[step].report.tables[table] = rows
+        self._done(step, table)
+
     def read_ahead_of_targets(self, names: list[str]) -> None:
         """Spools all that needs it now, so that no target holds locks while an API is read."""
         for name in names:
             for table, reader in self.readers(name).items():
-                if not self._is_wanted(name, table):
+                if not self._is_wanted(name, table) or (name, table) in self.direct:
                     continue
                 if (name, table) in self.increments:
                     self.selected(name, table)
@@ -163,7 +188,8 @@ class Flow(Tables):
         splits = list(reader.splits(context))
         context.report.versions[table] = version_of(reader, splits)
         context.report.outlines[table] = outline_of(splits)
-        self.is_local &= all(split.version and not scheme_of(split.name) for split in splits)
+        if (step, table) not in self.direct:  # No later attempt goes on from its spool.
+            self.is_local &= all(split.version and not scheme_of(split.name) for split in splits)
         return splits
 
     def _depth(self, step: str, table: str) -> int | None:
@@ -180,10 +206,10 @@ class Flow(Tables):
         if not self._unread[step]:
             self._scope.contexts[step].resources.close()
 
-    def _note_types(self, step: str, table: str, records: Records) -> None:
+    def _note_types(self, step: str, table: str, records: object) -> None:
         reader = self.readers(step)[table]
         settled_by_hand = [f'"{name}"' for name in (*declared_types(reader), *reader.exclude)]
-        for note in records.settler.notes if isinstance(records, Spooled) else ():
+        for note in records.settler.notes if isinstance(records, Spooled | Provisional) else ():
             if not note.startswith(tuple(settled_by_hand)):
                 self._scope.contexts[step].note(f"{table}: {note}")
 
@@ -241,10 +267,10 @@ class Flow(Tables):
 
     def _recovered(self, step: str, table: str, depth: int | None) -> Spooled | None:
         """What a run that got as far as delivering had read. In format 1, "new" is a delta."""
-        for stage in ("new", "read"):
+        for stage in ("new", "read", "passed"):
             if (self._scope.path / f"{digest(step, table, stage)}.log").exists():
                 return Spooled(self._spool(step, table, stage), depth).settle()
-        self.reread = True
+        self.reread.add((step, table))
         return None
 
     def _as_json(self, step: str, table: str) -> Iterator[pa.RecordBatch]:

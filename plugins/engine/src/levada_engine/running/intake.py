@@ -21,6 +21,7 @@ from levada_toolkit.projection import Projection, split_rows
 from levada_toolkit.threads import ahead
 
 CHECKPOINT_SECONDS = 1.0
+END = "the end of the input"
 Event: TypeAlias = pa.RecordBatch | list[Reject] | Checkpoint | Stopped
 
 
@@ -43,16 +44,16 @@ class Throttle:
     """Shared by all of a run's readers."""
 
     def __init__(self, mb_per_second: float | None) -> None:
-        self._rate, self._due = mb_per_second, time.monotonic()
+        self.rate, self._due = mb_per_second, time.monotonic()
         self._lock = threading.Lock()
 
     def wait(self, context: StepContext, batch: pa.RecordBatch) -> None:
-        if self._rate is None:
+        if self.rate is None:
             return
         offsets = sum(3 * batch.num_rows for field in batch.schema if field.type == pa.string())
         with self._lock:
             start = max(self._due, time.monotonic() - 1)
-            due = self._due = start + (batch.nbytes - offsets) / (self._rate * 1e6)
+            due = self._due = start + (batch.nbytes - offsets) / (self.rate * 1e6)
         context.sleep(due - time.monotonic())
 
 
@@ -76,6 +77,11 @@ class Intake:
         self.rows = Counter[str]()  # By the name of their split.
         self.on_horizon: Callable[[Horizon], None] = lambda _: None
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether it only counts the records."""
+        return not (self.projection or self._throttle.rate) and self.room is None
+
     def events(self, splits: Sequence[Split], counted: int = 0) -> Generator[Event, None, None]:
         """Small batches are gathered, but never held for more than about a second.
 
@@ -83,7 +89,7 @@ class Intake:
         """
         held: list[Any] = []
         rows = size = 0
-        since, stopped = time.monotonic(), Stopped("the end of the input")
+        since, stopped = time.monotonic(), Stopped(END)
         items = ahead(self._all_items(splits, counted), idle_seconds=CHECKPOINT_SECONDS / 4)
         with closing(items):
             try:

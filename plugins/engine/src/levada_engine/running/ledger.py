@@ -2,6 +2,7 @@
 
 import json
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
@@ -42,7 +43,8 @@ class Ledger:
         self._origins: list[str] = []
         self._numbers: dict[str, int] = {}
         self._file: IO[str] | None = None
-        self.first: Reject | None = None
+        self._rejected = Counter[tuple[str, str]]()  # By step and table.
+        self._firsts: dict[tuple[str, str], Reject] = {}
         self._held: dict[str, list[dict[str, Any]]] = {}
         self._places: dict[str, list[str]] = {}
         self.confidential = self.notes_places = False
@@ -54,6 +56,10 @@ class Ledger:
             file.truncate(sum(map(len, lines)))
             self._origins = list(map(json.loads, lines))
             self._numbers = {origin: number for number, origin in enumerate(self._origins)}
+
+    @property
+    def first(self) -> Reject | None:
+        return next(iter(self._firsts.values()), None)
 
     def close(self) -> None:
         with self._lock:
@@ -107,11 +113,16 @@ class Ledger:
     def noting(self, step: str, table: str) -> Callable[[], None]:
         """What takes back a table's counts and rejects from now on, so that it can be read anew."""
         report = self._scope.contexts[step].report
-        before = report.read, report.rejected, self.dirty, self.first
-        held = len(self._held.get(step, ()))
+        before, rejected = (report.read, report.passed), self._rejected[step, table]
+        held, first = len(self._held.get(step, ())), self._firsts.get((step, table))
 
         def undo() -> None:
-            report.read, report.rejected, self.dirty, self.first = before
+            report.read, report.passed = before
+            since = self._rejected[step, table] - rejected  # Another table's may have come too.
+            self._rejected[step, table], report.rejected = rejected, report.rejected - since
+            self.dirty -= since if self._journal and step not in self.routed else 0
+            if not first:
+                self._firsts.pop((step, table), None)
             del self._held.get(step, [])[held:]
             if self._journal:
                 self._journal.forget_rejects(self._scope.run, [step], table)
@@ -125,6 +136,7 @@ class Ledger:
         rows = [(step, table, *redact([r.position, r.reason, r.raw])) for r in rejects]
         with self._lock:
             self.count(step, rejected=len(rejects))
+            self._rejected[step, table] += len(rejects)
             if self.notes_places:
                 self._places.setdefault(step, []).extend(reject.position for reject in rejects)
             if step in self.routed and (self.confidential or self._journal is None):
@@ -132,7 +144,7 @@ class Ledger:
                     dict(zip(REJECT_FIELDS, row, strict=True)) for row in rows
                 )
             if self._journal is None:
-                self.first = self.first or Reject("", rows[0][3], rows[0][2])
+                self._firsts.setdefault((step, table), Reject("", rows[0][3], rows[0][2]))
                 return
             if self.confidential:
                 rows = [(*row[:3], _without_values(row[3]), None) for row in rows]
@@ -140,7 +152,7 @@ class Ledger:
             if step in self.routed:
                 return
             self.dirty += len(rejects)
-            self.first = self.first or Reject("", rows[0][3], rows[0][2])
+            self._firsts.setdefault((step, table), Reject("", rows[0][3], rows[0][2]))
             limit = self._scope.job.settings.errors.max_rejects
             if limit is not None and self.dirty > limit:
                 raise self._too_many(f"{limit:,}")

@@ -1,6 +1,6 @@
 """One table's settled records, on disk or passing through."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain
 
@@ -186,11 +186,15 @@ def records_of(
     first = next(batches, None)
     if first is not None and may_stream and all(map(is_settled, first.schema)):
         return Streamed(first, batches)
-    spooled = Spooled(spool(), flatten_depth)
+    return spooled(chain([] if first is None else [first], batches), spool(), flatten_depth)
+
+
+def spooled(batches: Iterable[pa.RecordBatch], spool: Spool, flatten_depth: int | None) -> Spooled:
+    records = Spooled(spool, flatten_depth)
     # An earlier attempt's rows keep their order, on which a target's own log may rely.
-    complete = spooled.spool.parts[0].stopped is not None
-    for number, batch in enumerate(chain([] if first is None else [first], batches)):
+    complete = spool.parts[0].stopped is not None
+    for number, batch in enumerate(batches):
         if not complete:
-            spooled.spool.append(0, spooled.prepared(batch, (0, number)))
-    spooled.spool.end(0, Stopped(""))
-    return spooled.settle()
+            spool.append(0, records.prepared(batch, (0, number)))
+    spool.end(0, Stopped(""))
+    return records.settle()

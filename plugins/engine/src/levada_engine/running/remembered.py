@@ -18,7 +18,7 @@ from levada_engine.running.ledger import Ledger
 from levada_engine.running.records import Records, Spooled
 from levada_engine.state.keys import OWN_ID
 from levada_engine.state.planning import Delta
-from levada_engine.state.read_back import held_among
+from levada_engine.state.read_back import held_among, read_back
 from levada_engine.state.shelves import Overtaken, StoreShelf, TargetShelf
 
 
@@ -78,10 +78,7 @@ class Remembered:
             self._may_be_done = bool(load.shelf.get(key))
 
     def _is_done(self, records: Spooled) -> bool:
-        context, held = self._context, self._context.scratch()
-        for batch in self._writer.read_back(context, self._table) or ():
-            context.sleep(0)
-            held.add(batch)
+        context, held = self._context, read_back(self._writer, self._table, self._context)
         if not (records.rows and held.rows and all(held_among(records, held, context))):
             return False
         context.note(

@@ -3,7 +3,7 @@
 import json
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from datetime import UTC, datetime
 from functools import partial
@@ -18,14 +18,15 @@ from levada.shape import FieldType
 from levada_engine.jobs.mapping import digest
 from levada_engine.running.context import StepContext
 from levada_engine.running.inputs import CHANGED
-from levada_engine.running.intake import Event, Intake
+from levada_engine.running.intake import END, Event, Intake
 from levada_engine.running.ledger import Ledger
 from levada_engine.running.parallel import each_in_parallel
 from levada_engine.running.records import Records, Spooled, records_of, without_position
 from levada_engine.running.spool import Spool, writing_the_spool
+from levada_toolkit.direct import Blocks, DirectReader, Encoded
 from levada_toolkit.forms import flatten
 from levada_toolkit.projection import split_rows, with_types, without
-from levada_toolkit.threads import ordered_map
+from levada_toolkit.threads import ahead, ordered_map
 
 MAX_INPUTS_LISTED = 10_000
 MOST_PARTS = 16
@@ -80,7 +81,7 @@ class TableSource:
         room = MAX_INPUTS_LISTED - len(report.inputs)
         report.inputs += [split.name for split in splits if split.name][:room]
         if may_stream and len(splits) == 1:
-            batches = self._passing(splits[0], done)
+            batches = self.passing(splits[0], done)
             return records_of(batches, True, make_spool, flatten_depth)
         started, spool = time.monotonic(), make_spool()
         # Besides versions, this notices other splits of a source that has none.
@@ -127,7 +128,9 @@ class TableSource:
         rows = None if resumed else [self._intake.rows[split.name] for split in splits]
         return Reading(records, splits, rows, horizon, max(time.time() - began, 0), self.cut_short)
 
-    def _passing(self, split: Split, done: Callable[[], None]) -> Iterator[pa.RecordBatch]:
+    def passing(
+        self, split: Split, done: Callable[[], None] = lambda: None
+    ) -> Generator[pa.RecordBatch, None, None]:
         started = time.monotonic()
         with closing(self._intake.events([split])) as events:
             for event in events:
@@ -137,6 +140,26 @@ class TableSource:
                     self._account(event)
         done()
         self._context.report.seconds += time.monotonic() - started
+        self._warn_of_unseen_fields()
+
+    def encoded(self, formats: Sequence[str]) -> Encoded | None:
+        """None also if the job does anything to the records, as that needs them decoded."""
+        context, reader = self._context, self._reader
+
+        def counted(blocks: Blocks) -> Blocks:
+            started = time.monotonic()
+            with closing(ahead(blocks)) as read, context.attributing():
+                for block in read:
+                    context.sleep(0)
+                    self._ledger.count(context.step, read=block[0])
+                    yield block
+            context.report.seconds += time.monotonic() - started
+            self._account(Stopped(END))
+
+        if not (formats and self._intake.is_plain and isinstance(reader, DirectReader)):
+            return None
+        found = reader.encoded(context, formats)
+        return found and Encoded(found.schema, counted(found.blocks))
 
     def _spool_part(self, spooled: Spooled, number: int, splits: Sequence[Split]) -> None:
         spool = spooled.spool

@@ -8,15 +8,18 @@ from typing import TYPE_CHECKING, Any
 from levada.contract import Receipt, StateKeeper, Transaction, Writer
 from levada.errors import InDoubt, JobError, LevadaError, Problem, suggest
 from levada.secrets import redact
-from levada_engine.jobs.graph import Step
+from levada_engine.jobs.graph import REJECTS, Step
 from levada_engine.jobs.mapping import digest
 from levada_engine.resume.facts import is_held
 from levada_engine.running.checks import check_reader, load_kind
 from levada_engine.running.context import Scope
 from levada_engine.running.delivery import Delivery
+from levada_engine.running.direct import DirectCopy, Passing
 from levada_engine.running.flow import Flow
 from levada_engine.running.ledger import Ledger
+from levada_engine.running.provisional import Provisional, Undecoded
 from levada_engine.running.records import Records
+from levada_toolkit.direct import DirectWriter
 
 if TYPE_CHECKING:
     from levada_engine.running.remembered import Remembered
@@ -34,6 +37,7 @@ class Target:
         self._before = Receipt("unchanged", 0)  # What earlier attempts have left.
         self._remembered: dict[str, Remembered] = {}
         self._records: dict[str, Records | None] = {}
+        self._direct: DirectCopy | None = None
 
     @property
     def tables(self) -> list[str]:
@@ -111,6 +115,12 @@ class Target:
             self._transaction = self.step.component.begin(self.context)
             for remembered in self._remembered.values():
                 remembered.join(self._transaction)
+            if not (self._remembered or self.context.dry_run or self._link.part == REJECTS):
+                writers = {table: self.writer(table) for table in self.tables}
+                source = self._scope.contexts[self._link.step]
+                self._direct = DirectCopy.of(
+                    writers, source, self.context, self._flow, self._ledger
+                )
 
     def survey(self) -> None:
         """Before any target is written: what its state leaves open, it may tell itself."""
@@ -132,36 +142,46 @@ class Target:
         return self._records[table]
 
     def stage(self) -> None:
+        if self._direct:
+            self._direct.run(self._stage)
+            return
         for table in self.tables:
-            records, writer = self._due(table), self.writer(table)
-            self._focus([table])
-            if records is None or (records.rows == 0 and self.context.load == "delta"):
-                self.report.tables[table] = 0
-                continue
-            origins = self._flow.origins(self._link, table)
-            keys = self._flow.readers(origins[0][0])[origins[0][1]].keys if origins else []
-            keep = partial(self._flow.keep, self.step.name, table)
-            started, self._staged = time.monotonic(), True
-            with self.context.attributing():
-                several = len(self.tables) > 1
-                stream = Delivery(
-                    table, records, keep, writer, self.context, self._ledger, keys, several
-                )
-                if table in self._remembered:
-                    self._remembered[table].attach(stream, records)
-                with closing(stream):
-                    try:
+            self._stage(table, self._due(table))
+
+    def _stage(self, table: str, records: Passing | None, is_direct: bool = False) -> None:
+        writer = self.writer(table)
+        self._focus([table])
+        if records is None or (records.rows == 0 and self.context.load == "delta"):
+            self.report.tables[table] = 0
+            return
+        origins = self._flow.origins(self._link, table)
+        keys = self._flow.readers(origins[0][0])[origins[0][1]].keys if origins else []
+        keep = partial(self._flow.keep, self.step.name, table)
+        started, self._staged = time.monotonic(), True
+        with self.context.attributing():
+            several = len(self.tables) > 1
+            stream = Delivery(
+                table, records, keep, writer, self.context, self._ledger, keys, several
+            )
+            if table in self._remembered and not isinstance(records, Provisional | Undecoded):
+                self._remembered[table].attach(stream, records)
+            blocks = stream.counted(records.blocks) if isinstance(records, Undecoded) else None
+            with closing(stream):
+                try:
+                    if is_direct and isinstance(writer, DirectWriter):
+                        writer.write_direct(self._transaction, stream, blocks)
+                    else:
                         writer.write(self._transaction, stream)
-                    finally:
-                        self._handed[table] = 0 if self.context.dry_run else stream.accepted
-                    # Reads on, in case the writer stopped right after the last batch.
-                    left = sum(batch.num_rows for batch in stream)
-                if not stream.exhausted or (left and not self.context.dry_run):
-                    raise LevadaError(
-                        f'the writer of step "{self.step.name}" did not take all of its records.'
-                    )
-            self.report.tables[table] = stream.accepted
-            self.report.seconds += time.monotonic() - started
+                finally:
+                    self._handed[table] = 0 if self.context.dry_run else stream.accepted
+                # Reads on, in case the writer stopped right after the last batch.
+                left = sum(rows for rows, _ in blocks) if blocks else sum(map(len, stream))
+            if not stream.exhausted or (left and not self.context.dry_run):
+                raise LevadaError(
+                    f'the writer of step "{self.step.name}" did not take all of its records.'
+                )
+        self.report.tables[table] = stream.accepted
+        self.report.seconds += time.monotonic() - started
 
     def stage_state(self) -> None:
         scope, tables = self._scope, self.report.tables

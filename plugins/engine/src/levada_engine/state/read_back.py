@@ -4,6 +4,7 @@ from functools import partial
 
 import pyarrow as pa
 
+from levada.contract import Writer
 from levada_engine.running.context import StepContext
 from levada_engine.running.records import Spooled
 from levada_engine.running.scratch import Scratch
@@ -12,6 +13,14 @@ from levada_engine.state.digests import digests_of
 from levada_engine.state.index import Flags
 from levada_toolkit.columns import Column, batch_of, columns_of, empty_batch
 from levada_toolkit.forms import flatten, present_column
+
+
+def read_back(writer: Writer, table: str, context: StepContext) -> Scratch:
+    held = context.scratch()
+    for batch in writer.read_back(context, table) or ():
+        context.sleep(0)
+        held.add(batch)
+    return held
 
 
 def held_among(records: Spooled, held: Scratch, context: StepContext) -> Flags:

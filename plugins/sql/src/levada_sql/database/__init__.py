@@ -38,6 +38,7 @@ from levada_sql.database.model import (
 from levada_sql.database.role import Database
 from levada_sql.database.snapshot import (
     BATCH_BYTES,
+    SMALL_BYTES,
     Selection,
     Snapshot,
     is_number,
@@ -52,6 +53,7 @@ __all__ = [
     "GRACE_SECONDS",
     "OWN_PREFIX",
     "ROW",
+    "SMALL_BYTES",
     "STANDARD_TYPES",
     "Address",
     "Answer",

@@ -34,6 +34,7 @@ class Database(Catalogue):
     snapshot: ClassVar[type[Snapshot]] = Snapshot  # How it is read.
     temporary_tables: ClassVar[bool] = False  # `upsert` and `replace_by` need them.
     widens: ClassVar[bool] = False  # Whether `alter` changes a type exactly, for `evolve`.
+    takes_blocks: ClassVar[bool] = False  # Whether it has `send_blocks`. That needs `savepoints`.
     insert_verb: ClassVar[str] = "INSERT INTO {table} ({names})"
     drop_stage: ClassVar[str] = "DROP TABLE"
 
@@ -119,6 +120,10 @@ class Database(Catalogue):
             self.undo.append(f"DROP TABLE {table.sql}")
         return table
 
+    def discard(self, name: Name, table: Table) -> None:
+        """Undo `create`, and leave the transaction open. The table will be made anew."""
+        self.execute(f"DROP TABLE {table.sql}")
+
     def create_state(self, name: Name, table: Table) -> None:
         """`_levada_state`, which other loads may use at once. A failure leaves the transaction."""
         if self.atomic_ddl:
@@ -170,6 +175,10 @@ class Database(Catalogue):
         """Without `savepoints` no part is tried twice, so all of them may go as one stream."""
         for part in encoded:
             self.send(table, columns, part)
+
+    def send_blocks(self, table: str, columns: Sequence[Column], blocks: Iterable[bytes]) -> int:
+        """Insert what its snapshot's `encoded` gave for such columns. Returns the rows inserted."""
+        raise NotImplementedError
 
     # Stages: temporary tables, from which rows are merged by whole sets
 

@@ -17,11 +17,13 @@ from levada_sql.database.catalogue import Catalogue
 from levada_sql.database.model import Column, Part, Statement, bind
 from levada_toolkit.columns import Column as Data
 from levada_toolkit.columns import batch_of, marked
+from levada_toolkit.direct import Encoded
 from levada_toolkit.forms import native_json
 from levada_toolkit.json import python_column, quote
 from levada_toolkit.strings import cast_or_null, concatenated, only
 
 BATCH_BYTES = 4 << 20
+SMALL_BYTES = 2 << 20  # Of a table that is not worth passing on undecoded.
 _FIRST_ROWS = 16
 _MOST_CELLS = 250_000
 
@@ -150,6 +152,9 @@ class Snapshot:
         statement = selection.query if selection.is_bare_query(self.db) else selection.select(names)
         with self.lock, closing(self.stream(statement)) as cursor:
             yield from self.fetched(cursor, selection, self.convert)
+
+    def encoded(self, selection: Selection) -> Encoded | None:
+        """The rows as this engine's `send_blocks` takes them, if it has that and they are many."""
 
     def stream(self, statement: Statement) -> Any:
         """A cursor. Override it if the driver's usual one holds the whole result in memory."""

@@ -189,15 +189,23 @@ class Load:
             self.db.alter(self.table, self.plan.added, self.plan.widened)
         self.altering = False
 
-    def _transfer(self) -> None:
+    @property
+    def _needs_stage(self) -> bool:
         # A row may point to a later one; and where ALTER commits, it waits for the last row.
         late = self.name.table in self.table.parents or (self.altering and not self.db.atomic_ddl)
-        staged = self.db.temporary_tables and bool(
+        return self.db.temporary_tables and bool(
             self.matched or late or self.db.must_stage(self.table)
         )
+
+    def _keep_rows(self) -> None:
+        """Spools, so that any row can still be rejected."""
+        for _ in self.stream.scan([]):
+            pass
+
+    def _transfer(self) -> None:
+        staged = self._needs_stage
         if staged and self.stream.rows is None:
-            for _ in self.stream.scan([]):  # Spools, so that any row can still be rejected.
-                pass
+            self._keep_rows()
         if staged and self.altering and not self.db.atomic_ddl:
             self.session.postpone_scripts()
         checked = [

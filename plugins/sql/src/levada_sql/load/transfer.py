@@ -11,6 +11,7 @@ from levada_sql.database import ROW, Column, Database
 from levada_sql.load.checks import misfits
 from levada_sql.load.plan import Plan
 from levada_sql.load.stage import apply_or_bisect
+from levada_toolkit.direct import Restart
 from levada_toolkit.threads import ordered_map
 
 _ROW_COLUMN = Column(ROW, "bigint", "bigint", "integer", pa.int64())
@@ -83,8 +84,18 @@ class Transfer:
                 if len(piece.numbers):
                     yield piece
 
+        restarts: list[Restart] = []
+
+        def encoded() -> Iterator[Any]:
+            try:
+                yield from (piece.encoded for piece in accepted())
+            except Restart as restart:  # A statement that is broken off would end the transaction.
+                restarts.append(restart)
+
         if table and not self._db.savepoints:
-            self._db.send_all(table, self._columns, (piece.encoded for piece in accepted()))
+            self._db.send_all(table, self._columns, encoded())
+            if restarts:
+                raise restarts[0]
             return rows
         for piece in accepted():
             if table:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Literal
 
 import pyarrow as pa
@@ -14,15 +15,17 @@ from levada.hooks import hookimpl
 from levada_sql import connection
 from levada_sql.database import DatabaseError
 from levada_sql.database import Selection as Rows
+from levada_sql.load.direct import DirectLoad
 from levada_sql.load.local_commit_log import LocalCommitLog
 from levada_sql.load.options import LoadOptions
 from levada_sql.load.session import Session, Step
 from levada_sql.load.state import COMMIT, State
 from levada_sql.load.table_load import Load
+from levada_toolkit.direct import ARROW, Blocks, DirectWriter
 
 
 @frozen
-class SqlWriter(LoadOptions):
+class SqlWriter(LoadOptions, DirectWriter):
     """Load records into PostgreSQL, MySQL, MariaDB, SQLite, DuckDB or another database."""
 
     @property
@@ -132,13 +135,27 @@ class SqlWriter(LoadOptions):
                 if db.exists(name) and db.has_rows(db.qualified(name)):
                     self.refuse_rows(context, name)
 
+    def direct_formats(self, context: Context) -> Sequence[str]:
+        engine = connection.engine_of(self.url)
+        # A script could wait for a lock of the source's, and runs only once.
+        if self.before_sql or not (engine.savepoints or engine.atomic_ddl):
+            return []
+        is_plain = not (self.upserts or self.replace_by or self.batch_size)
+        return [ARROW, engine.scheme] if is_plain and engine.takes_blocks else [ARROW]
+
+    def write_direct(self, transaction: Step, stream: Stream, blocks: Blocks | None) -> None:
+        self._write(transaction, stream, partial(DirectLoad, blocks=blocks))
+
     def write(self, transaction: Step, stream: Stream) -> None:
+        self._write(transaction, stream, Load)
+
+    def _write(self, transaction: Step, stream: Stream, loading: Callable[..., Load]) -> None:
         if str(self.address) != str(transaction.session.address):
             raise JobError(Problem("all the tables of a step go to one database.", ("tables",)))
         if transaction.context.dry_run and self._report_format_1(transaction.context, stream):
             return
         with transaction.session.lock:
-            load, script = Load(self, transaction, stream), repr(self.before_sql)
+            load, script = loading(self, transaction, stream), repr(self.before_sql)
             # It committed with the first rows, and a DELETE in it would now take those away.
             if script not in transaction.before and not load.resumed:
                 transaction.session.run_script(transaction.context, "before_sql", self.before_sql)

@@ -19,6 +19,7 @@ from levada.shape import Incremental
 from levada_sql import connection
 from levada_sql.database import (
     OWN_PREFIX,
+    SMALL_BYTES,
     Address,
     Catalogue,
     Column,
@@ -31,6 +32,7 @@ from levada_sql.database import (
     bind,
 )
 from levada_toolkit.columns import distinct_names, match_name
+from levada_toolkit.direct import DirectReader, Encoded
 from levada_toolkit.projection import needed_columns
 from levada_toolkit.values import Sql, Url
 
@@ -39,7 +41,7 @@ _ENDING = re.compile(r";(?:[;\s]|--[^\n']*+|/\*[^*']*+\*/)*+\Z")  # With any com
 
 
 @frozen
-class SqlReader(Reader):
+class SqlReader(Reader, DirectReader):
     """Read tables or a query from PostgreSQL, MySQL, MariaDB, SQLite, DuckDB or others."""
 
     url: Url = option(help=connection.URL_HELP)
@@ -163,6 +165,19 @@ class SqlReader(Reader):
             for batch in batches:
                 yield Batch(batch, origin, first)
                 first += batch.num_rows
+
+    @property
+    def rereads(self) -> bool:
+        return self.split_by is None
+
+    def encoded(self, context: Context, formats: Sequence[str]) -> Encoded | None:
+        snapshot = self._snapshot(context)
+        if snapshot.db.scheme not in formats:
+            return None
+        with snapshot.lock:
+            if self.table and 0 < self._find(snapshot.db, self.table)[1].size < SMALL_BYTES:
+                return None
+            return snapshot.encoded(self._selection(snapshot, None))
 
     def _selection(self, snapshot: Snapshot, split: Split | None) -> Selection:
         db = snapshot.db

@@ -2,11 +2,12 @@
 
 import json
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import IO, Any
 
 from levada.contract import Condition, Context, Entry, Receipt, Storage, Upload
 from levada.errors import InDoubt, LevadaError
+from levada_toolkit.direct import Restart
 from levada_toolkit.files.dataset import Dataset
 from levada_toolkit.files.destination import PART, STANDARD_OUTPUT, TABLE, Destination, Prefix
 from levada_toolkit.files.staged import IN_DOUBT, Claims, Rehearsal, Staged
@@ -107,6 +108,17 @@ class Publication:
 
     def unstage(self, staged: Staged) -> None:
         self._files.pop(staged.path).discard()
+
+    @contextmanager
+    def restartable(self) -> Iterator[None]:
+        """On Restart, the files that were staged inside this are gone."""
+        before = len(self._files)
+        try:
+            yield
+        except Restart:
+            for staged in reversed(list(self._files.values())[before:]):
+                self.unstage(staged)
+            raise
 
     def count(self, file: IO[bytes], rows: int) -> None:
         """Add a table's rows to the file that `FileWriter.create` gave."""

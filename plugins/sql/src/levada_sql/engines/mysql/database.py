@@ -7,6 +7,7 @@ Changes to an existing table are made after its rows are staged, and undone if t
 import math
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from hashlib import sha256
 from typing import Any
 
@@ -59,6 +60,7 @@ class MySql(Database):
 
     def connect(self) -> Any:
         self._hidden: dict[Name, Name] = {}
+        self._discarded: dict[Name, str] = {}  # Hidden tables that have started over.
         self._may_load = True
         self.pipelines = self.writes  # A reader's `query` must stay one statement.
         self._scripted, self._looked_at = False, set[str]()
@@ -110,6 +112,9 @@ class MySql(Database):
                 raise LevadaError(f"{error} New tables could not be given their names.") from error
             raise
         self._hidden, self.hides_tables = {}, False
+        while self._discarded:
+            with suppress(LevadaError):  # The load is committed, and the next one drops it.
+                self.execute(f"DROP TABLE {self._discarded.popitem()[1]}")
 
     def run_script(self, script: Sql) -> bool:
         self._scripted = True
@@ -151,7 +156,7 @@ class MySql(Database):
     def _temporary_name(self, name: Name) -> Name:
         """The name of a table until it is committed. The next run finds what a kill left."""
         digest = sha256(name.table.encode()).hexdigest()[:24]
-        return evolve(name, table=f"_levada_new_{digest}")
+        return evolve(name, table=f"_levada_new_{digest}{'_again' * (name in self._discarded)}")
 
     def claim(self, name: Name) -> None:
         temporary = self._temporary_name(name)
@@ -244,6 +249,11 @@ class MySql(Database):
         self._looked_at.add(table.sql)
         self._hidden[name], self.hides_tables = hidden, True
         return table
+
+    def discard(self, name: Name, table: Table) -> None:
+        """It stays until the end, as DROP would commit here, and wait for this on another line."""
+        del self._hidden[name]
+        self._discarded[name] = table.sql
 
     def _changes(
         self, table: Table, added: Sequence[Column], widened: Sequence[Column]

@@ -32,8 +32,8 @@ _FACTS = {
             AND refobjid = c.oid AND confrelid = c.oid AND conrelid <> c.oid""",
     "triggers": """SELECT c.relhasrules OR c.relhassubclass OR c.relispartition
         OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND NOT tgisinternal)""",
-    "size": """SELECT sum(relpages) * current_setting('block_size')::int8
-        FROM pg_class WHERE oid IN (c.oid, c.reltoastrelid)""",
+    "size": """SELECT CASE WHEN c.relkind IN ('r', 'm') AND NOT c.relhassubclass
+        THEN greatest(pg_table_size(c.oid), 1) ELSE 0 END""",
 }
 
 

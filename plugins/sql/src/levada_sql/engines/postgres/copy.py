@@ -2,8 +2,8 @@
 
 import re
 import struct
-from collections.abc import Sequence
-from itertools import zip_longest
+from collections.abc import Iterable, Sequence
+from itertools import chain, zip_longest
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -22,6 +22,11 @@ _GROUPS = 4
 _WORD = _GROUP**_GROUPS
 _HALF_WORD = _GROUP ** (_GROUPS // 2)
 _NEGATIVE = 0x4000
+# Their binary form means the same on every server. That of others may hold an OID, or has changed.
+_PORTABLE = re.compile(
+    r"(smallint|integer|bigint|numeric|real|double precision|boolean|date|bytea|jsonb?|text|uuid"
+    r"|inet|bpchar|character( varying)?|time(stamp)? with(out)? time zone)(\[\])?"
+)
 Pieces = list[pa.Array | bytes]
 
 
@@ -38,6 +43,31 @@ def encode(columns: Sequence[Column], arrays: Sequence[pa.Array]) -> Encoded:
         row += pieces
     rows = side_by_side(row, b"", null_handling="replace")
     return Encoded("binary", [_HEADER, content(rows), _TRAILER])
+
+
+def format_between_servers(columns: Sequence[Column]) -> str:
+    """Both ends of a copy come to the same answer, as they have the same types."""
+    names = (re.sub(r"\([-\d,]+\)", "", column.declared) for column in columns)
+    return "binary" if all(map(_PORTABLE.fullmatch, names)) else "text"
+
+
+def framed(format: str, rows: Iterable[bytes]) -> Iterable[bytes]:
+    return chain([_HEADER], rows, [_TRAILER]) if format == "binary" else rows
+
+
+def unframed(
+    blocks: Iterable[tuple[int, bytearray]],
+) -> Iterable[tuple[int, bytearray]]:
+    """The rows of a binary COPY. Its header comes with the first, and its trailer as one more."""
+    held = None
+    for count, block in blocks:
+        if held and count:
+            yield held
+        elif count:
+            del block[: len(_HEADER)]
+        held = (count, block) if count else held
+    if held:
+        yield held[0] - 1, held[1][: -len(_TRAILER)]
 
 
 def _big_endian(values: pa.Array) -> pa.Array:

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -53,7 +53,7 @@ class Postgres(Database):
     scheme, url_drivers, default_port = types.SCHEME, ("psycopg", "psycopg2"), 5432
     driver = psycopg
     snapshot = PostgresSnapshot
-    savepoints = atomic_ddl = temporary_tables = widens = pipelines = True
+    savepoints = atomic_ddl = temporary_tables = widens = pipelines = takes_blocks = True
     ignores_case = False
     reserved = frozenset({"tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"})
     insert_verb = "INSERT INTO {table} ({names}) OVERRIDING SYSTEM VALUE"
@@ -197,6 +197,15 @@ class Postgres(Database):
         with self.errors(), self.connection.cursor().copy(statement) as sink:
             for chunk in encoded.chunks:
                 sink.write(memoryview(chunk))
+
+    def send_blocks(self, table: str, columns: Sequence[Column], blocks: Iterable[bytes]) -> int:
+        format = copy.format_between_servers(columns)
+        statement = f"COPY {table} ({self.names(columns)}) FROM STDIN (FORMAT {format})"
+        with self.errors(), self.connection.cursor() as cursor:
+            with cursor.copy(statement) as sink:
+                for chunk in copy.framed(format, blocks):
+                    sink.write(memoryview(chunk))
+            return int(cursor.rowcount)
 
     def create_stage(self, columns: Sequence[Column], matched: Sequence[Column]) -> str:
         with suppress(DatabaseError), self.attempt():  # Too late, after a first temporary table.

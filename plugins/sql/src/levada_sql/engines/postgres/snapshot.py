@@ -2,7 +2,7 @@
 
 import selectors
 from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -17,6 +17,7 @@ from levada.errors import LevadaError
 from levada_sql.database import (
     BATCH_BYTES,
     GRACE_SECONDS,
+    SMALL_BYTES,
     Catalogue,
     Column,
     Selection,
@@ -25,13 +26,17 @@ from levada_sql.database import (
     bind,
     temporal_column,
 )
+from levada_sql.engines.postgres import copy
 from levada_sql.engines.postgres.horizon import OpenTransactions
 from levada_sql.engines.postgres.types import BASE_TYPE, SCHEME, column_of
 from levada_toolkit.columns import Column as Data
 from levada_toolkit.columns import batch_of
+from levada_toolkit.direct import Encoded
 from levada_toolkit.strings import content, each
 from levada_toolkit.threads import ordered_map
 
+_PASSED_BYTES = 1 << 20
+_ROW_BYTES = 24  # Besides its values.
 # JSON cannot say that an array starts elsewhere than at 1, so such a one is its text.
 _ARRAY_AS_JSON = (
     "CASE WHEN array_dims({0}) ~ '\\[(?!1:)' THEN to_json({0}::text) ELSE to_json({0}) END"
@@ -88,8 +93,32 @@ class PostgresSnapshot(Snapshot):
 
     def batches(self, selection: Selection) -> Iterator[pa.RecordBatch]:
         outputs = ", ".join(_output(c).format(self.db.quote(c.name)) for c in selection.columns)
+        with self._copying(selection, outputs, "csv") as (db, statement):
+            # Without a line to skip, Arrow would take a first U+FEFF for a byte order mark.
+            blocks = (block for _, block in _blocks(db, statement, BATCH_BYTES, b"\n"))
+            for batch in ordered_map(partial(_parsed, selection.columns), blocks):
+                yield from selection.sized(batch)
+
+    def encoded(self, selection: Selection) -> Encoded | None:
+        names = self.db.names(selection.columns)
+        plan = self.db.rows("EXPLAIN (FORMAT json) ", *selection.select(names))[0][0][0]["Plan"]
+        if plan["Plan Rows"] * (plan["Plan Width"] + _ROW_BYTES) < SMALL_BYTES:
+            return None
+        format = copy.format_between_servers(selection.columns)
+
+        def blocks() -> Iterator[tuple[int, Any]]:
+            with self._copying(selection, names, format) as (db, statement):
+                found = _blocks(db, statement, _PASSED_BYTES)
+                yield from copy.unframed(found) if format == "binary" else found
+
+        return Encoded(_parsed(selection.columns, bytearray()).schema, blocks())
+
+    @contextmanager
+    def _copying(
+        self, selection: Selection, outputs: str, format: str
+    ) -> Iterator[tuple[Catalogue, str]]:
         statement = self._with_literals(
-            ["COPY (", *selection.select(outputs), ") TO STDOUT (FORMAT csv)"]
+            ["COPY (", *selection.select(outputs), f") TO STDOUT (FORMAT {format})"]
         )
         server = self.db.connection.info  # Of several hosts, the one that has the snapshot.
         settings = {**self.db.address.settings, "host": server.host, "port": str(server.port)}
@@ -98,18 +127,17 @@ class PostgresSnapshot(Snapshot):
             db.begin_reading()
             db.execute("SET TRANSACTION SNAPSHOT ", bind(self._id))
             try:
-                for batch in ordered_map(
-                    partial(_parsed, selection.columns), _blocks(db, statement)
-                ):
-                    yield from selection.sized(batch)
+                yield db, statement
             except BaseException:
                 with suppress(psycopg.Error):
                     db.connection.cancel_safe(timeout=GRACE_SECONDS)
                 raise
 
 
-def _blocks(db: Catalogue, statement: str) -> Iterator[bytearray]:
-    """Whole rows, after an empty line. libpq is called directly, as psycopg is slow at rows."""
+def _blocks(
+    db: Catalogue, statement: str, most: int, start: bytes = b""
+) -> Iterator[tuple[int, bytearray]]:
+    """Whole rows, and their number. libpq is called directly, as psycopg is slow at rows."""
     server = db.connection.pgconn
     server.nonblocking = 0
     server.send_query_params(statement.encode(), None)  # This form takes only one statement.
@@ -128,20 +156,21 @@ def _blocks(db: Catalogue, statement: str) -> Iterator[bytearray]:
                 raise errors.error_from_result(result)
 
         expect(pq.ExecStatus.COPY_OUT)
-        block, next_row = bytearray(b"\n"), server.get_copy_data
+        block, count, next_row = bytearray(start), 0, server.get_copy_data
         while True:
             size, row = next_row(1)
             if size > 0:
                 block += row
-                if len(block) >= BATCH_BYTES:
-                    yield block
-                    block = bytearray(b"\n")
+                count += 1
+                if len(block) >= most:
+                    yield count, block
+                    block, count = bytearray(start), 0
             elif size == 0:
                 wait()
             else:
                 break
         expect(pq.ExecStatus.COMMAND_OK)
-    yield block
+    yield count, block
 
 
 def _output(column: Column) -> str:
@@ -155,7 +184,6 @@ def _parsed(columns: Sequence[Column], block: bytearray) -> pa.RecordBatch:
     types = {str(n): c.arrow if c.kind in parsed else pa.string() for n, c in enumerate(columns)}
     arrays = [pa.nulls(0, arrow) for arrow in types.values()]
     if len(block) > 1:
-        # Without a line to skip, Arrow would take a first U+FEFF for a byte order mark.
         reading = pyarrow.csv.ReadOptions(
             use_threads=False, block_size=len(block) + 1, skip_rows=1, column_names=list(types)
         )

@@ -1,0 +1,101 @@
+"""A table's load while its source is still being read, which may have to start over."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from itertools import chain, islice
+
+from levada.contract import Stream
+from levada_sql.database import DatabaseError, Refused, Table
+from levada_sql.load.options import LoadOptions
+from levada_sql.load.session import Step
+from levada_sql.load.table_load import Load
+from levada_toolkit.direct import Blocks, Restart
+
+_BLOCKS_PER_STATEMENT = 64  # So that no statement lasts as long as the whole table.
+
+
+class DirectLoad(Load):
+    def __init__(
+        self, options: LoadOptions, step: Step, stream: Stream, blocks: Blocks | None
+    ) -> None:
+        super().__init__(options, step, stream)
+        self._blocks, self._is_new = blocks, False
+
+    def run(self) -> None:
+        loaded, last = dict(self.session.loaded), len(self.session.last)
+        try:
+            super().run()
+        except Restart:
+            if self._is_new:
+                self.db.discard(self.name, self.table)
+            self.session.loaded = loaded
+            del self.session.last[last:]
+            raise
+
+    def _create(self) -> None:
+        super()._create()
+        self._is_new = True
+
+    def _extend(self, table: Table) -> None:
+        if self.filled and self.options.mode not in ("replace", "upsert"):
+            raise Restart  # After a kill, only a spool could tell this run's rows from the others.
+        super()._extend(table)
+        if self.altering:
+            raise Restart  # ALTER would wait for the source, should that read this table.
+
+    def _transfer(self) -> None:
+        if self.stream.rows is None and not (self.db.savepoints or self._is_new):
+            super()._keep_rows()  # Its rows could not be taken back.
+        with self._undoing() if self.stream.rows is None else nullcontext():
+            if self._blocks:
+                self._pass_on(self._blocks)
+            else:
+                super()._transfer()
+
+    def _keep_rows(self) -> None:
+        """The refusal of a row that has gone by restarts the table."""
+
+    @contextmanager
+    def _undoing(self) -> Iterator[None]:
+        if not self.db.savepoints:  # The table is new, and goes as a whole.
+            yield
+            return
+        try:
+            with self.db.attempt():
+                try:
+                    yield
+                except Restart as restart:
+                    raise DatabaseError(f"{self.name} could not start over.") from restart
+        except DatabaseError as error:
+            if isinstance(error.__cause__, Restart):
+                raise Restart from None
+            raise
+
+    def _pass_on(self, blocks: Blocks) -> None:
+        """If the server does not take every row as it is, batches will tell which and why."""
+        plan, rows = self.plan, 0
+        is_alike = list(plan.targets) == self.stream.schema.names and not plan.nulled
+        if self._needs_stage or not (is_alike and all(c.verbatim for c in plan.columns)):
+            raise Restart
+
+        def counted(some: Blocks) -> Iterator[bytes]:
+            nonlocal rows
+            for count, block in some:
+                rows += count
+                yield block
+
+        if self.options.mode == "replace":
+            self._delete("")
+        self.db.changed, confirmed = True, 0
+        try:
+            for first in blocks:
+                some = chain([first], islice(blocks, _BLOCKS_PER_STATEMENT - 1))
+                confirmed += self.db.send_blocks(self.table.sql, plan.columns, counted(some))
+        except Refused:
+            raise Restart from None
+        if confirmed != rows:
+            raise Restart
+        self.counts.update(rows=rows, written=rows, inserted=rows)
+        self.step.written += rows
+        self.session.filled[self.name] = self.filled or bool(rows)
+        self._remember()

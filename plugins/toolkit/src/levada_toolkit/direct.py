@@ -1,0 +1,64 @@
+"""A copy without a spool, between a reader and a writer that both take part.
+
+The writer gets each table while it is read, with the types seen so far. If a later value needs
+another type, that table starts over from a spool, so the result is the same either way.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from levada.contract import Context, Stream
+
+__all__ = ["ARROW", "Blocks", "DirectReader", "DirectWriter", "Encoded", "Restart"]
+
+
+ARROW = "arrow"
+"""The format of an ordinary stream."""
+Blocks = Iterator[tuple[int, bytes]]
+"""Whole records that nobody has decoded, each block after its number of them."""
+
+
+class Restart(BaseException):
+    """This table starts over. It is no failure, so `except Exception` lets it pass."""
+
+
+class Encoded(NamedTuple):
+    """A table in a format that the writer has named. Nothing is read until `blocks` is."""
+
+    schema: pa.Schema
+    blocks: Blocks
+
+
+class DirectReader:
+    """A second base for a Reader."""
+
+    __slots__ = ()
+
+    @property
+    def rereads(self) -> bool:
+        """Whether it has one split, which it can read again once it has come to its end."""
+        return True
+
+    def encoded(self, context: Context, formats: Sequence[str]) -> Encoded | None:
+        """The records of `read` in one of these formats, if that would be quicker."""
+
+
+class DirectWriter:
+    """A second base for a `streaming` Writer."""
+
+    __slots__ = ()
+
+    def direct_formats(self, context: Context) -> Sequence[str]:
+        """After `begin`: ARROW and any formats of its own; none if the source must close first."""
+        raise NotImplementedError
+
+    def write_direct(self, transaction: Any, stream: Stream, blocks: Blocks | None) -> None:
+        """`write`, while the source is open. Any `blocks` stand for the stream's batches.
+
+        On Restart, which a stream without `rows` may raise, undo this table and let it pass.
+        Raise it yourself to get batches for blocks, or else to have all that is left spooled
+        and the source closed.
+        """
+        raise NotImplementedError

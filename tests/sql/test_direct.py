@@ -1,0 +1,168 @@
+"""A copy without a spool gives what one through a spool gives."""
+
+import random
+from pathlib import Path
+
+import pytest
+
+import levada_engine
+from levada_engine.running import direct, intake, provisional
+from levada_engine.running.flow import Flow
+from levada_engine.running.spool import Spool
+from levada_sql.engines.postgres import snapshot
+from levada_sql.engines.postgres.database import Postgres
+from levada_sql.read import reader
+from tests.sql.helper import LENIENT, failure, ok, rejected, run
+
+SERIES = "FROM generate_series(1, 300) AS n"
+
+
+class Seen:
+    def __init__(self):
+        self.spools = self.copies = 0
+
+
+@pytest.fixture(autouse=True)
+def seen(monkeypatch):
+    """Makes a few rows a large table, and counts spools and undecoded statements."""
+    seen, opening, sending = Seen(), Spool.__init__, Postgres.send_blocks
+    for module in (provisional, direct):
+        monkeypatch.setattr(module, "HEAD_BYTES", 1)
+    for module in (reader, snapshot):
+        monkeypatch.setattr(module, "SMALL_BYTES", 0)
+    monkeypatch.setattr(intake, "BATCH_ROWS", 20)
+    monkeypatch.setattr(snapshot, "_PASSED_BYTES", 100)
+
+    def opened(*arguments):
+        seen.spools += 1
+        opening(*arguments)
+
+    def sent(*arguments):
+        seen.copies += 1
+        return sending(*arguments)
+
+    monkeypatch.setattr(Spool, "__init__", opened)
+    monkeypatch.setattr(Postgres, "send_blocks", sent)
+    return seen
+
+
+def facts(report):
+    steps = [(s.read, s.passed, s.rejected, s.written, s.tables, s.details) for s in report.steps]
+    reasons = [
+        (r["table"], r["position"], r["reason"].split(":")[0], r["raw"])
+        for r in levada_engine.rejects(report.run)
+    ]
+    return report.status, steps, reasons
+
+
+@pytest.fixture
+def both_ways(new_database, monkeypatch, seen):
+    """Copies into two new databases, directly and by a spool. Returns the first's spools."""
+
+    def copy(source, engine, prepare=(), job=LENIENT, **options):
+        results, spools = [], seen.spools
+        for is_direct in (True, False):
+            target = new_database(engine)
+            if prepare:
+                target.sql(*prepare)
+            with monkeypatch.context() as patch:
+                if not is_direct:
+                    spools = seen.spools - spools
+                    patch.setattr(Flow, "may_be_direct", lambda *_: False)
+                read = source.reader(tables="*", fetch_size=10)
+                report = ok(run(read, target.writer(table=None, **options), job=job))
+            tables = {name: target.read(table=name) for name in target.tables()}
+            results.append((facts(report), tables))
+        assert results[0] == results[1]
+        return spools
+
+    return copy
+
+
+def three_tables(pg, late):
+    pg.sql(
+        f"CREATE TABLE a AS SELECT n AS id, 'a' || n AS name, (n * n)::numeric AS size {SERIES}",
+        f"CREATE TABLE b AS SELECT n AS id, date '2026-01-01' + n AS day, 1.5 AS rate {SERIES}",
+        "ALTER TABLE b ADD PRIMARY KEY (id)",
+        f"INSERT INTO b VALUES (301, {late})",
+        "CREATE TABLE c AS SELECT * FROM a",
+    )
+
+
+@pytest.mark.parametrize("engine", ["sqlite", "mysql", "duckdb"])
+def test_a_late_value_restarts_only_its_table(pg, both_ways, engine):
+    three_tables(pg, "'infinity', 1.23456789")
+    assert both_ways(pg, engine) == 1
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "csv", "jsonl"])
+def test_files_have_the_same_bytes(pg, seen, monkeypatch, suffix):
+    three_tables(pg, "'infinity', 'NaN'")
+    writer = {"write": {"jsonl": "json"}.get(suffix, suffix)}
+    for folder in ("direct", "spooled"):
+        path = f"{folder}/{{table}}.{suffix}"
+        assert ok(run(pg.reader(tables="*", fetch_size=10), writer | {"path": path})).written == 901
+        assert seen.spools == (1 if folder == "direct" else 4)
+        monkeypatch.setattr(Flow, "may_be_direct", lambda *_: False)
+    direct, spooled = (
+        {p.name: p.read_bytes() for p in Path(folder).glob("[!_]*")}
+        for folder in ("direct", "spooled")
+    )
+    assert len(direct) == 3 and direct == spooled
+
+
+def test_any_mix_of_values_in_sqlite(lite, both_ways):
+    chance = random.Random(18)
+    values = ["NULL", "7", "1.25", "1e-9", "'x'", "'2026-01-02'", "x'00ff'", "9007199254740993"]
+    for number in range(12):
+        declared, (usual, odd) = chance.choice(["", "DATE", "DECIMAL"]), chance.sample(values, 2)
+        place = chance.randrange(40)
+        rows = ", ".join(f"({n}, {odd if n == place else usual})" for n in range(40))
+        lite.sql(
+            f"CREATE TABLE t{number} (id INTEGER PRIMARY KEY, v {declared})",
+            f"INSERT INTO t{number} VALUES {rows}",
+        )
+    assert 0 < both_ways(lite, "postgres") < 12
+
+
+@pytest.mark.parametrize("mode", ["append", "replace", "upsert"])
+def test_rejects_are_those_of_a_spool(pg, both_ways, mode):
+    pg.sql(f"CREATE TABLE t AS SELECT n AS id, n % 140 AS v {SERIES}")
+    prepare = ["CREATE TABLE t (id integer PRIMARY KEY, v integer CHECK (v <> 3))"]
+    prepare += [] if mode == "append" else ["INSERT INTO t VALUES (1, 99), (999, 99)"]
+    # An upsert learns of a refusal only after the last row.
+    assert both_ways(pg, "postgres", prepare, mode=mode) == (mode == "upsert")
+
+
+@pytest.mark.parametrize("extra", ["", ", interval '1 mon 2 s' AS i, 'pg_class'::regclass AS r"])
+def test_like_engines_pass_the_bytes(pg, new_database, seen, extra):
+    pg.sql(
+        f"""CREATE TABLE t AS SELECT n AS id, nullif(E'\\\\.\\n\\t' || n, E'\\\\.\\n\\t5') AS s,
+        (CASE n WHEN 299 THEN 'NaN' ELSE '1.500' END)::numeric AS x, '-infinity'::timestamptz AS at,
+        '[0:1]={{1,NULL}}'::int[] AS a, '{{"k":  1.0}}'::json AS j, 0.1::real AS f
+        {extra} {SERIES}""",
+        "CREATE TABLE u AS SELECT * FROM t LIMIT 0",
+    )
+    target = new_database("postgres")
+    report = ok(run(pg.reader(tables="*"), target.writer(table=None)))
+    assert (report.read, report.written, seen.spools) == (300, 300, 0) and seen.copies > 1
+    assert report.steps[0].tables == report.steps[1].tables == {"t": 300, "u": 0}
+    assert target.rows("t", "t::text") == pg.rows("t", "t::text")
+
+
+def test_a_failure_leaves_nothing(pg, new_database):
+    target = new_database("postgres")
+    target.sql("CREATE TABLE t (id integer CHECK (id <> 250))", "INSERT INTO t VALUES (0)")
+    report = run(pg.reader(query=f"SELECT n AS id {SERIES}"), target.writer(mode="replace"))
+    assert "query, row 250" in failure(report) and list(rejected(report)) == [250]
+    broken = pg.reader(query=f"SELECT 1000 / (n - 290) AS id {SERIES}")
+    report = run(broken, target.writer(mode="replace"))
+    assert "division by zero" in failure(report) and not report.steps[1].touched
+    assert target.rows() == [(0,)]
+
+
+def test_a_table_gains_a_column_from_itself(db):
+    db.load([{"id": n} for n in range(100)], keys=["id"])
+    read = db.reader(query="SELECT id, id + 1 AS more FROM t", fetch_size=10)
+    ok(run(read, db.writer(mode="upsert", timeout_seconds=5)))
+    assert db.rows() == [(n, n + 1) for n in range(100)]
