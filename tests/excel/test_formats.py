@@ -3,6 +3,7 @@
 import datetime as dt
 import struct
 from decimal import Decimal
+from io import BytesIO
 from pathlib import Path
 from zipfile import ZipFile
 
@@ -11,6 +12,7 @@ import xlwt
 from xlwt.CompoundDoc import XlsDoc
 
 import levada_engine
+from levada_excel.encryption import needs_password
 from tests.excel.helper import failure, read, records
 
 ODF = "urn:oasis:names:tc:opendocument:xmlns"
@@ -139,10 +141,11 @@ def test_html_keeps_text_places_and_stored_numbers():
     <tr><td>name<td>note<td>share<td>day
     <tr><td rowspan=2>Al <al@example.org><td>a<b<td x:num="0.125">13%
     <td class=d x:num="46053">31-Jan
-    <tr><td>x<br>y <none><td sdval="0.5" sdnum="1033;0;0%">50%<td></table>"""
+    <tr><td>x<br>y <none><td sdval="0.5" sdnum="1033;0;0%">50%
+    <td sdval="44591" sdnum="1033;0;YYYY-MM-DD">2026-01-31</table>"""
     assert [list(record.values()) for record in records(saved(page))] == [
         ["Al <al@example.org>", "a<b", Decimal("0.125"), "2026-01-31"],
-        [None, "x\ny <none>", Decimal("0.5"), None],
+        [None, "x\ny <none>", Decimal("0.5"), "2026-01-31"],
     ]
 
 
@@ -183,6 +186,7 @@ def test_excel_95():
     data = bytearray(Path("new.xls").read_bytes().replace(new, old))
     data[data.rindex(old) + 64] = 10  # The length of the stream's name.
     expected = [{"name": "Юля", "amount": Decimal("5.5"), "day": "2026-01-31"}]
+    assert not needs_password(BytesIO(data))
     assert records(saved(bytes(data))) == records(saved(stream)) == expected
 
 

@@ -47,6 +47,18 @@ def test_intervals():
     assert load("parquet", "in.parquet").records == [{"a": "PT1H30M", "b": ["P1Y2M3DT0.5S", None]}]
 
 
+def test_the_infinity_of_duckdb():
+    rows = "(values ('infinity'), ('2026-01-31'), ('-infinity'), (null)) t(x)"
+    query = f"select x::date a, x::timestamp b from {rows}"
+    duckdb.connect().execute(f"copy ({query}) to 'in.parquet'")
+    assert [list(record.values()) for record in load("parquet", "in.parquet").records] == [
+        ["infinity"] * 2,
+        ["2026-01-31", "2026-01-31T00:00:00"],
+        ["-infinity"] * 2,
+        [None] * 2,
+    ]
+
+
 def test_an_unknown_type_stops_unless_it_is_left_out():
     schema = pa.schema([("id", pa.int64()), extension("x", "shop.money")])
     pq.write_table(pa.table([[1], [2]], schema=schema), "in.parquet")

@@ -1,5 +1,6 @@
 """Opens encrypted workbooks, in memory only."""
 
+import re
 from io import BytesIO
 from typing import IO, Any
 
@@ -10,14 +11,22 @@ from levada.secrets import Secret
 COMPOUND_FILE = bytes.fromhex("D0CF11E0A1B11AE1")
 # Excel encrypts a merely write-protected workbook with this published password, and never asks.
 _PUBLIC_PASSWORD = "VelvetSweatshop"
+# How the records of an XLS workbook begin, since Excel 97 and in Excel 5 and 95.
+_XLS_97, _XLS_95 = (re.compile(rb"(?s)\x09\x08.\0\0%c\x05\0" % version) for version in (6, 5))
 
 
 class PasswordNeeded(LevadaError):
     pass
 
 
+def is_excel_95(data: bytes) -> bool:
+    return not _XLS_97.search(data) and _XLS_95.search(data) is not None
+
+
 def decrypted(data: bytes, name: str, password: Secret | None) -> bytes:
     """The plain workbook in a compound file."""
+    if is_excel_95(data):  # msoffcrypto does not know it.
+        return data
     import msoffcrypto
     from msoffcrypto.exceptions import DecryptionError
 

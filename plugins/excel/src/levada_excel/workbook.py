@@ -15,7 +15,7 @@ from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from levada.errors import LevadaError
 from levada.secrets import Secret
-from levada_excel.encryption import COMPOUND_FILE, decrypted
+from levada_excel.encryption import COMPOUND_FILE, decrypted, is_excel_95
 from levada_excel.formats.pages import Pages, markup_of
 from levada_excel.sheet import Negatives, Sheet
 from levada_excel.sheet_xml import FREE_CELLS, MAX_CELLS, SheetXml, check_area
@@ -27,8 +27,6 @@ MAX_EXPANDED_BYTES = 4 << 30
 _XLSB = "xl/workbook.bin"
 _SMALL_SHEET_BYTES = 1 << 20
 _WORKBOOK_TYPES = "an Excel or OpenDocument workbook"
-# How the records of an XLS workbook begin, since Excel 97 and in Excel 5 and 95.
-_XLS_97, _XLS_95 = (re.compile(rb"(?s)\x09\x08.\0\0%c\x05\0" % version) for version in (6, 5))
 _BARE_XLS = re.compile(rb"\x09[\0\x02\x04\x08][\x04-\x14]\0")
 _MARKUP = re.compile(rb"(\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[\s\0]*<|(?is:.{,2000}?<table[\s>])")
 _ESCAPE = re.compile("_x(?![dD][89a-fA-F])([0-9A-Fa-f]{4})_")
@@ -122,7 +120,7 @@ class Workbook:
     ) -> None:
         self.name, self._lock = name, threading.Lock()  # calamine serves one thread at a time.
         with explained(name):
-            if data.startswith(COMPOUND_FILE) and not _is_old(data):
+            if data.startswith(COMPOUND_FILE):
                 data = decrypted(data, name, password)
             self._archive = _archive(data, name) if data.startswith(b"PK") else None
             self.format, self._pages = _recognised(data, self._archive, name, encoding)
@@ -188,10 +186,6 @@ class Workbook:
         return early_dates.in_xlsb(book, archive.read(parts[targets[link]]), column)
 
 
-def _is_old(data: bytes) -> bool:
-    return not _XLS_97.search(data) and _XLS_95.search(data) is not None
-
-
 def _unescaped(title: str) -> str:
     return _ESCAPE.sub(lambda found: chr(int(found[1], 16)), title)
 
@@ -210,7 +204,7 @@ def _recognised(
             return "ods", read_ods(content, Pages(name, archive.getinfo("content.xml").file_size))
     if archive:
         return "xlsb" if _XLSB in _parts(archive) else "xlsx", None
-    if data.startswith(COMPOUND_FILE) and not _is_old(data):
+    if data.startswith(COMPOUND_FILE) and not is_excel_95(data):
         return "xls", None
     if data.startswith(COMPOUND_FILE) or _BARE_XLS.match(data):
         from levada_excel.formats.old_xls import read_old_xls

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from levada_toolkit.columns import Column
 from levada_toolkit.foreign import UnknownType, pandas_metadata, with_leaves
 from levada_toolkit.forms import native_text
-from levada_toolkit.strings import each
+from levada_toolkit.strings import each, only
 
 Conversion = Callable[[pa.Array], pa.Array]
 
@@ -43,6 +43,8 @@ def conversions(parquet: pq.ParquetFile, leaves: list[int]) -> dict[int, Convers
             found[index] = lambda values: values.cast(pa.string())
         elif logical == "TIME" and leaf.path in spans:  # As fastparquet stores a duration.
             found[index] = lambda values: values.view(pa.duration(values.type.unit))
+        elif logical in ("DATE", "TIMESTAMP") and _has_infinity(parquet.metadata, index):
+            found[index] = _with_infinity
         elif group := next((v for v in variants if f".{v}.metadata" in f".{leaf.path}"), None):
             raise UnknownType.of(group, "VARIANT")
         elif str(leaf.logical_type) == "Undefined":
@@ -68,6 +70,27 @@ def leaves_of(batch: pa.RecordBatch) -> list[pa.Array]:
     for pair in zip(batch.schema, batch.columns, strict=True):
         with_leaves(Column(*pair), noted)
     return found
+
+
+def _has_infinity(metadata: pq.FileMetaData, leaf: int) -> bool:
+    """DuckDB stores it as the largest number that the column holds."""
+    if not (metadata.created_by or "").startswith("DuckDB"):
+        return False
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    found = (group.column(leaf).statistics for group in groups)
+    return any(
+        max(own.max_raw, -own.min_raw) == 2 ** (31 if own.physical_type == "INT32" else 63) - 1
+        for own in found
+        if own and own.has_min_max
+    )
+
+
+def _with_infinity(moments: pa.Array) -> pa.Array:
+    bits = moments.type.bit_width
+    numbers = moments.view(pa.int32() if bits == 32 else pa.int64())
+    is_finite = pc.not_equal(pc.abs(numbers), 2 ** (bits - 1) - 1)
+    names = pc.if_else(pc.less(numbers, 0), "-infinity", "infinity")
+    return pc.coalesce(native_text(only(is_finite, moments)), names)
 
 
 def _intervals(values: pa.Array) -> pa.Array:

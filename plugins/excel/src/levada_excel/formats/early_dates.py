@@ -21,9 +21,11 @@ def _suspects_xls(data: bytes, column: int) -> bool:
     if any(re.search(kind % cell + rb"[\x80-\xff]", data, re.DOTALL) for kind in kinds):
         return True
     for run in _XLS_RUN.finditer(data):
-        sign = 9 + 6 * (column - run[2][0])
-        is_within = 9 <= sign < int.from_bytes(run[1], "little")
-        if is_within and data[run.end() + 2 + sign : run.end() + 3 + sign] >= b"\x80":
+        size, first = int.from_bytes(run[1], "little"), run[2][0]
+        body = data[run.end() + 2 : run.end() + 2 + size] if size % 6 == 0 else b""
+        last = int.from_bytes(body[-2:], "little")
+        is_run = len(body) == 6 * (last - first + 2)
+        if is_run and first <= column <= last and body[9 + 6 * (column - first)] >= 0x80:
             return True
     return False
 

@@ -162,10 +162,16 @@ def _value(cell: _Cell, classes: dict[str, str], from_1904: bool) -> Any:
     if "x:err" in given or (stored and ERROR.fullmatch(text)):
         return error_of(text)
     if not stored or text in ("TRUE", "FALSE"):
-        return given.get("x:str") or text or None
+        exact = given.get("x:str")  # With the apostrophe that was typed to keep it text.
+        return (exact and exact.removeprefix("" if text[:1] == "'" else "'")) or text or None
     style = (given.get("style") or "") + ";" + classes.get(given.get("class") or "", "")
     kind = _kind_in(style) or kind_of_format((given.get("sdnum") or "").split(";", 2)[-1])
-    value = formatted(number_of(stored), kind, from_1904)
+    # LibreOffice does not say from which year its days count, but the date that it shows does.
+    shown = set(map(int, re.findall(r"[0-9]{1,4}", text)))
+    value = max(
+        (formatted(number_of(stored), kind, system) for system in (from_1904, not from_1904)),
+        key=lambda v: isinstance(v, dt.date) and len(shown & {v.year, v.year % 100, v.day}),
+    )
     return text_of(value) + "T00:00:00" * (type(value) is dt.date and ":" in text)
 
 
