@@ -119,6 +119,8 @@ PAGES = [
     TABLE.replace("<td>", "<td>\n  <b>").replace("</td>", "</b>\n</td>").replace("ë", "&euml;"),
     TABLE.replace("<td></td>", "<td>&nbsp;<script>a<b</script></td>"),
     TABLE.replace(HEAD, f'<tr><td colspan="3">Sales report</td></tr>{HEAD}'),
+    TABLE.replace("Zoë", "<ruby>Zoë<rt>zo-ee</rt></ruby><a class=msocomanch>[1]</a>"),
+    TABLE.replace("<td>007", """<td x:str="'007">007"""),
     TABLE.encode("utf-16"),
     f'<meta charset="iso-8859-1">{TABLE}'.encode("cp1252"),
     f"Orders<br><table><tr><td>Sales report for March</td></tr></table>{TABLE}",
@@ -143,6 +145,8 @@ def test_html_keeps_text_places_and_stored_numbers():
     <td class=d x:num="46053">31-Jan
     <tr><td>x<br>y <none><td sdval="0.5" sdnum="1033;0;0%">50%
     <td sdval="44591" sdnum="1033;0;YYYY-MM-DD">2026-01-31</table>"""
+    unstyled = saved('<table><tr><td>day<tr><td class=d x:num="46053">2026-01-31</table>')
+    assert records(unstyled) == [{"day": "2026-01-31"}]
     assert [list(record.values()) for record in records(saved(page))] == [
         ["Al <al@example.org>", "a<b", Decimal("0.125"), "2026-01-31"],
         [None, "x\ny <none>", Decimal("0.5"), "2026-01-31"],

@@ -23,7 +23,8 @@ from levada_excel.formats.pages import (
     number_of,
 )
 
-_UNSEEN = ("script", "style", "comment", "xml")
+# Code, notes on a cell, and phonetic guides.
+_UNSEEN = ("script", "style", "comment", "xml", "rt", "rp")
 _BLOCKS = {"p", "div", "li", "h1", "h2", "h3", "h4", "h5", "h6", "pre"}
 # Exports often leave a `<` in their text unescaped. It begins no tag if none ends, or if the
 # name is that of no element that is ever closed, nor one of these.
@@ -35,6 +36,7 @@ _LEFT_OPEN = re.compile(
 # Stand-ins, while a cell is put together: a <br>, and the edge of a block.
 _BREAK, _EDGE = "\ud800", "\ud801"
 _FORMAT = r"""mso-number-format\s*:\s*(?:"((?:\\.|[^"\\])*)"|'([^']*)'|((?:\\.|[^;}\\])*))"""
+_DATE_OR_TIME = re.compile(r"\d[-/:]\w|[a-z][- ]\d|\d\.\d\d?\.\d")
 _CLASS = re.compile(r"\.([-\w]+)\s*\{([^{}]*)\}")
 _WRAPPED = re.compile(r"(?<![ \t\r\n])[ \t]*+[\r\n][ \t\r\n]*+")
 _BREAKS = re.compile(f"(?<! ) *+([{_BREAK}{_EDGE}][ {_BREAK}{_EDGE}]*+)")
@@ -88,7 +90,7 @@ class _Parser(HTMLParser):
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         table = self.open[-1] if self.open else None
-        if tag in _UNSEEN:
+        if (tag in _UNSEEN and tag in self._closed) or ("class", "msocomanch") in attrs:
             self._unseen = tag
         elif tag == "table":
             self.open.append(inner := _Table())
@@ -96,6 +98,7 @@ class _Parser(HTMLParser):
         elif table is None:
             return
         elif tag in ("tr", "td", "th"):
+            self._unseen = ""
             if tag == "tr" or not table.in_row:
                 table.rows.append([])
             table.in_row, table.cell = True, None if tag == "tr" else _Cell(dict(attrs))
@@ -165,6 +168,8 @@ def _value(cell: _Cell, classes: dict[str, str], from_1904: bool) -> Any:
         exact = given.get("x:str")  # With the apostrophe that was typed to keep it text.
         return (exact and exact.removeprefix("" if text[:1] == "'" else "'")) or text or None
     style = (given.get("style") or "") + ";" + classes.get(given.get("class") or "", "")
+    if "sdnum" not in given and not _kind_in(style) and _DATE_OR_TIME.search(text):
+        return text  # Its format is in another file.
     kind = _kind_in(style) or kind_of_format((given.get("sdnum") or "").split(";", 2)[-1])
     # LibreOffice does not say from which year its days count, but the date that it shows does.
     shown = set(map(int, re.findall(r"[0-9]{1,4}", text)))
