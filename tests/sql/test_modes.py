@@ -124,11 +124,11 @@ def test_upsert_never_overwrites_a_row_through_another_unique_column(db):
     assert report.written == 1
 
 
-def test_a_column_written_before_becomes_null(db):
+def test_a_null_object_clears_its_columns_and_an_absent_key_does_not(db):
     options = {"mode": "upsert", "keys": ["id"]}
     ok(db.load([{"id": 1, "note": "x", "owner": {"login": "a"}}], **options))
     ok(db.load([{"id": 1, "owner": None}], **options))
-    assert (db.columns(), db.rows()) == (["id", "note", "owner__login"], [(1, None, None)])
+    assert (db.columns(), db.rows()) == (["id", "note", "owner__login"], [(1, "x", None)])
 
 
 def test_dry_run_tells_ddl_and_counts_and_changes_nothing(db):

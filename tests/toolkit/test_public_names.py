@@ -25,8 +25,8 @@ PUBLIC = {
     "file_writer": "PART STANDARD_OUTPUT TABLE FileWriter Publication StateFolder",
     "fit": "Fitted declare fit",
     "foreign": "RangeIndex UnknownType interpreted pandas_metadata range_index with_leaves",
-    "forms": """SEPARATOR arranged as_json as_text as_typed children_of flatten is_expanded
-        is_simple native_json native_text number_json present present_column
+    "forms": """SEPARATOR absent_rows arranged as_json as_text as_typed children_of flatten
+        is_expanded is_simple native_json native_text number_json present present_column
         simplified typed_field value_text whole without_exponents""",
     "globs": "Glob is_pattern",
     "header": "Header Row find_header is_value names_of_values",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol
 
 from attrs import frozen
@@ -35,6 +35,7 @@ class Stream(Protocol):
     keys: Sequence[str]  # The reader's `keys`.
     several: bool  # Whether the source may hold more tables than this one.
     log: DeliveryLog  # For a writer that is `itemized`.
+    derived: dict[str, Callable[[pa.RecordBatch], pa.Array]]  # More columns, from the source form.
 
     @property
     def rows(self) -> int | None:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from attrs import evolve, frozen
 
 from levada_duckdb.types import column_of
-from levada_sql.database import Catalogue, Name, Part, Table, bind
+from levada_sql.database import UNTYPED, Catalogue, Name, Numbering, Part, Table, bind
 
 _IDENTIFIER = re.compile(r'"((?:[^"]|"")*)"|([^\W\d]\w*)')
 
@@ -58,34 +58,52 @@ def exists(db: Catalogue, name: Name) -> bool:
     )
 
 
+def _numbering(db: Catalogue, table: Name, default: str) -> Numbering | None:
+    if not (found := re.fullmatch(r"nextval\('([^']*)'\)", default)):
+        return None
+    *schemas, own = (a.replace('""', '"') or b for a, b in _IDENTIFIER.findall(found[1]))
+    what = "min_value, max_value, increment_by, cycle"
+    for schema in schemas[-1:] or (table.schema, None):
+        name = Name(own, schema)
+        for low, high, step, cycles in listed(db, what, "duckdb_sequences", name, "sequence_name"):
+            values = range(low, high + 1, step) if step > 0 else range(high, low - 1, step)
+            return None if cycles else Numbering(db.qualified(name), values)
+    return None
+
+
 def describe(db: Catalogue, name: Name) -> DuckDbTable | None:
     if not exists(db, name):
         return None
-    what = "column_index, column_name, data_type, is_nullable, is_generated, column_default"
+    what = (
+        "column_index, column_name, data_type, is_nullable, is_generated, column_default, comment"
+    )
     found = sorted(listed(db, what, "duckdb_columns", name))
     what = "constraint_type, expression, constraint_column_names, referenced_table"
     what += ", referenced_column_names"
     constraints = listed(db, what, "duckdb_constraints", name)
     keys = [parts for kind, _, parts, *_ in constraints if kind in ("PRIMARY KEY", "UNIQUE")]
     primary: list[str] = next((c[2] for c in constraints if c[0] == "PRIMARY KEY"), [])
+    what = "referenced_column_names, table_name, constraint_column_names"
+    to_children = listed(db, what, "duckdb_constraints", name, "referenced_table")
+    creation = "".join(sql for (sql,) in listed(db, "sql", "duckdb_tables", name))
     columns = [
         evolve(
             column_of(column, declared),
             nullable=nullable,
             generated=generated,
+            defaulted=default is not None,
+            numbering=_numbering(db, name, default or ""),
+            folds=declared == "VARCHAR" and " COLLATE " in creation,
+            untyped=comment == UNTYPED and not to_children,
             key=primary.index(column) + 1 if column in primary else 0,
         )
-        for _, column, declared, nullable, generated, _ in found
+        for _, column, declared, nullable, generated, default, comment in found
     ]
 
     def link(own: list[str], table: str, others: list[str]) -> Link:
         return Link(own, db.qualified(Name(table, name.schema)), others)
 
     to_parents = [link(*rest) for kind, _, *rest in constraints if kind == "FOREIGN KEY"]
-    what = "referenced_column_names, table_name, constraint_column_names"
-    to_children = [
-        link(*row) for row in listed(db, what, "duckdb_constraints", name, "referenced_table")
-    ]
     expressions = []
     indexed = {part for parts in (*keys, *(each.columns for each in to_parents)) for part in parts}
     by_case = {column.name.casefold(): column.name for column in columns}
@@ -111,6 +129,6 @@ def describe(db: Catalogue, name: Name) -> DuckDbTable | None:
         unique_keys=[list(map(db.quote, parts)) for parts in keys] + expressions,
         indexed=frozenset(indexed),
         to_parents=to_parents,
-        to_children=to_children,
+        to_children=[link(*row) for row in to_children],
         defaults={row[1]: row[5] for row in found if row[5] is not None},
     )

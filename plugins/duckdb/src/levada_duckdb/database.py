@@ -31,12 +31,14 @@ from levada_sql.database import (
     Statement,
     Table,
     Values,
+    bind,
     flattened,
     native_type,
 )
 from levada_toolkit.columns import kind_of, meta_of
 from levada_toolkit.values import Sql
 
+_MOST_DRAWN = 10**9
 # One for each file. DuckDB would let two loads of a process run at once, and fail the slower.
 _turns: dict[str, threading.Lock] = {}
 
@@ -46,7 +48,7 @@ class DuckDb(Database):
 
     scheme, is_file, snapshot = types.SCHEME, True, DuckDbSnapshot
     driver_errors = (duckdb.Error, OSError, RuntimeError)
-    atomic_ddl = temporary_tables = widens = True
+    atomic_ddl = temporary_tables = widens = column_comments = True
     longest_name, reading = sys.maxsize, "BEGIN TRANSACTION READ ONLY"
 
     @classmethod
@@ -236,6 +238,21 @@ class DuckDb(Database):
 
     def send_all(self, table: str, columns: Sequence[Column], encoded: Iterable[Any]) -> None:
         insert(self, f"{table} ({self.names(columns)})", iter(encoded))
+
+    def advance(self, table: Table, column: Column) -> bool:
+        """DuckDB can only draw numbers."""
+        assert column.numbering
+        (sequence, values, _), name = column.numbering, self.quote(column.name)
+        low, high = sorted((values.start, values[-1]))
+        furthest = f"SELECT {'max' if values.step > 0 else 'min'}({name}) FROM {table.sql}"
+        ((last,),) = self.rows(f"{furthest} WHERE {name} BETWEEN {low} AND {high}")
+        if last is None:
+            return True
+        ((drawn,),) = self.rows("SELECT nextval(", bind(sequence), ")")
+        if (gap := -((drawn - int(last)) // values.step)) > _MOST_DRAWN:
+            return False
+        self.rows("SELECT max(nextval(", bind(sequence), f")) FROM range({max(gap, 0)})")
+        return True
 
     def must_stage(self, table: Table) -> bool:
         if isinstance(table, DuckDbTable):

@@ -13,6 +13,7 @@ from levada_sql.database import ROW, Column, Database, Merge, Refuse
 _KEY = "_levada_key"
 _KNOWN = "_levada_known"
 _WAITING = "_levada_waiting"
+_LACKING = 'column "{}": expected a value, and the record lacks it'
 Reasons = dict[int, str]  # By ROW.
 
 
@@ -29,6 +30,7 @@ class Merger:
 
     def run(self) -> int:
         """Returns the number of rows inserted."""
+        self._complete()
         # A reject may have been another row's parent, or have been about to make way for it.
         while reasons := next(filter(None, self._violations()), None):
             self._reject(reasons)
@@ -39,9 +41,24 @@ class Merger:
         self._update()
         return self._insert("true")
 
+    def _complete(self) -> None:
+        """Fills in what records say nothing of. No other writer can change it meanwhile."""
+        merge, table = self._merge, self._table
+        known = f"{table.sql} AS t WHERE {self._on}"
+        for name, absent in merge.absent.items():
+            quoted = self._db.quote(name)
+            update = f"UPDATE {self._stage} AS s SET {quoted} ="
+            if self._keys:
+                self._db.execute(f"{update} t.{quoted} FROM {known} AND {absent}")
+            if default := table.defaults.get(name):
+                self._db.execute(f"{update} {default} WHERE {absent} AND NOT EXISTS (FROM {known})")
+            if not self._columns[name].nullable:
+                lacking = self._rows(f"{self._stage} WHERE {quoted} IS NULL", _LACKING.format(name))
+                self._reject(lacking)
+        self._merge = merge._replace(absent={})
+
     def _reject(self, reasons: Reasons) -> None:
-        for row, reason in reasons.items():
-            self._refuse(row, reason)
+        self._refuse(reasons)
         rows = f"SELECT unnest('{list(reasons)}'::BIGINT[])"
         self._db.execute(f"DELETE FROM {self._stage} WHERE {ROW} IN ({rows})")
 
@@ -136,8 +153,7 @@ class Merger:
         supplied = {column.name for column in self._merge.columns} | table.defaults.keys()
         for column in table.columns:
             if not column.nullable and column.name not in supplied:
-                reason = f'column "{column.name}": expected a value, and the records lack it'
-                yield self._rows(f"{proposed} WHERE NOT {_KNOWN}", reason)
+                yield self._rows(f"{proposed} WHERE NOT {_KNOWN}", _LACKING.format(column.name))
         for check in table.checks:
             yield self._rows(f"{proposed} WHERE NOT ({check})::BOOLEAN", f"it fails CHECK {check}")
         for link in table.to_parents:

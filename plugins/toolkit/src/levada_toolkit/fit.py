@@ -84,8 +84,9 @@ def declare(column: Column, wanted: FieldType) -> Fitted:
     if kind == "text":
         return Fitted(Column(plain, as_text(column)), {})
     adjusts = wanted.format or wanted.timezone or wanted.round is not None
-    if kind != "json" and kind_of(typed_field(field)) == kind and not adjusts:
-        return Fitted(column, {})
+    if kind != "json" and kind_of(typed := typed_field(field)) == kind and not adjusts:
+        field = marked(field, kind=kind) if meta_of(typed).guessed else column.field
+        return Fitted(Column(field, column.values), {})
     if kind == "json":
         declared = Column(marked(plain, form="json", kind="json"), _json(column))
     elif kind in ("integer", "decimal", "timestamp"):

@@ -4,7 +4,8 @@ A settled JSON column that holds objects is a struct: its own JSON text first, t
 each key, named with a leading dot. Filtering or reordering rows so keeps both views in step.
 """
 
-from collections.abc import Iterator
+from base64 import b64decode
+from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -30,10 +31,11 @@ from levada_toolkit.columns.native import (
 )
 from levada_toolkit.columns.numbers import without_exponents
 from levada_toolkit.json.text import begins, compact, quote, unquote, without_nulls
-from levada_toolkit.strings import only, where
+from levada_toolkit.strings import concatenated, each, only, where
 
 __all__ = [
     "SEPARATOR",
+    "absent_rows",
     "arranged",
     "as_json",
     "as_text",
@@ -88,26 +90,64 @@ def children_of(column: Column) -> list[Column]:
     return [Column(field.with_nullable(True), values) for field, values in pairs]
 
 
+def _leaves(batch: pa.RecordBatch, structs: bool) -> dict[str, tuple[Column, ...]]:
+    """For each flattened name, the columns that lead to it, outermost first."""
+
+    def paths(*path: Column) -> Iterator[tuple[Column, ...]]:
+        field = path[-1].field
+        opens = is_expanded(field) or (structs and meta_of(field).kind != "json")
+        children = children_of(path[-1]) if opens else []
+        if not children:
+            yield path
+        for child in children:
+            yield from paths(*path, simplified(child))
+
+    found = [path for top in columns_of(batch) for path in paths(top)]
+    # A key that is spelt `a__b` keeps its name against a flattened one, which a space marks.
+    names = distinct_names(
+        f"{_joined(path)} " if path[1:] else path[0].field.name for path in found
+    )
+    return dict(zip(names, found, strict=True))
+
+
+def _joined(path: Sequence[Column]) -> str:
+    return SEPARATOR.join(column.field.name.strip() for column in path)
+
+
 def flatten(batch: pa.RecordBatch, structs: bool = True) -> pa.RecordBatch:
     """Objects as `parent__child` columns, still in source form, under distinct names."""
-
-    def leaves(column: Column, name: str, nested: bool) -> Iterator[tuple[Column, str, bool]]:
-        opens = is_expanded(column.field) or (structs and meta_of(column.field).kind != "json")
-        children = children_of(column) if opens else []
-        if not children:
-            yield whole(column), name, nested
-        for child in children:
-            inner = f"{name.strip()}{SEPARATOR}{child.field.name.strip()}"
-            yield from leaves(simplified(child), inner, True)
-
-    found = [leaf for top in columns_of(batch) for leaf in leaves(top, top.field.name, False)]
-    # A key that is spelt `a__b` keeps its name against a flattened one, which a space marks.
-    names = distinct_names(name + " " * nested for _, name, nested in found)
-    renamed = [
-        Column(column.field.with_name(name), column.values)
-        for (column, _, _), name in zip(found, names, strict=True)
-    ]
+    renamed = []
+    for name, (*parents, leaf) in _leaves(batch, structs).items():
+        field, values = whole(leaf)
+        if not meta_of(field).sparse and any(meta_of(each.field).sparse for each in parents):
+            field = marked(field, sparse=True)
+        renamed.append(Column(field.with_name(name), values))
     return batch_of(renamed, batch.num_rows)
+
+
+def absent_rows(batch: pa.RecordBatch, names: Sequence[str]) -> list[pa.Array]:
+    """For each flattened name, which records say nothing of it. A null parent makes it null."""
+    leaves, never = _leaves(batch, True), pa.repeat(False, batch.num_rows)
+    parents = {
+        _joined(path[:depth]).casefold(): path[:depth]
+        for path in leaves.values()
+        for depth in range(1, len(path) + 1)
+    }
+
+    def absent(name: str) -> pa.Array:
+        path, start = leaves.get(name), name.casefold()
+        while path is None:
+            start = start.rpartition(SEPARATOR)[0]
+            path = parents.get(start) if start else ()
+        lacking = ended = never
+        for field, values in map(whole, path):
+            if meta_of(field).sparse:
+                lacking = pc.or_(lacking, pc.and_not(values.is_null(), ended))
+            null = without_nulls(values) if meta_of(field).form == "json" else values
+            ended = pc.or_(ended, null.is_null())
+        return lacking if name in leaves else pc.or_(lacking, pc.invert(ended))
+
+    return list(map(absent, names))
 
 
 def as_text(column: Column) -> pa.Array:
@@ -170,8 +210,10 @@ def typed_field(field: pa.Field) -> pa.Field:
         native=meta.native,
         key=meta.key,
         inferred=True,
-        empty=meta.kind is None and meta.profile is not None and not meta.profile.kinds,
+        empty=meta.kind in (None, "timestamp") and bool(meta.profile and not meta.profile.kinds),
         digits=verdict.digits,
+        sparse=meta.sparse,
+        guessed=(meta.form, meta.kind, verdict.kind) == ("text", None, "decimal"),
     )
 
 
@@ -183,6 +225,10 @@ def as_typed(column: Column) -> Column:
     texts = value_text(column)
     if meta.profile and "spare zeros" in meta.profile.traits and kind_of(field) == "timestamp":
         texts = dates.without_spare_zeros(texts)
+    if kind_of(field) == "time":
+        texts = concatenated("1970-01-01T", texts).cast(pa.timestamp("us"))
+    elif kind_of(field) == "binary":
+        texts = each(texts, b64decode, pa.binary())
     return Column(field, texts.cast(field.type))
 
 
@@ -196,7 +242,7 @@ def present_column(column: Column, form: Form) -> Column:
     texts = as_text(column) if form == "text" else as_json(column)
     if form == "sparse":
         texts = texts.fill_null("null")
-        if meta_of(column.field).form == "json":
+        if meta_of(column.field).form == "json" or meta_of(column.field).sparse:
             texts = only(whole(column).values.is_valid(), texts)
     return Column(marked(field.with_type(pa.string()), kind=kind_of(field)), texts)
 

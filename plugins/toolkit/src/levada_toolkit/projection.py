@@ -18,6 +18,8 @@ from levada_toolkit.columns import (
     columns_of,
     is_settled,
     json_field,
+    kind_of,
+    marked,
     match_name,
     meta_of,
 )
@@ -27,7 +29,7 @@ from levada_toolkit.forms import SEPARATOR, as_json, children_of, expanded, is_e
 from levada_toolkit.json.shredding import RepeatedKeys, Shredder, TooManyKeys, TooSparse, is_open
 from levada_toolkit.json.text import begins, encode, objects
 from levada_toolkit.settle import MAX_FLATTENED_KEYS, members
-from levada_toolkit.strings import each
+from levada_toolkit.strings import each, only
 
 __all__ = ["Projection", "lacks", "needed_columns", "split_rows", "with_types", "without"]
 
@@ -121,9 +123,27 @@ class Projection:
             chosen.append(Column(source.with_name(field.name), values))
             if field.required:
                 lacking |= lacks(chosen[-1])
+            chosen[-1] = self._under_nulls(chosen[-1], field, opened)
         if POSITION in batch.schema.names:
             chosen.append(Column(batch.schema.field(POSITION), batch[POSITION]))
-        return batch_of(chosen, batch.num_rows), lacking
+        projected = batch_of(chosen, batch.num_rows)
+        return projected.replace_schema_metadata(batch.schema.metadata), lacking
+
+    def _under_nulls(
+        self, column: Column, field: Field, opened: dict[paths.Steps, list[Column]]
+    ) -> Column:
+        """What lies within a null is null, and not absent."""
+        values = column.values
+        if meta_of(column.field).form != "json" or not values.null_count:
+            return column
+        for route in () if is_expanded(column.field) else routes_of(field.path or field.name):
+            for depth in range(1, len(route)):
+                if (parent := self._follow(route[:depth], opened)) and (
+                    meta_of(parent.field).form == "json"
+                ):
+                    null = begins(whole(parent).values, "n")
+                    values = pc.coalesce(values, pc.if_else(null, "null", None))
+        return Column(column.field, values)
 
     def _find(
         self, field: Field, opened: dict[paths.Steps, list[Column]], rows: int
@@ -250,12 +270,24 @@ def with_types(
         def change(column: Column) -> Column:
             declared, misfits = declare(column, wanted)
             reasons.update((lacks(column) if wanted.required else {}) | misfits | reasons)
-            return declared
+            return _keeping_absence(column, declared)
 
         return change
 
     typed, missing = _edit(batch, {name: declaring(wanted) for name, wanted in types.items()})
     return typed, reasons, missing
+
+
+def _keeping_absence(given: Column, declared: Column) -> Column:
+    """As JSON, where a type's own form could not tell an absent key from a null."""
+    meta, own = meta_of(declared.field), whole(given)
+    if not meta_of(own.field).sparse or meta.sparse:
+        return declared
+    if meta_of(own.field).form != "json":
+        return Column(marked(declared.field, sparse=True), declared.values)
+    kind = kind_of(declared.field)
+    field = json_field(own.field.name, kind=kind, key=meta.key, sparse=True)
+    return Column(field, only(own.values.is_valid(), as_json(declared).fill_null("null")))
 
 
 def split_rows(batch: pa.RecordBatch, rows: Sequence[int]) -> tuple[pa.RecordBatch, pa.RecordBatch]:

@@ -13,19 +13,22 @@ from levada.errors import LevadaError
 from levada_toolkit.columns import (
     MAX_CELLS,
     MAX_COLUMNS,
+    UNLIKE_JSON,
     Column,
     Profile,
     batch_of,
     columns_of,
     inference,
     json_field,
+    kind_of,
     marked,
     meta_of,
 )
 from levada_toolkit.columns.inference import inspect
 from levada_toolkit.forms import SEPARATOR, as_json, children_of, expanded, is_expanded, whole
-from levada_toolkit.json.shredding import RepeatedKeys, Shredder, TooManyKeys, TooSparse
+from levada_toolkit.json.shredding import RepeatedKeys, Shredder, TooManyKeys, TooSparse, is_open
 from levada_toolkit.json.text import as_array, begins, encode
+from levada_toolkit.strings import only
 
 __all__ = ["Settler", "inspect", "shred"]
 
@@ -71,6 +74,8 @@ class _Column:
         self.rank, self.batches = rank, 0
         self.variants: dict[object, _Variant] = {}
         self.nullable = self.mixed = False
+        self.absent = False  # Whether a record lacks it.
+        self.nulls: set[str | None] = set()  # The forms in which it came with a real null.
         self.field: pa.Field = None
 
     def variant(self, field: pa.Field) -> _Variant:
@@ -92,6 +97,7 @@ class Settler:
         self._columns: dict[str, _Column] = {}
         self._lock = threading.Lock()
         self._batches = 0
+        self._open = False  # Whether records may lack fields.
         self.notes: list[str] = []
         self.width = 0  # The number of columns once settled, nested ones too.
 
@@ -99,11 +105,12 @@ class Settler:
         """`rank` orders new columns by their place in the input, whichever thread is first."""
         with self._lock:
             self._batches += 1
+            self._open |= is_open(batch)
             rank = rank or (self._batches,)
         seen = self._observe(columns_of(batch), self._columns, rank, self._depth)
         if len(self._columns) > MAX_COLUMNS + 1:
             raise LevadaError(f"the records have more than {MAX_COLUMNS:,} different fields.")
-        return batch_of(seen, batch.num_rows)
+        return batch_of(seen, batch.num_rows).replace_schema_metadata(batch.schema.metadata)
 
     def _observe(
         self, columns: list[Column], known: dict[str, _Column], rank: Rank, depth: int
@@ -119,6 +126,10 @@ class Settler:
                 entry.nullable |= own.field.nullable
                 variant = entry.variant(own.field)
             meta = meta_of(own.field)
+            if own.values.null_count and self._lacks(own.field):
+                entry.absent = True
+            elif own.values.null_count:
+                entry.nulls.add(None)
             if meta.form is None:
                 variant.filled |= own.values.null_count < len(own.values)
                 seen.append(column)
@@ -127,10 +138,17 @@ class Settler:
             with self._lock:
                 variant.profile = inference.merge(variant.profile, profile)
                 variant.filled |= bool(profile.kinds)
+            if not profile.kinds and own.values.null_count < len(own.values):
+                entry.nulls.add(meta.form)
             nests = "object" in profile.kinds
             children = self._children(column, variant, rank, depth) if nests else []
             seen.append(expanded(own, children) if children else own)
         return seen
+
+    def _lacks(self, field: pa.Field) -> bool:
+        """Whether Arrow's null in this column is an absent key."""
+        meta = meta_of(field)
+        return meta.sparse or (self._open and meta.form == "json")
 
     def _children(self, column: Column, variant: _Variant, rank: Rank, depth: int) -> list[Column]:
         """The observed columns of its keys. Sparse ones are not kept, but cut again later."""
@@ -192,14 +210,23 @@ class Settler:
                     entry.field = marked(entry.field, profile=inference.merge(so_far, profile))
         return pa.schema([entry.field for entry in _ordered(self._columns)])
 
-    def _decide(self, known: dict[str, _Column], prefix: str, batches: int | None) -> None:
+    def _decide(self, known: dict[str, _Column], prefix: str, batches: int) -> None:
         for name, entry in known.items():
             variants = list(entry.variants.values())
             typed = [variant for variant in variants if not pa.types.is_null(variant.field.type)]
             filled = [variant for variant in variants if variant.filled] or (typed or variants)[:1]
             first = filled[0]
             field = first.own_field()
-            if len(filled) > 1:
+            sparse = entry.absent or (self._open and entry.batches != batches)
+            # Only JSON has room for both an absent key and a null.
+            both = sparse and bool(entry.nulls - {"json"} if first.meta.form else entry.nulls)
+            if both and self._open and not first.children:
+                entry.mixed, kinds = True, {kind_of(variant.field) for variant in filled}
+                kind = kinds.pop() if len(kinds) == 1 else None
+                field = json_field(
+                    name, kind=kind if kind in UNLIKE_JSON.keys() - {"text"} else None
+                )
+            elif len(filled) > 1:
                 common = reduce(_common_type, (variant.field.type for variant in filled))
                 alike = all((v.meta.form, v.meta.kind) == (None, first.meta.kind) for v in filled)
                 entry.mixed = common is None or not alike
@@ -211,10 +238,10 @@ class Settler:
             elif first.stays_json:
                 self.notes.append(f'"{prefix}{name}" {first.stays_json}, so it stays JSON.')
             elif first.children and first.profile.kinds == {"object"}:
-                self._decide(first.children, f"{prefix}{name}{SEPARATOR}", None)
+                self._decide(first.children, f"{prefix}{name}{SEPARATOR}", entry.batches)
                 children = [_nulls(child.field, 0) for child in _ordered(first.children)]
                 field = expanded(_nulls(field, 0), children).field
-            elif first.meta.form == "text" and first.meta.kind == "timestamp":
+            elif first.meta.form and first.meta.kind == "timestamp":
                 if inference.verdict_of(meta_of(field)).kind != "timestamp":
                     raise LevadaError(
                         f'no one timestamp type holds all of "{prefix}{name}". If only some values '
@@ -227,7 +254,11 @@ class Settler:
                     f"The option `{doubt}` settles it."
                 )
             self.width += not is_expanded(field)
-            entry.field = field.with_nullable(entry.nullable or entry.batches != batches)
+            if (sparse := sparse and (self._open or not both)) != meta_of(field).sparse:
+                field = marked(field, sparse=sparse)
+            entry.field = field.with_nullable(
+                entry.nullable or bool(prefix) or entry.batches != batches
+            )
 
     def conform(self, *batches: pa.RecordBatch) -> pa.RecordBatch:
         """As one batch. A column costs nothing for each of the batches that lack it."""
@@ -258,7 +289,11 @@ class Settler:
         own, rows = whole(column), len(column.values)
         variant = entry.variant(own.field)
         if entry.mixed:
-            return Column(entry.field, as_json(Column(variant.own_field(), own.values)))
+            texts = as_json(Column(variant.own_field(), own.values))
+            if meta_of(entry.field).sparse:
+                texts = texts.fill_null("null")
+                texts = only(own.values.is_valid(), texts) if self._lacks(own.field) else texts
+            return Column(entry.field, texts)
         if not variant.filled and variant.meta.form != meta_of(entry.field).form:
             return _nulls(entry.field, rows)
         if is_expanded(entry.field):

@@ -13,7 +13,7 @@ from levada.errors import JobError, LevadaError, Problem
 from levada.hooks import hookimpl
 from levada.options import option
 from levada.shape import Field
-from levada_toolkit.columns import Column, batch_of, columns_of
+from levada_toolkit.columns import Column, batch_of, columns_of, marked
 from levada_toolkit.forms import as_text
 from levada_transform.keys import by_value, combined, described, family
 from levada_transform.replay import open_replay
@@ -179,7 +179,8 @@ class Lookup(Transform):
 
 
 def _matched(batch: pa.RecordBatch, table: list[Column], indices: pa.Array) -> Match:
-    added = [Column(field, values.take(indices)) for field, values in table]
+    # A record without a match gets nulls, which an upsert must not take for absent keys.
+    added = [Column(marked(field, sparse=False), values.take(indices)) for field, values in table]
     return batch, added, indices.is_valid()
 
 

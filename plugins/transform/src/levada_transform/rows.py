@@ -47,7 +47,7 @@ def is_blank(batch: pa.RecordBatch) -> bool:
 
 def is_empty(field: pa.Field) -> bool:
     """Whether a column has no value, and so no type."""
-    return not is_expanded(field) and meta_of(typed_field(field)).empty
+    return not is_expanded(field) and meta_of(typed_field(field)).empty and not meta_of(field).kind
 
 
 def is_unknowable(name: str, batch: pa.RecordBatch) -> bool:

@@ -11,7 +11,7 @@ from levada.contract import Context, Need, Selection, Transform
 from levada.errors import suggest
 from levada.hooks import hookimpl
 from levada.options import option
-from levada_toolkit.columns import POSITION, Column, batch_of, distinct_names, match_name
+from levada_toolkit.columns import POSITION, Column, batch_of, distinct_names, marked, match_name
 from levada_toolkit.forms import SEPARATOR, flatten
 from levada_toolkit.values import Sql
 from levada_transform.binding import bind
@@ -141,7 +141,8 @@ class _Result:
 
     def _column(self, index: int, values: pa.Array) -> Column:
         if origin := self._origins[index]:
-            return unpacked(repeatable(origin.field).with_name(self._names[index]), values)
+            field = marked(repeatable(origin.field), sparse=False)  # A row has all its columns.
+            return unpacked(field.with_name(self._names[index]), values)
         return from_sql(self._names[index], values, self._types[index], self._inferred)
 
 

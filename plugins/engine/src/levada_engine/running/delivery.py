@@ -68,6 +68,7 @@ class Delivery:
         self._batches: Generator[pa.RecordBatch, None, None] | None = None
         self._count, self.exhausted = 0, False
         self.log: DeliveryLog = _Unlogged()
+        self.derived: dict[str, Callable[[pa.RecordBatch], pa.Array]] = {}
         # Called on any thread with each batch in source form; its result, as that is handed on.
         self.on_batch: Callable[[pa.RecordBatch], Callable[[], None]] | None = None
         self.fit({})
@@ -110,6 +111,9 @@ class Delivery:
             fitted, misfits = fit(column, to)
             converted.append(fitted)
             reasons = misfits | reasons
+        for name, derive in self.derived.items() if names is None and rows else ():
+            values = derive(without_position(source))
+            converted.append(Column(pa.field(name, values.type), values))
         batch = batch_of(converted, rows)
         return (split_rows(batch, list(reasons))[0] if reasons else batch), reasons
 

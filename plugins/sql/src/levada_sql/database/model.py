@@ -1,6 +1,6 @@
 """Tables, columns and statements, as every engine describes them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -15,9 +15,10 @@ from levada_toolkit.values import Sql
 OWN_PREFIX = "_levada_"
 ROW = "_levada_row"  # The column of a stage that numbers its rows.
 ANY_DECIMAL = pa.decimal256(76, 38)  # Stands for a decimal column without limits.
+UNTYPED = "Levada: its first values will decide its type"  # The comment on such a column.
 Part = str | Value  # Of a statement. A string that is an `Sql` option brings its own values.
 Statement = Sequence[Part]
-Refuse = Callable[[int, str], None]  # Makes a reject of the row with this ROW, for a reason.
+Refuse = Callable[[Mapping[int, str]], None]  # Makes rejects: a reason for each ROW.
 
 
 class DatabaseError(LevadaError):
@@ -52,6 +53,22 @@ class Name:
         return f"{self.schema}.{self.table}" if self.schema else self.table
 
 
+class Numbering(NamedTuple):
+    """A sequence that numbers a column's new rows, and does not notice explicit ids."""
+
+    sql: str  # Its quoted name.
+    values: range
+    rights: str = "set"  # What the session may do with it: `set`, `use` or nothing.
+
+
+class Dependent(NamedTuple):
+    """A foreign key by which a delete changes the rows that point to the deleted one."""
+
+    child: Name
+    pairs: Sequence[tuple[str, str]]  # Each of the child's columns, and the one that it points to.
+    deletes: bool  # Otherwise it resets those columns.
+
+
 @frozen
 class Column:
     name: str
@@ -66,6 +83,10 @@ class Column:
     collation: str | None = None
     nullable: bool = True
     generated: bool = False
+    defaulted: bool = False  # Whether a new row that says nothing of it gets a value.
+    numbering: Numbering | None = None
+    folds: bool = False  # Whether different texts may compare as equal, as `a` and `A`.
+    untyped: bool = False  # Whether it was made for nulls alone, and can be given another type.
     writable: bool = True  # False if it is not known what the server would do to a value.
     key: int = 0  # Its place in the primary key, from 1.
     fresh: bool = False  # Whether its type was chosen to hold all of this load's values.
@@ -88,6 +109,15 @@ class Table:
     cascades: bool = False  # Whether deleting a row changes the rows of another table.
     triggers: bool = False  # Whether a trigger or a rule may act on what is written to it.
     size: int = 0  # In bytes, as the server estimates it; 0 if it does not.
+    indirect: bool = False  # Whether it is a view or has rules, which a bulk load does not heed.
+    policies: bool = False  # Whether row-level security applies to this session.
+    heirs: Sequence[Name] = ()  # The tables, at any depth, whose rows a SELECT of it shows too.
+    only: bool = False  # Whether they are tables in their own right, which a load leaves alone.
+
+    @property
+    def own(self) -> str:
+        """For statements about the rows that it holds itself."""
+        return f"ONLY {self.sql}" if self.only else self.sql
 
     @property
     def primary(self) -> list[Column]:
@@ -109,6 +139,20 @@ class Merge(NamedTuple):
     columns: Sequence[Column]
     keys: Sequence[Column]  # The stage has each once. With none, every row is inserted.
     changing: Sequence[Column]  # What is set in a row whose key the table has.
+    rows: int = 0  # In the stage.
+    # By a column's name, the condition on the stage `s` under which a record says nothing of it.
+    # A row then keeps its value, and a new one gets the default.
+    absent: Mapping[str, str] = {}
+    also: Mapping[str, str] = {}  # More for `update_from` to set, as in `values`.
+
+    def values(self, quote: Callable[[str], str]) -> dict[str, str]:
+        """By its quoted name, what each `changing` column of the table `t` becomes."""
+        found = dict(self.also)
+        for column in self.changing:
+            name, absent = quote(column.name), self.absent.get(column.name)
+            kept = f"CASE WHEN {absent} THEN t.{name} ELSE s.{name} END"
+            found[name] = kept if absent else f"s.{name}"
+        return found
 
 
 def places_of(arrow: pa.DataType) -> int:

@@ -1,6 +1,6 @@
 """The role itself. Its last part: addresses, new columns, changes to tables, and rows."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from itertools import count
 from typing import Any, ClassVar
@@ -11,7 +11,18 @@ from attrs import evolve
 from levada_sql.database.address import Address
 from levada_sql.database.catalogue import Catalogue
 from levada_sql.database.fields import Values, declaration, native_type
-from levada_sql.database.model import ANY_DECIMAL, ROW, Column, Merge, Name, Refuse, Table, bind
+from levada_sql.database.model import (
+    ANY_DECIMAL,
+    ROW,
+    UNTYPED,
+    Column,
+    Dependent,
+    Merge,
+    Name,
+    Refuse,
+    Table,
+    bind,
+)
 from levada_sql.database.snapshot import Snapshot
 from levada_sql.database.text import text_of
 from levada_toolkit.columns import kind_of, marked
@@ -35,6 +46,7 @@ class Database(Catalogue):
     temporary_tables: ClassVar[bool] = False  # `upsert` and `replace_by` need them.
     widens: ClassVar[bool] = False  # Whether `alter` changes a type exactly, for `evolve`.
     takes_blocks: ClassVar[bool] = False  # Whether it has `send_blocks`. That needs `savepoints`.
+    column_comments: ClassVar[bool] = False  # With COMMENT ON, a column can stay `untyped`.
     insert_verb: ClassVar[str] = "INSERT INTO {table} ({names})"
     drop_stage: ClassVar[str] = "DROP TABLE"
 
@@ -118,11 +130,19 @@ class Database(Catalogue):
         self.define(self.creation(table))
         if not self.atomic_ddl:
             self.undo.append(f"DROP TABLE {table.sql}")
+        self._mark_untyped(table, table.columns)
         return table
 
     def discard(self, name: Name, table: Table) -> None:
         """Undo `create`, and leave the transaction open. The table will be made anew."""
         self.execute(f"DROP TABLE {table.sql}")
+
+    def _mark_untyped(self, table: Table, columns: Sequence[Column]) -> None:
+        marked = {column.name for column in table.columns if column.untyped}
+        for column in columns if self.column_comments else ():
+            if column.untyped or column.name in marked:
+                text = f"'{UNTYPED}'" if column.untyped else "NULL"
+                self.later(f"COMMENT ON COLUMN {table.sql}.{self.quote(column.name)} IS {text}")
 
     def create_state(self, name: Name, table: Table) -> None:
         """`_levada_state`, which other loads may use at once. A failure leaves the transaction."""
@@ -146,6 +166,7 @@ class Database(Catalogue):
     def alter(self, table: Table, added: Sequence[Column], widened: Sequence[Column]) -> None:
         for statement in self.alterations(table, added, widened):
             self.define(statement)
+        self._mark_untyped(table, [*added, *widened])
         for column in () if self.atomic_ddl else added:
             self.undo.append(f"ALTER TABLE {table.sql} DROP COLUMN {self.quote(column.name)}")
 
@@ -163,13 +184,14 @@ class Database(Catalogue):
 
         return list(zip(*map(cells, columns, arrays), strict=True))
 
-    def send(self, table: str, columns: Sequence[Column], encoded: Any) -> None:
-        """Insert rows, in the fastest way there is."""
+    def send(self, table: str, columns: Sequence[Column], encoded: Any) -> int | None:
+        """Insert rows, in the fastest way there is. Returns how many went in, if it is told."""
         insert = self.insert_verb.format(table=table, names=self.names(columns))
         marks = [part for _ in columns for part in (", ", bind(None))][1:]
         statement = self.render([f"{insert} VALUES (", *marks, ")"])[0]
         with self.errors():
             self.connection.cursor().executemany(statement, encoded)
+        return None
 
     def send_all(self, table: str, columns: Sequence[Column], encoded: Iterable[Any]) -> None:
         """Without `savepoints` no part is tried twice, so all of them may go as one stream."""
@@ -180,11 +202,19 @@ class Database(Catalogue):
         """Insert what its snapshot's `encoded` gave for such columns. Returns the rows inserted."""
         raise NotImplementedError
 
+    def advance(self, table: Table, column: Column) -> bool:
+        """Move a column's `numbering` past its values. False if the session may not."""
+        return False
+
+    def dependents(self, name: Name) -> Sequence[Dependent]:
+        """Of a table that `cascades`. Without them, a delete from it is refused."""
+        return ()
+
     # Stages: temporary tables, from which rows are merged by whole sets
 
     def must_stage(self, table: Table) -> bool:
         """Whether even rows that are only added should go through `merge`."""
-        return False
+        return table.indirect or table.policies
 
     def stage_name(self) -> str:
         return f"_levada_stage_{next(_stage_numbers)}"
@@ -210,14 +240,26 @@ class Database(Catalogue):
         return True
 
     def merge(self, merge: Merge, refuse: Refuse) -> int | None:
-        """A way of its own: the rows inserted. None leaves it all to an UPDATE and an INSERT."""
+        """A way of its own, which refuses any row that it does not write: the rows inserted.
+
+        None leaves it all to an UPDATE and an INSERT.
+        """
         return None
+
+    def can_sift(self, table: Table) -> bool:
+        """Whether `sift` is to find the rows that this table refuses. If not, they are bisected."""
+        return False
+
+    def sift(
+        self, statements: Callable[[str], Sequence[str]], rows: range, refuse: Refuse
+    ) -> list[int]:
+        """Run the statements for a condition on a stage `s`: the rows that each has changed."""
+        raise NotImplementedError
 
     def update_from(self, merge: Merge, on: str) -> str:
         """In `on`, the table is `t` and the stage is `s`."""
-        names = (self.quote(column.name) for column in merge.changing)
-        values = ", ".join(f"{name} = s.{name}" for name in names)
-        return f"UPDATE {merge.table.sql} AS t SET {values} FROM {merge.stage} AS s WHERE {on}"
+        values = ", ".join(f"{name} = {value}" for name, value in merge.values(self.quote).items())
+        return f"UPDATE {merge.table.own} AS t SET {values} FROM {merge.stage} AS s WHERE {on}"
 
     def delete_from(self, table: str, condition: str) -> str:
         """In `condition`, the table is `t`."""

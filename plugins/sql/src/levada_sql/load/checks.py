@@ -1,6 +1,6 @@
 """What a column refuses beyond its type. Servers would cut or round some of these silently."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,12 +11,21 @@ from levada_toolkit.forms import native_text
 _SHOWN = 80
 
 
-def misfits(db: Database, columns: Sequence[Column], arrays: Sequence[pa.Array]) -> dict[int, str]:
-    """The first reason for each row that the table cannot take unchanged."""
+def misfits(
+    db: Database,
+    columns: Sequence[Column],
+    arrays: Sequence[pa.Array],
+    absent: Mapping[str, pa.Array] = {},
+) -> dict[int, str]:
+    """The first reason for each row that the table cannot take unchanged.
+
+    `absent` has, by a column's name, the rows whose null is not to be written.
+    """
     reasons: dict[int, str] = {}
     for column, values in zip(columns, arrays, strict=True):
         for wrong, expected in _tests(db, column, values):
-            rows = pc.indices_nonzero(wrong)
+            skipped = absent.get(column.name)
+            rows = pc.indices_nonzero(wrong if skipped is None else pc.and_not(wrong, skipped))
             found = native_text(values.take(rows)).to_pylist() if len(rows) else []
             for row, text in zip(rows.to_pylist(), found, strict=True):
                 reason = f'column "{column.name}": expected {expected}, found {_shown(text)}'

@@ -25,6 +25,9 @@ class LoadOptions(StateKeeper):
     update_fields: list[str] | None = option(
         None, help="The fields that an upsert changes in a row that exists; all of them if unset."
     )
+    absent_fields: Literal["keep", "clear"] = option(
+        "keep", help="Whether a column keeps its value or default if a record lacks the field."
+    )
     by_position: bool = option(
         False, help="Match fields to the columns of an existing table in order, not by name."
     )

@@ -4,16 +4,21 @@ from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from functools import partial
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from attrs import Factory, define, evolve
 
 from levada.contract import Stream
 from levada.errors import JobError, LevadaError, Problem, suggest
 from levada_sql.database import ROW, Column, Database, Name, Table
+from levada_sql.load import bits
+from levada_sql.load.absence import Absence
 from levada_sql.load.checks import misfits
 from levada_toolkit.columns import Column as Data
 from levada_toolkit.columns import kind_of, match_name, meta_of
 from levada_toolkit.fit import Fitted, fit
-from levada_toolkit.forms import SEPARATOR
+from levada_toolkit.forms import SEPARATOR, as_text, flatten
+
+_TEXT = pa.field("", pa.string())
 
 
 @define
@@ -26,14 +31,52 @@ class Plan:
     nulled: list[Column] = Factory(list)  # Written before, and absent from these records.
     missing: list[str] = Factory(list)
     computed: list[str] = Factory(list)
+    absence: Absence = Factory(lambda: Absence({}))
+    spellings: list[Column] = Factory(list)  # Of the stage: keys as their source writes them.
+    _parsed: set[str] = Factory(set)  # The fields whose text becomes a number.
+    _converters: dict[str, Callable[[pa.Array], pa.Array]] = Factory(dict)
 
     @property
     def columns(self) -> list[Column]:
         return [*self.targets.values(), *self.nulled]
 
+    @property
+    def hidden(self) -> list[Column]:
+        """Those that only the stage has."""
+        return [*self.absence.words, *self.spellings]
+
     def arrays(self, batch: pa.RecordBatch) -> list[pa.Array]:
         nulls = [pa.nulls(batch.num_rows, column.arrow or pa.string()) for column in self.nulled]
-        return [batch.column(name) for name in self.targets] + nulls
+        given = {name: batch.column(name) for name in self.targets}
+        converted = {name: convert(given[name]) for name, convert in self._converters.items()}
+        return [*(given | converted).values(), *nulls]
+
+    def allow_absence(
+        self, earlier: Mapping[str, str], matched: Sequence[Column], updates: bool
+    ) -> None:
+        """Let a column keep its value, or its default, for a record that lacks its field."""
+        schema, fields = self.stream.schema, {column: field for field, column in earlier.items()}
+        tops = {name.partition(SEPARATOR)[0].casefold() for name in schema.names}
+        # What no record has can still be cleared by a null in place of its object.
+        within = {fields.get(column.name, column.name): column for column in self.nulled}
+        found = {f: c for f, c in within.items() if f.partition(SEPARATOR)[0].casefold() in tops}
+        found |= {f: c for f, c in self.targets.items() if meta_of(schema.field(f)).sparse}
+        found = {
+            field: column
+            for field, column in found.items()
+            if (updates or column.defaulted) and not (column.key or column in matched)
+        }
+        self.nulled = [column for column in self.nulled if column in found.values()]
+        self.absence = Absence(found)
+        self.stream.derived.update(self.absence.derived())
+
+    def keep_spellings(self, keys: Sequence[Column]) -> None:
+        """`1.1` and `1.10` are two keys to their source, and one to a column of numbers."""
+        for name, column in self.targets.items():
+            if name in self._parsed and column in keys:
+                own = f"_levada_spelling_{len(self.spellings)}"
+                self.spellings.append(self.db.new_column(own, _TEXT, lambda: iter(())))
+                self.stream.derived[own] = partial(_spelling, name)
 
     def field_names(self, names: Sequence[str], option: str) -> list[str]:
         """The fields that an option names, itself or by the column that it goes to."""
@@ -69,13 +112,14 @@ class Plan:
             raise JobError(Problem(counts, ("by_position",)))
         return dict(zip(fields, columns, strict=True))
 
-    def create(self, name: Name, keys: Sequence[str]) -> Table:
-        """Plan a new table, whose primary key is `keys`."""
+    def create(self, name: Name, keys: Sequence[str], compared: Sequence[str]) -> Table:
+        """Plan a new table, whose primary key is `keys`, and whose rows are found by `compared`."""
         names = self._fresh_names(self.stream.schema.names, [])
         for field_name, column_name in names.items():
             field, is_key = self.stream.schema.field(field_name), field_name in keys
-            values = partial(self._values, field_name)
-            column = self.db.new_column(column_name, field, values, len(keys) * is_key, len(names))
+            if meta_of(field).guessed and (is_key or field_name in compared):
+                field = _TEXT.with_name(field_name)  # As a number, 1.10 would be the key 1.1.
+            column = self._new_column(column_name, field, len(keys) * is_key, len(names))
             place = keys.index(field_name) + 1 if is_key else 0
             self.targets[field_name] = evolve(
                 column, nullable=field.nullable and not is_key, key=place
@@ -83,7 +127,11 @@ class Plan:
         self._fit(fresh=names)
         return Table(self.db.qualified(name), self.columns)
 
-    def extend(self, table: Table, earlier: Mapping[str, str], evolves: bool) -> None:
+    def _new_column(self, name: str, field: pa.Field, keys: int, width: int) -> Column:
+        column = self.db.new_column(name, field, partial(self._values, field.name), keys, width)
+        return evolve(column, untyped=meta_of(field).empty)
+
+    def extend(self, table: Table, earlier: Mapping[str, str], changes: str) -> None:
         """Plan a load into a table. `earlier` has the column of each field on earlier runs."""
         by_name = {column.name: column for column in table.columns}
         matched = self._match(list(by_name), earlier)
@@ -96,23 +144,38 @@ class Plan:
         fields = [field for field in self.stream.schema if field.name not in parents]
         new = [field.name for field in fields if field.name not in matched]
         names = self._fresh_names(new, list(by_name))
+        fresh, width = set(names), len(by_name) + len(names)
         for field in fields:
             if field.name in names:
-                values = partial(self._values, field.name)
-                width = len(by_name) + len(names)
-                column = self.db.new_column(names[field.name], field, values, width=width)
-                self.added.append(column)
+                self.added.append(column := self._new_column(names[field.name], field, 0, width))
             elif (column := by_name[matched[field.name]]).generated:
                 self.computed.append(column.name)
                 continue
-            elif evolves and (wider := self._wider(field, column)):
+            elif changes != "fail" and self._gets_first_values(table, column, field):
+                keys = len(table.primary) * bool(column.key)
+                typed = self._new_column(
+                    column.name,
+                    _TEXT.with_name(field.name) if keys and meta_of(field).guessed else field,
+                    keys,
+                    width,
+                )
+                column = evolve(typed, nullable=column.nullable, key=column.key)
+                self.widened.append(column)
+                fresh.add(field.name)
+            elif changes == "evolve" and (wider := self._wider(field, column)):
                 self.widened.append(column := wider)
             self.targets[field.name] = column
         lacking = [c for c in table.columns if c.name not in matched.values() and not c.generated]
         ours = {*earlier.values(), *(name for p in parents for name in _children(p, table))}
         self.missing = [column.name for column in lacking]
         self.nulled = [column for column in lacking if column.name in ours]
-        self._fit(fresh=names)
+        self._fit(fresh)
+
+    def _gets_first_values(self, table: Table, column: Column, field: pa.Field) -> bool:
+        if not column.untyped or meta_of(field).empty:
+            return False
+        filled = f"SELECT 1 FROM {table.sql} WHERE {self.db.quote(column.name)} IS NOT NULL"
+        return self.db.first_row(filled) is None
 
     def _values(self, name: str) -> Iterator[pa.Array]:
         return (batch.column(name) for batch in self.stream.scan([name]))
@@ -166,6 +229,12 @@ class Plan:
             if self.db.is_native(field, column):
                 as_text = meta_of(field).inferred
                 self.targets[name] = column = evolve(column, verbatim=True, as_text=as_text)
+            if convert := bits.converter(field, column):
+                self._converters[name] = convert
+                continue
+            is_text = meta_of(field).guessed or kind_of(field) == "text"
+            if is_text and column.kind in ("integer", "decimal", "float"):
+                self._parsed.add(name)
             wanted = self.db.wanted(field, column)
             # A new column holds its field's values as they are, or else as text.
             if wanted is None or (column.fresh and wanted not in (pa.string(), pa.json_())):
@@ -186,7 +255,11 @@ class Plan:
 
     def _wider(self, field: pa.Field, column: Column) -> Column | None:
         """A type for the column's old values and the new ones, if it needs another."""
-        if self.db.is_native(field, column) or self._holds(field, column):
+        if (
+            self.db.is_native(field, column)
+            or bits.converter(field, column)
+            or self._holds(field, column)
+        ):
             return None
         for step in self.db.wider(column):
             wider = self.db.new_column(column.name, step, lambda: iter(()), bool(column.key))
@@ -194,6 +267,11 @@ class Plan:
                 wider = evolve(wider, nullable=column.nullable, key=column.key)
                 return wider if wider.declared != column.declared else None
         return None
+
+
+def _spelling(name: str, batch: pa.RecordBatch) -> pa.Array:
+    flat = flatten(batch)
+    return pc.utf8_trim_whitespace(as_text(Data(flat.schema.field(name), flat[name])))
 
 
 def _children(parent: str, table: Table) -> list[str]:

@@ -26,7 +26,9 @@ class Session:
         self.loaded: dict[str, str] = {}  # The source table that each target has taken.
         self.last: list[Callable[[], object]] = []  # Run in reverse, just before the commit.
         self.commit_logs: list[LocalCommitLog] = []
-        self.filled: dict[Name, bool] = {}  # Whether the tables that it has loaded have rows.
+        self.filled: dict[
+            Name, bool | None
+        ] = {}  # Whether the tables that it has loaded have rows.
         self._states: dict[Name, State] = {}  # Of the tables that it has taken on.
         self._stated: set[Name] = set()
         self.ending: str | None = None

@@ -1,83 +1,117 @@
-"""Moves rows from a temporary table into the target, by whole sets."""
+"""A temporary table for a load's rows, in which they are compared by whole sets."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import zip_longest
 
-from levada_sql.database import ROW, Column, Database, Merge, Refuse, Refused, Table
-
-
-def apply_or_bisect(
-    db: Database, apply: Callable[[int, int], object], start: int, stop: int, refuse: Refuse
-) -> None:
-    """Apply a range of rows. If some are refused, halve it until they stand alone."""
-    try:
-        with db.attempt():
-            apply(start, stop)
-        return
-    except Refused as error:
-        if stop - start == 1:
-            refuse(start, error.reason)
-            return
-    middle = (start + stop) // 2
-    apply_or_bisect(db, apply, start, middle, refuse)
-    apply_or_bisect(db, apply, middle, stop, refuse)
+from levada_sql.database import ROW, Column, Database, Merge, Refuse, Table
+from levada_sql.load.plan import Plan
 
 
 class Stage:
     """A temporary table whose rows meet the target's on the `matched` columns."""
 
-    def __init__(
-        self, db: Database, table: Table, columns: Sequence[Column], matched: Sequence[Column]
-    ) -> None:
-        self._db, self._table, self._columns, self._matched = db, table, columns, matched
-        self.sql = db.create_stage(columns, matched)
-        self._on = " AND ".join(f"t.{name} = s.{name}" for name in self._quoted())
+    def __init__(self, db: Database, table: Table, plan: Plan, matched: Sequence[Column]) -> None:
+        self._db, self.table, self.plan, self.matched = db, table, plan, matched
+        self._columns = [*plan.columns, *plan.hidden]
+        self.sql = db.create_stage(self._columns, matched)
+        self.on = " AND ".join(map(self._equal, matched))
+        self._keys = ", ".join(self._exact(column, "") for column in matched)
+
+    def _exact(self, column: Column, alias: str) -> str:
+        """Keys that differ stay apart, whatever a collation makes of them."""
+        name = alias + self._db.quote(column.name)
+        return (self._db.snapshot.bytewise or "{}").format(name) if column.folds else name
+
+    def _equal(self, column: Column) -> str:
+        name = self._db.quote(column.name)
+        exactly = f" AND {self._exact(column, 't.')} = {self._exact(column, 's.')}"
+        return f"t.{name} = s.{name}" + exactly * column.folds  # Only the first can use an index.
 
     def _quoted(self) -> list[str]:
-        return [self._db.quote(column.name) for column in self._matched]
+        return [self._db.quote(column.name) for column in self.matched]
 
     def filled(self) -> None:
-        self._db.staged(self.sql, self._matched)
+        self._db.staged(self.sql, self.matched)
 
     def drop(self) -> None:
         self._db.later(f"{self._db.drop_stage} {self.sql}")
 
-    def _ranked(self, last: bool) -> str:
+    def _ranked(self, last: bool, within: str = "1 = 1") -> str:
         """To be followed by a test of each row's place among those with its key."""
-        keys, order = self._db.names(self._matched), f"{ROW} DESC" if last else ROW
+        keys, order = self._keys, f"{ROW} DESC" if last else ROW
         place = f"row_number() OVER (PARTITION BY {keys} ORDER BY {order}) AS _levada_place"
-        return f"(SELECT s.*, {place} FROM {self.sql} AS s) AS r WHERE _levada_place"
+        return f"(SELECT s.*, {place} FROM {self.sql} AS s WHERE {within}) AS r WHERE _levada_place"
 
     def repeats(self) -> list[int]:
         found = self._db.rows(f"SELECT {ROW} FROM {self._ranked(False)} > 1 ORDER BY 1")
         return [int(row) for (row,) in found]
 
-    def keep_one_for_each_key(self, rows: int, last: bool) -> int:
+    def keep_one_for_each_key(self, rows: int, last: bool, refuse: Refuse) -> int:
         """Returns the number of rows left."""
-        db, keys, ranked = self._db, self._db.names(self._matched), self._ranked(last)
+        db, keys = self._db, self._keys
         distinct = f"SELECT count(*) FROM (SELECT 1 AS one FROM {self.sql} GROUP BY {keys}) AS g"
-        if [column.kind for column in self._matched] == ["integer"]:  # Sorts, three times as fast.
+        if [column.kind for column in self.matched] == ["integer"]:  # Sorts, three times as fast.
             distinct = f"SELECT count(DISTINCT {keys}) FROM {self.sql}"
         if (left := int(db.rows(distinct)[0][0])) == rows:
             return left
-        kept, names = db.create_stage(self._columns, self._matched), db.names(self._columns)
-        db.execute(f"INSERT INTO {kept} ({names}, {ROW}) SELECT {names}, {ROW} FROM {ranked} = 1")
-        self.drop()
-        self.sql = kept
-        self.filled()
+        for spelling in self.plan.spellings:
+            self._refuse_respelt(spelling.name, refuse)
+        kept = self._copy(f"{self._ranked(last)} = 1")
+        if last and self.plan.absence.columns:
+            self._move_to(self._copy(f"{self._ranked(last)} > 1"))
+            self._complete(kept)
+        self._move_to(kept)
         return left
+
+    def _copy(self, rows: str) -> str:
+        db, names = self._db, f"{self._db.names(self._columns)}, {ROW}"
+        stage = db.create_stage(self._columns, self.matched)
+        db.execute(f"INSERT INTO {stage} ({names}) SELECT {names} FROM {rows}")
+        db.staged(stage, self.matched)
+        return stage
+
+    def _move_to(self, stage: str) -> None:
+        self.drop()
+        self.sql = stage
+
+    def _refuse_respelt(self, spelling: str, refuse: Refuse) -> None:
+        first = f"first_value({spelling}) OVER (PARTITION BY {self._keys} ORDER BY {ROW})"
+        found = self._db.rows(
+            f"SELECT * FROM (SELECT {ROW}, {spelling} AS own, {first} AS other FROM {self.sql}) "
+            "AS r WHERE own <> other ORDER BY 1"
+        )
+        reason = 'the key "{}" and an earlier record\'s "{}" are one number to the table'
+        refuse({int(row): reason.format(*texts) for row, *texts in found})
+        for start in range(0, len(found), 1000):
+            listed = ", ".join(str(row[0]) for row in found[start : start + 1000])
+            self._db.execute(f"DELETE FROM {self.sql} WHERE {ROW} IN ({listed})")
+
+    def _complete(self, kept: str) -> None:
+        """What a key's last record lacks is taken from the latest of these that has it."""
+        db, absence = self._db, self.plan.absence
+        for column in absence.columns:
+            word, bit = absence.bit(column)
+            latest = f"{self._ranked(True, f'NOT ({absence.condition(column)})')} = 1"
+            given = f"(SELECT {db.names([*self.matched, column])} FROM {latest})"
+            lacking = f"{self.on} AND {absence.condition(column, 't.')}"
+            merge = Merge(Table(kept, ()), given, (), self.matched, [column])
+            cleared = {word.name: f"t.{word.name} - {bit}"}
+            db.execute(db.update_from(merge._replace(also=cleared), lacking))
 
     def in_target(self) -> str:
         """A condition on the stage, as `s`."""
-        table = f"{self._table.sql} AS t"
-        if self._db.can_look_up(self._matched):
-            return f"EXISTS (SELECT 1 FROM {table} WHERE {self._on})"
-        return f"s.{ROW} IN (SELECT s.{ROW} FROM {self.sql} AS s JOIN {table} ON {self._on})"
+        table = f"{self.table.own} AS t"
+        if self._db.can_look_up(self.matched):
+            return f"EXISTS (SELECT 1 FROM {table} WHERE {self.on})"
+        return f"s.{ROW} IN (SELECT s.{ROW} FROM {self.sql} AS s JOIN {table} ON {self.on})"
 
     def in_stage(self, nulls: Sequence[bool] = ()) -> str:
         """A condition on the target, as `t`. `nulls` tells which columns are null on both sides."""
         pairs = list(zip_longest(self._quoted(), nulls))
-        inside = [f"s.{name} IS NULL" if null else f"s.{name} = t.{name}" for name, null in pairs]
+        inside = [
+            f"s.{name} IS NULL" if null else self._equal(column)
+            for column, (name, null) in zip(self.matched, pairs, strict=True)
+        ]
         exists = f"EXISTS (SELECT 1 FROM {self.sql} AS s WHERE {' AND '.join(inside)})"
         return " AND ".join([exists, *(f"t.{name} IS NULL" for name, null in pairs if null)])
 
@@ -89,33 +123,3 @@ class Stage:
         tests = ", ".join(f"{name} IS NULL" for name in self._quoted())
         patterns = self._db.rows(f"SELECT DISTINCT {tests} FROM {self.sql}")
         return [self.in_stage([bool(int(null)) for null in pattern]) for pattern in patterns]
-
-    def merge(self, rows: range, changing: Sequence[Column] | None, refuse: Refuse) -> int:
-        """Returns the number inserted. Unless None, `changing` is set where a key exists."""
-        db, table, inserted, ranged = self._db, self._table.sql, 0, False
-        insert = db.insert_verb.format(table=table, names=db.names(self._columns))
-        insert += f" SELECT {db.names(self._columns, 's.')} FROM {self.sql} AS s WHERE "
-        absent = "" if changing is None else f" AND NOT {self.in_target()}"
-        keys = () if changing is None else self._matched
-        merge = Merge(self._table, self.sql, self._columns, keys, changing or ())
-
-        def apply(start: int, stop: int) -> None:
-            nonlocal inserted
-            within = f"s.{ROW} >= {start} AND s.{ROW} < {stop}" if ranged else "1 = 1"
-            if changing:
-                update = db.update_from(merge, f"{self._on} AND {within}")
-                # MySQL would miss a required column even with no row to insert.
-                if db.execute(update) == db.count(f"{self.sql} AS s WHERE {within}"):
-                    return
-            inserted += db.execute(f"{insert}{within}{absent} ORDER BY s.{ROW}")
-
-        if (count := db.merge(merge, refuse)) is not None:
-            return count
-        try:
-            with db.attempt():
-                apply(rows.start, rows.stop)
-        except Refused:
-            ranged = True
-            db.before_ranges(self.sql)
-            apply_or_bisect(db, apply, rows.start, rows.stop, refuse)
-        return inserted

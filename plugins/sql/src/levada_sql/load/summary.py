@@ -33,6 +33,11 @@ def summarise(step: Step, name: Name, plan: Plan, counts: Counter[str], first_wi
         note(f"{name}: {counts['collapsed']:,} left out, as the table already had the key.")
     elif counts["collapsed"]:
         note(f"{name}: {counts['collapsed']:,} duplicates collapsed; the last one won.")
+    if counts["dropped"]:
+        step.context.warn(
+            f"{name}: a trigger or a rule dropped {counts['dropped']:,} rows, or sent them "
+            "elsewhere. They count as filtered."
+        )
     for change, names in changes.items():
         if names:
             note(f"{name}: columns {change}: {', '.join(names)}.")

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import partial
 from itertools import groupby
 
 from attrs import evolve
@@ -9,6 +10,8 @@ from attrs import evolve
 from levada.contract import Stream
 from levada.errors import JobError, LevadaError, Problem
 from levada_sql.database import Column, Name, Refused, Table
+from levada_sql.load import deleting
+from levada_sql.load.merger import Merged, Merger
 from levada_sql.load.options import LoadOptions
 from levada_sql.load.plan import Plan
 from levada_sql.load.session import Step
@@ -46,10 +49,10 @@ class Load:
             # One who may only insert cannot look.
             self.filled = True
             with self.step.optional():
-                self.filled = db.has_rows(existing.sql)
+                self.filled = db.has_rows(existing.own)
                 if not (self.filled or self.context.dry_run):  # A first load may be under way.
                     db.claim(self.name)
-                    self.filled = db.has_rows(existing.sql)
+                    self.filled = db.has_rows(existing.own)
             if self.filled and not self.resumed:
                 options.refuse_rows(self.context, self.name)
         if not self.context.dry_run:
@@ -60,13 +63,20 @@ class Load:
                 self._extend(existing)
             else:
                 self._create()
+            self._plan_stage()
             self._transfer()
+            if not self.context.dry_run:
+                self.session.last.append(self._advance)  # Late, as no rollback undoes it.
         elif sum(batch.num_rows for batch in self.stream):
             raise LevadaError("the records have no fields, so there is nothing to write.")
         elif existing and options.mode == "replace" and not options.replace_by:
             self.table = existing
             self._delete("")
-        if options.mode == "replace" and not self.counts["written"] and not options.allow_empty:
+        # The rows that a trigger passes on to a table's heirs are the table's too.
+        arrived = self.counts["written"] + self.counts["dropped"] * bool(
+            existing and existing.heirs
+        )
+        if options.mode == "replace" and not arrived and not options.allow_empty:
             self._refuse_empty()
         summarise(self.step, self.name, self.plan, self.counts, self._ignores)
 
@@ -86,6 +96,7 @@ class Load:
         table = self.db.describe(self.name)
         names = [column.name for column in table.columns] if table else []
         known = table and all(match_name(field, names) for field in self.stream.schema.names)
+        known = known and table and not any(column.untyped for column in table.columns)
         if self.context.dry_run or (
             known and self.adds and self.options.schema_changes != "evolve"
         ):
@@ -109,9 +120,11 @@ class Load:
     def _create(self) -> None:
         if not self.options.create_table:
             raise LevadaError(f"there is no table {self.name}, and `create_table` is false.")
-        self.table = self.plan.create(self.name, self._keys())
+        compared = self.plan.field_names(self.options.replace_by, "replace_by")
+        self.table = self.plan.create(self.name, self._keys(), compared)
         if self.options.mode == "upsert":
             self.matched = self.table.primary
+            self._changing()  # A wrong name in `update_fields` would show only on the next run.
         if self.context.dry_run:
             self.context.note(f"Would run: {self.db.creation(self.table)}")
         else:
@@ -123,7 +136,7 @@ class Load:
             self.earlier = State(self.db, self.name).get(self._columns_key) or {}
         if options.by_position:
             self.earlier = plan.by_position(table)
-        plan.extend(table, self.earlier, options.schema_changes == "evolve")
+        plan.extend(table, self.earlier, options.schema_changes)
         if options.mode != "upsert":  # A new row is better off with a default than refused.
             plan.nulled = [column for column in plan.nulled if column.nullable]
         if plan.added and options.schema_changes == "fail":
@@ -178,7 +191,9 @@ class Load:
     def _changing(self) -> list[Column]:
         columns = self.plan.columns
         if (named := self.options.update_fields) is not None:
-            columns = self._columns_for(self.plan.field_names(named, "update_fields"))
+            given = [name for name in named if not match_name(name, self.plan.missing)]
+            columns = self._columns_for(self.plan.field_names(given, "update_fields"))
+            columns += [column for column in self.plan.nulled if match_name(column.name, named)]
         return [column for column in columns if column not in self.matched]
 
     def _alter(self) -> None:
@@ -189,12 +204,20 @@ class Load:
             self.db.alter(self.table, self.plan.added, self.plan.widened)
         self.altering = False
 
+    def _plan_stage(self) -> None:
+        upsert, keeps = self.options.mode == "upsert", self.options.absent_fields == "keep"
+        # A replace leaves nothing of a row that it swaps.
+        if keeps and self.db.temporary_tables and (upsert or not self._keyed):
+            self.plan.allow_absence(self.earlier, self.matched, updates=upsert)
+        if upsert:
+            self.plan.keep_spellings(self.matched)
+
     @property
     def _needs_stage(self) -> bool:
         # A row may point to a later one; and where ALTER commits, it waits for the last row.
         late = self.name.table in self.table.parents or (self.altering and not self.db.atomic_ddl)
         return self.db.temporary_tables and bool(
-            self.matched or late or self.db.must_stage(self.table)
+            self.matched or late or self.plan.hidden or self.db.must_stage(self.table)
         )
 
     def _keep_rows(self) -> None:
@@ -212,7 +235,7 @@ class Load:
             evolve(column, nullable=False) if self._keyed and column in self.matched else column
             for column in self.plan.columns
         ]
-        transfer = Transfer(self.db, self.stream, self.plan, checked, staged)
+        transfer = Transfer(self.db, self.stream, self.plan, checked, staged, self.table)
         if not staged:
             self._alter()
             if self.options.mode == "replace" and not self.options.replace_by:
@@ -221,6 +244,7 @@ class Load:
         for _, part in groupby(pieces, lambda piece: every and piece.rows.start // every):
             if self.counts["rows"] and not self.context.dry_run:
                 self._remember()
+                self._advance()
                 self.session.checkpoint()
                 self.db = self.session.db  # Begins the next transaction.
                 self.table = evolve(self.table, sql=self.db.qualified(self.name))
@@ -230,74 +254,106 @@ class Load:
         if not self.context.dry_run:
             self._remember()
 
+    def _advance(self) -> None:
+        """So that the next row without an id does not get one that this load has used."""
+        for column in self.plan.targets.values() if self.counts["written"] else ():
+            numbering = column.numbering if column.kind in ("integer", "decimal") else None
+            if numbering and not self.db.advance(self.table, column):
+                self.context.warn(
+                    f"The sequence {numbering.sql} could not be moved past the ids in {self.name}, "
+                    "so the next insert may fail. Have its owner restart it."
+                )
+
     def _part(self, transfer: Transfer, pieces: Iterable[Piece], staged: bool) -> None:
         """The rows of one transaction."""
-        stage = Stage(self.db, self.table, self.plan.columns, self.matched) if staged else None
+        stage = Stage(self.db, self.table, self.plan, self.matched) if staged else None
         direct = None if self.context.dry_run else self.table.sql
-        rejected, collapsed = transfer.rejected, 0
+        rejected, dropped, collapsed = transfer.rejected, transfer.dropped, 0
         self.db.changed |= not staged
         rows = transfer.send(pieces, stage.sql if stage else direct)
-        inserted = kept = len(rows) - (transfer.rejected - rejected)
+
+        def accepted() -> int:
+            return len(rows) - (transfer.rejected - rejected)
+
+        inserted, updated = accepted() - (transfer.dropped - dropped), 0
         if stage:
             stage.filled()
-            if self.options.mode == "upsert":
-                collapsed = kept - stage.keep_one_for_each_key(kept, last=not self._ignores)
-            elif self._keyed:
-                for row in stage.repeats():
-                    transfer.refuse(row, "an earlier record has the same primary key")
-                stage.keep_one_for_each_key(kept, last=False)
-            inserted = self._merge(stage, rows, transfer)
-        accepted = len(rows) - (transfer.rejected - rejected)
-        collapsed = accepted - inserted if self._ignores else collapsed
-        written = accepted - collapsed
-        self.counts.update(rows=len(rows), written=written, inserted=inserted, collapsed=collapsed)
+            if self._keyed:
+                size, upsert = accepted(), self.options.mode == "upsert"
+                if not upsert:
+                    reason = "an earlier record has the same primary key"
+                    transfer.refuse(dict.fromkeys(stage.repeats(), reason))
+                left = stage.keep_one_for_each_key(
+                    size, upsert and not self._ignores, transfer.refuse
+                )
+                collapsed = accepted() - left
+            inserted, updated = self._merge(stage, rows, accepted() - collapsed, transfer)
+        if self._ignores:
+            collapsed, updated = collapsed + updated, 0
+        written = min(inserted + updated, accepted() - collapsed)  # A rule may count other rows.
+        dropped = accepted() - collapsed - written
+        if dropped and self.table.only and self.options.mode == "replace":
+            raise LevadaError(
+                f"a trigger on {self.name} dropped {dropped:,} rows, or sent them to its child "
+                "tables, whose rows a replace leaves. Use append, with a DELETE in `before_sql`."
+            )
+        self.counts.update(rows=len(rows), written=written, inserted=min(inserted, written))
+        self.counts.update(collapsed=collapsed, dropped=dropped)
         self.step.written += written
-        self.step.collapsed += collapsed
-        self.session.filled[self.name] = self.filled or bool(self.counts["written"])
+        self.step.collapsed += collapsed + dropped
+        has_rows = self.filled or bool(self.counts["written"])
+        self.session.filled[self.name] = None if self.counts["dropped"] else has_rows
         if self.options.commit_every:
             self.stream.log.settle(rows, arrived=True)
 
-    def _merge(self, stage: Stage, rows: range, transfer: Transfer) -> int:
-        """Returns the number of rows inserted."""
+    def _merge(self, stage: Stage, rows: range, size: int, transfer: Transfer) -> Merged:
+        """The stage has `size` of these rows."""
         updates = self._keyed and (self.filled or bool(self.counts["rows"]))
         new_keys = {c.name for c in self.plan.added} & {c.name for c in self.matched}
         self._alter()
         self.session.resume_scripts()
-        deleted = True
+        deleted, swapped = True, list[str]()
         if self.options.mode == "replace" and not (self.context.dry_run and new_keys):
             if self._keyed:
                 deleted = self._delete(f"NOT {stage.in_stage()}", may_wait=True)
             else:
-                for condition in stage.partitions() if self.matched else [""]:
+                for condition in (swapped := stage.partitions() if self.matched else [""]):
                     self._delete(condition)
         if self.context.dry_run:
             absent = f" WHERE NOT {stage.in_target()}" if updates and self.filled else ""
-            return self.db.count(f"{stage.sql} AS s{absent}")
+            new = self.db.count(f"{stage.sql} AS s{absent}")
+            return Merged(new, size - new)
         self.db.changed = True
         changing = self._changing() if updates else None
-        inserted = stage.merge(rows, changing, transfer.refuse) if rows else 0
+        merger = Merger(self.db, stage, changing, transfer.refuse)
+        merged = merger.run(rows, size) if size else Merged(0, 0)
+        if swapped:
+            deleting.require_visible(self.db, self.name, self.table, swapped, merged.inserted)
         if deleted:
             stage.drop()
-        return inserted
+        return merged
 
     def _delete(self, condition: str, may_wait: bool = False) -> bool:
         """False if it is left for the end, when the rows that point to these may have gone."""
-        db, table = self.db, self.table.sql
+        db, table = self.db, self.table.own
         if not self.filled:
             return True
+        if self.table.cascades:
+            for message in deleting.cascades(db, self.name, self.table, condition):
+                self.context.warn(message)
         if self.context.dry_run:
             self.counts["deleted"] += db.count(f"{table} AS t WHERE {condition or '1 = 1'}")
             return True
-        statement = db.delete_from(table, condition) if condition else f"DELETE FROM {table}"
+        delete = partial(deleting.delete, db, self.name, self.table, condition)
         db.changed = True
         try:
             with db.attempt():
-                self.counts["deleted"] += db.execute(statement)
+                self.counts["deleted"] += delete()
         except Refused:
             if not may_wait:
                 raise
             self.counts["deleted"] += db.count(f"{table} AS t WHERE {condition}")
-            self.session.last.append(lambda: db.execute(statement))
+            self.session.last.append(delete)
             return False
         return True
 

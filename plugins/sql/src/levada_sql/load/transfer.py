@@ -1,20 +1,23 @@
 """Takes the records of a stream to a table in bulk, and rejects those that it refuses."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from attrs import evolve
 
 from levada.contract import Stream
-from levada_sql.database import ROW, Column, Database
+from levada_sql.database import ROW, Column, Database, Refused, Table
 from levada_sql.load.checks import misfits
+from levada_sql.load.merger import Merger, apply_or_bisect
 from levada_sql.load.plan import Plan
-from levada_sql.load.stage import apply_or_bisect
+from levada_sql.load.stage import Stage
 from levada_toolkit.direct import Restart
 from levada_toolkit.threads import ordered_map
 
 _ROW_COLUMN = Column(ROW, "bigint", "bigint", "integer", pa.int64())
+_FEW = 4  # Rows, among which bisecting is as quick as sifting.
 
 
 class Piece(NamedTuple):
@@ -29,13 +32,20 @@ class Piece(NamedTuple):
 
 class Transfer:
     def __init__(
-        self, db: Database, stream: Stream, plan: Plan, checked: Sequence[Column], staged: bool
+        self,
+        db: Database,
+        stream: Stream,
+        plan: Plan,
+        checked: Sequence[Column],
+        staged: bool,
+        table: Table,
     ) -> None:
         """`checked` are the plan's columns, with any stricter rules of this load."""
         self._db, self._stream, self._plan, self._checked = db, stream, plan, checked
-        self._staged = staged
-        self._columns = [*plan.columns, _ROW_COLUMN] if staged else plan.columns
+        self._staged, self._table = staged, table
+        self._columns = [*plan.columns, *plan.hidden, _ROW_COLUMN] if staged else plan.columns
         self.rejected = 0
+        self.dropped = 0  # Rows that the table took without an error, and does not have.
 
     def pieces(self, size: int | None, every: int | None) -> Iterator[Piece]:
         """At most `size` rows at once, and none across a multiple of `every`."""
@@ -56,7 +66,8 @@ class Transfer:
     def _prepare(self, first: int, batch: pa.RecordBatch) -> Piece:
         rows = range(first, first + batch.num_rows)
         arrays, numbers = self._plan.arrays(batch), pa.arange(rows.start, rows.stop)
-        wrong = misfits(self._db, self._checked, arrays)
+        wrong = misfits(self._db, self._checked, arrays, dict(self._plan.absence.required(batch)))
+        arrays += [batch.column(column.name) for column in self._plan.hidden]
         reasons = {first + row: wrong[row] for row in sorted(wrong)}
         if reasons:
             kept = pc.invert(pc.is_in(numbers, pa.array(list(reasons))))
@@ -66,9 +77,10 @@ class Transfer:
         encoded = self._db.encode(self._columns, arrays) if len(numbers) else None
         return Piece(rows, reasons, numbers, arrays, encoded)
 
-    def refuse(self, row: int, reason: str) -> None:
-        self.rejected += 1
-        self._stream.reject({row: reason})
+    def refuse(self, reasons: Mapping[int, str]) -> None:
+        if reasons:
+            self.rejected += len(reasons)
+            self._stream.reject(reasons)
 
     def send(self, pieces: Iterable[Piece], table: str | None) -> range:
         """Returns the rows that it took. With no table, only their misfits are rejected."""
@@ -78,9 +90,7 @@ class Transfer:
             nonlocal rows
             for piece in pieces:
                 rows = range(rows.start if rows else piece.rows.start, piece.rows.stop)
-                if piece.misfits:
-                    self.rejected += len(piece.misfits)
-                    self._stream.reject(piece.misfits)
+                self.refuse(piece.misfits)
                 if len(piece.numbers):
                     yield piece
 
@@ -103,14 +113,34 @@ class Transfer:
         return rows
 
     def _send(self, piece: Piece, table: str) -> None:
-        size = len(piece.numbers)
+        db, size = self._db, len(piece.numbers)
+        try:
+            with db.attempt():
+                self._count(size, db.send(table, self._columns, piece.encoded))
+            return
+        except Refused:
+            if self._staged or size <= _FEW or not db.can_sift(self._table):
+                self._bisect(table, self._columns, piece.arrays, piece.numbers)
+                return
+        stage, before = Stage(db, evolve(self._table, sql=table), self._plan, ()), self.rejected
+        columns, arrays = [*self._columns, _ROW_COLUMN], [*piece.arrays, piece.numbers]
+        self._bisect(stage.sql, columns, arrays, piece.numbers)
+        stage.filled()
+        inserted = Merger(db, stage, None, self.refuse).sift(piece.rows).inserted
+        self._count(size - (self.rejected - before), inserted)
+        stage.drop()
 
+    def _count(self, sent: int, confirmed: int | None) -> None:
+        self.dropped += 0 if confirmed is None else max(sent - confirmed, 0)
+
+    def _bisect(
+        self, table: str, columns: Sequence[Column], arrays: Sequence[pa.Array], numbers: pa.Array
+    ) -> None:
         def apply(start: int, stop: int) -> None:
-            encoded = piece.encoded
-            if stop - start < size:
-                encoded = self._db.encode(self._columns, [a[start:stop] for a in piece.arrays])
-            self._db.send(table, self._columns, encoded)
+            encoded = self._db.encode(columns, [values[start:stop] for values in arrays])
+            self._count(stop - start, self._db.send(table, columns, encoded))
 
-        apply_or_bisect(
-            self._db, apply, 0, size, lambda i, why: self.refuse(piece.numbers[i].as_py(), why)
-        )
+        def refuse(reasons: Mapping[int, str]) -> None:
+            self.refuse({numbers[place].as_py(): reason for place, reason in reasons.items()})
+
+        apply_or_bisect(self._db, apply, 0, len(numbers), refuse)

@@ -45,6 +45,13 @@ MAX_COLUMNS = 16_384
 """The most columns that a table may have."""
 MAX_CELLS = 4_000_000
 """The most cells in a batch of sparse records, whose absent values take room as columns."""
+# The kinds that JSON text does not show by itself, so that the field has to name them.
+UNLIKE_JSON: dict[Kind, pa.DataType] = {
+    "text": pa.string(),
+    "float": pa.float64(),
+    "time": pa.time64("us"),
+    "binary": pa.binary(),
+}
 _KEY = b"levada"
 
 
@@ -72,6 +79,8 @@ class Meta(msgspec.Struct, frozen=True, omit_defaults=True):
     inferred: bool = False  # The type only describes these values; later loads may need more.
     empty: bool = False  # Every value is null, so the type is a placeholder.
     digits: int = 0  # The precision that an inferred decimal really needs.
+    sparse: bool = False  # Arrow's null is a key that the record lacks, and some records do.
+    guessed: bool = False  # Nothing but the look of its text cells says that they are decimals.
 
 
 class Column(NamedTuple):

@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from levada.shape import Kind
 from levada_toolkit import dates
-from levada_toolkit.columns import Meta, Profile, numbers
+from levada_toolkit.columns import UNLIKE_JSON, Meta, Profile, numbers
 from levada_toolkit.json.text import unquote, without_nulls
 from levada_toolkit.strings import first_bytes, only, shapes
 
@@ -155,6 +155,8 @@ def verdict_of(meta: Meta) -> Verdict:
     profile = meta.profile or TEXT
     if meta.kind == "json" or (profile.kinds and profile.kinds <= {"object", "array"}):
         return Verdict("json")
+    if meta.form == "json" and meta.kind in UNLIKE_JSON:
+        return Verdict(meta.kind, UNLIKE_JSON[meta.kind], "none")
     if profile.kinds == {"boolean"}:
         return Verdict("boolean", pa.bool_())
     if profile.kinds == {"number"}:

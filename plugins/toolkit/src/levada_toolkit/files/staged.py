@@ -25,6 +25,7 @@ class Counted:
         self._stream, self.read, self._rejected = stream, 0, set[int]()
         self.table, self.schema, self.keys = stream.table, stream.schema, stream.keys
         self.several, self.rows, self.log = stream.several, stream.rows, stream.log
+        self.derived = stream.derived
 
     @property
     def kept(self) -> int:

@@ -15,7 +15,17 @@ import pyarrow.compute as pc
 
 from levada.contract import Batch, Reject
 from levada.errors import LevadaError
-from levada_toolkit.columns import MAX_CELLS, MAX_COLUMNS, Column, batch_of, json_field
+from levada_toolkit.columns import (
+    MAX_CELLS,
+    MAX_COLUMNS,
+    UNLIKE_JSON,
+    Column,
+    batch_of,
+    json_field,
+    kind_of_type,
+    marked,
+)
+from levada_toolkit.columns.native import native_json
 from levada_toolkit.json.faults import (
     duplicate_key_message,
     is_all_there,
@@ -24,7 +34,7 @@ from levada_toolkit.json.faults import (
     why_no_object,
 )
 from levada_toolkit.json.text import from_pieces, from_values, plain
-from levada_toolkit.strings import content
+from levada_toolkit.strings import content, only
 
 _ABSENT = msgspec.Raw(b"")
 _OPEN = {b"levada.open": b""}
@@ -236,11 +246,14 @@ def python_batch(records: Sequence[Mapping[str, Any]]) -> pa.RecordBatch:
     full = sum(map(len, records)) == len(keys) * len(records)
     for key in keys:
         field, values = python_column(str(key), [record.get(key) for record in records])
-        if (
-            field.metadata
-            and not full
-            and not all(present := [key in record for record in records])
-        ):
-            values = values.take(pa.array([i if has else None for i, has in enumerate(present)]))
+        if not full and not all(present := [key in record for record in records]):
+            if field.metadata:
+                values = only(pa.array(present), values)
+            elif values.null_count == present.count(False):
+                field = marked(field, sparse=True)
+            else:
+                kind = kind_of_type(field.type)
+                field = json_field(field.name, kind=kind if kind in UNLIKE_JSON else None)
+                values = only(pa.array(present), native_json(values).fill_null("null"))
         columns.append(Column(field, values))
     return _open_batch(columns, len(records))

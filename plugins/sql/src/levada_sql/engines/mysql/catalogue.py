@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from attrs import evolve
 
 from levada.errors import LevadaError
-from levada_sql.database import Database, Name, Statement, Table, bind
+from levada_sql.database import UNTYPED, Database, Dependent, Name, Statement, Table, bind
 from levada_sql.engines.mysql import types
 
 
@@ -34,7 +34,8 @@ class _Listing(NamedTuple):
 
 _LISTINGS = {
     "columns": _Listing(
-        "column_name, column_type, collation_name, is_nullable, extra, column_comment",
+        "column_name, column_type, collation_name, is_nullable, extra, column_comment, "
+        "column_default",
         "columns",
         "ORDER BY ordinal_position",
     ),
@@ -59,6 +60,24 @@ _FOR_WRITING = {
     ),
     "triggers": _Listing("1", "triggers", "", "event_object_schema", "event_object_table"),
 }
+# MySQL's own stand-in for a missing primary key. It means nothing outside its table.
+_INVENTED_KEY = ("my_row_id", {"auto_increment", "invisible"})
+
+
+def dependents(db: Database, name: Name) -> list[Dependent]:
+    links: dict[tuple[str, ...], list[tuple[str, str]]] = {}
+    for *link, column, target in db.rows(
+        "SELECT table_name, constraint_schema, constraint_name, delete_rule, column_name, "
+        "referenced_column_name FROM information_schema.referential_constraints "
+        "JOIN information_schema.key_column_usage "
+        "USING (constraint_schema, constraint_name, table_name, referenced_table_name)",
+        *db.about(name, "referenced_table_schema", "referenced_table_name"),
+        " AND delete_rule NOT IN ('NO ACTION', 'RESTRICT') ORDER BY 2, 1",
+    ):
+        links.setdefault(tuple(link), []).append((column, target))
+    return [
+        Dependent(Name(*link[:2]), pairs, "CASCADE" in link[3:]) for link, pairs in links.items()
+    ]
 
 
 def describe_all(db: Database, names: Sequence[Name], is_mariadb: bool) -> dict[Name, Table]:
@@ -90,7 +109,9 @@ def _table(db: Database, name: Name, facts: Mapping[str, list[Any]]) -> Table:
     for index, part in facts["uniques"]:
         indexes.setdefault(index, []).append(part)
     primary, columns = indexes.get("PRIMARY", []), []
-    for column, declared, collation, nullable, extra, comment in facts["columns"]:
+    for column, declared, collation, nullable, extra, comment, default in facts["columns"]:
+        if (column, set(extra.lower().replace(",", " ").split())) == _INVENTED_KEY:
+            continue
         if (f"json_valid({db.quote(column)})",) in facts["checks"]:  # All that MariaDB's JSON is.
             declared = "json"
         elif comment == types.UTC and declared.startswith("datetime"):
@@ -100,6 +121,8 @@ def _table(db: Database, name: Name, facts: Mapping[str, list[Any]]) -> Table:
                 types.column_of(column, declared, collation),
                 nullable=nullable == "YES",
                 generated=" GENERATED" in extra,
+                defaulted=default not in (None, "NULL") or "auto_increment" in extra,
+                untyped=comment == UNTYPED,
                 key=primary.index(column) + 1 if column in primary else 0,
             )
         )
@@ -112,5 +135,6 @@ def _table(db: Database, name: Name, facts: Mapping[str, list[Any]]) -> Table:
         referenced=bool(actions),
         cascades=bool(actions - {"NO ACTION", "RESTRICT"}),
         triggers=bool(facts["triggers"]) or not facts["storage"],  # A view writes elsewhere.
+        indirect=not facts["storage"],
         size=sum(int(size or 0) for *_, size in facts["storage"]),
     )

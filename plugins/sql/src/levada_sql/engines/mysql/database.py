@@ -20,11 +20,13 @@ from levada.errors import LevadaError
 from levada.hooks import hookimpl
 from levada_sql.database import (
     ROW,
+    UNTYPED,
     Address,
     Answer,
     Column,
     Database,
     DatabaseError,
+    Dependent,
     Merge,
     Name,
     Refused,
@@ -43,6 +45,15 @@ from levada_toolkit.values import Sql
 
 _LONGEST_NAME = 64
 _SQL_MODE = "STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION"
+# A server's own values of these could cut a result, hide a warning or pass over a constraint.
+_SETTINGS = (
+    "time_zone = '+00:00'",
+    f"sql_select_limit = {2**64 - 1}, group_concat_max_len = {2**30}, sql_big_selects = 1",
+    "sql_auto_is_null = 0, sql_safe_updates = 0, sql_notes = 1, completion_type = 0",
+    "foreign_key_checks = 1, unique_checks = 1",
+)
+# A reader keeps the other modes, for which its `query` may be written.
+_READING_MODE = "trim(BOTH ',' FROM replace(@@sql_mode, 'PAD_CHAR_TO_FULL_LENGTH', ''))"
 
 
 class MySql(Database):
@@ -71,13 +82,13 @@ class MySql(Database):
         self._collation = "utf8mb4_nopad_bin" if self.is_mariadb else "utf8mb4_0900_bin"
         wait, seconds = math.ceil(self.lock_seconds), self.timeout_seconds
         settings = [
-            "time_zone = '+00:00'",
+            *_SETTINGS,
             f"lock_wait_timeout = {wait}, innodb_lock_wait_timeout = {wait}",
             f"net_write_timeout = {min(math.ceil(seconds), 31_536_000)}",
-            f"max_statement_time = {seconds}"
+            f"max_statement_time = {seconds}, check_constraint_checks = 1, max_error_count = 64"
             if self.is_mariadb
             else f"max_execution_time = {math.ceil(seconds * 1000)}",
-            *([f"sql_mode = '{_SQL_MODE}'"] if self.writes else []),
+            f"sql_mode = '{_SQL_MODE}'" if self.writes else f"sql_mode = {_READING_MODE}",
         ]
         self.execute(f"SET SESSION {', '.join(settings)}")
         return self.connection
@@ -186,6 +197,9 @@ class MySql(Database):
     def describe(self, name: Name) -> Table | None:
         return self.describe_all([name]).get(name)
 
+    def dependents(self, name: Name) -> Sequence[Dependent]:
+        return catalogue.dependents(self, self._hidden.get(name, name))
+
     def new_column(
         self, name: str, field: pa.Field, values: Values, keys: int = 0, width: int = 0
     ) -> Column:
@@ -221,6 +235,8 @@ class MySql(Database):
                 pc.less(pc.year(values.view(pa.timestamp(values.type.unit))), 1),
                 "a year from 1 on",
             )
+        elif column.base == "json" and not self.is_mariadb:  # MariaDB keeps the text.
+            yield loading.changed_as_json(values), "JSON whose numbers a double holds exactly"
         elif column.base == "char":
             yield pc.ends_with(values, " "), "text without a final space, which CHAR drops"
         elif column.base == "set":  # The server would read 3 as bits, and A as a.
@@ -238,7 +254,8 @@ class MySql(Database):
 
     def definition(self, column: Column) -> str:
         collation = f" COLLATE {column.collation}" if column.collation else ""
-        return super().definition(evolve(column, declared=column.declared + collation))
+        comment = f" COMMENT '{UNTYPED}'" if column.untyped else ""
+        return super().definition(evolve(column, declared=column.declared + collation)) + comment
 
     def creation(self, table: Table) -> str:
         return f"{super().creation(table)} ENGINE = InnoDB DEFAULT CHARSET = utf8mb4"
@@ -264,10 +281,11 @@ class MySql(Database):
         lines = self.rows(f"SHOW CREATE TABLE {table.sql}")[0][1].split("\n") if widened else []
         for column in widened:  # MODIFY drops whatever it does not repeat, such as a default.
             name = self.quote(column.name)
-            was = next(old for old in table.columns if old.name == column.name).declared
+            was = next(old for old in table.columns if old.name == column.name)
             old = next(line.strip(" ,") for line in lines if line.startswith(f"  {name} "))
-            rest = old[len(f"{name} {was.removesuffix(types.INSTANT)}") :]
-            yield f"MODIFY {name} {column.declared}{rest}", f"MODIFY {old}"
+            rest = old[len(f"{name} {was.declared.removesuffix(types.INSTANT)}") :]
+            new = self.definition(column) if was.untyped else f"{name} {column.declared}{rest}"
+            yield f"MODIFY {new}", f"MODIFY {old}"
 
     def alterations(
         self, table: Table, added: Sequence[Column], widened: Sequence[Column]
@@ -288,7 +306,7 @@ class MySql(Database):
         texts = list(map(loading.text, columns, arrays))
         return texts, tab_separated(texts) if self._may_load else None
 
-    def send(self, table: str, columns: Sequence[Column], encoded: Any) -> None:
+    def send(self, table: str, columns: Sequence[Column], encoded: Any) -> int:
         texts, lines = encoded
         if self._may_load:
             self.flush()
@@ -302,16 +320,19 @@ class MySql(Database):
             else:
                 if count != len(texts[0]):
                     raise Refused(self.address, "the server passed over the row")
-                return
-        for rows in loading.value_lists(columns, texts):
-            self._strictly(f"INSERT INTO {table} ({self.names(columns)}) VALUES {rows}")
+                return count
+        insert = f"INSERT INTO {table} ({self.names(columns)}) VALUES "
+        return sum(self._strictly(insert + rows) for rows in loading.value_lists(columns, texts))
 
     def _strictly(self, statement: str) -> int:
         """LOAD DATA LOCAL only warns when it cuts a value or skips a row."""
         cursor = self.cursor(statement)
-        for _, code, message in self.rows("SHOW WARNINGS") if cursor.warning_count else ():
+        shown = self.rows("SHOW WARNINGS") if cursor.warning_count else []
+        for _, code, message in shown:
             if int(code) != errors.ONLY_ABOUT_THE_LOG:
                 raise Refused(self.address, errors.without_row(message))
+        if len(shown) < cursor.warning_count:  # In MySQL, only an administrator can see more.
+            raise Refused(self.address, "the server warned of it, and `max_error_count` hides why")
         return int(cursor.rowcount)
 
     def create_stage(self, columns: Sequence[Column], matched: Sequence[Column]) -> str:
@@ -333,10 +354,8 @@ class MySql(Database):
         return not self.is_mariadb or all(c.key for c in keys) or not types.is_long_key(keys)
 
     def update_from(self, merge: Merge, on: str) -> str:
-        table, stage, _, keys, changing = merge
-        values = ", ".join(
-            f"t.{name} = s.{name}" for name in (self.quote(c.name) for c in changing)
-        )
+        table, stage, _, keys, *_ = merge
+        values = ", ".join(f"t.{name} = {new}" for name, new in merge.values(self.quote).items())
         # A table that was just filled still counts as empty, and would be scanned for each row.
         joined = f"JOIN {table.sql} AS t"
         if table.primary and {c.name for c in table.primary} <= {c.name for c in keys}:

@@ -44,7 +44,6 @@ _TYPES = {
     FIELD_TYPE.TIMESTAMP: "timestamp(6)",
     FIELD_TYPE.JSON: "json",
     FIELD_TYPE.NULL: "longtext",
-    FIELD_TYPE.BIT: "bit(64)",
 }
 
 
@@ -119,6 +118,8 @@ def _ordered(selection: Selection) -> Selection:
 
 def _declared(field: ResultColumn) -> str:
     unsigned = field.unsigned
+    if field.type_code == FIELD_TYPE.BIT:
+        return f"bit({field.length})"
     if field.type_code in (FIELD_TYPE.DECIMAL, FIELD_TYPE.NEWDECIMAL):
         precision = field.length - (field.scale > 0) - (not unsigned)
         return f"decimal({min(max(precision, field.scale, 1), 65)},{field.scale})"

@@ -25,6 +25,7 @@ SCHEME = "mysql"
 UTC = "UTC"
 INSTANT = f" COMMENT '{UTC}'"
 BOOLEAN = "tinyint(1)"
+_EXACT_COLLATIONS = ("_nopad_bin", "_0900_bin")
 _KEY_BYTES = 3072
 _INDEXED_CHARACTERS = 700  # For all the columns of an index.
 _MOST_DIGITS, _MOST_PLACES = 65, 30
@@ -83,7 +84,9 @@ def column_of(name: str, declared: str, collation: str | None = None) -> Column:
     if kind in ("time", "timestamp"):
         limits = {"places": first}
     textual = re.fullmatch(r"\w*(char|text)|enum|set", base)
-    return Column(name, declared, base, kind, arrow, collation=textual and collation, **limits)
+    if textual and collation:  # Even the other binary ones ignore spaces at the end.
+        limits |= {"collation": collation, "folds": not collation.endswith(_EXACT_COLLATIONS)}
+    return Column(name, declared, base, kind, arrow, **limits)
 
 
 def declaration(field: pa.Field, values: Values, keys: int, width: int, is_mariadb: bool) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 
 from attrs import evolve
 
-from levada_sql.database import Catalogue, Name, Table, bind
+from levada_sql.database import UNTYPED, Catalogue, Dependent, Name, Numbering, Table, bind
 from levada_sql.engines.postgres import types
 
 # Not `to_regclass`, whose cache may not know of a table that another run has just made.
@@ -32,31 +32,92 @@ _FACTS = {
             AND refobjid = c.oid AND confrelid = c.oid AND conrelid <> c.oid""",
     "triggers": """SELECT c.relhasrules OR c.relhassubclass OR c.relispartition
         OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND NOT tgisinternal)""",
+    "heirs": """WITH RECURSIVE below(oid) AS (SELECT c.oid WHERE c.relhassubclass
+            UNION SELECT inhrelid FROM pg_inherits JOIN below ON inhparent = below.oid)
+        SELECT json_agg(json_build_array(h.relname, nspname)) FROM below JOIN pg_class h USING (oid)
+        JOIN pg_namespace n ON n.oid = h.relnamespace WHERE h.oid <> c.oid""",
     "size": """SELECT CASE WHEN c.relkind IN ('r', 'm') AND NOT c.relhassubclass
         THEN greatest(pg_table_size(c.oid), 1) ELSE 0 END""",
 }
+_COLUMNS = "FROM pg_attribute a WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped"
+_FOR_WRITING = {
+    "indirect": "SELECT c.relhasrules",
+    "policies": "SELECT c.relrowsecurity AND row_security_active(c.oid)",
+    # A parent that passes its rows on to its children is partitioned in all but name.
+    "only": r"""SELECT c.relhassubclass AND c.relkind = 'r'
+        AND NOT EXISTS (SELECT FROM pg_rewrite
+            WHERE ev_class = c.oid AND ev_type = '3' AND is_instead)
+        AND NOT EXISTS (SELECT FROM pg_trigger JOIN pg_proc p ON p.oid = tgfoid
+            WHERE tgrelid = c.oid AND tgtype & 7 = 7
+                AND prosrc ~* 'return[[:space:]]+null' AND prosrc ~* 'insert[[:space:]]+into')""",
+    "defaulted": f"""SELECT json_agg(attnum) {_COLUMNS} AND (atthasdef OR attidentity <> ''
+        OR (SELECT typdefault IS NOT NULL FROM pg_type WHERE oid = atttypid))""",
+    "folding": f"""SELECT json_agg(attnum) {_COLUMNS} AND attcollation <> 0
+        AND (SELECT NOT collisdeterministic FROM pg_collation WHERE oid = attcollation)""",
+    # Only the owner can change a type, and not under a view, a policy or the like.
+    "untyped": f"""SELECT json_agg(objsubid) FROM pg_description d WHERE objoid = c.oid
+        AND classoid = 'pg_class'::regclass AND description = '{UNTYPED}'
+        AND pg_has_role(c.relowner, 'USAGE') AND NOT c.relhassubclass
+        AND NOT EXISTS (SELECT FROM pg_depend LEFT JOIN pg_constraint k ON k.oid = objid
+            WHERE refclassid = classoid AND refobjid = c.oid AND refobjsubid = d.objsubid
+                AND classid <> classoid AND coalesce(contype, '') NOT IN ('p', 'u', 'n'))""",
+    "numberings": """SELECT json_agg(json_build_array(number, seqrelid::regclass::text,
+            seqmin, seqmax, seqincrement, has_column_privilege(c.oid, number, 'SELECT'),
+            has_sequence_privilege(seqrelid, 'SELECT')
+                AND has_sequence_privilege(seqrelid, 'UPDATE'),
+            has_sequence_privilege(seqrelid, 'USAGE, UPDATE')))
+        FROM pg_sequence JOIN (
+            SELECT adnum AS number, refobjid AS seqrelid FROM pg_attrdef d JOIN pg_depend
+                ON classid = 'pg_attrdef'::regclass AND objid = d.oid
+                WHERE adrelid = c.oid AND pg_get_expr(adbin, adrelid) ~ '^nextval[(][^()]*[)]$'
+            UNION SELECT refobjsubid::int2, objid FROM pg_depend
+                WHERE refclassid = 'pg_class'::regclass AND refobjid = c.oid AND deptype = 'i'
+            ) AS used USING (seqrelid) WHERE NOT seqcycle""",
+}
+_DEPENDENTS = """SELECT relname, nspname, confdeltype = 'c', (
+        SELECT json_agg(json_build_array(a.attname, b.attname))
+        FROM unnest(conkey, confkey) AS pair(child, parent)
+        JOIN pg_attribute a ON (a.attrelid, a.attnum) = (conrelid, child)
+        JOIN pg_attribute b ON (b.attrelid, b.attnum) = (confrelid, parent))
+    FROM pg_constraint k JOIN pg_class c ON c.oid = conrelid
+    JOIN pg_namespace n ON n.oid = relnamespace WHERE confdeltype IN ('c', 'n', 'd')
+    AND NOT EXISTS (SELECT FROM pg_constraint WHERE oid = k.conparentid AND confrelid = k.confrelid)
+    AND confrelid = """
+
+
+def dependents(db: Catalogue, name: Name) -> list[Dependent]:
+    found = db.rows(_DEPENDENTS, bind(db.qualified(name)), "::regclass ORDER BY 2, 1")
+    return [Dependent(Name(*child), pairs, deletes) for *child, deletes, pairs in found]
 
 
 def describe_all(db: Catalogue, names: Sequence[Name]) -> dict[Name, Table]:
+    asked = _FACTS | (_FOR_WRITING if db.writes else {})
     found = db.rows(
-        f"SELECT place, {', '.join(f'({query})' for query in _FACTS.values())} FROM unnest(",
+        f"SELECT place, {', '.join(f'({query})' for query in asked.values())} FROM unnest(",
         bind([name.schema or None for name in names]),
         "::name[], ",
         bind([name.table for name in names]),
         f"::name[]) {_FOUND} ORDER BY place",
     )
-    facts = {names[place - 1]: dict(zip(_FACTS, rest, strict=True)) for place, *rest in found}
+    facts = {names[place - 1]: dict(zip(asked, rest, strict=True)) for place, *rest in found}
     return {name: _table(db.qualified(name), each) for name, each in facts.items()}
 
 
 def _table(sql: str, facts: dict[str, Any]) -> Table:
     uniques, actions = facts["uniques"] or (), set(facts["actions"] or ())
     primary: list[int] = next((numbers for is_primary, numbers in uniques if is_primary), [])
+    numberings = {number: _numbering(*rest) for number, *rest in facts.get("numberings") or ()}
+    # TimescaleDB's chunks are its own affair.
+    heirs = [Name(*heir) for heir in facts["heirs"] or () if heir[1] != "_timescaledb_internal"]
     columns = {
         number: evolve(
             types.column_of(name, declared, is_enum),
             nullable=not required,
             generated=generated,
+            defaulted=number in (facts.get("defaulted") or ()),
+            numbering=numberings.get(number),
+            folds=number in (facts.get("folding") or ()) or declared.endswith("citext"),
+            untyped=number in (facts.get("untyped") or ()),
             key=primary.index(number) + 1 if number in primary else 0,
         )
         for number, name, required, generated, declared, is_enum in facts["columns"] or ()
@@ -70,4 +131,15 @@ def _table(sql: str, facts: dict[str, Any]) -> Table:
         cascades=bool(actions - {"a", "r"}),
         triggers=facts["triggers"],
         size=int(facts["size"]),
+        indirect=facts.get("indirect", False),
+        policies=facts.get("policies", False),
+        heirs=heirs,
+        only=bool(heirs and facts.get("only")),
     )
+
+
+def _numbering(
+    sql: str, low: int, high: int, step: int, reads: bool, sets: bool, uses: bool
+) -> Numbering:
+    values = range(low, high + 1, step) if step > 0 else range(high, low - 1, step)
+    return Numbering(sql, values, "set" if reads and sets else "use" if reads and uses else "")

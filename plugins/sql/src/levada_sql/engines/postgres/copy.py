@@ -33,6 +33,7 @@ Pieces = list[pa.Array | bytes]
 class Encoded(NamedTuple):
     format: str
     chunks: Sequence[bytes]
+    intervals: Sequence[tuple[Column, list[str]]] = ()  # For the server to test first.
 
 
 def encode(columns: Sequence[Column], arrays: Sequence[pa.Array]) -> Encoded:
@@ -166,10 +167,10 @@ def _text(column: Column, values: pa.Array) -> pa.Array:
     if column.kind == "binary" and values.type != pa.string():
         return each(values, lambda data: "\\x" + data.hex())
     texts = text_of(values)
-    return each(texts, _array_literal) if column.base == "array" else texts
+    return each(texts, array_literal) if column.base == "array" else texts
 
 
-def _array_literal(text: str) -> str:
+def array_literal(text: str) -> str:
     """From a JSON array. Anything else is for the server to read as its own spelling."""
 
     def literal(item: Any) -> str:

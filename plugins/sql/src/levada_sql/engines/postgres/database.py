@@ -2,13 +2,12 @@
 
 import re
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
 import psycopg
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from levada.contract import Json
 from levada.errors import JobError, LevadaError, Problem
@@ -20,6 +19,7 @@ from levada_sql.database import (
     Column,
     Database,
     DatabaseError,
+    Dependent,
     Merge,
     Name,
     Refuse,
@@ -29,12 +29,18 @@ from levada_sql.database import (
     Values,
     bind,
     native_type,
-    text_of,
 )
-from levada_sql.engines.postgres import catalogue, connection, copy, types
+from levada_sql.engines.postgres import (
+    catalogue,
+    connection,
+    copy,
+    limits,
+    sequences,
+    sifting,
+    types,
+)
 from levada_sql.engines.postgres.snapshot import PostgresSnapshot
 from levada_sql.engines.postgres.upsert import TIMED_OUT, at_once
-from levada_toolkit.strings import content
 
 # Bad data, a broken constraint, a view's check, a value past a limit, a trigger's refusal.
 _ABOUT_A_ROW = ("22", "23", "44", "54000", "54001", "P0001")
@@ -54,7 +60,7 @@ class Postgres(Database):
     driver = psycopg
     snapshot = PostgresSnapshot
     savepoints = atomic_ddl = temporary_tables = widens = pipelines = takes_blocks = True
-    ignores_case = False
+    ignores_case, column_comments = False, True
     reserved = frozenset({"tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"})
     insert_verb = "INSERT INTO {table} ({names}) OVERRIDING SYSTEM VALUE"
 
@@ -73,8 +79,9 @@ class Postgres(Database):
         said = [diagnosis.message_primary or " ".join(str(error).split())]
         said += [diagnosis.message_detail, TIMED_OUT.get(state)]
         said += [] if state else connection.advice(str(error))
-        message = ". ".join(part.rstrip(".?")[:500] for part in said if part) + "."
-        if state.startswith(_ABOUT_A_ROW):
+        message = sifting.sentences(*said)
+        # A policy's refusal has the state of any missing right, but comes from its own function.
+        if state.startswith(_ABOUT_A_ROW) or diagnosis.source_function == "ExecWithCheckOptions":
             column = re.search(r"COPY .*?, line \d+, column (.+?)(: |$)", diagnosis.context or "")
             return Refused(self.address, (f'column "{column[1]}": ' if column else "") + message)
         answered = state and diagnosis.severity_nonlocalized == "ERROR"
@@ -97,6 +104,7 @@ class Postgres(Database):
             "extra_float_digits": 3,
             "bytea_output": "hex",
             "lc_monetary": "C",
+            "array_nulls": "on",
             "jit": "off",  # Compiling takes longer than these simple statements.
         }
         return [f"SET LOCAL {name} = '{value}'" for name, value in chosen.items()]
@@ -148,6 +156,9 @@ class Postgres(Database):
     def describe(self, name: Name) -> Table | None:
         return self.describe_all([name]).get(name)
 
+    def dependents(self, name: Name) -> Sequence[Dependent]:
+        return catalogue.dependents(self, name)
+
     def new_column(
         self, name: str, field: pa.Field, values: Values, keys: int = 0, width: int = 0
     ) -> Column:
@@ -165,16 +176,7 @@ class Postgres(Database):
         return pa.string() if column.base == "array" else super().wanted(field, column)
 
     def limits(self, column: Column, values: pa.Array) -> Iterator[tuple[pa.Array, str]]:
-        if values.type == pa.string() and b"\0" in content(values):
-            yield pc.match_substring(values, "\0"), "text without a NUL character"
-        # Arrays, intervals and outsize numerics have no Arrow type that would notice rounding.
-        rounds = re.match(r"(numeric|time|interval).*[(,](-?\d+)\)", column.declared)
-        if rounds and column.arrow is None:
-            places = int(rounds[2])
-            finer = rf"\.\d{{{max(places, 0)}}}\d*[1-9]|\d[eE]-"
-            finer += rf"|[1-9]\d{{0,{-places - 1}}}(\D|$)" if places < 0 else ""
-            wrong = pc.match_substring_regex(text_of(values), finer)
-            yield wrong, f"a value that {column.declared} holds without rounding"
+        return limits.tests(column, values)
 
     def create(self, name: Name, table: Table) -> Table:
         if name.schema and not self.has_schema(name.schema):
@@ -190,13 +192,18 @@ class Postgres(Database):
         )
 
     def encode(self, columns: Sequence[Column], arrays: Sequence[pa.Array]) -> copy.Encoded:
-        return copy.encode(columns, arrays)
+        return copy.encode(columns, arrays)._replace(intervals=limits.intervals(columns, arrays))
 
-    def send(self, table: str, columns: Sequence[Column], encoded: copy.Encoded) -> None:
+    def send(self, table: str, columns: Sequence[Column], encoded: copy.Encoded) -> int:
+        limits.refuse_cut_intervals(self, encoded.intervals)
         statement = f"COPY {table} ({self.names(columns)}) FROM STDIN (FORMAT {encoded.format})"
-        with self.errors(), self.connection.cursor().copy(statement) as sink:
+        with self.errors(), (cursor := self.connection.cursor()).copy(statement) as sink:
             for chunk in encoded.chunks:
                 sink.write(memoryview(chunk))
+        return int(cursor.rowcount)
+
+    def advance(self, table: Table, column: Column) -> bool:
+        return sequences.advance(self, table, column)
 
     def send_blocks(self, table: str, columns: Sequence[Column], blocks: Iterable[bytes]) -> int:
         format = copy.format_between_servers(columns)
@@ -223,6 +230,14 @@ class Postgres(Database):
 
     def merge(self, merge: Merge, refuse: Refuse) -> int | None:
         return at_once(self, merge) if merge.changing else None
+
+    def can_sift(self, table: Table) -> bool:
+        return not table.policies and self.rows(sifting.ALLOWED)[0][0]
+
+    def sift(
+        self, statements: Callable[[str], Sequence[str]], rows: range, refuse: Refuse
+    ) -> list[int]:
+        return sifting.sift(self, statements, rows, refuse)
 
     def before_ranges(self, stage: str) -> None:
         self.later(f"CREATE INDEX ON {stage} ({ROW})")

@@ -14,6 +14,10 @@ _SOUND_MERGE = {15: 20, 16: 16, 17: 12, 18: 7}
 
 def at_once(db: Database, upsert: Merge) -> int | None:
     """The rows inserted, or None if it changed nothing."""
+    if upsert.table.indirect or upsert.table.policies or any(key.folds for key in upsert.keys):
+        return None
+    if any(column.defaulted and column.name in upsert.absent for column in upsert.columns):
+        return None
     given = {column.name for column in (*upsert.keys, *upsert.changing)}
     # ON CONFLICT makes up a whole row even to update one, which would use up a sequence or fail.
     # MERGE would number new rows in another order than the records'.
@@ -22,7 +26,7 @@ def at_once(db: Database, upsert: Merge) -> int | None:
     # MERGE is the quicker, but fails if another session adds one of its keys meanwhile.
     major, minor = divmod(db.connection.info.server_version, 10_000)
     has_merge = major >= min(_SOUND_MERGE) and minor >= _SOUND_MERGE.get(major, 0)
-    for way in (_merge, _on_conflict) if has_merge else (_on_conflict,):
+    for way in [_merge] * has_merge + [_on_conflict] * (not upsert.absent):
         try:
             with db.attempt():
                 return way(db, upsert)
@@ -40,7 +44,8 @@ def _equated(db: Database, columns: Sequence[Column], left: str, right: str) -> 
 
 
 def _merge(db: Database, upsert: Merge) -> int:
-    table, stage, columns, keys, changing = upsert
+    table, stage, columns, keys, *_ = upsert
+    values = (f"{name} = {value}" for name, value in upsert.values(db.quote).items())
     on = _equated(db, keys, "t.", "s.")
     if keys[0].kind == "integer":  # So that a merge join need not walk past all the older rows.
         first = db.quote(keys[0].name)
@@ -50,9 +55,9 @@ def _merge(db: Database, upsert: Merge) -> int:
     db.later("SET LOCAL enable_hashjoin = off")
     # Only EXPLAIN ANALYZE, which runs it, tells inserted rows from updated ones.
     plan = db.rows(
-        f"EXPLAIN (ANALYZE, TIMING off) MERGE INTO {table.sql} AS t "
+        f"EXPLAIN (ANALYZE, TIMING off) MERGE INTO {table.own} AS t "
         f"USING {stage} AS s ON {' AND '.join(on)} "
-        f"WHEN MATCHED THEN UPDATE SET {', '.join(_equated(db, changing, '', 's.'))} "
+        f"WHEN MATCHED THEN UPDATE SET {', '.join(values)} "
         f"WHEN NOT MATCHED THEN INSERT ({db.names(columns)}) OVERRIDING SYSTEM VALUE "
         f"VALUES ({db.names(columns, 's.')})"
     )
@@ -64,12 +69,14 @@ def _merge(db: Database, upsert: Merge) -> int:
 
 
 def _on_conflict(db: Database, upsert: Merge) -> int:
-    table, stage, columns, keys, changing = upsert
+    table, stage, columns, keys, changing, rows, *_ = upsert
     names = db.names(columns)
-    ((inserted,),) = db.rows(
+    ((written, inserted),) = db.rows(
         f"WITH done AS ({db.insert_verb.format(table=table.sql, names=names)} "
         f"SELECT {names} FROM {stage} ON CONFLICT ({db.names(keys)}) "
         f"DO UPDATE SET {', '.join(_equated(db, changing, '', 'excluded.'))} "
-        "RETURNING xmax = 0 AS new) SELECT count(*) FROM done WHERE new"
+        "RETURNING xmax = 0 AS new) SELECT count(*), count(*) FILTER (WHERE new) FROM done"
     )
+    if written < rows:
+        raise DatabaseError("ON CONFLICT passed over some rows.")
     return int(inserted)

@@ -8,6 +8,7 @@ import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -22,9 +23,11 @@ from levada_sql.database import (
     Column,
     Database,
     DatabaseError,
+    Dependent,
     Merge,
     Name,
     Part,
+    Refuse,
     Refused,
     Statement,
     Table,
@@ -96,8 +99,6 @@ class Sqlite(Database):
             if time.monotonic() < self._deadline:  # A signal arrived while looking at the clock.
                 return Interrupted("the run was interrupted.")
             error = f"a statement ran for more than {self.timeout_seconds:g} s (`timeout_seconds`)"
-        elif str(error).startswith("Could not decode"):
-            error = f"{error}. To read its bytes, use a `query` with CAST(... AS BLOB)"
         elif name.startswith("SQLITE_BUSY"):
             error = f"another program kept the database locked for {self.lock_seconds:g} s"
         return DatabaseError(f"{self.address}: {str(error).rstrip('.')}.")
@@ -138,7 +139,9 @@ class Sqlite(Database):
 
     def _columns(self, table: str) -> list[Column]:
         found = self.rows(
-            'SELECT name, type, "notnull", pk, hidden FROM pragma_table_xinfo(', bind(table), ")"
+            'SELECT name, type, "notnull", pk, hidden, dflt_value FROM pragma_table_xinfo(',
+            bind(table),
+            ")",
         )
         return [
             evolve(
@@ -146,8 +149,9 @@ class Sqlite(Database):
                 nullable=not required,
                 key=key,
                 generated=bool(hidden),
+                defaulted=default is not None,
             )
-            for name, declared, required, key, hidden in found
+            for name, declared, required, key, hidden, default in found
             if hidden != 1
         ]
 
@@ -157,6 +161,14 @@ class Sqlite(Database):
         # A null would make SQLite invent the key.
         if [column.base for column in columns if column.key] == ["integer"]:
             columns = [evolve(c, nullable=False) if c.key else c for c in columns]
+        belonging = self.rows(
+            "SELECT type, instr(lower(sql), 'collate') FROM sqlite_master WHERE tbl_name = ",
+            bind(name.table),
+            " COLLATE NOCASE",
+        )
+        kinds = {kind for kind, _ in belonging}
+        if any(collates for _, collates in belonging):  # No pragma tells which column it is.
+            columns = [evolve(column, folds=column.kind == "text") for column in columns]
         uniques: dict[str, set[str]] = {}
         for index, column in self.rows(
             "SELECT i.name, c.name FROM pragma_index_list(",
@@ -178,7 +190,23 @@ class Sqlite(Database):
             frozenset(parent for child, parent, _ in links if child.lower() == own),
             referenced=bool(actions),
             cascades=bool(actions - {"NO ACTION", "RESTRICT"}),
+            triggers="trigger" in kinds,
+            indirect="view" in kinds,
         )
+
+    def dependents(self, name: Name) -> Sequence[Dependent]:
+        found = self.rows(
+            'SELECT m.name, k.id, k.on_delete, k."from", coalesce(k."to", '
+            '(SELECT name FROM pragma_table_info(k."table") WHERE pk = k.seq + 1)) '
+            "FROM sqlite_master AS m, pragma_foreign_key_list(m.name) AS k WHERE m.type = 'table' "
+            "AND k.on_delete NOT IN ('NO ACTION', 'RESTRICT') AND k.\"table\" = ",
+            bind(name.table),
+            " COLLATE NOCASE ORDER BY 1, 2",
+        )
+        return [
+            Dependent(Name(child), [row[3:] for row in rows], action == "CASCADE")
+            for (child, _, action), rows in groupby(found, lambda row: row[:3])
+        ]
 
     def new_column(
         self, name: str, field: pa.Field, values: Values, keys: int = 0, width: int = 0
@@ -248,7 +276,7 @@ class Sqlite(Database):
             flat[index :: len(columns)] = values.stored(*pair)
         return flat
 
-    def send(self, table: str, columns: Sequence[Column], encoded: list[Any]) -> None:
+    def send(self, table: str, columns: Sequence[Column], encoded: list[Any]) -> int:
         # Many rows in a statement, since each statement gives up and retakes Python's lock.
         most = self.connection.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER)
         width = len(columns)
@@ -256,11 +284,31 @@ class Sqlite(Database):
         insert = self.insert_verb.format(table=table, names=self.names(columns))
         row = f"({', '.join('?' * width)})"
         self._start_clock()
+        count = 0
         with self.errors():
             for start in range(0, len(encoded), step):
                 part = encoded[start : start + step]
                 rows = ", ".join([row] * (len(part) // width))
-                self.connection.execute(f"{insert} VALUES {rows}", part)
+                count += self.connection.execute(f"{insert} VALUES {rows}", part).rowcount
+        return count
+
+    def merge(self, merge: Merge, refuse: Refuse) -> int | None:
+        """SQLite counts no row of a view, so each is inserted alone, to see if it does anything."""
+        if not merge.table.indirect:
+            return None
+        names, inserted = self.names(merge.columns), 0
+        insert = self.insert_verb.format(table=merge.table.sql, names=names)
+        for (row,) in self.rows(f"SELECT {ROW} FROM {merge.stage}"):
+            before = self.connection.total_changes
+            try:
+                with self.attempt():
+                    self.execute(f"{insert} SELECT {names} FROM {merge.stage} WHERE {ROW} = {row}")
+                    if self.connection.total_changes == before:
+                        raise Refused(self.address, "the view's trigger wrote nothing for it")
+                inserted += 1
+            except Refused as error:
+                refuse({row: error.reason})
+        return inserted
 
     def stage_creation(self, name: str, columns: Sequence[Column]) -> str:
         parts = ", ".join(map(self.definition, columns))

@@ -73,7 +73,7 @@ def declaration(field: pa.Field, values: Values) -> str:
     native = native_type(field, "sqlite")
     if native is not None and re.fullmatch(r"[\w ]*(\([-+\d, ]+\))?", native):
         return "" if native.lower() == "any" else native
-    if meta.empty:
+    if meta.empty and kind == "text":
         return ""  # Without a type, it keeps whatever later loads bring.
     if kind == "timestamp" and pa.types.is_timestamp(field.type):
         return "TIMESTAMPTZ" if field.type.tz else "TIMESTAMP"

@@ -1,0 +1,51 @@
+"""Tells a key that a record lacks from a null. A staged row has a bit for each such column."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial, reduce
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from levada_sql.database import Column
+from levada_toolkit.forms import absent_rows
+
+_BITS = 60  # In one column of the stage.
+
+
+class Absence:
+    def __init__(self, columns: Mapping[str, Column]) -> None:
+        """`columns` are those that a record may say nothing of, by the name of the field."""
+        self.columns, self._fields = list(columns.values()), list(columns)
+        self.words = [
+            Column(f"_levada_absent_{start}", "bigint", "bigint", "integer", pa.int64())
+            for start in range(0, len(columns), _BITS)
+        ]
+        self._bits = {
+            column.name: (self.words[place // _BITS], 1 << place % _BITS)
+            for place, column in enumerate(self.columns)
+        }
+
+    def derived(self) -> dict[str, Callable[[pa.RecordBatch], pa.Array]]:
+        return {
+            word.name: partial(_packed, self._fields[number * _BITS : (number + 1) * _BITS])
+            for number, word in enumerate(self.words)
+        }
+
+    def bit(self, column: Column) -> tuple[Column, int]:
+        return self._bits[column.name]
+
+    def condition(self, column: Column, alias: str = "s.") -> str:
+        word, bit = self.bit(column)
+        return f"{alias}{word.name} % {2 * bit} >= {bit}"
+
+    def required(self, batch: pa.RecordBatch) -> Iterator[tuple[str, pa.Array]]:
+        """Each column that takes no null, and which rows say nothing of it."""
+        for column in self.columns:
+            if not column.nullable:
+                word, bit = self.bit(column)
+                yield column.name, pc.not_equal(pc.bit_wise_and(batch[word.name], bit), 0)
+
+
+def _packed(fields: Sequence[str], batch: pa.RecordBatch) -> pa.Array:
+    bits = enumerate(absent_rows(batch, fields))
+    return reduce(pc.add, (pc.shift_left(rows.cast(pa.int64()), place) for place, rows in bits))

@@ -1,0 +1,66 @@
+"""The deletes of a replace: that they take effect, and what else they take."""
+
+from collections.abc import Iterator, Sequence
+
+from levada.errors import LevadaError
+from levada_sql.database import Database, DatabaseError, Name, Table
+
+_DEEPEST = 15  # Links in a cascade, as in MySQL. It ends the walk round rows that form a ring.
+
+
+def _counted(db: Database, table: Table, condition: str) -> int:
+    return db.count(f"{table.own} AS t WHERE {condition or '1 = 1'}")
+
+
+def delete(db: Database, name: Name, table: Table, condition: str) -> int:
+    """In `condition`, the table is `t`. Returns the number of rows."""
+    own = table.own
+    deleted = db.execute(db.delete_from(own, condition) if condition else f"DELETE FROM {own}")
+    if (table.triggers or table.policies) and (left := _counted(db, table, condition)):
+        raise LevadaError(
+            f"a policy, rule or trigger kept {left:,} rows of {name} from being deleted, so they "
+            "cannot be replaced. Allow this user to delete them, or use upsert."
+        )
+    return deleted
+
+
+def require_visible(
+    db: Database, name: Name, table: Table, conditions: Sequence[str], inserted: int
+) -> None:
+    """Rows that the session cannot see would stay beside those of its next replace."""
+    if not (table.policies or table.indirect):
+        return
+    if (hidden := inserted - sum(_counted(db, table, each) for each in conditions)) > 0:
+        raise LevadaError(
+            f"{name} does not show this user {hidden:,} of the rows that it has taken, so no "
+            "replace could delete them. Load as a user who sees them, or use append."
+        )
+
+
+def cascades(db: Database, name: Name, table: Table, condition: str) -> Iterator[str]:
+    """What a delete would do to other rows, by way of foreign keys."""
+    if not _counted(db, table, condition):
+        return
+    try:
+        with db.attempt():
+            if not db.dependents(name):
+                raise DatabaseError("they are not known.")
+            found = list(_followed(db, name, f"{table.own} AS t WHERE {condition or '1 = 1'}", 1))
+    except DatabaseError as error:
+        raise LevadaError(
+            f"deleting rows of {name} would cascade to rows that cannot be counted: {error} "
+            "Use upsert, or delete them in `before_sql`."
+        ) from error
+    for child, deletes, count in found:
+        effect = "deletes" if deletes else "resets the foreign key of"
+        yield f"Replacing {name} also {effect} {count:,} rows of {child}, by a cascade."
+
+
+def _followed(db: Database, name: Name, rows: str, depth: int) -> Iterator[tuple[Name, bool, int]]:
+    for child, pairs, deletes in db.dependents(name) if depth <= _DEEPEST else ():
+        own, theirs = (", ".join(map(db.quote, side)) for side in zip(*pairs, strict=True))
+        pointing = f"{db.qualified(child)} WHERE ({own}) IN (SELECT {theirs} FROM {rows})"
+        if count := db.count(pointing):
+            yield child, deletes, count
+            if deletes:
+                yield from _followed(db, child, pointing, depth + 1)

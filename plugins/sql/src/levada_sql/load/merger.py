@@ -1,0 +1,122 @@
+"""Moves rows from a stage into the target, and counts what the server confirms."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from levada_sql.database import ROW, Column, Database, Merge, Refuse, Refused
+from levada_sql.load.stage import Stage
+
+_PASSED_OVER = "the server passed over it, as it does where a policy forbids the change"
+
+
+def apply_or_bisect(
+    db: Database, apply: Callable[[int, int], object], start: int, stop: int, refuse: Refuse
+) -> None:
+    """Apply a range of rows. If some are refused, halve it until they stand alone."""
+    try:
+        with db.attempt():
+            apply(start, stop)
+        return
+    except Refused as error:
+        if stop - start == 1:
+            refuse({start: error.reason})
+            return
+    middle = (start + stop) // 2
+    apply_or_bisect(db, apply, start, middle, refuse)
+    apply_or_bisect(db, apply, middle, stop, refuse)
+
+
+class Merged(NamedTuple):
+    inserted: int
+    updated: int  # Also the rows that are there, and have nothing to change.
+
+
+class Merger:
+    def __init__(
+        self, db: Database, stage: Stage, changing: Sequence[Column] | None, refuse: Refuse
+    ) -> None:
+        """Unless None, `changing` is set where a key exists."""
+        self._db, self._stage, self._changing, self._refuse = db, stage, changing, refuse
+        absence, keys = stage.plan.absence, () if changing is None else stage.matched
+        absent = {column.name: absence.condition(column) for column in absence.columns}
+        columns = stage.plan.columns
+        self._merge = Merge(stage.table, stage.sql, columns, keys, changing or (), absent=absent)
+        self._inserted = self._updated = 0
+
+    def run(self, rows: range, size: int) -> Merged:
+        """The stage has `size` of these rows."""
+        db, refused = self._db, dict[int, str]()
+
+        def refuse(reasons: Mapping[int, str]) -> None:
+            refused.update(reasons)
+            self._refuse(reasons)
+
+        if (inserted := db.merge(self._merge._replace(rows=size), refuse)) is not None:
+            return Merged(inserted, size - len(refused) - inserted)
+        try:
+            with db.attempt():
+                self._apply("1 = 1", size)
+        except Refused:
+            if db.can_sift(self._stage.table):
+                return self.sift(rows)
+            db.before_ranges(self._stage.sql)
+            apply_or_bisect(db, self._apply_range, rows.start, rows.stop, self._refuse)
+        return Merged(self._inserted, self._updated)
+
+    def sift(self, rows: range) -> Merged:
+        present = self._present("1 = 1") if self._changing == [] else 0
+        self._db.before_ranges(self._stage.sql)
+        counts = self._db.sift(self._statements, rows, self._refuse)
+        updated = counts.pop(0) if self._changing else present
+        return Merged(sum(counts), updated)
+
+    def _present(self, within: str) -> int:
+        return self._db.count(
+            f"{self._stage.sql} AS s WHERE {within} AND {self._stage.in_target()}"
+        )
+
+    def _apply_range(self, start: int, stop: int) -> None:
+        within = f"s.{ROW} >= {start} AND s.{ROW} < {stop}"
+        self._apply(within, self._db.count(f"{self._stage.sql} AS s WHERE {within}"))
+
+    def _apply(self, within: str, size: int) -> None:
+        db, table, inserts = self._db, self._stage.table, self._statements(within)
+        updated = db.execute(inserts.pop(0)) if self._changing else 0
+        if self._changing == [] and table.triggers:
+            updated = self._present(within)
+        # MySQL would miss a required column even with no row to insert.
+        inserted = sum(map(db.execute, inserts)) if updated < size else 0
+        if self._changing == [] and not table.triggers:
+            updated = size - inserted
+        # Trying again also mends a key that another session added between the two statements.
+        if updated + inserted < size and (table.policies or not table.triggers):
+            raise Refused(db.address, _PASSED_OVER)
+        self._inserted += inserted
+        self._updated += updated
+
+    def _statements(self, within: str) -> list[str]:
+        """An UPDATE if there is anything to change, and then the INSERTs."""
+        stage = self._stage
+        update = (
+            [self._db.update_from(self._merge, f"{stage.on} AND {within}")]
+            if self._changing
+            else []
+        )
+        new = "" if self._changing is None else f" AND NOT {stage.in_target()}"
+        return update + [f"{each}{within}{new} ORDER BY s.{ROW}" for each in self._inserts]
+
+    @cached_property
+    def _inserts(self) -> list[str]:
+        """One for each set of defaults that records need, as it may not name those columns."""
+        db, (table, stage, columns, *_), found = self._db, self._merge, []
+        absent = self._merge.absent
+        tests = {c.name: absent[c.name] for c in columns if c.defaulted and c.name in absent}
+        flags = ", ".join(f"CASE WHEN {test} THEN 1 ELSE 0 END" for test in tests.values())
+        for pattern in db.rows(f"SELECT DISTINCT {flags} FROM {stage} AS s") if tests else [()]:
+            lacking = {name for name, flag in zip(tests, pattern, strict=True) if int(flag)}
+            alike = "".join(f"{'NOT ' * (n not in lacking)}({t}) AND " for n, t in tests.items())
+            named = [column for column in columns if column.name not in lacking] or columns
+            insert = db.insert_verb.format(table=table.sql, names=db.names(named))
+            found.append(f"{insert} SELECT {db.names(named, 's.')} FROM {stage} AS s WHERE {alike}")
+        return found

@@ -1,0 +1,141 @@
+"""Records that lack keys, keys that only look alike, and columns that begin empty."""
+
+import random
+from datetime import UTC, date, datetime
+
+import pytest
+
+from tests.sql.helper import LENIENT, failure, ok, rejected, run, source
+
+UPSERT = {"mode": "upsert", "keys": ["id"]}
+
+
+def test_an_upsert_equals_applying_its_records_in_turn(db):
+    chance, expected = random.Random(7), {}
+    db.sql(
+        "CREATE TABLE t (id integer PRIMARY KEY, a text, b integer DEFAULT 5, "
+        "c integer NOT NULL DEFAULT 9, o__x integer)"
+    )
+    choices = {
+        "a": ["p", "q", None],
+        "b": [1, 2, None],
+        "c": [3, 4],
+        "o": [None, {"x": 1}, {"x": 2}],
+    }
+    for names in (choices, choices, ["b"]):
+        records = [
+            {"id": chance.randrange(30)}
+            | {name: chance.choice(choices[name]) for name in names if chance.random() < 0.4}
+            for _ in range(40)
+        ]
+        report = ok(db.load(records, **UPSERT))
+        for record in records:
+            row = expected.setdefault(record["id"], {"a": None, "b": 5, "c": 9, "o": None})
+            row |= record
+        assert report.written == len({record["id"] for record in records})
+        rows = [(n, r["a"], r["b"], r["c"], r["o"] and r["o"]["x"]) for n, r in expected.items()]
+        assert db.rows() == sorted(rows)
+
+
+def test_only_a_new_row_needs_its_required_columns(db):
+    db.sql(
+        "CREATE TABLE t (id integer PRIMARY KEY, name text NOT NULL, qty integer)",
+        "INSERT INTO t VALUES (1, 'a', 0), (2, 'b', 0)",
+    )
+    records = [{"id": 1, "qty": 5}, {"id": 2, "name": None}, {"id": 3, "qty": 1}]
+    report = ok(db.load([*records, {"id": 4, "name": "d"}], LENIENT, **UPSERT))
+    assert (sorted(rejected(report)), report.written) == ([2, 3], 2)
+    assert db.rows() == [(1, "a", 5), (2, "b", 0), (4, "d", None)]
+
+
+@pytest.mark.parametrize(
+    ("options", "steps"),
+    [
+        ({"fields": ["id", "n", "day"]}, []),
+        ({"types": {"n": "float", "day": "date"}}, []),
+        ({}, [{"transform": "filter", "where": "id > 0"}]),
+    ],
+)
+def test_absence_outlasts_fields_types_and_transforms(lite, options, steps):
+    ok(lite.load([{"id": id_, "n": 1.5, "day": "2026-01-01"} for id_ in (1, 2)], **UPSERT))
+    reader = source([{"id": 1, "n": None}, {"id": 2, "day": None}, {"id": 3, "n": 2.5}]) | options
+    ok(run(reader, *steps, lite.writer(**UPSERT)))
+    assert lite.rows() == [(1, None, "2026-01-01"), (2, 1.5, None), (3, 2.5, None)]
+
+
+def test_a_wide_table_of_sparse_records(lite):
+    names = [f"c{n}" for n in range(130)]
+    ok(lite.load([{"id": 1} | dict.fromkeys(names, 0)], **UPSERT))
+    ok(lite.load([{"id": 1, name: 1} for name in names[::2]], **UPSERT))
+    assert lite.rows() == [(1, *[1, 0] * 65)]
+
+
+def test_an_append_gives_an_absent_key_its_default_unless_told_to_clear(lite):
+    lite.sql("CREATE TABLE t (id integer PRIMARY KEY, n integer DEFAULT 7)")
+    ok(lite.load([{"id": 1}, {"id": 2, "n": None}, {"id": 3, "n": 3}], mode="append"))
+    assert lite.rows() == [(1, 7), (2, None), (3, 3)]
+    ok(lite.load([{"id": 3}], absent_fields="clear", **UPSERT))
+    assert lite.rows()[2] == (3, None)
+
+
+def test_keys_that_a_collation_takes_for_one(db):
+    blind = {"mysql": "utf8mb4_general_ci", "postgres": "blind"}.get(db.engine, "NOCASE")
+    if db.engine == "postgres":
+        icu = "provider = icu, locale = 'und-u-ks-level2', deterministic = false"
+        db.sql(f"CREATE COLLATION blind ({icu})")
+    db.sql(f"CREATE TABLE t (id varchar(9) COLLATE {blind} PRIMARY KEY, n integer)")
+    first = ok(db.load("id,n\naB3x,1\nAb3X,2\naB3x,3\n", LENIENT, **UPSERT))
+    second = ok(db.load("id,n\nAB3X,4\n", LENIENT, **UPSERT))
+    rows = db.rows(columns="n, id")
+    assert len(rows) + first.rejected + second.rejected == 3
+    assert set(rows) <= {(2, "Ab3X"), (3, "aB3x"), (4, "AB3X")}
+    db.sql(f"CREATE TABLE m (n integer, k varchar(9) COLLATE {blind})")
+    for records in ("n,k\n1,a\n2,A\n", "n,k\n3,a\n"):
+        ok(db.load(records, table="m", mode="replace", replace_by=["k"]))
+    assert db.rows("m") == [(2, "A"), (3, "a")]
+
+
+def test_keys_that_are_one_number(db):
+    for records in ("id,n\n1.1,1\n", "id,n\n1.10,2\n"):
+        ok(db.load(records, **UPSERT))
+    assert db.rows() == [("1.1", 1), ("1.10", 2)]
+    db.sql("CREATE TABLE m (id decimal(5,2) PRIMARY KEY, n integer)")
+    report = ok(db.load("id,n\n1.1,1\n1.10,2\n1.1,3\n", LENIENT, table="m", **UPSERT))
+    assert (list(rejected(report)), report.filtered, db.rows("m", "n")) == ([3], 1, [(3,)])
+
+
+@pytest.mark.parametrize("db", ["postgres", "mysql", "duckdb"], indirect=True)
+def test_the_first_values_of_a_column_decide_its_type(db):
+    def load(**values):
+        record = {"id": 1, "at": None, "declared": None, "day": None, "code": None} | values
+        reader = source([record]) | {"types": {"declared": "timestamp"}}
+        return ok(run(reader, db.writer(**UPSERT)))
+
+    load()
+    load(code="x")
+    db.sql("UPDATE t SET code = NULL")
+    instant = "2026-01-01T10:00:00+02:00"
+    load(at=instant, declared=instant, day="2026-01-02", code=7)
+    at = datetime(2026, 1, 1, 8, tzinfo=None if db.engine == "mysql" else UTC)
+    zoned = "timestamp with time zone"
+    if db.engine == "duckdb":
+        assert db.rows(columns='lower(typeof("at")), lower(typeof(declared))') == [(zoned, zoned)]
+    else:
+        assert db.rows(columns="at, declared") == [(at, at)]
+    assert db.rows(columns="day, code") == [(date(2026, 1, 2), "7")]
+    assert db.read()[0]["declared"] == "2026-01-01T08:00:00Z"
+
+
+def test_a_column_keeps_its_type_under_a_view_or_with_values(pg):
+    ok(pg.load([{"id": 1, "a": None, "b": None}]))
+    pg.sql("CREATE VIEW v AS SELECT a FROM t", "UPDATE t SET b = '007'")
+    ok(pg.load([{"id": 2, "a": 1, "b": 2}], mode="append"))
+    assert pg.rows() == [(1, None, "007"), (2, "1", "2")]
+
+
+@pytest.mark.parametrize(
+    "options", [{"mode": "replace", "replace_by": ["dey"]}, {"update_fields": ["dey"], **UPSERT}]
+)
+def test_a_wrong_name_is_refused_on_the_first_run(lite, options):
+    assert 'Did you mean "day"' in failure(lite.load("id,day\n1,mon\n", **options))
+    assert lite.tables() == []
