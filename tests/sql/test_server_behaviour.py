@@ -4,7 +4,7 @@ import pytest
 
 from levada_sql.engines.postgres.database import Postgres
 from tests import servers
-from tests.sql.helper import LENIENT, NOT_DUCKDB, Database, failure, ok, rejected, run
+from tests.sql.helper import LENIENT, NOT_DUCKDB, Database, copy, failure, ok, rejected, run
 
 TABLE = "CREATE TABLE t (id integer PRIMARY KEY, name varchar(10))"
 OLD = "INSERT INTO t VALUES (1, 'a'), (2, 'b')"
@@ -232,3 +232,36 @@ def test_a_json_column_of_mysql_rounds_no_number(my):
     report = ok(my.load([f'{{"id": {n}, "doc": {t}}}' for n, t in enumerate(texts)], LENIENT))
     assert report.rejected == 2 * servers.is_real_mysql()
     assert [doc.replace(",0", ", 0") for _, doc in my.rows()] == texts[report.rejected :]
+
+
+def test_hidden_rows_stop_a_read_unless_the_job_accepts_them(pg, lite):
+    pg.sql(TABLE, OLD, "ALTER TABLE t ENABLE ROW LEVEL SECURITY")
+    user = as_user(pg, "CREATE POLICY reads ON t USING (id = 1)")
+    for chosen in ({}, {"tables": "*"}, {"query": "SELECT * FROM t"}, {"split_by": "id"}):
+        assert "allow_hidden_rows" in failure(run(user.reader(**chosen), lite.writer()))
+    assert (len(user.read(allow_hidden_rows=True)), len(pg.read())) == (1, 2)
+
+
+def test_each_row_of_a_family_of_tables_is_copied_once(pg, new_database):
+    family = {"t": "", "a": "t", "b": "a", "far.c": "t", "far.d": "a"}
+    twin = new_database("postgres")
+    for db in (pg, twin):
+        db.sql("CREATE SCHEMA far", "CREATE TABLE t (n text)")
+        db.sql(*(f"CREATE TABLE {name} () INHERITS ({up})" for name, up in family.items() if up))
+    pg.sql(*(f"INSERT INTO {name} VALUES ('{name}')" for name in family))
+    for mode in (None, "replace"):
+        assert copy(pg, twin, mode=mode).written == 5
+    held = twin.sql("SELECT tableoid::regclass::text, n FROM t ORDER BY 2")
+    assert held == [("a", "a"), ("b", "b"), ("t", "far.c"), ("a", "far.d"), ("t", "t")]
+    assert len(pg.read()) == 5
+
+
+def test_sqlite_text_that_is_not_utf_8_is_a_reject(lite, new_database):
+    rows = (
+        f"({n}, CAST(x'{'61ff' if n in (1, 20, 21, 40) else '61'}' AS text))" for n in range(1, 41)
+    )
+    lite.sql(TABLE, f"INSERT INTO t VALUES {', '.join(rows)}")
+    target = new_database("sqlite")
+    assert 't, row 1: column "name"' in failure(run(lite.reader(), target.writer()))
+    report = ok(run(lite.reader(), target.writer(), job=LENIENT))
+    assert (list(rejected(report)), len(target.rows())) == ([1, 20, 21, 40], 36)

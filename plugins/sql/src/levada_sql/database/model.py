@@ -111,6 +111,7 @@ class Table:
     size: int = 0  # In bytes, as the server estimates it; 0 if it does not.
     indirect: bool = False  # Whether it is a view or has rules, which a bulk load does not heed.
     policies: bool = False  # Whether row-level security applies to this session.
+    home: str | None = None  # The schema in which it was found, if it may be an heir.
     heirs: Sequence[Name] = ()  # The tables, at any depth, whose rows a SELECT of it shows too.
     only: bool = False  # Whether they are tables in their own right, which a load leaves alone.
 

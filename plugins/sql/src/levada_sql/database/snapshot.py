@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from attrs import frozen
 
-from levada.contract import Horizon
+from levada.contract import Horizon, Reject
 from levada_sql.database.catalogue import Catalogue
-from levada_sql.database.model import Column, Part, Statement, bind
+from levada_sql.database.model import Column, Name, Part, Statement, bind
 from levada_toolkit.columns import Column as Data
 from levada_toolkit.columns import batch_of, marked
 from levada_toolkit.direct import Encoded
@@ -86,8 +86,9 @@ class Snapshot:
     # A text column as an expression that compares by its bytes. Without one, all rows are read.
     bytewise: ClassVar[str | None] = None
 
-    def __init__(self, db: Catalogue, is_incremental: bool = False) -> None:
-        self.db, self.is_incremental = db, is_incremental
+    def __init__(self, db: Catalogue, is_incremental: bool = False, is_whole: bool = False) -> None:
+        """If `is_whole`, a read fails where the server would hide rows from this user."""
+        self.db, self.is_incremental, self.is_whole = db, is_incremental, is_whole
         self.lock = threading.Lock()  # For `db`. A generator may end on another thread.
 
     def __enter__(self) -> Self:
@@ -107,6 +108,10 @@ class Snapshot:
     def query_columns(self, query: Statement) -> list[Column]:
         nothing = self.db.cursor("SELECT * FROM (", *query, "\n) AS levada_query WHERE 1 = 0")
         return [Column(found[0], "", "") for found in nothing.description]
+
+    def without(self, heirs: Sequence[Name]) -> Statement:
+        """A condition that leaves out the rows that a table shows of these."""
+        raise NotImplementedError
 
     def bounds(self, selection: Selection, column: Column, parts: int) -> list[str] | None:
         """For `split_by`: the first value of each range but the first, as text, in rising order.
@@ -146,8 +151,11 @@ class Snapshot:
             return moment if column.arrow.tz else moment.replace(tzinfo=None)
         return cursor
 
-    def batches(self, selection: Selection) -> Iterator[pa.RecordBatch]:
-        """At least one. A column may change its type for values that Arrow cannot hold."""
+    def batches(self, selection: Selection) -> Iterator[pa.RecordBatch | Reject]:
+        """At least one. A column may change its type for values that Arrow cannot hold.
+
+        A row that cannot be read is a Reject in its place, whose position is filled in.
+        """
         names = self.db.names(selection.columns)
         statement = selection.query if selection.is_bare_query(self.db) else selection.select(names)
         with self.lock, closing(self.stream(statement)) as cursor:

@@ -9,7 +9,7 @@ from typing import Literal
 import pyarrow as pa
 from attrs import frozen
 
-from levada.contract import Change, Context, Json, Selection, Stream
+from levada.contract import Change, Context, Json, Reject, Selection, Stream
 from levada.errors import JobError, LevadaError, Problem
 from levada.hooks import hookimpl
 from levada_sql import connection
@@ -185,7 +185,8 @@ class SqlWriter(LoadOptions, DirectWriter):
             return
         with engine.snapshot(db := engine(address, self.timeout_seconds)) as snapshot:
             if found := db.describe(self.target(db, table)):
-                yield from snapshot.batches(Rows(found.columns, found.sql))
+                batches = snapshot.batches(Rows(found.columns, found.sql))
+                yield from (batch for batch in batches if not isinstance(batch, Reject))
 
     def read_state(self, context: Context, table: str, key: str) -> Json:
         session, is_commit, state = self._session(context), key.startswith(COMMIT), None

@@ -10,7 +10,7 @@ from hashlib import sha256
 
 from attrs import evolve, frozen
 
-from levada.contract import Batch, Context, Item, Reader, Split
+from levada.contract import Batch, Context, Item, Reader, Reject, Split
 from levada.contract import Selection as Selected
 from levada.errors import JobError, LevadaError, Problem, suggest
 from levada.hooks import hookimpl
@@ -31,6 +31,7 @@ from levada_sql.database import (
     Table,
     bind,
 )
+from levada_sql.read import inheritance
 from levada_toolkit.columns import distinct_names, match_name
 from levada_toolkit.direct import DirectReader, Encoded
 from levada_toolkit.projection import needed_columns
@@ -56,6 +57,9 @@ class SqlReader(Reader, DirectReader):
         connection.TIMEOUT_SECONDS, help=connection.TIMEOUT_HELP, minimum=0.001
     )
     split_by: str | None = option(None, help="A column by whose ranges to read in parallel.")
+    allow_hidden_rows: bool = option(
+        False, help="Read on where row-level security may hide rows from this user."
+    )
 
     def __attrs_post_init__(self) -> None:
         given = [option for option in (self.table, self.tables_, self.query) if option]
@@ -95,7 +99,8 @@ class SqlReader(Reader, DirectReader):
             if engine.is_file and not os.path.isfile(address.database):
                 raise LevadaError(f"there is no database file {address.database}.")
             source = connection.readable(context, address, self.timeout_seconds)
-            return engine.snapshot(engine(source, self.timeout_seconds), bool(self.incremental))
+            db = engine(source, self.timeout_seconds)
+            return engine.snapshot(db, bool(self.incremental), not self.allow_hidden_rows)
 
         return context.shared(("sql snapshot", str(address)), opened)
 
@@ -107,8 +112,20 @@ class SqlReader(Reader, DirectReader):
             db = snapshot.db
             if self.table:
                 return {self._find(db, self.table)[0].table: self}
-            found = {name: self._find(db, name)[1] for name in self._listed(db)}
-        return {name: evolve(self, table=name, tables_=[]) for name in _parents_first(found)}
+            found = {name: self._find(db, name) for name in self._listed(db)}
+        tables, heirs = (
+            {name: table for name, (_, table) in found.items()},
+            inheritance.listed(found),
+        )
+        return {
+            name: evolve(
+                self,
+                table=name,
+                tables_=[],
+                exclude_tables=inheritance.read_apart(found, heirs[name]),
+            )
+            for name in _parents_first(tables, heirs)
+        }
 
     def _listed(self, db: Catalogue) -> list[str]:
         known = [n for n in db.table_names(self.schema, False) if not n.startswith(OWN_PREFIX)]
@@ -163,8 +180,12 @@ class SqlReader(Reader, DirectReader):
         origin, first = ", ".join(filter(None, (self.table or "query", split.name, "row"))), 1
         with closing(snapshot.batches(selection)) as batches:  # type: ignore[type-var]
             for batch in batches:
-                yield Batch(batch, origin, first)
-                first += batch.num_rows
+                if isinstance(batch, Reject):
+                    yield batch._replace(position=f"{origin} {first}")
+                    first += 1
+                else:
+                    yield Batch(batch, origin, first)
+                    first += batch.num_rows
 
     @property
     def rereads(self) -> bool:
@@ -189,8 +210,8 @@ class SqlReader(Reader, DirectReader):
             selection = Selection(columns, "levada_query", query, db.names(columns))
         else:
             table = self._find(db, self.table or "")[1]
-            selection = Selection(table.columns, table.sql)
-        conditions = [_statement(self.where)] if self.where else []
+            selection = inheritance.selection(snapshot, table, self.exclude_tables)
+        conditions = [*selection.conditions, *([_statement(self.where)] if self.where else [])]
         if split and split.spec:
             column = _column(self.split_by or "", selection.columns, "split_by")
             conditions.append(_within(db.quote(column.name), **split.spec))
@@ -251,11 +272,13 @@ def _written(sql: Sql) -> str:
     return sql.bound(lambda _: "?")[0]
 
 
-def _parents_first(tables: Mapping[str, Table]) -> list[str]:
+def _parents_first(tables: Mapping[str, Table], heirs: Mapping[str, Sequence[str]]) -> list[str]:
     """So that the rows that a foreign key points to are loaded before it."""
     order = TopologicalSorter[str](dict.fromkeys(tables, ()))
     for name, table in tables.items():
         order.add(name, *sorted(table.parents & tables.keys() - {name}))
+        for heir in heirs[name]:  # Replacing its parent may empty it.
+            order.add(heir, name)
     try:
         return list(order.static_order())
     except CycleError:

@@ -32,6 +32,7 @@ _FACTS = {
             AND refobjid = c.oid AND confrelid = c.oid AND conrelid <> c.oid""",
     "triggers": """SELECT c.relhasrules OR c.relhassubclass OR c.relispartition
         OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND NOT tgisinternal)""",
+    "home": "SELECT nspname FROM pg_namespace WHERE oid = c.relnamespace",
     "heirs": """WITH RECURSIVE below(oid) AS (SELECT c.oid WHERE c.relhassubclass
             UNION SELECT inhrelid FROM pg_inherits JOIN below ON inhparent = below.oid)
         SELECT json_agg(json_build_array(h.relname, nspname)) FROM below JOIN pg_class h USING (oid)
@@ -133,6 +134,7 @@ def _table(sql: str, facts: dict[str, Any]) -> Table:
         size=int(facts["size"]),
         indirect=facts.get("indirect", False),
         policies=facts.get("policies", False),
+        home=facts["home"],
         heirs=heirs,
         only=bool(heirs and facts.get("only")),
     )

@@ -50,6 +50,10 @@ _MORE_MEMORY = """SELECT set_config(name, '64MB', true)
     WHERE pg_size_bytes(current_setting(name)) < pg_size_bytes('64MB')"""
 # After a crash or a failover, which change this, a lost transaction's id may be used again.
 _UP_SINCE = "(SELECT concat(pg_postmaster_start_time(), stats_reset) FROM pg_stat_bgwriter)"
+_HIDDEN_ROWS = (
+    "Read as a user with BYPASSRLS, or set `allow_hidden_rows: true` to take only the rows that "
+    "this user may see"
+)
 _TYPE_NAME = re.compile(r'([\w .]|"[^"]+")+(\([-\d,]+\))?[a-z ]*(\[\])?')
 
 
@@ -79,6 +83,7 @@ class Postgres(Database):
         said = [diagnosis.message_primary or " ".join(str(error).split())]
         said += [diagnosis.message_detail, TIMED_OUT.get(state)]
         said += [] if state else connection.advice(str(error))
+        said += [_HIDDEN_ROWS] * (diagnosis.source_function == "check_enable_rls")
         message = sifting.sentences(*said)
         # A policy's refusal has the state of any missing right, but comes from its own function.
         if state.startswith(_ABOUT_A_ROW) or diagnosis.source_function == "ExecWithCheckOptions":

@@ -20,6 +20,7 @@ from levada_sql.database import (
     SMALL_BYTES,
     Catalogue,
     Column,
+    Name,
     Selection,
     Snapshot,
     Statement,
@@ -46,8 +47,12 @@ _ARRAY_AS_JSON = (
 class PostgresSnapshot(Snapshot):
     bytewise = '{}::text COLLATE "C"'
 
+    def _begin(self, db: Catalogue) -> None:
+        db.begin_reading()
+        db.later(f"SET LOCAL row_security = {'off' if self.is_whole else 'on'}")
+
     def start(self) -> None:
-        self.db.begin_reading()
+        self._begin(self.db)
         self._id = self.db.rows("SELECT pg_export_snapshot()")[0][0]
         self._open = OpenTransactions(self.db) if self.is_incremental else None
 
@@ -80,6 +85,9 @@ class PostgresSnapshot(Snapshot):
             f"::int4[]) WITH ORDINALITY AS a(type, mod, place), {BASE_TYPE} ORDER BY place",
         )
         return [column_of(result.fname(place).decode(), *found[place]) for place in places]
+
+    def without(self, heirs: Sequence[Name]) -> Statement:
+        return ["tableoid <> ALL (", bind(list(map(self.db.qualified, heirs))), "::regclass[])"]
 
     def bounds(self, selection: Selection, column: Column, parts: int) -> list[str]:
         db, name = self.db, self.db.quote(column.name)
@@ -124,7 +132,7 @@ class PostgresSnapshot(Snapshot):
         settings = {**self.db.address.settings, "host": server.host, "port": str(server.port)}
         address = evolve(self.db.address, settings=settings)
         with closing(type(self.db)(address, self.db.timeout_seconds)) as db, db.errors():
-            db.begin_reading()
+            self._begin(db)
             db.execute("SET TRANSACTION SNAPSHOT ", bind(self._id))
             try:
                 yield db, statement

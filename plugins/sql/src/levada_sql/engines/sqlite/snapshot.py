@@ -1,16 +1,20 @@
 """Reads SQLite, where any column may hold any kind of value."""
 
+import json
 import re
+import sqlite3
 from base64 import b64encode
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from functools import cache
+from itertools import islice
 from types import NoneType
 from typing import Any
 
 import pyarrow as pa
 from attrs import evolve
 
+from levada.contract import Reject
 from levada_sql.database import (
     Column,
     Name,
@@ -64,7 +68,7 @@ class SqliteSnapshot(Snapshot):
         closely = f" AND coalesce(julianday({name}) + 1e-7 >= julianday("
         return [*roughly, closely, bind(cursor), "), 1)"]
 
-    def batches(self, selection: Selection) -> Iterator[pa.RecordBatch]:
+    def batches(self, selection: Selection) -> Iterator[pa.RecordBatch | Reject]:
         @cache
         def always(column: Column, test: str) -> bool:
             """Asks about the whole column, so that all batches give its values one meaning."""
@@ -102,4 +106,46 @@ class SqliteSnapshot(Snapshot):
 
         with self.lock:
             cursor = self.db.cursor(*selection.select(self.db.names(selection.columns)))
-            yield from self.fetched(cursor, selection, convert)
+            while True:
+                yield from self.fetched(rows := _Readable(cursor), selection, convert)
+                if not rows.is_stuck:
+                    return
+                with self.db.errors():
+                    reject = _undecodable(cursor, selection.columns)
+                yield reject
+
+
+class _Readable:
+    """A cursor's rows up to one with a text that is not UTF-8, at which the cursor stays."""
+
+    def __init__(self, cursor: sqlite3.Cursor) -> None:
+        self._cursor, self.is_stuck = cursor, False
+
+    def fetchmany(self, size: int) -> list[Any]:
+        rows: list[Any] = []
+        try:
+            rows.extend(islice(self._cursor, size))
+        except sqlite3.OperationalError as error:
+            self.is_stuck = str(error).startswith("Could not decode")
+            if not self.is_stuck:
+                raise
+        return rows
+
+
+def _undecodable(cursor: sqlite3.Cursor, columns: Sequence[Column]) -> Reject:
+    cursor.connection.text_factory = lambda data: data.decode(errors="surrogateescape")
+    try:
+        record = dict(zip((column.name for column in columns), next(cursor), strict=True))
+    finally:
+        cursor.connection.text_factory = str
+    texts = {name: value for name, value in record.items() if isinstance(value, str)}
+    shown = {
+        n: t.encode(errors="surrogateescape").decode(errors="backslashreplace")
+        for n, t in texts.items()
+    }
+    name = next(name for name in texts if shown[name] != texts[name])
+    raw = json.dumps(
+        record | shown, ensure_ascii=False, default=lambda blob: b64encode(blob).decode()
+    )
+    cure = "A `query` with CAST(... AS BLOB) reads its bytes"
+    return Reject(raw, f'column "{name}": expected UTF-8, found "{shown[name][:80]}". {cure}', "")
