@@ -210,3 +210,26 @@ def test_a_sheet_that_is_cut_short_fails():
     one_column(1, 2, 3)
     with_part("sheet1.xml", lambda xml: xml[: xml.index('<row r="4"')])
     assert "cannot be read" in failure()
+
+
+def test_a_declared_type_converts_typed_cells_whatever_other_sheets_hold():
+    day, header = dt.date(2026, 11, 2), ["d", "n"]
+    book(
+        Real=[header, [day, 4.125], [day, 7]],
+        Mixed=[header, [day, 4.125], ["02/11/2026", "1.234,50"], [" ", "(3)"]],
+        Typed=[header, ["15/11/2026", "1,234.0"], ["15 Nov 2026", "2,5 €"]],
+    )
+    found = records(sheets="all", types={"d": "date", "n": "decimal"})
+    days = ["2026-11-02"] * 4 + [None] + ["2026-11-15"] * 2
+    assert [record["d"] for record in found] == days
+    assert [str(record["n"]) for record in found] == [
+        "4.125",
+        "7",
+        "4.125",
+        "1234.50",
+        "-3",
+        "1234.0",
+        "2.5",
+    ]
+    typed_days = {"d": {"type": "date", "format": "%d/%m/%Y"}}
+    assert column("d", sheets="Mixed", types=typed_days) == days[2:5]

@@ -14,6 +14,9 @@ SPELLINGS = [
     "{0.month}/{0.day}/{0.year} {0:%H:%M:%S}",
     "{0:%d/%m/%Y} {0.hour}:{0:%M:%S}",
     "{0.year}/{0.month}/{0.day} {0:%H:%M:%S}",
+    "{0.month}/{0.day}/{0.year} {0:%I:%M:%S %p}",
+    "{0:%a, %d %b %Y %H:%M:%S}",
+    "{0:%B} {0.day}, {0.year} at {0:%I:%M:%S%p}",
 ]
 MOMENTS = st.datetimes(dt.datetime(1000, 1, 1)).map(lambda moment: moment.replace(microsecond=0))
 

@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from levada.shape import FieldType
+from levada_toolkit.columns import batch_of
 from levada_toolkit.fit import declare, fit
-from levada_toolkit.forms import as_text
+from levada_toolkit.forms import as_text, value_text
 from tests.toolkit.tables import cells, column
 
 NOON = dt.datetime(2026, 1, 2, 12)
@@ -81,3 +82,55 @@ def test_declared_types(wanted, texts, expected):
     declared, misfits = declare(column(cells(texts)), FieldType(**wanted))
     assert as_text(declared).to_pylist() == expected
     assert list(misfits) == [row for row, value in enumerate(expected) if value is None]
+
+
+AMOUNTS = {
+    "$1,234.50": "1234.50",
+    "(1,250.00)": "-1250.00",
+    "12.50-": "-12.50",
+    "-$5": "-5",
+    "$ (0.50)": "-0.50",
+    "1.234,50": "1234.50",
+    "\N{MINUS SIGN}3,5": "-3.5",
+    "1,23,456.00": "123456.00",
+    "2.5": "2.5",
+    **dict.fromkeys(["(-5)", "-5-", "(5", "12%", "$5$", "1,2,3", "5 kg", "$", "1,23.45"]),
+}
+DAYS = {
+    **dict.fromkeys(["15/11/2026", "11/15/26", "15 Nov 2026", "2026/11/15"], "2026-11-15"),
+    "2/2/2026": "2026-02-02",
+    **dict.fromkeys(["31/11/2026", "15/11/26", "15/11/2026 3:04 PM", "N/A"]),
+}
+
+
+def declared_texts(texts, kind, **meta):
+    declared = declare(column(cells(texts, **meta)), FieldType(type=kind)).column
+    return value_text(column(batch_of([declared], len(texts)))).to_pylist()
+
+
+@pytest.mark.parametrize(("kind", "spellings"), [("decimal", AMOUNTS), ("date", DAYS)])
+def test_a_declared_type_reads_a_cell_alike_alone_and_among_others(kind, spellings):
+    expected = list(spellings.values())
+    assert [declared_texts([text], kind)[0] for text in spellings] == expected
+    late = declared_texts(["N/A"] * 1001 + list(spellings), kind)
+    assert declared_texts(list(spellings), kind) == late[1001:] == expected
+
+
+@pytest.mark.parametrize(
+    ("texts", "meta", "expected"),
+    [
+        (["$1,234", "$2.50"], {}, ["1234", "2.50"]),
+        (["1.234 €", "2,50 €"], {"decimal": "either"}, ["1234", "2.50"]),
+        (["$1,234"], {}, [None]),
+        (["$1,234", "1,5"], {"decimal": "."}, ["1234", None]),
+        (["4.125", "1,5", "2.5"], {}, [None, "1.5", "2.5"]),
+        (["$5", "€5", "(5)"], {}, [None, None, "-5"]),
+    ],
+)
+def test_an_amount_with_two_readings_takes_its_column_s(texts, meta, expected):
+    assert declared_texts(texts, "decimal", **meta) == expected
+
+
+def test_an_existing_column_drops_no_currency_and_merges_no_lists():
+    for texts in (["$5"], ["(5)"], ["3,10", "3,1"]):
+        assert len(fit(column(cells(texts)), pa.decimal128(9, 2)).misfits) == len(texts)

@@ -44,7 +44,7 @@ PUBLIC = {
     "retry": "Deadline Transient retrying",
     "schema": "any_of class_schema components default_of type_schema",
     "secrets": "LEFT_OUT_OF_KEYS hide is_secret_name only_these",
-    "settle": "Settler inspect shred",
+    "settle": "Settler figure_kinds inspect shred",
     "streams": "CHUNK_BYTES file_of scratch_file",
     "strings": """around cast_or_null concatenated content each joined only shapes side_by_side
         where""",

@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 from python_calamine import CellError
 
 from levada_excel.grid import DIGITS
-from levada_excel.sheet import Sheet
+from levada_excel.sheet import Sheet, is_blank
 from levada_toolkit.columns import Column, json_field, marked, meta_of
-from levada_toolkit.forms import native_text, number_json, without_exponents
+from levada_toolkit.forms import as_json, native_text, number_json, without_exponents
 from levada_toolkit.json import quote
 from levada_toolkit.strings import where
 
@@ -36,8 +36,18 @@ class Converted(NamedTuple):
 
 
 def column_from(
-    sheet: Sheet, column: int, rows: Sequence[int], values: Sequence[Any], nulls: Collection[str]
+    sheet: Sheet,
+    column: int,
+    rows: Sequence[int],
+    values: Sequence[Any],
+    nulls: Collection[str],
+    is_figure: bool = False,
 ) -> Converted:
+    """A column that is declared a number or a date has one form, whatever cells a sheet has."""
+    if is_figure:
+        filled = [None if is_blank(cell) else cell for cell in values]
+        found = column_from(sheet, column, rows, filled, nulls)
+        return found._replace(column=Column(json_field("", typed_in=True), as_json(found.column)))
     if nulls:
         values = _without(values, nulls)
     kinds, errors = _kinds(values), {}

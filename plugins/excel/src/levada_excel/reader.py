@@ -2,11 +2,11 @@
 
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from fnmatch import fnmatchcase
 from functools import lru_cache
-from typing import IO, Any, ClassVar, Literal
+from typing import IO, Any, ClassVar, Literal, get_args
 
 import pyarrow as pa
 from attrs import evolve, frozen
@@ -16,7 +16,7 @@ from levada.errors import JobError, LevadaError, Problem, suggest
 from levada.hooks import hookimpl
 from levada.options import option
 from levada.secrets import Secret
-from levada.shape import Field
+from levada.shape import Field, Kind
 from levada_excel import warnings
 from levada_excel.cells import Converted, column_from, is_text, text_of
 from levada_excel.cover import role_of
@@ -30,6 +30,7 @@ from levada_toolkit.json import encode
 from levada_toolkit.projection import needed_columns, split_rows
 
 _BATCH_CELLS = 250_000
+_FIGURES = ("integer", "decimal", "float", "date", "timestamp")
 _ALL = ["all"]
 _SHEET_SELECTORS = ("sheets", "sheet_pattern", "sheet_regex")
 
@@ -236,19 +237,22 @@ class ExcelReader(RegionReader):
             "`sheets` or `sheet_pattern`, or set `table_per_sheet: true`."
         )
 
+    def _declared(self, region: Region, kinds: Sequence[str]) -> list[int]:
+        """The indexes of the columns that are given one of these types."""
+        typed = [Field(name=name) for name, wanted in self.types.items() if wanted.type in kinds]
+        typed += [field for field in self.fields or () if field.type in kinds]
+        return needed_columns(evolve(self, fields=typed, incremental=False), region.names)
+
     def _converted(self, context: Context, sheet: Sheet, region: Region) -> list[Converted]:
-        nulls = frozenset(self.null_values)
+        nulls, declared = frozenset(self.null_values), self._declared(region, get_args(Kind))
+        figures = () if sheet.untyped else self._declared(region, _FIGURES)
         with explained(sheet.label):
             converted = [
-                column_from(sheet, place, region.rows, cells, nulls)
-                for place, cells in zip(region.columns, region.cells, strict=True)
+                column_from(sheet, place, region.rows, cells, nulls, at in figures)
+                for at, (place, cells) in enumerate(zip(region.columns, region.cells, strict=True))
             ]
-        typed = [Field(name=name) for name, wanted in self.types.items() if wanted.type]
-        typed += [field for field in self.fields or () if field.type]
-        declared = needed_columns(evolve(self, fields=typed, incremental=False), region.names)
         declared = list(range(len(converted))) if sheet.untyped else declared
         for at in declared:
-            # As text cells, local spellings such as 1.234,50 convert to the declared type.
             if is_text(column := converted[at].column):
                 converted[at] = converted[at]._replace(column=column._replace(field=text_field("")))
         rest = {

@@ -3,41 +3,87 @@
 import re
 from collections.abc import Iterable
 from datetime import datetime
+from functools import lru_cache, reduce
+from itertools import permutations
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from levada_toolkit.columns import Profile
-from levada_toolkit.strings import concatenated, each, shapes
+from levada_toolkit.strings import concatenated, each, only, shapes, where
 
 __all__ = ["ISO", "parse", "without_spare_zeros"]
 
 
 ISO = r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[-+]\d\d(:?\d\d)?)?)?"
 """The pattern of an ISO 8601 date or timestamp, for Python and for Arrow."""
-_CLOCK = r"( \d\d?:\d\d(:\d\d)?)?"
-LOCAL = rf"(\d\d?/\d\d?/\d{{4}}|\d\d?\.\d\d?\.\d{{4}}|\d\d?-\d\d?-\d{{4}}){_CLOCK}"
-YEAR_FIRST = rf"\d{{4}}/\d\d?/\d\d?{_CLOCK}"
-SPELLINGS = {"iso": ISO, "dmy": LOCAL, "mdy": LOCAL, "ymd": YEAR_FIRST}
-_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
-# Month names, short years and twelve-hour clocks are read only by a `date_format`.
-_UNREAD = re.compile(
-    rf"(\d\d?[ -]{_MONTH}[ -]|{_MONTH} \d\d?,? |\d\d?/\d\d?/|\d\d\.\d\d\.)(\d\d){{1,2}}"
-    rf",?{_CLOCK}( ?[AaPp][Mm])?",
-    re.ASCII,
+_MONTHS = "january february march april may june july august september october november december"
+_NAMES = {
+    name: f"{number:02}"
+    for number, month in enumerate(_MONTHS.split(), 1)
+    for name in (month, month[:3])
+} | {"sept": "09"}
+_NAME = rf"(?i:{'|'.join(_NAMES)})"
+_WEEKDAY = r"(?:(?i:(?:mon|tues?|wed(?:nes)?|thu(?:rs?)?|fri|sat(?:ur)?|sun)(?:day)?)\.?,? )?"
+_DAY, _MONTH, _YEAR = r"(?P<day>\d\d?)", r"(?P<month>\d\d?)", r"(?P<year>\d{4}|\d\d)"
+_ORDINAL = rf"{_DAY}(?i:st|nd|rd|th|\.)?"
+_GAP = r"[ \xa0" + "\N{NARROW NO-BREAK SPACE}]"
+_CLOCK = (
+    r"(?:(?:,? +| at )(?P<hour>\d\d?)(?P<rest>:\d\d(?::\d\d(?:\.\d+)?)?)"
+    rf"(?:{_GAP}?(?P<half>[AaPp])\.?[Mm]\.?)?(?: (?P<zone>UTC|GMT|[-+]\d\d:?\d\d))?)?"
 )
-_PADDED = re.compile(r"(99\D99\D9999|9999/99/99)($| 99)")
+_SHORT, _LONG = r"(?P<year>\d\d)", r"(?P<year>\d{4})"
+
+
+def _in_order(first: str, second: str, short_marks: str) -> list[str]:
+    """`1.2.26` is as likely a version, so without slashes a short year needs the leading zeros."""
+    padded = [part.replace(r"\d?", r"\d") for part in (first, second)]
+    return [
+        f"{first}/{second}/{_YEAR}",
+        *(mark.join((first, second, _LONG)) for mark in (r"\.", "-")),
+        *(f"[{mark}]".join((*padded, _SHORT)) for mark in short_marks),
+    ]
+
+
+# The patterns of each reading, for Python and for Arrow.
+_TYPED = {
+    reading: [day + _CLOCK for day in days]
+    for reading, days in {
+        "dmy": _in_order(_DAY, _MONTH, "-."),
+        "mdy": _in_order(_MONTH, _DAY, "-"),
+        "ymd": [
+            *(mark.join((_LONG, _MONTH, _DAY)) for mark in "/-"),
+            rf"{_LONG}\.(?P<month>\d\d)\.(?P<day>\d\d)",
+        ],
+        "named": [
+            rf"{_WEEKDAY}{_ORDINAL}[-/ ]?(?P<month>{_NAME})\.?,?[-/ ]?{_YEAR}",
+            rf"{_WEEKDAY}(?P<month>{_NAME})\.?[-/ ]{_ORDINAL}(?:, ?|[-/ ]){_YEAR}",
+        ],
+        "short ymd": [rf"{_SHORT}[-/.](?P<month>\d\d)[-/.](?P<day>\d\d)"],
+    }.items()
+}
+READINGS = ("iso", *_TYPED)
+ORDERS = {"dmy", "mdy"}
+RIVAL = "short ymd"  # Too rare to be chosen, but no other order is while it fits.
+_PADDED = r"(99\D99\D9999|9999/99/99)( 99:99(:99)?)?"
 # Where the year, month, day and clock begin, once each has its leading zero.
 _STARTS = {"dmy": (6, 3, 0, 10), "mdy": (6, 0, 3, 10), "ymd": (0, 5, 8, 10)}
 
 
-def could_be_date(shape: str) -> bool:
-    return any(re.fullmatch(pattern, shape, re.ASCII) for pattern in SPELLINGS.values())
+@lru_cache(maxsize=4096)
+def _pattern_of(shape: str, reading: str) -> str | None:
+    is_iso = re.fullmatch(ISO, shape, re.ASCII)
+    if is_iso or reading == "iso":
+        return ISO if is_iso and reading in ("iso", "ymd") else None
+    # Most text is turned away before any of the long patterns is compiled.
+    plausible = r"(?i)jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec" if reading == "named" else ""
+    if not re.search(plausible or r"^\d+[-/.]\d+[-/.]\d", shape) or not re.search(r"\d\d", shape):
+        return None
+    return next((each for each in _TYPED[reading] if re.fullmatch(each, shape, re.ASCII)), None)
 
 
-def needs_format(shape: str) -> bool:
-    """For a column without a reading: whether a `date_format` might give it one."""
-    return bool(_UNREAD.fullmatch(shape) or re.fullmatch(LOCAL, shape, re.ASCII))
+def could_be_date(shape: str, readings: Iterable[str] = READINGS) -> bool:
+    return any(_pattern_of(shape, reading) for reading in readings)
 
 
 def parse(text: str, pattern: str) -> str | None:
@@ -50,30 +96,100 @@ def parse(text: str, pattern: str) -> str | None:
 
 
 def canonical(texts: pa.Array, reading: str, pattern: str | None = None) -> pa.Array:
-    """The ISO spelling of values that allow this reading."""
+    """The ISO spelling of the values that are spelt for this reading; null for others."""
     if reading == "iso":
         return texts
     if reading == "format":
         return each(texts, lambda text: parse(text, pattern or ""))
-    if not all(map(_PADDED.match, shapes(texts).to_pylist())):
-        encoded = texts.dictionary_encode()
-        padded = pc.replace_substring_regex(encoded.dictionary, r"(^|[-/. ])(\d)\b", r"\10\2")
-        texts = padded.take(encoded.indices)
-    year, month, day, clock = (
-        pc.binary_slice(texts.view(pa.binary()), start, start + length).view(pa.string())
-        for start, length in zip(_STARTS[reading], (4, 2, 2, 9), strict=True)
+    found = shapes(texts).to_pylist()
+    patterns = {_pattern_of(shape, reading) for shape in found}
+    if reading in _STARTS and all(patterns) and all(re.fullmatch(_PADDED, s) for s in found):
+        year, month, day, clock = (
+            pc.binary_slice(texts.view(pa.binary()), start, start + length).view(pa.string())
+            for start, length in zip(_STARTS[reading], (4, 2, 2, 9), strict=True)
+        )
+        return concatenated(year, "-", month, "-", day, clock)
+    encoded = texts.dictionary_encode()
+    read = [_by_pattern(encoded.dictionary, each) for each in sorted(filter(None, patterns))]
+    return pc.coalesce(*read).take(encoded.indices) if read else pa.nulls(len(texts), pa.string())
+
+
+def _by_pattern(texts: pa.Array, pattern: str) -> pa.Array:
+    if pattern == ISO:
+        return only(pc.match_substring_regex(texts, f"^{ISO}$"), texts)
+    parts = pc.extract_regex(texts, f"^{pattern}$")
+    part = dict(zip(parts.type.names, parts.flatten(), strict=True))
+    month = each(part["month"], lambda month: _NAMES.get(month.lower(), month.zfill(2)))
+    day = concatenated(
+        each(part["year"], _year), "-", month, "-", pc.utf8_lpad(part["day"], 2, "0")
     )
-    return concatenated(year, "-", month, "-", day, clock)
+    hour = each(concatenated(part["hour"], part["half"]), _hour)
+    zone = each(part["zone"], lambda zone: "Z" if zone.isalpha() else zone)
+    return concatenated(day, hour, part["rest"], zone)
+
+
+def _year(digits: str) -> str | None:
+    """A short year has a century only where spreadsheets and strptime agree on it."""
+    if len(digits) != 2:
+        return digits
+    return f"20{digits}" if digits < "30" else f"19{digits}" if digits >= "69" else None
+
+
+def _hour(text: str) -> str | None:
+    if not text[-1:].isalpha():
+        return text and f" {text:0>2}"
+    hour, is_late = int(text[:-1]), text[-1] in "Pp"
+    if hour > 12:
+        return f" {hour}" if is_late else None
+    return f" {hour % 12 + 12 * is_late:02}"
+
+
+def by_reading(texts: pa.Array) -> dict[str, pa.Array]:
+    """What each reading makes of cells that may be anything; null where it gives no real day."""
+    found = {}
+    for reading in _TYPED:
+        iso = canonical(texts, reading)
+        found[reading] = only(each(pc.utf8_slice_codeunits(iso, 0, 10), _is_day, pa.bool_()), iso)
+    return found
+
+
+def _is_day(text: str) -> bool:
+    try:
+        return bool(datetime.fromisoformat(text))
+    except ValueError:
+        return False
+
+
+def _alone(read: dict[str, pa.Array], order: str) -> pa.Array:
+    """What an order makes of the cells that no other order reads as another day."""
+    rivals = (pc.not_equal(read[order], read[other]) for other in (*ORDERS, RIVAL))
+    return only(pc.invert(reduce(pc.or_kleene, rivals).fill_null(False)), read[order])
 
 
 def proven(texts: pa.Array, found: list[str]) -> set[str]:
     """The orders of day and month that some of these cells, which may be anything, allow alone."""
-    if not any(re.fullmatch(LOCAL, shape, re.ASCII) for shape in found):
+    if not any(could_be_date(shape, ORDERS) for shape in found):
         return set()
-    local = texts.filter(pc.match_substring_regex(texts, f"^{LOCAL}$"))
-    day, month = r"(1[3-9]|2\d|3[01])\D", r"(0?[1-9]|1[0-2])\D"
-    starts = {"dmy": day + month, "mdy": month + day}
-    return {o for o, s in starts.items() if pc.match_substring_regex(local, f"^{s}").true_count}
+    days = pc.extract_regex(texts, r"^(?P<day>\d+[-/.]\d+[-/.]\d+)(?:,? .*)?$").flatten()[0]
+    read = by_reading(days.unique())
+    valid = {order: values.is_valid() for order, values in read.items()}
+    return {
+        order
+        for order, other in permutations(ORDERS)
+        if pc.and_not(valid[order], pc.or_(valid[other], valid[RIVAL])).true_count
+    }
+
+
+def read_each(texts: pa.Array, order: str | None, alone: bool) -> pa.Array:
+    """With ISO for each date in the column's `order`, or with `alone` in the only one it allows."""
+
+    def in_iso(part: pa.Array) -> pa.Array:
+        read = by_reading(part)
+        orders = [read[order]] if order else []
+        orders += [_alone(read, each) for each in ORDERS if alone]
+        return pc.coalesce(read["ymd"], read["named"], *orders, part)
+
+    return where(pc.invert(pc.match_substring_regex(texts, f"^{ISO}$")), texts, in_iso)
 
 
 def without_spare_zeros(texts: pa.Array) -> pa.Array:
@@ -118,13 +234,14 @@ def profile_of(
     """For cells whose shapes are `found`; None if one is not a date of the same kind."""
     profiles = []
     for reading in candidates:
-        spelling = SPELLINGS.get(reading, ".*")
-        if not all(re.fullmatch(spelling, shape, re.ASCII) for shape in found):
+        if reading != "format" and not all(_pattern_of(shape, reading) for shape in found):
             continue
         iso = canonical(texts, reading, pattern)
         iso_shapes = found if reading == "iso" else shapes(iso).to_pylist()
         if iso.null_count == texts.null_count and (one := _iso_profile(iso, iso_shapes, reading)):
             profiles.append(one)
+            if reading == "iso":
+                break
     if not profiles:
         return None
     readings = {name: size for one in profiles for name, size in one.readings.items()}

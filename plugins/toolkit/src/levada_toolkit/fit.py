@@ -2,6 +2,7 @@
 
 import binascii
 import math
+import re
 import struct
 from base64 import b64decode
 from contextlib import suppress
@@ -19,7 +20,6 @@ from levada_toolkit import dates
 from levada_toolkit.columns import (
     Column,
     Meta,
-    Profile,
     inference,
     kind_of,
     kind_of_type,
@@ -28,6 +28,7 @@ from levada_toolkit.columns import (
     numbers,
 )
 from levada_toolkit.forms import as_json, as_text, as_typed, typed_field, value_text, whole
+from levada_toolkit.json.text import begins
 from levada_toolkit.strings import cast_or_null, each, only, where
 
 __all__ = ["Fitted", "declare", "fit"]
@@ -36,6 +37,7 @@ __all__ = ["Fitted", "declare", "fit"]
 _NUMBERS = ("integer", "decimal", "float")
 _STRICT = r"^-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d{1,3})?$"
 _LOOSE = r"^[-+]?\d+(\.\d+)?([eE][-+]?\d{1,3})?$"
+_TWO_WAYS = r"^-?[1-9]\d{0,2}%s\d{3}$"
 _EXPECTED = {"integer": "an integer", "json": "JSON", "binary": "base64", "text": "text"}
 
 
@@ -130,12 +132,25 @@ def misfits_of(column: Column, result: pa.Array, name: str, expected: str) -> di
     if meta.profile and "blanks" in meta.profile.traits:
         texts = inference.without_blanks(texts)
     rows = pc.indices_nonzero(pc.and_(texts.is_valid(), result.is_null()))
-    doubt = inference.verdict_of(meta).doubt if meta.form else ""
-    hint = f" (the option `{doubt}` says how to read it)" if doubt else ""
     return {
-        row: f'column "{name}": expected {expected}, found "{_shortened(text)}"{hint}'
+        row: f'column "{name}": expected {expected}, found "{_shortened(text)}"{_hint(text, meta)}'
         for row, text in zip(rows.to_pylist(), texts.take(rows).to_pylist(), strict=True)
     }
+
+
+def _hint(text: str, meta: Meta) -> str:
+    """What would let a cell be read."""
+    if (meta.form != "text" and not meta.typed_in) or inference.verdict_of(meta).kind != "text":
+        return ""
+    shape, option = inference.shape_of(text.strip(numbers.PADDING)), ""
+    if numbers.currencies([shape]) and len(signs := _currencies(meta)) > 1:
+        return f" (the column mixes {' and '.join(signs)})"
+    if dates.could_be_date(shape, (*dates.ORDERS, "named")) and not meta.date_format:
+        option = "format" if meta.typed_in else "date_format"
+    elif numbers.could_be_number(shape) or numbers.could_be_amount(shape):
+        has_mark = re.search(r",|\.999(?!9)", shape) and meta.decimal not in numbers.DECLARED
+        option = "decimal" if has_mark and not meta.typed_in else ""
+    return f" (the option `{option}` says how to read it)" if option else ""
 
 
 def _shortened(text: str) -> str:
@@ -192,16 +207,19 @@ def _cleaned(column: Column, kind: Kind, wanted: FieldType) -> pa.Array:
     if kind == "binary":
         return as_text(column)
     if wanted.format and kind in ("date", "timestamp", "time"):
-        texts = pc.utf8_trim(as_text(column), numbers.PADDING)
-        texts = each(texts, lambda text: _by_format(text, wanted.format or "", kind))
+        cells = pc.utf8_trim(as_text(column), numbers.PADDING)
+        texts = each(cells, lambda text: _by_format(text, wanted.format or "", kind))
+        if meta.typed_in and kind != "time":  # The format is for the cells that are no dates yet.
+            texts = pc.coalesce(texts, cells)
     elif own != "text":
         texts = value_text(column)
     else:
         texts = pc.utf8_trim(as_text(column), numbers.PADDING)
-        if meta.form == "text" and kind in _NUMBERS:
-            texts = _local_numbers(texts, meta)
-        elif meta.form == "text" and kind in ("date", "timestamp"):
-            texts = _local_dates(texts, meta)
+        if (meta.form == "text" or meta.typed_in) and kind in (*_NUMBERS, "date", "timestamp"):
+            read = _local_numbers if kind in _NUMBERS else _local_dates
+            # A JSON number has one reading, whatever the strings beside it are.
+            is_cell = begins(whole(column).values, '"') if meta.form == "json" else texts.is_valid()
+            texts = where(is_cell, texts, lambda part: read(part, meta, bool(wanted.type)))
     if kind in _NUMBERS:
         # Only a type that the user wrote may drop the zeros of 007.
         pattern = _LOOSE if wanted.type else _STRICT
@@ -219,29 +237,39 @@ def _cleaned(column: Column, kind: Kind, wanted: FieldType) -> pa.Array:
     return texts
 
 
-def _local_numbers(texts: pa.Array, meta: Meta) -> pa.Array:
-    """Reads the numbers in a column that also holds other things."""
-    reading = numbers.DECLARED.get(meta.decimal) or inference.proven_reading(
-        meta, {"point", "comma"}
-    )
+def _local_numbers(texts: pa.Array, meta: Meta, declared: bool) -> pa.Array:
+    """Reads the numbers in a column that also holds other things.
+
+    Under a declared type, a cell that allows one reading has it whatever the others are.
+    """
+    profile, marks = meta.profile or inference.TEXT, {"point", "comma"}
+    chosen = numbers.DECLARED.get(meta.decimal)
+    reading = chosen or inference.proven_reading(meta, marks)
+    if declared:
+        texts = numbers.bare_amounts(texts, with_currency=len(_currencies(meta)) < 2)
+    elif numbers.is_contested(profile):
+        reading = None
+    readings = [reading] if reading else []
+    readings += sorted(marks - {reading}) if declared and not chosen else []
     if reading is None:
-        either = pc.match_substring_regex(texts, r"^-?[1-9]\d{0,2}\.\d{3}$")
-        return only(pc.invert(either), texts) if meta.decimal == "either" else texts
-    matching, local = numbers.matches_reading(texts, reading), Profile(traits=frozenset({"local"}))
+        doubtful = "[.,]" if meta.decimal == "either" or "comma" in profile.traits else ","
+        texts = only(pc.invert(pc.match_substring_regex(texts, _TWO_WAYS % doubtful)), texts)
+        readings.reverse()
+    others = texts
     if reading == "comma":  # A point is then no decimal mark.
-        texts = only(pc.or_(matching, pc.invert(pc.match_substring(texts, "."))), texts)
-    return where(matching, texts, lambda part: numbers.canonical(part, reading, local))
+        others = only(pc.invert(pc.match_substring(texts, ".")), texts)
+    return pc.coalesce(numbers.read_each(texts, readings), others)
 
 
-def _local_dates(texts: pa.Array, meta: Meta) -> pa.Array:
+def _currencies(meta: Meta) -> list[str]:
+    traits, start = (meta.profile or inference.TEXT).traits, inference.CURRENCY
+    return sorted(trait.removeprefix(start) for trait in traits if trait.startswith(start))
+
+
+def _local_dates(texts: pa.Array, meta: Meta, declared: bool) -> pa.Array:
     if meta.date_format:
         return pc.coalesce(dates.canonical(texts, "format", meta.date_format), texts)
-    year_first = pc.match_substring_regex(texts, f"^{dates.YEAR_FIRST}$")
-    texts = where(year_first, texts, lambda part: dates.canonical(part, "ymd"))
-    if (order := inference.proven_reading(meta, {"dmy", "mdy"})) is None:
-        return texts
-    local = pc.match_substring_regex(texts, f"^{dates.LOCAL}$")
-    return where(local, texts, lambda part: dates.canonical(part, order))
+    return dates.read_each(texts, inference.proven_reading(meta, dates.ORDERS), declared)
 
 
 def _by_format(text: str, pattern: str, kind: Kind) -> str | None:

@@ -23,14 +23,15 @@ from levada_toolkit.columns import (
     kind_of,
     marked,
     meta_of,
+    numbers,
 )
-from levada_toolkit.columns.inference import inspect
+from levada_toolkit.columns.inference import figure_kinds, inspect
 from levada_toolkit.forms import SEPARATOR, as_json, children_of, expanded, is_expanded, whole
 from levada_toolkit.json.shredding import RepeatedKeys, Shredder, TooManyKeys, TooSparse, is_open
 from levada_toolkit.json.text import as_array, begins, encode
 from levada_toolkit.strings import only
 
-__all__ = ["Settler", "inspect", "shred"]
+__all__ = ["Settler", "figure_kinds", "inspect", "shred"]
 
 
 MAX_FLATTEN_DEPTH = 32
@@ -211,6 +212,11 @@ class Settler:
         return pa.schema([entry.field for entry in _ordered(self._columns)])
 
     def _decide(self, known: dict[str, _Column], prefix: str, batches: int) -> None:
+        fresh = [v for e in known.values() for v in e.variants.values() if not v.meta.profile]
+        marks = [inference.guessed_mark(variant.meta, variant.profile) for variant in fresh]
+        for variant, mark in zip(fresh, marks, strict=True) if "point" in marks else ():
+            if mark == "comma":  # One table has one decimal mark, so these may be lists.
+                variant.profile = numbers.contested(variant.profile)
         for name, entry in known.items():
             variants = list(entry.variants.values())
             typed = [variant for variant in variants if not pa.types.is_null(variant.field.type)]

@@ -75,9 +75,13 @@ def translated(texts: pa.Array, table: bytes) -> pa.Array:
     )
 
 
+def as_shapes(texts: pa.Array) -> pa.Array:
+    return translated(texts, _NINES)
+
+
 def shapes(texts: pa.Array) -> pa.Array:
     """The distinct values once every digit is a 9. A million numbers have a handful."""
-    return translated(texts, _NINES).unique().drop_null()
+    return as_shapes(texts).unique().drop_null()
 
 
 def joined(texts: pa.Array, separator: str) -> pa.Buffer:

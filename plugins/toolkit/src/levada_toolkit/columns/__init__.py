@@ -74,6 +74,8 @@ class Meta(msgspec.Struct, frozen=True, omit_defaults=True):
     decimal: Literal[".", ",", "either"] | None = None  # The decimal mark of text cells.
     date_format: str | None = None
     blanks: bool = False  # Among numbers, dates or booleans, an empty text cell is null.
+    typed_in: bool = False  # Its JSON strings are cells that people typed, in local spellings.
+    quotient: bool = False  # Its decimals come from a division, so their last place is rounded.
     zone: str | None = None  # Its times' zone, should a target's column differ in having one.
     profile: Profile | None = None  # Present once the column is settled.
     inferred: bool = False  # The type only describes these values; later loads may need more.

@@ -1,5 +1,6 @@
 """Finds the type of a text or JSON column from all of its values."""
 
+import re
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -8,8 +9,9 @@ import pyarrow.compute as pc
 from levada.shape import Kind
 from levada_toolkit import dates
 from levada_toolkit.columns import UNLIKE_JSON, Meta, Profile, numbers
-from levada_toolkit.json.text import unquote, without_nulls
-from levada_toolkit.strings import first_bytes, only, shapes
+from levada_toolkit.columns.numbers import MINUS
+from levada_toolkit.json.text import begins, unquote, without_nulls
+from levada_toolkit.strings import as_shapes, each, first_bytes, only, shapes
 
 TEXT = Profile(frozenset({"text"}))
 _BLANK = Profile(frozenset({"blank"}), traits=frozenset({"blanks"}))  # Nothing but empty cells.
@@ -18,9 +20,10 @@ _MOMENTS = {"date", "naive", "instant"}
 _MAX_SHAPES = 2000
 _LONGEST_FIGURE = 200
 _PROBE = 1000
-_FIGURES = r"^[-\d.,/:'\x{2019}\pZ\t]+$"
-_LOCAL = r"^[\pZ\t]*-?[\d'\x{2019}\pZ]*[-.,/]\d"
-_MINUS = "\N{MINUS SIGN}"  # Several locales write it for the hyphen.
+_SIGN = rf"([-+(){MINUS}\pZ\t]|{numbers.CURRENCY})*"
+_FIGURE = rf"^{_SIGN}[-\d.,/:'\x{{2019}}\pZ]+({_SIGN}|[AaPp]\.?[Mm]\.?)$"
+_AMOUNTS = Profile(frozenset({"number"}), traits=frozenset({"amounts"}))
+CURRENCY = "currency "  # Begins the trait for each that a column has.
 
 
 class Verdict(NamedTuple):
@@ -39,10 +42,13 @@ def merge(one: Profile, other: Profile) -> Profile:
     if _BLANK in (one, other):
         kept = other if one == _BLANK else one
         return Profile(kept.kinds, kept.readings, kept.traits | _BLANK.traits)
+    ours, theirs = one.readings, other.readings
+    if {*ours, *theirs} == {"iso", "ymd"}:  # ISO is one of the spellings with the year first.
+        ours, theirs = ({"ymd": max(each.values())} for each in (ours, theirs))
     readings = {
-        name: (max(whole, other.readings[name][0]), max(scale, other.readings[name][1]))
-        for name, (whole, scale) in one.readings.items()
-        if name in other.readings
+        name: (max(whole, theirs[name][0]), max(scale, theirs[name][1]))
+        for name, (whole, scale) in ours.items()
+        if name in theirs
     }
     return Profile(one.kinds | other.kinds, readings, one.traits | other.traits)
 
@@ -55,7 +61,11 @@ def inspect(values: pa.Array, meta: Meta, so_far: Profile) -> Profile:
         return merge(inspect(without_blanks(values), meta, so_far), _BLANK)
     lost = len(so_far.kinds) > 1 or "text" in so_far.kinds
     if meta.form == "json":
-        return _inspect_json(values, lost or meta.kind == "json")
+        profile = _inspect_json(values, lost or meta.kind == "json")
+        if not meta.typed_in or profile.readings:
+            return profile
+        proofs = _proofs(unquote(values.filter(begins(values, '"'))), meta, TEXT, probing=False)
+        return Profile(profile.kinds, profile.readings, profile.traits | proofs)
     profile = TEXT if lost else _inspect_text(values, meta, so_far)
     if "no proof" in so_far.traits:
         return profile
@@ -66,27 +76,33 @@ def without_blanks(texts: pa.Array) -> pa.Array:
     return only(pc.not_equal(texts, ""), texts)
 
 
-def _proofs(texts: pa.Array, meta: Meta, profile: Profile) -> set[str]:
+def _proofs(texts: pa.Array, meta: Meta, profile: Profile, probing: bool = True) -> set[str]:
     """The local readings that cells prove, for fitting a column that also holds other things."""
     if profile.readings and "exponent" not in profile.traits:
-        sure = numbers.reading_of(profile) if "marked" in profile.traits else None
+        sure = "marked" in profile.traits and (
+            numbers.reading_of(profile) or numbers.is_contested(profile)
+        )
         single = sure or (profile.kinds != {"number"} and len(profile.readings) == 1)
         return set(profile.readings) if single else set()
     if profile.kinds == {"boolean"}:
         return set()
-    if len(texts) - texts.null_count > _PROBE:
+    if probing and len(texts) - texts.null_count > _PROBE:
         # Ordinary text is not searched. Its column then has no local reading, so none is wrong.
         probe = texts.drop_null().slice(0, _PROBE)
-        if not pc.match_substring_regex(probe, _FIGURES).true_count:
+        if not pc.match_substring_regex(probe, _FIGURE).true_count:
             return {"no proof"}
     short = pc.less(pc.binary_length(texts), _LONGEST_FIGURE)
     texts = texts.filter(short) if short.false_count else texts
     distinct = shapes(texts)
-    padded = distinct.filter(pc.match_substring_regex(distinct, _LOCAL)).to_pylist()
+    padded = distinct.filter(pc.match_substring_regex(distinct, _FIGURE)).to_pylist()
     found = [shape.strip(numbers.PADDING) for shape in padded]
     if found != padded:
         texts = pc.utf8_trim(texts, numbers.PADDING)
-    return numbers.proven(texts, found, meta.decimal) | dates.proven(texts, found)
+    proofs = dates.proven(texts, found) | {CURRENCY + sign for sign in numbers.currencies(found)}
+    if any(map(numbers.could_be_amount, found)):
+        texts = numbers.bare_amounts(texts)
+        found = shapes(texts).to_pylist()
+    return proofs | numbers.proven(texts, found, meta.decimal)
 
 
 def proven_reading(meta: Meta, readings: set[str]) -> str | None:
@@ -110,7 +126,7 @@ def _inspect_json(raw: pa.Array, lost: bool) -> Profile:
     if not lost and kinds == {"string"}:
         raw = without_nulls(raw)
         first = _first(raw)
-        if dates.could_be_date(first[1:-1]) or "\\" in first:
+        if dates.could_be_date(first[1:-1], ["iso"]) or "\\" in first:
             texts = unquote(raw)
             return dates.profile_of(texts, shapes(texts).to_pylist(), ["iso"]) or TEXT
     return Profile(frozenset("text" if kind == "string" else kind for kind in kinds))
@@ -119,10 +135,8 @@ def _inspect_json(raw: pa.Array, lost: bool) -> Profile:
 def _inspect_text(texts: pa.Array, meta: Meta, so_far: Profile) -> Profile:
     first = _first(texts).strip(numbers.PADDING)
     formatted = meta.date_format is not None and dates.parse(first, meta.date_format)
-    numeric = first[:1] in f"-{_MINUS}.,0123456789"
-    if not (
-        formatted or numeric or first.lower() in ("true", "false") or dates.needs_format(first)
-    ):
+    numeric = first[:1] in f"-{MINUS}.,0123456789"
+    if not (formatted or numeric or first.lower() in ("true", "false") or _is_figure(first)):
         return TEXT
     distinct = shapes(texts)
     if len(distinct) > _MAX_SHAPES and not formatted:
@@ -133,22 +147,59 @@ def _inspect_text(texts: pa.Array, meta: Meta, so_far: Profile) -> Profile:
     if traits:
         texts = pc.utf8_trim(texts, numbers.PADDING)
     profile = dates.profile_of(texts, found, ["format"], meta.date_format) if formatted else None
-    if profile is None and any(shape.startswith(_MINUS) for shape in found):
-        found = [shape.replace(_MINUS, "-") for shape in found]
-        texts, traits = pc.replace_substring(texts, _MINUS, "-"), traits | {"minus"}
+    if profile is None and any(shape.startswith(MINUS) for shape in found):
+        found = [shape.replace(MINUS, "-") for shape in found]
+        texts, traits = pc.replace_substring(texts, MINUS, "-"), traits | {"minus"}
     if profile is None and all(shape.lower() in ("true", "false") for shape in found):
         profile = Profile(frozenset({"boolean"}))
     if profile is None and all(map(numbers.could_be_number, found)):
         profile = numbers.text_profile(texts, found, meta.decimal)
     if profile is None and all(map(dates.could_be_date, found)):
         # With a `date_format`, another local order would be a guess against the user's word.
-        readings = ["iso"] if meta.date_format else list(dates.SPELLINGS)
+        readings = ["iso"] if meta.date_format else list(dates.READINGS)
         # Orders that other batches have ruled out matter only if the remaining one fails.
-        left = [reading for reading in readings if reading in so_far.readings]
+        left = [reading for reading in readings if reading in (*so_far.readings, "iso")]
         profile = dates.profile_of(texts, found, left) or dates.profile_of(texts, found, readings)
-    if profile is None and not meta.date_format and all(map(dates.needs_format, found)):
-        profile = Profile(frozenset({"date"}))
+        if profile is None and not meta.date_format:
+            is_typed = not any(dates.could_be_date(shape, ["iso"]) for shape in found)
+            profile = Profile(frozenset({"date"})) if is_typed else None
+    if profile is None and any(amounts := [*map(numbers.could_be_amount, found)]):
+        others = (shape for shape, is_amount in zip(found, amounts, strict=True) if not is_amount)
+        profile = _AMOUNTS if all(map(numbers.could_be_number, others)) else None
     return Profile(profile.kinds, profile.readings, profile.traits | traits) if profile else TEXT
+
+
+def shape_of(text: str) -> str:
+    return re.sub("[0-8]", "9", text[:_LONGEST_FIGURE])
+
+
+def _is_figure(text: str) -> bool:
+    """Whether a cell that begins with no digit is a date or an amount all the same."""
+    shape = shape_of(text)
+    return dates.could_be_date(shape, ["named"]) or numbers.could_be_amount(shape)
+
+
+def figure_kinds(texts: pa.Array, meta: Meta) -> pa.Array:
+    """For each text cell, whether it looks like a `number` or a `date`; null if like neither."""
+
+    def kind(shape: str) -> str | None:
+        shape = shape.strip(numbers.PADDING).replace(MINUS, "-")
+        if "9" not in shape or len(shape) > _LONGEST_FIGURE:
+            return None
+        is_number = numbers.could_be_number(shape) or numbers.could_be_amount(shape)
+        return "number" if is_number else "date" if dates.could_be_date(shape) else None
+
+    kinds = each(as_shapes(texts), kind)
+    if meta.date_format:
+        formatted = dates.canonical(texts, "format", meta.date_format).is_valid()
+        kinds = pc.if_else(formatted, "date", kinds)
+    return only(pc.invert(pc.starts_with(texts, "0000-")), kinds)
+
+
+def guessed_mark(meta: Meta, profile: Profile) -> str | None:
+    """The reading of a column of decimals for which nothing but its own cells speak."""
+    is_open = meta.form == "text" and meta.decimal is None and meta.kind is None
+    return numbers.reading_of(profile) if is_open and "marked" in profile.traits else None
 
 
 def verdict_of(meta: Meta) -> Verdict:
@@ -162,7 +213,7 @@ def verdict_of(meta: Meta) -> Verdict:
     if profile.kinds == {"number"}:
         return _number(profile, meta.kind)
     if len(profile.kinds) == 1 and profile.kinds <= _MOMENTS:
-        if len(profile.readings) != 1:
+        if len(profile.readings) != 1 or dates.RIVAL in profile.readings:
             return Verdict("text", doubt="date_format")
         ((reading, (_, fraction)),), (kind,) = profile.readings.items(), profile.kinds
         if fraction <= 6 or "beyond nanoseconds" not in profile.traits:
@@ -177,7 +228,8 @@ def verdict_of(meta: Meta) -> Verdict:
 def _number(profile: Profile, declared: Kind | None) -> Verdict:
     reading = numbers.reading_of(profile)
     if reading is None:
-        return Verdict("text", doubt="decimal" if "marked" in profile.traits else "")
+        doubt = "decimal" if "marked" in profile.traits else ""
+        return Verdict("text", doubt="types" if "amounts" in profile.traits else doubt)
     whole, scale = profile.readings[reading]
     digits = max(whole + scale, 1)
     kind: Kind = "decimal" if scale or declared == "decimal" else "integer"
@@ -196,7 +248,7 @@ def canonical(texts: pa.Array, meta: Meta, verdict: Verdict) -> pa.Array:
     if "padded" in profile.traits:
         texts = pc.utf8_trim(texts, numbers.PADDING)
     if "minus" in profile.traits:
-        texts = pc.replace_substring(texts, _MINUS, "-")
+        texts = pc.replace_substring(texts, MINUS, "-")
     if verdict.kind == "boolean":
         return pc.ascii_lower(texts)
     if verdict.reading == "none":

@@ -1,6 +1,7 @@
 """How numbers are spelt, and which readings a column of them allows."""
 
 import re
+from collections.abc import Iterable
 from decimal import Decimal
 from functools import lru_cache
 
@@ -8,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from levada_toolkit.columns import Profile
-from levada_toolkit.strings import concatenated, content, each, shapes, translated, where
+from levada_toolkit.strings import concatenated, content, each, only, shapes, translated, where
 
 PADDING = " \t\xa0"
 DECLARED: dict[str | None, str] = {".": "point", ",": "comma"}
@@ -25,6 +26,20 @@ _ADDRESS = re.compile(r"9{1,3}(\.999){3}")
 # As programs print floats. `1E5` and `2E-1` are as likely codes.
 _SCIENTIFIC = re.compile(r"-?9((\.9+[eE]|e)[-+]9{1,3}|E\+99)")
 _MAX_EXPONENT = 400
+MINUS = "\N{MINUS SIGN}"  # Several locales write it for the hyphen.
+_CODES = "USD|EUR|GBP|JPY|CHF|CAD|AUD|NZD|CNY|INR|BRL|MXN|SEK|NOK|DKK|PLN|CZK|ZAR|SGD|HKD"
+CURRENCY = rf"[A-Z]{{0,2}}\$|[€£¥₹₩₽₺₪₫฿₴₦₱]|kr\.?|zł|Kč|{_CODES}"
+_SPACE = "[ \xa0\u202f]*"
+_FIGURE = rf"[\d.,]*\d(?:[.,{_GAPS}]\d+)*"
+# A figure with a currency or a sign on either side, or in an accountant's brackets.
+_AMOUNT = _SPACE.join(
+    (
+        rf"^(?P<before>[-+({MINUS}]?{_SPACE}(?:{CURRENCY})?{_SPACE}[-+({MINUS}]?)",
+        rf"(?P<figure>{_FIGURE})",
+        rf"(?P<after>[-)]?{_SPACE}(?:{CURRENCY})?{_SPACE}[-)]?)$",
+    )
+)
+_SIGNS = {"": "", "+ ": "", "- ": "-", f"{MINUS} ": "-", " -": "-", "( )": "-"}
 
 
 def _with_zeros(texts: pa.Array, found: list[str]) -> list[str]:
@@ -40,6 +55,33 @@ def could_be_number(shape: str) -> bool:
     return any(pattern.fullmatch(shape) for pattern in (*_SPELLINGS.values(), _SCIENTIFIC))
 
 
+def could_be_amount(shape: str) -> bool:
+    """Whether it is a number to which only a declared type may give a sign, or take a currency."""
+    marked = "9" in shape and (not shape.isascii() or re.search(rf"[-)]$|\$|kr|{_CODES}", shape))
+    found = marked and not could_be_number(shape) and re.match(_AMOUNT, shape)
+    return bool(found and could_be_number(found["figure"]))
+
+
+def currencies(found: list[str]) -> set[str]:
+    return {sign for s in found if could_be_amount(s) for sign in re.findall(CURRENCY, s)}
+
+
+def bare_amounts(texts: pa.Array, with_currency: bool = True) -> pa.Array:
+    """With `-1,250.00` for `($1,250.00)`. Other cells stay as they are."""
+
+    def sign(around: str) -> str | None:
+        around, count = re.subn(CURRENCY, "", around)
+        before, after = ("".join(side.split()) for side in around.split("|"))
+        return _SIGNS.get(f"{before} {after}" if before or after else "") if count <= most else None
+
+    def bare(part: pa.Array) -> pa.Array:
+        before, figure, after = pc.extract_regex(part, _AMOUNT).flatten()
+        return pc.coalesce(concatenated(each(concatenated(before, "|", after), sign), figure), part)
+
+    most = int(with_currency)
+    return where(pc.match_substring_regex(texts, r"[^-\d.,]|-$"), texts, bare)
+
+
 def _matches(shape: str, decimal: str | None) -> dict[str, re.Match[str] | None]:
     matches = {reading: _SPELLINGS[reading].fullmatch(shape) for reading in _MARKS}
     is_plain_decimal = "." in shape and _PLAIN.fullmatch(shape) and decimal is None
@@ -53,7 +95,17 @@ def text_profile(texts: pa.Array, found: list[str], decimal: str | None) -> Prof
         texts, decimal = without_exponents(texts), "."
         found = shapes(texts).to_pylist()
     profile = _profile_of(frozenset(_with_zeros(texts, found)), decimal, exponent)
+    if profile and decimal is None and list(profile.readings) == ["comma"] and _merges(texts):
+        profile = contested(profile)
     return profile and _sized(texts, profile)
+
+
+def _merges(texts: pa.Array) -> bool:
+    """Whether it has both `3,1` and `3,10`, as lists and numbered sections do."""
+    if len({len(s.partition(",")[2]) for s in shapes(texts).to_pylist()} - {0}) < 2:
+        return False
+    distinct = texts.filter(pc.match_substring(texts, ",")).unique()
+    return len(pc.utf8_rtrim(distinct, "0").unique()) < len(distinct)
 
 
 @lru_cache(maxsize=256)  # Most batches, and many columns, have the same few shapes.
@@ -68,6 +120,7 @@ def _profile_of(found: frozenset[str], decimal: str | None, exponent: bool) -> P
         traits.update([] if _PLAIN.fullmatch(shape) else ["local"])
         traits.update(["marked"] if "." in shape or "," in shape else [])
         traits.update(["spaced"] if " " in shape else [])
+        traits.update(["grouped"] if re.search(r"9\D999[.,]", shape) else [])
         traits.update([] if _ADDRESS.fullmatch(shape) and decimal != "," else ["no address"])
         for reading, (whole, scale) in list(readings.items()):
             if match := matches[reading]:
@@ -91,6 +144,7 @@ def matches_reading(texts: pa.Array, reading: str) -> pa.Array:
     """Which cells are numbers by this reading."""
     mark, group = _MARKS[reading]
     grouped = "|".join(rf"[1-9]\d{{0,2}}([{gap}]\d{{3}})+" for gap in group + _GAPS)
+    grouped += r"|[1-9]\d?(,\d\d)+,\d{3}" if reading == "point" else ""  # As in India.
     return pc.match_substring_regex(
         texts, rf"^-?((0|[1-9]\d*|{grouped})([{mark}]\d+)?|[{mark}]\d+)$"
     )
@@ -135,7 +189,23 @@ def reading_of(profile: Profile) -> str | None:
     if "marked" not in profile.traits:  # 612 345 678 is as likely a telephone number.
         return None if "spaced" in profile.traits else next(iter(profile.readings), None)
     single = len(profile.readings) == 1 and "no address" in profile.traits
-    return next(iter(profile.readings)) if single else None
+    return next(iter(profile.readings)) if single and not is_contested(profile) else None
+
+
+def contested(profile: Profile) -> Profile:
+    return Profile(profile.kinds, profile.readings, profile.traits | {"contested"})
+
+
+def is_contested(profile: Profile) -> bool:
+    """Whether there is reason to think that its commas are no decimal marks."""
+    return "contested" in profile.traits and "grouped" not in profile.traits
+
+
+def read_each(texts: pa.Array, readings: Iterable[str]) -> pa.Array:
+    """Each cell by the first of these readings that it allows; null if it allows none."""
+    local = Profile(traits=frozenset({"local"}))
+    read = [canonical(only(matches_reading(texts, name), texts), name, local) for name in readings]
+    return pc.coalesce(pa.nulls(len(texts), pa.string()), *read)
 
 
 def canonical(texts: pa.Array, reading: str, profile: Profile) -> pa.Array:
