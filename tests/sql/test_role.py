@@ -10,7 +10,7 @@ from levada_toolkit.values import Url
 PUBLIC = """
 ANY_DECIMAL BATCH_BYTES GRACE_SECONDS OWN_PREFIX ROW SMALL_BYTES STANDARD_TYPES Address Answer
 Catalogue Column Database DatabaseError Merge Name Part Refuse Refused Selection Snapshot
-Statement Table Values
+Statement Table Values Window listed
 all_fit bind decimal_size decimal_type declaration declared_digits digits_needed escaped
 flattened integer_bits is_number is_time is_uuid largest native_type needs_nanoseconds places_of
 tab_separated temporal_column text_of time_unit unscaled

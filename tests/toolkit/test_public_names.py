@@ -36,6 +36,7 @@ PUBLIC = {
         hide_lone_surrogates is_open lone_surrogate named_rows objects python_batch
         python_column quote syntax_fault without_nulls""",
     "installed": "claims kinds",
+    "lookahead": "LookaheadReader LookaheadWriter",
     "locks": "Lock",
     "object_store": "Address Client Fault ObjectStore Put Stored is_under",
     "options": "build given_options members options_of override",

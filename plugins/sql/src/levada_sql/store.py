@@ -63,11 +63,11 @@ class SqlStore:
 
     def put(self, context: Context, target: str, key: str, value: Json) -> None:
         with self._state(context, target) as state:
-            state.put(key, value)
+            state.db.together(state.putting(key, value))
 
     def swap(self, context: Context, target: str, key: str, change: Change) -> None:
         with self._state(context, target) as state:
-            state.swap(key, change)
+            state.db.together(state.swapping(key, change))
 
 
 @hookimpl

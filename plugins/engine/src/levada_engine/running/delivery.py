@@ -71,6 +71,7 @@ class Delivery:
         self.derived: dict[str, Callable[[pa.RecordBatch], pa.Array]] = {}
         # Called on any thread with each batch in source form; its result, as that is handed on.
         self.on_batch: Callable[[pa.RecordBatch], Callable[[], None]] | None = None
+        self.on_reject: Callable[[int], None] = lambda _: None  # With the number of rows.
         self.fit({})
 
     @property
@@ -193,6 +194,7 @@ class Delivery:
             index = self._index(row)
             by_batch[index][row - self._handed[index].start] = reasons[row]
         self._refused.update(reasons)
+        self.on_reject(sum(map(len, by_batch.values())))
         rejects = []
         for index, inside in by_batch.items():
             if (source := self._source(index)) is None:

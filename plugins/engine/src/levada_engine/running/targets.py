@@ -20,6 +20,7 @@ from levada_engine.running.ledger import Ledger
 from levada_engine.running.provisional import Provisional, Undecoded
 from levada_engine.running.records import Records
 from levada_toolkit.direct import DirectWriter
+from levada_toolkit.lookahead import LookaheadWriter
 
 if TYPE_CHECKING:
     from levada_engine.running.remembered import Remembered
@@ -90,6 +91,8 @@ class Target:
                     check_reader(self._flow.readers(step)[source])
                 self._focus([table])
                 self.writer(table).check(self.context)
+                if isinstance(writer := self.writer(table), LookaheadWriter):
+                    writer.will_write(self.context, table)
             for table in self.tables:
                 writer, is_delta = self.writer(table), self._is_delta(table)
                 is_logged = _is_logged(writer, is_delta, is_shared or is_retry or takes_any)
@@ -144,9 +147,11 @@ class Target:
     def stage(self) -> None:
         if self._direct:
             self._direct.run(self._stage)
-            return
-        for table in self.tables:
+        for table in () if self._direct else self.tables:
             self._stage(table, self._due(table))
+        if isinstance(self.step.component, LookaheadWriter):
+            with self.context.attributing():
+                self.step.component.finish_writes(self._transaction)
 
     def _stage(self, table: str, records: Passing | None, is_direct: bool = False) -> None:
         writer = self.writer(table)
@@ -181,7 +186,12 @@ class Target:
                     f'the writer of step "{self.step.name}" did not take all of its records.'
                 )
         self.report.tables[table] = stream.accepted
+        stream.on_reject = partial(self._take_back, table)
         self.report.seconds += time.monotonic() - started
+
+    def _take_back(self, table: str, rows: int) -> None:
+        self.report.tables[table] -= rows
+        self._handed[table] -= rows
 
     def stage_state(self) -> None:
         scope, tables = self._scope, self.report.tables

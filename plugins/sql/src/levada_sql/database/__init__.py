@@ -1,6 +1,7 @@
 """All that a database engine needs: the role `Database`, and what its members take and give."""
 
 from levada_sql.database.address import Address
+from levada_sql.database.ahead import Window
 from levada_sql.database.catalogue import STANDARD_TYPES, Catalogue
 from levada_sql.database.connection import GRACE_SECONDS
 from levada_sql.database.fields import (
@@ -35,6 +36,7 @@ from levada_sql.database.model import (
     bind,
     decimal_type,
     flattened,
+    listed,
     places_of,
     time_unit,
 )
@@ -77,6 +79,7 @@ __all__ = [
     "Statement",
     "Table",
     "Values",
+    "Window",
     "all_fit",
     "bind",
     "decimal_size",
@@ -91,6 +94,7 @@ __all__ = [
     "is_time",
     "is_uuid",
     "largest",
+    "listed",
     "native_type",
     "needs_nanoseconds",
     "places_of",

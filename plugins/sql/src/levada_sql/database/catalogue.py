@@ -68,9 +68,12 @@ class Catalogue(Connection):
     def locate(self, table: str, schema: str | None) -> Name:
         """`a.b` is table b of schema a only if there is such a schema."""
         prefix, _, rest = table.partition(".")
-        if schema is None and rest and not self.only_schema and self.has_schema(prefix):
+        if schema is None and rest and not self.only_schema and self.knows_schema(prefix):
             table, schema = rest, prefix
         return Name(self.legal(table), schema)
+
+    def knows_schema(self, schema: str) -> bool:
+        return self.recall(("schema", schema), lambda: self.has_schema(schema))
 
     def has_schema(self, schema: str) -> bool:
         known = "SELECT 1 FROM information_schema.schemata WHERE schema_name = "

@@ -2,24 +2,25 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import closing, contextmanager, nullcontext, suppress
 from itertools import count
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 from levada.contract import Json
 from levada.errors import InDoubt, LevadaError
 from levada_sql.database.address import Address
 from levada_sql.database.model import Answer, DatabaseError, Part, Refused, Statement, flattened
+from levada_sql.database.pipeline import Deferred, Done, Pipeline, Recover
 from levada_toolkit.values import Sql
 
+T = TypeVar("T")
 CONNECT_SECONDS = 15
 LOCK_SECONDS = 60
 GRACE_SECONDS = 10  # How long after its own timeout a server is given up on.
 _CHANGES_ROWS = ("insert", "update", "delete", "merge", "select", "with")
 _ENDS_TRANSACTION = ("commit", "rollback", "end", "abort")
 _SAVEPOINTS = count()
-_WAITING_CHARACTERS = 1 << 19
 
 
 class Connection:
@@ -37,9 +38,11 @@ class Connection:
         self.changed = False  # Whether the open transaction has touched a lasting table.
         self.hides_tables = False  # Whether new tables get their names only at commit.
         self.undo: list[str] = []  # Statements for `rollback` to run, where DDL has committed.
-        self._waiting: list[Statement] = []
-        self._waiting_size = 0
-        self._failure: LevadaError | None = None  # Of a statement that had waited.
+        self.memo: dict[Hashable, Any] = {}  # What `recall` knows.
+        self.unread: Callable[[], None] | None = None  # Ends a read that is still under way.
+        self._pipeline = Pipeline(self._exchanged)
+        self._is_used = False  # Whether the server has heard anything since the last rollback.
+        self._beside: Self | None = None
         with self.errors():
             self.connection: Any = self.connect()
 
@@ -50,10 +53,23 @@ class Connection:
     def close(self) -> None:
         with suppress(*self.driver_errors):
             self.connection.close()
+        if self._beside:
+            self._beside.close()
 
     def another(self) -> closing[Self]:
         """A second connection like this one."""
         return closing(type(self)(self.address, self.timeout_seconds, self.writes))
+
+    def beside(self) -> Self:
+        """Another one, which stays open as long as this."""
+        self._beside = self._beside or type(self)(self.address, self.timeout_seconds, self.writes)
+        return self._beside
+
+    def recall(self, key: Hashable, ask: Callable[[], T]) -> T:
+        """A fact about the database, asked for once. A script or a rollback may change any."""
+        if key not in self.memo:
+            self.memo[key] = ask()
+        return self.memo[key]  # type: ignore[no-any-return]
 
     # Statements
 
@@ -74,11 +90,12 @@ class Connection:
     def errors(self) -> Iterator[None]:
         """For any direct use of the driver. The statements that wait are sent first."""
         self.flush()
-        with self._translated():
+        self._is_used = True
+        with self.translating():
             yield
 
     @contextmanager
-    def _translated(self) -> Iterator[None]:
+    def translating(self) -> Iterator[None]:
         try:
             yield
         except self.driver_errors as error:
@@ -99,55 +116,98 @@ class Connection:
 
     def execute(self, *parts: Part) -> int:
         """The number of rows that it changed."""
-        if self._waiting:
+        if self._pipeline:
             return self.together([parts])[0].changed
         return int(self.cursor(*parts).rowcount)
 
     def rows(self, *parts: Part) -> list[Any]:
-        if self._waiting:
+        if self._pipeline:
             return self.together([parts])[0].rows
         with self.errors():
             return list(self.cursor(*parts).fetchall())
 
     def later(self, *parts: Part) -> None:
         """One statement, which may wait to travel with the next. Its failure ends the run."""
-        if not self.pipelines:
+        if self.pipelines:
+            self._pipeline.add(Deferred([parts]))
+        else:
             self.execute(*parts)
-            return
-        self._waiting.append(parts)
-        self._waiting_size += sum(len(p if isinstance(p, str) else str(p.value)) for p in parts)
-        if self._waiting_size > _WAITING_CHARACTERS:
-            self.flush()
+
+    def defer(
+        self,
+        statements: Sequence[Statement],
+        done: Done | None = None,
+        recover: Recover | None = None,
+        is_atomic: bool = False,
+    ) -> None:
+        """Like `later`. `done` gets their answers, and must not use the connection.
+
+        If one fails, all are undone and `recover` runs in their place. No savepoint is set for
+        one that `is_atomic`, as its failure leaves the transaction as it was.
+        """
+        if not self.pipelines:
+            try:
+                with self.attempt() if recover and not is_atomic else nullcontext():
+                    answers = self.together(statements)
+            except DatabaseError as error:
+                if not recover:
+                    raise
+                recover(error)
+                return
+            if done:
+                done(answers)
+        elif is_atomic or not recover:
+            self._pipeline.add(Deferred(statements, done, recover))
+        else:
+            savepoint = _savepoint()
+
+            def undone(error: DatabaseError) -> None:
+                self._back_to(savepoint, error)
+                recover(error)
+
+            guarded = [(savepoint,), *statements, ("RELEASE ", savepoint)]
+            self._pipeline.add(Deferred(guarded, done and (lambda got: done(got[1:-1])), undone))
 
     def flush(self) -> None:
-        if self._waiting or self._failure:
-            self.together([])
+        self.together([])
 
     def together(self, statements: Sequence[Statement]) -> list[Answer]:
         """Single statements, in one round trip if it `pipelines`. The first failure is raised."""
-        if self._failure:  # Whoever has passed over it must not go on to commit.
-            raise self._failure
-        waiting, self._waiting, self._waiting_size = self._waiting, [], 0
-        answers: list[Answer] = []
-        try:
-            with self._translated():
-                if waiting or statements:
-                    answers.extend(self.exchange([*waiting, *statements]))
-        except LevadaError as error:
-            if len(answers) >= len(waiting):
-                raise
-            self._failure = LevadaError(str(error))
-            raise self._failure from error
-        return answers[len(waiting) :]
+        if unread := self.unread:
+            self.unread = None
+            unread()
+        if self.pipelines:
+            return self._pipeline.run(statements)
+        return [self._answer(statement) for statement in statements]
+
+    def _answer(self, statement: Statement) -> Answer:
+        if str(statement[0]).startswith("SELECT"):
+            return Answer(self.rows(*statement), 0)
+        return Answer([], self.execute(*statement))
 
     def exchange(self, statements: Sequence[Statement]) -> Iterator[Answer]:
-        """Answers them in order, until it raises for one. None after that one may run."""
-        for statement in statements:
-            cursor = self.cursor(*statement)
-            yield Answer(list(cursor.fetchall()) if cursor.description else [], cursor.rowcount)
+        """Sends them at once. It answers in order, until it raises for one; no later one runs."""
+        raise NotImplementedError
+
+    def _exchanged(self, statements: Sequence[Statement]) -> Iterator[Answer]:
+        def translated(answers: Iterator[Answer]) -> Iterator[Answer]:
+            with self.translating():
+                yield from answers
+
+        self._is_used = True
+        with self.translating():
+            return translated(self.exchange(statements))
 
     def count(self, *relation: Part) -> int:
         return int(self.rows("SELECT count(*) FROM ", *relation)[0][0])
+
+    def which_have_rows(self, tables: Sequence[str]) -> list[bool]:
+        """It keeps no lock on them, where the engine `pipelines`."""
+        if not self.pipelines:
+            return list(map(self.has_rows, tables))
+        savepoint, looks = _savepoint(), [(f"SELECT 1 FROM {table} LIMIT 1",) for table in tables]
+        ending = [("ROLLBACK TO ", savepoint), ("RELEASE ", savepoint)]
+        return [bool(each.rows) for each in self.together([(savepoint,), *looks, *ending])[1:-2]]
 
     def first_row(self, *query: Part) -> Any:
         return next(iter(self.rows(*query, " LIMIT 1")), None)
@@ -165,8 +225,8 @@ class Connection:
         self.execute(self.reading)
 
     def commit(self) -> None:
-        while self._waiting and self._waiting[-1][0] == "RELEASE ":  # The commit does as much.
-            self._waiting.pop()
+        while self._pipeline.withdraw("RELEASE "):  # The commit does as much.
+            pass
         self.flush()
         undo, self.undo = self.undo, []  # Nothing is undone while the outcome is unknown.
         try:
@@ -190,13 +250,26 @@ class Connection:
         return None
 
     def rollback(self) -> None:
-        self._waiting, self._waiting_size, self._failure = [], 0, None
+        self._pipeline.discard()
+        self.memo.clear()
         with suppress(*self.driver_errors):  # A server undoes the work of a lost connection.
             self.connection.rollback()
         if self.undo:
             with self.another() as other:
                 while self.undo:
-                    other.define(self.undo.pop())
+                    (other.later if other.pipelines else other.define)(self.undo.pop())
+                other.flush()
+
+    def end_look(self) -> None:
+        """Ends a transaction that has changed nothing, without waiting for the server."""
+        if not self.pipelines:
+            self.rollback()
+            return
+        self._pipeline.discard()
+        if self._is_used:
+            self.later("ROLLBACK")
+            self._pipeline.send()
+        self._is_used = False
 
     def define(self, statement: str) -> None:
         """Run DDL without committing any rows."""
@@ -204,8 +277,7 @@ class Connection:
             self.execute(statement)
         elif self.changed:
             self.flush()
-            with self.another() as other:
-                other.define(statement)
+            self.beside().define(statement)
         else:
             self.execute(statement)
             self.publish()
@@ -214,24 +286,25 @@ class Connection:
     @contextmanager
     def attempt(self) -> Iterator[None]:
         """A DatabaseError that comes out of this has left the transaction as it was before."""
-        savepoint = f"SAVEPOINT levada_{next(_SAVEPOINTS)}"  # In MySQL, one replaces its namesake.
+        savepoint = _savepoint()
         if self.savepoints:
             self.later(savepoint)
         try:
             yield
         except DatabaseError as error:
-            if not self.savepoints:
-                raise LevadaError(str(error)) from error
-            try:
-                self.execute("ROLLBACK TO ", savepoint)
-                self.later("RELEASE ", savepoint)
-            except LevadaError:
-                raise LevadaError(str(error)) from error
+            self._back_to(savepoint, error)
             raise
-        if self._waiting and self._waiting[-1] == (savepoint,):  # Nothing has been sent.
-            self._waiting.pop()
-        elif self.savepoints:
+        if self.savepoints and not self._pipeline.withdraw(savepoint):
             self.later("RELEASE ", savepoint)
+
+    def _back_to(self, savepoint: str, error: DatabaseError) -> None:
+        if not self.savepoints:
+            raise LevadaError(str(error)) from error
+        try:
+            self.execute("ROLLBACK TO ", savepoint)
+            self.later("RELEASE ", savepoint)
+        except LevadaError:
+            raise LevadaError(str(error)) from error
 
     def run_script(self, script: Sql) -> bool:
         """Run a user's statements. False if they may have committed what came before."""
@@ -261,3 +334,7 @@ class Connection:
     def execute_all(self, script: Sql) -> None:
         """Statements with semicolons between them."""
         self.execute(script)
+
+
+def _savepoint() -> str:
+    return f"SAVEPOINT levada_{next(_SAVEPOINTS)}"  # In MySQL, one replaces its namesake.

@@ -1,6 +1,6 @@
 """Tables, columns and statements, as every engine describes them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -36,6 +36,11 @@ class Refused(DatabaseError):
 def bind(value: Any) -> Value:
     """A value as a part of a statement."""
     return Value(value, "param", "")
+
+
+def listed(values: Iterable[Any]) -> list[Part]:
+    """Values with commas between them."""
+    return [part for value in values for part in (", ", bind(value))][1:]
 
 
 def flattened(parts: Statement) -> Sql:

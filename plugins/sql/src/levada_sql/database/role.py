@@ -20,8 +20,9 @@ from levada_sql.database.model import (
     Merge,
     Name,
     Refuse,
+    Statement,
     Table,
-    bind,
+    listed,
 )
 from levada_sql.database.snapshot import Snapshot
 from levada_sql.database.text import text_of
@@ -115,6 +116,10 @@ class Database(Catalogue):
     def claim(self, name: Name) -> None:
         """Before looking at a table: wait for other loads that could create or refill it."""
 
+    def claim_all(self, names: Sequence[Name]) -> None:
+        for name in names:
+            self.claim(name)
+
     def definition(self, column: Column) -> str:
         required = "" if column.nullable else " NOT NULL"
         return f"{self.quote(column.name)} {column.declared}".strip() + required
@@ -187,11 +192,20 @@ class Database(Catalogue):
     def send(self, table: str, columns: Sequence[Column], encoded: Any) -> int | None:
         """Insert rows, in the fastest way there is. Returns how many went in, if it is told."""
         insert = self.insert_verb.format(table=table, names=self.names(columns))
-        marks = [part for _ in columns for part in (", ", bind(None))][1:]
+        marks = listed(None for _ in columns)
         statement = self.render([f"{insert} VALUES (", *marks, ")"])[0]
         with self.errors():
             self.connection.cursor().executemany(statement, encoded)
         return None
+
+    def insertion(
+        self, table: str, columns: Sequence[Column], arrays: Sequence[pa.Array]
+    ) -> Sequence[Statement]:
+        """For a few rows, if it `pipelines`: statements that store just what `send` would, or fail.
+
+        The first one inserts. With none, the rows are sent.
+        """
+        return ()
 
     def send_all(self, table: str, columns: Sequence[Column], encoded: Iterable[Any]) -> None:
         """Without `savepoints` no part is tried twice, so all of them may go as one stream."""

@@ -12,10 +12,13 @@ def _counted(db: Database, table: Table, condition: str) -> int:
     return db.count(f"{table.own} AS t WHERE {condition or '1 = 1'}")
 
 
+def statement(db: Database, table: Table, condition: str) -> str:
+    return db.delete_from(table.own, condition) if condition else f"DELETE FROM {table.own}"
+
+
 def delete(db: Database, name: Name, table: Table, condition: str) -> int:
     """In `condition`, the table is `t`. Returns the number of rows."""
-    own = table.own
-    deleted = db.execute(db.delete_from(own, condition) if condition else f"DELETE FROM {own}")
+    deleted = db.execute(statement(db, table, condition))
     if (table.triggers or table.policies) and (left := _counted(db, table, condition)):
         raise LevadaError(
             f"a policy, rule or trigger kept {left:,} rows of {name} from being deleted, so they "

@@ -58,6 +58,11 @@ class LoadOptions(StateKeeper):
     def has_one_table(self) -> bool:
         return self.table is not None and "{table}" not in self.table
 
+    @property
+    def takes_turns(self) -> bool:
+        """Whether it waits for other loads of a table that has rows and all of its columns."""
+        return self.mode not in ("append", "upsert") or self.schema_changes == "evolve"
+
     def target(self, db: Database, table: str) -> Name:
         return db.locate((self.table or "{table}").replace("{table}", table), self.schema)
 

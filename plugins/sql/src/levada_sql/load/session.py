@@ -12,7 +12,9 @@ from levada.errors import InDoubt, LevadaError
 from levada_sql import connection
 from levada_sql.database import Address, Database, DatabaseError, Name
 from levada_sql.load.local_commit_log import LocalCommitLog
+from levada_sql.load.memory import Memory
 from levada_sql.load.state import State
+from levada_sql.load.survey import Key, Survey
 from levada_toolkit.values import Sql
 
 
@@ -26,11 +28,9 @@ class Session:
         self.loaded: dict[str, str] = {}  # The source table that each target has taken.
         self.last: list[Callable[[], object]] = []  # Run in reverse, just before the commit.
         self.commit_logs: list[LocalCommitLog] = []
-        self.filled: dict[
-            Name, bool | None
-        ] = {}  # Whether the tables that it has loaded have rows.
-        self._states: dict[Name, State] = {}  # Of the tables that it has taken on.
-        self._stated: set[Name] = set()
+        self.filled: dict[Name, bool | None] = {}  # Whether each table that it has loaded has rows.
+        self.survey = Survey()
+        self._memory: Memory | None = None
         self.ending: str | None = None
         self.committed_by_script = False
         self.all_or_nothing = False  # Whether it holds a load that must not commit early.
@@ -60,24 +60,18 @@ class Session:
             self._open = True
         return self.connect()
 
-    def take_state(self, name: Name, has_rows: bool = False) -> State:
-        """What any job knew of a table's rows no longer holds once they are gone."""
-        if name not in self._states:
-            state = self._states[name] = State(self.db, name)
-            if not has_rows:
-                with suppress(DatabaseError), self.db.attempt():
-                    if not state.holds():
-                        state.clear()
-        return self._states[name]
+    @property
+    def memory(self) -> Memory:
+        db = self.db
+        self._memory = self._memory or Memory(db)
+        return self._memory
 
-    def change_state(self, name: Name, change: Callable[[State], None]) -> None:
-        """A DatabaseError leaves the transaction usable."""
+    def flush(self) -> None:
+        """All that waits is written."""
         with self.lock:
-            state = self.take_state(name)
-            state.prepare()
-            with self.db.attempt():
-                change(state)
-            self._stated.add(name)
+            if self._open:
+                self.memory.write_optional()
+                self.db.flush()
 
     @contextmanager
     def looking(self) -> Iterator[Database]:
@@ -94,20 +88,26 @@ class Session:
                     yield db
                 finally:
                     with suppress(LevadaError):
-                        db.rollback()
+                        db.end_look()
 
-    def read_state(self, db: Database, name: Name, key: str) -> Json:
-        if name in self._states and self._open and not self.ending:
-            return self._states[name].get(key)
-        state = State(db, name)
+    def read_state(self, db: Database, table: Key, name: Name, key: str) -> Json:
+        """Within `looking`."""
+        if self._open and not self.ending and name in self.memory.states:
+            return self.memory.states[name].get(key)
+        state, facts = State(db, name), tuple[Any, ...]()
+        if db.pipelines and db is self._db and table in self.survey.expected:
+            seen = self.survey.look(db, table, name)
+            state, facts = seen.state, (bool(seen.table), seen.filled)
         found = state.get(key)
-        return found if found is None or state.holds() else None
+        return found if found is None or state.holds(state.without_rows(*facts)) else None
 
     def run_script(self, context: Context, option: str, statements: Sequence[Sql]) -> None:
         for statement in statements:
             if context.dry_run:
                 context.note(f"Would run: {statement}")
                 continue
+            self.survey.forget()
+            self.db.memo.clear()
             try:
                 atomic = self.db.run_script(statement)
             except DatabaseError as error:
@@ -126,7 +126,7 @@ class Session:
             self.db.rollback()
             self._postponed, self._scripts, self._open = self._scripts, [], False
             self.db.changed = False
-            self._states.clear()
+            self._memory = None
 
     def resume_scripts(self) -> None:
         while self._postponed:
@@ -136,8 +136,10 @@ class Session:
     def checkpoint(self) -> None:
         """Commit what is there and go on."""
         if self._open:
+            self.memory.write_optional()
             self.db.commit()
             self._open = False
+            self.survey.forget()
         for step in self.steps:
             step.committed = step.written
 
@@ -152,9 +154,8 @@ class Session:
                     self.checkpoint()
                 self._scripts_after()
                 moved = any(step.after for step in self.steps)
-                for name in self._stated:
-                    self.db.changed = True
-                    self._states[name].note_rows(None if moved else self.filled.get(name))
+                if self._memory:
+                    self.memory.note_rows(lambda name: None if moved else self.filled.get(name))
                 self.checkpoint()
             except InDoubt:
                 self._end("in doubt")
@@ -200,14 +201,6 @@ class Step:
         """For bookkeeping that a user with few privileges can do without."""
         with suppress(DatabaseError), self.session.db.attempt():
             yield
-
-    def remember(self, target: Name, key: str, value: Json) -> bool:
-        """Whether the table `_levada_state` took it."""
-        try:
-            self.session.change_state(target, lambda state: state.put(key, value))
-        except DatabaseError:
-            return False
-        return True
 
     def commit(self) -> Receipt:
         self.session.commit()

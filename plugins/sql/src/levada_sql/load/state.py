@@ -1,14 +1,16 @@
 """`_levada_state`: what jobs remember about a table, kept beside it."""
 
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from hashlib import sha256
+from typing import NamedTuple
 
 import msgspec
 import pyarrow as pa
 from attrs import evolve
 
 from levada.contract import Change, Json
-from levada_sql.database import Database, DatabaseError, Name, Part, Table, bind
+from levada_sql.database import Database, DatabaseError, Name, Statement, Table, bind, listed
 
 TABLE = "_levada_state"
 COMMIT = "commit:"  # Starts the key of a commit id. A job has one for each set of parameters.
@@ -17,102 +19,134 @@ _WITHOUT_ROWS = "without rows"  # "empty" or "missing", if the last commit left 
 _COLUMNS = ("id", "target", "name", "state", "saved")
 
 
+class Entry(NamedTuple):
+    key: str
+    saved: str
+    size: int = 0
+    text: str | None = None  # None if it has to be fetched.
+
+
+def place_of(target: Name) -> Name:
+    return Name(TABLE, target.schema)
+
+
 class State:
-    """The entries of one table."""
+    """The entries of one table. A change is given as statements, to be run or deferred."""
 
     def __init__(self, db: Database, target: Name) -> None:
-        self._db, self._target = db, target
-        self._name = Name(TABLE, target.schema)
+        self.db, self._target = db, target
+        self._name = place_of(target)
         self._sql = db.qualified(self._name)
-        self._is_there = False
+        self.entries: dict[str, Entry] | None = None  # By id, if they have been listed.
+        self.fetch: Callable[[State, str], str | None] = lambda *_: None
 
     def _id(self, key: str) -> str:
         return sha256(f"{self._target.table}\0{key}".encode()).hexdigest()
 
     def _exists(self) -> bool:
-        self._is_there = self._is_there or self._db.exists(self._name)
-        return self._is_there
+        memo = self.db.memo
+        memo[self._name] = memo.get(self._name) or self.db.exists(self._name)
+        return bool(memo[self._name])
 
-    def _rows(self, key: str) -> list[Json]:
-        return self._db.rows(f"SELECT state FROM {self._sql} WHERE id = ", bind(self._id(key)))
+    def _select(self, key: str) -> Statement:
+        return f"SELECT state FROM {self._sql} WHERE id = ", bind(self._id(key))
 
     def get(self, key: str) -> Json:
-        rows = self._rows(key) if self._exists() else ()
-        return msgspec.json.decode(rows[0][0]) if rows else None
+        if self.entries is not None:
+            if (entry := self.entries.get(id_ := self._id(key))) is None:
+                return None
+            if text := entry.text or (entry.size and self.fetch(self, id_)):
+                return msgspec.json.decode(text)
+        if rows := self.db.rows(*self._select(key)) if self._exists() else ():
+            return msgspec.json.decode(rows[0][0])
+        self.entries = None  # Another run has been at work since they were listed.
+        return None
 
-    def _without_rows(self) -> str | None:
-        if not self._db.exists(self._target):
+    def without_rows(self, exists: bool | None = None, filled: bool | None = None) -> str | None:
+        """What is not given is looked up."""
+        if not (self.db.exists(self._target) if exists is None else exists):
             return "missing"
-        return None if self._db.has_rows(self._db.qualified(self._target)) else "empty"
+        if filled is None:
+            filled = self.db.has_rows(self.db.qualified(self._target))
+        return None if filled else "empty"
 
-    def holds(self) -> bool:
+    def holds(self, without_rows: str | None) -> bool:
         """False once somebody has dropped or emptied the table, to have it loaded anew."""
-        now = self._without_rows()
-        return now is None or self.get(_WITHOUT_ROWS) in (now, "missing")
+        return without_rows is None or self.get(_WITHOUT_ROWS) in (without_rows, "missing")
 
-    def note_rows(self, has_rows: bool | None) -> None:
+    def noting(self, without_rows: str | None) -> list[Statement]:
         """Just before the commit. A script may have moved the rows on, or there may be none yet."""
-        known = None if has_rows else "empty"
-        self.put(_WITHOUT_ROWS, self._without_rows() if has_rows is None else known)
+        return self.putting(_WITHOUT_ROWS, without_rows)
 
     def prepare(self) -> None:
         """Create the table if there is none. A failure leaves the transaction usable."""
-        if self._exists():
+        if self.db.recall(self._name, self._exists):
             return
         text = pa.field("", pa.string())
         id_, *rest = (
-            self._db.new_column(name, text, lambda: iter(()), name == "id") for name in _COLUMNS
+            self.db.new_column(name, text, lambda: iter(()), name == "id") for name in _COLUMNS
         )
         try:
             columns = [evolve(id_, key=1, nullable=False), *rest]
-            self._db.create_state(self._name, Table(self._sql, columns))
+            self.db.create_state(self._name, Table(self._sql, columns))
         except DatabaseError:
             if not self._exists():  # Or else another load has just made it.
                 raise
+        self.db.memo[self._name] = True
 
-    def put(self, key: str, state: Json) -> None:
+    def putting(self, key: str, state: Json) -> list[Statement]:
         """After `prepare`."""
-        self._db.changed = True
+        self.db.changed = True
+        statements = [self._deletion(self._id(key))]
         if key.startswith(COMMIT):
-            old = bind(str(datetime.now(UTC).date() - COMMITS_KEPT))
-            self._delete_where("name LIKE ", bind(f"{COMMIT}%"), " AND saved < ", old)
-        self._delete(self._id(key))
-        if state is not None:
-            self._insert(key, state)
+            old = str(datetime.now(UTC).date() - COMMITS_KEPT)
+            statements += [
+                (*self._deletion(id_), " AND saved < ", bind(old))
+                for id_, entry in self._listed().items()
+                if entry.key.startswith(COMMIT) and entry.saved < old
+            ]
+        if self.entries is not None:  # So that it is asked for, as the statements may fail.
+            self.entries[self._id(key)] = Entry(key, _today())
+        return statements if state is None else [*statements, self._insertion(key, state)]
 
-    def _insert(self, key: str, state: Json) -> None:
-        text, today = msgspec.json.encode(state).decode(), datetime.now(UTC).date()
-        row = (self._id(key), self._target.table, key, text, today)
-        values = [part for value in row for part in (", ", bind(str(value)))][1:]
-        self._db.execute(f"INSERT INTO {self._sql} ({', '.join(_COLUMNS)}) VALUES (", *values, ")")
+    def _insertion(self, key: str, state: Json) -> Statement:
+        row = (self._id(key), self._target.table, key, _text(state), _today())
+        return f"INSERT INTO {self._sql} ({', '.join(_COLUMNS)}) VALUES (", *listed(row), ")"
 
-    def swap(self, key: str, change: Change) -> None:
+    def swapping(self, key: str, change: Change) -> list[Statement]:
         """After `prepare`. The row stays locked to the end of the transaction."""
-        db, row = self._db, (" WHERE id = ", bind(self._id(key)))
-        db.changed = True
-        if not self._rows(key):
-            try:
-                with db.attempt():
-                    self._insert(key, None)
-            except DatabaseError:
-                if not self._rows(key):  # Or else another load has just made it.
-                    raise
-        db.execute(f"UPDATE {self._sql} SET saved = ", bind(str(datetime.now(UTC).date())), *row)
-        if (state := change(self.get(key))) is None:
-            self._delete(self._id(key))
-        else:
-            text = msgspec.json.encode(state).decode()
-            db.execute(f"UPDATE {self._sql} SET state = ", bind(text), *row)
+        db, row = self.db, (" WHERE id = ", bind(self._id(key)))
+        db.changed, failures = True, list[DatabaseError]()
+        locking = [(f"UPDATE {self._sql} SET saved = ", bind(_today()), *row), self._select(key)]
+        is_new = self.entries is not None and self._id(key) not in self.entries
+        self.entries = None  # The change may look at what other runs have saved meanwhile.
+        if is_new or not (found := db.together(locking)[1].rows):
+            db.defer([self._insertion(key, None)], recover=failures.append)
+            if not (found := db.together(locking)[1].rows):  # Or else another load has made it.
+                raise failures[0]
+        if (state := change(msgspec.json.decode(found[0][0]))) is None:
+            return [self._deletion(self._id(key))]
+        return [(f"UPDATE {self._sql} SET state = ", bind(_text(state)), *row)]
 
     def clear(self) -> None:
-        if self._exists():
-            self._delete_where("1 = 1")
-
-    def _delete(self, id_: str) -> None:
-        self._db.execute(f"DELETE FROM {self._sql} WHERE id = ", bind(id_))
-
-    def _delete_where(self, *condition: Part) -> None:
         """By id, as a DELETE that searches would wait in MySQL for the loads of other tables."""
-        own = (f"SELECT id FROM {self._sql} WHERE target = ", bind(self._target.table), " AND ")
-        for (id_,) in self._db.rows(*own, *condition, " ORDER BY id"):
-            self._delete(id_)
+        if ids := sorted(self._listed()):
+            self.db.defer(list(map(self._deletion, ids)), recover=lambda _: None)
+        self.entries = None if self.entries is None else {}
+
+    def _listed(self) -> dict[str, Entry]:
+        if self.entries is not None or not self._exists():
+            return self.entries or {}
+        query = f"SELECT id, name, saved FROM {self._sql} WHERE target = "
+        return {id_: Entry(*rest) for id_, *rest in self.db.rows(query, bind(self._target.table))}
+
+    def _deletion(self, id_: str) -> Statement:
+        return f"DELETE FROM {self._sql} WHERE id = ", bind(id_)
+
+
+def _today() -> str:
+    return str(datetime.now(UTC).date())
+
+
+def _text(state: Json) -> str:
+    return msgspec.json.encode(state).decode()

@@ -1,7 +1,7 @@
 """One table's load: the mode's rules, the changes to the table, then the rows."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import groupby
 
@@ -18,12 +18,14 @@ from levada_sql.load.session import Step
 from levada_sql.load.stage import Stage
 from levada_sql.load.state import State
 from levada_sql.load.summary import summarise
+from levada_sql.load.survey import Found
 from levada_sql.load.transfer import Piece, Transfer
 from levada_toolkit.columns import match_name
 
 
 class Load:
     table: Table
+    state: State
 
     def __init__(self, options: LoadOptions, step: Step, stream: Stream) -> None:
         self.options, self.step, self.stream = options, step, stream
@@ -44,19 +46,13 @@ class Load:
         if options.before_sql:  # It may have made the schema.
             self.name = options.target(db, self.stream.table)
         self._register()
-        existing = self._describe()
-        if existing:
-            # One who may only insert cannot look.
-            self.filled = True
-            with self.step.optional():
-                self.filled = db.has_rows(existing.own)
-                if not (self.filled or self.context.dry_run):  # A first load may be under way.
-                    db.claim(self.name)
-                    self.filled = db.has_rows(existing.own)
-            if self.filled and not self.resumed:
-                options.refuse_rows(self.context, self.name)
+        found = self._find()
+        existing, self.filled = found.table, found.filled is not False
+        if self.filled and not self.resumed:
+            options.refuse_rows(self.context, self.name)
+        self.state = found.state
         if not self.context.dry_run:
-            self.session.take_state(self.name, self.filled)
+            self.state = self.session.memory.take(self.name, found)
             self.session.filled[self.name] = self.filled
         if self.stream.schema.names:
             if existing:
@@ -66,17 +62,22 @@ class Load:
             self._plan_stage()
             self._transfer()
             if not self.context.dry_run:
-                self.session.last.append(self._advance)  # Late, as no rollback undoes it.
+                self.session.last.append(self._advancing())  # Late, as no rollback undoes it.
         elif sum(batch.num_rows for batch in self.stream):
             raise LevadaError("the records have no fields, so there is nothing to write.")
         elif existing and options.mode == "replace" and not options.replace_by:
             self.table = existing
             self._delete("")
+        db.defer([], lambda _: self._conclude(existing))
+        if (self.context.step, self.stream.table) not in self.session.survey.expected:
+            self.session.flush()  # Nobody else will, in time for its rejects.
+
+    def _conclude(self, existing: Table | None) -> None:
+        """Once the server has answered for every row."""
         # The rows that a trigger passes on to a table's heirs are the table's too.
-        arrived = self.counts["written"] + self.counts["dropped"] * bool(
-            existing and existing.heirs
-        )
-        if options.mode == "replace" and not arrived and not options.allow_empty:
+        passed_on = self.counts["dropped"] if existing and existing.heirs else 0
+        is_empty = not (self.counts["written"] or passed_on)
+        if self.options.mode == "replace" and is_empty and not self.options.allow_empty:
             self._refuse_empty()
         summarise(self.step, self.name, self.plan, self.counts, self._ignores)
 
@@ -91,18 +92,15 @@ class Load:
                 )
         self.session.loaded[key] = self.stream.table
 
-    def _describe(self) -> Table | None:
-        """Loads that only add rows run side by side. Any other waits for its turn, then looks."""
-        table = self.db.describe(self.name)
-        names = [column.name for column in table.columns] if table else []
-        known = table and all(match_name(field, names) for field in self.stream.schema.names)
-        known = known and table and not any(column.untyped for column in table.columns)
-        if self.context.dry_run or (
-            known and self.adds and self.options.schema_changes != "evolve"
-        ):
-            return table
-        self.db.claim(self.name)
-        return self.db.describe(self.name)
+    def _find(self) -> Found:
+        survey, key = self.session.survey, (self.context.step, self.stream.table)
+        found = survey.take(self.db, key, self.name, self.options.takes_turns)
+        names = [column.name for column in found.table.columns] if found.table else []
+        is_known = all(match_name(field, names) for field in self.stream.schema.names)
+        if not (is_known or found.is_claimed or self.context.dry_run):  # It may add a column.
+            found = survey.take(self.db, (key[0], ""), self.name, True)
+        survey.touch(self.name, found.table)
+        return found
 
     def _keys(self, existing: Table | None = None) -> list[str]:
         upsert = self.options.mode == "upsert"
@@ -133,7 +131,7 @@ class Load:
     def _extend(self, table: Table) -> None:
         options, plan, self.table = self.options, self.plan, table
         with self.step.optional():
-            self.earlier = State(self.db, self.name).get(self._columns_key) or {}
+            self.earlier = self.state.get(self._columns_key) or {}
         if options.by_position:
             self.earlier = plan.by_position(table)
         plan.extend(table, self.earlier, options.schema_changes)
@@ -236,6 +234,7 @@ class Load:
             for column in self.plan.columns
         ]
         transfer = Transfer(self.db, self.stream, self.plan, checked, staged, self.table)
+        transfer.defers &= not (self.options.commit_every or self.context.dry_run)
         if not staged:
             self._alter()
             if self.options.mode == "replace" and not self.options.replace_by:
@@ -244,7 +243,7 @@ class Load:
         for _, part in groupby(pieces, lambda piece: every and piece.rows.start // every):
             if self.counts["rows"] and not self.context.dry_run:
                 self._remember()
-                self._advance()
+                self._advancing()()
                 self.session.checkpoint()
                 self.db = self.session.db  # Begins the next transaction.
                 self.table = evolve(self.table, sql=self.db.qualified(self.name))
@@ -254,22 +253,34 @@ class Load:
         if not self.context.dry_run:
             self._remember()
 
-    def _advance(self) -> None:
+    def _advancing(self) -> Callable[[], None]:
         """So that the next row without an id does not get one that this load has used."""
-        for column in self.plan.targets.values() if self.counts["written"] else ():
-            numbering = column.numbering if column.kind in ("integer", "decimal") else None
-            if numbering and not self.db.advance(self.table, column):
-                self.context.warn(
-                    f"The sequence {numbering.sql} could not be moved past the ids in {self.name}, "
-                    "so the next insert may fail. Have its owner restart it."
-                )
+        db, name, table, counts, warn = (
+            self.db,
+            self.name,
+            self.table,
+            self.counts,
+            self.context.warn,
+        )
+        columns = [c for c in self.plan.targets.values() if c.kind in ("integer", "decimal")]
+
+        def advance() -> None:  # It lasts until the commit, and so must not hold on to the stream.
+            for column in columns if counts["written"] else ():
+                if column.numbering and not db.advance(table, column):
+                    warn(
+                        f"The sequence {column.numbering.sql} could not be moved past the ids in "
+                        f"{name}, so the next insert may fail. Have its owner restart it."
+                    )
+
+        return advance
 
     def _part(self, transfer: Transfer, pieces: Iterable[Piece], staged: bool) -> None:
         """The rows of one transaction."""
         stage = Stage(self.db, self.table, self.plan, self.matched) if staged else None
         direct = None if self.context.dry_run else self.table.sql
         rejected, dropped, collapsed = transfer.rejected, transfer.dropped, 0
-        self.db.changed |= not staged
+        # A table that has yet to get its name may as well be committed with the next DDL.
+        self.db.changed |= not staged and self.table.sql == self.db.qualified(self.name)
         rows = transfer.send(pieces, stage.sql if stage else direct)
 
         def accepted() -> int:
@@ -305,6 +316,14 @@ class Load:
         self.session.filled[self.name] = None if self.counts["dropped"] else has_rows
         if self.options.commit_every:
             self.stream.log.settle(rows, arrived=True)
+        else:
+            transfer.on_refusal = self._take_back
+
+    def _take_back(self, rows: int) -> None:
+        """They were counted before the server refused them."""
+        self.counts.subtract({"written": rows, "inserted": rows})
+        self.step.written -= rows
+        self.session.filled[self.name] = self.filled or bool(self.counts["written"])
 
     def _merge(self, stage: Stage, rows: range, size: int, transfer: Transfer) -> Merged:
         """The stage has `size` of these rows."""
@@ -346,6 +365,10 @@ class Load:
             return True
         delete = partial(deleting.delete, db, self.name, self.table, condition)
         db.changed = True
+        if not (may_wait or self.table.triggers or self.table.policies):
+            statement = (deleting.statement(db, self.table, condition),)
+            db.defer([statement], lambda got: self.counts.update(deleted=got[0].changed))
+            return True
         try:
             with db.attempt():
                 self.counts["deleted"] += delete()
@@ -369,4 +392,4 @@ class Load:
         now = {field: column.name for field, column in self.plan.targets.items()}
         kept = {f: column for f, column in self.earlier.items() if column not in now.values()}
         if self.options.remember:
-            self.step.remember(self.name, self._columns_key, kept | now)
+            self.session.memory.keep(self.name, self._columns_key, kept | now)

@@ -1,14 +1,15 @@
 """Takes the records of a stream to a table in bulk, and rejects those that it refuses."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, cast
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from attrs import evolve
 
 from levada.contract import Stream
-from levada_sql.database import ROW, Column, Database, Refused, Table
+from levada.errors import LevadaError
+from levada_sql.database import ROW, Answer, Column, Database, Refused, Statement, Table
 from levada_sql.load.checks import misfits
 from levada_sql.load.merger import Merger, apply_or_bisect
 from levada_sql.load.plan import Plan
@@ -16,6 +17,7 @@ from levada_sql.load.stage import Stage
 from levada_toolkit.direct import Restart
 from levada_toolkit.threads import ordered_map
 
+_SMALL_ROWS, _SMALL_BYTES = 10_000, 512 << 10  # Past these, a bulk load is worth its round trips.
 _ROW_COLUMN = Column(ROW, "bigint", "bigint", "integer", pa.int64())
 _FEW = 4  # Rows, among which bisecting is as quick as sifting.
 
@@ -28,6 +30,7 @@ class Piece(NamedTuple):
     numbers: pa.Array  # Of the rows that are left.
     arrays: Sequence[pa.Array]
     encoded: Any
+    insertion: Sequence[Statement]  # If they may wait, to travel with other tables.
 
 
 class Transfer:
@@ -46,6 +49,10 @@ class Transfer:
         self._columns = [*plan.columns, *plan.hidden, _ROW_COLUMN] if staged else plan.columns
         self.rejected = 0
         self.dropped = 0  # Rows that the table took without an error, and does not have.
+        self.on_refusal: Callable[[int], None] = lambda _: None
+        is_small = stream.rows is not None and stream.rows <= _SMALL_ROWS
+        # Whether its rows wait to travel with others. Any may then be refused after `send`.
+        self.defers = db.pipelines and is_small and not (staged or table.triggers or table.policies)
 
     def pieces(self, size: int | None, every: int | None) -> Iterator[Piece]:
         """At most `size` rows at once, and none across a multiple of `every`."""
@@ -74,12 +81,17 @@ class Transfer:
             arrays, numbers = [values.filter(kept) for values in arrays], numbers.filter(kept)
         if self._staged:
             arrays.append(numbers)
-        encoded = self._db.encode(self._columns, arrays) if len(numbers) else None
-        return Piece(rows, reasons, numbers, arrays, encoded)
+        encoded, insertion = None, cast(Sequence[Statement], ())
+        if len(numbers) and self.defers and batch.nbytes <= _SMALL_BYTES:
+            insertion = self._db.insertion(self._table.sql, self._columns, arrays)
+        if len(numbers) and not insertion:
+            encoded = self._db.encode(self._columns, arrays)
+        return Piece(rows, reasons, numbers, arrays, encoded, insertion)
 
     def refuse(self, reasons: Mapping[int, str]) -> None:
         if reasons:
             self.rejected += len(reasons)
+            self.on_refusal(len(reasons))
             self._stream.reject(reasons)
 
     def send(self, pieces: Iterable[Piece], table: str | None) -> range:
@@ -109,8 +121,20 @@ class Transfer:
             return rows
         for piece in accepted():
             if table:
-                self._send(piece, table)
+                (self._defer if piece.insertion else self._send)(piece, table)
         return rows
+
+    def _defer(self, piece: Piece, table: str) -> None:
+        """After a failure the rows go the usual way, which finds those that are at fault."""
+
+        def confirm(answers: Sequence[Answer]) -> None:
+            if (taken := answers[0].changed) != len(piece.numbers):
+                raise LevadaError(f"{table} took {taken:,} of {len(piece.numbers):,} rows.")
+
+        def recover(_: object) -> None:
+            self._send(piece._replace(encoded=self._db.encode(self._columns, piece.arrays)), table)
+
+        self._db.defer(piece.insertion, confirm, recover)
 
     def _send(self, piece: Piece, table: str) -> None:
         db, size = self._db, len(piece.numbers)

@@ -10,22 +10,25 @@ import pyarrow as pa
 from attrs import frozen
 
 from levada.contract import Change, Context, Json, Reject, Selection, Stream
-from levada.errors import JobError, LevadaError, Problem
+from levada.errors import JobError, Problem
 from levada.hooks import hookimpl
 from levada_sql import connection
 from levada_sql.database import DatabaseError
 from levada_sql.database import Selection as Rows
+from levada_sql.load import memory
 from levada_sql.load.direct import DirectLoad
 from levada_sql.load.local_commit_log import LocalCommitLog
 from levada_sql.load.options import LoadOptions
 from levada_sql.load.session import Session, Step
 from levada_sql.load.state import COMMIT, State
+from levada_sql.load.survey import Expected
 from levada_sql.load.table_load import Load
 from levada_toolkit.direct import ARROW, Blocks, DirectWriter
+from levada_toolkit.lookahead import LookaheadWriter
 
 
 @frozen
-class SqlWriter(LoadOptions, DirectWriter):
+class SqlWriter(LoadOptions, DirectWriter, LookaheadWriter):
     """Load records into PostgreSQL, MySQL, MariaDB, SQLite, DuckDB or another database."""
 
     @property
@@ -113,6 +116,10 @@ class SqlWriter(LoadOptions, DirectWriter):
             whole_run=True,
         )
 
+    def will_write(self, context: Context, table: str) -> None:
+        expected = Expected(lambda db: self.target(db, table), self.takes_turns)
+        self._session(context).survey.expected[context.step, table] = expected
+
     def begin(self, context: Context) -> Step:
         address, session = self.address, self._session(context)
         is_file = connection.engine_of(self.url).is_file
@@ -130,9 +137,13 @@ class SqlWriter(LoadOptions, DirectWriter):
         """Saves reading a long source in vain, where nothing can change the answer."""
         may_change = self.before_sql or self.tables or self.commit_every
         if self.mode is None and self.has_one_table and not may_change:
-            with self._session(context).looking() as db:
+            with (session := self._session(context)).looking() as db:
                 name = self.target(db, "")
-                if db.exists(name) and db.has_rows(db.qualified(name)):
+                if db.pipelines:
+                    filled = session.survey.look(db, (context.step, ""), name).filled
+                else:
+                    filled = db.exists(name) and db.has_rows(db.qualified(name))
+                if filled:
                     self.refuse_rows(context, name)
 
     def direct_formats(self, context: Context) -> Sequence[str]:
@@ -166,6 +177,9 @@ class SqlWriter(LoadOptions, DirectWriter):
             elif self.after_sql:
                 transaction.after[repr(self.after_sql)] = self.after_sql
 
+    def finish_writes(self, transaction: Step) -> None:
+        transaction.session.flush()
+
     def _report_format_1(self, context: Context, stream: Stream) -> bool:
         """Tells the stream how far `commit_every` had come in this run, under state format 1."""
         key = f"progress:{context.job}:{context.step}:{stream.table}"
@@ -193,37 +207,44 @@ class SqlWriter(LoadOptions, DirectWriter):
         with session.looking() as db:
             name = self.target(db, table)
             with suppress(*[DatabaseError] * is_commit), db.attempt():
-                state = session.read_state(db, name, key)
+                state = session.read_state(
+                    db, (context.step, "" if is_commit else table), name, key
+                )
             if is_commit and (logged := LocalCommitLog(context, db, name, key).recall()):
                 with suppress(DatabaseError), db.attempt():
-                    return logged if State(db, name).holds() else None
+                    kept = State(db, name)
+                    return logged if kept.holds(kept.without_rows()) else None
                 return logged
             return state
 
     def write_state(self, transaction: Step, table: str, key: str, state: Json) -> None:
         if not key.startswith(COMMIT):
-            self._change(transaction, table, lambda kept: kept.put(key, state))
+            self._change(transaction, table, lambda kept: kept.putting(key, state))
         elif self.remember:
             with (session := transaction.session).lock:
                 name = self.target(session.db, table)
                 log = LocalCommitLog(transaction.context, session.db, name, key)
-                if transaction.remember(name, key, state) or self.repeatable:
-                    log.discard()
-                else:
-                    log.save(state)
-                    session.commit_logs.append(log)
+
+                def told(is_kept: bool) -> None:
+                    if is_kept or self.repeatable:
+                        log.discard()
+                    else:
+                        log.save(state)
+                        session.commit_logs.append(log)
+
+                session.memory.offer(name, key, state, told)
 
     def update_state(
         self, context: Context, transaction: Step, table: str, key: str, change: Change
     ) -> None:
-        self._change(transaction, table, lambda kept: kept.swap(key, change))
+        self._change(transaction, table, lambda kept: kept.swapping(key, change))
 
-    def _change(self, step: Step, table: str, change: Callable[[State], None]) -> None:
+    def _change(self, step: Step, table: str, change: memory.Change) -> None:
         try:
             with step.session.lock:
-                step.session.change_state(self.target(step.session.db, table), change)
+                step.session.memory.change(self.target(step.session.db, table), change)
         except DatabaseError as error:
-            raise LevadaError(f"the job's state cannot be saved: {error}") from error
+            raise memory.unsaved(error) from error
 
 
 @hookimpl

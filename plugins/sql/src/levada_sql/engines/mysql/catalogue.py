@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from attrs import evolve
 
 from levada.errors import LevadaError
-from levada_sql.database import UNTYPED, Database, Dependent, Name, Statement, Table, bind
+from levada_sql.database import UNTYPED, Database, Dependent, Name, Statement, Table, listed
 from levada_sql.engines.mysql import types
 
 
@@ -21,13 +21,12 @@ class _Listing(NamedTuple):
     table: str = "table_name"
 
     def about(self, db: Database, names: Sequence[Name]) -> Statement:
-        listed = [part for name in names for part in (", ", bind(name.table))][1:]
         return [
             f"SELECT @@lower_case_table_names, {self.table}, {self.what} ",
             f"FROM information_schema.{self.view}",
             *db.about(Name("", names[0].schema), self.schema),
             f" AND {self.table} IN (",
-            *listed,
+            *listed(name.table for name in names),
             f") {self.rest}",
         ]
 

@@ -55,7 +55,7 @@ def _tls(chosen: dict[str, Any], local: bool) -> ssl.SSLContext:
 
 
 def connect(
-    address: Address, timeout_seconds: float, connect_seconds: int, writes: bool
+    address: Address, timeout_seconds: float, connect_seconds: int, pipelines: bool
 ) -> Connection:
     """Its rows hold text or bytes, for Arrow to convert."""
     arguments = {
@@ -76,7 +76,7 @@ def connect(
         ssl=None if local else tls,  # Given this, PyMySQL refuses a server without TLS.
         charset="utf8mb4",
         conv=dict(pymysql.converters.encoders),
-        client_flag=CLIENT.LOCAL_FILES | CLIENT.FOUND_ROWS | CLIENT.MULTI_STATEMENTS * writes,
+        client_flag=CLIENT.LOCAL_FILES | CLIENT.FOUND_ROWS | CLIENT.MULTI_STATEMENTS * pipelines,
         read_timeout=timeout_seconds + GRACE_SECONDS,
         write_timeout=timeout_seconds + GRACE_SECONDS,
         program_name="levada",

@@ -8,6 +8,7 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from hashlib import sha256
 from typing import Any
 
@@ -29,6 +30,7 @@ from levada_sql.database import (
     Dependent,
     Merge,
     Name,
+    Part,
     Refused,
     Statement,
     Table,
@@ -44,6 +46,7 @@ from levada_toolkit.strings import each
 from levada_toolkit.values import Sql
 
 _LONGEST_NAME = 64
+_UNWARNED = "SELECT ~0 + @@warning_count"  # It overflows if the last statement changed a value.
 _SQL_MODE = "STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION"
 # A server's own values of these could cut a result, hide a warning or pass over a constraint.
 _SETTINGS = (
@@ -62,7 +65,7 @@ class MySql(Database):
     scheme, url_drivers, default_port = types.SCHEME, ("pymysql",), 3306
     driver, driver_errors = pymysql, (pymysql.Error, OSError)
     current_schema, snapshot = "database()", MySqlSnapshot
-    savepoints = temporary_tables = widens = True
+    savepoints = temporary_tables = widens = pipelines = True
     drop_stage = "DROP TEMPORARY TABLE"
 
     @classmethod
@@ -73,10 +76,8 @@ class MySql(Database):
         self._hidden: dict[Name, Name] = {}
         self._discarded: dict[Name, str] = {}  # Hidden tables that have started over.
         self._may_load = True
-        self.pipelines = self.writes  # A reader's `query` must stay one statement.
-        self._scripted, self._looked_at = False, set[str]()
         self.connection = connection.connect(
-            self.address, self.timeout_seconds, self.connect_seconds, self.writes
+            self.address, self.timeout_seconds, self.connect_seconds, self.pipelines
         )
         self.is_mariadb = "MariaDB" in self.connection.get_server_info()
         self._collation = "utf8mb4_nopad_bin" if self.is_mariadb else "utf8mb4_0900_bin"
@@ -97,21 +98,21 @@ class MySql(Database):
         return errors.translate(self.address, error)
 
     def exchange(self, statements: Sequence[Statement]) -> Iterator[Answer]:
-        if not self.pipelines:
-            yield from super().exchange(statements)
-            return
+        def answers() -> Iterator[Answer]:
+            yield Answer(list(cursor.fetchall()), cursor.rowcount)
+            while cursor.nextset():
+                yield Answer(list(cursor.fetchall()), cursor.rowcount)
+
         cursor = self.connection.cursor()
         cursor.execute("\n;".join(cursor.mogrify(*self.render(each)) for each in statements))
-        yield Answer(list(cursor.fetchall()), cursor.rowcount)
-        while cursor.nextset():
-            yield Answer(list(cursor.fetchall()), cursor.rowcount)
+        return answers()
 
     def begin(self) -> None:
         self.later("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
         super().begin()
 
     def begin_reading(self) -> None:
-        self.execute("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+        self.later("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
         self.execute("START TRANSACTION WITH CONSISTENT SNAPSHOT")
 
     def publish(self) -> None:
@@ -127,24 +128,11 @@ class MySql(Database):
             with suppress(LevadaError):  # The load is committed, and the next one drops it.
                 self.execute(f"DROP TABLE {self._discarded.popitem()[1]}")
 
-    def run_script(self, script: Sql) -> bool:
-        self._scripted = True
-        return super().run_script(script)
-
     def execute_all(self, script: Sql) -> None:
         cursor = self.cursor(script)
         with self.errors():
             while cursor.nextset():  # A later statement's failure shows only here.
                 pass
-
-    def has_rows(self, table: str) -> bool:
-        """Looking takes a lock until the commit, which would hold up an ALTER beside this."""
-        untouched = not self._scripted and table not in self._looked_at
-        self._looked_at.add(table)
-        if self.changed and untouched:
-            with self.another() as other:
-                return other.has_rows(table)
-        return super().has_rows(table)
 
     def define(self, statement: str) -> None:
         """With autocommit off, the next statement begins a transaction by itself."""
@@ -154,30 +142,41 @@ class MySql(Database):
             self._execute_wide(statement)
 
     def _execute_wide(self, definition: str) -> None:
-        """InnoDB refuses a table whose rows could be too long. This lets it judge each row."""
         try:
             self.execute(definition)
         except DatabaseError as error:
-            if errors.code_of(error) != errors.TOO_WIDE:
-                raise
-            self.execute("SET SESSION innodb_strict_mode = OFF")
-            self.execute(definition)
-            self.execute("SET SESSION innodb_strict_mode = DEFAULT")
+            self._retry_wide(definition, error)
+
+    def _later_wide(self, definition: str) -> None:
+        self.defer([(definition,)], recover=partial(self._retry_wide, definition), is_atomic=True)
+
+    def _retry_wide(self, definition: str, error: DatabaseError) -> None:
+        """InnoDB refuses a table whose rows could be too long. This lets it judge each row."""
+        if errors.code_of(error) != errors.TOO_WIDE:
+            raise error
+        self.execute("SET SESSION innodb_strict_mode = OFF")
+        self.execute(definition)
+        self.execute("SET SESSION innodb_strict_mode = DEFAULT")
 
     def _temporary_name(self, name: Name) -> Name:
         """The name of a table until it is committed. The next run finds what a kill left."""
         digest = sha256(name.table.encode()).hexdigest()[:24]
         return evolve(name, table=f"_levada_new_{digest}{'_again' * (name in self._discarded)}")
 
-    def claim(self, name: Name) -> None:
-        temporary = self._temporary_name(name)
-        lock = sha256(
-            f"{name.schema or self.address.database}.{temporary.table}".encode()
-        ).hexdigest()
-        if self.rows("SELECT get_lock(", bind(lock), f", {self.lock_seconds})") != [("1",)]:
+    def claim_all(self, names: Sequence[Name]) -> None:
+        if not names:
+            return
+        tests: list[Part] = []  # A CASE stops at the first lock that it cannot have.
+        for number, name in enumerate(names):
+            place = f"{name.schema or self.address.database}.{self._temporary_name(name).table}"
+            lock = bind(sha256(place.encode()).hexdigest())
+            tests += [" WHEN get_lock(", lock, f", {self.lock_seconds}) IS NOT TRUE THEN {number}"]
+        if (taken := self.rows("SELECT CASE", *tests, " END")[0][0]) is not None:
+            name = names[int(taken)]
             raise LevadaError(f"another run is still loading {name}. Try again when it has ended.")
-        if name not in self._hidden and self.exists(temporary):
-            self.define(f"DROP TABLE {self.qualified(temporary)}")
+        temporary = [self._temporary_name(name) for name in names if name not in self._hidden]
+        for left in self.describe_all(temporary).values():
+            self.define(f"DROP TABLE {left.sql}")
 
     def quote(self, name: str) -> str:
         return "`" + name.replace("`", "``") + "`"
@@ -222,7 +221,11 @@ class MySql(Database):
     def _keeps_utc(self) -> bool:
         """Only then do other clients read from a TIMESTAMP the zoneless time that was written."""
         zone = "IF(@@global.time_zone = 'SYSTEM', @@system_time_zone, @@global.time_zone)"
-        return self.rows(f"SELECT {zone}")[0][0] in ("UTC", "Etc/UTC", "+00:00")
+        return self.recall("zone", lambda: self.rows(f"SELECT {zone}")[0][0]) in (
+            "UTC",
+            "Etc/UTC",
+            "+00:00",
+        )
 
     def limits(self, column: Column, values: pa.Array) -> Iterator[tuple[pa.Array, str]]:
         if pa.types.is_floating(values.type):
@@ -262,8 +265,9 @@ class MySql(Database):
 
     def create(self, name: Name, table: Table) -> Table:
         hidden = self._temporary_name(name)
-        table = super().create(hidden, evolve(table, sql=self.qualified(hidden)))
-        self._looked_at.add(table.sql)
+        table = evolve(table, sql=self.qualified(hidden))
+        self.undo.append(f"DROP TABLE IF EXISTS {table.sql}")
+        (self.define if self.changed else self._later_wide)(self.creation(table))
         self._hidden[name], self.hides_tables = hidden, True
         return table
 
@@ -324,6 +328,12 @@ class MySql(Database):
         insert = f"INSERT INTO {table} ({self.names(columns)}) VALUES "
         return sum(self._strictly(insert + rows) for rows in loading.value_lists(columns, texts))
 
+    def insertion(
+        self, table: str, columns: Sequence[Column], arrays: Sequence[pa.Array]
+    ) -> Sequence[Statement]:
+        rows = ",".join(loading.value_lists(columns, list(map(loading.text, columns, arrays))))
+        return [(f"INSERT INTO {table} ({self.names(columns)}) VALUES {rows}",), (_UNWARNED,)]
+
     def _strictly(self, statement: str) -> int:
         """LOAD DATA LOCAL only warns when it cuts a value or skips a row."""
         cursor = self.cursor(statement)
@@ -346,7 +356,7 @@ class MySql(Database):
         if indexed := [column for column in matched if column.kind != "json"]:
             names = (self.quote(c.name) + types.index_prefix(c, len(indexed)) for c in indexed)
             parts.append(f"INDEX ({', '.join(names)})")
-        self._execute_wide(f"CREATE TEMPORARY TABLE {name} ({', '.join(parts)}) ENGINE = InnoDB")
+        self._later_wide(f"CREATE TEMPORARY TABLE {name} ({', '.join(parts)}) ENGINE = InnoDB")
         return name
 
     def can_look_up(self, keys: Sequence[Column]) -> bool:

@@ -37,10 +37,13 @@ _FACTS = {
             UNION SELECT inhrelid FROM pg_inherits JOIN below ON inhparent = below.oid)
         SELECT json_agg(json_build_array(h.relname, nspname)) FROM below JOIN pg_class h USING (oid)
         JOIN pg_namespace n ON n.oid = h.relnamespace WHERE h.oid <> c.oid""",
+}
+_COLUMNS = "FROM pg_attribute a WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped"
+_FOR_READING = {
+    # This waits for whoever has locked the table.
     "size": """SELECT CASE WHEN c.relkind IN ('r', 'm') AND NOT c.relhassubclass
         THEN greatest(pg_table_size(c.oid), 1) ELSE 0 END""",
 }
-_COLUMNS = "FROM pg_attribute a WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped"
 _FOR_WRITING = {
     "indirect": "SELECT c.relhasrules",
     "policies": "SELECT c.relrowsecurity AND row_security_active(c.oid)",
@@ -92,7 +95,7 @@ def dependents(db: Catalogue, name: Name) -> list[Dependent]:
 
 
 def describe_all(db: Catalogue, names: Sequence[Name]) -> dict[Name, Table]:
-    asked = _FACTS | (_FOR_WRITING if db.writes else {})
+    asked = _FACTS | (_FOR_WRITING if db.writes else _FOR_READING)
     found = db.rows(
         f"SELECT place, {', '.join(f'({query})' for query in asked.values())} FROM unnest(",
         bind([name.schema or None for name in names]),
@@ -131,7 +134,7 @@ def _table(sql: str, facts: dict[str, Any]) -> Table:
         referenced=bool(actions),
         cascades=bool(actions - {"a", "r"}),
         triggers=facts["triggers"],
-        size=int(facts["size"]),
+        size=int(facts.get("size", 0)),
         indirect=facts.get("indirect", False),
         policies=facts.get("policies", False),
         home=facts["home"],

@@ -5,7 +5,6 @@ import re
 import ssl
 import time
 from collections.abc import Generator, Iterator
-from contextlib import suppress
 from typing import Any
 
 import psycopg
@@ -38,12 +37,13 @@ class Connection(psycopg.Connection[Any]):
     def wait(self, gen: Any, *arguments: Any, **options: Any) -> Any:
         return super().wait(self._limited(gen), *arguments, **options)
 
-    def answers(self, statements: str) -> Iterator[Answer]:
+    def send(self, statements: str) -> None:
+        self.pgconn.send_query(statements.encode())
+        self.wait(generators.send(self.pgconn))
+
+    def answers(self) -> Iterator[Answer]:
         """A cursor would not tell which of several statements has failed."""
-        with self.lock:
-            self.pgconn.send_query(statements.encode())
-            results = self.wait(generators.execute(self.pgconn))
-        for result in results:
+        for result in self.wait(generators.fetch_many(self.pgconn)):
             if result.status == pq.ExecStatus.FATAL_ERROR:
                 raise errors.error_from_result(result)
             rows = []
@@ -106,6 +106,4 @@ def connect(address: Address, timeout_seconds: float, connect_seconds: int) -> C
     details = conninfo(address, connect_timeout=connect_seconds, **_verification(address))
     connection = Connection.connect(details, autocommit=True, cursor_factory=psycopg.ClientCursor)
     connection.wait_seconds = timeout_seconds + GRACE_SECONDS
-    with suppress(psycopg.Error):  # So that a killed run's statement ends. Not every server can.
-        connection.execute("SET client_connection_check_interval = 500")
     return connection

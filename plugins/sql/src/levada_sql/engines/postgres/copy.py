@@ -9,10 +9,19 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from levada_sql.database import Column, largest, tab_separated, text_of, unscaled
+from levada_sql.database import (
+    Column,
+    Part,
+    bind,
+    escaped,
+    largest,
+    tab_separated,
+    text_of,
+    unscaled,
+)
 from levada_toolkit.json import encode as to_json
 from levada_toolkit.paths import decode
-from levada_toolkit.strings import content, each, only, side_by_side
+from levada_toolkit.strings import concatenated, content, each, joined, only, side_by_side
 
 _HEADER = b"PGCOPY\n\xff\r\n\0" + bytes(8)
 _TRAILER = b"\xff\xff"
@@ -69,6 +78,24 @@ def unframed(
         held = (count, block) if count else held
     if held:
         yield held[0] - 1, held[1][: -len(_TRAILER)]
+
+
+def as_query(columns: Sequence[Column], arrays: Sequence[pa.Array]) -> list[Part]:
+    """The same rows from an array of text for each column, as COPY cannot share a round trip."""
+    literals = []
+    for texts in map(_text, columns, arrays):
+        quoted = concatenated('"', escaped(texts, {"\\": "\\\\", '"': '\\"'}), '"')
+        literals.append(f"{{{joined(quoted.fill_null('NULL'), ',').to_pybytes().decode()}}}")
+    cells = ", ".join(f"c{n}::{_unsized(column.declared)}" for n, column in enumerate(columns))
+    calls = [part for text in literals for part in (", ", "unnest(", bind(text), "::text[])")][1:]
+    names = ", ".join(f"c{n}" for n in range(len(columns)))
+    return [f" SELECT {cells} FROM ROWS FROM (", *calls, f") AS given({names})"]
+
+
+def _unsized(declared: str) -> str:
+    """A cast to one of these would cut a value that the column refuses."""
+    bare = re.sub(r"^character( varying)?(\(\d+\))?(?=\[|$)", "text", declared)
+    return re.sub(r"^bit( varying)?(\(\d+\))?(?=\[|$)", "varbit", bare)
 
 
 def _big_endian(values: pa.Array) -> pa.Array:

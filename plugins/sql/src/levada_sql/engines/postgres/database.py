@@ -67,6 +67,7 @@ class Postgres(Database):
     ignores_case, column_comments = False, True
     reserved = frozenset({"tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"})
     insert_verb = "INSERT INTO {table} ({names}) OVERRIDING SYSTEM VALUE"
+    _checks_client = True
 
     @classmethod
     def check(cls, address: Address) -> None:
@@ -76,7 +77,9 @@ class Postgres(Database):
             raise JobError(Problem(f"{str(error).strip()}.", ("url",))) from None
 
     def connect(self) -> Any:
-        return connection.connect(self.address, self.timeout_seconds, self.connect_seconds)
+        opened = connection.connect(self.address, self.timeout_seconds, self.connect_seconds)
+        self._encoding = opened.info.parameter_status("server_encoding")
+        return opened
 
     def translate(self, error: Any) -> LevadaError:
         state, diagnosis = error.sqlstate or "", error.diag
@@ -95,7 +98,8 @@ class Postgres(Database):
     def exchange(self, statements: Sequence[Statement]) -> Iterator[Answer]:
         cursor = self.connection.cursor()
         texts = (cursor.mogrify(*self.render(statement)) for statement in statements)
-        yield from self.connection.answers("\n;".join(texts))
+        self.connection.send("\n;".join(texts))
+        return self.connection.answers()  # type: ignore[no-any-return]
 
     def settings(self) -> list[str]:
         """So that text means the same on every server. They last for one transaction."""
@@ -117,6 +121,10 @@ class Postgres(Database):
     def begin(self, kind: str = "READ COMMITTED") -> None:
         for statement in (f"BEGIN ISOLATION LEVEL {kind}", *self.settings()):
             self.later(statement)
+        if self._checks_client and self.connection.info.server_version >= 140_000:
+            # So that a killed run's statement ends. Not every system can.
+            checking = ("SET LOCAL client_connection_check_interval = 500",)
+            self.defer([checking], recover=lambda _: setattr(self, "_checks_client", False))
 
     def begin_reading(self) -> None:
         self.begin("REPEATABLE READ READ ONLY")
@@ -171,11 +179,15 @@ class Postgres(Database):
         if native and types.is_built_in(native):
             return types.column_of(name, native)
         if native and _TYPE_NAME.fullmatch(native):
-            with suppress(DatabaseError), self.attempt():  # This database may lack the type.
-                typed = ("(SELECT to_regtype(", bind(native), ")::oid AS type, -1 AS mod) AS a")
-                for (is_enum,) in self.rows("SELECT is_enum FROM ", *typed, f", {types.BASE_TYPE}"):
-                    return types.column_of(name, native, is_enum)
+            for (is_enum,) in self.recall(("type", native), lambda: self._find_type(native)):
+                return types.column_of(name, native, is_enum)
         return types.column_of(name, types.declaration(field, values))
+
+    def _find_type(self, declared: str) -> list[Any]:
+        with suppress(DatabaseError), self.attempt():  # This database may lack the type.
+            typed = ("(SELECT to_regtype(", bind(declared), ")::oid AS type, -1 AS mod) AS a")
+            return self.rows("SELECT is_enum FROM ", *typed, f", {types.BASE_TYPE}")
+        return []
 
     def wanted(self, field: pa.Field, column: Column) -> pa.DataType:
         return pa.string() if column.base == "array" else super().wanted(field, column)
@@ -184,11 +196,22 @@ class Postgres(Database):
         return limits.tests(column, values)
 
     def create(self, name: Name, table: Table) -> Table:
-        if name.schema and not self.has_schema(name.schema):
+        self._create_schema(name)
+        self.later(self.creation(table))
+        self._mark_untyped(table, table.columns)
+        return table
+
+    def create_state(self, name: Name, table: Table) -> None:
+        with self.attempt():
+            self._create_schema(name)
+            self.execute(self.creation(table))
+
+    def _create_schema(self, name: Name) -> None:
+        if name.schema and not self.knows_schema(name.schema):
             self.claim(Name("", name.schema))
             if not self.has_schema(name.schema):
                 self.execute(f"CREATE SCHEMA {self.quote(name.schema)}")
-        return super().create(name, table)
+            del self.memo["schema", name.schema]
 
     def widening(self, column: Column) -> str:
         # Through text, so that a real 0.1 stays 0.1.
@@ -219,9 +242,18 @@ class Postgres(Database):
                     sink.write(memoryview(chunk))
             return int(cursor.rowcount)
 
+    def insertion(
+        self, table: str, columns: Sequence[Column], arrays: Sequence[pa.Array]
+    ) -> Sequence[Statement]:
+        # In another encoding, one character that the server lacks would fail the whole message.
+        if self._encoding != "UTF8" or limits.intervals(columns, arrays):
+            return ()
+        insert = self.insert_verb.format(table=table, names=self.names(columns))
+        return [(insert, *copy.as_query(columns, arrays))]
+
     def create_stage(self, columns: Sequence[Column], matched: Sequence[Column]) -> str:
-        with suppress(DatabaseError), self.attempt():  # Too late, after a first temporary table.
-            self.execute(_MORE_MEMORY)
+        # It is too late for that after a first temporary table.
+        self.recall("memory", lambda: self.defer([(_MORE_MEMORY,)], recover=lambda _: None))
         return super().create_stage(columns, matched)
 
     def stage_creation(self, name: str, columns: Sequence[Column]) -> str:

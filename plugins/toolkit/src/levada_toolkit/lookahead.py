@@ -1,0 +1,28 @@
+"""For a connector that is far from its server, and so does the work of many tables at once."""
+
+from typing import Any
+
+from levada.contract import Context, Json
+
+__all__ = ["LookaheadReader", "LookaheadWriter"]
+
+
+class LookaheadReader:
+    """A second base for a Reader."""
+
+    __slots__ = ()
+
+    def will_read(self, context: Context, since: Json) -> None:
+        """Called for every table, in order, before any is read. Some may be skipped after all."""
+
+
+class LookaheadWriter:
+    """A second base for a Writer."""
+
+    __slots__ = ()
+
+    def will_write(self, context: Context, table: str) -> None:
+        """Called for every table, in order, before `begin` and before any state is read."""
+
+    def finish_writes(self, transaction: Any) -> None:
+        """After the last `write`. Until it returns, a stream with `rows` still takes rejects."""
