@@ -9,10 +9,12 @@ import levada_engine
 from levada_engine.running import direct, intake, provisional
 from levada_engine.running.flow import Flow
 from levada_engine.running.spool import Spool
+from levada_sql import seats
 from levada_sql.engines.postgres import snapshot
 from levada_sql.engines.postgres.database import Postgres
 from levada_sql.read import reader
-from tests.sql.helper import LENIENT, failure, ok, rejected, run
+from tests import servers
+from tests.sql.helper import LENIENT, copy, failure, ok, rejected, run
 
 SERIES = "FROM generate_series(1, 300) AS n"
 
@@ -59,7 +61,7 @@ def facts(report):
 def both_ways(new_database, monkeypatch, seen):
     """Copies into two new databases, directly and by a spool. Returns the first's spools."""
 
-    def copy(source, engine, prepare=(), job=LENIENT, **options):
+    def both(source, engine, prepare=(), job=LENIENT, **options):
         results, spools = [], seen.spools
         for is_direct in (True, False):
             target = new_database(engine)
@@ -76,7 +78,7 @@ def both_ways(new_database, monkeypatch, seen):
         assert results[0] == results[1]
         return spools
 
-    return copy
+    return both
 
 
 def three_tables(pg, late):
@@ -166,3 +168,42 @@ def test_a_table_gains_a_column_from_itself(db):
     read = db.reader(query="SELECT id, id + 1 AS more FROM t", fetch_size=10)
     ok(run(read, db.writer(mode="upsert", timeout_seconds=5)))
     assert db.rows() == [(n, n + 1) for n in range(100)]
+
+
+def test_a_later_table_gains_a_column(lite, db):
+    lite.sql("CREATE TABLE a AS SELECT 1 AS id", "CREATE TABLE b AS SELECT 1 AS id")
+    copy(lite, db)
+    lite.sql("ALTER TABLE b ADD more DEFAULT 2", "CREATE TABLE c AS SELECT 3 AS id")
+    assert copy(lite, db, mode="replace", timeout_seconds=5).written == 3
+    assert [db.rows(name) for name in "abc"] == [[(1,)], [(1, 2)], [(3,)]]
+
+
+@pytest.fixture
+def one_seat(request, pg, my):
+    """The database, and its URL for a user who can have one connection."""
+    db, name = my if request.param == "mysql" else pg, f"lone_{request.param}"
+    if request.param == "pooler":
+        with servers.pgbouncer(pg.server) as pooler:
+            yield db, pooler.url_of(pg.url.rpartition("/")[2])
+        return
+    if db is my:
+        login = f"CREATE USER {name} IDENTIFIED BY '{servers.PASSWORD}' WITH MAX_USER_CONNECTIONS 1"
+        db.sql(login, f"GRANT ALL ON *.* TO {name}")
+    else:
+        login = f"CREATE USER {name} PASSWORD '{servers.PASSWORD}' CONNECTION LIMIT 1"
+        db.sql(login, f"GRANT ALL ON SCHEMA public TO {name}")
+    yield db, db.url.replace("//levada:", f"//{name}:")
+
+
+@pytest.mark.parametrize("one_seat", ["mysql"], indirect=True)
+def test_a_source_and_its_target_share_one_connection(one_seat, monkeypatch):
+    monkeypatch.setattr(seats, "_QUEUED_SECONDS", 0.3)
+    db, url = one_seat
+    db.load([{"id": n} for n in range(100)], url=url, keys=["id"])
+    ok(run(db.reader(url=url, fetch_size=10), db.writer(url=url, table="copied")))
+    assert db.rows("copied") == db.rows()
+    nightly = db.reader(url=url, incremental={"field": "id"})
+    for written in (100, 1):
+        report = ok(run(nightly, db.writer(url=url, table="nightly", mode="append")))
+        assert report.written == written
+        db.sql(f"INSERT INTO t VALUES ({1000 // written + 100})")

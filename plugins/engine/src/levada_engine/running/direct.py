@@ -3,11 +3,12 @@
 That is undecoded, or else with provisional types, or else spooled after all.
 """
 
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
-from typing import Self, cast
+from typing import Self, TypeVar, cast
 
 from levada.contract import Writer
+from levada.errors import Interrupted, LevadaError
 from levada_engine.running.context import StepContext
 from levada_engine.running.flow import Flow
 from levada_engine.running.ledger import Ledger
@@ -15,6 +16,7 @@ from levada_engine.running.provisional import HEAD_BYTES, Batches, Provisional, 
 from levada_engine.running.records import Records, Spooled
 from levada_toolkit.direct import ARROW, DirectWriter, Restart
 
+T = TypeVar("T")
 Passing = Records | Provisional | Undecoded
 Stage = Callable[[str, Passing, bool], None]  # The flag says whether the writer may Restart.
 
@@ -30,11 +32,12 @@ class _Table:
             )
         self._uncount = ledger.noting(context.step, name)
         self._read_before, self._rejected_before = context.report.read, context.report.rejected
+        self._failure: LevadaError | None = None
 
     def undecoded(self, formats: Sequence[str]) -> Undecoded | None:
         with self._context.attributing():
             found = self._source.encoded(formats)
-        return found and Undecoded(found)
+        return found and Undecoded(found._replace(blocks=self._watched(found.blocks)))
 
     def provisional(self, writer: Writer) -> Provisional:
         with self._context.attributing():
@@ -47,13 +50,25 @@ class _Table:
     def _read(self) -> Batches:
         if self.has_begun:
             self._uncount()
-        return self._source.passing(self._split)
+        return self._watched(self._source.passing(self._split))
+
+    def _watched(self, reading: Iterator[T]) -> Generator[T, None, None]:
+        """A failure passes through the writer, which must not take it for one of its own."""
+        try:
+            yield from reading
+        except LevadaError as error:
+            kind = Interrupted if isinstance(error, Interrupted) else LevadaError
+            self._failure = failure = kind(str(error))
+            failure.step = error.step
+            raise failure from error
 
     def spooled(self, records: Provisional) -> Spooled:
         with self._context.attributing():
             return records.spooled()
 
     def end(self, records: Passing) -> None:
+        if self._failure:  # Someone has passed over it, and taken the rest for the end.
+            raise self._failure
         report = self._context.report
         rows = report.read - self._read_before - (report.rejected - self._rejected_before)
         self._flow.end_direct(self._context.step, self._name, records, rows)

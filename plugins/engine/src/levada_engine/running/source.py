@@ -132,7 +132,7 @@ class TableSource:
         self, split: Split, done: Callable[[], None] = lambda: None
     ) -> Generator[pa.RecordBatch, None, None]:
         started = time.monotonic()
-        with closing(self._intake.events([split])) as events:
+        with closing(self._intake.events([split])) as events, self._context.attributing():
             for event in events:
                 if isinstance(event, pa.RecordBatch):
                     yield event

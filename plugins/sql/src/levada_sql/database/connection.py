@@ -56,6 +56,9 @@ class Connection:
         if self._beside:
             self._beside.close()
 
+    def await_turn(self) -> None:
+        """Returns once a pooler in front of the server has a connection for this one."""
+
     def another(self) -> closing[Self]:
         """A second connection like this one."""
         return closing(type(self)(self.address, self.timeout_seconds, self.writes))

@@ -8,6 +8,7 @@ from levada.contract import Stream
 from levada_sql.database import DatabaseError, Refused, Table
 from levada_sql.load.options import LoadOptions
 from levada_sql.load.session import Step
+from levada_sql.load.survey import Found
 from levada_sql.load.table_load import Load
 from levada_toolkit.direct import Blocks, Restart
 
@@ -20,6 +21,7 @@ class DirectLoad(Load):
     ) -> None:
         super().__init__(options, step, stream)
         self._blocks, self._is_new = blocks, False
+        self._found: Found | None = None
 
     def run(self) -> None:
         loaded, last = dict(self.session.loaded), len(self.session.last)
@@ -28,9 +30,15 @@ class DirectLoad(Load):
         except Restart:
             if self._is_new:
                 self.db.discard(self.name, self.table)
+            elif self._found:  # A second look would take a lock that holds up MySQL's ALTER.
+                self.session.survey.put_back(self.name, self._found)
             self.session.loaded = loaded
             del self.session.last[last:]
             raise
+
+    def _find(self) -> Found:
+        self._found = super()._find()
+        return self._found
 
     def _create(self) -> None:
         super()._create()

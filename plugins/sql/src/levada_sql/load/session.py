@@ -15,6 +15,7 @@ from levada_sql.load.local_commit_log import LocalCommitLog
 from levada_sql.load.memory import Memory
 from levada_sql.load.state import State
 from levada_sql.load.survey import Key, Survey
+from levada_sql.seats import Seats
 from levada_toolkit.values import Sql
 
 
@@ -46,8 +47,15 @@ class Session:
     def connect(self) -> Database:
         if self._db is None:
             writes = not self._context.dry_run
-            self._db = connection.connect(self.address, self._timeout, writes)
+            self._db = Seats.of(self._context).take(
+                self.address, self._timeout, writes, self._leave
+            )
         return self._db
+
+    def _leave(self) -> None:
+        if self._db and not self._open:
+            self._db.close()
+            self._db = None
 
     @property
     def db(self) -> Database:

@@ -55,6 +55,10 @@ class Survey:
             found = self._found.pop(name)
         return found
 
+    def put_back(self, name: Name, found: Found) -> None:
+        """The table is again as it was taken."""
+        self._found[name] = found
+
     def touch(self, name: Name, table: Table | None) -> None:
         """It is about to be written."""
         if self._touched is not None:

@@ -23,6 +23,7 @@ from levada_sql.load.session import Session, Step
 from levada_sql.load.state import COMMIT, State
 from levada_sql.load.survey import Expected
 from levada_sql.load.table_load import Load
+from levada_sql.seats import Seats
 from levada_toolkit.direct import ARROW, Blocks, DirectWriter
 from levada_toolkit.lookahead import LookaheadWriter
 
@@ -149,7 +150,9 @@ class SqlWriter(LoadOptions, DirectWriter, LookaheadWriter):
     def direct_formats(self, context: Context) -> Sequence[str]:
         engine = connection.engine_of(self.url)
         # A script could wait for a lock of the source's, and runs only once.
-        if self.before_sql or not (engine.savepoints or engine.atomic_ddl):
+        if self.before_sql or Seats.of(context).is_crowded:
+            return []
+        if not (engine.savepoints or engine.atomic_ddl):
             return []
         is_plain = not (self.upserts or self.replace_by or self.batch_size)
         return [ARROW, engine.scheme] if is_plain and engine.takes_blocks else [ARROW]
@@ -197,7 +200,8 @@ class SqlWriter(LoadOptions, DirectWriter, LookaheadWriter):
         engine, address = connection.engine_of(self.url), self.address
         if engine.is_file and not os.path.exists(address.database):
             return
-        with engine.snapshot(db := engine(address, self.timeout_seconds)) as snapshot:
+        db = Seats.of(context).take(address, self.timeout_seconds, False, lambda: None)
+        with engine.snapshot(db) as snapshot:
             if found := db.describe(self.target(db, table)):
                 batches = snapshot.batches(Rows(found.columns, found.sql))
                 yield from (batch for batch in batches if not isinstance(batch, Reject))

@@ -1,10 +1,10 @@
 """`read: sql`."""
 
-import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from fnmatch import fnmatchcase
+from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from hashlib import sha256
 
@@ -32,6 +32,7 @@ from levada_sql.database import (
     bind,
 )
 from levada_sql.read import inheritance
+from levada_sql.read.source import Source
 from levada_toolkit.columns import distinct_names, match_name
 from levada_toolkit.direct import DirectReader, Encoded
 from levada_toolkit.projection import needed_columns
@@ -57,6 +58,7 @@ class SqlReader(Reader, DirectReader):
         connection.TIMEOUT_SECONDS, help=connection.TIMEOUT_HELP, minimum=0.001
     )
     split_by: str | None = option(None, help="A column by whose ranges to read in parallel.")
+    spool: bool = option(False, help="Read all to disk and disconnect before anything is written.")
     allow_hidden_rows: bool = option(
         False, help="Read on where row-level security may hide rows from this user."
     )
@@ -92,17 +94,13 @@ class SqlReader(Reader, DirectReader):
         for reader in self.tables(context).values():
             reader._selection(self._snapshot(context), None)
 
+    def _source(self, context: Context) -> Source:
+        address, is_incremental = self.address, bool(self.incremental)
+        make = partial(Source, context, address, self.timeout_seconds, is_incremental)
+        return context.shared(("sql source", str(address)), make)
+
     def _snapshot(self, context: Context) -> Snapshot:
-        address, engine = self.address, connection.engine_of(self.url)
-
-        def opened() -> Snapshot:
-            if engine.is_file and not os.path.isfile(address.database):
-                raise LevadaError(f"there is no database file {address.database}.")
-            source = connection.readable(context, address, self.timeout_seconds)
-            db = engine(source, self.timeout_seconds)
-            return engine.snapshot(db, bool(self.incremental), not self.allow_hidden_rows)
-
-        return context.shared(("sql snapshot", str(address)), opened)
+        return self._source(context).snapshot()
 
     def tables(self, context: Context) -> Mapping[str, "SqlReader"]:
         if self.query:
@@ -113,6 +111,7 @@ class SqlReader(Reader, DirectReader):
             if self.table:
                 return {self._find(db, self.table)[0].table: self}
             found = {name: self._find(db, name) for name in self._listed(db)}
+        self._source(context).has_several = len(found) > 1
         tables, heirs = (
             {name: table for name, (_, table) in found.items()},
             inheritance.listed(found),
@@ -170,7 +169,7 @@ class SqlReader(Reader, DirectReader):
         return [Split(f"range {n + 1}", {"bounds": bounds, "part": n}) for n in parts]
 
     def read(self, context: Context, split: Split) -> Iterator[Item]:
-        snapshot = self._snapshot(context)
+        snapshot, self._source(context).has_read = self._snapshot(context), True
         with snapshot.lock:
             selection = self._selection(snapshot, split)
             horizon = snapshot.horizon(selection) if self.incremental else None
@@ -189,7 +188,7 @@ class SqlReader(Reader, DirectReader):
 
     @property
     def rereads(self) -> bool:
-        return self.split_by is None
+        return self.split_by is None and not self.spool
 
     def encoded(self, context: Context, formats: Sequence[str]) -> Encoded | None:
         snapshot = self._snapshot(context)

@@ -81,6 +81,9 @@ class Postgres(Database):
         self._encoding = opened.info.parameter_status("server_encoding")
         return opened
 
+    def await_turn(self) -> None:
+        self.execute("SELECT")
+
     def translate(self, error: Any) -> LevadaError:
         state, diagnosis = error.sqlstate or "", error.diag
         said = [diagnosis.message_primary or " ".join(str(error).split())]

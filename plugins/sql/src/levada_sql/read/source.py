@@ -1,0 +1,47 @@
+"""A step's snapshot of its database, opened when it is needed."""
+
+import os
+import threading
+from contextlib import ExitStack
+from typing import Self
+
+from levada.contract import Context
+from levada.errors import LevadaError
+from levada_sql import connection
+from levada_sql.database import Address, Snapshot
+from levada_sql.seats import Seats
+
+
+class Source:
+    def __init__(
+        self, context: Context, address: Address, timeout_seconds: float, is_incremental: bool
+    ) -> None:
+        self._context, self._address = context, address
+        self._timeout, self._is_incremental = timeout_seconds, is_incremental
+        self._snapshot: Snapshot | None = None
+        self._open, self._lock = ExitStack(), threading.Lock()
+        self.has_several = self.has_read = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._snapshot = None
+        self._open.close()
+
+    def snapshot(self) -> Snapshot:
+        with self._lock:
+            if self._snapshot is None:
+                address, engine = self._address, connection.engine_of(self._address.url)
+                if engine.is_file and not os.path.isfile(address.database):
+                    raise LevadaError(f"there is no database file {address.database}.")
+                address = connection.readable(self._context, address, self._timeout)
+                db = Seats.of(self._context).take(address, self._timeout, False, self._leave)
+                self._snapshot = self._open.enter_context(engine.snapshot(db, self._is_incremental))
+            return self._snapshot
+
+    def _leave(self) -> None:
+        """Not between two tables, which must come from one snapshot."""
+        is_busy = self._snapshot and self._snapshot.lock.locked()
+        if not (is_busy or (self.has_several and self.has_read)):
+            self.__exit__()
