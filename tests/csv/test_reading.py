@@ -28,7 +28,8 @@ def read(content, name="in.csv", **options):
         CLEAN.replace("\n", "\r"),
         CLEAN.replace("\n", "\r\r\n"),
         CLEAN.replace("\n", "\r\n", 1).rstrip(),
-        "\ufeff" + CLEAN,
+        *(f"\ufeff{CLEAN}".encode(f"utf-{n}") for n in ("8", "16-le", "16-be", "32-le", "32-be")),
+        "'id','name','city'\n1,'Ana','Porto, PT'\n2,'Luís',\n",
         "id;name;city\n1;Ana;Porto, PT\n2;Luís;\n",
         "id\tname\tcity\n1\tAna\tPorto, PT\n2\tLuís\t\n",
         "id|name|city\n1|Ana|Porto, PT\n2|Luís|\n",
@@ -110,6 +111,7 @@ def test_a_doubtful_header_names_the_option(content):
         ('a\nx\n\n""\n\n\n', [{"a": "x"}, {"a": None}, {"a": ""}]),
         ('"a\nb",c\n"x\r\ny",5" disk\n', [{"a\nb": "x\r\ny", "c": '5" disk'}]),
         ("a,b\n\ufeffx,NA\n", [{"a": "\ufeffx", "b": "NA"}]),
+        ("a,b\n'90s,O'Neil\n", [{"a": "'90s", "b": "O'Neil"}]),
         ("n;p\nx;1.234,50\n", [{"n": "x", "p": Decimal("1234.50")}]),
     ],
 )
@@ -195,6 +197,9 @@ def test_two_possible_separators_name_the_option():
         ('a,b\n  "y,",NA \n', {"trim": True, "null_values": "NA"}, [{"a": "y,", "b": None}]),
         ('a,b\n1,2\nTotal,"x\ny"\nEnd\n\n', {"skip_last_rows": 2}, [{"a": 1, "b": 2}]),
         ("a,b\n1,2\n", {"skip_last_rows": 5}, []),
+        ("a,b\n1,2\n\nc;d;e\n3;4;5\n6;7;8\n", {"end_row": 2}, [{"a": 1, "b": 2}]),
+        ("\ufeffa\né\n", {"encoding": "cp1252"}, [{"a": "é"}]),
+        ("'id'\n'x'\n", {"quote": '"'}, [{"'id'": "'x'"}]),
         ("a,b\né,€\n".encode("cp1252"), {"encoding": "cp1252"}, [{"a": "é", "b": "€"}]),
         ("a\tb\r\né\t€\r\n".encode("utf-16"), {"encoding": "utf-16"}, [{"a": "é", "b": "€"}]),
     ],
@@ -239,9 +244,12 @@ def test_a_misfit_has_its_true_line_too():
     [
         ("a,b\n1,x\n2,é\n".encode("cp1252"), {}, "line 3: found bytes that are not utf-8"),
         (b"a\n" + b"x\n" * 500 + b"\x81\n", {"encoding": "cp1252"}, "line 502"),
-        ("a,b\n".encode("utf-16"), {}, "`encoding`"),
+        ("a,b\n".encode("utf-16") + b"\0\xd8a\0", {}, "the file's BOM says so"),
         ("a,b\n".encode("utf-16-le"), {}, "`encoding`"),
-        ("a,b\n".encode("utf-16-le"), {"encoding": "utf-16"}, "`encoding`"),
+        ("a,b\n".encode("utf-16-le"), {"encoding": "utf-16"}, "`encoding` to utf-16-le"),
+        (b"a\n\x81\n", {"encoding": "cp1252"}, "such as utf-8, cp1250,"),
+        ("a,b\n1,'x'\n2,'y'\n", {}, "line 2: single quotes may enclose"),
+        ("a,b\n1,x\n2,y\n3,'it''s'\n", {}, "line 4: single quotes may enclose"),
         ("", {}, "in.csv is empty"),
         ("a\n", {"header_row": 4}, "nothing on line 4"),
         ("a\n\nb\n", {"header_row": 2}, "line 2: expected the header"),
@@ -254,7 +262,7 @@ def test_a_misfit_has_its_true_line_too():
         ("a\n", {"encoding": "base64"}, "not a known encoding"),
         ("a\n", {"date_format": "DD/MM/YYYY"}, "%d/%m/%Y"),
     ],
-    ids=range(16),
+    ids=range(19),
 )
 def test_failures_say_what_to_do(content, options, said):
     assert said in failure(read, content, **options)
@@ -286,7 +294,7 @@ def test_a_row_past_the_limit_is_refused_and_an_open_quote_is_not(monkeypatch):
 @pytest.mark.parametrize(
     ("content", "said"),
     [
-        ("'a','b'\n1,2\n", "`quote:"),
+        ("'a','b'\n1,2\n", "`quote`"),
         ('"a","b"\n"","x"\n', "`quoted_nulls: true`"),
     ],
 )

@@ -52,7 +52,7 @@ def test_a_title_that_may_be_a_header_stops_the_run():
 )
 def test_neither_of_two_possible_headers_is_guessed(rows):
     book(rows)
-    assert "may be a title or the header" in failure()
+    assert "the header could be row 1" in failure()
 
 
 def test_a_blank_row_or_a_stray_note_below_the_header_is_no_doubt():

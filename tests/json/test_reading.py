@@ -127,7 +127,7 @@ def test_an_element_that_is_no_object_is_a_reject():
         ('[{"a":1}]\nthe end', "", "line 2: not valid JSON"),
         ('// note\n[{"a":1}]', "", "line 1: not valid JSON"),
         ('[{"a":1},\n{"a":"é"}]'.encode("cp1252"), "", "line 2: found bytes"),
-        ('[{"a":1}]'.encode("utf-16"), "", "`encoding`"),
+        ('[{"a":1}]'.encode("utf-16-le"), "", "`encoding`"),
         ("[" * 5000 + "]" * 5000, "", "nested too deeply"),
         ('[{"a":NaNa}]', "", "not valid JSON"),
         ('[{"a":1,}]', "", "comma"),

@@ -29,7 +29,7 @@ PUBLIC = {
         is_expanded is_simple native_json native_text number_json present present_column
         simplified typed_field value_text whole without_exponents""",
     "globs": "Glob is_pattern",
-    "header": "Header Row find_header is_value names_of_values",
+    "header": "Header Row find_header is_value kind_of names_of_values",
     "http": """HttpClient Lost Replay TimedOut TooLarge Unreached Unsendable asked_wait
         content_of error_for is_rate_limit same_origin""",
     "json": """Shredder SyntaxFault advice_at as_array begins column_names encode from_pieces
@@ -49,7 +49,7 @@ PUBLIC = {
     "streams": "CHUNK_BYTES file_of scratch_file",
     "strings": """around cast_or_null concatenated content each joined only shapes side_by_side
         where""",
-    "table_reader": "COMMENT LAST_ROWS Table TableReader",
+    "table_reader": "COMMENT LAST_ROWS Block Table TableReader",
     "text": "Text Value",
     "threads": "ahead in_background ordered_map to_its_end",
     "values": "Body Location Pairs Sql Url guard json_value scheme_of zone_named",

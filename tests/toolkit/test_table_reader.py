@@ -81,6 +81,13 @@ def test_a_record_that_only_looks_odd_is_kept(read, rows):
         ([HEAD, ["Loja", "Dia", "Valor"], *BODY], {"data_row": 3}, {"data_row": 2}),
         ([*WORDS, WORDS[0]], {"repeated_headers": "skip"}, {"repeated_headers": "keep"}),
         ([HEAD, BODY[0], ["# checked"], *BODY[1:]], {"comment": "#"}, {"comment": "none"}),
+        ([HEAD, BODY[0], ["Inland:"], *BODY[1:]], {"label_rows": "skip"}, {"label_rows": "keep"}),
+        (
+            [*NUMBERED, ["Subtotal", None, 99], [3, "z", 7]],
+            {"totals_row": "skip"},
+            {"totals_row": "keep"},
+        ),
+        ([["Ana", "Faro"], ["Rui", "Beja"], ["Eva", "Graz"]], {"header": True}, {"header": False}),
         (BODY, {"header": True}, {"header": False}),
         ([[1, 2, 3], [4, 5, 6]], {"header_row": 1}, {"header": False}),
         ([["Ana", 2000], ["Rui", 1500], ["Eva", 900]], {"header_row": 1}, {"header": False}),
@@ -92,9 +99,20 @@ def test_a_doubt_stops_the_run_and_an_option_settles_it(read, rows, leave, keep)
     assert (len(firsts(read(rows, **keep))), len(firsts(read(rows, **leave)))) == (kept, kept - 1)
 
 
-def test_subtotals_are_not_loaded_unasked(read):
+def test_subtotals_that_add_up_are_left_out(read):
     rows = [*NUMBERED, ["Subtotal", None, 11], [3, "z", 7], ["Total", None, 18]]
-    assert "`totals_row: keep`" in failure(read, rows)
+    loaded = read(rows)
+    assert firsts(loaded) == [1, 2, 3]
+    assert "(4, 6): totals or subtotals" in loaded.remarks
+    assert len(firsts(read(rows, totals_row="keep"))) == 5
+
+
+def test_a_late_second_table_stops_the_run_and_either_can_be_read(read):
+    first = [HEAD, *([f"shop {n}", "2026-01-31", n] for n in range(150))]
+    rows = [*first, [], *NUMBERED]
+    assert "`header_row: 153` to read that one, `end_row: 151`" in failure(read, rows)
+    assert firsts(read(rows, header_row=153)) == [1, 2]
+    assert len(firsts(read(rows, end_row=151))) == 150
 
 
 @pytest.mark.parametrize("gap", [[], [[], ["Fruit"]]])

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from csv import Error
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,7 +15,7 @@ from levada_csv.rows import BadRow, Rows, without
 from levada_toolkit.file_reader import count_lines
 from levada_toolkit.header import Row
 from levada_toolkit.strings import content
-from levada_toolkit.table_reader import COMMENT, LAST_ROWS, Table, TableReader
+from levada_toolkit.table_reader import COMMENT, LAST_ROWS, Block, Table, TableReader
 
 _BOM = "\ufeff"
 
@@ -22,8 +23,43 @@ _BOM = "\ufeff"
 class Body:
     def __init__(self, reader: TableReader, table: Table, layout: Layout) -> None:
         self._reader, self._table, self._layout = reader, table, layout
+        self._last_line = 0  # Of the block before.
 
     def records(self, blocks: Iterable[Rows]) -> Iterator[Rows]:
+        header = self._layout.header
+        for rows in self._above_footer(self._up_to_end(blocks)):
+            yield self._between(rows, header) if header else rows
+
+    def _up_to_end(self, blocks: Iterable[Rows]) -> Iterator[Rows]:
+        end = self._reader.end_row
+        for rows in blocks:
+            if end and _last_line(rows) > end:
+                yield _above(rows, end + 1)
+                return
+            yield rows
+
+    def _between(self, rows: Rows, header: Row) -> Rows:
+        """Without the labels, subtotals and headers between the records."""
+
+        def empty(at: int) -> pa.Array | None:
+            column = rows.cells[at]
+            if not self._layout.all_quoted:
+                return column.is_null() if column.null_count else None
+            found = pc.equal(pc.binary_length(column), 0).fill_null(True)
+            return found if found.true_count else None
+
+        if self._reader.label_rows == "skip":  # Without its separators, a label is a short row.
+            delimiter = self._layout.dialect.delimiter
+            labels = {bad.line for bad in rows.bad if delimiter not in bad.raw}
+            self._table.leave_out("the label of a section", sorted(labels))
+            rows = rows._replace(bad=[bad for bad in rows.bad if bad.line not in labels])
+        apart = _apart(rows, self._last_line)
+        self._last_line = _last_line(rows)
+        size, width, texts = len(rows.lines), len(rows.cells), rows.cells.__getitem__
+        block = Block(size, width, partial(_rows, rows), texts, empty, apart)
+        return without(rows, self._table.between(header, block))
+
+    def _above_footer(self, blocks: Iterable[Rows]) -> Iterator[Rows]:
         """Rows that would be rejects count among the last, as a footer is often ragged."""
         count, held, is_whole = self._reader.skip_last_rows, deque[Rows](), True
         wanted = count or LAST_ROWS * self._reader.seeks_footer
@@ -38,10 +74,7 @@ class Body:
             return
         starts = [line for rows in held for line in (*rows.lines[-count:], *_lines(rows.bad))]
         end = min(sorted(starts)[-count:], default=0)
-        for rows in held:
-            kept = bisect_left(rows.lines, end)
-            cells, bad = [c[:kept] for c in rows.cells], [b for b in rows.bad if b.line < end]
-            yield rows._replace(cells=cells, lines=rows.lines[:kept], bad=bad)
+        yield from (_above(rows, end) for rows in held)
 
     def _sifted(self, rows: Rows) -> Rows:
         reader, layout = self._reader, self._layout
@@ -54,7 +87,9 @@ class Body:
         texts = content(rows.cells[at])
         if reader.seeks_comments and (rows.bad or COMMENT[0].encode() in texts):
             rows = self._without_comments(rows, rows.cells[at])
-        if reader.seeks_repeats and layout.header.filled[at].encode() in texts:
+        name = layout.header.filled[at].encode()
+        # A single byte is sought ten times as fast.
+        if reader.seeks_repeats and name[0] in texts and name[-1] in texts and name in texts:
             rows = self._without_repeats(rows, layout.header)
         return rows
 
@@ -138,6 +173,25 @@ class Body:
             return [cell for part in parts for cell in part.drop_null().to_pylist()]
 
         return self._table.footer(last, column, _size(held) - len(last) if is_whole else None)
+
+
+def _above(rows: Rows, line: int) -> Rows:
+    kept = bisect_left(rows.lines, line)
+    cells, bad = [c[:kept] for c in rows.cells], [b for b in rows.bad if b.line < line]
+    return rows._replace(cells=cells, lines=rows.lines[:kept], bad=bad)
+
+
+def _apart(rows: Rows, before: int) -> list[int]:
+    """The rows with a blank one above them. `before` is the last line of an earlier block, or 0."""
+    if not (rows.blank and rows.lines):
+        return []
+    lines, taken = pa.array(rows.lines, pa.int64()), {*_lines(rows.bad), *rows.comments}
+    steps = pc.subtract(lines[1:], lines[:-1])
+    for column in rows.cells:
+        if b"\n" in content(column):
+            steps = pc.subtract(steps, pc.count_substring(column[:-1], "\n").fill_null(0))
+    found = [0] * (0 < before < rows.lines[0] - 1) + [at + 1 for at in _true(pc.greater(steps, 1))]
+    return [index for index in found if rows.lines[index] - 1 not in taken]
 
 
 def _size(blocks: list[Rows]) -> int:

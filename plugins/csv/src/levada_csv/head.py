@@ -11,7 +11,7 @@ from itertools import islice
 from levada.errors import LevadaError
 from levada_csv.dialect import Dialect, grammar_of, usual_delimiter
 from levada_toolkit.columns import MAX_COLUMNS
-from levada_toolkit.header import Row, is_value
+from levada_toolkit.header import Row, is_value, kind_of
 
 _DELIMITERS = {",": "a comma", ";": "a semicolon", "\t": "a tab", "|": "a pipe"}
 _ROWS = 100
@@ -70,6 +70,31 @@ def find_delimiter(lines: list[str], dialect: Dialect, name: str, titled: bool) 
     raise LevadaError(f"{name}: the separator could be {either}. Set `delimiter`.")
 
 
+def has_single_quotes(lines: list[str], name: str, first_line: int) -> bool:
+    """Whether `'` is the quote, as a line shows that has it around each of its cells.
+
+    Where only some cells have it, on most lines, it may as well be part of their text.
+    """
+    if "'" not in (text := "".join(lines)):
+        return False
+    edge = rf"[^{''.join(_DELIMITERS)}\r\n]"
+    marked = re.sub(rf"(?<!{edge}) ?'(?:[^']|'')*+'(?!{edge})", "\0", text)
+    if "\0" not in marked or re.search(rf'(?<!{edge}) ?"', marked):
+        return False
+    rows = [row for row in marked.splitlines() if row.strip()]
+    whole = [row for row in rows if not re.search(edge, row.replace("\0", "")) and "\0" in row]
+    is_usual = sum("\0" in row for row in rows) * 3 > (len(rows) - 1) * 2
+    if rows[0] in whole or (is_usual and any(row.count("\0") > 1 for row in whole)):
+        return True
+    if is_usual or re.search(rf"(?<!{edge})'[^'\r\n]+''(?:[^'\r\n]|'')*'(?!{edge})", text):
+        line = first_line + marked[: marked.index("\0")].count("\n")
+        raise LevadaError(
+            f"{name}, line {line}: single quotes may enclose a cell, or be part of its text. "
+            "Set `quote: \"'\"` if they enclose it, or else `quote: '\"'`."
+        )
+    return False
+
+
 def is_plain(lines: list[str], dialect: Dialect) -> bool:
     """Whether a full first row of words stands above a column of values, in rows of one width.
 
@@ -85,7 +110,9 @@ def is_plain(lines: list[str], dialect: Dialect) -> bool:
     if len(top.filled) < top.length or top.has_values:
         return False
     at = next((at for at, cell in enumerate(rows[1]) if is_value(cell)), None)
-    return at is not None and all(is_value(row[at]) for row in rows[2:20] if row[at])
+    if at is None or (kind_of(rows[1][at]) == "year" != kind_of(rows[:3][-1][at])):
+        return False  # Years may be the names, below a title.
+    return all(is_value(row[at]) for row in rows[2:20] if row[at])
 
 
 def ends_with_separator(lines: list[str], dialect: Dialect, width: int) -> bool:

@@ -8,7 +8,13 @@ from attrs import define, evolve
 from levada.contract import Context
 from levada.errors import LevadaError
 from levada_csv.dialect import ONE_SPACE, SPACES, Dialect, dialect_advice, grammar_of
-from levada_csv.head import ends_with_separator, find_delimiter, first_rows, is_plain
+from levada_csv.head import (
+    ends_with_separator,
+    find_delimiter,
+    first_rows,
+    has_single_quotes,
+    is_plain,
+)
 from levada_csv.rows import Leniency
 from levada_toolkit.columns import MAX_COLUMNS
 from levada_toolkit.file_reader import EmptyFile, TextWindow
@@ -46,6 +52,7 @@ def read_layout(
     names: Sequence[str],
     trim: bool,
     leniency: Leniency,
+    finds_quote: bool,
 ) -> Layout:
     """The window is left at the first row of data. An unset delimiter is found."""
     name, header = window.name, reader.has_header
@@ -67,6 +74,10 @@ def read_layout(
     if not "".join(lines).strip() and (header or not names):
         place = f"has nothing on line {header_row}" if header_row else "is empty"
         raise EmptyFile(f"{name} {place}: expected {'a header' if header else 'rows'}.")
+    lines = lines[: max(reader.end_row + 1 - window.line, 1)] if reader.end_row else lines
+    if finds_quote and has_single_quotes(lines, name, window.line):
+        dialect = dialect._replace(quote="'")
+        context.note(f"{name}: its cells are in single quotes. `quote` sets another.")
     if not dialect.delimiter:
         dialect = dialect._replace(delimiter=find_delimiter(lines, dialect, name, titled))
     nothing = " \t\r\n" + dialect.delimiter
@@ -78,7 +89,7 @@ def read_layout(
     if leniency.short_rows:
         rows = [row._replace(length=max(each.length for each in rows)) for row in rows]
     if titled and rows:
-        first = _lines_above_header(context, window, table, lines, rows)
+        first = table.header(rows).number - window.line
     elif header and first and not titled:
         raise LevadaError(f"{name}, line {header_row}: expected the header, found a blank line.")
     if header or len(names) != 1:
@@ -94,7 +105,7 @@ def read_layout(
         return Layout(dialect, [*names, *[""] * spare], spare)
     if not header and names:
         return Layout(dialect, list(names))
-    line, layout = window.line, _first_row(context, window, dialect, header, names)
+    line, layout = window.line, _first_row(window, dialect, header, names)
     if not header:
         return layout
     below = [row for row in rows if row.number >= line]
@@ -104,27 +115,6 @@ def read_layout(
     if ends_with_separator(lines[first + window.line - line :], dialect, len(layout.names)):
         layout = evolve(layout, surplus=True)
     return evolve(layout, titles=[row for row in rows if row.number < line])
-
-
-def _lines_above_header(
-    context: Context, window: TextWindow, table: Table, lines: list[str], rows: list[Row]
-) -> int:
-    def shown(number: int) -> str:
-        return f'line {number} ("{lines[number - window.line].strip()[:60]}")'
-
-    def choice(one: int, other: int) -> str:
-        return (
-            f"{window.name}: the header could be {shown(one)} or {shown(other)}. "
-            f"Set `header_row: {one}` or `header_row: {other}`."
-        )
-
-    header = table.header(rows, choice)
-    if header is not rows[0]:
-        context.warn(
-            f"{window.name}: took line {header.number} for the header, below "
-            f"{shown(rows[0].number)}. If that is wrong, set `header_row`."
-        )
-    return header.number - window.line
 
 
 def _uncommented(window: TextWindow, mark: str) -> list[str]:
@@ -150,9 +140,7 @@ def _skip(window: TextWindow, count: int) -> None:
         count -= len(lines)
 
 
-def _first_row(
-    context: Context, window: TextWindow, dialect: Dialect, header: bool, given: Sequence[str]
-) -> Layout:
+def _first_row(window: TextWindow, dialect: Dialect, header: bool, given: Sequence[str]) -> Layout:
     place, data = f"{window.name}, line {window.line}", window.whole_lines()
     loose = grammar_of(dialect.with_padding())
     if not (found := loose.record.match(data)):
@@ -173,8 +161,6 @@ def _first_row(
     gaps = [cell.end() - cell.end(2) for cell in loose.cells.finditer(row) if cell[2]]
     if gaps and all(gaps[: max(named - 1, 1)]) and not dialect.gap:
         dialect = dialect._replace(gap=ONE_SPACE if max(gaps) == 1 else SPACES)
-    if dialect.quote != "'" and all(re.fullmatch("'.*'", name) for name in names[:named]):
-        context.warn(f'{place}: the names keep their single quotes unless you set `quote: "\'"`.')
     window.drop(len(row))
     quote, named = dialect.quote.encode(), len(given) or named
     quoted = bool(quote) and all(cell.startswith(quote) for cell in raw_cells[:named] if cell)

@@ -30,9 +30,9 @@ class CsvReader(TableReader):
     in_lines: ClassVar[bool] = True
     extensions: ClassVar[tuple[str, ...]] = ("csv", "tsv", "tab", "psv")
     delimiter: str | None = option(None, help="Unset: a comma, semicolon, tab or pipe.")
-    quote: str | None = option(None, help='The character around a cell, or `none`; unset, `"`.')
+    quote: str | None = option(None, help="What encloses a cell, or `none`; unset, \" or '.")
     escape: str | None = option(None, help="The character before a quote; unset, it is doubled.")
-    encoding: str = option("utf-8", help="The text encoding, such as cp1252 or utf-16.")
+    encoding: str = option("utf-8", help="The text encoding if there is no BOM, such as cp1252.")
     field_names: list[str] = option([], help="The columns' names, in place of a header's.")
     null_values: list[str] = option([], help="What stands for null, besides an empty cell.")
     quoted_nulls: bool | None = option(
@@ -71,8 +71,17 @@ class CsvReader(TableReader):
         leniency = Leniency(
             self.ragged, self.trim_unquoted, self.keep_null_rows, pads, self.comment_mark
         )
+        finds_quote = self.quote is None and "'" not in dialect[:3]
         layout = read_layout(
-            context, window, dialect, self, table, self.field_names, self.trim, leniency
+            context,
+            window,
+            dialect,
+            self,
+            table,
+            self.field_names,
+            self.trim,
+            leniency,
+            finds_quote,
         )
         width = len(layout.names)
         window.size_blocks_for(width)

@@ -370,8 +370,10 @@ def without_blank(rows: Rows, blank: pa.Array) -> Rows:
 
 
 def without(rows: Rows, indexes: Sequence[int]) -> Rows:
+    if not indexes:
+        return rows
     found = pc.is_in(pa.arange(0, len(rows.lines)), pa.array(indexes, pa.int64()))
-    return without_blank(rows, found)._replace(blank=rows.blank) if indexes else rows
+    return without_blank(rows, found)._replace(blank=rows.blank)
 
 
 def null_rows(cells: list[pa.Array]) -> pa.Array | None:

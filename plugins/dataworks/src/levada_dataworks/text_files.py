@@ -82,7 +82,7 @@ def _dialect(block: Block, setting: Setting) -> Options:
     quoted, quote = config.flag("useTextQualifier", quoted), config.text("textQualifier")
     dialect = {
         "delimiter": delimiter,
-        "quote": quote if quoted else "none",
+        "quote": (quote or '"') if quoted else "none",
         "escape": config.choice("escapeMode", {"1": None, "2": "\\"}, "1"),
         "encoding": block.text("encoding"),
         "trim_unquoted": config.flag("trimWhitespace", True) or None,

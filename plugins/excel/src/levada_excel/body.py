@@ -1,14 +1,16 @@
 """Takes out of a sheet's rows those that are no records: repeated headers, comments and footers."""
 
 from collections.abc import Sequence
+from functools import cache
 from operator import itemgetter
 from typing import Any
 
+import pyarrow as pa
 from python_calamine import CellError
 
 from levada_excel.sheet import Sheet, is_blank
 from levada_toolkit.header import Row
-from levada_toolkit.table_reader import COMMENT, LAST_ROWS, Table, TableReader
+from levada_toolkit.table_reader import COMMENT, LAST_ROWS, Block, Table, TableReader
 
 
 def sketch(cell: Any) -> str:
@@ -75,6 +77,26 @@ class Body:
                 found[place := place - 1] = row
                 self._table.leave_out("the title again", [row.number])
         return [index for place, index in enumerate(indexes) if place not in found]
+
+    def without_others(self, indexes: Sequence[int], empty: set[int]) -> Sequence[int]:
+        """Without the labels, subtotals and headers between the records. Blank rows are `empty`."""
+        rows, left = [*map(self._sheet.rows.__getitem__, indexes)], self._window.start
+
+        @cache
+        def texts(at: int) -> pa.Array:
+            cells = map(itemgetter(left + at), rows)
+            return pa.array([c if type(c) is str or c is None else "0" for c in cells], pa.string())
+
+        def holes(at: int) -> pa.Array | None:
+            return texts(at).is_null() if None in map(itemgetter(left + at), rows) else None
+
+        def some(span: range) -> list[Row]:
+            return self._rows(indexes[span.start : span.stop])
+
+        apart = [at for at, row in enumerate(indexes) if at and row - 1 in empty] if empty else []
+        block = Block(len(rows), self._window.stop - left, some, texts, holes, apart)
+        found = set(self._table.between(self._top[-1], block))
+        return [row for at, row in enumerate(indexes) if at not in found] if found else indexes
 
     def without_footer(self, indexes: Sequence[int]) -> Sequence[int]:
         def column(at: int) -> list[str]:

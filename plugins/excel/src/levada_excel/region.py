@@ -36,7 +36,6 @@ class Region(NamedTuple):
 class RegionReader(TableReader):
     """The options that say where on a sheet the table is."""
 
-    end_row: int | None = option(None, help="The last row number to read.", minimum=1)
     start_column: str | None = option(None, help="The first column's letters.")
     end_column: str | None = option(None, help="The last column's letters.")
     skip_empty_rows: bool = option(True, help="False makes a record of nulls of an empty row.")
@@ -54,10 +53,7 @@ class RegionReader(TableReader):
             problems.append(Problem("lies before `start_column`.", ("end_column",)))
         if self.header_row and not self.has_header:
             problems.append(Problem("needs a header; use `data_row` instead.", ("header_row",)))
-        problems += self.row_problems()
-        if self.end_row and self.end_row < (self.data_row or self.header_row or 1):
-            problems.append(Problem("lies above the table's first row.", ("end_row",)))
-        return problems
+        return problems + self.row_problems()
 
     def region(self, context: Context, sheet: Sheet) -> Region | None:
         """None for a sheet with nothing on it."""
@@ -69,7 +65,7 @@ class RegionReader(TableReader):
             raise LevadaError(f"{sheet.label} has nothing from column {self.start_column} on.")
         window = slice(left, right)
         table = Table(self, context, sheet.label, "row")
-        top = self._top(context, table, sheet, window) if self.has_header else []
+        top = self._top(table, sheet, window) if self.has_header else []
         header = top[-1].number - 1 if top else None
         sheet.fill_merged()
         start = self.data_row - 1 if self.data_row else 0 if header is None else header + 1
@@ -113,13 +109,13 @@ class RegionReader(TableReader):
         if not sheet.as_written:
             body = Body(self, table, sheet, window, top)
             filled = body.without_repeats(filled) if top else filled
-            if self.seeks_footer and (self.totals_row or not self.end_row):
-                filled = body.without_footer(filled)
+            filled = body.without_footer(filled) if self.seeks_footer else filled
+            filled = body.without_others(filled, empty) if top else filled
         if self.skip_empty_rows or not filled:
             return filled
         return sorted([*filled, *(row for row in empty if row < filled[-1])])
 
-    def _top(self, context: Context, table: Table, sheet: Sheet, window: slice) -> list[Row]:
+    def _top(self, table: Table, sheet: Sheet, window: slice) -> list[Row]:
         """The titles and, last, the header."""
         if self.header_row:
             row = self.header_row - 1
@@ -138,20 +134,7 @@ class RegionReader(TableReader):
         )
         if not (rows := rows_at(sheet, list(islice(filled, _ROWS_TO_LOOK_AT)), window)):
             return []
-
-        def choice(one: int, other: int) -> str:
-            return (
-                f"{sheet.label}: row {one} may be a title or the header. Set `header_row: {other}` "
-                f"if it is a title, or `header_row: {one}` if it names the columns."
-            )
-
-        header = table.header(rows, choice)
-        if header is not rows[0]:
-            context.note(
-                f"{sheet.label}: row {header.number} is the header; the title above it, from row "
-                f"{rows[0].number} on, was skipped. `header_row` sets another."
-            )
-        return rows[: rows.index(header) + 1]
+        return rows[: rows.index(table.header(rows)) + 1]
 
 
 def _is_empty(cells: Sequence[Any]) -> bool:

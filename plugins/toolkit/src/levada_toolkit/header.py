@@ -1,83 +1,20 @@
 """Finds the header among the first rows of a text file or a sheet, below any title."""
 
-import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
 from levada_toolkit.files.cell_kinds import Relation, is_value, kind_of, relation
+from levada_toolkit.files.likeness import record_odds
+from levada_toolkit.files.row import Row
+from levada_toolkit.files.titles import holds_table
 
-__all__ = ["Header", "Row", "find_header", "is_value", "names_of_values"]
+__all__ = ["Header", "Row", "find_header", "is_value", "kind_of", "names_of_values"]
 
-_ROWS_BELOW, _CELLS = 20, 40  # How much of a table is compared with a row.
+_ROWS_BELOW = 20  # How much of a table is compared with a row.
+_RECORD_ODDS = 9  # Most files have a header, so it takes these odds to doubt it.
 _LEAD = 4  # By how much a row must outweigh the first, for that to be left out.
-# Compiled only when needed, which for most files is never.
-_COMMON_NAME = (
-    r"(?i)(\w{1,30}[ _])?(id|name|surname|e-?mail|phone|address|city|state|country|region|code|date"
-    r"|type|status|category|description|department|role|team|product|customer|qty|quantity|price"
-    r"|amount|item|value|year|month|day|title|key|number|count|cost|notes?|comments?|age|nome?"
-    r"|nombre|pr[eé]nom|vorname|ville|cidade|ciudad|stadt|ort|pa[ií]s|pays|land|datum|fecha)"
-)
-_TITLE_WORD = (
-    r"(?i)\w (report|list|statement|summary|export)\b|^(generated|exported)\b.{,40}\d|\bpage \d+\b"
-)
-
-
-class Row(NamedTuple):
-    """One of the first rows, made by `Row.of(cells, number, apart, prose)` from its cells as text.
-
-    `number` is the caller's own. `apart` says that a blank row stands above it, and `prose` that
-    its separators are spaced as in a sentence.
-    """
-
-    filled: dict[int, str]
-    length: int
-    number: int
-    apart: bool
-    prose: bool
-
-    @classmethod
-    def of(
-        cls, cells: Iterable[str], number: int = 0, apart: bool = False, prose: bool = False
-    ) -> "Row":
-        texts = list(map(str.strip, cells))
-        filled = {at: text for at, text in enumerate(texts) if text}
-        return cls(filled, len(texts), number, apart, prose)
-
-    @property
-    def words(self) -> list[str]:
-        return list(self.filled.values())[:_CELLS]
-
-    @property
-    def has_values(self) -> bool:
-        return any(map(is_value, self.words))
-
-    @property
-    def is_remark(self) -> bool:
-        """Whether it is a comment, or a label and its value, as in "Region: | North"."""
-        words = self.words
-        if words[0].startswith(("# ", "//")):  # Some programs mark their header so, too.
-            return len(words) == 1 or self.prose or self.has_values
-        return len(words) > 1 and [word[-1] == ":" for word in words] == [True, False] * (
-            len(words) // 2
-        )
-
-    @property
-    def is_title(self) -> bool:
-        """Whether it is worded as titles are, and names are not."""
-        words = self.words
-        return (
-            len(words) < 4
-            and not self.common_share
-            and bool(re.search(_TITLE_WORD, "|".join(words)))
-        )
-
-    @property
-    def common_share(self) -> float:
-        """The share of its cells that are words which often name columns."""
-        return len([*filter(partial(re.fullmatch, _COMMON_NAME), self.words)]) / len(self.words)
 
 
 class Header(NamedTuple):
@@ -103,7 +40,7 @@ def find_header(rows: Sequence[Row]) -> Header:
             return Header(first.row, None, True)
         return Header(best.row, first.row, first.is_record)
     rivals = (other.row for other in others if other.starts_table_below(best))
-    return Header(best.row, next(rivals, None), best.is_record)
+    return Header(best.row, next(rivals, None) or best.names_below, best.is_record)
 
 
 def names_of_values(rows: Sequence[Row], index: int) -> list[str]:
@@ -189,7 +126,49 @@ class _Reading:
             kind == "repeats" and len(row.filled[at]) > 2 for at, kind in self.relations.items()
         )
         is_unlike = self.heads_values or found["differs"] or row.common_share
-        return found["alike"] > 2 * self.heads_values or (repeats and not is_unlike)
+        if found["alike"] > 2 * self.heads_values or (repeats and not is_unlike):
+            return True
+        if (
+            len(row.words) == 2
+            and not row.common_share
+            and kind_of(row.words[1]) in ("date", "number")
+        ):
+            column = [each.filled.get(max(row.filled), "") for each in self._below]
+            if sum(map(is_value, column)) * 2 < len(column):
+                return True  # A title's detail, such as "Printed | 2026-03-01".
+        may_repeat = len(row.filled) > 1 or row.named_share > 0  # As a header does on each page.
+        return not self.heads_values and self._odds(may_repeat) > _RECORD_ODDS
+
+    def _odds(self, may_repeat: bool) -> float:
+        """Of its being a record, by those of its words that do not stand above values."""
+        row, relations = self.row, self.relations
+        texts = {at: row.filled[at] for at in relations if not relations[at].startswith("names")}
+        later = [each.filled for each in self._later if each.filled != row.filled or not may_repeat]
+        return record_odds(texts, later)
+
+    @property
+    def names_below(self) -> Row | None:
+        """The next row, if it has better signs of a header, so that this one may be a title."""
+        row, later = self.row, self._later
+        if len(later) < 2 or later[0].filled == row.filled or row.named_share == 1:
+            return None
+        if len(row.filled) == 1 < len(later[0].filled) - 1 and not row.named_share:
+            return later[0]
+        values = {kind_of(word) for word in later[0].words if is_value(word)}
+        names_values = self._is_scale() or all(kind_of(word) == "year" for word in row.words)
+        if values - {"year"} or len(later[0].filled) < len(row.filled) or names_values:
+            return None
+        below = _Reading(later, 0)
+        odds, gain = below._odds(False), below.row.named_share - row.named_share
+        is_set_off = below.row.apart and not all(each.apart for each in later[1:])
+        if below.heads_values:
+            is_better = is_set_off or gain > 0 or not row.named_share or odds < 0.5
+        elif row.named_share:
+            is_better = odds < (0.3 if gain > 0 else 0.02)
+        else:
+            is_phrase = " " in row.words[0] and odds < (0.3, 9)[row.words[0][-1].isdecimal()]
+            is_better = is_set_off or is_phrase or odds < (0.3 if gain > 0 else 0.02)
+        return below.row if is_better and not self.is_record else None
 
     def _is_below_narrow_block(self) -> bool:
         """A title's details, such as "Account | 12345", may be as wide as a table of two."""
@@ -270,7 +249,7 @@ class _Reading:
             if each.length == row.length and len(each.filled) * 2 > len(row.filled) > 1
             if len(each.filled) > 1 and not (each.is_remark or each.is_title)
         ]
-        if _holds_table(above) or any(len(each.filled) > 2 and each.has_values for each in wide):
+        if holds_table(above) or any(len(each.filled) > 2 and each.has_values for each in wide):
             return False  # Those may be records.
         is_strong = self._has_common_names or self.heads_values + (len(wide) > 1) > 1
         if not (row.apart or is_strong or all(each.has_values for each in wide)):
@@ -306,35 +285,6 @@ class _Reading:
                 or len(set(row.words)) == len(row.words) > 1 < self._found["names"]
             )
         )
-
-
-def _holds_table(rows: Sequence[Row]) -> bool:
-    """Whether some of the rows are more alike than the lines of a title are."""
-    lone, pairs, wide = (
-        [row for row in rows if min(len(row.filled), 3) == count and not row.is_remark]
-        for count in (1, 2, 3)
-    )
-    if len(wide) > 2 or (len(wide) == 2 and not wide[0].has_values):
-        return True
-    corners = [row for row in lone if pairs and max(pairs[-1].filled) in row.filled]
-    is_list = sum(" ".join(row.words).count(" ") for row in lone[1:]) < len(lone)
-    return any(
-        _heads_like_rows(top, group[index + 1 :])
-        for group in (corners[-1:] + pairs, lone * is_list)
-        for index, top in enumerate(group[:-1])
-        if not top.has_values
-    )
-
-
-def _heads_like_rows(top: Row, below: Sequence[Row]) -> bool:
-    """Keys are all text, and their values of mixed kinds; a table's columns are each of one."""
-    for at in top.filled:
-        kinds = [kind_of(row.filled[at]) for row in below if at in row.filled]
-        is_key = kinds[:1] == ["text"] and at < max(top.filled)
-        least = 4 if {"text", "date"} & set(kinds) else 2
-        if len(set(kinds)) == 1 and len(kinds) >= least and not is_key:
-            return True
-    return top.common_share > 0.5
 
 
 def _steps(row: Row) -> list[float]:

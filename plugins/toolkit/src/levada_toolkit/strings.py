@@ -27,11 +27,21 @@ _NINES = bytes.maketrans(b"012345678", b"9" * 9)
 
 def content(texts: pa.Array) -> bytes:
     """All the bytes of a string array, end to end."""
+    return bytes(_data(texts))
+
+
+def highest_byte(texts: pa.Array) -> int:
+    """Far quicker than a search, it shows that a column holds no letter."""
+    data = pa.py_buffer(_data(texts))
+    return pc.max(pa.Array.from_buffers(pa.uint8(), data.size, [None, data])).as_py() or 0
+
+
+def _data(texts: pa.Array) -> Any:
     _, offsets, data = texts.buffers()
     if not len(texts) or data is None:
         return b""
     bounds = memoryview(offsets).cast("B")[: (texts.offset + len(texts) + 1) * 4].cast("i")
-    return bytes(data[bounds[texts.offset] : bounds[-1]])
+    return data[bounds[texts.offset] : bounds[-1]]
 
 
 def as_one_value(data: bytes) -> pa.Array:

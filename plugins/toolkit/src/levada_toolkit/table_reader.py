@@ -12,9 +12,10 @@ from levada.errors import LevadaError, Problem
 from levada.options import option
 from levada_toolkit.file_reader import FileReader
 from levada_toolkit.files.footer import LastRow
+from levada_toolkit.files.interior import Block, Interior
 from levada_toolkit.header import Row, find_header, names_of_values
 
-__all__ = ["COMMENT", "LAST_ROWS", "Table", "TableReader"]
+__all__ = ["COMMENT", "LAST_ROWS", "Block", "Table", "TableReader"]
 
 COMMENT = "# "
 """How a comment is taken to begin, unless the option `comment` is set."""
@@ -40,12 +41,16 @@ class TableReader(FileReader):
         None, help="The header's line or row, from 1; found below any title if unset.", minimum=1
     )
     data_row: int | None = option(None, help="The line or row of the first record.", minimum=1)
+    end_row: int | None = option(None, help="The last line or row to read.", minimum=1)
     skip_last_rows: int = option(0, help="Rows to leave out at the end.", minimum=0)
     totals_row: Literal["keep", "skip"] | None = option(
-        None, help="Settles last rows that look like totals or notes."
+        None, help="Settles rows that look like totals or subtotals, and last ones like notes."
+    )
+    label_rows: Literal["keep", "skip"] | None = option(
+        None, help="Settles rows of one cell that look like the labels of sections."
     )
     repeated_headers: Literal["keep", "skip"] | None = option(
-        None, help="Settles rows that are the same as the header."
+        None, help="Settles rows like the header; `keep` also those like another table's."
     )
     comment: str | None = option(
         None, help="Skip the lines or rows that begin with this; `none` if all are records."
@@ -71,12 +76,14 @@ class TableReader(FileReader):
     def seeks_footer(self) -> bool:
         if self.totals_row or self.skip_last_rows:
             return self.totals_row == "skip" and not self.skip_last_rows
-        return self.has_header
+        return self.has_header and not self.end_row
 
     def row_problems(self) -> list[Problem]:
         """Mistakes in these options, for `__attrs_post_init__` to raise."""
         if self.has_header and self.data_row and self.data_row <= (self.header_row or 1):
             return [Problem("must lie below the header's row.", ("data_row",))]
+        if self.end_row and self.end_row < (self.data_row or self.header_row or 1):
+            return [Problem("lies above the table's first row.", ("end_row",))]
         return []
 
 
@@ -90,6 +97,7 @@ class Table:
     def __init__(self, reader: TableReader, context: Context, place: str, unit: str) -> None:
         self._reader, self._context, self._place, self._unit = reader, context, place, unit
         self._left_out: dict[str, tuple[int, list[int]]] = {}
+        self._interior: Interior | None = None
 
     def leave_out(self, what: str, numbers: Sequence[int]) -> None:
         count, first = self._left_out.get(what, (0, []))
@@ -109,13 +117,21 @@ class Table:
     def _doubt(self, row: Row, message: str) -> LevadaError:
         return LevadaError(f"{self._place}, {self._at(row.number)} {message}")
 
-    def header(self, rows: Sequence[Row], choice: Callable[[int, int], str]) -> Row:
-        """Among the first rows. `choice` words the error if two could be it."""
+    def _shown(self, row: Row) -> str:
+        words = "" if self._reader.confidential else f' ("{", ".join(row.words)[:60]}")'
+        return self._at(row.number) + " ".join(words.splitlines())
+
+    def header(self, rows: Sequence[Row]) -> Row:
+        """Among the first rows. The report names any title above it."""
         found = find_header(rows)
         is_missing = found.is_missing and not self._reader.header
         if found.rival:
             advice = " If no row names the columns, set `header: false`." * is_missing
-            raise LevadaError(choice(*sorted([found.row.number, found.rival.number])) + advice)
+            one, other = sorted([found.row, found.rival], key=lambda row: row.number)
+            raise LevadaError(
+                f"{self._place}: the header could be {self._shown(one)} or {self._shown(other)}. "
+                f"Set `header_row: {one.number}` or `header_row: {other.number}`.{advice}"
+            )
         if is_missing:
             number = found.row.number
             raise self._doubt(
@@ -125,6 +141,11 @@ class Table:
             )
         if found.row.number >= (self._reader.data_row or found.row.number + 1):
             raise LevadaError(f"{self._place}: found no header above `data_row`. Set `header_row`.")
+        if found.row is not rows[0]:
+            self._context.note(
+                f"{self._place}: {self._at(found.row.number)} is the header, below the title in "
+                f"{self._shown(rows[0])}. `header_row` sets another."
+            )
         return found.row
 
     def has_units(self, rows: Sequence[Row]) -> bool:
@@ -160,6 +181,39 @@ class Table:
         self.leave_out("the header again", [row.number for row in rows])
         return True
 
+    def between(self, header: Row, block: Block) -> list[int]:
+        """Which rows of the table's next block are labels, subtotals or headers, to be left out."""
+        reader, found = self._reader, []
+        self._interior = self._interior or Interior(header, reader.totals_row == "skip")
+        for index, row, finding in self._interior.findings(block):
+            if finding == "label":
+                what, name, choice = "the label of a section", "label_rows", reader.label_rows
+            elif finding.endswith("subtotals"):
+                what, name, choice = "totals or subtotals", "totals_row", reader.totals_row
+            else:
+                what, name, choice = "the header again", "repeated_headers", reader.repeated_headers
+            if choice == "keep" or (row.number == reader.end_row and not choice):
+                continue
+            if finding == "other header":
+                above = [each.number for each in block.rows(range(max(index - 1, 0), index))]
+                raise self._doubt(
+                    row,
+                    f"looks like the header of another table. Set `header_row: {row.number}` to "
+                    f"read that one, `end_row: {[*above, row.number - 1][0]}` to read the one "
+                    "above, or `repeated_headers: keep` if it is a record.",
+                )
+            if finding == "header" and not self.are_repeats(header, [row], block.rows(range(1))):
+                continue
+            if finding in ("label", "maybe subtotals") and not choice:
+                raise self._doubt(
+                    row,
+                    f"may be {what}, and no record. Set `{name}: skip` to leave such rows out, or "
+                    f"`{name}: keep`.",
+                )
+            self.leave_out(what, [row.number] * (finding != "header"))
+            found.append(index)
+        return found
+
     def comments(self, rows: Sequence[Row], others: Sequence[Row]) -> None:
         """Stop if one of `rows`, which begin with `COMMENT`, is unlike the `others`."""
         records = [row for row in others if not row.words[0].startswith(COMMENT)]
@@ -185,12 +239,6 @@ class Table:
             row, verdict = rows[end - 1], LastRow(rows[:end], column, earlier).verdict()
             if verdict == "record":
                 break
-            if verdict == "subtotals" and not skips:
-                raise self._doubt(
-                    row,
-                    "and rows between the records look like totals. Set `totals_row: keep` to "
-                    "read them as records, which a `filter` can then drop.",
-                )
             if verdict == "unclear" and not skips:
                 raise self._doubt(
                     row,

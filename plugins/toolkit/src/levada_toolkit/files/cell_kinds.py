@@ -29,6 +29,7 @@ _MARKS = (_DIGITS, re.compile("^[^a-z]"), re.compile("^[^A-Z]"))
 
 
 def kind_of(cell: str) -> Kind:
+    """What a cell looks like: "text", "missing", "year", "date", "number", "flag" or "address"."""
     found = _KINDS.fullmatch(cell) if len(cell) <= _LONGEST else None
     return cast(Kind, found.lastgroup) if found else "text"
 

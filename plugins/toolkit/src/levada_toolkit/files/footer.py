@@ -2,14 +2,14 @@
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
 from typing import Literal
 
 from levada_toolkit.files.cell_kinds import is_value, kind_of
 from levada_toolkit.header import Row
 
-Verdict = Literal["record", "totals", "subtotals", "note", "unclear"]
+Verdict = Literal["record", "totals", "note", "unclear"]
 
 _TOTAL = (
     r"(grand |sub-? ?|overall )?totals?( g[eé]n[eé]ral| geral)?|sum(me|ma)?|som(a|me)?|suma"
@@ -17,9 +17,9 @@ _TOTAL = (
     r"|[合总總小][计計]"
 )
 # Compiled only when needed, which for most files is never.
-_TOTAL_WORD = rf"(?i)\W*({_TOTAL})\W*"
+TOTAL_WORD = rf"(?i)\W*({_TOTAL})\W*"
 _SUMMARY_WORD = rf"(?i)\W*({_TOTAL}|average|avg|mean)\W*"
-_TOTAL_PHRASE = rf"(?i)\W*({_TOTAL})\b.{{,40}}|.{{,40}} ({_TOTAL})\W*"
+TOTAL_PHRASE = rf"(?i)\W*({_TOTAL})\b.{{,40}}|.{{,40}} ({_TOTAL})\W*"
 _NOTE = (
     r"(?i)(sources?|notes?|quelle|fonte|fuente|total)\b.{,20}:.|[*©#]+ |end of (report|file|data)"
     r"|(generated|exported|printed|created|downloaded)\b.{,30}\d|\(?\d+ (rows?|records?)\b"
@@ -37,12 +37,12 @@ def _amount(cell: str, mark: str) -> float:
         return math.nan
 
 
-def _is_number(cell: str) -> bool:
+def is_number(cell: str) -> bool:
     return kind_of(cell) in ("number", "year")
 
 
 def _sum(cells: Sequence[str], mark: str) -> float:
-    return math.fsum(_amount(cell, mark) for cell in cells if _is_number(cell))
+    return math.fsum(_amount(cell, mark) for cell in cells if is_number(cell))
 
 
 def _marks(cells: Sequence[str]) -> str:
@@ -51,6 +51,22 @@ def _marks(cells: Sequence[str]) -> str:
         if any(re.search(rf"\{mark}(\d\d?|\d{{4,}})\D*$", cell) for cell in cells):
             return mark
     return ".,"
+
+
+def digits_of(numbers: Iterable[str]) -> int:
+    """The significant ones. The more they are, the less likely is a sum by chance."""
+    return sum(len(re.sub(r"\D", "", number).strip("0")) for number in numbers)
+
+
+def adds_up(own: str, cells: Sequence[str], is_part: bool = False) -> bool:
+    """Whether a number is the sum of the cells or, if they are only a part, may be."""
+    for mark in _marks([own, *cells[-_FEW:]]):
+        value, total = _amount(own, mark), _sum(cells, mark)
+        if value != 0 and math.isclose(value, total, rel_tol=1e-12, abs_tol=1e-9):
+            return True
+        if is_part and (value > total or re.search("[-−(]", own + "".join(cells))):
+            return True
+    return False
 
 
 class LastRow:
@@ -66,7 +82,7 @@ class LastRow:
         self._row, self._above, self._earlier = rows[-1], rows[:-1], column
         self._is_whole, self._is_short = earlier is not None, earlier is not None and earlier < _FEW
         filled = dict(zip(self._row.filled, self._row.words, strict=False))
-        self._numbers = [at for at in filled if _is_number(filled[at]) and self._has_numbers(at)]
+        self._numbers = [at for at in filled if is_number(filled[at]) and self._has_numbers(at)]
         self._labels = [at for at in filled if at not in self._numbers]
         self._label = filled[self._labels[0]] if self._labels else ""
 
@@ -77,14 +93,14 @@ class LastRow:
         return self._earlier(at) + [row.filled[at] for row in self._above if at in row.filled]
 
     def _has_numbers(self, at: int) -> bool:
-        return any(map(_is_number, self._near(at)))
+        return any(map(is_number, self._near(at)))
 
     def verdict(self) -> Verdict:
         row = self._row
         if not any(len(above.filled) > 1 for above in self._above):
             is_note = len(row.filled) == 1 and self._of_lone_text() == "note"
             return "unclear" if is_note else "record"  # In one column, anything may be a value.
-        if re.fullmatch(_TOTAL_PHRASE, self._label) or re.fullmatch(_SUMMARY_WORD, self._label):
+        if re.fullmatch(TOTAL_PHRASE, self._label) or re.fullmatch(_SUMMARY_WORD, self._label):
             return self._by_label()
         if len(row.filled) == 1 and not row.has_values:
             return self._of_lone_text()
@@ -95,7 +111,7 @@ class LastRow:
         """Whether its label is a word in a column of values."""
         near = self._near(self._labels[0]) if self._labels else []
         words = [cell for cell in near if not is_value(cell)]
-        is_typed = len(words) < len(near) and all(map(partial(re.fullmatch, _TOTAL_PHRASE), words))
+        is_typed = len(words) < len(near) and all(map(partial(re.fullmatch, TOTAL_PHRASE), words))
         return is_typed and kind_of(self._label) == "text"
 
     def _by_label(self) -> Verdict:
@@ -103,13 +119,16 @@ class LastRow:
         adds_up = any(map(self._adds_up, self._numbers))
         is_word = re.fullmatch(_SUMMARY_WORD, self._label) is not None
         if is_bare and (is_word or self._breaks_type) and self._has_subtotals():
-            return "subtotals"
+            # It is judged with the subtotals, as they are no part of its sum.
+            return (
+                "record" if re.fullmatch(TOTAL_PHRASE, self._label) and self._numbers else "unclear"
+            )
         if is_bare and (self._breaks_type or (adds_up and is_word)):
             return "totals"
         if len(self._row.filled) == 1 and not is_word:
             return self._of_lone_text()
         may_add_up = not self._numbers or any(self._reaches(at, max) for at in self._numbers)
-        is_plausible = may_add_up or not re.fullmatch(_TOTAL_WORD, self._label) or self._row.apart
+        is_plausible = may_add_up or not re.fullmatch(TOTAL_WORD, self._label) or self._row.apart
         if adds_up or self._breaks_type or (is_bare and is_word and is_plausible):
             return "unclear"
         return self._by_sums()
@@ -119,7 +138,7 @@ class LastRow:
         labels = self._column(self._labels[0])
         while labels and re.fullmatch(_SUMMARY_WORD, labels[-1]):
             labels.pop()
-        return any(map(partial(re.fullmatch, _TOTAL_WORD), set(labels)))
+        return any(map(partial(re.fullmatch, TOTAL_WORD), set(labels)))
 
     def _of_lone_text(self) -> Verdict:
         is_sentence, is_marked = self._label.count(" ") > 1, bool(re.match(_NOTE, self._label))
@@ -142,8 +161,8 @@ class LastRow:
             self._reaches(at, math.fsum, self._is_short or signs > 0) for at in self._numbers
         ):
             return "record"
-        count = min(sum(map(_is_number, self._near(at))) for at in self._numbers)
-        digits = sum(len(re.sub(r"\D", "", row.filled[at]).strip("0")) for at in self._numbers)
+        count = min(sum(map(is_number, self._near(at))) for at in self._numbers)
+        digits = digits_of(row.filled[at] for at in self._numbers)
         if count < 2 or not (digits > 2 < count or (signs and digits + signs + count > 4)):
             return "record"
         if not (self._is_short or (self._is_whole and signs)):
@@ -153,17 +172,11 @@ class LastRow:
             return "record"
         return "totals" if (lacks_label or self._breaks_type) and digits > 2 else "unclear"
 
-    def _readings(self, at: int, cells: list[str]) -> list[tuple[float, float]]:
-        """Its number and the sum of the cells, for each decimal mark that they may have."""
-        own = self._row.filled[at]
-        marks = _marks([own, *cells[-_FEW:]])
-        return [(_amount(own, mark), _sum(cells, mark)) for mark in marks]
-
     def _reaches(
         self, at: int, measure: Callable[[list[float]], float], if_signed: bool = True
     ) -> bool:
         """A cheap test that every sum passes. It says nothing where numbers are negative."""
-        cells = [self._row.filled[at], *filter(_is_number, self._near(at))]
+        cells = [self._row.filled[at], *filter(is_number, self._near(at))]
         for mark in _marks(cells):
             own, *near = (_amount(cell, mark) for cell in cells)
             if if_signed if min(own, *near) < 0 else own >= measure(near) * (1 - 1e-9):
@@ -171,13 +184,10 @@ class LastRow:
         return False
 
     def _adds_up(self, at: int) -> bool:
-        return self._is_whole and any(
-            own != 0 and math.isclose(own, total, rel_tol=1e-12, abs_tol=1e-9)
-            for own, total in self._readings(at, self._column(at))
-        )
+        return self._is_whole and adds_up(self._row.filled[at], self._column(at))
 
     def _exceeds_many(self, at: int) -> bool:
-        cells = self._column(at)[-_FEW:]
+        own, cells = self._row.filled[at], self._column(at)[-_FEW:]
         return len(cells) * 2 > _FEW and any(
-            own >= total > 0 for own, total in self._readings(at, cells)
+            _amount(own, mark) >= _sum(cells, mark) > 0 for mark in _marks([own, *cells])
         )

@@ -1,6 +1,7 @@
 """Reads a text file block by block, as UTF-8 bytes whatever its encoding."""
 
 import codecs
+import json
 import re
 from typing import IO
 
@@ -13,7 +14,8 @@ _SMALL_BYTES = 64 << 10  # Less is not worth a call of Arrow's, which hands over
 MAX_RECORD_BYTES = 64 << 20
 """The size of the largest record that a text file may hold."""
 _ENDS_FILLED_LINE = re.compile(rb"[^\r\n]\r?\n\Z")
-_ENCODING_ADVICE = "set `encoding` to the file's own, such as cp1252 (Windows) or utf-16"
+_WITH_BOM = {"utf-8-sig": "utf-8", "utf-16": "utf-16", "utf-32": "utf-32"}
+_OTHER_ENCODINGS = ("utf-8", "cp1252", "cp1250", "cp850", "mac-roman", "gb18030", "shift_jis")
 
 # What an encoding cannot decode becomes a byte that UTF-8 lacks, so one check finds its line.
 codecs.register_error("levada.mark", lambda error: ("\udcff", error.end))
@@ -36,18 +38,26 @@ def count_lines(data: bytes) -> int:
 
 
 class TextWindow:
-    """`data` is what was read and not yet dropped; it starts on `line`. A BOM is left out."""
+    """`data` is what was read and not yet dropped; it starts on `line`.
+
+    A BOM overrules `encoding`, and is left out.
+    """
 
     def __init__(self, file: IO[bytes], name: str, encoding: str) -> None:
-        self.name, self.encoding, self.block_bytes = name, encoding, BLOCK_BYTES
+        self.name, self.block_bytes = name, BLOCK_BYTES
         self.data, self.line, self.ended = b"", 1, False
-        self._file, self._decoder, self._ask = file, None, _SMALL_BYTES
-        if codec_of(encoding) not in ("utf-8", "utf-8-sig"):
-            self._decoder = codecs.getincrementaldecoder(encoding)("levada.mark")
+        self._file, self._ask, self._start = file, _SMALL_BYTES, file.read(4)
+        self._marked = _WITH_BOM.get(json.detect_encoding(self._start))
+        self.encoding, self._decoder = self._marked or encoding, None
+        if codec_of(self.encoding) not in ("utf-8", "utf-8-sig"):
+            self._decoder = codecs.getincrementaldecoder(self.encoding)("levada.mark")
         self.fill()
         self.data = self.data.removeprefix(codecs.BOM_UTF8)
         if b"\0" in self.data[:4]:  # UTF-16 can pass for UTF-8, and would be misread.
-            raise self._undecodable(1)
+            raise LevadaError(
+                f"{name} begins with zero bytes, so it is binary, or UTF-16 without a BOM. "
+                "For that, set `encoding` to utf-16-le or utf-16-be."
+            )
 
     def size_blocks_for(self, columns: int) -> None:
         """Each column of a batch has a fixed cost, so a wide file is read in larger blocks."""
@@ -66,7 +76,7 @@ class TextWindow:
             )
         room = MAX_RECORD_BYTES - len(self.data)
         wanted = max(self.block_bytes, min(len(self.data), room))
-        blocks = []
+        blocks, self._start = [self._start] if self._start else [], b""
         # A small file is known to be whole once a read gives nothing, and is then one batch.
         # Each read allocates what it asks for, so a file has to prove that it is large.
         while wanted and (block := self._file.read(min(wanted, self._ask))):
@@ -80,8 +90,8 @@ class TextWindow:
             try:
                 text = self._decoder.decode(b"".join(blocks), self.ended)
                 blocks = [text.encode(errors="surrogateescape")]
-            except UnicodeError as error:
-                raise LevadaError(f"{self.name}: {error}; {_ENCODING_ADVICE}.") from None
+            except UnicodeError:
+                raise LevadaError(f"{self.name}: {self.not_text}.") from None
         self.data = b"".join([self.data, *blocks] if self.data else blocks)
 
     def drop(self, size: int, lines: int | None = None) -> None:
@@ -106,11 +116,14 @@ class TextWindow:
                 data.decode()
         except UnicodeDecodeError as error:
             line = self.line + count_lines(self.data[: start + error.start])
-            raise self._undecodable(line) from None
+            raise LevadaError(f"{self.name}, line {line}: {self.not_text}.") from None
 
     @property
     def not_text(self) -> str:
-        return f"found bytes that are not {self.encoding} text; {_ENCODING_ADVICE}"
-
-    def _undecodable(self, line: int) -> LevadaError:
-        return LevadaError(f"{self.name}, line {line}: {self.not_text}.")
+        found, codec = f"found bytes that are not {self.encoding} text", codec_of(self.encoding)
+        if self._marked:
+            return f"{found}, though the file's BOM says so; it is damaged, or joins several files"
+        if codec in _WITH_BOM.values() and codec != "utf-8":
+            return f"found no BOM, which {codec} needs; set `encoding` to {codec}-le or {codec}-be"
+        others = [other for other in _OTHER_ENCODINGS if not codec.startswith(other)]
+        return f"{found}; set `encoding` to the file's own, such as {', '.join(others)}"

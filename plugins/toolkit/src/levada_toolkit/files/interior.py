@@ -1,0 +1,338 @@
+"""Finds the rows between a table's records that are none: labels, subtotals and further headers.
+
+Whole-column operations pick the few rows that are out of the ordinary, and only those are judged.
+"""
+
+import math
+import re
+from bisect import bisect_left, bisect_right
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache, partial, reduce
+from heapq import merge
+from itertools import groupby, islice
+from operator import itemgetter
+from typing import Literal, NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from levada_toolkit.files.cell_kinds import is_value, kind_of, relation
+from levada_toolkit.files.footer import TOTAL_PHRASE, TOTAL_WORD, adds_up, digits_of, is_number
+from levada_toolkit.files.likeness import fit, is_named, name_words, record_odds
+from levada_toolkit.header import Row, names_of_values
+from levada_toolkit.strings import content, highest_byte
+
+Finding = Literal["label", "subtotals", "maybe subtotals", "header", "other header"]
+
+_NEAR, _LEADING = 12, 8  # The rows on each side that one is compared with; the columns.
+_STEMS = ("tota", "sum", "som", "gesamt", "razem", "итого", "всего", "计", "計")
+_SEARCHED = 2000  # The rows at each end of a column of text in which telling words are sought.
+_LONGEST_SUM = 5000
+# After so many rows with one sign have all proved records, the sign means nothing in this table.
+_PATIENCE = {"word": 100, "change": 8, "lone": 12, "total": 50, "holes": 8, "gap": 100}
+
+
+class Block(NamedTuple):
+    """Rows of a table, none of them blank, counted from 0."""
+
+    size: int
+    width: int
+    rows: Callable[[range], list[Row]]
+    texts: Callable[[int], pa.Array]  # Of a column. Any digit may stand for a number or a date.
+    empty: Callable[[int], pa.Array | None]  # Which cells of a column are, if any.
+    apart: Sequence[int]  # The rows that have a blank one above them.
+
+
+class Interior:
+    """Give `findings` each block of the table in turn. `has_subtotals` if the user says so."""
+
+    def __init__(self, header: Row, has_subtotals: bool) -> None:
+        self._header, self._patience = header, dict(_PATIENCE)
+        self._first: list[Row] = []
+        self._expects_subtotals, self._has_subtotals = has_subtotals, False
+        self._digits, self._has_labels = 0, False
+
+    def findings(self, block: Block) -> Iterator[tuple[int, Row, Finding]]:
+        if not block.size:
+            return
+        self._block, self._is_first = block, not self._first
+        if self._is_first:
+            self._learn(block.rows(range(min(block.size, 3))))
+        self._apart = block.apart if len(block.apart) * 3 <= block.size * 2 else ()
+        self._odd: set[int] = set()
+        self._start = 0  # Of the rows that the next subtotal would sum up.
+        self._lone, self._totals = self._lone_rows(), self._total_labels()
+        signs: dict[str, Callable[[], Iterable[int]]] = {
+            "word": self._possible_names,
+            "change": self._above_change,
+            "lone": lambda: _true(self._lone),
+            "total": lambda: _true(self._totals),
+            "holes": self._holes,
+            "gap": lambda: (at for index in self._apart for at in (index - 1, index) if at >= 0),
+        }
+        suspects = merge(*(self._while_telling(*each) for each in signs.items()))
+        for index, own in groupby(suspects, itemgetter(0)):
+            row = self._rows(index, index + 1)[0]
+            finding = self._judge(index, row) if row.filled else None
+            for _, sign in own:
+                self._patience[sign] = _PATIENCE[sign] if finding else self._patience[sign] - 1
+            if finding:
+                self._odd.add(index)
+                yield index, row, finding
+
+    def _learn(self, first: list[Row]) -> None:
+        """Which columns have numbers or dates in the first records, and which have labels."""
+        cells = (pair for row in first for pair in islice(row.filled.items(), _LEADING * 2))
+        kinds = {(at, kind_of(cell)) for at, cell in cells}
+        self._first = first
+        self._typed = sorted({at for at, kind in kinds if kind in ("number", "year", "date")})
+        self._labels = {at for at, kind in kinds if kind in ("text", "date", "address")}
+
+    def _while_telling(
+        self, sign: str, find: Callable[[], Iterable[int]]
+    ) -> Iterator[tuple[int, str]]:
+        for index in find() if self._patience[sign] > 0 else ():
+            yield index, sign
+            if self._patience[sign] <= 0:
+                return
+
+    def _possible_names(self) -> list[int]:
+        """Rows with a word in a column of numbers or dates or, if there is none, with a name."""
+        found: list[int] = []
+        for at in self._typed[:1] or list(self._header.filled)[:2]:
+            texts, name = self._block.texts(at), self._header.filled.get(at, "")
+            if highest_byte(texts) < ord("A"):
+                continue
+            if self._typed:
+                words = texts.filter(pc.greater_equal(texts, "A"))
+            else:
+                ends = _ends(texts)
+                words = ends.filter(pc.is_in(ends, _names(name)))
+            for word in words.unique()[: _PATIENCE["word"]]:
+                if word.as_py().casefold() == name.casefold():
+                    found += _true(pc.equal(texts, word))
+                elif kind_of(word.as_py()) == "text":
+                    found.append(texts.index(word).as_py())
+        return sorted(found)
+
+    def _above_change(self) -> list[int]:
+        """The row below which a column of text has values, down to the block's end."""
+        block = self._block
+
+        def has_value(at: int, index: int) -> bool:
+            return is_value(block.rows(range(index, index + 1))[0].filled.get(at, ""))
+
+        for at in () if self._typed else self._labels:
+            if has_value(at, block.size - 1) and not is_value(self._first[0].filled.get(at, "")):
+                return [max(bisect_left(range(block.size), 1, key=partial(has_value, at)) - 1, 0)]
+        return []
+
+    def _lone_rows(self) -> pa.Array | None:
+        """Which have one cell, in a table that has several."""
+        block, holes = self._block, list[pa.Array]()
+        if len(self._header.filled) < 2 or self._patience["lone"] <= 0:
+            return None
+        for at in range(block.width):
+            if (empty := block.empty(at)) is not None:
+                holes.append(empty)
+            elif at > len(holes):  # A second column that is full.
+                return None
+        return pc.equal(reduce(pc.add, (each.cast(pa.int16()) for each in holes)), block.width - 1)
+
+    def _total_labels(self) -> pa.Array | None:
+        """Which rows begin with a word for totals. A table with some has one near either end."""
+        texts = self._block.texts(min(self._first[0].filled | self._header.filled))
+        if len(self._header.filled) < 2 or highest_byte(texts) < ord("A"):
+            return None
+        if not (self._expects_subtotals or self._has_subtotals):
+            ends = _ends(texts) if self._is_first else texts[-_NEAR:]
+            lowered = content(ends).decode().lower()
+            if not (any(stem in lowered for stem in _STEMS) and _totals_among(ends)):
+                return None
+        return pc.is_in(texts, pa.array(_totals_among(texts), pa.string()))
+
+    def _holes(self) -> Iterator[int]:
+        """The rows that lack a cell where no sum would stand, or their last number."""
+        columns = {min(self._header.filled), *self._labels}
+        columns.update(self._typed[-1:] * (len(self._header.filled) > 2))
+        holes = [e for e in map(self._block.empty, sorted(columns)[:_LEADING]) if e is not None]
+        holes = [empty for empty in holes if empty.true_count * 3 <= len(empty) * 2]
+        return _true(reduce(pc.or_, holes) if holes else None)
+
+    def _rows(self, start: int, stop: int) -> list[Row]:
+        indexes = range(max(start, 0), min(stop, self._block.size))
+        return [
+            row._replace(apart=self._gap_above(index) == index)
+            for index, row in zip(indexes, self._block.rows(indexes), strict=True)
+            if index not in self._odd
+        ]
+
+    def _gap_above(self, index: int) -> int:
+        place = bisect_right(self._apart, index)
+        return self._apart[place - 1] if place else -1
+
+    def _judge(self, index: int, row: Row) -> Finding | None:
+        above = [each for each in self._rows(index - _NEAR, index) if each.filled]
+        above = above or ([] if self._is_first else [each for each in self._first if each.filled])
+        if any(map(is_number, row.words)) and (found := self._of_sums(index, row, above)):
+            self._has_subtotals = True
+            return found
+        if any(
+            is_value(word) and not (row.apart and kind_of(word) == "year") for word in row.words
+        ):
+            return None
+        below = [each for each in self._rows(index + 1, index + 1 + _NEAR) if each.filled]
+        if len(row.filled) == 1 < len(self._header.filled):
+            is_list = len(below) > 2 and all(e.filled.keys() == row.filled.keys() for e in below)
+            is_below_table = sum(len(each.filled) > 1 for each in above) * 2 > len(above)
+            if is_list and is_below_table and (row.apart or _odds(row.filled, below) < 0.02):
+                return "other header"
+            self._has_labels |= (is_label := self._is_label(index, row, above, below))
+            return "label" if is_label else None
+        if list(map(str.casefold, row.words)) == list(map(str.casefold, self._header.words)):
+            return "header"
+        return "other header" if above and below and _is_header(row, above, below) else None
+
+    def _is_label(self, index: int, row: Row, above: list[Row], below: list[Row]) -> bool:
+        ((at, cell),) = row.filled.items()
+        records = [each for each in above + below if len(each.filled) > 1]
+        column = [each.filled[at] for each in records if at in each.filled]
+        if len(records) < 2 - row.apart or kind_of(cell) == "missing" or cell in column:
+            return False
+        is_usual = any(len(each.filled) == 1 and not each.apart for each in above + below)
+        if (row.apart and not is_usual) or cell[-1] == ":" or relation(cell, column) == "names":
+            return True
+        if at > min(records[0].filled) or not below:
+            return False
+        if self._has_labels or fit(cell, column) < 0.01:
+            return True
+        # Labels divide a table: one comes first, and each has records below it.
+        if not (self._is_first and index == 0):
+            return False
+        lone, size = [*_true(self._lone)], self._block.size
+        divides = all(b - a > 1 for a, b in zip(lone, [*lone[1:], size], strict=True))
+        if not divides:
+            return False
+        cells = [self._rows(at, at + 1)[0].words[0] for at in lone[:5]]
+        is_wide = sum(len(each.filled) > 2 for each in records) * 3 > len(records) * 2
+        odds = math.prod(fit(each, column) for each in cells)
+        return odds < 0.03 or (len(lone) > 1 and (is_wide or odds < 0.3))
+
+    def _of_sums(self, index: int, row: Row, above: list[Row]) -> Finding | None:
+        cells = dict(zip(row.filled, row.words, strict=False))
+        numbers = [at for at in cells if is_number(cells[at])]
+        labels = [at for at in cells if at not in numbers and kind_of(cells[at]) != "missing"]
+        total = next((at for at in labels if re.fullmatch(TOTAL_PHRASE, cells[at])), None)
+        if total is None:
+            if (
+                self._has_subtotals
+                and not labels
+                and index == self._start
+                and _is_short(row, above)
+            ):
+                return "maybe subtotals"  # The sum of those.
+            return self._of_bare_sums(index, row, numbers, above) if len(labels) < 2 else None
+        if len(labels) > 1:  # Among many numbers, a small one adds up by chance.
+            numbers = [at for at in numbers if digits_of([cells[at]]) > 2]
+        near = above or self._rows(index + 1, index + 1 + _NEAR)
+        column = [each.filled[total] for each in near if total in each.filled]
+        breaks_type = relation(cells[total], column) == "names"
+        is_word = re.fullmatch(TOTAL_WORD, cells[total]) is not None
+        is_short = _is_short(row, near)
+        starts = {self._start, max(self._gap_above(index), self._start), 0}
+        count = max(self._summed(row, numbers, range(start, index), any) for start in starts)
+        if index == 0:  # Totals may come first.
+            count = self._summed(row, numbers, range(1, self._block.size), any)
+        self._start = index + 1
+        is_sought = index > 0 and self._totals is not None  # Or else others may have gone by.
+        is_long = digits_of(cells[at] for at in numbers) > 2
+        is_sum = count > 1 or (count == 1 and (is_short or self._has_subtotals or is_long))
+        if len(labels) == 1 and is_sum and is_sought and (is_word or breaks_type or is_short):
+            return "subtotals"
+        is_odd = is_short or self._has_subtotals or cells[total].lower().startswith("sub")
+        is_likely = is_sum and (len(labels) == 1 or count > 1 or is_short)
+        is_odd = is_odd if is_word else is_short and self._has_subtotals
+        return "maybe subtotals" if is_likely or breaks_type or is_odd else None
+
+    def _of_bare_sums(
+        self, index: int, row: Row, numbers: list[int], above: list[Row]
+    ) -> Finding | None:
+        """Small numbers add up by chance, so it takes several digits, in one row or in a series."""
+        for start in {self._start, max(self._gap_above(index), self._start)}:
+            count = self._summed(row, numbers, range(start, index), all)
+            if count > 1 or (count and _is_short(row, above)):
+                self._start = index + 1
+                digits = digits_of(row.filled[at] for at in numbers)
+                self._digits += min(digits, 2) if count == 1 else digits * (digits > 1)
+                is_likely = self._has_subtotals or self._digits + (count > 2) > 3
+                return "maybe subtotals" if is_likely else None
+        self._digits = 0
+        return None
+
+    def _summed(
+        self, row: Row, numbers: list[int], span: range, needed: Callable[[Iterator[bool]], bool]
+    ) -> int:
+        """How many records of the span have the row's numbers as their sums; 0 if they have not."""
+        if not 0 < len(span) <= _LONGEST_SUM:
+            return 0
+
+        def are_sums(rows: list[Row], is_part: bool) -> bool:
+            columns = ([each.filled.get(at, "") for each in rows] for at in numbers)
+            pairs = zip(numbers, columns, strict=True)
+            return needed(adds_up(row.filled[at], cells, is_part) for at, cells in pairs)
+
+        if not are_sums(self._rows(max(span.start, span.stop - _NEAR), span.stop), True):
+            return 0
+        rows = self._rows(span.start, span.stop)
+        return len(rows) if are_sums(rows, False) else 0
+
+
+def _is_short(row: Row, records: list[Row]) -> bool:
+    """Whether it leaves a cell empty that nearly all of them fill."""
+    counts = Counter(at for record in records for at in record.filled if at not in row.filled)
+    return max(counts.values(), default=0) > len(records) * 0.8
+
+
+def _is_header(row: Row, above: list[Row], below: list[Row]) -> bool:
+    """Whether a row of words is unlike the records on both of its sides."""
+    cells, among_values, odds = dict(zip(row.filled, row.words, strict=False)), set[str](), 0.0
+    for side in (above, below):
+        own = [word for word in names_of_values([row, *side], 0) if not word[0].isdecimal()]
+        among_values.update(own)
+        odds = max(odds, _odds({at: cell for at, cell in cells.items() if cell not in own}, side))
+    if row.apart and (among_values or len(cells) > max(len(each.filled) for each in above) + 1):
+        return True
+    signs = 1.5 * len(among_values) + sum(map(is_named, among_values)) + 2 * row.apart
+    if len(set(row.words)) * 2 <= len(cells) or odds >= 0.2 * 10**signs:
+        return False
+    changes = len(below) > 1 and any(map(set.isdisjoint, _kinds(above), _kinds(below)))
+    return changes or odds < 0.002 * 10**signs
+
+
+def _kinds(rows: list[Row]) -> list[set[str]]:
+    return [{kind_of(row.filled.get(at, "-")) for row in rows} for at in range(_LEADING)]
+
+
+def _odds(cells: dict[int, str], records: list[Row]) -> float:
+    return record_odds(cells, [record.filled for record in records])
+
+
+@lru_cache(maxsize=8)
+def _names(own: str) -> pa.Array:
+    words = (own, *name_words())
+    return pa.array([case(word) for word in words for case in (str.lower, str.upper, str.title)])
+
+
+def _ends(texts: pa.Array) -> pa.Array:
+    is_long = len(texts) > _SEARCHED * 2
+    return pa.concat_arrays([texts[:_SEARCHED], texts[-_SEARCHED:]]) if is_long else texts
+
+
+def _totals_among(texts: pa.Array) -> list[str]:
+    found = texts.filter(pc.match_substring_regex(texts, "(?i)" + "|".join(_STEMS)))
+    return [each for each in found.unique().to_pylist() if re.fullmatch(TOTAL_PHRASE, each.strip())]
+
+
+def _true(mask: pa.Array | None) -> Iterator[int]:
+    return (index.as_py() for index in (() if mask is None else pc.indices_nonzero(mask)))
