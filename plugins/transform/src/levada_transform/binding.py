@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
 from itertools import product
 from typing import NamedTuple
 
@@ -10,7 +11,9 @@ from duckdb.sqltypes import DuckDBPyType
 
 from levada.errors import JobError
 from levada_transform.database import Database, Failure, failure_of
+from levada_transform.division import PLACES, heed_guards, places_of
 from levada_transform.exactness import make_exact, unquote_factors
+from levada_transform.ordering import compare_by_value
 from levada_transform.relations import align_relations, name_stars
 from levada_transform.rounding import refuse_rounding
 from levada_transform.rows import no_such_field
@@ -28,6 +31,7 @@ _Choice = dict[tuple[int, int], str]
 class Columns(NamedTuple):
     names: list[str]
     types: list[DuckDBPyType]
+    quotients: list[bool]  # Which come from a division that may not have ended.
 
 
 class TypeMismatch(JobError):
@@ -60,12 +64,26 @@ def bind(database: Database, query: Query, tables: Sequence[Table]) -> Columns:
 
     if (failure := attempt({})) and not _find_placeholders(attempt, failure, text, tables):
         raise TypeMismatch(*query.refusal(_explained(failure.message)).problems)
-    names = database.relation(query.text(), values).columns
+    plain = database.relation(query.text(), values)
+    names, floats = plain.columns, plain.types
+    if reads_quotients := any(table.quotients for table in tables):
+        with ExitStack() as stack, suppress(duckdb.Error):
+            for table in tables:
+                types = dict.fromkeys(table.quotients, "DOUBLE")
+                stack.enter_context(table.disguised(database, types))
+            floats = database.relation(query.text(), values).types
     name_stars(query)
-    make_exact(database, query)
+    heed_guards(query)
+    compare_by_value(database, query, tables)
+    divides = make_exact(database, query, reads_quotients)
     align_relations(database, query)
     refuse_rounding(database, query, tables)
-    return Columns(names, database.relation(query.text(), query.values()).types)
+    exact = database.relation(query.text(), query.values()).types
+    quotients = [
+        divides and old.id == "double" and (places_of(str(new)) or 0) >= PLACES
+        for old, new in zip(floats, exact, strict=True)
+    ]
+    return Columns(names, exact, quotients)
 
 
 def _find_placeholders(

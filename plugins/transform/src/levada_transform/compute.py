@@ -1,5 +1,6 @@
 """The transforms that evaluate an expression for each record."""
 
+from collections.abc import Generator
 from typing import Any, Self
 
 import pyarrow as pa
@@ -11,17 +12,17 @@ from levada.hooks import hookimpl
 from levada.options import option
 from levada_toolkit.columns import Column, match_name
 from levada_toolkit.forms import SEPARATOR
+from levada_toolkit.projection import split_rows
 from levada_toolkit.text import Text
 from levada_toolkit.values import Sql
 from levada_transform.database import open_database
-from levada_transform.expressions import Expression, check_syntax
+from levada_transform.expressions import Expression, check_syntax, surveyed_for
 from levada_transform.rows import (
     Inputs,
     Output,
     data_columns,
     first_input,
     is_blank,
-    peek,
     refuse_repeats,
     repeatable,
     rest_of,
@@ -44,17 +45,16 @@ class Filter(Transform):
 
     def apply(self, context: Context, inputs: Inputs) -> Output:
         with open_database(context) as database:
-            condition = Expression(database, self.where, ("where",), "", condition=True)
-            for batch in peek(first_input(inputs))[1]:
-                for rows, column, reason in condition.evaluate(batch):
-                    if column is None:
-                        yield Dropped(rows, [reason])
-                        continue
-                    keep = column.values.fill_null(False)
-                    if keep.false_count:
-                        yield Dropped(with_columns(rows, []).filter(pc.invert(keep)))
-                        rows = rows.filter(keep)
-                    yield rows
+            mixtures, batches = surveyed_for(context, first_input(inputs), [self.where])
+            condition = Expression(database, self.where, ("where",), "", mixtures, condition=True)
+            for batch in batches:
+                column, reasons = condition.evaluate(batch)
+                rows = yield from _without(batch, reasons)
+                keep = column.values.fill_null(False)
+                if keep.false_count:
+                    yield Dropped(with_columns(rows, []).filter(pc.invert(keep)))
+                    rows = rows.filter(keep)
+                yield rows
 
 
 class Formula(Sql):
@@ -83,11 +83,12 @@ class Derive(Transform):
 
     def apply(self, context: Context, inputs: Inputs) -> Output:
         with open_database(context) as database:
+            mixtures, batches = surveyed_for(context, first_input(inputs), self.columns.values())
             expressions = [
-                Expression(database, sql, ("columns", name), name)
+                Expression(database, sql, ("columns", name), name, mixtures)
                 for name, sql in self.columns.items()
             ]
-            for batch in peek(first_input(inputs))[1]:
+            for batch in batches:
                 if is_blank(batch):  # Its other fields are unknown, so it cannot be given any.
                     yield batch
                 else:
@@ -102,13 +103,21 @@ def _derived(before: pa.RecordBatch, batch: pa.RecordBatch, todo: list[Expressio
         copy = Column(repeatable(copy.field), copy.values)
         yield from _derived(before, _with(batch, copy), todo[1:])
     else:
-        start = 0
-        for rows, column, reason in todo[0].evaluate(batch):
-            original, start = before.slice(start, rows.num_rows), start + rows.num_rows
-            if column is None:
-                yield Dropped(original, [reason])
-            else:
-                yield from _derived(original, _with(rows, column), todo[1:])
+        column, reasons = todo[0].evaluate(batch)
+        before = yield from _without(before, reasons)
+        batch = split_rows(batch, list(reasons))[0] if reasons else batch
+        yield from _derived(before, _with(batch, column), todo[1:])
+
+
+def _without(
+    batch: pa.RecordBatch, reasons: dict[int, str]
+) -> Generator[Dropped, None, pa.RecordBatch]:
+    """Rejects the rows that have a reason, and returns the others."""
+    if not reasons:
+        return batch
+    kept, rejected = split_rows(batch, list(reasons))
+    yield Dropped(rejected, list(reasons.values()))
+    return kept
 
 
 def _with(batch: pa.RecordBatch, new: Column) -> pa.RecordBatch:

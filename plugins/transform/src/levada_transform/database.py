@@ -15,10 +15,10 @@ import pyarrow as pa
 from levada.contract import Context
 from levada.errors import Interrupted, LevadaError
 from levada_toolkit.columns import empty_batch
+from levada_transform.sizes import BATCH_BYTES
 
 MEMORY_LIMITS_MB = (500, 1000, 2000, 4000)
 _MB_PER_THREAD = 200  # With less, DuckDB's operators run out of memory before they can spill.
-_BATCH_BYTES = 8 << 20
 _BATCH_ROWS = 65_536
 _OUT_OF_MEMORY = "Out of Memory"
 _SEALED = {
@@ -52,6 +52,8 @@ def failure_of(error: duckdb.Error) -> Failure:
         text, span = details["exception_message"], slice(start, start + length)
     except (ValueError, KeyError):
         text, span = re.sub(r"^[\w ]+ Error: ", "", text), slice(0, 0)
+    if "division by zero" in text.lower():
+        text = "Division by zero"
     return Failure(text.partition("\n")[0].partition(", or SET ")[0].rstrip(".! "), span)
 
 
@@ -64,6 +66,7 @@ def sealed_connection(**settings: Any) -> duckdb.DuckDBPyConnection:
     connection.execute(
         "SET TimeZone = 'UTC'; SET Calendar = 'gregorian'; SET enable_progress_bar = false; "
         "SET python_enable_replacements = false; SET errors_as_json = true; "
+        "SET ieee_floating_point_ops = false; "  # A division by zero is then an error.
         "SET allowed_configs = ['memory_limit']; "
         "SET enable_external_access = false; SET lock_configuration = true"
     )
@@ -100,6 +103,9 @@ class Database:
     def run(self, statement: str, params: Params | None = None) -> None:
         self._connection.execute(statement, params or None).complete()
 
+    def macro(self, signature: str, body: str) -> None:
+        self.run(f"CREATE MACRO IF NOT EXISTS {signature} AS {body}")
+
     def relation(self, query: str, params: Params | None = None) -> duckdb.DuckDBPyRelation:
         """The query bound to its tables, but not yet run."""
         return self._connection.sql(query, params=params or None)
@@ -115,8 +121,11 @@ class Database:
         """Let queries read a batch where it lies."""
         self._connection.register(name, _Stream(lambda: batch))
 
-    def append(self, table: str, batch: pa.RecordBatch) -> None:
-        """Add to a table that lies on disk as Arrow, which costs less than one of DuckDB's."""
+    def append(self, table: str, batch: pa.RecordBatch, widest: int = 0) -> None:
+        """Add to a table that lies on disk as Arrow, which costs less than one of DuckDB's.
+
+        `widest` gives the bytes of its widest row, if a result may be nothing but copies of that.
+        """
         path = os.path.join(self._folder, f"{table}.arrow")
         if is_new := table not in self._writers:
             file = self._files.enter_context(pa.OSFile(path, "wb"))
@@ -124,7 +133,7 @@ class Database:
         self._writers[table].write_batch(batch)
         if is_new:
             self._connection.register(table, _Stream(lambda: pa.ipc.open_stream(pa.OSFile(path))))
-        width = batch.nbytes // max(batch.num_rows, 1)
+        width = max(batch.nbytes // max(batch.num_rows, 1), min(widest, BATCH_BYTES // 64))
         self._row_bytes[table] = max(width, self._row_bytes.get(table, 0))
 
     def batches(self, relation: duckdb.DuckDBPyRelation) -> Iterator[pa.RecordBatch]:
@@ -148,7 +157,7 @@ class Database:
             yield from pa.ipc.open_stream(file)
 
     def _save(self, relation: duckdb.DuckDBPyRelation, path: str) -> None:
-        rows = _BATCH_BYTES // max(sum(self._row_bytes.values()), 1)
+        rows = BATCH_BYTES // max(sum(self._row_bytes.values()), 1)
         with (
             relation.to_arrow_reader(min(max(rows, 1), _BATCH_ROWS)) as reader,
             pa.OSFile(path, "wb") as file,

@@ -8,6 +8,7 @@ from attrs import frozen
 from levada.contract import Context, Dropped, Transform
 from levada.hooks import hookimpl
 from levada.options import option
+from levada_toolkit.columns import Column
 from levada_toolkit.projection import split_rows
 from levada_toolkit.values import Sql
 from levada_transform.binding import bind
@@ -15,6 +16,7 @@ from levada_transform.database import open_database
 from levada_transform.keys import identity, with_nulls
 from levada_transform.replay import open_replay
 from levada_transform.rows import Inputs, Output, data_columns, first_input, peek, pick
+from levada_transform.strays import Mixtures, named, surveyed
 from levada_transform.syntax import Query, find
 from levada_transform.tables import Table
 
@@ -45,14 +47,20 @@ class Dedupe(Transform):
         self._query()
 
     def apply(self, context: Context, inputs: Inputs) -> Output:
-        first, batches = peek(first_input(inputs))
         query = self._query()
-        table = Table("_levada_rows", "ranked", first, query)
+        ordered = named(query.names())
+        mixtures, batches = surveyed(
+            context, first_input(inputs), lambda batch: ordered(batch) + self._keys(batch)
+        )
+        first, batches = peek(batches)
+        table = Table("_levada_rows", "ranked", first, query, mixtures)
         table.own_items += ["n AS _levada_n", "key AS _levada_key"]
         with open_database(context) as database, open_replay(context) as replay:
             for batch in batches:
                 stored = table.typed(batch).set_column(0, "n", replay.add(batch))
-                database.append(table.stored, stored.append_column("key", self._key(batch)))
+                database.append(
+                    table.stored, stored.append_column("key", self._key(batch, mixtures))
+                )
                 if batch is first:
                     bind(database, query, [table])
             repeats = database.batches(database.relation(query.text(), query.values()))
@@ -62,9 +70,11 @@ class Dedupe(Transform):
                     yield Dropped(dropped)
                 yield batch
 
-    def _key(self, batch: pa.RecordBatch) -> pa.Array:
-        columns = pick(batch, self.keys, ("keys",)) if self.keys else data_columns(batch)
-        parts = [identity(column) for column in columns]
+    def _keys(self, batch: pa.RecordBatch) -> list[Column]:
+        return pick(batch, self.keys, ("keys",)) if self.keys else data_columns(batch)
+
+    def _key(self, batch: pa.RecordBatch, mixtures: Mixtures) -> pa.Array:
+        parts = [identity(column, mixtures) for column in self._keys(batch)]
         return parts[0] if len(parts) == 1 else with_nulls(parts, batch.num_rows)
 
 

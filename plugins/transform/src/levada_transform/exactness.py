@@ -12,9 +12,20 @@ import duckdb
 
 from levada_toolkit import dates
 from levada_transform.database import Database, failure_of
-from levada_transform.syntax import Node, Query, expression, find, literal, replace, walk
+from levada_transform.division import Arithmetic
+from levada_transform.syntax import (
+    NUMBER,
+    Node,
+    Query,
+    expression,
+    find,
+    inside_out,
+    literal,
+    replace,
+    walk,
+)
 
-_EQUALITIES = (
+EQUALITIES = (
     "COMPARE_EQUAL",
     "COMPARE_NOTEQUAL",
     "COMPARE_DISTINCT_FROM",
@@ -24,8 +35,8 @@ _EQUALITIES = (
 )
 # The functions that bring their arguments to one type, from which argument on.
 _CHOOSERS = {"if": 1, "ifnull": 0, "greatest": 0, "least": 0, "list_value": 0, "%": 0, "mod": 0}
+_ARITHMETIC = ("*", "/", "//", "divide", "round")
 INTERPOLATORS = ("median", "mad", "quantile_cont")
-_NUMBER = re.compile(r"-?(0|[1-9]\d{0,18})(\.\d{1,19})?")
 _EXACT = re.compile(r"U?[A-Z]*INT(EGER)?(_LITERAL)?|DECIMAL\((?P<digits>\d+),(?P<places>\d+)\)")
 _PLACE = re.compile(r'"query_location\w*": \d+')
 _STRING = "STRING_LITERAL"
@@ -35,56 +46,73 @@ def unquote_factors(query: Query) -> None:
     """Makes a number of the text in `qty * '1.5'`, which DuckDB would refuse as ambiguous."""
     for call in find(query.node, "FUNCTION"):
         for argument in call["arguments"] if call["function_name"] in ("*", "/", "//", "%") else ():
-            if _NUMBER.fullmatch(text := _string(query, argument["expression"]) or ""):
+            if NUMBER.fullmatch(text := string_of(query, argument["expression"]) or ""):
                 replace(argument["expression"], expression(text))
 
 
-def make_exact(database: Database, query: Query) -> None:
+def make_exact(database: Database, query: Query, reads_quotients: bool) -> bool:
+    """Whether the query now has quotients."""
     # Twins, as in a SELECT list and its GROUP BY, must stay alike, and only one may tell its types.
-    twins: dict[str, list[list[Node]]] = {}
-    kinds = {}
-    for node in reversed(list(walk(query.node))):
+    twins: dict[str, list[tuple[Node, list[Node]]]] = {}
+    for node in inside_out(query.node):
         for operands in _coercion_groups(query, node):
             key = _PLACE.sub("", json.dumps([node["type"], node.get("function_name"), operands]))
-            twins.setdefault(key, []).append(operands)
-            kinds[key] = node.get("function_name", "").lower() or node["type"]
-    for key, meetings in twins.items():
-        found = [[_type_of(database, query, each) for each in operands] for operands in meetings]
-        for operands, types in zip(meetings, found, strict=True):
+            twins.setdefault(key, []).append((node, operands))
+    arithmetic = Arithmetic(database, query, reads_quotients)
+    grouped = {id(each) for node in walk(query.node) for each in node.get("group_expressions", ())}
+    for meetings in twins.values():
+        kind = meetings[0][0].get("function_name", "").lower() or meetings[0][0]["type"]
+        if kind == "*" and not arithmetic.has_quotients:
+            continue
+        found = [[type_of(database, query, each) for each in operands] for _, operands in meetings]
+        for (node, operands), types in zip(meetings, found, strict=True):
             types = types if all(types) else next(filter(all, found), types)
-            _align_text(query, operands, types, kinds[key] in _EQUALITIES)
+            if kind in _ARITHMETIC:
+                arithmetic.rewrite(node, operands, types)
+                if any(id(twin) in grouped for twin, _ in meetings):
+                    arithmetic.keep_whole(node)
+                continue
+            _align_text(database, query, operands, types, kind in EQUALITIES)
             _align_moments(query, operands, types)
-            if kinds[key] in INTERPOLATORS and types[0].startswith("DECIMAL"):
+            if kind in INTERPOLATORS and types[0].startswith("DECIMAL"):
                 _cast(operands, "DOUBLE")  # As for integers; else it cuts the result's places.
-            elif kinds[key] not in ("+", "-") and (to := common_decimal(types)):
+            elif kind not in ("+", "-") and (to := common_decimal(types)):
                 _cast(operands, to)
+    return arithmetic.has_quotients
+
+
+def comparisons(node: Node) -> list[list[Node]]:
+    """The expressions that a node compares, if it does."""
+    if node.get("class") in ("COMPARISON", "BETWEEN"):
+        sides = ("left", "right", "input", "lower", "upper")
+        return [[node[side] for side in sides if side in node]]
+    if node.get("class") == "SUBQUERY" and node.get("child"):
+        return [[node["child"], *node["subquery"]["node"].get("select_list", ())]]
+    is_list = node.get("class") == "OPERATOR" and node["type"] in EQUALITIES
+    return [node["children"]] if is_list else []
 
 
 def _coercion_groups(query: Query, node: Node) -> list[list[Node]]:
     """The groups of expressions in a node that DuckDB brings to one type."""
     kind = node.get("class", node.get("type"))
-    if kind in ("COMPARISON", "BETWEEN"):
-        return [
-            [node[side] for side in ("left", "right", "input", "lower", "upper") if side in node]
-        ]
-    if kind == "OPERATOR" and node["type"] in ("OPERATOR_COALESCE", *_EQUALITIES):
+    if kind == "OPERATOR" and node["type"] == "OPERATOR_COALESCE":
         return [node["children"]]
+    if kind == "FUNCTION" and node["function_name"].lower() in _ARITHMETIC and node["arguments"]:
+        return [[argument["expression"] for argument in node["arguments"]]]
     if kind == "CASE":
         return [[*(check["then_expr"] for check in node["case_checks"]), node["else_expr"]]]
     if kind == "FUNCTION" and (name := node["function_name"].lower()) in _CHOOSERS:
         return [[argument["expression"] for argument in node["arguments"][_CHOOSERS[name] :]]]
     if kind == "FUNCTION" and node["function_name"] in ("+", "-"):
         terms = [argument["expression"] for argument in node["arguments"]]
-        return [terms] if any(_string(query, term) for term in terms) else []
+        return [terms] if any(string_of(query, term) for term in terms) else []
     if kind in ("FUNCTION", "WINDOW") and node["function_name"].lower() in INTERPOLATORS:
         ordered = node.get("order_bys", {}).get("orders", [])  # As in WITHIN GROUP.
         return [[first["expression"]] for first in (ordered or node["arguments"])[:1]]
-    if kind == "SUBQUERY" and node.get("child"):
-        return [[node["child"], *node["subquery"]["node"].get("select_list", ())]]
-    return []
+    return comparisons(node)
 
 
-def _string(query: Query, operand: Node) -> str | None:
+def string_of(query: Query, operand: Node) -> str | None:
     """The text of a quoted literal or of a parameter."""
     if operand["class"] == "CONSTANT" and operand["literal"]["kind"] == "STRING":
         return str(operand["literal"]["text"])
@@ -92,8 +120,8 @@ def _string(query: Query, operand: Node) -> str | None:
     return value if isinstance(value, str) else None
 
 
-def _type_of(database: Database, query: Query, operand: Node) -> str:
-    if _string(query, operand) is not None:
+def type_of(database: Database, query: Query, operand: Node) -> str:
+    if string_of(query, operand) is not None:
         return _STRING
     # Asking DuckDB about each number of a long list would take time that grows with its square.
     if operand["class"] == "PARAMETER":
@@ -102,7 +130,7 @@ def _type_of(database: Database, query: Query, operand: Node) -> str:
         spelling = operand.get("literal")
     if spelling and spelling["kind"] == "INTEGER":
         return "INTEGER_LITERAL"
-    if spelling and (number := _NUMBER.fullmatch(spelling.get("text", ""))):
+    if spelling and (number := NUMBER.fullmatch(spelling.get("text", ""))):
         places = len(number[2] or ".") - 1
         return f"DECIMAL({len(number[1]) + places},{places})"
     if operand["class"] == "STAR":
@@ -125,24 +153,38 @@ def probed(database: Database, query: Query, node: Node, probe: Node) -> str:
     return match[1] if (match := re.search(r"'pi\((.*)\)'", refusal)) else ""
 
 
-def _align_text(query: Query, operands: list[Node], types: list[str], equality: bool) -> None:
-    """A quoted number beside a number is that number. Other text equals none."""
+def _align_text(
+    database: Database, query: Query, operands: list[Node], types: list[str], equality: bool
+) -> None:
+    """A quoted number beside a number is that number. Other text equals one that it spells."""
     numbers = any(_EXACT.fullmatch(each) or each in ("FLOAT", "DOUBLE") for each in types)
     if not numbers or not {"VARCHAR", _STRING} & set(types):
         return
-    strings = [(each, text) for each in operands if (text := _string(query, each)) is not None]
-    if "VARCHAR" not in types and all(_NUMBER.fullmatch(text) for _, text in strings):
+    strings = [(each, text) for each in operands if (text := string_of(query, each)) is not None]
+    if "VARCHAR" not in types and all(NUMBER.fullmatch(text) for _, text in strings):
         for operand, text in strings:
             replace(operand, expression(text))
     elif equality:
         _cast(operands, "VARCHAR")
+        for operand in operands:
+            replace(operand, spelt_alike(database, dict(operand)))
+
+
+def spelt_alike(database: Database, text: Node) -> Node:
+    """A text without the padding and last zeros of a number, so that `10.0` equals `10`."""
+    number = r"^[ \t]*(-?(?:0|[1-9]\d*))(?:(\.\d*[1-9])0*|\.0+)?[ \t]*$"
+    database.macro(
+        "_levada_plain(x)",
+        rf"if(ends_with(x, '0') OR contains(x, ' '), regexp_replace(x, '{number}', '\1\2'), x)",
+    )
+    return expression("_levada_plain($1)", text)
 
 
 def _align_moments(query: Query, operands: list[Node], types: list[str]) -> None:
     """A quoted timestamp keeps its time beside a date, and its offset beside a zoneless one."""
     zoneless = any(re.fullmatch(r"TIMESTAMP(_[MN]?S)?", each) for each in types)
     for operand in operands:
-        moment = re.fullmatch(dates.ISO, _string(query, operand) or "")
+        moment = re.fullmatch(dates.ISO, string_of(query, operand) or "")
         if moment and moment[4] and (zoneless or "DATE" in types):
             _cast([operand], "TIMESTAMPTZ")
         elif moment and moment[1] and "DATE" in types:

@@ -30,6 +30,7 @@ from levada_transform.rows import (
     select,
     with_columns,
 )
+from levada_transform.sizes import pieces, row_bytes
 
 _ARRAYS = msgspec.json.Decoder(list[list[msgspec.Raw] | None])
 
@@ -68,15 +69,17 @@ class Explode(Transform):
                 yield Dropped(batch.filter(childless))
             kept = pc.and_(good, filled)
             lists = lists.filter(kept)
-            parents = parents.filter(kept).take(pc.list_parent_indices(lists))
-            items = pc.list_flatten(lists)
+            parents, items = parents.filter(kept), pc.list_flatten(lists)
             if is_json and not len(items):
                 continue
             known = True
             name = self.field.replace(".", SEPARATOR)
-            children = _json_items(name, items, shredder) if is_json else _items(name, items)
-            carried = [Column(repeatable(f), values) for f, values in data_columns(parents)]
-            yield with_columns(parents, _joined(carried, children, name))
+            owners = pc.list_parent_indices(lists)
+            for piece in pieces(row_bytes(parents.columns, parents.num_rows).take(owners)):
+                part, own = parents.take(owners[piece]), items[piece]
+                children = _json_items(name, own, shredder) if is_json else _items(name, own)
+                carried = [Column(repeatable(f), values) for f, values in data_columns(part)]
+                yield with_columns(part, _joined(carried, children, name))
         if not known:  # With no item to tell its fields, later steps may name any.
             yield batch_of([], 0)
 

@@ -1,18 +1,21 @@
 """SQL expressions that give one value for each record."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import duckdb
 import pyarrow as pa
 
+from levada.contract import Context
 from levada.errors import JobError
 from levada_toolkit.columns import Column, match_name
 from levada_toolkit.forms import SEPARATOR, flatten
+from levada_toolkit.projection import split_rows
 from levada_toolkit.values import Sql
 from levada_transform.binding import TypeMismatch, bind
 from levada_transform.database import Database, failure_of
 from levada_transform.rows import Where, data_columns, renamed
+from levada_transform.strays import Mixtures, mixture_of, named, surveyed
 from levada_transform.syntax import Query, expression, find, redirection
 from levada_transform.tables import Table
 from levada_transform.values import from_sql, outgoing
@@ -20,15 +23,15 @@ from levada_transform.values import from_sql, outgoing
 _ROWS = "_levada_rows"
 _CLAUSES = ("modifiers", "where_clause", "group_expressions", "having", "qualify", "sample")
 _BAD_VALUE = (duckdb.DataError, duckdb.InvalidInputException)
+_ALIKE = 20
 _ONE_RECORD = "an expression sees one record at a time; use the `sql` transform for this"
 
 
-class Part(NamedTuple):
-    """Some rows, with either their values or the reason why a single row has none."""
+class Outcome(NamedTuple):
+    """The values of the rows that an expression succeeds on, and the reason for each other row."""
 
-    rows: pa.RecordBatch
-    column: Column | None
-    reason: str = ""
+    column: Column
+    reasons: dict[int, str]
 
 
 def parse(sql: Sql, where: Where) -> Query:
@@ -52,24 +55,42 @@ def check_syntax(expressions: Mapping[Where, Sql]) -> None:
         raise JobError(*problems)
 
 
+def surveyed_for(
+    context: Context,
+    batches: Iterable[pa.RecordBatch],
+    expressions: Iterable[Sql],
+    keys: Iterable[str] = (),
+) -> tuple[Mixtures, Iterator[pa.RecordBatch]]:
+    """The mixtures among the fields that expressions name, or that are `keys`, and the batches."""
+    names = {name for sql in expressions for name in parse(sql, ()).names()}
+    return surveyed(context, batches, named(names | {key.replace(".", SEPARATOR) for key in keys}))
+
+
 class Expression:
     """Evaluates one expression over batches of one schema, into the column `name`."""
 
     def __init__(
-        self, database: Database, sql: Sql, where: Where, name: str, condition: bool = False
+        self,
+        database: Database,
+        sql: Sql,
+        where: Where,
+        name: str,
+        mixtures: Mixtures,
+        condition: bool = False,
     ) -> None:
         self._database, self._name, self._condition = database, name, condition
         self._query, self._shown = parse(sql, where), str(sql)
+        self._mixtures, self._stored = mixtures, f"_levada_{id(self)}"
         self._table: Table | None = None
         self._statement: str | None = None
 
     def _prepare(self, batch: pa.RecordBatch) -> Table:
-        query, stored = self._query, f"_levada_{id(self)}"
-        table = Table(f"{stored}_view", stored, batch, query)
+        query, stored = self._query, self._stored
+        table = Table(f"{stored}_view", stored, batch, query, self._mixtures)
         self._database.show(stored, table.typed(batch))
         query.node["from_table"] |= redirection(query.node["from_table"], table.name)
         try:
-            (self._type,) = bind(self._database, query, [table]).types
+            _, (self._type,), (self._is_quotient,) = bind(self._database, query, [table])
         except TypeMismatch:
             if batch.num_rows or not table.empty:
                 raise
@@ -79,6 +100,8 @@ class Expression:
         (item,) = query.node["select_list"]
         self._refuse_aggregates(item)
         wrapper = "CAST($1 AS BOOLEAN)" if self._condition else outgoing("$1", self._type)
+        query.node["select_list"] = [expression(f"TRY(({wrapper}) IS NULL) IS NULL", item)]
+        self._trial = query.text()
         query.node["select_list"] = [expression(wrapper, item)]
         self._statement, self._values = query.text(), query.values()
         return table
@@ -93,30 +116,51 @@ class Expression:
             raise query.refusal(_ONE_RECORD) from None
         query.node["where_clause"] = None
 
-    def evaluate(self, batch: pa.RecordBatch) -> Iterator[Part]:
-        """The batch in parts, in order. It is one part unless the expression fails for a row."""
+    def evaluate(self, batch: pa.RecordBatch) -> Outcome:
         if self._table is None:
             self._table = self._prepare(batch)
         if self._statement is None:
             nothing = pa.nulls(0, pa.bool_() if self._condition else pa.null())
-            yield Part(batch, Column(pa.field(self._name, nothing.type), nothing))
-            return
-        self._database.show(self._table.stored, self._table.typed(batch))
+            return Outcome(Column(pa.field(self._name, nothing.type), nothing), {})
+        typed, reasons = self._table.typed(batch), dict[int, str]()
         try:
-            result = self._database.relation(self._statement, self._values).to_arrow_table()
+            values = self._run(self._statement, typed)
         except _BAD_VALUE as error:
             if not batch.num_rows:
                 raise self._query.refusal(failure_of(error).message) from None
-            if batch.num_rows == 1:
-                yield Part(batch, None, f"{self._shown}: {failure_of(error).message}")
-                yield from self.evaluate(batch.slice(0, 0))
-                return
-        else:
-            values = result.column(0).combine_chunks()
-            yield Part(batch, from_sql(self._name, values, self._type, self._table.inferred))
-            return
-        yield from self.evaluate(batch.slice(0, batch.num_rows // 2))
-        yield from self.evaluate(batch.slice(batch.num_rows // 2))
+            reasons = self._failures(self._statement, typed)
+            values = self._run(self._statement, split_rows(typed, list(reasons))[0])
+        inferred = self._table.inferred
+        return Outcome(
+            from_sql(self._name, values, self._type, inferred, self._is_quotient), reasons
+        )
+
+    def _run(self, statement: str, typed: pa.RecordBatch) -> pa.Array:
+        self._database.show(self._stored, typed)
+        result = self._database.relation(statement, self._values).to_arrow_table()
+        return result.column(0).combine_chunks()
+
+    def _failures(self, statement: str, typed: pa.RecordBatch) -> dict[int, str]:
+        """TRY finds the rows at once. If many in a row fail alike, the rest are not asked why."""
+        try:
+            failed = typed.filter(self._run(self._trial, typed))
+        except duckdb.Error:  # TRY takes no subquery or volatile function.
+            return dict(self._bisected(statement, typed))
+        reasons = dict(self._bisected(statement, failed[:_ALIKE]))
+        if len(reasons) == _ALIKE and len(alike := set(reasons.values())) == 1:
+            return dict.fromkeys(failed["n"].to_pylist(), alike.pop())
+        return reasons | dict(self._bisected(statement, failed[_ALIKE:]))
+
+    def _bisected(self, statement: str, typed: pa.RecordBatch) -> Iterator[tuple[int, str]]:
+        try:
+            if typed.num_rows:
+                self._run(statement, typed)
+        except _BAD_VALUE as error:
+            if half := typed.num_rows // 2:
+                yield from self._bisected(statement, typed[:half])
+                yield from self._bisected(statement, typed[half:])
+            else:
+                yield typed["n"][0].as_py(), f"{self._shown}: {failure_of(error).message}"
 
     def copied(self, batch: pa.RecordBatch) -> Column | None:
         """The field in source form, if the expression is only its name."""
@@ -126,5 +170,7 @@ class Expression:
         for fields in (batch, flatten(batch)):
             columns = {column.field.name: column for column in data_columns(fields)}
             if name := match_name(SEPARATOR.join(item["column_names"]), list(columns)):
+                if mixture := mixture_of(columns[name].field, self._mixtures):
+                    self._mixtures[self._name] = mixture
                 return renamed(columns[name], self._name)
         return None

@@ -18,7 +18,8 @@ from levada_toolkit.forms import (
     without_exponents,
 )
 from levada_toolkit.json import quote
-from levada_toolkit.strings import concatenated, content, only
+from levada_toolkit.strings import concatenated, content, only, where
+from levada_transform.strays import Mixture, Mixtures, mixture_of
 
 
 def family(column: Column) -> str:
@@ -38,14 +39,25 @@ def by_value(column: Column) -> pa.Array:
     return value_text(column)
 
 
-def identity(column: Column) -> pa.Array:
+def identity(column: Column, mixtures: Mixtures) -> pa.Array:
     """Like `by_value`, but within one column of mixed JSON the number 7 is not the string "7"."""
     if children := children_of(column):  # The order of an object's keys means nothing.
-        members = with_nulls([identity(simplified(c)) for c in children], len(column.values))
+        members = with_nulls([identity(simplified(c), {}) for c in children], len(column.values))
         return only(as_text(column).is_valid(), members)
     meta = meta_of(column.field)
     mixed = meta.form == "json" and meta.profile and len(meta.profile.kinds) > 1
-    return as_json(column) if mixed else by_value(column)
+    if mixed:
+        texts = as_json(column)
+        is_number = pc.match_substring_regex(texts, r"^[-\d]")
+        return where(is_number, texts, lambda part: _without_spare_zeros(without_exponents(part)))
+    mixture = mixture_of(column.field, mixtures)
+    return among_strays(column, mixture) if mixture and not mixture.is_spelt else by_value(column)
+
+
+def among_strays(column: Column, mixture: Mixture) -> pa.Array:
+    """Its numbers or dates by value, and its strays as they are."""
+    texts = as_text(column)
+    return pc.coalesce(by_value(mixture.typed(column)), texts) if mixture.figures else texts
 
 
 def _without_spare_zeros(texts: pa.Array) -> pa.Array:

@@ -1,6 +1,7 @@
 """Adds fields from the one record of another step that has the same key."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import chain
 from typing import Any, Literal
 
@@ -15,7 +16,7 @@ from levada.options import option
 from levada.shape import Field
 from levada_toolkit.columns import Column, batch_of, columns_of, marked
 from levada_toolkit.forms import as_text
-from levada_transform.keys import by_value, combined, described, family
+from levada_transform.keys import among_strays, by_value, combined, described, family
 from levada_transform.replay import open_replay
 from levada_transform.rows import (
     Inputs,
@@ -32,6 +33,8 @@ from levada_transform.rows import (
     select,
     with_columns,
 )
+from levada_transform.sizes import pieces, row_bytes
+from levada_transform.strays import Mixtures, mixture_of, surveyed
 
 # Arrow hashes the table anew for each batch, so past these sizes a join on disk is quicker.
 MEMORY_ROWS = 200_000
@@ -86,11 +89,15 @@ class Lookup(Transform):
         if is_blank(ours):
             yield ours
             return
-        pairs = zip(self._keys(ours, self.keys), self._keys(theirs, self._right_keys), strict=True)
-        spellings = [by_value if family(a) == family(b) else as_text for a, b in pairs]
+        sides = (list(self.keys), self._right_keys)
+        own, batches = surveyed(context, batches, partial(self._keys, names=sides[0]))
+        other, table = surveyed(context, table, partial(self._keys, names=sides[1]))
+        pairs = zip(self._keys(ours, sides[0]), self._keys(theirs, sides[1]), strict=True)
+        spellings = [_spellings((a, b), (own, other)) for a, b in pairs]
 
-        def key_of(batch: pa.RecordBatch, names: Iterable[str]) -> pa.Array:
-            columns = zip(spellings, self._keys(batch, names), strict=True)
+        def key_of(batch: pa.RecordBatch, side: int) -> pa.Array:
+            spelt = (pair[side] for pair in spellings)
+            columns = zip(spelt, self._keys(batch, sides[side]), strict=True)
             return combined([spell(column) for spell, column in columns])
 
         refuse_repeats(
@@ -98,8 +105,8 @@ class Lookup(Transform):
             ("fields",),
             "List the fields to add, and rename one like this: {name: new_name, path: old_name}.",
         )
-        entries = ((key_of(batch, self._right_keys), self._added(batch)) for batch in table)
-        records = ((key_of(batch, self.keys), batch) for batch in batches)
+        entries = ((key_of(batch, 1), self._added(batch)) for batch in table)
+        records = ((key_of(batch, 0), batch) for batch in batches)
         for batch, added, matched in self._join(context, records, entries):
             rows = (
                 pc.indices_nonzero(pc.invert(matched)).to_pylist()
@@ -145,8 +152,11 @@ class Lookup(Transform):
         distinct, counts = keys.drop_null().value_counts().flatten()
         if len(repeated := distinct.filter(pc.greater(counts, 1))):
             raise self._repeated(repeated[0].as_py())
+        widths = row_bytes(table.columns, table.num_rows)
         for key, batch in records:
-            yield _matched(batch, columns_of(table), pc.index_in(key, keys, skip_nulls=True))
+            indices = pc.index_in(key, keys, skip_nulls=True)
+            for piece in pieces(widths.take(indices)):
+                yield _matched(batch[piece], columns_of(table), indices[piece])
 
     def _join_on_disk(
         self, context: Context, records: Iterable[Keyed], entries: Iterable[Keyed]
@@ -157,7 +167,8 @@ class Lookup(Transform):
         with open_database(context) as database, open_replay(context) as replay:
             for key, added in entries:
                 carried = {f"c{i}": packed(column) for i, column in enumerate(columns_of(added))}
-                database.append("entries", pa.record_batch({"key": key, **carried}))
+                widest = pc.max(row_bytes(added.columns, added.num_rows)).as_py() or 0
+                database.append("entries", pa.record_batch({"key": key, **carried}), widest)
             for (key,) in database.relation(
                 "SELECT key FROM entries GROUP BY key HAVING count(key) > 1 LIMIT 1"
             ).fetchall():
@@ -176,6 +187,25 @@ class Lookup(Transform):
             f'"{self.with_}" has more than one record with the key {", ".join(self._right_keys)} = '
             f"{key[:200]}. Put a `dedupe` step before the lookup, or join with `sql`."
         )
+
+
+def _spellings(
+    keys: Sequence[Column], known: Sequence[Mixtures]
+) -> list[Callable[[Column], pa.Array]]:
+    """How each side spells a key, so that equal values are equal text."""
+    mixtures = [mixture_of(key.field, each) for key, each in zip(keys, known, strict=True)]
+    families = {
+        family(each.typed(key) if each and each.figures else key)
+        for key, each in zip(keys, mixtures, strict=True)
+    }
+    if unread := next((each for each in mixtures if each and not each.figures), None):
+        if families & ({"number"} if unread.kind == "number" else {"date", "timestamp"}):
+            raise JobError(Problem(f"{unread.advice()}.", ("keys",)))
+        return [as_text, as_text]
+    is_spelt = all(mixtures) and any(each and each.is_spelt for each in mixtures)
+    if len(families) > 1 or is_spelt:
+        return [as_text, as_text]
+    return [partial(among_strays, mixture=each) if each else by_value for each in mixtures]
 
 
 def _matched(batch: pa.RecordBatch, table: list[Column], indices: pa.Array) -> Match:

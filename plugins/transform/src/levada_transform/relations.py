@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from levada_transform.database import Database, quoted
 from levada_transform.exactness import common_decimal, probed
-from levada_transform.syntax import Node, Query, expression, find
+from levada_transform.syntax import Node, Query, expression, find, inside_out
 
 
 def name_stars(query: Query) -> None:
@@ -27,7 +27,7 @@ def align_relations(database: Database, query: Query) -> None:
         using = {name.lower() for name in node.get("using_columns", ())}
         groups: dict[str | int, list[tuple[int, str, str]]] = defaultdict(list)
         for number, side in enumerate(sides):
-            for place, (name, type_) in enumerate(_columns(database, query, side, is_join)):
+            for place, (name, type_) in enumerate(columns_of(database, query, side, is_join)):
                 if not using or name.lower() in using:
                     groups[name.lower() if by_name else place].append((number, name, type_))
         casts = defaultdict(list)
@@ -45,16 +45,11 @@ def align_relations(database: Database, query: Query) -> None:
             side.update(_subquery(cast) | {"alias": alias} if is_join else cast)
 
 
-def _combinations(tree: object) -> Iterator[Node]:
+def _combinations(tree: Node) -> Iterator[Node]:
     """Each set operation and join by names, after those whose columns it may read."""
-    if isinstance(tree, list):
-        for item in tree:
-            yield from _combinations(item)
-    elif isinstance(tree, dict):
-        first = ("cte_map", "from_table")
-        yield from _combinations([tree[key] for key in sorted(tree, key=lambda k: k not in first)])
-        if tree.get("using_columns") or tree.get("ref_type") == "NATURAL" or "setop_type" in tree:
-            yield tree
+    for node in inside_out(tree):
+        if node.get("using_columns") or node.get("ref_type") == "NATURAL" or "setop_type" in node:
+            yield node
 
 
 def _leaves(table: Node) -> Iterator[Node]:
@@ -65,7 +60,9 @@ def _leaves(table: Node) -> Iterator[Node]:
         yield table
 
 
-def _columns(database: Database, query: Query, side: Node, is_table: bool) -> list[tuple[str, str]]:
+def columns_of(
+    database: Database, query: Query, side: Node, is_table: bool
+) -> list[tuple[str, str]]:
     """Nothing for a part that the query never reads."""
     rows = _subquery(_select("*", dict(side)) if is_table else dict(side))
     probe = _select("pi(_levada_row)", rows | {"alias": "_levada_row"})

@@ -18,6 +18,7 @@ from levada_transform.binding import bind
 from levada_transform.database import Database, open_database
 from levada_transform.lineage import Lineage, Origin
 from levada_transform.rows import Inputs, Output, is_blank, peek, repeatable
+from levada_transform.strays import named, surveyed
 from levada_transform.syntax import Query, find, redirection, table_of, walk
 from levada_transform.tables import NO_COLUMN, Table
 from levada_transform.values import from_sql, outgoing, unpacked
@@ -47,13 +48,19 @@ class SqlQuery(Transform):
         if len({name.lower() for name in inputs}) < len(inputs):
             raise query.refusal("SQL cannot tell apart steps whose names differ only in case")
         with open_database(context, self.memory_mb) as database:
-            firsts, rests = zip(*map(peek, inputs.values()), strict=True)
+            chosen = named(None if _orders_by_place(query) else query.names())
+            mixtures, steps = zip(
+                *(surveyed(context, b, chosen) for b in inputs.values()), strict=True
+            )
+            firsts, rests = zip(*map(peek, steps), strict=True)
             taken = {name.lower() for first in firsts for name in flatten(first).schema.names}
             taken |= {name.lower() for first in firsts for name in first.schema.names}
             tables = []
             for number, (name, first) in enumerate(zip(inputs, firsts, strict=True)):
                 everything = _reads_everything(query, name)
-                table = Table(name, f"_levada_{number}", first, query, everything, taken)
+                table = Table(
+                    name, f"_levada_{number}", first, query, mixtures[number], everything, taken
+                )
                 database.append(table.stored, table.typed_and_carried(next(rests[number])))
                 taken |= set(map(str.lower, table.labels))
                 tables.append(table)
@@ -77,6 +84,13 @@ def _resolve_steps(query: Query, steps: list[str]) -> None:
         use |= redirection(use, step or steps[parts.index(str(part))])
 
 
+def _orders_by_place(query: Query) -> bool:
+    """As `ORDER BY 2` and `ORDER BY ALL` do."""
+    orders = (order for node in find(query.node, "ORDER_MODIFIER") for order in node["orders"])
+    unnamed = ("CONSTANT", "STAR", "POSITIONAL_REFERENCE")
+    return any(order["expression"]["class"] in unnamed for order in orders)
+
+
 def _reads_everything(query: Query, step: str) -> bool:
     """Whether the query may use columns that it does not name."""
     uses = find(query.node, "BASE_TABLE")
@@ -94,7 +108,7 @@ class _Result:
 
     def __init__(self, database: Database, query: Query, tables: Sequence[Table]) -> None:
         self._database = database
-        names, self._types = bind(database, query, tables)
+        names, self._types, self._quotients = bind(database, query, tables)
         self._inferred = any(table.inferred for table in tables)
         shown = _shown(names, query, tables)
         self._statement, self._values = query.text(), query.values()
@@ -143,7 +157,9 @@ class _Result:
         if origin := self._origins[index]:
             field = marked(repeatable(origin.field), sparse=False)  # A row has all its columns.
             return unpacked(field.with_name(self._names[index]), values)
-        return from_sql(self._names[index], values, self._types[index], self._inferred)
+        return from_sql(
+            self._names[index], values, self._types[index], self._inferred, self._quotients[index]
+        )
 
 
 def _shown(names: list[str], query: Query, tables: Sequence[Table]) -> list[int]:

@@ -17,6 +17,7 @@ from levada_transform.database import sealed_connection
 from levada_transform.rows import Where
 
 Node = dict[str, Any]
+NUMBER = re.compile(r"-?(0|[1-9]\d{0,18})(\.\d{1,19})?")
 _TABLE_FUNCTIONS = ("generate_series", "json_each", "json_tree", "range", "unnest")
 _TOO_DEEP = "it is nested too deeply, or chains too many operators. Compute it in parts"
 _lock = threading.Lock()
@@ -53,6 +54,18 @@ def walk(tree: Any) -> Iterator[Node]:
             pending += reversed(item.values())
         elif isinstance(item, list):
             pending += reversed(item)
+
+
+def inside_out(tree: Any) -> Iterator[Node]:
+    """Every node, each after those inside it and those whose columns it may read."""
+    if isinstance(tree, list):
+        for item in tree:
+            yield from inside_out(item)
+    elif isinstance(tree, dict):
+        first = [key for key in ("cte_map", "from_table", "select_list") if key in tree]
+        for key in dict.fromkeys((*first, *tree)):
+            yield from inside_out(tree[key])
+        yield tree
 
 
 def find(tree: Any, *kinds: str) -> list[Node]:
@@ -135,6 +148,13 @@ class Query:
         """The parameters that the tree now has."""
         used = (node["identifier"] for node in find(part or self.node, "PARAMETER"))
         return {number: self.params[number] for number in used}
+
+    def number(self, node: Node) -> Decimal | None:
+        """The value of an exact constant or parameter."""
+        known = literal(self.params[node["identifier"]]) if node["class"] == "PARAMETER" else node
+        spelling = (known or {}).get("literal") or {}
+        is_exact = spelling.get("kind") != "STRING" and NUMBER.fullmatch(spelling.get("text", ""))
+        return Decimal(spelling["text"]) if is_exact else None
 
     def names(self) -> set[str]:
         """Every word that may name a field."""

@@ -9,6 +9,7 @@ from levada_toolkit.columns import POSITION, Column, match_name, meta_of
 from levada_toolkit.forms import SEPARATOR, flatten, typed_field
 from levada_transform.database import Database, quoted
 from levada_transform.rows import data_columns, is_blank, is_empty, is_unknowable, null_column
+from levada_transform.strays import Mixtures, mixture_of
 from levada_transform.syntax import Query, find
 from levada_transform.values import for_sql, labels, packed
 
@@ -27,6 +28,7 @@ class Table:
         stored: str,
         sample: pa.RecordBatch,
         query: Query,
+        mixtures: Mixtures,
         everything: bool = False,
         taken: Collection[str] = (),
     ) -> None:
@@ -45,6 +47,9 @@ class Table:
         self.labels = labels(self.fields, self._query_names)
         self.empty = [i for i, field in enumerate(self.fields) if is_empty(field)]
         self.inferred = any(meta_of(typed_field(field)).inferred for field in self.fields)
+        found = {i: mixture_of(field, mixtures) for i, field in enumerate(self.fields)}
+        self.mixtures = {index: mixture for index, mixture in found.items() if mixture}
+        self.quotients = [i for i, field in enumerate(self.fields) if meta_of(field).quotient]
         self.own_items: list[str] = []  # More columns for the view, which only our SQL names.
         self._shared: set[int] = set()
 
@@ -93,6 +98,7 @@ class Table:
 
     def define(self, database: Database, placeholders: dict[int, str]) -> None:
         """(Re)create the view. `placeholders` gives types to columns that have no values."""
+        self._placeholders = placeholders
         nulls = {index: f"CAST(NULL AS {to})" for index, to in placeholders.items()}
         items = [f"{nulls.get(i, f't{i}')} AS {quoted(name)}" for i, name in enumerate(self.labels)]
         self.items = items + self.own_items or [f"NULL AS {NO_COLUMN}"]
@@ -103,6 +109,14 @@ class Table:
             f"CREATE OR REPLACE VIEW {quoted(self.name)} AS "
             f"SELECT {', '.join(self.items)} FROM {relation}"
         )
+
+    @contextmanager
+    def disguised(self, database: Database, types: dict[int, str]) -> Iterator[None]:
+        """Meanwhile some columns have other types, to see where in a query those turn up."""
+        placeholders = self._placeholders
+        self.define(database, placeholders | types)
+        yield
+        self.define(database, placeholders)
 
     @contextmanager
     def emptied(self, database: Database) -> Iterator[None]:

@@ -14,10 +14,11 @@ from levada.options import option
 from levada_toolkit.forms import as_text
 from levada_toolkit.values import Sql
 from levada_transform.database import Database, open_database
-from levada_transform.expressions import Expression, check_syntax
+from levada_transform.expressions import Expression, check_syntax, surveyed_for
 from levada_transform.keys import combined, described, identity
 from levada_transform.replay import open_replay
-from levada_transform.rows import Inputs, Output, first_input, peek, pick, rejecting
+from levada_transform.rows import Inputs, Output, first_input, pick, rejecting
+from levada_transform.strays import Mixtures
 
 
 @frozen
@@ -43,14 +44,18 @@ class Validate(Transform):
 
     def apply(self, context: Context, inputs: Inputs) -> Output:
         with open_database(context) as database:
-            items = self._checked(database, peek(first_input(inputs))[1])
+            keys = [name for names in self.unique for name in names]
+            mixtures, batches = surveyed_for(context, first_input(inputs), self.rules, keys)
+            items = self._checked(database, batches, mixtures)
             for index in range(len(self.unique)):
-                items = self._unique(context, index, items)
+                items = self._unique(context, index, items, mixtures)
             yield from items
 
-    def _checked(self, database: Database, batches: Iterable[pa.RecordBatch]) -> Output:
+    def _checked(
+        self, database: Database, batches: Iterable[pa.RecordBatch], mixtures: Mixtures
+    ) -> Output:
         rules = [
-            Expression(database, rule, ("rules", index), "", condition=True)
+            Expression(database, rule, ("rules", index), "", mixtures, condition=True)
             for index, rule in enumerate(self.rules)
         ]
         for batch in batches:
@@ -60,26 +65,26 @@ class Validate(Transform):
                     reason = f'the required field "{column.field.name}" has no value'
                     broken.setdefault(row, []).append(reason)
             for rule, text in zip(rules, self.rules, strict=True):
-                start = 0
-                for rows, holds, reason in rule.evaluate(batch):
-                    failed = (
-                        pc.indices_nonzero(pc.invert(holds.values)).to_pylist() if holds else [0]
-                    )
-                    for row in failed:
-                        broken.setdefault(start + row, []).append(
-                            reason or f"breaks the rule {text}"
-                        )
-                    start += rows.num_rows
+                holds, reasons = rule.evaluate(batch)
+                rows = (
+                    [row for row in range(len(batch)) if row not in reasons]
+                    if reasons
+                    else range(len(batch))
+                )
+                for at in pc.indices_nonzero(pc.invert(holds.values)).to_pylist():
+                    reasons[rows[at]] = f"breaks the rule {text}"
+                for row, reason in reasons.items():
+                    broken.setdefault(row, []).append(reason)
             yield from rejecting(batch, batch, {row: "; ".join(why) for row, why in broken.items()})
 
-    def _unique(self, context: Context, index: int, items: Output) -> Output:
+    def _unique(self, context: Context, index: int, items: Output, mixtures: Mixtures) -> Output:
         names, where = self.unique[index], ("unique", index)
         with open_database(context) as database, open_replay(context) as replay:
             for item in items:
                 if isinstance(item, Dropped):
                     yield item
                     continue
-                key = combined([identity(column) for column in pick(item, names, where)])
+                key = combined([identity(c, mixtures) for c in pick(item, names, where)])
                 database.append("keys", pa.record_batch({"n": replay.add(item), "key": key}))
             repeats = database.relation(
                 "SELECT n FROM keys WHERE key IS NOT NULL "

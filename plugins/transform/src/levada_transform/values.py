@@ -20,6 +20,7 @@ from levada_toolkit.columns import (
 )
 from levada_toolkit.forms import as_typed, children_of, is_expanded, native_text, simplified, whole
 from levada_toolkit.json import as_array, without_nulls
+from levada_transform.division import quotient_column
 from levada_transform.rows import is_empty
 
 # Up to 18 digits DuckDB keeps products in 64 bits, where those of everyday amounts overflow.
@@ -75,8 +76,12 @@ def _holds_json(type_: DuckDBPyType) -> bool:
     return str(type_) in ("JSON", "VARIANT")
 
 
-def from_sql(name: str, values: pa.Array, type_: DuckDBPyType, inferred: bool) -> Column:
+def from_sql(
+    name: str, values: pa.Array, type_: DuckDBPyType, inferred: bool, is_quotient: bool
+) -> Column:
     """A result's column. Its type is `inferred` if it follows from types that were."""
+    if is_quotient:
+        return quotient_column(name, values)
     if _holds_json(type_):
         try:
             msgspec.json.decode(as_array(values) if len(values) else b"[]", type=msgspec.Raw)

@@ -1,0 +1,242 @@
+"""Has SQL order and match the numbers or dates among stray text by value, or else refuses it."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from copy import deepcopy
+from functools import partial
+from typing import NamedTuple
+
+from levada_toolkit.columns import meta_of
+from levada_toolkit.dates import ISO
+from levada_toolkit.forms import SEPARATOR, typed_field
+from levada_transform.database import Database, quoted
+from levada_transform.exactness import EQUALITIES, comparisons, spelt_alike, string_of, type_of
+from levada_transform.relations import columns_of
+from levada_transform.strays import Mixture
+from levada_transform.syntax import NUMBER, Node, Query, expression, inside_out, literal, replace
+from levada_transform.tables import Table
+
+# The functions that order their arguments, and which ones.
+_PICKERS = {"min": "arg_min", "max": "arg_max"}
+_BY_SECOND = r"(arg_?(min|max)(_null)?|(min|max)_by)"
+_BY_ANY = r"min|max|greatest|least|median|quantile(_disc)?"
+_Edit = Callable[[], None]
+
+
+class _Operand(NamedTuple):
+    node: Node
+    mixture: Mixture | None
+    type: str
+
+
+def compare_by_value(database: Database, query: Query, tables: Sequence[Table]) -> None:
+    """Meanwhile each mixture has a type of its own, which DuckDB traces through the query."""
+    if not any(table.mixtures for table in tables):
+        return
+    marks, labels = dict[str, Mixture](), dict[str, Mixture]()
+    with ExitStack() as stack:
+        for table in tables:
+            types = {index: f"ENUM('{table.stored}_{index}')" for index in table.mixtures}
+            stack.enter_context(table.disguised(database, types))
+            marks |= {types[index]: each for index, each in table.mixtures.items()}
+            labels |= {table.labels[index].lower(): each for index, each in table.mixtures.items()}
+        edits = list(_Sites(database, query, marks, labels).edits())
+    for edit in edits:
+        edit()
+
+
+class _Sites:
+    def __init__(
+        self,
+        database: Database,
+        query: Query,
+        marks: dict[str, Mixture],
+        labels: dict[str, Mixture],
+    ) -> None:
+        self._database, self._query, self._marks, self._labels = database, query, marks, labels
+
+    def edits(self) -> Iterator[_Edit]:
+        """Each comes after those inside it, which it may copy."""
+        for node in inside_out(self._query.node):
+            for group in comparisons(node):
+                operands = list(map(self._operand, group))
+                if any(each.mixture for each in operands):
+                    is_equality = node.get("comparison_type", node["type"]) in EQUALITIES
+                    yield partial(self._match if is_equality else self._compare, operands)
+            if node.get("class") in ("FUNCTION", "WINDOW"):
+                yield from self._call(node)
+            inner = [node.get("order_bys") or {}, node if node.get("class") == "WINDOW" else {}]
+            for orders in (part.get(key) for part in inner for key in ("orders", "arg_orders")):
+                yield from self._orders(orders or [], None)
+            for modifier in node.get("modifiers", ()):
+                yield from self._orders(modifier.get("orders", []), node)
+
+    def _operand(self, node: Node) -> _Operand:
+        if node.get("function_name", "").lower() == "trim" and len(node["arguments"]) == 1:
+            return self._operand(node["arguments"][0]["expression"])._replace(node=node)
+        type_ = type_of(self._database, self._query, node)
+        path = [name.lower() for name in node.get("column_names", ())]
+        # An object's member has no mark, and a mark may keep another part from being bound.
+        starts = range(len(path) - (type_ == "VARCHAR")) if type_ in ("", "VARCHAR") else ()
+        named = (self._labels.get(SEPARATOR.join(path[start:])) for start in starts)
+        return _Operand(node, self._marks.get(type_) or next(filter(None, named), None), type_)
+
+    def _call(self, node: Node) -> Iterator[_Edit]:
+        name = node["function_name"].lower()
+        arguments = [each["expression"] for each in node.get("arguments", ())]
+        by_second = re.fullmatch(_BY_SECOND, name)
+        ordered = arguments[1:2] if by_second else arguments if re.fullmatch(_BY_ANY, name) else []
+        for argument, mixture, _ in map(self._operand, ordered):
+            if mixture and by_second:
+                yield partial(self._to_value, argument, mixture)
+            elif mixture and name in _PICKERS and len(arguments) == 1:
+                yield partial(self._pick, node, mixture)
+            elif mixture:
+                raise self._refusal(mixture)
+
+    def _pick(self, node: Node, mixture: Mixture) -> None:
+        name = _PICKERS[node["function_name"].lower()]
+        (argument,) = node["arguments"]
+        node["arguments"].append(
+            argument | {"expression": self._value(argument["expression"], mixture)}
+        )
+        node |= {"function_name": name, "qualified_name": {"path": [name]}}
+
+    def _orders(self, orders: list[Node], select: Node | None) -> Iterator[_Edit]:
+        if select and len(orders) == 1 and _is_star(orders[0]["expression"]):  # ORDER BY ALL
+            places = range(len(columns_of(self._database, self._query, select, False)))
+            orders[:] = [orders[0] | {"expression": literal(n + 1)} for n in places] or orders
+        by_all = bool(select and select.get("aggregate_handling") == "FORCE_AGGREGATES")
+        for order in orders:
+            key = order["expression"]
+            mixture = None
+            if select and (place := self._place(key, select)) is not None:
+                columns = columns_of(self._database, self._query, select, False)[place]
+                mixture = next(filter(None, (self._marks.get(t) for _, t in columns)), None)
+                items = select.get("select_list", [])
+                if items[place] and len(items[place]) == 1 and not any(map(_is_star, items)):
+                    key = items[place][0]
+                    mixture = mixture or self._operand(key).mixture
+                elif mixture and not items:
+                    raise self._refusal(mixture)
+                elif mixture and key["class"] != "COLUMN_REF":
+                    key = expression(quoted(columns[0][0]))
+            else:
+                mixture = self._operand(key).mixture
+            if mixture:
+                yield partial(self._order, orders, order, key, mixture, by_all)
+
+    def _place(self, key: Node, select: Node) -> slice | None:
+        """Which of a query's own columns an ORDER BY means, if any."""
+        if (number := self._query.number(key)) is not None or "index" in key:
+            return slice(int(number or key.get("index", 0)) - 1, int(number or key.get("index", 0)))
+        path = [name.lower() for name in key.get("column_names", ())]
+        found = columns_of(self._database, self._query, select, False) if len(path) == 1 else []
+        names = [name.lower() for name, _ in found]
+        return (
+            slice(names.index(path[0]), names.index(path[0]) + 1)
+            if path[:1] and path[0] in names
+            else None
+        )
+
+    def _order(
+        self, orders: list[Node], order: Node, key: Node, mixture: Mixture, by_all: bool
+    ) -> None:
+        """Strays go where nulls do, and words among them are in their own order."""
+        key, at = deepcopy(key) | {"alias": ""}, [id(each) for each in orders].index(id(order))
+        if by_all and key["class"] == "COLUMN_REF":  # GROUP BY ALL knows only the select list.
+            key = expression("any_value($1)", key)
+        order["expression"] = self._value(key, mixture)
+        if mixture.has_words:
+            word = expression("if($1, $2, NULL)", _is_stray(key, mixture), key)
+            orders.insert(at + 1, order | {"expression": word})
+
+    def _compare(self, operands: list[_Operand]) -> None:
+        texts = [string_of(self._query, each.node) for each in operands]
+        if any(text is not None and not re.search(r"\d", text) for text in texts):
+            return  # As in `v > ''`.
+        for node, mixture, _ in operands:
+            if mixture and (mixture.has_codes or not self._are_values(operands, mixture)):
+                raise self._refusal(mixture)
+            if mixture:
+                self._to_value(node, mixture)
+
+    def _are_values(self, operands: list[_Operand], own: Mixture, words: bool = False) -> bool:
+        """Whether all are of its kind. `words` allows quoted text that can only be a stray."""
+
+        def is_value(operand: _Operand) -> bool:
+            if (text := string_of(self._query, operand.node)) is None:
+                return (
+                    operand.mixture.kind == own.kind
+                    if operand.mixture
+                    else operand.type != "VARCHAR"
+                )
+            is_word = words and (text in own.strays or not re.search(r"\d", text))
+            return is_word or bool(re.fullmatch(NUMBER if own.kind == "number" else ISO, text))
+
+        return all(map(is_value, operands))
+
+    def _match(self, operands: list[_Operand]) -> None:
+        mixtures = [each.mixture for each in operands if each.mixture]
+        others = [each.node for each in operands if not each.mixture]
+        texts = [string_of(self._query, node) for node in others]
+        has_values = any(
+            t is None or (re.search(r"\d", t) and t not in mixtures[0].strays) for t in texts
+        )
+        is_typed = None in texts
+        if not self._are_values(operands, mixtures[0], words=True) or (others and not has_values):
+            return
+        if not is_typed and any(each.is_spelt for each in mixtures):
+            return
+        if not others and not any(map(_sql_type, mixtures)):
+            return
+        is_date = mixtures[0].kind == "date"
+        for node, mixture, _ in operands:
+            text = expression("CAST($1 AS VARCHAR)", dict(node))
+            if mixture or is_date:
+                value = (
+                    self._value(node, mixture)
+                    if mixture
+                    else expression("TRY_CAST($1 AS TIMESTAMPTZ)", deepcopy(node))
+                )
+                text = expression("coalesce(CAST($1 AS VARCHAR), $2)", value, text)
+            replace(node, text if is_date else spelt_alike(self._database, text))
+
+    def _to_value(self, node: Node, mixture: Mixture) -> None:
+        replace(node, self._value(node, mixture))
+
+    def _value(self, node: Node, mixture: Mixture) -> Node:
+        """Null for a stray."""
+        if not (sql := _sql_type(mixture)):
+            raise self._refusal(mixture)
+        return expression(f"if($2, NULL, {sql})", deepcopy(node), _is_stray(node, mixture))
+
+    def _refusal(self, mixture: Mixture) -> Exception:
+        return self._query.refusal(f"{mixture.advice()}. To compare it as text, add `::text`")
+
+
+def _is_star(node: Node) -> bool:
+    return bool(node["class"] == "STAR")
+
+
+def _is_stray(node: Node, mixture: Mixture) -> Node:
+    test = expression("$1 IN ('')", deepcopy(node))
+    test["children"] += map(literal, mixture.strays)
+    return test
+
+
+def _sql_type(mixture: Mixture) -> str | None:
+    """SQL that converts `$1`, if DuckDB can read the column's spelling."""
+    if mixture.figures is None or not (profile := meta_of(mixture.figures).profile):
+        return None
+    arrow = typed_field(mixture.figures).type
+    if mixture.kind == "date":
+        is_plain = list(profile.readings) == ["iso"] and getattr(arrow, "unit", "") != "ns"
+        return "TRY_CAST(trim($1) AS TIMESTAMPTZ)" if is_plain else None
+    has_comma = "marked" in profile.traits and "point" not in profile.readings
+    text = "replace(replace($1, '.', ''), ',', '.')" if has_comma else "$1"
+    if profile.traits & {"local", "minus", "padded"}:
+        text = f"regexp_replace(replace({text}, '\N{MINUS SIGN}', '-'), '[^-+0-9.eE]', '', 'g')"
+    is_narrow = arrow != "string"
+    return f"TRY_CAST({text} AS DECIMAL(38,{getattr(arrow, 'scale', 0)}))" if is_narrow else None

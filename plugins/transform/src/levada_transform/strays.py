@@ -1,0 +1,173 @@
+"""Finds the columns that are text only because of a few strays, such as `N/A` among numbers."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator
+from itertools import chain
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from levada.contract import Context
+from levada_toolkit.columns import Column, Profile, batch_of, kind_of, meta_of, text_field
+from levada_toolkit.dates import ISO
+from levada_toolkit.forms import as_text, flatten, typed_field
+from levada_toolkit.settle import Settler, figure_kinds, inspect
+from levada_toolkit.strings import only
+from levada_transform.replay import open_replay
+from levada_transform.rows import data_columns, is_empty, peek
+
+_MISSING = r"(?i)^[\s\pP]*(n[./]?a|null|nan|nat|none|nil|n|#.*|0000-00-00.*)?[\s\pP]*$"
+_MOST_STRAYS = 100
+_MOST_WORDS = 1000
+
+
+class Mixture(NamedTuple):
+    """A text column of numbers or dates, and strays."""
+
+    source: pa.Field
+    kind: str  # number or date
+    figures: pa.Field | None  # What it would be without the strays, if the rest has one reading.
+    strays: list[str]
+    has_words: bool  # Whether a stray says more than that a value is missing.
+    has_codes: bool  # Whether one has digits, so that it may belong between two values.
+    is_spelt: bool  # Whether `1.10` may differ from `1.1`: beside codes, or in a column of strings.
+
+    def typed(self, column: Column) -> Column:
+        """The column with null for its strays."""
+        texts = as_text(column)
+        is_stray = pc.is_in(texts, pa.array(self.strays, pa.string()))
+        return Column(self.figures, only(pc.invert(is_stray), texts))
+
+    def advice(self) -> str:
+        """Why it cannot be compared, and what to do."""
+        name, kind = self.source.name, f"{self.kind}s"
+        if self.figures is None:
+            return (
+                f'"{name}" holds {kind} in a spelling that leaves it text. Say how to '
+                "read them, with `types`, `decimal` or `date_format` on the reader"
+            )
+        found = f'"{self.strays[0][:200]}"' if self.strays else "strings"
+        return (
+            f'"{name}" is text, as it has {found} among its {kind}. Name such values in the '
+            "reader's `null_values`, or reject them with a `cast` step"
+        )
+
+
+Mixtures = dict[str, Mixture]
+
+
+def mixture_of(field: pa.Field, mixtures: Mixtures) -> Mixture | None:
+    """None also for a field that has since taken the name."""
+    found = mixtures.get(field.name)
+    return found if found and meta_of(found.source) == meta_of(field) else None
+
+
+class _Survey:
+    """Follows one column until it ends, or proves to be ordinary text."""
+
+    def __init__(self, field: pa.Field) -> None:
+        self.field, self.is_text = field, False
+        meta = meta_of(field)
+        self._cells = text_field(field.name, decimal=meta.decimal, date_format=meta.date_format)
+        kinds = meta.profile.kinds if meta.profile else frozenset()
+        self._only_dates = meta.form == "json" and "number" not in kinds
+        self._settler, self._strays = Settler(), Counter[str]()
+        self._kind, self._figures, self._words, self._is_iso = "", 0, 0, True
+
+    def add(self, texts: pa.Array) -> None:
+        for part in (texts[:_MOST_WORDS], texts[_MOST_WORDS:]):  # Most text is known at once.
+            if not self.is_text and part.null_count < len(part):
+                self._add(part.drop_null())
+
+    def _add(self, texts: pa.Array) -> None:
+        kinds = figure_kinds(texts, meta_of(self._cells))
+        if not self._kind and (found := kinds.drop_null().value_counts().to_pylist()):
+            self._kind = max(found, key=lambda each: each["counts"])["values"]
+        is_figure = pc.equal(kinds, self._kind).fill_null(False)
+        figures, strays = texts.filter(is_figure), texts.filter(pc.invert(is_figure))
+        self._figures += len(figures)
+        self._words += pc.match_substring_regex(strays, _MISSING).false_count
+        self._strays.update(strays.unique()[: _MOST_STRAYS + 1].to_pylist())
+        self._settler.add(batch_of([Column(self._cells, figures)], len(figures)))
+        if self._kind == "date":
+            self._is_iso &= not pc.match_substring_regex(figures, f"^{ISO}$").false_count
+        elif self._kind:  # Such as 007, which makes codes of them all.
+            is_lost = "text" in inspect(figures, meta_of(self._cells), Profile()).kinds
+            self.is_text = self._only_dates or is_lost
+        is_wordy = self._words >= max(_MOST_WORDS, self._figures + 1)
+        self.is_text |= is_wordy or len(self._strays) > _MOST_STRAYS
+
+    def result(self) -> Mixture | None:
+        if self.is_text or not self._figures or self._words > self._figures:
+            return None
+        (field,) = self._settler.settle(list)
+        is_typed, strays = kind_of(typed_field(field)) != "text", sorted(self._strays)
+        form, is_date = meta_of(self.field).form, self._kind == "date"
+        is_sortable = is_date and self._is_iso
+        if not strays and (is_sortable or (form != "text" and (is_date or not is_typed))):
+            return None
+        if self._kind == "number" and not (is_typed or self._settler.notes):
+            return None  # Such as telephone numbers.
+        texts = pa.array(strays, pa.string())
+        words = texts.filter(pc.invert(pc.match_substring_regex(texts, _MISSING)))
+        has_codes = bool(pc.match_substring_regex(words, r"\d").true_count)
+        figures = field if is_typed else None
+        is_spelt = has_codes or not (form or is_date)
+        return Mixture(
+            self.field, self._kind, figures, strays, bool(len(words)), has_codes, is_spelt
+        )
+
+
+def _is_guessed_text(field: pa.Field) -> bool:
+    """A source's own text type, like a declared one, is the user's word."""
+    meta = meta_of(field)
+    is_text = kind_of(typed_field(field)) == "text" and not is_empty(field)
+    return is_text and meta.kind is None and bool(meta.form or meta.inferred)
+
+
+def named(names: Collection[str] | None) -> Callable[[pa.RecordBatch], list[Column]]:
+    """Picks the flattened columns that SQL knows by these names, or all."""
+    wanted = {name.strip().casefold() for name in names or ()}
+    return lambda batch: [
+        column
+        for column in data_columns(flatten(batch))
+        if names is None or column.field.name.casefold() in wanted
+    ]
+
+
+def surveyed(
+    context: Context,
+    batches: Iterable[pa.RecordBatch],
+    chosen: Callable[[pa.RecordBatch], list[Column]],
+) -> tuple[Mixtures, Iterator[pa.RecordBatch]]:
+    """The mixtures among the `chosen` columns, and the batches, from the first that has rows."""
+    first, rest = peek(batches)
+    surveys = {
+        index: _Survey(field)
+        for index, (field, _) in enumerate(chosen(first) if first.num_rows else ())
+        if _is_guessed_text(field)
+    }
+
+    def is_open_after(batch: pa.RecordBatch) -> bool:
+        left = {index: survey for index, survey in surveys.items() if not survey.is_text}
+        columns = chosen(batch) if left else []
+        for index, survey in left.items():
+            survey.add(as_text(columns[index]))
+        return not all(survey.is_text for survey in left.values())
+
+    def again() -> Iterator[pa.RecordBatch]:
+        with open_replay(context) as replay:
+            replay.add(first)
+            for batch in rest:
+                replay.add(batch)
+                if not is_open_after(batch):
+                    break
+            yield first[:0]
+            yield from replay.again()
+
+    seen: Iterator[pa.RecordBatch] = iter([next(rest)])
+    if is_open_after(first):
+        next(seen := again())  # Runs the survey, and leaves the file open until it is read.
+    found = (survey.result() for survey in surveys.values())
+    return {each.source.name: each for each in found if each}, chain(seen, rest)

@@ -1,0 +1,138 @@
+"""Division, numbers and dates among stray text, and the size of batches."""
+
+import random
+from decimal import ROUND_HALF_UP, Decimal
+
+import pyarrow as pa
+import pytest
+
+from levada.errors import LevadaError
+from levada_transform import explode, lookup, sizes
+from tests.transform.jobs import Run, source, step
+
+
+def test_division_is_exact_or_has_fifteen_digits():
+    expected = {
+        "big / 100": "123456789012345.6789",
+        "big / (b * 25)": "123456789012345.6789",
+        "round(1.005 / 1, 2)": "1.01",
+        "round(1.005::double, 2)": "1.01",
+        "a / b": "2.5",
+        "a / 3": "3.33333333333333",
+        "big / 7": "1763668414462081.1271",
+        "a / 3 * 3": "10",
+        "a / (b / 3)": "7.5",
+        "a * (1 + b / 100) * (1 - a / 100)": "9.3600",
+        "(a / 3 + 1) * (b / 3 + 1) > 10": "true",
+    }
+    columns = {f"c{n}": sql for n, sql in enumerate(expected)}
+    run = Run("a,b,big\n10,4,12345678901234567.89\n", step("derive", columns=columns))
+    assert run.lines[1].split(",")[3:] == list(expected.values())
+
+
+def test_rounded_quotients_agree_with_python():
+    pick = random.Random(1).randint
+    rows = [(Decimal(pick(-(10**9), 10**9)) / 100, Decimal(pick(1, 400)) / 8) for _ in range(2000)]
+    content = "a,b\n" + "".join(f"{a},{b}\n" for a, b in rows)
+    columns = {"q": "round(a / b, 2)", "wide": f"round(a * {10**10} / b / {10**10}, 2)"}
+    found = Run(content, step("derive", columns=columns), to="parquet").table
+    expected = [(a / b).quantize(Decimal("0.01"), ROUND_HALF_UP) for a, b in rows]
+    assert found["q"].to_pylist() == found["wide"].to_pylist() == expected
+
+
+def test_division_by_zero_is_a_reject_unless_it_is_guarded():
+    content = "a,b\n" + "1,0\n4,2\n" * 30
+    run = Run(content, step("derive", columns={"q": "a / b", "f": "a::double / (b - 2)"}))
+    assert not run.lines[1:]
+    assert run.reasons == {
+        line: f"{'a::double / (b - 2)' if line % 2 else 'a / b'}: Division by zero"
+        for line in range(2, 62)
+    }
+    run = Run(content, step("filter", where="a / b > 1 and b <> 0"), max_rejects=0)
+    assert run.lines[1:] == ["4,2"] * 30
+
+
+def test_quotients_in_a_query():
+    query = (
+        "with t as (select a / b r from a) select r * r > 100, r / 3 * 100 from t "
+        "group by r / 3, r having sum(r) / count(*) > 1"
+    )
+    assert Run("a,b\n100,3\n1,3\n", step("sql", query=query)).lines[1:] == ["true,1111.11111111111"]
+
+
+@pytest.mark.parametrize(
+    ("cells", "ten"),
+    [
+        (["9", "N/A", "100", "10.0"], "10"),
+        (['"9,5"', '""', '"1.000,5"', '"10,0"'], "10"),
+        (
+            ["2026-01-01T12:00+05:00", "-", "2026-01-01T11:00Z", "2026-01-01 10:00Z"],
+            "2026-01-01T10:00:00Z",
+        ),
+    ],
+)
+def test_a_stray_does_not_make_text_of_values(cells, ten):
+    content = "k,u\n" + "".join(f"{k},{cell}\n" for k, cell in enumerate(cells))
+    run = Run(
+        source("b", f"u,found\n{ten},true\n"),
+        source("a", content),
+        step("lookup", with_="b", keys=["u"]),
+        step("derive", columns={"equal": "u = ${ten}", "more": "u > ${ten}", "one": "1"}),
+        step("sql", query="select *, rank() over (order by u desc) n from derive order by u"),
+        to="jsonl",
+        params={"ten": ten},
+    )
+    assert [(r["k"], r["found"], r["equal"], r["more"], r["n"]) for r in run.records] == [
+        (0, None, False, False, 3),
+        (3, True, True, False, 2),
+        (2, None, False, True, 1),
+        (1, None, False, None, 4),
+    ]
+
+
+def test_dedupe_goes_by_value_however_late_the_values_come():
+    for name, rows in enumerate(["1,N/A\n", "1.0,9\nn/a,1\n", "1.00,10\n"]):
+        source(str(name), f"k,u\n{rows}")
+    files = {"name": "a", "read": "csv", "path": "[012].csv", "header": True}
+    run = Run(files, step("dedupe", keys=["k"], order_by="u desc"))
+    assert run.lines[1:] == ["n/a,1", "1.00,10"]
+
+
+def test_codes_and_declared_text_stay_text():
+    content = "v,u\n1.1,9\n1.10,N/A\n1.1.1,10\n"
+    steps = step("dedupe", keys=["v"]), step("sql", query="select u from dedupe order by u")
+    assert Run(source("a", content, types={"u": "text"}), *steps).lines[1:] == ["10", "9", "N/A"]
+
+
+def test_values_that_cannot_be_read_stop_the_run():
+    content = "d,e\n31/01/2026,01/02/2026\nN/A,02/01/2026\n"
+    with pytest.raises(LevadaError, match=r'"N/A" among its dates.*`null_values`'):
+        Run(content, step("dedupe", keys=["e"], order_by="d desc"))
+    with pytest.raises(LevadaError, match="`date_format`"):
+        Run(
+            source("b", "e\n2026-02-01\n"),
+            source("a", content),
+            step("lookup", with_="b", keys=["e"]),
+        )
+
+
+@pytest.mark.parametrize("how", ["explode", "in memory", "on disk"])
+def test_repeated_values_come_in_small_batches(how, monkeypatch):
+    module, seen, wide = explode if how == "explode" else lookup, [], "x" * 500_000
+    with_columns = module.with_columns
+    monkeypatch.setattr(
+        module, "with_columns", lambda *a: seen.append(with_columns(*a)) or seen[-1]
+    )
+    monkeypatch.setattr(lookup, "MEMORY_ROWS", -1 if how == "on disk" else 9)
+    last = step("derive", columns={"wide": "strlen(wide)"})
+    if how == "explode":
+        steps = [pa.table({"wide": [wide], "n": [[*range(150)]]}), step("explode", field="n")]
+    else:
+        table = source("b", pa.table({"k": [1, 2], "wide": [wide, ""]}))
+        records = source("a", pa.table({"k": [1] * 150, "n": range(150)}))
+        steps = [table, records, step("lookup", with_="b", keys=["k"])]
+    found = Run(*steps, last, to="jsonl").records
+    assert [(record["n"], record["wide"]) for record in found] == [
+        (n, len(wide)) for n in range(150)
+    ]
+    assert max(batch.nbytes for batch in seen) < 5 * sizes.BATCH_BYTES
