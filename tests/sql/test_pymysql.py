@@ -50,9 +50,10 @@ def test_a_result_tells_signs_and_character_sets(connection):
 
 
 def test_raw_packets_hold_the_rows_and_the_error_and_leave_the_connection_usable(connection):
-    ((data, starts),) = rows.blocks(connection.raw_query("SELECT seq FROM seq_1_to_3"), 1000)
+    (result,) = connection.raw_queries(["SELECT seq FROM seq_1_to_3"])
+    ((data, starts),) = rows.blocks(result, 1000)
     assert next(rows.fields(data, starts)).to_pylist() == [b"1", b"2", b"3"]
-    overflowing = connection.raw_query("SELECT 18446744073709551613 + seq FROM seq_1_to_3")
+    (overflowing,) = connection.raw_queries(["SELECT 18446744073709551613 + seq FROM seq_1_to_3"])
     with pytest.raises(pymysql.Error, match="out of range"):
         list(rows.blocks(overflowing, 1000))
     assert connection.cursor().execute("SELECT 1") == 1

@@ -31,6 +31,7 @@ from levada_engine.running.tables import Tables
 from levada_toolkit.columns import POSITION
 from levada_toolkit.direct import DirectReader
 from levada_toolkit.forms import present
+from levada_toolkit.lookahead import LookaheadReader
 from levada_toolkit.threads import ahead
 from levada_toolkit.values import scheme_of
 
@@ -111,6 +112,7 @@ class Flow(Tables):
     def read_ahead_of_targets(self, names: list[str]) -> None:
         """Spools all that needs it now, so that no target holds locks while an API is read."""
         for name in names:
+            self._announce(name)
             for table, reader in self.readers(name).items():
                 if not self._is_wanted(name, table) or (name, table) in self.direct:
                     continue
@@ -118,6 +120,14 @@ class Flow(Tables):
                     self.selected(name, table)
                 elif not self._source_may_stream(name, reader):
                     self.records(Link(name), table)
+
+    def _announce(self, name: str) -> None:
+        readers, context = self.readers(name), self._scope.contexts[name]
+        with context.attributing():
+            for table, reader in readers.items() if len(readers) > 1 else ():
+                if isinstance(reader, LookaheadReader) and self._is_wanted(name, table):
+                    increment = self.increments.get((name, table))
+                    reader.will_read(context, increment and increment.first_since())
 
     def _is_wanted(self, name: str, table: str) -> bool:
         links = [link for step in self._steps.values() for link in step.inputs if link.step == name]

@@ -43,10 +43,13 @@ class CursorIncrement(Increment):
         self._clock: Clock
         self._known: dict[FeedState, Flags] = {}  # By content, in the current reading.
 
-    def select(self, splits: Sequence[Split], read: Read) -> None:
+    def first_since(self) -> str | None:
         for feed in self.feeds:
             self._prepare(feed)
-        asked = self._since()
+        return self._since()
+
+    def select(self, splits: Sequence[Split], read: Read) -> None:
+        asked = self.first_since()
         undo = self.ledger.noting(self.context.step, self.table)
         self._read(splits, read, "read")
         lost = [feed for feed in self.feeds if not self._goes_on(feed)]
@@ -87,21 +90,17 @@ class CursorIncrement(Increment):
             feed.context.note(f'"{feed.name}" is read from the start, as {why}.')
         progress.watermark, progress.unheld, progress.held, progress.watermarks = None, None, {}, {}
 
-    def _first_wanted(self, feed: FeedState) -> Mark | None:
-        return feed.progress.start or self._start
-
     def _reads_from(self, feed: FeedState, group: str | None = None) -> Mark | None:
         progress = feed.progress
         own = progress.watermarks.get(group or "") if self.reader.cursor_per else progress.watermark
-        return highest(self.cursor, [own, self._first_wanted(feed)])
+        return highest(self.cursor, [own, progress.start or self._start])
 
     def _lowest_wanted(self, group: str | None = None) -> Mark | None:
         marks = [self._reads_from(feed, group) for feed in self.feeds]
         return lowest(self.cursor, marks + [self._start] * self.needs_all)
 
     def _since(self, group: str | None = None) -> str | None:
-        mark = self._lowest_wanted(group)
-        return mark.cursor if mark else None
+        return mark.cursor if (mark := self._lowest_wanted(group)) else None
 
     def _read(self, splits: Sequence[Split], read: Read, stage: str) -> None:
         since: Json = self._since()

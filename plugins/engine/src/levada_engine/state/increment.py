@@ -45,6 +45,10 @@ class Increment:
     def needs_all(self) -> bool:
         return self.looked_up or not self.feeds or any(feed.need != "row" for feed in self.feeds)
 
+    def first_since(self) -> str | None:
+        """The cursor from which `select` will ask for records."""
+        return None
+
     def select(self, splits: Sequence[Split], read: Read) -> None:
         """Reads, and tells each feed which rows are new to it."""
         self._take(read(splits, "read"))

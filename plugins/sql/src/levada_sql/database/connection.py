@@ -174,6 +174,11 @@ class Connection:
     def flush(self) -> None:
         self.together([])
 
+    def settle(self) -> None:
+        """Every deferred statement has had its answer. The end of an `attempt` can wait on."""
+        if not self._pipeline.only_waits("RELEASE "):
+            self.flush()
+
     def together(self, statements: Sequence[Statement]) -> list[Answer]:
         """Single statements, in one round trip if it `pipelines`. The first failure is raised."""
         if unread := self.unread:

@@ -18,6 +18,9 @@ class Deferred(NamedTuple):
     done: Done | None = None
     recover: Recover | None = None
 
+    def starts(self, parts: Statement) -> bool:
+        return len(self.statements) == 1 and self.statements[0][: len(parts)] == parts
+
     @property
     def size(self) -> int:
         parts = (part for statement in self.statements for part in statement)
@@ -36,6 +39,11 @@ class Pipeline:
     def __bool__(self) -> bool:
         return bool(self._waiting or self._sent or self._failure)
 
+    def only_waits(self, *start: str) -> bool:
+        """Whether all that is left to do are single statements that start with these parts."""
+        is_alike = all(each.starts(start) for each in self._waiting)
+        return is_alike and not (self._sent or self._failure)
+
     def add(self, deferred: Deferred) -> None:
         if self._size + deferred.size > MOST_CHARACTERS:
             self.send()
@@ -44,8 +52,7 @@ class Pipeline:
 
     def withdraw(self, *start: str) -> bool:
         """Takes back the last statement that waits, if it starts with these parts."""
-        last = self._waiting[-1].statements if self._waiting else ()
-        return bool(len(last) == 1 and last[0][: len(start)] == start and self._waiting.pop())
+        return bool(self._waiting and self._waiting[-1].starts(start) and self._waiting.pop())
 
     def send(self, statements: Sequence[Statement] = ()) -> None:
         """Returns before the answers, so that the server works while the next rows are made."""

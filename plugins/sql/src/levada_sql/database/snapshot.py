@@ -2,10 +2,12 @@
 
 import re
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from itertools import dropwhile, islice, takewhile
 from typing import Any, ClassVar, Self
 
 import pyarrow as pa
@@ -13,6 +15,7 @@ import pyarrow.compute as pc
 from attrs import frozen
 
 from levada.contract import Horizon, Reject
+from levada_sql.database.ahead import Window
 from levada_sql.database.catalogue import Catalogue
 from levada_sql.database.model import Column, Name, Part, Statement, bind
 from levada_toolkit.columns import Column as Data
@@ -60,6 +63,8 @@ class Selection:
     names: str = ""  # Of all the query's columns.
     conditions: Sequence[Statement] = ()
     fetch_size: int | None = None
+    is_range: bool = False  # Whether others are read at the same time.
+    format: str = ""  # The engine's name for it, if the rows are to stay undecoded.
 
     def sized(self, batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
         rows = max(batch.num_rows, 1)
@@ -90,6 +95,13 @@ class Snapshot:
         """If `is_whole`, a read fails where the server would hide rows from this user."""
         self.db, self.is_incremental, self.is_whole = db, is_incremental, is_whole
         self.lock = threading.Lock()  # For `db`. A generator may end on another thread.
+        self.expected: dict[str, tuple[Selection, bool]] = {}  # With whether its rows are few.
+        self.is_guarded = False
+        self._asked, self._window = deque[Selection](), Window()
+
+    def guard(self) -> None:
+        """Before `start`, if the user's SQL could hold a second statement, which must not run."""
+        self.is_guarded = True
 
     def __enter__(self) -> Self:
         try:
@@ -160,6 +172,44 @@ class Snapshot:
         statement = selection.query if selection.is_bare_query(self.db) else selection.select(names)
         with self.lock, closing(self.stream(statement)) as cursor:
             yield from self.fetched(cursor, selection, self.convert)
+
+    @contextmanager
+    def turn(self, selection: Selection) -> Iterator[None]:
+        """For `batches`, where it has `ask`: this selection's rows are the next to come."""
+        with self.lock:
+            if not (self._asked and self._asked[0] == selection):
+                self.db.flush()
+                self._asked = deque([selection, *self._following(selection)])
+                with self.db.translating():
+                    self.ask(self._asked)
+                self.db.unread = self._drop_asked
+            self._asked.popleft()
+            try:
+                with self.db.translating():
+                    yield
+            except BaseException:
+                self._asked.clear()
+                raise
+
+    def _following(self, selection: Selection) -> Iterator[Selection]:
+        if not self.is_guarded and self.expected.get(selection.relation) == (selection, True):
+            upcoming = dropwhile(lambda each: each[0] != selection, self.expected.values())
+            few = takewhile(lambda each: each[1], islice(upcoming, 1, self._window.open()))
+            yield from (each for each, _ in few)
+
+    def _drop_asked(self) -> None:
+        if unwanted := len(self._asked):
+            self._window.shrink()
+        self._asked.clear()
+        with self.db.translating():
+            self.skip(unwanted)
+
+    def ask(self, selections: Sequence[Selection]) -> None:
+        """Have the server send the rows of these, one after the other, in one round trip."""
+        raise NotImplementedError
+
+    def skip(self, unwanted: int) -> None:
+        """Before the connection is used again, with the number of those that were not read."""
 
     def encoded(self, selection: Selection) -> Encoded | None:
         """The rows as this engine's `send_blocks` takes them, if it has that and they are many."""

@@ -75,6 +75,10 @@ class Memory:
             else:
                 self._optional.append((name, partial(noting, name)))
 
+    def prepare(self) -> None:
+        for name, _ in self._optional:
+            self._statements(name, lambda _: ())
+
     def write_optional(self) -> None:
         changes, self._optional = self._optional, []
         by_place = defaultdict[Name, list[Sequence[Statement]]](list)

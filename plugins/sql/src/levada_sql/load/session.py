@@ -56,6 +56,7 @@ class Session:
         if self._db and not self._open:
             self._db.close()
             self._db = None
+            self.survey.seen.clear()
 
     @property
     def db(self) -> Database:
@@ -75,11 +76,11 @@ class Session:
         return self._memory
 
     def flush(self) -> None:
-        """All that waits is written."""
+        """All rows that wait are written."""
         with self.lock:
             if self._open:
-                self.memory.write_optional()
-                self.db.flush()
+                self.memory.prepare()  # If that takes a round trip, the rows share it.
+                self.db.settle()
 
     @contextmanager
     def looking(self) -> Iterator[Database]:

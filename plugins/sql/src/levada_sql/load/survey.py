@@ -27,7 +27,7 @@ class Found(NamedTuple):
 class Survey:
     def __init__(self) -> None:
         self.expected: dict[Key, Expected] = {}
-        self._seen: dict[Name, Found] = {}  # Before the load's transaction.
+        self.seen: dict[Name, Found] = {}  # Before the load's transaction.
         self._found: dict[Name, Found] = {}  # In it, of tables that it has not yet changed.
         self._touched: set[Name] | None = set()  # None after a script, which may touch any.
         self._window = Window()
@@ -40,10 +40,10 @@ class Survey:
 
     def look(self, db: Database, key: Key, name: Name) -> Found:
         """Without a lock, so that it may be out of date by the time of the load."""
-        if name not in self._seen:
+        if name not in self.seen:
             names = [name, *(each for each, _ in self._upcoming(db, key))]
-            self._seen |= self._inspect(db, {n: False for n in names if n not in self._seen})
-        return self._seen[name]
+            self.seen |= self._inspect(db, {n: False for n in names if n not in self.seen})
+        return self.seen[name]
 
     def take(self, db: Database, key: Key, name: Name, runs_alone: bool) -> Found:
         """Loads that only add rows run side by side. Any other waits for its turn, then looks."""
@@ -79,7 +79,7 @@ class Survey:
             is_empty = found is not None and found.filled is False
             return db.writes and (is_empty or any(column.untyped for column in columns))
 
-        claims = {n: alone or is_bare(self._seen.get(n)) for n, alone in asked.items()}
+        claims = {n: alone or is_bare(self.seen.get(n)) for n, alone in asked.items()}
         found = self._inspect(db, claims)
         late = {name: True for name in found if not claims[name] and is_bare(found[name])}
         return found | self._inspect(db, late) if late else found
@@ -94,7 +94,7 @@ class Survey:
             db.memo[place] = place in tables
             list_entries(db, place, {n: s for n, s in states.items() if n.schema == place.schema})
         filled = self._filled(db, {name: tables[name].own for name in claims if name in tables})
-        db.flush()
+        db.settle()
         return {
             name: Found(tables.get(name), filled.get(name, False), states[name], is_claimed)
             for name, is_claimed in claims.items()

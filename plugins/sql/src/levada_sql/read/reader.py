@@ -10,7 +10,7 @@ from hashlib import sha256
 
 from attrs import evolve, frozen
 
-from levada.contract import Batch, Context, Item, Reader, Reject, Split
+from levada.contract import Batch, Context, Item, Json, Reader, Reject, Split
 from levada.contract import Selection as Selected
 from levada.errors import JobError, LevadaError, Problem, suggest
 from levada.hooks import hookimpl
@@ -23,6 +23,7 @@ from levada_sql.database import (
     Address,
     Catalogue,
     Column,
+    Database,
     Name,
     Part,
     Selection,
@@ -30,11 +31,13 @@ from levada_sql.database import (
     Statement,
     Table,
     bind,
+    flattened,
 )
 from levada_sql.read import inheritance
 from levada_sql.read.source import Source
 from levada_toolkit.columns import distinct_names, match_name
 from levada_toolkit.direct import DirectReader, Encoded
+from levada_toolkit.lookahead import LookaheadReader
 from levada_toolkit.projection import needed_columns
 from levada_toolkit.values import Sql, Url
 
@@ -43,7 +46,7 @@ _ENDING = re.compile(r";(?:[;\s]|--[^\n']*+|/\*[^*']*+\*/)*+\Z")  # With any com
 
 
 @frozen
-class SqlReader(Reader, DirectReader):
+class SqlReader(Reader, DirectReader, LookaheadReader):
     """Read tables or a query from PostgreSQL, MySQL, MariaDB, SQLite, DuckDB or others."""
 
     url: Url = option(help=connection.URL_HELP)
@@ -95,12 +98,18 @@ class SqlReader(Reader, DirectReader):
             reader._selection(self._snapshot(context), None)
 
     def _source(self, context: Context) -> Source:
-        address, is_incremental = self.address, bool(self.incremental)
-        make = partial(Source, context, address, self.timeout_seconds, is_incremental)
-        return context.shared(("sql source", str(address)), make)
+        make = partial(Source, context, self.address, self.timeout_seconds, self._view)
+        return context.shared(("sql source", str(self.address)), make)
 
     def _snapshot(self, context: Context) -> Snapshot:
         return self._source(context).snapshot()
+
+    def _view(self, db: Database) -> Snapshot:
+        snapshot = db.snapshot(db, bool(self.incremental), not self.allow_hidden_rows)
+        given = (flattened(_statement(sql)) for sql in (self.where, self.query) if sql)
+        if any(";" in _written(sql) for sql in given):
+            snapshot.guard()
+        return snapshot
 
     def tables(self, context: Context) -> Mapping[str, "SqlReader"]:
         if self.query:
@@ -110,7 +119,11 @@ class SqlReader(Reader, DirectReader):
             db = snapshot.db
             if self.table:
                 return {self._find(db, self.table)[0].table: self}
-            found = {name: self._find(db, name) for name in self._listed(db)}
+            listed = self._listed(db)
+            names = [db.locate(name, self.schema) for name in listed]
+            if unknown := [name for name in names if name not in db.memo]:
+                db.memo.update(db.describe_all(unknown).items())
+            found = {name: self._find(db, name) for name in listed}
         self._source(context).has_several = len(found) > 1
         tables, heirs = (
             {name: table for name, (_, table) in found.items()},
@@ -127,7 +140,8 @@ class SqlReader(Reader, DirectReader):
         }
 
     def _listed(self, db: Catalogue) -> list[str]:
-        known = [n for n in db.table_names(self.schema, False) if not n.startswith(OWN_PREFIX)]
+        every = db.recall(("tables", self.schema), partial(db.table_names, self.schema, False))
+        known = [n for n in every if not n.startswith(OWN_PREFIX)]
         names = []
         for given in self.tables_:
             names += [n for n in known if _matches(n, given)] if "*" in given else [given]
@@ -139,7 +153,7 @@ class SqlReader(Reader, DirectReader):
 
     def _find(self, db: Catalogue, given: str) -> tuple[Name, Table]:
         name = db.locate(given, self.schema)
-        if table := db.describe(name):
+        if table := db.recall(name, partial(db.describe, name)):
             return name, table
         known = [n for n in db.table_names(name.schema, True) if not n.startswith(OWN_PREFIX)]
         if (near := match_name(name.table, known)) and (
@@ -168,6 +182,22 @@ class SqlReader(Reader, DirectReader):
         parts = range(len(bounds) + 1)
         return [Split(f"range {n + 1}", {"bounds": bounds, "part": n}) for n in parts]
 
+    def will_read(self, context: Context, since: Json) -> None:
+        snapshot = self._snapshot(context)
+        if self.split_by or not (self.table and snapshot.db.pipelines):
+            return
+        with snapshot.lock:
+            # One table alone shows that `where` closes its quotes, and cannot run into the next.
+            if self.where and snapshot.db.recall("first", lambda: self.table) == self.table:
+                return
+            selection = self._selection(snapshot, Split(since=since))
+            selection = evolve(selection, columns=self._chosen(selection.columns))
+            is_few = since is not None or self._is_small(snapshot.db)
+            snapshot.expected[selection.relation] = selection, is_few
+
+    def _is_small(self, db: Catalogue) -> bool:
+        return bool(self.table and 0 < self._find(db, self.table)[1].size < SMALL_BYTES)
+
     def read(self, context: Context, split: Split) -> Iterator[Item]:
         snapshot, self._source(context).has_read = self._snapshot(context), True
         with snapshot.lock:
@@ -195,7 +225,7 @@ class SqlReader(Reader, DirectReader):
         if snapshot.db.scheme not in formats:
             return None
         with snapshot.lock:
-            if self.table and 0 < self._find(snapshot.db, self.table)[1].size < SMALL_BYTES:
+            if self._is_small(snapshot.db):
                 return None
             return snapshot.encoded(self._selection(snapshot, None))
 
@@ -218,7 +248,12 @@ class SqlReader(Reader, DirectReader):
             # A row without a cursor is read so that it is rejected, not missed.
             nulls = f" OR {db.quote(cursor.name)} IS NULL" if cursor.nullable else ""
             conditions.append([*snapshot.since(cursor, str(split.since)), nulls])
-        return evolve(selection, conditions=conditions, fetch_size=self.fetch_size)
+        return evolve(
+            selection,
+            conditions=conditions,
+            fetch_size=self.fetch_size,
+            is_range=bool(split and split.spec),
+        )
 
     def _cursor(self, columns: Sequence[Column]) -> Column | None:
         """None if the cursor is not a column as it stands; the engine then filters alone."""

@@ -2,22 +2,23 @@
 
 import os
 import threading
+from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Self
 
 from levada.contract import Context
 from levada.errors import LevadaError
 from levada_sql import connection
-from levada_sql.database import Address, Snapshot
+from levada_sql.database import Address, Database, Snapshot
 from levada_sql.seats import Seats
 
 
 class Source:
     def __init__(
-        self, context: Context, address: Address, timeout_seconds: float, is_incremental: bool
+        self, context: Context, address: Address, timeout_seconds: float, view: Callable[[Database], Snapshot]
     ) -> None:
         self._context, self._address = context, address
-        self._timeout, self._is_incremental = timeout_seconds, is_incremental
+        self._timeout, self._view = timeout_seconds, view
         self._snapshot: Snapshot | None = None
         self._open, self._lock = ExitStack(), threading.Lock()
         self.has_several = self.has_read = False
@@ -37,7 +38,7 @@ class Source:
                     raise LevadaError(f"there is no database file {address.database}.")
                 address = connection.readable(self._context, address, self._timeout)
                 db = Seats.of(self._context).take(address, self._timeout, False, self._leave)
-                self._snapshot = self._open.enter_context(engine.snapshot(db, self._is_incremental))
+                self._snapshot = self._open.enter_context(self._view(db))
             return self._snapshot
 
     def _leave(self) -> None:

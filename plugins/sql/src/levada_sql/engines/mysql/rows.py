@@ -5,7 +5,7 @@ is a packet of fields, and a field is a length followed by its text.
 """
 
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import pyarrow as pa
@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from pymysql import err
 from pymysql.constants import CR
 
-from levada_sql.engines.mysql.internals import raise_error
+from levada_sql.engines.mysql.internals import RawResult, raise_error
 
 _HEADER = 4
 _header = struct.Struct("<I").unpack_from  # Three bytes of length, and a sequence number.
@@ -23,22 +23,27 @@ _NULL = 0xFB
 _LENGTH_BYTES = {0xFC: 2, 0xFD: 3, 0xFE: 8}  # After these, the length itself follows.
 
 
-def blocks(read: Callable[[], bytes], size: int) -> Iterator[tuple[bytearray, list[int]]]:
+def blocks(result: RawResult, size: int) -> Iterator[tuple[bytearray, list[int]]]:
     """About `size` bytes, and where each row's packet starts in them."""
     data, at, starts = bytearray(), 0, list[int]()
 
     def fill(end: int) -> None:
         while len(data) < end:
-            if not (more := read()):
+            if not (more := result.read()):
                 raise err.OperationalError(CR.CR_SERVER_LOST, "the connection was lost")
             data.extend(more)
 
     while True:
         fill(at + _HEADER)
-        have = len(data) - _HEADER
+        have, known = len(data) - _HEADER, len(starts)
         while at <= have:
             starts.append(at)
             at += (_header(data, at)[0] & _CONTINUED) + _HEADER
+        for place in range(known, len(starts) - 1) if result.is_followed else ():
+            if data[starts[place] + _HEADER] >= _END:  # The others are of the next result.
+                at = starts[place + 1]
+                del starts[place + 1 :]
+                break
         # Only the last of these can be unfinished, be longer than one read, or end the result.
         fill(at)
         start = starts[-1] + _HEADER
@@ -46,6 +51,7 @@ def blocks(read: Callable[[], bytes], size: int) -> Iterator[tuple[bytearray, li
         if data[start] == _ERROR:
             raise_error(bytes(data[start:at]))
         if data[start] == _END and length < 9:
+            result.end(data[start - 1], bytes(data[at:]))
             yield data, starts[:-1]
             return
         while length == _CONTINUED:

@@ -1,12 +1,14 @@
 """Reads MySQL and MariaDB."""
 
 import re
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
 import pyarrow as pa
+import pymysql
 from attrs import evolve
 from pymysql.constants import FIELD_TYPE
 
@@ -50,11 +52,25 @@ _TYPES = {
 class MySqlSnapshot(Snapshot):
     bytewise = "CAST(CONVERT({} USING utf8mb4) AS BINARY)"
 
+    def guard(self) -> None:
+        super().guard()
+        self.db.pipelines = False
+        self._reconnect()
+
+    def _reconnect(self) -> None:
+        self.db.close()
+        self.db.unread = None
+        with self.db.translating():
+            self.db.connect()
+
     def start(self) -> None:
         self._writers: set[str] = set()
         self._note_writers()
         super().start()
         self._note_writers()
+        if self.is_incremental:
+            now = int(self.db.rows("SELECT unix_timestamp()")[0][0])
+            self._now = datetime.fromtimestamp(now, UTC)
 
     def _note_writers(self) -> None:
         """Only a user with the PROCESS right sees them."""
@@ -65,8 +81,7 @@ class MySqlSnapshot(Snapshot):
             )
 
     def horizon(self, selection: Selection) -> Horizon:
-        now = datetime.fromtimestamp(int(self.db.rows("SELECT unix_timestamp()")[0][0]), UTC)
-        return Horizon(now, None, sorted(self._writers))
+        return Horizon(self._now, None, sorted(self._writers))
 
     def query_columns(self, query: Statement) -> list[Column]:
         try:
@@ -84,26 +99,32 @@ class MySqlSnapshot(Snapshot):
             return pa.scalar(float(cursor), pa.float32()).as_py()
         return super().cursor_value(column, cursor)
 
-    def batches(self, selection: Selection) -> Iterator[pa.RecordBatch]:
+    def _query(self, selection: Selection) -> str:
         columns, db = selection.columns, self.db
         outputs = ", ".join(db.quote(c.name) + _CONVERSIONS.get(c.base, "") for c in columns)
         is_bare = selection.is_bare_query(db) and outputs == selection.names
         statement = selection.query if is_bare else _ordered(selection).select(outputs)
+        return str(db.connection.cursor().mogrify(*db.render(statement)))
 
+    def ask(self, selections: Sequence[Selection]) -> None:
+        self._results = self.db.connection.raw_queries(list(map(self._query, selections)))
+
+    def skip(self, unwanted: int) -> None:
+        with suppress(pymysql.DatabaseError):  # The server has stopped there.
+            for _ in range(unwanted):
+                deque(rows.blocks(next(self._results), BATCH_BYTES), maxlen=0)
+
+    def batches(self, selection: Selection) -> Iterator[pa.RecordBatch]:
         def convert(block: tuple[bytearray, list[int]]) -> pa.RecordBatch:
-            return batch_of(list(map(_data, columns, rows.fields(*block))), len(block[1]))
+            return batch_of(list(map(_data, selection.columns, rows.fields(*block))), len(block[1]))
 
-        with self.lock, db.errors():
+        with self.turn(selection):
             try:
-                read = db.connection.raw_query(
-                    db.connection.cursor().mogrify(*db.render(statement))
-                )
-                blocks = rows.blocks(read, BATCH_BYTES)
+                blocks = rows.blocks(next(self._results), BATCH_BYTES)
                 for batch in ordered_map(convert, blocks):
                     yield from selection.sized(batch)
             except GeneratorExit:  # The only way to stop a server that is sending.
-                db.close()
-                db.connect()
+                self._reconnect()
                 self.start()
                 raise
 

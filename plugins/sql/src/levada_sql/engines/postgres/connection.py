@@ -37,8 +37,11 @@ class Connection(psycopg.Connection[Any]):
     def wait(self, gen: Any, *arguments: Any, **options: Any) -> Any:
         return super().wait(self._limited(gen), *arguments, **options)
 
-    def send(self, statements: str) -> None:
-        self.pgconn.send_query(statements.encode())
+    def send(self, statements: str, is_single: bool = False) -> None:
+        if is_single:  # The server refuses a second statement in this form.
+            self.pgconn.send_query_params(statements.encode(), None)
+        else:
+            self.pgconn.send_query(statements.encode())
         self.wait(generators.send(self.pgconn))
 
     def answers(self) -> Iterator[Answer]:

@@ -1,7 +1,10 @@
 """Which transactions a PostgreSQL snapshot cannot see yet."""
 
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
 from levada.contract import Horizon
-from levada_sql.database import Catalogue
+from levada_sql.database import Catalogue, Statement
 
 # A standby lists no transaction of its primary, so each id in the snapshot's span is looked up.
 _SNAPSHOT = """
@@ -34,12 +37,17 @@ class OpenTransactions:
 
     def __init__(self, db: Catalogue) -> None:
         self._db = db
-        self._now, self._is_standby, self._unseen = db.rows(_SNAPSHOT)[0]
-        self._open = db.rows(_OPEN)
+        snapshot, others = db.together([(_SNAPSHOT,), (_OPEN,)])
+        (self._now, self._is_standby, self._unseen), self._open = snapshot.rows[0], others.rows
 
-    def horizon(self) -> Horizon:
-        """For the tables that this connection has read from."""
-        read = {relation for (relation,) in self._db.rows(_READ)}
+    def horizons(self, probes: Sequence[Sequence[Statement]]) -> Iterator[Horizon]:
+        """For the tables that this connection has locked after each probe."""
+        answers = iter(self._db.together([s for probe in probes for s in (*probe, (_READ,))]))
+        for probe in probes:
+            locks = next(islice(answers, len(probe), None))
+            yield self._horizon({relation for (relation,) in locks.rows})
+
+    def _horizon(self, read: set[int]) -> Horizon:
         # Those that no session accounts for are prepared, on the primary, or have just ended.
         writers = set(self._unseen) - {xid for _, xid, *_ in self._open}
         since = self._now

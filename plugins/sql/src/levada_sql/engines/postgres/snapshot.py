@@ -1,8 +1,9 @@
-"""Reads PostgreSQL by COPY. One connection holds a snapshot, and others stream rows from it."""
+"""Reads PostgreSQL by COPY, on the connection that holds the snapshot. Ranges have their own."""
 
 import selectors
+from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -36,6 +37,8 @@ from levada_toolkit.direct import Encoded
 from levada_toolkit.strings import content, each
 from levada_toolkit.threads import ordered_map
 
+_START = "levada_start"
+_BACK = f"ROLLBACK TO {_START}"  # Frees the locks of earlier reads, and keeps the snapshot.
 _PASSED_BYTES = 1 << 20
 _ROW_BYTES = 24  # Besides its values.
 # JSON cannot say that an array starts elsewhere than at 1, so such a one is its text.
@@ -46,6 +49,7 @@ _ARRAY_AS_JSON = (
 
 class PostgresSnapshot(Snapshot):
     bytewise = '{}::text COLLATE "C"'
+    _id: str  # Known after the first round trip.
 
     def _begin(self, db: Catalogue) -> None:
         db.begin_reading()
@@ -53,17 +57,30 @@ class PostgresSnapshot(Snapshot):
 
     def start(self) -> None:
         self._begin(self.db)
-        self._id = self.db.rows("SELECT pg_export_snapshot()")[0][0]
+        exporting = [("SELECT pg_export_snapshot()",), (f"SAVEPOINT {_START}",)]
+        self.db.defer(exporting, lambda got: setattr(self, "_id", got[0].rows[0][0]))
         self._open = OpenTransactions(self.db) if self.is_incremental else None
+        self._horizons: dict[str, Horizon] = {}
+
+    def __exit__(self, *_: object) -> None:
+        if self.lock.locked():  # Another thread still reads, and should let go of the connection.
+            _cancel(self.db)
+            self.lock.acquire(timeout=1)
+        self.db.close()
 
     def horizon(self, selection: Selection) -> Horizon | None:
-        # This locks the tables behind a view or a query, by which they are known.
-        self.db.execute(*selection.select("1"), " LIMIT 0")
-        return self._open.horizon() if self._open else None
+        if self._open and selection.relation not in self._horizons:
+            expected = self.expected if selection.relation in self.expected else {}
+            selections = [each for each, _ in expected.values()] or [selection]
+            # This locks the tables behind a view or a query, by which they are known.
+            probes = [[(_BACK,), (*each.select("1"), " LIMIT 0")] for each in selections]
+            relations = (each.relation for each in selections)
+            self._horizons.update(zip(relations, self._open.horizons(probes), strict=True))
+        return self._horizons.get(selection.relation)
 
     def _with_literals(self, statement: Statement) -> str:
         """COPY takes no parameters, so the driver quotes them."""
-        with self.db.errors():
+        with self.db.translating():
             return str(self.db.connection.cursor().mogrify(*self.db.render(statement)))
 
     def query_columns(self, query: Statement) -> list[Column]:
@@ -100,10 +117,9 @@ class PostgresSnapshot(Snapshot):
         return list(dict.fromkeys(db.rows(*selection.select(f"({quantiles})::text[]"))[0][0] or ()))
 
     def batches(self, selection: Selection) -> Iterator[pa.RecordBatch]:
-        outputs = ", ".join(_output(c).format(self.db.quote(c.name)) for c in selection.columns)
-        with self._copying(selection, outputs, "csv") as (db, statement):
+        with self._copying(selection) as db:
             # Without a line to skip, Arrow would take a first U+FEFF for a byte order mark.
-            blocks = (block for _, block in _blocks(db, statement, BATCH_BYTES, b"\n"))
+            blocks = (block for _, block in _blocks(db, BATCH_BYTES, b"\n"))
             for batch in ordered_map(partial(_parsed, selection.columns), blocks):
                 yield from selection.sized(batch)
 
@@ -115,55 +131,86 @@ class PostgresSnapshot(Snapshot):
         format = copy.format_between_servers(selection.columns)
 
         def blocks() -> Iterator[tuple[int, Any]]:
-            with self._copying(selection, names, format) as (db, statement):
-                found = _blocks(db, statement, _PASSED_BYTES)
+            with self._copying(evolve(selection, format=format)) as db:
+                found = _blocks(db, _PASSED_BYTES)
                 yield from copy.unframed(found) if format == "binary" else found
 
         return Encoded(_parsed(selection.columns, bytearray()).schema, blocks())
 
+    def _copy(self, selection: Selection) -> str:
+        columns, format = selection.columns, selection.format
+        cells = (("{}" if format else _output(c)).format(self.db.quote(c.name)) for c in columns)
+        query = selection.select(", ".join(cells))
+        return self._with_literals(["COPY (", *query, f") TO STDOUT (FORMAT {format or 'csv'})"])
+
+    def ask(self, selections: Sequence[Selection]) -> None:
+        if self.is_guarded:
+            self.db.connection.send(self._copy(selections[0]), is_single=True)
+        else:
+            self.db.connection.send("\n;".join([_BACK, *map(self._copy, selections)]))
+
+    def skip(self, unwanted: int) -> None:
+        if unwanted:
+            _cancel(self.db)
+        while self.db.connection.pgconn.transaction_status == pq.TransactionStatus.ACTIVE:
+            with suppress(psycopg.DatabaseError):
+                deque(_blocks(self.db, _PASSED_BYTES), maxlen=0)
+        if self.db.connection.pgconn.transaction_status == pq.TransactionStatus.INERROR:
+            self.db.execute(_BACK)
+
     @contextmanager
-    def _copying(
-        self, selection: Selection, outputs: str, format: str
-    ) -> Iterator[tuple[Catalogue, str]]:
-        statement = self._with_literals(
-            ["COPY (", *selection.select(outputs), f") TO STDOUT (FORMAT {format})"]
-        )
-        server = self.db.connection.info  # Of several hosts, the one that has the snapshot.
-        settings = {**self.db.address.settings, "host": server.host, "port": str(server.port)}
-        address = evolve(self.db.address, settings=settings)
-        with closing(type(self.db)(address, self.db.timeout_seconds)) as db, db.errors():
-            self._begin(db)
-            db.execute("SET TRANSACTION SNAPSHOT ", bind(self._id))
+    def _copying(self, selection: Selection) -> Iterator[Catalogue]:
+        """The connection on which its rows come next."""
+        with ExitStack() as stack:
+            if selection.is_range:
+                db = stack.enter_context(closing(self._joined()))
+                stack.enter_context(db.errors())
+                db.connection.send(self._copy(selection), is_single=True)
+            else:
+                stack.enter_context(self.turn(selection))
+                db = self.db
             try:
-                yield db, statement
+                yield db
             except BaseException:
-                with suppress(psycopg.Error):
-                    db.connection.cancel_safe(timeout=GRACE_SECONDS)
+                _cancel(db)
                 raise
 
+    def _joined(self) -> Catalogue:
+        server = self.db.connection.info  # Of several hosts, the one that has the snapshot.
+        settings = {**self.db.address.settings, "host": server.host, "port": str(server.port)}
+        db = type(self.db)(evolve(self.db.address, settings=settings), self.db.timeout_seconds)
+        self._begin(db)
+        db.later("SET TRANSACTION SNAPSHOT ", bind(self._id))
+        return db
 
-def _blocks(
-    db: Catalogue, statement: str, most: int, start: bytes = b""
-) -> Iterator[tuple[int, bytearray]]:
-    """Whole rows, and their number. libpq is called directly, as psycopg is slow at rows."""
+
+def _cancel(db: Catalogue) -> None:
+    with suppress(psycopg.Error):
+        db.connection.cancel_safe(timeout=GRACE_SECONDS)
+
+
+def _blocks(db: Catalogue, most: int, start: bytes = b"") -> Iterator[tuple[int, bytearray]]:
+    """The next COPY's rows, and their number. libpq is called directly: psycopg is slow at rows."""
     server = db.connection.pgconn
-    server.nonblocking = 0
-    server.send_query_params(statement.encode(), None)  # This form takes only one statement.
     with selectors.DefaultSelector() as selector:
         selector.register(server.socket, selectors.EVENT_READ)
 
         def wait() -> None:
             if not selector.select(db.connection.wait_seconds):
+                db.close()
                 raise LevadaError(f"{db.address}: no answer within `timeout_seconds`.")
             server.consume_input()
 
-        def expect(status: pq.ExecStatus) -> None:
+        def next_status() -> int | None:
             while server.is_busy():
                 wait()
-            if (result := server.get_result()).status != status:
+            if (result := server.get_result()) and result.status == pq.ExecStatus.FATAL_ERROR:
                 raise errors.error_from_result(result)
+            return result.status if result else None
 
-        expect(pq.ExecStatus.COPY_OUT)
+        while (status := next_status()) != pq.ExecStatus.COPY_OUT:
+            if status is None:
+                raise psycopg.DatabaseError("the server sent no rows")
         block, count, next_row = bytearray(start), 0, server.get_copy_data
         while True:
             size, row = next_row(1)
@@ -177,7 +224,7 @@ def _blocks(
                 wait()
             else:
                 break
-        expect(pq.ExecStatus.COMMAND_OK)
+        next_status()
     yield count, block
 
 
