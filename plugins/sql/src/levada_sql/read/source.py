@@ -15,7 +15,11 @@ from levada_sql.seats import Seats
 
 class Source:
     def __init__(
-        self, context: Context, address: Address, timeout_seconds: float, view: Callable[[Database], Snapshot]
+        self,
+        context: Context,
+        address: Address,
+        timeout_seconds: float,
+        view: Callable[[Database], Snapshot],
     ) -> None:
         self._context, self._address = context, address
         self._timeout, self._view = timeout_seconds, view
