@@ -20,7 +20,7 @@ _PAGING = {
 
 
 @cache
-def _environment(peer):
+def environment(peer):
     folder = ROOT / ".tools" / "bench" / peer
     if not folder.exists():
         subprocess.run(["uv", "venv", "-q", folder], check=True)
@@ -59,7 +59,7 @@ def floor(source, target, upsert):
 
 
 def dlt(source, target, upsert):
-    python = _environment("dlt") / "bin" / "python"
+    python = environment("dlt") / "bin" / "python"
     return [python, ROOT / "tests/bench/with_dlt.py", source, target, *["upsert"] * upsert]
 
 
@@ -67,7 +67,7 @@ def sling(source, target, upsert):
     if source.startswith("http") or target.startswith("http") or target.endswith(".parquet"):
         return None  # Its public build has no API source, and Parquet needs a download.
     program = next(
-        p for p in _environment("sling").rglob("sling*") if p.is_file() and p.stat().st_size > 10**7
+        p for p in environment("sling").rglob("sling*") if p.is_file() and p.stat().st_size > 10**7
     )
     program.chmod(0o755)
 
