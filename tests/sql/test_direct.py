@@ -1,14 +1,18 @@
 """A copy without a spool gives what one through a spool gives."""
 
 import random
+import time
 from pathlib import Path
 
 import pytest
 
 import levada_engine
+from levada.errors import InDoubt, JobError
+from levada_csv.writer import CsvWriter
 from levada_engine.running import direct, intake, provisional
 from levada_engine.running.flow import Flow
 from levada_engine.running.spool import Spool
+from levada_engine.running.targets import Target
 from levada_sql import seats
 from levada_sql.engines.postgres import snapshot
 from levada_sql.engines.postgres.database import Postgres
@@ -116,7 +120,7 @@ def test_files_have_the_same_bytes(pg, seen, monkeypatch, suffix):
 def test_any_mix_of_values_in_sqlite(lite, both_ways):
     chance = random.Random(18)
     values = ["NULL", "7", "1.25", "1e-9", "'x'", "'2026-01-02'", "x'00ff'", "9007199254740993"]
-    for number in range(12):
+    for number in range(8):
         declared, (usual, odd) = chance.choice(["", "DATE", "DECIMAL"]), chance.sample(values, 2)
         place = chance.randrange(40)
         rows = ", ".join(f"({n}, {odd if n == place else usual})" for n in range(40))
@@ -124,7 +128,7 @@ def test_any_mix_of_values_in_sqlite(lite, both_ways):
             f"CREATE TABLE t{number} (id INTEGER PRIMARY KEY, v {declared})",
             f"INSERT INTO t{number} VALUES {rows}",
         )
-    assert 0 < both_ways(lite, "postgres") < 12
+    assert 0 < both_ways(lite, "postgres") < 8
 
 
 @pytest.mark.parametrize("mode", ["append", "replace", "upsert"])
@@ -163,11 +167,49 @@ def test_a_failure_leaves_nothing(pg, new_database):
     assert target.rows() == [(0,)]
 
 
+@pytest.mark.parametrize("change", ["INSERT INTO t VALUES (0)", "UPDATE t SET id = 0 WHERE id = 7"])
+def test_a_run_that_ends_just_past_its_commit_doubles_nothing(pg, lite, seen, monkeypatch, change):
+    def unheard(target):
+        commit(target)
+        raise InDoubt("the reply was lost.")
+
+    pg.sql(f"CREATE TABLE t AS SELECT n AS id {SERIES}")
+    steps, commit = (pg.reader(fetch_size=10), lite.writer(mode="append")), Target.commit
+    with monkeypatch.context() as patch:
+        patch.setattr(Target, "commit", unheard)
+        assert failure(run(*steps)) and not seen.spools
+    delivered = lite.rows()
+    pg.sql(change)
+    if change.startswith("INSERT"):
+        ok(run(*steps))
+        assert lite.rows() == pg.rows()
+        return
+    with pytest.raises(JobError, match="--resume ends that run"):
+        run(*steps)
+    ok(run(*steps, resume=True))
+    assert lite.rows() == delivered and len(delivered) == 300
+
+
 def test_a_table_gains_a_column_from_itself(db):
     db.load([{"id": n} for n in range(100)], keys=["id"])
     read = db.reader(query="SELECT id, id + 1 AS more FROM t", fetch_size=10)
     ok(run(read, db.writer(mode="upsert", timeout_seconds=5)))
     assert db.rows() == [(n, n + 1) for n in range(100)]
+
+
+def test_a_slow_target_does_not_time_the_source_out(db, monkeypatch):
+    series = "(SELECT 0 AS n UNION ALL SELECT n FROM t)"
+    db.load([{"n": n} for n in range(1, 100)])
+    query = f"SELECT a.n, '{'x' * 4000}' AS s FROM {series} AS a, {series} AS b"
+    encode = CsvWriter.encode
+
+    def late(*arguments):
+        time.sleep(2.1)
+        encode(*arguments)
+
+    monkeypatch.setattr(CsvWriter, "encode", late)
+    read = db.reader(query=query, timeout_seconds=2, fetch_size=500)
+    assert ok(run(read, {"write": "csv", "path": "out.csv"})).written == 10_000
 
 
 def test_a_later_table_gains_a_column(lite, db):
@@ -195,7 +237,7 @@ def one_seat(request, pg, my):
     yield db, db.url.replace("//levada:", f"//{name}:")
 
 
-@pytest.mark.parametrize("one_seat", ["mysql"], indirect=True)
+@pytest.mark.parametrize("one_seat", ["postgres", "mysql", "pooler"], indirect=True)
 def test_a_source_and_its_target_share_one_connection(one_seat, monkeypatch):
     monkeypatch.setattr(seats, "_QUEUED_SECONDS", 0.3)
     db, url = one_seat

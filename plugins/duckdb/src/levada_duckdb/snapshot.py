@@ -26,8 +26,11 @@ class DuckDbSnapshot(Snapshot):
     bytewise = '{}::VARCHAR COLLATE "C"'
 
     def __exit__(self, *_: object) -> None:
-        self.db.connection.interrupt()  # Closing would wait for a query on another thread.
+        self.interrupt()  # Closing would wait for a query on another thread.
         super().__exit__()
+
+    def interrupt(self) -> None:
+        self.db.connection.interrupt()
 
     def query_columns(self, query: Statement) -> list[Column]:
         return [
@@ -38,6 +41,7 @@ class DuckDbSnapshot(Snapshot):
         columns, db = selection.columns, self.db
         outputs = ", ".join(self._output(c, db.quote(c.name)) for c in columns)
         with self.lock, db.errors():
+            db.execute("SET SESSION max_execution_time = 0")
             for number, part in enumerate(self._parts(selection)):
                 if number:
                     release_cache(db.connection)

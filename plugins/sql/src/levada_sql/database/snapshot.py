@@ -117,6 +117,12 @@ class Snapshot:
     def start(self) -> None:
         self.db.begin_reading()
 
+    def interrupt(self) -> None:
+        """From another thread: end the statement of `batches`, whose time is up.
+
+        With this the server needs no limit of its own, which would count a slow target's time too.
+        """
+
     def query_columns(self, query: Statement) -> list[Column]:
         nothing = self.db.cursor("SELECT * FROM (", *query, "\n) AS levada_query WHERE 1 = 0")
         return [Column(found[0], "", "") for found in nothing.description]

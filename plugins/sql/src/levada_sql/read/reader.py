@@ -35,6 +35,7 @@ from levada_sql.database import (
 )
 from levada_sql.read import inheritance
 from levada_sql.read.source import Source
+from levada_sql.read.timeout import timed
 from levada_toolkit.columns import distinct_names, match_name
 from levada_toolkit.direct import DirectReader, Encoded
 from levada_toolkit.lookahead import LookaheadReader
@@ -207,7 +208,7 @@ class SqlReader(Reader, DirectReader, LookaheadReader):
             yield horizon
         selection = evolve(selection, columns=self._chosen(selection.columns))
         origin, first = ", ".join(filter(None, (self.table or "query", split.name, "row"))), 1
-        with closing(snapshot.batches(selection)) as batches:  # type: ignore[type-var]
+        with closing(timed(snapshot, snapshot.batches(selection))) as batches:
             for batch in batches:
                 if isinstance(batch, Reject):
                     yield batch._replace(position=f"{origin} {first}")
@@ -227,7 +228,8 @@ class SqlReader(Reader, DirectReader, LookaheadReader):
         with snapshot.lock:
             if self._is_small(snapshot.db):
                 return None
-            return snapshot.encoded(self._selection(snapshot, None))
+            found = snapshot.encoded(self._selection(snapshot, None))
+        return found and found._replace(blocks=timed(snapshot, found.blocks))
 
     def _selection(self, snapshot: Snapshot, split: Split | None) -> Selection:
         db = snapshot.db

@@ -1,11 +1,12 @@
 """Reads MySQL and MariaDB."""
 
+import os
 import re
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, cast
 
 import pyarrow as pa
 import pymysql
@@ -20,6 +21,7 @@ from levada_sql.database import (
     Selection,
     Snapshot,
     Statement,
+    bind,
     temporal_column,
 )
 from levada_sql.engines.mysql import errors, rows
@@ -29,6 +31,7 @@ from levada_toolkit.columns import Column as Data
 from levada_toolkit.columns import batch_of
 from levada_toolkit.threads import ordered_map
 
+_A_YEAR = 31_536_000
 # A FLOAT would come with six digits, and a BIT as bytes.
 _CONVERSIONS = {"float": " + 0e0", "bit": " + 0"}
 _TYPES = {
@@ -64,6 +67,9 @@ class MySqlSnapshot(Snapshot):
             self.db.connect()
 
     def start(self) -> None:
+        limit = "max_statement_time" if cast(Any, self.db).is_mariadb else "max_execution_time"
+        self.db.later(f"SET SESSION {limit} = 0, net_write_timeout = {_A_YEAR}")
+        self._mark = f"/* levada {os.urandom(8).hex()} */"
         self._writers: set[str] = set()
         self._note_writers()
         super().start()
@@ -71,6 +77,13 @@ class MySqlSnapshot(Snapshot):
         if self.is_incremental:
             now = int(self.db.rows("SELECT unix_timestamp()")[0][0])
             self._now = datetime.fromtimestamp(now, UTC)
+
+    def interrupt(self) -> None:
+        """By its text: behind a balancer, the connection's id may be another's on this server."""
+        listing = "SELECT id FROM information_schema.processlist WHERE id <> connection_id()"
+        with self.db.another() as other:
+            for (found,) in other.rows(listing, " AND instr(info, ", bind(self._mark), ")"):
+                other.execute(f"KILL QUERY {int(found)}")
 
     def _note_writers(self) -> None:
         """Only a user with the PROCESS right sees them."""
@@ -104,7 +117,7 @@ class MySqlSnapshot(Snapshot):
         outputs = ", ".join(db.quote(c.name) + _CONVERSIONS.get(c.base, "") for c in columns)
         is_bare = selection.is_bare_query(db) and outputs == selection.names
         statement = selection.query if is_bare else _ordered(selection).select(outputs)
-        return str(db.connection.cursor().mogrify(*db.render(statement)))
+        return f"{self._mark} {db.connection.cursor().mogrify(*db.render(statement))}"
 
     def ask(self, selections: Sequence[Selection]) -> None:
         self._results = self.db.connection.raw_queries(list(map(self._query, selections)))

@@ -1,5 +1,6 @@
 """Opens psycopg connections."""
 
+import logging
 import os
 import re
 import ssl
@@ -27,6 +28,9 @@ _DEFAULTS = {
     "keepalives_interval": 10,
     "keepalives_count": 3,
 }
+
+# It logs a lost connection, on top of raising for it.
+logging.getLogger("psycopg").addHandler(logging.NullHandler())
 
 
 class Connection(psycopg.Connection[Any]):

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
+from itertools import repeat
 from typing import Any
 
 import psycopg
@@ -57,6 +58,7 @@ class PostgresSnapshot(Snapshot):
 
     def start(self) -> None:
         self._begin(self.db)
+        self.db.later("SET LOCAL statement_timeout = 0")
         exporting = [("SELECT pg_export_snapshot()",), (f"SAVEPOINT {_START}",)]
         self.db.defer(exporting, lambda got: setattr(self, "_id", got[0].rows[0][0]))
         self._open = OpenTransactions(self.db) if self.is_incremental else None
@@ -67,6 +69,9 @@ class PostgresSnapshot(Snapshot):
             _cancel(self.db)
             self.lock.acquire(timeout=1)
         self.db.close()
+
+    def interrupt(self) -> None:
+        _cancel(self.db)
 
     def horizon(self, selection: Selection) -> Horizon | None:
         if self._open and selection.relation not in self._horizons:
@@ -211,19 +216,19 @@ def _blocks(db: Catalogue, most: int, start: bytes = b"") -> Iterator[tuple[int,
         while (status := next_status()) != pq.ExecStatus.COPY_OUT:
             if status is None:
                 raise psycopg.DatabaseError("the server sent no rows")
-        block, count, next_row = bytearray(start), 0, server.get_copy_data
+        block, count, rows = bytearray(start), 0, map(server.get_copy_data, repeat(1))
         while True:
-            size, row = next_row(1)
-            if size > 0:
+            for size, row in rows:  # Those that libpq has taken in, which are never many.
+                if size <= 0:
+                    break
                 block += row
                 count += 1
-                if len(block) >= most:
-                    yield count, block
-                    block, count = bytearray(start), 0
-            elif size == 0:
-                wait()
-            else:
+            if size < 0:
                 break
+            if len(block) >= most:
+                yield count, block
+                block, count = bytearray(start), 0
+            wait()
         next_status()
     yield count, block
 

@@ -103,11 +103,11 @@ class Sqlite(Database):
             error = f"another program kept the database locked for {self.lock_seconds:g} s"
         return DatabaseError(f"{self.address}: {str(error).rstrip('.')}.")
 
-    def _start_clock(self) -> None:
+    def start_clock(self) -> None:
         self._deadline = time.monotonic() + self.timeout_seconds
 
     def render(self, parts: Statement) -> tuple[str, list[Any]]:
-        self._start_clock()
+        self.start_clock()
         text, given = flattened(parts).bound(lambda _: "?")
         return text, list(map(values.parameter, given))
 
@@ -283,7 +283,7 @@ class Sqlite(Database):
         step = max(min(most, _VALUES_PER_STATEMENT) // width, 1) * width
         insert = self.insert_verb.format(table=table, names=self.names(columns))
         row = f"({', '.join('?' * width)})"
-        self._start_clock()
+        self.start_clock()
         count = 0
         with self.errors():
             for start in range(0, len(encoded), step):

@@ -9,7 +9,7 @@ from decimal import Decimal
 from functools import cache
 from itertools import islice
 from types import NoneType
-from typing import Any
+from typing import Any, cast
 
 import pyarrow as pa
 from attrs import evolve
@@ -107,7 +107,11 @@ class SqliteSnapshot(Snapshot):
         with self.lock:
             cursor = self.db.cursor(*selection.select(self.db.names(selection.columns)))
             while True:
-                yield from self.fetched(rows := _Readable(cursor), selection, convert)
+                for batch in self.fetched(rows := _Readable(cursor), selection, convert):
+                    yield batch
+                    cast(
+                        Any, self.db
+                    ).start_clock()  # The time that the target took is not its own.
                 if not rows.is_stuck:
                     return
                 with self.db.errors():
