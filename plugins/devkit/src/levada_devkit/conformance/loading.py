@@ -82,6 +82,8 @@ class LoadingSuite(TabularSuite):
             self.name,
             begin=begin,
             write=unwrapping("write"),
+            write_direct=unwrapping("write_direct"),
+            finish_writes=unwrapping("finish_writes"),
             write_state=unwrapping("write_state"),
             update_state=unwrapping("update_state"),
         )
