@@ -2,7 +2,9 @@
 
 import random
 from datetime import UTC, date, datetime
+from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 
 from tests.sql.helper import LENIENT, failure, ok, rejected, run, source
@@ -54,6 +56,7 @@ def test_only_a_new_row_needs_its_required_columns(db):
         ({"fields": ["id", "n", "day"]}, []),
         ({"types": {"n": "float", "day": "date"}}, []),
         ({}, [{"transform": "filter", "where": "id > 0"}]),
+        ({}, [{"transform": "derive", "columns": {"n": "abs(n)", "day": "day + 0"}}]),
     ],
 )
 def test_absence_outlasts_fields_types_and_transforms(lite, options, steps):
@@ -61,6 +64,15 @@ def test_absence_outlasts_fields_types_and_transforms(lite, options, steps):
     reader = source([{"id": 1, "n": None}, {"id": 2, "day": None}, {"id": 3, "n": 2.5}]) | options
     ok(run(reader, *steps, lite.writer(**UPSERT)))
     assert lite.rows() == [(1, None, "2026-01-01"), (2, 1.5, None), (3, 2.5, None)]
+
+
+def test_a_field_that_one_step_of_a_union_lacks_is_absent(lite):
+    ok(lite.load("id,a,b\n1,0,0\n2,0,0\n", **UPSERT))
+    for name, record in {"a": '{"id": 1, "a": 5}', "b": '{"id": 2, "b": null}'}.items():
+        Path(f"{name}.jsonl").write_text(record)
+    readers = [{"name": name, "read": "json", "path": f"{name}.jsonl"} for name in "ab"]
+    ok(run(*readers, {"transform": "union", "from": ["a", "b"]}, lite.writer(**UPSERT)))
+    assert lite.rows() == [(1, 5, 0), (2, 0, None)]
 
 
 def test_a_wide_table_of_sparse_records(lite):
@@ -95,6 +107,12 @@ def test_keys_that_a_collation_takes_for_one(db):
     assert db.rows("m") == [(2, "A"), (3, "a")]
 
 
+def test_long_keys_that_differ_only_at_the_end(my):
+    my.sql("CREATE TABLE t (n integer, id varchar(3000) CHARACTER SET latin1 PRIMARY KEY)")
+    ok(my.load([{"id": "k" * 2000 + end, "n": n} for n, end in enumerate("abab")], **UPSERT))
+    assert my.rows(columns="n, right(id, 1)") == [(2, "a"), (3, "b")]
+
+
 def test_keys_that_are_one_number(db):
     for records in ("id,n\n1.1,1\n", "id,n\n1.10,2\n"):
         ok(db.load(records, **UPSERT))
@@ -104,7 +122,6 @@ def test_keys_that_are_one_number(db):
     assert (list(rejected(report)), report.filtered, db.rows("m", "n")) == ([3], 1, [(3,)])
 
 
-@pytest.mark.parametrize("db", ["postgres", "mysql", "duckdb"], indirect=True)
 def test_the_first_values_of_a_column_decide_its_type(db):
     def load(**values):
         record = {"id": 1, "at": None, "declared": None, "day": None, "code": None} | values
@@ -116,14 +133,10 @@ def test_the_first_values_of_a_column_decide_its_type(db):
     db.sql("UPDATE t SET code = NULL")
     instant = "2026-01-01T10:00:00+02:00"
     load(at=instant, declared=instant, day="2026-01-02", code=7)
-    at = datetime(2026, 1, 1, 8, tzinfo=None if db.engine == "mysql" else UTC)
-    zoned = "timestamp with time zone"
-    if db.engine == "duckdb":
-        assert db.rows(columns='lower(typeof("at")), lower(typeof(declared))') == [(zoned, zoned)]
-    else:
-        assert db.rows(columns="at, declared") == [(at, at)]
-    assert db.rows(columns="day, code") == [(date(2026, 1, 2), "7")]
-    assert db.read()[0]["declared"] == "2026-01-01T08:00:00Z"
+    ok(run(db.reader(), {"write": "parquet", "path": "t.parquet"}))
+    at = datetime(2026, 1, 1, 8, tzinfo=UTC)
+    expected = {"id": 1, "at": at, "declared": at, "day": date(2026, 1, 2), "code": "7"}
+    assert pq.read_table("t.parquet").to_pylist() == [expected]
 
 
 def test_a_column_keeps_its_type_under_a_view_or_with_values(pg):

@@ -116,10 +116,13 @@ def test_a_cascade_is_counted_and_named(db):
     [
         ("postgres", "serial"),
         ("postgres", "bigint GENERATED ALWAYS AS IDENTITY"),
+        ("mysql", "integer DEFAULT nextval(s)"),
         ("duckdb", "integer DEFAULT nextval('s')"),
     ],
 )
 def test_a_sequence_moves_past_explicit_ids_and_never_back(new_database, engine, numbered):
+    if engine == "mysql" and servers.is_real_mysql():
+        pytest.skip("only MariaDB has sequences")
     db = new_database(engine)
     db.sql("CREATE SEQUENCE s", f"CREATE TABLE t (id {numbered} PRIMARY KEY, name text)")
     add = "INSERT INTO t (name) VALUES ('app') RETURNING id"
@@ -156,6 +159,16 @@ def test_many_refused_rows_take_few_statements(pg, monkeypatch):
     assert (report.written, report.rejected, len(attempts) < 60) == (100, 100, True)
 
 
+@pytest.mark.parametrize("db", ["sqlite", "mysql"], indirect=True)
+def test_taken_keys_are_found_as_a_set(db):
+    db.sql(TABLE, OLD)
+    records = "id,name\n" + "".join(f"{n},x\n" for n in [*range(50), 7])
+    report = ok(db.load(records, LENIENT, mode="append"))
+    reasons = rejected(report)
+    assert (sorted(reasons), report.written, len(db.rows())) == ([3, 4, 52], 48, 50)
+    assert "already has" in reasons[3]
+
+
 ROUNDED = {
     "timestamp[]": ('["2026-01-01T10:00:00", null, "infinity"]', '["2026-01-01 10:00+05:00"]'),
     "timestamptz(0)[]": ('{"2026-01-01 10:00:00+05"}', '{"2026-01-01 10:00:00.5+05"}'),
@@ -183,6 +196,11 @@ def test_postgres_rounds_nothing_inside_arrays_ranges_and_intervals(pg):
     reasons = rejected(ok(pg.load(records, LENIENT)))
     assert sorted(reasons) == list(range(2, len(records) + 1, 2))
     assert all("unchanged" in reason for reason in reasons.values())
+
+
+def test_jsonb_drops_no_repeated_key(pg):
+    records = ['{"doc": [{"a": 1, "b": {"a": 2}}]}', '{"doc": [{"a": 1, "a": 2}]}']
+    assert list(rejected(ok(pg.load(records, LENIENT)))) == [2]
 
 
 def test_bits_between_mysql_and_postgres(my, pg):

@@ -33,6 +33,7 @@ PUBLIC = {
     "http": """HttpClient Lost Replay TimedOut TooLarge Unreached Unsendable asked_wait
         content_of error_for is_rate_limit same_origin""",
     "json": """Shredder SyntaxFault advice_at as_array begins column_names encode from_pieces
+        has_repeated_key
         hide_lone_surrogates is_open lone_surrogate named_rows objects python_batch
         python_column quote syntax_fault without_nulls""",
     "installed": "claims kinds",
@@ -41,7 +42,7 @@ PUBLIC = {
     "object_store": "Address Client Fault ObjectStore Put Stored is_under",
     "options": "build given_options members options_of override",
     "paths": "Steps decode find find_raw member steps_of walk",
-    "projection": "Projection lacks needed_columns split_rows with_types without",
+    "projection": "Projection keeping_absence lacks needed_columns split_rows with_types without",
     "retry": "Deadline Transient retrying",
     "schema": "any_of class_schema components default_of type_schema",
     "secrets": "LEFT_OUT_OF_KEYS hide is_secret_name only_these",

@@ -31,7 +31,15 @@ from levada_toolkit.json.text import begins, encode, objects
 from levada_toolkit.settle import MAX_FLATTENED_KEYS, members
 from levada_toolkit.strings import each, only
 
-__all__ = ["Projection", "lacks", "needed_columns", "split_rows", "with_types", "without"]
+__all__ = [
+    "Projection",
+    "keeping_absence",
+    "lacks",
+    "needed_columns",
+    "split_rows",
+    "with_types",
+    "without",
+]
 
 
 Change = Callable[[Column], Column] | None  # None drops the column.
@@ -270,7 +278,7 @@ def with_types(
         def change(column: Column) -> Column:
             declared, misfits = declare(column, wanted)
             reasons.update((lacks(column) if wanted.required else {}) | misfits | reasons)
-            return _keeping_absence(column, declared)
+            return keeping_absence(column, declared)
 
         return change
 
@@ -278,16 +286,17 @@ def with_types(
     return typed, reasons, missing
 
 
-def _keeping_absence(given: Column, declared: Column) -> Column:
-    """As JSON, where a type's own form could not tell an absent key from a null."""
+def keeping_absence(given: Column, declared: Column) -> Column:
+    """A column that replaces `given`, in which an absent key stays so unless it has got a value."""
     meta, own = meta_of(declared.field), whole(given)
     if not meta_of(own.field).sparse or meta.sparse:
         return declared
     if meta_of(own.field).form != "json":
         return Column(marked(declared.field, sparse=True), declared.values)
-    kind = kind_of(declared.field)
+    kind = kind_of(declared.field)  # Only JSON has room for both an absent key and a null.
+    present = pc.or_(own.values.is_valid(), declared.values.is_valid())
     field = json_field(own.field.name, kind=kind, key=meta.key, sparse=True)
-    return Column(field, only(own.values.is_valid(), as_json(declared).fill_null("null")))
+    return Column(field, only(present, as_json(declared).fill_null("null")))
 
 
 def split_rows(batch: pa.RecordBatch, rows: Sequence[int]) -> tuple[pa.RecordBatch, pa.RecordBatch]:

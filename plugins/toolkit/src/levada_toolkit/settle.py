@@ -223,7 +223,8 @@ class Settler:
             filled = [variant for variant in variants if variant.filled] or (typed or variants)[:1]
             first = filled[0]
             field = first.own_field()
-            sparse = entry.absent or (self._open and entry.batches != batches)
+            may_lack = self._open or first.meta.form == "json"
+            sparse = entry.absent or (may_lack and entry.batches != batches)
             # Only JSON has room for both an absent key and a null.
             both = sparse and bool(entry.nulls - {"json"} if first.meta.form else entry.nulls)
             if both and self._open and not first.children:

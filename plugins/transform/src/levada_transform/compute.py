@@ -10,9 +10,9 @@ from attrs import frozen
 from levada.contract import Context, Dropped, Need, Transform
 from levada.hooks import hookimpl
 from levada.options import option
-from levada_toolkit.columns import Column, match_name
+from levada_toolkit.columns import Column, match_name, meta_of
 from levada_toolkit.forms import SEPARATOR
-from levada_toolkit.projection import split_rows
+from levada_toolkit.projection import keeping_absence, split_rows
 from levada_toolkit.text import Text
 from levada_toolkit.values import Sql
 from levada_transform.database import open_database
@@ -98,7 +98,14 @@ class Derive(Transform):
 def _derived(before: pa.RecordBatch, batch: pa.RecordBatch, todo: list[Expression]) -> Output:
     """`before` has the same rows as they came in, which is how a reject shows them."""
     if not todo:
-        yield batch
+        given = {column.field.name: column for column in data_columns(before)}
+        columns = [
+            keeping_absence(given[new.field.name], new)
+            if new.field.name in given and not meta_of(new.field).form
+            else new
+            for new in data_columns(batch)
+        ]
+        yield with_columns(batch, columns)
     elif copy := todo[0].copied(batch):
         copy = Column(repeatable(copy.field), copy.values)
         yield from _derived(before, _with(batch, copy), todo[1:])

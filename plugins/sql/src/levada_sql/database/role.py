@@ -249,6 +249,14 @@ class Database(Catalogue):
     def before_ranges(self, stage: str) -> None:
         """Called before a stage is read in ranges of ROW."""
 
+    def sort_key(self, column: Column, expression: str) -> str:
+        """For PARTITION BY: what tells a column's values apart however long they are."""
+        return expression
+
+    def can_stage(self) -> bool:
+        """Whether this user may make a stage, for a load that could do without one."""
+        return self.temporary_tables
+
     def can_look_up(self, keys: Sequence[Column]) -> bool:
         """Whether a unique index on these finds a row. If not, the table is read once instead."""
         return True

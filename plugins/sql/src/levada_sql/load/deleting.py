@@ -40,6 +40,17 @@ def require_visible(
         )
 
 
+def account_for(name: Name, table: Table, dropped: int, replaces: bool) -> None:
+    """Raise unless the table may rightly lack so many of the rows that it was sent."""
+    if not table.triggers:
+        raise LevadaError(f"{name} did not confirm {dropped:,} of its rows, and gave no reason.")
+    if table.only and replaces:
+        raise LevadaError(
+            f"a trigger on {name} dropped {dropped:,} rows, or sent them to its child tables, "
+            "whose rows a replace leaves. Use append, with a DELETE in `before_sql`."
+        )
+
+
 def cascades(db: Database, name: Name, table: Table, condition: str) -> Iterator[str]:
     """What a delete would do to other rows, by way of foreign keys."""
     if not _counted(db, table, condition):

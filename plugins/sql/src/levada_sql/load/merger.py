@@ -1,12 +1,14 @@
 """Moves rows from a stage into the target, and counts what the server confirms."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
-from levada_sql.database import ROW, Column, Database, Merge, Refuse, Refused
+from levada_sql.database import ROW, Column, Database, DatabaseError, Merge, Refuse, Refused
 from levada_sql.load.stage import Stage
 
+MANY = 32  # Rows, past which a refusal is worth a search by whole sets.
 _PASSED_OVER = "the server passed over it, as it does where a policy forbids the change"
 
 
@@ -58,18 +60,23 @@ class Merger:
             with db.attempt():
                 self._apply("1 = 1", size)
         except Refused:
-            if db.can_sift(self._stage.table):
-                return self.sift(rows)
-            db.before_ranges(self._stage.sql)
-            apply_or_bisect(db, self._apply_range, rows.start, rows.stop, self._refuse)
+            return self.sift(rows)
         return Merged(self._inserted, self._updated)
 
     def sift(self, rows: range) -> Merged:
-        present = self._present("1 = 1") if self._changing == [] else 0
-        self._db.before_ranges(self._stage.sql)
-        counts = self._db.sift(self._statements, rows, self._refuse)
-        updated = counts.pop(0) if self._changing else present
-        return Merged(sum(counts), updated)
+        """Where the table is known to refuse some."""
+        db, stage = self._db, self._stage
+        db.before_ranges(stage.sql)
+        if db.can_sift(stage.table):
+            present = self._present("1 = 1") if self._changing == [] else 0
+            counts = db.sift(self._statements, rows, self._refuse)
+            updated = counts.pop(0) if self._changing else present
+            return Merged(sum(counts), updated)
+        if self._changing is None and len(rows) > MANY and not stage.table.triggers:
+            with suppress(DatabaseError), db.attempt():  # One who may only insert cannot look.
+                stage.refuse_taken(self._refuse)
+        apply_or_bisect(db, self._apply_range, rows.start, rows.stop, self._refuse)
+        return Merged(self._inserted, self._updated)
 
     def _present(self, within: str) -> int:
         return self._db.count(

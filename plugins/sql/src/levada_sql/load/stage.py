@@ -15,6 +15,7 @@ class Stage:
         self._columns = [*plan.columns, *plan.hidden]
         self.sql = db.create_stage(self._columns, matched)
         self.on = " AND ".join(map(self._equal, matched))
+        self._partition = ", ".join(db.sort_key(c, self._exact(c, "")) for c in matched)
         self._keys = ", ".join(self._exact(column, "") for column in matched)
 
     def _exact(self, column: Column, alias: str) -> str:
@@ -38,7 +39,7 @@ class Stage:
 
     def _ranked(self, last: bool, within: str = "1 = 1") -> str:
         """To be followed by a test of each row's place among those with its key."""
-        keys, order = self._keys, f"{ROW} DESC" if last else ROW
+        keys, order = self._partition, f"{ROW} DESC" if last else ROW
         place = f"row_number() OVER (PARTITION BY {keys} ORDER BY {order}) AS _levada_place"
         return f"(SELECT s.*, {place} FROM {self.sql} AS s WHERE {within}) AS r WHERE _levada_place"
 
@@ -75,15 +76,31 @@ class Stage:
         self.sql = stage
 
     def _refuse_respelt(self, spelling: str, refuse: Refuse) -> None:
-        first = f"first_value({spelling}) OVER (PARTITION BY {self._keys} ORDER BY {ROW})"
+        first = f"first_value({spelling}) OVER (PARTITION BY {self._partition} ORDER BY {ROW})"
         found = self._db.rows(
             f"SELECT * FROM (SELECT {ROW}, {spelling} AS own, {first} AS other FROM {self.sql}) "
             "AS r WHERE own <> other ORDER BY 1"
         )
         reason = 'the key "{}" and an earlier record\'s "{}" are one number to the table'
-        refuse({int(row): reason.format(*texts) for row, *texts in found})
-        for start in range(0, len(found), 1000):
-            listed = ", ".join(str(row[0]) for row in found[start : start + 1000])
+        self._remove({int(row): reason.format(*texts) for row, *texts in found}, refuse)
+
+    def refuse_taken(self, refuse: Refuse) -> None:
+        """The rows with a unique value that the table has, all at once."""
+        primary = frozenset(column.name for column in self.table.primary)
+        for unique in filter(None, dict.fromkeys([primary, *self.table.uniques])):
+            columns = [column for column in self.plan.columns if column.name in unique]
+            if len(columns) == len(unique) and self._db.can_look_up(columns):
+                same = " AND ".join(map(self._equal, columns))
+                taken = f"EXISTS (SELECT 1 FROM {self.table.own} AS t WHERE {same})"
+                found = self._db.rows(f"SELECT {ROW} FROM {self.sql} AS s WHERE {taken} ORDER BY 1")
+                reason = f"the table already has this unique ({self._db.names(columns)})"
+                self._remove({int(row): reason for (row,) in found}, refuse)
+
+    def _remove(self, reasons: dict[int, str], refuse: Refuse) -> None:
+        refuse(reasons)
+        rows = list(map(str, reasons))
+        for start in range(0, len(rows), 1000):
+            listed = ", ".join(rows[start : start + 1000])
             self._db.execute(f"DELETE FROM {self.sql} WHERE {ROW} IN ({listed})")
 
     def _complete(self, kept: str) -> None:

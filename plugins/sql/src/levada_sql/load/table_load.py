@@ -12,6 +12,7 @@ from levada.errors import JobError, LevadaError, Problem
 from levada_sql.database import Column, Name, Refused, Table
 from levada_sql.load import deleting
 from levada_sql.load.merger import Merged, Merger
+from levada_sql.load.numbering import advance
 from levada_sql.load.options import LoadOptions
 from levada_sql.load.plan import Plan
 from levada_sql.load.session import Step
@@ -254,25 +255,9 @@ class Load:
             self._remember()
 
     def _advancing(self) -> Callable[[], None]:
-        """So that the next row without an id does not get one that this load has used."""
-        db, name, table, counts, warn = (
-            self.db,
-            self.name,
-            self.table,
-            self.counts,
-            self.context.warn,
-        )
-        columns = [c for c in self.plan.targets.values() if c.kind in ("integer", "decimal")]
-
-        def advance() -> None:  # It lasts until the commit, and so must not hold on to the stream.
-            for column in columns if counts["written"] else ():
-                if column.numbering and not db.advance(table, column):
-                    warn(
-                        f"The sequence {column.numbering.sql} could not be moved past the ids in "
-                        f"{name}, so the next insert may fail. Have its owner restart it."
-                    )
-
-        return advance
+        """It lasts until the commit, and so must not hold on to the stream."""
+        numbered = [column for column in self.plan.targets.values() if column.numbering]
+        return partial(advance, self.db, self.table, numbered, self.counts, self.context.warn)
 
     def _part(self, transfer: Transfer, pieces: Iterable[Piece], staged: bool) -> None:
         """The rows of one transaction."""
@@ -303,11 +288,8 @@ class Load:
             collapsed, updated = collapsed + updated, 0
         written = min(inserted + updated, accepted() - collapsed)  # A rule may count other rows.
         dropped = accepted() - collapsed - written
-        if dropped and self.table.only and self.options.mode == "replace":
-            raise LevadaError(
-                f"a trigger on {self.name} dropped {dropped:,} rows, or sent them to its child "
-                "tables, whose rows a replace leaves. Use append, with a DELETE in `before_sql`."
-            )
+        if dropped:
+            deleting.account_for(self.name, self.table, dropped, self.options.mode == "replace")
         self.counts.update(rows=len(rows), written=written, inserted=min(inserted, written))
         self.counts.update(collapsed=collapsed, dropped=dropped)
         self.step.written += written

@@ -11,7 +11,7 @@ from levada.contract import Stream
 from levada.errors import LevadaError
 from levada_sql.database import ROW, Answer, Column, Database, Refused, Statement, Table
 from levada_sql.load.checks import misfits
-from levada_sql.load.merger import Merger, apply_or_bisect
+from levada_sql.load.merger import MANY, Merger, apply_or_bisect
 from levada_sql.load.plan import Plan
 from levada_sql.load.stage import Stage
 from levada_toolkit.direct import Restart
@@ -19,7 +19,6 @@ from levada_toolkit.threads import ordered_map
 
 _SMALL_ROWS, _SMALL_BYTES = 10_000, 512 << 10  # Past these, a bulk load is worth its round trips.
 _ROW_COLUMN = Column(ROW, "bigint", "bigint", "integer", pa.int64())
-_FEW = 4  # Rows, among which bisecting is as quick as sifting.
 
 
 class Piece(NamedTuple):
@@ -143,7 +142,7 @@ class Transfer:
                 self._count(size, db.send(table, self._columns, piece.encoded))
             return
         except Refused:
-            if self._staged or size <= _FEW or not db.can_sift(self._table):
+            if self._staged or size <= MANY or not db.can_stage():
                 self._bisect(table, self._columns, piece.arrays, piece.numbers)
                 return
         stage, before = Stage(db, evolve(self._table, sql=table), self._plan, ()), self.rejected

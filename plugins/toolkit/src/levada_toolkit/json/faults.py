@@ -4,13 +4,16 @@ import json
 import re
 import struct
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
+import msgspec
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from levada_toolkit.json.syntax import syntax_fault
-from levada_toolkit.json.text import encode
-from levada_toolkit.strings import content
+from levada_toolkit.json.text import as_array, encode
+from levada_toolkit.strings import content, each, only
 
 _ADVICE = {
     rb"\Z": " The file may be incomplete.",
@@ -95,6 +98,23 @@ def repeated_keys_within(document: bytes) -> list[str]:
         unhidden(document), object_pairs_hook=checked, parse_int=str.encode, parse_float=str.encode
     )
     return found
+
+
+def has_repeated_key(texts: pa.Array) -> pa.Array:
+    """Which JSON texts have an object, at any depth, with several values for one key."""
+    suspects = only(pc.greater(pc.count_substring(texts, ":"), 1), texts).drop_null()
+    with suppress(ValueError, RecursionError):  # Decoding would drop such a key, and its quotes.
+        document = as_array(suspects) if len(suspects) else b"[]"
+        again = msgspec.json.encode(msgspec.json.decode(document))
+        if again.count(b'"') == document.count(b'"') and b"\\u0022" not in document:
+            return pa.repeat(False, len(texts))
+
+    def repeats(text: str) -> bool:
+        with suppress(ValueError, RecursionError):
+            return bool(repeated_keys_within(text.encode()))
+        return False
+
+    return each(texts, repeats, pa.bool_())
 
 
 def duplicate_key_message(keys: Sequence[str]) -> str:

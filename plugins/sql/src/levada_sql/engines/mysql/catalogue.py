@@ -1,5 +1,6 @@
 """Describes any number of MySQL or MariaDB tables in a few queries."""
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -7,7 +8,16 @@ from typing import Any, NamedTuple
 from attrs import evolve
 
 from levada.errors import LevadaError
-from levada_sql.database import UNTYPED, Database, Dependent, Name, Statement, Table, listed
+from levada_sql.database import (
+    UNTYPED,
+    Database,
+    Dependent,
+    Name,
+    Numbering,
+    Statement,
+    Table,
+    listed,
+)
 from levada_sql.engines.mysql import types
 
 
@@ -61,6 +71,11 @@ _FOR_WRITING = {
 }
 # MySQL's own stand-in for a missing primary key. It means nothing outside its table.
 _INVENTED_KEY = ("my_row_id", {"auto_increment", "invisible"})
+
+
+def _numbering(default: str) -> Numbering | None:
+    found = re.fullmatch(r"nextval\((`[^`]+`\.`[^`]+`)\)", default)
+    return Numbering(found[1], range(2**63)) if found else None
 
 
 def dependents(db: Database, name: Name) -> list[Dependent]:
@@ -121,6 +136,7 @@ def _table(db: Database, name: Name, facts: Mapping[str, list[Any]]) -> Table:
                 nullable=nullable == "YES",
                 generated=" GENERATED" in extra,
                 defaulted=default not in (None, "NULL") or "auto_increment" in extra,
+                numbering=_numbering(default or ""),
                 untyped=comment == UNTYPED,
                 key=primary.index(column) + 1 if column in primary else 0,
             )

@@ -42,6 +42,7 @@ from levada_sql.database import (
 from levada_sql.engines.mysql import catalogue, connection, errors, loading, types
 from levada_sql.engines.mysql.snapshot import MySqlSnapshot
 from levada_toolkit.columns import kind_of
+from levada_toolkit.json import has_repeated_key
 from levada_toolkit.strings import each
 from levada_toolkit.values import Sql
 
@@ -240,6 +241,7 @@ class MySql(Database):
             )
         elif column.base == "json" and not self.is_mariadb:  # MariaDB keeps the text.
             yield loading.changed_as_json(values), "JSON whose numbers a double holds exactly"
+            yield has_repeated_key(values), "JSON with no key twice in one object"
         elif column.base == "char":
             yield pc.ends_with(values, " "), "text without a final space, which CHAR drops"
         elif column.base == "set":  # The server would read 3 as bits, and A as a.
@@ -358,6 +360,29 @@ class MySql(Database):
             parts.append(f"INDEX ({', '.join(names)})")
         self._later_wide(f"CREATE TEMPORARY TABLE {name} ({', '.join(parts)}) ENGINE = InnoDB")
         return name
+
+    def sort_key(self, column: Column, expression: str) -> str:
+        """MariaDB sorts by the start of a long value alone."""
+        is_long = column.kind in ("text", "binary", "json") and not 0 < (column.length or 0) < 64
+        return f"sha2({expression}, 256)" if is_long else expression
+
+    def can_stage(self) -> bool:
+        with suppress(DatabaseError):
+            self.execute("CREATE TEMPORARY TABLE IF NOT EXISTS _levada_trial (n int PRIMARY KEY)")
+            return True
+        return False
+
+    def advance(self, table: Table, column: Column) -> bool:
+        """MariaDB's SETVAL passes over a value that would take the sequence back."""
+        assert column.numbering
+        name = self.quote(column.name)
+        with suppress(DatabaseError), self.attempt():
+            for end in filter(
+                None, self.rows(f"SELECT min({name}), max({name}) FROM {table.sql}")[0]
+            ):
+                self.execute(f"DO setval({column.numbering.sql}, {int(end.partition('.')[0])})")
+            return True
+        return False
 
     def can_look_up(self, keys: Sequence[Column]) -> bool:
         """MariaDB keeps long values unique by a hash, which queries cannot use."""

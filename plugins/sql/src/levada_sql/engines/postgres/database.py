@@ -271,8 +271,11 @@ class Postgres(Database):
     def merge(self, merge: Merge, refuse: Refuse) -> int | None:
         return at_once(self, merge) if merge.changing else None
 
+    def can_stage(self) -> bool:
+        return bool(self.rows("SELECT has_database_privilege(current_database(), 'TEMP')")[0][0])
+
     def can_sift(self, table: Table) -> bool:
-        return not table.policies and self.rows(sifting.ALLOWED)[0][0]
+        return not table.policies and bool(self.recall("sifts", lambda: self.rows(sifting.ALLOWED)))
 
     def sift(
         self, statements: Callable[[str], Sequence[str]], rows: range, refuse: Refuse

@@ -11,6 +11,7 @@ from levada_sql.engines.postgres.copy import array_literal
 from levada_sql.engines.postgres.types import column_of
 from levada_toolkit.columns import Column as Data
 from levada_toolkit.fit import fit
+from levada_toolkit.json import has_repeated_key
 from levada_toolkit.strings import content, each, only
 
 _BOUNDS = {
@@ -28,6 +29,8 @@ _FIELDS = re.compile(r"interval ([a-z ]*(?:year|month|day|hour|minute))(\[\])?")
 def tests(column: Column, values: pa.Array) -> Iterator[tuple[pa.Array, str]]:
     if values.type == pa.string() and b"\0" in content(values):
         yield pc.match_substring(values, "\0"), "text without a NUL character"
+    if column.base == "jsonb":
+        yield has_repeated_key(values), "JSON with no key twice in one object"
     expected = f"a value that {column.declared} holds unchanged"
     item = _item_of(column)
     if item and _may_change(item):

@@ -4,9 +4,8 @@ from collections.abc import Callable, Sequence
 
 from levada_sql.database import ROW, Database, Refuse, bind
 
-ALLOWED = """SELECT has_database_privilege(current_database(), 'TEMP')
-    AND EXISTS (SELECT FROM pg_language
-        WHERE lanname = 'plpgsql' AND has_language_privilege(oid, 'USAGE'))"""
+ALLOWED = """SELECT 1 FROM pg_language
+    WHERE lanname = 'plpgsql' AND has_language_privilege(oid, 'USAGE')"""
 _MOST_REFUSALS = 2000  # In one call, so that a run past its limit of rejects ends soon.
 # A range grows while it is taken, and shrinks to one row where it is not.
 _LOOP = """<<_levada>> DECLARE

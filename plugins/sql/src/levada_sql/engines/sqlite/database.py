@@ -19,6 +19,7 @@ from levada.errors import Interrupted, LevadaError
 from levada.hooks import hookimpl
 from levada_sql.database import (
     ROW,
+    UNTYPED,
     Address,
     Column,
     Database,
@@ -162,12 +163,13 @@ class Sqlite(Database):
         if [column.base for column in columns if column.key] == ["integer"]:
             columns = [evolve(c, nullable=False) if c.key else c for c in columns]
         belonging = self.rows(
-            "SELECT type, instr(lower(sql), 'collate') FROM sqlite_master WHERE tbl_name = ",
+            "SELECT type, coalesce(sql, '') FROM sqlite_master WHERE tbl_name = ",
             bind(name.table),
             " COLLATE NOCASE",
         )
         kinds = {kind for kind, _ in belonging}
-        if any(collates for _, collates in belonging):  # No pragma tells which column it is.
+        creation = " ".join(sql for _, sql in belonging)
+        if "collate" in creation.lower():  # No pragma tells which column it is.
             columns = [evolve(column, folds=column.kind == "text") for column in columns]
         uniques: dict[str, set[str]] = {}
         for index, column in self.rows(
@@ -183,6 +185,10 @@ class Sqlite(Database):
         )
         own = name.table.lower()
         actions = {on for child, parent, on in links if parent.lower() == own != child.lower()}
+        if UNTYPED in creation and not actions:
+            marked = [evolve(column, untyped=True) for column in columns]
+            pairs = zip(marked, columns, strict=True)
+            columns = [one if self.definition(one) in creation else other for one, other in pairs]
         return Table(
             self.qualified(name),
             columns,
@@ -226,6 +232,10 @@ class Sqlite(Database):
                 field = marked(field, native=f"sqlite:{types.DECIMAL_TEXT}")
             yield field
 
+    def definition(self, column: Column) -> str:
+        """SQLite has no comments on columns, but it keeps the name of a constraint."""
+        return super().definition(column) + f' CONSTRAINT "{UNTYPED}" NULL' * column.untyped
+
     def alterations(
         self, table: Table, added: Sequence[Column], widened: Sequence[Column]
     ) -> list[str]:
@@ -249,9 +259,11 @@ class Sqlite(Database):
             )
         )
         for column in widened:
-            creation = _retyped(
-                creation, next(c for c in table.columns if c.name == column.name), column
-            )
+            was = next(c for c in table.columns if c.name == column.name)
+            if was.untyped:
+                creation = creation.replace(self.definition(was), self.definition(column))
+            else:
+                creation = _retyped(creation, was, column)
         kept = [column for column in table.columns if not column.generated]
         names, as_text = self.names(kept), {c.name for c in widened if types.keeps_text(c)}
         # SQLite's own text for a float has only 15 digits.
