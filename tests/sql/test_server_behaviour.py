@@ -183,12 +183,21 @@ ROUNDED = {
     "interval day": ("48 days", "1 day 5 hours"),
     "interval year": ("3", "P1Y2M"),
     "interval hour to minute[]": ('["01:30"]', '["01:30:15"]'),
+    "cents[]": ("[1.25]", "[1.255]"),
+    "money[]": ('{"$1,000.25"}', "[1.255]"),
+    "circle": ("<(1,0.1),2>", "<(1,0.12345678901234567890),2>"),
+    "line_item": ('("a,""b",1.25,,)', "(a,1.255,,)"),
+    "line_item[]": ('["(,,\\"{0.1}\\",2 days)"]', '["(,,,49 hours)"]'),
     "timetz": ("10:00:00.123456+05", "10:00:00.1234567+05"),
 }
 
 
 def test_postgres_rounds_nothing_inside_arrays_ranges_and_intervals(pg):
     names = [f"c{n}" for n in range(len(ROUNDED))]
+    pg.sql(
+        "CREATE DOMAIN cents AS numeric(5,2)",
+        "CREATE TYPE line_item AS (name text, price cents, sizes real[], wait interval day)",
+    )
     pg.sql(f"CREATE TABLE t ({', '.join(map(' '.join, zip(names, ROUNDED, strict=True)))})")
     records = [
         {name: text} for name, pair in zip(names, ROUNDED.values(), strict=True) for text in pair

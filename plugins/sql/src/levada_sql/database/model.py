@@ -85,6 +85,8 @@ class Column:
     size: int | None = None  # In bytes.
     places: int | None = None  # Digits in a fraction of a second.
     labels: tuple[str, ...] | None = None
+    parts: tuple["Column", ...] = ()  # The type of its elements or bounds, or those of its fields.
+    is_record: bool = False  # Whether they are fields.
     collation: str | None = None
     nullable: bool = True
     generated: bool = False

@@ -6,7 +6,7 @@ from typing import Any
 from attrs import evolve
 
 from levada_sql.database import UNTYPED, Catalogue, Dependent, Name, Numbering, Table, bind
-from levada_sql.engines.postgres import types
+from levada_sql.engines.postgres import nested, types
 
 # Not `to_regclass`, whose cache may not know of a table that another run has just made.
 _FOUND = """WITH ORDINALITY AS asked(schema, name, place), LATERAL (
@@ -45,6 +45,7 @@ _FOR_READING = {
         THEN greatest(pg_table_size(c.oid), 1) ELSE 0 END""",
 }
 _FOR_WRITING = {
+    "types": nested.OWN_TYPES,
     "indirect": "SELECT c.relhasrules",
     "policies": "SELECT c.relrowsecurity AND row_security_active(c.oid)",
     # A parent that passes its rows on to its children is partitioned in all but name.
@@ -115,7 +116,7 @@ def _table(sql: str, facts: dict[str, Any]) -> Table:
     heirs = [Name(*heir) for heir in facts["heirs"] or () if heir[1] != "_timescaledb_internal"]
     columns = {
         number: evolve(
-            types.column_of(name, declared, is_enum),
+            nested.with_parts(types.column_of(name, declared, is_enum), facts.get("types") or {}),
             nullable=not required,
             generated=generated,
             defaulted=number in (facts.get("defaulted") or ()),

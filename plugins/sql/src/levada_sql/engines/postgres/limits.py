@@ -1,4 +1,4 @@
-"""What PostgreSQL would round or cut without a word, also inside an array or a range."""
+"""What PostgreSQL would round or cut without a word, also inside another value."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -6,24 +6,16 @@ from collections.abc import Iterator, Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from levada_sql.database import Column, Database, Refused, bind, text_of
-from levada_sql.engines.postgres.copy import array_literal
-from levada_sql.engines.postgres.types import column_of
+from levada_sql.database import Column, Database, Refused, bind
+from levada_sql.engines.postgres.nested import leaves
 from levada_toolkit.columns import Column as Data
 from levada_toolkit.fit import fit
 from levada_toolkit.json import has_repeated_key
-from levada_toolkit.strings import content, each, only
+from levada_toolkit.strings import content, only
 
-_BOUNDS = {
-    "ts": "timestamp without time zone",
-    "tstz": "timestamp with time zone",
-    "date": "date",
-}
-_ITEM = re.compile(r'"((?:[^"\\]|\\.)*)"|([^\s,{}()\[\]"][^,{}()\[\]]*)', re.DOTALL)
 # Values that the server holds and Arrow does not.
 _SPECIAL = r"^(?i:[-+]?infinity|nan|empty|24:00:00)$| BC$|^\d{5,}-"
 _FRACTION_OF_A_MONTH = r"(?i)\.(?:[0-9]*[1-46-9]|[0134689]5|\d{2,}5)0* *y"
-_FIELDS = re.compile(r"interval ([a-z ]*(?:year|month|day|hour|minute))(\[\])?")
 
 
 def tests(column: Column, values: pa.Array) -> Iterator[tuple[pa.Array, str]]:
@@ -32,41 +24,15 @@ def tests(column: Column, values: pa.Array) -> Iterator[tuple[pa.Array, str]]:
     if column.base == "jsonb":
         yield has_repeated_key(values), "JSON with no key twice in one object"
     expected = f"a value that {column.declared} holds unchanged"
-    item = _item_of(column)
-    if item and _may_change(item):
-        lists = _items(column, values)
-        wrong = pc.list_parent_indices(lists).filter(_changed(item, lists.flatten()))
+    found = leaves(column, values, _may_change) if column.arrow is None else ()
+    for leaf, texts, rows in found:
+        wrong = rows.filter(_changed(leaf, texts))
         yield pc.is_in(pa.arange(0, len(values)), wrong), expected
-    elif column.arrow is None and (finer := _finer(column)):
-        yield pc.match_substring_regex(text_of(values), finer), expected
-
-
-def _item_of(column: Column) -> Column | None:
-    """The type of an array's elements, or of a range's bounds."""
-    bare = column.declared.removesuffix("[]")
-    if ranged := re.fullmatch(r"(ts|tstz|date)(multi)?range", bare):
-        return column_of(column.name, _BOUNDS[ranged[1]])
-    return column_of(column.name, bare) if column.base == "array" else None
-
-
-def _items(column: Column, values: pa.Array) -> pa.Array:
-    def split(text: str) -> list[str]:
-        found = _ITEM.findall(re.sub(r"^\s*(\[[-\d:]+\])+=", "", text))
-        items = (bare.strip() or re.sub(r"\\(.)", r"\1", quoted) for quoted, bare in found)
-        return [item for item in items if item.upper() != "NULL"]
-
-    def leaves(text: str) -> list[str]:
-        if column.base != "array":
-            return split(text)
-        found = split(array_literal(text))
-        return [b for each in found for b in split(each)] if "range" in column.declared else found
-
-    return each(values, leaves, pa.list_(pa.string()))
 
 
 def _finer(column: Column) -> str | None:
     """A pattern for more places than it keeps, where no Arrow type would notice them."""
-    if not re.match("numeric|time|interval", column.declared):
+    if not re.match(r"(numeric|time|timestamp|interval)\b", column.declared):
         return None
     given = re.search(r"[(,](-?\d+)\)", column.declared)
     if not given and column.base == "numeric":
@@ -92,6 +58,8 @@ def _changed(item: Column, texts: pa.Array) -> pa.Array:
         wrong = pc.match_substring_regex(texts, finer)
     if item.arrow is None:
         return wrong
+    if item.base == "money":
+        texts = pc.replace_substring_regex(texts, "[$,]", "")
     plain = only(pc.invert(pc.match_substring_regex(texts, _SPECIAL)), texts)
     fitted = fit(Data(pa.field(item.name, pa.string()), plain), item.arrow).column.values
     return pc.or_(wrong, pc.and_(plain.is_valid(), fitted.is_null()))
@@ -103,17 +71,21 @@ def intervals(
     """The values for columns such as `interval day`, which drop all smaller units."""
     found = []
     for column, values in zip(columns, arrays, strict=True):
-        if _FIELDS.fullmatch(column.declared) and not column.verbatim:
-            texts = _items(column, values).flatten() if column.base == "array" else text_of(values)
-            counts = pc.match_substring_regex(texts, r"^[-+]?\d+( \d+)?$")  # In the column's units.
-            found.append((column, texts.filter(pc.invert(counts)).unique().to_pylist()))
+        if column.arrow is None and not column.verbatim:
+            for leaf, texts, _ in leaves(column, values, _drops_units):
+                counts = pc.match_substring_regex(texts, r"^[-+]?\d+( \d+)?$")  # In its own units.
+                found.append((leaf, texts.filter(pc.invert(counts)).unique().to_pylist()))
     return found
+
+
+def _drops_units(column: Column) -> bool:
+    return bool(re.fullmatch(r"interval [a-z ]*(year|month|day|hour|minute)", column.declared))
 
 
 def refuse_cut_intervals(db: Database, given: Sequence[tuple[Column, list[str]]]) -> None:
     """An interval has so many spellings that only the server can tell."""
     for column, texts in given:
-        declared = column.declared.removesuffix("[]")
+        declared = column.declared
         cut = f"::text[]) AS v WHERE v::interval <> v::interval::{declared}"
         if found := db.first_row("SELECT v FROM unnest(", bind(texts), cut):
             reason = f'expected a value that {declared} holds unchanged, found "{found[0][:80]}"'
