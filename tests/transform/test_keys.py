@@ -11,10 +11,12 @@ from levada_transform import lookup
 from tests.transform.jobs import NESTED, SPELLINGS, Run, source, step
 
 
-@pytest.fixture(params=["in memory", "on disk"])
+@pytest.fixture(params=["in memory", "on disk", "wide"])
 def looked_up(request, monkeypatch):
-    if request.param == "on disk":
+    if request.param != "in memory":
         monkeypatch.setattr(lookup, "MEMORY_ROWS", -1)
+    if request.param == "wide":
+        monkeypatch.setattr(lookup, "WIDE_BYTES", -1)
 
     def run(records, table, to="csv", **options):
         transform = step("lookup", with_="b", **{"keys": ["id"], **options})

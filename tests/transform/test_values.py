@@ -118,7 +118,7 @@ def test_values_that_cannot_be_read_stop_the_run():
 
 @pytest.mark.parametrize("how", ["explode", "in memory", "on disk"])
 def test_repeated_values_come_in_small_batches(how, monkeypatch):
-    module, seen, wide = explode if how == "explode" else lookup, [], "x" * 500_000
+    module, seen, wide = explode if how == "explode" else lookup, [], "x" * 100_000
     with_columns = module.with_columns
     monkeypatch.setattr(
         module, "with_columns", lambda *a: seen.append(with_columns(*a)) or seen[-1]
@@ -135,4 +135,4 @@ def test_repeated_values_come_in_small_batches(how, monkeypatch):
     assert [(record["n"], record["wide"]) for record in found] == [
         (n, len(wide)) for n in range(150)
     ]
-    assert max(batch.nbytes for batch in seen) < 5 * sizes.BATCH_BYTES
+    assert max(batch.nbytes for batch in seen) < 2 * sizes.BATCH_BYTES

@@ -15,10 +15,10 @@ import pyarrow as pa
 from levada.contract import Context
 from levada.errors import Interrupted, LevadaError
 from levada_toolkit.columns import empty_batch
-from levada_transform.sizes import BATCH_BYTES
 
 MEMORY_LIMITS_MB = (500, 1000, 2000, 4000)
 _MB_PER_THREAD = 200  # With less, DuckDB's operators run out of memory before they can spill.
+_BATCH_BYTES = 8 << 20
 _BATCH_ROWS = 65_536
 _OUT_OF_MEMORY = "Out of Memory"
 _SEALED = {
@@ -121,11 +121,8 @@ class Database:
         """Let queries read a batch where it lies."""
         self._connection.register(name, _Stream(lambda: batch))
 
-    def append(self, table: str, batch: pa.RecordBatch, widest: int = 0) -> None:
-        """Add to a table that lies on disk as Arrow, which costs less than one of DuckDB's.
-
-        `widest` gives the bytes of its widest row, if a result may be nothing but copies of that.
-        """
+    def append(self, table: str, batch: pa.RecordBatch) -> None:
+        """Add to a table that lies on disk as Arrow, which costs less than one of DuckDB's."""
         path = os.path.join(self._folder, f"{table}.arrow")
         if is_new := table not in self._writers:
             file = self._files.enter_context(pa.OSFile(path, "wb"))
@@ -133,8 +130,12 @@ class Database:
         self._writers[table].write_batch(batch)
         if is_new:
             self._connection.register(table, _Stream(lambda: pa.ipc.open_stream(pa.OSFile(path))))
-        width = max(batch.nbytes // max(batch.num_rows, 1), min(widest, BATCH_BYTES // 64))
+        width = batch.nbytes // max(batch.num_rows, 1)
         self._row_bytes[table] = max(width, self._row_bytes.get(table, 0))
+
+    def appended(self, table: str) -> Iterator[pa.RecordBatch]:
+        with pa.OSFile(os.path.join(self._folder, f"{table}.arrow")) as file:
+            yield from pa.ipc.open_stream(file)
 
     def batches(self, relation: duckdb.DuckDBPyRelation) -> Iterator[pa.RecordBatch]:
         """The result in batches of bounded size: at least one, if only an empty one.
@@ -157,7 +158,7 @@ class Database:
             yield from pa.ipc.open_stream(file)
 
     def _save(self, relation: duckdb.DuckDBPyRelation, path: str) -> None:
-        rows = BATCH_BYTES // max(sum(self._row_bytes.values()), 1)
+        rows = _BATCH_BYTES // max(sum(self._row_bytes.values()), 1)
         with (
             relation.to_arrow_reader(min(max(rows, 1), _BATCH_ROWS)) as reader,
             pa.OSFile(path, "wb") as file,

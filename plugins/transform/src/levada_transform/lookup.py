@@ -33,12 +33,14 @@ from levada_transform.rows import (
     select,
     with_columns,
 )
+from levada_transform.shelf import open_shelf
 from levada_transform.sizes import pieces, row_bytes
 from levada_transform.strays import Mixtures, mixture_of, surveyed
 
 # Arrow hashes the table anew for each batch, so past these sizes a join on disk is quicker.
 MEMORY_ROWS = 200_000
 MEMORY_BYTES = 64 << 20
+WIDE_BYTES = 1000
 Keyed = tuple[pa.Array, pa.RecordBatch]
 Match = tuple[pa.RecordBatch, list[Column], pa.Array]  # Rows, their new fields, which had a match.
 
@@ -164,23 +166,44 @@ class Lookup(Transform):
         from levada_transform.database import open_database
         from levada_transform.values import packed, unpacked
 
-        with open_database(context) as database, open_replay(context) as replay:
+        with (
+            open_database(context) as database,
+            open_replay(context) as replay,
+            open_shelf(context) as shelf,
+        ):
+            count = widest = 0
             for key, added in entries:
+                width = row_bytes(added.columns, added.num_rows)
+                own = {"key": key, "entry": pa.arange(count, count + len(key)), "width": width}
                 carried = {f"c{i}": packed(column) for i, column in enumerate(columns_of(added))}
-                widest = pc.max(row_bytes(added.columns, added.num_rows)).as_py() or 0
-                database.append("entries", pa.record_batch({"key": key, **carried}), widest)
+                database.append("entries", pa.record_batch(own | carried))
+                count, widest = count + len(key), max(widest, pc.max(width).as_py() or 0)
             for (key,) in database.relation(
                 "SELECT key FROM entries GROUP BY key HAVING count(key) > 1 LIMIT 1"
             ).fetchall():
                 raise self._repeated(key)
             for key, batch in records:
                 database.append("records", pa.record_batch({"n": replay.add(batch), "key": key}))
+            # Wide rows would fill the memory if each copy of them went through the join's sort.
+            if is_wide := widest > WIDE_BYTES:
+                for stored in database.appended("entries"):
+                    shelf.add(stored.select(list(carried)))
+            items = "n, entry, width" if is_wide else "* EXCLUDE (key, entry, width)"
             joined = database.relation(
-                "SELECT * EXCLUDE (key) FROM records JOIN entries USING (key) ORDER BY n"
+                f"SELECT {items} FROM records JOIN entries USING (key) ORDER BY n"
             )
             for batch, found in replay.beside(database.batches(joined)):
-                columns = list(map(unpacked, added.schema, found.columns[1:]))
-                yield _matched(batch, columns, pc.index_in(pa.arange(0, len(batch)), found["row"]))
+                indices = pc.index_in(pa.arange(0, len(batch)), found["row"])
+                if not is_wide:
+                    yield _matched(
+                        batch, [*map(unpacked, added.schema, found.columns[1:])], indices
+                    )
+                    continue
+                for piece in pieces(found["width"].take(indices)):
+                    table, places = shelf.take(found["entry"].take(indices[piece]))
+                    yield _matched(
+                        batch[piece], [*map(unpacked, added.schema, table.columns)], places
+                    )
 
     def _repeated(self, key: str) -> LevadaError:
         return LevadaError(

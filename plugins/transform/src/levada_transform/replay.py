@@ -9,7 +9,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from levada.contract import Context
-from levada_transform.sizes import BATCH_BYTES
 
 
 class Replay:
@@ -39,26 +38,19 @@ class Replay:
         """Each batch again, with the findings about its rows.
 
         Findings come sorted by their first column, a row's number; they go out with its index.
-        A batch whose findings are large comes in parts.
         """
         more, start = iter(findings), 0
         held = next(more)
         for batch in self.again():
-            while True:
-                end = start + batch.num_rows
-                while not len(held) or (last := held[0][-1].as_py()) < end:
-                    if len(held) and held.nbytes > BATCH_BYTES:
-                        end = last + 1
-                        break
-                    if (following := next(more, None)) is None:
-                        break
-                    held = pa.concat_batches([held, following])
-                count = pc.less(held[0], end).true_count
-                found, held = held.slice(0, count), held.slice(count)
-                yield batch[: end - start], found.set_column(0, "row", pc.subtract(found[0], start))
-                batch, start = batch[end - start :], end
-                if not batch.num_rows:
+            end = start + batch.num_rows
+            while not len(held) or held[0][-1].as_py() < end:
+                if (following := next(more, None)) is None:
                     break
+                held = pa.concat_batches([held, following])
+            count = pc.less(held[0], end).true_count
+            found, held = held.slice(0, count), held.slice(count)
+            yield batch, found.set_column(0, "row", pc.subtract(found[0], start))
+            start = end
 
 
 @contextmanager
