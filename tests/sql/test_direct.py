@@ -16,6 +16,7 @@ from levada_engine.running.targets import Target
 from levada_sql import seats
 from levada_sql.engines.postgres import snapshot
 from levada_sql.engines.postgres.database import Postgres
+from levada_sql.load.writer import SqlWriter
 from levada_sql.read import reader
 from tests import servers
 from tests.sql.helper import LENIENT, copy, failure, ok, rejected, run
@@ -188,6 +189,18 @@ def test_a_run_that_ends_just_past_its_commit_doubles_nothing(pg, lite, seen, mo
         run(*steps)
     ok(run(*steps, resume=True))
     assert lite.rows() == delivered and len(delivered) == 300
+
+
+def test_a_table_that_is_refilled_meanwhile_is_not_taken_for_empty(pg, lite, monkeypatch):
+    def refilling(*arguments):
+        pg.sql("TRUNCATE b; INSERT INTO b VALUES (2)")
+        write(*arguments)
+
+    pg.sql("CREATE TABLE a AS SELECT 1 AS id", "CREATE TABLE b AS SELECT 1 AS id")
+    write = SqlWriter.write_direct
+    monkeypatch.setattr(SqlWriter, "write_direct", refilling)
+    assert "b was truncated" in failure(run(pg.reader(tables="*"), lite.writer(table=None)))
+    assert lite.tables() == []
 
 
 def test_a_table_gains_a_column_from_itself(db):

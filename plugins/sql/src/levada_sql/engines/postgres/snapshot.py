@@ -40,6 +40,10 @@ from levada_toolkit.threads import ordered_map
 
 _START = "levada_start"
 _BACK = f"ROLLBACK TO {_START}"  # Frees the locks of earlier reads, and keeps the snapshot.
+# After TRUNCATE, or an ALTER that rewrites it, a table looks empty to every older snapshot.
+_REWRITTEN = """SELECT relname FROM pg_locks JOIN pg_class c ON c.oid = relation
+    WHERE pid = pg_backend_pid() AND relkind = 'r'
+        AND relfilenode NOT IN (0, pg_relation_filenode(c.oid))"""
 _PASSED_BYTES = 1 << 20
 _ROW_BYTES = 24  # Besides its values.
 # JSON cannot say that an array starts elsewhere than at 1, so such a one is its text.
@@ -124,7 +128,7 @@ class PostgresSnapshot(Snapshot):
     def batches(self, selection: Selection) -> Iterator[pa.RecordBatch]:
         with self._copying(selection) as db:
             # Without a line to skip, Arrow would take a first U+FEFF for a byte order mark.
-            blocks = (block for _, block in _blocks(db, BATCH_BYTES, b"\n"))
+            blocks = (block for _, block in _blocks(db, BATCH_BYTES // 2, b"\n"))
             for batch in ordered_map(partial(_parsed, selection.columns), blocks):
                 yield from selection.sized(batch)
 
@@ -152,7 +156,9 @@ class PostgresSnapshot(Snapshot):
         if self.is_guarded:
             self.db.connection.send(self._copy(selections[0]), is_single=True)
         else:
-            self.db.connection.send("\n;".join([_BACK, *map(self._copy, selections)]))
+            locks = (self._with_literals([*each.select("1"), " LIMIT 0"]) for each in selections)
+            statements = [_BACK, *locks, _REWRITTEN, *map(self._copy, selections)]
+            self.db.connection.send("\n;".join(statements))
 
     def skip(self, unwanted: int) -> None:
         if unwanted:
@@ -211,6 +217,11 @@ def _blocks(db: Catalogue, most: int, start: bytes = b"") -> Iterator[tuple[int,
                 wait()
             if (result := server.get_result()) and result.status == pq.ExecStatus.FATAL_ERROR:
                 raise errors.error_from_result(result)
+            if result and result.ntuples:  # Only _REWRITTEN can give any.
+                raise LevadaError(
+                    f"{db.address}: {result.get_value(0, 0).decode()} was truncated or rewritten "
+                    "after this run began, so its rows of then cannot be read. Run it again."
+                )
             return result.status if result else None
 
         while (status := next_status()) != pq.ExecStatus.COPY_OUT:
