@@ -65,6 +65,10 @@ def test_what_is_no_record_is_left_out_and_named(read, rows, said):
         [["name", "n"], ["Ana", 5], ["Rui da Costa", None]],
         [["name", "a", "b"], ["Ana", "open", "open"], ["Rui", 1, 2], ["Eva", 3, 4]],
         [["word"], ["sum"], ["word"], ["total"]],
+        [["name", "email", "phone"], ["Ana", None, None], ["Rui", "r@x.pt", 1], ["Eva", None, 2]],
+        [["test", "result"], ["Total protein", 7.1], ["Albumin", 4.2], ["Total bilirubin", 0.8]],
+        [["Wine", "Grape"], ["Chablis", "Chardonnay"], ["Barolo", "Nebbiolo"]],
+        [["year", "id"], [1871, None], [1871, None], [1871, None], [1871, None]],
         [["group", "25%", "50%"], ["x", 3, 4]],
         [["shop", 2025, 2026], ["Faro", 1500, 2000]],
     ],
@@ -165,6 +169,11 @@ def test_a_file_of_many_blocks():
     with small_blocks(1 << 15):
         assert len(read_text(content + "Total,,861234\n").records) == 18_000
         assert "`totals_row: skip`" in failure(read_text, content + ",,861234\n")
+        for row, option in [("North,,", "label_rows"), (",Subtotal,5", "totals_row")]:
+            late = f"{content}{row}\n{body}"
+            assert "line 18003 may be" in (said := failure(read_text, late))
+            assert f"`{option}: skip`" in said
+            assert len(read_text(late, **{option: "skip"}).records) == 27_000
 
 
 COVER = [["Sales report"], [], ["Made by:", "Ana"]]

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from csv import Error
 from functools import partial
+from itertools import islice
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -84,12 +85,9 @@ class Body:
         if not layout.header:
             return rows
         at = min(layout.header.filled)
-        texts = content(rows.cells[at])
-        if reader.seeks_comments and (rows.bad or COMMENT[0].encode() in texts):
+        if reader.seeks_comments and (rows.bad or COMMENT[0].encode() in content(rows.cells[at])):
             rows = self._without_comments(rows, rows.cells[at])
-        name = layout.header.filled[at].encode()
-        # A single byte is sought ten times as fast.
-        if reader.seeks_repeats and name[0] in texts and name[-1] in texts and name in texts:
+        if reader.seeks_repeats and _may_hold(rows, layout.header):
             rows = self._without_repeats(rows, layout.header)
         return rows
 
@@ -173,6 +171,17 @@ class Body:
             return [cell for part in parts for cell in part.drop_null().to_pylist()]
 
         return self._table.footer(last, column, _size(held) - len(last) if is_whole else None)
+
+
+def _may_hold(rows: Rows, header: Row) -> bool:
+    """One byte is sought ten times as fast as a word, and rules out a column of numbers."""
+    pairs = []
+    for at, name in islice(header.filled.items(), 4):
+        pairs.append((name.encode(), content(rows.cells[at])))
+        if pairs[-1][0][0] not in pairs[-1][1]:
+            return False
+    word, texts = min(pairs, key=lambda pair: len(pair[1]))
+    return word in texts
 
 
 def _above(rows: Rows, line: int) -> Rows:

@@ -83,7 +83,7 @@ def has_single_quotes(lines: list[str], name: str, first_line: int) -> bool:
         return False
     rows = [row for row in marked.splitlines() if row.strip()]
     whole = [row for row in rows if not re.search(edge, row.replace("\0", "")) and "\0" in row]
-    is_usual = sum("\0" in row for row in rows) * 3 > (len(rows) - 1) * 2
+    is_usual = sum("\0" in row and "'" not in row for row in rows) * 3 > (len(rows) - 1) * 2
     if rows[0] in whole or (is_usual and any(row.count("\0") > 1 for row in whole)):
         return True
     if is_usual or re.search(rf"(?<!{edge})'[^'\r\n]+''(?:[^'\r\n]|'')*'(?!{edge})", text):

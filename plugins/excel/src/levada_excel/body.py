@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import cache
 from operator import itemgetter
+from types import NoneType
 from typing import Any
 
 import pyarrow as pa
@@ -56,7 +57,8 @@ class Body:
         at = self._window.start + min(header.filled)
         name, others = cells[header.number - 1][at], self._rows(indexes[:LAST_ROWS])
         column = [*map(itemgetter(at), cells)][header.number :]
-        if name not in column and COMMENT not in "".join(filter(str.__instancecheck__, column)):
+        words = [*filter(str.__instancecheck__, column)]
+        if name not in (words if type(name) is str else column) and COMMENT not in "".join(words):
             return indexes
         odd = [
             place
@@ -83,12 +85,18 @@ class Body:
         rows, left = [*map(self._sheet.rows.__getitem__, indexes)], self._window.start
 
         @cache
+        def types(at: int) -> set[type]:
+            return set(map(type, map(itemgetter(left + at), rows)))
+
+        @cache
         def texts(at: int) -> pa.Array:
+            if types(at).isdisjoint((str, NoneType)):
+                return pa.repeat("0", len(rows))
             cells = map(itemgetter(left + at), rows)
             return pa.array([c if type(c) is str or c is None else "0" for c in cells], pa.string())
 
         def holes(at: int) -> pa.Array | None:
-            return texts(at).is_null() if None in map(itemgetter(left + at), rows) else None
+            return texts(at).is_null() if NoneType in types(at) else None
 
         def some(span: range) -> list[Row]:
             return self._rows(indexes[span.start : span.stop])

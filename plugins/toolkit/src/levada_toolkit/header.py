@@ -36,7 +36,7 @@ def find_header(rows: Sequence[Row]) -> Header:
     readings = [_Reading(rows, index) for index in _candidates(rows)]
     first, (best, *others) = readings[0], sorted(readings, key=lambda each: -each.weight)
     if best is not first and not (best.is_proven and best.weight >= first.weight + _LEAD):
-        if first.is_record and not best.heads_values:
+        if first.is_record and not (best.heads_values or best.has_common_names):
             return Header(first.row, None, True)
         return Header(best.row, first.row, first.is_record)
     rivals = (other.row for other in others if other.starts_table_below(best))
@@ -83,7 +83,7 @@ class _Reading:
         self._found = Counter(self.relations.values())
         self.heads_values = self._found["names"] + self._found["names_most"]
         listed = all(each.common_share > 0.5 for each in self._records[:2]) and self._records
-        self._has_common_names = row.common_share > 0.5 and not listed  # As in a list of fields.
+        self.has_common_names = row.common_share > 0.5 and not listed  # As in a list of fields.
         self._is_wider = self._is_below_narrow_block()
         self.weight = self._weight_of_cells() + self._weight_of_shape() + self._weight_of_place()
 
@@ -120,13 +120,15 @@ class _Reading:
     def is_record(self) -> bool:
         """Whether its cells are more like those below them than like their names."""
         row, found = self.row, self._found
-        if self._has_common_names or row.is_remark or (row.common_share and not self._records):
+        if self.has_common_names or row.is_remark or (row.common_share and not self._records):
             return False
         repeats = any(
             kind == "repeats" and len(row.filled[at]) > 2 for at, kind in self.relations.items()
         )
         is_unlike = self.heads_values or found["differs"] or row.common_share
-        if found["alike"] > 2 * self.heads_values or (repeats and not is_unlike):
+        if found["alike"] > (1 + (row.named_share > 0.2)) * self.heads_values or (
+            repeats and not is_unlike
+        ):
             return True
         if (
             len(row.words) == 2
@@ -134,7 +136,8 @@ class _Reading:
             and kind_of(row.words[1]) in ("date", "number")
         ):
             column = [each.filled.get(max(row.filled), "") for each in self._below]
-            if sum(map(is_value, column)) * 2 < len(column):
+            has_name = any(cell and kind_of(cell) == "text" for cell in column[:5])
+            if has_name or sum(map(is_value, column)) * 2 < len(column):
                 return True  # A title's detail, such as "Printed | 2026-03-01".
         may_repeat = len(row.filled) > 1 or row.named_share > 0  # As a header does on each page.
         return not self.heads_values and self._odds(may_repeat) > _RECORD_ODDS
@@ -150,7 +153,9 @@ class _Reading:
     def names_below(self) -> Row | None:
         """The next row, if it has better signs of a header, so that this one may be a title."""
         row, later = self.row, self._later
-        if len(later) < 2 or later[0].filled == row.filled or row.named_share == 1:
+        if len(later) < 2 or later[0].filled == row.filled:
+            return None
+        if row.named_share == 1 and (later[0].named_share < 1 or len(row.filled) == 1):
             return None
         if len(row.filled) == 1 < len(later[0].filled) - 1 and not row.named_share:
             return later[0]
@@ -161,7 +166,9 @@ class _Reading:
         below = _Reading(later, 0)
         odds, gain = below._odds(False), below.row.named_share - row.named_share
         is_set_off = below.row.apart and not all(each.apart for each in later[1:])
-        if below.heads_values:
+        if row.named_share == 1:
+            is_better = any(len(name) > 1 for name in names_of_values(later, 0))
+        elif below.heads_values:
             is_better = is_set_off or gain > 0 or not row.named_share or odds < 0.5
         elif row.named_share:
             is_better = odds < (0.3 if gain > 0 else 0.02)
@@ -185,7 +192,7 @@ class _Reading:
         if above.is_remark or (row.apart and above.length != row.length > 1):
             return False
         # A cell above an empty column may be a note beside a record.
-        is_header_like = self.heads_values or self._has_common_names or row.apart
+        is_header_like = self.heads_values or self.has_common_names or row.apart
         names = [at for at in row.filled if at in self._counts or is_header_like]
         lacks_corner = len(names) > 2 and list(above.filled) == names[1:]
         return len(above.filled) + lacks_corner >= len(names)
@@ -197,7 +204,7 @@ class _Reading:
             ("names" in self._found)
             + ("differs" in self._found)
             + (row.common_share > 0)
-            + 3 * self._has_common_names
+            + 3 * self.has_common_names
             - 6 * bool(self._found["alike"] or self._found["value"])
             - 4 * (len(set(words)) < len(words))
             - 6 * row.is_remark
@@ -251,7 +258,7 @@ class _Reading:
         ]
         if holds_table(above) or any(len(each.filled) > 2 and each.has_values for each in wide):
             return False  # Those may be records.
-        is_strong = self._has_common_names or self.heads_values + (len(wide) > 1) > 1
+        is_strong = self.has_common_names or self.heads_values + (len(wide) > 1) > 1
         if not (row.apart or is_strong or all(each.has_values for each in wide)):
             return False  # Those may be a header that leaves a column without a name.
         top = above[0]
@@ -259,7 +266,7 @@ class _Reading:
         is_title = (top.is_remark or top.is_title) and (
             len(top.filled) < len(row.filled) or top.length < row.length
         )
-        has_names = self.heads_values > 0 or self._has_common_names
+        has_names = self.heads_values > 0 or self.has_common_names
         has_names |= row.common_share >= 0.5 and not is_lone_name
         is_set_off = is_title or (row.apart and not is_lone_name)
         return (
@@ -281,7 +288,7 @@ class _Reading:
             and row.filled != header.row.filled
             and (
                 not row.filled.keys() <= header.row.filled.keys() | header._used
-                or self._has_common_names
+                or self.has_common_names
                 or len(set(row.words)) == len(row.words) > 1 < self._found["names"]
             )
         )

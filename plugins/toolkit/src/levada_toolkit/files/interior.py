@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache, partial, reduce
 from heapq import merge
-from itertools import groupby, islice
+from itertools import groupby, islice, pairwise
 from operator import itemgetter
 from typing import Literal, NamedTuple
 
@@ -19,7 +19,8 @@ import pyarrow.compute as pc
 
 from levada_toolkit.files.cell_kinds import is_value, kind_of, relation
 from levada_toolkit.files.footer import TOTAL_PHRASE, TOTAL_WORD, adds_up, digits_of, is_number
-from levada_toolkit.files.likeness import fit, is_named, name_words, record_odds
+from levada_toolkit.files.likeness import fit, is_named, record_odds
+from levada_toolkit.files.name_words import name_words
 from levada_toolkit.header import Row, names_of_values
 from levada_toolkit.strings import content, highest_byte
 
@@ -107,8 +108,8 @@ class Interior:
             if self._typed:
                 words = texts.filter(pc.greater_equal(texts, "A"))
             else:
-                ends = _ends(texts)
-                words = ends.filter(pc.is_in(ends, _names(name)))
+                some = texts if at == min(self._header.filled) else _ends(texts)
+                words = some.filter(pc.is_in(some, _names(name)))
             for word in words.unique()[: _PATIENCE["word"]]:
                 if word.as_py().casefold() == name.casefold():
                     found += _true(pc.equal(texts, word))
@@ -141,16 +142,25 @@ class Interior:
         return pc.equal(reduce(pc.add, (each.cast(pa.int16()) for each in holes)), block.width - 1)
 
     def _total_labels(self) -> pa.Array | None:
-        """Which rows begin with a word for totals. A table with some has one near either end."""
-        texts = self._block.texts(min(self._first[0].filled | self._header.filled))
-        if len(self._header.filled) < 2 or highest_byte(texts) < ord("A"):
-            return None
-        if not (self._expects_subtotals or self._has_subtotals):
-            ends = _ends(texts) if self._is_first else texts[-_NEAR:]
-            lowered = content(ends).decode().lower()
-            if not (any(stem in lowered for stem in _STEMS) and _totals_among(ends)):
-                return None
-        return pc.is_in(texts, pa.array(_totals_among(texts), pa.string()))
+        """Which rows have a word for totals in one of their first two cells."""
+        columns = sorted(self._first[0].filled | self._header.filled)[:2]
+        found = [
+            pc.is_in(texts, pa.array(_totals_among(texts), pa.string()))
+            for texts in map(self._block.texts, columns if len(columns) > 1 else ())
+            if highest_byte(texts) >= ord("A") and self._may_hold_totals(texts)
+        ]
+        return reduce(pc.or_, found) if found else None
+
+    def _may_hold_totals(self, texts: pa.Array) -> bool:
+        """A full search is slow. Subtotals recur, and leave other columns of text empty."""
+        if self._expects_subtotals or self._has_subtotals:
+            return True
+        is_only_text = self._labels == {min(self._header.filled)} and len(texts) > _SEARCHED
+        if is_only_text and b"o" in (data := content(texts)) and b"otal" in data:
+            return True
+        ends = _ends(texts) if self._is_first else texts[-_NEAR:]
+        lowered = content(ends).decode().lower()
+        return any(stem in lowered for stem in _STEMS) and bool(_totals_among(ends))
 
     def _holes(self) -> Iterator[int]:
         """The rows that lack a cell where no sum would stand, or their last number."""
@@ -178,9 +188,9 @@ class Interior:
         if any(map(is_number, row.words)) and (found := self._of_sums(index, row, above)):
             self._has_subtotals = True
             return found
-        if any(
-            is_value(word) and not (row.apart and kind_of(word) == "year") for word in row.words
-        ):
+        values = {kind_of(word) for word in row.words if is_value(word)}
+        has_years = any(kind_of(word) == "year" for each in above[-1:] for word in each.words)
+        if values and (values != {"year"} or has_years or not row.apart):  # Years may be names.
             return None
         below = [each for each in self._rows(index + 1, index + 1 + _NEAR) if each.filled]
         if len(row.filled) == 1 < len(self._header.filled):
@@ -201,21 +211,26 @@ class Interior:
         if len(records) < 2 - row.apart or kind_of(cell) == "missing" or cell in column:
             return False
         is_usual = any(len(each.filled) == 1 and not each.apart for each in above + below)
-        if (row.apart and not is_usual) or cell[-1] == ":" or relation(cell, column) == "names":
+        if (
+            (row.apart and not is_usual)
+            or cell[-1] == ":"
+            or relation(cell, column).startswith("names")
+        ):
             return True
         if at > min(records[0].filled) or not below:
             return False
-        if self._has_labels or fit(cell, column) < 0.01:
+        is_wide = sum(len(each.filled) > 2 for each in records) * 3 > len(records) * 2
+        is_new = len(set(column)) * 3 <= len(column)  # Among a few values that keep coming.
+        if self._has_labels or (is_wide and is_new and not is_usual) or fit(cell, column) < 0.01:
             return True
         # Labels divide a table: one comes first, and each has records below it.
         if not (self._is_first and index == 0):
             return False
         lone, size = [*_true(self._lone)], self._block.size
-        divides = all(b - a > 1 for a, b in zip(lone, [*lone[1:], size], strict=True))
+        divides = all(b - a > 1 for a, b in pairwise([*lone, size]))
         if not divides:
             return False
-        cells = [self._rows(at, at + 1)[0].words[0] for at in lone[:5]]
-        is_wide = sum(len(each.filled) > 2 for each in records) * 3 > len(records) * 2
+        cells = [word for at in lone[:5] for word in self._rows(at, at + 1)[0].words]
         odds = math.prod(fit(each, column) for each in cells)
         return odds < 0.03 or (len(lone) > 1 and (is_wide or odds < 0.3))
 
@@ -233,7 +248,9 @@ class Interior:
             ):
                 return "maybe subtotals"  # The sum of those.
             return self._of_bare_sums(index, row, numbers, above) if len(labels) < 2 else None
-        if len(labels) > 1:  # Among many numbers, a small one adds up by chance.
+        if (
+            len(labels) > 1 and len(numbers) > 2
+        ):  # Among many numbers, a small one adds up by chance.
             numbers = [at for at in numbers if digits_of([cells[at]]) > 2]
         near = above or self._rows(index + 1, index + 1 + _NEAR)
         column = [each.filled[total] for each in near if total in each.filled]
@@ -302,6 +319,8 @@ def _is_header(row: Row, above: list[Row], below: list[Row]) -> bool:
         among_values.update(own)
         odds = max(odds, _odds({at: cell for at, cell in cells.items() if cell not in own}, side))
     if row.apart and (among_values or len(cells) > max(len(each.filled) for each in above) + 1):
+        return True
+    if row.named_share == 1 and any(len(word) > 2 for word in among_values):
         return True
     signs = 1.5 * len(among_values) + sum(map(is_named, among_values)) + 2 * row.apart
     if len(set(row.words)) * 2 <= len(cells) or odds >= 0.2 * 10**signs:

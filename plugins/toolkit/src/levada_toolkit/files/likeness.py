@@ -6,46 +6,13 @@ Each figure is a ratio of two chances: above 1 it speaks for a record, and below
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from functools import cache
 
 from levada_toolkit.files.cell_kinds import kind_of
+from levada_toolkit.files.name_words import name_words
 
 # How often a name has each shape; see `_shape`.
-_NAME_SHAPES = {"a": 0.5, "Aa": 0.3, "A": 0.1, "Aa Aa": 0.1, "Aa a": 0.1, "a a": 0.1, "x": 0.8}
+_NAME_SHAPES = {"a": 0.5, "Aa": 0.25, "A": 0.1, "Aa Aa": 0.1, "Aa a": 0.1, "a a": 0.1, "x": 0.8}
 _RARE_SHAPE, _SAME_STYLE = 0.01, 0.7
-_NAME_WORDS = """
-    id no nr num number key code ref reference sku uuid iso index name surname firstname lastname
-    username first last full given family nickname title label tag text word term phrase sentence
-    question answer subject topic message body content description desc detail summary note comment
-    remark reason result outcome status state stage phase step level grade rank score rating class
-    type kind category group section team role position job occupation department dept division
-    unit branch office site location place address street city town county district province region
-    zone area country nation nationality continent capital language lang locale zip postcode postal
-    phone telephone tel mobile fax email mail contact url link website domain host server path file
-    filename folder source target destination origin from to by user login account owner holder
-    author artist album genre publisher person people member employee staff manager customer client
-    supplier vendor company firm organization organisation employer student teacher guest player
-    parent child gender sex age birth dob date day week month quarter year time timestamp period
-    start end created updated modified due product item article part model brand make version
-    color colour size weight height width length depth volume species animal fruit order invoice
-    project task event action method channel priority severity qty quantity count amount price cost
-    value rate net gross tax vat balance debit credit revenue sale salary fee currency percent share
-    shop store course school symbol abbreviation field column col variable attribute property
-    parameter setting option input output old new left right foo bar flag active printed prepared
-    nom prénom prenom ville pays adresse société libellé montant prix quantité produit catégorie
-    nome apelido cidade país pais morada endereço cliente produto valor preço quantidade data estado
-    nombre apellido ciudad dirección fecha producto precio cantidad importe tipo código categoría
-    cognome città indirizzo vorname nachname stadt ort land straße strasse plz kunde firma datum
-    betrag preis menge anzahl artikel bezeichnung beschreibung bemerkung abteilung kategorie konto
-    bank iban inhaber kontoinhaber kontonummer zeitraum saldo währung compte période conta cuenta
-    naam voornaam achternaam plaats adres namn navn imię nazwisko nazwa miasto имя фамилия город
-    название дата 姓名 名称 城市 地址 日期 名前 氏名 住所
-"""
-
-
-@cache
-def name_words() -> frozenset[str]:
-    return frozenset(_NAME_WORDS.split())
 
 
 def is_named(cell: str) -> bool:
@@ -79,7 +46,8 @@ def fit(cell: str, column: Sequence[str], usual: float | None = None) -> float:
         return odds * (40 if len(cell) > 1 else 1)
     odds *= (sum(times == 1 for times in seen.values()) + 1) / (count + 1)
     if len(seen) > 2 and len({len(other) for other in seen}) == 1:
-        odds *= 4 if len(cell) == len(column[0]) else 1 / len(seen)
+        chance = 1 if shape == "x" or len(cell) == 1 else 0.25  # Of a name's having that length.
+        odds /= chance if len(cell) == len(column[0]) else len(seen)
     words = set(cell.split())
     is_kin = len(words) > 1 and alike and any(words.intersection(each.split()) for each in seen)
     return odds * (4 if is_kin else 1)
@@ -104,7 +72,7 @@ def record_odds(cells: Mapping[int, str], records: Sequence[Mapping[int, str]]) 
             odds *= 8 if leads_in_order(cell, column) else 1
         shapes.add(shape)
         if is_named(cell):
-            odds *= sum(map(is_named, column)) / (len(column) + 1) + 0.03
+            odds *= min(sum(map(is_named, column)) / (len(column) + 1) / 0.55 + 0.03, 1)
         else:
             unnamed += bool(column)
     # Names in another language have none of the words, however many they are.

@@ -19,8 +19,11 @@ def holds_table(rows: Sequence[Row]) -> bool:
     if len(wide) > 2 or (len(wide) == 2 and not wide[0].has_values):
         return True
     words = ((len(lone) - at, row.words[0]) for at, row in enumerate(lone))
-    if any(" " not in word and count + is_named(word) > 4 for count, word in words):
+    is_list = sum(" ".join(row.words).count(" ") for row in lone[1:]) * 2 < len(lone)
+    if any(" " not in word and count + is_named(word) * (1 + is_list) > 4 for count, word in words):
         return True  # A name above a list.
+    if sum(row.words[0][0].islower() for row in lone) * 2 > max(len(lone), 5):
+        return True  # A title's lines begin with capitals.
     if len(_kinds(pairs)) == 1 and _keyless(pairs) > 1 and pairs[0].has_values:
         return True  # Records with no header.
     if any(
@@ -29,7 +32,6 @@ def holds_table(rows: Sequence[Row]) -> bool:
     ):
         return True
     corners = [row for row in lone if pairs and max(pairs[-1].filled) in row.filled]
-    is_list = sum(" ".join(row.words).count(" ") for row in lone[1:]) < len(lone)
     return any(
         _heads_like_rows(top, group[index + 1 :])
         for group in (corners[-1:] + pairs, lone * is_list)
@@ -45,7 +47,7 @@ def _is_names(row: Row) -> bool:
 
 
 def _kinds(rows: Sequence[Row]) -> set[str]:
-    return {kind for row in rows if (kind := kind_of(row.words[-1])) != "missing"}
+    return {kind_of(row.words[-1]).replace("year", "number") for row in rows} - {"missing"}
 
 
 def _keyless(rows: Sequence[Row]) -> int:
@@ -60,7 +62,7 @@ def _heads_like_rows(top: Row, below: Sequence[Row]) -> bool:
         kinds = [kind_of(row.filled[at]) for row in below if at in row.filled]
         is_key = kinds[:1] == ["text"] and at < max(top.filled)
         least = 2 + bool({"text", "date"} & set(kinds)) * len(top.filled)
-        if len(set(kinds)) == 1 and len(kinds) >= least and not is_key:
+        if len(set(kinds)) == 1 and len(kinds) >= least and not is_key and _keyless(below):
             return True
     is_even = len(top.filled) > 1 and len(_kinds(below)) == 1
     return top.common_share > 0.5 or (is_even and _keyless(below) > 0)
