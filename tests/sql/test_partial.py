@@ -88,6 +88,9 @@ def test_an_append_gives_an_absent_key_its_default_unless_told_to_clear(lite):
     assert lite.rows() == [(1, 7), (2, None), (3, 3)]
     ok(lite.load([{"id": 3}], absent_fields="clear", **UPSERT))
     assert lite.rows()[2] == (3, None)
+    lite.sql("CREATE TABLE d (a integer DEFAULT 1, b integer DEFAULT 2)")
+    report = ok(lite.load([{"a": 5}, {}, {"b": 6}], LENIENT, table="d"))
+    assert (list(rejected(report)), lite.rows("d")) == ([2], [(1, 6), (5, 2)])
 
 
 def test_keys_that_a_collation_takes_for_one(db):

@@ -111,6 +111,19 @@ def test_a_cascade_is_counted_and_named(db):
     assert (db.rows("c"), db.rows("g")) == ([(1, 1)], [(1, 1), (2, None)])
 
 
+@pytest.mark.parametrize("db", NOT_DUCKDB, indirect=True)
+def test_a_cascade_within_a_tree_takes_no_row_that_stays(db):
+    link = "FOREIGN KEY (up) REFERENCES t (id) ON DELETE CASCADE"
+    db.sql(
+        f"CREATE TABLE t (id integer PRIMARY KEY, up integer, {link})",
+        "INSERT INTO t VALUES (1, NULL), (2, 1), (3, 2)",
+    )
+    assert "2 of its own" in failure(db.load("id,up\n1,\n", mode="replace", replace_by=["id"]))
+    db.sql(f"CREATE TABLE c (up integer, {link})", "INSERT INTO c VALUES (3)")
+    assert not ok(db.load("id,up\n2,\n3,2\n", mode="replace")).warnings
+    assert (db.rows(), db.rows("c")) == ([(2, None), (3, 2)], [(3,)])
+
+
 @pytest.mark.parametrize(
     ("engine", "numbered"),
     [

@@ -45,6 +45,14 @@ class Absence:
                 word, bit = self.bit(column)
                 yield column.name, pc.not_equal(pc.bit_wise_and(batch[word.name], bit), 0)
 
+    def blank(self, batch: pa.RecordBatch, columns: Sequence[Column]) -> list[int]:
+        """The rows that would be all defaults, for which an INSERT has no column to name."""
+        if len(columns) > len(self.columns) or not all(column.defaulted for column in columns):
+            return []
+        bits = (pc.bit_wise_and(batch[word.name], bit) for word, bit in self._bits.values())
+        lacking = reduce(pc.and_, (pc.not_equal(each, 0) for each in bits))
+        return list(pc.indices_nonzero(lacking).to_pylist())
+
 
 def _packed(fields: Sequence[str], batch: pa.RecordBatch) -> pa.Array:
     bits = enumerate(absent_rows(batch, fields))

@@ -1,9 +1,9 @@
 """The deletes of a replace: that they take effect, and what else they take."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from levada.errors import LevadaError
-from levada_sql.database import Database, DatabaseError, Name, Table
+from levada_sql.database import Database, DatabaseError, Name, Refused, Table
 
 _DEEPEST = 15  # Links in a cascade, as in MySQL. It ends the walk round rows that form a ring.
 
@@ -16,14 +16,38 @@ def statement(db: Database, table: Table, condition: str) -> str:
     return db.delete_from(table.own, condition) if condition else f"DELETE FROM {table.own}"
 
 
-def delete(db: Database, name: Name, table: Table, condition: str) -> int:
+def is_plain(name: Name, table: Table, condition: str) -> bool:
+    """Whether the statement alone will do, as nothing can keep a row or take another."""
+    is_tree = bool(condition) and name.table in table.parents
+    return not (is_tree or table.cascades or table.triggers or table.policies)
+
+
+def delete(
+    db: Database, name: Name, table: Table, condition: str, warn: Callable[[str], None]
+) -> int:
     """In `condition`, the table is `t`. Returns the number of rows."""
+    warnings = list(cascades(db, name, table, condition))
+    links = db.dependents(name) if condition and name.table in table.parents else ()
+    staying = [
+        f"NOT ({condition}) AND t.{db.quote(pairs[0][0])} IS NOT NULL"
+        for child, pairs, _ in links
+        if child.table == name.table
+    ]
+    before = sum(_counted(db, table, each) for each in staying)
     deleted = db.execute(statement(db, table, condition))
+    if lost := before - sum(_counted(db, table, each) for each in staying):
+        raise Refused(
+            db.address,
+            f"deleting rows of {name} would cascade to {lost:,} of its own rows that should stay. "
+            "Replace those too, or use upsert.",
+        )
     if (table.triggers or table.policies) and (left := _counted(db, table, condition)):
         raise LevadaError(
             f"a policy, rule or trigger kept {left:,} rows of {name} from being deleted, so they "
             "cannot be replaced. Allow this user to delete them, or use upsert."
         )
+    for message in warnings:
+        warn(message)
     return deleted
 
 
@@ -53,7 +77,7 @@ def account_for(name: Name, table: Table, dropped: int, replaces: bool) -> None:
 
 def cascades(db: Database, name: Name, table: Table, condition: str) -> Iterator[str]:
     """What a delete would do to other rows, by way of foreign keys."""
-    if not _counted(db, table, condition):
+    if not (table.cascades and _counted(db, table, condition)):
         return
     try:
         with db.attempt():
@@ -65,13 +89,21 @@ def cascades(db: Database, name: Name, table: Table, condition: str) -> Iterator
             f"deleting rows of {name} would cascade to rows that cannot be counted: {error} "
             "Use upsert, or delete them in `before_sql`."
         ) from error
-    for child, deletes, count in found:
+    for child, deletes in dict.fromkeys(each[:2] for each in found):
+        counts = [count for *each, count in found if each == [child, deletes]]
         effect = "deletes" if deletes else "resets the foreign key of"
-        yield f"Replacing {name} also {effect} {count:,} rows of {child}, by a cascade."
+        effect += " up to" * (len(counts) > 1)  # Two ways may lead to one row.
+        yield f"Replacing {name} also {effect} {sum(counts):,} rows of {child}, by a cascade."
 
 
 def _followed(db: Database, name: Name, rows: str, depth: int) -> Iterator[tuple[Name, bool, int]]:
     for child, pairs, deletes in db.dependents(name) if depth <= _DEEPEST else ():
+        if (
+            depth == 1
+            and child.table == name.table
+            and child.schema == (name.schema or child.schema)
+        ):
+            continue  # `delete` lets it take no other row of its own table.
         own, theirs = (", ".join(map(db.quote, side)) for side in zip(*pairs, strict=True))
         pointing = f"{db.qualified(child)} WHERE ({own}) IN (SELECT {theirs} FROM {rows})"
         if count := db.count(pointing):

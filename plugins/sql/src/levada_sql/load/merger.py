@@ -123,7 +123,7 @@ class Merger:
         for pattern in db.rows(f"SELECT DISTINCT {flags} FROM {stage} AS s") if tests else [()]:
             lacking = {name for name, flag in zip(tests, pattern, strict=True) if int(flag)}
             alike = "".join(f"{'NOT ' * (n not in lacking)}({t}) AND " for n, t in tests.items())
-            named = [column for column in columns if column.name not in lacking] or columns
+            named = [column for column in columns if column.name not in lacking]
             insert = db.insert_verb.format(table=table.sql, names=db.names(named))
             found.append(f"{insert} SELECT {db.names(named, 's.')} FROM {stage} AS s WHERE {alike}")
         return found

@@ -339,15 +339,14 @@ class Load:
         db, table = self.db, self.table.own
         if not self.filled:
             return True
-        if self.table.cascades:
+        if self.context.dry_run:
             for message in deleting.cascades(db, self.name, self.table, condition):
                 self.context.warn(message)
-        if self.context.dry_run:
             self.counts["deleted"] += db.count(f"{table} AS t WHERE {condition or '1 = 1'}")
             return True
-        delete = partial(deleting.delete, db, self.name, self.table, condition)
+        delete = partial(deleting.delete, db, self.name, self.table, condition, self.context.warn)
         db.changed = True
-        if not (may_wait or self.table.triggers or self.table.policies):
+        if not may_wait and deleting.is_plain(self.name, self.table, condition):
             statement = (deleting.statement(db, self.table, condition),)
             db.defer([statement], lambda got: self.counts.update(deleted=got[0].changed))
             return True

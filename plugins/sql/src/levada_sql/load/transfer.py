@@ -73,6 +73,7 @@ class Transfer:
         rows = range(first, first + batch.num_rows)
         arrays, numbers = self._plan.arrays(batch), pa.arange(rows.start, rows.stop)
         wrong = misfits(self._db, self._checked, arrays, dict(self._plan.absence.required(batch)))
+        wrong |= dict.fromkeys(self._plan.absence.blank(batch, self._checked), "it has no fields")
         arrays += [batch.column(column.name) for column in self._plan.hidden]
         reasons = {first + row: wrong[row] for row in sorted(wrong)}
         if reasons:

@@ -13,7 +13,6 @@ from hashlib import sha256
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pymysql
 from attrs import evolve
 
@@ -39,11 +38,9 @@ from levada_sql.database import (
     decimal_type,
     tab_separated,
 )
-from levada_sql.engines.mysql import catalogue, connection, errors, loading, types
+from levada_sql.engines.mysql import catalogue, connection, errors, limits, loading, types
 from levada_sql.engines.mysql.snapshot import MySqlSnapshot
 from levada_toolkit.columns import kind_of
-from levada_toolkit.json import has_repeated_key
-from levada_toolkit.strings import each
 from levada_toolkit.values import Sql
 
 _LONGEST_NAME = 64
@@ -229,29 +226,7 @@ class MySql(Database):
         )
 
     def limits(self, column: Column, values: pa.Array) -> Iterator[tuple[pa.Array, str]]:
-        if pa.types.is_floating(values.type):
-            yield pc.invert(pc.is_finite(values)), "a finite number"
-        elif column.declared == types.BOOLEAN and values.type == pa.string():
-            known = pc.match_substring_regex(values, r"^(?i:true|false|0|-?[1-9]\d*)$")
-            yield pc.invert(known), "a boolean or an integer"
-        elif pa.types.is_timestamp(values.type):
-            yield (
-                pc.less(pc.year(values.view(pa.timestamp(values.type.unit))), 1),
-                "a year from 1 on",
-            )
-        elif column.base == "json" and not self.is_mariadb:  # MariaDB keeps the text.
-            yield loading.changed_as_json(values), "JSON whose numbers a double holds exactly"
-            yield has_repeated_key(values), "JSON with no key twice in one object"
-        elif column.base == "char":
-            yield pc.ends_with(values, " "), "text without a final space, which CHAR drops"
-        elif column.base == "set":  # The server would read 3 as bits, and A as a.
-            known = {"", *types.labels_of(column.declared)}
-            foreign = each(values, lambda text: not known >= {*text.split(",")}, pa.bool_())
-            yield foreign, f"labels of {column.declared}"
-        elif column.base == "binary":
-            yield pc.not_equal(pc.binary_length(values), column.size), f"{column.size} bytes"
-        elif column.base == "year" and pa.types.is_integer(values.type):
-            yield pc.less(values, 1901), "a year from 1901 on"
+        return limits.tests(column, values, self.is_mariadb)
 
     def wider(self, column: Column) -> Iterator[pa.Field]:
         """As text, a BIT would be its bytes."""

@@ -1,15 +1,13 @@
 """Arrow columns as LOAD DATA or, where a server forbids that, as INSERTs of many rows."""
 
-import json
 from collections.abc import Iterator, Sequence
-from decimal import Decimal
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from levada_sql.database import Column, Database, escaped, text_of
 from levada_sql.engines.mysql.types import BOOLEAN
-from levada_toolkit.strings import concatenated, each, joined, only
+from levada_toolkit.strings import concatenated, joined
 
 _STATEMENT_BYTES = 1 << 20
 _ESCAPES = {"\\": "\\\\", "'": "''", "\0": "\\0"}
@@ -33,23 +31,6 @@ def text(column: Column, values: pa.Array) -> pa.Array:
     elif column.kind == "timestamp":
         values = pc.utf8_rtrim(values, "Z")
     return text_of(values)
-
-
-def changed_as_json(texts: pa.Array) -> pa.Array:
-    """MySQL's own JSON holds each number as a 64-bit integer or a double."""
-
-    def is_changed(text: str) -> bool:
-        numbers: list[str] = []
-
-        def integer(digits: str) -> None:
-            if len(digits) > 20 or not -(2**63) <= int(digits) < 2**64:
-                numbers.append(digits)
-
-        json.loads(text, parse_int=integer, parse_float=numbers.append)
-        return any(Decimal(number) != Decimal(repr(float(number))) for number in numbers)
-
-    long = pc.match_substring_regex(texts, r"[\d.]{16}|\d[eE][-+]?\d{3}")
-    return each(only(long, texts), is_changed, pa.bool_())
 
 
 def _conversion(column: Column) -> str:
