@@ -65,6 +65,11 @@ def test_no_number_is_ever_rounded(numbers):
         ({"type": "decimal", "round": 2}, ["4.125", "x"], ["4.13", None]),
         ({"type": "decimal"}, ["1.234,50", "n/a"], ["1234.50", None]),
         ({"type": "date", "format": "%d%m%Y"}, ["01022026", "31022026"], ["2026-02-01", None]),
+        (
+            {"type": "time"},
+            ["3:04 PM", "12:00 am", "9:30", "13:00 AM", "9:30 UTC"],
+            ["15:04:00", "00:00:00", "09:30:00", None, None],
+        ),
         ({"type": "date"}, ["01/02/2026"], [None]),
         (
             {"type": "timestamp", "format": "unix_ms"},

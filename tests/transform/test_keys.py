@@ -11,7 +11,7 @@ from levada_transform import lookup
 from tests.transform.jobs import NESTED, SPELLINGS, Run, source, step
 
 
-@pytest.fixture(params=["in memory", "on disk", "wide"])
+@pytest.fixture(params=["in memory", "on disk"])
 def looked_up(request, monkeypatch):
     if request.param != "in memory":
         monkeypatch.setattr(lookup, "MEMORY_ROWS", -1)
@@ -106,6 +106,7 @@ def test_validate_a_key_of_several_fields_and_json_null():
     assert list(Run(NESTED, step("validate", required=["address"])).reasons) == [3]
 
 
+@pytest.mark.parametrize("looked_up", ["in memory", "on disk", "wide"], indirect=True)
 def test_keys_hold_across_batches(looked_up):
     keys = random.Random(1).choices(range(100_000), k=150_000)
     records = pa.table({"id": keys, "row": range(len(keys))})

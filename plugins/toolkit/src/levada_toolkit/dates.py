@@ -144,6 +144,13 @@ def _hour(text: str) -> str | None:
     return f" {hour % 12 + 12 * is_late:02}"
 
 
+def in_24_hours(texts: pa.Array) -> pa.Array:
+    """With `15:04` for `3:04 PM`. Other cells stay as they are."""
+    hour, rest, half, zone = pc.extract_regex(concatenated(" ", texts), f"^{_CLOCK}$").flatten()
+    hour = pc.utf8_ltrim(each(concatenated(hour, half), _hour), " ")
+    return pc.coalesce(concatenated(hour, rest, zone), texts)
+
+
 def by_reading(texts: pa.Array) -> dict[str, pa.Array]:
     """What each reading makes of cells that may be anything; null where it gives no real day."""
     found = {}

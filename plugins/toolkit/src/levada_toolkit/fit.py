@@ -220,6 +220,8 @@ def _cleaned(column: Column, kind: Kind, wanted: FieldType) -> pa.Array:
             # A JSON number has one reading, whatever the strings beside it are.
             is_cell = begins(whole(column).values, '"') if meta.form == "json" else texts.is_valid()
             texts = where(is_cell, texts, lambda part: read(part, meta, bool(wanted.type)))
+        elif kind == "time" and wanted.type:
+            texts = dates.in_24_hours(texts)
     if kind in _NUMBERS:
         # Only a type that the user wrote may drop the zeros of 007.
         pattern = _LOOSE if wanted.type else _STRICT

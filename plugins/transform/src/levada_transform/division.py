@@ -53,6 +53,9 @@ class Arithmetic:
         name = node["function_name"].lower()
         if name == "round":
             self._round(node, operands, types)
+        elif len(operands) == 1:  # As `floor` would make a float of an integer.
+            if places_of(types[0]) == 0:
+                replace(node, dict(operands[0]))
         elif len(places := [p for p in map(places_of, types) if p is not None]) == 2:
             left, right = map(_Term, map(dict, operands), places)
             fractions = [self._fractions.get(id(operand)) for operand in operands]

@@ -35,7 +35,7 @@ EQUALITIES = (
 )
 # The functions that bring their arguments to one type, from which argument on.
 _CHOOSERS = {"if": 1, "ifnull": 0, "greatest": 0, "least": 0, "list_value": 0, "%": 0, "mod": 0}
-_ARITHMETIC = ("*", "/", "//", "divide", "round")
+_ARITHMETIC = ("*", "/", "//", "divide", "round", "floor", "ceil", "ceiling")
 INTERPOLATORS = ("median", "mad", "quantile_cont")
 _EXACT = re.compile(r"U?[A-Z]*INT(EGER)?(_LITERAL)?|DECIMAL\((?P<digits>\d+),(?P<places>\d+)\)")
 _PLACE = re.compile(r'"query_location\w*": \d+')
