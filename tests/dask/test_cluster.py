@@ -214,4 +214,4 @@ def test_a_rerun_asks_the_workers_whether_a_task_would_double(cluster, api):
     workflow({"run": "send.yaml"}, {"run": "late.yaml"})
     assert run(worker=cluster.address).status == "failed"
     put("late.csv", "id\n1\n")
-    assert (run(worker=cluster.address).status, api.posted) == ("succeeded", [{"id": 1}])
+    assert (run(worker=cluster.address).error, api.posted) == (None, [{"id": 1}])

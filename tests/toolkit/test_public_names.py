@@ -30,7 +30,7 @@ PUBLIC = {
         simplified typed_field value_text whole without_exponents""",
     "globs": "Glob is_pattern",
     "header": "Header Row find_header is_value kind_of names_of_values",
-    "http": """HttpClient Lost Replay TimedOut TooLarge Unreached Unsendable asked_wait
+    "http": """LOGGED_AS HttpClient Lost Replay TimedOut TooLarge Unreached Unsendable asked_wait
         content_of error_for is_rate_limit same_origin""",
     "json": """Shredder SyntaxFault advice_at as_array begins column_names encode from_pieces
         has_repeated_key
@@ -38,18 +38,20 @@ PUBLIC = {
         python_column quote syntax_fault without_nulls""",
     "installed": "claims kinds",
     "lookahead": "LookaheadReader LookaheadWriter",
+    "logs": "Facts Kind log observers place timed working_for",
+    "machine": "cores memory_mb",
     "locks": "Lock",
     "object_store": "Address Client Fault ObjectStore Put Stored is_under",
     "options": "build given_options members options_of override",
     "paths": "Steps decode find find_raw member steps_of walk",
     "projection": "Projection keeping_absence lacks needed_columns split_rows with_types without",
-    "retry": "Deadline Transient retrying",
+    "retry": "Deadline Transient is_transient_status retrying",
     "schema": "any_of class_schema components default_of type_schema",
-    "secrets": "LEFT_OUT_OF_KEYS hide is_secret_name only_these",
+    "secrets": "LEFT_OUT_OF_KEYS hide is_secret_name mask mask_in_address only_these",
     "settle": "Settler figure_kinds inspect shred",
     "streams": "CHUNK_BYTES file_of scratch_file",
-    "strings": """around cast_or_null concatenated content each joined only shapes side_by_side
-        where""",
+    "strings": """FORMULA around cast_or_null concatenated content each joined only shapes
+        side_by_side where""",
     "table_reader": "COMMENT LAST_ROWS Block Table TableReader",
     "text": "Text Value",
     "threads": "ahead in_background ordered_map to_its_end",

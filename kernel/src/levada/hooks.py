@@ -37,6 +37,3 @@ class Hooks:
     @hookspec
     def levada_commands(self) -> Any:
         """Typer functions or apps, by command name. `--help` imports these, so keep them light."""
-
-
-KINDS = [name.removeprefix("levada_")[:-1] for name in vars(Hooks) if name.startswith("levada_")]

@@ -10,6 +10,7 @@ from attrs import frozen
 
 if TYPE_CHECKING:
     from datetime import datetime
+    from logging import Logger
     from pathlib import Path
 
     import pyarrow as pa
@@ -33,6 +34,7 @@ class Context(Protocol):
     load: Literal["full", "delta", "refresh"]  # A delta is incremental; a refresh starts it over.
     dry_run: bool  # A writer then only says what it would do, with `note`, and is aborted.
     concurrency: int | None  # The job's `speed.concurrency`, if it sets one.
+    log: Logger  # Masked, and marked with the run and step. No place for a record's values.
 
     def folder(self, lasting: bool = False) -> Path:
         """A private folder: this step's own, kept for resume, or one that all runs share."""

@@ -19,7 +19,7 @@ from levada_csv.nulls import QuotedNulls
 from levada_csv.rows import Leniency, RowParser, Rows, nulled
 from levada_toolkit.columns import distinct_names, text_field
 from levada_toolkit.file_reader import TextWindow, codec_of, count_lines
-from levada_toolkit.strings import content, where
+from levada_toolkit.strings import FORMULA, content, where
 from levada_toolkit.table_reader import Table, TableReader
 
 
@@ -42,6 +42,7 @@ class CsvReader(TableReader):
     date_format: str | None = option(None, help="A strptime pattern, such as %d/%m/%Y.")
     trim: bool = option(False, help="Remove the spaces around each cell.")
     trim_unquoted: bool = option(False, help="Remove spaces and tabs around unquoted cells only.")
+    for_excel: bool = option(False, help="Remove the apostrophe that guards a formula.")
     ragged: bool = option(False, help="Leave out a row's cells beyond those of `field_names`.")
     keep_null_rows: bool = option(
         False, help="A row of bare separators is a record of nulls; an empty line never is one."
@@ -96,6 +97,8 @@ class CsvReader(TableReader):
             for line, raw, reason in rows.bad:
                 yield Reject(raw, reason, f"{name}, line {line}")
             cells = list(map(self._trimmed, rows.cells)) if self.trim else rows.cells
+            if self.for_excel:
+                cells = [pc.replace_substring_regex(c, f"^'({FORMULA})", r"\1") for c in cells]
             # A trailing separator makes a column only where it has a value.
             kept = width
             while kept > width - layout.trailing and cells[kept - 1].null_count == len(rows.lines):

@@ -17,13 +17,12 @@ from levada_csv.dialect import Dialect, usual_delimiter
 from levada_toolkit.columns import kind_of
 from levada_toolkit.file_reader import codec_of
 from levada_toolkit.file_writer import FileWriter
-from levada_toolkit.strings import concatenated, content, joined, side_by_side, where
+from levada_toolkit.strings import FORMULA, concatenated, content, joined, side_by_side, where
 from levada_toolkit.threads import ordered_map
 
 _NUMBERS = ("integer", "decimal", "float")
 # Unquoted in a header or a lone column, a reader would take them for the separator or a BOM.
 _MISLEADING = ",;\t|\ufeff"
-_FORMULA = r"^([\t\r]|\s*[-=+@＝＋－＠])"
 
 
 @frozen
@@ -130,7 +129,7 @@ class CsvWriter(FileWriter):
     def _cells(self, texts: pa.Array, kind: str, dialect: Dialect, misleading: str) -> pa.Array:
         quote, escape = dialect.quote, dialect.escape
         if self.for_excel and kind not in _NUMBERS:
-            formulas = pc.match_substring_regex(texts, _FORMULA)
+            formulas = pc.match_substring_regex(texts, f"^{FORMULA}")
             texts = where(formulas, texts, lambda part: concatenated("'", part))
         data = content(texts)
         present = [char for char in dialect.escapable if char != escape and char.encode() in data]

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from levada.hooks import hookimpl
+from levada_engine import arguments
 
 
 def worker(
@@ -23,6 +24,7 @@ def worker(
     tls_ca_file: Annotated[str | None, Option(help="The authority that signs all members.")] = None,
     tls_cert: Annotated[str | None, Option(help="This member's certificate.")] = None,
     tls_key: Annotated[str | None, Option(help="Its key, unless in the same file.")] = None,
+    env_file: arguments.EnvFile = None,
 ) -> None:
     """Start a cluster's scheduler, or join one as a worker."""
     from levada_dask.security import security_of

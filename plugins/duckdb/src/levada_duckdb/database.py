@@ -108,7 +108,7 @@ class DuckDb(Database):
 
     def cursor(self, *parts: Part) -> Any:
         """The connection itself, as DuckDB's cursors are connections with other transactions."""
-        with self.errors():
+        with self.errors(), self.timed(*parts):
             return self.connection.execute(*prepared(self, parts))
 
     def execute(self, *parts: Part) -> int:
@@ -117,7 +117,7 @@ class DuckDb(Database):
 
     def run_script(self, script: Sql) -> bool:
         self.changed, (text, given) = True, self.render([script])
-        with self.errors():
+        with self.errors(), self.timed(script):
             statements = self.connection.extract_statements(text)
             if any(each.type == duckdb.StatementType.TRANSACTION for each in statements):
                 raise DatabaseError("it would begin or end a transaction. Leave that to the load.")

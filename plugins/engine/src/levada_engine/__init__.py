@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from levada_engine.folders import Lock, home
     from levada_engine.jobs.connections import find_connections
     from levada_engine.jobs.document import located, parse, read_document, read_text, to_yaml
+    from levada_engine.jobs.formats import Notify
     from levada_engine.jobs.loading import load, load_mapping
     from levada_engine.jobs.mapping import digest, placeholders_for
     from levada_engine.jobs.shorthand import source_options
@@ -28,6 +29,7 @@ _MODULES = {
     "folders": "Lock home",
     "jobs.connections": "find_connections",
     "jobs.document": "located parse read_document read_text to_yaml",
+    "jobs.formats": "Notify",
     "jobs.loading": "load load_mapping",
     "jobs.mapping": "digest placeholders_for",
     "jobs.shorthand": "source_options",
@@ -47,6 +49,7 @@ __all__ = [
     "Journal",
     "LastRun",
     "Lock",
+    "Notify",
     "Report",
     "Request",
     "Run",

@@ -12,6 +12,7 @@ from levada.secrets import redact
 from levada_engine.dispatch import execute
 from levada_engine.jobs import probing, shorthand
 from levada_engine.jobs.loading import load_mapping
+from levada_engine.jobs.places import job_at
 from levada_engine.journal import Journal
 from levada_engine.report import Report, RunFailed
 from levada_engine.request import Request
@@ -30,7 +31,7 @@ def _request(
     more = {name: value for name, value in more.items() if value is not None}
     if isinstance(more.get("now"), datetime):
         more["now"] = more["now"].isoformat()
-    more |= {"job": dict(job)} if isinstance(job, Mapping) else {"file": os.path.abspath(job)}
+    more |= {"job": dict(job)} if isinstance(job, Mapping) else job_at(os.fspath(job))
     return Request(params=dict(params or {}), **more)
 
 
@@ -122,11 +123,10 @@ def write(data: Any, target: Where, **options: Any) -> Report:
 
 def find_files(pattern: str, storage: Mapping[str, Any] | None = None) -> list[str]:
     """The files that an absolute path, glob or URL names, in any storage."""
-    from levada_engine.running.sampling import files_of
+    from levada_engine.running.looking import any_context
 
-    # A storage needs a step's context, and any step will do.
-    request = Request(job={"steps": [{"read": "memory", "records": None}]})
-    return files_of(load_mapping(request, needs_target=False), pattern, dict(storage or {}))
+    with any_context() as context:
+        return [entry.path for entry in context.storage(pattern, storage).find(context, pattern)]
 
 
 def rejects(run: str = "last") -> Iterator[dict[str, Any]]:

@@ -1,31 +1,71 @@
 """Carries out a request: here, on a worker, or by the plugin that knows its kind of job."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
 from attrs import evolve
 
 from levada.errors import JobError
 from levada.registry import registry
+from levada_engine.alerts import telling
+from levada_engine.alerts.telling import Alerts
+from levada_engine.folders import provide_temporary_folder
 from levada_engine.jobs.document import located
 from levada_engine.jobs.loading import load
 from levada_engine.jobs.mapping import Flawed, build_job
 from levada_engine.journal import Journal
+from levada_engine.observing import observing
 from levada_engine.report import Report
 from levada_engine.request import Request
 from levada_toolkit import installed
+from levada_toolkit.logs import timed
 from levada_toolkit.options import build
 from levada_toolkit.values import scheme_of
 
+Watcher = Callable[[Report], None]
+
 
 def execute(
-    request: Request, watch: Callable[[Report], None] | None = None, journal: Journal | None = None
+    request: Request,
+    watch: Watcher | None = None,
+    journal: Journal | None = None,
+    alerts: Alerts | None = None,
 ) -> Report:
     """Raises if nothing ran; a run that failed is a report. `watch` sees it twice a second.
 
-    A worker passes a `journal` that stands for its caller's.
+    A worker passes a `journal` that stands for its caller's, and leaves the alerts to the caller.
     """
+    is_task = telling.current.get() is not None
+    with ExitStack() as stack:
+        alerts = alerts or Alerts()
+        if not is_task:
+            provide_temporary_folder()
+            stack.callback(telling.current.reset, telling.current.set(alerts))
+        if request.action != "run":
+            report = _carry_out(request, watch, journal)
+            report.notes += alerts.describe() if request.action == "connect" else []
+            return report
+        if not is_task:
+            stack.enter_context(observing())
+        facts = stack.enter_context(timed("run", lambda: request.task or "run"))
+        if is_task or journal or request.dry_run:
+            facts["report"] = report = _carry_out(request, watch, journal)
+            return report
+        try:
+            facts["report"] = report = _carry_out(request, watch, None, alerts.tell_of_kills)
+        except (Exception, KeyboardInterrupt) as error:
+            alerts.tell_of_error(error, request)
+            raise
+        return alerts.tell(report)
 
+
+def _carry_out(
+    request: Request,
+    watch: Watcher | None,
+    journal: Journal | None,
+    when_loaded: Callable[[], None] = lambda: None,
+) -> Report:
     def show(report: dict[str, Any]) -> None:
         if watch:
             watch(Report.from_dict(report))
@@ -33,6 +73,7 @@ def execute(
     if request.resume and request.start_over:
         raise JobError("--resume and --start-over exclude each other.")
     loaded = load(request)
+    when_loaded()
     worker = loaded.request.worker
     if loaded.format != "steps":
         try:

@@ -1,8 +1,10 @@
 """Levada's private folders, and the locks in them."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
+from levada.errors import LevadaError
 from levada_toolkit import locks
 
 # Where the command sets this, a run that succeeded is unfinished until the process exits: only
@@ -18,9 +20,37 @@ def private(folder: Path) -> Path:
 def home() -> Path:
     if chosen := os.environ.get("LEVADA_HOME"):
         return Path(chosen).absolute()
+    return _usual_home() or _temporary_home()
+
+
+def is_makeshift() -> bool:
+    """Whether the home is a temporary folder, which may be gone by the next run."""
+    return not (os.environ.get("LEVADA_HOME") or _usual_home())
+
+
+def _usual_home() -> Path | None:
     import platformdirs
 
-    return platformdirs.user_state_path("levada")
+    usual = platformdirs.user_state_path("levada")
+    nearest = next(folder for folder in (usual, *usual.parents) if os.path.exists(folder))
+    return usual if usual.is_absolute() and os.access(nearest, os.W_OK) else None
+
+
+def _temporary_home() -> Path:
+    import tempfile
+
+    with suppress(OSError):
+        folder = private(Path(tempfile.gettempdir(), f"levada-{os.getuid()}"))
+        if folder.lstat().st_uid == os.getuid():  # Another user may have made it first.
+            return folder
+    raise LevadaError("this user has no home. Set LEVADA_HOME to a folder that it can write to.")
+
+
+def provide_temporary_folder() -> None:
+    """Libraries spill to TMPDIR or /tmp, which a container may have read-only."""
+    if os.name == "posix" and not os.access(os.environ.get("TMPDIR") or "/tmp", os.W_OK):
+        with suppress(OSError):
+            os.environ["TMPDIR"] = str(private(private(home()) / "tmp"))
 
 
 def spools() -> Path:

@@ -1,12 +1,17 @@
 """The roles that the engine adds to the kernel's, and their hooks."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, Protocol
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from attrs import frozen
 
 from levada.contract import Change, Component, Context, Json
 from levada.hooks import hookspec
+
+if TYPE_CHECKING:
+    from levada_toolkit.logs import Facts, Kind
 
 
 @frozen
@@ -58,6 +63,44 @@ class Store(Protocol):
 
     def swap(self, context: Context, target: str, key: str, change: Change) -> None:
         """Store `change(value)`, as one step for all who use the store."""
+
+
+class Listener(Protocol):
+    """A channel of `notify`, chosen by its URL's scheme: an attrs class with the option `url`."""
+
+    def send(self, text: str, report: Json, seconds: float) -> None:
+        """Deliver one alert within `seconds`, or raise. Escape `text` as the channel needs."""
+
+
+class SecretSource(Protocol):
+    """Gives `${NAME:reference}` its value, which the engine masks."""
+
+    def get(self, reference: str, folder: Path) -> str:
+        """Raise JobError if there is none. `folder` holds the file that names it."""
+
+
+class Observer(Protocol):
+    """Sees a call's work, if a variable is set whose name begins as its entry point says."""
+
+    def span(self, kind: "Kind", name: str, facts: "Facts") -> AbstractContextManager[object]:
+        """Around a run, a request, a statement, and each spell of a step's work."""
+
+    def close(self) -> None: ...
+
+
+@hookspec
+def levada_listeners() -> Any:
+    """Listener classes, by name."""
+
+
+@hookspec
+def levada_secrets() -> Any:
+    """SecretSource classes, by the name before the colon."""
+
+
+@hookspec
+def levada_observers() -> Any:
+    """Observer classes, by name."""
 
 
 @hookspec

@@ -1,6 +1,5 @@
 """Sends a step's requests: authenticated, paced, retried, and with credentials kept at home."""
 
-import logging
 import time
 from collections.abc import Callable
 from contextlib import closing, nullcontext, suppress
@@ -194,7 +193,7 @@ class Call:
             client.context.note(f"Waited for the rate limit of {where}.")
             if client.throttle.is_news(seconds):
                 message = "%s limits the rate of requests: waiting %.0f s."
-                logging.getLogger("levada").warning(message, where, seconds)
+                client.context.log.warning(message, where, seconds)
         self._sleep(seconds)
 
     def _authenticated(self, request: httpx.Request) -> httpx.Response:

@@ -15,6 +15,7 @@ from levada.secrets import MASK, redact
 from levada_rest import urls
 from levada_rest.options import FIELD, RequestOptions, looks_like_json
 from levada_toolkit import paths
+from levada_toolkit.http import LOGGED_AS
 from levada_toolkit.json import encode
 from levada_toolkit.secrets import is_secret_name
 from levada_toolkit.values import Pairs
@@ -60,6 +61,7 @@ class Template:
     headers: urls.Params = ()
     kind: str | None = None  # The option that gave the body.
     body: Any = None
+    unfilled: str | None = None  # Its URL before a record's values were put in.
 
     @classmethod
     def of(cls, options: RequestOptions, url: str, marks_token: bool = False) -> Self:
@@ -98,7 +100,8 @@ class Template:
             return quote(text, safe="")
 
         query = [(name, FIELD.sub(plain, value)) for name, value in self.query]
-        return evolve(self, url=FIELD.sub(encoded, self.url), query=query)
+        url = FIELD.sub(encoded, self.url)
+        return evolve(self, url=url, query=query, unfilled=self.url.partition("?")[0])
 
     def with_headers(self, headers: Mapping[str, str]) -> Self:
         names = {name.lower() for name in headers}
@@ -147,6 +150,7 @@ class Template:
             headers=[(name.encode(), value.strip().encode()) for name, value in headers],
             content=content,
             files=[(name, (None, value.encode())) for name, value in parts] or None,
+            extensions={LOGGED_AS: self.unfilled},
         )
         request.read()
         return request

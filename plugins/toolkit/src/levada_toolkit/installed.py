@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from levada.hooks import KINDS
+from levada.hooks import Hooks
 from levada.registry import registry
 
 __all__ = ["claims", "kinds"]
@@ -10,7 +10,8 @@ __all__ = ["claims", "kinds"]
 
 def kinds() -> list[str]:
     """The kinds of component: the kernel's, and those that plugins add."""
-    return KINDS + registry().names("hooks")
+    hooks = (name for name in vars(Hooks) if name.startswith("levada_"))
+    return [name.removeprefix("levada_")[:-1] for name in hooks] + registry().names("hooks")
 
 
 def claims(kind: str, aspect: str) -> dict[str, list[str]]:

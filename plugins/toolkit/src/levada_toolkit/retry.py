@@ -1,16 +1,19 @@
 """Retries with exponential backoff and jitter, and deadlines, for all that crosses a network."""
 
 import random
+import re
 import time
 from collections.abc import Callable
 from typing import TypeVar
 
 from levada.errors import LevadaError
+from levada_toolkit.logs import log
 
-__all__ = ["Deadline", "Transient", "retrying"]
+__all__ = ["Deadline", "Transient", "is_transient_status", "retrying"]
 
 
 T = TypeVar("T")
+_QUOTED_REPLY = re.compile(r"(?<=HTTP \d{3})|(?<=records):|[{<\n]")
 _FIRST_WAIT_SECONDS = 0.25
 _LONGEST_BACKOFF_SECONDS = 30.0
 
@@ -27,6 +30,7 @@ class Transient(LevadaError):
 
 
 def is_transient_status(status: int) -> bool:
+    """Whether an HTTP status is worth another attempt."""
     return status in (408, 425, 429) or (status >= 500 and status != 501)
 
 
@@ -68,15 +72,18 @@ def retrying(
         try:
             return attempt()
         except Transient as error:
-            asked, retries = error.wait_seconds, retries - (not error.free)
+            why, asked, retries = str(error), error.wait_seconds, retries - (not error.free)
             if retries < 0 or asked > max_wait_seconds:
                 raise _given_up(error, attempts, max_wait_seconds) from error
         except LevadaError as error:
-            asked, retries = 0, retries - 1
+            why, asked, retries = str(error), 0, retries - 1
             if retries < 0 or not also(error):
                 raise
         backoff = min(backoff, _LONGEST_BACKOFF_SECONDS, max_wait_seconds)
-        sleep(max(asked, backoff * random.uniform(0.75, 1.25)))
+        pause = max(asked, backoff * random.uniform(0.75, 1.25))
+        cause = _QUOTED_REPLY.split(why)[0]  # A reply may repeat a record.
+        log.info("Attempt %d failed: %s. Retrying in %.2f s.", attempts, cause.rstrip("."), pause)
+        sleep(pause)
         backoff *= 2
 
 

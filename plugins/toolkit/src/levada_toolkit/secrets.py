@@ -12,7 +12,7 @@ from urllib.parse import unquote_plus
 
 from levada.secrets import conceal, gathered
 
-__all__ = ["LEFT_OUT_OF_KEYS", "hide", "is_secret_name", "only_these"]
+__all__ = ["LEFT_OUT_OF_KEYS", "hide", "is_secret_name", "mask", "mask_in_address", "only_these"]
 
 LEFT_OUT_OF_KEYS = re.compile(
     r"(?i)(passw(or)?d|pwd|secret|(?<!page.)(?<!page)token|(api|access|secret|subscription).?key"
@@ -69,6 +69,7 @@ def hide(name: str, value: object, parameter: bool = False) -> None:
 
 
 def mask(text: str) -> None:
+    """Keep a text out of all output, while it still tells one job from another."""
     with only_these(set()):
         conceal(text)
 

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 __all__ = [
+    "FORMULA",
     "around",
     "cast_or_null",
     "concatenated",
@@ -23,6 +24,9 @@ __all__ = [
 
 _GROUP = 16
 _NINES = bytes.maketrans(b"012345678", b"9" * 9)
+
+FORMULA = r"'*(?:[\t\r]|\s*[-=+@＝＋－＠])"
+"""The start of text that gets an apostrophe for a spreadsheet: a formula, or one so guarded."""
 
 
 def content(texts: pa.Array) -> bytes:

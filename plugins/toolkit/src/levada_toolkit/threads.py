@@ -50,7 +50,7 @@ def ahead(
             return True, None
 
     # A daemon, so that a producer stuck in a network wait cannot hold up an interrupt.
-    thread = threading.Thread(target=produce, daemon=True)
+    thread = threading.Thread(target=copy_context().run, args=[produce], daemon=True)
     thread.start()
     try:
         while (result := take())[0]:
@@ -72,7 +72,7 @@ def ordered_map(
     pool, pending = ThreadPoolExecutor(workers), deque[Future[R]]()
     try:
         for item in items:
-            pending.append(pool.submit(function, item))
+            pending.append(pool.submit(copy_context().run, function, item))
             if len(pending) > workers:
                 yield pending.popleft().result()
         while pending:

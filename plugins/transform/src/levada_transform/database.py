@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from levada.contract import Context
 from levada.errors import Interrupted, LevadaError
+from levada_toolkit import machine
 from levada_toolkit.columns import empty_batch
 
 MEMORY_LIMITS_MB = (500, 1000, 2000, 4000)
@@ -169,11 +170,17 @@ class Database:
                 writer.write_batch(batch)
 
 
+def _limits_mb() -> list[int]:
+    """DuckDB gets half of a container's memory, as it counts only its own buffers."""
+    most = max((machine.memory_mb() or 2 * MEMORY_LIMITS_MB[-1]) // 2, 100)
+    return sorted({min(limit, most) for limit in MEMORY_LIMITS_MB})
+
+
 @contextmanager
 def open_database(context: Context, memory_mb: int | None = None) -> Iterator[Database]:
     """Without `memory_mb`, a query that cannot finish in the usual memory gets more."""
-    first, *higher = (memory_mb,) if memory_mb else MEMORY_LIMITS_MB
-    threads = max(min(os.cpu_count() or 1, first // _MB_PER_THREAD), 1)
+    first, *higher = (memory_mb,) if memory_mb else _limits_mb()
+    threads = max(min(machine.cores(), first // _MB_PER_THREAD), 1)
     with (
         tempfile.TemporaryDirectory(dir=context.folder()) as folder,
         ExitStack() as files,

@@ -6,7 +6,7 @@ from attrs import frozen
 
 from levada.errors import JobError, Problem
 from levada.options import option
-from levada_engine import JobFormat
+from levada_engine import JobFormat, Notify
 from levada_toolkit.options import build
 from levada_toolkit.schema import class_schema
 from levada_toolkit.text import Text
@@ -73,6 +73,7 @@ class Workflow(JobFormat):
     concurrency: int | None = option(
         None, help="Jobs at once; unset, 4 in this process and 64 on a cluster.", minimum=1
     )
+    notify: list[Notify] = option([], help="The channels that are told how a run ended.")
     workflow: list[Task] = option(help="The tasks.")
 
     def __attrs_post_init__(self) -> None:

@@ -1,5 +1,6 @@
-"""A workflow's parameters, with `${env:NAME}` left for the process that runs each task."""
+"""A workflow's parameters, with `${env:NAME}` and the like left for the process of each task."""
 
+import os
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -14,8 +15,8 @@ from levada_toolkit.secrets import LEFT_OUT_OF_KEYS, is_secret_name
 from levada_toolkit.text import Text
 from levada_toolkit.values import json_value
 
-_ENVIRONMENT = re.compile(r"\$\$\{|\$\{\s*(env:[^}]*)\}")
-_MARKED = re.compile("\0(env:[^\0]*)\0")
+_ENVIRONMENT = re.compile(r"\$\$\{|\$\{\s*(\w+:[^}]*)\}")
+_MARKED = re.compile("\0(\\w+:[^\0]*)\0")
 
 
 def _each_text(data: Any, change: Callable[[str], str]) -> Any:
@@ -30,7 +31,15 @@ def _mark(text: str) -> str:
     """Hides the environment's placeholders from `fill`, in text that a file holds."""
     if not isinstance(text, Text) or text.folder is None:
         return text
-    return Text.of(_ENVIRONMENT.sub(lambda m: f"\0{m[1]}\0" if m[1] else m[0], text), text)  # type: ignore[no-any-return]
+    folder = text.folder
+
+    def marked(match: re.Match[str]) -> str:
+        source, _, reference = (match[1] or "").partition(":")
+        if source == "file":  # The task may lie in another folder.
+            reference = str(folder / os.path.expanduser(reference.strip()))
+        return f"\0{source}:{reference}\0" if source else match[0]
+
+    return Text.of(_ENVIRONMENT.sub(marked, text), text)  # type: ignore[no-any-return]
 
 
 def _unmarked(value: Any) -> Any:
@@ -40,7 +49,7 @@ def _unmarked(value: Any) -> Any:
         escaped = text.replace("${", "$${").replace("(%", "(%%")
         return Text.of(_MARKED.sub(r"${\1}", escaped), folder=Path())  # type: ignore[no-any-return]
 
-    return _each_text(value, written) if "\\x00env:" in repr(value) else value
+    return _each_text(value, written) if re.search(r"\\x00\w+:", repr(value)) else value
 
 
 def without_credentials(options: Any, name: str = "") -> Any:

@@ -1,7 +1,7 @@
 """Checks a workflow and every job in it, before any task runs."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
@@ -15,12 +15,14 @@ from levada.secrets import MASK, conceal, redact
 from levada_engine import Report, Request, StepReport, digest, execute, load, located
 from levada_toolkit.options import build
 from levada_toolkit.secrets import only_these
-from levada_workflow.conditions import Condition
+from levada_workflow.conditions import COUNTS, Condition
 from levada_workflow.options import ForEach, Task, Workflow
 from levada_workflow.parameters import Parameters, without_credentials
 from levada_workflow.slices import Slice, overwriting, slices_of
 
 _ANY_DAY = "2000-01-01T00:00:00+00:00"
+_NO_RESULT = {"status": "succeeded", "error": "", "run": ""} | dict.fromkeys(COUNTS, 0)
+Results = Mapping[str, Mapping[str, Any]]
 
 
 @define
@@ -61,7 +63,7 @@ class Plan:
                 self._problems.append(Problem(message, ("workflow", index)))
             self.tasks[name] = PlannedTask(name, options)
         self._raise()
-        earlier = self._order()
+        earlier = self._earlier = self._order()
         self.order = list(earlier)  # Each task after those that it waits for.
         self._raise()
         for index, task in enumerate(self.tasks.values()):
@@ -90,14 +92,22 @@ class Plan:
         with only_these(set()):  # That leaves the passwords in URLs to be masked.
             return digest(redact(asked), str(self.folder))
 
-    def request_for(self, task: PlannedTask, part: Slice) -> Request:
+    def request_for(
+        self, task: PlannedTask, part: Slice, results: Results | None = None
+    ) -> Request:
+        """Without `results`, as for a check, the earlier tasks have done nothing."""
         parameters = self.parameters
+        known = {
+            f"{name}.{fact}": value
+            for name in (self._earlier[task.name] if task.options.params else ())
+            for fact, value in (results or {}).get(name, _NO_RESULT).items()
+        }
         return evolve(
             self.request,
             file=str(self.folder / build(str, parameters.here(task.options.run, part.params))),
             job=None,
             inherited=parameters.values | part.params,
-            params=parameters.for_task(task.options.params, part.params),
+            params=parameters.for_task(task.options.params, known | part.params),
             bind=self.request.bind.get(task.name, {}),
             now=parameters.now.isoformat(),
             resume=False,

@@ -27,6 +27,7 @@ from levada_engine import (
     new_run_id,
     remove_spool,
 )
+from levada_toolkit.logs import log, working_for
 from levada_toolkit.threads import in_background, to_its_end
 from levada_workflow import facts, summary
 from levada_workflow.options import Workflow
@@ -90,7 +91,8 @@ def _run(
     report.dry_run, report.worker = request.dry_run, request.worker
     runner = Runner(plan, report, journal, workflow.concurrency, earlier, action == "replay")
     journal.start(report, request, plan.fingerprint)
-    return runner.run(watch)
+    with working_for(report.run):
+        return runner.run(watch)
 
 
 class Runner:
@@ -143,7 +145,7 @@ class Runner:
         for unit in (unit for units in self._units.values() for unit in units):
             if (done := unit.report) and done.status == "succeeded" and not done.dry_run:
                 if any(step.loads for step in done.steps):
-                    request = self._plan.request_for(unit.task, unit.part)
+                    request = self._request_for(unit)
                     execute(evolve(request, action="release", earlier=unit.run, now=done.now))
                 remove_spool(str(unit.run))
 
@@ -253,9 +255,14 @@ class Runner:
         seen = f": {facts}" if facts else ""
         return holds, f"`{task.condition.text}` is {'true' if holds else 'false'}{seen}."
 
+    def _request_for(self, unit: Unit) -> Request:
+        named = (name for name in self._units if f"{name}." in repr(unit.task.options.params))
+        results = {name: summary.facts_of(self._units[name]) for name in named}
+        return self._plan.request_for(unit.task, unit.part, results)
+
     def _start(self, unit: Unit) -> None:
         try:
-            request = self._plan.request_for(unit.task, unit.part)
+            request = self._request_for(unit)
         except JobError as error:
             unit.status, unit.error = "failed", str(error)
             return
@@ -266,5 +273,6 @@ class Runner:
         name = f"{outer.task}/{unit.name}" if outer.task else unit.name
         request = evolve(request, parent=self._run, task=name, hold=hold)
         unit.file, unit.status = str(request.file), "running"
+        log.info("Task %s begins.", unit.label)
         work = partial(unit.carry_out, request, self._journal, self._stopping)
         self._running[in_background(work)] = unit

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from levada.secrets import redact
 from levada_engine import Report
 from levada_workflow.conditions import COUNTS
 from levada_workflow.slices import overwriting
@@ -25,6 +26,14 @@ def result_of(units: Sequence[Unit]) -> dict[str, Any]:
     statuses = {unit.status for unit in units} | ({"failed"} if _overwriting(units) else set())
     status = next((status for status in _WORST_FIRST if status in statuses), "succeeded")
     return {"status": status} | {name: sum(u.counts[name] for u in units) for name in COUNTS}
+
+
+def facts_of(units: Sequence[Unit]) -> dict[str, Any]:
+    """A task as `${TASK.error}` and the like see it. Of slices, the first failure speaks."""
+    first = next((unit for unit in units if unit.error), units[0] if units else None)
+    error = redact(first and first.error) or ""
+    # A NUL marks a placeholder in parameters.
+    return result_of(units) | {"error": error.replace("\0", ""), "run": (first and first.run) or ""}
 
 
 def update(report: Report, tasks: Units) -> None:

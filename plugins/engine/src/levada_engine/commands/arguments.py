@@ -1,12 +1,13 @@
 """The arguments that several commands share."""
 
+from enum import StrEnum
 from typing import Annotated
 
 from typer import Argument, Option
 
 from levada.errors import JobError
 
-File = Annotated[str, Argument(help="A job file.")]
+File = Annotated[str, Argument(help="A job file, its URL in any storage, or -.")]
 Source = Annotated[str, Argument(help="A path, URL or job file.")]
 Step = Annotated[str | None, Option(help="The step of a job to look at.")]
 Params = Annotated[list[str] | None, Option("-p", "--param", help="A parameter: name=value.")]
@@ -25,6 +26,39 @@ ReaderOptions = Annotated[list[str] | None, Option("-r", help="A reader option: 
 ReaderName = Annotated[str | None, Option("--from", help="The reader to use.")]
 SourceTable = Annotated[str | None, Option(help="The table to read.")]
 Query = Annotated[str | None, Option(help="The SQL query to read.")]
+Verbose = Annotated[
+    int,
+    Option("-v", "--verbose", count=True, show_default=False, help="Log steps; -vv, each request."),
+]
+
+
+class LogFormats(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+def _show_log(form: LogFormats) -> str:
+    from levada_engine.commands.logs import show_log
+
+    show_log(as_json=form == LogFormats.JSON)
+    return form
+
+
+LogFormat = Annotated[
+    LogFormats, Option(callback=_show_log, is_eager=True, help="The form of standard error.")
+]
+
+
+def _load_env_files(paths: list[str] | None) -> None:
+    for path in reversed(paths or ()):  # So that the last one wins.
+        from levada_engine.jobs.secret_files import load_env_file
+
+        load_env_file(path)
+
+
+EnvFile = Annotated[
+    list[str] | None, Option(callback=_load_env_files, help="A dotenv file of variables.")
+]
 
 
 def params_of(pairs: list[str] | None) -> dict[str, str]:

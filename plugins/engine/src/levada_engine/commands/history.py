@@ -1,7 +1,7 @@
 """`runs`, `rejects`, `resolve` and `state`."""
 
 import json
-import os
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
@@ -49,18 +49,35 @@ def runs(
     show_table(names, ([row[name] for name in names] for row in listed), max_cell=200)
 
 
-def rejects(run: Annotated[str, Argument(help="A run's id, or `last`.")] = "last") -> None:
+def rejects(
+    run: Annotated[str, Argument(help="A run's id, or `last`.")] = "last",
+    table: Table = None,
+    as_csv: Annotated[bool, Option("--csv", help="As CSV, to be corrected and loaded.")] = False,
+) -> None:
     """Print a run's rejects as JSON Lines."""
     from levada_engine import api
+    from levada_engine.journal import Journal
 
-    for reject in api.rejects(run):
-        print(json.dumps(reject))
+    with Journal() as journal:
+        run = journal.run(run)["id"]
+
+    def chosen() -> Iterator[dict[str, Any]]:
+        return (each for each in api.rejects(run) if table in (None, each["table"], each["step"]))
+
+    lines: Iterator[str] = map(json.dumps, chosen())
+    if as_csv:
+        from levada_engine.commands.rejects import csv_lines
+
+        lines = csv_lines(chosen)
+    for line in lines:
+        print(line)
 
 
 def resolve(
     run: Annotated[str, Argument(help="A run's id, or `last`.")],
     delivered: Annotated[bool, Option("--delivered", help="They have arrived.")] = False,
     resend: Annotated[bool, Option("--resend", help="They have not; send them again.")] = False,
+    env_file: a.EnvFile = None,
 ) -> None:
     """Say what became of a run's records in doubt."""
     from levada_engine.resume.resolving import resolve
@@ -83,12 +100,11 @@ def _states(
     single: bool = False,
 ) -> None:
     from levada_engine.jobs.loading import load_mapping
+    from levada_engine.jobs.places import job_at
     from levada_engine.request import Request
     from levada_engine.state.editing import job_states
 
-    job = load_mapping(
-        Request(file=os.path.abspath(file), params=a.params_of(param), profile=profile)
-    )
+    job = load_mapping(Request(**job_at(file), params=a.params_of(param), profile=profile))
     for found in job_states(job, table, edit, single):
         print(json.dumps(redact(found)))
 
@@ -100,6 +116,7 @@ def show(
     profile: a.Profile = None,
     table: Table = None,
     as_json: a.AsJson = False,
+    env_file: a.EnvFile = None,
 ) -> None:
     """Print each table's cursor or loaded files, as JSON Lines."""
     _states(file, param, profile, table)
@@ -112,6 +129,7 @@ def set_cursor(
     param: a.Params = None,
     profile: a.Profile = None,
     table: Table = None,
+    env_file: a.EnvFile = None,
 ) -> None:
     """Move a cursor."""
     from levada_engine.state import editing
@@ -121,7 +139,11 @@ def set_cursor(
 
 @state.command()
 def reset(
-    file: a.File, param: a.Params = None, profile: a.Profile = None, table: Table = None
+    file: a.File,
+    param: a.Params = None,
+    profile: a.Profile = None,
+    table: Table = None,
+    env_file: a.EnvFile = None,
 ) -> None:
     """Forget the state, so that the next run reads everything."""
     from levada_engine.state import editing
@@ -131,7 +153,11 @@ def reset(
 
 @state.command()
 def adopt(
-    file: a.File, param: a.Params = None, profile: a.Profile = None, table: Table = None
+    file: a.File,
+    param: a.Params = None,
+    profile: a.Profile = None,
+    table: Table = None,
+    env_file: a.EnvFile = None,
 ) -> None:
     """Let an edited job go on from the state of the feed that it stopped for."""
     from levada_engine.state import editing

@@ -24,6 +24,7 @@ def preview(
     profile: a.Profile = None,
     rows: Annotated[int, Option("--rows", "-n", min=1, help="Rows to show.")] = 10,
     as_json: a.AsJson = False,
+    env_file: a.EnvFile = None,
 ) -> None:
     """Show the first rows of a source and their provisional types."""
     from levada_engine import sample, source_options

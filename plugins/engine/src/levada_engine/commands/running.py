@@ -12,15 +12,19 @@ from levada.errors import Interrupted, JobError, LevadaError
 from levada.hooks import hookimpl
 from levada.secrets import redact
 from levada_engine.commands import arguments as a
-from levada_engine.commands.output import Progress, say, summary
+from levada_engine.commands.output import Progress, say
 from levada_engine.commands.shutdown import Shutdown
-from levada_engine.commands.startup import skip_arrow_docstrings
+from levada_engine.commands.startup import keep_to_the_cores, skip_arrow_docstrings
 
 if TYPE_CHECKING:
     from levada_engine.report import Report
 
 
-def _start(as_json: bool) -> Shutdown:
+def _start(as_json: bool, verbosity: int) -> Shutdown:
+    from levada_engine.commands.logs import set_verbosity
+
+    set_verbosity(verbosity)
+    keep_to_the_cores()
     skip_arrow_docstrings()
     return Shutdown(as_json)
 
@@ -33,17 +37,22 @@ def _execute(shutdown: Shutdown, bind: list[str] | None = None, /, **fields: Any
         progress(report)
 
     try:
+        from levada_engine.alerts.telling import Alerts
         from levada_engine.dispatch import execute
         from levada_engine.jobs.document import assignments
+        from levada_engine.jobs.places import job_at
         from levada_engine.request import Request
 
         # Threads hand the GIL over at every Arrow call; the default wait of 5 ms would starve them.
         sys.setswitchinterval(0.0005)
+        fields |= job_at(fields.pop("file")) if "file" in fields else {}
         request = Request(bind=assignments(bind or (), "--bind"), **fields)
+        if request.action == "run" and not request.dry_run:
+            shutdown.alerts = Alerts()
         with closing(progress):
-            report = execute(request, watch)
-        valid = [*report.notes, *report.warnings, f"{request.file} is valid."]
-        shutdown.tell(report, summary(report) if request.action == "run" else valid)
+            report = execute(request, watch, alerts=shutdown.alerts)
+        valid = [*report.notes, *report.warnings, f"{request.file or report.job} is valid."]
+        shutdown.tell(report, None if request.action == "run" else valid)
     except KeyboardInterrupt:
         raise Interrupted("the run was interrupted.") from None
     raise typer.Exit(report.exit_code)
@@ -61,12 +70,15 @@ def run(
     start_over: a.StartOver = False,
     full_refresh: a.FullRefresh = False,
     as_json: a.AsJson = False,
+    verbose: a.Verbose = 0,
+    log_format: a.LogFormat = a.LogFormats.TEXT,
+    env_file: a.EnvFile = None,
 ) -> None:
     """Run a mapping, session, workflow or script."""
     _execute(
-        _start(as_json),
+        _start(as_json, verbose),
         bind,
-        file=os.path.abspath(file),
+        file=file,
         params=a.params_of(param),
         profile=profile,
         worker=worker,
@@ -87,13 +99,16 @@ def check(
     now: a.Now = None,
     connect: Annotated[bool, Option("--connect", help="Also try each connection.")] = False,
     as_json: a.AsJson = False,
+    verbose: a.Verbose = 0,
+    log_format: a.LogFormat = a.LogFormats.TEXT,
+    env_file: a.EnvFile = None,
 ) -> None:
     """Validate a job without moving data."""
     action = "connect" if connect else "check"
     _execute(
-        _start(as_json),
+        _start(as_json, verbose),
         bind,
-        file=os.path.abspath(file),
+        file=file,
         action=action,
         worker=worker,
         params=a.params_of(param),
@@ -125,9 +140,12 @@ def copy(
     start_over: a.StartOver = False,
     full_refresh: a.FullRefresh = False,
     as_json: a.AsJson = False,
+    verbose: a.Verbose = 0,
+    log_format: a.LogFormat = a.LogFormats.TEXT,
+    env_file: a.EnvFile = None,
 ) -> None:
     """Copy records from a source to a target."""
-    shutdown = _start(as_json)
+    shutdown = _start(as_json, verbose)
     from levada_engine.jobs import probing, shorthand
     from levada_engine.jobs.document import assignments
 

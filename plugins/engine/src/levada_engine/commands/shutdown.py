@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 from levada_engine.commands.output import say, summary
 
 if TYPE_CHECKING:
+    from levada_engine.alerts.telling import Alerts
     from levada_engine.folders import Lock
     from levada_engine.report import Report
 
@@ -30,6 +31,7 @@ class Shutdown:
         from levada_engine import folders
 
         self.report: Report | None = None  # The last one seen.
+        self.alerts: Alerts | None = None
         self._as_json, self._code = as_json, 130
         self._telling = threading.Lock()
         self._unreported = folders.unreported = dict[str, folders.Lock]()
@@ -41,7 +43,7 @@ class Shutdown:
         threading.Thread(target=self._watch, daemon=True).start()
         atexit.register(self._leave)
 
-    def tell(self, report: "Report", lines: list[str]) -> None:
+    def tell(self, report: "Report", lines: list[str] | None = None) -> None:
         """A closed pipe cannot change what the run did, so it does not change the exit code."""
         if threading.current_thread() is threading.main_thread():
             for number in _SIGNALS:
@@ -49,9 +51,11 @@ class Shutdown:
         if not self._telling.acquire(blocking=False):
             time.sleep(_TELLING_SECONDS)  # Lets the other thread finish.
             return
+        from levada_toolkit.logs import working_for
+
         self._code = report.exit_code
-        with suppress(OSError):
-            for line in lines:
+        with suppress(OSError), working_for(report.run):
+            for line in lines or summary(_as_logged(report)):
                 say(line)
         with suppress(OSError):
             last = json.dumps(report.to_dict(), default=str) + "\n" if self._as_json else ""
@@ -61,13 +65,17 @@ class Shutdown:
         while self._signals.recv(1)[0] not in _SIGNALS:
             pass
         time.sleep(GRACE_SECONDS)
-        last_words = threading.Thread(target=self._give_up, daemon=True)  # Its pipe may be full.
+        report = self._given_up()
+        if self.alerts:
+            report = self.alerts.tell(report)
+        # Its pipe may be full.
+        last_words = threading.Thread(target=self.tell, args=[report], daemon=True)
         last_words.start()
         last_words.join(_TELLING_SECONDS)
         self._leave()
         os._exit(self._code)
 
-    def _give_up(self) -> None:
+    def _given_up(self) -> "Report":
         from levada_engine.report import Report
 
         report = Report.from_dict(self.report.to_dict()) if self.report else Report()
@@ -77,7 +85,7 @@ class Shutdown:
             for step in report.steps:
                 step.in_doubt = step.passed if step.outcome == "in doubt" else step.in_doubt
             report.add_up()
-        self.tell(report, summary(report))
+        return report
 
     def _leave(self) -> None:
         """Skips Python's teardown, which crashes if a thread is still inside a native library."""
@@ -85,6 +93,17 @@ class Shutdown:
             for run, lock in self._unreported.items() if self._code == 0 else ():
                 _forget(run, lock)
             os._exit(self._code)
+
+
+def _as_logged(report: "Report") -> "Report":
+    """A JSON log is shipped elsewhere, so it gets no value that an error quotes."""
+    from levada_engine.commands.logs import is_json
+
+    if not is_json():
+        return report
+    from levada_engine.alerts.message import without_values
+
+    return without_values(report)
 
 
 def _forget(run: str, lock: "Lock") -> None:

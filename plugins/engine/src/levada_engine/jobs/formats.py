@@ -1,6 +1,6 @@
 """The top-level keys of mappings and sessions."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from attrs import frozen
 
@@ -71,6 +71,15 @@ class StateStore:
 
 
 @frozen
+class Notify:
+    """A channel for alerts."""
+
+    shorthand: ClassVar[str] = "url"
+    url: Url = option(help="A webhook, `smtp://` for mail, or a plugin's scheme. It is a secret.")
+    on: list[Literal["failure", "success", "rejects"]] = option(["failure"], help="When to tell.")
+
+
+@frozen
 class MappingFormat(JobFormat):
     """A mapping: sources, transforms and targets."""
 
@@ -86,6 +95,7 @@ class MappingFormat(JobFormat):
         None, help="Where the state of APIs is kept, and rotated tokens; LEVADA_HOME if unset."
     )
     speed: Speed = option(Speed(), help="Limits on speed.")
+    notify: list[Notify] = option([], help="The channels that are told how a run ended.")
 
 
 @frozen
@@ -97,6 +107,7 @@ class SessionFormat(JobFormat):
     profile: str | None = option(None, help="The profile of its connections.")
     bind: dict[str, dict[str, Any]] = option({}, help="Options for its steps, by step name.")
     worker: str | None = option(None, help="Where to run it; this process if unset.")
+    notify: list[Notify] = option([], help="The channels that are told how a run ended.")
 
 
 @hookimpl

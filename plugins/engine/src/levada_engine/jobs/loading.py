@@ -8,6 +8,7 @@ from attrs import evolve
 
 from levada.errors import JobError, Problem
 from levada.registry import registry
+from levada_engine.alerts import telling
 from levada_engine.jobs.document import as_block, located, merged, parse, read_text
 from levada_engine.jobs.formats import SessionFormat
 from levada_engine.jobs.mapping import Job, build_job, placeholders_for
@@ -42,9 +43,12 @@ def load(request: Request, sessions: int = 0) -> Loaded:
                     "steps", _written_in(mapping, folder), evolve(request, params={}, inherited={})
                 )
         data = as_block(parse(text, path), str(path))
+    if alerts := telling.current.get():
+        request = alerts.gather(data, request)
     name = next((name for name in registry().names("format") if name in data), "steps")
     # A section whose lines are all commented out.
     data = {key: value for key, value in data.items() if value != "" or key == name}
+    data.pop("notify", None)  # It is the caller's business, so a worker needs none of its secrets.
     if name != "session":
         return Loaded(name, data, request)
     if sessions > 8:

@@ -6,10 +6,12 @@ from calendar import monthrange
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta, tzinfo
 from decimal import Decimal
+from pathlib import Path
 from typing import Any, Literal
 
 from levada.errors import JobError, Problem, suggest
-from levada_toolkit.secrets import hide
+from levada.registry import registry
+from levada_toolkit.secrets import hide, mask
 from levada_toolkit.text import Text, Value
 from levada_toolkit.values import json_value
 
@@ -20,6 +22,7 @@ _PLACEHOLDER = re.compile(
 _FORMATS = {"date": "%Y-%m-%d", "datetime": "%Y-%m-%d %H:%M:%S"}
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _DATE = re.compile(r"(now|dateMin|dateMax)((?:[-+]\d{1,9}[smhdwMy])*)")
+_TELLING_LINE = 16  # Characters: a line of a key is a secret by itself.
 Source = Literal["param", "env", "date"]
 
 
@@ -68,7 +71,7 @@ class Placeholders:
         self.used: set[str] = set()
         self.problems: list[Problem] = []
         self.sources: dict[str, Source] = {}
-        self.variables: dict[str, str] = {}  # Those of the environment that it has read.
+        self.variables: dict[str, str] = {}  # Those of the environment, and other secrets, as read.
 
     def declare(self, defaults: Mapping[str, Any], given: Mapping[str, Any]) -> None:
         """A given value takes the type of its default."""
@@ -113,7 +116,10 @@ class Placeholders:
         end = 0
         for match in _PLACEHOLDER.finditer(data):
             try:
-                parts += [data[end : match.start()], self._value(match)]
+                parts += [
+                    data[end : match.start()],
+                    self._value(match, getattr(data, "folder", None)),
+                ]
             except JobError as error:
                 self.problems += error.under(*path)
                 return data
@@ -127,7 +133,7 @@ class Placeholders:
             text, data if isinstance(data, Text) else None, parts=tuple(parts), plain=False
         )
 
-    def _value(self, match: re.Match[str]) -> str | Value:
+    def _value(self, match: re.Match[str], folder: Path | None) -> str | Value:
         if match["literal"]:
             return "${" if match["literal"] == "$${" else "(%"
         if match["date"]:
@@ -141,6 +147,9 @@ class Placeholders:
             if name[4:] not in ("PWD", "OLDPWD"):  # These are folders.
                 hide(name[4:], text)
             self.variables[name[4:]] = text
+            return Value(text, "env", text)
+        if ":" in name and name not in self.params:
+            text = self.variables[name] = _secret(name, folder or Path())
             return Value(text, "env", text)
         return Value(self._param(name), self.sources[name], _as_text(self.params[name]))
 
@@ -174,6 +183,20 @@ class Placeholders:
         except (ValueError, OverflowError) as error:
             raise JobError(f'"{expression}" is not a date: {error}.') from None
         return Value(text, "date", text)
+
+
+def _secret(name: str, folder: Path) -> str:
+    source, _, reference = name.partition(":")
+    cls = registry().load("secret", source)
+    try:
+        text = str(cls().get(reference.strip(), folder))
+    except JobError:
+        raise
+    except Exception as error:
+        raise JobError(f"${{{name}}} could not be read: {error}") from None
+    for part in {text, *(line for line in text.splitlines() if len(line) >= _TELLING_LINE)}:
+        mask(part)
+    return text
 
 
 def _is_written(value: Any) -> bool:

@@ -5,7 +5,7 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from datetime import UTC, datetime
 from typing import Any, Self, cast
@@ -222,6 +222,22 @@ class Journal:
                     db.execute(died.format("attempts", "run"), [row["id"]])
                     lock.unlink()
 
+    def killed(self, job: str) -> list[tuple[str, int]]:
+        """The attempts that never ended and that nobody was told of, newest first."""
+        self._notice_deaths()
+        found = self._query(
+            "SELECT run, attempts.number FROM runs JOIN attempts ON run = id WHERE job = ?"
+            " AND parent IS NULL AND attempts.status = 'interrupted' AND ended IS NULL"
+            " AND error IS NULL ORDER BY attempts.started DESC",
+            job,
+        )
+        return [(row["run"], row["number"]) for row in found]
+
+    def explain(self, attempts: Iterable[tuple[str, int]], why: str) -> None:
+        for attempt in attempts:
+            where = "run = ? AND number = ? AND error IS NULL"
+            self._change(f"UPDATE attempts SET error = ? WHERE {where}", why, *attempt)
+
     def runs(self, limit: int = 20, before: int | None = None, **equal: object) -> list[Summary]:
         """Summaries, newest first. `before` is a run's `number`; `equal` filters by column."""
         self._notice_deaths()
@@ -342,7 +358,7 @@ class Journal:
             yield from self.rejects(task["id"], step)
 
     def state(self, key: str) -> Any:
-        return json.loads(self._state_text(key) or "null")
+        return json.loads(self.state_text(key) or "null")
 
     def set_state(self, key: str, value: Any) -> None:
         if value is None:
@@ -350,20 +366,16 @@ class Journal:
         else:
             self._change("INSERT OR REPLACE INTO state VALUES (?, ?)", key, _json(value))
 
-    def swap_state(self, key: str, change: Callable[[Any], Any], durable: bool = False) -> None:
-        """`change` is asked again if the value has changed in the meantime."""
-        while True:
-            old = self._state_text(key)
-            new = change(json.loads(old or "null"))
-            if old is None and new is None:
-                return
-            # One statement each: a writer to an API swaps twice for every request.
-            statement = _CREATE if old is None else _REMOVE if new is None else _UPDATE
-            with self._transaction(durable) if durable else nullcontext():
-                if self._change(statement, key, _json(new), old):
-                    return
+    def swap_state(self, key: str, old: str | None, new: Any, durable: bool = False) -> bool:
+        """False if `state_text` is no longer `old`. It takes no function, as workers call it."""
+        # One statement each: a writer to an API swaps twice for every request.
+        statement = _CREATE if old is None else _REMOVE if new is None else _UPDATE
+        with self._transaction(durable) if durable else nullcontext():
+            return (old is None and new is None) or self._change(
+                statement, key, _json(new), old
+            ) > 0
 
-    def _state_text(self, key: str) -> str | None:
+    def state_text(self, key: str) -> str | None:
         found = self._query("SELECT value FROM state WHERE key = ?", key)
         return found[0]["value"] if found else None
 

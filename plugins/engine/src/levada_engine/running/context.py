@@ -15,7 +15,7 @@ from levada.contract import Json, Storage
 from levada.errors import Interrupted, JobError, LevadaError
 from levada.registry import registry
 from levada.secrets import conceal
-from levada_engine.folders import home, private, spool_of
+from levada_engine.folders import home, is_makeshift, private, spool_of
 from levada_engine.jobs.graph import Step
 from levada_engine.jobs.mapping import Job, digest
 from levada_engine.journal import Journal
@@ -23,6 +23,7 @@ from levada_engine.report import Report, StepReport
 from levada_engine.roles import Store
 from levada_engine.running.scratch import Scratch
 from levada_engine.state.stores import PLUGINS, HomeStore, named_store
+from levada_toolkit.logs import log, place, timed, working_for
 from levada_toolkit.options import build
 from levada_toolkit.values import scheme_of
 
@@ -94,12 +95,17 @@ class Scope:
 
     @property
     def store(self) -> Store:
+        if not self.named_store and is_makeshift():
+            raise JobError(
+                "this job keeps state, and this user has no home for it. Name a place that lasts "
+                "in `state` or LEVADA_STATE, or set LEVADA_HOME."
+            )
         return self.named_store or HomeStore(self.journal)
 
     @cached_property
     def owner(self) -> str:
         """This home, wherever it lies, and this attempt."""
-        self.journal.swap_state("home", lambda name: name or os.urandom(8).hex())
+        self.journal.swap_state("home", None, os.urandom(8).hex())
         return f"{self.journal.state('home')}:{self.attempt}"
 
     def exclude_others(self, name: str) -> None:
@@ -121,6 +127,8 @@ class Scope:
 
 class StepContext:
     """The contract's Context."""
+
+    log = log
 
     def __init__(self, scope: Scope, step: Step) -> None:
         job = scope.job
@@ -200,8 +208,12 @@ class StepContext:
     @contextmanager
     def attributing(self) -> Iterator[None]:
         """Gives a failure inside this step its place, unless it came from another step."""
+        # A transform works in the thread of the target that takes its records.
+        run, step = place.get()
+        step = step if self.definition.kind == "transform" else self.step
         try:
-            yield
+            with working_for(run, step), timed("step", lambda: self.step, report=self.report):
+                yield
         except Exception as error:
             if isinstance(error, LevadaError) and error.step:
                 raise

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 
-from levada_engine.jobs.mapping import Job
+from levada_engine.jobs.mapping import Job, build_job
 from levada_engine.journal import Journal, new_run_id
-from levada_engine.running.context import Scope
+from levada_engine.request import Request
+from levada_engine.running.context import Scope, StepContext
 from levada_engine.running.flow import Flow
 from levada_engine.running.ledger import Ledger
 from levada_engine.running.pruning import remove_spool
@@ -23,3 +24,11 @@ def looking(
         for closable in (ledger, flow, scope):
             stack.enter_context(closing(closable))
         yield scope, flow, ledger
+
+
+@contextmanager
+def any_context() -> Iterator[StepContext]:
+    """A storage needs a step's context, and any step will do."""
+    data = {"steps": [{"read": "memory", "records": None}]}
+    with looking(build_job(data, Request(job=data), needs_target=False)) as (scope, _, _):
+        yield next(iter(scope.contexts.values()))

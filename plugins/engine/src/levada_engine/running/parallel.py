@@ -4,6 +4,7 @@ import queue
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable
+from contextvars import copy_context
 
 
 def each_in_parallel(tasks: Iterable[Callable[[], object]], workers: int) -> None:
@@ -30,7 +31,7 @@ def each_in_parallel(tasks: Iterable[Callable[[], object]], workers: int) -> Non
         work()
         return
     for _ in range(workers):
-        threading.Thread(target=report, daemon=True).start()
+        threading.Thread(target=copy_context().run, args=[report], daemon=True).start()
     try:
         for _ in range(workers):
             if (error := endings.get()) is not None:

@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import copy_context
 from pathlib import Path
 
 from levada.errors import Interrupted, LevadaError
@@ -23,6 +24,7 @@ from levada_engine.running.flow import Flow
 from levada_engine.running.ledger import Ledger
 from levada_engine.running.spool import has_progress, writing_the_spool
 from levada_engine.running.targets import Target
+from levada_toolkit.logs import log
 
 TICK_SECONDS = 0.5
 _LEFT = (
@@ -63,8 +65,9 @@ class Runner:
         for target in self._targets:  # Until this attempt knows better, it is as it was left.
             self._take_over(target.report, _LEFT)
         journal.start(report, self._job.request, self._job.fingerprint)
-        ticker = threading.Thread(target=self._tick, daemon=True)
+        ticker = threading.Thread(target=copy_context().run, args=[self._tick], daemon=True)
         ticker.start()
+        log.info("Run %s of %s began.", report.run, report.job)
         try:
             pruning.prune_spools(journal, self._job, self._scope.run)
             self._move()

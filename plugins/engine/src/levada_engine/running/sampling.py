@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import pyarrow as pa
 
@@ -92,9 +91,3 @@ def check_job(job: Job, connect: bool) -> Report:
     scope.report.uses, scope.report.runs_alone = sorted(job.uses), job.runs_alone
     scope.report.credential_params = job.credential_params
     return Report.from_dict(scope.report.to_dict())
-
-
-def files_of(job: Job, pattern: str, storage: dict[str, Any]) -> list[str]:
-    with looking(job) as (scope, _, _):
-        (context,) = scope.contexts.values()
-        return [entry.path for entry in context.storage(pattern, storage).find(context, pattern)]

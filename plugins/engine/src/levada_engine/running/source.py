@@ -1,7 +1,6 @@
 """Reads one table of a source: its splits, into a spool or straight through."""
 
 import json
-import os
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
@@ -25,6 +24,7 @@ from levada_engine.running.records import Records, Spooled, records_of, without_
 from levada_engine.running.spool import Spool, writing_the_spool
 from levada_toolkit.direct import Blocks, DirectReader, Encoded
 from levada_toolkit.forms import flatten
+from levada_toolkit.machine import cores
 from levada_toolkit.projection import split_rows, with_types, without
 from levada_toolkit.threads import ahead, ordered_map
 
@@ -94,7 +94,7 @@ class TableSource:
             raise JobError(f"its input {CHANGED}")
         spool.set_plan(plan)
         spooled = Spooled(spool, flatten_depth)
-        workers = self._context.concurrency or min(4, os.cpu_count() or 1)
+        workers = self._context.concurrency or min(4, cores())
         tasks = [partial(self._spool_part, spooled, *part) for part in enumerate(_parts(splits))]
         each_in_parallel(tasks, min(workers if self._intake.room is None else 1, len(tasks)))
         done()

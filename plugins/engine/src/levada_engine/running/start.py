@@ -14,6 +14,7 @@ from levada_engine.running import pruning
 from levada_engine.running.checks import check_components
 from levada_engine.running.context import Scope
 from levada_engine.running.runner import Runner, Watcher
+from levada_toolkit.logs import working_for
 
 
 def run_mapping(job: Job, watch: Watcher | None = None, given: Journal | None = None) -> Report:
@@ -64,7 +65,7 @@ def _attempt(
         scope.report.notes.append(
             f"Run {scope.run} keeps its dates: `now` is {then.now.isoformat()}."
         )
-    with closing(scope), pruning.spool_lock(scope.run):
+    with closing(scope), pruning.spool_lock(scope.run), working_for(scope.run):
         if run and goes_on and len(journal.run(scope.run)["attempts"]) != len(run["attempts"]):
             raise LevadaError(f"another call has just taken up run {scope.run}.")
         check_components(scope)

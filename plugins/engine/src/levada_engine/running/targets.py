@@ -20,6 +20,7 @@ from levada_engine.running.ledger import Ledger
 from levada_engine.running.provisional import Provisional, Undecoded
 from levada_engine.running.records import Records
 from levada_toolkit.direct import DirectWriter
+from levada_toolkit.logs import log
 from levada_toolkit.lookahead import LookaheadWriter
 
 if TYPE_CHECKING:
@@ -186,6 +187,7 @@ class Target:
                     f'the writer of step "{self.step.name}" did not take all of its records.'
                 )
         self.report.tables[table] = stream.accepted
+        log.info("%s: %d records of %s are staged.", self.step.name, stream.accepted, table)
         stream.on_reject = partial(self._take_back, table)
         self.report.seconds += time.monotonic() - started
 
@@ -256,6 +258,7 @@ class Target:
         if self._before.outcome != "unchanged" and not report.is_delta:
             report.outcome = "committed"  # It may have found all of its work done.
         self._add_logs("committed")
+        log.info("%s: %s", self.step.name, report.left)
 
     def abort(self) -> None:
         transaction, self._transaction = self._transaction, None

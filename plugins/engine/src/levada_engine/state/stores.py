@@ -1,5 +1,6 @@
 """The state store, for targets that can keep no state: this home, a folder or a database."""
 
+import json
 import os
 from collections.abc import Mapping
 from contextlib import nullcontext, suppress
@@ -29,7 +30,11 @@ class HomeStore:
         self._journal.set_state(f"{target}/{key}", value)
 
     def swap(self, context: Context, target: str, key: str, change: Change) -> None:
-        self._journal.swap_state(f"{target}/{key}", change, durable=target == PLUGINS)
+        journal, key = self._journal, f"{target}/{key}"
+        while True:
+            old = journal.state_text(key)
+            if journal.swap_state(key, old, change(json.loads(old or "null")), target == PLUGINS):
+                return
 
 
 class FolderStore:

@@ -118,6 +118,7 @@ class Paging:
         try:
             page = self._fetch(number)
             stopped = page if isinstance(page, Stopped) else self._advance(page)
+            self._client.context.log.info("Page %d: %d records so far.", number, self._at.rows)
             if stopped and not stopped.cut_short:
                 self._finish(page)
         except (Interrupted, JobError):

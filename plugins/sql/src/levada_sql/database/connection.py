@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import closing, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from itertools import count
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -12,6 +12,7 @@ from levada.errors import InDoubt, LevadaError
 from levada_sql.database.address import Address
 from levada_sql.database.model import Answer, DatabaseError, Part, Refused, Statement, flattened
 from levada_sql.database.pipeline import Deferred, Done, Pipeline, Recover
+from levada_toolkit.logs import timed
 from levada_toolkit.values import Sql
 
 T = TypeVar("T")
@@ -20,6 +21,8 @@ LOCK_SECONDS = 60
 GRACE_SECONDS = 10  # How long after its own timeout a server is given up on.
 _CHANGES_ROWS = ("insert", "update", "delete", "merge", "select", "with")
 _ENDS_TRANSACTION = ("commit", "rollback", "end", "abort")
+_LITERAL = re.compile(r"(?s)(?<!\w)[ExX]?'(?:[^'\\]|\\.|'')*(?:'|\\?\Z)|\b\d[\w.]*")
+_MOST_SHOWN = 1000
 _SAVEPOINTS = count()
 
 
@@ -104,6 +107,15 @@ class Connection:
         except self.driver_errors as error:
             raise self.translate(error) from error
 
+    def timed(self, *parts: Part) -> AbstractContextManager[object]:
+        """For the log, which gets no value: neither a bound one nor one that is written out."""
+
+        def shown() -> str:
+            text = _LITERAL.sub("?", flattened(parts).bound(lambda _: "?")[0][:_MOST_SHOWN])
+            return " ".join(text.split())
+
+        return timed("statement", shown)
+
     def render(self, parts: Statement) -> tuple[str, Any]:
         """A statement and its values, as the driver takes them."""
         statement, style = flattened(parts), self.driver.paramstyle
@@ -112,7 +124,7 @@ class Connection:
         return statement.bound(lambda number: "?" if style == "qmark" else f":{number + 1}")
 
     def cursor(self, *parts: Part) -> Any:
-        with self.errors():
+        with self.errors(), self.timed(*parts):
             cursor = self.connection.cursor()
             cursor.execute(*self.render(parts))
             return cursor
@@ -199,8 +211,12 @@ class Connection:
 
     def _exchanged(self, statements: Sequence[Statement]) -> Iterator[Answer]:
         def translated(answers: Iterator[Answer]) -> Iterator[Answer]:
+            for statement in statements:
+                with self.translating(), self.timed(*statement):
+                    answer = next(answers)
+                yield answer
             with self.translating():
-                yield from answers
+                yield from answers  # The driver reads to the end.
 
         self._is_used = True
         with self.translating():

@@ -191,7 +191,7 @@ class Snapshot:
                 self.db.unread = self._drop_asked
             self._asked.popleft()
             try:
-                with self.db.translating():
+                with self.db.translating(), self.db.timed(*selection.select("*")):
                     yield
             except BaseException:
                 self._asked.clear()

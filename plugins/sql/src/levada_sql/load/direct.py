@@ -98,7 +98,8 @@ class DirectLoad(Load):
         try:
             for first in blocks:
                 some = chain([first], islice(blocks, _BLOCKS_PER_STATEMENT - 1))
-                confirmed += self.db.send_blocks(self.table.sql, plan.columns, counted(some))
+                with self.db.timed(f"LOAD {self.table.sql}"):
+                    confirmed += self.db.send_blocks(self.table.sql, plan.columns, counted(some))
         except Refused:
             raise Restart from None
         if confirmed != rows:

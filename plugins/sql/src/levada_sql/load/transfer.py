@@ -115,7 +115,8 @@ class Transfer:
                 restarts.append(restart)
 
         if table and not self._db.savepoints:
-            self._db.send_all(table, self._columns, encoded())
+            with self._db.timed(f"LOAD {table}"):
+                self._db.send_all(table, self._columns, encoded())
             if restarts:
                 raise restarts[0]
             return rows
@@ -139,7 +140,7 @@ class Transfer:
     def _send(self, piece: Piece, table: str) -> None:
         db, size = self._db, len(piece.numbers)
         try:
-            with db.attempt():
+            with db.attempt(), db.timed(f"LOAD {table}"):
                 self._count(size, db.send(table, self._columns, piece.encoded))
             return
         except Refused:
@@ -162,7 +163,8 @@ class Transfer:
     ) -> None:
         def apply(start: int, stop: int) -> None:
             encoded = self._db.encode(columns, [values[start:stop] for values in arrays])
-            self._count(stop - start, self._db.send(table, columns, encoded))
+            with self._db.timed(f"LOAD {table}"):
+                self._count(stop - start, self._db.send(table, columns, encoded))
 
         def refuse(reasons: Mapping[int, str]) -> None:
             self.refuse({numbers[place].as_py(): reason for place, reason in reasons.items()})

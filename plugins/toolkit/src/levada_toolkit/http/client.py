@@ -10,12 +10,17 @@ from contextvars import ContextVar
 import httpx
 
 from levada.errors import LevadaError
+from levada.secrets import MASK
 from levada_toolkit.http import replay
 from levada_toolkit.http.transport import DEADLINE, DeadlineTransport, Lost
+from levada_toolkit.logs import timed
 from levada_toolkit.retry import Deadline
+from levada_toolkit.secrets import is_secret_name
 from levada_toolkit.streams import CHUNK_BYTES, file_of
 
 MAX_REPLY_MB = 512
+LOGGED_AS = "levada.logged_as"
+"""The extension of a request that stands for its URL in logs, if that holds a record's value."""
 _INFLATE_BYTES = 1 << 14  # Deflate packs up to a thousand to one.
 
 # httpx logs each request with its whole URL, which may hold a key.
@@ -69,18 +74,35 @@ class HttpClient:
     @contextmanager
     def stream(self, request: httpx.Request, deadline: Deadline) -> Iterator[httpx.Response]:
         request.extensions[DEADLINE] = deadline
+        if reply := replay.kept(request):
+            yield reply
+            return
+        with (
+            timed("request", lambda: _described(request), method=request.method) as facts,
+            closing(reply := self._opened(request)),
+        ):
+            facts["status"] = reply.status_code
+            yield reply
+
+    def _opened(self, request: httpx.Request) -> httpx.Response:
         entered = _is_ours.set(True)
         try:
-            reply = replay.kept(request) or self._client.send(request, stream=True)
+            return self._client.send(request, stream=True)
         except (httpx.RemoteProtocolError, httpx.InvalidURL, ValueError) as error:
             raise LevadaError(f"an address in the request or its reply is bad: {error}") from None
         finally:
             _is_ours.reset(entered)
-        with closing(reply):
-            yield reply
 
     def close(self) -> None:
         self._transport.close()
+
+
+def _described(request: httpx.Request) -> str:
+    """A link may bring a signature that nobody has concealed."""
+    url = request.url.copy_with(userinfo=b"", query=None, fragment=None)
+    query = (f"{n}={MASK if is_secret_name(n) else v}" for n, v in request.url.params.multi_items())
+    shown = request.extensions.get(LOGGED_AS) or f"{url}?{'&'.join(query)}".rstrip("?")
+    return f"{request.method} {shown}"
 
 
 def content_of(reply: httpx.Response) -> Generator[bytes, None, None]:

@@ -6,6 +6,7 @@ from typing import IO, NamedTuple, Protocol, TypeVar
 
 from levada.contract import Context
 from levada.errors import LevadaError
+from levada_toolkit.logs import timed
 from levada_toolkit.retry import is_transient_status, retrying
 
 T = TypeVar("T")
@@ -123,7 +124,8 @@ class Session:
     @contextmanager
     def faults(self, address: Address) -> Iterator[None]:
         try:
-            yield
+            with timed("request", lambda: str(address)):
+                yield
         except LevadaError:
             raise
         except Exception as error:

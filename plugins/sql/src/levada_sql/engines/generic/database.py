@@ -72,7 +72,7 @@ class Generic(Database):
 
     def cursor(self, *parts: Part, **options: Any) -> Any:
         text, values = flattened(parts).bound(" :v{} ".format, lambda sql: sql.replace(":", "\\:"))
-        with self.errors():
+        with self.errors(), self.timed(*parts):
             bound = {f"v{number}": value for number, value in enumerate(values)}
             return self.connection.execute(sa.text(text), bound, execution_options=options)
 

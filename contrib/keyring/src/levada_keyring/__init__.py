@@ -1,0 +1,1 @@
+"""Levada secrets from the system's keyring."""

@@ -1,0 +1,1 @@
+"""Tells a job's channels how it ended."""

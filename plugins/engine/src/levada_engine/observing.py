@@ -1,0 +1,28 @@
+"""Starts the observers that the environment asks for, such as telemetry."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+
+from levada.registry import registry
+from levada_toolkit import installed
+from levada_toolkit.logs import log, observers
+
+
+@contextmanager
+def observing() -> Iterator[None]:
+    asked = {
+        name
+        for start, names in installed.claims("observer", "variable").items()
+        for name in names
+        if any(variable.startswith(start) and value for variable, value in os.environ.items())
+    }
+    with ExitStack() as stack:
+        spans = []
+        for name in sorted(asked):
+            try:
+                spans.append(stack.enter_context(closing(registry().load("observer", name)())).span)
+            except Exception as error:  # Watching is never a reason for a run to fail.
+                log.warning("Warning: %s could not be started: %s", name, error)
+        stack.callback(observers.reset, observers.set(tuple(spans)))
+        yield

@@ -1,0 +1,1 @@
+"""Sends Levada's alerts to webhooks and mailboxes."""

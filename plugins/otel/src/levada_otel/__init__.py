@@ -1,0 +1,1 @@
+"""Exports Levada's runs as OpenTelemetry traces and metrics."""
