@@ -207,6 +207,10 @@ class Database(Catalogue):
         """
         return ()
 
+    def upsertion(self, merge: Merge, arrays: Sequence[pa.Array]) -> Sequence[Statement]:
+        """Like `insertion`, and a repeated key fails it. The first counts the updates."""
+        return ()
+
     def send_all(self, table: str, columns: Sequence[Column], encoded: Iterable[Any]) -> None:
         """Without `savepoints` no part is tried twice, so all of them may go as one stream."""
         for part in encoded:

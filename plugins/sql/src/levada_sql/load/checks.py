@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from levada_sql.database import Column, Database, places_of
+from levada.errors import LevadaError
+from levada_sql.database import Column, Database, Name, Table, places_of
 from levada_toolkit.forms import native_text
 
 _SHOWN = 80
@@ -60,3 +61,14 @@ def _tests(db: Database, column: Column, values: pa.Array) -> Iterator[tuple[pa.
         step = 10 ** (given - column.places)
         rounded = pc.multiply(pc.divide(ticks, step), step)
         yield pc.not_equal(ticks, rounded), f"at most {column.places} places in the seconds"
+
+
+def require_unique(db: Database, name: Name, table: Table, matched: Sequence[Column]) -> None:
+    keys = {column.name for column in matched}
+    created = table.primary and {column.name for column in table.primary} <= keys
+    if not created and not any(unique <= keys for unique in table.uniques):
+        index = db.quote(db.legal("_".join([name.table, *sorted(keys), "key"])))
+        raise LevadaError(
+            f"an upsert needs a unique constraint on the keys, and {name} has none. Add "
+            f"it with: CREATE UNIQUE INDEX {index} ON {table.sql} ({db.names(matched)});"
+        )

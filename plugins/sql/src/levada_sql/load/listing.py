@@ -61,4 +61,4 @@ class _Values:
                 room -= size
             query = f"SELECT id, state FROM {self._sql} WHERE id IN ("
             self._held = dict(self._db.rows(query, *listed(ids), ")"))
-        return self._held.pop(id_, None)
+        return self._held.get(id_)

@@ -14,10 +14,6 @@ from levada_sql.load.survey import Found
 Change = Callable[[State], Sequence[Statement]]
 
 
-def unsaved(error: DatabaseError) -> LevadaError:
-    return LevadaError(f"the job's state cannot be saved: {error}")
-
-
 class Memory:
     """Of the tables that one transaction has taken on. What is optional is written together."""
 
@@ -39,16 +35,37 @@ class Memory:
                         state.clear()
         return self.states[name]
 
-    def change(self, name: Name, change: Change) -> None:
+    def put(self, name: Name, key: str, value: Json) -> None:
+        self._write(name, lambda state: state.putting(key, value))
+
+    def swap(self, name: Name, key: str, change: Callable[[Json], Json]) -> None:
+        def again(error: DatabaseError) -> None:
+            if not isinstance(error, Refused):
+                _fail(error)
+            state.entries = None
+            self._write(name, lambda _: state.swapping(key, change))
+
+        if (state := self.take(name)).is_unlocked(key):  # The other tables' turns will come.
+            for each in self.states.values():
+                each.lock(key)
+            self._db.settle()
+        self._write(name, lambda _: state.swapping(key, change), again)
+
+    def _write(
+        self, name: Name, change: Change, recover: Callable[[DatabaseError], None] | None = None
+    ) -> None:
         """The first one shows whether the user may. Its failure leaves the transaction usable."""
         db, state = self._db, self.take(name)
-        state.prepare()
-        with db.attempt():
-            statements = change(state)
-            if self._writable.get(place_of(name)):
-                db.defer(statements, recover=_fail, is_atomic=True)
-            else:
-                db.together(statements)
+        try:
+            state.prepare()
+            with db.attempt():
+                statements = change(state)
+                if self._writable.get(place_of(name)):
+                    db.defer(statements, recover=recover or _fail, is_atomic=not recover)
+                else:
+                    db.together(statements)
+        except DatabaseError as error:
+            (recover or _fail)(error)
         self._writable[place_of(name)] = self._stated[name] = True
 
     def keep(self, name: Name, key: str, value: Json) -> None:
@@ -112,4 +129,4 @@ class Memory:
 
 
 def _fail(error: DatabaseError) -> None:
-    raise unsaved(error) from error
+    raise LevadaError(f"the job's state cannot be saved: {error}") from error

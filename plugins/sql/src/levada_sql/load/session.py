@@ -110,6 +110,13 @@ class Session:
         found = state.get(key)
         return found if found is None or state.holds(state.without_rows(*facts)) else None
 
+    def finds_no_rows(self, table: Key) -> bool:
+        """False also if it would be no quicker to ask for that than for the rows."""
+        if self._open or not (self._db and self._db.pipelines and table in self.survey.expected):
+            return False
+        with self.looking() as db:
+            return self.survey.peek(db, table) is False
+
     def run_script(self, context: Context, option: str, statements: Sequence[Sql]) -> None:
         for statement in statements:
             if context.dry_run:

@@ -1,6 +1,6 @@
 """`_levada_state`: what jobs remember about a table, kept beside it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
 from hashlib import sha256
 from typing import NamedTuple
@@ -10,7 +10,16 @@ import pyarrow as pa
 from attrs import evolve
 
 from levada.contract import Change, Json
-from levada_sql.database import Database, DatabaseError, Name, Statement, Table, bind, listed
+from levada_sql.database import (
+    Answer,
+    Database,
+    DatabaseError,
+    Name,
+    Statement,
+    Table,
+    bind,
+    listed,
+)
 
 TABLE = "_levada_state"
 COMMIT = "commit:"  # Starts the key of a commit id. A job has one for each set of parameters.
@@ -39,6 +48,7 @@ class State:
         self._sql = db.qualified(self._name)
         self.entries: dict[str, Entry] | None = None  # By id, if they have been listed.
         self.fetch: Callable[[State, str], str | None] = lambda *_: None
+        self._locked: dict[str, str] = {}
 
     def _id(self, key: str) -> str:
         return sha256(f"{self._target.table}\0{key}".encode()).hexdigest()
@@ -105,28 +115,64 @@ class State:
                 for id_, entry in self._listed().items()
                 if entry.key.startswith(COMMIT) and entry.saved < old
             ]
-        if self.entries is not None:  # So that it is asked for, as the statements may fail.
-            self.entries[self._id(key)] = Entry(key, _today())
+        self._forget(key)
         return statements if state is None else [*statements, self._insertion(key, state)]
 
     def _insertion(self, key: str, state: Json) -> Statement:
         row = (self._id(key), self._target.table, key, _text(state), _today())
         return f"INSERT INTO {self._sql} ({', '.join(_COLUMNS)}) VALUES (", *listed(row), ")"
 
+    def lock(self, key: str) -> None:
+        """Has the row, if one is listed, locked and read for a swap to come."""
+        id_ = self._id(key)
+
+        def note(answers: Sequence[Answer]) -> None:
+            if rows := answers[1].rows:
+                self._locked[id_] = rows[0][0]
+
+        if self.is_unlocked(key):
+            self.db.changed = True
+            self.db.defer(self._locking(key), note, lambda _: None)
+
+    def is_unlocked(self, key: str) -> bool:
+        return self._id(key) in (self.entries or ()) and self._id(key) not in self._locked
+
+    def _locking(self, key: str) -> list[Statement]:
+        row = (" WHERE id = ", bind(self._id(key)))
+        return [(f"UPDATE {self._sql} SET saved = ", bind(_today()), *row), self._select(key)]
+
     def swapping(self, key: str, change: Change) -> list[Statement]:
-        """After `prepare`. The row stays locked to the end of the transaction."""
-        db, row = self.db, (" WHERE id = ", bind(self._id(key)))
-        db.changed, failures = True, list[DatabaseError]()
-        locking = [(f"UPDATE {self._sql} SET saved = ", bind(_today()), *row), self._select(key)]
-        is_new = self.entries is not None and self._id(key) not in self.entries
-        self.entries = None  # The change may look at what other runs have saved meanwhile.
-        if is_new or not (found := db.together(locking)[1].rows):
-            db.defer([self._insertion(key, None)], recover=failures.append)
-            if not (found := db.together(locking)[1].rows):  # Or else another load has made it.
-                raise failures[0]
-        if (state := change(msgspec.json.decode(found[0][0]))) is None:
-            return [self._deletion(self._id(key))]
-        return [(f"UPDATE {self._sql} SET state = ", bind(_text(state)), *row)]
+        """After `prepare`. The row stays locked to the end of the transaction.
+
+        If none was listed and another run has made it since, the statements are Refused.
+        """
+        self.db.changed, id_ = True, self._id(key)
+        is_new = self.entries is not None and id_ not in self.entries
+        if is_new and (state := change(None)) is not None:
+            self._forget(key)
+            return [self._insertion(key, state)]
+        old = self._locked.pop(id_, None) or self._locked_now(key)
+        if not (self.entries and id_ in self.entries and self.entries[id_].text == old):
+            self.entries = None  # The change may look at what other runs have saved meanwhile.
+        state = change(msgspec.json.decode(old))
+        self._forget(key)
+        if state is None:
+            return [self._deletion(id_)]
+        return [(f"UPDATE {self._sql} SET state = ", bind(_text(state)), " WHERE id = ", bind(id_))]
+
+    def _locked_now(self, key: str) -> str:
+        failures = list[DatabaseError]()
+        if not (found := self.db.together(self._locking(key))[1].rows):
+            self.db.defer([self._insertion(key, None)], recover=failures.append)
+            if not (found := self.db.together(self._locking(key))[1].rows):
+                raise failures[0]  # Or else another load has just made it.
+        return str(found[0][0])
+
+    def _forget(self, key: str) -> None:
+        """It is asked for from now on, as the statements that change it may fail."""
+        self._locked.pop(self._id(key), None)
+        if self.entries is not None:
+            self.entries[self._id(key)] = Entry(key, _today())
 
     def clear(self) -> None:
         """By id, as a DELETE that searches would wait in MySQL for the loads of other tables."""

@@ -29,8 +29,9 @@ class Survey:
         self.expected: dict[Key, Expected] = {}
         self.seen: dict[Name, Found] = {}  # Before the load's transaction.
         self._found: dict[Name, Found] = {}  # In it, of tables that it has not yet changed.
+        self._peeked: dict[Name, bool | None] = {}
         self._touched: set[Name] | None = set()  # None after a script, which may touch any.
-        self._window = Window()
+        self._window, self._has_triggered = Window(), False
 
     def _upcoming(self, db: Database, key: Key) -> Iterator[tuple[Name, bool]]:
         keys = dropwhile(key.__ne__, self.expected if db.pipelines else ())
@@ -44,6 +45,13 @@ class Survey:
             names = [name, *(each for each, _ in self._upcoming(db, key))]
             self.seen |= self._inspect(db, {n: False for n in names if n not in self.seen})
         return self.seen[name]
+
+    def peek(self, db: Database, key: Key) -> bool | None:
+        """Whether it has rows, by a later look than the first."""
+        if (name := self.expected[key].target(db)) not in self._peeked:
+            names = dict.fromkeys((each for each, _ in self._upcoming(db, key)), False)
+            self._peeked = {n: found.filled for n, found in self._inspect(db, names).items()}
+        return self._peeked.pop(name)
 
     def take(self, db: Database, key: Key, name: Name, runs_alone: bool) -> Found:
         """Loads that only add rows run side by side. Any other waits for its turn, then looks."""
@@ -66,6 +74,7 @@ class Survey:
         if table and (table.triggers or table.cascades):
             self._found.clear()
             self._window.shrink()
+            self._has_triggered = True
 
     def forget(self) -> None:
         """After a script, or when the claims have ended with their transaction."""
@@ -109,7 +118,12 @@ class Survey:
         if others:
             filled += _have_rows(db.beside(), [tables[name] for name in others])
             db.beside().end_look()
-        return dict(zip([*own, *others], filled, strict=True))
+        found = dict(zip([*own, *others], filled, strict=True))
+        if self._has_triggered and (empty := [name for name in others if found[name] is False]):
+            db.beside().later("SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED")
+            found |= zip(empty, _have_rows(db.beside(), [tables[n] for n in empty]), strict=True)
+            db.beside().end_look()
+        return found
 
 
 def _have_rows(db: Database, tables: Sequence[str]) -> list[bool | None]:

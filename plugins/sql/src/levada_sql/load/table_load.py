@@ -9,8 +9,9 @@ from attrs import evolve
 
 from levada.contract import Stream
 from levada.errors import JobError, LevadaError, Problem
-from levada_sql.database import Column, Name, Refused, Table
-from levada_sql.load import deleting
+from levada_sql.database import Column, Merge, Name, Refused, Table
+from levada_sql.load import deleting, small_upsert
+from levada_sql.load.checks import require_unique
 from levada_sql.load.merger import Merged, Merger
 from levada_sql.load.numbering import advance
 from levada_sql.load.options import LoadOptions
@@ -147,7 +148,7 @@ class Load:
         self.altering = bool(plan.added or plan.widened)
         if options.mode == "upsert":
             self.matched = self._columns_for(self._keys(table))
-            self._require_unique()
+            require_unique(self.db, self.name, table, self.matched)
         elif options.replace_by:
             self.matched = self._columns_for(plan.field_names(options.replace_by, "replace_by"))
         elif options.mode == "replace" and self.filled and table.referenced:
@@ -166,17 +167,6 @@ class Load:
         if lacking := [name for name in fields if name not in self.plan.targets]:
             raise LevadaError(f'rows of {self.name} cannot be matched on "{lacking[0]}".')
         return [self.plan.targets[name] for name in fields]
-
-    def _require_unique(self) -> None:
-        keys = {column.name for column in self.matched}
-        created = self.table.primary and {column.name for column in self.table.primary} <= keys
-        if not created and not any(unique <= keys for unique in self.table.uniques):
-            index = self.db.quote(self.db.legal("_".join([self.name.table, *sorted(keys), "key"])))
-            raise LevadaError(
-                f"an upsert needs a unique constraint on the keys, and {self.name} has none. Add "
-                f"it with: CREATE UNIQUE INDEX {index} ON {self.table.sql} "
-                f"({self.db.names(self.matched)});"
-            )
 
     @property
     def _keyed(self) -> bool:
@@ -240,7 +230,12 @@ class Load:
             self._alter()
             if self.options.mode == "replace" and not self.options.replace_by:
                 self._delete("")
-        pieces, every = transfer.pieces(self.options.batch_size, self.every), self.every
+        every = self.every
+        pieces: Iterable[Piece] = transfer.pieces(self.options.batch_size, every)
+        may_wait = transfer.defers and self.options.mode == "upsert" and not self.altering
+        if may_wait and self._defer_upsert(transfer, pieces := list(pieces)):
+            self._remember()
+            return
         for _, part in groupby(pieces, lambda piece: every and piece.rows.start // every):
             if self.counts["rows"] and not self.context.dry_run:
                 self._remember()
@@ -254,6 +249,25 @@ class Load:
         if not self.context.dry_run:
             self._remember()
 
+    def _defer_upsert(self, transfer: Transfer, pieces: Sequence[Piece]) -> bool:
+        def count(rows: int, inserted: int) -> None:
+            self.counts.update(rows=rows, written=rows, inserted=inserted)
+            self.step.written += rows
+            self.session.filled[self.name] = True
+
+        plan, is_new = self.plan, all(column.fresh for column in self.table.columns)
+        absent = dict.fromkeys((column.name for column in plan.absence.columns), "")
+        merge = Merge(self.table, "", plan.columns, self.matched, self._changing(), absent=absent)
+        self._note_change()
+        usual_way = partial(self._part, transfer, pieces, True)
+        return transfer.defers and small_upsert.defer(
+            self.db, merge, pieces, is_new, count, usual_way
+        )
+
+    def _note_change(self) -> None:
+        """A table that has yet to get its name may as well be committed with the next DDL."""
+        self.db.changed |= self.table.sql == self.db.qualified(self.name)
+
     def _advancing(self) -> Callable[[], None]:
         """It lasts until the commit, and so must not hold on to the stream."""
         numbered = [column for column in self.plan.targets.values() if column.numbering]
@@ -264,8 +278,8 @@ class Load:
         stage = Stage(self.db, self.table, self.plan, self.matched) if staged else None
         direct = None if self.context.dry_run else self.table.sql
         rejected, dropped, collapsed = transfer.rejected, transfer.dropped, 0
-        # A table that has yet to get its name may as well be committed with the next DDL.
-        self.db.changed |= not staged and self.table.sql == self.db.qualified(self.name)
+        if not staged:
+            self._note_change()
         rows = transfer.send(pieces, stage.sql if stage else direct)
 
         def accepted() -> int:
@@ -324,7 +338,7 @@ class Load:
             absent = f" WHERE NOT {stage.in_target()}" if updates and self.filled else ""
             new = self.db.count(f"{stage.sql} AS s{absent}")
             return Merged(new, size - new)
-        self.db.changed = True
+        self._note_change()
         changing = self._changing() if updates else None
         merger = Merger(self.db, stage, changing, transfer.refuse)
         merged = merger.run(rows, size) if size else Merged(0, 0)

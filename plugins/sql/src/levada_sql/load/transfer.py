@@ -50,8 +50,8 @@ class Transfer:
         self.dropped = 0  # Rows that the table took without an error, and does not have.
         self.on_refusal: Callable[[int], None] = lambda _: None
         is_small = stream.rows is not None and stream.rows <= _SMALL_ROWS
-        # Whether its rows wait to travel with others. Any may then be refused after `send`.
-        self.defers = db.pipelines and is_small and not (staged or table.triggers or table.policies)
+        # Whether its rows may wait to travel with others. Any can then be refused after `send`.
+        self.defers = db.pipelines and is_small and not (table.triggers or table.policies)
 
     def pieces(self, size: int | None, every: int | None) -> Iterator[Piece]:
         """At most `size` rows at once, and none across a multiple of `every`."""
@@ -82,7 +82,8 @@ class Transfer:
         if self._staged:
             arrays.append(numbers)
         encoded, insertion = None, cast(Sequence[Statement], ())
-        if len(numbers) and self.defers and batch.nbytes <= _SMALL_BYTES:
+        self.defers &= batch.nbytes <= _SMALL_BYTES
+        if len(numbers) and self.defers and not self._staged:
             insertion = self._db.insertion(self._table.sql, self._columns, arrays)
         if len(numbers) and not insertion:
             encoded = self._db.encode(self._columns, arrays)

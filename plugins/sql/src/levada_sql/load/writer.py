@@ -15,7 +15,6 @@ from levada.hooks import hookimpl
 from levada_sql import connection
 from levada_sql.database import DatabaseError
 from levada_sql.database import Selection as Rows
-from levada_sql.load import memory
 from levada_sql.load.direct import DirectLoad
 from levada_sql.load.local_commit_log import LocalCommitLog
 from levada_sql.load.options import LoadOptions
@@ -200,6 +199,8 @@ class SqlWriter(LoadOptions, DirectWriter, LookaheadWriter):
         engine, address = connection.engine_of(self.url), self.address
         if engine.is_file and not os.path.exists(address.database):
             return
+        if self._session(context).finds_no_rows((context.step, table)):
+            return
         db = Seats.of(context).take(address, self.timeout_seconds, False, lambda: None)
         with engine.snapshot(db) as snapshot:
             if found := db.describe(self.target(db, table)):
@@ -222,10 +223,10 @@ class SqlWriter(LoadOptions, DirectWriter, LookaheadWriter):
             return state
 
     def write_state(self, transaction: Step, table: str, key: str, state: Json) -> None:
-        if not key.startswith(COMMIT):
-            self._change(transaction, table, lambda kept: kept.putting(key, state))
-        elif self.remember:
-            with (session := transaction.session).lock:
+        with (session := transaction.session).lock:
+            if not key.startswith(COMMIT):
+                session.memory.put(self.target(session.db, table), key, state)
+            elif self.remember:
                 name = self.target(session.db, table)
                 log = LocalCommitLog(transaction.context, session.db, name, key)
 
@@ -241,14 +242,8 @@ class SqlWriter(LoadOptions, DirectWriter, LookaheadWriter):
     def update_state(
         self, context: Context, transaction: Step, table: str, key: str, change: Change
     ) -> None:
-        self._change(transaction, table, lambda kept: kept.swapping(key, change))
-
-    def _change(self, step: Step, table: str, change: memory.Change) -> None:
-        try:
-            with step.session.lock:
-                step.session.memory.change(self.target(step.session.db, table), change)
-        except DatabaseError as error:
-            raise memory.unsaved(error) from error
+        with (session := transaction.session).lock:
+            session.memory.swap(self.target(session.db, table), key, change)
 
 
 @hookimpl

@@ -44,7 +44,6 @@ from levada_toolkit.columns import kind_of
 from levada_toolkit.values import Sql
 
 _LONGEST_NAME = 64
-_UNWARNED = "SELECT ~0 + @@warning_count"  # It overflows if the last statement changed a value.
 _SQL_MODE = "STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION"
 # A server's own values of these could cut a result, hide a warning or pass over a constraint.
 _SETTINGS = (
@@ -308,8 +307,10 @@ class MySql(Database):
     def insertion(
         self, table: str, columns: Sequence[Column], arrays: Sequence[pa.Array]
     ) -> Sequence[Statement]:
-        rows = ",".join(loading.value_lists(columns, list(map(loading.text, columns, arrays))))
-        return [(f"INSERT INTO {table} ({self.names(columns)}) VALUES {rows}",), (_UNWARNED,)]
+        return [(loading.insert(self, table, columns, arrays),), loading.UNWARNED]
+
+    def upsertion(self, merge: Merge, arrays: Sequence[pa.Array]) -> Sequence[Statement]:
+        return loading.upsert(self, merge, arrays, self.is_mariadb)
 
     def _strictly(self, statement: str) -> int:
         """LOAD DATA LOCAL only warns when it cuts a value or skips a row."""

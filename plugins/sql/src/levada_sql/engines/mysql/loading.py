@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from levada_sql.database import Column, Database, escaped, text_of
+from levada_sql.database import Column, Database, Merge, Statement, escaped, text_of
 from levada_sql.engines.mysql.types import BOOLEAN
 from levada_toolkit.strings import concatenated, joined
 
+UNWARNED = ("SELECT ~0 + @@warning_count",)  # It overflows if the last statement changed a value.
 _STATEMENT_BYTES = 1 << 20
 _ESCAPES = {"\\": "\\\\", "'": "''", "\0": "\\0"}
 
@@ -65,3 +66,34 @@ def value_lists(columns: Sequence[Column], texts: Sequence[pa.Array]) -> Iterato
             pending += [rows[len(rows) // 2 :], rows[: len(rows) // 2]]
         else:
             yield joined(rows, ",").to_pybytes().decode()
+
+
+def insert(db: Database, table: str, columns: Sequence[Column], arrays: Sequence[pa.Array]) -> str:
+    rows = ",".join(value_lists(columns, list(map(text, columns, arrays))))
+    return f"INSERT INTO {table} ({db.names(columns)}) VALUES {rows}"
+
+
+def upsert(
+    db: Database, merge: Merge, arrays: Sequence[pa.Array], is_mariadb: bool
+) -> Sequence[Statement]:
+    """ON DUPLICATE KEY would pass over a repeated key, and update by any other unique one."""
+    by_name = {column.name: values for column, values in zip(merge.columns, arrays, strict=True)}
+    keys = [by_name[key.name] for key in merge.keys]
+    are_numbers = all(pa.types.is_integer(values.type) for values in keys)
+    if (
+        len(merge.table.uniques) > 1
+        or not are_numbers
+        or {k.kind for k in merge.keys} != {"integer"}
+    ):
+        return ()
+    rows = {str(row).replace(",)", ")") for row in zip(*(k.to_pylist() for k in keys), strict=True)}
+    if len(rows) < len(keys[0]):
+        return ()
+    alias, given = ("", "VALUES({})") if is_mariadb else (" AS levada_given", "levada_given.{}")
+    table, names = merge.table.sql, (db.quote(column.name) for column in merge.changing)
+    changes = ", ".join(f"{name} = {given.format(name)}" for name in names)
+    return [
+        (f"SELECT count(*) FROM {table} WHERE ({db.names(merge.keys)}) IN ({', '.join(rows)})",),
+        (insert(db, table, merge.columns, arrays), f"{alias} ON DUPLICATE KEY UPDATE {changes}"),
+        UNWARNED,
+    ]

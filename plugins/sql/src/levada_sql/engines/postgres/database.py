@@ -40,7 +40,7 @@ from levada_sql.engines.postgres import (
     types,
 )
 from levada_sql.engines.postgres.snapshot import PostgresSnapshot
-from levada_sql.engines.postgres.upsert import TIMED_OUT, at_once
+from levada_sql.engines.postgres.upsert import TIMED_OUT, at_once, on_conflict
 
 # Bad data, a broken constraint, a view's check, a value past a limit, a trigger's refusal.
 _ABOUT_A_ROW = ("22", "23", "44", "54000", "54001", "P0001")
@@ -253,6 +253,11 @@ class Postgres(Database):
             return ()
         insert = self.insert_verb.format(table=table, names=self.names(columns))
         return [(insert, *copy.as_query(columns, arrays))]
+
+    def upsertion(self, merge: Merge, arrays: Sequence[pa.Array]) -> Sequence[Statement]:
+        inserts = self.insertion(merge.table.sql, merge.columns, arrays)
+        counting = "SELECT count(*) FROM done WHERE NOT new"
+        return [(*on_conflict(self, merge, insert), counting) for insert in inserts]
 
     def create_stage(self, columns: Sequence[Column], matched: Sequence[Column]) -> str:
         # It is too late for that after a first temporary table.

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from levada_sql.database import Column, Database, DatabaseError, Merge, Refused
+from levada_sql.database import Column, Database, DatabaseError, Merge, Refused, Statement
 
 TIMED_OUT = {"57014": "`timeout_seconds` sets the limit.", "55P03": "Another session holds it."}
 _KEY_TAKEN = "23505"
@@ -68,15 +68,20 @@ def _merge(db: Database, upsert: Merge) -> int:
     raise DatabaseError("MERGE passed over some rows.")
 
 
+def on_conflict(db: Database, upsert: Merge, insert: Statement) -> Statement:
+    """To be followed by a query of `done`, which tells of each row whether it is `new`."""
+    changes = ", ".join(_equated(db, upsert.changing, "", "excluded."))
+    conflict = f" ON CONFLICT ({db.names(upsert.keys)}) DO UPDATE SET {changes}"
+    return "WITH done AS (", *insert, f"{conflict} RETURNING xmax = 0 AS new) "
+
+
 def _on_conflict(db: Database, upsert: Merge) -> int:
-    table, stage, columns, keys, changing, rows, *_ = upsert
-    names = db.names(columns)
+    names = db.names(upsert.columns)
+    insert = db.insert_verb.format(table=upsert.table.sql, names=names)
     ((written, inserted),) = db.rows(
-        f"WITH done AS ({db.insert_verb.format(table=table.sql, names=names)} "
-        f"SELECT {names} FROM {stage} ON CONFLICT ({db.names(keys)}) "
-        f"DO UPDATE SET {', '.join(_equated(db, changing, '', 'excluded.'))} "
-        "RETURNING xmax = 0 AS new) SELECT count(*), count(*) FILTER (WHERE new) FROM done"
+        *on_conflict(db, upsert, [f"{insert} SELECT {names} FROM {upsert.stage}"]),
+        "SELECT count(*), count(*) FILTER (WHERE new) FROM done",
     )
-    if written < rows:
+    if written < upsert.rows:
         raise DatabaseError("ON CONFLICT passed over some rows.")
     return int(inserted)
