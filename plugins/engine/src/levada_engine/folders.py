@@ -31,7 +31,10 @@ def is_makeshift() -> bool:
 def _usual_home() -> Path | None:
     import platformdirs
 
-    usual = platformdirs.user_state_path("levada")
+    try:
+        usual = platformdirs.user_state_path("levada")
+    except RuntimeError:  # Neither HOME nor an entry among the system's users.
+        return None
     nearest = next(folder for folder in (usual, *usual.parents) if os.path.exists(folder))
     return usual if usual.is_absolute() and os.access(nearest, os.W_OK) else None
 
