@@ -35,8 +35,7 @@ def seen(monkeypatch):
     seen, opening, sending = Seen(), Spool.__init__, Postgres.send_blocks
     for module in (provisional, direct):
         monkeypatch.setattr(module, "HEAD_BYTES", 1)
-    for module in (reader, snapshot):
-        monkeypatch.setattr(module, "SMALL_BYTES", 0)
+    monkeypatch.setattr(reader, "SMALL_BYTES", 0)
     monkeypatch.setattr(intake, "BATCH_ROWS", 20)
     monkeypatch.setattr(snapshot, "_PASSED_BYTES", 100)
 

@@ -217,8 +217,12 @@ class Snapshot:
     def skip(self, unwanted: int) -> None:
         """Before the connection is used again, with the number of those that were not read."""
 
+    def estimate(self, selection: Selection) -> int:
+        """The bytes of its rows, where it has `encoded`. Few are not worth that."""
+        return 0
+
     def encoded(self, selection: Selection) -> Encoded | None:
-        """The rows as this engine's `send_blocks` takes them, if it has that and they are many."""
+        """The rows as this engine's `send_blocks` takes them, if it has that."""
 
     def stream(self, statement: Statement) -> Any:
         """A cursor. Override it if the driver's usual one holds the whole result in memory."""

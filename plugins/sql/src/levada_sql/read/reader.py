@@ -228,7 +228,13 @@ class SqlReader(Reader, DirectReader, LookaheadReader):
         with snapshot.lock:
             if self._is_small(snapshot.db):
                 return None
-            found = snapshot.encoded(self._selection(snapshot, None))
+            selection = self._selection(snapshot, None)
+            # A table's size counts the long values that the planner does not see.
+            is_whole = self.table and not self.where
+            is_large = is_whole and self._find(snapshot.db, self.table or "")[1].size
+            if not is_large and snapshot.estimate(selection) < SMALL_BYTES:
+                return None
+            found = snapshot.encoded(selection)
         return found and found._replace(blocks=timed(snapshot, found.blocks))
 
     def _selection(self, snapshot: Snapshot, split: Split | None) -> Selection:

@@ -19,7 +19,6 @@ from levada.errors import LevadaError
 from levada_sql.database import (
     BATCH_BYTES,
     GRACE_SECONDS,
-    SMALL_BYTES,
     Catalogue,
     Column,
     Name,
@@ -132,11 +131,12 @@ class PostgresSnapshot(Snapshot):
             for batch in ordered_map(partial(_parsed, selection.columns), blocks):
                 yield from selection.sized(batch)
 
-    def encoded(self, selection: Selection) -> Encoded | None:
-        names = self.db.names(selection.columns)
-        plan = self.db.rows("EXPLAIN (FORMAT json) ", *selection.select(names))[0][0][0]["Plan"]
-        if plan["Plan Rows"] * (plan["Plan Width"] + _ROW_BYTES) < SMALL_BYTES:
-            return None
+    def estimate(self, selection: Selection) -> int:
+        query = selection.select(self.db.names(selection.columns))
+        plan = self.db.rows("EXPLAIN (FORMAT json) ", *query)[0][0][0]["Plan"]
+        return int(plan["Plan Rows"] * (plan["Plan Width"] + _ROW_BYTES))
+
+    def encoded(self, selection: Selection) -> Encoded:
         format = copy.format_between_servers(selection.columns)
 
         def blocks() -> Iterator[tuple[int, Any]]:
