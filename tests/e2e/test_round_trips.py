@@ -276,7 +276,7 @@ def declared(files, wanted, **options):
     ("files", "wanted", "expected"),
     [
         ([["1,5", "n/a"], ["1,234"]], "decimal", [Decimal("1.5"), Decimal("1.234")]),
-        ([["1,5", "1,234", "n/a"], ["1,234.5", "1,234", "7"]], "decimal", [7]),
+        ([["1,5", "1,234", "n/a"], ["1,234.5", "1,234", "7"]], "decimal", [1.5, 1234.5, 7]),
         ([["1.234,5", "1,2,3", "n/a"]], "decimal", [Decimal("1234.5")]),
         ([["192.168.100.200", "n/a", "1"]], "integer", [1]),
         (
@@ -284,7 +284,11 @@ def declared(files, wanted, **options):
             "date",
             [dt.date(2026, 2, 1), dt.date(2026, 1, 31)],
         ),
-        ([["01/02/2026", "31/01/2026", "n/a"], ["01/02/2026", "01/31/2026"]], "date", []),
+        (
+            [["01/02/2026", "31/01/2026", "n/a"], ["01/02/2026", "01/31/2026"]],
+            "date",
+            [dt.date(2026, 1, 31)] * 2,
+        ),
     ],
 )
 def test_a_local_spelling_is_read_by_the_whole_column(files, wanted, expected):

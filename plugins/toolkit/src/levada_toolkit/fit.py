@@ -37,7 +37,7 @@ __all__ = ["Fitted", "declare", "fit"]
 _NUMBERS = ("integer", "decimal", "float")
 _STRICT = r"^-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d{1,3})?$"
 _LOOSE = r"^[-+]?\d+(\.\d+)?([eE][-+]?\d{1,3})?$"
-_TWO_WAYS = r"^-?[1-9]\d{0,2}%s\d{3}$"
+_TWO_WAYS = r"^(-?[1-9]\d{0,2}%s\d{3}|\d{1,3}(\.\d{3}){3})$"  # Or an IP address.
 _EXPECTED = {"integer": "an integer", "json": "JSON", "binary": "base64", "text": "text"}
 
 
