@@ -111,6 +111,11 @@ def test_subtotals_that_add_up_are_left_out(read):
     assert len(firsts(read(rows, totals_row="keep"))) == 5
 
 
+def test_skipping_labels_drops_no_record_of_one_cell(read):
+    rows = [HEAD, BODY[0], ["Inland:"], BODY[1], ["Sines"], BODY[2]]
+    assert "`label_rows: keep`" in failure(read, rows, label_rows="skip")
+
+
 def test_a_late_second_table_stops_the_run_and_either_can_be_read(read):
     first = [HEAD, *([f"shop {n}", "2026-01-31", n] for n in range(150))]
     rows = [*first, [], *NUMBERED]

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from io import StringIO
 from itertools import islice
+from operator import eq
 
 from levada.errors import LevadaError
 from levada_csv.dialect import Dialect, grammar_of, usual_delimiter
@@ -109,10 +110,14 @@ def is_plain(lines: list[str], dialect: Dialect) -> bool:
     top = Row.of(rows[0][: MAX_COLUMNS + 1])
     if len(top.filled) < top.length or top.has_values:
         return False
+    if any(any(map(eq, rows[0], row)) for row in rows[1:20]):
+        return False  # Names do not come again in their columns.
     at = next((at for at, cell in enumerate(rows[1]) if is_value(cell)), None)
     if at is None or (kind_of(rows[1][at]) == "year" != kind_of(rows[:3][-1][at])):
         return False  # Years may be the names, below a title.
-    return all(is_value(row[at]) for row in rows[2:20] if row[at])
+    return kind_of(rows[0][at]) == "text" and all(
+        is_value(row[at]) for row in rows[2:20] if row[at]
+    )
 
 
 def ends_with_separator(lines: list[str], dialect: Dialect, width: int) -> bool:

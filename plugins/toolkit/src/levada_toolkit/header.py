@@ -126,9 +126,9 @@ class _Reading:
             kind == "repeats" and len(row.filled[at]) > 2 for at, kind in self.relations.items()
         )
         is_unlike = self.heads_values or found["differs"] or row.common_share
-        if found["alike"] > (1 + (row.named_share > 0.2)) * self.heads_values or (
-            repeats and not is_unlike
-        ):
+        if found["alike"] + repeats * bool(found["alike"]) > (
+            1 + (row.named_share > 0.2)
+        ) * self.heads_values or (repeats and not is_unlike):
             return True
         if (
             len(row.words) == 2

@@ -186,7 +186,7 @@ class Table:
         reader, found = self._reader, []
         self._interior = self._interior or Interior(header, reader.totals_row == "skip")
         for index, row, finding in self._interior.findings(block):
-            if finding == "label":
+            if finding.startswith("label"):
                 what, name, choice = "the label of a section", "label_rows", reader.label_rows
             elif finding.endswith("subtotals"):
                 what, name, choice = "totals or subtotals", "totals_row", reader.totals_row
@@ -202,9 +202,15 @@ class Table:
                     f"read that one, `end_row: {[*above, row.number - 1][0]}` to read the one "
                     "above, or `repeated_headers: keep` if it is a record.",
                 )
+            if finding == "label or record" and choice:
+                raise self._doubt(
+                    row,
+                    "and other rows of one cell may be labels or records, and cannot be told "
+                    "apart. Set `label_rows: keep`, and drop the labels with a `filter`.",
+                )
             if finding == "header" and not self.are_repeats(header, [row], block.rows(range(1))):
                 continue
-            if finding in ("label", "maybe subtotals") and not choice:
+            if finding.startswith(("label", "maybe")) and not choice:
                 raise self._doubt(
                     row,
                     f"may be {what}, and no record. Set `{name}: skip` to leave such rows out, or "

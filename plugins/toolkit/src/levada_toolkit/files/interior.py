@@ -24,7 +24,9 @@ from levada_toolkit.files.name_words import name_words
 from levada_toolkit.header import Row, names_of_values
 from levada_toolkit.strings import content, highest_byte
 
-Finding = Literal["label", "subtotals", "maybe subtotals", "header", "other header"]
+Finding = Literal[
+    "label", "label or record", "subtotals", "maybe subtotals", "header", "other header"
+]
 
 _NEAR, _LEADING = 12, 8  # The rows on each side that one is compared with; the columns.
 _STEMS = ("tota", "sum", "som", "gesamt", "razem", "итого", "всего", "计", "計")
@@ -52,7 +54,8 @@ class Interior:
         self._header, self._patience = header, dict(_PATIENCE)
         self._first: list[Row] = []
         self._expects_subtotals, self._has_subtotals = has_subtotals, False
-        self._digits, self._has_labels = 0, False
+        self._digits, self._is_divided = 0, False
+        self._lone_verdicts: set[bool] = set()  # Whether rows of one cell were taken for labels.
 
     def findings(self, block: Block) -> Iterator[tuple[int, Row, Finding]]:
         if not block.size:
@@ -194,44 +197,43 @@ class Interior:
             return None
         below = [each for each in self._rows(index + 1, index + 1 + _NEAR) if each.filled]
         if len(row.filled) == 1 < len(self._header.filled):
-            is_list = len(below) > 2 and all(e.filled.keys() == row.filled.keys() for e in below)
-            is_below_table = sum(len(each.filled) > 1 for each in above) * 2 > len(above)
-            if is_list and is_below_table and (row.apart or _odds(row.filled, below) < 0.02):
-                return "other header"
-            self._has_labels |= (is_label := self._is_label(index, row, above, below))
-            return "label" if is_label else None
+            return self._of_lone_text(index, row, above, below)
         if list(map(str.casefold, row.words)) == list(map(str.casefold, self._header.words)):
             return "header"
         return "other header" if above and below and _is_header(row, above, below) else None
 
-    def _is_label(self, index: int, row: Row, above: list[Row], below: list[Row]) -> bool:
+    def _of_lone_text(
+        self, index: int, row: Row, above: list[Row], below: list[Row]
+    ) -> Finding | None:
         ((at, cell),) = row.filled.items()
+        is_list = len(below) > 2 - row.apart and all(e.filled.keys() == {at} for e in below)
+        is_below_table = sum(len(each.filled) > 1 for each in above) * 2 > len(above)
+        if is_list and is_below_table and (row.apart or _odds(row.filled, below) < 0.02):
+            return "other header"
         records = [each for each in above + below if len(each.filled) > 1]
         column = [each.filled[at] for each in records if at in each.filled]
         if len(records) < 2 - row.apart or kind_of(cell) == "missing" or cell in column:
-            return False
+            return None
         is_usual = any(len(each.filled) == 1 and not each.apart for each in above + below)
-        if (
-            (row.apart and not is_usual)
-            or cell[-1] == ":"
-            or relation(cell, column).startswith("names")
-        ):
-            return True
-        if at > min(records[0].filled) or not below:
-            return False
+        is_label = cell[-1] == ":" or relation(cell, column).startswith("names")
+        is_label |= row.apart and not is_usual
+        if not is_label and (at > min(records[0].filled) or not below):
+            return None
         is_wide = sum(len(each.filled) > 2 for each in records) * 3 > len(records) * 2
         is_new = len(set(column)) * 3 <= len(column)  # Among a few values that keep coming.
-        if self._has_labels or (is_wide and is_new and not is_usual) or fit(cell, column) < 0.01:
-            return True
-        # Labels divide a table: one comes first, and each has records below it.
-        if not (self._is_first and index == 0):
-            return False
-        lone, size = [*_true(self._lone)], self._block.size
-        divides = all(b - a > 1 for a, b in pairwise([*lone, size]))
-        if not divides:
+        if self._is_first and index == 0:
+            self._is_divided = self._divides(column, is_wide)
+        is_label |= self._is_divided or (is_wide and is_new and not is_usual)
+        self._lone_verdicts.add(is_label := is_label or fit(cell, column) < 0.01)
+        return "label or record" if len(self._lone_verdicts) > 1 else "label" if is_label else None
+
+    def _divides(self, column: list[str], is_wide: bool) -> bool:
+        """Whether the rows of one cell, of which one comes first, each have records below them."""
+        lone = [*_true(self._lone)]
+        if any(b - a == 1 for a, b in pairwise([*lone, self._block.size])):
             return False
         cells = [word for at in lone[:5] for word in self._rows(at, at + 1)[0].words]
-        odds = math.prod(fit(each, column) for each in cells)
+        odds = math.prod(fit(cell, column) for cell in cells)
         return odds < 0.03 or (len(lone) > 1 and (is_wide or odds < 0.3))
 
     def _of_sums(self, index: int, row: Row, above: list[Row]) -> Finding | None:
@@ -282,7 +284,10 @@ class Interior:
                 self._start = index + 1
                 digits = digits_of(row.filled[at] for at in numbers)
                 self._digits += min(digits, 2) if count == 1 else digits * (digits > 1)
-                is_likely = self._has_subtotals or self._digits + (count > 2) > 3
+                is_bare = bool(above) and len(above[-1].filled.keys() - row.filled.keys()) > 1
+                is_expected = self._expects_subtotals or is_bare
+                digits = self._digits + (count > 2) + 2 * is_expected
+                is_likely = self._has_subtotals or digits > 3
                 return "maybe subtotals" if is_likely else None
         self._digits = 0
         return None
