@@ -70,6 +70,6 @@ def test_no_other_module_reaches_into_it():
             node.attr
             for node in ast.walk(ast.parse(path.read_text()))
             if isinstance(node, ast.Attribute) and ast.unparse(node.value) != "self"
-            if node.attr[0] == "_" and node.attr[1] != "_"
+            if node.attr[0] == "_" and node.attr[1] != "_" and node.attr != "_replace"
         }
         assert not reached or path.name == "internals.py", path

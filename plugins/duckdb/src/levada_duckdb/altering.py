@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from levada.errors import LevadaError
 from levada_duckdb.catalogue import DuckDbTable, listed
-from levada_sql.database import Column, Database
+from levada_sql.database import Column, Database, Name
 
 _OLD = "_levada_old"
 
@@ -17,7 +17,7 @@ def widening(db: Database, table: DuckDbTable, widened: Sequence[Column]) -> lis
             f'column "{widened[0].name}" of {table.sql} is too narrow, and DuckDB cannot change a '
             "table that foreign keys point to. Change it by hand."
         )
-    ((creation, comment),) = listed(db, "sql, comment", "duckdb_tables", table.name)
+    ((creation,),) = listed(db, "sql", "duckdb_tables", table.name)
     old = {column.name: column for column in table.columns}
     values = {name: db.quote(name) for name, column in old.items() if not column.generated}
     for column in widened:
@@ -25,11 +25,6 @@ def widening(db: Database, table: DuckDbTable, widened: Sequence[Column]) -> lis
         creation = _retyped(creation, was, column)
         if was.kind == "float":  # Through text, so that 0.1 stays 0.1.
             values[column.name] = f"{name}::VARCHAR"
-    comments = [(f"TABLE {table.sql}", comment)] + [
-        (f"COLUMN {table.sql}.{db.quote(name)}", text)
-        for name, text in listed(db, "column_name, comment", "duckdb_columns", table.name)
-    ]
-    attached = (listed(db, "sql", f"duckdb_{each}", table.name) for each in ("indexes", "triggers"))
     names = ", ".join(map(db.quote, values))
     return [
         f"CREATE TEMP TABLE {_OLD} AS SELECT {names} FROM {table.sql}",
@@ -37,8 +32,23 @@ def widening(db: Database, table: DuckDbTable, widened: Sequence[Column]) -> lis
         creation,
         f"INSERT INTO {table.sql} ({names}) SELECT {', '.join(values.values())} FROM {_OLD}",
         f"DROP TABLE {_OLD}",
-        *(sql for found in attached for (sql,) in found),
-        *(f"COMMENT ON {what} IS {_literal(text)}" for what, text in comments if text),
+        *attached(db, table.name),
+    ]
+
+
+def attached(db: Database, name: Name) -> list[str]:
+    """Statements that give a table its indexes, triggers and comments again."""
+    table, kinds = db.qualified(name), ("indexes", "triggers")
+    comments = [
+        (f"TABLE {table}", text) for (text,) in listed(db, "comment", "duckdb_tables", name)
+    ]
+    comments += [
+        (f"COLUMN {table}.{db.quote(column)}", text)
+        for column, text in listed(db, "column_name, comment", "duckdb_columns", name)
+    ]
+    return [
+        *(sql for kind in kinds for (sql,) in listed(db, "sql", f"duckdb_{kind}", name)),
+        *(f"COMMENT ON {what} IS {literal(text)}" for what, text in comments if text),
     ]
 
 
@@ -51,5 +61,5 @@ def _retyped(creation: str, old: Column, new: Column) -> str:
     return changed
 
 
-def _literal(text: str) -> str:
+def literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"

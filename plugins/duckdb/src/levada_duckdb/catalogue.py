@@ -58,17 +58,31 @@ def exists(db: Catalogue, name: Name) -> bool:
     )
 
 
-def _numbering(db: Catalogue, table: Name, default: str) -> Numbering | None:
+class Counter(NamedTuple):
+    """A sequence."""
+
+    name: Name
+    values: range
+    cycles: bool
+    following: int
+
+
+def sequence_of(db: Catalogue, table: Name, default: str) -> Counter | None:
+    """None unless the default is a call of `nextval`."""
     if not (found := re.fullmatch(r"nextval\('([^']*)'\)", default)):
         return None
     *schemas, own = (a.replace('""', '"') or b for a, b in _IDENTIFIER.findall(found[1]))
-    what = "min_value, max_value, increment_by, cycle"
-    for schema in schemas[-1:] or (table.schema, None):
-        name = Name(own, schema)
-        for low, high, step, cycles in listed(db, what, "duckdb_sequences", name, "sequence_name"):
+    what = r"min_value, max_value, increment_by, cycle, regexp_extract(sql, '.* START (\S+)', 1)"
+    for name in (Name(own, schema) for schema in schemas[-1:] or (table.schema, None)):
+        for low, high, step, *rest in listed(db, what, "duckdb_sequences", name, "sequence_name"):
             values = range(low, high + 1, step) if step > 0 else range(high, low - 1, step)
-            return None if cycles else Numbering(db.qualified(name), values)
+            return Counter(name, values, rest[0], int(rest[1]))
     return None
+
+
+def _numbering(db: Catalogue, table: Name, default: str) -> Numbering | None:
+    found = sequence_of(db, table, default)
+    return Numbering(db.qualified(found.name), found.values) if found and not found.cycles else None
 
 
 def describe(db: Catalogue, name: Name) -> DuckDbTable | None:

@@ -19,6 +19,7 @@ from levada_duckdb.inserting import insert
 from levada_duckdb.merging import Merger
 from levada_duckdb.opening import open_file, prepared
 from levada_duckdb.snapshot import DuckDbSnapshot
+from levada_duckdb.structure import DuckDbStructure
 from levada_sql.database import (
     Address,
     Column,
@@ -47,6 +48,7 @@ class DuckDb(Database):
     """A DuckDB file."""
 
     scheme, is_file, snapshot = types.SCHEME, True, DuckDbSnapshot
+    structuring, makes_schemas = DuckDbStructure, True
     driver_errors = (duckdb.Error, OSError, RuntimeError)
     atomic_ddl = temporary_tables = widens = column_comments = True
     longest_name, reading = sys.maxsize, "BEGIN TRANSACTION READ ONLY"

@@ -15,6 +15,9 @@ class LookaheadReader:
     def will_read(self, context: Context, since: Json) -> None:
         """Called for every table, in order, before any is read. Some may be skipped after all."""
 
+    def origin(self, context: Context, is_unchanged: bool) -> object:
+        """For `will_copy`. The table `is_unchanged` if no transform lies before the writer."""
+
 
 class LookaheadWriter:
     """A second base for a Writer."""
@@ -23,6 +26,9 @@ class LookaheadWriter:
 
     def will_write(self, context: Context, table: str) -> None:
         """Called for every table, in order, before `begin` and before any state is read."""
+
+    def will_copy(self, context: Context, table: str, origin: object) -> None:
+        """After `will_write`: what the table's one reader tells of it, such as its indexes."""
 
     def finish_writes(self, transaction: Any) -> None:
         """After the last `write`. Until it returns, a stream with `rows` still takes rejects."""

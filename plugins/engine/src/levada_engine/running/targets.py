@@ -21,7 +21,7 @@ from levada_engine.running.provisional import Provisional, Undecoded
 from levada_engine.running.records import Records
 from levada_toolkit.direct import DirectWriter
 from levada_toolkit.logs import log
-from levada_toolkit.lookahead import LookaheadWriter
+from levada_toolkit.lookahead import LookaheadReader, LookaheadWriter
 
 if TYPE_CHECKING:
     from levada_engine.running.remembered import Remembered
@@ -94,6 +94,7 @@ class Target:
                 self.writer(table).check(self.context)
                 if isinstance(writer := self.writer(table), LookaheadWriter):
                     writer.will_write(self.context, table)
+                    self._introduce(writer, table)
             for table in self.tables:
                 writer, is_delta = self.writer(table), self._is_delta(table)
                 is_logged = _is_logged(writer, is_delta, is_shared or is_retry or takes_any)
@@ -112,6 +113,14 @@ class Target:
         report.repeatable = all(
             d or self.writer(t).repeatable for t, d in zip(self.tables, deltas, strict=True)
         )
+
+    def _introduce(self, writer: LookaheadWriter, table: str) -> None:
+        origins = self._flow.origins(self._link, table)
+        for step, source in origins if len(origins) == 1 else ():
+            if isinstance(reader := self._flow.readers(step)[source], LookaheadReader):
+                with (context := self._scope.contexts[step]).attributing():
+                    origin = reader.origin(context, step == self._link.step)
+                writer.will_copy(self.context, table, origin)
 
     def begin(self) -> None:
         with self.context.attributing():

@@ -1,5 +1,6 @@
 """All that a database engine needs: the role `Database`, and what its members take and give."""
 
+from levada_sql.database import ddl
 from levada_sql.database.address import Address
 from levada_sql.database.ahead import Window
 from levada_sql.database.catalogue import STANDARD_TYPES, Catalogue
@@ -50,6 +51,18 @@ from levada_sql.database.snapshot import (
     is_time,
     temporal_column,
 )
+from levada_sql.database.structure import (
+    Definition,
+    Entry,
+    ForeignKey,
+    Index,
+    Leave,
+    Origin,
+    Structure,
+    column_named,
+    pointing_ahead,
+    some_of,
+)
 from levada_sql.database.text import escaped, largest, tab_separated, text_of, unscaled
 
 __all__ = [
@@ -67,21 +80,30 @@ __all__ = [
     "Column",
     "Database",
     "DatabaseError",
+    "Definition",
     "Dependent",
+    "Entry",
+    "ForeignKey",
+    "Index",
+    "Leave",
     "Merge",
     "Name",
     "Numbering",
+    "Origin",
     "Part",
     "Refuse",
     "Refused",
     "Selection",
     "Snapshot",
     "Statement",
+    "Structure",
     "Table",
     "Values",
     "Window",
     "all_fit",
     "bind",
+    "column_named",
+    "ddl",
     "decimal_size",
     "decimal_type",
     "declaration",
@@ -98,6 +120,8 @@ __all__ = [
     "native_type",
     "needs_nanoseconds",
     "places_of",
+    "pointing_ahead",
+    "some_of",
     "tab_separated",
     "temporal_column",
     "text_of",

@@ -43,6 +43,8 @@ class Catalogue(Connection):
     ignores_case: ClassVar[bool] = True  # In the names of columns.
     reserved: ClassVar[frozenset[str]] = frozenset()  # Names that no column may have.
 
+    apart: Mapping[str, Name] = {}  # Where tables from another schema go, by their streams' names.
+
     def quote(self, name: str) -> str:
         return '"' + name.replace('"', '""') + '"'
 

@@ -201,7 +201,7 @@ class Connection:
         return [self._answer(statement) for statement in statements]
 
     def _answer(self, statement: Statement) -> Answer:
-        if str(statement[0]).startswith("SELECT"):
+        if str(statement[0]).startswith(("SELECT", "SHOW")):
             return Answer(self.rows(*statement), 0)
         return Answer([], self.execute(*statement))
 

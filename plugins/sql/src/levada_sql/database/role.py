@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
 from itertools import count
 from typing import Any, ClassVar
 
@@ -25,6 +26,7 @@ from levada_sql.database.model import (
     listed,
 )
 from levada_sql.database.snapshot import Snapshot
+from levada_sql.database.structure import Structure
 from levada_sql.database.text import text_of
 from levada_toolkit.columns import kind_of, marked
 
@@ -44,12 +46,18 @@ class Database(Catalogue):
     default_port: ClassVar[int | None] = None
     is_file: ClassVar[bool] = False  # Whether `address.database` is a file's path.
     snapshot: ClassVar[type[Snapshot]] = Snapshot  # How it is read.
+    structuring: ClassVar[type[Structure]] = Structure  # How indexes and constraints are copied.
+    makes_schemas: ClassVar[bool] = False  # Whether `create` makes a schema that is lacking.
     temporary_tables: ClassVar[bool] = False  # `upsert` and `replace_by` need them.
     widens: ClassVar[bool] = False  # Whether `alter` changes a type exactly, for `evolve`.
     takes_blocks: ClassVar[bool] = False  # Whether it has `send_blocks`. That needs `savepoints`.
     column_comments: ClassVar[bool] = False  # With COMMENT ON, a column can stay `untyped`.
     insert_verb: ClassVar[str] = "INSERT INTO {table} ({names})"
     drop_stage: ClassVar[str] = "DROP TABLE"
+
+    @cached_property
+    def structure(self) -> Structure:
+        return self.structuring(self)
 
     # Addresses
 
@@ -125,10 +133,10 @@ class Database(Catalogue):
         return f"{self.quote(column.name)} {column.declared}".strip() + required
 
     def creation(self, table: Table) -> str:
-        parts = [self.definition(column) for column in table.columns]
+        parts = [self.definition(c) + table.clauses.get(c.name, "") for c in table.columns]
         if table.primary:
             parts.append(f"PRIMARY KEY ({self.names(table.primary)})")
-        return f"CREATE TABLE {table.sql} ({', '.join(parts)})"
+        return f"CREATE TABLE {table.sql} ({', '.join([*parts, *table.constraints])})"
 
     def create(self, name: Name, table: Table) -> Table:
         """The table to write to, which is gone again if the load fails."""

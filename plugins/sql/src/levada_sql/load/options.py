@@ -9,6 +9,7 @@ from levada.errors import JobError, LevadaError
 from levada.options import option
 from levada_sql import connection
 from levada_sql.database import Address, Database, Name
+from levada_sql.load.cloning import Level
 from levada_sql.load.session import Step
 from levada_toolkit.values import Sql, Url
 
@@ -34,6 +35,9 @@ class LoadOptions(StateKeeper):
     replace_by: list[str] = option([], help="Replace only rows with this load's values of these.")
     allow_empty: bool = option(False, help="Let `replace` succeed with no rows.")
     create_table: bool = option(True, help="Create the table if there is none.")
+    structure: Level | None = option(
+        None, help="What a new table gets of a source table's indexes, constraints and defaults."
+    )
     schema_changes: Literal["add_columns", "evolve", "fail"] = option(
         "add_columns", help="Add new columns; also widen types that are too narrow; or do neither."
     )
@@ -64,7 +68,22 @@ class LoadOptions(StateKeeper):
         return self.mode not in ("append", "upsert") or self.schema_changes == "evolve"
 
     def target(self, db: Database, table: str) -> Name:
-        return db.locate((self.table or "{table}").replace("{table}", table), self.schema)
+        pattern = self.table or "{table}"
+        if (
+            (apart := db.apart.get(table))
+            and not (self.schema or "." in pattern)
+            and "{table}" in pattern
+        ):
+            own, schema = (apart.table, apart.schema) if db.makes_schemas else (table, None)
+            return Name(db.legal(pattern.replace("{table}", own)), schema)
+        return db.locate(pattern.replace("{table}", table), self.schema)
+
+    def structure_level(self, context: Context) -> Level:
+        """Constraints hold only for a table that keeps the very rows of its source."""
+        if self.structure or self.after_sql:  # That may make the indexes itself.
+            return self.structure or "none"
+        drifts = self.loaded_at_field or self.replace_by or self.schema_changes == "evolve"
+        return "indexes" if drifts or context.load != "full" else "all"
 
     def commit_interval(self, step: Step) -> int | None:
         context, session = step.context, step.session

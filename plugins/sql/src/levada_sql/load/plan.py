@@ -33,6 +33,8 @@ class Plan:
     computed: list[str] = Factory(list)
     absence: Absence = Factory(lambda: Absence({}))
     spellings: list[Column] = Factory(list)  # Of the stage: keys as their source writes them.
+    linked: dict[str, int] = Factory(dict)  # Fields in a foreign key, with the parts that it has.
+    widths: dict[str, pa.DataType] = Factory(dict)  # Of the integers that such fields point to.
     _parsed: set[str] = Factory(set)  # The fields whose text becomes a number.
     _converters: dict[str, Callable[[pa.Array], pa.Array]] = Factory(dict)
 
@@ -119,7 +121,10 @@ class Plan:
             field, is_key = self.stream.schema.field(field_name), field_name in keys
             if meta_of(field).guessed and (is_key or field_name in compared):
                 field = _TEXT.with_name(field_name)  # As a number, 1.10 would be the key 1.1.
-            column = self._new_column(column_name, field, len(keys) * is_key, len(names))
+            if pa.types.is_integer(field.type):
+                field = field.with_type(self.widths.get(field_name) or field.type)
+            parts = len(keys) * is_key or self.linked.get(field_name, 0)
+            column = self._new_column(column_name, field, parts, len(names))
             place = keys.index(field_name) + 1 if is_key else 0
             self.targets[field_name] = evolve(
                 column, nullable=field.nullable and not is_key, key=place

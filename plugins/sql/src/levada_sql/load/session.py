@@ -11,8 +11,10 @@ from levada.contract import Context, Json, Receipt
 from levada.errors import InDoubt, LevadaError
 from levada_sql import connection
 from levada_sql.database import Address, Database, DatabaseError, Name
+from levada_sql.load.cloning import Cloning, Source
 from levada_sql.load.local_commit_log import LocalCommitLog
 from levada_sql.load.memory import Memory
+from levada_sql.load.refilling import Refilling
 from levada_sql.load.state import State
 from levada_sql.load.survey import Key, Survey
 from levada_sql.seats import Seats
@@ -28,6 +30,9 @@ class Session:
         self.steps: list[Step] = []
         self.loaded: dict[str, str] = {}  # The source table that each target has taken.
         self.last: list[Callable[[], object]] = []  # Run in reverse, just before the commit.
+        self.afterwards: list[Callable[[], None]] = []  # Run after it. They do not fail.
+        self.sources: dict[str, dict[str, Source]] = {}  # By step and table, those from a database.
+        self.apart: dict[str, Name] = {}  # For `Database.apart`.
         self.commit_logs: list[LocalCommitLog] = []
         self.filled: dict[Name, bool | None] = {}  # Whether each table that it has loaded has rows.
         self.survey = Survey()
@@ -50,6 +55,7 @@ class Session:
             self._db = Seats.of(self._context).take(
                 self.address, self._timeout, writes, self._leave
             )
+            self._db.apart = self.apart
         return self._db
 
     def _leave(self) -> None:
@@ -173,6 +179,8 @@ class Session:
                 if self._memory:
                     self.memory.note_rows(lambda name: None if moved else self.filled.get(name))
                 self.checkpoint()
+                while self.afterwards:
+                    self.afterwards.pop(0)()
             except InDoubt:
                 self._end("in doubt")
                 raise
@@ -205,6 +213,8 @@ class Step:
 
     context: Context
     session: Session
+    cloning: Cloning
+    refilling: Refilling
     written: int = 0
     committed: int = 0
     collapsed: int = 0
@@ -218,8 +228,18 @@ class Step:
         with suppress(DatabaseError), self.session.db.attempt():
             yield
 
+    def finish(self) -> None:
+        """After its last rows."""
+        with (session := self.session).lock:
+            if self.cloning.has_loaded:
+                self.refilling.finish(session.db)
+                session.afterwards += filter(None, [self.cloning.finish(session.db)])
+            session.flush()
+
     def commit(self) -> Receipt:
         self.session.commit()
+        if self.cloning.left:
+            self.details["left_behind"] = dict(self.cloning.left)
         return Receipt("committed", self.written, self.collapsed, details=self.details)
 
     def abort(self) -> Receipt:

@@ -48,6 +48,7 @@ class Load:
         if options.before_sql:  # It may have made the schema.
             self.name = options.target(db, self.stream.table)
         self._register()
+        self.counts["deleted"] = self.step.refilling.before(db, self.name, self.session.survey)
         found = self._find()
         existing, self.filled = found.table, found.filled is not False
         if self.filled and not self.resumed:
@@ -63,6 +64,7 @@ class Load:
                 self._create()
             self._plan_stage()
             self._transfer()
+            self.step.cloning.note(self.plan, self.name, self.table, is_new=not existing)
             if not self.context.dry_run:
                 self.session.last.append(self._advancing())  # Late, as no rollback undoes it.
         elif sum(batch.num_rows for batch in self.stream):
@@ -79,6 +81,9 @@ class Load:
         # The rows that a trigger passes on to a table's heirs are the table's too.
         passed_on = self.counts["dropped"] if existing and existing.heirs else 0
         is_empty = not (self.counts["written"] or passed_on)
+        # A database may well hold an empty table, and one that had no rows loses none.
+        is_harmless = self.stream.several and self.stream.table in self.step.cloning.sources
+        is_empty &= not is_harmless or self.filled or bool(self.counts["deleted"])
         if self.options.mode == "replace" and is_empty and not self.options.allow_empty:
             self._refuse_empty()
         summarise(self.step, self.name, self.plan, self.counts, self._ignores)
@@ -121,7 +126,9 @@ class Load:
         if not self.options.create_table:
             raise LevadaError(f"there is no table {self.name}, and `create_table` is false.")
         compared = self.plan.field_names(self.options.replace_by, "replace_by")
+        self.step.cloning.before_planning(self.plan)
         self.table = self.plan.create(self.name, self._keys(), compared)
+        self.table = self.step.cloning.shaped(self.plan, self.table)
         if self.options.mode == "upsert":
             self.matched = self.table.primary
             self._changing()  # A wrong name in `update_fields` would show only on the next run.

@@ -13,11 +13,13 @@ from levada.contract import Change, Context, Json, Reject, Selection, Stream
 from levada.errors import JobError, Problem
 from levada.hooks import hookimpl
 from levada_sql import connection
-from levada_sql.database import DatabaseError
+from levada_sql.database import DatabaseError, Origin
 from levada_sql.database import Selection as Rows
+from levada_sql.load.cloning import Cloning, Source
 from levada_sql.load.direct import DirectLoad
 from levada_sql.load.local_commit_log import LocalCommitLog
 from levada_sql.load.options import LoadOptions
+from levada_sql.load.refilling import Refilling
 from levada_sql.load.session import Session, Step
 from levada_sql.load.state import COMMIT, State
 from levada_sql.load.survey import Expected
@@ -120,6 +122,17 @@ class SqlWriter(LoadOptions, DirectWriter, LookaheadWriter):
         expected = Expected(lambda db: self.target(db, table), self.takes_turns)
         self._session(context).survey.expected[context.step, table] = expected
 
+    def will_copy(self, context: Context, table: str, origin: object) -> None:
+        if not isinstance(origin, Origin):
+            return
+        session, target = self._session(context), partial(self.target, table=table)
+        sources = session.sources.setdefault(context.step, {})
+        is_plain = not (self.replace_by or self.before_sql or self.schema_changes == "evolve")
+        is_replaced = self.mode == "replace" and is_plain
+        sources[table] = Source(origin, self.structure_level(context), target, is_replaced)
+        if origin.apart:
+            session.apart[table] = origin.apart
+
     def begin(self, context: Context) -> Step:
         address, session = self.address, self._session(context)
         is_file = connection.engine_of(self.url).is_file
@@ -130,7 +143,10 @@ class SqlWriter(LoadOptions, DirectWriter, LookaheadWriter):
             connection.connect(address, self.timeout_seconds).close()
         if exists and context.load != "delta":  # A delta may bring nothing, and then succeeds.
             self._refuse_early(context)
-        session.steps.append(step := Step(context, session))
+        sources = session.sources.get(context.step, {})
+        sources = {} if self.has_one_table and len(sources) > 1 else sources
+        step = Step(context, session, Cloning(context, sources), Refilling(sources))
+        session.steps.append(step)
         return step
 
     def _refuse_early(self, context: Context) -> None:
@@ -180,7 +196,7 @@ class SqlWriter(LoadOptions, DirectWriter, LookaheadWriter):
                 transaction.after[repr(self.after_sql)] = self.after_sql
 
     def finish_writes(self, transaction: Step) -> None:
-        transaction.session.flush()
+        transaction.finish()
 
     def _report_format_1(self, context: Context, stream: Stream) -> bool:
         """Tells the stream how far `commit_every` had come in this run, under state format 1."""

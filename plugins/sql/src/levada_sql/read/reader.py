@@ -3,10 +3,9 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
-from fnmatch import fnmatchcase
 from functools import partial
-from graphlib import CycleError, TopologicalSorter
 from hashlib import sha256
+from typing import cast
 
 from attrs import evolve, frozen
 
@@ -25,6 +24,7 @@ from levada_sql.database import (
     Column,
     Database,
     Name,
+    Origin,
     Part,
     Selection,
     Snapshot,
@@ -32,8 +32,10 @@ from levada_sql.database import (
     Table,
     bind,
     flattened,
+    some_of,
 )
 from levada_sql.read import inheritance
+from levada_sql.read.listing import Listing, is_like, parents_first
 from levada_sql.read.source import Source
 from levada_sql.read.timeout import timed
 from levada_toolkit.columns import distinct_names, match_name
@@ -53,7 +55,9 @@ class SqlReader(Reader, DirectReader, LookaheadReader):
     url: Url = option(help=connection.URL_HELP)
     schema: str | None = option(None, help=connection.SCHEMA_HELP)
     table: str | None = option(None, help="A table or view.")
-    tables_: list[str] = option([], help="Several tables; `*` stands for any characters.")
+    tables_: list[str] = option(
+        [], help="Several tables; `*` stands for any characters, as in `sales.*`."
+    )
     query: Sql | None = option(None, help="A SELECT statement.")
     exclude_tables: list[str] = option([], help="Names or patterns to leave out of `tables`.")
     where: Sql | None = option(None, help="A condition in the database's SQL.")
@@ -115,42 +119,48 @@ class SqlReader(Reader, DirectReader, LookaheadReader):
     def tables(self, context: Context) -> Mapping[str, "SqlReader"]:
         if self.query:
             return {"": self}
-        snapshot = self._snapshot(context)
+        snapshot, source = self._snapshot(context), self._source(context)
         with snapshot.lock:
-            db = snapshot.db
+            db = cast(Database, snapshot.db)
             if self.table:
-                return {self._find(db, self.table)[0].table: self}
-            listed = self._listed(db)
-            names = [db.locate(name, self.schema) for name in listed]
+                source.listed[self.schema, self.table] = name, _ = self._find(db, self.table)
+                return {name.table: self}
+            readers = self._listed(context, db)
+            names = [db.locate(each.table or "", each.schema) for each in readers.values()]
             if unknown := [name for name in names if name not in db.memo]:
                 db.memo.update(db.describe_all(unknown).items())
-            found = {name: self._find(db, name) for name in listed}
-        self._source(context).has_several = len(found) > 1
-        tables, heirs = (
-            {name: table for name, (_, table) in found.items()},
-            inheritance.listed(found),
-        )
+            found = {name: each._find(db, each.table or "") for name, each in readers.items()}
+        source.has_several, heirs = len(found) > 1, inheritance.listed(found)
+        source.listed |= {(each.schema, each.table): found[name] for name, each in readers.items()}
         return {
-            name: evolve(
-                self,
-                table=name,
-                tables_=[],
-                exclude_tables=inheritance.read_apart(found, heirs[name]),
-            )
-            for name in _parents_first(tables, heirs)
+            name: evolve(readers[name], exclude_tables=inheritance.read_apart(found, heirs[name]))
+            for name in parents_first(found, heirs)
         }
 
-    def _listed(self, db: Catalogue) -> list[str]:
-        every = db.recall(("tables", self.schema), partial(db.table_names, self.schema, False))
-        known = [n for n in every if not n.startswith(OWN_PREFIX)]
-        names = []
+    def _listed(self, context: Context, db: Database) -> dict[str, "SqlReader"]:
+        listing, readers = Listing(db, self.schema, self.tables_), {}
         for given in self.tables_:
-            names += [n for n in known if _matches(n, given)] if "*" in given else [given]
-        names = [n for n in names if not any(_matches(n, out) for out in self.exclude_tables)]
-        if not names:
-            found = ", ".join(known) or "none"
+            if "*" not in given and not any(is_like(given, out) for out in self.exclude_tables):
+                readers[given] = evolve(self, table=given, tables_=[])
+            for key, name in listing.matching(given, self.exclude_tables):
+                if key != name.table:
+                    self._source(context).apart.add(name)
+                readers[key] = evolve(self, table=name.table, schema=name.schema, tables_=[])
+        if not readers:
+            found = some_of(listing.known) or "none"
             raise LevadaError(f"{self.address} has no table to read. Its tables: {found}.")
-        return names
+        for note in listing.passed_over(readers, self.exclude_tables):
+            context.note(note)
+        return readers
+
+    def origin(self, context: Context, is_unchanged: bool) -> Origin | None:
+        source = self._source(context)
+        if not (found := source.listed.get((self.schema, self.table))):
+            return None
+        is_unchanged &= not (self.fields or self.types)
+        definition = source.definition(*found) if is_unchanged else None
+        is_whole = not (self.where or self.incremental or self.allow_hidden_rows)
+        return Origin(found[0] if found[0] in source.apart else None, definition, is_whole)
 
     def _find(self, db: Catalogue, given: str) -> tuple[Name, Table]:
         name = db.locate(given, self.schema)
@@ -286,10 +296,6 @@ class SqlReader(Reader, DirectReader, LookaheadReader):
         return needed if whole_key else [evolve(column, key=0) for column in needed]
 
 
-def _matches(name: str, pattern: str) -> bool:
-    return name == pattern or fnmatchcase(name, pattern)
-
-
 def _column(name: str, columns: Sequence[Column], option: str) -> Column:
     names = [column.name for column in columns]
     if (found := match_name(name, names)) is None:
@@ -312,19 +318,6 @@ def _statement(sql: Sql) -> Statement:
 
 def _written(sql: Sql) -> str:
     return sql.bound(lambda _: "?")[0]
-
-
-def _parents_first(tables: Mapping[str, Table], heirs: Mapping[str, Sequence[str]]) -> list[str]:
-    """So that the rows that a foreign key points to are loaded before it."""
-    order = TopologicalSorter[str](dict.fromkeys(tables, ()))
-    for name, table in tables.items():
-        order.add(name, *sorted(table.parents & tables.keys() - {name}))
-        for heir in heirs[name]:  # Replacing its parent may empty it.
-            order.add(heir, name)
-    try:
-        return list(order.static_order())
-    except CycleError:
-        return list(tables)
 
 
 @hookimpl

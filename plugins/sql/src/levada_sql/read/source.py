@@ -4,12 +4,12 @@ import os
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Self
+from typing import Self, cast
 
 from levada.contract import Context
 from levada.errors import LevadaError
 from levada_sql import connection
-from levada_sql.database import Address, Database, Snapshot
+from levada_sql.database import Address, Database, Definition, Name, Snapshot, Table
 from levada_sql.seats import Seats
 
 
@@ -26,6 +26,10 @@ class Source:
         self._snapshot: Snapshot | None = None
         self._open, self._lock = ExitStack(), threading.Lock()
         self.has_several = self.has_read = False
+        # By each table's `schema` and `table`, as its reader has them.
+        self.listed: dict[tuple[str | None, str | None], tuple[Name, Table]] = {}
+        self.apart: set[Name] = set()  # Those that a pattern found in another schema.
+        self._definitions: dict[Name, Definition] | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -44,6 +48,15 @@ class Source:
                 db = Seats.of(self._context).take(address, self._timeout, False, self._leave)
                 self._snapshot = self._open.enter_context(self._view(db))
             return self._snapshot
+
+    def definition(self, name: Name, table: Table) -> Definition | None:
+        """The first call asks about all the tables."""
+        with (snapshot := self.snapshot()).lock:
+            structure = cast(Database, snapshot.db).structure
+            if self._definitions is None:
+                tables = {structure.full(*each): each[1] for each in self.listed.values()}
+                self._definitions = {each.name: each for each in structure.definitions(tables)}
+            return self._definitions.get(structure.full(name, table))
 
     def _leave(self) -> None:
         """Not between two tables, which must come from one snapshot."""

@@ -40,6 +40,7 @@ from levada_sql.database import (
 )
 from levada_sql.engines.mysql import catalogue, connection, errors, limits, loading, types
 from levada_sql.engines.mysql.snapshot import MySqlSnapshot
+from levada_sql.engines.mysql.structure import MySqlStructure
 from levada_toolkit.columns import kind_of
 from levada_toolkit.values import Sql
 
@@ -61,7 +62,7 @@ class MySql(Database):
 
     scheme, url_drivers, default_port = types.SCHEME, ("pymysql",), 3306
     driver, driver_errors = pymysql, (pymysql.Error, OSError)
-    current_schema, snapshot = "database()", MySqlSnapshot
+    current_schema, snapshot, structuring = "database()", MySqlSnapshot, MySqlStructure
     savepoints = temporary_tables = widens = pipelines = True
     drop_stage = "DROP TEMPORARY TABLE"
 
@@ -173,13 +174,24 @@ class MySql(Database):
             raise LevadaError(f"another run is still loading {name}. Try again when it has ended.")
         temporary = [self._temporary_name(name) for name in names if name not in self._hidden]
         for left in self.describe_all(temporary).values():
-            self.define(f"DROP TABLE {left.sql}")
+            self._drop_left(left.sql)
+
+    def _drop_left(self, table: str) -> None:
+        """Others that the kill left may point to it."""
+        db = self.beside() if self.changed else self
+        db.later("SET foreign_key_checks = 0")
+        db.define(f"DROP TABLE {table}")
+        db.later("SET foreign_key_checks = 1")
 
     def quote(self, name: str) -> str:
         return "`" + name.replace("`", "``") + "`"
 
     def can_name(self, name: str) -> bool:
         return len(name) <= _LONGEST_NAME and not re.search("[^\x01-\uffff]", name)
+
+    def current(self, name: Name) -> str:
+        """The quoted name that a table has for now."""
+        return self.qualified(self._hidden.get(name, name))
 
     def exists(self, name: Name) -> bool:
         where = self.about(self._hidden.get(name, name))

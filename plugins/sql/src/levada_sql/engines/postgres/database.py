@@ -40,6 +40,7 @@ from levada_sql.engines.postgres import (
     types,
 )
 from levada_sql.engines.postgres.snapshot import PostgresSnapshot
+from levada_sql.engines.postgres.structure import PostgresStructure
 from levada_sql.engines.postgres.upsert import TIMED_OUT, at_once, on_conflict
 
 # Bad data, a broken constraint, a view's check, a value past a limit, a trigger's refusal.
@@ -62,7 +63,7 @@ class Postgres(Database):
 
     scheme, url_drivers, default_port = types.SCHEME, ("psycopg", "psycopg2"), 5432
     driver = psycopg
-    snapshot = PostgresSnapshot
+    snapshot, structuring, makes_schemas = PostgresSnapshot, PostgresStructure, True
     savepoints = atomic_ddl = temporary_tables = widens = pipelines = takes_blocks = True
     ignores_case, column_comments = False, True
     reserved = frozenset({"tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"})

@@ -38,6 +38,7 @@ from levada_sql.database import (
 )
 from levada_sql.engines.sqlite import types, values
 from levada_sql.engines.sqlite.snapshot import SqliteSnapshot
+from levada_sql.engines.sqlite.structure import SqliteStructure
 from levada_toolkit.columns import kind_of, marked
 from levada_toolkit.values import Sql
 
@@ -50,6 +51,7 @@ class Sqlite(Database):
 
     scheme, url_drivers, is_file = "sqlite", ("pysqlite",), True
     only_schema, longest_name, snapshot = "main", sys.maxsize, SqliteSnapshot
+    structuring = SqliteStructure
     savepoints = atomic_ddl = temporary_tables = widens = True
     driver_errors = (sqlite3.Error, OSError, OverflowError)
     insert_verb = "INSERT OR ABORT INTO {table} ({names})"  # Whatever the table's ON CONFLICT says.
