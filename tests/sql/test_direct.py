@@ -53,19 +53,19 @@ def seen(monkeypatch):
 
 
 def facts(report):
-    steps = [(s.read, s.passed, s.rejected, s.written, s.tables, s.details) for s in report.steps]
+    steps = [(s.read, s.passed, s.rejected, s.written, s.details) for s in report.steps]
     reasons = [
         (r["table"], r["position"], r["reason"].split(":")[0], r["raw"])
         for r in levada_engine.rejects(report.run)
     ]
-    return report.status, steps, reasons
+    return report.status, steps, report.steps[1].tables, sorted(reasons)
 
 
 @pytest.fixture
 def both_ways(new_database, monkeypatch, seen):
     """Copies into two new databases, directly and by a spool. Returns the first's spools."""
 
-    def both(source, engine, prepare=(), job=LENIENT, **options):
+    def both(source, engine, prepare=(), reading=None, **options):
         results, spools = [], seen.spools
         for is_direct in (True, False):
             target = new_database(engine)
@@ -75,8 +75,8 @@ def both_ways(new_database, monkeypatch, seen):
                 if not is_direct:
                     spools = seen.spools - spools
                     patch.setattr(Flow, "may_be_direct", lambda *_: False)
-                read = source.reader(tables="*", fetch_size=10)
-                report = ok(run(read, target.writer(table=None, **options), job=job))
+                read = source.reader(tables="*", fetch_size=10, **reading or {})
+                report = ok(run(read, target.writer(table=None, **options), job=LENIENT))
             tables = {name: target.read(table=name) for name in target.tables()}
             results.append((facts(report), tables))
         assert results[0] == results[1]
@@ -129,6 +129,16 @@ def test_any_mix_of_values_in_sqlite(lite, both_ways):
             f"INSERT INTO t{number} VALUES {rows}",
         )
     assert 0 < both_ways(lite, "postgres") < 8
+
+
+@pytest.mark.parametrize("late", ["1.5", "1.2345"])
+def test_declared_types_apply_on_the_way(pg, both_ways, late):
+    pg.sql(
+        f"CREATE TABLE t AS SELECT n AS id, 'x' AS secret, n::text AS code, 1.5 AS rate {SERIES}",
+        f"INSERT INTO t VALUES (301, 'x', 'none', {late})",
+    )
+    reading = {"exclude": ["secret"], "types": {"code": "float", "rate": "decimal"}}
+    assert bool(both_ways(pg, "postgres", reading=reading)) == (late != "1.5")
 
 
 @pytest.mark.parametrize("mode", ["append", "replace", "upsert"])

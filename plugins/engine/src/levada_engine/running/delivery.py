@@ -13,7 +13,7 @@ from levada.contract import DeliveryLog, Reject, Writer
 from levada.errors import LevadaError
 from levada_engine.running.context import StepContext
 from levada_engine.running.ledger import Ledger
-from levada_engine.running.provisional import Provisional, Undecoded, drain
+from levada_engine.running.provisional import Provisional, Undecoded
 from levada_engine.running.records import Loader, Records, Spooled, Streamed, without_position
 from levada_toolkit.columns import POSITION, Column, batch_of, columns_of, empty_batch, match_name
 from levada_toolkit.direct import Blocks
@@ -209,5 +209,5 @@ class Delivery:
             self._ledger.reject(self._context.step, self.table, rejects)
         except LevadaError:
             if isinstance(self._records, Provisional):  # With other types, they might have fitted.
-                drain(iter(self._records))
+                self._records.confirm()
             raise

@@ -27,21 +27,19 @@ class _Table:
     def __init__(self, name: str, context: StepContext, flow: Flow, ledger: Ledger) -> None:
         self._name, self._context, self._flow = name, context, flow
         with context.attributing():
-            self._source, self._split, self._spool, self._depth = flow.open_direct(
-                context.step, name
-            )
+            self._source, self._split, self._settling = flow.open_direct(context.step, name)
         self._uncount = ledger.noting(context.step, name)
         self._read_before, self._rejected_before = context.report.read, context.report.rejected
         self._failure: LevadaError | None = None
 
     def undecoded(self, formats: Sequence[str]) -> Undecoded | None:
         with self._context.attributing():
-            found = self._source.encoded(formats)
+            found = None if self._settling.shape else self._source.encoded(formats)
         return found and Undecoded(found._replace(blocks=self._watched(found.blocks)))
 
     def provisional(self, writer: Writer) -> Provisional:
         with self._context.attributing():
-            return Provisional(self._read, self._spool, self._depth, writer.form)
+            return Provisional(self._read, self._settling, writer.form)
 
     @property
     def has_begun(self) -> bool:
@@ -143,7 +141,7 @@ class DirectCopy:
         return None
 
     def _pass(self, stage: Stage, name: str, table: _Table, records: Provisional) -> bool:
-        if not self._keeps_evidence(self._writers[name], records):
+        if records.is_streamable and not self._keeps_evidence(self._writers[name], records):
             if self._takes(stage, name, records):
                 return True
             if not records.has_restarted:

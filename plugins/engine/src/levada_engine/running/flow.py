@@ -17,7 +17,7 @@ from levada_engine.running.context import Scope
 from levada_engine.running.inputs import outline_of, version_of
 from levada_engine.running.intake import Intake, Throttle, normalised
 from levada_engine.running.ledger import Ledger
-from levada_engine.running.provisional import Provisional
+from levada_engine.running.provisional import Provisional, Settling
 from levada_engine.running.records import (
     Records,
     Spooled,
@@ -92,16 +92,17 @@ class Flow(Tables):
         if len(self._steps) != 2 or self._keep_all or self.increments:
             return False
         reader = self.readers(step)[table]
-        return not _is_shaped(reader) and isinstance(reader, DirectReader) and reader.rereads
+        return isinstance(reader, DirectReader) and reader.rereads
 
-    def open_direct(
-        self, step: str, table: str
-    ) -> tuple[TableSource, Split, Callable[[], Spool], int | None]:
-        """A table's source, its one split, its spool should it need one, and its flatten depth."""
+    def open_direct(self, step: str, table: str) -> tuple[TableSource, Split, Settling]:
+        def spool(stage: str) -> Spool:
+            return self._spool(step, table, stage, "" if stage == "passed" else self._scope.attempt)
+
         for stale in self._scope.path.glob(f"{digest(step, table, 'passed')}.*"):
             stale.unlink()  # An earlier attempt saw another snapshot.
-        (split,), spool = self._splits(step, table), partial(self._spool, step, table, "passed")
-        return self._source(step, table)[0], split, spool, self._depth(step, table)
+        (split,), (source, _) = self._splits(step, table), self._source(step, table)
+        shape = source.shaped if _is_shaped(self.readers(step)[table]) else None
+        return source, split, Settling(spool, self._depth(step, table), shape)
 
     def end_direct(self, step: str, table: str, records: object, rows: int) -> None:
         """Once the table need not be read again."""

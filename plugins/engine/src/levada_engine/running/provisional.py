@@ -9,12 +9,13 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from functools import partial
 from itertools import chain
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import pyarrow as pa
 from msgspec import structs
 
 from levada.contract import Form
+from levada.errors import Interrupted, LevadaError
 from levada_engine.running.intake import normalised
 from levada_engine.running.records import (
     POSITION_FIELD,
@@ -26,7 +27,7 @@ from levada_engine.running.records import (
     without_position,
 )
 from levada_engine.running.spool import Spool
-from levada_toolkit.columns import POSITION, Meta, empty_batch, kind_of, marked, meta_of
+from levada_toolkit.columns import POSITION, Meta, empty_batch, is_settled, kind_of, marked, meta_of
 from levada_toolkit.direct import Encoded, Restart
 from levada_toolkit.forms import present
 from levada_toolkit.settle import Settler
@@ -40,6 +41,14 @@ Batches = Generator[pa.RecordBatch, None, None]
 def drain(reading: Iterator[Any]) -> None:
     """A source that is cut off may lose its snapshot, so a reading goes on to its end."""
     deque(reading, 0)
+
+
+class Settling(NamedTuple):
+    """What a table needs on its way from the reader's batches to its records."""
+
+    spool: Callable[[str], Spool]  # By stage.
+    flatten_depth: int | None
+    shape: Callable[[Iterator[pa.RecordBatch]], Iterator[pa.RecordBatch]] | None  # Declared types.
 
 
 class Undecoded:
@@ -59,17 +68,11 @@ class Undecoded:
 class Provisional:
     """Can be read once. `rows` is known if the table is small."""
 
-    def __init__(
-        self,
-        read: Callable[[], Batches],
-        make_spool: Callable[[], Spool],
-        flatten_depth: int | None,
-        form: Form,
-    ) -> None:
+    def __init__(self, read: Callable[[], Batches], settling: Settling, form: Form) -> None:
         """`read` starts at the first row, and takes back what an earlier call has counted."""
-        self._read, self._make_spool = read, make_spool
-        self._depth, self._form = flatten_depth, form
-        self.settler = Settler(flatten_depth)
+        self._read, self._form = read, form
+        self._make_spool, self._depth, self._shape = settling
+        self.settler = Settler(self._depth)
         self._lock = threading.RLock()  # A writer may iterate on one thread and reject on another.
         self._head, self._rest = deque[pa.RecordBatch](), read()
         self._has_passed = False  # Whether any rows are gone.
@@ -88,6 +91,13 @@ class Provisional:
         self._latest = self.settler.settle(lambda: map(without_position, self._added))
         told = _roomy(self._latest) if self.rows is None else self._latest
         self.schema = told.append(POSITION_FIELD)
+        if self._shape:
+            (self.schema,) = (b.schema for b in self._shape(iter([empty_batch(self.schema)])))
+
+    @property
+    def is_streamable(self) -> bool:
+        """Declared types may need settling again, or reject some of the `rows`."""
+        return not self._shape or (self.rows is None and all(map(is_settled, self.schema)))
 
     def _add(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         return with_position(self.settler.add(without_position(batch)), batch[POSITION])
@@ -114,9 +124,28 @@ class Provisional:
         if not is_same and _outline(settled, self._form) != _outline(told, self._form):
             self.restart()
 
-    def __iter__(self) -> Iterator[pa.RecordBatch]:
+    def _conformed(self) -> Iterator[pa.RecordBatch]:
         while (batch := self._next()) is not None:
             yield batch
+
+    def __iter__(self) -> Iterator[pa.RecordBatch]:
+        if not self._shape:
+            yield from self._conformed()
+            return
+        try:
+            for batch in self._shape(self._conformed()):
+                if not batch.schema.equals(self.schema):
+                    self.restart()
+                yield batch
+        except Interrupted:
+            raise
+        except LevadaError:
+            self.confirm()
+            raise
+
+    def confirm(self) -> None:
+        """Before failing for values that other types might fit: restarts if those would change."""
+        drain(self._conformed())
 
     def loaders(self) -> Iterator[Loader]:
         return (partial(concatenated, [batch]) for batch in self)
@@ -128,7 +157,9 @@ class Provisional:
     def kept(self) -> Spooled:
         """For a writer that has taken no row yet. Restarts if it was told other types."""
         records = self.spooled()
-        self._hold_to(records.schema.remove(len(records.schema) - 1))
+        self._hold_to(self._settled)
+        if not records.schema.equals(self.schema):
+            self.restart()
         return records
 
     def spooled(self) -> Spooled:
@@ -139,8 +170,14 @@ class Provisional:
                     drain(self._rest)
                     self._rest = self._read()
                 batches = chain(self._head, self._rest)
-                self._spooled = spooled(batches, self._make_spool(), self._depth)
-                self.settler = self._spooled.settler
+                records = spooled(batches, self._make_spool("passed"), self._depth)
+                self.settler = records.settler
+                self._settled = records.schema.remove(len(records.schema) - 1)
+                if self._shape:
+                    records = spooled(
+                        self._shape(iter(records)), self._make_spool("typed"), self._depth
+                    )
+                self._spooled = records
                 self.close()
             return self._spooled
 
