@@ -6,9 +6,10 @@ import random
 import pytest
 
 from levada_sql.database import pipeline
+from levada_sql.engines.postgres import making
 from levada_sql.load import transfer
 from tests.relay import relay
-from tests.sql.helper import LENIENT, failure, ok, rejected, run
+from tests.sql.helper import LENIENT, Database, failure, ok, rejected, run
 
 TABLES = 10
 pytestmark = pytest.mark.parametrize("db", ["postgres", "mysql"], indirect=True)
@@ -118,3 +119,20 @@ def test_a_value_that_the_server_would_change_is_refused(db):
     wrong = "<a>" if db.engine == "postgres" else "c"
     report = ok(db.load([{"id": 1, "v": "a"}, {"id": 2, "v": wrong}], job=LENIENT))
     assert (list(rejected(report)), db.rows()) == ([2], [(1, "a")])
+
+
+def test_more_new_tables_than_there_are_locks(db, pg, monkeypatch):
+    monkeypatch.setattr(making, "_FEW", 0)
+    monkeypatch.setattr(making, "_LOCKS", "SELECT 1")
+    db.sql(*each("CREATE TABLE {} (id integer PRIMARY KEY)", 3), "INSERT INTO t01 VALUES (1)")
+    target = Database("postgres", pg.server.database(), pg.server)
+    assert "division" in failure(copied(db, target, after_sql="SELECT 1 / 0"))
+    assert target.tables() == []
+    for schema in (None, "other"):
+        ok(copied(db, target, schema=schema))
+    indexes = "SELECT schemaname || '.' || indexname FROM pg_indexes WHERE tablename LIKE 't0_'"
+    assert sorted(name for (name,) in target.sql(indexes)) == [
+        *each("other.{}_pkey", 3),
+        *each("public.{}_pkey", 3),
+    ]
+    assert (target.tables(), target.rows("t01")) == (each("{}", 3), [(1,)])

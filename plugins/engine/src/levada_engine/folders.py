@@ -1,6 +1,7 @@
 """Levada's private folders, and the locks in them."""
 
 import os
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -69,3 +70,14 @@ class Lock(locks.Lock):
 
     def __init__(self, name: str) -> None:
         super().__init__(private(private(home()) / "locks") / name)
+
+
+def allow_open_files(held: int) -> None:
+    """Each lock is an open file, and a job has one for each incremental table."""
+    if held >= 100 and sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 < soft < (wanted := held + 256):
+            with suppress(ValueError, OSError):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

@@ -22,8 +22,8 @@ _FALLBACK = "generic"
 def engine_of(url: str) -> type[Database]:
     """The engine that has the URL's scheme and takes its driver, or else the fallback."""
     scheme, _, driver = scheme_of(url).partition("+")
-    names = installed.claims("database", "scheme").get(scheme, [])
-    for name in [scheme] if scheme in registry().names("database") else names:
+    is_named = scheme in registry().names("database")
+    for name in [scheme] if is_named else installed.claims("database", "scheme").get(scheme, []):
         if not driver or driver in _engine(name).url_drivers:
             return _engine(name)
     return _engine(_FALLBACK)

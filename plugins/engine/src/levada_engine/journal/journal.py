@@ -13,7 +13,7 @@ from typing import Any, Self, cast
 from levada.errors import JobError, LevadaError
 from levada.secrets import redact
 from levada_engine import folders
-from levada_engine.folders import Lock, home, private
+from levada_engine.folders import Lock, allow_open_files, home, private
 from levada_engine.journal.formats import MIGRATIONS
 from levada_engine.journal.rows import Attempt, FoundReject, Run, Summary
 from levada_engine.journal.search import search_for
@@ -117,6 +117,7 @@ class Journal:
 
     def hold(self, name: str) -> bool:
         """Take a lock until this journal is closed; false if another has it."""
+        allow_open_files(len(self._locks))
         # Two who ask in the same instant would both be refused without a short wait.
         if name not in self._locks and (lock := Lock(name)).acquire(wait_seconds=0.05):
             self._locks[name] = lock

@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import cached_property, partial
-from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -98,8 +97,8 @@ class Flow(Tables):
         def spool(stage: str) -> Spool:
             return self._spool(step, table, stage, "" if stage == "passed" else self._scope.attempt)
 
-        for stale in self._scope.path.glob(f"{digest(step, table, 'passed')}.*"):
-            stale.unlink()  # An earlier attempt saw another snapshot.
+        for suffix in (".arrow", ".log"):  # An earlier attempt saw another snapshot.
+            (self._scope.path / f"{digest(step, table, 'passed')}{suffix}").unlink(missing_ok=True)
         (split,), (source, _) = self._splits(step, table), self._source(step, table)
         shape = source.shaped if _is_shaped(self.readers(step)[table]) else None
         return source, split, Settling(spool, self._depth(step, table), shape)
@@ -189,8 +188,9 @@ class Flow(Tables):
 
     def _source(self, step: str, table: str) -> tuple[TableSource, Intake]:
         reader, context = self.readers(step)[table], self._scope.contexts[step]
-        for earlier in takewhile(table.__ne__, self.readers(step)):
-            context.earlier_tables.setdefault(earlier, partial(self._as_json, step, earlier))
+        known, names = context.earlier_tables, list(self.readers(step))
+        for earlier in names[len(known) : names.index(table)]:
+            known[earlier] = partial(self._as_json, step, earlier)
         intake = Intake(reader, table, context, self._ledger, self._throttle, self._limit)
         return TableSource(reader, table, context, self._ledger, intake), intake
 

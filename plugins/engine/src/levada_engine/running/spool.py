@@ -71,11 +71,9 @@ class Spool:
         self.parts: dict[int, Part] = defaultdict(Part)
         self.plan: Any = None
         self._summed: dict[int, int] = {}  # For a split with checkpoints, the pieces they cover.
+        self._is_resting = True
         with self._writing():
-            self._sink = pa.OSFile(str(self._data_path), "ab")
-            if self._log_path.exists():
-                os.truncate(self._log_path, self._recover())
-            self._log = open(self._log_path, "a", encoding="utf-8", newline="")  # noqa: SIM115
+            os.truncate(self._log_path, self._recover())
             self._write("attempt", 0, _booted())
 
     def _recover(self) -> int:
@@ -133,6 +131,10 @@ class Spool:
     @contextmanager
     def _writing(self) -> Iterator[None]:
         with writing_the_spool(), self._lock:
+            if self._is_resting:
+                self._sink = pa.OSFile(str(self._data_path), "ab")
+                self._log = open(self._log_path, "a", encoding="utf-8", newline="")  # noqa: SIM115
+                self._is_resting = False
             yield
 
     def _write(self, what: str, split: int, value: Any = None, checksum: int | None = None) -> None:
@@ -171,9 +173,13 @@ class Spool:
         with self._writing():
             self.parts[split].stopped = stopped
             self._mark("end", split, stopped)
+            self._sink.close()  # A run may have more tables than it can have open files.
+            self._log.close()
+            self._is_resting = True
 
     def close(self) -> None:
         with self._lock:
+            self._is_resting = False
             for file in (self._sink, self._log):
                 with suppress(OSError):
                     file.close()

@@ -23,6 +23,7 @@ _CHANGES_ROWS = ("insert", "update", "delete", "merge", "select", "with")
 _ENDS_TRANSACTION = ("commit", "rollback", "end", "abort")
 _LITERAL = re.compile(r"(?s)(?<!\w)[ExX]?'(?:[^'\\]|\\.|'')*(?:'|\\?\Z)|\b\d[\w.]*")
 _MOST_SHOWN = 1000
+_UNDONE_AT_ONCE = 100  # One message holds the locks of all its statements.
 _SAVEPOINTS = count()
 
 
@@ -41,6 +42,7 @@ class Connection:
         self.changed = False  # Whether the open transaction has touched a lasting table.
         self.hides_tables = False  # Whether new tables get their names only at commit.
         self.undo: list[str] = []  # Statements for `rollback` to run, where DDL has committed.
+        self.planned = 0  # The tables that the run may write.
         self.memo: dict[Hashable, Any] = {}  # What `recall` knows.
         self.unread: Callable[[], None] | None = None  # Ends a read that is still under way.
         self._pipeline = Pipeline(self._exchanged)
@@ -278,11 +280,14 @@ class Connection:
         self.memo.clear()
         with suppress(*self.driver_errors):  # A server undoes the work of a lost connection.
             self.connection.rollback()
+        if self._beside:  # What it has open could hold up the undoing.
+            self._beside.rollback()
         if self.undo:
             with self.another() as other:
                 while self.undo:
                     (other.later if other.pipelines else other.define)(self.undo.pop())
-                other.flush()
+                    if len(self.undo) % _UNDONE_AT_ONCE == 0:
+                        other.flush()
 
     def end_look(self) -> None:
         """Ends a transaction that has changed nothing, without waiting for the server."""

@@ -55,7 +55,7 @@ class Survey:
 
     def take(self, db: Database, key: Key, name: Name, runs_alone: bool) -> Found:
         """Loads that only add rows run side by side. Any other waits for its turn, then looks."""
-        found = self._found.pop(name, None)
+        found, db.planned = self._found.pop(name, None), len(self.expected)
         if not found or (runs_alone and not found.is_claimed):
             others = () if found else self._upcoming(db, key)
             asked = {name: runs_alone} | {n: alone for n, alone in others if n != name}

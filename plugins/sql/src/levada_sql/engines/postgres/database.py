@@ -39,6 +39,7 @@ from levada_sql.engines.postgres import (
     sifting,
     types,
 )
+from levada_sql.engines.postgres.making import Maker
 from levada_sql.engines.postgres.snapshot import PostgresSnapshot
 from levada_sql.engines.postgres.structure import PostgresStructure
 from levada_sql.engines.postgres.upsert import TIMED_OUT, at_once, on_conflict
@@ -80,6 +81,7 @@ class Postgres(Database):
     def connect(self) -> Any:
         opened = connection.connect(self.address, self.timeout_seconds, self.connect_seconds)
         self._encoding = opened.info.parameter_status("server_encoding")
+        self._maker = Maker(self)
         return opened
 
     def await_turn(self) -> None:
@@ -100,6 +102,7 @@ class Postgres(Database):
         return (DatabaseError if answered else LevadaError)(f"{self.address}: {message}")
 
     def exchange(self, statements: Sequence[Statement]) -> Iterator[Answer]:
+        self._maker.commit()
         cursor = self.connection.cursor()
         texts = (cursor.mogrify(*self.render(statement)) for statement in statements)
         self.connection.send("\n;".join(texts))
@@ -201,7 +204,10 @@ class Postgres(Database):
 
     def create(self, name: Name, table: Table) -> Table:
         self._create_schema(name)
-        self.later(self.creation(table))
+        if self._maker.is_needed(name):
+            self._maker.create(name, table)
+        else:
+            self.later(self.creation(table))
         self._mark_untyped(table, table.columns)
         return table
 
@@ -215,6 +221,7 @@ class Postgres(Database):
             self.claim(Name("", name.schema))
             if not self.has_schema(name.schema):
                 self.execute(f"CREATE SCHEMA {self.quote(name.schema)}")
+                self._maker.new_schemas.add(name.schema)
             del self.memo["schema", name.schema]
 
     def widening(self, column: Column) -> str:

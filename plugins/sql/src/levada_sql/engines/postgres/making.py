@@ -1,0 +1,64 @@
+"""Creates more tables than one transaction has locks for.
+
+A new table holds about seven locks until the commit, and a renamed one three. So each is made empty
+under another name on a second connection, and the load's transaction renames it.
+"""
+
+from hashlib import sha256
+
+from attrs import evolve
+
+from levada_sql.database import Database, Name, Table
+
+_LOCKS_PER_TABLE = 7
+_FEW = 200  # For so many, even a small server has locks.
+# The server has room for about twice as many, which it shares among all sessions.
+_LOCKS = """SELECT current_setting('max_locks_per_transaction')::int8
+    * current_setting('max_connections')::int8"""
+
+
+class Maker:
+    def __init__(self, db: Database) -> None:
+        self._db, self._made, self._is_open = db, set[Name](), False
+        self.new_schemas: set[str] = set()  # Which the second connection cannot see.
+
+    def is_needed(self, name: Name) -> bool:
+        db = self._db
+        if db.planned <= _FEW or name in self._made:
+            return False
+        return bool(
+            db.planned * _LOCKS_PER_TABLE > db.recall("locks", lambda: db.rows(_LOCKS)[0][0])
+        )
+
+    def create(self, name: Name, table: Table) -> None:
+        """If that fails, as for a type that the load has made, it is created in the usual way."""
+        db, other, digest = self._db, self._db.beside(), sha256(str(name).encode()).hexdigest()
+        moves = name.schema in self.new_schemas
+        hidden = Name(f"_levada_new_{digest[:24]}", None if moves else name.schema)
+        dropping = f"DROP TABLE IF EXISTS {db.qualified(hidden)}"  # Also what a kill has left.
+        if not self._is_open:
+            other.begin()
+        self._is_open = True
+        self._made.add(name)
+        db.undo.append(dropping)
+        other.later(dropping)
+        other.defer([(db.creation(evolve(table, sql=db.qualified(hidden))),)], recover=_ignore)
+        naming = [f"ALTER TABLE {db.qualified(hidden)} SET SCHEMA {db.quote(name.schema or '')}"]
+        placed = db.qualified(evolve(name, table=hidden.table))
+        naming = [*naming * moves, f"ALTER TABLE {placed} RENAME TO {db.quote(name.table)}"]
+        db.defer([(each,) for each in naming], recover=lambda _: db.execute(db.creation(table)))
+        if table.primary:
+            index = db.qualified(evolve(name, table=f"{hidden.table}_pkey"))
+            own = db.quote(db.legal(f"{name.table}_pkey"))
+            db.defer([(f"ALTER INDEX IF EXISTS {index} RENAME TO {own}",)], recover=_ignore)
+
+    def commit(self) -> None:
+        """Before the statements that rename them are sent."""
+        if self._is_open:
+            self._is_open = False
+            self._db.beside().later("COMMIT")
+            self._db.beside().flush()
+
+
+def _ignore(_: object) -> None:
+    pass
