@@ -59,7 +59,8 @@ def main():
             times = (
                 f"{ours.seconds:.2f} | {other.seconds:.2f} | {ours.seconds / other.seconds:.2f}x"
             )
-            print(f"| {kind} | {times} | {ours.cpu_seconds:.2f} | {ours.peak_mb:.0f} |", flush=True)
+            cpu = f"{ours.cpu_seconds:.2f} ({other.cpu_seconds:.2f})"
+            print(f"| {kind} | {times} | {cpu} | {ours.peak_mb:.0f} |", flush=True)
 
 
 if __name__ == "__main__":
