@@ -159,7 +159,8 @@ class Interior:
         if self._expects_subtotals or self._has_subtotals:
             return True
         is_only_text = self._labels == {min(self._header.filled)} and len(texts) > _SEARCHED
-        if is_only_text and b"o" in (data := content(texts)) and b"otal" in data:
+        has_word = is_only_text and b"o" in (data := content(texts)) and b"otal" in data
+        if has_word and _totals_among(texts.filter(pc.match_substring(texts, "otal"))):
             return True
         ends = _ends(texts) if self._is_first else texts[-_NEAR:]
         lowered = content(ends).decode().lower()
@@ -215,11 +216,11 @@ class Interior:
         if len(records) < 2 - row.apart or kind_of(cell) == "missing" or cell in column:
             return None
         is_usual = any(len(each.filled) == 1 and not each.apart for each in above + below)
+        is_wide = sum(len(each.filled) > 2 for each in records) * 3 > len(records) * 2
         is_label = cell[-1] == ":" or relation(cell, column).startswith("names")
-        is_label |= row.apart and not is_usual
+        is_label |= row.apart and not is_usual and (at <= min(records[0].filled) or is_wide)
         if not is_label and (at > min(records[0].filled) or not below):
             return None
-        is_wide = sum(len(each.filled) > 2 for each in records) * 3 > len(records) * 2
         is_new = len(set(column)) * 3 <= len(column)  # Among a few values that keep coming.
         if self._is_first and index == 0:
             self._is_divided = self._divides(column, is_wide)
@@ -242,12 +243,8 @@ class Interior:
         labels = [at for at in cells if at not in numbers and kind_of(cells[at]) != "missing"]
         total = next((at for at in labels if re.fullmatch(TOTAL_PHRASE, cells[at])), None)
         if total is None:
-            if (
-                self._has_subtotals
-                and not labels
-                and index == self._start
-                and _is_short(row, above)
-            ):
+            is_last = index == self._start == self._block.size - 1
+            if self._has_subtotals and not labels and is_last and _is_short(row, above):
                 return "maybe subtotals"  # The sum of those.
             return self._of_bare_sums(index, row, numbers, above) if len(labels) < 2 else None
         if (
