@@ -1,11 +1,11 @@
-"""One workload in dlt's fastest documented set-up, in its own venv: SOURCE TARGET [upsert]."""
+"""One workload in dlt's fastest documented set-up, in its own venv: SOURCE TARGET [upsert|all]."""
 
 import os
 import sys
 
 import dlt
 
-source, target, *upsert = sys.argv[1:]
+source, target, *flags = sys.argv[1:]
 
 
 def arrow_batches():
@@ -50,10 +50,13 @@ def posting():
 
 
 if source.startswith(("postgresql", "mysql")):
-    from dlt.sources.sql_database import sql_table
+    from dlt.sources.sql_database import sql_database, sql_table
 
     url = source.replace("postgresql:", "postgresql+psycopg2:").replace("mysql:", "mysql+pymysql:")
-    data = sql_table(url, "orders", backend="connectorx", backend_kwargs={"conn": source})
+    if "all" in flags:
+        data = sql_database(url, backend="pyarrow").parallelize()
+    else:
+        data = sql_table(url, "orders", backend="connectorx", backend_kwargs={"conn": source})
 else:
     rows = (
         pages if source.startswith("http") else json_lines if "jsonl" in source else arrow_batches
@@ -77,5 +80,5 @@ dataset = {"postg": "public", "sqlit": "main", "mysql": target.rpartition("/")[2
     target[:5], "dlt"
 )
 pipeline = dlt.pipeline("bench", "dlt-work", destination=destination, dataset_name=dataset)
-merge = {"write_disposition": "merge", "primary_key": "id"} if upsert else {}
+merge = {"write_disposition": "merge", "primary_key": "id"} if "upsert" in flags else {}
 pipeline.run(data, loader_file_format=file_format, **merge)

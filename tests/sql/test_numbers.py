@@ -11,7 +11,8 @@ from levada_sql.engines.sqlite.types import maybe_inexact
 from tests.sql.helper import LENIENT, ok, rejected
 
 
-def test_postgres_takes_decimals_of_every_length_and_scale(pg):
+def test_postgres_takes_decimals_of_every_length_and_scale(pg, monkeypatch):
+    monkeypatch.setattr("levada_sql.load.transfer._SMALL_ROWS", 0)  # For the binary format.
     chance, columns = random.Random(1), {"n": pa.array(range(60))}
     for length in range(14, 39):
         for scale in {0, *chance.sample(range(length + 1), 4)}:

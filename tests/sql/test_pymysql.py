@@ -5,11 +5,16 @@ import ssl
 from contextlib import closing
 from pathlib import Path
 
+import pyarrow as pa
 import pymysql
 import pytest
 from pymysql.constants import CLIENT
 
+from levada_sql.connection import address_of
+from levada_sql.connection import connect as open_database
+from levada_sql.database import Name
 from levada_sql.engines.mysql import internals, rows
+from levada_toolkit.values import Url
 from tests.servers import PASSWORD
 
 
@@ -73,3 +78,14 @@ def test_no_other_module_reaches_into_it():
             if node.attr[0] == "_" and node.attr[1] != "_" and node.attr != "_replace"
         }
         assert not reached or path.name == "internals.py", path
+
+
+def test_a_note_fails_an_insertion_that_has_waited(my):
+    my.sql("CREATE TABLE t (n decimal(3, 1))")
+    with closing(open_database(address_of(Url(my.url)), 60, writes=True)) as db:
+        db.begin()
+        (column,), failed = db.describe(Name("t")).columns, []
+        for text in ("1.5", "1.25", "2.5"):
+            db.defer(db.insertion("t", [column], [pa.array([text])]), recover=failed.append)
+        db.commit()
+    assert (len(failed), list(map(str, sum(my.rows(), ())))) == (1, ["1.5", "2.5"])

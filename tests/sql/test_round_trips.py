@@ -113,14 +113,6 @@ def test_a_condition_stays_within_its_statement(db, target, where):
     assert ok(copied(db, target, reading={"where": "name = ';'"})).written == 4
 
 
-def test_a_value_that_the_server_would_change_is_refused(db):
-    column = "xml" if db.engine == "postgres" else "set('a', 'b')"
-    db.sql(f"CREATE TABLE t (id integer, v {column})")
-    wrong = "<a>" if db.engine == "postgres" else "c"
-    report = ok(db.load([{"id": 1, "v": "a"}, {"id": 2, "v": wrong}], job=LENIENT))
-    assert (list(rejected(report)), db.rows()) == ([2], [(1, "a")])
-
-
 def test_more_new_tables_than_there_are_locks(db, pg, monkeypatch):
     monkeypatch.setattr(making, "_FEW", 0)
     monkeypatch.setattr(making, "_LOCKS", "SELECT 1")

@@ -3,6 +3,7 @@
 import datetime as dt
 import itertools
 from decimal import Decimal
+from unittest.mock import patch
 
 import pyarrow as pa
 import pytest
@@ -285,7 +286,8 @@ def test_any_values_come_back(db, scale, digits, texts, floats, blobs, moments):
     types = [pa.decimal128(15, scale), pa.string(), pa.float64(), pa.binary(), pa.timestamp("us")]
     data = pa.table([list(range(6)), *map(pa.array, columns, types)], names=list("nabcde"))
     db.sql("DROP TABLE IF EXISTS t")
-    levada_engine.write(data, db.url, table="t")
+    with patch("levada_sql.load.transfer._SMALL_ROWS", 6 * (scale % 2)):  # Or else in bulk.
+        levada_engine.write(data, db.url, table="t")
     found = levada_engine.read(db.url, table="t").read_all().to_pydict()
     assert list(found.values())[1:] == columns
 
