@@ -47,7 +47,8 @@ def test_round_trips_do_not_grow_with_the_tables(db, target, mode):
         db.sql(*each("INSERT INTO {} VALUES (3, 3, 'c')"))
         counts += [trips(1, **nightly), trips(3, mode="replace" if mode == "append" else mode)]
     # With both logins. One more for each table would show.
-    assert all(map(operator.le, counts, [30, 24, 31, 24])), counts
+    most = [28, 22, 28, 22] if db.engine == "postgres" else [35, 27, 35, 27]
+    assert all(map(operator.le, counts, most)), counts
     assert target.rows(f"t{TABLES - 1:02}") == db.rows("t00")
 
 

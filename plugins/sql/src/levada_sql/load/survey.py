@@ -9,6 +9,7 @@ from levada_sql.database import Database, DatabaseError, Name, Table, Window
 from levada_sql.load.listing import list_entries
 from levada_sql.load.state import State, place_of
 
+_QUICK_ROWS = 100_000
 Key = tuple[str, str]  # A step, and a table of its source.
 
 
@@ -67,14 +68,15 @@ class Survey:
         """The table is again as it was taken."""
         self._found[name] = found
 
-    def touch(self, name: Name, table: Table | None) -> None:
-        """It is about to be written."""
+    def touch(self, name: Name, table: Table | None, rows: int | None) -> None:
+        """It is about to be written. What is known of the others does not outlast a long load."""
         if self._touched is not None:
             self._touched.add(name)
-        if table and (table.triggers or table.cascades):
+        reaches_others = bool(table and (table.triggers or table.cascades))
+        self._has_triggered |= reaches_others
+        if reaches_others or rows is None or rows > _QUICK_ROWS:
             self._found.clear()
             self._window.shrink()
-            self._has_triggered = True
 
     def forget(self) -> None:
         """After a script, or when the claims have ended with their transaction."""

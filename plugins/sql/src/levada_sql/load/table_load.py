@@ -106,7 +106,7 @@ class Load:
         is_known = all(match_name(field, names) for field in self.stream.schema.names)
         if not (is_known or found.is_claimed or self.context.dry_run):  # It may add a column.
             found = survey.take(self.db, (key[0], ""), self.name, True)
-        survey.touch(self.name, found.table)
+        survey.touch(self.name, found.table, self.stream.rows)
         return found
 
     def _keys(self, existing: Table | None = None) -> list[str]:
