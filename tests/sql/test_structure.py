@@ -54,6 +54,7 @@ def test_keys_and_indexes_reach_another_engine_and_outlast_a_replace(new_databas
         "INSERT INTO users VALUES (9, 'z', 2, 1)",
         "INSERT INTO users VALUES (0, 'a', 9, 1)",  # It takes the address of a row that goes.
         "INSERT INTO orders VALUES (3, 0, 'new', 'z')",
+        "ALTER TABLE orders ADD COLUMN extra integer",
     )
     report = copy(source, target, mode="replace")
     assert report.steps[-1].details["tables"]["users"]["deleted"] == 3 and not report.warnings

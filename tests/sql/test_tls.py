@@ -15,6 +15,7 @@ from tests.sql.helper import Database, failure, ok
 
 TRUST = {"postgres": "sslrootcert", "mysql": "ssl_ca"}
 CLEAR = {"postgres": "sslmode=disable", "mysql": "ssl_disabled=true"}
+AUTHORITY = {"postgres": "sslmode=verify-ca", "mysql": "ssl-mode=VERIFY_CA"}
 ACCEPT = {"postgres": "sslmode=require", "mysql": "ssl_verify_cert=false"}
 
 
@@ -74,11 +75,17 @@ def test_a_server_is_verified_unless_it_is_local(secured, certificates, monkeypa
     trusted = f"{trust}={certificates}/server.pem"
     ok(load(secured, trusted))
     secured.url = secured.url.replace("127.0.0.1", "localhost")
-    assert accept in failure(load(secured, trusted))
+    assert AUTHORITY[secured.engine] in failure(load(secured, trusted))
+    ok(load(secured, f"{trusted}&{AUTHORITY[secured.engine]}"))
+    if secured.engine == "mysql":
+        ok(load(secured, "ssl-mode=REQUIRED"))
+        assert "verify failed" in failure(load(secured, "ssl-mode=VERIFY_CA"))
 
 
 @pytest.mark.parametrize("engine", ["postgres", "mysql"])
 def test_only_a_local_server_may_lack_tls_unasked(new_database, engine, certificates, monkeypatch):
+    if engine == "mysql" and servers.is_real_mysql():
+        pytest.skip("MySQL makes a certificate for itself")
     db = new_database(engine)
     ok(load(db))
     assert "SSL" in failure(load(db, f"{TRUST[engine]}={certificates}/server.pem"))
@@ -87,6 +94,16 @@ def test_only_a_local_server_may_lack_tls_unasked(new_database, engine, certific
         assert CLEAR[engine] in failure(load(db, settings))
     ok(load(db, CLEAR[engine]))
     assert db.rows() == [(1,), (1,)]
+
+
+def test_ssl_mode_means_what_it_does_to_the_mysql_client(my, monkeypatch):
+    if not servers.is_real_mysql():  # That makes a certificate for itself.
+        assert "SSL is required" in failure(load(my, "ssl-mode=REQUIRED"))
+    pretend_remote(monkeypatch)
+    for settings in ("ssl-mode=preferred", "sslMode=DISABLED"):
+        ok(load(my, settings))
+    with pytest.raises(JobError, match="VERIFY_IDENTITY"):
+        load(my, "ssl-mode=require")
 
 
 def test_a_misspelt_switch_does_not_turn_verification_off(my):

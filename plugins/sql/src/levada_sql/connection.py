@@ -34,9 +34,11 @@ def _engine(name: str) -> type[Database]:
     return engine
 
 
-def address_of(url: Url) -> Address:
+def address_of(url: Url, schema: str | None = None, table: str | None = None) -> Address:
     engine = engine_of(url)
-    return Address.of(url, engine.scheme, engine.default_port, engine.is_file)
+    address = Address.of(url, engine.scheme, engine.default_port, engine.is_file)
+    prefix, dot, _ = (table or "").partition(".")
+    return address if address.database else evolve(address, home=schema or (dot and prefix))
 
 
 def checked(address: Address, schema: str | None) -> type[Database]:
@@ -59,9 +61,9 @@ def inspecting(address: Address, timeout_seconds: float) -> Iterator[Database]:
         yield db
 
 
-def uses(context: Context, address: Address) -> set[str]:
-    """What the run's steps have said that they do to a database: "read" and "write"."""
-    return context.shared(("sql uses", str(address)), lambda: nullcontext(set[str]()), True)
+def uses(context: Context, address: Address, what: str = "uses") -> set[str]:
+    """What the run's steps have said that they do to a database: "read" and "write", or as whom."""
+    return context.shared(("sql", what, str(address)), lambda: nullcontext(set[str]()), True)
 
 
 def readable(context: Context, address: Address, timeout_seconds: float) -> Address:

@@ -30,6 +30,7 @@ class Address:
     database: str  # Of a file, the real path.
     settings: Mapping[str, str] = field(repr=False)  # What follows `?`.
     label: str  # The same for each spelling of one database, and without credentials.
+    home: str | None = None  # The step's schema, for a server where that can stand for `database`.
 
     @classmethod
     def of(

@@ -43,6 +43,7 @@ class Catalogue(Connection):
     ignores_case: ClassVar[bool] = True  # In the names of columns.
     reserved: ClassVar[frozenset[str]] = frozenset()  # Names that no column may have.
 
+    owner = ""  # The user, where a new table is closed to all others.
     apart: Mapping[str, Name] = {}  # Where tables from another schema go, by their streams' names.
 
     def quote(self, name: str) -> str:

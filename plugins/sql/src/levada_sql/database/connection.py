@@ -3,7 +3,13 @@
 import math
 import re
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
+from contextlib import (
+    AbstractContextManager,
+    closing,
+    contextmanager,
+    nullcontext,
+    suppress,
+)
 from itertools import count
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -70,7 +76,13 @@ class Connection:
 
     def beside(self) -> Self:
         """Another one, which stays open as long as this."""
-        self._beside = self._beside or type(self)(self.address, self.timeout_seconds, self.writes)
+        try:
+            self._beside = self._beside or self.another().__enter__()
+        except DatabaseError as error:
+            raise DatabaseError(
+                f"{error} A run needs a second connection to create or alter a table after it has "
+                "written to another. Allow one more, or load that table in a run of its own."
+            ) from error
         return self._beside
 
     def recall(self, key: Hashable, ask: Callable[[], T]) -> T:
@@ -283,7 +295,11 @@ class Connection:
         if self._beside:  # What it has open could hold up the undoing.
             self._beside.rollback()
         if self.undo:
-            with self.another() as other:
+            try:  # This one may be lost.
+                another: AbstractContextManager[Connection] = self.another()
+            except LevadaError:
+                another, self.changed = nullcontext(self), False
+            with another as other:
                 while self.undo:
                     (other.later if other.pipelines else other.define)(self.undo.pop())
                     if len(self.undo) % _UNDONE_AT_ONCE == 0:

@@ -121,6 +121,7 @@ class Table:
     home: str | None = None  # The schema in which it was found, if it may be an heir.
     heirs: Sequence[Name] = ()  # The tables, at any depth, whose rows a SELECT of it shows too.
     only: bool = False  # Whether they are tables in their own right, which a load leaves alone.
+    is_open: bool = True  # False if the session is known to lack a right to its rows.
     clauses: Mapping[str, str] = {}  # For `creation`: what follows a column's type, by its name.
     constraints: Sequence[str] = ()  # For `creation`: those beside the primary key.
 

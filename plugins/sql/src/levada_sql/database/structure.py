@@ -76,6 +76,7 @@ class Origin(NamedTuple):
     apart: Name | None  # Its name, if a pattern found it outside the reader's own schema.
     definition: Definition | None = None  # None if its records may be changed on their way.
     is_whole: bool = False  # Whether all of its rows are read.
+    excluded: Sequence[str] = ()  # Columns that are not.
 
 
 class Structure:
@@ -112,7 +113,7 @@ class Structure:
         """Once, before the first table from a like engine: make the `enums` that are lacking."""
 
     def shaped(self, table: Table, definition: Definition) -> Table:
-        """A table about to be made, with what cannot be added after its rows."""
+        """A table about to be made, with what cannot be added after its rows. See `engine`."""
         return table
 
     @property

@@ -31,6 +31,7 @@ class Source(NamedTuple):
     level: Level
     target: Callable[[Database], Name]
     is_replaced: bool  # Whether all of the target's rows give way to the source's.
+    adds_columns: bool
 
 
 class _Loaded(NamedTuple):
@@ -84,7 +85,7 @@ class Cloning:
 
     def shaped(self, plan: Plan, table: Table) -> Table:
         definition = self._definition(plan.stream.table)
-        if not definition or definition.engine != plan.db.scheme:
+        if not definition:
             return table
         table = plan.db.structure.shaped(table, definition)
         plan.targets = dict(zip(plan.targets, table.columns, strict=True))

@@ -24,7 +24,7 @@ class Memory:
         self._stated: dict[Name, bool] = {}  # Whether the run depends on what it has written.
         self._writable: dict[Name, bool] = {}  # For each `_levada_state`, once it is known.
 
-    def take(self, name: Name, found: Found | None = None) -> State:
+    def take(self, name: Name, found: Found | None = None, is_needed: bool = False) -> State:
         """What any job knew of a table's rows no longer holds once they are gone."""
         if name not in self.states:
             state = self.states[name] = found.state if found else State(self._db, name)
@@ -33,6 +33,9 @@ class Memory:
                 with suppress(DatabaseError), self._db.attempt():
                     if not state.holds(state.without_rows(*facts)):
                         state.clear()
+            if is_needed and not self._db.atomic_ddl:  # Later it would take a second connection.
+                with suppress(DatabaseError):
+                    state.prepare()
         return self.states[name]
 
     def put(self, name: Name, key: str, value: Json) -> None:
@@ -60,13 +63,13 @@ class Memory:
             state.prepare()
             with db.attempt():
                 statements = change(state)
-                if self._writable.get(place_of(name)):
+                if self._writable.get(place_of(self._db, name)):
                     db.defer(statements, recover=recover or _fail, is_atomic=not recover)
                 else:
                     db.together(statements)
         except DatabaseError as error:
             (recover or _fail)(error)
-        self._writable[place_of(name)] = self._stated[name] = True
+        self._writable[place_of(self._db, name)] = self._stated[name] = True
 
     def keep(self, name: Name, key: str, value: Json) -> None:
         """For what a user with few privileges can do without."""
@@ -101,7 +104,7 @@ class Memory:
         by_place = defaultdict[Name, list[Sequence[Statement]]](list)
         for name, change in changes:
             if statements := self._statements(name, change):
-                by_place[place_of(name)].append(statements)
+                by_place[place_of(self._db, name)].append(statements)
         for groups in by_place.values():
             self._defer(groups)
 
@@ -115,13 +118,13 @@ class Memory:
 
     def _statements(self, name: Name, change: Change) -> Sequence[Statement]:
         """None at all if there is no table for them."""
-        if self._writable.get(place_of(name)) is False:
+        if self._writable.get(place_of(self._db, name)) is False:
             return ()
         state = self.take(name)
         try:
             state.prepare()
         except DatabaseError:
-            self._writable[place_of(name)] = False
+            self._writable[place_of(self._db, name)] = False
             return ()
         with suppress(DatabaseError), self._db.attempt():
             return change(state)

@@ -56,7 +56,7 @@ class LoadOptions(StateKeeper):
 
     @property
     def address(self) -> Address:
-        return connection.address_of(self.url)
+        return connection.address_of(self.url, self.schema, self.table)
 
     @property
     def has_one_table(self) -> bool:

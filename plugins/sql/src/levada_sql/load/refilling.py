@@ -6,50 +6,77 @@ unique value. So all are emptied first, and then filled like new ones.
 
 from collections.abc import Mapping
 
-from levada_sql.database import Database, Definition, Name
+import pyarrow as pa
+
+from levada.contract import Context
+from levada_sql.database import Database, Definition, Name, Table
 from levada_sql.load.cloning import Source
 from levada_sql.load.survey import Survey
+from levada_toolkit.columns import match_name
 
 
 class Refilling:
-    def __init__(self, sources: Mapping[str, Source]) -> None:
-        self._sources = sources
+    def __init__(self, context: Context, sources: Mapping[str, Source]) -> None:
+        self._context, self._sources = context, sources
         self._emptied: dict[Name, tuple[Name, int]] | None = None
 
     def before(self, db: Database, name: Name, survey: Survey) -> int:
         """Before each table's load: the number of its rows that have been deleted for it."""
         if self._emptied is None:
-            self._emptied = _empty_linked(db, self._sources) if db.writes else {}
-            if self._emptied:
-                survey.forget()
+            self._emptied = self._begin(db, survey) if db.writes and db.structure.builds else {}
         full, rows = self._emptied.get(name, (None, 0))
         if self._emptied:
             db.structure.before_rows(full)
         return rows
+
+    def _begin(self, db: Database, survey: Survey) -> dict[Name, tuple[Name, int]]:
+        linked = {
+            source.target(db): (source, of)
+            for source in self._sources.values()
+            if (of := source.origin.definition) and (of.foreign_keys or of.children)
+        }
+        given = {n: of for n, (s, of) in linked.items() if s.is_replaced and s.origin.is_whole}
+        if len(self._sources) < 2 and not any(of.name in of.children for of in given.values()):
+            return {}
+        if not (given or (linked and not db.atomic_ddl)):
+            return {}
+        db.claim_all(list(given))
+        tables = db.describe_all(list(linked))
+        for name, table in () if db.atomic_ddl else tables.items():
+            if not self._add_columns(db, name, table, *linked[name]):
+                return {}
+        found = _emptied(db, given, {name: tables[name] for name in given if name in tables})
+        if found:
+            survey.forget()
+        return found
+
+    def _add_columns(
+        self, db: Database, name: Name, table: Table, source: Source, of: Definition
+    ) -> bool:
+        """Where ALTER commits, it would later wait for this run's rows in the related tables.
+
+        False if the table still lacks some.
+        """
+        known = [*(column.name for column in table.columns), *source.origin.excluded]
+        lacking = [c for c in of.table.columns if not match_name(db.legal(c.name), known)]
+        if not lacking or db.changed or not source.adds_columns:
+            return not lacking
+        fields = (column.field(of.engine, column.arrow or pa.string()) for column in lacking)
+        added = [db.new_column(db.legal(f.name), f, lambda: iter(())) for f in fields]
+        db.claim_all([name])
+        db.alter(table, added, ())
+        self._context.note(f"{name}: columns added: {', '.join(c.name for c in added)}.")
+        return True
 
     def finish(self, db: Database) -> None:
         if self._emptied:
             db.structure.refilled()
 
 
-def _empty_linked(db: Database, sources: Mapping[str, Source]) -> dict[Name, tuple[Name, int]]:
+def _emptied(
+    db: Database, given: Mapping[Name, Definition], tables: Mapping[Name, Table]
+) -> dict[Name, tuple[Name, int]]:
     """For each table that it has emptied: its full name, and the number of rows that it had."""
-    given = {
-        source.target(db): of
-        for source in sources.values()
-        if source.is_replaced and source.origin.is_whole and (of := source.origin.definition)
-        if of.foreign_keys or of.children
-    }
-    if not (db.structure.builds and any(of.foreign_keys for of in given.values())):
-        return {}
-    db.claim_all(list(given))
-    tables = db.describe_all(list(given))
-    # Where ALTER commits, it runs beside the load, and would wait for this delete.
-    if not db.atomic_ddl and any(
-        {c.name.lower() for c in given[name].table.columns} - {c.name.lower() for c in t.columns}
-        for name, t in tables.items()
-    ):
-        return {}
     names = {
         db.structure.full(name, table): name
         for name, table in tables.items()

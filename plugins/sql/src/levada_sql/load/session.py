@@ -81,6 +81,18 @@ class Session:
         self._memory = self._memory or Memory(db)
         return self._memory
 
+    def share_state(self, step: str) -> None:
+        """Commits `_levada_state` first, or another user's transaction in this run would wait."""
+        with self.lock, suppress(DatabaseError):
+            if not self._open:
+                try:
+                    for (own, _), expected in self.survey.expected.items():
+                        if own == step:
+                            State(self.db, expected.target(self.db)).prepare()
+                finally:
+                    self.db.commit()
+                    self._open = False
+
     def flush(self) -> None:
         """All rows that wait are written."""
         with self.lock:

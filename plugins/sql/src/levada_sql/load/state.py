@@ -1,6 +1,6 @@
 """`_levada_state`: what jobs remember about a table, kept beside it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from hashlib import sha256
 from typing import NamedTuple
@@ -35,8 +35,22 @@ class Entry(NamedTuple):
     text: str | None = None  # None if it has to be fetched.
 
 
-def place_of(target: Name) -> Name:
-    return Name(TABLE, target.schema)
+def candidates(db: Database, schema: str | None) -> list[Name]:
+    """The table that all share, and then any of this user's own."""
+    own = [db.legal(f"{TABLE}_{db.owner}")] if db.owner else []
+    return [Name(table, schema) for table in (TABLE, *own)]
+
+
+def place_of(db: Database, target: Name, described: Mapping[Name, Table] | None = None) -> Name:
+    """A user who has no rights to the table that another has made keeps one of their own."""
+    shared, *others = names = candidates(db, target.schema)
+
+    def chosen() -> Name:
+        found = db.describe_all(names) if described is None else described
+        is_barred = shared in found and not found[shared].is_open
+        return others[0] if is_barred or others[0] in found else shared
+
+    return db.recall(("state", target.schema), chosen) if others else shared
 
 
 class State:
@@ -44,11 +58,17 @@ class State:
 
     def __init__(self, db: Database, target: Name) -> None:
         self.db, self._target = db, target
-        self._name = place_of(target)
-        self._sql = db.qualified(self._name)
         self.entries: dict[str, Entry] | None = None  # By id, if they have been listed.
         self.fetch: Callable[[State, str], str | None] = lambda *_: None
         self._locked: dict[str, str] = {}
+
+    @property
+    def _name(self) -> Name:
+        return place_of(self.db, self._target)
+
+    @property
+    def _sql(self) -> str:
+        return self.db.qualified(self._name)
 
     def _id(self, key: str) -> str:
         return sha256(f"{self._target.table}\0{key}".encode()).hexdigest()
@@ -102,6 +122,8 @@ class State:
         except DatabaseError:
             if not self._exists():  # Or else another load has just made it.
                 raise
+            self.db.memo.pop(("state", self._target.schema), None)  # Perhaps as another user.
+            self.prepare()
         self.db.memo[self._name] = True
 
     def putting(self, key: str, state: Json) -> list[Statement]:

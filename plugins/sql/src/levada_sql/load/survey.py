@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from levada_sql.database import Database, DatabaseError, Name, Table, Window
 from levada_sql.load.listing import list_entries
-from levada_sql.load.state import State, place_of
+from levada_sql.load.state import State, candidates, place_of
 
 _QUICK_ROWS = 100_000
 Key = tuple[str, str]  # A step, and a table of its source.
@@ -98,8 +98,9 @@ class Survey:
     def _inspect(self, db: Database, claims: Mapping[Name, bool]) -> dict[Name, Found]:
         if db.writes:
             db.claim_all([name for name, is_claimed in claims.items() if is_claimed])
-        places = {place_of(name) for name in claims if db.pipelines}
-        tables = db.describe_all([*claims, *places])
+        schemas = {name.schema for name in claims if db.pipelines}
+        tables = db.describe_all([*claims, *(n for s in schemas for n in candidates(db, s))])
+        places = [place_of(db, Name("", schema), tables) for schema in schemas]
         states = {name: State(db, name) for name in claims}
         for place in places:
             db.memo[place] = place in tables
@@ -114,6 +115,11 @@ class Survey:
     def _filled(self, db: Database, tables: Mapping[Name, str]) -> dict[Name, bool | None]:
         # Where DDL runs on a second connection, the lock of a look from the first would hold it up.
         aside = db.changed and db.pipelines and not db.atomic_ddl
+        if aside and tables:
+            try:
+                db.beside()
+            except DatabaseError:  # Then there will be no such DDL either.
+                aside = False
         touched = tables.keys() if self._touched is None or not aside else self._touched
         own, others = [n for n in tables if n in touched], [n for n in tables if n not in touched]
         filled = _have_rows(db, [tables[name] for name in own])

@@ -121,6 +121,7 @@ class SqlWriter(LoadOptions, DirectWriter, LookaheadWriter):
     def will_write(self, context: Context, table: str) -> None:
         expected = Expected(lambda db: self.target(db, table), self.takes_turns)
         self._session(context).survey.expected[context.step, table] = expected
+        connection.uses(context, self.address, "users").add(self.address.user)
 
     def will_copy(self, context: Context, table: str, origin: object) -> None:
         if not isinstance(origin, Origin):
@@ -129,7 +130,8 @@ class SqlWriter(LoadOptions, DirectWriter, LookaheadWriter):
         sources = session.sources.setdefault(context.step, {})
         is_plain = not (self.replace_by or self.before_sql or self.schema_changes == "evolve")
         is_replaced = self.mode == "replace" and is_plain
-        sources[table] = Source(origin, self.structure_level(context), target, is_replaced)
+        adds = is_plain and self.schema_changes == "add_columns" and not self.by_position
+        sources[table] = Source(origin, self.structure_level(context), target, is_replaced, adds)
         if origin.apart:
             session.apart[table] = origin.apart
 
@@ -141,11 +143,13 @@ class SqlWriter(LoadOptions, DirectWriter, LookaheadWriter):
             session.connect()
         elif exists:  # Only a look: opening a file to write would lock it.
             connection.connect(address, self.timeout_seconds).close()
+        if len(connection.uses(context, address, "users")) > 1 and not context.dry_run:
+            session.share_state(context.step)
         if exists and context.load != "delta":  # A delta may bring nothing, and then succeeds.
             self._refuse_early(context)
         sources = session.sources.get(context.step, {})
         sources = {} if self.has_one_table and len(sources) > 1 else sources
-        step = Step(context, session, Cloning(context, sources), Refilling(sources))
+        step = Step(context, session, Cloning(context, sources), Refilling(context, sources))
         session.steps.append(step)
         return step
 

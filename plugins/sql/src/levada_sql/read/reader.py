@@ -81,7 +81,7 @@ class SqlReader(Reader, DirectReader, LookaheadReader):
 
     @property
     def address(self) -> Address:
-        return connection.address_of(self.url)
+        return connection.address_of(self.url, self.schema, self.table)
 
     def identity(self) -> str:
         query = self.query and f"query {sha256(_written(self.query).encode()).hexdigest()[:8]}"
@@ -160,7 +160,9 @@ class SqlReader(Reader, DirectReader, LookaheadReader):
         is_unchanged &= not (self.fields or self.types)
         definition = source.definition(*found) if is_unchanged else None
         is_whole = not (self.where or self.incremental or self.allow_hidden_rows)
-        return Origin(found[0] if found[0] in source.apart else None, definition, is_whole)
+        return Origin(
+            found[0] if found[0] in source.apart else None, definition, is_whole, self.exclude
+        )
 
     def _find(self, db: Catalogue, given: str) -> tuple[Name, Table]:
         name = db.locate(given, self.schema)

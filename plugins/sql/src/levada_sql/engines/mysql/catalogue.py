@@ -70,6 +70,7 @@ _FOR_WRITING = {
     "triggers": _Listing("1", "triggers", "", "event_object_schema", "event_object_table"),
 }
 # MySQL's own stand-in for a missing primary key. It means nothing outside its table.
+INVENTED_KEY = "my_row_id bigint unsigned NOT NULL AUTO_INCREMENT INVISIBLE PRIMARY KEY"
 _INVENTED_KEY = ("my_row_id", {"auto_increment", "invisible"})
 
 

@@ -38,13 +38,14 @@ from levada_sql.database import (
     decimal_type,
     tab_separated,
 )
-from levada_sql.engines.mysql import catalogue, connection, errors, limits, loading, types
+from levada_sql.engines.mysql import altering, catalogue, connection, errors, limits, loading, types
 from levada_sql.engines.mysql.snapshot import MySqlSnapshot
 from levada_sql.engines.mysql.structure import MySqlStructure
 from levada_toolkit.columns import kind_of
 from levada_toolkit.values import Sql
 
 _LONGEST_NAME = 64
+_OPTIONS = ") ENGINE = InnoDB DEFAULT CHARSET = utf8mb4"
 _SQL_MODE = "STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION"
 # A server's own values of these could cut a result, hide a warning or pass over a constraint.
 _SETTINGS = (
@@ -89,7 +90,11 @@ class MySql(Database):
             else f"max_execution_time = {math.ceil(seconds * 1000)}",
             f"sql_mode = '{_SQL_MODE}'" if self.writes else f"sql_mode = {_READING_MODE}",
         ]
-        self.execute(f"SET SESSION {', '.join(settings)}")
+        self.later(f"SET SESSION {', '.join(settings)}")
+        self._isolation = connection.isolation(self, self.is_mariadb)
+        if self.address.home and not self.address.database:
+            with suppress(DatabaseError):  # A script may yet make it.
+                self.execute(f"USE {self.quote(self.address.home)}")
         return self.connection
 
     def translate(self, error: Any) -> LevadaError:
@@ -106,7 +111,7 @@ class MySql(Database):
         return answers()
 
     def begin(self) -> None:
-        self.later("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
+        self.later(f"SET SESSION TRANSACTION ISOLATION LEVEL {self._isolation}")
         super().begin()
 
     def begin_reading(self) -> None:
@@ -143,13 +148,19 @@ class MySql(Database):
         try:
             self.execute(definition)
         except DatabaseError as error:
-            self._retry_wide(definition, error)
+            self._retry(definition, error)
 
     def _later_wide(self, definition: str) -> None:
-        self.defer([(definition,)], recover=partial(self._retry_wide, definition), is_atomic=True)
+        self.defer([(definition,)], recover=partial(self._retry, definition), is_atomic=True)
 
-    def _retry_wide(self, definition: str, error: DatabaseError) -> None:
-        """InnoDB refuses a table whose rows could be too long. This lets it judge each row."""
+    def _retry(self, definition: str, error: DatabaseError) -> None:
+        if errors.code_of(error) in errors.NEEDS_KEY and catalogue.INVENTED_KEY not in definition:
+            keyed = f"{definition.removesuffix(_OPTIONS)}, {catalogue.INVENTED_KEY}{_OPTIONS}"
+            self._execute_wide(keyed)
+            return
+        if errors.code_of(error) == errors.DENIED and definition.startswith("CREATE TEMPORARY"):
+            raise DatabaseError(f"{error} This load needs CREATE TEMPORARY TABLES.") from error
+        # InnoDB refuses a table whose rows could be too long. This lets it judge each row.
         if errors.code_of(error) != errors.TOO_WIDE:
             raise error
         self.execute("SET SESSION innodb_strict_mode = OFF")
@@ -212,6 +223,8 @@ class MySql(Database):
         self, name: str, field: pa.Field, values: Values, keys: int = 0, width: int = 0
     ) -> Column:
         declared = types.declaration(field, values, keys, width, self.is_mariadb)
+        if declared.startswith("vector") and not connection.has_vectors(self.connection):
+            declared = "json" if self.is_mariadb else "longtext"
         return types.column_of(name, declared, self._collation)
 
     def wanted(self, field: pa.Field, column: Column) -> pa.DataType:
@@ -249,7 +262,7 @@ class MySql(Database):
         return super().definition(evolve(column, declared=column.declared + collation)) + comment
 
     def creation(self, table: Table) -> str:
-        return f"{super().creation(table)} ENGINE = InnoDB DEFAULT CHARSET = utf8mb4"
+        return super().creation(table)[:-1] + _OPTIONS
 
     def create(self, name: Name, table: Table) -> Table:
         hidden = self._temporary_name(name)
@@ -264,29 +277,14 @@ class MySql(Database):
         del self._hidden[name]
         self._discarded[name] = table.sql
 
-    def _changes(
-        self, table: Table, added: Sequence[Column], widened: Sequence[Column]
-    ) -> Iterator[tuple[str, str]]:
-        """Each change, and what undoes it."""
-        for column in added:
-            yield f"ADD COLUMN {self.definition(column)}", f"DROP COLUMN {self.quote(column.name)}"
-        lines = self.rows(f"SHOW CREATE TABLE {table.sql}")[0][1].split("\n") if widened else []
-        for column in widened:  # MODIFY drops whatever it does not repeat, such as a default.
-            name = self.quote(column.name)
-            was = next(old for old in table.columns if old.name == column.name)
-            old = next(line.strip(" ,") for line in lines if line.startswith(f"  {name} "))
-            rest = old[len(f"{name} {was.declared.removesuffix(types.INSTANT)}") :]
-            new = self.definition(column) if was.untyped else f"{name} {column.declared}{rest}"
-            yield f"MODIFY {new}", f"MODIFY {old}"
-
     def alterations(
         self, table: Table, added: Sequence[Column], widened: Sequence[Column]
     ) -> list[str]:
-        changes = ", ".join(change for change, _ in self._changes(table, added, widened))
+        changes = ", ".join(change for change, _ in altering.changes(self, table, added, widened))
         return [f"ALTER TABLE {table.sql} {changes}"]
 
     def alter(self, table: Table, added: Sequence[Column], widened: Sequence[Column]) -> None:
-        undoing = ", ".join(undo for _, undo in self._changes(table, added, widened))
+        undoing = ", ".join(undo for _, undo in altering.changes(self, table, added, widened))
         (statement,) = self.alterations(table, added, widened)
         try:
             self.define(statement)

@@ -6,15 +6,25 @@ from typing import Any
 from levada.errors import LevadaError
 from levada_sql.database import Address, DatabaseError, Refused
 
+DENIED = 1044
 LOAD_FORBIDDEN = {1148, 3948, 4166}
+NEEDS_KEY = {1173, 3750}  # Under `innodb_force_primary_key` or `sql_require_primary_key`.
 ONLY_ABOUT_THE_LOG = 1592
 REPEATED_NAME = 1060
 TOO_WIDE = 1118
 # Errors about a row whose SQLSTATE does not say so: cut or missing data, a trigger, a check.
 _ABOUT_A_ROW = {1265, 1364, 1366, 1644, 3819}
 _CONNECTION_LOST = {1053, 1927, 4031, *range(2000, 3000)}
-_TIMED_OUT = {1969, 3024}
+_HINTS = {
+    1046: "Name one in the URL, or in `schema`.",
+    **dict.fromkeys((1969, 3024), "`timeout_seconds` sets the limit."),
+    3748: "Grant this user SESSION_VARIABLES_ADMIN, so that its loads can be logged by row.",
+}
 _UNSECURED = {
+    "mismatch, certificate is not valid": (
+        "Connect by the name in the certificate, or add `ssl-mode=VERIFY_CA` to the URL to verify "
+        "only its authority."
+    ),
     "CERTIFICATE_VERIFY_FAILED": (
         "Add `ssl_ca=FILE` to the URL to trust the server's authority, "
         "or `ssl_verify_cert=false` to encrypt without verifying."
@@ -34,7 +44,7 @@ def translate(address: Address, error: Any) -> LevadaError:
         return Refused(address, f"{limit}. Leave some fields out with `exclude`.")
     if code in _ABOUT_A_ROW or state[:2] in ("22", "23"):
         return Refused(address, message)
-    hint = " `timeout_seconds` sets the limit." if code in _TIMED_OUT else ""
+    hint = f" {_HINTS[code]}" if code in _HINTS else ""
     lost = not code or code in _CONNECTION_LOST or isinstance(error, OSError)
     return (LevadaError if lost else DatabaseError)(f"{address}: {message}.{hint}")
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from levada_sql.database import Column
-from levada_sql.engines.mysql import types
+from levada_sql.engines.mysql import types, vectors
 from levada_toolkit.json import has_repeated_key
 from levada_toolkit.strings import each, only
 
@@ -27,6 +27,12 @@ def tests(column: Column, values: pa.Array, is_mariadb: bool) -> Iterator[tuple[
     elif column.base == "json" and not is_mariadb:  # MariaDB keeps the text.
         yield _changed_as_json(values), "JSON whose numbers a double holds exactly"
         yield has_repeated_key(values), "JSON with no key twice in one object"
+    elif column.base == "vector":
+        most = int(column.declared.strip("vector()"))
+        yield (
+            vectors.misfits(values, most),
+            f"1 to {most:,} numbers that 4-byte floats hold exactly",
+        )
     elif column.base == "char":
         yield pc.ends_with(values, " "), "text without a final space, which CHAR drops"
     elif column.base == "set":  # The server would read 3 as bits, and A as a.

@@ -6,6 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from levada_sql.database import Column, Database, Merge, Statement, escaped, text_of
+from levada_sql.engines.mysql import vectors
 from levada_sql.engines.mysql.types import BOOLEAN
 from levada_toolkit.strings import concatenated, joined
 
@@ -27,6 +28,8 @@ def text(column: Column, values: pa.Array) -> pa.Array:
         values = values.cast(pa.float64()) if column.base == "float" else values
     elif column.declared == BOOLEAN and values.type == pa.string():
         return escaped(pc.ascii_lower(values), {"true": "1", "false": "0"})
+    elif column.base == "vector":
+        return vectors.as_base64(text_of(values))
     elif column.base == "year":  # A single 0 would mean 2000.
         return pc.utf8_lpad(text_of(values), 4, "0")
     elif column.kind == "timestamp":
@@ -36,7 +39,7 @@ def text(column: Column, values: pa.Array) -> pa.Array:
 
 def _conversion(column: Column) -> str:
     """From its text to its value."""
-    if column.kind == "binary":
+    if column.kind == "binary" or column.base == "vector":
         return "FROM_BASE64({})"
     return "CAST({} AS UNSIGNED)" if column.base == "bit" else "{}"
 

@@ -24,13 +24,14 @@ from levada_sql.database import (
     bind,
     temporal_column,
 )
-from levada_sql.engines.mysql import errors, rows
+from levada_sql.engines.mysql import errors, rows, vectors
 from levada_sql.engines.mysql.internals import ResultColumn
 from levada_sql.engines.mysql.types import SCHEME, column_of
 from levada_toolkit.columns import Column as Data
 from levada_toolkit.columns import batch_of
 from levada_toolkit.threads import ordered_map
 
+_VECTOR = 242
 _A_YEAR = 31_536_000
 # A FLOAT would come with six digits, and a BIT as bytes.
 _CONVERSIONS = {"float": " + 0e0", "bit": " + 0"}
@@ -152,6 +153,8 @@ def _ordered(selection: Selection) -> Selection:
 
 def _declared(field: ResultColumn) -> str:
     unsigned = field.unsigned
+    if field.type_code == _VECTOR:
+        return f"vector({field.length // 4})"
     if field.type_code == FIELD_TYPE.BIT:
         return f"bit({field.length})"
     if field.type_code in (FIELD_TYPE.DECIMAL, FIELD_TYPE.NEWDECIMAL):
@@ -164,6 +167,7 @@ def _declared(field: ResultColumn) -> str:
 
 def _data(column: Column, values: pa.Array) -> Data:
     meta = {"kind": "json"} if column.kind == "json" else {}
+    values = vectors.as_json(values) if column.base == "vector" else values
     texts = values if column.kind == "binary" else values.cast(pa.string())
     if column.kind in ("date", "time", "timestamp"):
         written_as = pa.timestamp(column.arrow.unit) if column.kind == "timestamp" else column.arrow

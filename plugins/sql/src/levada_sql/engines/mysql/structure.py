@@ -10,6 +10,7 @@ from attrs import evolve
 
 from levada.errors import LevadaError
 from levada_sql.database import (
+    Column,
     DatabaseError,
     Definition,
     Entry,
@@ -45,6 +46,7 @@ _RELATED = {
 _PLAINLY = "SET @levada_mode = @@sql_mode, sql_mode = '', sql_quote_show_create = 1"
 _AFTER_DEFAULT = {"COMMENT", "CHECK", "INVISIBLE", "AUTO_INCREMENT", "WITH", "WITHOUT"}
 _RULE = "ON {} (RESTRICT|CASCADE|SET NULL|SET DEFAULT|NO ACTION)"
+_KEY_BYTES = 3072  # MySQL 9.7 crashes as it checks a foreign key that needs more.
 _UNCHECKED, _CHECKED = "SET foreign_key_checks = 0", "SET foreign_key_checks = 1"
 Change = tuple[str, str, str]  # Its kind, its label and its clause in an ALTER TABLE.
 
@@ -86,15 +88,21 @@ class MySqlStructure(Structure):
         for what, answer in zip(_RELATED, answers, strict=True):
             for schema, table, *rest in answer.rows:
                 related[what, Name(table, schema)].append(rest)
-        for name, creation in creations.items():
-            if creation.startswith("CREATE TABLE"):
-                found = _parsed(name, tables[name], creation)
-                children = frozenset(Name(*child) for child in related["children", name])
-                triggers = [("trigger", trigger) for (trigger,) in related["triggers", name]]
-                yield evolve(found, children=children, others=[*found.others, *triggers])
+        made = (each for each in creations.items() if each[1].startswith("CREATE TABLE"))
+        found = [_parsed(name, tables[name], creation) for name, creation in made]
+        for each in found:  # MariaDB lists none for a user with rights to single tables.
+            for key in each.foreign_keys:
+                related["children", key.parent].append((each.name.table, each.name.schema))
+        for each in found:
+            children = frozenset(Name(*child) for child in related["children", each.name])
+            triggers = [("trigger", trigger) for (trigger,) in related["triggers", each.name]]
+            yield evolve(each, children=children, others=[*each.others, *triggers])
 
     def shaped(self, table: Table, definition: Definition) -> Table:
         """Either of these would have the table copied, were it added later."""
+        if definition.engine != types.SCHEME:
+            is_linked = definition.foreign_keys or definition.children
+            return evolve(table, columns=list(map(_shorter, table.columns))) if is_linked else table
         every = "SELECT collation_name FROM information_schema.collations"
         wanted = {c.name: c.collation for c in definition.table.columns}
         known = self.db.recall("collations", lambda: {n for (n,) in self.db.rows(every)})
@@ -127,8 +135,13 @@ class MySqlStructure(Structure):
         for each in definitions:
             self._alter(each, list(self._changes(each)), leave)
         links = [(each, key) for each in definitions for key in each.foreign_keys]
+        tables = {each.name: each.table for each in definitions}
+        tables |= db.describe_all(list({key.parent for _, key in links} - tables.keys()))
         changes = defaultdict[Name, list[Change]](list)
         for (each, key), wrong in zip(links, self._orphans(links), strict=True):
+            sides = (each.table, key.columns), (tables[key.parent], key.targets)
+            if not db.is_mariadb and any(_fills_key(*side) for side in sides):
+                wrong = "its columns are too long for a key."
             if wrong:
                 leave("foreign key", each.name, key.label, wrong)
                 continue
@@ -216,9 +229,23 @@ class MySqlStructure(Structure):
                 raise LevadaError(f"{each.name.table} would break its key {key.label}: {wrong}")
 
 
+def _shorter(column: Column) -> Column:
+    """Of a type that was sized to fill a key."""
+    if column.base not in ("varchar", "varbinary"):
+        return column
+    declared = f"{column.base}({(column.length or column.size or 0) * 15 // 16})"
+    sized = types.column_of(column.name, declared)
+    return evolve(column, declared=declared, length=sized.length, size=sized.size)
+
+
+def _fills_key(table: Table, names: Sequence[str]) -> bool:
+    columns = (column_named(table, name) for name in names)
+    return sum(3 + (4 * (c.length or 0) or c.size or 8) for c in columns) > _KEY_BYTES
+
+
 def _parsed(name: Name, table: Table, creation: str) -> Definition:
     """SHOW CREATE TABLE quotes every name, and writes every keyword in capitals."""
-    indexes, keys, checks, defaults, identities = [], [], [], {}, {}
+    indexes, keys, checks, defaults, identities, others = [], [], [], {}, {}, []
     columns = {column.name: column for column in table.columns}
     words = ddl.terms(creation, ddl.ESCAPED)
     options = " ".join(words[ddl.first_group(words) + 1 :])
@@ -235,12 +262,14 @@ def _parsed(name: Name, table: Table, creation: str) -> Definition:
                 checks.append(("", f"CHECK {check}"))
         elif words[2:3] == ["FOREIGN"]:
             keys.append(_key(name, label, words))
+        elif words[2:3] == ["CHECK"] and f"{words[3]} /*!80016 NOT ENFORCED" in creation:
+            others.append(("check", label))
         elif words[2:3] == ["CHECK"]:
             checks.append((label, f"CHECK {words[3]}"))
         elif "KEY" in words[:2] and words[0] != "PRIMARY":
             indexes.append(_index(words))
     is_partitioned = re.search(r"\n( ?|/\*!\d+ )PARTITION BY ", creation)
-    others = [("partitioning", "")] * bool(is_partitioned)
+    others += [("partitioning", "")] * bool(is_partitioned)
     return Definition(
         types.SCHEME,
         name,

@@ -43,6 +43,7 @@ _TYPES: dict[str, tuple[Kind, pa.DataType]] = {
     "date": ("date", pa.date32()),
     "time": ("time", pa.time64("us")),
     "json": ("json", None),
+    "vector": ("json", None),
 }
 _BINARY = r"(var)?binary|\w*blob|geom\w*|(multi)?(point|linestring|polygon)"
 _LABEL = r"'((?:[^'\\]|''|\\.)*)'"

@@ -32,6 +32,8 @@ _FACTS = {
             AND refobjid = c.oid AND confrelid = c.oid AND conrelid <> c.oid""",
     "triggers": """SELECT c.relhasrules OR c.relhassubclass OR c.relispartition
         OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND NOT tgisinternal)""",
+    "is_open": """SELECT bool_and(has_table_privilege(c.oid, needed))
+        FROM unnest('{SELECT, INSERT, UPDATE, DELETE}'::text[]) AS needed""",
     "home": "SELECT nspname FROM pg_namespace WHERE oid = c.relnamespace",
     "heirs": """WITH RECURSIVE below(oid) AS (SELECT c.oid WHERE c.relhassubclass
             UNION SELECT inhrelid FROM pg_inherits JOIN below ON inhparent = below.oid)
@@ -138,6 +140,7 @@ def _table(sql: str, facts: dict[str, Any]) -> Table:
         size=int(facts.get("size", 0)),
         indirect=facts.get("indirect", False),
         policies=facts.get("policies", False),
+        is_open=facts["is_open"],
         home=facts["home"],
         heirs=heirs,
         only=bool(heirs and facts.get("only")),

@@ -16,7 +16,11 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from levada_sql.database import GRACE_SECONDS, Address, Answer
 
 _ADVICE = {
-    "certificate verify failed|not match host name": (
+    "not match host name": (
+        "Connect by the name in the certificate, or add `sslmode=verify-ca` to the URL to verify "
+        "only its authority"
+    ),
+    "certificate verify failed": (
         "Add `sslrootcert=FILE` to the URL to trust the server's authority, "
         "or `sslmode=require` to encrypt without verifying"
     ),

@@ -80,6 +80,7 @@ class Postgres(Database):
 
     def connect(self) -> Any:
         opened = connection.connect(self.address, self.timeout_seconds, self.connect_seconds)
+        self.owner = opened.info.user
         self._encoding = opened.info.parameter_status("server_encoding")
         self._maker = Maker(self)
         return opened

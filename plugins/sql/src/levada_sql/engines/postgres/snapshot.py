@@ -35,7 +35,7 @@ from levada_toolkit.columns import Column as Data
 from levada_toolkit.columns import batch_of
 from levada_toolkit.direct import Encoded
 from levada_toolkit.strings import content, each
-from levada_toolkit.threads import ordered_map
+from levada_toolkit.threads import in_background, ordered_map
 
 _START = "levada_start"
 _BACK = f"ROLLBACK TO {_START}"  # Frees the locks of earlier reads, and keeps the snapshot.
@@ -43,6 +43,8 @@ _BACK = f"ROLLBACK TO {_START}"  # Frees the locks of earlier reads, and keeps t
 _REWRITTEN = """SELECT relname FROM pg_locks JOIN pg_class c ON c.oid = relation
     WHERE pid = pg_backend_pid() AND relkind = 'r'
         AND relfilenode NOT IN (0, pg_relation_filenode(c.oid))"""
+_SERVER = "pg_postmaster_start_time()::text"
+_QUEUED_SECONDS = 3.0
 _PASSED_BYTES = 1 << 20
 _ROW_BYTES = 24  # Besides its values.
 # JSON cannot say that an array starts elsewhere than at 1, so such a one is its text.
@@ -53,7 +55,8 @@ _ARRAY_AS_JSON = (
 
 class PostgresSnapshot(Snapshot):
     bytewise = '{}::text COLLATE "C"'
-    _id: str  # Known after the first round trip.
+    _export: tuple[str, str]  # Its id and its server, known after the first round trip.
+    _is_alone = False  # Whether no other connection can be had that shares it.
 
     def _begin(self, db: Catalogue) -> None:
         db.begin_reading()
@@ -62,8 +65,8 @@ class PostgresSnapshot(Snapshot):
     def start(self) -> None:
         self._begin(self.db)
         self.db.later("SET LOCAL statement_timeout = 0")
-        exporting = [("SELECT pg_export_snapshot()",), (f"SAVEPOINT {_START}",)]
-        self.db.defer(exporting, lambda got: setattr(self, "_id", got[0].rows[0][0]))
+        exporting = [(f"SELECT pg_export_snapshot(), {_SERVER}",), (f"SAVEPOINT {_START}",)]
+        self.db.defer(exporting, lambda got: setattr(self, "_export", got[0].rows[0]))
         self._open = OpenTransactions(self.db) if self.is_incremental else None
         self._horizons: dict[str, Horizon] = {}
 
@@ -173,8 +176,8 @@ class PostgresSnapshot(Snapshot):
     def _copying(self, selection: Selection) -> Iterator[Catalogue]:
         """The connection on which its rows come next."""
         with ExitStack() as stack:
-            if selection.is_range:
-                db = stack.enter_context(closing(self._joined()))
+            if selection.is_range and (joined := self._another()):
+                db = stack.enter_context(closing(joined))
                 stack.enter_context(db.errors())
                 db.connection.send(self._copy(selection), is_single=True)
             else:
@@ -186,12 +189,31 @@ class PostgresSnapshot(Snapshot):
                 _cancel(db)
                 raise
 
+    def _another(self) -> Catalogue | None:
+        """None where a limit or a pool has no room, or a balancer leads to another server."""
+        if not self._is_alone:
+            coming = in_background(self._joined)
+            with suppress(LevadaError, TimeoutError):
+                return coming.result(_QUEUED_SECONDS)
+            coming.add_done_callback(
+                lambda late: None if late.exception() else late.result().close()
+            )
+            self._is_alone = True
+        return None
+
     def _joined(self) -> Catalogue:
         server = self.db.connection.info  # Of several hosts, the one that has the snapshot.
-        settings = {**self.db.address.settings, "host": server.host, "port": str(server.port)}
-        db = type(self.db)(evolve(self.db.address, settings=settings), self.db.timeout_seconds)
-        self._begin(db)
-        db.later("SET TRANSACTION SNAPSHOT ", bind(self._id))
+        place = {"host": server.host, "hostaddr": server.hostaddr, "port": str(server.port)}
+        address = evolve(self.db.address, settings={**self.db.address.settings, **place})
+        with ExitStack() as unless_joined:
+            db = unless_joined.enter_context(
+                closing(type(self.db)(address, self.db.timeout_seconds))
+            )
+            self._begin(db)
+            db.later("SET TRANSACTION SNAPSHOT ", bind(self._export[0]))
+            if db.rows(f"SELECT {_SERVER}")[0][0] != self._export[1]:
+                raise LevadaError("another server has a snapshot of that name.")
+            unless_joined.pop_all()
         return db
 
 

@@ -105,7 +105,7 @@ class PostgresStructure(Structure):
                 attempt(kind, each, label, statements)
         for each in definitions:
             for key in each.foreign_keys:
-                attempt("foreign key", each, key.label, [self._linking(each, key)])
+                attempt("foreign key", each, key.label, [_validated(self._linking(each, key))])
 
     def _named(self, name: str) -> str:
         return f"CONSTRAINT {self.db.quote(self.db.legal(name))} " if name else ""
@@ -122,7 +122,7 @@ class PostgresStructure(Structure):
             setting = f"{alter} ALTER {self.db.quote(column)} SET DEFAULT {default}"
             yield "default", column, [setting]
         for name, check in of.checks:
-            yield "check", name, [f"{alter} ADD {self._named(name)}{check}"]
+            yield "check", name, [f"{alter} ADD {self._named(name)}{_validated(check)}"]
         for index in of.indexes:
             yield "index", index.label, [self._indexing(of, index)]
 
@@ -210,6 +210,11 @@ def _is_indexed(of: Definition, key: ForeignKey) -> bool:
     """If not, deleting a parent's rows reads the whole child for each of them."""
     starts = [index.columns[0] for index in of.indexes if index.columns]
     return bool({*key.columns} & {*starts, *(column.name for column in of.table.primary[:1])})
+
+
+def _validated(constraint: str) -> str:
+    """Rows that break it would be refused when they are copied again."""
+    return constraint.removesuffix(" NOT VALID")
 
 
 def _pass(_: DatabaseError) -> None:

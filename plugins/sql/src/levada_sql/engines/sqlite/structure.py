@@ -116,7 +116,7 @@ class SqliteStructure(Structure):
 
     def shaped(self, table: Table, definition: Definition) -> Table:
         clauses = {name: f" COLLATE {each}" for name, each in definition.collations.items()}
-        return evolve(table, clauses=clauses)
+        return evolve(table, clauses=clauses) if definition.engine == _SCHEME else table
 
     def taken_names(self, schemas: Sequence[str | None]) -> Iterable[tuple[str | None, str]]:
         names = self.db.rows("SELECT name FROM sqlite_master")
