@@ -1,11 +1,14 @@
 """Records that lack keys, keys that only look alike, and columns that begin empty."""
 
+import json
 import random
 from datetime import UTC, date, datetime
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from pyarrow import csv
 
 from tests.sql.helper import LENIENT, failure, ok, rejected, run, source
 
@@ -57,6 +60,8 @@ def test_only_a_new_row_needs_its_required_columns(db):
         ({"types": {"n": "float", "day": "date"}}, []),
         ({}, [{"transform": "filter", "where": "id > 0"}]),
         ({}, [{"transform": "derive", "columns": {"n": "abs(n)", "day": "day + 0"}}]),
+        ({}, [{"transform": "derive", "columns": {"n": "n / 1", "day": "day"}}]),
+        ({"name": "a"}, [{"transform": "sql", "query": "select id, abs(n) n, day from a"}]),
     ],
 )
 def test_absence_outlasts_fields_types_and_transforms(lite, options, steps):
@@ -73,6 +78,33 @@ def test_a_field_that_one_step_of_a_union_lacks_is_absent(lite):
     readers = [{"name": name, "read": "json", "path": f"{name}.jsonl"} for name in "ab"]
     ok(run(*readers, {"transform": "union", "from": ["a", "b"]}, lite.writer(**UPSERT)))
     assert lite.rows() == [(1, 5, 0), (2, 0, None)]
+
+
+@pytest.mark.parametrize("files", ["csv", "parquet", "json"])
+def test_absence_outlasts_files_new_fields_and_sql(lite, files):
+    parts = [{"id": [1, 2], "a": [5, None]}, {"id": [3], "b": [7]}]
+    for number, table in enumerate(map(pa.table, parts)):
+        pq.write_table(table, f"{number}.parquet")
+        csv.write_csv(table, f"{number}.csv")
+        Path(f"{number}.json").write_text(json.dumps(table.to_pylist()))
+    reader = {"name": "r", "read": files, "path": f"[01].{files}"}
+    derive = {"transform": "derive", "columns": {"half": "a::double / 2", "c": "half * 4"}}
+    queries = {
+        "select id, a, b, a * 2 c from r": [(5, 0, 10), (None, 0, None), (0, 7, 0)],
+        "select r.id, r.a, r.b, s.a + 0 c from r left join r s on s.id = r.id + 2": [
+            (5, 0, 0),
+            (None, 0, None),
+            (0, 7, None),
+        ],
+    }
+    cases = [({"transform": "sql", "query": query}, rows) for query, rows in queries.items()]
+    for step, rows in [(derive, cases[0][1]), *cases]:
+        ok(lite.load("id,a,b,c\n1,0,0,0\n2,0,0,0\n3,0,0,0\n", mode="replace", keys=["id"]))
+        ok(run(reader, step, lite.writer(**UPSERT)))
+        assert [row[1:] for row in lite.rows(columns="id, a, b, c")] == rows
+    grouped = {"transform": "sql", "query": "select id, max(a) a from r group by id"}
+    assert 'lack "a"' in failure(run(reader, grouped, lite.writer(**UPSERT)))
+    ok(run(reader, grouped, lite.writer(absent_fields="clear", **UPSERT)))
 
 
 def test_a_wide_table_of_sparse_records(lite):

@@ -15,7 +15,8 @@ from tests.bench.measure import ROOT
 from tests.devkit.helper import blocks
 
 PUBLIC = {
-    "columns": """MAX_CELLS MAX_COLUMNS POSITION Column Meta Profile batch_of columns_of
+    "columns": """MAX_CELLS MAX_COLUMNS NUMBER_BITS POSITION Column Meta Profile batch_of
+        columns_of
         distinct_names empty_batch is_settled json_field kind_of kind_of_type marked
         match_name meta_of row_groups text_field""",
     "dates": "ISO parse without_spare_zeros",

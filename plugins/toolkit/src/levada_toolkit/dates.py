@@ -59,7 +59,7 @@ _TYPED = {
             rf"{_WEEKDAY}{_ORDINAL}[-/ ]?(?P<month>{_NAME})\.?,?[-/ ]?{_YEAR}",
             rf"{_WEEKDAY}(?P<month>{_NAME})\.?[-/ ]{_ORDINAL}(?:, ?|[-/ ]){_YEAR}",
         ],
-        "short ymd": [rf"{_SHORT}[-/.](?P<month>\d\d)[-/.](?P<day>\d\d)"],
+        "short ymd": [rf"(?P<any_year>\d\d)[-/.]{_MONTH}[-/.]{_DAY}"],
     }.items()
 }
 READINGS = ("iso", *_TYPED)
@@ -120,9 +120,9 @@ def _by_pattern(texts: pa.Array, pattern: str) -> pa.Array:
     parts = pc.extract_regex(texts, f"^{pattern}$")
     part = dict(zip(parts.type.names, parts.flatten(), strict=True))
     month = each(part["month"], lambda month: _NAMES.get(month.lower(), month.zfill(2)))
-    day = concatenated(
-        each(part["year"], _year), "-", month, "-", pc.utf8_lpad(part["day"], 2, "0")
-    )
+    # A rival is not ruled out by a year whose century is in doubt.
+    year = each(part["year"], _year) if "year" in part else concatenated("20", part["any_year"])
+    day = concatenated(year, "-", month, "-", pc.utf8_lpad(part["day"], 2, "0"))
     hour = each(concatenated(part["hour"], part["half"]), _hour)
     zone = each(part["zone"], lambda zone: "Z" if zone.isalpha() else zone)
     return concatenated(day, hour, part["rest"], zone)

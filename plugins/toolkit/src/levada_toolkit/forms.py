@@ -13,6 +13,8 @@ import pyarrow.compute as pc
 from levada.contract import Form
 from levada_toolkit import dates
 from levada_toolkit.columns import (
+    NUMBER_BITS,
+    POSITION,
     Column,
     batch_of,
     columns_of,
@@ -119,8 +121,9 @@ def flatten(batch: pa.RecordBatch, structs: bool = True) -> pa.RecordBatch:
     renamed = []
     for name, (*parents, leaf) in _leaves(batch, structs).items():
         field, values = whole(leaf)
-        if not meta_of(field).sparse and any(meta_of(each.field).sparse for each in parents):
-            field = marked(field, sparse=True)
+        for parent in parents:
+            if not (said := meta_of(parent.field).absence).keys() <= meta_of(field).absence.keys():
+                field = marked(field, **said)
         renamed.append(Column(field.with_name(name), values))
     return batch_of(renamed, batch.num_rows)
 
@@ -143,6 +146,9 @@ def absent_rows(batch: pa.RecordBatch, names: Sequence[str]) -> list[pa.Array]:
         for field, values in map(whole, path):
             if meta_of(field).sparse:
                 lacking = pc.or_(lacking, pc.and_not(values.is_null(), ended))
+            if (gaps := meta_of(field).gaps) and POSITION in leaves:
+                lost = pc.is_in(pc.shift_right(batch[POSITION], NUMBER_BITS), pa.array(gaps))
+                lacking = pc.or_(lacking, pc.and_(lost, values.is_null()))
             null = without_nulls(values) if meta_of(field).form == "json" else values
             ended = pc.or_(ended, null.is_null())
         return lacking if name in leaves else pc.or_(lacking, pc.invert(ended))
@@ -203,6 +209,9 @@ def typed_field(field: pa.Field) -> pa.Field:
             return marked(field.with_type(pa.string()), native=meta.native or "uuid")
         textual = kind_of(field) in ("text", "json")
         return marked(field.with_type(pa.string()), kind=kind_of(field)) if textual else field
+    if meta.typed:
+        (was,) = pa.ipc.read_schema(pa.py_buffer(meta.typed))
+        return typed_field(marked(was.with_name(field.name), **meta.absence))
     verdict = inference.verdict_of(meta)
     return marked(
         pa.field(field.name, verdict.type, field.nullable),
@@ -212,8 +221,8 @@ def typed_field(field: pa.Field) -> pa.Field:
         inferred=True,
         empty=meta.kind in (None, "timestamp") and bool(meta.profile and not meta.profile.kinds),
         digits=verdict.digits,
-        sparse=meta.sparse,
         guessed=(meta.form, meta.kind, verdict.kind) == ("text", None, "decimal"),
+        **meta.absence,
     )
 
 

@@ -289,13 +289,13 @@ def with_types(
 def keeping_absence(given: Column, declared: Column) -> Column:
     """A column that replaces `given`, in which an absent key stays so unless it has got a value."""
     meta, own = meta_of(declared.field), whole(given)
-    if not meta_of(own.field).sparse or meta.sparse:
+    if not (said := meta_of(own.field).absence) or meta.absence:
         return declared
-    if meta_of(own.field).form != "json":
-        return Column(marked(declared.field, sparse=True), declared.values)
+    if meta_of(own.field).form != "json" or "sparse" not in said:
+        return Column(marked(declared.field, **said), declared.values)
     kind = kind_of(declared.field)  # Only JSON has room for both an absent key and a null.
     present = pc.or_(own.values.is_valid(), declared.values.is_valid())
-    field = json_field(own.field.name, kind=kind, key=meta.key, sparse=True)
+    field = json_field(own.field.name, kind=kind, key=meta.key, **said)
     return Column(field, only(present, as_json(declared).fill_null("null")))
 
 

@@ -13,6 +13,7 @@ from levada.errors import LevadaError
 from levada_toolkit.columns import (
     MAX_CELLS,
     MAX_COLUMNS,
+    NUMBER_BITS,
     UNLIKE_JSON,
     Column,
     Profile,
@@ -76,12 +77,13 @@ class _Column:
         self.variants: dict[object, _Variant] = {}
         self.nullable = self.mixed = False
         self.absent = False  # Whether a record lacks it.
+        self.unsure = False  # Whether it came with nulls that may be absent keys.
         self.nulls: set[str | None] = set()  # The forms in which it came with a real null.
         self.field: pa.Field = None
 
     def variant(self, field: pa.Field) -> _Variant:
         meta = meta_of(field)
-        key = (field.type, meta.form, meta.kind, meta.date_format)
+        key = (field.type, meta.form, meta.kind, meta.date_format, meta.typed)
         if key not in self.variants:
             self.variants[key] = _Variant(field)
         return self.variants[key]
@@ -99,12 +101,24 @@ class Settler:
         self._lock = threading.Lock()
         self._batches = 0
         self._open = False  # Whether records may lack fields.
+        # By a batch's names, each with its `gaps`, the origins of such batches.
+        self._layouts: dict[frozenset[object], tuple[dict[str, tuple[int, ...]], set[int]]] = {}
         self.notes: list[str] = []
         self.width = 0  # The number of columns once settled, nested ones too.
 
-    def add(self, batch: pa.RecordBatch, rank: Rank = ()) -> pa.RecordBatch:
-        """`rank` orders new columns by their place in the input, whichever thread is first."""
+    def add(
+        self, batch: pa.RecordBatch, rank: Rank = (), positions: pa.Array | None = None
+    ) -> pa.RecordBatch:
+        """`rank` orders new columns by their place in the input, whichever thread is first.
+
+        With `positions`, it notes which origins lack a column, as a file may.
+        """
         with self._lock:
+            if positions is not None and not is_open(batch):
+                layout = {field.name: meta_of(field).gaps for field in batch.schema}
+                origins = pc.shift_right(positions, NUMBER_BITS).unique().drop_null()
+                _, known = self._layouts.setdefault(frozenset(layout.items()), (layout, set()))
+                known.update(origins.to_pylist())
             self._batches += 1
             self._open |= is_open(batch)
             rank = rank or (self._batches,)
@@ -126,7 +140,8 @@ class Settler:
                 entry.rank, entry.batches = min(entry.rank, place), entry.batches + 1
                 entry.nullable |= own.field.nullable
                 variant = entry.variant(own.field)
-            meta = meta_of(own.field)
+            if (meta := meta_of(own.field)).unsure:
+                entry.unsure = True
             if own.values.null_count and self._lacks(own.field):
                 entry.absent = True
             elif own.values.null_count:
@@ -263,9 +278,23 @@ class Settler:
             self.width += not is_expanded(field)
             if (sparse := sparse and (self._open or not both)) != meta_of(field).sparse:
                 field = marked(field, sparse=sparse)
+            if not prefix:
+                field = self._with_gaps(field, entry)
             entry.field = field.with_nullable(
                 entry.nullable or bool(prefix) or entry.batches != batches
             )
+
+    def _with_gaps(self, field: pa.Field, entry: _Column) -> pa.Field:
+        having, lacking, meta = set[int](), set[int](), meta_of(field)
+        for layout, origins in self._layouts.values():
+            gaps = layout.get(field.name)
+            lacking |= origins if gaps is None else origins.intersection(gaps)
+            having |= set() if gaps is None else origins.difference(gaps)
+        is_lost = not meta.sparse and bool(entry.absent or (lacking & having and entry.nulls))
+        found = tuple(sorted(lacking - having if entry.nulls or meta.sparse else lacking))
+        unsure = entry.unsure or is_lost
+        is_same = (found, unsure) == (meta.gaps, meta.unsure)
+        return field if is_same else marked(field, gaps=found, unsure=unsure)
 
     def conform(self, *batches: pa.RecordBatch) -> pa.RecordBatch:
         """As one batch. A column costs nothing for each of the batches that lack it."""

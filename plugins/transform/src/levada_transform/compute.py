@@ -12,9 +12,10 @@ from levada.hooks import hookimpl
 from levada.options import option
 from levada_toolkit.columns import Column, match_name, meta_of
 from levada_toolkit.forms import SEPARATOR
-from levada_toolkit.projection import keeping_absence, split_rows
+from levada_toolkit.projection import split_rows
 from levada_toolkit.text import Text
 from levada_toolkit.values import Sql
+from levada_transform.absence import for_want_of, in_doubt, nulls_of, with_absence
 from levada_transform.database import open_database
 from levada_transform.expressions import Expression, check_syntax, surveyed_for
 from levada_transform.rows import (
@@ -23,6 +24,7 @@ from levada_transform.rows import (
     data_columns,
     first_input,
     is_blank,
+    positions_of,
     refuse_repeats,
     repeatable,
     rest_of,
@@ -92,28 +94,41 @@ class Derive(Transform):
                 if is_blank(batch):  # Its other fields are unknown, so it cannot be given any.
                     yield batch
                 else:
-                    yield from _derived(batch, batch, expressions)
+                    yield from _derived(batch, expressions)
 
 
-def _derived(before: pa.RecordBatch, batch: pa.RecordBatch, todo: list[Expression]) -> Output:
-    """`before` has the same rows as they came in, which is how a reject shows them."""
-    if not todo:
-        given = {column.field.name: column for column in data_columns(before)}
-        columns = [
-            keeping_absence(given[new.field.name], new)
-            if new.field.name in given and not meta_of(new.field).form
-            else new
-            for new in data_columns(batch)
-        ]
-        yield with_columns(batch, columns)
-    elif copy := todo[0].copied(batch):
-        copy = Column(repeatable(copy.field), copy.values)
-        yield from _derived(before, _with(batch, copy), todo[1:])
-    else:
-        column, reasons = todo[0].evaluate(batch)
-        before = yield from _without(before, reasons)
-        batch = split_rows(batch, list(reasons))[0] if reasons else batch
-        yield from _derived(before, _with(batch, column), todo[1:])
+def _derived(batch: pa.RecordBatch, expressions: list[Expression]) -> Output:
+    before = batch  # The same rows as they came in, which is how a reject shows them.
+    # By new field, the rows whose null stands for an absent key.
+    absent: dict[str, pa.Array] = {}
+    for expression in expressions:
+        inputs = expression.inputs(batch)
+        if copy := expression.copied(batch):
+            column = Column(repeatable(copy.field), copy.values)
+        else:
+            column, reasons = expression.evaluate(batch)
+            if reasons:
+                before = yield from _without(before, reasons)
+                kept = pc.invert(pc.is_in(pa.arange(0, len(batch)), pa.array(list(reasons))))
+                batch, absent = batch.filter(kept), {n: a.filter(kept) for n, a in absent.items()}
+                inputs = expression.inputs(batch)
+        name = column.field.name
+        if any(meta_of(each.field).unsure for each in inputs):
+            column = in_doubt(column)
+        is_traced = any(each.field.name in absent for each in inputs)
+        if is_traced or (not copy and any(meta_of(each.field).absence for each in inputs)):
+            nulls = [nulls_of(each, positions_of(batch)) for each in inputs]
+            nulls = [
+                own._replace(absent=absent.get(each.field.name, own.absent))
+                for own, each in zip(nulls, inputs, strict=True)
+            ]
+            absent[name] = for_want_of(nulls, column)
+        batch = _with(batch, column)
+    columns = [
+        with_absence(each, absent[name]) if (name := each.field.name) in absent else each
+        for each in data_columns(batch)
+    ]
+    yield with_columns(batch, columns)
 
 
 def _without(

@@ -12,6 +12,7 @@ from levada_toolkit.columns import Column, match_name
 from levada_toolkit.forms import SEPARATOR, flatten
 from levada_toolkit.projection import split_rows
 from levada_toolkit.values import Sql
+from levada_transform.absence import flattened
 from levada_transform.binding import TypeMismatch, bind
 from levada_transform.database import Database, failure_of
 from levada_transform.rows import Where, data_columns, renamed
@@ -80,6 +81,7 @@ class Expression:
     ) -> None:
         self._database, self._name, self._condition = database, name, condition
         self._query, self._shown = parse(sql, where), str(sql)
+        self._paths = [ref["column_names"] for ref in find(self._query.node, "COLUMN_REF")]
         self._mixtures, self._stored = mixtures, f"_levada_{id(self)}"
         self._table: Table | None = None
         self._statement: str | None = None
@@ -172,5 +174,21 @@ class Expression:
             if name := match_name(SEPARATOR.join(item["column_names"]), list(columns)):
                 if mixture := mixture_of(columns[name].field, self._mixtures):
                     self._mixtures[self._name] = mixture
-                return renamed(columns[name], self._name)
+                return renamed(
+                    columns[name] if fields is batch else flattened(batch, columns[name]),
+                    self._name,
+                )
         return None
+
+    def inputs(self, batch: pa.RecordBatch) -> list[Column]:
+        """The fields that it reads."""
+        top = {column.field.name: column for column in data_columns(batch)}
+        is_nested = any(path[1:] or SEPARATOR in path[0] for path in self._paths)
+        flat = {c.field.name: c for c in data_columns(flatten(batch))} if is_nested else {}
+        found = []
+        for path in self._paths:
+            if (name := match_name(SEPARATOR.join(path), list(flat))) and name not in top:
+                found.append(flattened(batch, flat[name]))
+            elif name := match_name(path[0], list(top)):
+                found.append(top[name])
+        return found

@@ -9,9 +9,18 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from levada_toolkit.columns import POSITION
+from levada_toolkit.columns import POSITION, meta_of
 from levada_transform.database import Database
-from levada_transform.syntax import Node, Query, ctes_of, expression, find, redirection, walk
+from levada_transform.syntax import (
+    Node,
+    Query,
+    ctes_of,
+    expression,
+    find,
+    has_aggregate,
+    redirection,
+    walk,
+)
 from levada_transform.tables import Table
 
 _KEEP_LEFT_ROWS = ("INNER", "LEFT", "SEMI", "ANTI")
@@ -20,6 +29,7 @@ _KEEP_LEFT_ROWS = ("INNER", "LEFT", "SEMI", "ANTI")
 class Origin(NamedTuple):
     carrier: str
     field: pa.Field
+    position: str | None  # The carrier of its own table's positions.
 
 
 class Named(NamedTuple):
@@ -29,6 +39,13 @@ class Named(NamedTuple):
     origin: Origin | None = None
     table: str = ""
     merged: bool = False
+    inputs: tuple[Origin, ...] | None = None  # All that its value comes from, in one row, if known.
+
+    @property
+    def lacking(self) -> tuple[Origin, ...]:
+        """Its inputs, if some records lack one of them."""
+        inputs = self.inputs or ()
+        return inputs if any(meta_of(each.field).absence for each in inputs) else ()
 
 
 class Rows(NamedTuple):
@@ -68,8 +85,10 @@ class Lineage:
         mark = len(self._edits)
         source = self._from(node["from_table"])
         items = node["select_list"]
-        columns = [column for item in items for column in _outputs(item, source.columns)]
-        if _regroups(node, source):
+        columns = list[Named]()
+        for item in items:
+            columns += _outputs(item, source.columns, columns)
+        if _regroups(node, source) or (any(c.lacking for c in columns) and has_aggregate(items)):
             del self._edits[mark:]
             return Rows([Named(column.name) for column in columns], [])
         for star in (item for item in items if item["class"] == "STAR"):
@@ -83,6 +102,8 @@ class Lineage:
                 self._edits.append((modifier, {"distinct_on_targets": targets}))
         position = None if self._aggregates(node, columns) else source.position
         carriers = [column.origin.carrier for column in columns if column.origin]
+        inputs = (origin for column in columns for origin in column.lacking)
+        carriers += [name for each in inputs for name in (each.carrier, each.position) if name]
         carriers = list(dict.fromkeys(carriers + ([position] if position else [])))
         self._edits.append((node, {"select_list": items + list(map(expression, carriers))}))
         return Rows(columns, list(map(Named, carriers)), position)
@@ -138,13 +159,17 @@ class Lineage:
         self._count += 1
         view = f"_levada_use_{self._count}"
         stored = {f"{view}_{index}": table.carrier(index) for index in range(len(table.fields))}
-        origins = map(Origin, list(stored), table.fields)
         position = f"{view}_position" if POSITION in table.sample.schema.names else None
+        origins = [Origin(*pair, position) for pair in zip(stored, table.fields, strict=True)]
+        columns = [
+            Named(label, origin, inputs=(origin,))
+            for label, origin in zip(table.labels, origins, strict=True)
+        ]
         stored |= {position: "n"} if position else {}
         items = table.items + [f"{column} AS {carrier}" for carrier, column in stored.items()]
         self._database.run(f"CREATE VIEW {view} AS SELECT {', '.join(items)} FROM {table.stored}")
         self._edits.append((node, redirection(node, view)))
-        return Rows(list(map(Named, table.labels, origins)), list(map(Named, stored)), position)
+        return Rows(columns, list(map(Named, stored)), position)
 
     def _join(self, node: Node) -> Rows:
         if node["ref_type"] not in ("REGULAR", "CROSS", "ASOF", "POSITIONAL") or node["alias"]:
@@ -159,7 +184,10 @@ class Lineage:
             ours, theirs = _index(name, columns), _index(name, others)
             origin = {"INNER": columns[ours].origin, "LEFT": columns[ours].origin}.get(kind)
             origin = others[theirs].origin if kind == "RIGHT" else origin
-            columns[ours : ours + 1] = [Named(name, origin), columns[ours]._replace(merged=True)]
+            columns[ours : ours + 1] = [
+                Named(name, origin, inputs=(origin,) if origin else ()),
+                columns[ours]._replace(merged=True),
+            ]
             others[theirs] = others[theirs]._replace(merged=True)
         keeps = kind in _KEEP_LEFT_ROWS and node["ref_type"] != "POSITIONAL"
         return Rows(
@@ -180,25 +208,44 @@ def _visible(table: str, columns: list[Named]) -> list[Named]:
     return [c for c in columns if (c.table == table.lower() if table else not c.merged)]
 
 
-def _outputs(item: Node, columns: list[Named]) -> list[Named]:
+def _outputs(item: Node, columns: list[Named], earlier: list[Named]) -> list[Named]:
     if item["class"] == "STAR":
         if item["columns"] or item["expr"] or item["rename_list"] or item["qualified_exclude_list"]:
             raise _Opaque
         if item["relation_name"] and not _visible(item["relation_name"], columns):
             raise _Opaque  # The keys of an object.
         excluded = {name.lower() for name in item["exclude_list"]}
-        replaced = {entry["key"].lower() for entry in item["replace_list"]}
+        replaced = {entry["key"].lower(): entry["value"] for entry in item["replace_list"]}
         return [
-            Named(column.name, None if column.name.lower() in replaced else column.origin)
+            Named(column.name, inputs=_inputs(replaced[column.name.lower()], columns, earlier))
+            if column.name.lower() in replaced
+            else Named(column.name, column.origin, inputs=column.inputs)
             for column in _visible(item["relation_name"], columns)
             if column.name.lower() not in excluded
         ]
+    inputs = _inputs(item, columns, earlier)
     if item["class"] != "COLUMN_REF":
-        return [Named(item["alias"])]
-    first, *rest = path = item["column_names"]
+        return [Named(item["alias"], inputs=inputs)]
+    found = _referred(path := item["column_names"], columns)
+    origin = found[0].origin if len(found) == 1 else None
+    return [Named(item["alias"] or path[-1], origin, inputs=inputs)]
+
+
+def _inputs(item: Node, columns: list[Named], earlier: list[Named]) -> tuple[Origin, ...] | None:
+    """`earlier` are the items before it, whose names it may use too."""
+    if find(item, "WINDOW", "SUBQUERY"):
+        return None
+    paths = (ref["column_names"] for ref in find(item, "COLUMN_REF"))
+    found = [c for path in paths for c in _referred(path, columns) or _referred(path, earlier)]
+    if any(column.inputs is None for column in found):
+        return None
+    return tuple(origin for column in found for origin in column.inputs or ())
+
+
+def _referred(path: list[str], columns: list[Named]) -> list[Named]:
+    first, *rest = path
     table, steps = (first, rest) if rest and _visible(first, columns) else ("", path)
-    found = [c for c in _visible(table, columns) if c.name.lower() == "__".join(steps).lower()]
-    return [Named(item["alias"] or path[-1], found[0].origin if len(found) == 1 else None)]
+    return [c for c in _visible(table, columns) if c.name.lower() == "__".join(steps).lower()]
 
 
 def _regroups(node: Node, source: Rows) -> bool:

@@ -233,7 +233,10 @@ def _spellings(
 
 def _matched(batch: pa.RecordBatch, table: list[Column], indices: pa.Array) -> Match:
     # A record without a match gets nulls, which an upsert must not take for absent keys.
-    added = [Column(marked(field, sparse=False), values.take(indices)) for field, values in table]
+    added = [
+        Column(marked(field, sparse=False, gaps=(), unsure=False), values.take(indices))
+        for field, values in table
+    ]
     return batch, added, indices.is_valid()
 
 

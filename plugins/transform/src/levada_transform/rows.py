@@ -40,6 +40,10 @@ def with_columns(batch: pa.RecordBatch, columns: Sequence[Column]) -> pa.RecordB
     return batch_of([*columns, *position], batch.num_rows)
 
 
+def positions_of(batch: pa.RecordBatch) -> pa.Array:
+    return batch[POSITION] if POSITION in batch.schema.names else pa.arange(0, batch.num_rows)
+
+
 def is_blank(batch: pa.RecordBatch) -> bool:
     """Whether a source gave no record and no header, so that any name may be one of its fields."""
     return not batch.num_rows and not data_columns(batch)

@@ -1,6 +1,7 @@
 """Runs one query over whole steps."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import duckdb
@@ -11,15 +12,16 @@ from levada.contract import Context, Need, Selection, Transform
 from levada.errors import suggest
 from levada.hooks import hookimpl
 from levada.options import option
-from levada_toolkit.columns import POSITION, Column, batch_of, distinct_names, marked, match_name
+from levada_toolkit.columns import POSITION, Column, batch_of, distinct_names, match_name, meta_of
 from levada_toolkit.forms import SEPARATOR, flatten
 from levada_toolkit.values import Sql
+from levada_transform.absence import for_want_of, in_doubt, nulls_of, with_absence
 from levada_transform.binding import bind
 from levada_transform.database import Database, open_database
-from levada_transform.lineage import Lineage, Origin
+from levada_transform.lineage import Lineage, Named, Origin
 from levada_transform.rows import Inputs, Output, is_blank, peek, repeatable
 from levada_transform.strays import named, surveyed
-from levada_transform.syntax import Query, find, redirection, table_of, walk
+from levada_transform.syntax import Query, find, inside_out, redirection, table_of, walk
 from levada_transform.tables import NO_COLUMN, Table
 from levada_transform.values import from_sql, outgoing, unpacked
 
@@ -114,10 +116,12 @@ class _Result:
         self._statement, self._values = query.text(), query.values()
         self._origins: list[Origin | None] = [None] * len(names)
         self._position = None
+        self._traced = [Named(name) for name in names]
+        self._doubtful = _named_after_absent_keys(query, tables)
         rows = Lineage(database, query, tables).carry()
         if rows and len(rows.columns) == len(names) and self._binds(query, len(rows.carriers)):
             self._statement, self._position = query.text(), rows.position
-            self._origins = [column.origin for column in rows.columns]
+            self._origins, self._traced = [column.origin for column in rows.columns], rows.columns
         # A field that SQL knew by another name, as it ignores case, gets its own back.
         labels = {
             (label, f.name) for t in tables for label, f in zip(t.labels, t.fields, strict=True)
@@ -143,23 +147,55 @@ class _Result:
             else outgoing(f"#{i + 1}", self._types[i])
             for i in self._names
         ]
-        items += [self._position] if self._position else []
+        inputs = [origin for i in self._names for origin in self._traced[i].lacking]
+        carriers = [name for each in inputs for name in (each.carrier, each.position)]
+        more = list(dict.fromkeys(filter(None, [*carriers, self._position])))
+        items += more
         relation = self._database.relation(
             f"SELECT {', '.join(items) or 'NULL'} FROM ({self._statement})", self._values
         )
         for batch in self._database.batches(relation):
             columns = list(map(self._column, self._names, batch.columns))
+            carried = dict(zip(more, batch.columns[len(columns) :], strict=False))
+            columns = list(map(partial(self._with_absence, carried), self._names, columns))
             if self._position:
-                columns.append(Column(pa.field(POSITION, pa.int64()), batch.columns[-1]))
+                columns.append(Column(pa.field(POSITION, pa.int64()), carried[self._position]))
             yield batch_of(columns, batch.num_rows)
+
+    def _with_absence(self, carried: dict[str, pa.Array], index: int, column: Column) -> Column:
+        traced = self._traced[index]
+        if traced.inputs is None and column.field.name.lower() in self._doubtful:
+            return in_doubt(column)
+        if not traced.lacking or (traced.origin and traced.origin.position == self._position):
+            return column
+        if any(meta_of(each.field).unsure for each in traced.lacking):
+            return in_doubt(column)
+        rows = pa.arange(0, len(column.values))
+        nulls = [
+            nulls_of(unpacked(field, carried[carrier]), carried[position] if position else rows)
+            for carrier, field, position in traced.lacking
+        ]
+        return with_absence(column, for_want_of(nulls, column))
 
     def _column(self, index: int, values: pa.Array) -> Column:
         if origin := self._origins[index]:
-            field = marked(repeatable(origin.field), sparse=False)  # A row has all its columns.
-            return unpacked(field.with_name(self._names[index]), values)
+            return unpacked(repeatable(origin.field).with_name(self._names[index]), values)
         return from_sql(
             self._names[index], values, self._types[index], self._inferred, self._quotients[index]
         )
+
+
+def _named_after_absent_keys(query: Query, tables: Sequence[Table]) -> set[str]:
+    """The fields that some records lack, and other names that the query gives them."""
+    names = {f.name.lower() for table in tables for f in table.fields if meta_of(f).absence}
+    items = (item for node in inside_out(query.node) for item in node.get("select_list", ()))
+    for item in items if names else ():
+        paths = (ref["column_names"] for ref in find(item, "COLUMN_REF"))
+        used = {SEPARATOR.join(path[at:]).lower() for path in paths for at in range(len(path))}
+        calls = {call["function_name"].lower() for call in find(item, "FUNCTION", "WINDOW")}
+        if used & names and calls.isdisjoint(("sum", "avg", "count")):  # These pass over nulls.
+            names.add((item["alias"] or item.get("column_names", [""])[-1]).lower())
+    return names
 
 
 def _shown(names: list[str], query: Query, tables: Sequence[Table]) -> list[int]:

@@ -44,6 +44,10 @@ def _aggregates() -> frozenset[str]:
     return frozenset(names | {name for name, called in macros if names.intersection(called)})
 
 
+def has_aggregate(tree: Any) -> bool:
+    return any(call["function_name"].lower() in _aggregates() for call in find(tree, "FUNCTION"))
+
+
 def walk(tree: Any) -> Iterator[Node]:
     """Every node, each before those inside it."""
     pending = [tree]
@@ -174,14 +178,11 @@ class Query:
         others = ("WINDOW", "SUBQUERY", "JOIN", "SET_OPERATION_NODE", "RECURSIVE_CTE_NODE", "PIVOT")
         if len(selects) != 1 or len(self.uses()) != 1 or find(self.node, *others):
             return False
-        node, called = (
-            selects[0],
-            {call["function_name"].lower() for call in find(self.node, "FUNCTION")},
-        )
+        node = selects[0]
         grouped = node["group_expressions"] or node["aggregate_handling"] != "STANDARD_HANDLING"
         cut = any(modifier["type"] != "ORDER_MODIFIER" for modifier in node["modifiers"])
         sampled = any(each.get("sample") for each in walk(self.node))
-        return not (grouped or cut or sampled or (called and called & _aggregates()))
+        return not (grouped or cut or sampled or has_aggregate(self.node))
 
     def uses(self) -> list[Node]:
         """Where it reads tables other than those that it defines itself."""

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from levada_toolkit.columns import POSITION, Column, match_name, meta_of
 from levada_toolkit.forms import SEPARATOR, flatten, typed_field
+from levada_transform.absence import flattened
 from levada_transform.database import Database, quoted
 from levada_transform.rows import data_columns, is_blank, is_empty, is_unknowable, null_column
 from levada_transform.strays import Mixtures, mixture_of
@@ -68,7 +69,8 @@ class Table:
     def columns(self, batch: pa.RecordBatch) -> list[Column]:
         columns = [c for c in data_columns(batch) if c.field.name in self._top_names]
         if self._flat_names:
-            columns += [c for c in data_columns(flatten(batch)) if c.field.name in self._flat_names]
+            flat = data_columns(flatten(batch))
+            columns += [flattened(batch, c) for c in flat if c.field.name in self._flat_names]
         return columns + [null_column(name, batch.num_rows) for name in self._assumed]
 
     def typed(self, batch: pa.RecordBatch) -> pa.RecordBatch:

@@ -113,7 +113,7 @@ class Delivery:
             converted.append(fitted)
             reasons = misfits | reasons
         for name, derive in self.derived.items() if names is None and rows else ():
-            values = derive(without_position(source))
+            values = derive(source)
             converted.append(Column(pa.field(name, values.type), values))
         batch = batch_of(converted, rows)
         return (split_rows(batch, list(reasons))[0] if reasons else batch), reasons

@@ -19,12 +19,9 @@ from levada_engine.journal import REJECT_FIELDS, Journal
 from levada_engine.running.context import Scope
 from levada_engine.running.records import BATCH_ROWS
 from levada_engine.running.spool import writing_the_spool
-from levada_toolkit.columns import POSITION, columns_of, meta_of
+from levada_toolkit.columns import NUMBER_BITS, POSITION, columns_of, meta_of
 from levada_toolkit.forms import as_json, as_text
 from levada_toolkit.json import objects, quote
-
-# A position is one integer: its origin's number in the high bits, and its own in the low ones.
-_NUMBER_BITS = 36
 
 
 def source_json(batch: pa.RecordBatch) -> pa.Array:
@@ -75,7 +72,7 @@ class Ledger:
                     if self._file is None:
                         self._file = open(self._scope.folder() / "origins", "a", 1, "utf-8")  # noqa: SIM115
                     self._file.write(json.dumps(redact(origin)) + "\n")
-            base = self._numbers[origin] << _NUMBER_BITS
+            base = self._numbers[origin] << NUMBER_BITS
         if isinstance(numbers, int):
             return pa.arange(base + numbers, base + numbers + rows)
         return pc.add(pa.array(numbers).cast(pa.int64()), base)
@@ -83,7 +80,7 @@ class Ledger:
     def describe(self, position: int | None) -> str:
         if position is None:
             return "an unknown position"
-        origin, number = divmod(position, 1 << _NUMBER_BITS)
+        origin, number = divmod(position, 1 << NUMBER_BITS)
         return f"{self._origins[origin]} {number}"
 
     def rejected_by(self, steps: Iterable[str]) -> pa.Array:
@@ -94,7 +91,7 @@ class Ledger:
             for origin, _, number in places
             if origin in self._numbers
         ]
-        return pa.array([(o << _NUMBER_BITS) + int(n) for o, n in known if n.isdigit()], pa.int64())
+        return pa.array([(o << NUMBER_BITS) + int(n) for o, n in known if n.isdigit()], pa.int64())
 
     def rejects_of(self, batch: pa.RecordBatch, reasons: Mapping[int, str]) -> list[Reject]:
         rows = sorted(reasons)

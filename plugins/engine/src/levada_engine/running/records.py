@@ -46,11 +46,12 @@ class Spooled:
         self._groups: list[list[Piece]] = []
         for split, part in spool.parts.items():
             for number, piece in enumerate(part.pieces):
-                self.settler.add(without_position(spool.load([piece])[0]), (split, number))
+                self.prepared(spool.load([piece])[0], (split, number))
 
     def prepared(self, batch: pa.RecordBatch, rank: tuple[int, ...]) -> pa.RecordBatch:
         """The batch as the spool takes it. This is the costly part, and any thread may do it."""
-        return with_position(self.settler.add(without_position(batch), rank), batch[POSITION])
+        positions = batch[POSITION]
+        return with_position(self.settler.add(without_position(batch), rank, positions), positions)
 
     def settle(self) -> "Spooled":
         self.spool.close()

@@ -62,7 +62,7 @@ class Plan:
         # What no record has can still be cleared by a null in place of its object.
         within = {fields.get(column.name, column.name): column for column in self.nulled}
         found = {f: c for f, c in within.items() if f.partition(SEPARATOR)[0].casefold() in tops}
-        found |= {f: c for f, c in self.targets.items() if meta_of(schema.field(f)).sparse}
+        found |= {f: c for f, c in self.targets.items() if meta_of(schema.field(f)).absence}
         found = {
             field: column
             for field, column in found.items()
@@ -71,6 +71,16 @@ class Plan:
         self.nulled = [column for column in self.nulled if column in found.values()]
         self.absence = Absence(found)
         self.stream.derived.update(self.absence.derived())
+
+    def refuse_unsure_nulls(self, changing: Sequence[Column]) -> None:
+        for name, column in self.targets.items():
+            is_unsure = column in changing and meta_of(self.stream.schema.field(name)).unsure
+            if is_unsure and any(values.null_count for values in self._values(name)):
+                raise LevadaError(
+                    f'some records lack "{name}", and after the transforms that looks like a null, '
+                    "which would clear the column. Set `absent_fields: clear` if it should, or "
+                    "leave the field out of `update_fields`."
+                )
 
     def keep_spellings(self, keys: Sequence[Column]) -> None:
         """`1.1` and `1.10` are two keys to their source, and one to a column of numbers."""

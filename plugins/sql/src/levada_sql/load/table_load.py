@@ -206,6 +206,7 @@ class Load:
         if keeps and self.db.temporary_tables and (upsert or not self._keyed):
             self.plan.allow_absence(self.earlier, self.matched, updates=upsert)
         if upsert:
+            self.plan.refuse_unsure_nulls(self._changing() if keeps and self.filled else ())
             self.plan.keep_spellings(self.matched)
 
     @property

@@ -19,6 +19,7 @@ from levada.shape import Kind
 __all__ = [
     "MAX_CELLS",
     "MAX_COLUMNS",
+    "NUMBER_BITS",
     "POSITION",
     "Column",
     "Meta",
@@ -41,6 +42,8 @@ __all__ = [
 
 POSITION = "_levada_position"
 """The name of the engine's column that says where each record came from. Transforms pass it on."""
+NUMBER_BITS = 36
+"""The low bits of a position, which hold the record's number. The rest number its origin."""
 MAX_COLUMNS = 16_384
 """The most columns that a table may have."""
 MAX_CELLS = 4_000_000
@@ -53,6 +56,7 @@ UNLIKE_JSON: dict[Kind, pa.DataType] = {
     "binary": pa.binary(),
 }
 _KEY = b"levada"
+_ABSENCE = ("sparse", "gaps", "unsure")
 
 
 class Profile(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -83,6 +87,14 @@ class Meta(msgspec.Struct, frozen=True, omit_defaults=True):
     digits: int = 0  # The precision that an inferred decimal really needs.
     sparse: bool = False  # Arrow's null is a key that the record lacks, and some records do.
     guessed: bool = False  # Nothing but the look of its text cells says that they are decimals.
+    gaps: tuple[int, ...] = ()  # The origins, as in positions, whose records all lack it.
+    unsure: bool = False  # Some of its nulls may be absent keys, and nothing tells which.
+    typed: bytes | None = None  # The Arrow schema of what became JSON only to hold absent keys.
+
+    @property
+    def absence(self) -> dict[str, Any]:
+        """What it says of records that lack the field, for `marked`; empty if none do."""
+        return {name: said for name in _ABSENCE if (said := getattr(self, name))}
 
 
 class Column(NamedTuple):
