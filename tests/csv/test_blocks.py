@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from levada_csv.dialect import ONE_SPACE, SPACES, Dialect
-from levada_csv.rows import RowParser
+from levada_csv.mark import Mark
+from levada_csv.rows import Leniency, RowParser
 from levada_toolkit.files.text_window import TextWindow
 from tests.files.helper import small_blocks
 
@@ -17,7 +18,7 @@ def parse(data, width, size, escape="", gap=b"", trailing=0):
     with small_blocks(size):
         window = TextWindow(io.BytesIO(data.encode()), "in.csv", "utf-8")
     rows, bad, blank = [], [], 0
-    parser = RowParser(Dialect(",", '"', escape, gap), width, trailing, [])
+    parser = RowParser(Dialect(",", '"', escape, gap), width, trailing, [], Leniency(), Mark())
     with patch("levada_csv.rows._WORTH_THREADS_BYTES", 20):  # So that both ways are taken.
         blocks = list(parser.blocks(window))
     for block in blocks:

@@ -94,9 +94,14 @@ def test_empty_text_reads_back_from_a_file_that_quotes_everything():
     assert load("csv", "out.csv").records == records
 
 
-@pytest.mark.parametrize("record", [{"a": 1, "b": "x"}, {"a": 1}])
-def test_a_record_of_nulls_is_pointed_out_and_can_be_told_from_a_blank_row(record):
+@pytest.mark.parametrize(
+    ("record", "header"), [({"a": 1, "b": "x"}, b'a,"b"\n'), ({"a": 1}, b'"a"\n')]
+)
+def test_a_record_of_nulls_returns_and_is_pointed_out_where_it_would_not(record, header):
     records = [record, dict.fromkeys(record)]
-    assert "`null_value`" in write(records)[1].warnings[0]
+    data, report = write(records)
+    assert data.startswith(header) and not report.warnings
+    assert load("csv", "out.csv").records == records
+    assert "`null_value`" in write(records, quoting="all")[1].warnings[0]
     assert not write(records, null_value="NA")[1].warnings
     assert load("csv", "out.csv", null_values="NA").records == records

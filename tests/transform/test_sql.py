@@ -125,7 +125,7 @@ def test_a_sort_of_many_batches_is_in_order():
 
 def test_columns_without_values_fit_any_use():
     query = "select year(x) y, sum(v) s from (select day x, qty v from a) group by all"
-    assert sql(query, "id,qty,day\n1,,\n").text == "y,s\n,\n"
+    assert sql(query, "id,qty,day\n1,,\n").text == 'y,"s"\n,\n'
 
 
 @pytest.mark.parametrize(

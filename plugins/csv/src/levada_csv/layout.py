@@ -7,7 +7,14 @@ from attrs import define, evolve
 
 from levada.contract import Context
 from levada.errors import LevadaError
-from levada_csv.dialect import ONE_SPACE, SPACES, Dialect, dialect_advice, grammar_of
+from levada_csv.dialect import (
+    ONE_SPACE,
+    SPACES,
+    Dialect,
+    dialect_advice,
+    grammar_of,
+    usual_delimiter,
+)
 from levada_csv.head import (
     ends_with_separator,
     find_delimiter,
@@ -15,13 +22,14 @@ from levada_csv.head import (
     has_single_quotes,
     is_plain,
 )
+from levada_csv.mark import Mark
 from levada_csv.rows import Leniency
 from levada_toolkit.columns import MAX_COLUMNS
 from levada_toolkit.file_reader import EmptyFile, TextWindow
 from levada_toolkit.header import Row
 from levada_toolkit.table_reader import Table, TableReader
 
-_SAMPLE_LINES = 200
+SAMPLE_LINES = 200
 _SEPARATOR_HINT = re.compile(rb'(?i)"?sep=([^\r\n"\x80-\xff])"?[,;\t]*(?:\r\n?|\n)')
 _OTHER_FORMATS = {
     rb"PK\x03\x04|\xd0\xcf\x11\xe0": "a workbook or a zip archive",
@@ -41,6 +49,26 @@ class Layout:
     surplus: bool = False  # Whether the rows end with a separator that the header lacks.
     header: Row | None = None
     titles: Sequence[Row] = ()
+
+
+def marked_dialect(window: TextWindow, dialect: Dialect, mark: Mark) -> Dialect | None:
+    """The file's own, if its first lines have the mark."""
+    delimiters = dialect.delimiter or dict.fromkeys(usual_delimiter(window.name) + ",;\t|")
+    head = b"".join(_first_lines(window))
+    is_marked = mark.in_head(head, [dialect._replace(delimiter=each) for each in delimiters])
+    return mark.dialect if is_marked else None
+
+
+def marked_layout(window: TextWindow, dialect: Dialect) -> Layout:
+    """The first row is the header, as it stands."""
+    grammar = grammar_of(dialect)
+    row = grammar.record.match(window.whole_lines())
+    assert row
+    window.require_text(row[0])
+    window.drop(row.end())
+    names = [_unquoted(cell.decode(), dialect) for cell in grammar.split(row[0])]
+    header = Row.of(names)
+    return Layout(dialect, names, header=header if header.filled else None)
 
 
 def read_layout(
@@ -123,13 +151,17 @@ def _uncommented(window: TextWindow, mark: str) -> list[str]:
     return ["\n" if line.startswith(mark) else line for line in lines] if mark else lines
 
 
-def _sample(window: TextWindow) -> list[str]:
+def _first_lines(window: TextWindow) -> list[bytes]:
     while not (data := window.whole_lines()) and not window.ended:
         window.fill()
-    size = 1 << 16
-    while len(lines := data[:size].splitlines(keepends=True)) <= _SAMPLE_LINES and size < len(data):
+    size = 1 << 14
+    while len(lines := data[:size].splitlines(keepends=True)) <= SAMPLE_LINES and size < len(data):
         size *= 4
-    sample = lines[:_SAMPLE_LINES]
+    return lines[:SAMPLE_LINES]
+
+
+def _sample(window: TextWindow) -> list[str]:
+    sample = _first_lines(window)
     window.require_text(b"".join(sample))
     return list(map(bytes.decode, sample))
 

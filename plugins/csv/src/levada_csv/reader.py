@@ -14,7 +14,8 @@ from levada.hooks import hookimpl
 from levada.options import option
 from levada_csv.body import Body
 from levada_csv.dialect import Dialect
-from levada_csv.layout import read_layout
+from levada_csv.layout import Layout, marked_dialect, marked_layout, read_layout
+from levada_csv.mark import Mark
 from levada_csv.nulls import QuotedNulls
 from levada_csv.rows import Leniency, RowParser, Rows, nulled
 from levada_toolkit.columns import distinct_names, text_field
@@ -65,35 +66,47 @@ class CsvReader(TableReader):
     def _dialect(self) -> Dialect:
         return Dialect.of(self.delimiter, '"' if self.quote is None else self.quote, self.escape)
 
-    def decode(self, context: Context, file: IO[bytes], name: str) -> Iterator[Item]:
-        window = TextWindow(file, name, self.encoding)
-        dialect = self._dialect()
-        pads, table = self.short_rows == "pad", Table(self, context, name, "line")
-        leniency = Leniency(
+    def _leniency(self) -> Leniency:
+        pads = self.short_rows == "pad"
+        return Leniency(
             self.ragged, self.trim_unquoted, self.keep_null_rows, pads, self.comment_mark
         )
+
+    def layout(self, context: Context, window: TextWindow, table: Table, mark: Mark) -> Layout:
+        """The window is left at the first row of data."""
+        dialect, names, leniency = self._dialect(), self.field_names, self._leniency()
+        may_have_mark = self.has_header and dialect[1:3] == ('"', "")
+        if may_have_mark and (found := marked_dialect(window, dialect, mark)):
+            is_placed = (self.header_row or 1) > 1 or self.data_row or names or self.comment_mark
+            if not (is_placed or self.trim or self.trim_unquoted):
+                return marked_layout(window, found)
         finds_quote = self.quote is None and "'" not in dialect[:3]
         layout = read_layout(
-            context,
-            window,
-            dialect,
-            self,
-            table,
-            self.field_names,
-            self.trim,
-            leniency,
-            finds_quote,
+            context, window, dialect, self, table, names, self.trim, leniency, finds_quote
         )
+        mark.dialect = layout.dialect if may_have_mark and layout.dialect.quote == '"' else None
+        return layout
+
+    def decode(self, context: Context, file: IO[bytes], name: str) -> Iterator[Item]:
+        window = TextWindow(file, name, self.encoding)
+        mark = Mark()
+        table = Table(self, context, name, "line", mark.is_found)
+        layout = self.layout(context, window, table, mark)
         width = len(layout.names)
         window.size_blocks_for(width)
         decimal = self.decimal or ("either" if layout.dialect.delimiter == ";" else None)
         names = tuple(layout.names)
         parsed, spare = width + layout.surplus, layout.trailing + layout.surplus
-        parser = RowParser(layout.dialect, parsed, spare, self.null_values, leniency)
+        parser = RowParser(layout.dialect, parsed, spare, self.null_values, self._leniency(), mark)
         nulls, blank = QuotedNulls(name, layout, self.null_values, self.quoted_nulls), 0
         for rows in Body(self, table, layout).records(map(nulls.apply, parser.blocks(window))):
-            if self.quote is None and layout.dialect.delimiter == "\t":
-                _refuse_ditto_marks(name, rows, parsed)
+            may_merge = layout.dialect.delimiter == "\t" and not isinstance(rows.lines, range)
+            line = ditto_marks(rows, parsed) if may_merge and self.quote is None else None
+            if line and not mark.is_found():
+                raise LevadaError(
+                    f"{name}, line {line}: a lone quote may be a ditto mark, or open a cell of "
+                    "several lines. Set `quote: none` or `quote: '\"'`."
+                )
             for line, raw, reason in rows.bad:
                 yield Reject(raw, reason, f"{name}, line {line}")
             cells = list(map(self._trimmed, rows.cells)) if self.trim else rows.cells
@@ -135,19 +148,17 @@ def _schema(
     return pa.schema(map(field.with_name, distinct_names(names)[:kept]))
 
 
-def _refuse_ditto_marks(name: str, rows: Rows, width: int) -> None:
-    """Two cells that are a lone quote would make one cell of all that lies between them."""
-    for column in () if isinstance(rows.lines, range) else rows.cells:
+def ditto_marks(rows: Rows, width: int) -> int | None:
+    """The line of a cell that may be all that lies between two cells of a lone quote."""
+    for column in rows.cells:
         if b"\t" not in content(column):
             continue
         between = pc.match_substring_regex(column, r"(?s)^[\t\r\n].*\w.*[\t\r\n]$")
         for index in pc.indices_nonzero(between).to_pylist():
             cell = column[index].as_py().encode()
             if (ends := count_lines(cell)) and abs(cell.count(b"\t") / (width - 1 or 1) - ends) < 1:
-                raise LevadaError(
-                    f"{name}, line {rows.lines[index]}: a lone quote may be a ditto mark, or open "
-                    "a cell of several lines. Set `quote: none` or `quote: '\"'`."
-                )
+                return int(rows.lines[index])
+    return None
 
 
 @hookimpl

@@ -3,7 +3,7 @@
 import codecs
 import re
 from collections.abc import Callable, Generator, Iterator, Sequence
-from functools import cached_property, reduce
+from functools import reduce
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from levada_csv.dialect import LINE_END, ONE_SPACE, Dialect, dialect_advice, grammar_of
+from levada_csv.mark import Mark
 from levada_toolkit.columns import MAX_COLUMNS
 from levada_toolkit.file_reader import MAX_RECORD_BYTES, TextWindow, count_lines
 from levada_toolkit.strings import around, content, only
@@ -47,9 +48,6 @@ class Leniency(NamedTuple):
     comment: str = ""
 
 
-_NONE = Leniency()
-
-
 class RowParser:
     """Arrow always parses the cells. A block that it might misread is first sifted row by row."""
 
@@ -59,7 +57,8 @@ class RowParser:
         width: int,
         trailing: int,
         null_values: Sequence[str],
-        leniency: Leniency = _NONE,
+        leniency: Leniency,
+        mark: Mark,
     ) -> None:
         """A row may lack the last `trailing` of its `width` cells."""
         self._dialect, self._width, self._trailing = dialect, width, trailing
@@ -68,7 +67,7 @@ class RowParser:
         self._may_lack = width - 1 if leniency.short_rows else trailing
         self._delimiter, self._quote = dialect.delimiter.encode(), dialect.quote.encode()
         self._names = [str(index) for index in range(width)]
-        self._piece_bytes, self._was_ragged = 0, False
+        self._piece_bytes, self._was_ragged, self._mark = 0, False, mark
         self._converting = csv.ConvertOptions(
             check_utf8=False,
             column_types=dict.fromkeys(self._names, pa.string()),
@@ -83,10 +82,12 @@ class RowParser:
             if not data.isascii():
                 window.require_text(data)
             blank, data = 0, data.removesuffix(END_OF_FILE) if window.ended else data
+            self._mark.note(data)
             if window.ended and self._width == 1 and data.endswith((b"\r", b"\n")):
                 # In a single column an empty line is a null, except at the end of the file.
                 body = data.rstrip(b"\r\n")
-                data, blank = body, count_lines(data[len(body) :]) - bool(body)
+                blank = count_lines(data[len(body) :]) - bool(body)
+                data, blank = (data, 0) if blank and self._mark.is_found() else (body, blank)
             more = not window.ended and not window.is_full()
             tidy = self._parse_quickly(data, window.line, more)
             rows, size, lines = tidy or (yield from self._parse_carefully(data, window.line, more))
@@ -158,8 +159,11 @@ class RowParser:
         if self._leniency.trim_unquoted and not (cells := self._unpadded(cells, text) or []):
             return None
         blank = null_rows(cells)
-        if blank is not None and (any(self._leniency[:3]) or len(self._converting.null_values) > 1):
-            return None
+        is_lenient = any(self._leniency[:3]) or len(self._converting.null_values) > 1
+        if blank is not None and (is_lenient or self._mark.is_found()):
+            if is_lenient or data[0] in b"\r\n" or b"\n\n" in data or b"\n\r" in data:
+                return None
+            blank = None  # None is an empty line, so each is a record of nulls.
         rows, end = self._numbered(cells, odd, data, line, quoted)
         return rows if blank is None else without_blank(rows, blank), len(data), end - line
 
@@ -302,9 +306,9 @@ class RowParser:
         rows = Rows(self._parse(self._standard(b"".join(good))), lines, bad, blank, comments)
         return rows, start, line - first
 
-    @cached_property
+    @property
     def _blank_row(self) -> re.Pattern[bytes]:
-        if self._leniency.keep_null_rows:
+        if self._leniency.keep_null_rows or (self._width > 1 and self._mark.is_found()):
             return re.compile(rb"[%b]*+%b" % (self._blanks, LINE_END))
         if self._width == 1:
             return re.compile(rb"(?!)")

@@ -3,6 +3,7 @@
 import codecs
 from collections.abc import Iterator, Sequence
 from functools import reduce
+from itertools import chain
 from typing import IO, ClassVar, Literal
 
 import pyarrow as pa
@@ -14,6 +15,8 @@ from levada.errors import JobError, LevadaError, Problem
 from levada.hooks import hookimpl
 from levada.options import option
 from levada_csv.dialect import Dialect, usual_delimiter
+from levada_csv.mark import MISLEADING
+from levada_csv.proofreading import Lines, Proofreader
 from levada_toolkit.columns import kind_of
 from levada_toolkit.file_reader import codec_of
 from levada_toolkit.file_writer import FileWriter
@@ -21,8 +24,6 @@ from levada_toolkit.strings import FORMULA, concatenated, content, joined, side_
 from levada_toolkit.threads import ordered_map
 
 _NUMBERS = ("integer", "decimal", "float")
-# Unquoted in a header or a lone column, a reader would take them for the separator or a BOM.
-_MISLEADING = ",;\t|\ufeff"
 
 
 @frozen
@@ -70,43 +71,61 @@ class CsvWriter(FileWriter):
             for part in (data, ending.encode()):
                 file.write(part if is_utf8 else encoder.encode(str(part, "utf-8")))
 
+        header = None
         if self.header and names:
-            header, refused = self._lines(
+            line, refused = self._lines(
                 [pa.array([n]) for n in names], names, ["text"] * len(names), is_header=True
             )
             if refused:
                 raise LevadaError(f"the header cannot be written: {refused[0]}.")
-            write(content(header))
-
-        def format_batch(batch: pa.RecordBatch) -> tuple[pa.Array, pa.Buffer, dict[int, str]]:
-            if not names:
-                raise LevadaError("the records have no fields, so they cannot be written as CSV.")
-            lines, refused = self._lines(batch.columns, names, kinds)
-            if refused:
-                lines = lines.filter(pa.array([row not in refused for row in range(len(lines))]))
-            return lines, joined(lines, ending), refused
-
-        first, bare = 0, False
-        blank = self._dialect.delimiter * (len(names) - 1)
-        for lines, text, refused in ordered_map(format_batch, filter(len, stream)):
-            if refused:
-                stream.reject({first + row: reason for row, reason in sorted(refused.items())})
-            first += len(lines) + len(refused)
-            if not len(lines):
-                continue
-            write(text)
-            # A lone column's empty line reads back as a null, except at the end.
-            if len(names) > 1:
-                bare = bare or bool(pc.equal(lines, blank).true_count)
-            else:
-                bare = lines[-1].as_py() == blank
+            header = Lines([], line, content(line))
+        blocks, is_sure = self._blocks(stream, kinds), True
+        is_usual = self.quoting == "minimal" and self._dialect[1:3] == ('"', "")
+        if header and is_usual and not (self.null_value or self.for_excel):
+            proofreader = Proofreader(self.path, names, self._dialect, ending)
+            for text in proofreader.texts(header, blocks):
+                write(text)
+            if not proofreader.is_sure:
+                context.warn(
+                    "Every cell needs quotes or is null, so the file cannot show that its first "
+                    "line is the header and all others are records. Reading it may take options."
+                )
+        else:
+            blank = self._dialect.delimiter * (len(names) - 1)
+            for _, lines, text in chain([header] if header else [], blocks):
+                write(text)
+                # A lone column's empty line reads back as a null, except at the end.
+                if len(names) > 1:
+                    is_sure = is_sure and not pc.equal(lines, blank).true_count
+                else:
+                    is_sure = lines[-1].as_py() != blank
         if not is_utf8:
             file.write(encoder.encode("", final=True))
-        if bare:
+        if not is_sure:
             context.warn(
                 "A record of nothing but nulls was written as a blank row, which a reader may "
                 "skip. To tell it from one, set `null_value`."
             )
+
+    def _blocks(self, stream: Stream, kinds: Sequence[str]) -> Iterator[Lines]:
+        """The rows that can be written; the others are rejected."""
+        names, first = stream.schema.names, 0
+
+        def format_batch(batch: pa.RecordBatch) -> tuple[Lines, dict[int, str]]:
+            if not names:
+                raise LevadaError("the records have no fields, so they cannot be written as CSV.")
+            lines, refused = self._lines(batch.columns, names, kinds)
+            if refused:
+                kept = pa.array([row not in refused for row in range(len(lines))])
+                lines, batch = lines.filter(kept), batch.filter(kept)
+            return Lines(batch.columns, lines, joined(lines, self._ending)), refused
+
+        for block, refused in ordered_map(format_batch, filter(len, stream)):
+            if refused:
+                stream.reject({first + row: reason for row, reason in sorted(refused.items())})
+            first += len(block.lines) + len(refused)
+            if len(block.lines):
+                yield block
 
     def _lines(
         self,
@@ -118,11 +137,12 @@ class CsvWriter(FileWriter):
         """A line for each row, and why some rows cannot be written with these options."""
         dialect, cells, refused = self._dialect, [], {}
         telling = len(columns) == 1 or (is_header and dialect.delimiter == ",")
+        misleading = MISLEADING if telling else "\ufeff" * is_header
         for texts, name, kind in zip(columns, names, kinds, strict=True):
             for mask, why in self._unwritable(texts, dialect):
                 rows = pc.indices_nonzero(mask).to_pylist()
                 refused.update(dict.fromkeys(rows, f'column "{name}": {why}'))
-            cells.append(self._cells(texts, kind, dialect, _MISLEADING if telling else ""))
+            cells.append(self._cells(texts, kind, dialect, misleading))
         nulls = {"null_handling": "replace", "null_replacement": self.null_value}
         return side_by_side(cells, dialect.delimiter, **nulls), refused
 

@@ -91,10 +91,19 @@ class Table:
     """Judges the rows of one file or sheet. Where a row may be a record, it raises LevadaError.
 
     `place` and `unit` name a row in messages, as in "a.csv" and "line". Rows are numbered from 1,
-    and none is blank. Call `report()` at the end, to say what was left out.
+    and none is blank. Call `report()` at the end, to say what was left out. `is_record`
+    is asked about a row in question that no option settles, in case the file itself says so.
     """
 
-    def __init__(self, reader: TableReader, context: Context, place: str, unit: str) -> None:
+    def __init__(
+        self,
+        reader: TableReader,
+        context: Context,
+        place: str,
+        unit: str,
+        is_record: Callable[[int], bool] = lambda number: False,
+    ) -> None:
+        self._is_record = is_record
         self._reader, self._context, self._place, self._unit = reader, context, place, unit
         self._left_out: dict[str, tuple[int, list[int]]] = {}
         self._interior: Interior | None = None
@@ -168,6 +177,8 @@ class Table:
 
     def are_repeats(self, header: Row, rows: Sequence[Row], others: Sequence[Row]) -> bool:
         """Whether to leave out `rows`, which equal the header. `others` are some of the records."""
+        if not self._reader.repeated_headers and self._is_record(rows[0].number):
+            return False
         has_values = any(row.has_values and row.filled != header.filled for row in others)
         is_sure = has_values or self._reader.repeated_headers == "skip"
         if not is_sure and all(len(row.filled) == 1 for row in [header, *others]):
@@ -192,6 +203,8 @@ class Table:
                 what, name, choice = "totals or subtotals", "totals_row", reader.totals_row
             else:
                 what, name, choice = "the header again", "repeated_headers", reader.repeated_headers
+            if not choice and self._is_record(row.number):
+                break
             if choice == "keep" or (row.number == reader.end_row and not choice):
                 continue
             if finding == "other header":
@@ -225,7 +238,8 @@ class Table:
         records = [row for row in others if not row.words[0].startswith(COMMENT)]
         for row in rows if records else ():
             is_lone = len(row.filled) == 1 < min(len(record.filled) for record in records)
-            if is_lone or row.words[0] in names_of_values([row, *records], 0):
+            is_odd = is_lone or row.words[0] in names_of_values([row, *records], 0)
+            if is_odd and not self._is_record(row.number):
                 raise self._doubt(
                     row,
                     'looks like a comment. Set `comment: "#"` to leave such rows out, or '
@@ -243,7 +257,7 @@ class Table:
         end, skips = len(rows), self._reader.totals_row == "skip"
         while end > 1:
             row, verdict = rows[end - 1], LastRow(rows[:end], column, earlier).verdict()
-            if verdict == "record":
+            if verdict == "record" or (not skips and self._is_record(row.number)):
                 break
             if verdict == "unclear" and not skips:
                 raise self._doubt(
