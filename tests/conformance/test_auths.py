@@ -3,6 +3,7 @@ from base64 import b64encode
 from urllib.parse import parse_qs
 
 import httpx
+import jwt
 
 from levada_devkit.conformance import AuthSuite
 from tests.contrib.signatures import is_signed
@@ -73,6 +74,18 @@ class TestOAuth2(TokenSuite):
 
     def login(self, request):
         assert parse_qs(request.content.decode())["client_secret"] == [self.secret]
+        return httpx.Response(200, json={"access_token": self.new_token(), "expires_in": 3600})
+
+
+class TestJwt(TokenSuite):
+    component = "jwt"
+
+    def options(self):
+        return {"token_url": f"{self.url}/token", "algorithm": "HS256", "key": self.secret * 2}
+
+    def login(self, request):
+        assertion = parse_qs(request.content.decode())["assertion"][0]
+        assert jwt.decode(assertion, self.secret * 2, ["HS256"], audience=str(request.url))["exp"]
         return httpx.Response(200, json={"access_token": self.new_token(), "expires_in": 3600})
 
 

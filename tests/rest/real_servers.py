@@ -3,12 +3,15 @@
 The first is Django REST Framework's, with OAuth2 and Strawberry; the second is Datasette's.
 """
 
+import json
 import os
 import socket
 import sqlite3
 import sys
 import threading
 from contextlib import closing
+from datetime import timedelta
+from pathlib import Path
 
 import django
 from django.conf import settings
@@ -81,7 +84,26 @@ def rest_routes(table):
         path("cursor", Trees.as_view(pagination_class=Cursors)),
         path("private", Trees.as_view(permission_classes=[TokenHasScope], **numbered)),
         path("token", TokenView.as_view()),
+        path("assertion", token_for_assertion),
     ]
+
+
+def token_for_assertion(request):
+    """RFC 7523, which the toolkit lacks. Another library than Levada's checks the signature."""
+    from django.http import JsonResponse
+    from django.utils import timezone
+    from jwcrypto import common, jwk, jwt
+    from oauth2_provider.models import AccessToken
+
+    key = jwk.JWK.from_pem(Path("account.pem").read_bytes())
+    claims = {"iss": "robot", "aud": request.build_absolute_uri(), "exp": None}
+    try:
+        signed = jwt.JWT(jwt=request.POST["assertion"], key=key, check_claims=claims)
+    except common.JWException:
+        return JsonResponse({"error": "invalid_grant"}, status=400)
+    expires, token = timezone.now() + timedelta(minutes=1), json.loads(signed.claims)["jti"]
+    AccessToken.objects.create(token=token, expires=expires, scope="read")
+    return JsonResponse({"access_token": token, "expires_in": 60})
 
 
 def graphql_route():

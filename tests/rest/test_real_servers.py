@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import trustme
 
 import levada_engine
 from tests.rest.jobs import failure, ids, load, loaded, send
@@ -15,10 +16,15 @@ PAGE_INFO = "pageInfo { hasNextPage endCursor }"
 
 
 @pytest.fixture(scope="module")
-def servers(tmp_path_factory):
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("servers")
+
+
+@pytest.fixture(scope="module")
+def servers(folder):
     command = [sys.executable, "-P", Path(__file__).with_name("real_servers.py")]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen(command, cwd=tmp_path_factory.mktemp("servers"), **pipes) as process:
+    with subprocess.Popen(command, cwd=folder, **pipes) as process:
         yield [f"http://127.0.0.1:{int(port)}" for port in process.stdout.readline().split()]
 
 
@@ -36,6 +42,16 @@ def test_oauth2(servers):
     client = {"client_id": "levada", "client_secret": "throwaway-secret"}
     auth = {"type": "oauth2", "token_url": f"{servers[0]}/token"} | client
     assert ids(f"{servers[0]}/private", auth=auth)[:57] == ALL
+    assert "403" in load(f"{servers[0]}/private", auth=auth | {"params": {"scope": "write"}}).error
+
+
+def test_a_service_account(servers, folder):
+    own, other = (trustme.CA().private_key_pem for _ in range(2))
+    own.write_to_path(folder / "account.pem")
+    auth = {"type": "jwt", "algorithm": "ES256", "claims": {"iss": "robot"}}
+    auth |= {"token_url": "/assertion", "key": other.bytes().decode()}
+    assert "invalid_grant" in failure(f"{servers[0]}/private", auth=auth)
+    assert ids(f"{servers[0]}/private", auth=auth | {"key": own.bytes().decode()})[:57] == ALL
 
 
 def test_only_the_invalid_records_of_a_batch_are_rejects(servers):

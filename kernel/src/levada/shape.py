@@ -31,6 +31,7 @@ class Field(FieldType):
 
 @frozen
 class Incremental:
+    days_early: ClassVar[int] = 0  # How far before the cursor its reader may ask, on purpose.
     field: str = option(help="The field that grows with each change.")
     start: str | None = option(None, help="The cursor of the first run.")
     lookback: str | None = option(None, help="How far back to ask again, such as `2h` or `100`.")

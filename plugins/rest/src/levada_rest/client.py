@@ -2,9 +2,8 @@
 
 import time
 from collections.abc import Callable
-from contextlib import closing, nullcontext, suppress
-from datetime import UTC, datetime, timedelta
-from email.utils import parsedate_to_datetime
+from contextlib import closing, nullcontext
+from datetime import timedelta
 from typing import TypeVar
 
 import httpx
@@ -27,6 +26,7 @@ from levada_rest.template import (
 )
 from levada_rest.throttle import Throttle
 from levada_toolkit.http import (
+    Certificate,
     HttpClient,
     Unreached,
     Unsendable,
@@ -63,13 +63,19 @@ class Client:
         self.clock_ahead: timedelta | None = None  # The server's, of this machine's.
         if home.userinfo and not self.auth:
             self.auth = Basic(username=home.username, password=Secret(home.password))
-        self.http = context.shared(
-            ("rest.http", options.verify), lambda: closing(HttpClient(options.verify))
-        )
+        self.http = self._connections(options.certificate)
+        self.anonymous_http = self._connections(None)
         rate = options.max_requests_per_second
         self.throttle = context.shared(
             ("rest.throttle", home.netloc, rate, concurrency),
             lambda: nullcontext(Throttle(rate, concurrency)),
+        )
+
+    def _connections(self, certificate: Certificate | None) -> HttpClient:
+        verify = self.options.verify
+        return self.context.shared(
+            ("rest.http", verify, certificate),
+            lambda: closing(HttpClient(verify, certificate=certificate)),
         )
 
     @property
@@ -143,9 +149,7 @@ class Call:
                 raise self.limited(response)
         throttle.recover()
         if self.client.clock_ahead is None:
-            with suppress(TypeError, ValueError):  # A reply need not have a date.
-                told = parsedate_to_datetime(response.headers.get("date"))
-                self.client.clock_ahead = told - datetime.now(UTC)
+            self.client.clock_ahead = replies.clock_ahead(response)
         return response
 
     def follows(self, redirect: httpx.Response) -> bool:
@@ -199,7 +203,7 @@ class Call:
     def _authenticated(self, request: httpx.Request) -> httpx.Response:
         client = self.client
         if not same_origin(client.home, request.url):
-            return self._send(_anonymous(request))
+            return self._send(_anonymous(request), is_home=False)
         if client.auth is None:
             return self._send(request)
         own = remade(request)
@@ -214,13 +218,16 @@ class Call:
                 client.throttle.follow_up(self._sleep)
                 response = self._send(following)
 
-    def _send(self, request: httpx.Request) -> httpx.Response:
-        http, seconds = self.client.http, self.client.options.timeout_seconds
+    def transfer(self, http: HttpClient, request: httpx.Request) -> httpx.Response:
+        return http.send(request, self.client.options.timeout_seconds, self.client.most_mb)
+
+    def _send(self, request: httpx.Request, is_home: bool = True) -> httpx.Response:
+        client = self.client
         if request.extensions.get(IS_LOGIN):
-            return http.send(request, seconds)
+            return client.http.send(request, client.options.timeout_seconds)
         self.leaving()
         try:
-            response = http.send(request, seconds, self.client.most_mb)
+            response = self.transfer(client.http if is_home else client.anonymous_http, request)
         except (Unreached, Unsendable):
             self.had_no_effect()
             raise

@@ -9,7 +9,7 @@ from levada.errors import LevadaError, suggest
 from levada_rest.template import steps_to
 from levada_toolkit import paths
 from levada_toolkit.columns import match_name
-from levada_toolkit.json import as_array
+from levada_toolkit.json import as_array, objects
 from levada_toolkit.paths import Steps
 from levada_toolkit.strings import each
 
@@ -35,6 +35,14 @@ def texts_at(batch: pa.RecordBatch, route: Steps) -> pa.Array:
         return None if found is None else bytes(found)
 
     return each(batch[route[0]], inner) if route[1:] else batch[route[0]]
+
+
+def record_texts(batch: pa.RecordBatch) -> list[str]:
+    """Alike for equal records, whatever the order of their fields."""
+    names = sorted(batch.schema.names)
+    if all(kind == pa.string() for kind in batch.schema.types):
+        return list(objects(names, [batch[name] for name in names], len(batch), False).to_pylist())
+    return [str(record) for record in batch.select(names).to_pylist()]
 
 
 def values_at(batch: pa.RecordBatch, route: Steps) -> list[Json]:

@@ -14,7 +14,7 @@ from levada.secrets import Secret, redact
 from levada_rest import urls
 from levada_rest.rules import ReplyRule
 from levada_toolkit import paths
-from levada_toolkit.http import same_origin
+from levada_toolkit.http import Certificate, same_origin
 from levada_toolkit.json import encode
 from levada_toolkit.options import build
 from levada_toolkit.secrets import LEFT_OUT_OF_KEYS, is_secret_name
@@ -96,6 +96,9 @@ class ClientOptions(RequestOptions):
     base_url: Url | None = option(None, help="What relative URLs start with.")
     auth: Auth | None = option(None, help="How to authenticate.")
     verify: bool | Location = option(True, help="Verify TLS: true, false or a CA file.")
+    client_cert: Location | None = option(None, help="A PEM file with a client certificate.")
+    client_key: Location | None = option(None, help="Its key's PEM file, if that is another.")
+    client_key_password: Secret | None = option(None, help="If the key is encrypted.")
     replies: list[ReplyRule] = option([], help="What replies mean; the first match wins.")
     retries: int | None = option(
         None, help="Further attempts: 5, and as many as a rate limit takes.", minimum=0
@@ -110,6 +113,21 @@ class ClientOptions(RequestOptions):
     @property
     def address(self) -> str:
         return urls.joined(self.base_url, self.url)
+
+    @property
+    def certificate(self) -> Certificate | None:
+        password = self.client_key_password.reveal() if self.client_key_password else ""
+        return (
+            Certificate(self.client_cert, self.client_key, password) if self.client_cert else None
+        )
+
+    def _check_certificate(self) -> None:
+        for name, path in (("client_cert", self.client_cert), ("client_key", self.client_key)):
+            if path and not os.path.isfile(path):
+                found = "a PEM text" if "-----BEGIN" in path else f"nothing at {path}"
+                raise refuse(name, f"expected the path of a file, found {found}.")
+        if self.client_key and not self.client_cert:
+            raise refuse("client_cert", "is required beside `client_key`.")
 
     def check_address(self) -> None:
         if not self.address:
@@ -128,7 +146,8 @@ class ClientOptions(RequestOptions):
         values = (
             value for pairs in (self.headers, self.query) if pairs for _, value in pairs.flat()
         )
-        if not at_home and (self.auth or any(redact(value) != value for value in values)):
+        has_secrets = any(redact(value) != value for value in values)
+        if not at_home and (self.auth or self.client_cert or has_secrets):
             raise refuse(
                 "url",
                 "lies on another origin than `base_url`, for which the credentials are. If they "
@@ -136,6 +155,7 @@ class ClientOptions(RequestOptions):
             )
         if isinstance(self.verify, str) and not os.path.isfile(self.verify):
             raise refuse("verify", f"expected true, false or a CA file; {self.verify} is not one.")
+        self._check_certificate()
 
     def asked(self) -> Selection:
         """The request, with its credentials apart."""
@@ -151,7 +171,7 @@ class ClientOptions(RequestOptions):
             part: sorted({p for p in pairs if p[1] not in hidden}) for part, pairs in parts.items()
         }
         filters["body"] = _without_keys(self.bodies)
-        server = [origin, *filter(None, [self.auth]), *keys]
+        server = [origin, *filter(None, [self.auth, self.client_cert]), *keys]
         return Selection(path, {name: part for name, part in filters.items() if part}, server)
 
     def identity(self) -> str:

@@ -1,5 +1,8 @@
 """How to show a reply, and whether its request had an effect."""
 
+from datetime import UTC, datetime, timedelta
+from email.utils import parsedate_to_datetime
+
 import httpx
 
 from levada.errors import LevadaError
@@ -25,6 +28,14 @@ def described(response: httpx.Response, length: int = _SHOWN) -> str:
 
 def failure(response: httpx.Response, what: str = "the server answered") -> LevadaError:
     return error_for(response, f"{what} {described(response)}")
+
+
+def clock_ahead(response: httpx.Response) -> timedelta | None:
+    """The server's clock, of this machine's. A reply need not have a date."""
+    try:
+        return parsedate_to_datetime(response.headers.get("date", "")) - datetime.now(UTC)
+    except (TypeError, ValueError):
+        return None
 
 
 def had_no_effect(response: httpx.Response) -> bool:

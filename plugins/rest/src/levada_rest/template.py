@@ -62,6 +62,7 @@ class Template:
     kind: str | None = None  # The option that gave the body.
     body: Any = None
     unfilled: str | None = None  # Its URL before a record's values were put in.
+    pinned: frozenset[str] = frozenset()  # Parameters that select records, and so never page.
 
     @classmethod
     def of(cls, options: RequestOptions, url: str, marks_token: bool = False) -> Self:
@@ -102,6 +103,29 @@ class Template:
         query = [(name, FIELD.sub(plain, value)) for name, value in self.query]
         url = FIELD.sub(encoded, self.url)
         return evolve(self, url=url, query=query, unfilled=self.url.partition("?")[0])
+
+    def mentions(self, name: str) -> bool:
+        return f"{{{name}}}" in encode([self.url, self.query, self.headers, self.body])
+
+    def substituted(self, values: Mapping[str, Json]) -> Self:
+        """With these values for their `{name}` anywhere, each escaped for its place."""
+        if not values:
+            return self
+        marks = re.compile("|".join(re.escape(f"{{{name}}}") for name in values))
+
+        def put(escape: Callable[[str], str]) -> Callable[[str], str]:
+            return lambda text: marks.sub(lambda m: escape(text_of(values[m[0][1:-1]])), text)
+
+        def in_json(text: str) -> Json:
+            return values[text[1:-1]] if marks.fullmatch(text) else put(str)(text)
+
+        if self.kind == "body" and looks_like_json(self.body):
+            body = put(lambda text: encode(text)[1:-1])(self.body)
+        else:
+            body = _mapped(self.body, in_json if self.kind == "json" else put(str))
+        url = put(lambda text: quote(text, safe=""))(self.url)
+        query, headers = _mapped([self.query, self.headers], put(str))
+        return evolve(self, url=url, query=query, headers=headers, body=body)
 
     def with_headers(self, headers: Mapping[str, str]) -> Self:
         names = {name.lower() for name in headers}
@@ -237,7 +261,7 @@ def _replaced(pairs: urls.Params, values: Mapping[str, Json]) -> urls.Params:
     return [*(pair for pair in pairs if pair[0] not in values), *added]
 
 
-def _mapped(value: Any, change: Callable[[str], str]) -> Any:
+def _mapped(value: Any, change: Callable[[str], Json]) -> Any:
     if isinstance(value, dict):
         return {key: _mapped(item, change) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -123,7 +123,7 @@ class CursorIncrement(Increment):
     def _check_filtered(self) -> None:
         """A few older records may come from a parameter that counts in days."""
         param, rows = self.cursor.options.param, self.valid.count(1)
-        if not (param and (asked := self._lowest_wanted())):
+        if not (param and (asked := self.cursor.earliest_asked(self._lowest_wanted()))):
             return
         if 2 * (older := rows - self._survey.reaching(asked.value).count(1)) >= max(rows, 1):
             self.context.warn(

@@ -123,6 +123,9 @@ class Cursor:
             raise JobError(Problem(message, ("incremental", "lookback")))
         return Mark(_earlier(mark.cursor, back, self.declared.format) or value, value)
 
+    def earliest_asked(self, wanted: Mark | None) -> Mark | None:
+        return wanted and self.earlier(wanted, timedelta(self.options.days_early))
+
     def of(self, batch: pa.RecordBatch) -> Cursors:
         try:
             source = columns_of(self._projection.apply(without_position(batch))[0])[0]

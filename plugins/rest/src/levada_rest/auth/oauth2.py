@@ -5,7 +5,7 @@ import math
 import time
 from base64 import urlsafe_b64encode
 from contextlib import suppress
-from urllib.parse import quote_plus
+from urllib.parse import quote_plus, urlencode
 
 import httpx
 import msgspec
@@ -25,10 +25,10 @@ from levada_rest.template import Template
 from levada_toolkit import paths
 from levada_toolkit.locks import Lock
 from levada_toolkit.retry import Transient
-from levada_toolkit.values import Url
+from levada_toolkit.values import Pairs, Url
 
 _LOCK_SECONDS = 120
-_TRUSTED_SHARE = 0.9  # Of a token's lifetime, so that it does not expire on the way.
+TRUSTED_SHARE = 0.9  # Of a token's lifetime, so that it does not expire on the way.
 
 
 class _Rotated(msgspec.Struct):
@@ -37,6 +37,7 @@ class _Rotated(msgspec.Struct):
     refresh_token: str
     access_token: str | None = None
     expires: float | None = None
+    asked: str = ""  # Jobs that share the refresh token may ask for other audiences.
 
 
 @frozen
@@ -48,6 +49,7 @@ class OAuth2(TokenAuth):
     client_secret: Secret | None = option(None, help="The client's secret.")
     scopes: list[str] = option([], help="The scopes to ask for.")
     refresh_token: Secret | None = option(None, help="Use this, not the client's own access.")
+    params: Pairs | None = option(None, help="Further fields of the request, such as `audience`.")
 
     def __attrs_post_init__(self) -> None:
         if not (self.client_secret or self.refresh_token):
@@ -65,11 +67,16 @@ class OAuth2(TokenAuth):
         try:
             kept = vault.load() or _Rotated(first)
             grant = Grant(kept.access_token, expires=kept.expires or math.inf)
-            if grant.token not in (None, stale and stale.token) and grant.expires > time.time():
+            is_fresh = grant.token not in (None, stale and stale.token)
+            if is_fresh and grant.expires > time.time() and kept.asked == self._asked:
                 return grant
             return (yield from self._ask(context, url, (kept.refresh_token, vault)))
         finally:
             lock.release()
+
+    @property
+    def _asked(self) -> str:
+        return urlencode(self.params.flat()) if self.params else ""
 
     def _ask(self, context: Context, url: str, refresh: "tuple[str, _Vault] | None") -> Obtaining:
         form = [("grant_type", "refresh_token" if refresh else "client_credentials")]
@@ -77,7 +84,7 @@ class OAuth2(TokenAuth):
         form += [("scope", " ".join(self.scopes))] if self.scopes else []
         secret = self.client_secret.reveal().strip() if self.client_secret else ""
         client = [("client_id", self.client_id), *([("client_secret", secret)] if secret else [])]
-        asking = Template("POST", url, kind="form", body=form)
+        asking = Template("POST", url, kind="form", body=form).with_body_values(self.params or {})
         asked_at = time.time()
         response = yield from logging_in(asking.with_body_values(dict(client)).request())
         # RFC 6749 lets a server take the client's secret only as Basic authentication.
@@ -86,19 +93,24 @@ class OAuth2(TokenAuth):
             response = yield from logging_in(
                 asking.with_headers({"Authorization": header}).request()
             )
-        if not response.is_success:
-            raise replies.failure(response, "the token endpoint answered")
-        token, lifetime = secret_at(context, response, "access_token"), math.inf
-        if token is None:
-            found = contents(response.content)
-            raise LevadaError(f'the token endpoint gave no "access_token". {found}')
-        with suppress(TypeError, ValueError):
-            lifetime = float(paths.find(response.content, "expires_in")) or math.inf
-        grant = Grant(token, expires=asked_at + lifetime * _TRUSTED_SHARE)
+        grant = granted(context, response, asked_at)
         rotated = secret_at(context, response, "refresh_token")
         if refresh and rotated not in (None, refresh[0]):
-            refresh[1].save(_Rotated(str(rotated), token, grant.expires))
+            refresh[1].save(_Rotated(str(rotated), grant.token, grant.expires, self._asked))
         return grant
+
+
+def granted(context: Context, response: httpx.Response, asked_at: float) -> Grant:
+    """What a token endpoint has answered."""
+    if not response.is_success:
+        raise replies.failure(response, "the token endpoint answered")
+    token, lifetime = secret_at(context, response, "access_token"), math.inf
+    if token is None:
+        found = contents(response.content)
+        raise LevadaError(f'the token endpoint gave no "access_token". {found}')
+    with suppress(TypeError, ValueError):
+        lifetime = float(paths.find(response.content, "expires_in")) or math.inf
+    return Grant(token, expires=asked_at + lifetime * TRUSTED_SHARE)
 
 
 class _Vault:

@@ -1,4 +1,4 @@
-"""What `login` and `oauth2` share: one grant for all threads, renewed once when it expires."""
+"""What all sign-ins share: one grant for all threads, renewed once when it expires."""
 
 import math
 import threading
@@ -52,6 +52,9 @@ class TokenAuth(Auth):
     def has_expired(self, response: httpx.Response) -> bool:
         return response.status_code == 401
 
+    def refused(self, context: Context, response: httpx.Response, is_final: bool) -> None:
+        """Told of each reply by which a grant has expired. A final one was to a new grant."""
+
     def flow(self, context: Context, request: httpx.Request) -> Flow:
         session = context.shared(("rest.login", id(self)), lambda: nullcontext(_Session(self)))
         with session.lock:
@@ -62,16 +65,18 @@ class TokenAuth(Auth):
                 grant = yield from self._current(context, request, session, grant)
                 if is_ours_to_renew:
                     # No other request can use the new grant up first, so a refusal is final.
-                    yield from self._served(context, request, grant)
+                    yield from self._served(context, request, grant, is_final=True)
                     return
 
     def _served(
-        self, context: Context, request: httpx.Request, grant: Grant
+        self, context: Context, request: httpx.Request, grant: Grant, is_final: bool = False
     ) -> Generator[httpx.Request, httpx.Response, bool]:
         response = yield _authorized(request, grant)
         if grant.cookies is not None:
             keep_cookies(context, grant.cookies, response)
-        return not self.has_expired(response)
+        if has_expired := self.has_expired(response):
+            self.refused(context, response, is_final)
+        return not has_expired
 
     def _current(
         self, context: Context, request: httpx.Request, session: _Session, stale: Grant | None

@@ -83,12 +83,20 @@ class _Command:
             "headers": self._pairs(self._headers, are_headers=True),
             "query": self._pairs(params),
             "verify": False if given["insecure"] else self._last("cacert"),
+            "client_cert": self._file("cert"),
+            "client_key": self._file("key"),
             "timeout_seconds": self._last("max-time"),
         }
         return {name: value for name, value in found.items() if value not in (None, {})} | body
 
     def _last(self, name: str) -> str | None:
         return self._text(name, self._given[name][-1]) if self._given[name] else None
+
+    def _file(self, name: str) -> str | None:
+        path = self._given[name][-1] if self._given[name] else ""
+        if ":" in path[2:]:
+            raise JobError("leave the password out of --cert, and set `client_key_password`.")
+        return self._text("", path) or None
 
     def _method(self, has_body: bool) -> str | None:
         usual = "POST" if has_body else "GET"

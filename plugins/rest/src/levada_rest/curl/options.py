@@ -17,7 +17,7 @@ _SHORT = {
 _DATA = ("data", "data-ascii", "data-binary", "data-raw", "data-urlencode", "json")
 _WITH_VALUE = {
     *_DATA, "url", "url-query", "request", "header", "user", "oauth2-bearer", "cookie",
-    "user-agent", "referer", "form", "form-string", "cacert", "max-time",
+    "user-agent", "referer", "form", "form-string", "cacert", "cert", "key", "max-time",
     # These only concern curl's own output or manners.
     "output", "write-out", "dump-header", "cookie-jar", "connect-timeout", "max-redirs", "retry",
     "retry-delay", "retry-max-time",

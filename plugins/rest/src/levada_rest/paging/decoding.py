@@ -5,19 +5,23 @@ import io
 import mimetypes
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 import httpx
 from attrs import Factory, frozen
 
-from levada.contract import Batch, Context, Reject
+from levada.contract import Batch, Context, Item, Reject
 from levada.errors import JobError
 from levada.registry import registry
 from levada_rest.paging.reply import NoRecords, Reply, json_text
 from levada_toolkit import installed
 from levada_toolkit.json import Shredder, encode, python_batch
 from levada_toolkit.options import build, options_of
+
+if TYPE_CHECKING:
+    from levada_toolkit.file_reader import FileReader
 
 JSON_FORMATS = ("json", "jsonl")
 _ELEMENT = re.compile(rb"<(?:\w+:)?([\w.-]+)(?:\s[^<>]*)?>([^<>]*)</")
@@ -46,28 +50,40 @@ class Decoding:
     def by_reader(self, reply: Reply, name: str) -> list[Batch | Reject]:
         from levada_toolkit.file_reader import EmptyFile
 
-        reader, response = registry().load("reader", reply.format or ""), reply.response
+        response, items = reply.response, list[Batch | Reject]()
+        reader = self.file_reader(reply.format or "", name, response.charset_encoding)
+        if response.content.strip():
+            with suppress(EmptyFile):
+                file = io.BytesIO(response.content)
+                items += as_items(reader.decode(self.context, file, name), name)
+        return items
+
+    def file_reader(self, format: str, path: str, charset: str | None) -> "FileReader":
+        reader = registry().load("reader", format)
         options = {
-            "path": name,
+            "path": path,
+            "columns_path": self.columns_path,
             "records": self.records,
-            "encoding": self.encoding or response.charset_encoding,
+            "encoding": self.encoding or charset,
             "header": self.header,
             "field_names": list(self.field_names) or None,
         }
         given = {k: v for k, v in options.items() if v is not None and k in options_of(reader)}
-        items: list[Batch | Reject] = []
-        with suppress(EmptyFile):
-            file = io.BytesIO(response.content)
-            for item in (
-                build(reader, given).decode(self.context, file, name)
-                if response.content.strip()
-                else ()
-            ):
-                item = item if isinstance(item, tuple) else Batch(item, f"{name}, record")
-                if isinstance(item, Batch) and isinstance(item.records, list):
-                    item = item._replace(records=python_batch(item.records))
-                items += [item] if isinstance(item, Batch | Reject) else []
-        return items
+        return build(reader, given)  # type: ignore[no-any-return]
+
+
+def as_items(decoded: Iterable[Item], name: str) -> Iterator[Batch | Reject]:
+    """A file reader's records, each batch in Arrow and with its position."""
+    counted = 0
+    for item in decoded:
+        item = item if isinstance(item, tuple) else Batch(item, f"{name}, record", counted + 1)
+        if isinstance(item, Batch):
+            records, counted = item.records, counted + len(item.records)
+            yield (
+                item._replace(records=python_batch(records)) if isinstance(records, list) else item
+            )
+        elif isinstance(item, Reject):
+            yield item
 
 
 def check_format(name: str) -> None:

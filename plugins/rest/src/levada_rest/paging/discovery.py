@@ -247,7 +247,9 @@ class Trial:
                 continue
             token = _next(paginator, None, self._page)
             if token is not None and (is_first or not counts(paginator)):
-                yield Candidate(weight, block, paginator, token, paginator.request(token))
+                request = paginator.request(token)
+                if self._fetcher.pinned.isdisjoint(request.values):
+                    yield Candidate(weight, block, paginator, token, request)
 
     def _ask(self, paginator: Paginator) -> Page | None:
         return self._fetcher.probe(paginator, None, self._page.layout)

@@ -38,16 +38,51 @@ def counts(paginator: Paginator) -> bool:
     return type(paginator).ahead is not Paginator.ahead
 
 
-class Fetch(Call):
+class Asking(Call):
+    """A request for data."""
+
+    def __init__(self, client: Client, request: httpx.Request, skipped: Sequence[int] = ()) -> None:
+        super().__init__(client, request)
+        self._skipped, self._status = skipped, 0
+        self.refusal = ""  # The whole text of a reply that calls the request invalid.
+
+    def accepted(self) -> httpx.Response:
+        """One attempt. Raises Refused, or a Transient."""
+        response = self.exchange()
+        self._status = status = response.status_code
+        if self.verdict == "ok":
+            return response
+        if self.verdict or status in self._skipped:
+            by = "`replies`" if self.verdict else "skip_status"
+            verdict = self.verdict or "skip"
+            raise Refused(f"{by} says to {verdict} {replies.described(response)}.", status, verdict)
+        if not response.is_success:
+            if type(error := replies.failure(response)) is not LevadaError:
+                raise error
+            self.refusal = response.text if status in (400, 422) else ""
+            raise Refused(f"{error}{self._advice(response)}", status)
+        if why := failures.refused_login(response):
+            raise Refused(f"{why}. Check `auth` and the credentials.", httpx.codes.UNAUTHORIZED)
+        return response
+
+    def _advice(self, response: httpx.Response) -> str:
+        if response.status_code not in (401, 403):
+            return ""
+        if same_origin(self.client.home, response.url):
+            return " Check `auth` and the credentials."
+        other = f"{response.url.scheme}://{response.url.netloc.decode()}"
+        return f" It leads to {other}, another origin, to which no credentials are sent."
+
+
+class Fetch(Asking):
     def __init__(
         self, client: Client, request: httpx.Request, decoding: Decoding, skipped: Sequence[int]
     ) -> None:
-        super().__init__(client, request)
-        self._decoding, self._skipped = decoding, skipped
+        super().__init__(client, request, skipped)
+        self._decoding = decoding
         self.moves_on = False  # The server gives another page each time that it is asked.
         self.is_probe = False  # Its parameters may be what the server fails on.
-        self._crashes = self._status = 0
-        self.refusal = ""  # The whole text of a reply that calls the request invalid.
+        self._crashes = 0
 
     def run(self) -> Reply:
         return self.retried(self._attempt)
@@ -69,32 +104,9 @@ class Fetch(Call):
             ) from error
 
     def _reply(self) -> Reply:
-        response = self.exchange()
-        self._status = status = response.status_code
-        if self.verdict == "ok":
-            reply = self._decoding.reply(response)
-            reply.is_vouched = True
-            return reply
-        if self.verdict or status in self._skipped:
-            by = "`replies`" if self.verdict else "skip_status"
-            verdict = self.verdict or "skip"
-            raise Refused(f"{by} says to {verdict} {replies.described(response)}.", status, verdict)
-        if not response.is_success:
-            if type(error := replies.failure(response)) is not LevadaError:
-                raise error
-            self.refusal = response.text if status in (400, 422) else ""
-            raise Refused(f"{error}{self._advice(response)}", status)
-        if why := failures.refused_login(response):
-            raise Refused(f"{why}. Check `auth` and the credentials.", httpx.codes.UNAUTHORIZED)
-        return self._decoding.reply(response)
-
-    def _advice(self, response: httpx.Response) -> str:
-        if response.status_code not in (401, 403):
-            return ""
-        if same_origin(self.client.home, response.url):
-            return " Check `auth` and the credentials."
-        other = f"{response.url.scheme}://{response.url.netloc.decode()}"
-        return f" It leads to {other}, another origin, to which no credentials are sent."
+        reply = self._decoding.reply(self.accepted())
+        reply.is_vouched = self.verdict == "ok"
+        return reply
 
 
 class Fetcher:
@@ -114,6 +126,7 @@ class Fetcher:
         self.has_met_end = False  # Whether a probe found that there is no such page.
         self.probe_error: LevadaError | None = None
         self.refusal = ""  # Of the last probe.
+        self.pinned = template.pinned
 
     @cached_property
     def asked(self) -> Asked:

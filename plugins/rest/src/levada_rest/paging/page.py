@@ -11,12 +11,12 @@ import pyarrow as pa
 
 from levada.contract import Batch, Json, Reject
 from levada.errors import LevadaError
-from levada_rest import envelope, failures, replies
+from levada_rest import envelope, failures, fields, replies
 from levada_rest.paging import hints, locating
 from levada_rest.paging.decoding import Decoding
 from levada_rest.paging.reply import BLANK, NoRecords, Reply
 from levada_toolkit import paths
-from levada_toolkit.json import column_names, encode, named_rows, objects
+from levada_toolkit.json import column_names, encode, named_rows
 from levada_toolkit.paths import Steps
 
 Asked = Mapping[str, Mapping[str, Json]]
@@ -140,15 +140,7 @@ class Page:
     @cached_property
     def rows(self) -> list[int]:
         """A digest of each record."""
-        digests: list[int] = []
-        for batch in self.batches:
-            names = sorted(batch.schema.names)
-            if all(kind == pa.string() for kind in batch.schema.types):
-                texts = objects(names, [batch[name] for name in names], len(batch), False)
-                digests += map(hash, texts.to_pylist())
-            else:
-                digests += (hash(str(record)) for record in batch.select(names).to_pylist())
-        return digests
+        return [hash(text) for batch in self.batches for text in fields.record_texts(batch)]
 
     def without(self, places: Collection[int]) -> list[Batch | Reject]:
         """Its items, less the records at these places among `keys`."""

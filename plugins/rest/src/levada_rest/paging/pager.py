@@ -29,7 +29,7 @@ from levada_rest.paging.page import Failed, Page
 from levada_rest.paging.paginators import LinkHeader
 from levada_rest.paging.progress import Progress
 from levada_rest.paging.repeats import Repeats
-from levada_rest.paging.reply import Incomplete, NoRecords, Reply
+from levada_rest.paging.reply import Capped, Incomplete, NoRecords, Reply
 from levada_rest.paging.seams import Items, Seams, id_step
 from levada_rest.template import Template, holds_credential
 from levada_toolkit import paths
@@ -67,6 +67,11 @@ class Paging:
         self._items: Items = []
         self._may_overlap = True
         self._empty_pages = self._last_count = 0
+        self.cap: float | None = None  # For a window: how many records one query can give.
+
+    @property
+    def progress(self) -> Progress:
+        return self._at
 
     @property
     def _paginator(self) -> Paginator:
@@ -117,6 +122,8 @@ class Paging:
         where = f"{shown(self._template.url)}, page {number}"
         try:
             page = self._fetch(number)
+            if self.cap and number == 1 and isinstance(page, Page):
+                self._check_cap(page, self.cap)
             stopped = page if isinstance(page, Stopped) else self._advance(page)
             self._client.context.log.info("Page %d: %d records so far.", number, self._at.rows)
             if stopped and not stopped.cut_short:
@@ -127,7 +134,10 @@ class Paging:
             if self._allow_partial and self._at.pages:
                 return Stopped(f"page {number}: {str(error).splitlines()[0].rstrip('.')}", True)
             partial = "\n`allow_partial: true` accepts the records so far." * bool(self._at.pages)
-            raise LevadaError(f"{where}: {error}{self._advice(error)}{partial}") from error
+            kind = Capped if isinstance(error, Capped) else Incomplete
+            raise kind(f"{where}: {error}{self._advice(error)}{partial}") from error
+        except Refused as error:
+            raise Refused(f"{where}: {error}", error.status, error.verdict) from error
         except LevadaError as error:
             raise LevadaError(f"{where}: {error}") from error
         except (msgspec.DecodeError, UnicodeError, InvalidOperation, RecursionError) as error:
@@ -136,6 +146,16 @@ class Paging:
                 "is nested too deeply."
             ) from error
         return stopped
+
+    def _check_cap(self, page: Page, cap: float) -> None:
+        paginator = self._paginator
+        if (path := paginator.total_path) is None:
+            path = hints.total_place(page.response, page.outside, page.count, page.steps or ())
+        total = page.number_at(path) if path else None
+        sign = sign_of_more(page, path) if "single" in paginator.traits else None
+        if (total or 0) > cap or (sign and not sign.is_token and not self._allow_partial):
+            self._at.total, self._at.rows = total, page.count
+            raise Capped(f"{sign.what if sign else f'it counts {total:,} records'}.")
 
     def _advice(self, error: Incomplete) -> str:
         """If the job's paginator has not got past the first page, one that does."""

@@ -171,7 +171,8 @@ class Cursors(Following):
 
     def next(self, token: Json, page: Page) -> Json:
         if self.cursor_header:
-            return page.response.headers.get(self.cursor_header) or None
+            header = page.response.headers.get(self.cursor_header, "")
+            return None if header in ("", "null") else header
         cursor = page.find(self.cursor_path or "")
         return None if cursor is False or cursor in ("", [], {}) else cursor
 

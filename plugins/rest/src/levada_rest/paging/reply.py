@@ -24,6 +24,12 @@ class Incomplete(LevadaError):
     is_explained = False  # If not, other ways to page are tried, for advice.
 
 
+class Capped(Incomplete):
+    """A first page that counts more records than the API gives for one query."""
+
+    is_explained = True
+
+
 class NoRecords(Incomplete):
     """A reply without a place for records, as some APIs give past their last page."""
 

@@ -1,4 +1,4 @@
-"""Reads an endpoint once for each record of another."""
+"""Reads an endpoint once for each record of another, or for each item of a list."""
 
 from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
@@ -7,17 +7,38 @@ from contextlib import closing
 from itertools import chain, islice
 
 import pyarrow as pa
+from attrs import frozen
 
 from levada.contract import Batch, Checkpoint, Item, Json, Reject, Stopped
 from levada.errors import LevadaError
+from levada.options import option
 from levada_rest import fields
+from levada_rest.options import FIELD, refuse
 from levada_toolkit.columns import json_field
 from levada_toolkit.json import encode
 from levada_toolkit.threads import in_background
+from levada_toolkit.values import Body
 
 Parent = Mapping[str, Json]
 Items = Generator[Item, None, None]
 _ITEMS_AHEAD = 8  # Of each parent that is not yet due: a few pages, so that memory stays bounded.
+
+
+@frozen
+class Listed:
+    items: Body = option(help="The values, for each of which the request is made.")
+    as_: str = option("item", help="Their name: `{name}` in the request, `_name` in the records.")
+
+    def __attrs_post_init__(self) -> None:
+        values = self.items.value
+        if not isinstance(values, list) or not values:
+            raise refuse("items", "expected a list of values.")
+        if any(isinstance(each, list | dict | None) or each in ("", ".", "..") for each in values):
+            raise refuse("items", "each must be a single value that can be part of a URL.")
+        if len(set(map(str, values))) < len(values):
+            raise refuse("items", "a value stands there twice, so its records would too.")
+        if not FIELD.fullmatch(f"{{{self.as_}}}") or self.as_ in ("since", "until"):
+            raise refuse("as", f'"{self.as_}" cannot name an item.')
 
 
 def carried_name(table: str, field: str) -> str:
@@ -55,7 +76,11 @@ def rejecting(parent: Parent, reason: str, position: str) -> Items:
 
 
 def in_order(
-    records: Iterable[Parent], read: Callable[[int, Parent], Items], width: int, done: int
+    records: Iterable[Parent],
+    read: Callable[[int, Parent], Items],
+    width: int,
+    done: int,
+    noun: str,
 ) -> Items:
     """Each parent's items, with `width` parents under way at once. `done` parents are skipped."""
     under_way: deque[tuple[Items, Future[list[Item]]]] = deque()
@@ -84,5 +109,5 @@ def in_order(
         if not any(ending.cut_short for ending in endings):
             yield Checkpoint(done)
     odd = [(e, n) for e, n in endings.items() if e.cut_short or "skip_status" in e.reason]
-    reasons = [f"{done:,} parent records were read", *(f"for {n:,}, {e.reason}" for e, n in odd)]
+    reasons = [f"{done:,} {noun} were read", *(f"for {n:,}, {e.reason}" for e, n in odd)]
     yield Stopped("; ".join(reasons), any(ending.cut_short for ending in endings))

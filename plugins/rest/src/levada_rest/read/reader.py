@@ -1,11 +1,11 @@
 """The REST reader: its options, its tables, and the request that each begins with."""
 
 import codecs
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from datetime import UTC, datetime
-from functools import cache
-from typing import Any
+from functools import lru_cache, partial
+from typing import TYPE_CHECKING, Any
 
 from attrs import evolve, frozen
 
@@ -24,16 +24,22 @@ from levada_rest.paging.pager import Paging
 from levada_rest.paging.paginators import OnePage
 from levada_rest.paging.survey import survey
 from levada_rest.read import children
-from levada_rest.template import Template, holds_credential, steps_to, text_of
-from levada_toolkit import paths
+from levada_rest.read.bounds import Bounds, bounded, check_places, spelling_of
+from levada_rest.read.poll import Poll
+from levada_rest.read.spans import DAY, Span, Spelling
+from levada_rest.template import Template, holds_credential
 from levada_toolkit.http import same_origin
 from levada_toolkit.json import encode
 from levada_toolkit.options import build, given_options, override
 from levada_toolkit.values import Pairs
 
+if TYPE_CHECKING:
+    from levada_rest.read.halving import Query
+
 _DEFAULT_CONCURRENCY = 8
 _LARGEST_TRIED_MB = 16
-_SINCE = "{since}"
+_Fill = Callable[[Template], Template]
+_Fetch = Callable[[Json, _Fill, str, Json], children.Items]  # By cursor, label and checkpoint.
 
 
 @frozen
@@ -54,12 +60,14 @@ class RestReader(ClientOptions, Reader):
     endpoints: list[dict[str, Any]] = option(
         [], help="Several tables: each entry has `table`, and any options that differ."
     )
-    for_each: str | None = option(
-        None, help="In an endpoint: an earlier table, whose records fill in `{field}`."
+    for_each: str | children.Listed | None = option(
+        None, help="An earlier endpoint's table, whose records fill in `{field}`; or a list."
     )
     parent_keys: list[str] = option(
         [], help="The parent's fields to carry: its `keys`, or else those in the URL."
     )
+    incremental: bool | Bounds = option(False, help="Read only what is new, in windows if need be.")
+    poll: Poll | None = option(None, help="The request starts an export: how to get its result.")
 
     def __attrs_post_init__(self) -> None:
         super().__attrs_post_init__()
@@ -79,10 +87,15 @@ class RestReader(ClientOptions, Reader):
                 raise JobError(*error.under("paginate")) from None
         if self.incremental is True:
             raise refuse("incremental", "name the field that grows: {field: updated_at}.")
+        if (bounds := self._bounds) and bounds.start is not None:
+            try:
+                Spelling.of(bounds.start, self._cursor_format)
+            except LevadaError as error:
+                raise refuse("incremental.start", str(error)) from None
 
     @property
     def parent(self) -> str | None:
-        return self.for_each
+        return self.for_each if isinstance(self.for_each, str) else None
 
     @property
     def is_one_table(self) -> bool:
@@ -90,13 +103,29 @@ class RestReader(ClientOptions, Reader):
 
     @property
     def cursor_per(self) -> Sequence[str]:
-        table = self.for_each
-        return [children.carried_name(table, key) for key in self.parent_keys] if table else ()
+        if isinstance(each := self.for_each, children.Listed):
+            return [f"_{each.as_}"]
+        return [children.carried_name(each, key) for key in self.parent_keys] if each else ()
+
+    @property
+    def _bounds(self) -> Bounds | None:
+        """If the request has an upper bound."""
+        bounds = self.incremental
+        return bounds if isinstance(bounds, Bounds) and bounds.has_end else None
+
+    @property
+    def _cursor_format(self) -> str | None:
+        name = self._bounds.field if self._bounds else ""
+        listed = (field for field in self.fields or () if name in (field.name, field.path))
+        declared = self.types.get(name) or next(listed, None)
+        return declared.format if declared else None
 
     def selects(self) -> Selection:
         path, filters, server = self.asked()
         own = ("records", "skip_status", "for_each", "parent_keys")
         chosen = {name: value for name, value in given_options(self).items() if name in own}
+        if self.incremental and isinstance(self.for_each, children.Listed):
+            chosen["for_each"] = {"as": self.for_each.as_}  # Each item has its own cursor.
         endpoints = [
             {k: v for k, v in e.items() if k in ("table", "url", "query")} for e in self.endpoints
         ]
@@ -108,7 +137,7 @@ class RestReader(ClientOptions, Reader):
             context.warn("`paginate.size` is not sent, as `size_param` does not say its name.")
 
     def connect(self, context: Context) -> Mapping[str, Json] | None:
-        if not (self.paginate or self.endpoints):
+        if not (self.paginate or self.endpoints or self.poll or self.for_each or self._bounds):
             self._check_request()
             client = self._client(context)
             client.most_mb = _LARGEST_TRIED_MB
@@ -116,8 +145,8 @@ class RestReader(ClientOptions, Reader):
             paging = Paging(client, template, None, decoding, Findings(), self.skip_status)
             return survey(paging, lambda why: context.warn(f"{shown(template.url)}: {why}"))
         for reader in self.tables(context).values():
-            if not reader.for_each:
-                client, template = reader._client(context), reader._template(None)
+            if not (reader.parent or reader.poll):  # An export would be started.
+                client, template = reader._client(context), reader._sample(context.now)
                 paginator, decoding = reader.paginate or OnePage(), reader._decoding(context)
                 try:
                     Fetcher(client, template, paginator, decoding, reader.skip_status).take(None)
@@ -128,10 +157,10 @@ class RestReader(ClientOptions, Reader):
 
     def tables(self, context: Context) -> Mapping[str, "RestReader"]:
         if not self.endpoints:
-            if self.for_each:
+            if self.parent:
                 raise refuse("for_each", "belongs in an entry of `endpoints`.")
             self._check_request()
-            return {"": self}
+            return {"": self._carrying()}
         readers: dict[str, RestReader] = {}
         problems: list[Problem] = []
         for index, entry in _parents_first(self.endpoints):
@@ -146,32 +175,69 @@ class RestReader(ClientOptions, Reader):
         return readers
 
     def read(self, context: Context, split: Split) -> Iterator[Item]:
-        client, table = self._client(context), self.for_each
-        decoding, findings = self._decoding(context), Findings()
-
-        def paging(template: Template, label: str = "") -> Paging:
-            lenience = self.skip_status, self.allow_partial
-            return Paging(client, template, self.paginate, decoding, findings, *lenience, label)
-
-        if table is None:
-            return self._with_clock(client, paging(self._template(split.since)).read(split.resume))
-        cursors = split.since or {}
-        template = cache(self._template)
+        client, each = self._client(context), self.for_each
+        fetch = self._fetching(client)
+        if each is None:
+            return self._with_clock(client, fetch(split.since, lambda own: own, "", split.resume))
+        cursors, sample = split.since or {}, self._sample(context.now)
+        fill: Callable[[Template, children.Parent], Template]
+        if isinstance(each, children.Listed):
+            keys, fill, noun = [each.as_], Template.substituted, "item"
+            parents: Iterable[children.Parent] = [{each.as_: item} for item in each.items.value]
+        else:
+            keys, fill, noun = self.parent_keys, Template.filled, f"{each} record"
+            names = list(dict.fromkeys([*sample.field_names, *keys]))
+            parents = children.parents(context.table(each), names, each)
 
         def read_one(number: int, parent: children.Parent) -> children.Items:
-            label = f"{table} record {number}"
-            group = encode([parent[name] for name in self.parent_keys])
+            label, key = f"{noun} {number}", [parent[name] for name in keys]
             try:
-                filled = template(cursors.get(group, cursors.get(""))).filled(parent)
+                fill(sample, parent)
             except ValueError as error:
                 return children.rejecting(parent, str(error), label)
-            key = {children.carried_name(table, name): parent[name] for name in self.parent_keys}
-            return children.carrying(paging(filled, f"{label}, ").read(), key)
+            since = cursors.get(encode(key), cursors.get(""))
+            items = fetch(since, lambda own: fill(own, parent), f"{label}, ", None)
+            return children.carrying(items, dict(zip(self.cursor_per, key, strict=True)))
 
-        names = list(dict.fromkeys([*template(None).field_names, *self.parent_keys]))
-        parents = children.parents(context.table(table), names, table)
-        items = children.in_order(parents, read_one, client.concurrency, split.resume or 0)
+        plural = "parent records" if self.parent else "items"
+        items = children.in_order(parents, read_one, client.concurrency, split.resume or 0, plural)
         return self._with_clock(client, items)
+
+    def _fetching(self, client: Client) -> _Fetch:
+        """How to get all records from a cursor on: by windows, of exports or of pages."""
+        context, bounds, template = client.context, self._bounds, lru_cache(64)(self._template)
+        decoding, findings = self._decoding(context), Findings()
+
+        def paging(request: Template, label: str, skipped: Sequence[int] = ()) -> Paging:
+            lenience = skipped, self.allow_partial
+            return Paging(client, request, self.paginate, decoding, findings, *lenience, label)
+
+        def query(request: Template, label: str) -> "Query":
+            if not self.poll:
+                return paging(request, label, self.skip_status)
+            from levada_rest.read.exports import Export
+
+            export = Export(
+                client, request, self.poll, decoding, partial(paging, label=label), label
+            )
+            export.skip_status, export.allow_partial = self.skip_status, self.allow_partial
+            export.is_paged = self.paginate is not None
+            return export
+
+        if not bounds:
+            return lambda since, fill, label, at: query(fill(template(since)), label).read(at)
+        from levada_rest.read.windows import Windows
+
+        keys = [key for key in self.keys if key not in self.cursor_per]
+        windows = Windows(context, bounds, self._cursor_format, keys, client.concurrency)
+
+        def fetch(since: Json, fill: _Fill, label: str, resume: Json) -> children.Items:
+            def ask(start: Json, end: Json) -> "Query":
+                return query(fill(template(start, end)), label + f"from {start}, " * bool(start))
+
+            return windows.read(ask, since, resume, is_resumable=not label)
+
+        return fetch
 
     def _with_clock(self, client: Client, items: children.Items) -> Iterator[Item]:
         """The API's clock, once a reply has told it."""
@@ -193,7 +259,13 @@ class RestReader(ClientOptions, Reader):
 
     def _check_request(self) -> None:
         self.check_address()
-        if not self.for_each and (field := FIELD.search(self.address.partition("?")[0])):
+        if isinstance(self.incremental, Incremental):
+            check_places(self.incremental, template_of(self))
+        each = self.for_each
+        if isinstance(each, children.Listed) and not template_of(self).mentions(each.as_):
+            raise refuse("for_each", f"the request has no {{{each.as_}}} to fill in.")
+        path = self._sample(datetime.now(UTC)).url.partition("?")[0]
+        if not self.parent and (field := FIELD.search(path)):
             hint = "It needs an endpoint with `for_each`; a parameter is written ${name}."
             raise refuse("url", f"nothing fills in {field[0]}. {hint}")
         if self.paginate and self.paginate.in_ == "body":
@@ -214,6 +286,7 @@ class RestReader(ClientOptions, Reader):
                 k: v for k, v in (self.query or {}).items() if not any(map(holds_credential, v))
             }
             shared = evolve(self, base_url=None, auth=None, headers=None, query=Pairs(query))
+            shared = evolve(shared, client_cert=None, client_key=None)
             reader = override(shared, changes | {"endpoints": []})
         reader = evolve(
             reader,
@@ -222,7 +295,7 @@ class RestReader(ClientOptions, Reader):
         )
         reader._check_request()
         parents = {name: each for name, each in earlier.items() if name != table}
-        return reader._child_of(reader.for_each, parents) if reader.for_each else reader
+        return (reader._child_of(reader.parent, parents) if reader.parent else reader)._carrying()
 
     def _is_elsewhere(self, endpoint: "RestReader") -> bool:
         try:
@@ -236,37 +309,37 @@ class RestReader(ClientOptions, Reader):
             raise refuse(
                 "for_each", f'no endpoint gives the table "{table}" before this one. {hint}'
             )
-        used = self._template(None).field_names
+        used = self._sample(datetime.now(UTC)).field_names
         if not used:
             raise refuse("for_each", "neither the URL nor the query has a {field} to fill in.")
-        keys = self.parent_keys or earlier[table].keys or used
-        fields = self.fields
-        if fields is not None:
-            chosen = {name for field in fields for name in (field.name, field.path)}
-            carried = (children.carried_name(table, key) for key in keys)
-            fields = [*fields, *(Field(name=name) for name in carried if name not in chosen)]
-        return evolve(self, parent_keys=keys, fields=fields)
+        return evolve(self, parent_keys=self.parent_keys or earlier[table].keys or used)
 
-    def _template(self, since: Json) -> Template:
-        """The step's request, with the incremental cursor in its place."""
-        template = template_of(self)
-        param = self.incremental.param if isinstance(self.incremental, Incremental) else None
-        if param is None:
-            return template
-        pattern = dict([*urls.params_of(template.url), *template.query]).get(param, "")
-        if _SINCE in pattern:
-            url = urls.without_params(template.url, lambda name, _: name == param)
-            value = None if since is None else pattern.replace(_SINCE, text_of(since))
-            return evolve(template, url=url).with_query({param: value})
-        if since is None:
-            return template
-        in_json = template.kind == "json" and paths.walk(
-            encode(template.body).encode(), steps_to(param)
+    def _carrying(self) -> "RestReader":
+        """With what `for_each` adds among its `fields`."""
+        if self.fields is None or not self.for_each:
+            return self
+        chosen = {name for field in self.fields for name in (field.name, field.path)}
+        carried = (Field(name=name) for name in self.cursor_per if name not in chosen)
+        return evolve(self, fields=[*self.fields, *carried])
+
+    def _template(self, since: Json, until: Json = None) -> Template:
+        """The step's request, with the incremental bounds in their places."""
+        if not isinstance(self.incremental, Incremental):
+            return template_of(self)
+        in_body = bool(self.paginate and self.paginate.in_ == "body" and not self.poll)
+        return bounded(template_of(self), self.incremental, since, until, in_body)
+
+    def _sample(self, now: datetime) -> Template:
+        """A request that it might send, but for a parent's fields."""
+        since = until = None
+        if bounds := self._bounds:
+            spelling = spelling_of(bounds, None, self._cursor_format)
+            end = int(now.timestamp()) - DAY
+            since, until = Span(end - spelling.unit, end, spelling).bounds
+        template, each = self._template(since, until), self.for_each
+        return template.substituted(
+            {each.as_: each.items.value[0]} if isinstance(each, children.Listed) else {}
         )
-        in_form = param in (self.form_ or self.multipart or ())
-        if in_json or in_form or (self.paginate and self.paginate.in_ == "body" and not pattern):
-            return template.with_body_values({param: since})
-        return template.with_query({param: since})
 
 
 def _check_encoding(name: str) -> None:

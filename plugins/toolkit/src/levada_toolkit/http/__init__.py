@@ -3,10 +3,11 @@
 from levada_toolkit.http.client import LOGGED_AS, HttpClient, TooLarge, content_of, same_origin
 from levada_toolkit.http.replay import Replay
 from levada_toolkit.http.statuses import asked_wait, error_for, is_rate_limit
-from levada_toolkit.http.transport import Lost, TimedOut, Unreached, Unsendable
+from levada_toolkit.http.transport import Certificate, Lost, TimedOut, Unreached, Unsendable
 
 __all__ = [
     "LOGGED_AS",
+    "Certificate",
     "HttpClient",
     "Lost",
     "Replay",

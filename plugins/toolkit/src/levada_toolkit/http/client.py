@@ -12,7 +12,7 @@ import httpx
 from levada.errors import LevadaError
 from levada.secrets import MASK
 from levada_toolkit.http import replay
-from levada_toolkit.http.transport import DEADLINE, DeadlineTransport, Lost
+from levada_toolkit.http.transport import DEADLINE, Certificate, DeadlineTransport, Lost
 from levada_toolkit.logs import timed
 from levada_toolkit.retry import Deadline
 from levada_toolkit.secrets import is_secret_name
@@ -51,8 +51,13 @@ class HttpClient:
     true, false or a CA file, and `option` is its name in messages.
     """
 
-    def __init__(self, verify: bool | str = True, option: str = "verify") -> None:
-        self._transport = DeadlineTransport(verify, option)
+    def __init__(
+        self,
+        verify: bool | str = True,
+        option: str = "verify",
+        certificate: Certificate | None = None,
+    ) -> None:
+        self._transport = DeadlineTransport(verify, option, certificate)
         self._client = _Client(transport=self._transport, auth=httpx.Auth(), trust_env=False)
 
     def send(self, request: httpx.Request, seconds: float, most_mb: int = 0) -> httpx.Response:

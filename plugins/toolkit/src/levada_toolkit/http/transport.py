@@ -3,11 +3,12 @@
 httpx's own times each read apart, so a server that drips bytes could hold it for ever.
 """
 
+import re
 import ssl
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.request import getproxies, proxy_bypass
 
 import httpcore
@@ -20,6 +21,15 @@ from levada_toolkit.retry import Deadline, Transient
 DEADLINE = "levada.deadline"  # A key of `httpx.Request.extensions`.
 _READ_BYTES = 1 << 19  # Each read waits its turn for the interpreter, so few large ones are faster.
 _IDLE_SECONDS = 2.0  # Below servers' own limits: a connection closed under a POST leaves a doubt.
+_REFUSED_CERTIFICATE = re.compile(r"ALERT_(\w*CERTIFICATE\w*|UNKNOWN_CA|HANDSHAKE_FAILURE)")
+
+
+class Certificate(NamedTuple):
+    """A client's, for mutual TLS: the paths of PEM files. The first may hold the key too."""
+
+    file: str
+    key_file: str | None = None
+    password: str = ""
 
 
 class Unreached(Transient):
@@ -95,8 +105,8 @@ class _Body(httpx.SyncByteStream):
 class DeadlineTransport(httpx.BaseTransport):
     """Keeps connections open between requests. Safe to use from any thread."""
 
-    def __init__(self, verify: bool | str, option: str) -> None:
-        self._verify, self._option = verify, option
+    def __init__(self, verify: bool | str, option: str, certificate: Certificate | None) -> None:
+        self._verify, self._option, self._certificate = verify, option, certificate
         self._idle: dict[tuple[str, bytes], list[_Connection]] = {}
         self._closed = False
 
@@ -129,11 +139,13 @@ class DeadlineTransport(httpx.BaseTransport):
                     f"the certificate of {url.host} is not trusted: {error}. "
                     f"For a private authority, set `{self._option}` to its CA file."
                 ) from None
+            _check_accepted(url, error)
             raise Unreached(f"cannot connect to {url.netloc.decode()}: {error}") from None
         except (TimeoutError, httpcore.TimeoutException):
             limit = f"timeout_seconds, {deadline.seconds:g}"
             raise TimedOut(f"no whole reply came within {limit}") from None
         except (httpcore.NetworkError, httpcore.RemoteProtocolError) as error:
+            _check_accepted(url, error)  # TLS 1.3 tells only after the handshake.
             raise Lost(f"the reply broke off: {str(error).rstrip('.')}") from None
         finally:
             idle.append(connection)
@@ -148,12 +160,32 @@ class DeadlineTransport(httpx.BaseTransport):
 
     @cached_property
     def _tls(self) -> ssl.SSLContext:
+        tls = self._trusting()
+        if certificate := self._certificate:
+            try:
+                tls.load_cert_chain(*certificate)  # With no password, OpenSSL would prompt for one.
+            except OSError as error:
+                raise Unsendable(
+                    f"the client certificate {certificate.file} cannot be used: {error}. It needs "
+                    "its own key, both in PEM, and the password of an encrypted one."
+                ) from None
+        return tls
+
+    def _trusting(self) -> ssl.SSLContext:
         if isinstance(self._verify, bool):
             return httpx.create_ssl_context(self._verify)
         try:
             return ssl.create_default_context(cafile=self._verify)
         except OSError as error:
             raise Unsendable(f"{self._option}: {self._verify} is not a CA file: {error}.") from None
+
+
+def _check_accepted(url: httpx.URL, error: Exception) -> None:
+    if alert := _REFUSED_CERTIFICATE.search(str(error)):
+        raise Unsendable(
+            f"{url.host} refused the TLS connection ({alert[1].lower().replace('_', ' ')}). "
+            "It may want a client certificate, or another one."
+        ) from None
 
 
 def _address(url: httpx.URL) -> httpcore.URL:

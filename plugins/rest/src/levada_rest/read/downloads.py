@@ -1,0 +1,120 @@
+"""Fetches a file of any size to disk, and reads it in its own format."""
+
+import mimetypes
+import re
+import zipfile
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from email.message import Message
+from pathlib import Path
+
+import httpx
+
+from levada.contract import Batch, Reject
+from levada.errors import LevadaError
+from levada_rest import failures, replies
+from levada_rest.client import Client
+from levada_rest.paging.decoding import Decoding, as_items
+from levada_rest.paging.fetching import Asking
+from levada_toolkit import installed
+from levada_toolkit.file_reader import EmptyFile, extension_of
+from levada_toolkit.http import HttpClient, content_of
+from levada_toolkit.retry import Deadline, Transient
+
+_HEAD_BYTES = 1 << 16
+_PACKED = {b"\x1f\x8b": "gz", b"BZh9": "bz2", b"\xfd7zXZ": "xz", b"\x28\xb5\x2f\xfd": "zst"}
+_MARKED = {b"PAR1": "parquet", b"\xd0\xcf\x11\xe0": "xls"}
+_JSON = ("json", "jsonl", "ndjson")
+
+
+class Download(Asking):
+    """Its reply holds only the start of the body. `timeout_seconds` limits each silence."""
+
+    def __init__(self, client: Client, request: httpx.Request, file: Path) -> None:
+        super().__init__(client, request)
+        self._file = file
+
+    def run(self) -> httpx.Response:
+        return self.retried(self._attempt)
+
+    def _attempt(self) -> httpx.Response:
+        response = self.accepted()
+        if response.status_code == httpx.codes.ACCEPTED:
+            raise Transient("the result is not ready (HTTP 202)")
+        is_web_page = failures.is_web_page(response) and self.verdict != "ok"
+        if is_web_page or response.status_code == httpx.codes.PARTIAL_CONTENT:
+            raise LevadaError(f"expected a whole file, found {replies.described(response)}")
+        return response
+
+    def transfer(self, http: HttpClient, request: httpx.Request) -> httpx.Response:
+        deadline, head = Deadline(self.client.options.timeout_seconds), b""
+        with http.stream(request, deadline) as reply, self._file.open("wb") as file:
+            for chunk in content_of(reply):
+                head += chunk[: _HEAD_BYTES - len(head)]
+                if len(head) == _HEAD_BYTES and not reply.is_success:
+                    break
+                file.write(chunk)
+                self.client.context.sleep(0)
+                deadline.renew()
+        headers = [pair for pair in reply.headers.raw if pair[0].lower() != b"content-encoding"]
+        return httpx.Response(reply.status_code, headers=headers, content=head, request=request)
+
+
+def suffix_for(response: httpx.Response, file: Path, format: str | None) -> str:
+    """Such as `csv.gz`. Names and labels are often wrong about compression, so bytes decide it."""
+    head, disposition = response.content, Message()
+    disposition["content-disposition"] = response.headers.get("content-disposition", "")
+    names = [disposition.get_filename(""), response.url.path]
+    packing = next((f".{kind}" for mark, kind in _PACKED.items() if head.startswith(mark)), "")
+    if head.startswith(b"PK\x03\x04"):
+        with suppress(zipfile.BadZipFile), zipfile.ZipFile(file) as archive:
+            names = archive.namelist()
+        if "xl/workbook.xml" in names or "META-INF/manifest.xml" in names:
+            return "xlsx" if "xl/workbook.xml" in names else "ods"
+        packing, head = ".zip", b""
+    elif packing:
+        head = _unpacked_start(file, packing[1:])
+    media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()
+    told = [*map(extension_of, names), re.split(r"[/+.-]", media_type)[-1]]
+    told.append((mimetypes.guess_extension(media_type) or "")[1:])
+    return _extension(head, told, format) + packing
+
+
+def _unpacked_start(file: Path, kind: str) -> bytes:
+    import bz2
+    import gzip
+    import lzma
+
+    import pyarrow as pa
+
+    openers = {"gz": gzip.open, "bz2": bz2.open, "xz": lzma.open}
+    opener = openers.get(kind, lambda path: pa.input_stream(str(path), compression="zstd"))
+    with suppress(OSError, EOFError, ValueError, lzma.LZMAError), opener(file) as content:  # type: ignore[operator]
+        return bytes(content.read(_HEAD_BYTES))
+    return b""
+
+
+def _extension(head: bytes, told: Sequence[str], format: str | None) -> str:
+    readers = installed.claims("reader", "extension")
+    start = head.removeprefix(b"\xef\xbb\xbf").lstrip()
+    is_json = start[:1] in (b"{", b"[") or not start
+    found = [kind for mark, kind in _MARKED.items() if head.startswith(mark)]
+    found += [each for each in told if each != "txt" and (is_json or each not in _JSON)]
+    found += ["json"] * is_json + ["xml"] * start.startswith(b"<")
+    found += ["csv"] * bool(re.match(rb"[^<\n]*[,;|\t]", start))
+    if format in _JSON:
+        return "jsonl" if format == "jsonl" or {"jsonl", "ndjson"} & {*told} else "json"
+    for extension in found:
+        if extension in readers and format in (None, *readers[extension]):
+            return extension
+    if format is None:
+        raise LevadaError("the result's format is not clear, or has no reader. Set `format`.")
+    return next((each for each, names in readers.items() if format in names), format)
+
+
+def read_file(decoding: Decoding, file: Path, charset: str | None) -> Iterator[Batch | Reject]:
+    format = decoding.format or installed.claims("reader", "extension")[extension_of(file.name)][0]
+    reader = decoding.file_reader("json" if format in _JSON else format, str(file), charset)
+    with suppress(EmptyFile):
+        for split in reader.splits(decoding.context):
+            yield from as_items(reader.read(decoding.context, split), file.name)

@@ -1,0 +1,291 @@
+"""Starts an export, waits for it, and reads every part of its result."""
+
+import hashlib
+import re
+import tempfile
+import time
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import quote
+
+import httpx
+import msgspec
+
+from levada.contract import Batch, Checkpoint, Item, Json, Reject, Stopped
+from levada.errors import Interrupted, JobError, LevadaError
+from levada_rest import failures, replies, urls
+from levada_rest.client import Client, shown
+from levada_rest.options import FIELD
+from levada_rest.paging import hints
+from levada_rest.paging.decoding import Decoding
+from levada_rest.paging.discovery import sign_of_more
+from levada_rest.paging.fetching import Asking, Refused
+from levada_rest.paging.page import Layout, Page
+from levada_rest.paging.pager import Paging
+from levada_rest.paging.progress import Progress
+from levada_rest.paging.reply import Incomplete, Reply, json_text
+from levada_rest.read.downloads import Download, read_file, suffix_for
+from levada_rest.read.poll import Poll, Status
+from levada_rest.template import TOKEN_MARK, Template, holds_credential, text_of
+from levada_toolkit.http import asked_wait
+from levada_toolkit.json import encode
+
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.25, 15.0
+_IN_MEMORY_BYTES, _ENVELOPE_BYTES = 16 << 20, 1 << 16
+_GONE = (403, 404, 410)
+Records = Iterator[Batch | Reject]
+
+
+class _Job(msgspec.Struct):
+    """What a resumed run needs to go on with the same export."""
+
+    status_url: str
+    values: dict[str, str]  # Of the first reply, for `result_url`.
+
+
+class _Failed(LevadaError):
+    """The export will give no result."""
+
+
+class Export:
+    def __init__(
+        self,
+        client: Client,
+        template: Template,
+        poll: Poll,
+        decoding: Decoding,
+        paging: Callable[[Template], Paging],
+        label: str = "",
+    ) -> None:
+        self._client, self._template, self._poll, self._label = client, template, poll, label
+        self._context, self._decoding, self._paging = client.context, decoding, paging
+        self.progress = Progress()
+        self.cap: float | None = None
+        self.skip_status: Sequence[int] = ()
+        self.allow_partial = self.is_paged = False
+        self._cut_short: Stopped | None = None
+
+    def read(self, resume: Json = None) -> Generator[Item, None, None]:
+        """No checkpoint lies within the result, so a resumed run downloads all of it again."""
+        saved, status = self._saved(), None
+        try:
+            if job := _loaded(saved):
+                self._context.log.info("Going on with the export that was started before.")
+                with suppress(_Failed):
+                    status = yield from self._finished(job)
+            if not (job and status):
+                try:
+                    job = self._start()
+                except Refused as refusal:
+                    if refusal.verdict not in ("skip", "reject"):
+                        raise
+                    if refusal.verdict == "reject":
+                        yield Reject(str(refusal), "by `replies`", f"{self._label}the export")
+                    yield Stopped(f"it answered {refusal.status}, by skip_status or `replies`")
+                    return
+                if not holds_credential(text := msgspec.json.encode(job).decode()):
+                    saved.write_text(text)
+                status = yield from self._finished(job)
+            assert status
+            try:
+                yield from self._result(job, status)
+            except Refused as refusal:
+                saved.unlink(missing_ok=True)  # Its result has expired.
+                raise LevadaError(f"its result: {refusal}") from refusal
+        except (Interrupted, JobError):
+            raise
+        except LevadaError as error:
+            message = f"{self._label}the export at {shown(self._template.url)}: {error}"
+            if isinstance(error, Refused):
+                raise Refused(message, error.status, error.verdict) from error
+            raise (Incomplete if isinstance(error, Incomplete) else LevadaError)(message) from error
+        yield self._cut_short or Stopped("the export was read")
+
+    def _saved(self) -> Path:
+        own = self._template
+        request = encode([self._label, own.url, own.query, own.headers, own.body])
+        name = hashlib.sha256(request.replace(TOKEN_MARK, "").encode()).hexdigest()[:24]
+        return self._context.folder() / f"export-{name}.json"
+
+    def _start(self) -> _Job:
+        poll, request = self._poll, self._template.request()
+        asking = Asking(self._client, request, self.skip_status)
+        reply = Status(poll, response := asking.retried(asking.accepted))
+        self._context.log.info("Started an export.")
+        if reply.is_in(poll.failed):
+            raise LevadaError(f'it has failed, with the status "{reply.name}": {reply.text}')
+        names = FIELD.findall(f"{poll.url or ''} {poll.result_url or ''}")
+        values = {name: text_of(v) for name in names if (v := reply.find(name)) is not None}
+        if poll.url:
+            return _Job(self._address(poll.url, values, reply), values)
+        link = response.headers.get("location") or response.headers.get("content-location")
+        if not link and response.url.path == request.url.path:
+            raise LevadaError(f"its reply has no Location, so set `poll.url`: {reply.text}")
+        return _Job(_resolved(link or "", response), values)
+
+    def _address(self, url: str, values: dict[str, str], reply: Status) -> str:
+        """Of a URL in `poll`. A field that stands first is a link, and any other is encoded."""
+
+        def value(match: re.Match[str]) -> str:
+            found = values.get(match[1], reply.find(match[1]))
+            if found in (None, "", ".", "..") or isinstance(found, dict | list):
+                raise LevadaError(f"its reply has no value for {match[0]}: {reply.text}")
+            is_link = not match.start() and hints.is_url(found)
+            return _resolved(found, reply.response) if is_link else quote(text_of(found), safe="")
+
+        home = self._client.home
+        base = self._client.options.base_url or f"{home.scheme}://{home.netloc.decode()}"
+        return urls.joined(base, FIELD.sub(value, url))
+
+    def _get(self, url: str) -> Template:
+        """With the step's headers and credentials, and nothing else of its request."""
+        headers = [pair for pair in self._template.headers if pair[0].lower() != "content-type"]
+        link = self._template.at(url)
+        return Template(None, url, link.query, headers, unfilled=shown(url))
+
+    def _finished(self, job: _Job) -> Generator[Item, None, Status]:
+        poll, pause = self._poll, self._poll.every_seconds or _FIRST_PAUSE_SECONDS
+        deadline, request = time.monotonic() + poll.timeout_seconds, self._get(job.status_url)
+        while True:
+            asking = Asking(self._client, request.request())
+            try:
+                status = Status(poll, asking.retried(asking.accepted))
+            except Refused as refusal:
+                kind = _Failed if refusal.status in _GONE else LevadaError
+                raise kind(f"asking for its status: {refusal}") from refusal
+            if status.is_in(poll.done):
+                self._context.log.info("The export is done.")
+                return status
+            if status.is_in(poll.failed):
+                raise _Failed(f'it has failed, with the status "{status.name}": {status.text}')
+            state = f'the status "{status.name}"' if status.name else f'no "{poll.status_path}"'
+            if (left := deadline - time.monotonic()) <= 0:
+                self._context.note("--resume goes on waiting for the same export.")
+                raise LevadaError(
+                    f"after poll.timeout_seconds, {poll.timeout_seconds:g}, it has {state}, which "
+                    f"is in neither `done` nor `failed`: {status.text}"
+                )
+            wait = min(max(pause, asked_wait(status.response)), left)
+            self._context.log.info("The export has %s. Asking again in %.2f s.", state, wait)
+            yield Checkpoint(None)  # Lets whoever reads this call it off.
+            self._context.sleep(wait)
+            pause = poll.every_seconds or min(pause * 1.5, _LONGEST_PAUSE_SECONDS)
+
+    def _result(self, job: _Job, status: Status) -> Records:
+        poll, at = self._poll, self.progress
+        place, at.total = status.count or ("", None)
+        if poll.result_url_path:
+            links = [
+                _resolved(each, status.response) for each in status.links(poll.result_url_path)
+            ]
+        else:
+            links = [self._address(poll.result_url or "", job.values, status)]
+        for link in links:
+            for item in self._pages(link) if self.is_paged else self._files(link):
+                at.rows += len(item.records) if isinstance(item, Batch) else 1
+                yield item
+        self._saved().unlink(missing_ok=True)
+        if at.rows < (at.total or 0) and not self._cut_short:
+            short = f'"{place}" says {at.total:,} records, and its result has {at.rows:,}'
+            self._cut_short = Stopped(short, cut_short=True)
+            if not self.allow_partial:
+                hint = 'If that is no count of these records, set `poll.count_path: ""`.'
+                raise Incomplete(f"{short}. {hint}")
+
+    def _pages(self, link: str) -> Records:
+        for item in self._paging(self._get(link)).read():
+            if isinstance(item, Batch | Reject):
+                yield item
+            elif isinstance(item, Stopped) and item.cut_short:
+                self._cut_short = item
+
+    def _files(self, first: str) -> Records:
+        """The file at this link, and those that its headers lead to."""
+        link: str | None = first
+        fetched = set[str]()
+        while link:
+            if link in fetched:
+                raise LevadaError("the parts of its result lead round in a circle.")
+            fetched.add(link)
+            self.progress.pages += 1
+            with tempfile.TemporaryDirectory(dir=self._context.folder()) as folder:
+                file, request = Path(folder, f"part-{self.progress.pages}"), self._get(link)
+                if all(name.lower() != "accept" for name, _ in request.headers):
+                    request = request.with_headers({"Accept": "*/*"})
+                response = Download(self._client, request.request(), file).run()
+                size, following = file.stat().st_size, _following(link, response)
+                self._context.log.info("Downloaded part %d: %d bytes.", self.progress.pages, size)
+                records = self._records(response, file, bool(following)) if size else iter(())
+                if records is None or (not following and _has_more(response)):
+                    yield from self._pages(link)
+                    return
+                yield from records
+            link = following
+
+    def _records(self, response: httpx.Response, file: Path, leads_on: bool) -> Records | None:
+        """None if this is a page of JSON that tells of more."""
+        decoding, size = self._decoding, file.stat().st_size
+        suffix = suffix_for(response, file, decoding.format)
+        file = file.rename(f"{file}.{suffix}")
+        if suffix not in ("json", "jsonl", "ndjson"):
+            if isinstance(failures.decoded(response), dict):
+                raise LevadaError(f"its result is not {suffix}: {replies.excerpt(response)}")
+            return read_file(decoding, file, response.charset_encoding)
+        is_small = size <= _IN_MEMORY_BYTES
+        body = file.read_bytes() if is_small else _envelope(file)
+        whole = httpx.Response(
+            200, headers=response.headers, content=body, request=response.request
+        )
+        text = json_text(whole, decoding.encoding)
+        reply = Reply(whole, text, lines=suffix != "json" and is_small)
+        page = Page(reply, decoding, Layout(decoding.records if is_small else None), {}, file.name)
+        total_at = is_small and hints.total_place(whole, page.outside, page.count, page.steps or ())
+        if not leads_on and sign_of_more(page, total_at or None):
+            return None
+        return iter(page.items) if is_small else read_file(decoding, file, None)
+
+
+def _loaded(saved: Path) -> _Job | None:
+    with suppress(OSError, msgspec.DecodeError):
+        return msgspec.json.decode(saved.read_bytes(), type=_Job)
+    return None
+
+
+def _resolved(link: str, response: httpx.Response) -> str:
+    """A whole URL stays as it is spelt, since it may be signed."""
+    if re.match(r"(?i)https?://", link):
+        return link
+    try:
+        return str(urls.parsed(link, response.url.copy_with(userinfo=b"")))
+    except LevadaError:
+        raise LevadaError(f'"{shown(link)}" in its reply is not a web address.') from None
+
+
+def _following(link: str, response: httpx.Response) -> str | None:
+    if target := hints.header_links(response).get("next"):
+        return _resolved(target, response)
+    for name, value in response.headers.items():
+        if name.endswith("locator") and value not in ("", "null"):
+            return urls.with_params(link, [("locator", value)])
+        if hints.is_onward_name(name) and re.match("https?://|/[^+=]*$", value):
+            return _resolved(value, response)
+    return None
+
+
+def _has_more(response: httpx.Response) -> bool:
+    return any(response.headers[name] != "null" for name in hints.onward_headers(response))
+
+
+def _envelope(file: Path) -> bytes:
+    """What a large JSON document says before and after its records."""
+    with file.open("rb") as content:
+        head = content.read(_ENVELOPE_BYTES)
+        content.seek(-_ENVELOPE_BYTES, 2)
+        tail = content.read()
+    starts = [match.start() for match in re.finditer(rb"\[", head)][:20]
+    ends = [match.end() for match in re.finditer(rb"\]", tail)][-20:]
+    for body in (head[:start] + b"[]" + tail[end:] for start in starts for end in ends):
+        if isinstance(found := failures.decoded(httpx.Response(200, content=body)), dict):
+            return body if "id" not in found else b"[]"
+    return b"[]"

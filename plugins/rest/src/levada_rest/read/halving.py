@@ -1,0 +1,164 @@
+"""Reads one window whole, in smaller ones where an API caps the results of a query."""
+
+import re
+import threading
+from collections.abc import Callable, Generator
+from contextlib import closing
+from typing import NamedTuple, Protocol
+
+import pyarrow.compute as pc
+
+from levada.contract import Batch, Context, Item, Json, Reject, Stopped
+from levada.errors import Interrupted, LevadaError
+from levada_rest.paging.fetching import Refused
+from levada_rest.paging.progress import Progress
+from levada_rest.paging.reply import Capped, Incomplete
+from levada_rest.read.held import Held, joined
+from levada_rest.read.spans import Span
+
+_LOWEST_CAP, _LOWEST_CAP_ON_A_TOTAL = 50, 10_000
+_TOO_MUCH = re.compile(
+    r"(?i)too.(many|large|big|wide|long)|narrow|max\w*.{0,20}(range|window|span)"
+    r"|(range|window|span|period|interval).{0,40}(exceed|(more|longer|greater) than|at most)"
+)
+
+
+class Query(Protocol):
+    """The pages of one request, or one export."""
+
+    cap: float | None  # If set, it may raise Capped for a total above this.
+
+    @property
+    def progress(self) -> Progress: ...
+
+    def read(self, resume: Json = None) -> Generator[Item, None, None]: ...
+
+
+class Answer(NamedTuple):
+    span: Span
+    records: Held
+    total: int | None  # Or, of a short one, as many as it is known to have.
+    ending: Stopped | Incomplete
+
+    @property
+    def is_short(self) -> bool:
+        """By the API's own word."""
+        if isinstance(self.ending, Incomplete):
+            return True
+        is_partial = self.ending.cut_short and not self.ending.reason.startswith("max_pages")
+        return is_partial and (self.total or 0) > self.records.rows
+
+
+class Halving:
+    """Remembers what an endpoint's answers have shown of its cap. Safe to use from any thread."""
+
+    def __init__(self, context: Context, hold: Callable[[], Held]) -> None:
+        self._context, self._hold = context, hold
+        self._cap = 0  # The most records that a short answer has had.
+        self._most = 0  # And that any has had.
+        self._doubted: dict[int, Span] = {}  # Round answers that could not be halved, by size.
+
+    def answers(
+        self, span: Span, ask: Callable[[Span], Query], stop: threading.Event
+    ) -> list[Answer]:
+        """Which together hold all of the span's records, some of them twice."""
+
+        def answer(span: Span) -> Answer:
+            return self._answer(span, ask(span), stop)
+
+        return self._whole(answer(span), answer)
+
+    def _answer(self, span: Span, query: Query, stop: threading.Event) -> Answer:
+        held, ending = self._hold(), None
+        query.cap = self._cap if self._cap and span.units > 2 else float("inf")
+        try:
+            with closing(query.read()) as items:
+                for item in items:
+                    if stop.is_set():
+                        raise Interrupted("the window was called off.")
+                    if isinstance(item, Batch | Reject):
+                        held.add(item)
+                    ending = item if isinstance(item, Stopped) else ending
+        except Incomplete as error:
+            if not ((rows := query.progress.rows) or isinstance(error, Capped)):
+                raise
+            self._found_cap(rows)
+            return Answer(span, held, max(query.progress.total or 0, rows + 1), error)
+        except Refused as refusal:
+            is_too_much = refusal.status in (400, 413, 422) and _TOO_MUCH.search(str(refusal))
+            if not (is_too_much and span.units > 2):
+                raise
+            return Answer(span, held, None, Incomplete(str(refusal)))
+        self._context.log.info("Window %s: %d records.", span, held.rows)
+        self._most = max(self._most, held.rows)
+        return Answer(span, held, query.progress.total, ending or Stopped(""))
+
+    def _seems_capped(self, answer: Answer) -> bool:
+        """Some APIs say nothing of a cap: a round number that no answer has passed may be one."""
+        rows = answer.records.rows
+        if isinstance(answer.ending, Stopped) and answer.ending.cut_short:
+            return False
+        least = _LOWEST_CAP if answer.total is None else _LOWEST_CAP_ON_A_TOTAL
+        is_round = rows % _LOWEST_CAP == 0 or rows.bit_count() == 1
+        return is_round and rows >= max(least, self._most)
+
+    def _whole(self, whole: Answer, answer: Callable[[Span], Answer]) -> list[Answer]:
+        span, rows = whole.span, whole.records.rows
+        if not (whole.is_short or self._seems_capped(whole)):
+            return [whole]
+        self._context.log.info("Window %s may hold more than came, and is halved.", span)
+        for spans in span.ways_to_halve():
+            try:
+                pieces = list(map(answer, spans))
+                if not whole.is_short and sum(_are_alike(whole, p) for p in pieces) > 1:
+                    continue  # The API does not tell these spans apart.
+                if not whole.is_short and span.units > 2 and _distinct(pieces) > rows:
+                    self._found_cap(rows)
+                parts = [part for piece in pieces for part in self._whole(piece, answer)]
+            except (Refused, Incomplete):
+                if span.units > 2:
+                    raise
+                continue
+            found = _distinct(parts)
+            if span.units > 2 or found >= max(_distinct([whole]), _repeats_aside(whole, parts)):
+                return parts
+        return [self._as_it_is(whole)]
+
+    def _found_cap(self, rows: int) -> None:
+        self._cap = max(self._cap, rows)
+        if span := self._doubted.get(rows):
+            raise LevadaError(f"the API gives at most {rows:,} records a query. {_advice(span)}")
+
+    def _as_it_is(self, whole: Answer) -> Answer:
+        span, rows = whole.span, whole.records.rows
+        if isinstance(whole.ending, Incomplete):
+            raise Incomplete(f"{whole.ending}\n{_advice(span)}") from whole.ending
+        if whole.is_short:
+            return whole
+        self._doubted[rows] = span
+        if rows == self._cap:
+            self._found_cap(rows)
+        if rows % 1000 == 0:
+            self._context.warn(
+                f"The window {span} has exactly {rows:,} records, and cannot be made smaller. "
+                "If the API gives no more for one query, some are missing."
+            )
+        return whole
+
+
+def _advice(span: Span) -> str:
+    return f"The window {span} cannot be made smaller: narrow the query, as by `for_each`."
+
+
+def _are_alike(whole: Answer, piece: Answer) -> bool:
+    rows = whole.records.rows
+    return piece.records.rows == rows and _distinct([whole, piece]) <= rows
+
+
+def _distinct(answers: list[Answer]) -> int:
+    return int(pc.count_distinct(joined(each.records.identities for each in answers)).as_py())
+
+
+def _repeats_aside(whole: Answer, parts: list[Answer]) -> int:
+    """The stated total, less the records that equal another of their own answer."""
+    return (whole.total or 0) - sum(part.records.rows - _distinct([part]) for part in parts)

@@ -1,0 +1,117 @@
+"""One query's records, held until they are known to be whole and it is their turn."""
+
+import hashlib
+import pickle
+import tempfile
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import IO
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from levada.contract import Batch, Reject
+from levada.errors import LevadaError
+from levada_rest import fields
+from levada_rest.paging import hints
+
+_IN_MEMORY_BYTES = 16 << 20
+_TIME = pa.timestamp("ns", "UTC")
+
+
+class Held:
+    """In memory while they are few. A record is known by its `keys` and `cursor`, or content."""
+
+    def __init__(self, folder: Callable[[], Path], keys: Sequence[str], cursor: str) -> None:
+        self._folder, self._keys, self._cursor = folder, keys, cursor
+        self._items: list[Batch | Reject] = []
+        self._file: IO[bytes] | None = None
+        self._bytes = self._spills = self.rows = 0
+
+    def add(self, item: Batch | Reject) -> None:
+        self._items.append(item)
+        self.rows += _count(item)
+        if isinstance(item, Batch) and isinstance(item.records, pa.RecordBatch):
+            self._bytes += item.records.get_total_buffer_size()
+        if self._bytes > _IN_MEMORY_BYTES:
+            if self._file is None:
+                self._file = tempfile.TemporaryFile(dir=self._folder())  # noqa: SIM115
+                weakref.finalize(self, self._file.close)
+            pickle.dump(self._items, self._file, pickle.HIGHEST_PROTOCOL)
+            self._items, self._bytes, self._spills = [], 0, self._spills + 1
+
+    def __iter__(self) -> Iterator[Batch | Reject]:
+        if self._file:
+            self._file.seek(0)
+            for _ in range(self._spills):
+                yield from pickle.load(self._file)
+        yield from self._items
+
+    @cached_property
+    def identities(self) -> pa.ChunkedArray:
+        return pa.chunked_array(list(map(self._identify, self)), pa.string())
+
+    def without(self, seen: Iterable[pa.ChunkedArray]) -> Iterator[Batch | Reject]:
+        """Less those that other queries gave. Equal records come together, so none is lost."""
+        known, start = joined(seen), 0
+        if not (len(known) and self.rows):
+            yield from self
+            return
+        new = pc.invert(pc.is_in(self.identities, known.combine_chunks())).combine_chunks()
+        for item in self:
+            own, start = new.slice(start, _count(item)), start + _count(item)
+            if not own.false_count:
+                yield item
+            elif own.true_count and isinstance(item, Batch):
+                first = item.numbers
+                every = range(first, first + len(own)) if isinstance(first, int) else first
+                numbers = every if isinstance(every, pa.Array) else pa.array(every, pa.int64())
+                yield Batch(pc.filter(item.records, own), item.origin, numbers.filter(own))
+
+    def strays_from(self, start: int, end: int) -> bool:
+        """Whether a cursor that names its zone lies outside these seconds."""
+        found = (self._column(i.records, self._cursor) for i in self if isinstance(i, Batch))
+        with suppress(pa.ArrowException):
+            texts = pa.chunked_array([each for each in found if each is not None], pa.string())
+            times = pc.min_max(pc.ascii_trim(texts, '"').cast(_TIME).cast(pa.int64())).as_py()
+            if times["min"] is not None:
+                return not start <= times["min"] // 10**9 <= times["max"] // 10**9 <= end
+        return False
+
+    def _identify(self, item: Batch | Reject) -> pa.Array:
+        if isinstance(item, Reject):
+            return _digests([item.raw])
+        batch: pa.RecordBatch = item.records
+        for names in filter(None, (self._keys, hints.id_fields(batch.schema.names)[:1])):
+            parts = [self._column(batch, name) for name in (*names, self._cursor)]
+            if all(part is not None for part in parts):
+                known = pc.binary_join_element_wise(*parts, "\t")
+                if known.null_count:
+                    return pc.coalesce(known, _digests(fields.record_texts(batch)))
+                return known
+        return _digests(fields.record_texts(batch))
+
+    @staticmethod
+    def _column(batch: pa.RecordBatch, name: str) -> pa.Array | None:
+        with suppress(LevadaError, ValueError, TypeError, pa.ArrowException):
+            route = (name,) if name in batch.schema.names else None
+            texts = fields.texts_at(batch, route or fields.route_to(name, batch.schema.names, ""))
+            texts = texts.cast(pa.string())
+            return pc.if_else(pc.equal(texts, "null"), None, texts)
+        return None
+
+
+def joined(identities: Iterable[pa.ChunkedArray]) -> pa.ChunkedArray:
+    return pa.chunked_array([chunk for each in identities for chunk in each.chunks], pa.string())
+
+
+def _count(item: Batch | Reject) -> int:
+    return len(item.records) if isinstance(item, Batch) else 1
+
+
+def _digests(texts: Iterable[str]) -> pa.Array:
+    hashed = (hashlib.blake2s(t.encode(errors="replace"), digest_size=12) for t in texts)
+    return pa.array([each.hexdigest() for each in hashed], pa.string())

@@ -1,0 +1,229 @@
+"""Reads from the cursor until now, in windows that overlap, and gives each record once."""
+
+import re
+import threading
+import time
+import uuid
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+import pyarrow as pa
+
+from levada.contract import Checkpoint, Context, Json, Stopped
+from levada.errors import Interrupted, JobError, LevadaError
+from levada_rest.paging.fetching import Refused
+from levada_rest.read.bounds import Bounds, spelling_of
+from levada_rest.read.children import Items
+from levada_rest.read.halving import Answer, Halving, Query
+from levada_rest.read.held import Held, joined
+from levada_rest.read.spans import DAY, ZONES_DIFFER, Span, Spelling
+from levada_toolkit.threads import in_background
+
+Ask = Callable[[Json, Json], Query]  # For two bounds.
+_BAD_REQUEST = (400, 416, 422)
+_TOO_LATE = re.compile(r"(?i)future|today|yesterday|\bnow\b|current (date|time)|in the past")
+_SECONDS_BACK = (0, 60, 900, 12 * 3600, DAY)  # The ends to offer an API that refuses a later one.
+_NEIGHBOURS = 3  # A day that is read by instants reaches into so many others.
+_MOST_WINDOWS = 1_000_000
+
+
+class _Place(msgspec.Struct):
+    """What a checkpoint holds."""
+
+    since: str
+    now: int
+    name: str  # Of the files that say which records each window had.
+    done: int = 0
+    is_shifted: bool = False  # Whether records have come from outside their windows.
+
+
+class _Window(NamedTuple):
+    answers: list[Answer]
+    end: int  # As far as the API would go.
+    is_shifted: bool = False
+    refusal: Refused | None = None
+
+
+class Windows:
+    """Of one endpoint."""
+
+    def __init__(
+        self,
+        context: Context,
+        bounds: Bounds,
+        declared: str | None,
+        keys: Sequence[str],
+        width: int,
+    ) -> None:
+        self.context, self.bounds, self.declared, self.width = context, bounds, declared, width
+        self.halving = Halving(context, lambda: Held(context.folder, keys, bounds.field))
+
+    def read(self, ask: Ask, since: str | None, resume: Json, is_resumable: bool) -> Items:
+        now = int(self.context.now.timestamp())
+        if since is None:  # With no start, there is nothing to cut.
+            spelling = spelling_of(self.bounds, None, self.declared)
+            return ask(None, spelling.write(spelling.floor(now) + spelling.unit)).read(resume)
+        place = _Place(since, now, uuid.uuid4().hex)
+        place = msgspec.convert(resume, _Place) if resume else place
+        return _Reading(self, ask, place, is_resumable).items()
+
+
+class _Reading:
+    def __init__(self, windows: Windows, ask: Ask, place: _Place, is_resumable: bool) -> None:
+        self._windows, self._place = windows, place
+        self._ask = lambda span: ask(*span.bounds)
+        self._context, self._is_resumable = windows.context, is_resumable
+        self._spelling = spelling = spelling_of(windows.bounds, place.since, windows.declared)
+        own = Spelling.of(place.since, windows.declared)
+        since = own.read(place.since)
+        if place.now < since:  # A run as of an earlier day.
+            place.now = max(int(time.time()), since)
+        self._since, self._has_zones = spelling.floor(since), spelling.has_zone and own.has_zone
+        # Where a zone is left open, the API's may be any.
+        start = spelling.floor(since - ZONES_DIFFER * (not self._has_zones)) - spelling.unit
+        end = spelling.floor(place.now + ZONES_DIFFER * (not spelling.has_zone)) + spelling.unit
+        longest = windows.bounds.longest
+        self._range = Span(start, end, spelling)
+        self._longest = int(longest.total_seconds()) if longest else None
+        self._seen: dict[int, pa.ChunkedArray] = {}
+        self._stop = threading.Event()
+        self._reached = end + DAY  # No window that begins later is read.
+        self._cut_short: Stopped | None = None
+        self._refusal: Refused | None = None
+        self._rows = self._answers = 0
+
+    def items(self) -> Items:
+        whole, place, unit = self._range, self._place, self._spelling.unit
+        if self._longest and (whole.end - whole.start) // self._longest > _MOST_WINDOWS:
+            raise JobError(f"{whole} is over {_MOST_WINDOWS:,} windows. Give a later `start`.")
+        spans, is_fresh = whole.cut(self._longest), not place.done
+        self._outermost = (0, len(spans) - 1)
+        try:
+            yield from self._in_order(spans)
+            if is_fresh and not self._rows and self._longest and self._longest < 2 * unit:
+                yield from self._across(whole)
+            if place.is_shifted:
+                # The API ignores the zone that it is given, so the range's ends are not yet read.
+                before = Span(whole.start - ZONES_DIFFER, whole.start + unit, whole.spelling)
+                after = Span(whole.end - unit, whole.end + ZONES_DIFFER, whole.spelling)
+                spans += [*before.cut(self._longest)[::-1], *after.cut(self._longest)]
+                yield from self._in_order(spans)
+        finally:
+            self._stop.set()
+        if self._refusal and is_fresh and not self._answers:
+            raise self._refusal
+        if self._reached < self._spelling.floor(place.now):
+            last = self._spelling.write(self._reached)
+            self._context.warn(f"The API takes no end after {last}. A later run reads on.")
+        yield self._cut_short or Stopped(f"{place.done:,} window{'s' * (place.done != 1)} ended")
+
+    def _across(self, whole: Span) -> Items:
+        """Nothing lies between the bounds of one day, if both are exclusive."""
+        self._place.done, self._is_resumable = 0, False
+        try:
+            yield from self._in_order(whole.cut(2 * whole.spelling.unit))
+        except Refused as refusal:
+            if self._rows or refusal.status not in _BAD_REQUEST:
+                raise
+
+    def _in_order(self, spans: list[Span]) -> Items:
+        place, under_way = self._place, deque[tuple[Span, Future[_Window]]]()
+        waiting = iter(spans[place.done :])
+        while True:
+            for span in islice(waiting, self._windows.width - len(under_way)):
+                under_way.append((span, in_background(lambda s=span: self._fetch(s))))  # type: ignore[misc]
+            if not under_way:
+                return
+            span, future = under_way.popleft()
+            # The cursor must not pass the gap that a shortened window leaves.
+            window = future.result() if span.start < self._reached else _Window([], span.end)
+            yield from self._new_in(window, len(spans))
+            place.done, place.is_shifted = place.done + 1, place.is_shifted or window.is_shifted
+            if window.end < span.end:
+                self._reached, self._is_resumable = window.end, False
+            if self._is_resumable and not self._cut_short:
+                yield Checkpoint(msgspec.to_builtins(place))
+
+    def _new_in(self, window: _Window, count: int) -> Items:
+        number, own = self._place.done, list[pa.ChunkedArray]()
+        reach = _NEIGHBOURS if self._spelling.unit == DAY else 1
+        near = {
+            *range(max(number - reach, 0), number),
+            *self._outermost * (number > self._outermost[1]),
+        }
+        earlier = [self._identities(each) for each in near]
+        self._refusal = self._refusal or window.refusal
+        for _, records, _, ending in window.answers:
+            yield from records.without([*earlier, *own])
+            self._rows, self._answers = self._rows + records.rows, self._answers + 1
+            if isinstance(ending, Stopped) and ending.cut_short:
+                self._cut_short = self._cut_short or ending
+            if count > 1 or len(window.answers) > 1 or window.is_shifted:
+                own.append(records.identities)
+        self._seen[number] = joined(own)
+        if number - reach not in self._outermost:
+            self._seen.pop(number - reach, None)
+        if self._is_resumable:
+            table = pa.table([self._seen[number]], ["identity"]).combine_chunks()
+            with pa.ipc.new_stream(str(self._file(number)), table.schema) as file:
+                file.write(table)
+
+    def _file(self, number: int) -> Path:
+        return self._context.folder() / f"window-{self._place.name}-{number}.arrows"
+
+    def _identities(self, number: int) -> pa.ChunkedArray:
+        if number not in self._seen:
+            try:
+                self._seen[number] = pa.ipc.open_stream(self._file(number).read_bytes()).read_all()[
+                    0
+                ]
+            except (OSError, pa.ArrowException):
+                raise LevadaError("its last windows are lost. Run it without --resume.") from None
+        return self._seen[number]
+
+    def _fetch(self, wanted: Span) -> _Window:
+        """An API may refuse the part of a window that lies in the future, or before the cursor."""
+        refusal, ends = None, [wanted.end]
+        for start in sorted({wanted.start, max(wanted.start, self._since)}):
+            if start >= wanted.end:
+                return _Window([], wanted.end, refusal=refusal)
+            for end in ends:  # The first refusal adds to them.
+                try:
+                    if start <= end:
+                        return self._window(wanted._replace(start=start, end=end))
+                except Refused as error:
+                    if error.status not in _BAD_REQUEST or error.verdict:
+                        raise
+                    ends += [] if refusal else self._ends_before(end, error)
+                    refusal = refusal or error
+        assert refusal
+        if min(ends) >= wanted.start:
+            raise refusal
+        return _Window([], wanted.start, refusal=refusal)
+
+    def _ends_before(self, end: int, refusal: Refused) -> list[int]:
+        spelling, now = self._spelling, self._place.now
+        most = 900 if spelling.has_zone else 12 * 3600  # By which a clock, or a zone, is off.
+        most = DAY if _TOO_LATE.search(str(refusal)) else most
+        ends = [now + spelling.unit, *(now - back for back in _SECONDS_BACK if back <= most)]
+        return sorted({each for each in map(spelling.floor, ends) if each < end}, reverse=True)
+
+    def _window(self, span: Span) -> _Window:
+        try:
+            answers = self._windows.halving.answers(span, self._ask, self._stop)
+        except (Interrupted, JobError):
+            raise
+        except Refused as error:
+            raise Refused(f"the window {span}: {error}", error.status, error.verdict) from error
+        except LevadaError as error:
+            raise LevadaError(f"the window {span}: {error}") from error
+        unit = span.spelling.unit
+        is_shifted = self._has_zones and any(
+            each.records.strays_from(span.start - unit, span.end + unit) for each in answers
+        )
+        return _Window(answers, span.end, is_shifted)

@@ -1,0 +1,145 @@
+import gzip
+import io
+import json
+import zipfile
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from levada_rest.read import exports
+from tests.rest.jobs import failure, files_holding, load, loaded
+from tests.rest.server import Raw, Reply, in_turn, rows
+
+CSV, TEXT = b"id,name\n1,a\n2,b\n", {"Content-Type": "text/csv"}
+BYTES = {"Content-Type": "application/octet-stream"}
+POLL = {"url": "/jobs/{id}", "done": "done", "failed": ["failed"], "every_seconds": 0.001}
+DONE = {"status": "done", "url": "/file"}
+
+
+def exporting(serve, status, files=None):
+    def answer(request):
+        if request.method == "POST":
+            return Reply({"id": f"j/{len(api.at('/'))}"}, 202, {"Location": "/jobs/at"})
+        found = status if request.path.startswith("/jobs/") else files
+        return found(request) if callable(found) else found
+
+    return (api := serve(answer))
+
+
+def job(poll=None, **options):
+    poll = POLL | {"result_url_path": "url"} | (poll or {})
+    return {"json": {"all": True}, "poll": poll} | options
+
+
+def exported(api, poll=None, **options):
+    report = load(api.url, **job(poll, **options))
+    assert report.status == "succeeded", report.error
+    return [int(record["id"]) for record in loaded()]
+
+
+def zipped():
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        archive.writestr("a.csv", "id,name\n1,a\n")
+        archive.writestr("b.csv", "id,name\n2,b\n")
+    return file.getvalue()
+
+
+def parquet():
+    pq.write_table(pa.table({"id": [1, 2]}), file := io.BytesIO())
+    return file.getvalue()
+
+
+def test_formats_are_told_by_their_bytes(serve):
+    for file in (
+        Reply(CSV, 200, TEXT),
+        Reply(gzip.compress(CSV), 200, BYTES),
+        Reply(gzip.compress(b'{"id":1}\n{"id":2}\n'), 200, BYTES),
+        Reply(zipped(), 200, BYTES),
+        Reply(parquet(), 200, BYTES),
+        {"data": rows(1, 2)},
+    ):
+        assert exported(exporting(serve, in_turn({"status": "busy"}, DONE), file)) == [1, 2]
+
+
+def test_a_signed_url_elsewhere_gets_no_credentials_and_is_not_kept(serve):
+    cut = Raw([b"HTTP/1.1 200 OK\r\nContent-Length: 99\r\n\r\nid,name\n1,a\n"])
+    store, link = serve(in_turn(cut, Reply(CSV, 200, TEXT))), "/f.csv?Sig=s1gned%2Fvalue&a=b,c"
+    api = exporting(serve, {"status": "done", "url": store.url + link})
+    secrets = {"headers": {"X-Key": "header-secret"}, "query": {"api_key": "query-secret"}}
+    assert exported(api, auth={"type": "bearer", "token": "t0ken-value"}, **secrets) == [1, 2]
+    assert store.requests[1].target == link and not files_holding("s1gned")
+    assert not {"Authorization", "X-Key"} & set(store.requests[1].headers)
+    assert api.requests[1].target == "/jobs/j%2F1?api_key=query-secret"
+    assert api.requests[1].headers["X-Key"] == "header-secret" and not api.requests[1].body
+
+
+def test_every_part_is_read(serve, monkeypatch):
+    def part(request):
+        number = int(request.query.get("locator") or request.query.get("n", 1))
+        onward = {
+            "/locator": {"Sforce-Locator": "2" if number == 1 else "null"},
+            "/link": {"Link": '</link?n=2>; rel="next"'} if number == 1 else {},
+        }
+        if request.path == "/json":
+            padded = [{"id": number, "text": "x" * 70_000}]
+            return {"data": padded, "next": "/json?n=2" if number == 1 else None}
+        return Reply(f"id,name\n{number},a\n".encode(), 200, TEXT | onward.get(request.path, {}))
+
+    files = [{"url": "/f?n=1"}, {"url": "/f?n=2"}]
+    api = exporting(serve, {"status": "done", "files": files, "rows": 2}, part)
+    assert exported(api, {"result_url_path": "$.files[*].url"}) == [1, 2]
+    assert exported(api, {"result_url_path": "files", "url": None}) == [1, 2]
+    for path in ("/locator", "/link", "/json"):
+        assert exported(api, {"result_url_path": None, "result_url": path}) == [1, 2]
+    monkeypatch.setattr(exports, "_IN_MEMORY_BYTES", 0)
+    assert exported(api, {"result_url_path": None, "result_url": "/json"}) == [1, 2]
+    assert "lists 2 parts" in load(api.url, **job({"result_url_path": "files[0].url"})).error
+
+
+@pytest.mark.parametrize(
+    ("status", "file", "message"),
+    [
+        ({"status": "failed", "why": "no quota", "url": "/f?sig=s1gned"}, None, "no quota"),
+        ({"status": "done", "rowCount": 3}, None, "no URL"),
+        ({"status": "done", "url": []} | {"rows": 1}, None, "no URL"),
+        ({"status": "cancelled"}, None, 'status "cancelled"'),
+        (DONE | {"row_count": 3}, Reply(CSV, 200, TEXT), "says 3 records"),
+        (DONE | {"next": "/jobs/more"}, None, "more parts"),
+        (DONE, Reply(b"<html>Sorry</html>"), "expected a whole file"),
+        (DONE, Reply({"error": "gone"}, 200, TEXT), "gone"),
+        (DONE, Reply(b"Not ready", 200, BYTES), "Set `format`"),
+        (DONE, Reply(CSV, 200, TEXT | {"X-Has-More": "true"}), "more pages"),
+    ],
+)
+def test_what_is_no_whole_result_fails(serve, status, file, message):
+    error = failure(exporting(serve, status, file).url, **job({"timeout_seconds": 0.02}))
+    assert message in error and "s1gned" not in error
+
+
+def test_an_export_that_counts_nothing_needs_no_url(serve):
+    assert exported(exporting(serve, {"status": "done", "objectCount": "0", "url": None})) == []
+
+
+@pytest.mark.parametrize(("then", "started"), [([DONE], 1), ([Reply(status=404), DONE], 2)])
+def test_a_resumed_run_polls_the_same_export_if_it_is_there(serve, then, started):
+    api = exporting(serve, in_turn(Reply(status=500), *then), Reply(CSV, 200, TEXT))
+    assert "500" in failure(api.url, **job(retries=0))
+    assert exported(api, retries=0, request={"resume": True}) == [1, 2]
+    assert len(api.at("/")) == started and len(api.at("/jobs/j%2F1")) == 2
+
+
+def test_each_window_has_its_export(serve):
+    from tests.rest.test_windows import DATE, Ledger, assert_has_all, at_the_boundaries, night
+
+    def answer(request):
+        if request.method == "POST":
+            return {"id": "{from}_{to}".format(**request.json)}
+        if request.path.startswith("/jobs/"):
+            return {"status": "done"}
+        found = ledger.between(*map(ledger.bound, request.path[1:].split("_")))
+        return Reply("".join(json.dumps(each) + "\n" for each in found).encode(), 200, BYTES)
+
+    ledger = at_the_boundaries(Ledger(has_end=True, by_day=True))
+    options = {"json": {"from": "", "to": ""}, "poll": POLL | {"result_url": "/{id}"}}
+    assert_has_all(night(serve(answer), DATE, "3d", format="jsonl", **options), ledger)
