@@ -20,6 +20,7 @@ class Cluster(ExitStack):
             subprocess.Popen(
                 [LEVADA, "worker", *arguments, *self._flags],
                 stdout=subprocess.PIPE,
+                stderr=self.enter_context((self.folder / f"{home}.log").open("a")),
                 text=True,
                 cwd=self.folder,
                 env={k: v for k, v in os.environ.items() if not k.startswith("LEVADA_")} | env,
@@ -28,8 +29,9 @@ class Cluster(ExitStack):
         self.callback(process.kill)
         return process, re.search(r"\w+://\S+", process.stdout.readline())[0]
 
-    def join(self, home, threads=1, **env):
-        process, address = self._start(home, [self.address, "--threads", str(threads)], env)
+    def join(self, home, threads=1, flags=(), **env):
+        arguments = [self.address, "--threads", str(threads), *flags]
+        process, address = self._start(home, arguments, env)
         self.workers[address] = process
         return address
 

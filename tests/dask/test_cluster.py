@@ -41,11 +41,12 @@ def cluster(tmp_path_factory):
     put(folder / "site/rare.py", PLUGIN)
     put(folder / "site/rare-1.dist-info/METADATA", "Name: rare\nVersion: 1\n")
     put(folder / "site/rare-1.dist-info/entry_points.txt", "[levada.v1]\nreader.rare = rare\n")
+    put(folder / "rich.env", "SHOP=hush-there\n")
     with Cluster(folder) as cluster:
         cluster.plain = cluster.join("plain")
         cluster.rich = cluster.join(
             "rich",
-            SHOP="hush-there",
+            flags=["--env-file", folder / "rich.env", "-vv", "--log-format", "json"],
             PYTHONPATH=os.pathsep.join([str(folder / "site"), os.environ.get("PYTHONPATH", "")]),
         )
         yield cluster
@@ -151,6 +152,9 @@ def test_secrets_resolve_on_the_worker_and_stay_there(cluster, api, monkeypatch)
     report = run(params={"b": "hush-given"}, worker=cluster.address)
     assert api.got == [{"token": "hush-there", "api_key": "hush-given"}]
     assert "400" in report.error
+    logged = (cluster.folder / "rich.log").read_text()
+    assert f'"run": "{report.tasks[0]["run"]}"' in logged and '"status": 400' in logged
+    assert "hush" not in logged
     assert b"hush" not in stored_in(os.environ["LEVADA_HOME"]) + str(report.to_dict()).encode()
 
 

@@ -23,6 +23,7 @@ from tests.monitor.helpers import COPY, ORDERS, TOKEN, Form, press, write
 FULL = """\
 # Loads the shop.
 name: shop
+notify: [{url: "https://chat.test/hooks/in-hook"}]
 params: {since: 2026-03-01, n: 7}
 connections:
   spare: {base_url: "https://me:in-connection@shop.test"}
@@ -73,7 +74,7 @@ def saved(reply, name="shop.yaml"):
 
 def test_opening_shows_no_secret_and_saving_changes_nothing(client, full):
     before = Path("shop.yaml").read_text()
-    assert not [secret for secret in [*SECRETS, "in-body"] if secret in full.text]
+    assert not [secret for secret in [*SECRETS, "in-body", "in-hook"] if secret in full.text]
     saved(press(client, full, "save"))
     assert Path("shop.yaml").read_text() == before
 

@@ -82,7 +82,7 @@ def test_resume_skips_the_parents_that_are_done(serve):
         return Reply(status=400) if request.path in broken else rows(1)
 
     api, broken = serve(answer), ["/users/3/posts"]
-    assert "/users/3/posts, page 1" in run(api.url, endpoints=[USERS, POSTS]).error
+    assert "3/posts, users record 4, page 1" in run(api.url, endpoints=[USERS, POSTS]).error
     broken.clear()
     assert run(api.url, request={"resume": True}, endpoints=[USERS, POSTS]).written == 10
     assert query("SELECT _users_id FROM posts") == [(n,) for n in range(5)]

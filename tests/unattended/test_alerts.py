@@ -9,12 +9,16 @@ from pathlib import Path
 import pytest
 import yaml
 from aiosmtpd.controller import Controller
+from aiosmtpd.smtp import AuthResult
 
 import levada_engine
 from levada.errors import JobError
+from levada.secrets import redact
 from levada_engine import Report
 from levada_engine.alerts import telling
+from levada_engine.alerts.channels import channels_in
 from levada_engine.alerts.message import message_of
+from levada_toolkit import installed
 from tests.bench.measure import LEVADA
 from tests.rest.jobs import files_holding
 from tests.rest.server import Reply
@@ -54,7 +58,7 @@ def test_a_message_has_the_cause_and_neither_a_value_nor_markup(hook):
     report = levada_engine.run(file, check=False)
     (request,) = hook.requests
     assert "PRIVATE" in report.error and b"PRIVATE" not in request.body
-    assert request.json["text"].startswith("Levada: &lt;!channel&gt; &amp; co failed.\n1 record")
+    assert request.json["text"].startswith("Levada: &lt;!channel&gt; &amp; co failed.\nThe first")
     assert request.json["report"]["run"] == report.run
 
 
@@ -67,11 +71,36 @@ def test_a_message_has_the_cause_and_neither_a_value_nor_markup(hook):
         'x: invalid input syntax for type integer: "line\nPRIVATE"',
         "x: expected a number, found PRIVATE",
         "x: KeyError('PRIVATE')",
+        "x.json, line 1: not valid JSON (invalid character), near `[1,PRIVATE]`.",
+        "x, line 2, PUT https://shop.example/people/PRIVATE: the reply broke off.",
+        "x: https://shop.example/people/PRIVATE/orders, people record 1, page 1: no answer.",
+        "x has more than one record with the key email = PRIVATE. Put a `dedupe` step before it.",
     ],
 )
 def test_what_an_error_quotes_is_left_out(error):
     text, data = message_of(Report(run="1", status="failed", error=error, warnings=[error]))
     assert "PRIVATE" not in f"{text} {data}" and "\nx" in text
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        'connection to server at "db", port 5432 failed: FATAL: no password for user "bot".',
+        "Access denied for user 'bot'@'10.0.0.7' (using password: YES).",
+        'shop.db has no table "orders". Its tables: people.',
+        "https://shop.example/v2/orders, page 3: no answer in 30 s.",
+    ],
+)
+def test_a_cause_that_quotes_only_names_is_whole(error):
+    assert error in message_of(Report(run="1", status="failed", error=error))[0]
+
+
+def test_each_failed_task_has_its_cause(hook):
+    tasks = [{"run": job("a.yaml", "bad.csv")}, {"run": job("b.yaml", "missing.csv")}]
+    levada_engine.run({"workflow": tasks, "notify": ["${env:HOOK}"]}, check=False)
+    text = hook.requests[0].json["text"]
+    assert 'task "a" failed: The first reject is at line 3: column "id": expected an int' in text
+    assert 'task "b" failed: there is no file' in text and "PRIVATE" not in text
 
 
 def test_a_job_that_fails_its_check_tells(hook):
@@ -129,6 +158,8 @@ def test_a_run_that_is_stopped_or_killed_is_told_of_once(hook, serve, stop):
     asked, goes_on = threading.Event(), threading.Event()
     api = serve(lambda _: (asked.set(), goes_on.wait(20), [{"id": 1}])[2])
     file = job("a.yaml", reader={"read": "rest", "url": api.url}, notify=[{"url": "${env:HOOK}"}])
+    if stop == signal.SIGKILL:  # Only its task names the channel.
+        Path(file := "flow.yaml").write_text("workflow: [{run: a.yaml}]")
     with subprocess.Popen([LEVADA, "run", file], stderr=subprocess.DEVNULL) as process:
         assert asked.wait(30)
         process.send_signal(stop)
@@ -150,10 +181,16 @@ def test_mail():
 
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    server = Controller(Mailbox(), hostname="127.0.0.1", port=port)
+    server = Controller(
+        Mailbox(),
+        hostname="127.0.0.1",
+        port=port,
+        auth_require_tls=False,
+        authenticator=lambda *given: AuthResult(success=given[-1].password == "pä@ss".encode()),
+    )
     server.start()
     try:
-        url = f"smtp://127.0.0.1:{port}?to=ops+a@example.com,b@example.com&from=me@example.com"
+        url = f"smtp://bot:pä%40ss@127.0.0.1:{port}?to=ops+a@example.com,b@example.com"
         name = "née\r\nBcc: c@example.com"
         levada_engine.run(job("a.yaml", "bad.csv", name=name, notify=[url]), check=False)
     finally:
@@ -163,3 +200,9 @@ def test_mail():
     assert envelope.rcpt_tos == ["ops+a@example.com", "b@example.com"]
     assert (message["Subject"], message["Bcc"]) == ("Levada: née", None)
     assert "1 record was rejected" in message.get_content()
+
+
+def test_a_plugin_s_url_may_have_its_key_anywhere(monkeypatch):
+    monkeypatch.setattr(installed, "claims", lambda *_: {"chat": ["webhook"]})
+    (channel,) = channels_in(["chat://s3cret@r00m"], [])
+    assert (channel.name, redact(f"no way to {channel.url}")) == ("chat://", "no way to ***")

@@ -7,6 +7,7 @@ import pytest
 
 import levada_engine
 from levada.errors import JobError
+from levada_engine.commands.rejects import csv_lines
 from levada_toolkit import machine
 from tests.rest.jobs import files_holding
 from tests.rest.server import Reply
@@ -26,6 +27,20 @@ def test_a_job_in_a_storage(serve):
     assert (report.job, report.written) == (f"{store.url}/a.yaml", 2)
     with pytest.raises(JobError, match="cannot read the job"):
         levada_engine.run(f"{store.url}/b.yaml")
+
+
+def test_a_workflow_s_tasks_and_a_script_in_a_storage(serve):
+    reader = {"name": "txtfilereader", "parameter": {"path": ["${from}"], "column": ["*"]}}
+    writer = {"name": "streamwriter", "parameter": {"print": False}}
+    files = {
+        "/a.yaml": JOB.encode(),
+        "/b.json": {"job": {"content": [{"reader": reader, "writer": writer}]}},
+    }
+    store = serve(lambda request: Reply(files[request.path]))
+    files["/c.yaml"] = {"session": f"{store.url}/a.yaml"}
+    files["/flow.yaml"] = {"workflow": [{"run": f"{store.url}/c.yaml"}]}
+    assert levada_engine.run(f"{store.url}/flow.yaml").written == 2
+    assert levada_engine.run(f"{store.url}/b.json", {"from": "in.csv"}).read == 3
 
 
 def test_without_a_home_only_a_job_that_needs_one_is_refused(serve, monkeypatch, tmp_path):
@@ -81,3 +96,17 @@ def test_rejects_are_corrected_as_csv_and_loaded_alone(levada):
     levada_engine.run({"steps": steps})
     rows = levada_engine.read("a.db", table="t").read_all().sort_by("id").to_pylist()
     assert [row["note"] for row in rows] == ["=1+1", None, "'=a,\n"]
+
+
+def test_odd_rejects_lose_nothing_as_csv(capsys):
+    record = {"id": "1", "=a": {"b": [1, None]}, "_reason": "", "__reason": None, "p": "***"}
+    raws = [json.dumps(record), '{"id": 1, "id": 2}']
+    rejects = [{"table": "t", "position": "here", "reason": "why", "raw": raw} for raw in raws]
+    header, whole, repeated = csv_lines(lambda: rejects)
+    assert repeated.endswith('"{""id"": 1, ""id"": 2}"') and "1 of these" in capsys.readouterr().err
+    Path("fixed.csv").write_text(f"{header}\n{whole}\n")
+    source = {"read": "csv", "path": "fixed.csv", "for_excel": True}
+    source["types"] = {"id": "text", "=a": "json"}
+    source["exclude"] = ["___position", "___reason", "___raw"]
+    levada_engine.run({"steps": [source, {"write": "json", "path": "out.jsonl"}]})
+    assert json.loads(Path("out.jsonl").read_text()) == record

@@ -37,11 +37,12 @@ def test_json_has_each_request_and_statement_and_nothing_else(serve, levada):
     statements = [line for line in lines if line.get("kind") == "statement"]
     assert all(line["seconds"] >= 0 for line in requests + statements)
     assert {"CREATE", "LOAD", "COMMIT:"} <= {line["message"].split()[0] for line in statements}
+    assert [line["step"] for line in lines if "committed (2" in line["message"]] == ["sql"]
     assert TOKEN not in done.stderr and "PRIVATE" not in done.stderr
 
 
 @pytest.mark.parametrize(
-    ("arguments", "code"), [(["-r", "types.id=integer"], 1), (["-r", "x=1"], 2)]
+    ("arguments", "code"), [(["-r", "types.id=integer"], 1), (["-r", "x=1"], 2), (["--x"], 2)]
 )
 def test_a_failure_is_json_too(levada, arguments, code):
     said = levada("copy", "bad.csv", "a.jsonl", *arguments, "--log-format=json", code=code).stderr
@@ -52,7 +53,8 @@ def test_a_failure_is_json_too(levada, arguments, code):
 def test_a_record_s_value_in_a_url_or_statement_is_not_logged(serve, caplog):
     caplog.set_level(logging.DEBUG, "levada")
     Path("a.db").touch()
-    source = {"read": "sql", "url": "sqlite:///a.db", "query": "SELECT 'PRIV''ATE' AS name"}
+    query = r"""SELECT 'PRIV''ATE' AS name, 1 AS "o'clock", 'PRIV' a, 'C:\' b, 'PRIV' c"""
+    source = {"read": "sql", "url": "sqlite:///a.db", "query": query}
     api = serve(Reply(status=201))
     levada_engine.run({"steps": [source, {"write": "rest", "url": api.url + "/people/{name}"}]})
     assert "/people/{name}: 201" in caplog.text and "SELECT ? AS name" in caplog.text

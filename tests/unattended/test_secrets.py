@@ -6,6 +6,7 @@ import yaml
 
 import levada_engine
 from levada.errors import JobError
+from levada_engine.jobs.secret_files import FileSecret
 from tests.rest.jobs import files_holding
 from tests.rest.server import Reply
 
@@ -49,6 +50,12 @@ def test_a_workflow_s_file_reaches_a_task_in_another_folder(echo):
 def test_a_secret_that_cannot_be_had_is_a_mistake_in_the_job(echo, value, why):
     with pytest.raises(JobError, match=why):
         levada_engine.run(job(echo, value))
+
+
+def test_a_source_that_gives_nothing_is_not_the_word_none(echo, monkeypatch):
+    monkeypatch.setattr(FileSecret, "get", lambda *_: None)
+    with pytest.raises(JobError, match="has no text"):
+        levada_engine.run(job(echo, "${file:key}"))
 
 
 def test_an_env_file(echo, levada):

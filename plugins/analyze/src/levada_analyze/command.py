@@ -19,6 +19,7 @@ def analyze(
     param: a.Params = None,
     profile: a.Profile = None,
     as_json: a.AsJson = False,
+    env_file: a.EnvFile = None,
 ) -> None:
     """Profile each column of a source.
 

@@ -115,7 +115,7 @@ class AzureClient:
             def send(block: tuple[int, bytes]) -> BlobBlock:
                 name, data = f"{upload}{block[0]:08}", block[1]
                 put.session.ask(
-                    put.address, lambda: blob.stage_block(name, data, validate_content=True)
+                    put.address, lambda: blob.stage_block(name, data, validate_content=True), "PUT"
                 )
                 return BlobBlock(name)
 

@@ -1,5 +1,6 @@
 """Reads CSV as columns of text; the engine infers their types."""
 
+import re
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import IO, ClassVar, Literal
@@ -22,6 +23,8 @@ from levada_toolkit.columns import distinct_names, text_field
 from levada_toolkit.file_reader import TextWindow, codec_of, count_lines
 from levada_toolkit.strings import FORMULA, content, where
 from levada_toolkit.table_reader import Table, TableReader
+
+_GUARDED = f"^'({FORMULA})"
 
 
 @frozen
@@ -95,7 +98,7 @@ class CsvReader(TableReader):
         width = len(layout.names)
         window.size_blocks_for(width)
         decimal = self.decimal or ("either" if layout.dialect.delimiter == ";" else None)
-        names = tuple(layout.names)
+        names = tuple(re.sub(_GUARDED, r"\1", n) if self.for_excel else n for n in layout.names)
         parsed, spare = width + layout.surplus, layout.trailing + layout.surplus
         parser = RowParser(layout.dialect, parsed, spare, self.null_values, self._leniency(), mark)
         nulls, blank = QuotedNulls(name, layout, self.null_values, self.quoted_nulls), 0
@@ -111,7 +114,7 @@ class CsvReader(TableReader):
                 yield Reject(raw, reason, f"{name}, line {line}")
             cells = list(map(self._trimmed, rows.cells)) if self.trim else rows.cells
             if self.for_excel:
-                cells = [pc.replace_substring_regex(c, f"^'({FORMULA})", r"\1") for c in cells]
+                cells = [pc.replace_substring_regex(c, _GUARDED, r"\1") for c in cells]
             # A trailing separator makes a column only where it has a value.
             kept = width
             while kept > width - layout.trailing and cells[kept - 1].null_count == len(rows.lines):

@@ -24,6 +24,8 @@ def worker(
     tls_ca_file: Annotated[str | None, Option(help="The authority that signs all members.")] = None,
     tls_cert: Annotated[str | None, Option(help="This member's certificate.")] = None,
     tls_key: Annotated[str | None, Option(help="Its key, unless in the same file.")] = None,
+    verbose: arguments.Verbose = 0,
+    log_format: arguments.LogFormat = arguments.LogFormats.TEXT,
     env_file: arguments.EnvFile = None,
 ) -> None:
     """Start a cluster's scheduler, or join one as a worker."""

@@ -6,13 +6,15 @@ from contextlib import ExitStack, contextmanager
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
+from attrs import evolve
+
 from levada.contract import Form
 from levada.errors import JobError, LevadaError
 from levada.secrets import redact
 from levada_engine.dispatch import execute
 from levada_engine.jobs import probing, shorthand
 from levada_engine.jobs.loading import load_mapping
-from levada_engine.jobs.places import job_at
+from levada_engine.jobs.places import for_job_at
 from levada_engine.journal import Journal
 from levada_engine.report import Report, RunFailed
 from levada_engine.request import Request
@@ -31,8 +33,10 @@ def _request(
     more = {name: value for name, value in more.items() if value is not None}
     if isinstance(more.get("now"), datetime):
         more["now"] = more["now"].isoformat()
-    more |= {"job": dict(job)} if isinstance(job, Mapping) else job_at(os.fspath(job))
-    return Request(params=dict(params or {}), **more)
+    request = Request(params=dict(params or {}), **more)
+    if isinstance(job, Mapping):
+        return evolve(request, job=dict(job))
+    return for_job_at(os.fspath(job), request)
 
 
 def run(

@@ -64,16 +64,18 @@ def _carry_out(
     request: Request,
     watch: Watcher | None,
     journal: Journal | None,
-    when_loaded: Callable[[], None] = lambda: None,
+    when_begun: Callable[[], None] = lambda: None,
 ) -> Report:
     def show(report: dict[str, Any]) -> None:
+        when_begun()  # A workflow knows its tasks' channels only now.
         if watch:
             watch(Report.from_dict(report))
 
+    loaded = load(request)
     if request.resume and request.start_over:
         raise JobError("--resume and --start-over exclude each other.")
-    loaded = load(request)
-    when_loaded()
+    if loaded.format == "steps":
+        when_begun()
     worker = loaded.request.worker
     if loaded.format != "steps":
         try:

@@ -7,6 +7,7 @@ from typer import Option
 
 from levada.errors import JobError, LevadaError
 from levada.hooks import hookimpl
+from levada_engine import arguments
 
 USUAL_PORT = 8437
 
@@ -17,6 +18,7 @@ def monitor(
         Option(min=0, max=65535, help=f"The port; unset, {USUAL_PORT} or else any free one."),
     ] = None,
     jobs: Annotated[Path, Option(metavar="FOLDER", help="The folder of job files.")] = Path(),
+    env_file: arguments.EnvFile = None,
 ) -> None:
     """See, start and repair runs in a browser."""
     import os

@@ -1,6 +1,7 @@
 """Alerts by mail."""
 
 import re
+from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
 from attrs import frozen
@@ -10,6 +11,9 @@ from levada.errors import JobError, LevadaError, Problem
 from levada.hooks import hookimpl
 from levada.options import option
 from levada_toolkit.values import Url
+
+if TYPE_CHECKING:
+    from smtplib import SMTP
 
 _ADDRESS = re.compile(r"[^\s@<>,]+@[^\s@<>,]+")
 _THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
@@ -59,9 +63,26 @@ class Mail:
             if url.username and not (is_secure or host in _THIS_MACHINE):
                 raise LevadaError("the server offers no TLS, so the password was not sent")
             if url.username:
-                server.login(unquote(url.username), unquote(url.password or ""))
+                _log_in(server, unquote(url.username), unquote(url.password or ""))
             if refused := server.send_message(message):
                 raise LevadaError(f"the server refused {', '.join(refused)}")
+
+
+def _log_in(server: "SMTP", user: str, password: str) -> None:
+    from base64 import b64encode
+    from smtplib import SMTPAuthenticationError
+
+    try:
+        if (user + password).isascii():
+            server.login(user, password)
+            return
+        server.ehlo_or_helo_if_needed()  # smtplib would send only ASCII; PLAIN is UTF-8.
+        plain = b64encode(f"\0{user}\0{password}".encode()).decode()
+        code = server.docmd("AUTH", f"PLAIN {plain}")[0]
+    except SMTPAuthenticationError as error:
+        code = error.smtp_code
+    if code != 235:
+        raise LevadaError(f"the server refused the login ({code})")
 
 
 @hookimpl

@@ -166,7 +166,9 @@ class S3Client:
             number, data = block
             md5 = b64encode(hashlib.md5(data, usedforsecurity=False).digest()).decode()
             part = {"UploadId": upload_id, "PartNumber": number, "ContentMD5": md5, "Body": data}
-            reply = put.session.ask(put.address, lambda: self._s3.upload_part(**where, **part))
+            reply = put.session.ask(
+                put.address, lambda: self._s3.upload_part(**where, **part), "PUT"
+            )
             return {"PartNumber": number, "ETag": reply["ETag"]}
 
         try:

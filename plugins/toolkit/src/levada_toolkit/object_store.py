@@ -107,7 +107,7 @@ class ObjectStore(Storage):
                 "It was left as it is."
             )
         try:
-            session.ask(address, lambda: session.client.delete(address, found.version))
+            session.ask(address, lambda: session.client.delete(address, found.version), "DELETE")
         except Fault as fault:
             if fault.status != 404:
                 raise

@@ -15,6 +15,7 @@ from levada.secrets import MASK, conceal, redact
 from levada_engine import Report, Request, StepReport, digest, execute, load, located
 from levada_toolkit.options import build
 from levada_toolkit.secrets import only_these
+from levada_toolkit.values import scheme_of
 from levada_workflow.conditions import COUNTS, Condition
 from levada_workflow.options import ForEach, Task, Workflow
 from levada_workflow.parameters import Parameters, without_credentials
@@ -102,9 +103,10 @@ class Plan:
             for name in (self._earlier[task.name] if task.options.params else ())
             for fact, value in (results or {}).get(name, _NO_RESULT).items()
         }
+        file = build(str, parameters.here(task.options.run, part.params))
         return evolve(
             self.request,
-            file=str(self.folder / build(str, parameters.here(task.options.run, part.params))),
+            file=str(file if scheme_of(file) else self.folder / file),
             job=None,
             inherited=parameters.values | part.params,
             params=parameters.for_task(task.options.params, known | part.params),

@@ -42,7 +42,8 @@ Watcher = Callable[[dict[str, Any]], None]
 
 
 def run_workflow(workflow: Workflow, request: Request, watch: Watcher) -> Report:
-    path = str(Path(request.file).resolve()) if request.file else "workflow"
+    path = str(Path(request.file).resolve()) if request.file else workflow.name
+    path = path or "workflow"
     if path in (outer := _enclosing.get()):
         raise JobError(f"workflows run each other in a cycle: {' -> '.join([*outer, path])}.")
     entered = _enclosing.set((*outer, path))

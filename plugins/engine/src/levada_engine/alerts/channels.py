@@ -1,5 +1,6 @@
 """The channels that a job's `notify` names, each built by the listener for its URL."""
 
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
@@ -13,6 +14,8 @@ from levada_toolkit.options import build
 from levada_toolkit.secrets import mask, mask_in_address
 from levada_toolkit.values import scheme_of
 
+_WITH_HOSTS = ("http", "smtp")
+
 
 class Channel(NamedTuple):
     url: str
@@ -21,8 +24,9 @@ class Channel(NamedTuple):
 
     @property
     def name(self) -> str:
-        """All that follows the host may be its key."""
-        return f"{scheme_of(self.url)}://{urlsplit(self.url).netloc.rpartition('@')[2]}"
+        """All that follows the host may be its key, and in a plugin's URL the host as well."""
+        host = urlsplit(self.url).netloc.rpartition("@")[2]
+        return f"{scheme_of(self.url)}://{host if self.url.startswith(_WITH_HOSTS) else ''}"
 
 
 def channels_in(entries: Any, problems: list[Problem]) -> Iterator[Channel]:
@@ -43,14 +47,14 @@ def _channel(notify: Notify) -> Channel:
         is_whole = bool(parts.hostname) and parts.port != 0
     except ValueError:
         is_whole = False
-    if not is_whole or parts.path.strip("/") or parts.query:
+    if not re.fullmatch(r"https?://[\w.:-]+/?", url):  # That would hide the host everywhere.
         mask(url)
         mask_in_address("", url)
     listeners = installed.claims("listener", "scheme")
     if not (names := listeners.get(scheme_of(url))):
         known = ", ".join(f"{scheme}://" for scheme in listeners) or "none; install levada-notify"
         raise JobError(Problem(f"no installed listener takes it. Known: {known}.", ("url",)))
-    if not is_whole and scheme_of(url).startswith(("http", "smtp")):
+    if not is_whole and scheme_of(url).startswith(_WITH_HOSTS):
         raise JobError(Problem("has no host, or a port that is no number.", ("url",)))
     listener = build(registry().load("listener", names[0]), {"url": url})
     return Channel(str(url), frozenset(notify.on), listener)

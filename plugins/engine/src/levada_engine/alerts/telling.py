@@ -36,6 +36,7 @@ class Alerts:
         self.job = ""
         self._telling = threading.Lock()
         self._told: Report | None = None
+        self._has_looked = False
         self._earlier: Future[list[str]] | None = None
 
     def gather(self, data: dict[str, Any], request: Request) -> Request:
@@ -66,8 +67,9 @@ class Alerts:
 
     def tell_of_kills(self) -> None:
         """As a run begins, since whatever killed the last one may kill this one too."""
-        if self._earlier or not self.channels:
+        if self._has_looked or not self.channels:
             return
+        self._has_looked = True
         with Journal() as journal:
             if killed := journal.killed(self.job):
                 report = Report.from_dict(journal.run(killed[0][0])["report"])

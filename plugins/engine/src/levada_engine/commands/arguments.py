@@ -26,9 +26,25 @@ ReaderOptions = Annotated[list[str] | None, Option("-r", help="A reader option: 
 ReaderName = Annotated[str | None, Option("--from", help="The reader to use.")]
 SourceTable = Annotated[str | None, Option(help="The table to read.")]
 Query = Annotated[str | None, Option(help="The SQL query to read.")]
+
+
+def _set_verbosity(count: int) -> int:
+    from levada_engine.commands.logs import set_verbosity
+
+    set_verbosity(count)
+    return count
+
+
 Verbose = Annotated[
     int,
-    Option("-v", "--verbose", count=True, show_default=False, help="Log steps; -vv, each request."),
+    Option(
+        "-v",
+        "--verbose",
+        count=True,
+        callback=_set_verbosity,
+        show_default=False,
+        help="Log steps; -vv, each request.",
+    ),
 ]
 
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option, Typer
 
-from levada.errors import JobError
+from levada.errors import JobError, suggest
 from levada.hooks import hookimpl
 from levada.secrets import redact
 from levada_engine.commands import arguments as a
@@ -64,6 +64,9 @@ def rejects(
     def chosen() -> Iterator[dict[str, Any]]:
         return (each for each in api.rejects(run) if table in (None, each["table"], each["step"]))
 
+    if table and not any(chosen()):
+        known = {each[key] for each in api.rejects(run) for key in ("table", "step")}
+        say(f'There are no rejects of "{table}". {suggest(table, known)}')
     lines: Iterator[str] = map(json.dumps, chosen())
     if as_csv:
         from levada_engine.commands.rejects import csv_lines
@@ -100,11 +103,11 @@ def _states(
     single: bool = False,
 ) -> None:
     from levada_engine.jobs.loading import load_mapping
-    from levada_engine.jobs.places import job_at
+    from levada_engine.jobs.places import for_job_at
     from levada_engine.request import Request
     from levada_engine.state.editing import job_states
 
-    job = load_mapping(Request(**job_at(file), params=a.params_of(param), profile=profile))
+    job = load_mapping(for_job_at(file, Request(params=a.params_of(param), profile=profile)))
     for found in job_states(job, table, edit, single):
         print(json.dumps(redact(found)))
 

@@ -12,6 +12,7 @@ from levada_engine.commands.output import printable
 from levada_toolkit.logs import log, place
 
 _LEVELS = (logging.WARNING, logging.INFO, logging.DEBUG)
+_LEVEL_OF = {"Error": logging.ERROR, "Usage": logging.ERROR, "Warning": logging.WARNING}
 
 
 class Lines(logging.Handler):
@@ -44,9 +45,10 @@ class Objects(logging.Handler):
             "run": run,
             "step": step,
             "message": self.format(record),
+            **redact(getattr(record, "facts", {})),
         }
         try:
-            self._stream.write(json.dumps(line | getattr(record, "facts", {}), default=str) + "\n")
+            self._stream.write(json.dumps(line, default=str) + "\n")
             self._stream.flush()
         except (OSError, AttributeError):
             return
@@ -62,10 +64,8 @@ class _AsRecords(io.TextIOBase):
         self._begun += text
         if self._begun.endswith("\n"):
             message, self._begun = redact(self._begun.rstrip()), ""
-            level = {"Error": logging.ERROR, "Warning": logging.WARNING}.get(message.split(":")[0])
-            self._handler.handle(
-                logging.LogRecord(log.name, level or logging.INFO, "", 0, message, None, None)
-            )
+            level = _LEVEL_OF.get(message.split(":")[0], logging.INFO)
+            self._handler.handle(logging.LogRecord(log.name, level, "", 0, message, None, None))
         return len(text)
 
 
@@ -78,6 +78,8 @@ def set_verbosity(verbosity: int) -> None:
 
 
 def show_log(as_json: bool) -> None:
+    if is_json():
+        return
     handler = Objects(sys.stderr) if as_json else Lines()
     logging.getLogger().addHandler(handler)
     if isinstance(handler, Objects):

@@ -1,5 +1,6 @@
 """A run's rejects as a CSV file, for a person to correct."""
 
+import json
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -8,6 +9,8 @@ from typing import Any
 import msgspec
 
 from levada.errors import JobError
+from levada.secrets import MASK
+from levada_engine.commands.output import say
 from levada_toolkit.strings import FORMULA
 
 Rejects = Callable[[], Iterable[dict[str, Any]]]
@@ -19,15 +22,20 @@ _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 def csv_lines(rejects: Rejects) -> Iterator[str]:
     """The records' own fields, then where each was, why, and its text if it has no fields."""
     names: dict[str, None] = {}
-    tables = set()
+    tables, masked = set(), 0
     for reject in rejects():
         tables.add(reject["table"])
+        masked += MASK in (reject["raw"] or "")
         names |= dict.fromkeys(_fields(reject) or ())
     if len(tables) > 1:
         raise JobError(
             f"the rejects are of several tables: {', '.join(sorted(tables))}. Give --table."
         )
-    own = ["_" * (name in names) + name for name in _OWN]
+    if masked:
+        say(f"Warning: {MASK} may stand for a secret in {masked:,} of these. Put the value back.")
+    own = list(_OWN)
+    while names.keys() & own:
+        own = [f"_{name}" for name in own]
     yield "\ufeff" + ",".join(map(_cell, (*names, *own)))
     for reject in rejects():
         fields = _fields(reject)
@@ -38,7 +46,9 @@ def csv_lines(rejects: Rejects) -> Iterator[str]:
 
 def _fields(reject: dict[str, Any]) -> dict[str, msgspec.Raw] | None:
     with suppress(ValueError, RecursionError):
-        return _FIELDS.decode(reject["raw"] or "")
+        fields = _FIELDS.decode(reject["raw"] or "")
+        pairs = json.loads(reject["raw"], object_pairs_hook=list, parse_int=str)
+        return fields if len(pairs) == len(fields) else None  # A repeated key would lose a value.
     return None
 
 

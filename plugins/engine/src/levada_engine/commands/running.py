@@ -1,6 +1,7 @@
 """`run`, `copy` and `check`."""
 
 import os
+import re
 import sys
 from contextlib import closing
 from typing import TYPE_CHECKING, Annotated, Any
@@ -20,10 +21,7 @@ if TYPE_CHECKING:
     from levada_engine.report import Report
 
 
-def _start(as_json: bool, verbosity: int) -> Shutdown:
-    from levada_engine.commands.logs import set_verbosity
-
-    set_verbosity(verbosity)
+def _start(as_json: bool) -> Shutdown:
     keep_to_the_cores()
     skip_arrow_docstrings()
     return Shutdown(as_json)
@@ -40,13 +38,13 @@ def _execute(shutdown: Shutdown, bind: list[str] | None = None, /, **fields: Any
         from levada_engine.alerts.telling import Alerts
         from levada_engine.dispatch import execute
         from levada_engine.jobs.document import assignments
-        from levada_engine.jobs.places import job_at
+        from levada_engine.jobs.places import for_job_at
         from levada_engine.request import Request
 
         # Threads hand the GIL over at every Arrow call; the default wait of 5 ms would starve them.
         sys.setswitchinterval(0.0005)
-        fields |= job_at(fields.pop("file")) if "file" in fields else {}
         request = Request(bind=assignments(bind or (), "--bind"), **fields)
+        request = request if request.file is None else for_job_at(request.file, request)
         if request.action == "run" and not request.dry_run:
             shutdown.alerts = Alerts()
         with closing(progress):
@@ -76,7 +74,7 @@ def run(
 ) -> None:
     """Run a mapping, session, workflow or script."""
     _execute(
-        _start(as_json, verbose),
+        _start(as_json),
         bind,
         file=file,
         params=a.params_of(param),
@@ -106,7 +104,7 @@ def check(
     """Validate a job without moving data."""
     action = "connect" if connect else "check"
     _execute(
-        _start(as_json, verbose),
+        _start(as_json),
         bind,
         file=file,
         action=action,
@@ -145,7 +143,7 @@ def copy(
     env_file: a.EnvFile = None,
 ) -> None:
     """Copy records from a source to a target."""
-    shutdown = _start(as_json, verbose)
+    shutdown = _start(as_json)
     from levada_engine.jobs import probing, shorthand
     from levada_engine.jobs.document import assignments
 
@@ -188,4 +186,9 @@ def _found_for(step: dict[str, Any]) -> dict[str, Any]:
 
 @hookimpl
 def levada_commands() -> dict[str, Any]:
+    # An unknown option stops the parser before it gets to any option's callback.
+    if re.search(r"\0--log-format[=\0]json\b", "\0".join(sys.argv)):
+        from levada_engine.commands.logs import show_log
+
+        show_log(as_json=True)
     return {"run": run, "copy": copy, "check": check}

@@ -101,7 +101,7 @@ def _as_logged(report: "Report") -> "Report":
 
     if not is_json():
         return report
-    from levada_engine.alerts.message import without_values
+    from levada_engine.alerts.values import without_values
 
     return without_values(report)
 

@@ -12,11 +12,11 @@ from levada_engine.alerts import telling
 from levada_engine.jobs.document import as_block, located, merged, parse, read_text
 from levada_engine.jobs.formats import SessionFormat
 from levada_engine.jobs.mapping import Job, build_job, placeholders_for
+from levada_engine.jobs.places import for_job_at, translated
 from levada_engine.request import Request
-from levada_toolkit import installed
 from levada_toolkit.options import build
 from levada_toolkit.text import Text
-from levada_toolkit.values import json_value
+from levada_toolkit.values import json_value, scheme_of
 
 
 class Loaded(NamedTuple):
@@ -30,18 +30,15 @@ def load(request: Request, sessions: int = 0) -> Loaded:
         written = {"job": json_value(request.job), "bind": json_value(request.bind)}
         call = evolve(request, start_over=False).to_dict()  # Leave to double is given once.
         request = evolve(request, origin=call | written | {"folder": os.getcwd()})
+    if request.job is None and scheme_of(request.file or ""):
+        request = for_job_at(str(request.file), request)
     if request.job is not None or request.file is None:
         data = as_block(request.job, "a job")
     else:
         path = Path(request.file)
         text = read_text(path)
-        for name in installed.claims("format", "extension").get(path.suffix[1:].lower(), ()):
-            mapping = registry().load("format", name).translate(text, request.to_dict())
-            if mapping is not None:  # The format has used the parameters in its own way.
-                folder = path.absolute().parent
-                return Loaded(
-                    "steps", _written_in(mapping, folder), evolve(request, params={}, inherited={})
-                )
+        if (script := translated(text, path.suffix[1:], request)).job is not None:
+            return Loaded("steps", script.job, evolve(script, job=None))
         data = as_block(parse(text, path), str(path))
     if alerts := telling.current.get():
         request = alerts.gather(data, request)
@@ -56,14 +53,6 @@ def load(request: Request, sessions: int = 0) -> Loaded:
     return load(_bound(data, request), sessions + 1)
 
 
-def _written_in(data: Any, folder: Path) -> Any:
-    if isinstance(data, dict):
-        return {key: _written_in(value, folder) for key, value in data.items()}
-    if isinstance(data, list):
-        return [_written_in(value, folder) for value in data]
-    return Text.of(data, folder=folder) if type(data) is str else data
-
-
 def _bound(data: dict[str, Any], request: Request) -> Request:
     placeholders = placeholders_for({}, request)
     late = ("params", "bind")  # Filled with the mapping's own clock and parameters.
@@ -75,14 +64,15 @@ def _bound(data: dict[str, Any], request: Request) -> Request:
     except JobError as error:
         raise JobError(*located(error.problems, data)) from None
     folder = Path(request.file).parent if request.file else Path()
-    if not os.path.isfile(folder / session.session):
-        missing = Problem(f"there is no file {folder / session.session}.", ("session",))
+    file = session.session if scheme_of(session.session) else str(folder / session.session)
+    if not (scheme_of(file) or os.path.isfile(file)):
+        missing = Problem(f"there is no file {file}.", ("session",))
         raise JobError(*located([missing], data))
     given = {k: v for k, v in request.params.items() if k not in placeholders.used}
     overridden = {k: request.inherited[k] for k in session.params.keys() & request.inherited.keys()}
     return evolve(
         request,
-        file=str(folder / session.session),
+        file=file,
         job=None,
         params=data.get("params", {}) | overridden | given,  # As written, with their lines.
         inherited=request.inherited | request.params,

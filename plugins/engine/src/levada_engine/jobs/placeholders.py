@@ -189,11 +189,13 @@ def _secret(name: str, folder: Path) -> str:
     source, _, reference = name.partition(":")
     cls = registry().load("secret", source)
     try:
-        text = str(cls().get(reference.strip(), folder))
+        text = cls().get(reference.strip(), folder)
     except JobError:
         raise
     except Exception as error:
         raise JobError(f"${{{name}}} could not be read: {error}") from None
+    if not isinstance(text, str):
+        raise JobError(f"${{{name}}} has no text: its source gave {type(text).__name__}.")
     for part in {text, *(line for line in text.splitlines() if len(line) >= _TELLING_LINE)}:
         mask(part)
     return text

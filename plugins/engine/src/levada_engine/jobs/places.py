@@ -5,17 +5,23 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from attrs import evolve
+
 from levada.errors import Interrupted, JobError, LevadaError
+from levada.registry import registry
 from levada.secrets import redact
 from levada_engine.jobs.document import MAX_BYTES, as_block, parse
+from levada_engine.request import Request
+from levada_toolkit import installed
 from levada_toolkit.secrets import hide
+from levada_toolkit.text import Text
 from levada_toolkit.values import Url, scheme_of
 
 
-def job_at(location: str) -> dict[str, Any]:
-    """The fields of a Request for it. A job from elsewhere stands in the working folder."""
+def for_job_at(location: str, request: Request) -> Request:
+    """A job from elsewhere becomes data, and stands in the working folder."""
     if location != "-" and not scheme_of(location):
-        return {"file": os.path.abspath(location)}
+        return evolve(request, file=os.path.abspath(location))
     name = "standard input" if location == "-" else redact(Url.from_option(location).split("?")[0])
     content = sys.stdin.buffer.read(MAX_BYTES + 1) if location == "-" else _fetched(location)
     if len(content) > MAX_BYTES:
@@ -24,9 +30,31 @@ def job_at(location: str) -> dict[str, Any]:
         text = content.decode("utf-8-sig")
     except UnicodeDecodeError:
         raise JobError(f"{name} is not UTF-8 text. Save it as UTF-8.") from None
-    data = as_block(parse(text, Path(name.rpartition("/")[2])), name)
+    path = Path(name.rpartition("/")[2])
+    extension = "json" if location == "-" and text.lstrip().startswith("{") else path.suffix[1:]
+    request = translated(text, extension, evolve(request, file=str(path), job=None))
+    data = request.job or as_block(parse(text, path), name)
     _hide_credentials("", data)
-    return {"job": data if "session" in data or data.get("name") else {**data, "name": name}}
+    named = data if "session" in data or data.get("name") else {**data, "name": name}
+    return evolve(request, file=None, job=named)
+
+
+def translated(text: str, extension: str, request: Request) -> Request:
+    """With the mapping as its `job`, if a plugin's format knows the text of its `file`."""
+    for name in installed.claims("format", "extension").get(extension.lower(), ()):
+        mapping = registry().load("format", name).translate(text, request.to_dict())
+        if mapping is not None:  # The format has used the parameters in its own way.
+            job = _written_in(mapping, Path(str(request.file)).absolute().parent)
+            return evolve(request, job=job, params={}, inherited={})
+    return request
+
+
+def _written_in(data: Any, folder: Path) -> Any:
+    if isinstance(data, dict):
+        return {key: _written_in(value, folder) for key, value in data.items()}
+    if isinstance(data, list):
+        return [_written_in(value, folder) for value in data]
+    return Text.of(data, folder=folder) if type(data) is str else data
 
 
 def _fetched(url: str) -> bytes:
@@ -46,5 +74,5 @@ def _hide_credentials(name: str, data: Any) -> None:
     if isinstance(data, dict | list):
         for key, value in data.items() if isinstance(data, dict) else ((name, v) for v in data):
             _hide_credentials(key, value)
-    elif "${" not in data:
+    elif isinstance(data, str) and "${" not in data:
         hide(name, data)

@@ -205,6 +205,11 @@ class StepContext:
             raise JobError(f'"{name}" is not a table that this source has read before.')
         return self.earlier_tables[name]()
 
+    def announce(self, message: str, *values: object) -> None:
+        """Logs in this step's name, from whichever thread."""
+        with working_for(place.get()[0], self.step):
+            log.info(message, *values)
+
     @contextmanager
     def attributing(self) -> Iterator[None]:
         """Gives a failure inside this step its place, unless it came from another step."""

@@ -348,7 +348,7 @@ class Flow(Tables):
                     for _ in rest:
                         context.sleep(0)
         context.report.seconds += time.monotonic() - started
-        context.log.info("%s: %s is transformed.", step.name, table)
+        context.announce("%s is transformed.", table)
 
     def _rejects(self, step: Step, table: str) -> Records:
         for each in self.tables(Link(step.name)) if step.kind != "writer" else ():

@@ -20,7 +20,6 @@ from levada_engine.running.ledger import Ledger
 from levada_engine.running.provisional import Provisional, Undecoded
 from levada_engine.running.records import Records
 from levada_toolkit.direct import DirectWriter
-from levada_toolkit.logs import log
 from levada_toolkit.lookahead import LookaheadReader, LookaheadWriter
 
 if TYPE_CHECKING:
@@ -196,7 +195,7 @@ class Target:
                     f'the writer of step "{self.step.name}" did not take all of its records.'
                 )
         self.report.tables[table] = stream.accepted
-        log.info("%s: %d records of %s are staged.", self.step.name, stream.accepted, table)
+        self.context.announce("Staged of %s: %d.", table, stream.accepted)
         stream.on_reject = partial(self._take_back, table)
         self.report.seconds += time.monotonic() - started
 
@@ -267,7 +266,7 @@ class Target:
         if self._before.outcome != "unchanged" and not report.is_delta:
             report.outcome = "committed"  # It may have found all of its work done.
         self._add_logs("committed")
-        log.info("%s: %s", self.step.name, report.left)
+        self.context.announce("%s.", report.left)
 
     def abort(self) -> None:
         transaction, self._transaction = self._transaction, None

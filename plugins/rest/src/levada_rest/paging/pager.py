@@ -119,7 +119,7 @@ class Paging:
 
     def _page(self) -> Stopped | None:
         number = self._at.pages + 1
-        where = f"{shown(self._template.url)}, page {number}"
+        where = f"{shown(self._template.url)}, {self._label}page {number}"
         try:
             page = self._fetch(number)
             if self.cap and number == 1 and isinstance(page, Page):

@@ -27,7 +27,10 @@ LOCK_SECONDS = 60
 GRACE_SECONDS = 10  # How long after its own timeout a server is given up on.
 _CHANGES_ROWS = ("insert", "update", "delete", "merge", "select", "with")
 _ENDS_TRANSACTION = ("commit", "rollback", "end", "abort")
-_LITERAL = re.compile(r"(?s)(?<!\w)[ExX]?'(?:[^'\\]|\\.|'')*(?:'|\\?\Z)|\b\d[\w.]*")
+# Servers disagree on whether a backslash escapes a quote, so nothing after one is shown.
+_LITERAL = re.compile(
+    r"""(?s)(?P<kept>"[^"]*"|`[^`]*`|--[^\n]*|/\*.*?\*/)|\w*'(?:[^'\\]|'')*(?:'|.*)|\b\d[\w.]*"""
+)
 _MOST_SHOWN = 1000
 _UNDONE_AT_ONCE = 100  # One message holds the locks of all its statements.
 _SAVEPOINTS = count()
@@ -125,8 +128,8 @@ class Connection:
         """For the log, which gets no value: neither a bound one nor one that is written out."""
 
         def shown() -> str:
-            text = _LITERAL.sub("?", flattened(parts).bound(lambda _: "?")[0][:_MOST_SHOWN])
-            return " ".join(text.split())
+            text = flattened(parts).bound(lambda _: "?")[0][:_MOST_SHOWN]
+            return " ".join(_LITERAL.sub(lambda found: found["kept"] or "?", text).split())
 
         return timed("statement", shown)
 

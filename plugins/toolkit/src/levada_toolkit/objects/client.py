@@ -124,8 +124,7 @@ class Session:
     @contextmanager
     def faults(self, address: Address) -> Iterator[None]:
         try:
-            with timed("request", lambda: str(address)):
-                yield
+            yield
         except LevadaError:
             raise
         except Exception as error:
@@ -136,13 +135,25 @@ class Session:
             meaning.args = (f"{address}: {str(meaning).rstrip('.')}.{advice}",)
             raise meaning from error
 
-    def ask(self, address: Address, request: Callable[[], T]) -> T:
+    @contextmanager
+    def requesting(self, address: Address, method: str) -> Iterator[None]:
+        """Like `faults`, around a request that the log shows."""
+        with timed("request", lambda: f"{method} {address}", method=method) as facts:
+            try:
+                with self.faults(address):
+                    yield
+            except Fault as fault:
+                facts |= {"status": fault.status} if fault.status else {}
+                raise
+
+    def ask(self, address: Address, request: Callable[[], T], method: str = "GET") -> T:
         """Make a request that is safe to repeat."""
-        return self.retried(self.faults(address)(request), lambda fault: fault.is_transient)
+        attempt = self.requesting(address, method)(request)
+        return self.retried(attempt, lambda fault: fault.is_transient)
 
     def stat(self, address: Address) -> Stored | None:
         try:
-            return self.ask(address, lambda: self.client.stat(address))
+            return self.ask(address, lambda: self.client.stat(address), "HEAD")
         except Fault as fault:
             if fault.status == 404:
                 return None

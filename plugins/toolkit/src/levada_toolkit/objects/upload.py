@@ -125,7 +125,7 @@ class ObjectUpload:
         def attempt() -> tuple[Stored, bool]:
             nonlocal refusals
             try:
-                with self._path.open("rb") as file, session.faults(self._address):
+                with self._path.open("rb") as file, session.requesting(self._address, "PUT"):
                     return session.client.put(Put(self._address, file, *fixed, refusals > 0)), True
             except Fault as fault:
                 self._unanswered |= fault.sent and fault.is_unanswered
