@@ -50,3 +50,13 @@ def test_a_mode_that_the_dialect_lacks_is_named():
     writer = {"write": "sql", "url": "plainsqlite:///a.db", "mode": "upsert", "keys": ["a"]}
     with pytest.raises(JobError, match="upsert is not available for plainsqlite"):
         run(source("a\n1\n"), writer)
+
+
+def test_only_the_rows_that_the_driver_confirms_are_written(lite):
+    lite.sql(
+        "CREATE TABLE t (id integer)",
+        "CREATE TRIGGER g BEFORE INSERT ON t WHEN new.id = 2 BEGIN SELECT raise(IGNORE); END",
+    )
+    lite.url = f"plain{lite.url}"
+    report = ok(lite.load("id\n1\n2\n3\n", mode="append"))
+    assert (report.written, report.filtered) == (2, 1)

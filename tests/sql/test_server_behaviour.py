@@ -149,10 +149,54 @@ def test_a_sequence_moves_past_explicit_ids_and_never_back(new_database, engine,
 def test_a_sequence_moves_for_a_user_who_may_only_use_it(pg):
     pg.sql("CREATE TABLE t (id serial PRIMARY KEY)")
     user = as_user(pg)
-    assert "t_id_seq" in ok(user.load("id\n5\n", mode="append")).warnings[0]
+    assert "t_id_seq" in failure(user.load("id\n5\n", mode="append")) and not pg.rows()
+    ok(user.load("id\n5\n", mode="append", move_sequences=False))
     pg.sql("GRANT USAGE ON t_id_seq TO PUBLIC")
     ok(user.load("id\n9\n", mode="append"))
     assert pg.sql("SELECT nextval('t_id_seq')") == [(10,)]
+
+
+@pytest.mark.parametrize("db", ["postgres", "mysql"], indirect=True)
+def test_a_sequence_moves_through_views(db):
+    if db.engine == "mysql" and servers.is_real_mysql():
+        pytest.skip("only MariaDB has sequences")
+    numbered = "serial" if db.engine == "postgres" else "integer DEFAULT nextval(s)"
+    db.sql(
+        "CREATE SEQUENCE s",
+        "CREATE TABLE o (id serial)",
+        f"CREATE TABLE b (name text, id {numbered} PRIMARY KEY)",
+        'CREATE VIEW v AS SELECT id AS "a :b", name FROM b WHERE id NOT IN (SELECT id FROM o)',
+        'CREATE VIEW t AS SELECT name, "a :b" AS n FROM v',
+    )
+    ok(db.load("n,name\n50,a\n", mode="append"))
+    assert db.sql("INSERT INTO b (name) VALUES ('app') RETURNING id") == [(51,)]
+
+
+@pytest.mark.parametrize("db", ["postgres", "sqlite"], indirect=True)
+def test_a_row_that_a_trigger_deletes_again_is_not_written(db):
+    db.sql(TABLE, OLD)
+    delete = "DELETE FROM t WHERE name = 'gone' OR id < 3;"
+    if db.engine == "postgres":
+        body = f"BEGIN {delete} RETURN NULL; END"
+        db.sql(f"CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS $${body}$$")
+    action = "EXECUTE FUNCTION f()" if db.engine == "postgres" else f"BEGIN {delete} END"
+    db.sql(f"CREATE TRIGGER g AFTER INSERT ON t FOR EACH ROW {action}")
+    for first, mode in ((7, "append"), (8, "upsert")):
+        report = ok(db.load(f"id,name\n{first},a\n20,gone\n{first + 1},b\n", mode=mode))
+        assert (report.written, report.filtered) == (2, 1)
+    assert [row[0] for row in db.rows()] == [7, 8, 9]
+
+
+def test_values_that_only_the_server_can_judge(pg, monkeypatch):
+    attempts, attempt = [], Postgres.attempt
+    monkeypatch.setattr(Postgres, "attempt", lambda db: attempts.append(1) or attempt(db))
+    pg.sql("CREATE EXTENSION seg", "CREATE TABLE t (id char(4) PRIMARY KEY, u uuid, s seg)")
+    cases = [("0" * 32, "1.50 .. 2"), ("no", "1"), ("0" * 32, "1.23456789")]
+    records = [{"id": str(n), "u": u, "s": s} for n, (u, s) in enumerate(cases * 100)]
+    report = ok(pg.load([*records, records[0] | {"id": "0 "}], LENIENT, mode="upsert"))
+    reasons = rejected(report)
+    assert (report.written, len(reasons), len(attempts) < 30) == (100, 201, True)
+    assert "uuid" in reasons[2] and "unchanged" in reasons[3] and "one key" in reasons[301]
 
 
 def test_many_refused_rows_take_few_statements(pg, monkeypatch):

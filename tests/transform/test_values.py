@@ -1,5 +1,6 @@
 """Division, numbers and dates among stray text, and the size of batches."""
 
+import json
 import random
 from decimal import ROUND_HALF_UP, Decimal
 
@@ -137,3 +138,56 @@ def test_repeated_values_come_in_small_batches(how, monkeypatch):
         (n, len(wide)) for n in range(150)
     ]
     assert max(batch.nbytes for batch in seen) < 2 * sizes.BATCH_BYTES
+
+
+def test_a_quotient_is_never_a_float_and_never_vanishes():
+    columns = {"p": "(a / b + 1) * (9 / b - 1)", "q": "a / c"}
+    content = f"a,b,c\n-24691357802,4,1\n1,2,{10**20}\n0,1,{10**20}\n"
+    run = Run(content, step("derive", columns=columns))
+    assert [line.split(",")[3:] for line in run.lines[1:]] == [
+        ["-7716049311.875", "-24691357802"],
+        ["8", "0"],
+    ]
+    assert "too small" in run.reasons[3]
+
+
+def _strings(kind, cells):
+    if kind == "json":
+        return "".join(json.dumps({"k": 1, "u": cell}) + "\n" for cell in cells)
+    table = pa.table({"k": [1] * len(cells), "u": cells})
+    return table if kind == "parquet" else "k,u\n" + "".join(f"1,{cell}\n" for cell in cells)
+
+
+@pytest.mark.parametrize(
+    ("kind", "cells", "highest"),
+    [
+        ("json", ["9", "10"], "10"),
+        ("json", ["9", "10", "007"], "9"),
+        ("parquet", ["9", "N/A", "10"], "10"),
+        ("csv", ["9", "10", *["pending"] * 1500], "10"),
+        ("csv", ["9", "10", *(f"x{n}" for n in range(9))], "x8"),
+        ("csv", [*map(str, range(200)), *("x" * n for n in range(1, 150))], None),
+    ],
+)
+def test_evidence_decides_whether_text_is_numbers(kind, cells, highest):
+    steps = _strings(kind, cells), step("dedupe", keys=["k"], order_by="u desc")
+    if highest:
+        assert Run(*steps).lines[1:] == [f"1,{highest}"]
+    else:
+        with pytest.raises(LevadaError, match="both numbers and many other texts"):
+            Run(*steps)
+
+
+@pytest.mark.parametrize(
+    "merging",
+    [
+        step("sql", query="select u as v, count(*) from a group by v"),
+        step("sql", query="select distinct * from a"),
+        step("sql", query="select 1 from a join a b using (u)"),
+        step("dedupe", keys=["u"]),
+    ],
+)
+def test_two_spellings_of_a_number_are_not_taken_for_two_keys(merging):
+    with pytest.raises(LevadaError, match=r'"10" and "10.0" may be one number'):
+        Run(_strings("json", ["10", "N/A", "10.0"]), merging)
+    assert len(Run(_strings("json", ["9", "N/A", "10.0"]), merging).lines) == 4

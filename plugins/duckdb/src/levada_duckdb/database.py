@@ -244,7 +244,7 @@ class DuckDb(Database):
     def advance(self, table: Table, column: Column) -> bool:
         """DuckDB can only draw numbers."""
         assert column.numbering
-        (sequence, values, _), name = column.numbering, self.quote(column.name)
+        (sequence, values, *_), name = column.numbering, self.quote(column.name)
         low, high = sorted((values.start, values[-1]))
         furthest = f"SELECT {'max' if values.step > 0 else 'min'}({name}) FROM {table.sql}"
         ((last,),) = self.rows(f"{furthest} WHERE {name} BETWEEN {low} AND {high}")

@@ -109,9 +109,35 @@ def canonical(texts: pa.Array, reading: str, pattern: str | None = None) -> pa.A
             for start, length in zip(_STARTS[reading], (4, 2, 2, 9), strict=True)
         )
         return concatenated(year, "-", month, "-", day, clock)
+    if found and None not in patterns and ISO not in patterns and all(":" in s for s in found):
+        return _in_parts(texts, reading)
     encoded = texts.dictionary_encode()
     read = [_by_pattern(encoded.dictionary, each) for each in sorted(filter(None, patterns))]
     return pc.coalesce(*read).take(encoded.indices) if read else pa.nulls(len(texts), pa.string())
+
+
+def _in_parts(texts: pa.Array, reading: str) -> pa.Array:
+    """Timestamps seldom repeat, but their days, their hours and the rest of their clocks do."""
+
+    def cut(whole: pa.Array, mark: str, reverse: bool) -> list[pa.Array]:
+        halves = pc.split_pattern(whole, mark, max_splits=1, reverse=reverse)
+        return [pc.list_element(halves, place) for place in (0, 1)]
+
+    head, tail = cut(texts, ":", False)
+    (days, hours), tails = cut(head, " ", True), tail.dictionary_encode()
+    days = days.dictionary_encode()
+    bare = pc.replace_substring_regex(days.dictionary, "(,? *| at)$", "")
+    clocks = pc.extract_regex(concatenated(" 0:", tails.dictionary), f"^{_CLOCK}$")
+    _, rest, half, zone = clocks.flatten()
+    return concatenated(
+        canonical(bare, reading).take(days.indices),
+        each(concatenated(hours, half.take(tails.indices)), _hour),
+        concatenated(rest, each(zone, _zone)).take(tails.indices),
+    )
+
+
+def _zone(text: str) -> str:
+    return "Z" if text.isalpha() else text
 
 
 def _by_pattern(texts: pa.Array, pattern: str) -> pa.Array:
@@ -124,8 +150,7 @@ def _by_pattern(texts: pa.Array, pattern: str) -> pa.Array:
     year = each(part["year"], _year) if "year" in part else concatenated("20", part["any_year"])
     day = concatenated(year, "-", month, "-", pc.utf8_lpad(part["day"], 2, "0"))
     hour = each(concatenated(part["hour"], part["half"]), _hour)
-    zone = each(part["zone"], lambda zone: "Z" if zone.isalpha() else zone)
-    return concatenated(day, hour, part["rest"], zone)
+    return concatenated(day, hour, part["rest"], each(part["zone"], _zone))
 
 
 def _year(digits: str) -> str | None:

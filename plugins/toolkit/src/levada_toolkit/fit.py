@@ -84,7 +84,7 @@ def declare(column: Column, wanted: FieldType) -> Fitted:
     plain = pa.field(field.name, pa.string(), field.nullable)
     plain = marked(plain, key=meta_of(field).key)
     if kind == "text":
-        return Fitted(Column(plain, as_text(column)), {})
+        return Fitted(Column(marked(plain, kind="text"), as_text(column)), {})
     adjusts = wanted.format or wanted.timezone or wanted.round is not None
     if kind != "json" and kind_of(typed := typed_field(field)) == kind and not adjusts:
         field = marked(field, kind=kind) if meta_of(typed).guessed else column.field

@@ -250,7 +250,7 @@ class Settler:
                 )
             elif len(filled) > 1:
                 common = reduce(_common_type, (variant.field.type for variant in filled))
-                alike = all((v.meta.form, v.meta.kind) == (None, first.meta.kind) for v in filled)
+                alike = all(not v.meta.form and _special(v) == _special(first) for v in filled)
                 entry.mixed = common is None or not alike
                 field = (
                     json_field(name, key=first.meta.key, native=first.meta.native)
@@ -344,6 +344,11 @@ class Settler:
         if not variant.filled:
             return _nulls(entry.field, rows)
         return Column(entry.field, own.values.cast(entry.field.type))
+
+
+def _special(variant: _Variant) -> str | None:
+    """The kind that its Arrow type does not show."""
+    return None if variant.meta.kind == "text" else variant.meta.kind
 
 
 def _ordered(known: dict[str, _Column]) -> list[_Column]:

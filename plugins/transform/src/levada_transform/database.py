@@ -35,6 +35,7 @@ _CLOCKS = {
     "current_date": "DATE",
     "today": "DATE",
 }
+TOO_SMALL = "the result is too small for 18 decimal places; cast an operand to DOUBLE"
 Params = Mapping[str, Any]
 
 
@@ -55,6 +56,8 @@ def failure_of(error: duckdb.Error) -> Failure:
         text, span = re.sub(r"^[\w ]+ Error: ", "", text), slice(0, 0)
     if "division by zero" in text.lower():
         text = "Division by zero"
+    elif TOO_SMALL in text:
+        text = TOO_SMALL
     return Failure(text.partition("\n")[0].partition(", or SET ")[0].rstrip(".! "), span)
 
 

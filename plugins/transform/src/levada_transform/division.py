@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from levada_toolkit.columns import Column, Profile, text_field
 from levada_toolkit.forms import native_text
 from levada_toolkit.strings import where
-from levada_transform.database import Database
+from levada_transform.database import TOO_SMALL, Database
 from levada_transform.syntax import Node, Query, expression, find, replace
 
 PLACES = 18
@@ -72,7 +72,9 @@ class Arithmetic:
         if (below := b.times(d) if b else d) and a.places + c.places <= PLACES:
             self._quotient(node, a.times(c), below)
         elif self.has_quotients and left.places + right.places > _MOST_PLACES:
-            replace(node, expression("CAST($1 AS DOUBLE) * $2", left.node, right.node))
+            name = f"_levada_multiply_{left.places}_{right.places}"
+            self._database.macro(f"{name}(a, b)", _product(left.places, right.places))
+            replace(node, expression(f"{name}($1, $2)", left.node, right.node))
 
     def _divide(
         self, node: Node, left: _Term, right: _Term, fraction: tuple[_Term, _Term] | None
@@ -143,15 +145,36 @@ def _division(above: int, below: int) -> str:
         digits = f"decimal_division({rest}, {divisor}, 0)::DECIMAL(38,0)"
         parts.append(f"{digits} * {Decimal(1).scaleb(-done):f}")
         rest, done = f"({rest} - {digits} * {divisor}) * {10**step}", done + step
-    result = f"DECIMAL(38,{places})"
-    long = f"list_transform([row(a, b)], lambda v: ({' + '.join(parts)})::{result})[1]"
+    long = _unless_too_small(" + ".join(parts), "v[1]::DOUBLE / v[2]::DOUBLE", places)
     if max(above, below) >= PLACES:  # Naming each operand once keeps nested quotients small.
         return long
     room = 38 - places - below
     short = (
         f"decimal_division(a::DECIMAL({room + above},{above}), b::DECIMAL(38,{below}), {places})"
     )
-    return f"CASE WHEN abs(a::DECIMAL(38,{above})) < {10**room} THEN {short} ELSE {long} END"
+    is_modest = f"abs(a::DECIMAL(38,{above})) < {10**room}"
+    cannot_vanish = f"abs(b::DECIMAL(38,{below})) < {10 ** (places - above)}"
+    return f"CASE WHEN {is_modest} AND {cannot_vanish} THEN {short} ELSE {long} END"
+
+
+def _product(left: int, right: int) -> str:
+    """SQL for `a * b` with these places. Only the product of their fractions is rounded."""
+    places = max(PLACES, left, right)
+    a, b = f"v[1]::DECIMAL(38,{left})", f"v[2]::DECIMAL(38,{right})"
+    fractions = " * ".join(
+        f"round({x} - trunc({x}), {PLACES})::DECIMAL(19,{PLACES})" for x in (a, b)
+    )
+    parts = (f"trunc({a}) * {b}", f"({a} - trunc({a})) * trunc({b})", fractions)
+    exact = " + ".join(f"round({part}, {places})::DECIMAL(38,{places})" for part in parts)
+    return _unless_too_small(exact, "v[1]::DOUBLE * v[2]::DOUBLE", places)
+
+
+def _unless_too_small(exact: str, rough: str, places: int) -> str:
+    """Both are in terms of the pair `v`. A cast fails for one row, where `error` defeats TRY."""
+    vanishes = f"abs({rough}) > 0 AND abs({rough}) < 0.999999e-{places}"
+    guard = f"if({vanishes}, '{TOO_SMALL}', 'true')::BOOLEAN"
+    value = f"CASE WHEN {guard} THEN ({exact})::DECIMAL(38,{places}) END"
+    return f"list_transform([row(a, b)], lambda v: {value})[1]"
 
 
 def quotient_column(name: str, values: pa.Array) -> Column:

@@ -5,38 +5,18 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from levada_toolkit.columns import Column, kind_of, meta_of
+from levada_toolkit.columns import Column, meta_of
 from levada_toolkit.forms import (
     as_json,
     as_text,
-    as_typed,
     children_of,
-    native_text,
     simplified,
-    typed_field,
-    value_text,
     without_exponents,
 )
 from levada_toolkit.json import quote
-from levada_toolkit.strings import concatenated, content, only, where
-from levada_transform.strays import Mixture, Mixtures, mixture_of
-
-
-def family(column: Column) -> str:
-    """Columns of one family are compared by value, and others by how they are written."""
-    kind = kind_of(typed_field(column.field))
-    return "number" if kind in ("integer", "decimal", "float") else kind
-
-
-def by_value(column: Column) -> pa.Array:
-    """1.50 equals 1.5, and two spellings of an instant are equal; the text 007 is not 7."""
-    kind = family(column)
-    if kind in ("timestamp", "time"):
-        return _without_spare_zeros(native_text(as_typed(column).values))
-    if kind == "number":
-        texts = _without_spare_zeros(without_exponents(value_text(column)))
-        return pc.if_else(pc.equal(texts, "-0"), "0", texts) if b"-0" in content(texts) else texts
-    return value_text(column)
+from levada_toolkit.strings import concatenated, only, where
+from levada_transform.spellings import by_value, without_spare_zeros
+from levada_transform.strays import Mixture, Mixtures, mixture_of, refuse_respelt
 
 
 def identity(column: Column, mixtures: Mixtures) -> pa.Array:
@@ -49,8 +29,10 @@ def identity(column: Column, mixtures: Mixtures) -> pa.Array:
     if mixed:
         texts = as_json(column)
         is_number = pc.match_substring_regex(texts, r"^[-\d]")
-        return where(is_number, texts, lambda part: _without_spare_zeros(without_exponents(part)))
+        return where(is_number, texts, lambda part: without_spare_zeros(without_exponents(part)))
     mixture = mixture_of(column.field, mixtures)
+    if mixture and (mixture.is_spelt or mixture.is_doubtful):
+        refuse_respelt([mixture])
     return among_strays(column, mixture) if mixture and not mixture.is_spelt else by_value(column)
 
 
@@ -58,12 +40,6 @@ def among_strays(column: Column, mixture: Mixture) -> pa.Array:
     """Its numbers or dates by value, and its strays as they are."""
     texts = as_text(column)
     return pc.coalesce(by_value(mixture.typed(column)), texts) if mixture.figures else texts
-
-
-def _without_spare_zeros(texts: pa.Array) -> pa.Array:
-    if b"." not in content(texts):
-        return texts
-    return pc.replace_substring_regex(texts, r"(?:(\.\d*[1-9])0+|\.0+)(Z?)$", r"\1\2")
 
 
 def combined(parts: Sequence[pa.Array]) -> pa.Array:

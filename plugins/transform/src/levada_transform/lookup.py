@@ -16,7 +16,7 @@ from levada.options import option
 from levada.shape import Field
 from levada_toolkit.columns import Column, batch_of, columns_of, marked
 from levada_toolkit.forms import as_text
-from levada_transform.keys import among_strays, by_value, combined, described, family
+from levada_transform.keys import among_strays, combined, described
 from levada_transform.replay import open_replay
 from levada_transform.rows import (
     Inputs,
@@ -35,7 +35,8 @@ from levada_transform.rows import (
 )
 from levada_transform.shelf import open_shelf
 from levada_transform.sizes import pieces, row_bytes
-from levada_transform.strays import Mixtures, mixture_of, surveyed
+from levada_transform.spellings import by_value, family
+from levada_transform.strays import Mixtures, mixture_of, refuse_respelt, surveyed
 
 # Arrow hashes the table anew for each batch, so past these sizes a join on disk is quicker.
 MEMORY_ROWS = 200_000
@@ -217,6 +218,9 @@ def _spellings(
 ) -> list[Callable[[Column], pa.Array]]:
     """How each side spells a key, so that equal values are equal text."""
     mixtures = [mixture_of(key.field, each) for key, each in zip(keys, known, strict=True)]
+    if any(each and (each.is_spelt or each.is_doubtful) for each in mixtures) and all(mixtures):
+        refuse_respelt(list(filter(None, mixtures)))
+    mixtures = [None if m and m.is_doubtful and m.spellings.is_plain else m for m in mixtures]
     families = {
         family(each.typed(key) if each and each.figures else key)
         for key, each in zip(keys, mixtures, strict=True)

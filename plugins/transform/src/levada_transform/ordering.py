@@ -12,9 +12,18 @@ from levada_toolkit.dates import ISO
 from levada_toolkit.forms import SEPARATOR, typed_field
 from levada_transform.database import Database, quoted
 from levada_transform.exactness import EQUALITIES, comparisons, spelt_alike, string_of, type_of
-from levada_transform.relations import columns_of
-from levada_transform.strays import Mixture
-from levada_transform.syntax import NUMBER, Node, Query, expression, inside_out, literal, replace
+from levada_transform.relations import columns_of, joins_by_name, meetings
+from levada_transform.strays import Mixture, refuse_respelt
+from levada_transform.syntax import (
+    NUMBER,
+    Node,
+    Query,
+    expression,
+    find,
+    inside_out,
+    literal,
+    replace,
+)
 from levada_transform.tables import Table
 
 # The functions that order their arguments, and which ones.
@@ -41,7 +50,10 @@ def compare_by_value(database: Database, query: Query, tables: Sequence[Table]) 
             stack.enter_context(table.disguised(database, types))
             marks |= {types[index]: each for index, each in table.mixtures.items()}
             labels |= {table.labels[index].lower(): each for index, each in table.mixtures.items()}
-        edits = list(_Sites(database, query, marks, labels).edits())
+        sites = _Sites(database, query, marks, labels)
+        for merged in sites.merged():
+            refuse_respelt(merged)
+        edits = list(sites.edits())
     for edit in edits:
         edit()
 
@@ -71,6 +83,35 @@ class _Sites:
                 yield from self._orders(orders or [], None)
             for modifier in node.get("modifiers", ()):
                 yield from self._orders(modifier.get("orders", []), node)
+
+    def merged(self) -> Iterator[list[Mixture]]:
+        """The mixtures in which rows are grouped or joined by their text, as they meet there."""
+        nodes = list(inside_out(self._query.node))
+        merges = any(map(_merges, nodes))
+        for node in nodes if merges else ():
+            keys = [*node.get("partitions", ()), *node.get("group_expressions", ())]
+            if node.get("distinct"):
+                keys += [each["expression"] for each in node.get("arguments", ())]
+            if node.get("aggregate_handling") == "FORCE_AGGREGATES":
+                keys += [item for item in node["select_list"] if item["class"] == "COLUMN_REF"]
+            for modifier in find(node.get("modifiers"), "DISTINCT_MODIFIER"):
+                keys += modifier["distinct_on_targets"]
+                if not modifier["distinct_on_targets"]:
+                    yield from self._marked(columns_of(self._database, self._query, node, False))
+                    keys += node.get("select_list", ())
+            for key in keys:
+                if "select_list" in node and (place := self._place(key, node)) is not None:
+                    columns = columns_of(self._database, self._query, node, False)
+                    yield from self._marked(columns[place])
+                if mixture := self._operand(key).mixture:
+                    yield [mixture]
+            if "setop_type" in node or joins_by_name(node):
+                for group in meetings(self._database, self._query, node)[1]:
+                    met = [self._marks[type_] for *_, type_ in group if type_ in self._marks]
+                    yield from [met] * bool(met and group[1:])
+
+    def _marked(self, columns: list[tuple[str, str]]) -> list[list[Mixture]]:
+        return [[self._marks[type_]] for _, type_ in columns if type_ in self._marks]
 
     def _operand(self, node: Node) -> _Operand:
         if node.get("function_name", "").lower() == "trim" and len(node["arguments"]) == 1:
@@ -187,7 +228,9 @@ class _Sites:
         is_typed = None in texts
         if not self._are_values(operands, mixtures[0], words=True) or (others and not has_values):
             return
-        if not is_typed and any(each.is_spelt for each in mixtures):
+        is_spelt = not is_typed and any(each.is_spelt for each in mixtures)
+        if is_spelt or any(each.is_doubtful for each in mixtures):
+            refuse_respelt(mixtures if mixtures[1:] else [])
             return
         if not others and not any(map(_sql_type, mixtures)):
             return
@@ -214,6 +257,14 @@ class _Sites:
 
     def _refusal(self, mixture: Mixture) -> Exception:
         return self._query.refusal(f"{mixture.advice()}. To compare it as text, add `::text`")
+
+
+def _merges(node: Node) -> bool:
+    keys = ("partitions", "group_expressions", "distinct")
+    is_set = "setop_type" in node and not (node["setop_all"] and "UNION" in node["setop_type"])
+    has_all = node.get("aggregate_handling") == "FORCE_AGGREGATES"
+    is_distinct = node.get("type") == "DISTINCT_MODIFIER"
+    return any(map(node.get, keys)) or is_set or has_all or is_distinct or joins_by_name(node)
 
 
 def _is_star(node: Node) -> bool:

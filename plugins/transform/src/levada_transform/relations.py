@@ -19,19 +19,31 @@ def name_stars(query: Query) -> None:
                 node["subquery"]["node"] = outer
 
 
+def joins_by_name(node: Node) -> bool:
+    return bool(node.get("using_columns")) or node.get("ref_type") == "NATURAL"
+
+
+def meetings(
+    database: Database, query: Query, node: Node
+) -> tuple[list[Node], list[list[tuple[int, str, str]]]]:
+    """Its sides, and the columns that meet: each with its side's number, its name and its type."""
+    is_join = node["type"] == "JOIN"
+    sides = list(_leaves(node)) if is_join else node["children"]
+    by_name = is_join or node["setop_type"] == "UNION_BY_NAME"
+    using = {name.lower() for name in node.get("using_columns", ())}
+    groups: dict[str | int, list[tuple[int, str, str]]] = defaultdict(list)
+    for number, side in enumerate(sides):
+        for place, (name, type_) in enumerate(columns_of(database, query, side, is_join)):
+            if not using or name.lower() in using:
+                groups[name.lower() if by_name else place].append((number, name, type_))
+    return sides, list(groups.values())
+
+
 def align_relations(database: Database, query: Query) -> None:
     for node in _combinations(query.node):
-        is_join = node["type"] == "JOIN"
-        sides = list(_leaves(node)) if is_join else node["children"]
-        by_name = is_join or node["setop_type"] == "UNION_BY_NAME"
-        using = {name.lower() for name in node.get("using_columns", ())}
-        groups: dict[str | int, list[tuple[int, str, str]]] = defaultdict(list)
-        for number, side in enumerate(sides):
-            for place, (name, type_) in enumerate(columns_of(database, query, side, is_join)):
-                if not using or name.lower() in using:
-                    groups[name.lower() if by_name else place].append((number, name, type_))
+        is_join, (sides, groups) = node["type"] == "JOIN", meetings(database, query, node)
         casts = defaultdict(list)
-        for group in groups.values():
+        for group in groups:
             to = common_decimal([type_ for _, _, type_ in group])
             for number, name, type_ in group:
                 if to and type_ != to:
@@ -48,7 +60,7 @@ def align_relations(database: Database, query: Query) -> None:
 def _combinations(tree: Node) -> Iterator[Node]:
     """Each set operation and join by names, after those whose columns it may read."""
     for node in inside_out(tree):
-        if node.get("using_columns") or node.get("ref_type") == "NATURAL" or "setop_type" in node:
+        if joins_by_name(node) or "setop_type" in node:
             yield node
 
 

@@ -50,7 +50,9 @@ class SqlQuery(Transform):
         if len({name.lower() for name in inputs}) < len(inputs):
             raise query.refusal("SQL cannot tell apart steps whose names differ only in case")
         with open_database(context, self.memory_mb) as database:
-            chosen = named(None if _orders_by_place(query) else query.names())
+            chosen = named(
+                None if _orders_by_place(query) or _merges_unnamed(query) else query.names()
+            )
             mixtures, steps = zip(
                 *(surveyed(context, b, chosen) for b in inputs.values()), strict=True
             )
@@ -91,6 +93,13 @@ def _orders_by_place(query: Query) -> bool:
     orders = (order for node in find(query.node, "ORDER_MODIFIER") for order in node["orders"])
     unnamed = ("CONSTANT", "STAR", "POSITIONAL_REFERENCE")
     return any(order["expression"]["class"] in unnamed for order in orders)
+
+
+def _merges_unnamed(query: Query) -> bool:
+    """As `SELECT DISTINCT *` and a natural join do."""
+    is_natural = any(join["ref_type"] == "NATURAL" for join in find(query.node, "JOIN"))
+    merges = find(query.node, "DISTINCT_MODIFIER", "SET_OPERATION_NODE")
+    return is_natural or bool(merges and find(query.node, "STAR"))
 
 
 def _reads_everything(query: Query, step: str) -> bool:

@@ -1,7 +1,6 @@
 """Finds the columns that are text only because of a few strays, such as `N/A` among numbers."""
 
-from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
@@ -9,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from levada.contract import Context
+from levada.errors import LevadaError
 from levada_toolkit.columns import Column, Profile, batch_of, kind_of, meta_of, text_field
 from levada_toolkit.dates import ISO
 from levada_toolkit.forms import as_text, flatten, typed_field
@@ -16,10 +16,13 @@ from levada_toolkit.settle import Settler, figure_kinds, inspect
 from levada_toolkit.strings import only
 from levada_transform.replay import open_replay
 from levada_transform.rows import data_columns, is_empty, peek
+from levada_transform.spellings import Spellings, respelt
 
 _MISSING = r"(?i)^[\s\pP]*(n[./]?a|null|nan|nat|none|nil|n|#.*|0000-00-00.*)?[\s\pP]*$"
 _MOST_STRAYS = 100
 _MOST_WORDS = 1000
+_MOST_LABELS = 50_000  # Rows of a few words, after which no figure is looked for.
+_WORDS_FOR_A_FIGURE = 9  # With more, and many different ones, a column is text.
 
 
 class Mixture(NamedTuple):
@@ -32,6 +35,8 @@ class Mixture(NamedTuple):
     has_words: bool  # Whether a stray says more than that a value is missing.
     has_codes: bool  # Whether one has digits, so that it may belong between two values.
     is_spelt: bool  # Whether `1.10` may differ from `1.1`: beside codes, or in a column of strings.
+    is_doubtful: bool  # Whether it has so many different words that it may be meant as text.
+    spellings: Spellings
 
     def typed(self, column: Column) -> Column:
         """The column with null for its strays."""
@@ -42,12 +47,19 @@ class Mixture(NamedTuple):
     def advice(self) -> str:
         """Why it cannot be compared, and what to do."""
         name, kind = self.source.name, f"{self.kind}s"
+        if self.is_doubtful:
+            return (
+                f'"{name}" has both {kind} and many other texts. To compare its {kind}, reject '
+                "the rest with a `cast` step"
+            )
         if self.figures is None:
             return (
                 f'"{name}" holds {kind} in a spelling that leaves it text. Say how to '
                 "read them, with `types`, `decimal` or `date_format` on the reader"
             )
-        found = f'"{self.strays[0][:200]}"' if self.strays else "strings"
+        if not self.strays:
+            return f'"{name}" is text that spells {kind}. Convert it with `types` or a `cast` step'
+        found = f'"{self.strays[0][:200]}"'
         return (
             f'"{name}" is text, as it has {found} among its {kind}. Name such values in the '
             "reader's `null_values`, or reject them with a `cast` step"
@@ -63,6 +75,19 @@ def mixture_of(field: pa.Field, mixtures: Mixtures) -> Mixture | None:
     return found if found and meta_of(found.source) == meta_of(field) else None
 
 
+def refuse_respelt(mixtures: Sequence[Mixture]) -> None:
+    """For columns whose values are about to be matched as text."""
+    if len({each.kind for each in mixtures}) != 1 or any(each.has_codes for each in mixtures):
+        return
+    first, *others = (each.spellings for each in mixtures)
+    if found := respelt(first, *others) if others else first.own_pair:
+        names = " and ".join(dict.fromkeys(f'"{each.source.name}"' for each in mixtures))
+        raise LevadaError(
+            f"in {names}, {found} may be one {mixtures[0].kind} or two texts. Say which with "
+            "`types` on the reader, or a `cast` step. `null_values` names what stands for no value."
+        )
+
+
 class _Survey:
     """Follows one column until it ends, or proves to be ordinary text."""
 
@@ -71,8 +96,9 @@ class _Survey:
         meta = meta_of(field)
         self._cells = text_field(field.name, decimal=meta.decimal, date_format=meta.date_format)
         kinds = meta.profile.kinds if meta.profile else frozenset()
-        self._only_dates = meta.form == "json" and "number" not in kinds
-        self._settler, self._strays = Settler(), Counter[str]()
+        # Whether its source could have had numbers, and has strings.
+        self._has_strings = meta.form != "text" and "number" not in kinds
+        self._settler, self._strays, self._spellings = Settler(), set[str](), Spellings()
         self._kind, self._figures, self._words, self._is_iso = "", 0, 0, True
 
     def add(self, texts: pa.Array) -> None:
@@ -85,21 +111,29 @@ class _Survey:
         if not self._kind and (found := kinds.drop_null().value_counts().to_pylist()):
             self._kind = max(found, key=lambda each: each["counts"])["values"]
         is_figure = pc.equal(kinds, self._kind).fill_null(False)
-        figures, strays = texts.filter(is_figure), texts.filter(pc.invert(is_figure))
+        figures = texts.filter(is_figure)
+        strays, counts = texts.filter(pc.invert(is_figure)).value_counts().flatten()
+        is_word = pc.invert(pc.match_substring_regex(strays, _MISSING))
         self._figures += len(figures)
-        self._words += pc.match_substring_regex(strays, _MISSING).false_count
-        self._strays.update(strays.unique()[: _MOST_STRAYS + 1].to_pylist())
+        self._words += pc.sum(counts.filter(is_word), min_count=0).as_py()
+        if len(self._strays) <= _MOST_STRAYS:
+            self._strays.update(strays[: _MOST_STRAYS + 1].to_pylist())
         self._settler.add(batch_of([Column(self._cells, figures)], len(figures)))
+        self._spellings.add(figures)
         if self._kind == "date":
             self._is_iso &= not pc.match_substring_regex(figures, f"^{ISO}$").false_count
         elif self._kind:  # Such as 007, which makes codes of them all.
-            is_lost = "text" in inspect(figures, meta_of(self._cells), Profile()).kinds
-            self.is_text = self._only_dates or is_lost
-        is_wordy = self._words >= max(_MOST_WORDS, self._figures + 1)
-        self.is_text |= is_wordy or len(self._strays) > _MOST_STRAYS
+            self.is_text = "text" in inspect(figures, meta_of(self._cells), Profile()).kinds
+        is_prose = len(self._strays) > _MOST_STRAYS and self._words >= _MOST_WORDS
+        self.is_text |= is_prose and self._has_few_figures
+        self.is_text |= self._words >= _MOST_LABELS and not self._figures
+
+    @property
+    def _has_few_figures(self) -> bool:
+        return self._words > self._figures * _WORDS_FOR_A_FIGURE
 
     def result(self) -> Mixture | None:
-        if self.is_text or not self._figures or self._words > self._figures:
+        if self.is_text or not self._figures:
             return None
         (field,) = self._settler.settle(list)
         is_typed, strays = kind_of(typed_field(field)) != "text", sorted(self._strays)
@@ -112,18 +146,30 @@ class _Survey:
         texts = pa.array(strays, pa.string())
         words = texts.filter(pc.invert(pc.match_substring_regex(texts, _MISSING)))
         has_codes = bool(pc.match_substring_regex(words, r"\d").true_count)
-        figures = field if is_typed else None
-        is_spelt = has_codes or not (form or is_date)
+        values, is_wordy = self._spellings.count(), self._words > self._figures
+        # A word or two, such as `pending`, may well outnumber the values.
+        is_doubtful = len(strays) > _MOST_STRAYS or (is_wordy and len(words) >= values)
+        if is_wordy and (has_codes or values == 1 or (is_doubtful and self._has_few_figures)):
+            return None
+        self._spellings.field = field if is_typed else None
         return Mixture(
-            self.field, self._kind, figures, strays, bool(len(words)), has_codes, is_spelt
+            self.field,
+            self._kind,
+            field if is_typed and not is_doubtful else None,
+            strays,
+            bool(len(words)),
+            has_codes,
+            has_codes or (self._has_strings and not is_date),
+            is_doubtful,
+            self._spellings,
         )
 
 
-def _is_guessed_text(field: pa.Field) -> bool:
-    """A source's own text type, like a declared one, is the user's word."""
+def _may_hold_figures(field: pa.Field) -> bool:
+    """A type that the job declares is the user's word."""
     meta = meta_of(field)
     is_text = kind_of(typed_field(field)) == "text" and not is_empty(field)
-    return is_text and meta.kind is None and bool(meta.form or meta.inferred)
+    return is_text and meta.kind is None and field.type == pa.string()
 
 
 def named(names: Collection[str] | None) -> Callable[[pa.RecordBatch], list[Column]]:
@@ -146,7 +192,7 @@ def surveyed(
     surveys = {
         index: _Survey(field)
         for index, (field, _) in enumerate(chosen(first) if first.num_rows else ())
-        if _is_guessed_text(field)
+        if _may_hold_figures(field)
     }
 
     def is_open_after(batch: pa.RecordBatch) -> bool:

@@ -63,7 +63,8 @@ class Numbering(NamedTuple):
 
     sql: str  # Its quoted name.
     values: range
-    rights: str = "set"  # What the session may do with it: `set`, `use` or nothing.
+    rights: str = "set"  # What the session may do with it: `set`, `use`, `read` or nothing.
+    source: tuple[str, str] | None = None  # Under a view, the quoted table and column with its ids.
 
 
 class Dependent(NamedTuple):
@@ -99,6 +100,7 @@ class Column:
     fresh: bool = False  # Whether its type was chosen to hold all of this load's values.
     verbatim: bool = False  # Whether a load's values come from a column of this very type.
     as_text: bool = False  # Whether they then come as text, as no Arrow type holds them all.
+    opaque: bool = False  # Whether only the server can tell what it makes of a value.
 
     def field(self, engine: str, arrow: pa.DataType, **meta: Any) -> pa.Field:
         """The column as a reader yields it."""
@@ -124,6 +126,7 @@ class Table:
     is_open: bool = True  # False if the session is known to lack a right to its rows.
     clauses: Mapping[str, str] = {}  # For `creation`: what follows a column's type, by its name.
     constraints: Sequence[str] = ()  # For `creation`: those beside the primary key.
+    reaps: bool = False  # Whether a trigger may delete a row that it has just taken.
 
     @property
     def own(self) -> str:

@@ -219,14 +219,22 @@ class Database(Catalogue):
         """Like `insertion`, and a repeated key fails it. The first counts the updates."""
         return ()
 
-    def send_all(self, table: str, columns: Sequence[Column], encoded: Iterable[Any]) -> None:
+    def send_all(self, table: str, columns: Sequence[Column], encoded: Iterable[Any]) -> int | None:
         """Without `savepoints` no part is tried twice, so all of them may go as one stream."""
-        for part in encoded:
-            self.send(table, columns, part)
+        counts = [self.send(table, columns, part) for part in encoded]
+        return None if None in counts else sum(filter(None, counts))
 
     def send_blocks(self, table: str, columns: Sequence[Column], blocks: Iterable[bytes]) -> int:
         """Insert what its snapshot's `encoded` gave for such columns. Returns the rows inserted."""
         raise NotImplementedError
+
+    def screen(self, columns: Sequence[Column], arrays: Sequence[pa.Array]) -> dict[int, str]:
+        """Once `send` was refused: by their places, any rows that it can find without bisection."""
+        return {}
+
+    def watch(self, table: Table) -> Callable[[], int | None]:
+        """Before a write to a table that `reaps`. The result counts the written rows left."""
+        return lambda: None
 
     def advance(self, table: Table, column: Column) -> bool:
         """Move a column's `numbering` past its values. False if the session may not."""

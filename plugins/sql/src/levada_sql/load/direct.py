@@ -83,7 +83,8 @@ class DirectLoad(Load):
         """If the server does not take every row as it is, batches will tell which and why."""
         plan, rows = self.plan, 0
         is_alike = list(plan.targets) == self.stream.schema.names and not plan.nulled
-        if self._needs_stage or not (is_alike and all(c.verbatim for c in plan.columns)):
+        is_alike = is_alike and all(column.verbatim for column in plan.columns)
+        if self._needs_stage or self.table.reaps or not is_alike:
             raise Restart
 
         def counted(some: Blocks) -> Iterator[bytes]:

@@ -33,6 +33,14 @@ class Merged(NamedTuple):
     inserted: int
     updated: int  # Also the rows that are there, and have nothing to change.
 
+    def within(self, left: int | None, changing: Callable[[], Sequence[Column]]) -> "Merged":
+        """Where only so many of the rows that were written are `left`."""
+        if left is None:
+            return self
+        changes = bool(self.updated and changing())
+        updated = min(self.updated, left) if changes else self.updated
+        return Merged(min(self.inserted, left - updated * changes), updated)
+
 
 class Merger:
     def __init__(

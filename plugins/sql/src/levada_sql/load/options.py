@@ -29,6 +29,9 @@ class LoadOptions(StateKeeper):
     absent_fields: Literal["keep", "clear"] = option(
         "keep", help="Whether a column keeps its value or default if a record lacks the field."
     )
+    move_sequences: bool = option(
+        True, help="Move a column's sequence past the ids loaded, or fail if that cannot be done."
+    )
     by_position: bool = option(
         False, help="Match fields to the columns of an existing table in order, not by name."
     )

@@ -83,12 +83,16 @@ class Plan:
                 )
 
     def keep_spellings(self, keys: Sequence[Column]) -> None:
-        """`1.1` and `1.10` are two keys to their source, and one to a column of numbers."""
+        """`1.1` and `1.10` are two keys to their source, and one to a column of numbers.
+
+        So are `a` and `a ` to a column that pads its values.
+        """
         for name, column in self.targets.items():
-            if name in self._parsed and column in keys:
+            pads = column.base in ("character", "bpchar")
+            if (name in self._parsed or (pads and not column.verbatim)) and column in keys:
                 own = f"_levada_spelling_{len(self.spellings)}"
                 self.spellings.append(self.db.new_column(own, _TEXT, lambda: iter(())))
-                self.stream.derived[own] = partial(_spelling, name)
+                self.stream.derived[own] = partial(_spelling, name, pads)
 
     def field_names(self, names: Sequence[str], option: str) -> list[str]:
         """The fields that an option names, itself or by the column that it goes to."""
@@ -284,9 +288,10 @@ class Plan:
         return None
 
 
-def _spelling(name: str, batch: pa.RecordBatch) -> pa.Array:
+def _spelling(name: str, with_spaces: bool, batch: pa.RecordBatch) -> pa.Array:
     flat = flatten(batch)
-    return pc.utf8_trim_whitespace(as_text(Data(flat.schema.field(name), flat[name])))
+    texts = as_text(Data(flat.schema.field(name), flat[name]))
+    return texts if with_spaces else pc.utf8_trim_whitespace(texts)
 
 
 def _children(parent: str, table: Table) -> list[str]:

@@ -81,7 +81,7 @@ class Stage:
             f"SELECT * FROM (SELECT {ROW}, {spelling} AS own, {first} AS other FROM {self.sql}) "
             "AS r WHERE own <> other ORDER BY 1"
         )
-        reason = 'the key "{}" and an earlier record\'s "{}" are one number to the table'
+        reason = 'the key "{}" and an earlier record\'s "{}" are one key to the table'
         self._remove({int(row): reason.format(*texts) for row, *texts in found}, refuse)
 
     def refuse_taken(self, refuse: Refuse) -> None:

@@ -278,8 +278,8 @@ class Load:
 
     def _advancing(self) -> Callable[[], None]:
         """It lasts until the commit, and so must not hold on to the stream."""
-        numbered = [column for column in self.plan.targets.values() if column.numbering]
-        return partial(advance, self.db, self.table, numbered, self.counts, self.context.warn)
+        columns = list(self.plan.targets.values()) if self.options.move_sequences else []
+        return partial(advance, self.db, self.table, columns, self.counts)
 
     def _part(self, transfer: Transfer, pieces: Iterable[Piece], staged: bool) -> None:
         """The rows of one transaction."""
@@ -288,6 +288,7 @@ class Load:
         rejected, dropped, collapsed = transfer.rejected, transfer.dropped, 0
         if not staged:
             self._note_change()
+        watch = self.db.watch(self.table) if self.table.reaps and direct else lambda: None
         rows = transfer.send(pieces, stage.sql if stage else direct)
 
         def accepted() -> int:
@@ -306,6 +307,7 @@ class Load:
                 )
                 collapsed = accepted() - left
             inserted, updated = self._merge(stage, rows, accepted() - collapsed, transfer)
+        inserted, updated = Merged(inserted, updated).within(watch(), self._changing)
         if self._ignores:
             collapsed, updated = collapsed + updated, 0
         written = min(inserted + updated, accepted() - collapsed)  # A rule may count other rows.

@@ -108,6 +108,7 @@ class Transfer:
                     yield piece
 
         restarts: list[Restart] = []
+        before = self.rejected
 
         def encoded() -> Iterator[Any]:
             try:
@@ -117,9 +118,10 @@ class Transfer:
 
         if table and not self._db.savepoints:
             with self._db.timed(f"LOAD {table}"):
-                self._db.send_all(table, self._columns, encoded())
+                confirmed = self._db.send_all(table, self._columns, encoded())
             if restarts:
                 raise restarts[0]
+            self._count(len(rows) - (self.rejected - before), confirmed)
             return rows
         for piece in accepted():
             if table:
@@ -145,6 +147,9 @@ class Transfer:
                 self._count(size, db.send(table, self._columns, piece.encoded))
             return
         except Refused:
+            if size > MANY and (found := db.screen(self._columns, piece.arrays)):
+                self._send_without(found, piece, table)
+                return
             if self._staged or size <= MANY or not db.can_stage():
                 self._bisect(table, self._columns, piece.arrays, piece.numbers)
                 return
@@ -155,6 +160,14 @@ class Transfer:
         inserted = Merger(db, stage, None, self.refuse).sift(piece.rows).inserted
         self._count(size - (self.rejected - before), inserted)
         stage.drop()
+
+    def _send_without(self, reasons: Mapping[int, str], piece: Piece, table: str) -> None:
+        self.refuse({piece.numbers[place].as_py(): reasons[place] for place in sorted(reasons)})
+        kept = pc.invert(pc.is_in(pa.arange(0, len(piece.numbers)), pa.array(list(reasons))))
+        if kept.true_count:
+            numbers, *arrays = (values.filter(kept) for values in (piece.numbers, *piece.arrays))
+            encoded = self._db.encode(self._columns, arrays)
+            self._send(piece._replace(numbers=numbers, arrays=arrays, encoded=encoded), table)
 
     def _count(self, sent: int, confirmed: int | None) -> None:
         self.dropped += 0 if confirmed is None else max(sent - confirmed, 0)

@@ -13,8 +13,9 @@ import pyarrow.compute as pc
 
 from levada_toolkit.json.syntax import syntax_fault
 from levada_toolkit.json.text import as_array, encode
-from levada_toolkit.strings import content, each, only
+from levada_toolkit.strings import content
 
+_AT_ONCE = 250
 _ADVICE = {
     rb"\Z": " The file may be incomplete.",
     rb"/[/*]|#": " Remove the comment.",
@@ -102,19 +103,27 @@ def repeated_keys_within(document: bytes) -> list[str]:
 
 def has_repeated_key(texts: pa.Array) -> pa.Array:
     """Which JSON texts have an object, at any depth, with several values for one key."""
-    suspects = only(pc.greater(pc.count_substring(texts, ":"), 1), texts).drop_null()
-    with suppress(ValueError, RecursionError):  # Decoding would drop such a key, and its quotes.
-        document = as_array(suspects) if len(suspects) else b"[]"
+    suspects = texts.filter(pc.match_substring(texts, ":"))
+    # A few at a time stay in the processor's cache, and spare the others a close look.
+    parts = (suspects[start : start + _AT_ONCE] for start in range(0, len(suspects), _AT_ONCE))
+    left = (text for part in parts if not _keeps_all_keys(part) for text in part.to_pylist())
+    wrong = list(filter(_repeats_key, dict.fromkeys(left)))
+    return pc.is_in(texts, pa.array(wrong, texts.type)) if wrong else pa.repeat(False, len(texts))
+
+
+def _keeps_all_keys(texts: pa.Array) -> bool:
+    """Decoding would drop a repeated key, and its quotes."""
+    with suppress(ValueError, RecursionError):
+        document = as_array(texts)
         again = msgspec.json.encode(msgspec.json.decode(document))
-        if again.count(b'"') == document.count(b'"') and b"\\u0022" not in document:
-            return pa.repeat(False, len(texts))
+        return again.count(b'"') == document.count(b'"') and b"\\u0022" not in document
+    return False
 
-    def repeats(text: str) -> bool:
-        with suppress(ValueError, RecursionError):
-            return bool(repeated_keys_within(text.encode()))
-        return False
 
-    return each(texts, repeats, pa.bool_())
+def _repeats_key(text: str) -> bool:
+    with suppress(ValueError, RecursionError):
+        return bool(repeated_keys_within(text.encode()))
+    return False
 
 
 def duplicate_key_message(keys: Sequence[str]) -> str:

@@ -150,7 +150,7 @@ class Generic(Database):
                 )
                 for found in inspector.get_columns(*where)
             ]
-        return Table(self.qualified(name), columns)
+        return Table(self.qualified(name), columns, triggers=True)  # Nothing tells of them.
 
     def _declared(self, kind: Any) -> str:
         try:
@@ -173,11 +173,14 @@ class Generic(Database):
         typed = (sa.column(sa.quoted_name(c.name, True), types.bound_as(c)) for c in columns)
         return sa.table(sa.quoted_name(sql, False), *typed)
 
-    def send(self, table: str, columns: Sequence[Column], encoded: Any) -> None:
+    def send(self, table: str, columns: Sequence[Column], encoded: Any) -> int | None:
         with self.errors():
             names = [column.name for column in columns]
             rows = [dict(zip(names, row, strict=True)) for row in encoded]
-            self.connection.execute(self._named(table, columns).insert(), rows)
+            insert = self._named(table, columns).insert().execution_options(preserve_rowcount=True)
+            count: int = self.connection.execute(insert, rows).rowcount
+        is_told = self.dialect.supports_sane_multi_rowcount or len(rows) == 1
+        return count if is_told and count >= 0 else None
 
 
 @hookimpl

@@ -68,18 +68,34 @@ _FOR_WRITING = {
         AND NOT EXISTS (SELECT FROM pg_depend LEFT JOIN pg_constraint k ON k.oid = objid
             WHERE refclassid = classoid AND refobjid = c.oid AND refobjsubid = d.objsubid
                 AND classid <> classoid AND coalesce(contype, '') NOT IN ('p', 'u', 'n'))""",
-    "numberings": """SELECT json_agg(json_build_array(number, seqrelid::regclass::text,
+    "reaps": """SELECT c.relkind IN ('r', 'p') AND EXISTS (SELECT FROM pg_trigger
+            WHERE NOT tgisinternal AND tgtype & 2 = 0 AND tgtype & 20 <> 0 AND tgrelid = c.oid)
+        AND has_table_privilege(c.oid, 'SELECT') AND NOT row_security_active(c.oid)""",
+    # Only the text of a view's stored query tells which column each of its own comes from.
+    "numberings": f"""WITH RECURSIVE under(number, owner, place, name) AS (
+            SELECT attnum, attrelid, attnum, attname {_COLUMNS}
+                AND (c.relkind = 'v' OR atthasdef OR attidentity <> '')
+            UNION SELECT number, attrelid, attnum, attname FROM under
+            JOIN pg_rewrite ON ev_class = owner AND ev_type = '1', LATERAL (
+                SELECT entry FROM regexp_matches(replace(ev_action::text, chr(92) || ' ', '_'),
+                    ':resno ([0-9]+) :resname [^ ]+ :ressortgroupref [0-9]+ '
+                    ':resorigtbl ([0-9]+) :resorigcol ([0-9]+)', 'g') WITH ORDINALITY AS e(entry, n)
+                WHERE entry[1]::int = place ORDER BY n DESC LIMIT 1) AS outermost
+            JOIN pg_attribute ON (attrelid, attnum) = (entry[2]::oid, entry[3]::int))
+        SELECT json_agg(json_build_array(number, seqrelid::regclass::text,
             seqmin, seqmax, seqincrement, has_column_privilege(c.oid, number, 'SELECT'),
-            has_sequence_privilege(seqrelid, 'SELECT')
-                AND has_sequence_privilege(seqrelid, 'UPDATE'),
-            has_sequence_privilege(seqrelid, 'USAGE, UPDATE')))
-        FROM pg_sequence JOIN (
-            SELECT adnum AS number, refobjid AS seqrelid FROM pg_attrdef d JOIN pg_depend
+            has_sequence_privilege(seqrelid, 'SELECT'), has_sequence_privilege(seqrelid, 'UPDATE'),
+            has_sequence_privilege(seqrelid, 'USAGE, UPDATE'),
+            CASE WHEN owner <> c.oid AND has_column_privilege(owner, place, 'SELECT')
+                THEN ARRAY[owner::regclass::text, quote_ident(name)] END))
+        FROM under, LATERAL (
+            SELECT refobjid AS seqrelid FROM pg_attrdef d JOIN pg_depend
                 ON classid = 'pg_attrdef'::regclass AND objid = d.oid
-                WHERE adrelid = c.oid AND pg_get_expr(adbin, adrelid) ~ '^nextval[(][^()]*[)]$'
-            UNION SELECT refobjsubid::int2, objid FROM pg_depend
-                WHERE refclassid = 'pg_class'::regclass AND refobjid = c.oid AND deptype = 'i'
-            ) AS used USING (seqrelid) WHERE NOT seqcycle""",
+                WHERE (adrelid, adnum) = (owner, place)
+                    AND pg_get_expr(adbin, adrelid) ~ '^nextval[(][^()]*[)]$'
+            UNION SELECT objid FROM pg_depend WHERE refclassid = 'pg_class'::regclass
+                AND (refobjid, refobjsubid) = (owner, place) AND deptype = 'i'
+            ) AS used JOIN pg_sequence USING (seqrelid) WHERE NOT seqcycle""",
 }
 _DEPENDENTS = """SELECT relname, nspname, confdeltype = 'c', (
         SELECT json_agg(json_build_array(a.attname, b.attname))
@@ -141,14 +157,15 @@ def _table(sql: str, facts: dict[str, Any]) -> Table:
         indirect=facts.get("indirect", False),
         policies=facts.get("policies", False),
         is_open=facts["is_open"],
+        reaps=facts.get("reaps", False),
         home=facts["home"],
         heirs=heirs,
         only=bool(heirs and facts.get("only")),
     )
 
 
-def _numbering(
-    sql: str, low: int, high: int, step: int, reads: bool, sets: bool, uses: bool
-) -> Numbering:
+def _numbering(sql: str, low: int, high: int, step: int, *facts: Any) -> Numbering:
+    sees_ids, reads, sets, uses, source = facts
     values = range(low, high + 1, step) if step > 0 else range(high, low - 1, step)
-    return Numbering(sql, values, "set" if reads and sets else "use" if reads and uses else "")
+    rights = "set" if reads and sets else "use" if uses else "read" if reads else ""
+    return Numbering(sql, values, rights if sees_ids or source else "", source and tuple(source))

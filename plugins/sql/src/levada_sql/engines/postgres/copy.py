@@ -42,7 +42,7 @@ Pieces = list[pa.Array | bytes]
 class Encoded(NamedTuple):
     format: str
     chunks: Sequence[bytes]
-    intervals: Sequence[tuple[Column, list[str]]] = ()  # For the server to test first.
+    questions: Sequence[Any] = ()  # For the server to test first.
 
 
 def encode(columns: Sequence[Column], arrays: Sequence[pa.Array]) -> Encoded:

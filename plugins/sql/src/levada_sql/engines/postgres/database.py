@@ -8,6 +8,7 @@ from typing import Any
 
 import psycopg
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from levada.contract import Json
 from levada.errors import JobError, LevadaError, Problem
@@ -35,6 +36,7 @@ from levada_sql.engines.postgres import (
     connection,
     copy,
     limits,
+    probing,
     sequences,
     sifting,
     types,
@@ -43,6 +45,7 @@ from levada_sql.engines.postgres.making import Maker
 from levada_sql.engines.postgres.snapshot import PostgresSnapshot
 from levada_sql.engines.postgres.structure import PostgresStructure
 from levada_sql.engines.postgres.upsert import TIMED_OUT, at_once, on_conflict
+from levada_toolkit.strings import only
 
 # Bad data, a broken constraint, a view's check, a value past a limit, a trigger's refusal.
 _ABOUT_A_ROW = ("22", "23", "44", "54000", "54001", "P0001")
@@ -56,6 +59,9 @@ _HIDDEN_ROWS = (
     "Read as a user with BYPASSRLS, or set `allow_hidden_rows: true` to take only the rows that "
     "this user may see"
 )
+_HAS_LOST_ROWS = """(SELECT sum(pg_stat_get_xact_tuples_deleted(part)) > 0 FROM pg_class c,
+    LATERAL (SELECT c.oid UNION SELECT relid FROM pg_partition_tree(c.oid)) AS parts(part)
+    WHERE c.oid = """
 _TYPE_NAME = re.compile(r'([\w .]|"[^"]+")+(\([-\d,]+\))?[a-z ]*(\[\])?')
 
 
@@ -232,15 +238,32 @@ class Postgres(Database):
         )
 
     def encode(self, columns: Sequence[Column], arrays: Sequence[pa.Array]) -> copy.Encoded:
-        return copy.encode(columns, arrays)._replace(intervals=limits.intervals(columns, arrays))
+        return copy.encode(columns, arrays)._replace(questions=probing.questions(columns, arrays))
 
     def send(self, table: str, columns: Sequence[Column], encoded: copy.Encoded) -> int:
-        limits.refuse_cut_intervals(self, encoded.intervals)
+        for reason in probing.changed(self, encoded.questions).values():
+            raise Refused(self.address, reason)
         statement = f"COPY {table} ({self.names(columns)}) FROM STDIN (FORMAT {encoded.format})"
         with self.errors(), (cursor := self.connection.cursor()).copy(statement) as sink:
             for chunk in encoded.chunks:
                 sink.write(memoryview(chunk))
         return int(cursor.rowcount)
+
+    def screen(self, columns: Sequence[Column], arrays: Sequence[pa.Array]) -> dict[int, str]:
+        reasons = probing.unreadable(self, columns, arrays)
+        with suppress(Refused), self.attempt():
+            sound = pc.invert(
+                pc.is_in(pa.arange(0, len(arrays[0])), pa.array([*reasons], pa.int64()))
+            )
+            left = [only(sound, values) for values in arrays]
+            reasons |= probing.changed(self, probing.questions(columns, left))
+        return reasons
+
+    def watch(self, table: Table) -> Callable[[], int | None]:
+        """Only a row from this transaction, or a later one, has no age."""
+        young = f"SELECT count(*) FROM {table.sql} WHERE age(xmin) <= 0"
+        asked = ("SELECT (", young, ") WHERE ", _HAS_LOST_ROWS, bind(table.sql), "::regclass)")
+        return lambda: (self.first_row(*asked) or [None])[0]
 
     def advance(self, table: Table, column: Column) -> bool:
         return sequences.advance(self, table, column)
@@ -258,7 +281,7 @@ class Postgres(Database):
         self, table: str, columns: Sequence[Column], arrays: Sequence[pa.Array]
     ) -> Sequence[Statement]:
         # In another encoding, one character that the server lacks would fail the whole message.
-        if self._encoding != "UTF8" or limits.intervals(columns, arrays):
+        if self._encoding != "UTF8" or probing.questions(columns, arrays):
             return ()
         insert = self.insert_verb.format(table=table, names=self.names(columns))
         return [(insert, *copy.as_query(columns, arrays))]

@@ -1,12 +1,12 @@
 """What PostgreSQL would round or cut without a word, also inside another value."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from levada_sql.database import Column, Database, Refused, bind
+from levada_sql.database import Column
 from levada_sql.engines.postgres.nested import leaves
 from levada_toolkit.columns import Column as Data
 from levada_toolkit.fit import fit
@@ -63,30 +63,3 @@ def _changed(item: Column, texts: pa.Array) -> pa.Array:
     plain = only(pc.invert(pc.match_substring_regex(texts, _SPECIAL)), texts)
     fitted = fit(Data(pa.field(item.name, pa.string()), plain), item.arrow).column.values
     return pc.or_(wrong, pc.and_(plain.is_valid(), fitted.is_null()))
-
-
-def intervals(
-    columns: Sequence[Column], arrays: Sequence[pa.Array]
-) -> list[tuple[Column, list[str]]]:
-    """The values for columns such as `interval day`, which drop all smaller units."""
-    found = []
-    for column, values in zip(columns, arrays, strict=True):
-        if column.arrow is None and not column.verbatim:
-            for leaf, texts, _ in leaves(column, values, _drops_units):
-                counts = pc.match_substring_regex(texts, r"^[-+]?\d+( \d+)?$")  # In its own units.
-                found.append((leaf, texts.filter(pc.invert(counts)).unique().to_pylist()))
-    return found
-
-
-def _drops_units(column: Column) -> bool:
-    return bool(re.fullmatch(r"interval [a-z ]*(year|month|day|hour|minute)", column.declared))
-
-
-def refuse_cut_intervals(db: Database, given: Sequence[tuple[Column, list[str]]]) -> None:
-    """An interval has so many spellings that only the server can tell."""
-    for column, texts in given:
-        declared = column.declared
-        cut = f"::text[]) AS v WHERE v::interval <> v::interval::{declared}"
-        if found := db.first_row("SELECT v FROM unnest(", bind(texts), cut):
-            reason = f'expected a value that {declared} holds unchanged, found "{found[0][:80]}"'
-            raise Refused(db.address, f'column "{column.name}": {reason}')

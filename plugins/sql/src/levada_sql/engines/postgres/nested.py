@@ -42,9 +42,11 @@ _FIELD = re.compile(rf"(?:{_QUOTED}|([^,]*)),", re.DOTALL)
 
 def with_parts(column: Column, own: Mapping[str, Any]) -> Column:
     """`own` is the answer to OWN_TYPES."""
-    sort, held = own.get(column.declared, ("", None))
+    sort, held = own.get(re.sub(r"\([^()]*\)$", "", column.declared), ("", None))
     if column.base == "array":
         sort, held = "", [column.declared.removesuffix("[]")]
+    if sort == "b":  # An extension's.
+        return evolve(column, opaque=True)
     held = held or [part for name, part in _BUILT_IN.items() if re.fullmatch(name, column.declared)]
     parts = tuple(with_parts(column_of(column.name, declared), own) for declared in held)
     return parts[0] if sort == "d" else evolve(column, parts=parts, is_record=sort == "c")

@@ -6,7 +6,7 @@ import sqlite3
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from itertools import groupby
 from pathlib import Path
@@ -39,6 +39,7 @@ from levada_sql.database import (
 from levada_sql.engines.sqlite import types, values
 from levada_sql.engines.sqlite.snapshot import SqliteSnapshot
 from levada_sql.engines.sqlite.structure import SqliteStructure
+from levada_sql.engines.sqlite.watching import watch
 from levada_toolkit.columns import kind_of, marked
 from levada_toolkit.values import Sql
 
@@ -200,7 +201,11 @@ class Sqlite(Database):
             cascades=bool(actions - {"NO ACTION", "RESTRICT"}),
             triggers="trigger" in kinds,
             indirect="view" in kinds,
+            reaps="table" in kinds and bool(re.search(r"(?i)delete\s+from", creation)),
         )
+
+    def watch(self, table: Table) -> Callable[[], int | None]:
+        return watch(self, table)
 
     def dependents(self, name: Name) -> Sequence[Dependent]:
         found = self.rows(
