@@ -97,6 +97,11 @@ def test_the_quotes_of_other_programs_are_no_mark(head):
     assert len(load("csv", save("in.csv", head + "\n,\n2,y\n,\n")).records) == 2
 
 
+@pytest.mark.parametrize("title", ['"Sales report"', '"Orders, March"'])
+def test_a_title_in_quotes_is_no_mark(title):
+    assert load("csv", save("in.csv", title + "\nid,qty\n1,2\n")).records == [{"id": 1, "qty": 2}]
+
+
 def test_any_table_returns_from_a_sheet():
     for seed in (0, 2, 6, 8, 10):
         names, rows = odd_table(seed)

@@ -63,7 +63,9 @@ def _is_marked_head(head: bytes, cells: list[re.Match[bytes]], dialect: Dialect)
     for start, row in _rows(head, dialect):
         if place is None or (start < place and with_mark(row, dialect)):
             return False
-        widths.add(len(split(row)))
+        widths.add(width := len(split(row)))
+        if width == 1 and row[:1] not in b'"' and not re.fullmatch(_PLAIN, row):
+            return False  # A lone column has other separators only in quotes.
     if len(widths) != 1 or cells:
         return len(widths) == 1
     guarded = rb'"[^"\r\n%b]+"' % re.escape(dialect.delimiter).encode()
