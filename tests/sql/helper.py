@@ -52,6 +52,11 @@ class Database:
         }
         return sorted(name for (name,) in self.sql(query[self.engine]) if name != "_levada_state")
 
+    def as_read(self, text):
+        """JSON as `read` gives it from a new column, which in MySQL itself holds text."""
+        is_text = self.engine == "mysql" and servers.is_real_mysql()
+        return text if is_text else json.loads(text, parse_float=str)
+
     def reader(self, **options):
         named = options.keys() & {"table", "tables", "query"}
         return {"read": "sql", "url": self.url, **({} if named else {"table": "t"}), **options}

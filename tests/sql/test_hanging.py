@@ -50,7 +50,9 @@ def test_a_silent_server_is_given_up_on(new_database, monkeypatch, engine, momen
     db.sql("CREATE TABLE t (n integer)", "INSERT INTO t VALUES (1)")
     trigger = {"login": b"", "read": b"12345", "write": b"DELETE FROM"}[moment]
     with relay(db.server.port, trigger) as port:
-        options = {"url": db.url.replace(f":{db.server.port}/", f":{port}/"), "timeout_seconds": 1}
+        clear = "?ssl-mode=DISABLED" * (engine == "mysql")  # So that the relay sees the trigger.
+        url = db.url.replace(f":{db.server.port}/", f":{port}/") + clear
+        options = {"url": url, "timeout_seconds": 1}
         if moment == "read":
             out = {"write": "json", "path": "out.jsonl"}
             assert failure(run(db.reader(where="n < 12345", **options), out))

@@ -8,6 +8,7 @@ from contextlib import closing
 import pytest
 
 from levada.errors import JobError
+from tests import servers
 from tests.sql.helper import LENIENT, NOT_DUCKDB, failure, ok, rejected, run, source
 
 TABLE = "CREATE TABLE t (id integer PRIMARY KEY, name varchar(10))"
@@ -246,12 +247,15 @@ def test_a_wide_table_of_decimals_fits_a_row_of_innodb(my):
 
 @pytest.mark.parametrize("key", ["bigint PRIMARY KEY", "bigint UNIQUE", "longtext UNIQUE"])
 def test_mysql_upsert_does_not_scan_the_table_for_each_row(my, key):
+    if "longtext" in key and servers.is_real_mysql():
+        pytest.skip("only MariaDB keeps a long text unique")
+
     def rows_scanned():
         return int(my.sql("SHOW GLOBAL STATUS LIKE 'Handler_read_rnd_next'")[0][1])
 
     my.sql(
         f"CREATE TABLE t (id {key}, n integer) STATS_AUTO_RECALC = 0",
-        "INSERT INTO t SELECT seq, 0 FROM seq_1_to_1000",
+        "INSERT INTO t VALUES " + ", ".join(f"({n}, 0)" for n in range(1, 1001)),
         "FLUSH TABLES t",  # Its statistics now say that it is empty.
     )
     before = rows_scanned()

@@ -37,6 +37,7 @@ def connection(my):
 def test_load_data_is_answered_from_memory_and_never_from_a_file(connection):
     cursor = connection.cursor()
     cursor.execute("CREATE TABLE t (n integer)")
+    cursor.execute("SET GLOBAL local_infile = ON")
     Path("numbers").write_text("7\n")
     connection.upload = b"1\n" * 200_000
     cursor.execute("LOAD DATA LOCAL INFILE 'numbers' INTO TABLE t")
@@ -55,10 +56,11 @@ def test_a_result_tells_signs_and_character_sets(connection):
 
 
 def test_raw_packets_hold_the_rows_and_the_error_and_leave_the_connection_usable(connection):
-    (result,) = connection.raw_queries(["SELECT seq FROM seq_1_to_3"])
+    three = "FROM (SELECT 1 AS seq UNION SELECT 2 UNION SELECT 3) AS s"
+    (result,) = connection.raw_queries([f"SELECT seq {three}"])
     ((data, starts),) = rows.blocks(result, 1000)
     assert next(rows.fields(data, starts)).to_pylist() == [b"1", b"2", b"3"]
-    (overflowing,) = connection.raw_queries(["SELECT 18446744073709551613 + seq FROM seq_1_to_3"])
+    (overflowing,) = connection.raw_queries([f"SELECT 18446744073709551613 + seq {three}"])
     with pytest.raises(pymysql.Error, match="out of range"):
         list(rows.blocks(overflowing, 1000))
     assert connection.cursor().execute("SELECT 1") == 1

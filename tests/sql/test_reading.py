@@ -80,7 +80,7 @@ def test_the_server_enforces_the_timeout(db):
         "SELECT max(n) FROM r",
         "postgres": "SELECT pg_sleep(60)",
         "duckdb": "SELECT sum(range % 7) FROM range(1e12::bigint)",
-        "mysql": "SELECT seq, sleep(1) FROM seq_1_to_60",
+        "mysql": "SELECT sleep(1) FROM information_schema.collations",
     }[db.engine]
     assert "timeout_seconds" in failure(run(db.reader(query=query, timeout_seconds=0.2), OUT))
 

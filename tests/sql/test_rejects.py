@@ -173,7 +173,7 @@ def test_what_one_run_created_takes_the_same_kinds_again(db):
     assert first["fine"] == "2026-01-01T10:00:00.123456789Z"
     assert first["long"] == "0.1234567890123456789012345678901234567890123"
     assert Decimal(first["big"]) == 2**64
-    assert (first["flag"], first["list"]) == (True, ["1.10", {"a": None}])
+    assert (first["flag"], first["list"]) == (True, db.as_read('[1.10,{"a":null}]'))
 
 
 def test_decimals_in_sqlite_are_numbers_unless_one_would_change(lite):

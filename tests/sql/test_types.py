@@ -11,6 +11,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import levada_engine
+from tests import servers
 from tests.sql.helper import LENIENT, NOT_DUCKDB, copy, ok, rejected, run
 
 UNLIKE = list(itertools.permutations(["sqlite", "postgres", "mysql"], 2))
@@ -91,6 +92,8 @@ MYSQL = {
     "inet6": ["'::1'"],
     "point": ["Point(1, 2)"],
 }
+if servers.is_real_mysql():
+    del MYSQL["uuid"], MYSQL["inet6"]
 SQLITE = {
     "": ["1", "'1'", "1.0", "x'00'", "9007199254740993", "0.1234567890123456"],
     "INTEGER": ["1", "'N/A'", "1.5"],
@@ -208,7 +211,9 @@ def test_values_survive_between_unlike_engines(ends, new_database):
         "AP8=",
         "2026-01-31",
         "2026-01-01T10:00:00.123456Z",
-        ["1.10"],
+        ["1.1"]
+        if origin.engine == "mysql" and servers.is_real_mysql()
+        else target.as_read("[1.10]"),
     ]
     assert set(empty.values()) == {1, None}
     with pytest.raises(Exception, match=r"(?i)unique|duplicate"):
@@ -234,7 +239,10 @@ def test_odd_types_reach_unlike_engines(ends, new_database):
         dates = enumerate(["2026-01-01", "0000-00-00", "2026-02-00", None])
         assert [record["c10"] for record in target.read()] == [d for n, d in dates if n != lost]
     elif origin.engine == "postgres":
-        assert (found["c21"], found["c37"]) == (POSTGRES["uuid"][0], [[1, None], [3, 4]])
+        assert (found["c21"], found["c37"]) == (
+            POSTGRES["uuid"][0],
+            target.as_read("[[1,null],[3,4]]"),
+        )
         assert found["c4"] == POSTGRES["numeric(60,20)"][0]
     else:
         assert [record["c0"] for record in target.read()][-3:-1] == [

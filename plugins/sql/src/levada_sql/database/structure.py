@@ -116,8 +116,7 @@ class Structure:
         """A table about to be made, with what cannot be added after its rows. See `engine`."""
         return table
 
-    @property
-    def can_build_now(self) -> bool:
+    def can_build_now(self, definitions: Sequence[Definition]) -> bool:
         """False to have `build` called after the commit."""
         return True
 

@@ -121,7 +121,7 @@ class Cloning:
 
         if self._context.dry_run and (count := sum(len(p) for d in found for p in _parts(d))):
             self._context.note(f"Would then add {count:,} indexes, constraints and defaults.")
-        if not db.structure.can_build_now and definitions:
+        if definitions and db.writes and not db.structure.can_build_now(definitions):
             return build_late
         build()
         return None

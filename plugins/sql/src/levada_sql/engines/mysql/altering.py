@@ -1,9 +1,12 @@
 """The clauses of an ALTER TABLE that adds and widens columns."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from levada_sql.database import Column, Database, Table
 from levada_sql.engines.mysql import types
+
+_LITERAL_DEFAULT = re.compile(r"^([^']* DEFAULT )('(?:[^'\\]|''|\\.)*'|0x\w+)")
 
 
 def changes(
@@ -18,5 +21,7 @@ def changes(
         was = next(old for old in table.columns if old.name == column.name)
         old = next(line.strip(" ,") for line in lines if line.startswith(f"  {name} "))
         rest = old[len(f"{name} {was.declared.removesuffix(types.INSTANT)}") :]
+        if column.base.endswith(("text", "blob")):  # MySQL takes their default only in brackets.
+            rest = _LITERAL_DEFAULT.sub(r"\1(\2)", rest, 1)
         new = db.definition(column) if was.untyped else f"{name} {column.declared}{rest}"
         yield f"MODIFY {new}", f"MODIFY {old}"

@@ -117,8 +117,7 @@ class MySqlStructure(Structure):
         }
         return evolve(table, columns=columns, clauses=clauses)
 
-    @property
-    def can_build_now(self) -> bool:
+    def can_build_now(self, definitions: Sequence[Definition]) -> bool:
         """An ALTER would commit the rows of tables that others can see."""
         return not self.db.changed
 

@@ -17,18 +17,21 @@ _LOCKS = """SELECT current_setting('max_locks_per_transaction')::int8
     * current_setting('max_connections')::int8"""
 
 
+def has_locks(db: Database, more: int) -> bool:
+    """Whether one transaction can make the tables that are planned, and take so many more."""
+    needed = db.planned * _LOCKS_PER_TABLE + more
+    if needed <= _FEW * _LOCKS_PER_TABLE:
+        return True
+    return bool(needed <= db.recall("locks", lambda: db.rows(_LOCKS)[0][0]))
+
+
 class Maker:
     def __init__(self, db: Database) -> None:
         self._db, self._made, self._is_open = db, set[Name](), False
         self.new_schemas: set[str] = set()  # Which the second connection cannot see.
 
     def is_needed(self, name: Name) -> bool:
-        db = self._db
-        if db.planned <= _FEW or name in self._made:
-            return False
-        return bool(
-            db.planned * _LOCKS_PER_TABLE > db.recall("locks", lambda: db.rows(_LOCKS)[0][0])
-        )
+        return name not in self._made and not has_locks(self._db, 0)
 
     def create(self, name: Name, table: Table) -> None:
         """If that fails, as for a type that the load has made, it is created in the usual way."""

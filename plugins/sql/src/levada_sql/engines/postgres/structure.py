@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from levada_sql.database import (
@@ -23,7 +24,7 @@ from levada_sql.database import (
     listed,
     pointing_ahead,
 )
-from levada_sql.engines.postgres import definitions
+from levada_sql.engines.postgres import definitions, making
 
 _NOT_OF_EXTENSION = "NOT EXISTS (SELECT FROM pg_depend WHERE objid = o.oid AND deptype = 'e')"
 _CONTENTS = f"""SELECT kind, nspname, name, nspname = home FROM (
@@ -42,11 +43,13 @@ _CONTENTS = f"""SELECT kind, nspname, name, nspname = home FROM (
     ORDER BY nspname <> home, nspname, name"""
 _TAKEN = """SELECT schema, relname FROM asked JOIN pg_namespace n
     ON nspname = coalesce(schema, current_schema()) JOIN pg_class ON relnamespace = n.oid"""
+_LOCKS_PER_PART, _PARTS_AT_ONCE = 3, 200
 _NEXTVAL = re.compile(r"nextval\('(?:[^']|'')*'::regclass\)")
 
 
 class PostgresStructure(Structure):
     builds = True
+    _is_late = False  # Whether it builds after the commit, in transactions of its own.
     _restoring: Sequence[str] = ()
 
     def contents(self, schema: str | None, everywhere: bool) -> Sequence[Entry]:
@@ -94,18 +97,28 @@ class PostgresStructure(Structure):
         del self.db.memo["schema", ddl.unquoted(schema)]
         return [(f"CREATE SCHEMA IF NOT EXISTS {schema}",)]
 
-    def build(self, definitions: Sequence[Definition], leave: Leave) -> None:
-        def attempt(kind: str, of: Definition, label: str, statements: Sequence[Any]) -> None:
-            parts = [(each,) if isinstance(each, str) else each for each in statements]
-            self.db.defer(parts, recover=lambda error: leave(kind, of.name, label, error))
+    def can_build_now(self, definitions: Sequence[Definition]) -> bool:
+        parts = sum(len(d.indexes) + len(d.identities) + len(d.foreign_keys) for d in definitions)
+        self._is_late = not making.has_locks(self.db, parts * _LOCKS_PER_PART)
+        return not self._is_late
 
+    def build(self, definitions: Sequence[Definition], leave: Leave) -> None:
+        db = self.db
         self.note_names(definitions)
-        for each in definitions:
-            for kind, label, statements in self._additions(each):
-                attempt(kind, each, label, statements)
-        for each in definitions:
-            for key in each.foreign_keys:
-                attempt("foreign key", each, key.label, [_validated(self._linking(each, key))])
+        work = [(each, *part) for each in definitions for part in self._additions(each)]
+        work += [
+            (each, "foreign key", key.label, [_validated(self._linking(each, key))])
+            for each in definitions
+            for key in each.foreign_keys
+        ]
+        for start in range(0, len(work), _PARTS_AT_ONCE):
+            if self._is_late:
+                db.begin()
+            for of, kind, label, statements in work[start : start + _PARTS_AT_ONCE]:
+                parts = [(each,) if isinstance(each, str) else each for each in statements]
+                db.defer(parts, recover=partial(leave, kind, of.name, label))
+            if self._is_late:
+                db.later("COMMIT")
 
     def _named(self, name: str) -> str:
         return f"CONSTRAINT {self.db.quote(self.db.legal(name))} " if name else ""
@@ -175,7 +188,7 @@ class PostgresStructure(Structure):
 
     def empty(self, definitions: Sequence[Definition]) -> Sequence[int] | None:
         """Dropping a key locks readers out, so only those go that would stop or stall the load."""
-        db, ahead = self.db, pointing_ahead(definitions)
+        db, ahead = self.db, {(of.name, key.name) for of, key in pointing_ahead(definitions)}
         names = {each.name for each in definitions}
         sizes = db.rows(
             "SELECT pg_relation_size(t) FROM unnest(",
@@ -186,7 +199,7 @@ class PostgresStructure(Structure):
         for each, (size,) in zip(definitions, sizes, strict=True):
             for key in each.foreign_keys:
                 stalls = key.parent in names and size > SMALL_BYTES // 16
-                if (each, key) in ahead or (stalls and not _is_indexed(each, key)):
+                if (each.name, key.name) in ahead or (stalls and not _is_indexed(each, key)):
                     drop = f"DROP CONSTRAINT {db.quote(key.name)}"
                     statements.append(f"ALTER TABLE {each.table.sql} {drop}")
                     restoring.append(self._linking(each, key))
