@@ -26,7 +26,8 @@ def test_missing_credentials_are_named_before_any_request(store):
 
 
 @pytest.mark.parametrize("store", ["s3", "az"], indirect=True)
-def test_the_usual_environment_is_used_and_kept_secret(store, monkeypatch):
+def test_the_usual_environment_is_used_and_kept_secret(store, monkeypatch, caplog):
+    caplog.set_level("DEBUG", "levada")
     connection = f"AccountName=dummy;AccountKey={AZURE_KEY};BlobEndpoint={store.endpoint}"
     monkeypatch.setenv("AZURE_STORAGE_CONNECTION_STRING", connection)
     monkeypatch.setenv("AWS_ENDPOINT_URL", store.endpoint)
@@ -40,6 +41,7 @@ def test_the_usual_environment_is_used_and_kept_secret(store, monkeypatch):
     xml = {"Content-Type": "application/xml"}
     store.relay.spoil(lambda r: r.writes, lambda r: r.answer(403, xml, echo))
     error = failure(store.job(NEW, "u.csv")).error
+    assert f"PUT {store.url('u.csv')}: 403" in caplog.text
     assert "bad ***" in error
     assert "Check the credentials" in error
 

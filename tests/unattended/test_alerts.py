@@ -95,6 +95,15 @@ def test_a_cause_that_quotes_only_names_is_whole(error):
     assert error in message_of(Report(run="1", status="failed", error=error))[0]
 
 
+def test_an_error_may_quote_its_job_but_no_record(hook):
+    source = {"read": "csv", "path": "bad.csv", "incremental": {"field": "id"}}
+    target = {"write": "sql", "url": "sqlite:///a.db", "mode": "append"}
+    file = job("a.yaml", steps=[source, target], notify=["${env:HOOK}"])
+    assert '"1"' in levada_engine.run(file, check=False).error
+    text = hook.requests[0].json["text"]
+    assert 'the order of "id" is unclear' in text and '"1"' not in text
+
+
 def test_each_failed_task_has_its_cause(hook):
     tasks = [{"run": job("a.yaml", "bad.csv")}, {"run": job("b.yaml", "missing.csv")}]
     levada_engine.run({"workflow": tasks, "notify": ["${env:HOOK}"]}, check=False)

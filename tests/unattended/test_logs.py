@@ -61,6 +61,13 @@ def test_a_record_s_value_in_a_url_or_statement_is_not_logged(serve, caplog):
     assert "PRIV" not in caplog.text
 
 
+def test_duckdb_s_reading_is_logged(caplog):
+    levada_engine.write([{"name": "PRIVATE"}], "a.duckdb", table="t")
+    caplog.set_level(logging.DEBUG, "levada")
+    levada_engine.read("a.duckdb", table="t").read_all()
+    assert 'SELECT "name" FROM "t"' in caplog.text
+
+
 def test_a_library_s_logger_is_masked(caplog):
     levada_engine.run({"steps": [{"read": "csv", "path": "in.csv"}, {"write": "csv", "path": "o"}]})
     conceal(TOKEN)

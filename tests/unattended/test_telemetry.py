@@ -10,7 +10,9 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
 )
 
 import levada_engine
+from levada_engine.observing import close_observers, observing
 from levada_otel import observer
+from levada_toolkit.logs import timed
 from tests.rest.server import Reply
 
 TRACE, PARENT = "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331"
@@ -65,3 +67,11 @@ def test_a_collector_that_is_down_only_warns(flow, monkeypatch, caplog):
         monkeypatch.setenv("OTEL_EXPORTER_OTLP_TIMEOUT", "1")
         assert levada_engine.run(flow).written == 2
     assert "collector did not answer" in caplog.text
+
+
+def test_a_run_that_is_stuck_is_exported_as_the_process_leaves(serve, monkeypatch):
+    collector = serve(Reply(b""))
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", collector.url)
+    with observing(), timed("run", lambda: "stuck"):
+        close_observers()
+        assert b"levada stuck" in collector.at("/v1/traces")[0].body

@@ -45,9 +45,11 @@ class DuckDbSnapshot(Snapshot):
             for number, part in enumerate(self._parts(selection)):
                 if number:
                     release_cache(db.connection)
-                statement, given = prepared(db, selection.select(outputs, part))
-                result = db.connection.sql(statement, params=given)
-                with result.to_arrow_reader(selection.fetch_size or _ROWS) as reader:
+                statement, given = prepared(db, select := selection.select(outputs, part))
+                with db.timed(*select):
+                    result = db.connection.sql(statement, params=given)
+                    reader = result.to_arrow_reader(selection.fetch_size or _ROWS)
+                with reader:
                     for batch in chain([empty_batch(reader.schema)] * (not number), reader):
                         yield batch_of(list(map(_data, columns, batch.columns)), batch.num_rows)
 

@@ -8,6 +8,8 @@ from levada.registry import registry
 from levada_toolkit import installed
 from levada_toolkit.logs import log, observers
 
+_watching: dict[int, ExitStack] = {}
+
 
 @contextmanager
 def observing() -> Iterator[None]:
@@ -24,5 +26,16 @@ def observing() -> Iterator[None]:
                 spans.append(stack.enter_context(closing(registry().load("observer", name)())).span)
             except Exception as error:  # Watching is never a reason for a run to fail.
                 log.warning("Warning: %s could not be started: %s", name, error)
-        stack.callback(observers.reset, observers.set(tuple(spans)))
-        yield
+        before = observers.set(tuple(spans))
+        _watching[id(stack)] = stack
+        try:
+            yield
+        finally:
+            del _watching[id(stack)]
+            observers.reset(before)
+
+
+def close_observers() -> None:
+    """For a process that leaves while a run is stuck."""
+    for stack in list(_watching.values()):
+        stack.close()

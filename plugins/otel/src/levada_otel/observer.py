@@ -53,6 +53,7 @@ class Telemetry:
         }
         self._duration = meter.create_histogram("levada.run.duration", "s")
         self._lock = threading.Lock()
+        self._open: dict[int, _Run] = {}
 
     def span(self, kind: Kind, name: str, facts: Facts) -> AbstractContextManager[object]:
         if kind == "run":
@@ -66,6 +67,8 @@ class Telemetry:
 
     def close(self) -> None:
         """A collector that is down must not hold the run up."""
+        for run in list(self._open.values()):  # They are stuck, and the process is leaving.
+            self._end(run, None)
         closing = [in_background(provider.shutdown) for provider in self._providers]
         if wait(closing, _FLUSH_SECONDS).not_done:
             log.warning("Warning: the telemetry collector did not answer in %d s.", _FLUSH_SECONDS)
@@ -80,7 +83,7 @@ class Telemetry:
             given = {key: os.environ.get(key.upper(), "") for key in ("traceparent", "tracestate")}
             parent = TraceContextTextMapPropagator().extract(given)
         run = _Run(self._tracer.start_span(f"levada {name}", parent))
-        entered = _run.set(run)
+        entered, self._open[id(run)] = _run.set(run), run
         try:
             yield
         finally:
@@ -89,6 +92,8 @@ class Telemetry:
 
     def _end(self, run: _Run, report: Any) -> None:
         """An error's text stays out, as it may quote a record."""
+        if self._open.pop(id(run), None) is None:
+            return
         for step in list(run.steps.values()):
             step.span.set_attributes(_counts(step.report))
             step.span.end(step.last_seen or None)

@@ -1,5 +1,6 @@
 """A report as it may leave the machine: with counts and causes, and no record's values."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from levada_engine.alerts.values import without_values
@@ -11,9 +12,9 @@ _OF_A_TASK = ("name", "status", "run")
 _MOST_CHARACTERS = 2000
 
 
-def message_of(report: Report) -> tuple[str, dict[str, Any]]:
+def message_of(report: Report, jobs: Iterable[Any] = ()) -> tuple[str, dict[str, Any]]:
     """The text for a person, and the report for a program."""
-    report = without_values(Report.from_dict(report.to_dict()))
+    report = without_values(Report.from_dict(report.to_dict()), jobs)
     lines = [f"Levada: {report.job} {report.status}.", (report.error or "")[:_MOST_CHARACTERS]]
     if report.run:
         lines += [f"Task {t['name']} failed." for t in report.tasks if t["status"] == "failed"][:20]

@@ -34,6 +34,7 @@ class Alerts:
     def __init__(self) -> None:
         self.channels: dict[str, Channel] = {}
         self.job = ""
+        self.written: dict[str | None, Any] = {}  # By file. An alert may quote these.
         self._telling = threading.Lock()
         self._told: Report | None = None
         self._has_looked = False
@@ -41,6 +42,7 @@ class Alerts:
 
     def gather(self, data: dict[str, Any], request: Request) -> Request:
         """From a job file, before anything else in it is judged."""
+        self.written[request.file] = data
         if "session" not in data and not self.job:
             self.job = _name_of(data, request)
         if not data.get("notify"):
@@ -123,7 +125,7 @@ class Alerts:
             return []
         from levada_engine.alerts.message import message_of
 
-        text, data = message_of(report)
+        text, data = message_of(report, self.written.values())
         sending = [
             in_background(lambda to=channel.listener: to.send(text, data, seconds))  # type: ignore[misc]
             for channel in due

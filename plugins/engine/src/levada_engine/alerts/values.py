@@ -1,10 +1,13 @@
 """Takes records' values out of a report's messages, and leaves their causes in."""
 
 import re
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 from attrs import evolve
 
 from levada_engine.report import Report
+from levada_toolkit.text import Text
 
 _REJECTED = re.compile(r"^[\d,]+ records? w(?:as|ere) rejected, and the job allows.*", re.MULTILINE)
 # What is safe of a reject's position and reason. The rest may be a server's or a trigger's words.
@@ -28,9 +31,17 @@ _TASK = r'task "[^"\n]*" failed: '
 _WEB_PATH = re.compile(r"(https?://[^/\s]+)(/\S*?)(?=[:,.]?(?:\s|$))(?=(, page \d)?)")
 
 
-def without_values(report: Report) -> Report:
-    """Each of its messages ends where it would quote anything but a name."""
-    names = {"", *(task["name"] for task in report.tasks)}
+def _texts_in(data: Any) -> Iterator[str]:
+    if isinstance(data, dict | list):
+        for item in [*data, *data.values()] if isinstance(data, dict) else data:
+            yield from _texts_in(item)
+    elif isinstance(data, Text) and data.folder:  # As a file has it: a program's may be records.
+        yield data
+
+
+def without_values(report: Report, jobs: Iterable[Any] = ()) -> Report:
+    """Each of its messages ends where it would quote anything but a name, or a text of `jobs`."""
+    names = {"", *_texts_in(list(jobs)), *(task["name"] for task in report.tasks)}
     for step in report.steps:
         names.update(step.name.split("/"), step.tables, re.split("[/?]", step.where or ""))
 

@@ -55,7 +55,7 @@ class Shutdown:
 
         self._code = report.exit_code
         with suppress(OSError), working_for(report.run):
-            for line in lines or summary(_as_logged(report)):
+            for line in lines or summary(_as_logged(report, self.alerts)):
                 say(line)
         with suppress(OSError):
             last = json.dumps(report.to_dict(), default=str) + "\n" if self._as_json else ""
@@ -67,7 +67,10 @@ class Shutdown:
         time.sleep(GRACE_SECONDS)
         report = self._given_up()
         if self.alerts:
+            from levada_engine.observing import close_observers
+
             report = self.alerts.tell(report)
+            close_observers()
         # Its pipe may be full.
         last_words = threading.Thread(target=self.tell, args=[report], daemon=True)
         last_words.start()
@@ -95,7 +98,7 @@ class Shutdown:
             os._exit(self._code)
 
 
-def _as_logged(report: "Report") -> "Report":
+def _as_logged(report: "Report", alerts: "Alerts | None") -> "Report":
     """A JSON log is shipped elsewhere, so it gets no value that an error quotes."""
     from levada_engine.commands.logs import is_json
 
@@ -103,7 +106,7 @@ def _as_logged(report: "Report") -> "Report":
         return report
     from levada_engine.alerts.values import without_values
 
-    return without_values(report)
+    return without_values(report, alerts.written.values() if alerts else ())
 
 
 def _forget(run: str, lock: "Lock") -> None:
