@@ -9,6 +9,7 @@ from levada_devkit.conformance import ReaderSuite, text_of
 from levada_engine.memory import Held
 from levada_toolkit.json.text import encode
 from tests.conformance.databases import DuckDb, MariaDb, Postgres, Sqlite
+from tests.singer import helper as singer
 
 
 class FileSuite(ReaderSuite):
@@ -203,3 +204,22 @@ class TestPostgres(Postgres, SqlSuite):
 
 class TestMariaDb(MariaDb, SqlSuite):
     pass
+
+
+class TestSinger(ReaderSuite):
+    component, nests = "singer", True
+
+    def source(self, records, name="play.json", **more):
+        self.records = records
+        lines = (f'{{"type": "RECORD", "stream": "a", "record": {encode(r)}}}\n' for r in records)
+        options = singer.play([singer.schema("a"), *lines], path=self.folder / name, **more)
+        return options | {"config": options["config"] | {"api_key": self.secret}}
+
+    def damaged(self, records):
+        return self.source(records[: len(records) // 2], exit=1)
+
+    def add(self, records):
+        self.source(self.records + records)
+
+    def another(self, records):
+        return self.source(records, "other.json")

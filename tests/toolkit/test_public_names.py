@@ -15,6 +15,7 @@ from tests.bench.measure import ROOT
 from tests.devkit.helper import blocks
 
 PUBLIC = {
+    "bookmarks": "Bookmark BookmarkReader",
     "columns": """MAX_CELLS MAX_COLUMNS NUMBER_BITS POSITION Column Meta Profile batch_of
         columns_of
         distinct_names empty_batch is_settled json_field kind_of kind_of_type marked
@@ -42,6 +43,7 @@ PUBLIC = {
     "logs": "Facts Kind log observers place timed working_for",
     "machine": "cores memory_mb",
     "locks": "Lock",
+    "nonfinite": "LONGEST quoted",
     "object_store": "Address Client Fault ObjectStore Put Stored is_under",
     "options": "build given_options members options_of override",
     "paths": "Steps decode find find_raw member steps_of walk",

@@ -6,7 +6,7 @@ from contextlib import suppress
 import pyarrow as pa
 
 from levada.contract import Batch, Reject
-from levada_json import nonfinite
+from levada_toolkit import nonfinite
 from levada_toolkit.file_reader import TextWindow
 from levada_toolkit.json import Shredder
 from levada_toolkit.strings import around

@@ -13,10 +13,11 @@ from levada.contract import Batch, Context, Item, Reader
 from levada.errors import JobError
 from levada.hooks import hookimpl
 from levada.options import option
-from levada_json import LINES_EXTENSIONS, nonfinite
+from levada_json import LINES_EXTENSIONS
 from levada_json.document import Columns, Document, route_of
 from levada_json.lines import read_lines
 from levada_json.scanner import Scanner
+from levada_toolkit import nonfinite
 from levada_toolkit.file_reader import EmptyFile, FileReader, TextWindow, codec_of, extension_of
 
 _FIRST_OF_SEVERAL_LINES = re.compile(rb"\s*+(\{[^\r\n]*+)\s++\S")

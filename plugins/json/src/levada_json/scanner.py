@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 import msgspec
 
 from levada.errors import LevadaError
-from levada_json import nonfinite
+from levada_toolkit import nonfinite
 from levada_toolkit.file_reader import MAX_RECORD_BYTES, TextWindow, count_lines
 from levada_toolkit.json import advice_at, hide_lone_surrogates, syntax_fault
 

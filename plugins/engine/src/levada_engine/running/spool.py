@@ -167,6 +167,7 @@ class Spool:
 
     def checkpoint(self, split: int, token: Any) -> None:
         with self._writing():
+            self.parts[split].token = token
             self._mark("checkpoint", split, token)
 
     def end(self, split: int, stopped: Stopped) -> None:

@@ -32,7 +32,7 @@ def setting(value: str) -> Edit:
     def edit(feed: FeedState) -> None:
         reader = feed.route.reader
         if not isinstance(reader.incremental, Incremental):
-            raise JobError(f'"{feed.name}" goes by files, so it has no cursor to set.')
+            raise JobError(f'"{feed.name}" follows no field, so it has no cursor to set.')
         start = Cursor(reader, reader.incremental).mark(value)
         saved = feed.progress.cursor if feed.progress.field == reader.incremental.field else None
         if saved and _kind(saved.value) not in ("text", _kind(start.value)):
@@ -85,7 +85,9 @@ def _shown(source: tuple[str, str], feed: FeedState) -> dict[str, Any] | None:
         "table": source[1],
         "target": feed.context.report.where,
     }
-    if progress.files:
+    if progress.bookmark:
+        state["bookmark"] = progress.bookmark
+    elif progress.files:
         state["files"] = {name: file.version for name, file in progress.files.items()}
     else:
         cursor, watermark = progress.cursor or progress.start, progress.watermark or progress.start

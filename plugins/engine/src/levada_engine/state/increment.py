@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from xxhash import xxh3_64_hexdigest
 
-from levada.contract import Reader, Split
+from levada.contract import Json, Reader, Split
 from levada.errors import JobError
 from levada.shape import Incremental
 from levada_engine.running.context import StepContext
@@ -45,7 +45,7 @@ class Increment:
     def needs_all(self) -> bool:
         return self.looked_up or not self.feeds or any(feed.need != "row" for feed in self.feeds)
 
-    def first_since(self) -> str | None:
+    def first_since(self) -> Json:
         """The cursor from which `select` will ask for records."""
         return None
 
@@ -57,8 +57,9 @@ class Increment:
             if not feed.upserts:
                 self._index_contents(feed)
 
-    def _index_contents(self, feed: FeedState) -> None:
-        fresh = self.valid.unless(feed.known(feed.progress, feed.progress.segments, self.contents))
+    def _index_contents(self, feed: FeedState, repeats: bool = True) -> None:
+        segments = feed.progress.segments if repeats else []
+        fresh = self.valid.unless(feed.known(feed.progress, segments, self.contents))
         self._deliver(feed, fresh)
 
         def finish() -> None:

@@ -93,6 +93,7 @@ class Progress(Struct, omit_defaults=True):
     watermarks: dict[str, Mark] = {}  # For a reader with a cursor for each parent.
     postdated: int = 0  # How many records lay past the cursor, in the future.
     anchors: list[Anchor] = []
+    bookmark: Any = None  # The place that a source has named itself.
     files: dict[str, LoadedFile] = {}
     open_ends: dict[str, OpenEnd] = {}
     segments: list[Segment] = []

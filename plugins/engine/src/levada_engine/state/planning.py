@@ -20,6 +20,7 @@ from levada_engine.running.looking import looking
 from levada_engine.running.records import Records, Spooled
 from levada_engine.running.scratch import Scratch
 from levada_engine.state import upgrade
+from levada_engine.state.by_bookmark import BookmarkIncrement
 from levada_engine.state.by_cursor import CursorIncrement
 from levada_engine.state.by_file import FileIncrement
 from levada_engine.state.feeds import FeedState, TargetState
@@ -31,6 +32,7 @@ from levada_engine.state.outputs import delivered_by_others, output_digests
 from levada_engine.state.read_back import held_among
 from levada_engine.state.shelves import Shelf, StoreShelf, TargetShelf
 from levada_engine.state.signature import Route, has_dates, signature_of, target_key
+from levada_toolkit.bookmarks import BookmarkReader
 from levada_toolkit.columns import POSITION
 
 Source = tuple[str, str]  # A step and its table.
@@ -96,7 +98,8 @@ def changing(shelf: Shelf, job: Job, journal: Journal) -> Iterator[None]:
 def increment_of(source: Source, scope: Scope, flow: Flow, ledger: Ledger) -> Increment:
     if source not in flow.increments:
         reader: Reader = flow.readers(source[0])[source[1]]
-        kind = FileIncrement if reader.incremental else Increment
+        by_itself = BookmarkIncrement if isinstance(reader, BookmarkReader) else FileIncrement
+        kind = by_itself if reader.incremental else Increment
         made = CursorIncrement if isinstance(reader.incremental, Incremental) else kind
         flow.increments[source] = made(reader, source[1], scope.contexts[source[0]], ledger)
         ledger.notes_places = True

@@ -2,9 +2,12 @@
 
 import re
 
+__all__ = ["LONGEST", "quoted"]
+
 _STRING = rb'"(?:[^"\\\r\n]++|\\.)*+"?'
 _UP_TO_ONE = re.compile(rb'((?:[^"NI-]++|%s|-(?!I))*+)(?:(NaN|-?Infinity)|(.|\Z))' % _STRING)
 LONGEST = len("-Infinity")
+"""The most bytes that one of them takes."""
 
 
 def quoted(data: bytes) -> bytes:

@@ -1,0 +1,24 @@
+"""For a source that says itself how far it has been read, in a form that only it understands."""
+
+from typing import NamedTuple
+
+from levada.contract import Json
+
+__all__ = ["Bookmark", "BookmarkReader"]
+
+
+class Bookmark(NamedTuple):
+    """`place` commits with the records. If it `repeats`, an append leaves out those that it has."""
+
+    place: Json
+    repeats: bool = True
+
+
+class BookmarkReader:
+    """A second base for a Reader with one split.
+
+    With `incremental: true`, its last Checkpoint holds a Bookmark. The next run gets that `place`
+    as `split.since`, or None if it must read from the start.
+    """
+
+    __slots__ = ()
