@@ -56,7 +56,7 @@ PUBLIC = {
     "strings": """FORMULA around cast_or_null concatenated content each joined only shapes
         side_by_side where""",
     "table_reader": "COMMENT LAST_ROWS Block Table TableReader",
-    "text": "Text Value",
+    "text": "Comment Text Value literal",
     "threads": "ahead in_background ordered_map to_its_end",
     "values": "Body Location Pairs Sql Url guard json_value scheme_of zone_named",
 }

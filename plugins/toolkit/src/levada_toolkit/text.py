@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-__all__ = ["Text", "Value"]
+__all__ = ["Comment", "Text", "Value", "literal"]
 
 
 class Value(NamedTuple):
@@ -34,3 +34,12 @@ class Text(str):
     @property
     def values(self) -> list[Value]:
         return [part for part in self.parts if isinstance(part, Value)]
+
+
+class Comment(str):
+    """In an importer's job: a key, but not a block's first, that is printed as a comment line."""
+
+
+def literal(text: str) -> str:
+    """Text as a job must spell it, so that no part of it is a placeholder."""
+    return text.replace("${", "$${").replace("(%", "(%%")

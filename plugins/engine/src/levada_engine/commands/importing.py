@@ -10,9 +10,13 @@ from levada_engine.commands import arguments as a
 
 
 def import_job(
-    kind: Annotated[str, Argument(help="What the input is, such as curl or dataworks.")],
-    source: Annotated[str, Argument(help="The command or file; - is standard input.")] = "-",
-    endpoint: Annotated[str | None, Option(help="Print only an entry for `endpoints`.")] = None,
+    kind: Annotated[str, Argument(help="What the input is, such as curl or openapi.")],
+    source: Annotated[str, Argument(help="The command, file or URL; - is standard input.")] = "-",
+    endpoint: Annotated[
+        list[str] | None,
+        Option(help="Of a spec, a path to read. Of curl, a table: prints only its entry."),
+    ] = None,
+    base_url: Annotated[str | None, Option(help="The API's address, in place of a spec's.")] = None,
     param: a.Params = None,
     options: Annotated[
         list[str] | None, Option("-o", help="An importer option: key=value.")
@@ -23,7 +27,8 @@ def import_job(
     from levada_engine.jobs.document import assignments, to_yaml
     from levada_toolkit.options import build
 
-    flags = {"endpoint": endpoint, "params": a.params_of(param)}
+    chosen = endpoint[0] if endpoint and not endpoint[1:] else endpoint
+    flags = {"endpoint": chosen, "base_url": base_url, "params": a.params_of(param)}
     given = {name: value for name, value in flags.items() if value} | assignments(
         options or (), "-o"
     )

@@ -1,5 +1,6 @@
 """YAML and JSON job files, read as written and with the line of every key."""
 
+import os
 import re
 from collections.abc import Iterable
 from decimal import Decimal
@@ -7,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from levada.errors import JobError, Problem
-from levada_toolkit.text import Text
+from levada_toolkit.text import Comment, Text
 
 MAX_BYTES = 10_000_000
 MAX_VALUES = 200_000
@@ -172,8 +173,16 @@ def to_yaml(data: Any) -> str:
         numeric = re.fullmatch(r"-?\d[\d.eE+-]*", value)  # YAML itself takes 1e5 for text.
         return dumper.represent_scalar("tag:yaml.org,2002:str", str(value), numeric and "'")
 
+    mark, comments = f"comment{os.urandom(8).hex()}", list[str]()
+
+    def comment(dumper: Dumper, value: Comment) -> Any:
+        comments.append(re.sub(r"[^ -~]", "?", value))
+        return bare(dumper, mark)
+
+    Dumper.add_representer(Comment, comment)
     Dumper.add_representer(Decimal, bare)
     Dumper.add_representer(str, string)
     Dumper.add_multi_representer(str, string)
     Dumper.add_multi_representer(dict, Dumper.represent_dict)
-    return yaml.dump(data, Dumper=Dumper, sort_keys=False, allow_unicode=True, width=1000)
+    text = yaml.dump(data, Dumper=Dumper, sort_keys=False, allow_unicode=True, width=1000)
+    return re.sub(f"{mark}: null", lambda _: f"# {comments.pop(0)}", text)

@@ -21,6 +21,7 @@ from levada_rest.curl.options import options_in
 from levada_rest.curl.shell_words import VARIABLE
 from levada_toolkit import paths
 from levada_toolkit.secrets import is_secret_name
+from levada_toolkit.text import literal
 
 # Set by the client itself, or only by a browser. With an If- header the reply may be an empty 304.
 _DROPPED = re.compile(r"accept-encoding|content-length|connection|host|te|priority|(sec|if)-.*|:.*")
@@ -219,7 +220,7 @@ class _Command:
     def _as_job_text(self, value: str) -> str:
         for name in set(VARIABLE.findall(value)) - set(self.variables.values()):
             self.variables[f"\0{name}\0"] = name
-        return VARIABLE.sub(r"${env:\1}", value.replace("${", "$${").replace("(%", "(%%"))
+        return VARIABLE.sub(r"${env:\1}", literal(value))
 
 
 def _parts_of(media_type: str, data: str) -> list[tuple[str, str]]:

@@ -1,0 +1,1 @@
+"""`levada import openapi`."""
