@@ -42,6 +42,8 @@ def test_every_mapping_in_the_manual_is_valid(monkeypatch):
     for name in ("SHOP_TOKEN", "LAKE_ACCESS_KEY", "LAKE_SECRET_KEY"):
         monkeypatch.setenv(name, "a-dummy")
     monkeypatch.setenv("LAKE_ENDPOINT", "http://127.0.0.1:9000")  # A check does not connect.
+    Path("taps/postgres/bin").mkdir(parents=True)
+    Path("taps/postgres/bin/tap-postgres").touch(0o700)
     jobs = [code for page in ["README.md", *DOCS] for code in blocks(page, "yaml")]
     mappings = [job for job in jobs if re.search("^steps:", job, re.M)]
     assert len(mappings) >= 10

@@ -29,8 +29,14 @@ def start_django():
         INSTALLED_APPS=["django.contrib.auth", "django.contrib.contenttypes", "oauth2_provider"],
         DATABASES={"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": "django.db"}},
         PASSWORD_HASHERS=["django.contrib.auth.hashers.MD5PasswordHasher"],
+        SPECTACULAR_SETTINGS={
+            "OAUTH2_FLOWS": ["clientCredentials"],
+            "OAUTH2_TOKEN_URL": "/token",
+            "DISABLE_ERRORS_AND_WARNINGS": True,
+        },
         REST_FRAMEWORK={
             "PAGE_SIZE": 20,
+            "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
             "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
             "DEFAULT_AUTHENTICATION_CLASSES": [
                 "oauth2_provider.contrib.rest_framework.OAuth2Authentication"
@@ -60,6 +66,7 @@ def start_django():
 
 def rest_routes(table):
     from django.urls import path
+    from drf_spectacular.views import SpectacularAPIView
     from oauth2_provider.contrib.rest_framework import TokenHasScope
     from oauth2_provider.views import TokenView
     from rest_framework import generics, pagination, serializers
@@ -72,13 +79,28 @@ def rest_routes(table):
         queryset, serializer_class, required_scopes = table.objects.order_by("id"), Tree, ["read"]
 
         def get_serializer(self, *instances, **options):
-            return super().get_serializer(*instances, **options | {"many": True})
+            many = {"many": True} if "data" in options else {}
+            return super().get_serializer(*instances, **options | many)
 
     class Cursors(pagination.CursorPagination):
         ordering = "id"
 
     numbered = {"pagination_class": pagination.PageNumberPagination}
+
+    class Younger(Trees):
+        def get_queryset(self):
+            return self.queryset.filter(id__gt=self.kwargs.get("tree_pk", 0), id__lte=TREES)[:2]
+
+    private = {"permission_classes": [TokenHasScope]}
+    described = [
+        path("api/trees/", Trees.as_view(**private, **numbered)),
+        path("api/trees/<int:tree_pk>/younger/", Younger.as_view(**private, pagination_class=None)),
+        path("api/offset/", Trees.as_view(pagination_class=pagination.LimitOffsetPagination)),
+        path("api/cursor/", Trees.as_view(pagination_class=Cursors)),
+    ]
     return [
+        *described,
+        path("schema", SpectacularAPIView.as_view(patterns=described)),
         path("page", Trees.as_view(**numbered)),
         path("offset", Trees.as_view(pagination_class=pagination.LimitOffsetPagination)),
         path("cursor", Trees.as_view(pagination_class=Cursors)),

@@ -33,6 +33,21 @@ def test_django_rest_framework(servers, style):
     assert ids(f"{servers[0]}/{style}")[:57] == ALL
 
 
+def test_the_job_of_a_live_spec_loads_every_row(servers, levada, monkeypatch):
+    Path("job.yaml").write_text(levada("import", "openapi", f"{servers[0]}/schema").stdout)
+    monkeypatch.setenv("API_CLIENT_ID", "levada")
+    monkeypatch.setenv("API_CLIENT_SECRET", "throwaway-secret")
+    levada_engine.run("job.yaml")
+
+    def rows(table):
+        return levada_engine.read("api.db", table=table).read_all().to_pylist()
+
+    for table in ("trees", "offset", "cursor"):
+        assert [tree["id"] for tree in rows(table)][:57] == ALL
+    pairs = [(tree["_trees_id"], tree["id"]) for tree in rows("trees_younger")]
+    assert pairs == [(old, young) for old in ALL for young in ALL[old : old + 2]]
+
+
 def test_a_cut_csv_reply_with_no_way_on_fails(servers):
     assert "larger page" in failure(f"{servers[1]}/park/trees.csv?_sort=kind")
 

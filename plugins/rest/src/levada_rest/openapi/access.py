@@ -37,7 +37,11 @@ class Servers:
         if self._given and (own == self._stated or "{" in own):
             return self._given
         if self._given:  # It moves with the spec's own server.
-            own = own.removeprefix(origin_of(self._stated)) if origin_of(own) == origin_of(self._stated) else own
+            own = (
+                own.removeprefix(origin_of(self._stated))
+                if origin_of(own) == origin_of(self._stated)
+                else own
+            )
         return self.whole(own, self._given or self._spec.address or self._stated)
 
     def whole(self, url: str, base: str | None) -> str:

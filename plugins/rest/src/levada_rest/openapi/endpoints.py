@@ -51,7 +51,7 @@ class Endpoints:
             return self.made[operation]
         if len(operation.lists) != 1 and not (is_asked and not operation.lists):
             raise Unmapped(operation.why_no_list)
-        if not (self._logins.is_open(operation) or self._logins.choices(operation)):
+        if not (is_asked or self._logins.is_open(operation) or self._logins.choices(operation)):
             raise Unmapped("Levada has no `auth` for its security schemes")
         steps, record = next(iter(operation.lists.items()), ((), operation.reply))
         paging = guesses.paging_of(operation) if operation.lists else None

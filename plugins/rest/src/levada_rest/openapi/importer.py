@@ -97,7 +97,7 @@ def _step(made: Sequence[Endpoint], servers: Servers, logins: Logins) -> dict[st
         if places[operation] != home:
             entry["base_url"] = literal(places[operation])
         own = shared
-        if not (logins.is_open(operation) or operation in users):
+        if logins.choices(operation) and not (logins.is_open(operation) or operation in users):
             own = logins.options(logins.choices(operation)[0], [operation])
             entry["auth"] = own["auth"]
         entry |= {name: entry.get(name, {}) | own[name] for name in own if name != "auth"}
