@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+from hashlib import sha256
 from pathlib import Path
 from typing import Any, Self
 
-from levada.contract import Json
+from levada.contract import Context, Json
 from levada.errors import JobError
 from levada.secrets import Secret, conceal, redact
 from levada_toolkit import paths
@@ -73,10 +75,35 @@ class Config(Body):
         return state
 
     def _marks(self) -> list[tuple[str, str]]:
-        secrets = sorted(self.secrets().items())
-        marks = [(f"\0{n}\0", encode(secret)[1:-1]) for n, (_, secret) in enumerate(secrets)]
+        marks = [(f"\1{place}\1", encode(text)[1:-1]) for place, text in self.secrets().items()]
         long = (mark for mark in marks if len(mark[1]) >= _SHORTEST_HIDDEN)
         return sorted(long, key=lambda mark: -len(mark[1]))
+
+
+class Rewrites:
+    """What a tap has changed in its config, such as a refresh token that rotates.
+
+    A change holds for the job's credentials, for as long as the job has the value that it replaced.
+    """
+
+    def __init__(self, context: Context, tap: str, given: Config) -> None:
+        whose = encode([Path(tap).name, sorted(given.secrets().items()) or given.value])
+        self._context, self._given = context, given.value
+        self._key, changes = f"singer-{sha256(whose.encode()).hexdigest()}", {}
+        with suppress(JobError):  # There is no store, so it has nothing either.
+            changes = paths.decode(context.recall(self._key) or "{}")
+        valid = {name: new for name, (old, new) in changes.items() if self._given.get(name) == old}
+        self.config = Config.from_option(self._given | valid)
+
+    def keep(self, path: Path) -> None:
+        try:
+            now = Config.from_option(path).value
+        except JobError:
+            return
+        if now != self.config.value:
+            pairs = {name: (self._given.get(name), new) for name, new in now.items()}
+            changes = {name: (old, new) for name, (old, new) in pairs.items() if old != new}
+            self._context.remember(self._key, encode(changes))
 
 
 def _loaded(given: Any) -> Json:

@@ -13,11 +13,9 @@ from json import dumps
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from xxhash import xxh3_128_hexdigest
-
 from levada.contract import Context
-from levada.errors import JobError, LevadaError
-from levada_singer.config import Config
+from levada.errors import LevadaError
+from levada_singer.config import Config, Rewrites
 from levada_toolkit.file_reader import MAX_RECORD_BYTES
 from levada_toolkit.json import encode
 from levada_toolkit.threads import ahead, in_background
@@ -107,10 +105,8 @@ def _chunks(pipe: IO[bytes]) -> Iterator[bytes]:
 @contextmanager
 def calling(context: Context, tap: Tap, files: Mapping[str, str], *flags: str) -> Iterator[Call]:
     """Each of `files`, and the config, is given as `--NAME PATH`."""
-    key = "singer-" + xxh3_128_hexdigest(encode([tap.command[0], tap.config.value]).encode())
-    config = tap.config
-    with suppress(JobError):  # There is no store, so it has nothing either.
-        config = Config.from_option(context.recall(key) or config)
+    rewrites = Rewrites(context, tap.command[0], tap.config)
+    config = rewrites.config
     with ExitStack() as stack:
         folder = Path(tempfile.mkdtemp(prefix="levada-tap-"))
         janitor = subprocess.Popen(
@@ -132,7 +128,7 @@ def calling(context: Context, tap: Tap, files: Mapping[str, str], *flags: str) -
         janitor.stdin.write(b"%d" % process.pid)
         stack.callback(process.wait)
         stack.callback(janitor.stdin.close)
-        stack.callback(_keep_changes, context, key, config, folder / "config.json")
+        stack.callback(rewrites.keep, folder / "config.json")
         yield Call(context, tap, config, process)
 
 
@@ -154,13 +150,3 @@ def _started(arguments: list[str], folder: Path | None) -> "subprocess.Popen[byt
         )
     except OSError as error:
         raise LevadaError(f"cannot start the tap {arguments[0]}: {error.strerror}.") from None
-
-
-def _keep_changes(context: Context, key: str, config: Config, path: Path) -> None:
-    """A tap whose refresh token rotates writes the new one into its config."""
-    try:
-        now = Config.from_option(path)
-    except JobError:
-        return
-    if now.value != config.value:
-        context.remember(key, encode(now.value))

@@ -93,9 +93,15 @@ def _field(record: Schema, names: Iterable[str]) -> str | None:
     return next((scalars[name] for name in names if name in scalars), None)
 
 
+def _thing(path: str) -> str:
+    """What a list's records are called: `category` at `/categories`."""
+    last = plain(path.rstrip("/").rpartition("/")[2])
+    return re.sub(r"(?<=ch|sh|ss)es$|s$", "", re.sub("ies$", "y", last))
+
+
 def key_of(record: Schema, path: str, slot: str | None) -> str | None:
     """`slot` is the name by which another path picks one of these records."""
-    thing = re.sub("ies$", "y", plain(path.rstrip("/").rpartition("/")[2])).removesuffix("s")
+    thing = _thing(path)
     own = _field(record, ["id", "_id", "uuid", "guid", "pk", f"{thing}id", f"{thing}uuid"])
     return own or (field_for(slot, record, path) if slot else None)
 
@@ -104,8 +110,12 @@ def field_for(slot: str, record: Schema, path: str) -> str | None:
     """The field of the records at `path` that a slot means, as `number` for `issue_number`."""
     parts = words(slot)
     endings = ["".join(parts[start:]) for start in range(len(parts))]
-    is_id = parts[-1:] in (["id"], ["pk"])
-    return _field(record, endings) or (key_of(record, path, None) if is_id else None)
+    found = _field(record, [*endings, *["login"] * (parts == ["username"])])
+    if found or not (parts[-1:] in (["id"], ["pk"]) or plain(slot) == _thing(path)):
+        return found
+    key, label = key_of(record, path, None), _field(record, ["slug", "name"])
+    # A bare `{branch}` may mean either.
+    return key if plain(slot) != _thing(path) else None if key and label else key or label
 
 
 def cursor_of(operation: Operation, record: Schema) -> dict[str, str] | None:
