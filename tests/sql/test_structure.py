@@ -213,6 +213,12 @@ def test_constraints_are_only_for_the_very_rows_of_the_source(pg):
     assert left(report) == {"index": ["few.users_email_key"], "check": ["few.users_age_check"]}
 
 
+def test_a_collation_stays_behind_where_it_would_merge_the_new_keys(lite, new_database):
+    lite.sql("CREATE TABLE t (code TEXT COLLATE NOCASE)", "INSERT INTO t VALUES ('a'), ('A')")
+    report = ok(run(lite.reader(), new_database("sqlite").writer(keys=["code"])))
+    assert (report.written, left(report)) == (2, {"collation": ["t.code"]})
+
+
 def test_other_schemas_are_named_or_copied(pg, new_database):
     pg.sql(
         "CREATE SCHEMA sales",

@@ -85,7 +85,7 @@ class Cloning:
 
     def shaped(self, plan: Plan, table: Table) -> Table:
         definition = self._definition(plan.stream.table)
-        if not definition:
+        if not definition or _key_of(definition.table) != _key_of(table):
             return table
         table = plan.db.structure.shaped(table, definition)
         plan.targets = dict(zip(plan.targets, table.columns, strict=True))
@@ -132,7 +132,7 @@ class Cloning:
         of = source.origin.definition
         assert of
         level = source.level if db.structure.builds else "none"
-        if [columns.get(c.name) for c in of.table.primary] != [c.name for c in table.primary]:
+        if [columns.get(c.name) for c in of.table.primary] != _key_of(table):
             level = "indexes" if level == "all" else level  # Its rows are not the source's.
         is_like = of.engine == db.scheme
         now = {column.name: column for column in table.columns}
@@ -223,6 +223,10 @@ class Cloning:
     def _report(self) -> None:
         for kind, places in self.left.items():
             self._context.note(f"Left behind ({kind}): {some_of(places)}.")
+
+
+def _key_of(table: Table) -> list[str]:
+    return [column.name for column in table.primary]
 
 
 def _parts(of: Definition) -> Sequence[Any]:

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 import pyarrow as pa
 
 from levada.contract import Context
+from levada.errors import LevadaError
 from levada_sql.database import Database, Definition, Name, Table
 from levada_sql.load.cloning import Source
 from levada_sql.load.survey import Survey
@@ -19,11 +20,13 @@ class Refilling:
     def __init__(self, context: Context, sources: Mapping[str, Source]) -> None:
         self._context, self._sources = context, sources
         self._emptied: dict[Name, tuple[Name, int]] | None = None
+        self._filled: set[Name] = set()
 
     def before(self, db: Database, name: Name, survey: Survey) -> int:
         """Before each table's load: the number of its rows that have been deleted for it."""
         if self._emptied is None:
             self._emptied = self._begin(db, survey) if db.writes and db.structure.builds else {}
+        self._filled.add(name)
         full, rows = self._emptied.get(name, (None, 0))
         if self._emptied:
             db.structure.before_rows(full)
@@ -69,6 +72,8 @@ class Refilling:
         return True
 
     def finish(self, db: Database) -> None:
+        if unfilled := (self._emptied or {}).keys() - self._filled:
+            raise LevadaError(f"{unfilled.pop()} was to be replaced, and got no load.")
         if self._emptied:
             db.structure.refilled()
 

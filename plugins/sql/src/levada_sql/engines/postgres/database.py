@@ -98,6 +98,7 @@ class Postgres(Database):
         state, diagnosis = error.sqlstate or "", error.diag
         said = [diagnosis.message_primary or " ".join(str(error).split())]
         said += [diagnosis.message_detail, TIMED_OUT.get(state)]
+        said += [diagnosis.message_hint] * (state == "53200")  # It names the setting for locks.
         said += [] if state else connection.advice(str(error))
         said += [_HIDDEN_ROWS] * (diagnosis.source_function == "check_enable_rls")
         message = sifting.sentences(*said)
