@@ -117,6 +117,13 @@ def test_what_is_no_whole_result_fails(serve, status, file, message):
     assert message in error and "s1gned" not in error
 
 
+def test_an_expired_link_is_asked_for_again(serve):
+    status = in_turn(DONE | {"url": "/f?sig=old"}, DONE | {"url": "/f?sig=new"})
+    line = Reply(b'{"id":1,"lines":[{"id":8},{"id":9}]}\n', 200, BYTES)
+    api = exporting(serve, status, lambda r: Reply(status=403) if "old" in r.target else line)
+    assert exported(api) == [1]
+
+
 def test_an_export_that_counts_nothing_needs_no_url(serve):
     assert exported(exporting(serve, {"status": "done", "objectCount": "0", "url": None})) == []
 

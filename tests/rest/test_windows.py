@@ -1,6 +1,6 @@
 import random
 from datetime import UTC, datetime, timedelta
-from itertools import pairwise
+from itertools import count, pairwise
 
 import pytest
 from hypothesis import given
@@ -95,6 +95,26 @@ def test_a_cap_within_one_second_fails_the_run(serve, has_total):
     assert "cannot be made smaller" in report.error and not report.written
 
 
+def test_a_silent_cap_within_one_day_is_shown_by_the_days_around_it(serve):
+    api = serve(ledger := Ledger(by_day=True, cap=50, size=50, has_total=False))
+    ledger.add(*[START + DAY] * 50, START + 2 * DAY)
+    ledger.cap = 99
+    assert_has_all(night(api, DATE, **PAGED), ledger)
+    ledger.cap = 50
+    ledger.add(*[START + 3 * DAY] * 60)
+    assert "at most 50 records" in night(api, DATE, **PAGED).error
+
+
+def test_a_server_error_during_a_trial_is_no_last_page(serve):
+    def answer(request):
+        is_check = request.query.get("page") == "1"
+        return Reply(status=500) if is_check and next(tries) < 2 else ledger(request)
+
+    ledger, tries = Ledger(has_total=False, size=10), count()
+    ledger.add(*(START + n * HOUR for n in range(15)))
+    assert_has_all(night(serve(answer), window="7d"), ledger)
+
+
 def test_a_window_that_the_api_calls_too_long_is_halved(serve):
     ledger = at_the_boundaries(Ledger(longest=2 * DAY))
     too_long = Reply({"message": "The date range must not exceed 2 days"}, 400)
@@ -114,15 +134,16 @@ def test_equal_records_without_ids_stay_as_many_as_they_are(serve, monkeypatch):
     assert report.written == 6
 
 
-def test_a_failed_backfill_goes_on_from_its_windows(serve):
+@pytest.mark.parametrize("each", [{}, {"for_each": {"items": ["a"]}, "query": {"q": "{item}"}}])
+def test_a_failed_backfill_goes_on_from_its_windows(serve, each):
     def answer(request):
         is_down = broken and request.query["from"] >= f"{START + 3 * DAY:%F}"
         return Reply(status=500) if is_down else ledger(request)
 
     ledger, broken, api = at_the_boundaries(Ledger(by_day=True, has_end=True)), True, serve(answer)
-    assert night(api, DATE, retries=0, **PAGED).status == "failed"
+    assert night(api, DATE, retries=0, **PAGED, **each).status == "failed"
     broken, api.requests = False, []
-    assert_has_all(night(api, DATE, request={"resume": True}, retries=0, **PAGED), ledger)
+    assert_has_all(night(api, DATE, request={"resume": True}, retries=0, **PAGED, **each), ledger)
     assert min(request.query["from"] for request in api.requests) == f"{START + 3 * DAY:%F}"
 
 

@@ -51,6 +51,9 @@ class Findings:
         self.proved: Block | None = None
         self.largest_page = 0  # A page with fewer records is not a full one.
         self.had_effect = False  # Whether any parameter has changed a reply.
+        self.crashes: dict[
+            str, LevadaError
+        ] = {}  # Of the blocks tried on a page that stayed alone.
         self.has_page_zero: bool | None = None
         self.has_led_on = False  # Whether the job's own paginator has found a second page.
 
@@ -124,6 +127,7 @@ class Trial:
         self.sign: Sign | None = None
         self._has_ended = False
         self._ignored = set[str]()
+        self._crashes: dict[str, LevadaError] = {}
         self._touched = set[str]()  # The candidates whose parameter may have had an effect.
 
     def discover(self, sign: Sign | None, total: int | None, is_first: bool) -> Proof | None:
@@ -147,6 +151,9 @@ class Trial:
                 self.sign = Sign("asked for a larger page, it gives more records")
                 proof = self._first_proved(proposals, MAX_PROBES_BEFORE_FAILING, True, is_first)
             findings.proved = proof.block if proof else findings.proved
+            findings.crashes |= {} if proof else self._crashes
+            if findings.proved and (crash := findings.crashes.get(text_of(findings.proved))):
+                raise LevadaError(f"one of the endpoint's requests lacks its second page: {crash}")
             findings.had_effect |= bool(proof or self._fetcher.has_met_end)
             findings.largest_page = max(findings.largest_page, page.count)
         return proof
@@ -266,7 +273,10 @@ class Trial:
         page, fetcher, (_, block, paginator, token, request) = self._page, self._fetcher, candidate
         is_following, is_from_zero = not counts(paginator), block.get("start") == 0
         self._note(request.values)
-        second = fetcher.probe(paginator, token, page.layout)
+        findings, error = self._findings, fetcher.probe_error
+        second = fetcher.probe(paginator, token, page.layout, is_known=block == findings.proved)
+        if fetcher.probe_error and fetcher.probe_error is not error and seems_full(page):
+            self._crashes[text_of(block)] = fetcher.probe_error
         # A refused page 2 may only lie past the end; a refused offset is no parameter here.
         if second or block.get("start") == 1:
             self._touched.add(candidate.name)
@@ -295,7 +305,7 @@ class Trial:
         page, fetcher = self._page, self._fetcher
         # One record in, an offset still shows most of the page; a page's number would not.
         near = paginator.earlier(token, page.count - 1) if page.count > 1 else None
-        other = fetcher.probe(paginator, near, page.layout)
+        other = fetcher.probe(paginator, near, page.layout, is_known=True)
         # A filter of that name would answer both alike.
         if other and other.keys != second.keys and not all(self._new_in(other)):
             return page if near is not None else other

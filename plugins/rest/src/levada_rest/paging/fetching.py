@@ -160,9 +160,17 @@ class Fetcher:
         return Page(reply, self._decoding, layout, self.asked, origin)
 
     def probe(
-        self, paginator: Paginator | None, token: Json, layout: Layout, origin: str = ""
+        self,
+        paginator: Paginator | None,
+        token: Json,
+        layout: Layout,
+        origin: str = "",
+        is_known: bool = False,
     ) -> Page | None:
-        """A page that may not exist. What the API refuses proves nothing, and fails nothing."""
+        """A page that may not exist. What the API refuses proves nothing, and fails nothing.
+
+        If its parameter `is_known` to work, a server's error is no refusal.
+        """
         try:
             fetch = self._fetch(paginator or self.paginator, token)
         except LevadaError:  # The request has no place for it.
@@ -170,7 +178,7 @@ class Fetcher:
         if not same_origin(self._client.home, fetch.request.url):
             return None
         if (key := _key(fetch)) not in self._probed:
-            self.probes, fetch.is_probe = self.probes + 1, True
+            self.probes, fetch.is_probe = self.probes + 1, not is_known
             self._probed[key] = self._probe(fetch, layout, origin)
             self.refusal = fetch.refusal
         return self._probed[key]

@@ -6,6 +6,7 @@ import msgspec
 
 from levada.errors import LevadaError
 from levada_rest import envelope
+from levada_rest.paging import hints
 from levada_rest.paging.reply import Reply
 from levada_toolkit import paths
 from levada_toolkit.json import column_names
@@ -52,6 +53,14 @@ def records_path(reply: Reply) -> str | None:
         reply,
         f"it is not clear where the records are. {envelope.contents(reply.body)} {advice} "
         "`records: $` takes the whole reply as one record.",
+    )
+
+
+def is_one_record(reply: Reply) -> bool:
+    """Rather than an envelope: it has an id, and nothing under a name such as `rows`."""
+    return bool(hints.id_fields(reply.top)) and not any(
+        _ROWS.fullmatch(envelope.plain(key)) and envelope.first_byte(raw) in b"[{"
+        for key, raw in reply.top.items()
     )
 
 

@@ -11,7 +11,7 @@ from levada.errors import LevadaError
 from levada.options import option
 from levada.shape import Incremental
 from levada_rest import urls
-from levada_rest.options import refuse
+from levada_rest.options import FIELD, refuse
 from levada_rest.read.spans import Spelling
 from levada_rest.template import Template, steps_to
 from levada_toolkit import paths
@@ -73,6 +73,11 @@ def check_places(options: Incremental, template: Template) -> None:
             raise refuse("incremental.end_param", f"is the same as `param`. {hint}")
         if options.start is None and bounded(template, options, None, "0").mentions("since"):
             raise refuse("incremental.start", "is required, as the request needs {since}.")
+    value = dict([*urls.params_of(template.url), *template.query]).get(options.param or "", "")
+    names = set(FIELD.findall(value)) - {"until"}
+    if options.start is None and names > {"since"}:
+        message = f'is required, as the first run would leave out all of "{options.param}".'
+        raise refuse("incremental.start", message)
 
 
 def bounded(

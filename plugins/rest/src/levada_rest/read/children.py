@@ -77,18 +77,24 @@ def rejecting(parent: Parent, reason: str, position: str) -> Items:
 
 def in_order(
     records: Iterable[Parent],
-    read: Callable[[int, Parent], Items],
+    read: Callable[[int, Parent, Json], Items],
     width: int,
-    done: int,
-    noun: str,
+    resume: Json,
+    is_list: bool,
 ) -> Items:
-    """Each parent's items, with `width` parents under way at once. `done` parents are skipped."""
+    """Each parent's items, with `width` parents under way at once.
+
+    A checkpoint counts the parents that are done. An item of a list may take long, so for those
+    it also says how far the next one has come.
+    """
+    done, within = resume if isinstance(resume, list) else (resume or 0, None)
+    resumed = done + 1
     under_way: deque[tuple[Items, Future[list[Item]]]] = deque()
     waiting = islice(enumerate(records, 1), done, None)
     endings = Counter[Stopped]()
 
     def start(number: int, parent: Parent) -> None:
-        items = read(number, parent)
+        items = read(number, parent, within if number == resumed else None)
         under_way.append((items, in_background(lambda: list(islice(items, _ITEMS_AHEAD)))))
 
     while True:
@@ -104,10 +110,13 @@ def in_order(
                     endings[item] += 1
                 elif not isinstance(item, Checkpoint):
                     yield item
+                elif is_list and not any(ending.cut_short for ending in endings):
+                    yield Checkpoint([done, item.token])
         done += 1
         # After a parent that was cut short there is none, so that a resumed run still knows it.
         if not any(ending.cut_short for ending in endings):
             yield Checkpoint(done)
     odd = [(e, n) for e, n in endings.items() if e.cut_short or "skip_status" in e.reason]
+    noun = "items" if is_list else "parent records"
     reasons = [f"{done:,} {noun} were read", *(f"for {n:,}, {e.reason}" for e, n in odd)]
     yield Stopped("; ".join(reasons), any(ending.cut_short for ending in endings))

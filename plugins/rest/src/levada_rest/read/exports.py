@@ -21,12 +21,13 @@ from levada_rest.paging import hints
 from levada_rest.paging.decoding import Decoding
 from levada_rest.paging.discovery import sign_of_more
 from levada_rest.paging.fetching import Asking, Refused
+from levada_rest.paging.locating import is_one_record
 from levada_rest.paging.page import Layout, Page
 from levada_rest.paging.pager import Paging
 from levada_rest.paging.progress import Progress
 from levada_rest.paging.reply import Incomplete, Reply, json_text
 from levada_rest.read.downloads import Download, read_file, suffix_for
-from levada_rest.read.poll import Poll, Status
+from levada_rest.read.poll import Poll, Status, tells_of_more
 from levada_rest.template import TOKEN_MARK, Template, holds_credential, text_of
 from levada_toolkit.http import asked_wait
 from levada_toolkit.json import encode
@@ -34,14 +35,15 @@ from levada_toolkit.json import encode
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.25, 15.0
 _IN_MEMORY_BYTES, _ENVELOPE_BYTES = 16 << 20, 1 << 16
 _GONE = (403, 404, 410)
+_BASE = "\t"  # Stands for an address that may be secret. JSON text has no raw tab.
 Records = Iterator[Batch | Reject]
 
 
 class _Job(msgspec.Struct):
     """What a resumed run needs to go on with the same export."""
 
-    status_url: str
-    values: dict[str, str]  # Of the first reply, for `result_url`.
+    values: dict[str, str]  # Of the first reply, for the URLs in `poll`.
+    location: str = ""
 
 
 class _Failed(LevadaError):
@@ -70,7 +72,7 @@ class Export:
         """No checkpoint lies within the result, so a resumed run downloads all of it again."""
         saved, status = self._saved(), None
         try:
-            if job := _loaded(saved):
+            if job := self._loaded(saved):
                 self._context.log.info("Going on with the export that was started before.")
                 with suppress(_Failed):
                     status = yield from self._finished(job)
@@ -84,7 +86,8 @@ class Export:
                         yield Reject(str(refusal), "by `replies`", f"{self._label}the export")
                     yield Stopped(f"it answered {refusal.status}, by skip_status or `replies`")
                     return
-                if not holds_credential(text := msgspec.json.encode(job).decode()):
+                text = msgspec.json.encode(job).decode().replace(self._base, _BASE)
+                if not holds_credential(text):
                     saved.write_text(text)
                 status = yield from self._finished(job)
             assert status
@@ -108,6 +111,16 @@ class Export:
         name = hashlib.sha256(request.replace(TOKEN_MARK, "").encode()).hexdigest()[:24]
         return self._context.folder() / f"export-{name}.json"
 
+    def _loaded(self, saved: Path) -> _Job | None:
+        with suppress(OSError, msgspec.DecodeError):
+            return msgspec.json.decode(saved.read_text().replace(_BASE, self._base), type=_Job)
+        return None
+
+    @property
+    def _base(self) -> str:
+        home = self._client.home
+        return self._client.options.base_url or f"{home.scheme}://{home.netloc.decode()}"
+
     def _start(self) -> _Job:
         poll, request = self._poll, self._template.request()
         asking = Asking(self._client, request, self.skip_status)
@@ -115,28 +128,17 @@ class Export:
         self._context.log.info("Started an export.")
         if reply.is_in(poll.failed):
             raise LevadaError(f'it has failed, with the status "{reply.name}": {reply.text}')
-        names = FIELD.findall(f"{poll.url or ''} {poll.result_url or ''}")
-        values = {name: text_of(v) for name in names if (v := reply.find(name)) is not None}
+        values = _values_for(poll.result_url or "", reply)
         if poll.url:
-            return _Job(self._address(poll.url, values, reply), values)
+            values |= _values_for(poll.url, reply, are_needed=True)
+            return _Job(values)
         link = response.headers.get("location") or response.headers.get("content-location")
         if not link and response.url.path == request.url.path:
             raise LevadaError(f"its reply has no Location, so set `poll.url`: {reply.text}")
-        return _Job(_resolved(link or "", response), values)
+        return _Job(values, _resolved(link or "", response))
 
-    def _address(self, url: str, values: dict[str, str], reply: Status) -> str:
-        """Of a URL in `poll`. A field that stands first is a link, and any other is encoded."""
-
-        def value(match: re.Match[str]) -> str:
-            found = values.get(match[1], reply.find(match[1]))
-            if found in (None, "", ".", "..") or isinstance(found, dict | list):
-                raise LevadaError(f"its reply has no value for {match[0]}: {reply.text}")
-            is_link = not match.start() and hints.is_url(found)
-            return _resolved(found, reply.response) if is_link else quote(text_of(found), safe="")
-
-        home = self._client.home
-        base = self._client.options.base_url or f"{home.scheme}://{home.netloc.decode()}"
-        return urls.joined(base, FIELD.sub(value, url))
+    def _address(self, url: str, values: dict[str, str]) -> str:
+        return urls.joined(self._base, FIELD.sub(lambda match: values[match[1]], url))
 
     def _get(self, url: str) -> Template:
         """With the step's headers and credentials, and nothing else of its request."""
@@ -144,16 +146,20 @@ class Export:
         link = self._template.at(url)
         return Template(None, url, link.query, headers, unfilled=shown(url))
 
+    def _status(self, job: _Job) -> Status:
+        url = job.location or self._address(self._poll.url or "", job.values)
+        asking = Asking(self._client, self._get(url).request())
+        try:
+            return Status(self._poll, asking.retried(asking.accepted))
+        except Refused as refusal:
+            kind = _Failed if refusal.status in _GONE else LevadaError
+            raise kind(f"asking for its status: {refusal}") from refusal
+
     def _finished(self, job: _Job) -> Generator[Item, None, Status]:
         poll, pause = self._poll, self._poll.every_seconds or _FIRST_PAUSE_SECONDS
-        deadline, request = time.monotonic() + poll.timeout_seconds, self._get(job.status_url)
+        deadline = time.monotonic() + poll.timeout_seconds
         while True:
-            asking = Asking(self._client, request.request())
-            try:
-                status = Status(poll, asking.retried(asking.accepted))
-            except Refused as refusal:
-                kind = _Failed if refusal.status in _GONE else LevadaError
-                raise kind(f"asking for its status: {refusal}") from refusal
+            status = self._status(job)
             if status.is_in(poll.done):
                 self._context.log.info("The export is done.")
                 return status
@@ -172,21 +178,35 @@ class Export:
             self._context.sleep(wait)
             pause = poll.every_seconds or min(pause * 1.5, _LONGEST_PAUSE_SECONDS)
 
+    def _links(self, job: _Job, status: Status) -> list[str]:
+        if path := self._poll.result_url_path:
+            return [_resolved(each, status.response) for each in status.links(path)]
+        url = self._poll.result_url or ""
+        lacking = FIELD.sub(lambda match: "." if match[1] in job.values else match[0], url)
+        return [self._address(url, job.values | _values_for(lacking, status, are_needed=True))]
+
+    def _part(self, link: str) -> Records:
+        for item in self._pages(link) if self.is_paged else self._files(link):
+            self.progress.rows += len(item.records) if isinstance(item, Batch) else 1
+            yield item
+
     def _result(self, job: _Job, status: Status) -> Records:
-        poll, at = self._poll, self.progress
+        at, links = self.progress, self._links(job, status)
         place, at.total = status.count or ("", None)
-        if poll.result_url_path:
-            links = [
-                _resolved(each, status.response) for each in status.links(poll.result_url_path)
-            ]
-        else:
-            links = [self._address(poll.result_url or "", job.values, status)]
-        for link in links:
-            for item in self._pages(link) if self.is_paged else self._files(link):
-                at.rows += len(item.records) if isinstance(item, Batch) else 1
-                yield item
+        for number in range(len(links)):
+            before = at.rows
+            try:
+                yield from self._part(links[number])
+            except Refused:
+                # A signed link may expire while the parts before it are read.
+                stale, links = links, self._links(job, self._status(job))
+                is_renewed = links != stale and list(map(shown, links)) == list(map(shown, stale))
+                if at.rows > before or not is_renewed:
+                    raise
+                yield from self._part(links[number])
         self._saved().unlink(missing_ok=True)
-        if at.rows < (at.total or 0) and not self._cut_short:
+        at.total = at.total or at.rows
+        if at.rows < at.total and not self._cut_short:
             short = f'"{place}" says {at.total:,} records, and its result has {at.rows:,}'
             self._cut_short = Stopped(short, cut_short=True)
             if not self.allow_partial:
@@ -232,24 +252,39 @@ class Export:
             if isinstance(failures.decoded(response), dict):
                 raise LevadaError(f"its result is not {suffix}: {replies.excerpt(response)}")
             return read_file(decoding, file, response.charset_encoding)
-        is_small = size <= _IN_MEMORY_BYTES
-        body = file.read_bytes() if is_small else _envelope(file)
-        whole = httpx.Response(
-            200, headers=response.headers, content=body, request=response.request
+        if size > _IN_MEMORY_BYTES:
+            around = _envelope(file)
+            top = failures.decoded(httpx.Response(200, content=around)) or {}
+            if (key := failures.failure_in(top)) and key != "status":
+                raise LevadaError(f'its result says that it has failed, by "{key}".')
+            has_more = not leads_on and tells_of_more(around)
+            return None if has_more else read_file(decoding, file, None)
+        body, headers = file.read_bytes(), response.headers
+        whole = httpx.Response(200, headers=headers, content=body, request=response.request)
+        reply = Reply(whole, json_text(whole, decoding.encoding), lines=suffix != "json")
+        is_line = body.find(b"\n") == size - 1 and (
+            self.progress.total == 1 or "/json" not in headers.get("content-type", "")
         )
-        text = json_text(whole, decoding.encoding)
-        reply = Reply(whole, text, lines=suffix != "json" and is_small)
-        page = Page(reply, decoding, Layout(decoding.records if is_small else None), {}, file.name)
-        total_at = is_small and hints.total_place(whole, page.outside, page.count, page.steps or ())
-        if not leads_on and sign_of_more(page, total_at or None):
-            return None
-        return iter(page.items) if is_small else read_file(decoding, file, None)
+        if is_line and not decoding.records and is_one_record(reply):
+            reply = Reply(whole, reply.body, lines=True)
+        page = Page(reply, decoding, Layout(decoding.records), {}, file.name)
+        total_at = hints.total_place(whole, page.outside, page.count, page.steps or ())
+        return None if not leads_on and sign_of_more(page, total_at) else iter(page.items)
 
 
-def _loaded(saved: Path) -> _Job | None:
-    with suppress(OSError, msgspec.DecodeError):
-        return msgspec.json.decode(saved.read_bytes(), type=_Job)
-    return None
+def _values_for(url: str, reply: Status, are_needed: bool = False) -> dict[str, str]:
+    """For each `{field}` of a URL in `poll`. One that stands first may be a link."""
+    values = {}
+    for match in FIELD.finditer(url):
+        found = reply.find(match[1])
+        if found in (None, "", ".", "..") or isinstance(found, dict | list):
+            if are_needed:
+                raise LevadaError(f"its reply has no value for {match[0]}: {reply.text}")
+        elif not match.start() and hints.is_url(found):
+            values[match[1]] = _resolved(found, reply.response)
+        else:
+            values[match[1]] = quote(text_of(found), safe="")
+    return values
 
 
 def _resolved(link: str, response: httpx.Response) -> str:
@@ -283,9 +318,12 @@ def _envelope(file: Path) -> bytes:
         head = content.read(_ENVELOPE_BYTES)
         content.seek(-_ENVELOPE_BYTES, 2)
         tail = content.read()
+    if re.search(rb"\}\s*\n\s*\{", head + b"," + tail):  # JSON Lines.
+        return b"{}"
     starts = [match.start() for match in re.finditer(rb"\[", head)][:20]
     ends = [match.end() for match in re.finditer(rb"\]", tail)][-20:]
-    for body in (head[:start] + b"[]" + tail[end:] for start in starts for end in ends):
-        if isinstance(found := failures.decoded(httpx.Response(200, content=body)), dict):
-            return body if "id" not in found else b"[]"
-    return b"[]"
+    # The least that can be cut out comes first, so that a small array hides no keys after it.
+    for body in (head[:start] + b"[]" + tail[end:] for start in starts[::-1] for end in ends):
+        if isinstance(failures.decoded(httpx.Response(200, content=body)), dict):
+            return body.removeprefix(b"\xef\xbb\xbf").strip()
+    return b"{}"

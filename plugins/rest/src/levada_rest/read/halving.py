@@ -3,7 +3,7 @@
 import re
 import threading
 from collections.abc import Callable, Generator
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import NamedTuple, Protocol
 
 import pyarrow.compute as pc
@@ -17,6 +17,7 @@ from levada_rest.read.held import Held, joined
 from levada_rest.read.spans import Span
 
 _LOWEST_CAP, _LOWEST_CAP_ON_A_TOTAL = 50, 10_000
+_AROUND_SECONDS = 3600
 _TOO_MUCH = re.compile(
     r"(?i)too.(many|large|big|wide|long)|narrow|max\w*.{0,20}(range|window|span)"
     r"|(range|window|span|period|interval).{0,40}(exceed|(more|longer|greater) than|at most)"
@@ -70,7 +71,9 @@ class Halving:
 
     def _answer(self, span: Span, query: Query, stop: threading.Event) -> Answer:
         held, ending = self._hold(), None
-        query.cap = self._cap if self._cap and span.units > 2 else float("inf")
+        # An answer may have been short by chance, and its size then says nothing of the others.
+        is_sure = self._cap >= max(self._most, _LOWEST_CAP) and _is_round(self._cap)
+        query.cap = self._cap if is_sure and span.units > 2 else float("inf")
         try:
             with closing(query.read()) as items:
                 for item in items:
@@ -99,15 +102,18 @@ class Halving:
         if isinstance(answer.ending, Stopped) and answer.ending.cut_short:
             return False
         least = _LOWEST_CAP if answer.total is None else _LOWEST_CAP_ON_A_TOTAL
-        is_round = rows % _LOWEST_CAP == 0 or rows.bit_count() == 1
-        return is_round and rows >= max(least, self._most)
+        return _is_round(rows) and rows >= max(least, self._most)
 
     def _whole(self, whole: Answer, answer: Callable[[Span], Answer]) -> list[Answer]:
         span, rows = whole.span, whole.records.rows
+        if not whole.is_short and self._seems_capped(whole) and span.units <= 2:
+            self._look_around(whole, answer)
         if not (whole.is_short or self._seems_capped(whole)):
             return [whole]
         self._context.log.info("Window %s may hold more than came, and is halved.", span)
-        for spans in span.ways_to_halve():
+        ways = span.ways_to_halve()
+        # Days do not overlap as instants do, so without a total they are the second choice.
+        for spans in ways if (whole.total or 0) > rows + 1 else ways[::-1]:
             try:
                 pieces = list(map(answer, spans))
                 if not whole.is_short and sum(_are_alike(whole, p) for p in pieces) > 1:
@@ -124,10 +130,21 @@ class Halving:
                 return parts
         return [self._as_it_is(whole)]
 
+    def _look_around(self, whole: Answer, answer: Callable[[Span], Answer]) -> None:
+        """A wider span gives more records, or else shows the cap if there are more to give."""
+        span, rows = whole.span, whole.records.rows
+        reach = max(span.spelling.unit * 2, _AROUND_SECONDS)
+        wide = span._replace(start=span.start - reach, end=span.end + reach)
+        with suppress(Refused):
+            if rows != self._cap and (wider := answer(wide)).records.rows == rows:
+                sides = map(answer, [wide._replace(end=span.start), wide._replace(start=span.end)])
+                if _distinct([whole, wider, *sides]) > rows:
+                    self._found_cap(rows)
+
     def _found_cap(self, rows: int) -> None:
         self._cap = max(self._cap, rows)
         if span := self._doubted.get(rows):
-            raise LevadaError(f"the API gives at most {rows:,} records a query. {_advice(span)}")
+            raise LevadaError(_at_most(rows, span))
 
     def _as_it_is(self, whole: Answer) -> Answer:
         span, rows = whole.span, whole.records.rows
@@ -135,15 +152,23 @@ class Halving:
             raise Incomplete(f"{whole.ending}\n{_advice(span)}") from whole.ending
         if whole.is_short:
             return whole
-        self._doubted[rows] = span
         if rows == self._cap:
-            self._found_cap(rows)
-        if rows % 1000 == 0:
+            raise Incomplete(_at_most(rows, span))
+        self._doubted[rows] = span
+        if rows % 500 == 0:
             self._context.warn(
                 f"The window {span} has exactly {rows:,} records, and cannot be made smaller. "
                 "If the API gives no more for one query, some are missing."
             )
         return whole
+
+
+def _is_round(rows: int) -> bool:
+    return rows % _LOWEST_CAP == 0 or rows.bit_count() == 1
+
+
+def _at_most(rows: int, span: Span) -> str:
+    return f"the API gives at most {rows:,} records for one query. {_advice(span)}"
 
 
 def _advice(span: Span) -> str:

@@ -1,6 +1,7 @@
 """The option `poll`, and what it finds in the replies about an export."""
 
 import re
+from collections.abc import Collection
 from contextlib import suppress
 
 import httpx
@@ -80,13 +81,6 @@ class Status:
         return replies.excerpt(httpx.Response(200, content=unsigned), 600) or "It is empty."
 
     @property
-    def _values(self) -> dict[str, Json]:
-        with suppress(ValueError, ArithmeticError, RecursionError):
-            leaves = hints.leaves_of(envelope.members(self._body), ())
-            return {envelope.path_text(steps): value for steps, value in leaves.items()}
-        return {}
-
-    @property
     def count(self) -> tuple[str, int] | None:
         """The path and the number by which it counts the export's records."""
         if (path := self._poll.count_path) is not None:
@@ -96,7 +90,7 @@ class Status:
             return None if number is None else (path, number)
         counts = [
             (path, number)
-            for path, value in self._values.items()
+            for path, value in _values(self._body).items()
             if _ROW_COUNT.fullmatch(envelope.plain(path.rpartition(".")[2]))
             and (number := envelope.whole_number(value)) is not None
             and not re.search("(?i)limit|max|quota|request|option|param|error|fail|skip", path)
@@ -117,9 +111,7 @@ class Status:
                 f'the export lists {listed:,} parts, and "{path}" gives {len(links):,}. '
                 "A path such as $.files[*].url takes them all."
             )
-        onward = hints.onward_values(self._values).items()
-        more = [place for place, value in onward if value not in links]
-        if sign := hints.says_more(self._values) or next(iter(more), None):
+        if sign := tells_of_more(self._body, links):
             raise LevadaError(f'"{sign}" says that the export has more parts than its reply lists.')
         return list(dict.fromkeys(filter(None, links)))
 
@@ -127,6 +119,20 @@ class Status:
         """The length of the list that the path leads to, or into."""
         whole = self.find(re.split(r"\[(?:-?\d+|\*)\]", path)[0] or "$")
         return len(whole) if isinstance(whole, list) else None
+
+
+def tells_of_more(body: bytes, known: Collection[Json] = ()) -> str | None:
+    """The path of a flag, or of a token or link that is not `known`, by which more follows."""
+    values = _values(body)
+    onward = (path for path, value in hints.onward_values(values).items() if value not in known)
+    return hints.says_more(values) or next(onward, None)
+
+
+def _values(body: bytes) -> dict[str, Json]:
+    with suppress(ValueError, ArithmeticError, RecursionError):
+        leaves = hints.leaves_of(envelope.members(body), ())
+        return {envelope.path_text(steps): value for steps, value in leaves.items()}
+    return {}
 
 
 def _link_in(value: Json) -> str | None:

@@ -189,18 +189,19 @@ class RestReader(ClientOptions, Reader):
             names = list(dict.fromkeys([*sample.field_names, *keys]))
             parents = children.parents(context.table(each), names, each)
 
-        def read_one(number: int, parent: children.Parent) -> children.Items:
+        def read_one(number: int, parent: children.Parent, resume: Json) -> children.Items:
             label, key = f"{noun} {number}", [parent[name] for name in keys]
             try:
                 fill(sample, parent)
             except ValueError as error:
                 return children.rejecting(parent, str(error), label)
             since = cursors.get(encode(key), cursors.get(""))
-            items = fetch(since, lambda own: fill(own, parent), f"{label}, ", None)
+            items = fetch(since, lambda own: fill(own, parent), f"{label}, ", resume)
             return children.carrying(items, dict(zip(self.cursor_per, key, strict=True)))
 
-        plural = "parent records" if self.parent else "items"
-        items = children.in_order(parents, read_one, client.concurrency, split.resume or 0, plural)
+        items = children.in_order(
+            parents, read_one, client.concurrency, split.resume, not self.parent
+        )
         return self._with_clock(client, items)
 
     def _fetching(self, client: Client) -> _Fetch:
@@ -235,7 +236,7 @@ class RestReader(ClientOptions, Reader):
             def ask(start: Json, end: Json) -> "Query":
                 return query(fill(template(start, end)), label + f"from {start}, " * bool(start))
 
-            return windows.read(ask, since, resume, is_resumable=not label)
+            return windows.read(ask, since, resume, is_resumable=not self.parent)
 
         return fetch
 
@@ -331,7 +332,8 @@ class RestReader(ClientOptions, Reader):
 
     def _sample(self, now: datetime) -> Template:
         """A request that it might send, but for a parent's fields."""
-        since = until = None
+        since: Json = getattr(self.incremental, "start", None)
+        until = None
         if bounds := self._bounds:
             spelling = spelling_of(bounds, None, self._cursor_format)
             end = int(now.timestamp()) - DAY

@@ -107,9 +107,11 @@ class Span(NamedTuple):
     def ways_to_halve(self) -> list[list[Self]]:
         """Of more than two units, the pieces are sure to hold all. Others have to show it."""
         start, end, unit = self.start, self.end, self.spelling.unit
-        if self.units > 1:
-            return [self.cut((self.units // 2 + 1) * unit if self.units > 2 else unit)]
-        ways = [[self._replace(end=start), self._replace(start=end)]] * self.units
+        if self.units > 2:
+            return [self.cut((self.units // 2 + 1) * unit)]
+        ways = [[], [[self._replace(end=start), self._replace(start=end)]], [self.cut(unit)]][
+            self.units
+        ]
         if self.spelling.pattern == _DATE:  # An API that takes dates may take instants too.
             around = type(self)(start - ZONES_DIFFER, end + DAY + ZONES_DIFFER, Spelling())
             ways.append(around.cut(DAY // 2))
