@@ -12,6 +12,7 @@ import xlwt
 from xlwt.CompoundDoc import XlsDoc
 
 import levada_engine
+from levada.errors import LevadaError
 from levada_excel.encryption import needs_password
 from tests.excel.helper import failure, read, records
 
@@ -243,3 +244,13 @@ def test_what_looks_escaped_survives_a_round_trip():
     odd = "_x0041_x005F_"
     levada_engine.write([{odd: odd}], "in.xlsx", sheet=odd)
     assert records(sheets=odd, include_sheet_name=True) == [{odd: odd, "_sheet_name": odd}]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_delimited_text_that_is_named_xls(encoding):
+    Path("in.xls").write_text("Stock\n\nid\tname\n1\té\n2\t-\n", encoding)
+    found = levada_engine.read("in.xls", null_values=["-"]).read_all().to_pylist()
+    assert found == [{"id": 1, "name": "é"}, {"id": 2, "name": None}]
+    Path("in.xls").write_text("Sorry, access is denied.\n", encoding)
+    with pytest.raises(LevadaError, match="is not an Excel"):
+        levada_engine.read("in.xls").read_all()

@@ -18,6 +18,26 @@ def test_nan_and_infinity_are_read_as_levada_writes_them(size):
             assert load("json", save("a.json", text)).records == expected
 
 
+@pytest.mark.parametrize(
+    ("values", "kind"),
+    [
+        ("NaN 0.00012345678901234567 null -Infinity 1e-300 2.0", "double"),
+        ("NaN 0.123456789012345678", "string"),
+        ("9007199254740993 NaN", "string"),
+        ('"Infinity" "NaN"', "string"),
+        ('1 NaN "x"', "string"),
+    ],
+)
+def test_among_numbers_they_are_floats_if_no_digit_is_lost(values, kind):
+    save("a.jsonl", "".join(f'{{"v": {value}}}\n' for value in values.split()))
+    for size in (7, 1 << 20):
+        with small_blocks(size):
+            found = levada_engine.read("a.jsonl").read_all()["v"]
+        assert str(found.type) == kind
+        if kind == "double":
+            assert str(found.to_pylist()) == str(list(map(json.loads, values.split())))
+
+
 def test_a_feature_is_a_record():
     features = [{"type": "Feature", "properties": {"n": n}, "geometry": None} for n in (1, 2)]
     save("a.geojson", json.dumps({"features": features, "type": "FeatureCollection"}))

@@ -47,6 +47,20 @@ def test_intervals():
     assert load("parquet", "in.parquet").records == [{"a": "PT1H30M", "b": ["P1Y2M3DT0.5S", None]}]
 
 
+def test_a_time_with_a_zone_says_that_it_is_in_utc():
+    values = "'10:00:00+02'::timetz a, '10:00:00'::time b"
+    duckdb.connect().execute(f"copy (select {values}) to 'in.parquet'")
+    assert load("parquet", "in.parquet").records == [{"a": "08:00:00Z", "b": "10:00:00"}]
+
+
+def test_an_interval_of_pandas_says_which_end_is_closed():
+    ends = pa.array([{"left": 0, "right": 1}, None])
+    field = extension("x", "pandas.interval", '{"closed": "left"}').with_type(ends.type)
+    pq.write_table(pa.table([ends], schema=pa.schema([field])), "in.parquet")
+    expected = [{"x": {"left": 0, "right": 1, "closed": "left"}}, {"x": None}]
+    assert load("parquet", "in.parquet").records == expected
+
+
 def test_the_infinity_of_duckdb():
     rows = "(values ('infinity'), ('2026-01-31'), ('-infinity'), (null)) t(x)"
     query = f"select x::date a, x::timestamp b from {rows}"

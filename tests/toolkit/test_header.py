@@ -2,6 +2,7 @@
 
 import csv
 import re
+from pathlib import Path
 
 import pytest
 
@@ -70,3 +71,30 @@ def test_a_sheet_and_its_csv_export_agree(rows, expected):
     with open("in.csv", "w", newline="") as file:
         csv.writer(file).writerows(row + [None] * (width - len(row)) for row in rows)
     assert outcome("in.csv") == outcome(book(rows)) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("IATA,ICAO/LIS,LPPT/OPO,LPPR/FAO,LPFR/JFK,KJFK", 4),
+        ("x y z/1.5 2.5 3/2.5 3.5 4/1 2 NA", 3),
+        ("Konto,123/Name,Ana/Von,01.01.2026/id,name,qty/1,x,5/2,y,6", 2),
+        ("id,name/--,----/1,x/2,y", 2),
+        ("name,qty/Ana,1/Rui,2/Eva,5//Sales figures/Copyright 2026 Acme/Acme Inc", 3),
+        ("page,views,rate/a,1200,40%/b,300,10%/c,23,5%/,1523,30%", []),
+        ("id,name,net/1,x,5/2,y,6/3,z,1/TRAILER,3,", []),
+        ("name,city/Ana,Porto/Rui,Faro/Eva,Beja/Total,3", []),
+        ("a,b,,/10.6,9,,/6.6,7,,/1940,1945,1950,1960/22,44,59,86/10,15,29,46", ["1", "4"]),
+        ("Acme survey,March,Draft/10,20,30/7,1,0/0,2,2/0,1,0", ["1", "2"]),
+        ("note,net/x,91.9/,91.9/y,-181.1/,-181.1/z,52.1/w,-678.3/,-626.2", []),
+    ],
+)
+def test_exports_are_read_or_stop(text, expected):
+    Path("in.csv").write_text(text.replace("/", "\n"))
+    assert outcome("in.csv") == expected
+
+
+def test_fields_keep_the_names_of_the_file_and_the_sheet():
+    options = {"fields": ["id"], "include_file_name": True, "include_sheet_name": True}
+    found = levada_engine.read(book(ORDERS), **options).read_all()
+    assert found.schema.names == ["id", "_sheet_name", "_file_name"]

@@ -27,6 +27,7 @@ class XmlReader(FileReader):
     lists: list[str] = option([], help="Elements that are a list even where there is only one.")
 
     def __attrs_post_init__(self) -> None:
+        super().__attrs_post_init__()
         if self.records is not None and not all(self.records.removeprefix("/").split("/")):
             message = f'expected element names, as in orders/order, found "{self.records}".'
             raise JobError(Problem(message, ("records",)))

@@ -15,6 +15,7 @@ from levada_toolkit.columns import MAX_COLUMNS
 from levada_toolkit.header import Row, is_value, kind_of
 
 _DELIMITERS = {",": "a comma", ";": "a semicolon", "\t": "a tab", "|": "a pipe"}
+_NUMBER = re.compile(r"-?\d*\.?\d+([eE][-+]?\d+)?|NA")
 _ROWS = 100
 
 
@@ -47,6 +48,19 @@ def _without_quoted(text: str, dialect: Dialect) -> str:
     return re.sub(rf"{cell}(?!{inside})", "cell", text)
 
 
+def _is_spaced(lines: list[str], dialect: Dialect) -> bool:
+    """Whether spaces part columns of numbers, and not the words or digits of one cell."""
+    if " " in dialect[1:3] or lines[0].count(" ") < 2:
+        return False
+    rows = first_rows(lines, dialect._replace(delimiter=" "))
+    if len(rows) < 3 or len({(row.length, len(row.filled)) for row in rows}) > 1:
+        return False
+    columns = list(zip(*(row.words for row in rows[1:]), strict=True))
+    numbers = [each for each in columns if all(map(_NUMBER.fullmatch, each))]
+    has_points = any("." in cell for each in numbers[:-1] for cell in each)
+    return len(rows[0].filled) == rows[0].length and (has_points or len(numbers) > 6)
+
+
 def find_delimiter(lines: list[str], dialect: Dialect, name: str, titled: bool) -> str:
     """The one that splits the most rows. Unless a title may come first, it splits the first."""
     usual, scores, text = usual_delimiter(name), {}, _without_quoted("".join(lines), dialect)
@@ -62,7 +76,7 @@ def find_delimiter(lines: list[str], dialect: Dialect, name: str, titled: bool) 
             scores[delimiter] = (len(split), max(Counter(r.length for r in split).values()))
     best = [delimiter for delimiter, score in scores.items() if score == max(scores.values())]
     if len(best) <= 1:
-        return best[0] if best else usual
+        return best[0] if best else " " if _is_spaced(lines, dialect) else usual
     if usual != "," and usual in best:
         return usual
     if "\t" in best:  # Text seldom holds a tab, and often the others.
@@ -112,6 +126,8 @@ def is_plain(lines: list[str], dialect: Dialect) -> bool:
         return False
     if any(any(map(eq, rows[0], row)) for row in rows[1:20]):
         return False  # Names do not come again in their columns.
+    if " " in rows[0][0] and all(map(is_value, rows[1][:_ROWS])):
+        return False  # Numbers may be the names, below a title.
     at = next((at for at, cell in enumerate(rows[1]) if is_value(cell)), None)
     if at is None or (kind_of(rows[1][at]) == "year" != kind_of(rows[:3][-1][at])):
         return False  # Years may be the names, below a title.

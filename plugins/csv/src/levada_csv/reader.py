@@ -56,6 +56,7 @@ class CsvReader(TableReader):
     )
 
     def __attrs_post_init__(self) -> None:
+        super().__attrs_post_init__()
         self._dialect()
         codec_of(self.encoding)
         if self.ragged and (self.has_header or not self.field_names):

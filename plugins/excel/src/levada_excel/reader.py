@@ -6,15 +6,17 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from fnmatch import fnmatchcase
 from functools import lru_cache
+from io import BytesIO
 from typing import IO, Any, ClassVar, Literal, get_args
 
 import pyarrow as pa
-from attrs import evolve, frozen
+from attrs import evolve, fields_dict, frozen
 
 from levada.contract import Batch, Context, Item, Reader, Reject
 from levada.errors import JobError, LevadaError, Problem, suggest
 from levada.hooks import hookimpl
 from levada.options import option
+from levada.registry import registry
 from levada.secrets import Secret
 from levada.shape import Field, Kind
 from levada_excel import warnings
@@ -23,9 +25,9 @@ from levada_excel.cover import role_of
 from levada_excel.encryption import needs_password
 from levada_excel.region import Region, RegionReader
 from levada_excel.sheet import Sheet
-from levada_excel.workbook import Workbook, explained
+from levada_excel.workbook import Workbook, explained, is_delimited
 from levada_toolkit.columns import Column, batch_of, match_name, text_field
-from levada_toolkit.file_reader import EmptyFile, FileReader, codec_of
+from levada_toolkit.file_reader import EmptyFile, FileReader, codec_of, extension_of
 from levada_toolkit.json import encode
 from levada_toolkit.projection import needed_columns, split_rows
 
@@ -67,6 +69,8 @@ class ExcelReader(RegionReader):
     )
 
     def __attrs_post_init__(self) -> None:
+        self._keep_field(self.sheet_name_field if self.include_sheet_name else None)
+        super().__attrs_post_init__()
         codec_of(self.encoding or "utf-8")
         problems = self.region_problems()
         if len(given := self._sheet_selectors) > 1:
@@ -173,8 +177,21 @@ class ExcelReader(RegionReader):
             raise LevadaError(f'{book.name}: sheet "{name}" is hidden. Set `include_hidden: true`.')
         return name
 
+    def _text_reader(self, name: str) -> FileReader | None:
+        """The CSV reader with these options, if it is installed and has them all."""
+        if extension_of(name) != "xls" or "csv" not in registry().names("reader"):
+            return None
+        reader, own = registry().load("reader", "csv"), fields_dict(type(self))
+        given = {key: getattr(self, key) for key in own if getattr(self, key) != own[key].default}
+        return reader(**given) if given.keys() <= fields_dict(reader).keys() else None
+
     def decode(self, context: Context, file: IO[bytes], name: str) -> Iterator[Item]:
-        book = self._open(context, file, name)
+        data = file.read()
+        if is_delimited(data) and (reader := self._text_reader(name)):
+            context.note(f"{name} holds delimited text, and was read as CSV.")
+            yield from reader.decode(context, BytesIO(data), name)
+            return
+        book = self._open(context, BytesIO(data), name)
         if self.table_per_sheet and all(map(book.is_empty, self._matching(book))):
             return  # The table comes from other workbooks of the glob.
         chosen = self._chosen(book)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from itertools import islice
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from attrs import frozen
@@ -72,8 +73,8 @@ class RegionReader(TableReader):
         span = range(len(sheet.rows))[start : self.end_row]
         rows = self._record_rows(table, sheet, span, window, top)
         table.report()
-        cells: list[Any] = list(zip(*map(sheet.rows.__getitem__, rows), strict=True))[window]
-        cells = cells or [()] * (right - left)
+        records = [*map(sheet.rows.__getitem__, rows)]
+        cells: list[Any] = [[*map(itemgetter(at), records)] for at in range(left, right)]
         titles = [""] * len(cells) if header is None else _titles(sheet, header, window)
         used = [at for at, own in enumerate(cells) if titles[at] or not all(map(is_blank, own))]
         if not used:

@@ -186,6 +186,16 @@ class Workbook:
         return early_dates.in_xlsb(book, archive.read(parts[targets[link]]), column)
 
 
+def is_delimited(data: bytes) -> bool:
+    """Whether it is no workbook, and has a separator on two lines, as a message has not."""
+    start = data[: 1 << 14]
+    if start.startswith((b"PK\3\4", COMPOUND_FILE)) or _BARE_XLS.match(start):
+        return False
+    if start[:13].lower() == b"mime-version:" or _MARKUP.match(start):
+        return False
+    return any(sum(mark in line for line in start.splitlines()) > 1 for mark in b"\t,;")
+
+
 def _unescaped(title: str) -> str:
     return _ESCAPE.sub(lambda found: chr(int(found[1], 16)), title)
 

@@ -30,10 +30,7 @@ _ARRAY_OF_ARRAYS = re.compile(r"\[\s*\[")
 _FEATURES = re.compile(
     rb'"type"\s*:\s*"FeatureCollection"|"features"\s*:\s*\[\s*\{\s*"(type|id|bbox|geometry|properties)"'
 )
-_NONFINITE_NOTE = (
-    "NaN and Infinity, which JSON lacks, were read as strings. "
-    "With `types: {FIELD: float}` a typed target gets them as numbers."
-)
+_NONFINITE_NOTE = "NaN and Infinity, which JSON lacks, are floats among numbers, and else text."
 
 
 @frozen
@@ -50,6 +47,7 @@ class JsonReader(FileReader):
     )
 
     def __attrs_post_init__(self) -> None:
+        super().__attrs_post_init__()
         codec_of(self.encoding)
         for name, path in (("records", self.records), ("columns_path", self.columns_path)):
             try:

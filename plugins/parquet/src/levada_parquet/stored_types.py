@@ -12,9 +12,10 @@ import pyarrow.parquet as pq
 from levada_toolkit.columns import Column
 from levada_toolkit.foreign import UnknownType, pandas_metadata, with_leaves
 from levada_toolkit.forms import native_text
-from levada_toolkit.strings import each, only
+from levada_toolkit.strings import concatenated, each, only
 
 Conversion = Callable[[pa.Array], pa.Array]
+_IN_UTC = "isAdjustedToUTC=true"  # Other programs say so of every time, whatever its zone.
 
 
 def leaf_owners(schema: pa.Schema) -> list[int]:
@@ -34,6 +35,7 @@ def conversions(parquet: pq.ParquetFile, leaves: list[int]) -> dict[int, Convers
     schema, found = parquet.schema, dict[int, Conversion]()
     # Arrow shows a group's own type only in this text.
     variants = re.findall(r"group field_id=\S+ (.*) \(Variant\(", str(schema))
+    is_duckdb = (parquet.metadata.created_by or "").startswith("DuckDB")
     for index in leaves:
         leaf = schema.column(index)
         logical = leaf.logical_type.type
@@ -43,7 +45,13 @@ def conversions(parquet: pq.ParquetFile, leaves: list[int]) -> dict[int, Convers
             found[index] = lambda values: values.cast(pa.string())
         elif logical == "TIME" and leaf.path in spans:  # As fastparquet stores a duration.
             found[index] = lambda values: values.view(pa.duration(values.type.unit))
-        elif logical in ("DATE", "TIMESTAMP") and _has_infinity(parquet.metadata, index):
+        elif logical == "TIME" and is_duckdb and _IN_UTC in str(leaf.logical_type):
+            found[index] = lambda values: concatenated(native_text(values), "Z")
+        elif (
+            logical in ("DATE", "TIMESTAMP")
+            and is_duckdb
+            and _has_infinity(parquet.metadata, index)
+        ):
             found[index] = _with_infinity
         elif group := next((v for v in variants if f".{v}.metadata" in f".{leaf.path}"), None):
             raise UnknownType.of(group, "VARIANT")
@@ -74,8 +82,6 @@ def leaves_of(batch: pa.RecordBatch) -> list[pa.Array]:
 
 def _has_infinity(metadata: pq.FileMetaData, leaf: int) -> bool:
     """DuckDB stores it as the largest number that the column holds."""
-    if not (metadata.created_by or "").startswith("DuckDB"):
-        return False
     groups = map(metadata.row_group, range(metadata.num_row_groups))
     found = (group.column(leaf).statistics for group in groups)
     return any(

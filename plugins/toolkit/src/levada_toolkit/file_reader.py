@@ -15,6 +15,7 @@ from levada.contract import Batch, Context, Entry, Item, Reader, Selection, Spli
 from levada.errors import JobError, LevadaError, Problem
 from levada.options import option
 from levada.secrets import redact
+from levada.shape import Field
 from levada_toolkit.columns import match_name, text_field
 from levada_toolkit.files.archives import archive_members, data_files, files_within
 from levada_toolkit.files.compression import (
@@ -83,6 +84,15 @@ class FileReader(Reader):
         None, help="How the files are compressed, if their names do not say."
     )
     partition_fields: bool = option(True, help="Make a field of each folder like `year=2026`.")
+
+    def __attrs_post_init__(self) -> None:
+        self._keep_field(FILE_NAME if self.include_file_name else None)
+
+    def _keep_field(self, name: str | None) -> None:
+        """A field that an option adds follows those of `fields`, unless they place it."""
+        taken = [each for field in self.fields or () for each in (field.name, field.path)]
+        if name and taken and name not in (*taken, *self.exclude):
+            object.__setattr__(self, "fields", [*(self.fields or ()), Field(name=name)])
 
     def decode(self, context: Context, file: IO[bytes], name: str) -> Iterator[Item]:
         """Read one file. `name` is for positions: `Batch(records, f"{name}, line", first)`."""

@@ -24,7 +24,7 @@ __all__ = [
 
 # What these store is their value as it is usually exchanged.
 _AS_STORED = (
-    *("arrow.json", "arrow.uuid", "arrow.opaque", "arrow.fixed_shape_tensor", "pandas.interval"),
+    *("arrow.json", "arrow.uuid", "arrow.opaque", "arrow.fixed_shape_tensor"),
     *("arrow.variable_shape_tensor", "geoarrow.", "ogc.wkb", "datasets.", "google:sqlType:"),
 )
 _WEEKDAYS = ["MON", "TUE", "WED", "THU", "FRI", "SAT", "SUN"]
@@ -33,6 +33,7 @@ _UNITS = {"h": "h", "H": "h", "min": "min", "T": "min", "s": "s", "S": "s"}
 _UNITS |= {"ms": "ms", "L": "ms", "us": "us", "U": "us", "ns": "ns", "N": "ns"}
 _LISTS = {pa.ListType: pa.list_, pa.LargeListType: pa.large_list}
 _LISTS |= {pa.ListViewType: pa.list_view, pa.LargeListViewType: pa.large_list_view}
+_SAID = b"ARROW:extension:metadata"
 _EPOCH_WEEKDAY = dt.date(1970, 1, 1).weekday()
 
 
@@ -124,12 +125,15 @@ def _interpreted(column: Column, label: str) -> Column:
     # A type is a class where its library is loaded, and else only a note on its field.
     name = metadata.get(b"ARROW:extension:name", b"").decode(errors="replace")
     name, stored = getattr(arrow, "extension_name", name), getattr(values, "storage", values)
+    is_class = isinstance(arrow, pa.ExtensionType)
+    said = arrow.__arrow_ext_serialize__() if is_class else metadata.get(_SAID, "")
     if name == "pandas.period":
-        is_class = isinstance(arrow, pa.ExtensionType)
-        said = (
-            arrow.__arrow_ext_serialize__() if is_class else metadata[b"ARROW:extension:metadata"]
-        )
         changed = _period_texts(stored.cast(pa.int64()), json.loads(said)["freq"], label)
+    elif name == "pandas.interval":
+        parts = [*stored.flatten(), pa.repeat(json.loads(said)["closed"], len(stored))]
+        changed = pa.StructArray.from_arrays(
+            parts, ["left", "right", "closed"], mask=stored.is_null()
+        )
     elif name == "arrow.bool8":
         changed = stored.cast(pa.bool_())
     elif name and not name.startswith(_AS_STORED):

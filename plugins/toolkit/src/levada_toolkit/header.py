@@ -155,8 +155,15 @@ class _Reading:
         row, later = self.row, self._later
         if len(later) < 2 or later[0].filled == row.filled:
             return None
-        if row.named_share == 1 and (later[0].named_share < 1 or len(row.filled) == 1):
+        if row.named_share == 1 and later[0].named_share < 1:
             return None
+        if row.named_share == 1 == len(row.filled):  # Two names above a list, or a list of names.
+            is_unlike = later[0].apart or _Reading(later, 0)._odds(False) < 0.02
+            is_word = len(" ".join(later[0].words).split()) == 1
+            is_list = len(later) < 4 or any(each.named_share for each in later[1:])
+            return later[0] if is_unlike and is_word and not is_list else None
+        if " " in row.words[0] and row.named_share < 0.5 and _is_lone_scale(later):
+            return later[0]
         if len(row.filled) == 1 < len(later[0].filled) - 1 and not row.named_share:
             return later[0]
         values = {kind_of(word) for word in later[0].words if is_value(word)}
@@ -292,6 +299,14 @@ class _Reading:
                 or len(set(row.words)) == len(row.words) > 1 < self._found["names"]
             )
         )
+
+
+def _is_lone_scale(rows: Sequence[Row]) -> bool:
+    """Whether the first row's numbers rise, as no other row's do, and too often for chance."""
+    rising = [bool(steps) and min(steps) > 0 for steps in map(_steps, rows[:_ROWS_BELOW])]
+    steps = _steps(rows[0])
+    is_long = len(steps) > 3 or len(set(steps)) == 1 < len(steps)
+    return is_long and rising[0] and len(rising) > 3 and not any(rising[1:])
 
 
 def _steps(row: Row) -> list[float]:

@@ -11,7 +11,7 @@ from levada.contract import Context
 from levada.errors import LevadaError, Problem
 from levada.options import option
 from levada_toolkit.file_reader import FileReader
-from levada_toolkit.files.footer import LastRow
+from levada_toolkit.files.footer import LastRow, notes_at_end
 from levada_toolkit.files.interior import Block, Interior
 from levada_toolkit.header import Row, find_header, names_of_values
 
@@ -158,10 +158,14 @@ class Table:
         return found.row
 
     def has_units(self, rows: Sequence[Row]) -> bool:
-        """Whether the row below the header `rows[0]` gives units, and is to be left out."""
+        """Whether the row below the header `rows[0]` is units or dashes, to be left out."""
         if len(rows) < 3 or self._reader.data_row or rows[1].filled == rows[0].filled:
             return False
         row, words = rows[1], names_of_values(rows, 1)
+        is_rule = all(re.fullmatch("--+|==+", cell) for cell in row.words)
+        if is_rule and row.filled.keys() == rows[0].filled.keys() and len(row.filled) > 1:
+            self.leave_out("the header's underline", [row.number])
+            return True
         units = [word for word in words if re.fullmatch(_UNIT, word)]
         others = [cell for cell in row.words if not re.fullmatch(_UNIT, cell)]
         if units and all(map(partial(re.fullmatch, _UNITS_LABEL), others)):
@@ -256,7 +260,8 @@ class Table:
         """
         end, skips = len(rows), self._reader.totals_row == "skip"
         while end > 1:
-            row, verdict = rows[end - 1], LastRow(rows[:end], column, earlier).verdict()
+            row, notes = rows[end - 1], notes_at_end(rows[:end])
+            verdict = "note" if notes else LastRow(rows[:end], column, earlier).verdict()
             if verdict == "record" or (not skips and self._is_record(row.number)):
                 break
             if verdict == "unclear" and not skips:
@@ -265,6 +270,7 @@ class Table:
                     "may be totals or a note, and no record. Set `totals_row: skip` to leave it "
                     "out, or `totals_row: keep`.",
                 )
-            self.leave_out("totals or notes at the end", [row.number])
-            end -= 1
+            start = end - (notes or 1)
+            self.leave_out("totals or notes at the end", [each.number for each in rows[start:end]])
+            end = start
         return len(rows) - end

@@ -17,6 +17,8 @@ TEXT = Profile(frozenset({"text"}))
 _BLANK = Profile(frozenset({"blank"}), traits=frozenset({"blanks"}))  # Nothing but empty cells.
 _JSON_KINDS = {'"': "string", "{": "object", "[": "array", "t": "boolean", "f": "boolean"}
 _MOMENTS = {"date", "naive", "instant"}
+_NONFINITE = ('"NaN"', '"Infinity"', '"-Infinity"')  # As JSON holds such floats.
+_FLOATS = {"number", "nonfinite"}
 _MAX_SHAPES = 2000
 _LONGEST_FIGURE = 200
 _PROBE = 1000
@@ -59,7 +61,7 @@ def inspect(values: pa.Array, meta: Meta, so_far: Profile) -> Profile:
         return Profile()
     if meta.blanks and pc.equal(values, "").true_count:
         return merge(inspect(without_blanks(values), meta, so_far), _BLANK)
-    lost = len(so_far.kinds) > 1 or "text" in so_far.kinds
+    lost = len(so_far.kinds - {"nonfinite"}) > 1 or "text" in so_far.kinds
     if meta.form == "json":
         profile = _inspect_json(values, lost or meta.kind == "json")
         if not meta.typed_in or profile.readings:
@@ -123,6 +125,11 @@ def _inspect_json(raw: pa.Array, lost: bool) -> Profile:
     kinds = frozenset(_JSON_KINDS.get(first, "number") for first in firsts - {"n"})
     if not lost and kinds == {"number"}:
         return numbers.json_profile(without_nulls(raw))
+    if not lost and kinds - {"number"} == {"string"}:
+        strings = raw.filter(begins(raw, '"')) if "number" in kinds else without_nulls(raw)
+        if _first(strings) in _NONFINITE and {*strings.unique().to_pylist()} <= {*_NONFINITE, None}:
+            finite = _inspect_json(raw.filter(pc.invert(begins(raw, '"'))), lost)
+            return merge(finite, Profile(frozenset({"nonfinite"}), {"point": (0, 0)}))
     if not lost and kinds == {"string"}:
         raw = without_nulls(raw)
         first = _first(raw)
@@ -212,6 +219,8 @@ def verdict_of(meta: Meta) -> Verdict:
         return Verdict("boolean", pa.bool_())
     if profile.kinds == {"number"}:
         return _number(profile, meta.kind)
+    if profile.kinds == _FLOATS and "beyond floats" not in profile.traits:
+        return Verdict("float", pa.float64(), "none")
     if len(profile.kinds) == 1 and profile.kinds <= _MOMENTS:
         if len(profile.readings) != 1 or dates.RIVAL in profile.readings:
             return Verdict("text", doubt="date_format")

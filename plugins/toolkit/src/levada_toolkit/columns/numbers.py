@@ -153,7 +153,8 @@ def matches_reading(texts: pa.Array, reading: str) -> pa.Array:
 def json_profile(raw: pa.Array) -> Profile:
     whole = scale = 0
     traits = {"no address"}
-    for shape in shapes(raw).to_pylist():
+    found = shapes(raw).to_pylist()
+    for shape in found:
         if "e" in shape.lower():
             traits.add("exponent")
         else:
@@ -165,7 +166,19 @@ def json_profile(raw: pa.Array) -> Profile:
             before, _, after = mantissa.partition(".")
             shift = int(power) if len(power) < 9 else 10**9
             whole, scale = max(whole, len(before) + shift), max(scale, len(after) - shift)
+    if whole > 308 or scale > 323 or _is_beyond_floats(raw, found):
+        traits.add("beyond floats")
     return _sized(raw, Profile(frozenset({"number"}), {"point": (whole, scale)}, frozenset(traits)))
+
+
+def _is_beyond_floats(raw: pa.Array, found: list[str]) -> bool:
+    """Whether a JSON number has more digits than a float is ever written with."""
+    if any(re.match(r"-?(\d{16,}$|\d\d\.?(\d\.?){16})", shape) for shape in found):
+        return True
+    if not any(re.match(r"-?\d\.\d{17}", shape) for shape in found):
+        return False
+    long = raw.filter(pc.greater(pc.binary_length(raw), 18))  # Leading zeros do not count.
+    return bool(pc.match_substring_regex(long, r"[1-9](\.?\d){17}").true_count)
 
 
 def _sized(texts: pa.Array, profile: Profile) -> Profile:

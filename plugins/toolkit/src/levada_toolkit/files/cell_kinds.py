@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Literal, cast
 
 Kind = Literal["text", "missing", "year", "date", "number", "flag", "address"]
@@ -28,10 +29,15 @@ _DIGITS = re.compile(r"\d+")
 _MARKS = (_DIGITS, re.compile("^[^a-z]"), re.compile("^[^A-Z]"))
 
 
+@lru_cache(maxsize=1024)
+def _kind_of(cell: str) -> Kind:
+    found = _KINDS.fullmatch(cell)
+    return cast(Kind, found.lastgroup) if found else "text"
+
+
 def kind_of(cell: str) -> Kind:
     """What a cell looks like: "text", "missing", "year", "date", "number", "flag" or "address"."""
-    found = _KINDS.fullmatch(cell) if len(cell) <= _LONGEST else None
-    return cast(Kind, found.lastgroup) if found else "text"
+    return _kind_of(cell) if len(cell) <= _LONGEST else "text"
 
 
 def is_value(cell: str) -> bool:

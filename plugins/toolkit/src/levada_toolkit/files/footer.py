@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
+from itertools import takewhile
 from typing import Literal
 
 from levada_toolkit.files.cell_kinds import is_value, kind_of
@@ -22,7 +23,8 @@ _SUMMARY_WORD = rf"(?i)\W*({_TOTAL}|average|avg|mean)\W*"
 TOTAL_PHRASE = rf"(?i)\W*({_TOTAL})\b.{{,40}}|.{{,40}} ({_TOTAL})\W*"
 _NOTE = (
     r"(?i)(sources?|notes?|quelle|fonte|fuente|total)\b.{,20}:.|[*©#]+ |end of (report|file|data)"
-    r"|(generated|exported|printed|created|downloaded)\b.{,30}\d|\(?\d+ (rows?|records?)\b"
+    r"|copyright\b|(\w+ )?(generated|exported|printed|created|downloaded|updated)\b.{,30}\d"
+    r"|\(?\d+ (rows?|records?)\b"
 )
 _FEW = 2000  # More are added up only if the row has another sign of a total.
 
@@ -69,6 +71,17 @@ def adds_up(own: str, cells: Sequence[str], is_part: bool = False) -> bool:
     return False
 
 
+def notes_at_end(rows: Sequence[Row]) -> int:
+    """How many rows make a block of notes: phrases after a gap, one of them worded as a note."""
+    lone = len([*takewhile(lambda row: len(row.filled) == 1, reversed(rows))])
+    records = rows[: len(rows) - lone]
+    if lone < 2 or not records or not rows[-lone].apart or sum(r.apart for r in records) > 2:
+        return 0
+    texts = [row.words[0] for row in rows[-lone:]]
+    are_phrases = all(" " in text and not is_value(text) for text in texts)
+    return lone if are_phrases and any(re.match(_NOTE, text) for text in texts) else 0
+
+
 class LastRow:
     """The last of `rows`. `column(at)` gives the filled cells of a column that come before these.
 
@@ -80,6 +93,7 @@ class LastRow:
         self, rows: Sequence[Row], column: Callable[[int], list[str]], earlier: int | None
     ) -> None:
         self._row, self._above, self._earlier = rows[-1], rows[:-1], column
+        self._count = earlier
         self._is_whole, self._is_short = earlier is not None, earlier is not None and earlier < _FEW
         filled = dict(zip(self._row.filled, self._row.words, strict=False))
         self._numbers = [at for at in filled if is_number(filled[at]) and self._has_numbers(at)]
@@ -104,7 +118,15 @@ class LastRow:
             return self._by_label()
         if len(row.filled) == 1 and not row.has_values:
             return self._of_lone_text()
-        return self._by_sums()
+        is_short = all(len(above.filled) > len(row.filled) for above in self._above)
+        is_trailer = self._breaks_type and is_short and self._labels[0] == min(row.filled)
+        verdict = self._by_sums()
+        return "unclear" if verdict == "record" and is_trailer and self._counts() else verdict
+
+    def _counts(self) -> bool:
+        """Whether one of its cells is the number of the records, or of the lines."""
+        count = (self._count or 0) + len(self._above)
+        return any(str(count + more) in self._row.words for more in range(3))
 
     @cached_property
     def _breaks_type(self) -> bool:
@@ -129,7 +151,8 @@ class LastRow:
             return self._of_lone_text()
         may_add_up = not self._numbers or any(self._reaches(at, max) for at in self._numbers)
         is_plausible = may_add_up or not re.fullmatch(TOTAL_WORD, self._label) or self._row.apart
-        if adds_up or self._breaks_type or (is_bare and is_word and is_plausible):
+        is_count = is_word and not self._numbers and self._counts()
+        if adds_up or is_count or self._breaks_type or (is_bare and is_word and is_plausible):
             return "unclear"
         return self._by_sums()
 
@@ -157,6 +180,15 @@ class LastRow:
         is_labelled = all(left in above.filled for above in self._above)
         lacks_label = is_labelled and not self._labels and left not in row.filled
         signs = row.apart + lacks_label + self._breaks_type
+        # Beside the sums, totals may have a rate or a mean.
+        long = [at for at in self._numbers if digits_of([row.filled[at]]) > 2]
+        is_mixed = lacks_label and self._is_short and len(self._above) > 1 < len(self._numbers)
+        if (
+            is_mixed
+            and any(map(self._adds_up, long))
+            and not all(map(self._adds_up, self._numbers))
+        ):
+            return "unclear"
         if not all(
             self._reaches(at, math.fsum, self._is_short or signs > 0) for at in self._numbers
         ):

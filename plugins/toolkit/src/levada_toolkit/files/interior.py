@@ -19,9 +19,10 @@ import pyarrow.compute as pc
 
 from levada_toolkit.files.cell_kinds import is_value, kind_of, relation
 from levada_toolkit.files.footer import TOTAL_PHRASE, TOTAL_WORD, adds_up, digits_of, is_number
-from levada_toolkit.files.likeness import fit, is_named, record_odds
+from levada_toolkit.files.likeness import fit
 from levada_toolkit.files.name_words import name_words
-from levada_toolkit.header import Row, names_of_values
+from levada_toolkit.files.next_table import is_header, odds_among, starts_other_shape
+from levada_toolkit.header import Row
 from levada_toolkit.strings import content, highest_byte
 
 Finding = Literal[
@@ -31,9 +32,10 @@ Finding = Literal[
 _NEAR, _LEADING = 12, 8  # The rows on each side that one is compared with; the columns.
 _STEMS = ("tota", "sum", "som", "gesamt", "razem", "итого", "всего", "计", "計")
 _SEARCHED = 2000  # The rows at each end of a column of text in which telling words are sought.
-_LONGEST_SUM = 5000
+_LONGEST_SUM, _WORDS = 5000, 100
+_RARE = 5  # A word that comes more often in a block of text is one of its values.
 # After so many rows with one sign have all proved records, the sign means nothing in this table.
-_PATIENCE = {"word": 100, "change": 8, "lone": 12, "total": 50, "holes": 8, "gap": 100}
+_PATIENCE = {"word": 100, "change": 8, "lone": 12, "total": 50, "holes": 8, "gap": 100, "edge": 4}
 
 
 class Block(NamedTuple):
@@ -73,6 +75,7 @@ class Interior:
             "lone": lambda: _true(self._lone),
             "total": lambda: _true(self._totals),
             "holes": self._holes,
+            "edge": self._edges,
             "gap": lambda: (at for index in self._apart for at in (index - 1, index) if at >= 0),
         }
         suspects = merge(*(self._while_telling(*each) for each in signs.items()))
@@ -113,10 +116,10 @@ class Interior:
             else:
                 some = texts if at == min(self._header.filled) else _ends(texts)
                 words = some.filter(pc.is_in(some, _names(name)))
-            for word in words.unique()[: _PATIENCE["word"]]:
-                if word.as_py().casefold() == name.casefold():
+            for word, times in map(dict.values, words.value_counts()[:_WORDS].to_pylist()):
+                if word.casefold() == name.casefold():
                     found += _true(pc.equal(texts, word))
-                elif kind_of(word.as_py()) == "text":
+                elif kind_of(word) == "text" and (self._typed or times <= _RARE):
                     found.append(texts.index(word).as_py())
         return sorted(found)
 
@@ -131,6 +134,16 @@ class Interior:
             if has_value(at, block.size - 1) and not is_value(self._first[0].filled.get(at, "")):
                 return [max(bisect_left(range(block.size), 1, key=partial(has_value, at)) - 1, 0)]
         return []
+
+    def _edges(self) -> list[int]:
+        """The row from which the header's last column is empty, or the next one has cells."""
+        block, last, found = self._block, max(self._header.filled), []
+        if last < block.width and (empty := block.empty(last)) is not None:
+            is_ended = empty.false_count and not empty[-3:].false_count
+            found += [pc.indices_nonzero(pc.invert(empty))[-1].as_py() + 1] if is_ended else []
+        if last + 1 < block.width and (empty := block.empty(last + 1)) is not None:
+            found += [empty.index(False).as_py()] if empty.false_count else []
+        return sorted(found)
 
     def _lone_rows(self) -> pa.Array | None:
         """Which have one cell, in a table that has several."""
@@ -160,7 +173,7 @@ class Interior:
             return True
         is_only_text = self._labels == {min(self._header.filled)} and len(texts) > _SEARCHED
         has_word = is_only_text and b"o" in (data := content(texts)) and b"otal" in data
-        if has_word and _totals_among(texts.filter(pc.match_substring(texts, "otal"))):
+        if has_word and _totals_among(texts.filter(pc.match_substring_regex(texts, "otal"))):
             return True
         ends = _ends(texts) if self._is_first else texts[-_NEAR:]
         lowered = content(ends).decode().lower()
@@ -192,6 +205,11 @@ class Interior:
         if any(map(is_number, row.words)) and (found := self._of_sums(index, row, above)):
             self._has_subtotals = True
             return found
+        may_start = row.apart or max(row.filled) > max(self._header.filled)
+        if may_start and len(row.filled) > 1:
+            below = [row, *(each for each in self._rows(index + 1, index + 4) if each.filled)]
+            if starts_other_shape(self._header, above, below):
+                return "other header"
         values = {kind_of(word) for word in row.words if is_value(word)}
         has_years = any(kind_of(word) == "year" for each in above[-1:] for word in each.words)
         if values and (values != {"year"} or has_years or not row.apart):  # Years may be names.
@@ -201,21 +219,30 @@ class Interior:
             return self._of_lone_text(index, row, above, below)
         if list(map(str.casefold, row.words)) == list(map(str.casefold, self._header.words)):
             return "header"
-        return "other header" if above and below and _is_header(row, above, below) else None
+        if len(self._header.filled) == 1 and len(above) > 1 < len(below):
+            # A list's blank rows are nulls, and a gap only where its entries change their shape.
+            is_new = fit(below[0].words[0], [each.words[0] for each in above]) < 0.2
+            follows_null = index > 0 and not any(e.filled for e in self._rows(index - 1, index))
+            row = row._replace(apart=row.apart or (is_new and follows_null))
+        return "other header" if above and below and is_header(row, above, below) else None
 
     def _of_lone_text(
         self, index: int, row: Row, above: list[Row], below: list[Row]
     ) -> Finding | None:
         ((at, cell),) = row.filled.items()
+        if re.fullmatch(r"[\W\d]*\d\W*", cell):
+            return None  # A number with a sign of its own, such as [223].
         is_list = len(below) > 2 - row.apart and all(e.filled.keys() == {at} for e in below)
         is_below_table = sum(len(each.filled) > 1 for each in above) * 2 > len(above)
-        if is_list and is_below_table and (row.apart or _odds(row.filled, below) < 0.02):
+        if is_list and is_below_table and (row.apart or odds_among(row.filled, below) < 0.02):
             return "other header"
         records = [each for each in above + below if len(each.filled) > 1]
         column = [each.filled[at] for each in records if at in each.filled]
         if len(records) < 2 - row.apart or kind_of(cell) == "missing" or cell in column:
             return None
-        is_usual = any(len(each.filled) == 1 and not each.apart for each in above + below)
+        lone = [e for e in above + below if len(e.filled) == 1 and not e.apart]
+        new = [e for e in lone if e.filled.get(at) not in (None, *column)]  # As labels are too.
+        is_usual = len(new) > 1 if row.apart else bool(lone)
         is_wide = sum(len(each.filled) > 2 for each in records) * 3 > len(records) * 2
         is_label = cell[-1] == ":" or relation(cell, column).startswith("names")
         is_label |= row.apart and not is_usual and (at <= min(records[0].filled) or is_wide)
@@ -235,7 +262,7 @@ class Interior:
             return False
         cells = [word for at in lone[:5] for word in self._rows(at, at + 1)[0].words]
         odds = math.prod(fit(cell, column) for cell in cells)
-        return odds < 0.03 or (len(lone) > 1 and (is_wide or odds < 0.3))
+        return len(lone) > 1 and (is_wide or odds < 0.3)
 
     def _of_sums(self, index: int, row: Row, above: list[Row]) -> Finding | None:
         cells = dict(zip(row.filled, row.words, strict=False))
@@ -275,9 +302,13 @@ class Interior:
         self, index: int, row: Row, numbers: list[int], above: list[Row]
     ) -> Finding | None:
         """Small numbers add up by chance, so it takes several digits, in one row or in a series."""
-        for start in {self._start, max(self._gap_above(index), self._start)}:
+        # Rows with the same empty cells may be earlier subtotals.
+        others = [each for each in above if each.filled.keys() != row.filled.keys()]
+        last = next((at for at, e in enumerate(reversed(above)) if e not in others), 0)
+        starts = {self._start, max(self._gap_above(index), self._start)}
+        for start in starts | ({index - last} if last > 1 else set()):
             count = self._summed(row, numbers, range(start, index), all)
-            if count > 1 or (count and _is_short(row, above)):
+            if count > 1 or (count and _is_short(row, others[-3:])):
                 self._start = index + 1
                 digits = digits_of(row.filled[at] for at in numbers)
                 self._digits += min(digits, 2) if count == 1 else digits * (digits > 1)
@@ -311,32 +342,6 @@ def _is_short(row: Row, records: list[Row]) -> bool:
     """Whether it leaves a cell empty that nearly all of them fill."""
     counts = Counter(at for record in records for at in record.filled if at not in row.filled)
     return max(counts.values(), default=0) > len(records) * 0.8
-
-
-def _is_header(row: Row, above: list[Row], below: list[Row]) -> bool:
-    """Whether a row of words is unlike the records on both of its sides."""
-    cells, among_values, odds = dict(zip(row.filled, row.words, strict=False)), set[str](), 0.0
-    for side in (above, below):
-        own = [word for word in names_of_values([row, *side], 0) if not word[0].isdecimal()]
-        among_values.update(own)
-        odds = max(odds, _odds({at: cell for at, cell in cells.items() if cell not in own}, side))
-    if row.apart and (among_values or len(cells) > max(len(each.filled) for each in above) + 1):
-        return True
-    if row.named_share == 1 and any(len(word) > 2 for word in among_values):
-        return True
-    signs = 1.5 * len(among_values) + sum(map(is_named, among_values)) + 2 * row.apart
-    if len(set(row.words)) * 2 <= len(cells) or odds >= 0.2 * 10**signs:
-        return False
-    changes = len(below) > 1 and any(map(set.isdisjoint, _kinds(above), _kinds(below)))
-    return changes or odds < 0.002 * 10**signs
-
-
-def _kinds(rows: list[Row]) -> list[set[str]]:
-    return [{kind_of(row.filled.get(at, "-")) for row in rows} for at in range(_LEADING)]
-
-
-def _odds(cells: dict[int, str], records: list[Row]) -> float:
-    return record_odds(cells, [record.filled for record in records])
 
 
 @lru_cache(maxsize=8)

@@ -6,6 +6,7 @@ Each figure is a ratio of two chances: above 1 it speaks for a record, and below
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 from levada_toolkit.files.cell_kinds import kind_of
 from levada_toolkit.files.name_words import name_words
@@ -19,17 +20,23 @@ def is_named(cell: str) -> bool:
     """Whether it is short, and begins or ends with a word that columns are often named with."""
     if len(cell) < 2 or len(cell) > 40:
         return cell.isalpha() and len(cell) == 1
-    if re.search(r", | (19|20)\d\d$", cell):
-        return False  # As in a title.
+    return _has_name_word(cell)
+
+
+@lru_cache(maxsize=1024)
+def _has_name_word(cell: str) -> bool:
+    if re.search(r", | (19|20)\d\d$|^no$", cell):
+        return False  # As in a title, or an answer.
     words = re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", cell).lower())
     ends = {each for word in words[:1] + words[-1:] for each in (word, word.removesuffix("s"))}
     return len(words) < 5 and not ends.isdisjoint(name_words())
 
 
+@lru_cache(maxsize=1024)
 def _shape(cell: str) -> str:
     """ "Ana Silva" is "Aa Aa", "K-17" is "A-0", and any three words or more are alike."""
     shape = ""
-    for char in cell[:60]:
+    for char in cell:
         mark = "a" if char.islower() else "A" if char.isupper() else "x" if char.isalpha() else char
         mark = "0" if char.isdigit() else mark
         shape += mark * (mark != shape[-1:])
@@ -38,16 +45,18 @@ def _shape(cell: str) -> str:
 
 def fit(cell: str, column: Sequence[str], usual: float | None = None) -> float:
     """By its shape, its length and its being one of the column's few values."""
-    shape, count, seen = _shape(cell), len(column), Counter(column)
+    shape, count, seen = _shape(cell[:60]), len(column), Counter(column)
     usual = usual or _NAME_SHAPES.get(shape, _RARE_SHAPE)
-    alike = sum(times for other, times in seen.items() if _shape(other) == shape)
+    alike = sum(times for other, times in seen.items() if _shape(other[:60]) == shape)
     odds = (alike + usual) / (count + 1) / usual
     if cell in seen:
         return odds * (40 if len(cell) > 1 else 1)
     odds *= (sum(times == 1 for times in seen.values()) + 1) / (count + 1)
     if len(seen) > 2 and len({len(other) for other in seen}) == 1:
-        chance = 1 if shape == "x" or len(cell) == 1 else 0.25  # Of a name's having that length.
-        odds /= chance if len(cell) == len(column[0]) else len(seen)
+        # Words agree in length by chance, and codes by rule.
+        is_code = len(column[0]) > 1 and _shape(column[0][:60]) not in ("x", "a", "Aa")
+        is_as_long = len(cell) == len(column[0])
+        odds *= 4**is_code if is_as_long else 1 / len(seen) ** (1 + is_code)
     words = set(cell.split())
     is_kin = len(words) > 1 and alike and any(words.intersection(each.split()) for each in seen)
     return odds * (4 if is_kin else 1)
@@ -65,7 +74,7 @@ def record_odds(cells: Mapping[int, str], records: Sequence[Mapping[int, str]]) 
     for at, cell in cells.items():
         if kind_of(cell) != "text":
             continue
-        column, shape = [record[at] for record in records if at in record], _shape(cell)
+        column, shape = [record[at] for record in records if at in record], _shape(cell[:60])
         if column:
             # The names of one header share a style, so its second use says little.
             odds *= fit(cell, column, _SAME_STYLE if shape in shapes else None)

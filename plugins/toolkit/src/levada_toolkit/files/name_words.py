@@ -53,7 +53,8 @@ _ENGLISH = """
     feedback quote headline heading caption keyword image photo icon document attachment
     password permission access environment cluster network ticker stock fund payment
     transaction expense latitude longitude elevation altitude serial interval duration
-    distance temperature speed metric measure indicator
+    distance temperature speed metric measure indicator iata icao faa isin cusip sedol
+    isbn issn ean upc gtin asin vin bic swift fips nuts naics sic icd doi
 """
 _OTHERS = """
     nom prénom prenom ville pays adresse société libellé montant prix quantité produit
@@ -61,7 +62,7 @@ _OTHERS = """
     quantidade data estado nombre apellido ciudad dirección fecha producto precio
     cantidad importe tipo código categoría cognome città indirizzo vorname nachname
     stadt ort land straße strasse plz kunde firma datum betrag preis menge anzahl
-    artikel bezeichnung beschreibung bemerkung abteilung kategorie konto bank iban
+    artikel bezeichnung beschreibung bemerkung abteilung kategorie konto bank iban blz
     inhaber kontoinhaber kontonummer zeitraum saldo währung compte période conta cuenta
     naam voornaam achternaam plaats adres namn navn imię nazwisko nazwa miasto имя
     фамилия город название дата auteur titre matricule équipe entreprise métier poste

@@ -22,13 +22,20 @@ def holds_table(rows: Sequence[Row]) -> bool:
     is_list = sum(" ".join(row.words).count(" ") for row in lone[1:]) * 2 < len(lone)
     if any(" " not in word and count + is_named(word) * (1 + is_list) > 4 for count, word in words):
         return True  # A name above a list.
+    if any(row.common_share and len(lone) > 3 for row in lone[:1]):
+        return True
     if sum(row.words[0][0].islower() for row in lone) * 2 > max(len(lone), 5):
         return True  # A title's lines begin with capitals.
+    # A header does not follow a key and its value without a gap.
+    continuing = [b for a, b in pairwise(rows) if a in pairs and not b.apart]
     if len(_kinds(pairs)) == 1 and _keyless(pairs) > 1 and pairs[0].has_values:
         return True  # Records with no header.
     if any(
-        _is_names(top) and not row.apart and row.filled.keys() <= top.filled.keys()
+        (_is_names(top) or _lacks_key(top, row))
+        and not row.apart
+        and row.filled.keys() <= top.filled.keys()
         for top, row in pairwise(rows)
+        if top not in continuing
     ):
         return True
     corners = [row for row in lone if pairs and max(pairs[-1].filled) in row.filled]
@@ -36,14 +43,23 @@ def holds_table(rows: Sequence[Row]) -> bool:
         _heads_like_rows(top, group[index + 1 :])
         for group in (corners[-1:] + pairs, lone * is_list)
         for index, top in enumerate(group[:-1])
-        if not top.has_values
+        if not top.has_values and (top not in continuing or len(group) - index > 3)
     )
 
 
 def _is_names(row: Row) -> bool:
     """A detail's value is seldom worded as a name is."""
-    is_name = row.words[-1][0].islower() or (is_named(row.words[-1]) and row.named_share == 1)
+    last = row.words[-1]
+    is_name = (last[0].islower() or (is_named(last) and row.named_share == 1)) and not last[
+        -1
+    ].isdigit()
     return len(row.filled) > 1 and is_name and not (row.has_values or row.is_remark or row.is_title)
+
+
+def _lacks_key(top: Row, row: Row) -> bool:
+    """Below two words, a row that begins with a number is a record, as a detail has a key."""
+    is_pair = len(top.filled) == 2 and not (top.has_values or top.is_remark or top.is_title)
+    return is_pair and kind_of(row.words[0]) in ("number", "year")
 
 
 def _kinds(rows: Sequence[Row]) -> set[str]:
@@ -65,4 +81,4 @@ def _heads_like_rows(top: Row, below: Sequence[Row]) -> bool:
         if len(set(kinds)) == 1 and len(kinds) >= least and not is_key and _keyless(below):
             return True
     is_even = len(top.filled) > 1 and len(_kinds(below)) == 1
-    return top.common_share > 0.5 or (is_even and _keyless(below) > 0)
+    return top.common_share > 0.5 or (is_even and _keyless(below) * 2 > len(below))
