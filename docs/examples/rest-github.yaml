@@ -6,6 +6,7 @@ steps:
     base_url: ${api}/repos/${owner}/${repo}
     auth: {type: bearer, token: "${env:GITHUB_TOKEN}"}
     query: {per_page: 100}
+    concurrency: 1  # GitHub asks for requests one at a time.
     keys: [id]
     endpoints:
       - table: issues

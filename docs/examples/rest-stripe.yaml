@@ -1,4 +1,5 @@
-# New charges. The cursor is the id of each page's last record.
+# New charges; a later change, such as a refund, does not move `created`.
+# The token of each page is the id of its last record.
 #   levada run rest-stripe.yaml -p api=https://api.stripe.com
 steps:
   - name: charges

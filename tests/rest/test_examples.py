@@ -50,6 +50,7 @@ def test_github(serve, run):
     assert asked == {"per_page": "100", "state": "all", "since": asked["since"]}
     assert asked["since"].startswith("2026-03-05T07:44")
     assert len(api.at("/repos/o/r/issues/3/comments")) == 2
+    assert api.most_active == 1
     counts = query("SELECT _issues_id, count(*) FROM comments GROUP BY 1", "github.db")
     assert counts == [(101, 1), (102, 2), (103, 3), (105, 1)]
 

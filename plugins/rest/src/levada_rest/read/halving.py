@@ -164,7 +164,10 @@ class Halving:
 
 
 def _is_round(rows: int) -> bool:
-    return rows % _LOWEST_CAP == 0 or rows.bit_count() == 1
+    """Such as 250, 1,024 or 50,000. Reading a window again is dear, so few large ones count."""
+    digits = str(rows).rstrip("0")
+    is_plain = rows % _LOWEST_CAP == 0 and (len(digits) <= 2 if rows <= 50_000 else digits == "1")
+    return is_plain or rows.bit_count() == 1
 
 
 def _at_most(rows: int, span: Span) -> str:
