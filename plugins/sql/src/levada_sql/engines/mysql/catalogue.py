@@ -79,6 +79,10 @@ def _numbering(default: str) -> Numbering | None:
     return Numbering(found[1], range(2**63)) if found else None
 
 
+def required(table: Table) -> set[str]:
+    return {c.name for c in table.columns if not (c.nullable or c.defaulted or c.generated)}
+
+
 def dependents(db: Database, name: Name) -> list[Dependent]:
     links: dict[tuple[str, ...], list[tuple[str, str]]] = {}
     for *link, column, target in db.rows(

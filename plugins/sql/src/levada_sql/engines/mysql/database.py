@@ -74,7 +74,7 @@ class MySql(Database):
     def connect(self) -> Any:
         self._hidden: dict[Name, Name] = {}
         self._discarded: dict[Name, str] = {}  # Hidden tables that have started over.
-        self._may_load = True
+        self._may_load, self._required = True, dict[str, set[str]]()
         self.connection = connection.connect(
             self.address, self.timeout_seconds, self.connect_seconds, self.pipelines
         )
@@ -211,6 +211,7 @@ class MySql(Database):
     def describe_all(self, names: Sequence[Name]) -> dict[Name, Table]:
         actual = {name: self._hidden.get(name, name) for name in names}
         found = catalogue.describe_all(self, list(actual.values()), self.is_mariadb)
+        self._required |= {table.sql: catalogue.required(table) for table in found.values()}
         return {name: found[each] for name, each in actual.items() if each in found}
 
     def describe(self, name: Name) -> Table | None:
@@ -298,7 +299,8 @@ class MySql(Database):
 
     def send(self, table: str, columns: Sequence[Column], encoded: Any) -> int:
         texts, lines = encoded
-        if self._may_load:
+        # MySQL's LOAD DATA would give a required column that it does not name a zero, unsaid.
+        if self._may_load and self._required.get(table, set()) <= {c.name for c in columns}:
             self.flush()
             self.connection.upload = lines
             try:
