@@ -1,6 +1,9 @@
+import gc
 import json
 import os
+import shutil
 import subprocess
+import tempfile
 
 import pytest
 from hypothesis import settings
@@ -16,6 +19,22 @@ def pytest_configure(config):
     """Where Python may not write bytecode, each of the many processes would compile Levada anew."""
     if not hasattr(config, "workerinput"):
         compile_levada()
+        _prefer_memory_to_disk()
+
+
+def pytest_collection_finish():
+    """Else every full collection would walk all the test modules, and what they import."""
+    gc.freeze()
+    gc.set_threshold(50_000)
+
+
+def _prefer_memory_to_disk():
+    """Each run syncs a journal and a target. A killed process loses nothing of either here too."""
+    memory = "/dev/shm"
+    if "TMPDIR" not in os.environ and os.access(memory, os.W_OK):
+        has_room = shutil.disk_usage(memory).free > 8 << 30
+        if has_room and not os.statvfs(memory).f_flag & os.ST_NOEXEC:
+            os.environ["TMPDIR"] = tempfile.tempdir = memory
 
 
 @pytest.fixture(autouse=True)
