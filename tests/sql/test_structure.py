@@ -255,3 +255,22 @@ def test_a_definition_is_split_outside_quotes_brackets_and_comments():
         "(c IN (1, 2))",
     ]
     assert second == ["e", "DEFAULT", "x'00'"]
+
+
+def test_a_replace_leaves_no_row_of_a_hidden_table_without_its_parent(lite, my):
+    lite.sql(*SHOP[:3], *SHOP[6:10])
+    copy(lite, my)
+    grants = (
+        f"GRANT ALL ON {name} TO few" for name in ("users", "tags", "orders", "_levada_state")
+    )
+    my.sql(
+        "CREATE TABLE hidden (id bigint, FOREIGN KEY (id) REFERENCES orders (id))",
+        "INSERT INTO hidden VALUES (2)",
+        "CREATE USER few IDENTIFIED BY 'throwaway-password'",
+        *grants,
+        f"GRANT CREATE TEMPORARY TABLES ON {my.url.rpartition('/')[2]}.* TO few",
+    )
+    lite.sql("DELETE FROM orders WHERE id = 2")
+    writer = my.writer(table=None, mode="replace") | {"url": my.url.replace("//levada", "//few")}
+    assert "foreign key" in failure(run(lite.reader(tables="*"), writer))
+    assert len(my.rows("orders")) == 2

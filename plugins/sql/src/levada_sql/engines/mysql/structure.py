@@ -48,6 +48,7 @@ _AFTER_DEFAULT = {"COMMENT", "CHECK", "INVISIBLE", "AUTO_INCREMENT", "WITH", "WI
 _RULE = "ON {} (RESTRICT|CASCADE|SET NULL|SET DEFAULT|NO ACTION)"
 _KEY_BYTES = 3072  # MySQL 9.7 crashes as it checks a foreign key that needs more.
 _UNCHECKED, _CHECKED = "SET foreign_key_checks = 0", "SET foreign_key_checks = 1"
+_OWN = "replace(grantee, '''', '') = current_user()"
 Change = tuple[str, str, str]  # Its kind, its label and its clause in an ALTER TABLE.
 
 
@@ -207,6 +208,8 @@ class MySqlStructure(Structure):
     def empty(self, definitions: Sequence[Definition]) -> Sequence[int] | None:
         """InnoDB checks row by row, so a table that points to itself has to wait too."""
         db = self.db
+        if not all(map(self._sees_all_of, {each.name.schema for each in definitions})):
+            return None
         deletes = [(f"DELETE FROM {each.table.sql}",) for each in definitions]
         db.changed = True
         answers = db.together([(_UNCHECKED,), *deletes])
@@ -215,6 +218,18 @@ class MySqlStructure(Structure):
         late |= {each.name for each, key in links if key.parent == each.name}
         self._unchecked = [(each, key) for each, key in links if each.name in late]
         return [answer.changed for answer in answers[1:]]
+
+    def _sees_all_of(self, schema: str | None) -> bool:
+        """A foreign key of a table without rights is hidden, so only the server can check it."""
+        return bool(
+            self.db.rows(
+                "SELECT 1 FROM information_schema.user_privileges WHERE privilege_type = 'DELETE'",
+                f" AND {_OWN} UNION SELECT 1 FROM information_schema.schema_privileges",
+                f" WHERE privilege_type = 'DELETE' AND {_OWN} AND ",
+                bind(schema or self.db.address.database),
+                " LIKE table_schema",
+            )
+        )
 
     def before_rows(self, name: Name | None) -> None:
         is_waiting = any(each.name == name for each, _ in self._unchecked)
