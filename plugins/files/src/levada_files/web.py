@@ -17,6 +17,7 @@ from levada.hooks import hookimpl
 from levada.options import option
 from levada_toolkit.file_reader import compression_of, limit_expansion
 from levada_toolkit.http import (
+    LOGGED_AS,
     HttpClient,
     Lost,
     TimedOut,
@@ -134,7 +135,8 @@ class _Download:
         if (login := home if at_home else url).userinfo:
             basic = b64encode(f"{login.username}:{login.password}".encode()).decode()
             headers["Authorization"] = f"Basic {basic}"
-        return httpx.Request("GET", url, headers=headers)
+        shown = url.copy_with(userinfo=b"", query=None, fragment=None)  # A query may be signed.
+        return httpx.Request("GET", url, headers=headers, extensions={LOGGED_AS: str(shown)})
 
     def _save(self, reply: httpx.Response, deadline: Deadline) -> None:
         if "next" in reply.links:

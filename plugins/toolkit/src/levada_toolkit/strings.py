@@ -1,6 +1,7 @@
 """Whole-column operations on Arrow strings that avoid a Python step per cell."""
 
 import struct
+from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -40,12 +41,25 @@ def highest_byte(texts: pa.Array) -> int:
     return pc.max(pa.Array.from_buffers(pa.uint8(), data.size, [None, data])).as_py() or 0
 
 
+def holding(texts: pa.Array, word: bytes, most: int) -> pa.Array:
+    """The first cells in which a rare word begins, found far faster than by trying each cell."""
+    data, found, at = content(texts), list[int](), -1
+    while word[0] in data and len(found) < most and (at := data.find(word, at + 1)) >= 0:
+        bounds = _bounds(texts)
+        found.append(bisect_right(bounds, bounds[0] + at) - 1)
+    return texts.take(pa.array(found, pa.int64()))
+
+
+def _bounds(texts: pa.Array) -> Any:
+    offsets = memoryview(texts.buffers()[1]).cast("B")
+    return offsets[texts.offset * 4 : (texts.offset + len(texts) + 1) * 4].cast("i")
+
+
 def _data(texts: pa.Array) -> Any:
-    _, offsets, data = texts.buffers()
-    if not len(texts) or data is None:
+    if not len(texts) or (data := texts.buffers()[2]) is None:
         return b""
-    bounds = memoryview(offsets).cast("B")[: (texts.offset + len(texts) + 1) * 4].cast("i")
-    return data[bounds[texts.offset] : bounds[-1]]
+    bounds = _bounds(texts)
+    return data[bounds[0] : bounds[-1]]
 
 
 def as_one_value(data: bytes) -> pa.Array:

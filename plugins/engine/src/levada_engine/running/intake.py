@@ -120,7 +120,7 @@ class Intake:
             return
         origin = f"{split.name or self._table}, record"
         with self._context.attributing():
-            self._context.log.info("Reading %s.", split.name or self._table)
+            self._context.log.info("Reading %s.", split.name.partition("?")[0] or self._table)
             items = iter(self._reader.read(self._context, split))
             try:
                 for item in items:

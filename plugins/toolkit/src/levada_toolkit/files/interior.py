@@ -23,7 +23,7 @@ from levada_toolkit.files.likeness import fit
 from levada_toolkit.files.name_words import name_words
 from levada_toolkit.files.next_table import is_header, odds_among, starts_other_shape
 from levada_toolkit.header import Row
-from levada_toolkit.strings import content, highest_byte
+from levada_toolkit.strings import content, highest_byte, holding
 
 Finding = Literal[
     "label", "label or record", "subtotals", "maybe subtotals", "header", "other header"
@@ -67,6 +67,7 @@ class Interior:
             self._learn(block.rows(range(min(block.size, 3))))
         self._apart = block.apart if len(block.apart) * 3 <= block.size * 2 else ()
         self._odd: set[int] = set()
+        self._seen: dict[int, Row] = {}  # Rows in question often share their neighbours.
         self._start = 0  # Of the rows that the next subtotal would sum up.
         self._lone, self._totals = self._lone_rows(), self._total_labels()
         signs: dict[str, Callable[[], Iterable[int]]] = {
@@ -172,8 +173,7 @@ class Interior:
         if self._expects_subtotals or self._has_subtotals:
             return True
         is_only_text = self._labels == {min(self._header.filled)} and len(texts) > _SEARCHED
-        has_word = is_only_text and b"o" in (data := content(texts)) and b"otal" in data
-        if has_word and _totals_among(texts.filter(pc.match_substring_regex(texts, "otal"))):
+        if is_only_text and _totals_among(holding(texts, b"otal", _SEARCHED)):
             return True
         ends = _ends(texts) if self._is_first else texts[-_NEAR:]
         lowered = content(ends).decode().lower()
@@ -189,11 +189,13 @@ class Interior:
 
     def _rows(self, start: int, stop: int) -> list[Row]:
         indexes = range(max(start, 0), min(stop, self._block.size))
-        return [
-            row._replace(apart=self._gap_above(index) == index)
-            for index, row in zip(indexes, self._block.rows(indexes), strict=True)
-            if index not in self._odd
-        ]
+        if len(self._seen) > _LONGEST_SUM:
+            self._seen.clear()
+        if new := [index for index in indexes if index not in self._seen]:
+            span = range(new[0], min(new[-1] + _NEAR, self._block.size))
+            for index, row in zip(span, self._block.rows(span), strict=True):
+                self._seen[index] = row._replace(apart=self._gap_above(index) == index)
+        return [self._seen[index] for index in indexes if index not in self._odd]
 
     def _gap_above(self, index: int) -> int:
         place = bisect_right(self._apart, index)
