@@ -32,8 +32,8 @@ PUBLIC = {
         simplified typed_field value_text whole without_exponents""",
     "globs": "Glob is_pattern",
     "header": "Header Row find_header is_value kind_of names_of_values",
-    "http": """LOGGED_AS HttpClient Lost Replay TimedOut TooLarge Unreached Unsendable asked_wait
-        content_of error_for is_rate_limit same_origin""",
+    "http": """LOGGED_AS Certificate HttpClient Lost Replay TimedOut TooLarge Unreached Unsendable
+        asked_wait content_of error_for is_rate_limit same_origin""",
     "json": """Shredder SyntaxFault advice_at as_array begins column_names encode from_pieces
         has_repeated_key
         hide_lone_surrogates is_open lone_surrogate named_rows objects python_batch
