@@ -103,6 +103,7 @@ def test_every_part_is_read(serve, monkeypatch):
         ({"status": "failed", "why": "no quota", "url": "/f?sig=s1gned"}, None, "no quota"),
         ({"status": "done", "rowCount": 3}, None, "no URL"),
         ({"status": "done", "url": []} | {"rows": 1}, None, "no URL"),
+        (DONE | {"error": {"message": "cut off"}}, Reply(CSV, 200, TEXT), "cut off"),
         ({"status": "cancelled"}, None, 'status "cancelled"'),
         (DONE | {"row_count": 3}, Reply(CSV, 200, TEXT), "says 3 records"),
         (DONE | {"next": "/jobs/more"}, None, "more parts"),

@@ -68,7 +68,7 @@ def test_each_record_at_a_boundary_comes_once(serve, start, window, habits):
     assert_has_all(night(api, start, window, bounds=bounds, **PAGED), ledger)
     ledger.add(NOW - SECOND)
     assert_has_all(report := night(api, start, window, bounds=bounds, **PAGED), ledger)
-    assert report.written == 1 and not report.warnings
+    assert report.written == 1 and not report.warnings and not report.notes
 
 
 @pytest.mark.parametrize(

@@ -150,7 +150,7 @@ class Export:
         url = job.location or self._address(self._poll.url or "", job.values)
         asking = Asking(self._client, self._get(url).request())
         try:
-            return Status(self._poll, asking.retried(asking.accepted))
+            return Status(self._poll, asking.retried(asking.accepted), asking.verdict == "ok")
         except Refused as refusal:
             kind = _Failed if refusal.status in _GONE else LevadaError
             raise kind(f"asking for its status: {refusal}") from refusal
@@ -160,6 +160,8 @@ class Export:
         deadline = time.monotonic() + poll.timeout_seconds
         while True:
             status = self._status(job)
+            if status.has_error and (status.name is None or status.is_in(poll.done)):
+                raise _Failed(f"its status holds an error: {status.text}")
             if status.is_in(poll.done):
                 self._context.log.info("The export is done.")
                 return status

@@ -10,19 +10,19 @@ from attrs import frozen
 from levada.contract import Json
 from levada.errors import LevadaError
 from levada.options import option
-from levada_rest import envelope, replies
+from levada_rest import envelope, failures, replies
 from levada_rest.options import check_paths, refuse
 from levada_rest.paging import hints
-from levada_rest.template import text_of
+from levada_rest.template import steps_to, text_of
 from levada_toolkit import paths
 from levada_toolkit.values import Url
 
 # These match a key in lower case, without its punctuation.
-_ROW_COUNT = re.compile(
+_ROW_COUNT = (
     r"(num|number|numberof|total|exported)?(rows|records)(count|processed|exported|total)?"
     r"|(total)?(row|record|object)count"
 )
-_LINK = re.compile(r"(download|signed|file)?(url|uri|link|href)|location")
+_LINK = r"(download|signed|file)?(url|uri|link|href)|location"
 
 
 @frozen
@@ -54,8 +54,8 @@ class Poll:
 class Status:
     """One reply about an export."""
 
-    def __init__(self, poll: Poll, response: httpx.Response) -> None:
-        self._poll, self.response = poll, response
+    def __init__(self, poll: Poll, response: httpx.Response, is_vouched: bool = False) -> None:
+        self._poll, self.response, self._is_vouched = poll, response, is_vouched
         self._body = response.content.removeprefix(b"\xef\xbb\xbf").strip()
 
     def find(self, path: str) -> Json:
@@ -70,6 +70,15 @@ class Status:
         if paths.steps_of(self._poll.status_path) is None and value and len(value) == 1:
             value = value[0]
         return None if value is None else text_of(value)[:100]
+
+    @property
+    def has_error(self) -> bool:
+        """Beside its status, or in place of one."""
+        top = failures.decoded(self.response)
+        if self._is_vouched or not isinstance(top, dict):
+            return False
+        status = steps_to(self._poll.status_path)[0]
+        return bool(failures.failure_in({key: v for key, v in top.items() if key != status}))
 
     def is_in(self, names: list[str]) -> bool:
         return self.name is not None and self.name.lower() in map(str.lower, names)
@@ -91,7 +100,7 @@ class Status:
         counts = [
             (path, number)
             for path, value in _values(self._body).items()
-            if _ROW_COUNT.fullmatch(envelope.plain(path.rpartition(".")[2]))
+            if re.fullmatch(_ROW_COUNT, envelope.plain(path.rpartition(".")[2]))
             and (number := envelope.whole_number(value)) is not None
             and not re.search("(?i)limit|max|quota|request|option|param|error|fail|skip", path)
         ]
@@ -137,5 +146,7 @@ def _values(body: bytes) -> dict[str, Json]:
 
 def _link_in(value: Json) -> str | None:
     if isinstance(value, dict):
-        value = next((v for key, v in value.items() if _LINK.fullmatch(envelope.plain(key))), None)
+        value = next(
+            (v for key, v in value.items() if re.fullmatch(_LINK, envelope.plain(key))), None
+        )
     return value if isinstance(value, str) and value else None

@@ -230,7 +230,14 @@ class RestReader(ClientOptions, Reader):
         from levada_rest.read.windows import Windows
 
         keys = [key for key in self.keys if key not in self.cursor_per]
-        windows = Windows(context, bounds, self._cursor_format, keys, client.concurrency)
+        windows = Windows(
+            context,
+            bounds,
+            self._cursor_format,
+            keys,
+            client.concurrency,
+            shown(client.home.copy_with(userinfo=b"")),
+        )
 
         def fetch(since: Json, fill: _Fill, label: str, resume: Json) -> children.Items:
             def ask(start: Json, end: Json) -> "Query":

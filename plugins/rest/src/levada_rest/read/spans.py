@@ -12,7 +12,7 @@ DAY = 86_400
 ZONES_DIFFER = 14 * 3600  # From UTC, at most.
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _UNIX = {"unix": 1, "unix_ms": 10**3, "unix_us": 10**6, "unix_ns": 10**9}
-_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:([T ])\d\d:\d\d(:\d\d)?(\.\d+)?( ?(?:Z|[-+][\d:]+))?)?")
+_ISO = r"\d{4}-\d\d-\d\d(?:([T ])\d\d:\d\d(:\d\d)?(\.\d+)?( ?(?:Z|[-+][\d:]+))?)?"
 _DATE = "%Y-%m-%d"
 
 
@@ -38,7 +38,7 @@ class Spelling(NamedTuple):
     def _shown_by(cls, text: str) -> Self | None:
         if digits := re.fullmatch(r"(\d{9,19})(\.\d+)?", text):
             return cls(list(_UNIX)[(len(digits[1]) - 9) // 3])
-        if not (iso := _ISO.fullmatch(text)):
+        if not (iso := re.fullmatch(_ISO, text)):
             return None
         between, seconds, fraction, zone = iso.groups("")
         clock = f"{between}%H:%M{seconds and ':%S'}{re.sub('[1-9]', '0', fraction)}{zone}"
@@ -64,7 +64,7 @@ class Spelling(NamedTuple):
         if self.pattern in _UNIX:
             time = int(Decimal(text) / _UNIX[self.pattern])
             return int((_EPOCH + timedelta(seconds=time)).timestamp())  # Fails past year 9999.
-        is_iso = self.pattern.startswith(_DATE) and _ISO.fullmatch(text)
+        is_iso = self.pattern.startswith(_DATE) and re.fullmatch(_ISO, text)
         moment = datetime.fromisoformat(text) if is_iso else datetime.strptime(text, self.pattern)
         return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // timedelta(seconds=1)
 

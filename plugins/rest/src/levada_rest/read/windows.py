@@ -1,5 +1,6 @@
 """Reads from the cursor until now, in windows that overlap, and gives each record once."""
 
+import hashlib
 import re
 import threading
 import time
@@ -39,6 +40,8 @@ class _Place(msgspec.Struct):
     now: int
     name: str  # Of the files that say which records each window had.
     done: int = 0
+    answers: int = 0
+    rows: int = 0
     is_shifted: bool = False  # Whether records have come from outside their windows.
 
 
@@ -59,16 +62,25 @@ class Windows:
         declared: str | None,
         keys: Sequence[str],
         width: int,
+        address: str,
     ) -> None:
+        self._key = f"rest-shifted-{hashlib.sha256(address.encode()).hexdigest()[:16]}"
+        self.is_shifted = bool(context.recall(self._key))
         self.context, self.bounds, self.declared, self.width = context, bounds, declared, width
         self.halving = Halving(context, lambda: Held(context.folder, keys, bounds.field))
+
+    def note_shift(self) -> None:
+        """For later runs, whose one window may not show it."""
+        if not self.is_shifted:
+            self.is_shifted = True
+            self.context.remember(self._key, True)
 
     def read(self, ask: Ask, since: str | None, resume: Json, is_resumable: bool) -> Items:
         now = int(self.context.now.timestamp())
         if since is None:  # With no start, there is nothing to cut.
             spelling = spelling_of(self.bounds, None, self.declared)
             return ask(None, spelling.write(spelling.floor(now) + spelling.unit)).read(resume)
-        place = _Place(since, now, uuid.uuid4().hex)
+        place = _Place(since, now, uuid.uuid4().hex, is_shifted=self.is_shifted)
         place = msgspec.convert(resume, _Place) if resume else place
         return _Reading(self, ask, place, is_resumable).items()
 
@@ -95,19 +107,19 @@ class _Reading:
         self._reached = end + DAY  # No window that begins later is read.
         self._cut_short: Stopped | None = None
         self._refusal: Refused | None = None
-        self._rows = self._answers = 0
 
     def items(self) -> Items:
         whole, place, unit = self._range, self._place, self._spelling.unit
         if self._longest and (whole.end - whole.start) // self._longest > _MOST_WINDOWS:
             raise JobError(f"{whole} is over {_MOST_WINDOWS:,} windows. Give a later `start`.")
-        spans, is_fresh = whole.cut(self._longest), not place.done
+        spans = whole.cut(self._longest)
         self._outermost = (0, len(spans) - 1)
         try:
             yield from self._in_order(spans)
-            if is_fresh and not self._rows and self._longest and self._longest < 2 * unit:
+            if not place.rows and self._longest and self._longest < 2 * unit:
                 yield from self._across(whole)
-            if place.is_shifted:
+            if place.is_shifted and self._has_zones:
+                self._windows.note_shift()
                 # The API ignores the zone that it is given, so the range's ends are not yet read.
                 before = Span(whole.start - ZONES_DIFFER, whole.start + unit, whole.spelling)
                 after = Span(whole.end - unit, whole.end + ZONES_DIFFER, whole.spelling)
@@ -115,7 +127,7 @@ class _Reading:
                 yield from self._in_order(spans)
         finally:
             self._stop.set()
-        if self._refusal and is_fresh and not self._answers:
+        if self._refusal and not place.answers:
             raise self._refusal
         if self._reached < self._spelling.floor(place.now):
             last = self._spelling.write(self._reached)
@@ -128,7 +140,7 @@ class _Reading:
         try:
             yield from self._in_order(whole.cut(2 * whole.spelling.unit))
         except Refused as refusal:
-            if self._rows or refusal.status not in _BAD_REQUEST:
+            if self._place.rows or refusal.status not in _BAD_REQUEST:
                 raise
 
     def _in_order(self, spans: list[Span]) -> Items:
@@ -160,10 +172,11 @@ class _Reading:
         self._refusal = self._refusal or window.refusal
         for _, records, _, ending in window.answers:
             yield from records.without([*earlier, *own])
-            self._rows, self._answers = self._rows + records.rows, self._answers + 1
+            self._place.rows += records.rows
+            self._place.answers += 1
             if isinstance(ending, Stopped) and ending.cut_short:
                 self._cut_short = self._cut_short or ending
-            if count > 1 or len(window.answers) > 1 or window.is_shifted:
+            if count > 1 or len(window.answers) > 1 or window.is_shifted or self._place.is_shifted:
                 own.append(records.identities)
         self._seen[number] = joined(own)
         if number - reach not in self._outermost:
