@@ -4,7 +4,6 @@ The first is Django REST Framework's, with OAuth2 and Strawberry; the second is 
 """
 
 import json
-import os
 import socket
 import sqlite3
 import sys
@@ -152,8 +151,10 @@ def graphql_route():
 
 def start_datasette():
     import uvicorn
+    from datasette import handle_exception
     from datasette.app import Datasette
 
+    handle_exception.rich = None  # It would take seconds to draw each refusal's traceback.
     with closing(sqlite3.connect("park.db")) as database, database:
         for table, count in (("trees", TREES), ("ponds", 3)):
             database.execute(f"CREATE TABLE {table} (id INTEGER PRIMARY KEY, kind TEXT)")
@@ -168,5 +169,4 @@ def start_datasette():
 
 if __name__ == "__main__":
     print(start_django(), start_datasette(), flush=True)
-    os.dup2(2, 1)  # Datasette prints tracebacks, which would fill the pipe.
     sys.stdin.read()

@@ -113,7 +113,9 @@ def _about_sources(request: Request, tasks: tuple[str, ...] = ()) -> Iterator[Qu
             usual = f"Leave empty to read {masked(given['path'])}." if "path" in given else ""
             yield Question("file", (*keys, "path"), label, usual)
         for option, field in options.items():
-            if Secret in (field.type, *members(field.type)) and option not in given:
+            owner = option.removesuffix("_password")  # Of a key, say, that the step has not.
+            is_idle = owner != option and owner in options and owner not in given
+            if Secret in (field.type, *members(field.type)) and not (option in given or is_idle):
                 hint = field.metadata.get("help", "")
                 yield Question("password", (*keys, option), f"{label} {option}", hint, secret=True)
 
