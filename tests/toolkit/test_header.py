@@ -79,6 +79,8 @@ def test_a_sheet_and_its_csv_export_agree(rows, expected):
         ("IATA,ICAO/LIS,LPPT/OPO,LPPR/FAO,LPFR/JFK,KJFK", 4),
         ("x y z/1.5 2.5 3/2.5 3.5 4/1 2 NA", 3),
         ("Konto,123/Name,Ana/Von,01.01.2026/id,name,qty/1,x,5/2,y,6", 2),
+        ("Currency,EUR/Account,12345/remark,freight/belt,5/nut,7/hose,2", ["1", "3"]),
+        ("DOCKET/A-682/A-889/K-929/B-888/A-529//ship_to/Leeds/Turin/Cork", ["8"]),
         ("id,name/--,----/1,x/2,y", 2),
         ("name,qty/Ana,1/Rui,2/Eva,5//Sales figures/Copyright 2026 Acme/Acme Inc", 3),
         ("page,views,rate/a,1200,40%/b,300,10%/c,23,5%/,1523,30%", []),

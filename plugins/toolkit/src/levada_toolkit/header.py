@@ -2,11 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import NamedTuple
 
 from levada_toolkit.files.cell_kinds import Relation, is_value, kind_of, relation
-from levada_toolkit.files.likeness import record_odds
+from levada_toolkit.files.likeness import is_named, record_odds
 from levada_toolkit.files.row import Row
 from levada_toolkit.files.titles import holds_table
 
@@ -155,13 +155,15 @@ class _Reading:
         row, later = self.row, self._later
         if len(later) < 2 or later[0].filled == row.filled:
             return None
+        if len(row.filled) == 2 and row.named_share < 1 and (names := _below_keys(row, later)):
+            return names
         if row.named_share == 1 and later[0].named_share < 1:
             return None
         if row.named_share == 1 == len(row.filled):  # Two names above a list, or a list of names.
             is_unlike = later[0].apart or _Reading(later, 0)._odds(False) < 0.02
             is_word = len(" ".join(later[0].words).split()) == 1
-            is_list = len(later) < 4 or any(each.named_share for each in later[1:])
-            return later[0] if is_unlike and is_word and not is_list else None
+            is_list = len(later) < 4 or sum(each.named_share for each in later[1:]) * 5 > len(later)
+            return later[0] if is_unlike and (is_word or later[0].apart) and not is_list else None
         if " " in row.words[0] and row.named_share < 0.5 and _is_lone_scale(later):
             return later[0]
         if len(row.filled) == 1 < len(later[0].filled) - 1 and not row.named_share:
@@ -299,6 +301,16 @@ class _Reading:
                 or len(set(row.words)) == len(row.words) > 1 < self._found["names"]
             )
         )
+
+
+def _below_keys(top: Row, later: Sequence[Row]) -> Row | None:
+    """The names that follow a few keys and values, where no later row begins as those do."""
+    keyed = [is_named(row.words[0]) or row.is_title for row in (top, *later[:_ROWS_BELOW])]
+    count = len([*takewhile(bool, keyed)])
+    if count < 3 or len(keyed) < count + 2 or sum(keyed[count:]) * 4 > len(keyed) - count:
+        return None
+    last = later[count - 1] if later[count - 2].has_values else later[count - 2]
+    return last if len(last.filled) == 2 and not last.has_values else None
 
 
 def _is_lone_scale(rows: Sequence[Row]) -> bool:

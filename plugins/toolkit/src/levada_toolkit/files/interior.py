@@ -35,7 +35,8 @@ _SEARCHED = 2000  # The rows at each end of a column of text in which telling wo
 _LONGEST_SUM, _WORDS = 5000, 100
 _RARE = 5  # A word that comes more often in a block of text is one of its values.
 # After so many rows with one sign have all proved records, the sign means nothing in this table.
-_PATIENCE = {"word": 100, "change": 8, "lone": 12, "total": 50, "holes": 8, "gap": 100, "edge": 4}
+_PATIENCE = {"word": 100, "change": 8, "lone": 12, "total": 50, "holes": 8, "gap": 100}
+_PATIENCE |= {"bare": 8, "edge": 4}
 
 
 class Block(NamedTuple):
@@ -76,6 +77,7 @@ class Interior:
             "lone": lambda: _true(self._lone),
             "total": lambda: _true(self._totals),
             "holes": self._holes,
+            "bare": self._bare,
             "edge": self._edges,
             "gap": lambda: (at for index in self._apart for at in (index - 1, index) if at >= 0),
         }
@@ -186,6 +188,16 @@ class Interior:
         holes = [e for e in map(self._block.empty, sorted(columns)[:_LEADING]) if e is not None]
         holes = [empty for empty in holes if empty.true_count * 3 <= len(empty) * 2]
         return _true(reduce(pc.or_, holes) if holes else None)
+
+    def _bare(self) -> Iterator[int]:
+        """The rows that lack all of several labels, as sums do. In a list, those after a null."""
+        if len(self._header.filled) == 1:
+            empty = self._block.empty(min(self._header.filled))
+            ends = None if empty is None else pc.and_not(empty[:-1], empty[1:])
+            return (index + 1 for index in _true(ends))
+        holes = [*map(self._block.empty, sorted(self._labels)[:_LEADING])]
+        is_possible = self._typed and len(holes) > 1 and all(e is not None for e in holes)
+        return _true(reduce(pc.and_, holes) if is_possible else None)
 
     def _rows(self, start: int, stop: int) -> list[Row]:
         indexes = range(max(start, 0), min(stop, self._block.size))

@@ -56,7 +56,7 @@ def fit(cell: str, column: Sequence[str], usual: float | None = None) -> float:
         # Words agree in length by chance, and codes by rule.
         is_code = len(column[0]) > 1 and _shape(column[0][:60]) not in ("x", "a", "Aa")
         is_as_long = len(cell) == len(column[0])
-        odds *= 4**is_code if is_as_long else 1 / len(seen) ** (1 + is_code)
+        odds *= 4 ** (is_code and alike > 0) if is_as_long else 1 / len(seen) ** (1 + is_code)
     words = set(cell.split())
     is_kin = len(words) > 1 and alike and any(words.intersection(each.split()) for each in seen)
     return odds * (4 if is_kin else 1)
