@@ -23,6 +23,16 @@ def sent_ids(api):
     return [request.json["id"] for request in api.requests]
 
 
+def test_a_column_that_a_file_lacks_is_left_out(serve):
+    api = serve(OK)
+    Path("1.csv").write_text("id,a\n1,\n2,x\n")
+    Path("2.csv").write_text("id,b\n3,y\n")
+    steps = [{"read": "csv", "path": "?.csv"}, {"write": "rest", "url": api.url}]
+    levada_engine.run({"steps": steps})
+    sent = sorted((request.json for request in api.requests), key=lambda record: record["id"])
+    assert sent == [{"id": 1, "a": None}, {"id": 2, "a": "x"}, {"id": 3, "b": "y"}]
+
+
 def test_records_arrive_unchanged(serve):
     records = [{"id": 2**70, "a": {"b": [1, None]}}, {"id": "007", "note": None}, {}]
     api = serve(OK)

@@ -104,6 +104,8 @@ def test_absence_outlasts_files_new_fields_and_sql(lite, files):
         assert [row[1:] for row in lite.rows(columns="id, a, b, c")] == rows
     grouped = {"transform": "sql", "query": "select id, max(a) a from r group by id"}
     assert 'lack "a"' in failure(run(reader, grouped, lite.writer(**UPSERT)))
+    chosen = {"transform": "derive", "columns": {"c": "case when id < 3 then a end"}}
+    assert 'lack "c"' in failure(run(reader, chosen, lite.writer(**UPSERT)))
     ok(run(reader, grouped, lite.writer(absent_fields="clear", **UPSERT)))
 
 

@@ -27,7 +27,7 @@ PUBLIC = {
     "file_writer": "PART STANDARD_OUTPUT TABLE FileWriter Publication StateFolder",
     "fit": "Fitted declare fit",
     "foreign": "RangeIndex UnknownType interpreted pandas_metadata range_index with_leaves",
-    "forms": """SEPARATOR absent_rows arranged as_json as_text as_typed children_of flatten
+    "forms": """SEPARATOR absent_rows arranged as_json as_text as_typed children_of flatten in_gaps
         is_expanded is_simple native_json native_text number_json present present_column
         simplified typed_field value_text whole without_exponents""",
     "globs": "Glob is_pattern",

@@ -44,6 +44,7 @@ __all__ = [
     "as_typed",
     "children_of",
     "flatten",
+    "in_gaps",
     "is_expanded",
     "is_simple",
     "native_json",
@@ -128,6 +129,13 @@ def flatten(batch: pa.RecordBatch, structs: bool = True) -> pa.RecordBatch:
     return batch_of(renamed, batch.num_rows)
 
 
+def in_gaps(column: Column, positions: pa.Array) -> pa.Array:
+    """Which rows come from an origin, such as a file, that lacks the column."""
+    gaps = pa.array(meta_of(column.field).gaps, pa.int64())
+    is_lacking = pc.is_in(pc.shift_right(positions, NUMBER_BITS), gaps)
+    return pc.and_(is_lacking, whole(column).values.is_null())
+
+
 def absent_rows(batch: pa.RecordBatch, names: Sequence[str]) -> list[pa.Array]:
     """For each flattened name, which records say nothing of it. A null parent makes it null."""
     leaves, never = _leaves(batch, True), pa.repeat(False, batch.num_rows)
@@ -146,9 +154,8 @@ def absent_rows(batch: pa.RecordBatch, names: Sequence[str]) -> list[pa.Array]:
         for field, values in map(whole, path):
             if meta_of(field).sparse:
                 lacking = pc.or_(lacking, pc.and_not(values.is_null(), ended))
-            if (gaps := meta_of(field).gaps) and POSITION in leaves:
-                lost = pc.is_in(pc.shift_right(batch[POSITION], NUMBER_BITS), pa.array(gaps))
-                lacking = pc.or_(lacking, pc.and_(lost, values.is_null()))
+            if meta_of(field).gaps and POSITION in leaves:
+                lacking = pc.or_(lacking, in_gaps(Column(field, values), batch[POSITION]))
             null = without_nulls(values) if meta_of(field).form == "json" else values
             ended = pc.or_(ended, null.is_null())
         return lacking if name in leaves else pc.or_(lacking, pc.invert(ended))

@@ -11,6 +11,7 @@ from levada_toolkit.columns import POSITION, Column, batch_of, json_field, kind_
 from levada_toolkit.forms import absent_rows, as_json, whole
 from levada_toolkit.json import without_nulls
 from levada_toolkit.strings import only
+from levada_transform.syntax import Node, find
 
 
 class Nulls(NamedTuple):
@@ -45,6 +46,13 @@ def for_want_of(inputs: Sequence[Nulls], result: Column) -> pa.Array:
     wanting = reduce(pc.or_, (each.absent for each in inputs))
     cleared = reduce(pc.or_, (pc.and_not(*each) for each in inputs))
     return pc.and_not(pc.and_(empty, wanting), cleared)
+
+
+def may_choose_null(item: Node) -> bool:
+    """As a CASE does on the word of one field, whatever another is. Its nulls are in doubt."""
+    names = {tuple(map(str.lower, ref["column_names"])) for ref in find(item, "COLUMN_REF")}
+    kinds = ((node.get("literal") or {}).get("kind", "") for node in find(item, "CONSTANT"))
+    return len(names) > 1 and any(kind.startswith("NULL") for kind in kinds)
 
 
 def with_absence(column: Column, absent: pa.Array) -> Column:

@@ -113,10 +113,12 @@ def _derived(batch: pa.RecordBatch, expressions: list[Expression]) -> Output:
                 batch, absent = batch.filter(kept), {n: a.filter(kept) for n, a in absent.items()}
                 inputs = expression.inputs(batch)
         name = column.field.name
-        if any(meta_of(each.field).unsure for each in inputs):
-            column = in_doubt(column)
+        metas = [meta_of(each.field) for each in inputs]
         is_traced = any(each.field.name in absent for each in inputs)
-        if is_traced or (not copy and any(meta_of(each.field).absence for each in inputs)):
+        may_lack = is_traced or (not copy and any(meta.absence for meta in metas))
+        if may_lack and (expression.may_choose_null or any(meta.unsure for meta in metas)):
+            column = in_doubt(column)
+        elif may_lack:
             nulls = [nulls_of(each, positions_of(batch)) for each in inputs]
             nulls = [
                 own._replace(absent=absent.get(each.field.name, own.absent))

@@ -12,7 +12,7 @@ from levada_toolkit.columns import Column, match_name
 from levada_toolkit.forms import SEPARATOR, flatten
 from levada_toolkit.projection import split_rows
 from levada_toolkit.values import Sql
-from levada_transform.absence import flattened
+from levada_transform.absence import flattened, may_choose_null
 from levada_transform.binding import TypeMismatch, bind
 from levada_transform.database import Database, failure_of
 from levada_transform.rows import Where, data_columns, renamed
@@ -82,6 +82,7 @@ class Expression:
         self._database, self._name, self._condition = database, name, condition
         self._query, self._shown = parse(sql, where), str(sql)
         self._paths = [ref["column_names"] for ref in find(self._query.node, "COLUMN_REF")]
+        self.may_choose_null = may_choose_null(self._query.node)
         self._mixtures, self._stored = mixtures, f"_levada_{id(self)}"
         self._table: Table | None = None
         self._statement: str | None = None

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from levada_toolkit.columns import POSITION, meta_of
+from levada_transform.absence import may_choose_null
 from levada_transform.database import Database
 from levada_transform.syntax import (
     Node,
@@ -233,7 +234,7 @@ def _outputs(item: Node, columns: list[Named], earlier: list[Named]) -> list[Nam
 
 def _inputs(item: Node, columns: list[Named], earlier: list[Named]) -> tuple[Origin, ...] | None:
     """`earlier` are the items before it, whose names it may use too."""
-    if find(item, "WINDOW", "SUBQUERY"):
+    if find(item, "WINDOW", "SUBQUERY") or may_choose_null(item):
         return None
     paths = (ref["column_names"] for ref in find(item, "COLUMN_REF"))
     found = [c for path in paths for c in _referred(path, columns) or _referred(path, earlier)]

@@ -23,7 +23,8 @@ def refuse_rounding(database: Database, query: Query, tables: Sequence[Table]) -
     with ExitStack() as stack:
         for table in tables:
             stack.enter_context(table.emptied(database))
-        plan = json.loads(database.value("json_serialize_plan(?, optimize := false)", statement))
+        text = database.value("json_serialize_plan(?, optimize := false)", statement)
+    plan = json.loads(re.sub(r'(?<="value":)-?(NAN|INF\w*)', "0.0", text))  # JSON lacks these.
     if plan["error"]:
         raise query.refusal(f"cannot make sure that no number is rounded: {plan['error_message']}")
     for call in (node for node in walk(plan) if "qname" in node and "return_type" in node):

@@ -8,6 +8,7 @@ from datetime import UTC
 from typing import Any, NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from levada.contract import DeliveryLog, Reject, Writer
 from levada.errors import LevadaError
@@ -15,10 +16,18 @@ from levada_engine.running.context import StepContext
 from levada_engine.running.ledger import Ledger
 from levada_engine.running.provisional import Provisional, Undecoded
 from levada_engine.running.records import Loader, Records, Spooled, Streamed, without_position
-from levada_toolkit.columns import POSITION, Column, batch_of, columns_of, empty_batch, match_name
+from levada_toolkit.columns import (
+    POSITION,
+    Column,
+    batch_of,
+    columns_of,
+    empty_batch,
+    match_name,
+    meta_of,
+)
 from levada_toolkit.direct import Blocks
 from levada_toolkit.fit import fit
-from levada_toolkit.forms import arranged, present_column
+from levada_toolkit.forms import arranged, in_gaps, present_column
 from levada_toolkit.projection import split_rows
 from levada_toolkit.threads import ordered_map
 
@@ -107,7 +116,10 @@ class Delivery:
             if names is not None and column.field.name not in names:
                 continue
             if (to := self._types.get(column.field.name)) is None:
-                converted.append(present_column(column, form))
+                field, values = present_column(column, form)
+                if form == "sparse" and meta_of(column.field).gaps:
+                    values = pc.if_else(in_gaps(column, source[POSITION]), None, values)
+                converted.append(Column(field, values))
                 continue
             fitted, misfits = fit(column, to)
             converted.append(fitted)
