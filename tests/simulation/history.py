@@ -184,10 +184,12 @@ class History(ExitStack):
         def both(call):
             rivals, same = [], shares_home or self._needs_its_home
             other = call if same else call._replace(home=tempfile.mkdtemp(dir=self._folder))
+            # A missing rule shows only if the rival gets ahead, which takes long on a busy machine.
+            patience = RIVAL_SECONDS * (12 if call.without and not same else 1)
 
             def start():
                 rivals.append(Elsewhere(other))
-                rivals[0].wait(RIVAL_SECONDS)
+                rivals[0].wait(patience)
 
             endings = [machines.run(call, moment, start), *(rival.ending() for rival in rivals)]
             self._tally["races"] += len(rivals)

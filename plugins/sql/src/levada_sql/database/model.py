@@ -127,6 +127,9 @@ class Table:
     clauses: Mapping[str, str] = {}  # For `creation`: what follows a column's type, by its name.
     constraints: Sequence[str] = ()  # For `creation`: those beside the primary key.
     reaps: bool = False  # Whether a trigger may delete a row that it has just taken.
+    # Each column's type in the server's words, and a query that gives those pairs anew.
+    types: Mapping[str, str] = {}
+    types_query: Statement = ()
 
     @property
     def own(self) -> str:

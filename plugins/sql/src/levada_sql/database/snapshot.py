@@ -3,7 +3,7 @@
 import re
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -116,6 +116,9 @@ class Snapshot:
 
     def start(self) -> None:
         self.db.begin_reading()
+
+    def hold(self, tables: Iterable[str]) -> None:
+        """Keeps these from being truncated or swapped, unless a read can tell that they were."""
 
     def interrupt(self) -> None:
         """From another thread: end the statement of `batches`, whose time is up.

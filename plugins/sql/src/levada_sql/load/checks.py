@@ -1,12 +1,12 @@
 """What a column refuses beyond its type. Servers would cut or round some of these silently."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from levada.errors import LevadaError
-from levada_sql.database import Column, Database, Name, Table, places_of
+from levada_sql.database import Answer, Column, Database, Name, Table, places_of
 from levada_toolkit.forms import native_text
 
 _SHOWN = 80
@@ -61,6 +61,22 @@ def _tests(db: Database, column: Column, values: pa.Array) -> Iterator[tuple[pa.
         step = 10 ** (given - column.places)
         rounded = pc.multiply(pc.divide(ticks, step), step)
         yield pc.not_equal(ticks, rounded), f"at most {column.places} places in the seconds"
+
+
+def require_same_types(db: Database, name: Name, table: Table, columns: Iterable[Column]) -> None:
+    """After the rows, as only they lock the table. They were checked against its earlier types."""
+    kept = {column.name for column in columns}
+
+    def compare(answers: Sequence[Answer]) -> None:
+        for column, now in answers[0].rows:
+            if column in kept and table.types.get(column, now) != now:
+                raise LevadaError(
+                    f'column "{column}" of {name} was changed from {table.types[column]} to {now} '
+                    "during this run. Run it again."
+                )
+
+    if table.types_query:
+        db.defer([table.types_query], compare)
 
 
 def require_unique(db: Database, name: Name, table: Table, matched: Sequence[Column]) -> None:

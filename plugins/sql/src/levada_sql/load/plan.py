@@ -39,6 +39,11 @@ class Plan:
     _converters: dict[str, Callable[[pa.Array], pa.Array]] = Factory(dict)
 
     @property
+    def unaltered(self) -> list[Column]:
+        widened = {column.name for column in self.widened}
+        return [column for column in self.targets.values() if column.name not in widened]
+
+    @property
     def columns(self) -> list[Column]:
         return [*self.targets.values(), *self.nulled]
 

@@ -11,7 +11,7 @@ from levada.contract import Stream
 from levada.errors import JobError, LevadaError, Problem
 from levada_sql.database import Column, Merge, Name, Refused, Table
 from levada_sql.load import deleting, small_upsert
-from levada_sql.load.checks import require_unique
+from levada_sql.load.checks import require_same_types, require_unique
 from levada_sql.load.merger import Merged, Merger
 from levada_sql.load.numbering import advance
 from levada_sql.load.options import LoadOptions
@@ -45,8 +45,7 @@ class Load:
 
     def run(self) -> None:
         options, db = self.options, self.db
-        if options.before_sql:  # It may have made the schema.
-            self.name = options.target(db, self.stream.table)
+        self.name = options.target(db, self.stream.table)  # `before_sql` may have made its schema.
         self._register()
         self.counts["deleted"] = self.step.refilling.before(db, self.name, self.session.survey)
         found = self._find()
@@ -394,6 +393,7 @@ class Load:
         )
 
     def _remember(self) -> None:
+        require_same_types(self.db, self.name, self.table, self.plan.unaltered)
         now = {field: column.name for field, column in self.plan.targets.items()}
         kept = {f: column for f, column in self.earlier.items() if column not in now.values()}
         if self.options.remember:

@@ -130,6 +130,7 @@ class SqlReader(Reader, DirectReader, LookaheadReader):
             if unknown := [name for name in names if name not in db.memo]:
                 db.memo.update(db.describe_all(unknown).items())
             found = {name: each._find(db, each.table or "") for name, each in readers.items()}
+            snapshot.hold(table.sql for _, table in found.values())
         source.has_several, heirs = len(found) > 1, inheritance.listed(found)
         source.listed |= {(each.schema, each.table): found[name] for name, each in readers.items()}
         return {

@@ -69,6 +69,7 @@ _FOR_WRITING = {
     ),
     "triggers": _Listing("1", "triggers", "", "event_object_schema", "event_object_table"),
 }
+_TYPES = "SELECT column_name, column_type FROM information_schema.columns"
 # MySQL's own stand-in for a missing primary key. It means nothing outside its table.
 INVENTED_KEY = "my_row_id bigint unsigned NOT NULL AUTO_INCREMENT INVISIBLE PRIMARY KEY"
 _INVENTED_KEY = ("my_row_id", {"auto_increment", "invisible"})
@@ -156,5 +157,7 @@ def _table(db: Database, name: Name, facts: Mapping[str, list[Any]]) -> Table:
         cascades=bool(actions - {"NO ACTION", "RESTRICT"}),
         triggers=bool(facts["triggers"]) or not facts["storage"],  # A view writes elsewhere.
         indirect=not facts["storage"],
+        types={column: declared for column, declared, *_ in facts["columns"]},
+        types_query=(_TYPES, *db.about(name)),
         size=sum(int(size or 0) for *_, size in facts["storage"]),
     )

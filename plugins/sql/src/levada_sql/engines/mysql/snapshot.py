@@ -3,7 +3,7 @@
 import os
 import re
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, cast
@@ -78,6 +78,11 @@ class MySqlSnapshot(Snapshot):
         if self.is_incremental:
             now = int(self.db.rows("SELECT unix_timestamp()")[0][0])
             self._now = datetime.fromtimestamp(now, UTC)
+
+    def hold(self, tables: Iterable[str]) -> None:
+        for table in tables:  # Whatever fails here is told by the table's own read.
+            look = (f"SELECT 1 FROM {table} LIMIT 0",)
+            self.db.defer([look], recover=lambda _: None, is_atomic=True)
 
     def interrupt(self) -> None:
         """By its text: behind a balancer, the connection's id may be another's on this server."""

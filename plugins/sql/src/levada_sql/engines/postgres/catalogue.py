@@ -97,6 +97,8 @@ _FOR_WRITING = {
                 AND (refobjid, refobjsubid) = (owner, place) AND deptype = 'i'
             ) AS used JOIN pg_sequence USING (seqrelid) WHERE NOT seqcycle""",
 }
+_TYPES = """SELECT attname, declared FROM (SELECT attname, atttypid AS type, atttypmod AS mod
+    FROM pg_attribute WHERE attnum > 0 AND attrelid = """
 _DEPENDENTS = """SELECT relname, nspname, confdeltype = 'c', (
         SELECT json_agg(json_build_array(a.attname, b.attname))
         FROM unnest(conkey, confkey) AS pair(child, parent)
@@ -159,6 +161,8 @@ def _table(sql: str, facts: dict[str, Any]) -> Table:
         is_open=facts["is_open"],
         reaps=facts.get("reaps", False),
         home=facts["home"],
+        types={name: declared for _, name, _, _, declared, _ in facts["columns"] or ()},
+        types_query=(_TYPES, bind(sql), f"::regclass) AS a, {types.BASE_TYPE}"),
         heirs=heirs,
         only=bool(heirs and facts.get("only")),
     )

@@ -4,13 +4,18 @@ A new table holds about seven locks until the commit, and a renamed one three. S
 under another name on a second connection, and the load's transaction renames it.
 """
 
+from contextlib import suppress
+from functools import cached_property
 from hashlib import sha256
 
 from attrs import evolve
 
+from levada.errors import LevadaError
 from levada_sql.database import Database, Name, Table
+from levada_toolkit.threads import in_background
 
 _LOCKS_PER_TABLE = 7
+_QUEUED_SECONDS = 5.0  # A full pooler keeps a client waiting.
 _FEW = 200  # For so many, even a small server has locks.
 # The server has room for about twice as many, which it shares among all sessions.
 _LOCKS = """SELECT current_setting('max_locks_per_transaction')::int8
@@ -31,7 +36,20 @@ class Maker:
         self.new_schemas: set[str] = set()  # Which the second connection cannot see.
 
     def is_needed(self, name: Name) -> bool:
-        return name not in self._made and not has_locks(self._db, 0)
+        return name not in self._made and not has_locks(self._db, 0) and self._has_second
+
+    @cached_property
+    def _has_second(self) -> bool:
+        """Without one, the transaction's locks may still do: the server has some to spare."""
+
+        def try_one() -> None:
+            with self._db.another() as other:
+                other.await_turn()
+
+        with suppress(LevadaError, TimeoutError):
+            in_background(try_one).result(_QUEUED_SECONDS)
+            return True
+        return False
 
     def create(self, name: Name, table: Table) -> None:
         """If that fails, as for a type that the load has made, it is created in the usual way."""

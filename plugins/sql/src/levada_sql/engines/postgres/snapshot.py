@@ -39,10 +39,18 @@ from levada_toolkit.threads import in_background, ordered_map
 
 _START = "levada_start"
 _BACK = f"ROLLBACK TO {_START}"  # Frees the locks of earlier reads, and keeps the snapshot.
-# After TRUNCATE, or an ALTER that rewrites it, a table looks empty to every older snapshot.
-_REWRITTEN = """SELECT relname FROM pg_locks JOIN pg_class c ON c.oid = relation
-    WHERE pid = pg_backend_pid() AND relkind = 'r'
-        AND relfilenode NOT IN (0, pg_relation_filenode(c.oid))"""
+# A table that was truncated, rewritten or swapped for another looks empty to an older snapshot.
+# The catalogue's tables tell of the snapshot's time, and its functions of the present.
+_REWRITTEN = """WITH locked AS MATERIALIZED (
+        SELECT relation FROM pg_locks WHERE pid = pg_backend_pid() AND locktype = 'relation')
+    SELECT c.relname FROM locked,
+        pg_identify_object_as_address('pg_class'::regclass, relation, 0) AS present, LATERAL (
+            SELECT c.* FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+            WHERE relname = object_names[2]::name AND nspname = object_names[1]::name LIMIT 1) AS c
+    WHERE relkind IN ('r', 'm', 'v', 'f', 'p') AND (c.oid <> relation
+        OR relfilenode NOT IN (0, pg_relation_filenode(relation))
+        OR relkind = 'p' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = relation
+            AND pg_partition_root(inhrelid) IS DISTINCT FROM pg_partition_root(relation)))"""
 _SERVER = "pg_postmaster_start_time()::text"
 _QUEUED_SECONDS = 3.0
 _PASSED_BYTES = 1 << 20
@@ -157,11 +165,21 @@ class PostgresSnapshot(Snapshot):
 
     def ask(self, selections: Sequence[Selection]) -> None:
         if self.is_guarded:
-            self.db.connection.send(self._copy(selections[0]), is_single=True)
+            self._ask_singly(self.db, selections[0])
         else:
-            locks = (self._with_literals([*each.select("1"), " LIMIT 0"]) for each in selections)
-            statements = [_BACK, *locks, _REWRITTEN, *map(self._copy, selections)]
-            self.db.connection.send("\n;".join(statements))
+            locks, copies = map(self._lock, selections), map(self._copy, selections)
+            self.db.connection.send("\n;".join([_BACK, *locks, _REWRITTEN, *copies]))
+
+    def _lock(self, selection: Selection) -> str:
+        return self._with_literals([*selection.select("1"), " LIMIT 0"])
+
+    def _ask_singly(self, db: Catalogue, selection: Selection) -> None:
+        for statement in (self._lock(selection), _REWRITTEN):
+            db.connection.send(statement, is_single=True)
+            for answer in db.connection.answers():
+                if answer.rows:
+                    raise _rewritten(db, answer.rows[0][0])
+        db.connection.send(self._copy(selection), is_single=True)
 
     def skip(self, unwanted: int) -> None:
         if unwanted:
@@ -179,7 +197,7 @@ class PostgresSnapshot(Snapshot):
             if selection.is_range and (joined := self._another()):
                 db = stack.enter_context(closing(joined))
                 stack.enter_context(db.errors())
-                db.connection.send(self._copy(selection), is_single=True)
+                self._ask_singly(db, selection)
             else:
                 stack.enter_context(self.turn(selection))
                 db = self.db
@@ -217,6 +235,13 @@ class PostgresSnapshot(Snapshot):
         return db
 
 
+def _rewritten(db: Catalogue, table: str) -> LevadaError:
+    return LevadaError(
+        f"{db.address}: {table} was truncated, rewritten or replaced after this run began, "
+        "so its rows of then cannot be read. Run it again."
+    )
+
+
 def _cancel(db: Catalogue) -> None:
     with suppress(psycopg.Error):
         db.connection.cancel_safe(timeout=GRACE_SECONDS)
@@ -240,10 +265,7 @@ def _blocks(db: Catalogue, most: int, start: bytes = b"") -> Iterator[tuple[int,
             if (result := server.get_result()) and result.status == pq.ExecStatus.FATAL_ERROR:
                 raise errors.error_from_result(result)
             if result and result.ntuples:  # Only _REWRITTEN can give any.
-                raise LevadaError(
-                    f"{db.address}: {result.get_value(0, 0).decode()} was truncated or rewritten "
-                    "after this run began, so its rows of then cannot be read. Run it again."
-                )
+                raise _rewritten(db, result.get_value(0, 0).decode())
             return result.status if result else None
 
         while (status := next_status()) != pq.ExecStatus.COPY_OUT:
