@@ -10,6 +10,7 @@ from levada_sql.engines.postgres import making
 from levada_sql.load import transfer
 from tests.relay import relay
 from tests.sql.helper import LENIENT, Database, failure, ok, rejected, run
+from tests.sql.test_deployments import user
 
 TABLES = 10
 pytestmark = pytest.mark.parametrize("db", ["postgres", "mysql"], indirect=True)
@@ -78,6 +79,18 @@ def test_rows_that_wait_end_as_those_that_do_not(db, new_database, monkeypatch, 
     assert results[0][2] > 0
 
 
+@pytest.mark.parametrize("small", [100, -1])
+def test_a_script_does_not_change_how_text_is_read(db, monkeypatch, small):
+    monkeypatch.setattr(transfer, "_SMALL_ROWS", small)
+    script = {
+        "postgres": "SET client_encoding = LATIN1; SET array_nulls = off",
+        "mysql": "SET NAMES latin1; SET sql_mode = 'NO_BACKSLASH_ESCAPES'",
+    }
+    rows = list(enumerate(["a\\b", "é😀", "'%s", "", "x\ty", None]))
+    ok(db.load([{"id": n, "v": v} for n, v in rows], before_sql=script[db.engine]))
+    assert db.rows() == rows
+
+
 def test_a_late_reject_has_its_position_and_may_fail_the_run(db, target):
     db.sql(*each("CREATE TABLE {} (id integer)", 3), *each("INSERT INTO {} VALUES (1), (2)", 3))
     target.sql("CREATE TABLE t00 (id integer CHECK (id < 2))")
@@ -129,3 +142,6 @@ def test_more_new_tables_than_there_are_locks(db, pg, monkeypatch):
         *each("public.{}_pkey", 3),
     ]
     assert (target.tables(), target.rows("t01")) == (each("{}", 3), [(1,)])
+    target = Database("postgres", pg.server.database(), pg.server)
+    lone = user(target, "lone", "ALL ON SCHEMA public", limit="CONNECTION LIMIT 1")
+    assert ok(copied(db, lone)).written == 1

@@ -41,6 +41,7 @@ class Connection:
     savepoints: ClassVar[bool] = False  # With them, a row that the server refuses is a reject.
     atomic_ddl: ClassVar[bool] = False  # Whether CREATE and ALTER leave the transaction open.
     reading: ClassVar[str] = "START TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY"
+    spelling: ClassVar[Sequence[str]] = ()  # Settings by which text arrives as it was sent.
     pipelines = False  # Whether it has `exchange`, and so gains from doing many things at once.
 
     def __init__(self, address: Address, timeout_seconds: float, writes: bool = False) -> None:

@@ -152,6 +152,8 @@ class Session:
                 raise LevadaError(f"`{option}` ended the load's transaction with: {statement}")
             if not atomic:
                 context.warn(f"The server committed on `{option}`, so it cannot be undone.")
+        if statements and not context.dry_run:  # One from a dump may begin with `SET NAMES`.
+            self.db.together([(setting,) for setting in self.db.spelling])
 
     def postpone_scripts(self) -> None:
         """Undo `before_sql` for now, if it is all there is, as its locks would hold up an ALTER."""

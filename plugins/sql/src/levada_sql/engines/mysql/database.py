@@ -65,7 +65,7 @@ class MySql(Database):
     driver, driver_errors = pymysql, (pymysql.Error, OSError)
     current_schema, snapshot, structuring = "database()", MySqlSnapshot, MySqlStructure
     savepoints = temporary_tables = widens = pipelines = True
-    drop_stage = "DROP TEMPORARY TABLE"
+    drop_stage, spelling = "DROP TEMPORARY TABLE", loading.SPELLING
 
     @classmethod
     def check(cls, address: Address) -> None:

@@ -11,6 +11,11 @@ from levada_sql.engines.mysql.types import BOOLEAN
 from levada_toolkit.strings import concatenated, joined
 
 UNWARNED = ("SELECT ~0 + @@warning_count",)  # It overflows if the last statement changed a value.
+SPELLING = (
+    "SET NAMES utf8mb4",
+    "SET sql_mode = concat_ws(',', 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO', nullif(trim(',' FROM "
+    "regexp_replace(@@sql_mode, ',?(NO_BACKSLASH_ESCAPES|EMPTY_STRING_IS_NULL)', '')), ''))",
+)
 _STATEMENT_BYTES = 1 << 20
 _ESCAPES = {"\\": "\\\\", "'": "''", "\0": "\\0"}
 

@@ -49,6 +49,7 @@ from levada_toolkit.strings import only
 
 # Bad data, a broken constraint, a view's check, a value past a limit, a trigger's refusal.
 _ABOUT_A_ROW = ("22", "23", "44", "54000", "54001", "P0001")
+_BAD_SYNTAX = "42601"  # Also of a value, for types such as tsvector.
 # With the server's usual 8 and 4 MB, a modest stage is written to disk and sorted there.
 _MORE_MEMORY = """SELECT set_config(name, '64MB', true)
     FROM unnest(ARRAY['temp_buffers', 'work_mem']) AS name
@@ -75,6 +76,7 @@ class Postgres(Database):
     ignores_case, column_comments = False, True
     reserved = frozenset({"tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"})
     insert_verb = "INSERT INTO {table} ({names}) OVERRIDING SYSTEM VALUE"
+    spelling = ("SET client_encoding = 'UTF8'", "SET LOCAL array_nulls = on")
     _checks_client = True
 
     @classmethod
@@ -103,8 +105,9 @@ class Postgres(Database):
         said += [_HIDDEN_ROWS] * (diagnosis.source_function == "check_enable_rls")
         message = sifting.sentences(*said)
         # A policy's refusal has the state of any missing right, but comes from its own function.
-        if state.startswith(_ABOUT_A_ROW) or diagnosis.source_function == "ExecWithCheckOptions":
-            column = re.search(r"COPY .*?, line \d+, column (.+?)(: |$)", diagnosis.context or "")
+        is_refused = diagnosis.source_function == "ExecWithCheckOptions"
+        column = re.search(r"COPY .*?, line \d+, column (.+?)(: |$)", diagnosis.context or "")
+        if state.startswith(_ABOUT_A_ROW) or is_refused or (column and state == _BAD_SYNTAX):
             return Refused(self.address, (f'column "{column[1]}": ' if column else "") + message)
         answered = state and diagnosis.severity_nonlocalized == "ERROR"
         return (DatabaseError if answered else LevadaError)(f"{self.address}: {message}")
