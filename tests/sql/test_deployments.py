@@ -51,6 +51,17 @@ def test_one_connection_is_enough(request, new_database, lite, monkeypatch, way)
     lite.sql("INSERT INTO t VALUES (4, 2)")
     assert [nightly(lite, lone), nightly(lite, lone)] == [1, 0]
     assert len(lone.read(split_by="id")) == 4
+    for mode in ("upsert", "replace"):
+        child = f"CREATE TABLE with_{mode} (id integer PRIMARY KEY REFERENCES t (id))"
+        lite.sql(
+            child,
+            f"INSERT INTO with_{mode} VALUES (4)",
+            f"ALTER TABLE t ADD in_{mode} int DEFAULT 7",
+        )
+        assert not copy(lite, lone, mode=mode).warnings
+        assert (db.rows(f"with_{mode}"), db.rows("t", f"in_{mode}")) == ([(4,)], [(7,)] * 4)
+    lite.sql("ALTER TABLE p ADD untyped DEFAULT 7")
+    assert copy(lite, lone, mode="upsert") and db.rows("p", "untyped") == [(7,)] * 2
 
 
 def test_a_replica_is_read_and_ranges_stay_on_their_server(pg, new_database, monkeypatch):

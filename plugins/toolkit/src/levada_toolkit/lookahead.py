@@ -1,5 +1,6 @@
 """For a connector that is far from its server, and so does the work of many tables at once."""
 
+from collections.abc import Collection
 from typing import Any
 
 from levada.contract import Context, Json
@@ -29,6 +30,10 @@ class LookaheadWriter:
 
     def will_copy(self, context: Context, table: str, origin: object) -> None:
         """After `will_write`: what the table's one reader tells of it, such as its indexes."""
+
+    def written_first(self, transaction: Any) -> Collection[str]:
+        """After `begin`: the tables that are to come before the others."""
+        return ()
 
     def finish_writes(self, transaction: Any) -> None:
         """After the last `write`. Until it returns, a stream with `rows` still takes rejects."""

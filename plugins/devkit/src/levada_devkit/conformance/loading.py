@@ -84,6 +84,7 @@ class LoadingSuite(TabularSuite):
             write=unwrapping("write"),
             write_direct=unwrapping("write_direct"),
             finish_writes=unwrapping("finish_writes"),
+            written_first=unwrapping("written_first"),
             write_state=unwrapping("write_state"),
             update_state=unwrapping("update_state"),
         )

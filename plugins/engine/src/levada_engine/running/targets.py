@@ -1,6 +1,7 @@
 """One writer step through a run: begin, stage each table, then commit or abort."""
 
 import time
+from collections.abc import Collection
 from contextlib import closing, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -39,10 +40,15 @@ class Target:
         self._remembered: dict[str, Remembered] = {}
         self._records: dict[str, Records | None] = {}
         self._direct: DirectCopy | None = None
+        self._first: Collection[str] = ()
 
     @property
     def tables(self) -> list[str]:
         return self._flow.tables(self._link)
+
+    @property
+    def _in_turn(self) -> list[str]:
+        return sorted(self.tables, key=lambda table: table not in self._first)
 
     def writer(self, table: str) -> Writer:
         return self.step.variants.get(table, self.step.component)  # type: ignore[no-any-return]
@@ -127,8 +133,10 @@ class Target:
             self._transaction = self.step.component.begin(self.context)
             for remembered in self._remembered.values():
                 remembered.join(self._transaction)
+            if isinstance(self.step.component, LookaheadWriter):
+                self._first = self.step.component.written_first(self._transaction)
             if not (self._remembered or self.context.dry_run or self._link.part == REJECTS):
-                writers = {table: self.writer(table) for table in self.tables}
+                writers = {table: self.writer(table) for table in self._in_turn}
                 source = self._scope.contexts[self._link.step]
                 self._direct = DirectCopy.of(
                     writers, source, self.context, self._flow, self._ledger
@@ -156,7 +164,7 @@ class Target:
     def stage(self) -> None:
         if self._direct:
             self._direct.run(self._stage)
-        for table in () if self._direct else self.tables:
+        for table in () if self._direct else self._in_turn:
             self._stage(table, self._due(table))
         if isinstance(self.step.component, LookaheadWriter):
             with self.context.attributing():

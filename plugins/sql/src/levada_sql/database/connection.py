@@ -42,6 +42,7 @@ class Connection:
     atomic_ddl: ClassVar[bool] = False  # Whether CREATE and ALTER leave the transaction open.
     reading: ClassVar[str] = "START TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY"
     spelling: ClassVar[Sequence[str]] = ()  # Settings by which text arrives as it was sent.
+    is_lone = False  # Whether DDL, which would commit, may find no connection `beside` this one.
     pipelines = False  # Whether it has `exchange`, and so gains from doing many things at once.
 
     def __init__(self, address: Address, timeout_seconds: float, writes: bool = False) -> None:

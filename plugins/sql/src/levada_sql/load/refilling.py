@@ -7,6 +7,7 @@ unique value. So all are emptied first, and then filled like new ones.
 from collections.abc import Mapping
 
 import pyarrow as pa
+from attrs import evolve
 
 from levada.contract import Context
 from levada.errors import LevadaError
@@ -21,9 +22,13 @@ class Refilling:
         self._context, self._sources = context, sources
         self._emptied: dict[Name, tuple[Name, int]] | None = None
         self._filled: set[Name] = set()
+        self._parents: set[Name] = set()
+        self.new: set[Name] = set()  # Tables that come first, before any other is touched.
 
     def before(self, db: Database, name: Name, survey: Survey) -> int:
         """Before each table's load: the number of its rows that have been deleted for it."""
+        if name in self.new:
+            return 0
         if self._emptied is None:
             self._emptied = self._begin(db, survey) if db.writes and db.structure.builds else {}
         self._filled.add(name)
@@ -32,11 +37,17 @@ class Refilling:
             db.structure.before_rows(full)
         return rows
 
+    def described(self, name: Name, table: Table) -> Table:
+        """MariaDB tells a user with rights to single tables only of the keys in those."""
+        return evolve(table, referenced=True) if name in self._parents else table
+
     def _begin(self, db: Database, survey: Survey) -> dict[Name, tuple[Name, int]]:
         linked = {
             source.target(db): (source, of)
             for source in self._sources.values()
-            if (of := source.origin.definition) and (of.foreign_keys or of.children)
+            if (of := source.origin.definition)
+            and (of.foreign_keys or of.children or db.is_lone)
+            and source.target(db) not in self.new
         }
         given = {n: of for n, (s, of) in linked.items() if s.is_replaced and s.origin.is_whole}
         if len(self._sources) < 2 and not any(of.name in of.children for of in given.values()):
@@ -48,7 +59,8 @@ class Refilling:
         for name, table in () if db.atomic_ddl else tables.items():
             if not self._add_columns(db, name, table, *linked[name]):
                 return {}
-        found = _emptied(db, given, {name: tables[name] for name in given if name in tables})
+        there = {name: tables[name] for name in given if name in tables}
+        found = _emptied(db, given, there, self._parents)
         if found:
             survey.forget()
         return found
@@ -62,7 +74,8 @@ class Refilling:
         """
         known = [*(column.name for column in table.columns), *source.origin.excluded]
         lacking = [c for c in of.table.columns if not match_name(db.legal(c.name), known)]
-        if not lacking or db.changed or not source.adds_columns:
+        is_typed = all(c.base not in ("", "any") for c in lacking)  # Or else its values decide.
+        if not (lacking and is_typed and source.adds_columns) or db.changed:
             return not lacking
         fields = (column.field(of.engine, column.arrow or pa.string()) for column in lacking)
         added = [db.new_column(db.legal(f.name), f, lambda: iter(())) for f in fields]
@@ -79,9 +92,12 @@ class Refilling:
 
 
 def _emptied(
-    db: Database, given: Mapping[Name, Definition], tables: Mapping[Name, Table]
+    db: Database, given: Mapping[Name, Definition], tables: Mapping[Name, Table], parents: set[Name]
 ) -> dict[Name, tuple[Name, int]]:
-    """For each table that it has emptied: its full name, and the number of rows that it had."""
+    """For each table that it has emptied: its full name, and the number of rows that it had.
+
+    `parents` gains those that another table points to.
+    """
     names = {
         db.structure.full(name, table): name
         for name, table in tables.items()
@@ -89,6 +105,7 @@ def _emptied(
     }
     asked = {full: tables[name] for full, name in names.items()}
     found = {each.name: each for each in db.structure.definitions(asked)} if asked else {}
+    parents.update(names[full] for full, of in found.items() if of.children - {full})
     sources_of = {full: given[name] for full, name in names.items()}
     chosen = {full: found[full] for full in names if full in found}
 

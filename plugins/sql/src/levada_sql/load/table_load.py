@@ -58,7 +58,7 @@ class Load:
             self.session.filled[self.name] = self.filled
         if self.stream.schema.names:
             if existing:
-                self._extend(existing)
+                self._extend(self.step.refilling.described(self.name, existing))
             else:
                 self._create()
             self._plan_stage()

@@ -1,7 +1,7 @@
 """`write: sql`."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Literal
@@ -152,6 +152,20 @@ class SqlWriter(LoadOptions, DirectWriter, LookaheadWriter):
         step = Step(context, session, Cloning(context, sources), Refilling(context, sources))
         session.steps.append(step)
         return step
+
+    def written_first(self, transaction: Step) -> Collection[str]:
+        """New tables, if they could not be made after the rows of others. None points to them."""
+        session, step = transaction.session, transaction.context.step
+        expected = {t: each for (own, t), each in session.survey.expected.items() if own == step}
+        is_file = connection.engine_of(self.url).is_file
+        if is_file or len(expected) < 2 or not session.connect().is_lone:
+            return ()
+        with session.looking() as db:
+            names = {table: each.target(db) for table, each in expected.items()}
+            transaction.refilling.new = {*names.values()} - db.describe_all(
+                [*names.values()]
+            ).keys()
+        return {table for table, name in names.items() if name in transaction.refilling.new}
 
     def _refuse_early(self, context: Context) -> None:
         """Saves reading a long source in vain, where nothing can change the answer."""

@@ -91,6 +91,8 @@ class MySql(Database):
             f"sql_mode = '{_SQL_MODE}'" if self.writes else f"sql_mode = {_READING_MODE}",
         ]
         self.later(f"SET SESSION {', '.join(settings)}")
+        asking = ("SELECT 1 FROM DUAL WHERE @@max_user_connections IN (1, 2)",)  # With a source.
+        self.defer([asking], lambda got: setattr(self, "is_lone", bool(got[0].rows)))
         self._isolation = connection.isolation(self, self.is_mariadb)
         if self.address.home and not self.address.database:
             with suppress(DatabaseError):  # A script may yet make it.
