@@ -44,6 +44,13 @@ def test_a_job_is_run_by_keyboard_and_its_run_read(page):
                 page.keyboard.press("Tab")
             with page.expect_navigation():
                 page.keyboard.press("Enter")
+        expect(page.locator("#forecast")).to_contain_text("Its target is out.csv")
+        upload = {"name": "new.csv", "mimeType": "text/csv", "buffer": ORDERS.encode()}
+        write({"jobs/orders.csv": "id,qty,note\n7,7,old\n"})
+        page.get_by_label("orders", exact=True).set_input_files(upload)
+        page.get_by_label("min_qty").fill("three")
+        page.keyboard.press("Enter")
+        expect(page.get_by_text("new.csv is kept")).to_be_visible()
         page.get_by_label("min_qty").fill("3")
         page.keyboard.press("Enter")
         expect(status(page)).to_have_text("succeeded")
@@ -91,8 +98,12 @@ def test_a_run_from_a_terminal_is_followed_killed_resumed_and_cancelled(
         button(page, "Resume").click()
 
     resume()
+    expect(status(page)).to_have_text("running")
+    place = button(page, "Cancel").bounding_box()
     button(page, "Cancel").click()
     expect(status(page)).to_have_text("interrupted")
+    expect(button(page, "Cancel")).to_be_disabled()
+    assert button(page, "Cancel").bounding_box() == place
     shop.gate.set()
     resume()
     expect(status(page)).to_have_text("succeeded")

@@ -85,7 +85,7 @@ steps:
     write({"job.yaml": job})
     reply = client.get("/job/run?file=job.yaml")
     empty = ["param.t", "param.region", "param.dateMin", "env.USER_1", "env.PASS_1", "profile"]
-    filled = {"param.limit": "5", "param.tags": '["a","b"]'}
+    filled = {"param.limit": "5", "param.tags": '["a","b"]', "agreed": "new "}
     assert Form(reply.text).values == dict.fromkeys(empty, "") | filled
     refused = client.post(reply.url, data={"param.limit": "x", "env.PASS_1": "typed-password"})
     assert refused.status_code == 400 and "Nothing ran" in refused.text
@@ -105,7 +105,9 @@ def test_an_uploaded_workbook_is_opened_with_a_password_that_is_not_stored(clien
     )
     upload = {"file.excel": ("../${x}*.xlsx", Path("locked.xlsx").read_bytes())}
     password = {"password.excel password": "s3cret-of-the-book"}
-    run = ended(client.post("/job/run?file=job.yaml", data=password, files=upload))
+    refused = client.post("/job/run?file=job.yaml", data=password | {"profile": "no"}, files=upload)
+    assert refused.status_code == 400 and "s3cret" not in refused.text
+    run = ended(client.post(refused.url, data=Form(refused.text).values | {"profile": ""}))
     assert run["status"] == "succeeded" and len(lines_of("o.jsonl")) == 300
     assert Path(run["report"]["steps"][0]["where"]).parent.parent == home() / "uploads"
     assert not holding("s3cret-of-the-book", ".", home())
@@ -116,7 +118,6 @@ def test_a_job_whose_output_would_go_nowhere_is_refused(client):
     write({"job.yaml": COPY.replace("copy.jsonl", "'-'")})
     reply = client.post("/job/run?file=job.yaml", files={"file.csv": ("a.csv", ORDERS)})
     assert reply.status_code == 400 and "standard input or output" in reply.text
-    assert not list((home() / "uploads").iterdir())
     with Journal() as journal:
         assert journal.runs() == []
 

@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import levada_engine
+from levada.errors import JobError
 from levada_engine import Journal, Report, Request, StepReport, home, new_run_id
 from levada_monitor import graph
 from levada_monitor.runs import rejects
@@ -97,7 +98,7 @@ def test_a_copy_is_run_again_in_its_own_folder_with_its_secret_asked_for(
         run = levada_engine.run({"steps": [source, {"write": "json", "path": "a.jsonl"}]}).run
     Path("elsewhere/a.jsonl").unlink()
     asked = client.post(f"/runs/{run}/again")
-    assert list(Form(asked.text).values) == ["masked.token"]
+    assert list(Form(asked.text).values) == ["masked.token", "agreed"]
     again = ended(client.post(asked.url, data={"masked.token": TOKEN}))
     assert again["id"] != run and len(lines_of("elsewhere/a.jsonl")) == 3
     assert not holding(TOKEN, home())
@@ -111,7 +112,9 @@ def test_a_copy_whose_address_is_masked_is_resumed_as_the_same_job(client, ended
         job = {"steps": [{"read": "csv", "path": "in.csv"}, target]}
         run = levada_engine.run(job, check=False).run
         asked = client.post(f"/runs/{run}/resume")
-        answers = dict(zip(Form(asked.text).values, ["game&440", TOKEN], strict=True))
+        answers = dict(
+            zip(Form(asked.text).values, ["game&440", TOKEN, f"continue {run}"], strict=True)
+        )
         again = ended(client.post(asked.url, data=answers))
     assert (again["id"], again["status"], api.ids(TOKEN[-1])) == (run, "succeeded", "12")
     assert not holding("game", home())
@@ -130,6 +133,26 @@ def test_records_that_came_from_a_program_cannot_be_run_again(client):
     run = levada_engine.write([{"a": 1}], "a.csv").run
     assert "Run again" not in client.get(f"/runs/{run}").text
     assert client.post(f"/runs/{run}/again").status_code == 400
+
+
+@pytest.mark.parametrize(
+    "job, source", [("flow.yaml", ""), ("copy.yaml", ""), ("copy.yaml", "b.csv")]
+)
+def test_a_run_is_not_resumed_once_a_newer_one_has_succeeded(client, job, source):
+    write({"flow.yaml": "workflow:\n  - run: copy.yaml\n", "copy.yaml": COPY})
+    old = levada_engine.run(job, check=False).run
+    write({"orders.csv": ORDERS, "b.csv": ORDERS})
+    bind = {"csv": {"path": source}} if source else {}
+    levada_engine.execute(Request(file=job, bind=bind, dry_run=True))
+    assert 'id="resume"' in client.get(f"/runs/{old}").text
+    new = levada_engine.execute(Request(file=job, bind=bind)).run
+    text = client.get(f"/runs/{old}").text
+    assert 'id="resume"' not in text and f'/runs/{new}">A newer run' in text
+    refused = client.post(f"/runs/{old}/resume")
+    assert refused.status_code == 400 and f"run {new} has succeeded since" in refused.text
+    if not source:
+        with pytest.raises(JobError, match="has succeeded since"):
+            levada_engine.execute(Request(file=job, resume=True, run=old))
 
 
 WORDS = st.text("aAéÉß%_\\*?[]^-'", max_size=4)
@@ -200,6 +223,12 @@ def test_a_failed_append_is_finished_and_not_doubled(client, ended, button):
     assert (failed.status, failed.written) == ("failed", 4)
     write({"late.csv": ORDERS})
     address = f"/runs/{failed.run}/again" if button == "again" else "/job/run?file=flow.yaml"
-    run = ended(client.post(address))
+    if button == "run":
+        asked = client.get(address)
+        assert "so this call finishes it" in asked.text
+        assert Form(asked.text).values["agreed"] == f"continue {failed.run}"
+    else:  # From a page that had promised a new run.
+        assert "Nothing has run yet" in client.post(address, data={"agreed": "new "}).text
+    run = ended(client.post(address, data={"agreed": f"continue {failed.run}"}))
     assert levada_engine.read("sqlite:///a.db").read_all().num_rows == 4
     assert (run["id"], run["status"]) == (failed.run, "succeeded")

@@ -114,4 +114,9 @@ def _carry_out(
         return report
     from levada_engine.running.sampling import check_job
 
-    return check_job(job, connect=request.action == "connect")
+    report = check_job(job, connect=request.action == "connect")
+    if request.foresee:
+        from levada_engine.running.start import foresee
+
+        report.details["decision"] = foresee(job)
+    return report

@@ -11,22 +11,20 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from attrs import evolve
-
-from levada.errors import JobError, LevadaError
+from levada.errors import LevadaError
 from levada.secrets import conceal, redact
 from levada_engine import Request, execute
+from levada_monitor.forecast import forecast
 
 ROWS_READ, ROWS_SHOWN, CHARACTERS_SHOWN = 1000, 10, 200
 
 
-def run(request: Request, started: Callable[[object], None]) -> None:
-    """`started` gets the run's id, again and again, from when the journal has it."""
-    steps = []
-    with suppress(JobError):  # The run will say so itself, unless its worker knows better.
-        steps = execute(evolve(request, action="check", worker="local", resume=False)).steps
-    if any(step.where == "-" for step in steps):
-        raise JobError("this job uses standard input or output, so it can only run in a terminal.")
+def run(request: Request, agreed: str | None, started: Callable[[object], None]) -> None:
+    """`started` gets the run's id, again and again; or the forecast, if that was not agreed to."""
+    found = forecast(request)
+    if found and not (found.is_possible and agreed in (None, found.gist)):
+        started(found)
+        return
     started(execute(request, lambda report: started(report.run)).run)
 
 
@@ -67,7 +65,9 @@ def main() -> None:
         for secret in secrets:
             conceal(secret)
         if task == "run":
-            run(subject, answer)
+            run(subject[0], subject[1], answer)
+        elif task == "forecast":
+            answer(forecast(subject))
         else:
             answer(redact(preview(subject)))
     except Exception as error:

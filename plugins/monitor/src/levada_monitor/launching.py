@@ -7,33 +7,39 @@ from collections.abc import Mapping
 from concurrent.futures import Future, wait
 from pathlib import Path
 from threading import Thread
-from typing import Any
+from typing import Any, cast
 
 from levada.errors import LevadaError
 from levada_engine import Request
+from levada_monitor.forecast import Forecast
 from levada_toolkit.secrets import is_secret_name
 
 PREVIEW_SECONDS, START_SECONDS = 60, 120
 
 
-def start(request: Request, folder: Path, variables: Mapping[str, str]) -> str:
-    """Returns the run's id once the journal has it; raises if it did not start.
+def start(
+    request: Request, folder: Path, variables: Mapping[str, str], agreed: str | None
+) -> str | Forecast:
+    """The run's id once the journal has it; or its forecast, if that has not the `agreed` gist."""
+    late = "the run did not start"
+    return cast(str | Forecast, _ask("run", (request, agreed), folder, variables, late))
 
-    As in a terminal, the engine chooses the run: it may finish an earlier one.
-    """
-    process, answer = _spawn("run", request, folder, variables)
-    if not wait([answer], START_SECONDS).done:
-        process.terminate()
-        raise LevadaError(f"the run did not start within {START_SECONDS} seconds, and was stopped.")
-    return str(_result(answer))
+
+def foresee(request: Request, folder: Path) -> Forecast | None:
+    return cast(Forecast | None, _ask("forecast", request, folder, {}, "the job was not checked"))
 
 
 def preview(job: dict[str, Any], folder: Path, variables: Mapping[str, str]) -> dict[str, Any]:
-    process, answer = _spawn("preview", job, folder, variables)
-    if not wait([answer], PREVIEW_SECONDS).done:
+    return dict(_ask("preview", job, folder, variables, "the source gave no preview"))
+
+
+def _ask(task: str, subject: object, folder: Path, variables: Mapping[str, str], late: str) -> Any:
+    process, answer = _spawn(task, subject, folder, variables)
+    seconds = START_SECONDS if task == "run" else PREVIEW_SECONDS
+    if not wait([answer], seconds).done:
         process.terminate()
-        raise LevadaError(f"the source gave no preview within {PREVIEW_SECONDS} seconds.")
-    return dict(_result(answer))
+        raise LevadaError(f"{late} within {seconds} seconds, and was stopped.")
+    return _result(answer)
 
 
 def _spawn(

@@ -63,9 +63,18 @@ def run_workflow(workflow: Workflow, request: Request, watch: Watcher) -> Report
         report.uses, report.runs_alone = sorted(plan.uses), plan.runs_alone
         for task in plan.tasks.values():
             report.steps += Unit(task, (task.slices or [WHOLE])[0], "").steps()
+        if request.foresee:
+            with Journal() as journal:
+                _, known = _facts(journal, report.job, plan)
+            report.details["decision"] = decide(known).foreseen(known)
         return report
     finally:
         _enclosing.reset(entered)
+
+
+def _facts(journal: Journal, job: str, plan: Plan) -> tuple[Run | None, Facts]:
+    run = facts.last_run(journal, job, plan)
+    return run, Facts(plan.request.asked, run and facts.facts_of(run, journal, plan))
 
 
 def _run(
@@ -75,8 +84,7 @@ def _run(
     dated = digest(report.job, plan.fingerprint, sorted(plan.parameters.values.items()))
     if plan.runs_alone and not (request.parent or journal.hold(f"job-{dated}")):
         raise LevadaError("a run of this workflow is still going, and loads the same records.")
-    run = facts.last_run(journal, report.job, plan)
-    known = Facts(request.asked, run and facts.facts_of(run, journal, plan))
+    run, known = _facts(journal, report.job, plan)
     action, why = decide(known)
     if action in ("wait", "refuse"):
         raise (LevadaError if action == "wait" else JobError)(why)

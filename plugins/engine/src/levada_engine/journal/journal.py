@@ -263,6 +263,16 @@ class Journal:
                 return self.run(found[0]["id"])
         return None
 
+    def superseded_by(self, run: Run) -> str:
+        """The newest later run of the same job and day that succeeded, or nothing."""
+        found = self._query(
+            "SELECT id FROM runs WHERE fingerprint = ? AND number > ? AND +status = 'succeeded'"
+            " AND json_extract(request, '$.now') IS ? AND json_extract(request, '$.dry_run') = ?"
+            " ORDER BY number DESC LIMIT 1",
+            *(run["fingerprint"], run["number"], run["request"]["now"], run["request"]["dry_run"]),
+        )
+        return found[0]["id"] if found else ""
+
     def run(self, name: str) -> Run:
         """One run in full, by its id or as `last`."""
         self._notice_deaths()

@@ -48,6 +48,11 @@ class Decision(NamedTuple):
     action: Action
     why: str
 
+    def foreseen(self, facts: Facts) -> dict[str, str]:
+        """For the `details` of a check: also the earlier run, if the user may wonder about it."""
+        run = facts.last.id if facts.last and facts.needs_telling else ""
+        return {"action": self.action, "why": self.why, "run": run}
+
 
 def decide(facts: Facts) -> Decision:
     asked, last = facts

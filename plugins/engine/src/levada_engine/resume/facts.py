@@ -104,7 +104,6 @@ def facts_of(run: Run, job: Job, journal: Journal, asked: Asked) -> LastRun:
     if asked in ("run", "start over") or status == "running":
         return last
     saved = spool_of(run["id"]) / CREDENTIALS
-    newer = journal.runs(1, fingerprint=run["fingerprint"], status="succeeded")
     return last._replace(
         same_credentials=not saved.exists()
         or saved.read_text() == credentials_digest(job, run["id"]),
@@ -112,7 +111,7 @@ def facts_of(run: Run, job: Job, journal: Journal, asked: Asked) -> LastRun:
         is_delivered=same_job and _is_delivered(report, then),
         hit_reject_limit=bool(report.rejected and report.exit_code == 1),
         replayable=saved.exists(),
-        superseded_by=next((r["id"] for r in newer if _supersedes(journal.run(r["id"]), run)), ""),
+        superseded_by=journal.superseded_by(run),
     )
 
 
@@ -120,10 +119,6 @@ def _is_logged(touched: list[StepReport]) -> bool:
     """A file is known by its run instead, and the logs of a run that got to its end are closed."""
     logged = all(step.repeatable or (step.loads and not step.files) for step in touched)
     return logged and any(step.is_halfway for step in touched)
-
-
-def _supersedes(newer: Run, run: Run) -> bool:
-    return newer["number"] > run["number"] and newer["request"]["now"] == run["request"]["now"]
 
 
 def input_since(report: Report, job: Job, lasting: bool) -> Input:

@@ -24,8 +24,7 @@ def run_mapping(job: Job, watch: Watcher | None = None, given: Journal | None = 
         files = {login.file for login in job.logins.values() if login.digest}
         if job.runs_alone and not journal.hold(f"job-{digest(job.fingerprint, job.dates, *files)}"):
             return _turned_away(job, journal)
-        asked, run = job.request.asked, facts.last_run(journal, job)
-        known = Facts(asked, run and facts.facts_of(run, job, journal, asked))
+        run, known = _facts(job, journal)
         decision = decide(known)
         if decision.action in ("wait", "refuse"):
             raise (LevadaError if decision.action == "wait" else JobError)(decision.why)
@@ -33,6 +32,17 @@ def run_mapping(job: Job, watch: Watcher | None = None, given: Journal | None = 
             return evolve(Report.from_dict(run["report"]), notes=[decision.why], warnings=[])
         is_told = known.needs_telling and not job.request.task
         return _attempt(job, journal, run, decision, is_told, watch)
+
+
+def foresee(job: Job) -> dict[str, str]:
+    with Journal() as journal:
+        _, known = _facts(job, journal)
+    return decide(known).foreseen(known)
+
+
+def _facts(job: Job, journal: Journal) -> tuple[Run | None, Facts]:
+    asked, run = job.request.asked, facts.last_run(journal, job)
+    return run, Facts(asked, run and facts.facts_of(run, job, journal, asked))
 
 
 def _turned_away(job: Job, journal: Journal) -> Report:

@@ -2,14 +2,12 @@
 
 import hashlib
 import os
-import pickle
 import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from attrs import Factory, define
-from cryptography.fernet import Fernet, InvalidToken
 
 from levada.errors import JobError
 from levada.registry import registry
@@ -28,7 +26,6 @@ from levada_monitor.masking import VARIABLE, with_texts
 from levada_toolkit.options import build
 from levada_toolkit.text import Text
 
-_SEAL = Fernet(Fernet.generate_key())
 _SETTINGS = ("name", "errors", "expect", "speed", "timezone")
 _FILE_NAME = re.compile(rf"(\w[\w .+-]{{0,99}}/){{0,{MAX_DEPTH}}}\w[\w .+-]{{0,99}}")
 
@@ -58,18 +55,6 @@ class Draft:
         file = path.relative_to(folder)
         file = file if file.suffix in (".yaml", ".yml") else file.with_suffix(".yaml")
         return cls(data, file.as_posix(), (path, _digest(path)))
-
-    def sealed(self) -> str:
-        return _SEAL.encrypt(pickle.dumps(self)).decode()
-
-    @staticmethod
-    def unsealed(text: str) -> "Draft":
-        try:
-            # The seal is also a signature: only what this process pickled is unpickled.
-            draft: Draft = pickle.loads(_SEAL.decrypt(text.encode()))
-        except InvalidToken:
-            raise JobError("this form is from an earlier monitor. Open the job again.") from None
-        return draft
 
     def step_controls(self) -> list[Control]:
         controls = []

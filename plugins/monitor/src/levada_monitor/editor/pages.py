@@ -12,8 +12,10 @@ from levada_monitor import launching
 from levada_monitor.editor import choosing
 from levada_monitor.editor.controls import UNSET, Control
 from levada_monitor.editor.draft import Draft
+from levada_monitor.forecast import Forecast
 from levada_monitor.jobs import prompts
 from levada_monitor.masking import masked
+from levada_monitor.sealing import sealed, unsealed
 from levada_monitor.web import Visit, see
 
 
@@ -26,7 +28,7 @@ def open_job(visit: Visit) -> Response:
 
 
 def change(visit: Visit) -> Response:
-    draft = Draft.unsealed(visit.form.get("draft", ""))
+    draft: Draft = unsealed(visit.form.get("draft", ""))
     action, shown = visit.form.get("action", ""), choosing.ticks(draft)
     errors = draft.take(visit.form)
     preview = draft.preview
@@ -59,7 +61,8 @@ def _act(visit: Visit, draft: Draft, action: str) -> Response | None:
     needed = (question for question in prompts.questions(request) if question.required)
     if any(question.kind != "env" or question.subject not in draft.secrets for question in needed):
         return see("/job/run", file=draft.file)
-    return see(f"/runs/{launching.start(request, path.parent, draft.secrets)}")
+    run = launching.start(request, path.parent, draft.secrets, Forecast().gist)
+    return see("/job/run", file=draft.file) if isinstance(run, Forecast) else see(f"/runs/{run}")
 
 
 def _all(controls: list[Control]) -> Iterator[Control]:
@@ -83,6 +86,7 @@ def _form(visit: Visit, draft: Draft, errors: Mapping[str, str]) -> Response:
         "editor",
         400 if errors else 200,
         draft=draft,
+        sealed=sealed(draft),
         steps=steps,
         settings=settings,
         ticks=choosing.ticks(draft),

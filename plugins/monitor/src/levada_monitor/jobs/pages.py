@@ -9,8 +9,10 @@ from starlette.responses import Response
 from levada.errors import LevadaError
 from levada_engine import Request
 from levada_monitor import launching
+from levada_monitor.forecast import Forecast, forecast
 from levada_monitor.jobs import prompts
-from levada_monitor.jobs.rerun import Repetition, why_not_repeatable
+from levada_monitor.jobs.rerun import Repetition, resumption, why_not_repeatable
+from levada_monitor.sealing import sealed
 from levada_monitor.web import Visit, link, see
 
 RECENT_RUNS = 10
@@ -44,12 +46,10 @@ def run(visit: Visit) -> Response:
         "is_new": True,
     }
     if not visit.is_post:
-        return visit.page("start", form={}, **page)
-    request, variables = prompts.answered(request, questions, form, visit.uploads)
-    response = _start(visit, request, path.parent, variables, page)
-    if response.status_code == 400:
-        prompts.discard_uploads(request)
-    return response
+        return _form(visit, page, forecast(request) or Forecast(), {})
+    held = prompts.held_back(questions, form, visit.uploads)
+    request, variables = prompts.answered(request, questions, form, held)
+    return _start(visit, request, path.parent, variables, page, held)
 
 
 def run_again(visit: Visit) -> Response:
@@ -61,7 +61,6 @@ def resume(visit: Visit) -> Response:
 
 
 def _repeat(visit: Visit, verb: str) -> Response:
-    """Starts at once, unless the run needs a secret that the monitor lacks."""
     earlier = visit.run()
     if why := why_not_repeatable(earlier):
         raise HTTPException(400, why)
@@ -71,18 +70,46 @@ def _repeat(visit: Visit, verb: str) -> Response:
         "verb": verb,
         "back": link(f"/runs/{earlier['id']}"),
         "questions": repetition.questions,
+        "repeated": repetition.request,
+        "params": earlier["report"]["params"],
     }
-    unasked = any(q.required and q.name not in visit.form for q in repetition.questions)
-    if unasked or not visit.is_post:
-        return visit.page("start", form={}, **page)
-    request, variables = repetition.answered(visit.form)
-    return _start(visit, request, repetition.folder, variables, page)
+    expected = resumption(visit.journal, earlier) if verb == "Resume" else Forecast()
+    held = prompts.held_back(repetition.questions, visit.form, {})
+    if not expected.is_possible:
+        return _form(visit, page, expected, held)
+    if any(q.required and q.name not in {**visit.form, **held} for q in repetition.questions):
+        return _form(visit, page, expected, held)
+    if not visit.is_post:
+        found = launching.foresee(repetition.request, repetition.folder)
+        return _form(visit, page, found or expected, held)
+    request, variables = repetition.answered({**visit.form, **held})
+    return _start(visit, request, repetition.folder, variables, page, held, expected)
 
 
 def _start(
-    visit: Visit, request: Request, folder: Path, variables: dict[str, str], page: dict[str, Any]
+    visit: Visit,
+    request: Request,
+    folder: Path,
+    variables: dict[str, str],
+    page: dict[str, Any],
+    held: dict[str, str],
+    expected: Forecast | None = None,
 ) -> Response:
     try:
-        return see(f"/runs/{launching.start(request, folder, variables)}")
+        run = launching.start(request, folder, variables, visit.form.get("agreed"))
     except LevadaError as error:
-        return visit.page("start", 400, form=visit.form, error=str(error), **page)
+        return _form(visit, page | {"error": str(error)}, expected or Forecast(), held)
+    return _form(visit, page, run, held) if isinstance(run, Forecast) else see(f"/runs/{run}")
+
+
+def _form(visit: Visit, page: dict[str, Any], outlook: Forecast, held: dict[str, str]) -> Response:
+    is_refused = "error" in page or (visit.is_post and not outlook.is_possible)
+    return visit.page(
+        "start",
+        400 if is_refused else 200,
+        form=visit.form,
+        forecast=outlook,
+        sealed=held and sealed(held),
+        held={name: Path(text).name if name[:5] == "file." else "" for name, text in held.items()},
+        **page,
+    )

@@ -18,6 +18,7 @@ from levada.secrets import Secret, redact
 from levada_engine import Request, find_connections, home, load
 from levada_monitor.jobs.folder import check, named_steps, options_for, tasks_of
 from levada_monitor.masking import VARIABLE, masked, texts
+from levada_monitor.sealing import unsealed
 from levada_toolkit.json import encode
 from levada_toolkit.options import members
 from levada_toolkit.secrets import is_secret_name
@@ -125,11 +126,22 @@ def _request_of(task: dict[str, Any], workflow: Request) -> Request:
     return Request(file=str(folder / str(task.get("run"))), profile=workflow.profile)
 
 
+def held_back(
+    asked: list[Question], form: Mapping[str, str], uploads: Mapping[str, UploadFile]
+) -> dict[str, str]:
+    """The answers that a page cannot show again: passwords, and where each upload is stored."""
+    held: dict[str, str] = unsealed(form["held"]) if form.get("held") else {}
+    held = {name: value for name, value in held.items() if f"forget.{name}" not in form}
+    for question in asked:
+        if question.kind == "file" and question.name in uploads:
+            held[question.name] = _stored(uploads[question.name])
+        elif question.secret and form.get(question.name):
+            held[question.name] = form[question.name]
+    return held
+
+
 def answered(
-    request: Request,
-    asked: list[Question],
-    form: Mapping[str, str],
-    uploads: Mapping[str, UploadFile],
+    request: Request, asked: list[Question], form: Mapping[str, str], held: Mapping[str, str]
 ) -> tuple[Request, dict[str, str]]:
     """The request with the answers in it, and the variables for its process."""
     params, bind, variables = dict[str, Any](), dict[str, Any](), {}
@@ -141,9 +153,9 @@ def answered(
         block[keys[-1]] = value
 
     for question in asked:
-        text = form.get(question.name, question.default)
-        if question.kind == "file" and question.name in uploads:
-            bound(question.subject, _stored(uploads[question.name]))
+        text = held.get(question.name, form.get(question.name, question.default))
+        if question.kind == "file" and question.name in held:
+            bound(question.subject, text)
         elif text == question.default:
             continue
         elif question.kind == "param":
@@ -171,9 +183,3 @@ def _stored(upload: UploadFile) -> str:
     with path.open("wb") as file:
         shutil.copyfileobj(upload.file, file)
     return str(path)
-
-
-def discard_uploads(request: Request) -> None:
-    for _, text in texts(request.bind):
-        if Path(text).parent.parent == home() / "uploads":
-            shutil.rmtree(Path(text).parent, ignore_errors=True)

@@ -3,16 +3,19 @@
 from collections.abc import Mapping
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 from urllib.parse import quote
 
 from attrs import evolve
 
 from levada.secrets import MASK
-from levada_engine import Request
+from levada_engine import Facts, Journal, LastRun, Report, Request, Run, decide
+from levada_monitor.forecast import Forecast
 from levada_monitor.jobs.prompts import Question, about_variables
 from levada_monitor.masking import with_texts
 from levada_toolkit.values import scheme_of
+
+_RUNS_COMPARED = 20
 
 
 def why_not_repeatable(run: dict[str, Any]) -> str | None:
@@ -22,6 +25,27 @@ def why_not_repeatable(run: dict[str, Any]) -> str | None:
     if any(step["component"] == "memory" or step["where"] == "-" for step in steps):
         return "Its records came from, or went to, the program that started it."
     return None
+
+
+def successor(journal: Journal, run: dict[str, Any]) -> str:
+    """The later run that has done this one's work, also after an edit or from another upload."""
+
+    def work(run: Mapping[str, Any]) -> object:
+        report, request = Report.from_dict(run["report"]), run["request"]
+        targets = {step.where for step in report.steps if step.kind == "writer"}
+        return targets, report.params, report.profile, report.dry_run, request["now"]
+
+    later = journal.runs(_RUNS_COMPARED, job=run["job"], status="succeeded")
+    alike = (journal.run(each["id"]) for each in later if each["number"] > run["number"])
+    same = journal.superseded_by(cast(Run, run))
+    return same or next((each["id"] for each in alike if work(each) == work(run)), "")
+
+
+def resumption(journal: Journal, run: dict[str, Any]) -> Forecast:
+    """As far as the journal tells, without the job's secrets."""
+    newer = successor(journal, run) if run["status"] != "succeeded" else ""
+    action, why = decide(Facts("resume", LastRun(run["id"], "unfinished", superseded_by=newer)))
+    return Forecast(action, why if newer else "", newer or run["id"])
 
 
 class Repetition:

@@ -10,7 +10,7 @@ from starlette.responses import FileResponse, Response, StreamingResponse
 
 from levada_engine import Journal, Report
 from levada_monitor import graph
-from levada_monitor.jobs.rerun import why_not_repeatable
+from levada_monitor.jobs.rerun import resumption, why_not_repeatable
 from levada_monitor.runs import rejects as search
 from levada_monitor.runs.outputs import outputs_of, why_not_downloadable
 from levada_monitor.web import Visit, see
@@ -66,6 +66,7 @@ def one(visit: Visit) -> Response:
         files=[file | {"obstacle": why_not_downloadable(run, file)} for file in files[:most]],
         cut_at=most if most and max(len(tasks), len(steps), len(files)) > most else None,
         found=search.find(visit.journal, run["id"], "", search.Cursor(), REJECTS_IN_A_RUN),
+        resumption=resumption(visit.journal, run),
         unrepeatable=why_not_repeatable(run),
     )
 

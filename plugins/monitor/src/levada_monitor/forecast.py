@@ -1,0 +1,38 @@
+"""What a run would do, as the engine's `decide` sees it before anything is written."""
+
+from typing import NamedTuple
+
+from attrs import evolve
+
+from levada.errors import JobError
+from levada.secrets import redact
+from levada_engine import Request, execute
+
+
+class Forecast(NamedTuple):
+    action: str = "new"
+    why: str = ""
+    run: str = ""  # The earlier run that it is about.
+    targets: tuple[str, ...] = ()
+
+    @property
+    def is_possible(self) -> bool:
+        return self.action not in ("wait", "refuse", "nothing")
+
+    @property
+    def gist(self) -> str:
+        """What the user agrees to. A run with another gist is asked about again."""
+        return f"{'continue' if self.action in ('finish', 'replay') else self.action} {self.run}"
+
+
+def forecast(request: Request) -> Forecast | None:
+    """None for a job that fails its check: the run says why, unless its worker knows better."""
+    try:
+        report = execute(evolve(request, action="check", worker="local", foresee=True))
+    except JobError:
+        return None
+    if any(step.where == "-" for step in report.steps):
+        why = "this job uses standard input or output, so it can only run in a terminal."
+        return Forecast("refuse", why)
+    targets = dict.fromkeys(s.where or s.name for s in report.steps if s.kind == "writer")
+    return Forecast(**redact(report.details.get("decision", {})), targets=tuple(targets))
