@@ -134,7 +134,7 @@ def test_a_job_is_made_from_curl_and_then_given_endpoints(page, address, shop):
     assert Path("shop.yaml").read_text() == (
         f"steps:\n  - read: rest\n    url: {shop.url}/a\n"
         "    auth:\n      type: bearer\n      token: ${env:SHOP_API_TOKEN}\n"
-        "    fields:\n      - id\n      - at__city\n"
+        "    exclude:\n      - a\n"
         "  - write: sql\n    url: sqlite:///shop.db\n    mode: replace\n"
     )
 
@@ -145,7 +145,7 @@ def test_a_job_is_made_from_curl_and_then_given_endpoints(page, address, shop):
         button(page, "Add endpoint").click()
         page.locator(f"[id='steps.0.endpoints.{number}.table']").fill(name)
         page.locator(f"[id='steps.0.endpoints.{number}.url']").fill(f"/{name}")
-    button(page, "Remove endpoint 2").click()
+    button(page, "Remove endpoint 2").dblclick(delay=150)
     button(page, "Save and run").click()
     page.get_by_label("SHOP_API_TOKEN").fill(TOKEN)
     button(page, "Run").click()
@@ -153,7 +153,7 @@ def test_a_job_is_made_from_curl_and_then_given_endpoints(page, address, shop):
     endpoints = yaml.safe_load(Path("shop.yaml").read_text())["steps"][0]["endpoints"]
     assert endpoints == [{"table": name, "url": f"/{name}"} for name in ("orders", "people")]
     with closing(sqlite3.connect("shop.db")) as database:
-        assert database.execute("SELECT * FROM people").fetchall()[1] == (1, "Porto")
+        assert database.execute("SELECT * FROM people").fetchall()[1] == (1, "<b>1</b>", "Porto")
     assert not holding(TOKEN, ".", home())
 
 

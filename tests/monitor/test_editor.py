@@ -9,13 +9,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from levada.contract import Reader
+from levada.errors import JobError
 from levada.options import option
 from levada.secrets import Secret
 from levada_devkit.conformance.suite import standing_in
 from levada_engine import parse, to_yaml
 from levada_monitor.editor.comments import with_comments
 from levada_monitor.editor.controls import component_control
+from levada_monitor.editor.rewriting import rewritten
 from levada_monitor.masking import accepted, masked
+from levada_monitor.sealing import unsealed
 from levada_toolkit.options import options_of
 from levada_toolkit.schema import components
 from tests.monitor.helpers import COPY, ORDERS, TOKEN, Form, press, write
@@ -96,6 +99,8 @@ def test_a_change_leaves_all_else_and_the_comments(client, full):
     assert text.startswith("# Loads the shop.\n") and text.endswith("# The end.\n")
     kept = ["# The API.\n  - name: api", "# The second.\n      - table: b", "/b  # Moved in March."]
     assert all(part in text for part in [*kept, "# Only these.", "price: 1.10"])
+    assert FULL[FULL.index("      # The second.") :] in text
+    assert FULL[: FULL.index("    base_url: https://me:in%")] in text
     assert "The first" not in text
 
 
@@ -117,6 +122,75 @@ def test_typed_secrets_become_variables_of_this_job(client, monkeypatch):
     assert source["auth"] == {"type": "bearer", "token": "${env:MY_SHOP_TOKEN_2}"}
     assert source["headers"] == {"X-Api-Key": "${env:MY_SHOP_X_API_KEY}", "Accept": "*/*"}
     assert target["url"] == "postgresql://me:${env:MY_SHOP_PASSWORD}@db.test/shop"
+
+
+def test_any_value_can_be_a_secret_and_signs_in_a_box_are_text(client):
+    page = press(client, client.get("/new"), steps__0="rest", steps__1="csv")
+    page = press(
+        client,
+        page,
+        steps__0__url="https://shop.test/a?appid=s-1&user[pass]=s-2&shop=s-3%2B&n=xs-3%2B",
+        steps__0__headers="X-Auth-Key: s-4",
+        steps__0__method="POST",
+        steps__0__json="jwt: s-5\npass: !Bang99\nmore: {a: &b, c: *d}\n'@e': #f",
+        steps__1__path="a.csv",
+        hide="s-3%2B",
+    )
+    held = unsealed(Form(page.text).values["draft"]).secrets
+    assert set(held.values()) == {"s-1", "s-2", "s-3+", "s-4", "s-5", "!Bang99"}
+    assert "no option above" in press(client, page, "save", file="x", hide="absent").text
+    source = saved(press(client, page, "save", file="x"), "x.yaml")["steps"][0]
+    assert source["url"].endswith("=${env:X_USER_PASS_}&shop=${env:X_SECRET}&n=xs-3%2B")
+    assert (source["json"]["more"], source["json"]["@e"]) == ({"a": "&b", "c": "*d"}, "#f")
+    with pytest.raises(JobError, match="put quotes"):
+        parse("password: !Bang99")
+
+
+def test_an_unticked_field_stays_out_when_endpoints_change(client, shop):
+    source = {"read": "rest", "base_url": shop.url, "auth": {"type": "bearer", "token": TOKEN}}
+    source["endpoints"] = [{"table": name, "url": f"/{name}"} for name in "ab"]
+    write({"shop.yaml": to_yaml({"steps": [source, {"write": "sql", "url": "sqlite:///a.db"}]})})
+    page = press(client, client.get("/job/edit?file=shop.yaml"), "preview steps.0")
+    changes = {"field.1.1": None, "steps.0.endpoints.1.table": "c"}
+    page = press(client, page, "remove steps.0.endpoints.0", **changes)
+    endpoints = saved(press(client, page, "save"))["steps"][0]["endpoints"]
+    assert endpoints == [{"table": "c", "url": "/b", "exclude": ["b"]}]
+
+
+BY_HAND = """\
+steps:
+- read: sql   # Source.
+  url: &db 'sqlite:///a.db'
+
+  query: >
+    SELECT 1
+    # text
+  types: {a: text}
+-
+  transform: sql
+  query: |
+    SELECT 2
+# Target.
+- write: sql
+  url: *db
+  mode: append  # For now.
+"""
+
+
+@pytest.mark.parametrize(
+    "old, new",
+    [
+        ("append", "replace"),
+        ("    SELECT 2\n", "    SELECT 3\n    FROM b\n"),
+        ("  types: {a: text}\n", ""),
+        ("now.\n", "now.\n  table: t\n"),
+    ],
+)
+def test_only_the_changed_lines_of_a_file_change(old, new):
+    wanted = BY_HAND.replace(old, new)
+    if "SELECT 3" in new:
+        wanted = wanted.replace("-\n  transform", "- transform")
+    assert rewritten(BY_HAND, parse(wanted)) == wanted
 
 
 def test_a_third_party_reader_gets_a_form(client):
@@ -200,6 +274,11 @@ def test_comments_never_change_a_value(data):
     text = with_comments(to_yaml(data), old)
     assert parse(text) == data
     assert all(f"# {where} {key}" in text for key in data for where in ("above", "beside"))
+
+
+@given(*[st.dictionaries(st.sampled_from("abc"), DATA, min_size=1)] * 2)
+def test_a_rewritten_file_reads_back_as_the_job(before, after):
+    assert parse(rewritten(to_yaml(before, blocks=True), before | after)) == before | after
 
 
 def test_a_column_called_like_a_secret_is_no_secret(client):

@@ -155,6 +155,21 @@ def test_a_run_is_not_resumed_once_a_newer_one_has_succeeded(client, job, source
             levada_engine.execute(Request(file=job, resume=True, run=old))
 
 
+def test_a_download_is_never_what_a_later_task_or_run_wrote(client):
+    flow = "workflow:\n  - {run: a.yaml}\n  - {run: b.yaml, after: [a]}\n"
+    flow += "  - {run: c.yaml, after: [b]}\n"
+    jobs = {f"{name}.yaml": COPY.replace("orders", name) for name in "ab"}
+    write(jobs | {"flow.yaml": flow, "a.csv": "n\n1\n", "b.csv": "n\n2\n"})
+    write({"c.yaml": COPY.replace("copy", "other")})
+    run = levada_engine.run("flow.yaml", check=False).run
+    assert client.get(f"/runs/{run}/files/0").status_code == 410
+    assert client.get(f"/runs/{run}/files/1").text == '{"n":2}\n'
+    levada_engine.run("a.yaml")
+    write({"orders.csv": ORDERS})
+    assert levada_engine.run("flow.yaml", resume=True).run == run
+    assert client.get(f"/runs/{run}/files/1").status_code == 410
+
+
 WORDS = st.text("aAéÉß%_\\*?[]^-'", max_size=4)
 
 

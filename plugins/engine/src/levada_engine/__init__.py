@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from levada_engine.jobs.mapping import digest, placeholders_for
     from levada_engine.jobs.shorthand import source_options
     from levada_engine.journal import FoundReject, Journal, Run, new_run_id
-    from levada_engine.report import Report, RunFailed, StepReport
+    from levada_engine.report import Report, RunFailed, StepReport, stamp_of
     from levada_engine.request import Request
     from levada_engine.resume.decision import Facts, LastRun, decide
     from levada_engine.roles import Executor, Importer, JobFormat
@@ -34,7 +34,7 @@ _MODULES = {
     "jobs.mapping": "digest placeholders_for",
     "jobs.shorthand": "source_options",
     "journal": "FoundReject Journal Run new_run_id",
-    "report": "Report RunFailed StepReport",
+    "report": "Report RunFailed StepReport stamp_of",
     "request": "Request",
     "resume.decision": "Facts LastRun decide",
     "running.pruning": "remove_spool",
@@ -78,6 +78,7 @@ __all__ = [
     "say",
     "show_table",
     "source_options",
+    "stamp_of",
     "to_yaml",
     "write",
 ]

@@ -1,5 +1,7 @@
 """What a run did, step by step."""
 
+import os
+from contextlib import suppress
 from typing import Any, NotRequired, TypedDict
 
 import attrs
@@ -27,6 +29,12 @@ class OutputFile(TypedDict):
 
     path: str
     bytes: NotRequired[int]
+    stamp: NotRequired[str]  # Of a local file as it was published; see `stamp_of`.
+
+
+def stamp_of(found: os.stat_result) -> str:
+    """Tells a file from one that has taken its place since."""
+    return f"{found.st_ino}-{found.st_size}-{found.st_mtime_ns}"
 
 
 @define(kw_only=True)
@@ -67,6 +75,12 @@ class StepReport:
         listed: Any = self.details.get("files")
         entries = listed if isinstance(listed, list) else []
         return [each for each in entries if isinstance(each, dict) and "path" in each]  # type: ignore[misc]
+
+    def stamp_files(self) -> None:
+        for file in self.files:
+            if "stamp" not in file and os.path.isabs(str(file["path"])):
+                with suppress(OSError, ValueError):
+                    file["stamp"] = stamp_of(os.lstat(file["path"]))
 
     @property
     def touched(self) -> bool:

@@ -15,7 +15,7 @@ _PLACEHOLDER = re.compile(r"(?<!\$)\$\{[^}]*\}|\$token")
 _SCHEME = re.compile(r"(?i)((bearer|basic|token) +)?")
 _LOGIN = re.compile(r"://[^/:@\s]*:([^/\s]+)@")
 _IN_TEXT = re.compile(
-    r"""(?:^|[?&;])([\w.-]+)=([^&;#\s]+)|"([\w.-]+)"\s*:\s*"((?:[^"\\]|\\.)+)\""""
+    r"""(?:^|[?&;])([\w.%\[\]-]+)=([^&;#\s]+)|"([\w.-]+)"\s*:\s*"((?:[^"\\]|\\.)+)\""""
 )
 Keep = Callable[[str, str], str]  # Takes a name and a secret, and gives its placeholder.
 
@@ -52,7 +52,7 @@ def _secrets_in(name: str, text: str) -> list[tuple[int, int, str, str]]:
         found = [(*login.span(1), "password", unquote(login[1])) for login in _LOGIN.finditer(text)]
         for m in _IN_TEXT.finditer(text) if name == "body" or re.search(r"\?|://", text) else ():
             if m[1]:
-                found.append((*m.span(2), m[1], unquote_plus(m[2])))
+                found.append((*m.span(2), unquote_plus(m[1]), unquote_plus(m[2])))
             else:
                 found.append((*m.span(4), m[3], m[4]))
     return sorted(
@@ -71,6 +71,17 @@ def _replaced(name: str, text: str, replace: Callable[[str, str], str]) -> str:
 
 def masked(data: Any, name: str = "") -> Any:
     return with_texts(data, lambda key, text: _replaced(key, text, lambda *_: MASK), name)
+
+
+def moved_out(data: Any, secret: str, keep: Callable[[str], str]) -> Any:
+    """Job data with a placeholder wherever `secret` stands, other than within a longer word."""
+    pattern = re.compile(rf"(\$\{{[^}}]*\}})|(?<![^\W_]){re.escape(secret)}(?![^\W_])")
+
+    def replace(found: re.Match[str]) -> str:
+        in_query = re.match(r"(\w+:/)?/\S*\?", found.string[: found.start()])
+        return found[1] or keep(unquote_plus(secret) if in_query else secret)
+
+    return with_texts(data, lambda _, text: pattern.sub(replace, text))
 
 
 def accepted(typed: Any, old: Any, name: str, keep: Keep) -> Any:

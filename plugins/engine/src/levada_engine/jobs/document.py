@@ -53,6 +53,8 @@ def parse(text: str, path: Path | None = None) -> Any:
             return [convert(item) for item in node.value]
         place = f"{name}, line {node.start_mark.line + 1}" if path else ""
         if isinstance(node, yaml.ScalarNode):
+            if node.tag.startswith("!") and not node.value:  # YAML takes !Bang99 for a tag.
+                problems.append(f"{place or name}: put quotes around a value that begins with !.")
             value = node.value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
             folder = path.absolute().parent if path else None
             return Text.of(value, plain=node.style is None, folder=folder, place=place)
@@ -152,8 +154,8 @@ def assignments(pairs: Iterable[str], flag: str) -> dict[str, Any]:
     return data
 
 
-def to_yaml(data: Any) -> str:
-    """A job file that reads back as `data`."""
+def to_yaml(data: Any, blocks: bool = False) -> str:
+    """A job file that reads back as `data`. With `blocks`, text of several lines is under a `|`."""
     import yaml
 
     class Dumper(yaml.SafeDumper):
@@ -171,7 +173,8 @@ def to_yaml(data: Any) -> str:
         if getattr(value, "plain", False):
             return bare(dumper, value)
         numeric = re.fullmatch(r"-?\d[\d.eE+-]*", value)  # YAML itself takes 1e5 for text.
-        return dumper.represent_scalar("tag:yaml.org,2002:str", str(value), numeric and "'")
+        style = "|" if blocks and "\n" in value else numeric and "'"
+        return dumper.represent_scalar("tag:yaml.org,2002:str", str(value), style)
 
     mark, comments = f"comment{os.urandom(8).hex()}", list[str]()
 

@@ -308,6 +308,7 @@ class Target:
         report.written = written if receipt.written is None else receipt.written
         report.filtered += receipt.filtered
         report.details = dict(receipt.details)
+        report.stamp_files()
         report.in_doubt_records = redact(list(receipt.in_doubt))
         report.in_doubt = receipt.in_doubt_count or len(receipt.in_doubt)
 

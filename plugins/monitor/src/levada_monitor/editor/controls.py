@@ -19,7 +19,7 @@ from levada.registry import registry
 from levada.secrets import Secret
 from levada_engine import parse, to_yaml
 from levada_monitor.jobs.folder import options_for
-from levada_monitor.masking import VARIABLE, Keep, accepted, masked
+from levada_monitor.masking import VARIABLE, Keep, accepted, masked, with_texts
 from levada_toolkit.options import members, options_of
 from levada_toolkit.schema import default_of
 from levada_toolkit.text import Text
@@ -33,6 +33,10 @@ _USUAL = (
 )
 _FEW_OPTIONS = 5
 _TYPED_IN_YAML = re.compile(r"true|false|-?(0|[1-9]\d*)(\.\d+)?")
+# In a box these begin a password, not a tag, an anchor or a comment. The parser gets stand-ins.
+_SIGNS, _STAND_INS = "!&*@%`#", "".join(map(chr, range(0x10FFF0, 0x10FFF7)))
+_SIGN = re.compile(r"[!&*@%`]|(?<=: )#(?=\S)")
+_DISGUISE, _REVEAL = str.maketrans(_SIGNS, _STAND_INS), str.maketrans(_STAND_INS, _SIGNS)
 
 
 @define
@@ -198,10 +202,18 @@ def _scalar(text: str) -> Any:
     return Text.of(text, plain=bool(_TYPED_IN_YAML.fullmatch(text)))
 
 
+def _as_typed(data: Any) -> Any:
+    if isinstance(data, dict):
+        return {_as_typed(key): _as_typed(value) for key, value in data.items()}
+    if isinstance(data, list):
+        return list(map(_as_typed, data))
+    return with_texts(data, lambda _, text: text.translate(_REVEAL))
+
+
 def _parsed(control: Control, text: str) -> Any:
     lines = [line.strip() for line in text.split("\n") if line.strip()]
     if control.widget == "yaml":
-        return parse(text)
+        return _as_typed(parse(_SIGN.sub(lambda sign: sign[0].translate(_DISGUISE), text)))
     if control.widget == "lines":
         return list(map(_scalar, lines))
     if control.widget != "pairs":

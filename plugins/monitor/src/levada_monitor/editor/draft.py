@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,6 @@ from attrs import Factory, define
 from levada.errors import JobError
 from levada.registry import registry
 from levada_engine import Request, parse, read_document, to_yaml
-from levada_monitor.editor.comments import with_comments
 from levada_monitor.editor.controls import (
     Control,
     FormReader,
@@ -20,9 +20,10 @@ from levada_monitor.editor.controls import (
     controls_for,
     text_control,
 )
+from levada_monitor.editor.rewriting import rewritten
 from levada_monitor.jobs.folder import MAX_DEPTH, VERBS, check, verb_of
 from levada_monitor.jobs.prompts import variables_in
-from levada_monitor.masking import VARIABLE, with_texts
+from levada_monitor.masking import VARIABLE, moved_out, with_texts
 from levada_toolkit.options import build
 from levada_toolkit.text import Text
 
@@ -84,6 +85,20 @@ class Draft:
         self.file = form.get("file", self.file).strip()
         return reading.errors
 
+    def hide(self, value: str) -> None:
+        """Makes a variable of a value that no name gives away as a secret."""
+        number = 1 + sum(name.endswith("SECRET") for name in {*self.variables(), *self.invented})
+        # The engine keeps a variable out of all output if its name ends so.
+        label = "secret" if number == 1 else f"value {number} secret"
+        keep = cache(lambda secret: self._keep(label, secret))
+        steps = [
+            {k: v if k in VERBS else moved_out(v, value, keep) for k, v in step.items()}
+            for step in self.data["steps"]
+        ]
+        if steps == self.data["steps"]:
+            raise JobError("no option above holds this value. Type it there first.")
+        self.data["steps"] = steps
+
     def _keep(self, label: str, secret: str) -> str:
         stem = re.sub(r"[^A-Z0-9]+", "_", label.upper())
         taken = {*self.variables(), *self.invented}
@@ -136,11 +151,10 @@ class Draft:
         if problems := check(self.request(folder)).problems:
             raise JobError(*problems)
         self._name_variables(re.sub(r"[^A-Z0-9]+", "_", path.stem.upper()).strip("_"))
-        text = to_yaml(self.data)
+        text = to_yaml(self.data, blocks=True)
         try:
             if self.opened and self.opened[0].is_file() and self.opened[0].suffix != ".json":
-                old = self.opened[0].read_text("utf-8-sig")
-                text = old if to_yaml(parse(old)) == text else with_comments(text, old)
+                text = rewritten(self.opened[0].read_text("utf-8-sig"), self.data)
             _replace(path.resolve(), text)
             self.opened = (path, _digest(path))
         except OSError as error:

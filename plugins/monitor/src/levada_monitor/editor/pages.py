@@ -1,5 +1,6 @@
 """The form's page. Every button sends the whole form, and gets it back changed."""
 
+import re
 from collections.abc import Iterator, Mapping
 
 from starlette.responses import Response
@@ -30,14 +31,20 @@ def open_job(visit: Visit) -> Response:
 def change(visit: Visit) -> Response:
     draft: Draft = unsealed(visit.form.get("draft", ""))
     action, shown = visit.form.get("action", ""), choosing.ticks(draft)
-    errors = draft.take(visit.form)
+    # The ticks belong to the endpoints as they were shown, so these are added or removed last.
+    errors = draft.take({**visit.form, "action": ""})
     preview = draft.preview
     if preview and draft.data["steps"][preview["step"]]["read"] != preview["component"]:
         draft.preview = None
     try:
         choosing.choose(draft, shown, visit.form)
+        if action.startswith(("add ", "remove ")):
+            draft.take({"action": action})
+            draft.preview = None if re.search(r"endpoints(\.\d+)?$", action) else draft.preview
         if errors:
             raise JobError("an option above cannot be read.")
+        if visit.form.get("hide"):
+            draft.hide(visit.form["hide"])
         if response := _act(visit, draft, action):
             return response
     except LevadaError as error:
@@ -75,7 +82,9 @@ def _form(visit: Visit, draft: Draft, errors: Mapping[str, str]) -> Response:
     steps, settings = draft.step_controls(), draft.setting_controls()
     controls = list(_all(steps + settings))
     for control in controls:
-        if control.name in errors:  # What could not be read is shown again, to be put right.
+        if (
+            control.name in errors and control.name in visit.form
+        ):  # What could not be read is shown again, to be put right.
             control.text, control.usual = masked(visit.form[control.name]), True
     offered = {control.variable for control in controls}
     needed = prompts.about_variables(draft.request(visit.folder.path), [])

@@ -1,12 +1,15 @@
 """The list of runs, one run, and what can be had from it."""
 
 import json
+import os
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from starlette.exceptions import HTTPException
-from starlette.responses import FileResponse, Response, StreamingResponse
+from starlette.responses import Response, StreamingResponse
 
 from levada_engine import Journal, Report
 from levada_monitor import graph
@@ -130,9 +133,22 @@ def download_file(visit: Visit) -> Response:
         raise HTTPException(404, "The run has no such output.")
     if why := why_not_downloadable(run, files[number]):
         raise HTTPException(410, f"This output cannot be downloaded: {why}.")
-    path = files[number]["path"]
-    name = path.replace("\\", "/").rpartition("/")[2]
-    return FileResponse(path, media_type="application/octet-stream", filename=name)
+    # The file that is checked is the one that is sent, though a run may replace it meanwhile.
+    path = Path(files[number]["path"])
+    file = path.open("rb")
+    if why := why_not_downloadable(run, files[number], file.fileno()):
+        file.close()
+        raise HTTPException(410, f"This output cannot be downloaded: {why}.")
+
+    def chunks() -> Iterator[bytes]:
+        with file:
+            yield from iter(lambda: file.read(1 << 20), b"")
+
+    name = quote(path.name, errors="replace")
+    said = f'filename="{name}"' if name == path.name else f"filename*=utf-8''{name}"
+    size = os.fstat(file.fileno()).st_size
+    headers = {"Content-Disposition": f"attachment; {said}", "Content-Length": str(size)}
+    return StreamingResponse(chunks(), media_type="application/octet-stream", headers=headers)
 
 
 def cancel(visit: Visit) -> Response:

@@ -4,6 +4,7 @@ const form = document.getElementById("editor");
 let queue = Promise.resolve();
 
 const stateOf = (input) => (input.type === "checkbox" ? input.checked : input.value);
+const renumbers = (action) => action.startsWith("remove ");
 const inputs = () => [...form.querySelectorAll("input[id], select[id], textarea[id]")];
 
 async function send(action) {
@@ -26,6 +27,7 @@ async function send(action) {
   const opened = [...form.querySelectorAll("details[open]")];
   const focused = document.activeElement.id;
   form.replaceChildren(...fresh.childNodes);
+  if (renumbers(action)) form.inert = false;
   const same = (old) => document.getElementById(old.id) ?? {};
   for (const old of typed) Object.assign(same(old), { value: old.value, checked: old.checked });
   for (const old of opened) same(old).open = true;
@@ -35,6 +37,8 @@ async function send(action) {
 }
 
 function enqueue(action) {
+  // Until it is done, a click or a key would reach the endpoint that moves up.
+  if (renumbers(action)) form.inert = true;
   queue = queue.then(async () => {
     const notice = document.getElementById("offline");
     form.setAttribute("aria-busy", "true");
@@ -44,11 +48,16 @@ function enqueue(action) {
     } catch (error) {
       if (!(error instanceof TypeError)) notice.textContent = error.message;
       notice.hidden = false;
+      if (renumbers(action)) form.inert = false;
     }
     form.removeAttribute("aria-busy");
   });
 }
 
+form.addEventListener("click", (event) => {
+  // A double click's second half may land on a button that has only just come there.
+  if (event.detail > 1 && event.target.closest("button")) event.preventDefault();
+});
 form.addEventListener("submit", (event) => {
   event.preventDefault();
   enqueue(event.submitter?.value ?? "");
