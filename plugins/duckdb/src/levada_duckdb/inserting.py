@@ -44,9 +44,8 @@ def _statement(
 
     def pulled() -> Iterator[pa.RecordBatch]:
         try:
-            for number, group in enumerate(groups):
-                if number % 3 == 0:  # DuckDB cannot use what Arrow's allocator keeps.
-                    pa.default_memory_pool().release_unused()
+            for group in groups:
+                pa.default_memory_pool().release_unused()  # DuckDB cannot use what Arrow keeps.
                 yield group
         except BaseException as error:  # DuckDB would pass on only its text.
             failures.append(error)

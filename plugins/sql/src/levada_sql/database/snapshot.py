@@ -28,7 +28,7 @@ from levada_toolkit.strings import cast_or_null, concatenated, only
 BATCH_BYTES = 4 << 20
 SMALL_BYTES = 2 << 20  # Of a table that is not worth passing on undecoded.
 _FIRST_ROWS = 16
-_MOST_CELLS = 250_000
+_MOST_CELLS = 100_000  # As Python objects, in each of the batches that are under way.
 
 
 def is_number(cursor: str) -> bool:
