@@ -32,7 +32,7 @@ def _prefer_memory_to_disk():
     """Each run syncs a journal and a target. A killed process loses nothing of either here too."""
     memory = "/dev/shm"
     if "TMPDIR" not in os.environ and os.access(memory, os.W_OK):
-        has_room = shutil.disk_usage(memory).free > 8 << 30
+        has_room = shutil.disk_usage(memory).free > 16 << 30
         if has_room and not os.statvfs(memory).f_flag & os.ST_NOEXEC:
             os.environ["TMPDIR"] = tempfile.tempdir = memory
 

@@ -14,6 +14,7 @@ ROOT = Path(__file__).parents[2]
 def test_each_example_is_a_valid_job(page, monkeypatch):
     for name in ("SFTP_PASSWORD", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
         monkeypatch.setenv(name, "dummy")
+    monkeypatch.setattr("keyring.get_password", lambda *_: "a-dummy")
     Path("job.yaml").write_text(blocks(page, "yaml")[0])
     assert levada_engine.run("job.yaml", action="check").status == "succeeded"
 

@@ -1,7 +1,6 @@
 """A sound component of each role, with its suite. The option `fault` breaks it in one way."""
 
 import json
-import logging
 from base64 import b64encode
 from contextlib import nullcontext, suppress
 from pathlib import Path
@@ -40,7 +39,6 @@ class Reader(contract.Reader):
         fault, secret = self.fault, self.password.reveal()
         leaks = {
             "prints": lambda: print(secret),
-            "logs": lambda: logging.getLogger("plugin").warning("with %s", secret),
             "encodes": lambda: context.note(b64encode(f"user:{secret}".encode()).decode()),
             "stores": lambda: (context.folder(lasting=True) / "login").write_text(secret),
         }

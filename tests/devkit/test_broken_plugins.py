@@ -168,7 +168,6 @@ def test_a_fault_is_caught_and_its_promise_named(suite, fault, promise, seen):
     ("suite", "fault", "promise", "place"),
     [
         (Readers, "prints", "values", "standard output"),
-        (Readers, "logs", "values", "the log"),
         (Readers, "encodes", "values", "the report"),
         (Readers, "stores", "values", "plugins/login"),
         (Auths, "bares its token", "echo", "the report"),

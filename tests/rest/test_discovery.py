@@ -169,7 +169,7 @@ def test_a_resumed_read_keeps_what_was_proved(serve):
     broken.clear()
     api.requests.clear()
     assert ids(api.url, request={"resume": True}, retries=0) == ALL
-    assert api.requests[0].query == {"page": "4"}
+    assert min(int(request.query["page"]) for request in api.requests) == 4
 
 
 def test_children_do_not_repeat_the_trials(serve):

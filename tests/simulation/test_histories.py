@@ -2,12 +2,13 @@
 
 import pytest
 
-from tests.simulation.drawing import Fault, simulate
+from tests.simulation.drawing import Fault, replay, simulate
+from tests.simulation.machines import Moment
+from tests.simulation.setups import Setup
 
 # For each rule, the jobs that depend on it, so that few histories are needed.
 NARROWED = {
     "state with the target": {"modes": ["append"], "targets": ["files"]},
-    "compare-and-swap": {"modes": ["append"], "targets": ["files"], "runs": ["run_with_rival"]},
     "feed by selection": {"modes": ["append"], "targets": ["sqlite"]},
     "watermark": {"modes": ["append"], "targets": ["sqlite"], "runs": ["run"]},
     "delta is not the whole": {"modes": ["replace_by"], "targets": ["sqlite"]},
@@ -24,3 +25,15 @@ def test_every_target_holds_what_the_model_does(services):
 def test_it_notices_a_rule_that_is_switched_off(services, rule):
     with pytest.raises(Fault, match=r"doubled|missing|again|stale|nothing was new"):
         simulate(services, 100, 1, rule, **{"sources": ["sqlite", "rest"]} | NARROWED[rule])
+
+
+def test_it_notices_that_compare_and_swap_is_off(services):
+    """Few histories have a race that only this rule decides, so one is spelt out."""
+    setup = Setup("append", "sqlite", ("files",), "instant", "id", False, "source", "folder", False)
+    night = [
+        ("insert", "north", 3, 0),
+        ("run_with_rival", "all", Moment("before", "staging", 1), False),
+    ]
+    replay(services, setup, night * 2)
+    with pytest.raises(AssertionError, match="doubled"):
+        replay(services, setup, night * 2, without="compare-and-swap")

@@ -208,16 +208,28 @@ class MySqlStructure(Structure):
     def empty(self, definitions: Sequence[Definition]) -> Sequence[int] | None:
         """InnoDB checks row by row, so a table that points to itself has to wait too."""
         db = self.db
-        if not all(map(self._sees_all_of, {each.name.schema for each in definitions})):
-            return None
         deletes = [(f"DELETE FROM {each.table.sql}",) for each in definitions]
         db.changed = True
+        sees_all = all(map(self._sees_all_of, {each.name.schema for each in definitions}))
+        if not (sees_all or self._server_allows(deletes[::-1])):
+            return None
         answers = db.together([(_UNCHECKED,), *deletes])
         late = {each.name for each, _ in pointing_ahead(definitions)}
         links = [(each, key) for each in definitions for key in each.foreign_keys]
         late |= {each.name for each, key in links if key.parent == each.name}
         self._unchecked = [(each, key) for each, key in links if each.name in late]
         return [answer.changed for answer in answers[1:]]
+
+    def _server_allows(self, deletes: Sequence[tuple[str]]) -> bool:
+        """They are undone either way, with all that they have cascaded into."""
+        self.db.execute("SAVEPOINT levada_trial")
+        try:
+            self.db.together(deletes)
+        except DatabaseError:
+            return False
+        finally:
+            self.db.execute("ROLLBACK TO levada_trial")
+        return True
 
     def _sees_all_of(self, schema: str | None) -> bool:
         """A foreign key of a table without rights is hidden, so only the server can check it."""
