@@ -1,6 +1,7 @@
 import html
 import json
 import re
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,7 @@ from levada_engine import Journal, Report, Request, StepReport, home, new_run_id
 from levada_monitor import graph
 from levada_monitor.runs import rejects
 from tests.e2e.accounts import accounts, bearer
-from tests.monitor.helpers import COPY, ORDERS, TOKEN, Form, holding, lines_of, write
+from tests.monitor.helpers import COPY, LEVADA, ORDERS, TOKEN, Form, holding, lines_of, write
 
 MARKUP = "<script>alert(1)</script>"
 
@@ -168,6 +169,60 @@ def test_a_download_is_never_what_a_later_task_or_run_wrote(client):
     write({"orders.csv": ORDERS})
     assert levada_engine.run("flow.yaml", resume=True).run == run
     assert client.get(f"/runs/{run}/files/1").status_code == 410
+
+
+def test_killed_runs_count_as_failed_and_dry_runs_are_marked(client):
+    runs = [record(status=status) for status in ("failed", "running", "succeeded", "failed")]
+    assert listed(client.get("/?status=failed")) == [runs[3], runs[1], runs[0]]
+    assert "dry run" not in client.get("/").text
+    write({"copy.yaml": COPY, "orders.csv": ORDERS})
+    levada_engine.run("copy.yaml", dry_run=True)
+    assert client.get("/").text.count(">dry run<") == 1
+
+
+def test_a_job_that_fails_its_check_leaves_a_run_that_is_not_the_last(client):
+    write({"copy.yaml": COPY, "orders.csv": ORDERS})
+    good = levada_engine.run("copy.yaml").run
+    write({"copy.yaml": COPY.replace("path", "pth")})
+    call = [LEVADA, "run", "copy.yaml", "--param", f"t={TOKEN}"]
+    assert subprocess.run(call, capture_output=True).returncode == 2
+    refused, earlier = listed(client.get("/", params={"job": str(Path("copy.yaml").resolve())}))
+    text = client.get(f"/runs/{refused}").text
+    assert "pth" in text and "Run again" not in text and not holding(TOKEN, home())
+    with Journal() as journal:
+        assert journal.run("last")["id"] == good == earlier
+
+
+def test_a_cancelled_task_is_not_shown_as_failed(client):
+    attempt = {"started": 1.0, "ended": 2.0, "status": "interrupted", "error": None}
+    task = {"name": "t", "after": [], "written": 0, "status": "failed", "attempts": [attempt]}
+    run = record(status="interrupted", details={"tasks": [task | {"slice": None}]})
+    assert "failed" not in client.get(f"/runs/{run}").text
+
+
+def test_a_resumed_workflow_has_all_of_its_time_and_no_old_rejects(client):
+    typed = COPY.replace("orders.csv", "orders.csv, types: {qty: integer}")
+    write({"flow.yaml": "workflow:\n  - run: a.yaml\n", "a.yaml": typed, "orders.csv": ORDERS})
+    first = levada_engine.run("flow.yaml", check=False)
+    assert "many" in client.get(f"/runs/{first.run}/rejects").text
+    write({"orders.csv": ORDERS.replace("many", "5")})
+    second = levada_engine.run("flow.yaml", resume=True)
+    assert "many" not in client.get(f"/runs/{first.run}/rejects").text
+    with Journal() as journal:
+        assert list(journal.rejects(first.run)) == []
+        (summary,) = journal.runs(kind="workflow")
+    assert summary["seconds"] == pytest.approx(first.seconds + second.seconds)
+
+
+def test_rejects_are_found_by_what_they_say_however_it_is_escaped():
+    run, said = record(), 'Évora "a b" c/d\\e'
+    raws = [json.dumps({"n": said}), json.dumps([said], ensure_ascii=False).replace("/", "\\/")]
+    raws += ['1,"' + said.replace('"', '""') + '"', '{"n":"x"}']
+    with Journal() as journal:
+        journal.add_rejects(run, [("", "", "", "", raw) for raw in raws])
+        for text, expected in [(said, raws[:3]), ("évora", raws[:3]), ('"n": "x"', raws[3:])]:
+            found = rejects.every(journal, run, text)
+            assert [reject["raw"] for batch in found for reject in batch] == expected
 
 
 WORDS = st.text("aAéÉß%_\\*?[]^-'", max_size=4)

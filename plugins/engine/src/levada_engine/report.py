@@ -110,6 +110,7 @@ class Report:
     filtered: int = 0
     in_doubt: int = 0
     seconds: float = 0
+    seconds_before: float = 0  # Of the run's earlier attempts.
     now: str | None = None
     dry_run: bool = False
     params: dict[str, Any] = Factory(dict)

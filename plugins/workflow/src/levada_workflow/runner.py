@@ -97,6 +97,8 @@ def _run(
         (report.notes if earlier or request.resume else report.warnings).append(why)
     report.run = earlier["id"] if earlier else request.new_run or new_run_id()
     report.now, report.params = plan.parameters.now.isoformat(), plan.parameters.values
+    if then := earlier and Report.from_dict(earlier["report"]):
+        report.seconds_before = round(then.seconds_before + then.seconds, 3)
     report.dry_run, report.worker = request.dry_run, request.worker
     runner = Runner(plan, report, journal, workflow.concurrency, earlier, action == "replay")
     journal.start(report, request, plan.fingerprint)

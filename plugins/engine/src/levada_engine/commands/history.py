@@ -38,6 +38,7 @@ def runs(
             {
                 "run": row["id"],
                 **{name: value for name, value in row.items() if name != "id"},
+                "dry_run": bool(row["dry_run"]),
                 "started": f"{datetime.fromtimestamp(row['started'], UTC):%Y-%m-%dT%H:%M:%SZ}",
             }
             for row in journal.runs(limit)

@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -28,7 +28,7 @@ def _start(as_json: bool) -> Shutdown:
 
 
 def _execute(shutdown: Shutdown, bind: list[str] | None = None, /, **fields: Any) -> None:
-    progress = Progress()
+    progress, file = Progress(), fields.get("file")
 
     def watch(report: "Report") -> None:
         shutdown.report = report
@@ -51,9 +51,27 @@ def _execute(shutdown: Shutdown, bind: list[str] | None = None, /, **fields: Any
             report = execute(request, watch, alerts=shutdown.alerts)
         valid = [*report.notes, *report.warnings, f"{request.file or report.job} is valid."]
         shutdown.tell(report, None if request.action == "run" else valid)
+    except JobError as error:
+        if shutdown.alerts and file and os.path.isfile(file) and not fields.get("resume"):
+            _record_refusal(shutdown.alerts.job or os.path.realpath(file), error)
+        raise
     except KeyboardInterrupt:
         raise Interrupted("the run was interrupted.") from None
     raise typer.Exit(report.exit_code)
+
+
+def _record_refusal(job: str, error: JobError) -> None:
+    """Or a scheduled job would look as if it had not been due.
+
+    The call is not stored: a job that was not built has not said which of its values are secrets.
+    """
+    from levada_engine import Journal, Report, Request
+
+    report = Report(job=job, kind="check", status="failed", error=str(error))
+    report.exit_code = error.exit_code
+    with suppress(LevadaError), Journal() as journal:
+        journal.start(report, Request())
+        journal.finish(report)
 
 
 def run(

@@ -15,7 +15,7 @@ from levada.secrets import redact
 from levada_engine import folders
 from levada_engine.folders import Lock, allow_open_files, home, private
 from levada_engine.journal.formats import MIGRATIONS
-from levada_engine.journal.rows import Attempt, FoundReject, Run, Summary
+from levada_engine.journal.rows import SUMMARY, TASKS, Attempt, FoundReject, Run, Summary
 from levada_engine.journal.search import search_for
 from levada_engine.report import COUNTS, Report
 from levada_engine.request import Request
@@ -31,13 +31,12 @@ _TESTS = {
 # By attempts, as a rerun may finish a run that began before others.
 _LAST = (
     "SELECT runs.* FROM attempts CROSS JOIN runs ON id = run WHERE parent IS NULL"
-    " ORDER BY attempts.rowid DESC LIMIT 1"
+    " AND kind != 'check' ORDER BY attempts.rowid DESC LIMIT 1"
 )
 # These take a key of the state, its new value and its old one.
 _CREATE = "INSERT OR IGNORE INTO state SELECT ?1, ?2 WHERE ?3 IS NULL"
 _UPDATE = "UPDATE state SET value = ?2 WHERE key = ?1 AND value = ?3"
 _REMOVE = "DELETE FROM state WHERE key = ?1 AND value = ?3"
-_SUMMARY = f"number, id, job, kind, parent, status, started, seconds, {', '.join(COUNTS)}"
 
 
 def new_run_id() -> str:
@@ -245,7 +244,7 @@ class Journal:
         tests = {f"{name} = ?": value for name, value in equal.items() if value is not None}
         tests |= {"number < ?": before} if before else {}
         where = " AND ".join(tests) or "1"
-        statement = f"SELECT {_SUMMARY} FROM runs WHERE {where} ORDER BY number DESC LIMIT ?"
+        statement = f"SELECT {SUMMARY} FROM runs WHERE {where} ORDER BY number DESC LIMIT ?"
         return self._query(statement, *tests.values(), limit)
 
     def last_run(self, now: str | None, **equal: object) -> Run | None:
@@ -344,14 +343,14 @@ class Journal:
         self, run: str, rows: range, text: str, limit: int, characters: int
     ) -> list[FoundReject]:
         """Those that hold `text` in any case, with the first `characters` of each record."""
-        test, pattern = search_for(text)
+        test, patterns = search_for(text, 6)
         # Reading a stretch of the table in order is faster than a look-up for each of its rows.
         statement = (
-            'SELECT rowid, step, "table", position, reason, substr(raw, 1, ?5) AS raw'
+            'SELECT rowid, step, "table", position, reason, substr(raw, 1, ?4) AS raw'
             f" FROM rejects NOT INDEXED WHERE rowid BETWEEN ?2 AND ?3 AND ({test}) AND run = ?1"
-            " ORDER BY rowid LIMIT ?6"
+            " ORDER BY rowid LIMIT ?5"
         )
-        return self._query(statement, run, rows.start, rows.stop - 1, pattern, characters, limit)
+        return self._query(statement, run, rows.start, rows.stop - 1, characters, limit, *patterns)
 
     def add_rejects(self, run: str, rejects: Iterable[Sequence[str | None]]) -> None:
         with self._transaction() as db:
@@ -365,8 +364,11 @@ class Journal:
         with closing(sqlite3.connect(self.path, 30, check_same_thread=False)) as reading:
             for row in reading.execute(f"{statement} ORDER BY rowid", (run, step)):
                 yield dict(zip(REJECT_FIELDS, row, strict=True))
-        for task in self._query("SELECT id FROM runs WHERE parent = ? ORDER BY number", run):
-            yield from self.rejects(task["id"], step)
+        for task in self.tasks(run):
+            yield from self.rejects(task, step)
+
+    def tasks(self, run: str) -> list[str]:
+        return [task["id"] for task in self._query(TASKS, run)]
 
     def state(self, key: str) -> Any:
         return json.loads(self.state_text(key) or "null")

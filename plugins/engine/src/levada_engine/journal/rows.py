@@ -1,6 +1,23 @@
 """What the journal's queries return."""
 
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
+
+from levada_engine.report import COUNTS
+
+# The seconds are those of all attempts. A report may be long, so it is read only for several.
+SUMMARY = (
+    "number, id, job, kind, parent, status, started, seconds + CASE WHEN EXISTS"
+    " (SELECT 1 FROM attempts WHERE run = id AND attempts.number = 2)"
+    " THEN coalesce(json_extract(report, '$.seconds_before'), 0) ELSE 0 END AS seconds,"
+    f" json_extract(request, '$.dry_run') AS dry_run, {', '.join(COUNTS)}"
+)
+# What a task's earlier runs rejected is out of date, unless its cursor has moved past it.
+TASKS = (
+    "SELECT id FROM runs WHERE parent = ?1 AND (number IN (SELECT max(number) FROM runs"
+    " WHERE parent = ?1 GROUP BY coalesce(json_extract(request, '$.task'), id))"
+    " OR EXISTS (SELECT 1 FROM json_each(report, '$.steps') WHERE json_extract(value, '$.is_delta')"
+    " AND json_extract(value, '$.outcome') = 'committed')) ORDER BY number"
+)
 
 
 class Summary(TypedDict):
@@ -17,6 +34,7 @@ class Summary(TypedDict):
     rejected: int
     filtered: int
     in_doubt: int
+    dry_run: NotRequired[int]  # 1 or 0, in a list of runs.
 
 
 class Attempt(TypedDict):

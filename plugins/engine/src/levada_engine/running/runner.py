@@ -64,6 +64,8 @@ class Runner:
         report, journal = self._report, self._journal
         for target in self._targets:  # Until this attempt knows better, it is as it was left.
             self._take_over(target.report, _LEFT)
+        if self._earlier:
+            report.seconds_before = round(self._earlier.seconds_before + self._earlier.seconds, 3)
         journal.start(report, self._job.request, self._job.fingerprint)
         ticker = threading.Thread(target=copy_context().run, args=[self._tick], daemon=True)
         ticker.start()

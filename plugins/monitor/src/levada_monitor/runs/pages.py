@@ -4,6 +4,7 @@ import json
 import os
 import time
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -28,9 +29,11 @@ MAX_SEARCH = 500
 
 def listing(visit: Visit) -> Response:
     journal, job, status = visit.journal, visit.asked("job"), visit.asked("status")
-    runs = journal.runs(
-        RUNS_A_PAGE + 1, visit.number("before"), job=job or None, status=status or None
-    )
+    # A run that was killed or cancelled has not succeeded either.
+    statuses = ("failed", "interrupted") if status == "failed" else (status or None,)
+    before, name = visit.number("before"), job or None
+    found = (journal.runs(RUNS_A_PAGE + 1, before, job=name, status=each) for each in statuses)
+    runs = sorted(chain(*found), key=lambda run: -run["number"])
     shown = runs[:RUNS_A_PAGE]
     recent = list(dict.fromkeys(run["job"] for run in shown))
     return visit.page(
@@ -82,9 +85,11 @@ def _tasks_of(run: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def _status(part: dict[str, Any], run: dict[str, Any]) -> str:
-    """A dead run's last report still says that its parts are running."""
+    """A dead run's last report still says that its parts are running; a stopped task, failed."""
     died = part["status"] == "running" and run["status"] != "running"
-    return "interrupted" if died else str(part["status"])
+    last = part.get("attempts", [])[-1:]
+    was_stopped = part["status"] == "failed" and last and last[0]["status"] == "interrupted"
+    return "interrupted" if died or was_stopped else str(part["status"])
 
 
 def _ended(attempts: list[dict[str, Any]], run: dict[str, Any]) -> list[dict[str, Any]]:

@@ -39,7 +39,7 @@ def find(journal: Journal, run: str, text: str, start: Cursor, most: int) -> Fou
 def share_before(journal: Journal, run: str, cursor: Cursor) -> float:
     """About how much of the run's rejects lies before the cursor, from 0 to 1."""
     done = total = 0
-    for task, member in enumerate(journal.family(run)):
+    for task, member in enumerate(_members(journal, run)):
         rows = journal.reject_rows(member)
         total += len(rows)
         if rows and task <= cursor.task:
@@ -53,10 +53,14 @@ def every(journal: Journal, run: str, text: str) -> Iterator[list[dict[str, Any]
         yield [{k: v for k, v in reject.items() if k != "rowid"} for reject in rejects]
 
 
+def _members(journal: Journal, run: str) -> list[str]:
+    return [run, *(member for task in journal.tasks(run) for member in _members(journal, task))]
+
+
 def _scans(
     journal: Journal, run: str, text: str, start: Cursor, limit: int, characters: int
 ) -> Iterator[tuple[int, list[FoundReject], int]]:
-    for task, member in enumerate(journal.family(run)[start.task :], start.task):
+    for task, member in enumerate(_members(journal, run)[start.task :], start.task):
         row = start.row if task == start.task else 0
         while stretch := journal.reject_rows(member, row)[:_ROWS_A_SCAN]:
             found = journal.search_rejects(member, stretch, text, limit, characters)

@@ -1,6 +1,5 @@
 // Keeps a page up to date by fetching it again. Every page also works without this.
 
-const POLL_MS = 1000;
 const REJECTS_A_PAGE = 100;
 
 async function pageAt(address) {
@@ -47,7 +46,7 @@ function removed(node) {
 async function follow() {
   const main = document.querySelector("main");
   while (main.hasAttribute("data-live")) {
-    await new Promise((resolve) => setTimeout(resolve, POLL_MS));
+    await new Promise((resolve) => setTimeout(resolve, 1000 * main.dataset.live));
     if (document.hidden) continue;
     const page = await pageAt(location.href).catch(() => null);
     document.getElementById("offline").hidden = page !== null;
