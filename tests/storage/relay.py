@@ -16,8 +16,11 @@ class Exchange(BaseHTTPRequestHandler):
 
     def serve(self):
         self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        self.server.seen.append(self)
         self.close_connection = True
+        if ".levada-probe-" in self.path and not self.server.shows_probes:
+            self.forward()
+            return
+        self.server.seen.append(self)
         with suppress(ConnectionError):
             self.server.rule(self)
 
@@ -62,6 +65,7 @@ class Exchange(BaseHTTPRequestHandler):
 
 class Relay(ThreadingHTTPServer):
     request_queue_size = 64
+    shows_probes = False  # Most rules are meant for the requests about a job's own objects.
 
     def __init__(self, upstream):
         super().__init__(("127.0.0.1", 0), Exchange)

@@ -59,11 +59,16 @@ def test_an_etag_is_offered_without_quotes_to_a_store_that_wants_it_so(store):
 
 @s3_only
 def test_oss_creates_with_its_own_header_and_cannot_replace(store):
+    def like_oss(request):
+        forbidden = request.headers["x-oss-forbid-overwrite"] and store.names()
+        return request.answer(409) if forbidden else request.forward()
+
+    store.relay.shows_probes, store.relay.rule = True, like_oss
     store.options |= {"provider": "oss", "addressing": "path"}
     with pytest.raises(JobError, match="no such condition"):
         run(store.job(NEW, overwrite=True))
     run(store.job(NEW))
-    [put] = store.relay.writes
+    put = store.relay.writes[-1]
     assert (put.headers["x-oss-forbid-overwrite"], put.headers["If-None-Match"]) == ("true", None)
 
 

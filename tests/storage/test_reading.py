@@ -32,7 +32,7 @@ def test_a_folder_is_read_by_one_who_may_not_ask_about_absent_keys(store):
     store.put("data/a.csv", "n\n1\n")
     store.relay.spoil(lambda r: r.command == "HEAD", lambda r: r.answer(403), times=9)
     assert got(store, "data") == got(store, "data/*.csv") == ["1"]
-    assert "Check the credentials" in failure(store.reading("other.csv")).error
+    assert "there is no file" in failure(store.reading("other.csv")).error
 
 
 def test_a_listing_of_several_pages_is_read_in_order_and_reported(store):

@@ -2,7 +2,11 @@
 
 import os
 import re
+import secrets
+from base64 import b64decode
 from collections.abc import Iterator
+from functools import partial
+from string import ascii_letters, digits
 from typing import Any
 
 from azure.core import MatchConditions
@@ -13,7 +17,14 @@ from azure.core.exceptions import (
     HttpResponseError,
     IncompleteReadError,
 )
-from azure.storage.blob import BlobBlock, BlobClient, BlobProperties, BlobServiceClient
+from azure.storage.blob import (
+    BlobBlock,
+    BlobClient,
+    BlobProperties,
+    BlobServiceClient,
+    ContentSettings,
+    StandardBlobTier,
+)
 
 from levada.contract import Context
 from levada.errors import LevadaError
@@ -23,6 +34,7 @@ from levada_toolkit.object_store import Address, Fault, Put, Stored, is_under
 from levada_toolkit.threads import ordered_map
 
 _BLOCK_BYTES, _MAX_BLOCKS = 8 << 20, 50_000
+_ID_LENGTH, _MIN_ID_LENGTH, _ID_DIGITS = 32, 4, ascii_letters + digits
 _AZURE_DOMAINS = ("windows.net", "chinacloudapi.cn", "usgovcloudapi.net", "storage.azure.net")
 
 
@@ -77,10 +89,46 @@ def _stored(key: str, blob: BlobProperties) -> Stored:
     return Stored(key + slash, blob.size, blob.etag.strip('"'), None, metadata)
 
 
+def _stage(blob: BlobClient, put: Put, id_length: int, **terms: Any) -> list[BlobBlock]:
+    # Racing writers share a blob's staging area, so each counts from a random id.
+    base = len(_ID_DIGITS)
+    first = secrets.randbelow(base**id_length)
+
+    def send(block: tuple[int, bytes]) -> BlobBlock:
+        number, data = first + block[0], block[1]
+        name = "".join(_ID_DIGITS[number // base**place % base] for place in range(id_length))
+        put.session.ask(put.address, lambda: blob.stage_block(name, data, **terms), "PUT")
+        return BlobBlock(name)
+
+    return list(ordered_map(send, put.blocks(_BLOCK_BYTES, _MAX_BLOCKS), workers=4))
+
+
+def _id_length(blob: BlobClient, put: Put) -> int:
+    """That of the blocks that the blob has. The SDK's own list garbles ids that are not text."""
+    ids: list[str] = []
+
+    def collect(reply: Any) -> None:
+        ids.extend(re.findall("<Name>(.*?)</Name>", reply.http_response.text()))
+
+    for kind in ("uncommitted", "committed"):
+        if not ids:
+            put.session.ask(
+                put.address, partial(blob.get_block_list, kind, raw_response_hook=collect)
+            )
+    length = len(b64decode(ids[0])) if ids else _ID_LENGTH
+    if length < _MIN_ID_LENGTH:
+        raise LevadaError(
+            f"{put.address} has another program's blocks, whose ids are too short to keep two "
+            "writers apart. Write to another path, or remove those blocks."
+        )
+    return length
+
+
 class AzureClient:
     sends_md5 = False  # The SDK hashes each block itself.
 
     def __init__(self, context: Context, options: AzureOptions) -> None:
+        self._options = options
         try:
             self._service = _connect(context, options)
         except ValueError as error:
@@ -104,22 +152,25 @@ class AzureClient:
         blob = self._blob(put.address)
         absent = {"match_condition": MatchConditions.IfMissing}
         terms: dict[str, Any] = _matching(put.replaces.etag) if put.replaces else absent
-        terms |= {"metadata": put.metadata, "validate_content": True}
+        each: dict[str, Any] = {
+            "validate_content": True,
+            "encryption_scope": self._options.encryption_scope,
+        }
+        settings = ContentSettings(content_type=put.content_type)
+        terms |= {"metadata": put.metadata, "content_settings": settings, **each}
+        if self._options.storage_class and not put.is_state:
+            terms["standard_blob_tier"] = StandardBlobTier(self._options.storage_class)
         reply: Any
         if put.size <= _BLOCK_BYTES:
             reply = blob.upload_blob(put.file.read(), overwrite=True, **terms)
         else:
-            # Racing writers share a blob's staging area, so each needs names of its own.
-            upload = os.urandom(12).hex()
-
-            def send(block: tuple[int, bytes]) -> BlobBlock:
-                name, data = f"{upload}{block[0]:08}", block[1]
-                put.session.ask(
-                    put.address, lambda: blob.stage_block(name, data, validate_content=True), "PUT"
-                )
-                return BlobBlock(name)
-
-            blocks = list(ordered_map(send, put.blocks(_BLOCK_BYTES, _MAX_BLOCKS), workers=4))
+            try:
+                blocks = _stage(blob, put, _ID_LENGTH, **each)
+            except Fault as fault:
+                if getattr(fault.__cause__, "error_code", None) != "InvalidBlobOrBlock":
+                    raise
+                # A blob's ids have one length, and another program's blocks stay for a week.
+                blocks = _stage(blob, put, _id_length(blob, put), **each)
             reply = blob.commit_block_list(blocks, **terms)
         return Stored(put.address.key, put.size, reply["etag"].strip('"'))
 
@@ -133,7 +184,9 @@ class AzureClient:
         cut = isinstance(error, IncompleteReadError | DecodeError)
         status = error.status_code if isinstance(error, HttpResponseError) and not cut else None
         if status and status >= 300:
-            return Fault(f"the store answered {status}: {said}", status)
+            # A wrong key comes as 403, like a missing right, which need not stop a write.
+            wrong_key = getattr(error, "error_code", None) == "AuthenticationFailed"
+            return Fault(f"the store answered {status}: {said}", 401 if wrong_key else status)
         if isinstance(error, ClientAuthenticationError):
             return Fault(f"no Azure credentials could be used: {said}", 401)
         return Fault(f"the connection to the store failed: {said}")

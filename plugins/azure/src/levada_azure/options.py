@@ -1,5 +1,7 @@
 """The options of `az://CONTAINER/NAME`."""
 
+from typing import Literal
+
 from attrs import frozen
 
 from levada.options import option
@@ -13,3 +15,7 @@ class AzureOptions(ObjectStore):
     access_key: Secret | None = option(None, help="One of the account's access keys.")
     sas_token: Secret | None = option(None, help="A shared access signature.")
     connection_string: Secret | None = option(None, help="Address and credentials in one.")
+    encryption_scope: str | None = option(None, help="The scope whose key encrypts new blobs.")
+    storage_class: Literal["Hot", "Cool", "Cold", "Archive"] | None = option(
+        None, help="The access tier of new blobs."
+    )

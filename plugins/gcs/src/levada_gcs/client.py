@@ -11,6 +11,7 @@ from google.api_core.exceptions import GoogleAPICallError, RetryError
 from google.auth.credentials import AnonymousCredentials
 from google.auth.exceptions import DefaultCredentialsError, GoogleAuthError, TransportError
 from google.cloud.storage import Client  # type: ignore[import-untyped]
+from google.cloud.storage.acl import ACL  # type: ignore[import-untyped]
 from google.cloud.storage.retry import DEFAULT_RETRY  # type: ignore[import-untyped]
 from google.oauth2 import credentials as tokens
 from google.oauth2 import service_account
@@ -62,6 +63,12 @@ class GcsClient:
             self._gcs = Client(None, _credentials(options), client_options=endpoint)
         except (GoogleAuthError, OSError, ValueError) as error:
             raise LevadaError(f"the Google credentials cannot be used: {error}") from error
+        self._options = options
+        try:
+            ACL.validate_predefined(options.acl)
+        except ValueError:
+            known = ", ".join(sorted(ACL.PREDEFINED_JSON_ACLS))
+            raise LevadaError(f'`storage.acl` is "{options.acl}". Use one of {known}.') from None
         self._once: dict[str, Any] = {"timeout": options.timeout_seconds, "retry": None}
 
     def stat(self, address: Address) -> Stored:
@@ -92,13 +99,19 @@ class GcsClient:
             yield chunk
 
     def put(self, put: Put) -> Stored:
-        blob, limits = self._blob(put.address), dict(self._once)
+        options, limits = self._options, dict(self._once)
+        bucket = self._gcs.bucket(put.address.bucket)
+        blob = bucket.blob(put.address.key, kms_key_name=options.kms_key_id)
+        if options.storage_class and not put.is_state:
+            blob.storage_class = options.storage_class
         blob.metadata, blob.md5_hash, blob.chunk_size = put.metadata, put.md5, _CHUNK_BYTES
         if put.size > _CHUNK_BYTES:  # A broken chunk is then sent again, not the whole object.
             limits["retry"] = DEFAULT_RETRY.with_timeout(limits["timeout"])
         blob.upload_from_file(
             put.file,
             size=put.size,
+            content_type=put.content_type,
+            predefined_acl=options.acl,
             if_generation_match=int(put.replaces.version) if put.replaces else 0,
             checksum=None,  # The store checks the MD5. The SDK's check would delete on a mismatch.
             **limits,

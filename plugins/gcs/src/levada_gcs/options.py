@@ -15,3 +15,6 @@ class GcsOptions(ObjectStore):
     conditions: ClassVar[frozenset[str]] = ObjectStore.conditions | {"if_generation"}
     credentials_file: Location | None = option(None, help="A service account's JSON key file.")
     token: Secret | None = option(None, help="An OAuth 2 access token.")
+    kms_key_id: str | None = option(None, help="The resource name of the KMS key to encrypt with.")
+    acl: str | None = option(None, help="A predefined ACL, such as `bucketOwnerFullControl`.")
+    storage_class: str | None = option(None, help="Of new objects, such as `NEARLINE`.")

@@ -1,36 +1,50 @@
 """S3's requests, through botocore."""
 
 import hashlib
-import threading
 from base64 import b64encode
 from collections.abc import Iterator
 from contextlib import closing, suppress
+from pathlib import Path
 from typing import Any
 
 import botocore.exceptions as errors
 import botocore.session
 from botocore import UNSIGNED
 from botocore.config import Config
+from botocore.configprovider import ConfiguredEndpointProvider
 from botocore.parsers import ResponseParserError
 
 from levada.contract import Context
 from levada.errors import LevadaError
-from levada_s3.options import S3Options
-from levada_toolkit.object_store import Address, Fault, Put, Stored, is_under
+from levada_s3.options import S3Options, is_aws
+from levada_s3.probe import Probe
+from levada_toolkit.object_store import Address, Fault, Put, Stored
 from levada_toolkit.threads import ordered_map
 
 _CHUNK_BYTES = 1 << 20
 _PART_BYTES, _MAX_PARTS = 16 << 20, 10_000
+# Wrong keys come as 403, like a missing right, which need not stop a write.
+_STATUS_BY_CODE = {"RequestTimeout": 408, "InvalidAccessKeyId": 401, "SignatureDoesNotMatch": 401}
 _SDK_ERRORS = (errors.BotoCoreError, errors.ClientError, ResponseParserError)
+
+
+def _configured_endpoint(session: Any) -> Any:
+    """That of the profile, or of its `services` section."""
+    if session.get_config_variable("ignore_configured_endpoint_urls"):
+        return None
+    return ConfiguredEndpointProvider(
+        session.full_config, session.get_scoped_config(), "s3"
+    ).provide()
 
 
 def _connect(context: Context, options: S3Options) -> Any:
     session = botocore.session.Session(profile=options.profile)
+    url = str(options.url or _configured_endpoint(session) or "") or None
     if options.access_key and options.secret_key:
         token = options.session_token and options.session_token.reveal()
         session.set_credentials(options.access_key.reveal(), options.secret_key.reveal(), token)
     elif not options.anonymous:
-        if options.url and not is_under(options.url, "amazonaws.com", "amazonaws.com.cn"):
+        if url and not is_aws(url):
             for machine_role in ("iam-role", "container-role"):  # These are for AWS alone.
                 session.get_component("credential_provider").remove(machine_role)
         if (credentials := session.get_credentials()) is None:
@@ -43,7 +57,7 @@ def _connect(context: Context, options: S3Options) -> Any:
             context.conceal(secret or "")
     # Every body has a Content-MD5; the SDK's own checksums are unknown to many other stores.
     s3: dict[str, Any] = {"payload_signing_enabled": False}
-    if style := options.addressing or (options.provider_at(options.url) == "oss" and "virtual"):
+    if style := options.addressing or (options.provider_at(url) == "oss" and "virtual"):
         s3["addressing_style"] = style
     config = Config(
         signature_version=UNSIGNED if options.anonymous else None,
@@ -55,7 +69,6 @@ def _connect(context: Context, options: S3Options) -> Any:
         response_checksum_validation="when_required",
         s3=s3,
     )
-    url = options.url and str(options.url)
     return session.create_client("s3", options.region, endpoint_url=url, config=config)
 
 
@@ -73,6 +86,25 @@ def _etag(reply: dict[str, Any]) -> str:
     return str(reply["ETag"]).strip('"')
 
 
+def _is_directory_bucket(address: Address) -> bool:
+    return address.bucket.endswith(("--x-s3", "--xa-s3"))
+
+
+def _checksum(address: Address, md5: str) -> dict[str, str]:
+    return {"ChecksumAlgorithm": "CRC32"} if _is_directory_bucket(address) else {"ContentMD5": md5}
+
+
+def _access(options: S3Options) -> dict[str, str]:
+    """What a bucket's policy may demand of every write."""
+    terms = {
+        "ServerSideEncryption": options.server_side_encryption
+        or (options.kms_key_id and "aws:kms"),
+        "SSEKMSKeyId": options.kms_key_id,
+        "ACL": options.acl,
+    }
+    return {name: str(value) for name, value in terms.items() if value}
+
+
 class S3Client:
     sends_md5 = True
 
@@ -84,9 +116,8 @@ class S3Client:
         self._provider = options.provider_at(self._s3.meta.endpoint_url)
         if self._provider == "oss":
             self._s3.meta.events.register("before-call.s3.PutObject", _forbid_overwrite)
-        self._max_put_bytes = options.max_put_mb * 1e6
-        self._unfinished: dict[Address, list[dict[str, Any]]] = {}
-        self._lock = threading.Lock()
+        self._context, self._options = context, options
+        self._probe = Probe(context, self._s3, _access(options))
 
     def stat(self, address: Address) -> Stored:
         reply = self._s3.head_object(**_where(address))
@@ -95,11 +126,16 @@ class S3Client:
 
     def page(self, prefix: Address, token: str | None) -> tuple[list[Stored], str | None]:
         onward = {"ContinuationToken": token} if token else {}
-        reply = self._s3.list_objects_v2(Bucket=prefix.bucket, Prefix=prefix.key, **onward)
+        # A directory bucket lists only whole folders.
+        start = (
+            prefix.key[: prefix.key.rfind("/") + 1] if _is_directory_bucket(prefix) else prefix.key
+        )
+        reply = self._s3.list_objects_v2(Bucket=prefix.bucket, Prefix=start, **onward)
         token = reply.get("NextContinuationToken")
         if reply.get("IsTruncated") and not token:
             raise LevadaError(f"{prefix}: the store cut its listing short, and gave no way on.")
-        return [Stored(o["Key"], o["Size"], _etag(o)) for o in reply.get("Contents", ())], token
+        found = (o for o in reply.get("Contents", ()) if o["Key"].startswith(prefix.key))
+        return [Stored(o["Key"], o["Size"], _etag(o)) for o in found], token
 
     def get(self, address: Address, version: str, start: int, end: int) -> Iterator[bytes]:
         reply = self._s3.get_object(
@@ -113,35 +149,46 @@ class S3Client:
             yield from body.iter_chunks(_CHUNK_BYTES)
 
     def put(self, put: Put) -> Stored:
-        condition = {"IfNoneMatch": "*"}
-        if put.replaces:  # Ceph turns down the right ETag unless it comes without quotes.
-            etag = put.replaces.etag
-            condition = {"IfMatch": etag if put.refused_before else f'"{etag}"'}
-        leftovers = self._leftovers(put.address)
-        if put.size > self._max_put_bytes:
-            reply = self._put_in_parts(put, condition)
+        options = self._options
+        in_parts = put.size > options.max_put_mb * 1e6
+        if in_parts and self._provider != "aws" and not options.unconditional_writes:
+            raise LevadaError(
+                f"{put.address} would have {put.size / 1e6:,.0f} MB, too much for one request, and "
+                "this store may ignore the condition of an upload in parts. Split the export with "
+                "`max_file_mb`, or set `storage.provider: aws` if the store is known to check it."
+            )
+        terms = {"Metadata": put.metadata, "ContentType": put.content_type, **_access(options)}
+        if options.storage_class and not put.is_state:
+            terms["StorageClass"] = options.storage_class
+        leftovers = list(self._uploads(put.address).glob("*"))
+        if in_parts:
+            reply = self._put_in_parts(put, terms)
         else:
             reply = self._s3.put_object(
                 **_where(put.address),
-                **condition,
-                ContentMD5=put.md5,
-                Metadata=put.metadata,
+                **self._condition(put),
+                **_checksum(put.address, put.md5),
+                **terms,
                 Body=put.file,
             )
         # They began before this write, so their conditions can no longer hold.
-        for upload_id in leftovers:
-            self._abort(put.address, upload_id)
+        for note in leftovers:
+            with suppress(OSError):
+                self._abort(put.address, note.read_text())
+                note.unlink()
+                note.parent.rmdir()
         return Stored(put.address.key, put.size, _etag(reply))
 
     def delete(self, address: Address, version: str) -> None:
-        self._s3.delete_object(**_where(address), IfMatch=f'"{version}"')
+        condition = {} if self._options.unconditional_writes else {"IfMatch": f'"{version}"'}
+        self._s3.delete_object(**_where(address), **condition)
 
     def fault(self, error: Exception) -> LevadaError | None:
         if isinstance(error, errors.ClientError):
             detail = error.response.get("Error", {})
             status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 500)
             said = f"the store answered {detail.get('Code')}: {detail.get('Message')}"
-            return Fault(said, 408 if detail.get("Code") == "RequestTimeout" else status)
+            return Fault(said, _STATUS_BY_CODE.get(detail.get("Code"), status))
         if isinstance(error, errors.ConnectionError):
             return Fault(str(error), sent=isinstance(error, errors.SSLError))
         cut = errors.HTTPClientError | errors.IncompleteReadError | ResponseParserError
@@ -152,45 +199,69 @@ class S3Client:
     def close(self) -> None:
         self._s3.close()
 
-    def _put_in_parts(self, put: Put, condition: dict[str, str]) -> Any:
+    def _condition(self, put: Put) -> dict[str, str]:
+        if self._options.unconditional_writes:
+            self._look_before(put)
+            return {}
         if self._provider != "aws":
-            raise LevadaError(
-                f"{put.address} would have {put.size / 1e6:,.0f} MB, too much for one request, and "
-                "this store may ignore the condition of an upload in parts. Split the export with "
-                "`max_file_mb`, or set `storage.provider: aws` if the store is known to check it."
-            )
+            self._probe.require_condition(put)
+        if put.replaces:  # Ceph turns down the right ETag unless it comes without quotes.
+            etag = put.replaces.etag
+            return {"IfMatch": etag if put.refused_before else f'"{etag}"'}
+        return {"IfNoneMatch": "*"}
+
+    def _look_before(self, put: Put) -> None:
+        """Check the condition in the store's place."""
+        try:
+            found = put.session.stat(put.address)
+        except Fault as fault:
+            if fault.status != 403 or put.replaces:
+                raise Fault(str(fault), fault.status, sent=False) from fault
+            found = None
+        if (found and found.etag) != (put.replaces and put.replaces.etag):
+            raise Fault(f"{put.address} has changed.", 412)
+
+    def _put_in_parts(self, put: Put, terms: dict[str, Any]) -> Any:
         where = _where(put.address)
-        upload_id = self._s3.create_multipart_upload(**where, Metadata=put.metadata)["UploadId"]
+        if _is_directory_bucket(put.address):
+            terms = terms | {"ChecksumAlgorithm": "CRC32"}
+        upload_id = self._s3.create_multipart_upload(**where, **terms)["UploadId"]
+        note = self._uploads(put.address) / hashlib.sha256(upload_id.encode()).hexdigest()
 
         def send(block: tuple[int, bytes]) -> dict[str, Any]:
             number, data = block
             md5 = b64encode(hashlib.md5(data, usedforsecurity=False).digest()).decode()
-            part = {"UploadId": upload_id, "PartNumber": number, "ContentMD5": md5, "Body": data}
+            part = {"UploadId": upload_id, "PartNumber": number, "Body": data}
+            part |= _checksum(put.address, md5)
             reply = put.session.ask(
                 put.address, lambda: self._s3.upload_part(**where, **part), "PUT"
             )
-            return {"PartNumber": number, "ETag": reply["ETag"]}
+            proofs = ("ETag", "ChecksumCRC32") if "ChecksumAlgorithm" in part else ("ETag",)
+            return {"PartNumber": number, **{name: reply[name] for name in proofs}}
 
         try:
+            with suppress(OSError):  # The note only serves to clear up after a kill.
+                note.parent.mkdir(parents=True, exist_ok=True)
+                note.write_text(upload_id)
             parts = list(ordered_map(send, put.blocks(_PART_BYTES, _MAX_PARTS), workers=4))
             return self._s3.complete_multipart_upload(
-                **where, **condition, UploadId=upload_id, MultipartUpload={"Parts": parts}
+                **where,
+                **self._condition(put),
+                UploadId=upload_id,
+                MultipartUpload={"Parts": parts},
             )
         except BaseException:
             self._abort(put.address, upload_id)
             raise
+        finally:
+            with suppress(OSError):
+                note.unlink()
+                note.parent.rmdir()
 
-    def _leftovers(self, address: Address) -> list[str]:
-        """Unfinished uploads to this key, as a kill leaves. One listing serves a whole folder."""
-        folder = address._replace(key=address.key[: address.key.rfind("/") + 1])
-        with self._lock:
-            if folder not in self._unfinished:
-                uploads = self._unfinished[folder] = []
-                with suppress(*_SDK_ERRORS):  # Writing needs no right to list them.
-                    pages = self._s3.get_paginator("list_multipart_uploads")
-                    for page in pages.paginate(Bucket=folder.bucket, Prefix=folder.key):
-                        uploads += page.get("Uploads", ())
-        return [u["UploadId"] for u in self._unfinished[folder] if u["Key"] == address.key]
+    def _uploads(self, address: Address) -> Path:
+        """Notes of the uploads begun here. The store's own list does not say which are Levada's."""
+        place = hashlib.sha256(f"{self._s3.meta.endpoint_url} {address}".encode()).hexdigest()
+        return self._context.folder(lasting=True) / "s3-uploads" / place
 
     def _abort(self, address: Address, upload_id: str) -> None:
         with suppress(*_SDK_ERRORS):

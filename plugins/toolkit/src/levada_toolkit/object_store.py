@@ -12,7 +12,7 @@ from levada.contract import Condition, Context, Entry, Storage, Upload
 from levada.errors import JobError, LevadaError, Problem
 from levada.options import option
 from levada.secrets import Secret
-from levada_toolkit.globs import Glob, is_pattern
+from levada_toolkit.globs import Glob
 from levada_toolkit.objects.client import Address, Client, Fault, Put, Session, Stored
 from levada_toolkit.objects.file import SMALL_BYTES, ObjectFile
 from levada_toolkit.objects.upload import ObjectUpload
@@ -54,7 +54,6 @@ class ObjectStore(Storage):
             return Entry(str(address._replace(key=stored.key)), stored.size, stored.version)
 
         # Even a key with wildcards in it means that key, if there is one.
-        refusal = None
         try:
             exact = session.stat(address) if address.key and address.key[-1] != "/" else None
             if exact and not exact.key.endswith("/"):
@@ -62,14 +61,11 @@ class ObjectStore(Storage):
         except Fault as fault:
             if fault.status != 403:  # S3's word for "absent", to one who may list only a prefix.
                 raise
-            refusal = fault
         folder = Glob(address.key and address.key.removesuffix("/") + "/", ("**",))
         for glob in dict.fromkeys((Glob.of(address.key), folder)):
             listing = session.listing(address._replace(key=_fixed_start(glob)))
             if found := sorted(entry(stored) for stored in listing if glob.matches(stored.key)):
                 return found
-        if refusal and not is_pattern(address.key):
-            raise refusal
         return []
 
     def open(self, context: Context, entry: Entry) -> IO[bytes]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from levada.contract import Condition, Context, Entry, Storage
 from levada_toolkit.files.dataset import Dataset
+from levada_toolkit.objects.client import Fault
 from levada_toolkit.values import scheme_of
 
 TABLE = "{table}"
@@ -73,7 +74,13 @@ class Destination(NamedTuple):
             values = {PART: "*", TABLE: "*" if table is None else glob.escape(_file_name(table))}
             pattern = _SLOT.sub(lambda match: values[match[0]], glob.escape(pattern))
             pattern = re.sub(r"\*\*+", "*", pattern)
-        return {entry.path: entry.version for entry in self.storage.find(context, pattern)}
+        try:
+            return {entry.path: entry.version for entry in self.storage.find(context, pattern)}
+        except Fault as fault:
+            # S3's word for "absent", to one who may not list. The write can then only create.
+            if fault.status == 403 and not _SLOT.search(self.template):
+                return {}
+            raise
 
     @property
     def kind(self) -> str | None:

@@ -10,6 +10,23 @@ from levada_toolkit.logs import timed
 from levada_toolkit.retry import is_transient_status, retrying
 
 T = TypeVar("T")
+# Not `mimetypes`, whose answers differ from machine to machine.
+_CONTENT_TYPES = {
+    "csv": "text/csv",
+    "tsv": "text/tab-separated-values",
+    "txt": "text/plain",
+    "json": "application/json",
+    "jsonl": "application/x-ndjson",
+    "ndjson": "application/x-ndjson",
+    "xml": "application/xml",
+    "parquet": "application/vnd.apache.parquet",
+    "xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet",
+    "gz": "application/gzip",
+    "zst": "application/zstd",
+    "bz2": "application/x-bzip2",
+    "xz": "application/x-xz",
+    "zip": "application/zip",
+}
 
 
 class Address(NamedTuple):
@@ -77,6 +94,16 @@ class Put(NamedTuple):
     replaces: Stored | None
     session: "Session"
     refused_before: bool  # The store turned down this condition, though it was seen to hold.
+
+    @property
+    def content_type(self) -> str:
+        suffix = self.address.key.rpartition(".")[2].lower()
+        return _CONTENT_TYPES.get(suffix, "application/octet-stream")
+
+    @property
+    def is_state(self) -> bool:
+        """The next run reads it, so it must not go to an archive's storage class."""
+        return "_levada" in self.address.key.split("/")
 
     def blocks(self, size: int, at_most: int) -> Iterator[tuple[int, bytes]]:
         """Numbered from 1, and larger than `size` if there would be too many."""

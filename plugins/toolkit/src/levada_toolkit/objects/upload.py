@@ -153,6 +153,10 @@ class ObjectUpload:
         try:
             found = self._session.stat(self._address)
         except Fault as blind:
+            # It may be absent, as S3 tells one who may not list. Creating it again harms nothing.
+            if blind.status == 403 and self._expected is None and fault.is_transient:
+                self._unanswered |= self._maybe_done
+                return None
             if self._maybe_done:
                 raise self._in_doubt(fault) from blind
             if fault.status in (409, 412):
