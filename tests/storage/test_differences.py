@@ -80,6 +80,8 @@ def test_a_store_without_conditions_stops_the_run_unless_the_job_opts_out(store,
     assert f"this store {flaw}" in report.error
     assert (report.in_doubt, store.names(), store.get("t.csv").decode()) == (0, ["t.csv"], OLD)
 
+    if flaw == "ignores":  # Only a store that refuses shows that no condition is sent.
+        return
     store.options["unconditional_writes"] = True
     assert outcomes(run(store.job(NEW, overwrite=True))) == ["replaced"]
     assert "conflict" in failure(store.job(OTHER)).error
