@@ -128,6 +128,10 @@ def test_a_session_is_run_again_as_it_was_called(client, ended):
     Path("night/bound.jsonl").unlink()
     assert ended(client.post(f"/runs/{run}/again"))["status"] == "succeeded"
     assert len(lines_of("night/bound.jsonl")) == 4
+    write({"night/other.yaml": "session: ../copy.yaml\n"})
+    other = levada_engine.run("night/other.yaml").run
+    assert client.get("/").text.count(">night/session.yaml</a>") == 2
+    assert listed(client.get("/job?file=night/other.yaml")) == [other]
 
 
 def test_records_that_came_from_a_program_cannot_be_run_again(client):

@@ -28,6 +28,7 @@ class Request:
     task: str | None = None  # Its name there.
     earlier: str | None = None  # The last run of that task, or one whose worker was lost.
     hold: bool = False  # What it delivers is noted until the workflow says `release`.
+    session: str | None = None  # The session file that led to `file`.
     origin: dict[str, Any] | None = None  # The call as it was made, to repeat it by.
 
     @property

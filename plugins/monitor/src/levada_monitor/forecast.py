@@ -6,7 +6,7 @@ from attrs import evolve
 
 from levada.errors import JobError
 from levada.secrets import redact
-from levada_engine import Request, execute
+from levada_engine import Request, execute, load
 
 
 class Forecast(NamedTuple):
@@ -28,11 +28,14 @@ class Forecast(NamedTuple):
 def forecast(request: Request) -> Forecast | None:
     """None for a job that fails its check: the run says why, unless its worker knows better."""
     try:
-        report = execute(evolve(request, action="check", worker="local", foresee=True))
+        # Only its worker can look at the input and targets of a run that is to go on there.
+        is_blind = request.resume and load(request).request.worker not in (None, "local")
+        report = execute(evolve(request, action="check", worker="local", foresee=not is_blind))
     except JobError:
         return None
     if any(step.where == "-" for step in report.steps):
         why = "this job uses standard input or output, so it can only run in a terminal."
         return Forecast("refuse", why)
     targets = dict.fromkeys(s.where or s.name for s in report.steps if s.kind == "writer")
-    return Forecast(**redact(report.details.get("decision", {})), targets=tuple(targets))
+    assumed = {"action": "replay", "run": request.run} if request.resume else {}
+    return Forecast(**redact(report.details.get("decision", assumed)), targets=tuple(targets))

@@ -74,6 +74,7 @@ def _bound(data: dict[str, Any], request: Request) -> Request:
         request,
         file=file,
         job=None,
+        session=request.session or (request.file and os.path.realpath(request.file)),
         params=data.get("params", {}) | overridden | given,  # As written, with their lines.
         inherited=request.inherited | request.params,
         profile=request.profile or (session.profile and Text.of(session.profile, data["profile"])),

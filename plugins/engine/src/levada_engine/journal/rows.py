@@ -9,6 +9,7 @@ SUMMARY = (
     "number, id, job, kind, parent, status, started, seconds + CASE WHEN EXISTS"
     " (SELECT 1 FROM attempts WHERE run = id AND attempts.number = 2)"
     " THEN coalesce(json_extract(report, '$.seconds_before'), 0) ELSE 0 END AS seconds,"
+    " CASE WHEN parent IS NULL THEN json_extract(request, '$.session') END AS session,"
     f" json_extract(request, '$.dry_run') AS dry_run, {', '.join(COUNTS)}"
 )
 # What a task's earlier runs rejected is out of date, unless its cursor has moved past it.
@@ -34,6 +35,7 @@ class Summary(TypedDict):
     rejected: int
     filtered: int
     in_doubt: int
+    session: NotRequired[str | None]  # In a list of runs.
     dry_run: NotRequired[int]  # 1 or 0, in a list of runs.
 
 

@@ -1,5 +1,6 @@
 """The list of jobs, one job, and the forms that start a run."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from levada_engine import Request
 from levada_monitor import launching
 from levada_monitor.forecast import Forecast, forecast
 from levada_monitor.jobs import prompts
+from levada_monitor.jobs.folder import JobFile
 from levada_monitor.jobs.rerun import Repetition, resumption, why_not_repeatable
 from levada_monitor.sealing import sealed
 from levada_monitor.web import Visit, link, see
@@ -20,13 +22,19 @@ RECENT_RUNS = 10
 
 def listing(visit: Visit) -> Response:
     jobs = visit.folder.jobs()
-    last = {job.file: visit.journal.runs(1, job=job.name) for job in jobs}
+    last = {job.file: _runs_of(visit, job, 1) for job in jobs}
     return visit.page("jobs", jobs=jobs, last=last, folder=visit.folder.path.name)
 
 
 def one(visit: Visit) -> Response:
     job = visit.folder.job(visit.job_file())
-    return visit.page("job", job=job, runs=visit.journal.runs(RECENT_RUNS, job=job.name))
+    return visit.page("job", job=job, runs=_runs_of(visit, job, RECENT_RUNS))
+
+
+def _runs_of(visit: Visit, job: JobFile, most: int) -> Sequence[object]:
+    """Sessions of one mapping share its name in the journal."""
+    session = str((visit.folder.path / job.file).resolve()) if job.kind == "session" else None
+    return visit.journal.runs(most, job=job.name, session=session)
 
 
 def run(visit: Visit) -> Response:
@@ -64,9 +72,10 @@ def _repeat(visit: Visit, verb: str) -> Response:
     earlier = visit.run()
     if why := why_not_repeatable(earlier):
         raise HTTPException(400, why)
+    job = earlier["request"].get("session") or earlier["job"]
     repetition = Repetition(earlier, resume=verb == "Resume")
     page: dict[str, Any] = {
-        "title": f"{verb}: {visit.folder.short(earlier['job'])}",
+        "title": f"{verb}: {visit.folder.short(job)}",
         "verb": verb,
         "back": link(f"/runs/{earlier['id']}"),
         "questions": repetition.questions,
