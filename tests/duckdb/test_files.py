@@ -161,7 +161,8 @@ def test_processes_that_make_one_file_at_once_all_load(tmp_path):
 
 def test_ctrl_c_inside_a_statement_is_an_interruption(duck):
     endless = "SELECT sum(range % 7) FROM range(1e12::bigint)"
-    with closing(DuckDb(address_of(Url(duck.url)), 30)) as db, pytest.raises(Interrupted):
+    # Where the calling thread does the work itself, DuckDB looks for a signal only at the end.
+    with closing(DuckDb(address_of(Url(duck.url)), 2)) as db, pytest.raises(Interrupted):
         threading.Timer(0.3, _thread.interrupt_main).start()
         db.rows(endless)
 
