@@ -105,6 +105,15 @@ def test_a_silent_cap_within_one_day_is_shown_by_the_days_around_it(serve):
     assert "at most 50 records" in night(api, DATE, **PAGED).error
 
 
+def test_a_usual_cap_that_no_query_has_passed_fails_the_run(serve):
+    api = serve(ledger := Ledger(by_day=True, cap=500, size=500, has_total=False))
+    ledger.add(*[START + DAY] * 501)
+    report = night(api, DATE, **PAGED)
+    assert "may be the API's cap" in report.error and not report.written
+    ledger.cap = 999
+    assert_has_all(night(api, DATE, **PAGED), ledger)
+
+
 def test_a_server_error_during_a_trial_is_no_last_page(serve):
     def answer(request):
         is_check = request.query.get("page") == "1"

@@ -154,12 +154,12 @@ class Halving:
             return whole
         if rows == self._cap:
             raise Incomplete(_at_most(rows, span))
-        self._doubted[rows] = span
         if rows % 500 == 0:
-            self._context.warn(
-                f"The window {span} has exactly {rows:,} records, and cannot be made smaller. "
-                "If the API gives no more for one query, some are missing."
+            raise Incomplete(
+                f"exactly {rows:,} records came, and no query has given more, so that may be the "
+                f"API's cap. {_advice(span)}"
             )
+        self._doubted[rows] = span
         return whole
 
 
