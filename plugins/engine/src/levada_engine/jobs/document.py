@@ -1,11 +1,12 @@
 """YAML and JSON job files, read as written and with the line of every key."""
 
+import io
 import os
 import re
 from collections.abc import Iterable
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from levada.errors import JobError, Problem
 from levada_toolkit.text import Comment, Text
@@ -16,15 +17,21 @@ MAX_VALUES = 200_000
 
 def read_text(path: Path) -> str:
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise JobError(f"{path} is larger than {MAX_BYTES:,} bytes; is it really a job file?")
-        return path.read_text("utf-8-sig")
+        with path.open("rb") as file:
+            return text_in(file, str(path))
     except OSError as error:
         raise JobError(f"cannot read {path}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise JobError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except ValueError as error:
         raise JobError(f"cannot read {str(path)!r}: {error}.") from None
+
+
+def text_in(file: IO[bytes], name: str) -> str:
+    if len(content := file.read(MAX_BYTES + 1)) > MAX_BYTES:
+        raise JobError(f"{name} is larger than {MAX_BYTES:,} bytes; is it really a job file?")
+    try:
+        return io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()
+    except UnicodeDecodeError:
+        raise JobError(f"{name} is not UTF-8 text. Save it as UTF-8.") from None
 
 
 def parse(text: str, path: Path | None = None) -> Any:

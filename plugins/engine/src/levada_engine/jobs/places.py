@@ -10,7 +10,7 @@ from attrs import evolve
 from levada.errors import Interrupted, JobError, LevadaError
 from levada.registry import registry
 from levada.secrets import redact
-from levada_engine.jobs.document import MAX_BYTES, as_block, parse
+from levada_engine.jobs.document import as_block, parse, text_in
 from levada_engine.request import Request
 from levada_toolkit import installed
 from levada_toolkit.secrets import hide
@@ -23,13 +23,7 @@ def for_job_at(location: str, request: Request) -> Request:
     if location != "-" and not scheme_of(location):
         return evolve(request, file=os.path.abspath(location))
     name = "standard input" if location == "-" else redact(Url.from_option(location).split("?")[0])
-    content = sys.stdin.buffer.read(MAX_BYTES + 1) if location == "-" else _fetched(location)
-    if len(content) > MAX_BYTES:
-        raise JobError(f"{name} is larger than {MAX_BYTES:,} bytes; is it really a job file?")
-    try:
-        text = content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise JobError(f"{name} is not UTF-8 text. Save it as UTF-8.") from None
+    text = text_in(sys.stdin.buffer, name) if location == "-" else _fetched(location, name)
     path = Path(name.rpartition("/")[2])
     extension = "json" if location == "-" and text.lstrip().startswith("{") else path.suffix[1:]
     request = translated(text, extension, evolve(request, file=str(path), job=None))
@@ -57,12 +51,12 @@ def _written_in(data: Any, folder: Path) -> Any:
     return Text.of(data, folder=folder) if type(data) is str else data
 
 
-def _fetched(url: str) -> bytes:
+def _fetched(url: str, name: str) -> str:
     from levada_engine.running.looking import any_context
 
     try:
         with any_context() as context, context.open(url) as file:
-            return file.read(MAX_BYTES + 1)
+            return text_in(file, name)
     except (Interrupted, JobError):
         raise
     except LevadaError as error:

@@ -51,9 +51,8 @@ class Findings:
         self.proved: Block | None = None
         self.largest_page = 0  # A page with fewer records is not a full one.
         self.had_effect = False  # Whether any parameter has changed a reply.
-        self.crashes: dict[
-            str, LevadaError
-        ] = {}  # Of the blocks tried on a page that stayed alone.
+        # Of the blocks tried on a page that stayed alone.
+        self.crashes: dict[str, LevadaError] = {}
         self.has_page_zero: bool | None = None
         self.has_led_on = False  # Whether the job's own paginator has found a second page.
 
