@@ -221,6 +221,14 @@ def test_equal_records_without_keys_are_two_if_the_tap_goes_on_from_a_position()
     assert (query("SELECT x FROM clicks"), query("SELECT x FROM whole")) == ([1, 1], [1])
 
 
+def test_a_key_that_returns_to_an_earlier_value_is_appended_again():
+    others = [record("a", id=n, v="same") for n in range(2, 40)]
+    target = {"write": "json", "path": "a-(%now|%H%M%S%f%).jsonl"}
+    for values, written in ("A", 39), ("B", 1), ("B", 0), ("A", 1), ("AC", 1), ("ACD", 1), ("D", 0):
+        output = [schema("a"), *others, *(record("a", id=1, v=v) for v in values), state(a=1)]
+        assert night(play(output), target).written == written, values
+
+
 def test_a_resumed_run_commits_the_state_that_belongs_to_its_rows():
     query("CREATE TABLE a (id INTEGER CHECK (id < 0))")
     assert run(play(GOOD), incremental=True).status == "failed"

@@ -63,10 +63,13 @@ class Increment:
         self._deliver(feed, fresh)
 
         def finish() -> None:
-            feed.add(Segment(0), ((each, None, None) for each in fresh.chosen(self.contents())))
+            self._note_delivered(feed, fresh)
             feed.compact(lambda _: False)
 
         feed.on_finish = finish
+
+    def _note_delivered(self, feed: FeedState, fresh: Flags) -> None:
+        feed.add(Segment(0), ((each, None, None) for each in fresh.chosen(self.contents())))
 
     def _take(self, reading: Reading) -> None:
         if reading.cut_short and (appending := [f for f in self.feeds if not f.upserts]):
