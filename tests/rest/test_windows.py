@@ -87,6 +87,31 @@ def test_a_capped_window_is_halved(serve, start, habits, options):
     assert_has_all(night(api, start, **options), ledger)
 
 
+@pytest.mark.parametrize("cap", [15, 37, 99])
+def test_a_silent_cap_of_any_size_is_found(serve, cap):
+    api = serve(ledger := Ledger(cap=cap, size=50, has_total=False))
+    ledger.add(*(START + DAY + n * SECOND for n in range(130)), START + 4 * DAY)
+    assert_has_all(night(api, **PAGED), ledger)
+
+
+@pytest.mark.parametrize(
+    ("hours", "moments"),
+    [
+        (-5, [START + HOUR, START + DAY]),
+        (-5, [START + HOUR]),
+        (3, [START + DAY, NOW - HOUR]),
+        (0, [START + DAY]),
+    ],
+)
+def test_an_ignored_zone_is_found_though_no_record_strays(serve, hours, moments):
+    api = serve(ledger := Ledger(ignores_zone=True, hours=hours))
+    ledger.add(*moments)
+    assert_has_all(night(api, window="9d", **PAGED), ledger)
+    api.requests.clear()
+    assert_has_all(night(api, window="9d", **PAGED), ledger)
+    assert len({request.query["from"] for request in api.requests}) == (3 if hours else 1)
+
+
 @pytest.mark.parametrize("has_total", [True, False])
 def test_a_cap_within_one_second_fails_the_run(serve, has_total):
     api = serve(ledger := Ledger(cap=50, size=50, has_total=has_total))

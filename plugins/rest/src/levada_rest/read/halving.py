@@ -2,6 +2,7 @@
 
 import re
 import threading
+from collections import Counter
 from collections.abc import Callable, Generator
 from contextlib import closing, suppress
 from typing import NamedTuple, Protocol
@@ -14,9 +15,11 @@ from levada_rest.paging.fetching import Refused
 from levada_rest.paging.progress import Progress
 from levada_rest.paging.reply import Capped, Incomplete
 from levada_rest.read.held import Held, joined
-from levada_rest.read.spans import Span
+from levada_rest.read.spans import Span, Spelling
 
 _LOWEST_CAP, _LOWEST_CAP_ON_A_TOTAL = 50, 10_000
+_TRIED_SIZES = range(10, 10_000)  # Reading more records twice is dear, and larger caps are round.
+_TRIALS_OF_A_SIZE = 2
 _AROUND_SECONDS = 3600
 _TOO_MUCH = re.compile(
     r"(?i)too.(many|large|big|wide|long)|narrow|max\w*.{0,20}(range|window|span)"
@@ -42,6 +45,10 @@ class Answer(NamedTuple):
     ending: Stopped | Incomplete
 
     @property
+    def is_cut_short(self) -> bool:
+        return isinstance(self.ending, Stopped) and self.ending.cut_short
+
+    @property
     def is_short(self) -> bool:
         """By the API's own word."""
         if isinstance(self.ending, Incomplete):
@@ -58,18 +65,36 @@ class Halving:
         self._cap = 0  # The most records that a short answer has had.
         self._most = 0  # And that any has had.
         self._doubted: dict[int, Span] = {}  # Round answers that could not be halved, by size.
+        self._trials = Counter[int]()
 
     def answers(
-        self, span: Span, ask: Callable[[Span], Query], stop: threading.Event
+        self, span: Span, ask: Callable[[Span], Query], stop: threading.Event, cursor: Spelling
     ) -> list[Answer]:
         """Which together hold all of the span's records, some of them twice."""
 
         def answer(span: Span) -> Answer:
-            return self._answer(span, ask(span), stop)
+            return self.answer(span, ask(span), stop)
 
-        return self._whole(answer(span), answer)
+        self._try_for_more(whole := answer(span), answer, cursor)
+        return self._whole(whole, answer)
 
-    def _answer(self, span: Span, query: Query, stop: threading.Event) -> Answer:
+    def _try_for_more(
+        self, whole: Answer, answer: Callable[[Span], Answer], cursor: Spelling
+    ) -> None:
+        """Any size that no answer has passed may be a cap. Either side of the middle record has
+        room for what it hides."""
+        span, rows, unit = whole.span, whole.records.rows, whole.span.spelling.unit
+        is_open = whole.total is None and not (whole.is_cut_short or self._seems_capped(whole))
+        if not (is_open and span.units > 2 and rows >= self._most and rows in _TRIED_SIZES):
+            return
+        self._trials[rows] += 1
+        if self._trials[rows] <= _TRIALS_OF_A_SIZE and (at := whole.records.middle_time(cursor)):
+            at = min(max(span.spelling.floor(at), span.start + unit), span.end - 2 * unit)
+            sides = [answer(span._replace(end=at + unit)), answer(span._replace(start=at))]
+            if _distinct(sides) > rows:
+                self._found_cap(rows)
+
+    def answer(self, span: Span, query: Query, stop: threading.Event) -> Answer:
         held, ending = self._hold(), None
         # An answer may have been short by chance, and its size then says nothing of the others.
         is_sure = self._cap >= max(self._most, _LOWEST_CAP) and _is_round(self._cap)
@@ -99,10 +124,11 @@ class Halving:
     def _seems_capped(self, answer: Answer) -> bool:
         """Some APIs say nothing of a cap: a round number that no answer has passed may be one."""
         rows = answer.records.rows
-        if isinstance(answer.ending, Stopped) and answer.ending.cut_short:
+        if answer.is_cut_short or rows < self._most:
             return False
-        least = _LOWEST_CAP if answer.total is None else _LOWEST_CAP_ON_A_TOTAL
-        return _is_round(rows) and rows >= max(least, self._most)
+        if answer.total is None:
+            return 0 < rows == self._cap or (_is_round(rows) and rows >= _LOWEST_CAP)
+        return _is_round(rows) and rows >= _LOWEST_CAP_ON_A_TOTAL
 
     def _whole(self, whole: Answer, answer: Callable[[Span], Answer]) -> list[Answer]:
         span, rows = whole.span, whole.records.rows

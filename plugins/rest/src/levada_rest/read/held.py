@@ -17,6 +17,7 @@ from levada.contract import Batch, Reject
 from levada.errors import LevadaError
 from levada_rest import fields
 from levada_rest.paging import hints
+from levada_rest.read.spans import Spelling
 
 _IN_MEMORY_BYTES = 16 << 20
 _TIME = pa.timestamp("ns", "UTC")
@@ -71,12 +72,22 @@ class Held:
                 numbers = every if isinstance(every, pa.Array) else pa.array(every, pa.int64())
                 yield Batch(pc.filter(item.records, own), item.origin, numbers.filter(own))
 
+    def middle_time(self, spelling: Spelling) -> int | None:
+        """Of the record that is halfway by its cursor."""
+        texts = self._cursors().drop_null().sort()
+        with suppress(ValueError, ArithmeticError, IndexError):
+            return spelling.read(texts[len(texts) // 2].as_py())
+        return None
+
+    def _cursors(self) -> pa.ChunkedArray:
+        found = (self._column(i.records, self._cursor) for i in self if isinstance(i, Batch))
+        texts = pa.chunked_array([each for each in found if each is not None], pa.string())
+        return pc.ascii_trim(texts, '"')
+
     def strays_from(self, start: int, end: int) -> bool:
         """Whether a cursor that names its zone lies outside these seconds."""
-        found = (self._column(i.records, self._cursor) for i in self if isinstance(i, Batch))
         with suppress(pa.ArrowException):
-            texts = pa.chunked_array([each for each in found if each is not None], pa.string())
-            times = pc.min_max(pc.ascii_trim(texts, '"').cast(_TIME).cast(pa.int64())).as_py()
+            times = pc.min_max(self._cursors().cast(_TIME).cast(pa.int64())).as_py()
             if times["min"] is not None:
                 return not start <= times["min"] // 10**9 <= times["max"] // 10**9 <= end
         return False

@@ -49,19 +49,23 @@ class Spelling(NamedTuple):
     @property
     def unit(self) -> int:
         """The seconds between two times that it tells apart."""
-        if self.pattern in _UNIX or re.search("%[STXcs]", self.pattern):
+        if self.is_unix or re.search("%[STXcs]", self.pattern):
             return 1
         return 60 if re.search("%[MR]", self.pattern) else 3600 if "%H" in self.pattern else DAY
 
     @property
+    def is_unix(self) -> bool:
+        return self.pattern in _UNIX
+
+    @property
     def has_zone(self) -> bool:
-        return self.pattern in _UNIX or bool(re.search(r"(%z|Z|UTC|GMT|[-+][\d:]+)$", self.pattern))
+        return self.is_unix or bool(re.search(r"(%z|Z|UTC|GMT|[-+][\d:]+)$", self.pattern))
 
     def floor(self, time: int) -> int:
         return time - time % self.unit
 
     def read(self, text: str) -> int:
-        if self.pattern in _UNIX:
+        if self.is_unix:
             time = int(Decimal(text) / _UNIX[self.pattern])
             return int((_EPOCH + timedelta(seconds=time)).timestamp())  # Fails past year 9999.
         is_iso = self.pattern.startswith(_DATE) and re.fullmatch(_ISO, text)
@@ -69,7 +73,7 @@ class Spelling(NamedTuple):
         return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // timedelta(seconds=1)
 
     def write(self, time: int) -> str | int:
-        if self.pattern in _UNIX:
+        if self.is_unix:
             return max(time, 0) * _UNIX[self.pattern]
         try:
             moment = (_EPOCH + timedelta(seconds=time)).astimezone(self.zone)

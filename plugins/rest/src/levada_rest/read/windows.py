@@ -8,6 +8,7 @@ import uuid
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -65,22 +66,23 @@ class Windows:
         address: str,
     ) -> None:
         self._key = f"rest-shifted-{hashlib.sha256(address.encode()).hexdigest()[:16]}"
-        self.is_shifted = bool(context.recall(self._key))
+        self.is_shifted: bool | None = context.recall(self._key)  # None until a record shows it.
         self.context, self.bounds, self.declared, self.width = context, bounds, declared, width
+        self.trying = threading.Lock()
         self.halving = Halving(context, lambda: Held(context.folder, keys, bounds.field))
 
-    def note_shift(self) -> None:
+    def note(self, is_shifted: bool) -> None:
         """For later runs, whose one window may not show it."""
-        if not self.is_shifted:
-            self.is_shifted = True
-            self.context.remember(self._key, True)
+        if self.is_shifted not in (True, is_shifted):
+            self.is_shifted = is_shifted
+            self.context.remember(self._key, is_shifted)
 
     def read(self, ask: Ask, since: str | None, resume: Json, is_resumable: bool) -> Items:
         now = int(self.context.now.timestamp())
         if since is None:  # With no start, there is nothing to cut.
             spelling = spelling_of(self.bounds, None, self.declared)
             return ask(None, spelling.write(spelling.floor(now) + spelling.unit)).read(resume)
-        place = _Place(since, now, uuid.uuid4().hex, is_shifted=self.is_shifted)
+        place = _Place(since, now, uuid.uuid4().hex, is_shifted=bool(self.is_shifted))
         place = msgspec.convert(resume, _Place) if resume else place
         return _Reading(self, ask, place, is_resumable).items()
 
@@ -88,10 +90,10 @@ class Windows:
 class _Reading:
     def __init__(self, windows: Windows, ask: Ask, place: _Place, is_resumable: bool) -> None:
         self._windows, self._place = windows, place
-        self._ask = lambda span: ask(*span.bounds)
+        self._ask: Callable[[Span], Query] = lambda span: ask(*span.bounds)
         self._context, self._is_resumable = windows.context, is_resumable
         self._spelling = spelling = spelling_of(windows.bounds, place.since, windows.declared)
-        own = Spelling.of(place.since, windows.declared)
+        self._cursor = own = Spelling.of(place.since, windows.declared)
         since = own.read(place.since)
         if place.now < since:  # A run as of an earlier day.
             place.now = max(int(time.time()), since)
@@ -118,13 +120,8 @@ class _Reading:
             yield from self._in_order(spans)
             if not place.rows and self._longest and self._longest < 2 * unit:
                 yield from self._across(whole)
-            if place.is_shifted and self._has_zones:
-                self._windows.note_shift()
-                # The API ignores the zone that it is given, so the range's ends are not yet read.
-                before = Span(whole.start - ZONES_DIFFER, whole.start + unit, whole.spelling)
-                after = Span(whole.end - unit, whole.end + ZONES_DIFFER, whole.spelling)
-                spans += [*before.cut(self._longest)[::-1], *after.cut(self._longest)]
-                yield from self._in_order(spans)
+            if self._has_zones:
+                yield from self._margins(spans)
         finally:
             self._stop.set()
         if self._refusal and not place.answers:
@@ -133,6 +130,19 @@ class _Reading:
             last = self._spelling.write(self._reached)
             self._context.warn(f"The API takes no end after {last}. A later run reads on.")
         yield self._cut_short or Stopped(f"{place.done:,} window{'s' * (place.done != 1)} ended")
+
+    def _margins(self, spans: list[Span]) -> Items:
+        """If the API ignores the zone that it is given, the range's ends are not yet read."""
+        whole, place, unit = self._range, self._place, self._spelling.unit
+        is_untried = self._windows.is_shifted is None and not self._spelling.is_unix
+        place.is_shifted |= not place.rows and bool(self._windows.is_shifted)
+        if place.is_shifted or (is_untried and not place.rows):
+            before = Span(whole.start - ZONES_DIFFER, whole.start + unit, whole.spelling)
+            yield from self._in_order(spans := spans + before.cut(self._longest)[::-1])
+        if place.is_shifted:
+            self._windows.note(is_shifted=True)
+            after = Span(whole.end - unit, whole.end + ZONES_DIFFER, whole.spelling)
+            yield from self._in_order(spans + after.cut(self._longest))
 
     def _across(self, whole: Span) -> Items:
         """Nothing lies between the bounds of one day, if both are exclusive."""
@@ -228,15 +238,26 @@ class _Reading:
 
     def _window(self, span: Span) -> _Window:
         try:
-            answers = self._windows.halving.answers(span, self._ask, self._stop)
+            answers = self._windows.halving.answers(span, self._ask, self._stop, self._cursor)
         except (Interrupted, JobError):
             raise
         except Refused as error:
             raise Refused(f"the window {span}: {error}", error.status, error.verdict) from error
         except LevadaError as error:
             raise LevadaError(f"the window {span}: {error}") from error
-        unit = span.spelling.unit
-        is_shifted = self._has_zones and any(
-            each.records.strays_from(span.start - unit, span.end + unit) for each in answers
-        )
-        return _Window(answers, span.end, is_shifted)
+        return _Window(answers, span.end, self._has_zones and self._is_shifted(span, answers))
+
+    def _is_shifted(self, span: Span, answers: list[Answer]) -> bool:
+        """Shown by a record outside its window, or by one that is not found at its own time."""
+        unit, windows = span.spelling.unit, self._windows
+        if any(each.records.strays_from(span.start - unit, span.end + unit) for each in answers):
+            return True
+        fullest = max((each.records for each in answers), key=lambda records: records.rows)
+        with windows.trying, suppress(Refused):
+            is_untried = windows.is_shifted is None and not span.spelling.is_unix
+            if is_untried and (at := fullest.middle_time(self._cursor)):
+                at = span.spelling.floor(at)
+                near = span._replace(start=at - 2 * unit, end=at + unit)
+                found = windows.halving.answer(near, self._ask(near), self._stop).records
+                windows.note(not near.start <= (found.middle_time(self._cursor) or 0) <= near.end)
+        return bool(windows.is_shifted)
