@@ -157,6 +157,9 @@ def test_a_new_target_returns_every_value(ends, kind, source):
     rejected = moved(read, write)
     assert set(rejected) <= beyond(kind, records)
     assert_returned(back, records, rejected, [kind])
+    place = back.pop("path", None) or back.pop("url")
+    found = levada_engine.diff("in/", place, "id", source_options=read, target_options=back)
+    assert (found.same, found.missing) == (len(records) - len(rejected), len(rejected)), found
 
 
 @pytest.mark.parametrize("kind", DATABASES)

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from levada_engine.api import find_files, read, rejects, run, sample, write
+    from levada_engine.api import diff, find_files, read, rejects, run, sample, write
     from levada_engine.commands import arguments
     from levada_engine.commands.output import say, show_table
     from levada_engine.dispatch import execute
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from levada_engine.running.pruning import remove_spool
 
 _MODULES = {
-    "api": "find_files read rejects run sample write",
+    "api": "diff find_files read rejects run sample write",
     "commands.output": "say show_table",
     "dispatch": "execute",
     "folders": "Lock home",
@@ -57,6 +57,7 @@ __all__ = [
     "StepReport",
     "arguments",
     "decide",
+    "diff",
     "digest",
     "execute",
     "find_connections",

@@ -43,6 +43,7 @@ class Spooled:
         self.spool, self.settler = spool, Settler(flatten_depth)
         self.schema: pa.Schema = None
         self.rows: int | None = None
+        self.size = 0  # In bytes, about.
         self._groups: list[list[Piece]] = []
         for split, part in spool.parts.items():
             for number, piece in enumerate(part.pieces):
@@ -60,7 +61,7 @@ class Spooled:
             lambda: (without_position(self.spool.load([piece])[0]) for piece in pieces)
         )
         self.schema, self.rows = schema.append(POSITION_FIELD), sum(p.rows for p in pieces)
-        rows = size = 0
+        rows = size = self.size = 0
         for piece in (piece for piece in pieces if piece.rows):
             # Conforming adds the columns that a piece lacks, which take room too.
             weight = max(piece.size, piece.rows * self.settler.width * 4)
@@ -68,7 +69,7 @@ class Spooled:
                 self._groups.append([])
                 rows = size = 0
             self._groups[-1].append(piece)
-            rows, size = rows + piece.rows, size + weight
+            rows, size, self.size = rows + piece.rows, size + weight, self.size + weight
         return self
 
     def _load(self, pieces: list[Piece], rows: slice | None = None) -> pa.RecordBatch:

@@ -15,7 +15,7 @@ from levada_engine.report import Report
 from levada_engine.running import checks
 from levada_engine.running.ledger import Ledger
 from levada_engine.running.looking import looking
-from levada_engine.running.records import Records, without_position
+from levada_engine.running.records import Loader, Records, Spooled, without_position
 from levada_toolkit.columns import empty_batch
 from levada_toolkit.forms import present
 from levada_toolkit.threads import ordered_map
@@ -27,7 +27,18 @@ class Sample:
     def __init__(self, records: Records, form: Form, report: Report, ledger: Ledger) -> None:
         self._records, self._form, self.report, self._ledger = records, form, report, ledger
         self.rows = records.rows
-        self.schema = present(without_position(empty_batch(records.schema)), form).schema
+        self.own_schema = without_position(empty_batch(records.schema)).schema  # In source form.
+        self.schema = present(empty_batch(self.own_schema), form).schema
+
+    @property
+    def size(self) -> int:
+        """In bytes, about."""
+        if isinstance(self._records, Spooled):
+            return self._records.size
+        return sum(batch.nbytes for batch in self._records)
+
+    def loaders(self) -> Iterator[Loader]:
+        return self._records.loaders()
 
     def in_form(self, form: Form) -> "Sample":
         return Sample(self._records, form, self.report, self._ledger)

@@ -1,0 +1,1 @@
+"""Compares two ends by key and by value."""
