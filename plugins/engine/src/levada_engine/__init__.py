@@ -4,9 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from levada_engine.api import diff, find_files, read, rejects, run, sample, write
+    from levada_engine.api import find_files, read, rejects, run, sample, write
     from levada_engine.commands import arguments
     from levada_engine.commands.output import say, show_table
+    from levada_engine.comparing.ends import diff
     from levada_engine.dispatch import execute
     from levada_engine.folders import Lock, home
     from levada_engine.jobs.connections import find_connections
@@ -23,8 +24,9 @@ if TYPE_CHECKING:
     from levada_engine.running.pruning import remove_spool
 
 _MODULES = {
-    "api": "diff find_files read rejects run sample write",
+    "api": "find_files read rejects run sample write",
     "commands.output": "say show_table",
+    "comparing.ends": "diff",
     "dispatch": "execute",
     "folders": "Lock home",
     "jobs.connections": "find_connections",

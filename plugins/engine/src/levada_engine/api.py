@@ -1,7 +1,7 @@
 """The Python API."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
@@ -22,7 +22,6 @@ from levada_engine.request import Request
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from levada_engine.comparing.result import Difference
     from levada_engine.running.sampling import Sample
 
 Where = str | os.PathLike[str]
@@ -124,22 +123,6 @@ def write(data: Any, target: Where, **options: Any) -> Report:
     job = shorthand.copy_job(source, shorthand.target_step(os.fspath(target), options, once=True))
     # A target remembers what a job wrote before, and these records owe nothing to an earlier call.
     return run(job | {"name": f"{job['name']} ({os.urandom(3).hex()})"})
-
-
-def diff(
-    source: Where,
-    target: Where,
-    keys: Sequence[str] = (),
-    ignore: Sequence[str] = (),
-    source_options: Mapping[str, Any] | None = None,
-    target_options: Mapping[str, Any] | None = None,
-) -> "Difference":
-    """Compare two ends by key and by value. Raises JobError if either cannot be read whole."""
-    from levada_engine.comparing.ends import compare
-
-    names = ([each] if isinstance(each, str) else each for each in (keys, ignore))
-    options = source_options or {}, target_options or {}
-    return compare(os.fspath(source), os.fspath(target), next(names), next(names), *options)
 
 
 def find_files(pattern: str, storage: Mapping[str, Any] | None = None) -> list[str]:

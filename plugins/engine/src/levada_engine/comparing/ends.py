@@ -1,5 +1,6 @@
 """Reads two ends, as `copy` names them, and pairs their tables."""
 
+import os
 from collections.abc import Mapping, Sequence
 from concurrent.futures import wait
 from contextlib import ExitStack
@@ -7,7 +8,7 @@ from typing import Any
 
 from levada.errors import JobError, LevadaError, suggest
 from levada.secrets import redact
-from levada_engine.api import sample
+from levada_engine.api import Where, sample
 from levada_engine.comparing.fields import Pair, pairs_of
 from levada_engine.comparing.result import Difference, total
 from levada_engine.comparing.tables import TableComparison
@@ -24,14 +25,18 @@ Tables = Mapping[str, Sample]
 _CHOICES = {"table", "tables", "query"}
 
 
-def compare(
-    source: str,
-    target: str,
-    keys: Sequence[str],
-    ignore: Sequence[str],
-    reading: Options,
-    from_target: Options,
+def diff(
+    source: Where,
+    target: Where,
+    keys: Sequence[str] = (),
+    ignore: Sequence[str] = (),
+    source_options: Options | None = None,
+    target_options: Options | None = None,
 ) -> Difference:
+    """Compare two ends by key and by value. Raises JobError if either cannot be read whole."""
+    source, target = os.fspath(source), os.fspath(target)
+    keys, ignore = ([each] if isinstance(each, str) else each for each in (keys, ignore))
+    reading, from_target = source_options or {}, target_options or {}
     is_open = not from_target.keys() & _CHOICES and _has_tables(target, from_target)
     if is_open and isinstance(reading.get("table"), str) and _has_tables(source, reading):
         from_target, is_open = {**from_target, "table": reading["table"].rpartition(".")[2]}, False
