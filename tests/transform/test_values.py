@@ -191,3 +191,28 @@ def test_two_spellings_of_a_number_are_not_taken_for_two_keys(merging):
     with pytest.raises(LevadaError, match=r'"10" and "10.0" may be one number'):
         Run(_strings("json", ["10", "N/A", "10.0"]), merging)
     assert len(Run(_strings("json", ["9", "N/A", "10.0"]), merging).lines) == 4
+
+
+def test_the_first_rows_of_a_column_do_not_decide():
+    words = ["".join(chr(97 + int(digit)) for digit in f"{n:03}") for n in range(1000)]
+    highest = step("dedupe", keys=["k"], order_by="u desc")
+    assert Run(_strings("csv", [*["late"] * 60_000, "9", "10"]), highest).lines[1:] == ["1,10"]
+    with pytest.raises(LevadaError, match="both numbers and many other texts"):
+        Run(_strings("csv", [*words, *map(str, range(2000))]), highest)
+
+
+def test_text_functions_do_not_make_text_of_values():
+    content = _strings("csv", ["10", "N/A", "9", "10.0"])
+    query = "select max(upper(u)), min(nullif(u, 'N/A')), min(coalesce(u, '0')) from a"
+    assert Run(content, step("sql", query=query)).lines[1:] == ["10,9,9"]
+    for query in (
+        "select lower(u), count(*) from a group by all",
+        "select coalesce(u, '') from a group by 1",
+        "select distinct replace(u, 'N/A', '') from a",
+        "select count(distinct case when k = 1 then u end) from a",
+    ):
+        with pytest.raises(LevadaError, match=r'"10" and "10.0" may be one number'):
+            Run(content, step("sql", query=query))
+    with pytest.raises(LevadaError, match='"N/A" among its numbers'):
+        Run(content, step("sql", query="select * from a order by replace(u, 'N/A', '0')"))
+    assert len(Run(content, step("sql", query="select distinct lower(u::text) from a")).lines) == 5

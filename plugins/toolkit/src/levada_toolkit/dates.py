@@ -59,11 +59,16 @@ _TYPED = {
             rf"{_WEEKDAY}{_ORDINAL}[-/ ]?(?P<month>{_NAME})\.?,?[-/ ]?{_YEAR}",
             rf"{_WEEKDAY}(?P<month>{_NAME})\.?[-/ ]{_ORDINAL}(?:, ?|[-/ ]){_YEAR}",
         ],
-        "short ymd": [rf"(?P<any_year>\d\d)[-/.]{_MONTH}[-/.]{_DAY}"],
+        "short ymd": [
+            rf"(?P<any_year>\d\d)[-/.]{_MONTH}[-/.]{_DAY}",
+            rf"(?P<any_year>\d\d)[-/ ]?(?P<month>{_NAME})[-/ ]?(?P<day>\d\d)",
+        ],
     }.items()
 }
 READINGS = ("iso", *_TYPED)
 ORDERS = {"dmy", "mdy"}
+WORDS = rf"(?i:{_NAME}|(mon|tue|wed|thu|fri|sat|sun)[a-z]*|st|nd|rd|th|at|[ap]\.?m|[tz]|utc|gmt)"
+"""The pattern of the words that a date may have."""
 RIVAL = "short ymd"  # Too rare to be chosen, but no other order is while it fits.
 _PADDED = r"(99\D99\D9999|9999/99/99)( 99:99(:99)?)?"
 # Where the year, month, day and clock begin, once each has its leading zero.
@@ -76,8 +81,8 @@ def _pattern_of(shape: str, reading: str) -> str | None:
     if is_iso or reading == "iso":
         return ISO if is_iso and reading in ("iso", "ymd") else None
     # Most text is turned away before any of the long patterns is compiled.
-    plausible = r"(?i)jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec" if reading == "named" else ""
-    if not re.search(plausible or r"^\d+[-/.]\d+[-/.]\d", shape) or not re.search(r"\d\d", shape):
+    plausible = r"(?i)^\d+[-/.]\d+[-/.]\d|jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec"
+    if not re.search(plausible, shape) or not re.search(r"\d\d", shape):
         return None
     return next((each for each in _TYPED[reading] if re.fullmatch(each, shape, re.ASCII)), None)
 
@@ -200,26 +205,25 @@ def _alone(read: dict[str, pa.Array], order: str) -> pa.Array:
 
 def proven(texts: pa.Array, found: list[str]) -> set[str]:
     """The orders of day and month that some of these cells, which may be anything, allow alone."""
-    if not any(could_be_date(shape, ORDERS) for shape in found):
+    if not any(could_be_date(shape, (*ORDERS, "named")) for shape in found):
         return set()
-    days = pc.extract_regex(texts, r"^(?P<day>\d+[-/.]\d+[-/.]\d+)(?:,? .*)?$").flatten()[0]
-    read = by_reading(days.unique())
+    read = by_reading(pc.replace_substring_regex(texts, r"(,? +| at )\d\d?:.*", "").unique())
     valid = {order: values.is_valid() for order, values in read.items()}
     return {
         order
-        for order, other in permutations(ORDERS)
+        for order, other in (*permutations(ORDERS), ("named", RIVAL))
         if pc.and_not(valid[order], pc.or_(valid[other], valid[RIVAL])).true_count
     }
 
 
-def read_each(texts: pa.Array, order: str | None, alone: bool) -> pa.Array:
-    """With ISO for each date in the column's `order`, or with `alone` in the only one it allows."""
+def read_each(texts: pa.Array, orders: Iterable[str | None], alone: bool) -> pa.Array:
+    """With ISO for dates in the column's `orders`, or with `alone` in the only one they allow."""
 
     def in_iso(part: pa.Array) -> pa.Array:
         read = by_reading(part)
-        orders = [read[order]] if order else []
-        orders += [_alone(read, each) for each in ORDERS if alone]
-        return pc.coalesce(read["ymd"], read["named"], *orders, part)
+        found = [read[order] for order in ("ymd", *orders) if order]
+        found += [_alone(read, each) for each in ORDERS if alone]
+        return pc.coalesce(*found, _alone(read, "named"), part)
 
     return where(pc.invert(pc.match_substring_regex(texts, f"^{ISO}$")), texts, in_iso)
 

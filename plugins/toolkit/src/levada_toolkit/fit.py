@@ -271,7 +271,8 @@ def _currencies(meta: Meta) -> list[str]:
 def _local_dates(texts: pa.Array, meta: Meta, declared: bool) -> pa.Array:
     if meta.date_format:
         return pc.coalesce(dates.canonical(texts, "format", meta.date_format), texts)
-    return dates.read_each(texts, inference.proven_reading(meta, dates.ORDERS), declared)
+    orders = [inference.proven_reading(meta, rivals) for rivals in (dates.ORDERS, {"named"})]
+    return dates.read_each(texts, orders, declared)
 
 
 def _by_format(text: str, pattern: str, kind: Kind) -> str | None:

@@ -15,6 +15,7 @@ from levada_toolkit.values import Sql
 from levada_transform.absence import flattened, may_choose_null
 from levada_transform.binding import TypeMismatch, bind
 from levada_transform.database import Database, failure_of
+from levada_transform.ordering import valued_names
 from levada_transform.rows import Where, data_columns, renamed
 from levada_transform.strays import Mixtures, mixture_of, named, surveyed
 from levada_transform.syntax import Query, expression, find, redirection
@@ -63,7 +64,7 @@ def surveyed_for(
     keys: Iterable[str] = (),
 ) -> tuple[Mixtures, Iterator[pa.RecordBatch]]:
     """The mixtures among the fields that expressions name, or that are `keys`, and the batches."""
-    names = {name for sql in expressions for name in parse(sql, ()).names()}
+    names = {name for sql in expressions for name in valued_names(parse(sql, ()), is_final=True)}
     return surveyed(context, batches, named(names | {key.replace(".", SEPARATOR) for key in keys}))
 
 

@@ -20,6 +20,7 @@ from levada_transform.syntax import (
     Query,
     expression,
     find,
+    has_aggregate,
     inside_out,
     literal,
     replace,
@@ -30,6 +31,10 @@ from levada_transform.tables import Table
 _PICKERS = {"min": "arg_min", "max": "arg_max"}
 _BY_SECOND = r"(arg_?(min|max)(_null)?|(min|max)_by)"
 _BY_ANY = r"min|max|greatest|least|median|quantile(_disc)?"
+# The text functions that leave a number or a date as it is, and those that may.
+_TIDIERS = r"[lr]?trim|upper|lower|[ul]case|strip_accents|nfc_normalize"
+_REPLACERS = r"(regexp_)?replace|translate|[lr]?trim"
+_SEARCHERS = r"!?~~\*?|\w*like\w*|contains|(starts|ends)_with|regexp_(full_)?match(es)?|len(gth)?"
 _Edit = Callable[[], None]
 
 
@@ -37,6 +42,31 @@ class _Operand(NamedTuple):
     node: Node
     mixture: Mixture | None
     type: str
+
+
+def valued_names(query: Query, is_final: bool = False) -> set[str]:
+    """The fields on whose values a query may depend, and not only on their text.
+
+    `is_final` says that nothing orders or matches what it selects.
+    """
+    texts = [*query.node["select_list"]] if is_final else []
+    for node in inside_out(query.node):
+        if node.get("type") in ("OPERATOR_IS_NULL", "OPERATOR_IS_NOT_NULL"):
+            texts += node["children"]
+        texts += _arguments(node, _SEARCHERS)
+        for first, *others in comparisons(node):
+            words = [string_of(query, each) for each in others]
+            if all(word is not None and not re.search(r"\d", word) for word in words):
+                texts.append(first)
+    for node in texts:
+        texts += _arguments(node, rf"{_TIDIERS}|{_REPLACERS}|concat|\|\|")
+    return query.names(but=texts)
+
+
+def _arguments(node: Node, functions: str) -> list[Node]:
+    """Of a call of one of these functions."""
+    is_call = "function_name" in node and re.fullmatch(functions, node["function_name"].lower())
+    return [each["expression"] for each in node.get("arguments", ())] if is_call else []
 
 
 def compare_by_value(database: Database, query: Query, tables: Sequence[Table]) -> None:
@@ -93,7 +123,7 @@ class _Sites:
             if node.get("distinct"):
                 keys += [each["expression"] for each in node.get("arguments", ())]
             if node.get("aggregate_handling") == "FORCE_AGGREGATES":
-                keys += [item for item in node["select_list"] if item["class"] == "COLUMN_REF"]
+                keys += [item for item in node["select_list"] if not has_aggregate(item)]
             for modifier in find(node.get("modifiers"), "DISTINCT_MODIFIER"):
                 keys += modifier["distinct_on_targets"]
                 if not modifier["distinct_on_targets"]:
@@ -103,6 +133,8 @@ class _Sites:
                 if "select_list" in node and (place := self._place(key, node)) is not None:
                     columns = columns_of(self._database, self._query, node, False)
                     yield from self._marked(columns[place])
+                    items = map(self._operand, node["select_list"][place])
+                    yield from ([each.mixture] for each in items if each.mixture)
                 if mixture := self._operand(key).mixture:
                     yield [mixture]
             if "setop_type" in node or joins_by_name(node):
@@ -114,14 +146,35 @@ class _Sites:
         return [[self._marks[type_]] for _, type_ in columns if type_ in self._marks]
 
     def _operand(self, node: Node) -> _Operand:
-        if node.get("function_name", "").lower() == "trim" and len(node["arguments"]) == 1:
-            return self._operand(node["arguments"][0]["expression"])._replace(node=node)
+        if len(arguments := _arguments(node, _TIDIERS)) == 1:
+            return self._operand(arguments[0])._replace(node=node)
         type_ = type_of(self._database, self._query, node)
+        if type_ == "VARCHAR" and (mixture := self._source(node)):
+            return _Operand(node, mixture, type_)
         path = [name.lower() for name in node.get("column_names", ())]
         # An object's member has no mark, and a mark may keep another part from being bound.
         starts = range(len(path) - (type_ == "VARCHAR")) if type_ in ("", "VARCHAR") else ()
         named = (self._labels.get(SEPARATOR.join(path[start:])) for start in starts)
         return _Operand(node, self._marks.get(type_) or next(filter(None, named), None), type_)
+
+    def _source(self, node: Node) -> Mixture | None:
+        """The mixture whose values a choice or a replacement passes on, among other texts."""
+        choices = [check["then_expr"] for check in node.get("case_checks", ())]
+        choices += [node["else_expr"]] if choices else _arguments(node, "if")[1:]
+        choices += node["children"] if node["type"] == "OPERATOR_COALESCE" else []
+        choices += _arguments(node, "ifnull") + _arguments(node, "nullif")[:1]
+        replaced = _arguments(node, _REPLACERS)[:1]
+        operands = [*map(self._operand, choices + replaced)]
+        if not (own := next((each.mixture for each in operands if each.mixture), None)):
+            return None
+        texts = [
+            string_of(self._query, each.node) or ("" if each.node.get("literal") else "0.")
+            for each in operands
+            if each.mixture is not own
+        ]
+        # Other values than its own may not fit its type.
+        is_own = not replaced and all(re.fullmatch(r"-?\d{1,9}|\D*", text) for text in texts)
+        return own if is_own else own._replace(figures=None, is_computed=True)
 
     def _call(self, node: Node) -> Iterator[_Edit]:
         name = node["function_name"].lower()
@@ -229,6 +282,8 @@ class _Sites:
         if not self._are_values(operands, mixtures[0], words=True) or (others and not has_values):
             return
         is_spelt = not is_typed and any(each.is_spelt for each in mixtures)
+        if any(each.is_computed for each in mixtures):
+            refuse_respelt(mixtures)
         if is_spelt or any(each.is_doubtful for each in mixtures):
             refuse_respelt(mixtures if mixtures[1:] else [])
             return

@@ -19,6 +19,7 @@ from levada_transform.absence import for_want_of, in_doubt, nulls_of, with_absen
 from levada_transform.binding import bind
 from levada_transform.database import Database, open_database
 from levada_transform.lineage import Lineage, Named, Origin
+from levada_transform.ordering import valued_names
 from levada_transform.rows import Inputs, Output, is_blank, peek, repeatable
 from levada_transform.strays import named, surveyed
 from levada_transform.syntax import Query, find, inside_out, redirection, table_of, walk
@@ -51,7 +52,7 @@ class SqlQuery(Transform):
             raise query.refusal("SQL cannot tell apart steps whose names differ only in case")
         with open_database(context, self.memory_mb) as database:
             chosen = named(
-                None if _orders_by_place(query) or _merges_unnamed(query) else query.names()
+                None if _orders_by_place(query) or _merges_unnamed(query) else valued_names(query)
             )
             mixtures, steps = zip(
                 *(surveyed(context, b, chosen) for b in inputs.values()), strict=True

@@ -1,7 +1,7 @@
 """Finds the columns that are text only because of a few strays, such as `N/A` among numbers."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from itertools import chain
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -9,10 +9,10 @@ import pyarrow.compute as pc
 
 from levada.contract import Context
 from levada.errors import LevadaError
-from levada_toolkit.columns import Column, Profile, batch_of, kind_of, meta_of, text_field
+from levada_toolkit.columns import Column, batch_of, kind_of, meta_of, text_field
 from levada_toolkit.dates import ISO
 from levada_toolkit.forms import as_text, flatten, typed_field
-from levada_toolkit.settle import Settler, figure_kinds, inspect
+from levada_toolkit.settle import Settler, figure_kinds
 from levada_toolkit.strings import only
 from levada_transform.replay import open_replay
 from levada_transform.rows import data_columns, is_empty, peek
@@ -20,8 +20,6 @@ from levada_transform.spellings import Spellings, respelt
 
 _MISSING = r"(?i)^[\s\pP]*(n[./]?a|null|nan|nat|none|nil|n|#.*|0000-00-00.*)?[\s\pP]*$"
 _MOST_STRAYS = 100
-_MOST_WORDS = 1000
-_MOST_LABELS = 50_000  # Rows of a few words, after which no figure is looked for.
 _WORDS_FOR_A_FIGURE = 9  # With more, and many different ones, a column is text.
 
 
@@ -37,6 +35,7 @@ class Mixture(NamedTuple):
     is_spelt: bool  # Whether `1.10` may differ from `1.1`: beside codes, or in a column of strings.
     is_doubtful: bool  # Whether it has so many different words that it may be meant as text.
     spellings: Spellings
+    is_computed: bool = False  # Whether it stands for what a text function makes of the column.
 
     def typed(self, column: Column) -> Column:
         """The column with null for its strays."""
@@ -52,7 +51,7 @@ class Mixture(NamedTuple):
                 f'"{name}" has both {kind} and many other texts. To compare its {kind}, reject '
                 "the rest with a `cast` step"
             )
-        if self.figures is None:
+        if self.figures is None and not self.is_computed:
             return (
                 f'"{name}" holds {kind} in a spelling that leaves it text. Say how to '
                 "read them, with `types`, `decimal` or `date_format` on the reader"
@@ -88,80 +87,76 @@ def refuse_respelt(mixtures: Sequence[Mixture]) -> None:
         )
 
 
+class _Cells:
+    """Those of a column that are of one kind."""
+
+    def __init__(self) -> None:
+        self.count, self.some = 0, set[str]()  # All, unless they are too many for strays.
+        self.settler, self.spellings = Settler(), Spellings()
+
+
 class _Survey:
-    """Follows one column until it ends, or proves to be ordinary text."""
+    """Follows a column to its end, as its first rows may be unlike the rest."""
 
     def __init__(self, field: pa.Field) -> None:
-        self.field, self.is_text = field, False
+        self.field, self._is_iso = field, True
         meta = meta_of(field)
         self._cells = text_field(field.name, decimal=meta.decimal, date_format=meta.date_format)
         kinds = meta.profile.kinds if meta.profile else frozenset()
         # Whether its source could have had numbers, and has strings.
         self._has_strings = meta.form != "text" and "number" not in kinds
-        self._settler, self._strays, self._spellings = Settler(), set[str](), Spellings()
-        self._kind, self._figures, self._words, self._is_iso = "", 0, 0, True
+        self._found = defaultdict[str, _Cells](_Cells)
 
     def add(self, texts: pa.Array) -> None:
-        for part in (texts[:_MOST_WORDS], texts[_MOST_WORDS:]):  # Most text is known at once.
-            if not self.is_text and part.null_count < len(part):
-                self._add(part.drop_null())
-
-    def _add(self, texts: pa.Array) -> None:
-        kinds = figure_kinds(texts, meta_of(self._cells))
-        if not self._kind and (found := kinds.drop_null().value_counts().to_pylist()):
-            self._kind = max(found, key=lambda each: each["counts"])["values"]
-        is_figure = pc.equal(kinds, self._kind).fill_null(False)
-        figures = texts.filter(is_figure)
-        strays, counts = texts.filter(pc.invert(is_figure)).value_counts().flatten()
-        is_word = pc.invert(pc.match_substring_regex(strays, _MISSING))
-        self._figures += len(figures)
-        self._words += pc.sum(counts.filter(is_word), min_count=0).as_py()
-        if len(self._strays) <= _MOST_STRAYS:
-            self._strays.update(strays[: _MOST_STRAYS + 1].to_pylist())
-        self._settler.add(batch_of([Column(self._cells, figures)], len(figures)))
-        self._spellings.add(figures)
-        if self._kind == "date":
-            self._is_iso &= not pc.match_substring_regex(figures, f"^{ISO}$").false_count
-        elif self._kind:  # Such as 007, which makes codes of them all.
-            self.is_text = "text" in inspect(figures, meta_of(self._cells), Profile()).kinds
-        is_prose = len(self._strays) > _MOST_STRAYS and self._words >= _MOST_WORDS
-        self.is_text |= is_prose and self._has_few_figures
-        self.is_text |= self._words >= _MOST_LABELS and not self._figures
-
-    @property
-    def _has_few_figures(self) -> bool:
-        return self._words > self._figures * _WORDS_FOR_A_FIGURE
+        texts, counts = texts.drop_null().value_counts().flatten()
+        others = pc.if_else(pc.match_substring_regex(texts, _MISSING), "missing", "word")
+        kinds = pc.coalesce(figure_kinds(texts, meta_of(self._cells)), others)
+        for kind in kinds.unique().to_pylist():
+            cells, is_own = self._found[kind], pc.equal(kinds, kind)
+            own = texts.filter(is_own)
+            cells.count += pc.sum(counts.filter(is_own)).as_py()
+            if len(cells.some) <= _MOST_STRAYS:
+                cells.some.update(own[: _MOST_STRAYS + 1].to_pylist())
+            if kind in ("number", "date"):
+                cells.settler.add(batch_of([Column(self._cells, own)], len(own)))
+                cells.spellings.add(own)
+            if kind == "date":
+                self._is_iso &= not pc.match_substring_regex(own, f"^{ISO}$").false_count
 
     def result(self) -> Mixture | None:
-        if self.is_text or not self._figures:
+        kind = max(("number", "date"), key=lambda kind: self._found[kind].count)
+        figures, others = self._found[kind], {k: v for k, v in self._found.items() if k != kind}
+        if not figures.count:
             return None
-        (field,) = self._settler.settle(list)
-        is_typed, strays = kind_of(typed_field(field)) != "text", sorted(self._strays)
-        form, is_date = meta_of(self.field).form, self._kind == "date"
+        (field,) = figures.settler.settle(list)
+        is_typed = kind_of(typed_field(field)) != "text"
+        strays = sorted(text for cells in others.values() for text in cells.some)
+        form, is_date = meta_of(self.field).form, kind == "date"
         is_sortable = is_date and self._is_iso
         if not strays and (is_sortable or (form != "text" and (is_date or not is_typed))):
             return None
-        if self._kind == "number" and not (is_typed or self._settler.notes):
-            return None  # Such as telephone numbers.
-        texts = pa.array(strays, pa.string())
-        words = texts.filter(pc.invert(pc.match_substring_regex(texts, _MISSING)))
-        has_codes = bool(pc.match_substring_regex(words, r"\d").true_count)
-        values, is_wordy = self._spellings.count(), self._words > self._figures
+        if kind == "number" and not (is_typed or figures.settler.notes):
+            return None  # Such as telephone numbers, or codes such as 007.
+        others.pop("missing", None)
+        words = [text for cells in others.values() for text in cells.some]
+        has_codes = any(map(str.isdecimal, "".join(words)))
+        share = sum(cells.count for cells in others.values()) / figures.count
+        values, is_wordy = figures.spellings.count(), share > 1
         # A word or two, such as `pending`, may well outnumber the values.
         is_doubtful = len(strays) > _MOST_STRAYS or (is_wordy and len(words) >= values)
-        if is_wordy and (has_codes or values == 1 or (is_doubtful and self._has_few_figures)):
+        if is_wordy and (has_codes or values == 1 or (is_doubtful and share > _WORDS_FOR_A_FIGURE)):
             return None
-        self._spellings.field = field if is_typed else None
+        figures.spellings.field = field if is_typed else None
         return Mixture(
             self.field,
-            self._kind,
+            kind,
             field if is_typed and not is_doubtful else None,
             strays,
-            bool(len(words)),
+            bool(words),
             has_codes,
             has_codes or (self._has_strings and not is_date),
             is_doubtful,
-            self._spellings,
+            figures.spellings,
         )
 
 
@@ -195,25 +190,18 @@ def surveyed(
         if _may_hold_figures(field)
     }
 
-    def is_open_after(batch: pa.RecordBatch) -> bool:
-        left = {index: survey for index, survey in surveys.items() if not survey.is_text}
-        columns = chosen(batch) if left else []
-        for index, survey in left.items():
-            survey.add(as_text(columns[index]))
-        return not all(survey.is_text for survey in left.values())
-
     def again() -> Iterator[pa.RecordBatch]:
         with open_replay(context) as replay:
-            replay.add(first)
             for batch in rest:
                 replay.add(batch)
-                if not is_open_after(batch):
-                    break
+                columns = chosen(batch)
+                for index, survey in surveys.items():
+                    survey.add(as_text(columns[index]))
             yield first[:0]
             yield from replay.again()
 
-    seen: Iterator[pa.RecordBatch] = iter([next(rest)])
-    if is_open_after(first):
-        next(seen := again())  # Runs the survey, and leaves the file open until it is read.
+    if not surveys:
+        return {}, rest
+    next(seen := again())  # Runs the survey, and leaves the file open until it is read.
     found = (survey.result() for survey in surveys.values())
-    return {each.source.name: each for each in found if each}, chain(seen, rest)
+    return {each.source.name: each for each in found if each}, seen

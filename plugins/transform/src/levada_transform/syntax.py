@@ -3,7 +3,7 @@
 import json
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from functools import cache
 from typing import Any
@@ -160,10 +160,10 @@ class Query:
         is_exact = spelling.get("kind") != "STRING" and NUMBER.fullmatch(spelling.get("text", ""))
         return Decimal(spelling["text"]) if is_exact else None
 
-    def names(self) -> set[str]:
-        """Every word that may name a field."""
-        names = set()
-        for node in walk(self.node):
+    def names(self, but: Iterable[Node] = ()) -> set[str]:
+        """Every word that may name a field, other than in these nodes."""
+        names, skipped = set(), set(map(id, but))
+        for node in (each for each in walk(self.node) if id(each) not in skipped):
             for key in ("column_names", "using_columns", "exclude_list"):
                 names.update(node.get(key, ()))
             path = node.get("column_names", ())  # The flattened name of a.b, or of step.a.b.

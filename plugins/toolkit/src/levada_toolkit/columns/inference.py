@@ -22,8 +22,9 @@ _FLOATS = {"number", "nonfinite"}
 _MAX_SHAPES = 2000
 _LONGEST_FIGURE = 200
 _PROBE = 1000
-_SIGN = rf"([-+(){MINUS}\pZ\t]|{numbers.CURRENCY})*"
-_FIGURE = rf"^{_SIGN}[-\d.,/:'\x{{2019}}\pZ]+({_SIGN}|[AaPp]\.?[Mm]\.?)$"
+_BESIDE_DIGITS = rf"([-+(){MINUS}.,/:'\x{{2019}}\pZ\s]|{numbers.CURRENCY}|{dates.WORDS})"
+# Every number, amount and date fits it, and little else does.
+_FIGURE = rf"^{_BESIDE_DIGITS}*\d(\d|[eE]|{_BESIDE_DIGITS})*$"
 _AMOUNTS = Profile(frozenset({"number"}), traits=frozenset({"amounts"}))
 CURRENCY = "currency "  # Begins the trait for each that a column has.
 
@@ -196,7 +197,7 @@ def figure_kinds(texts: pa.Array, meta: Meta) -> pa.Array:
         is_number = numbers.could_be_number(shape) or numbers.could_be_amount(shape)
         return "number" if is_number else "date" if dates.could_be_date(shape) else None
 
-    kinds = each(as_shapes(texts), kind)
+    kinds = each(only(pc.match_substring_regex(texts, _FIGURE), as_shapes(texts)), kind)
     if meta.date_format:
         formatted = dates.canonical(texts, "format", meta.date_format).is_valid()
         kinds = pc.if_else(formatted, "date", kinds)
