@@ -1,7 +1,12 @@
 import pytest
+from sqlalchemy.dialects import registry
 
 from tests import servers
 from tests.sql.helper import Database
+
+# The path for other databases, on real ones under names that have no native path.
+registry.register("plainsqlite", "sqlalchemy.dialects.sqlite.pysqlite", "dialect")
+registry.register("plainpostgresql", "sqlalchemy.dialects.postgresql.psycopg", "dialect")
 
 
 @pytest.fixture(scope="session")

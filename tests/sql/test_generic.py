@@ -1,13 +1,9 @@
 """The path for other databases, tried on real ones under names without a native path."""
 
 import pytest
-from sqlalchemy.dialects import registry
 
 from levada.errors import JobError
 from tests.sql.helper import LENIENT, failure, ok, rejected, run, source
-
-registry.register("plainsqlite", "sqlalchemy.dialects.sqlite.pysqlite", "dialect")
-registry.register("plainpostgresql", "sqlalchemy.dialects.postgresql.psycopg", "dialect")
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

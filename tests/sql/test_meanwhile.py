@@ -5,6 +5,7 @@ from contextlib import suppress
 import pymysql
 import pytest
 
+from levada_sql.engines.postgres.snapshot import PostgresSnapshot
 from levada_sql.load.writer import SqlWriter
 from levada_sql.read.reader import SqlReader
 from tests.sql.helper import failure, ok, run
@@ -12,6 +13,15 @@ from tests.sql.helper import failure, ok, run
 TABLES = [f"CREATE TABLE {name} AS SELECT 1 AS id" for name in "ab"]
 PARTS = "DROP TABLE b; CREATE TABLE b (id int) PARTITION BY LIST (id);"
 PARTS += "CREATE TABLE b1 PARTITION OF b FOR VALUES IN (1); INSERT INTO b VALUES (1)"
+HEIR = "CREATE TABLE heir () INHERITS (b); INSERT INTO heir VALUES (2)"
+CALLS = "CREATE FUNCTION f() RETURNS int LANGUAGE plpgsql AS 'BEGIN RETURN max(id) FROM b; END';"
+CALLS += "CREATE VIEW v AS SELECT id, f() FROM a"
+CALLERS = [
+    {"tables": ["v", "a"]},
+    {"tables": ["v"], "split_by": "id"},
+    {"tables": ["a"], "where": "id = f() AND ';' <> ''"},
+    {"tables": [], "query": "SELECT f()"},
+]
 SWAP = "INSERT INTO spare VALUES (2); ALTER TABLE b RENAME TO old; ALTER TABLE spare RENAME TO b"
 
 
@@ -39,6 +49,9 @@ def meanwhile(monkeypatch):
         ("", "ALTER TABLE b ALTER id TYPE bigint", {"where": "';' <> ''"}),
         ("", "DROP TABLE b; CREATE TABLE b AS SELECT 2 AS id", {}),
         ("CREATE TABLE spare (id int)", SWAP, {}),
+        *((HEIR, change, {}) for change in ("DROP TABLE heir", "ALTER TABLE heir NO INHERIT b")),
+        ("", "ALTER TABLE b INHERIT a", {}),
+        *((CALLS, "TRUNCATE b", each) for each in CALLERS),
         (PARTS, "ALTER TABLE b DETACH PARTITION b1", {}),
         (PARTS, "CREATE TABLE b2 PARTITION OF b FOR VALUES IN (2); INSERT INTO b VALUES (2)", None),
     ],
@@ -46,8 +59,11 @@ def meanwhile(monkeypatch):
 def test_postgres_takes_no_replaced_table_for_empty(pg, lite, meanwhile, setup, change, options):
     pg.sql(*TABLES, setup)
     hook = "splits" if options and "split_by" in options else "read"
-    meanwhile(SqlReader, hook, lambda *_: True, lambda: pg.sql(change))
-    report = run(pg.reader(tables=["a", "b"], **options or {}), lite.writer(table=None))
+    place = (PostgresSnapshot, "batches") if options and "query" in options else (SqlReader, hook)
+    meanwhile(*place, lambda *_: True, lambda: pg.sql(change))
+    report = run(
+        pg.reader(**{"tables": ["a", "b"]} | (options or {})), lite.writer(table="{table}")
+    )
     if options is None:
         assert ok(report) and lite.rows("b") == [(1,)]
     else:

@@ -172,21 +172,6 @@ def test_a_sequence_moves_through_views(db):
     assert db.sql("INSERT INTO b (name) VALUES ('app') RETURNING id") == [(51,)]
 
 
-@pytest.mark.parametrize("db", ["postgres", "sqlite"], indirect=True)
-def test_a_row_that_a_trigger_deletes_again_is_not_written(db):
-    db.sql(TABLE, OLD)
-    delete = "DELETE FROM t WHERE name = 'gone' OR id < 3;"
-    if db.engine == "postgres":
-        body = f"BEGIN {delete} RETURN NULL; END"
-        db.sql(f"CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS $${body}$$")
-    action = "EXECUTE FUNCTION f()" if db.engine == "postgres" else f"BEGIN {delete} END"
-    db.sql(f"CREATE TRIGGER g AFTER INSERT ON t FOR EACH ROW {action}")
-    for first, mode in ((7, "append"), (8, "upsert")):
-        report = ok(db.load(f"id,name\n{first},a\n20,gone\n{first + 1},b\n", mode=mode))
-        assert (report.written, report.filtered) == (2, 1)
-    assert [row[0] for row in db.rows()] == [7, 8, 9]
-
-
 def test_values_that_only_the_server_can_judge(pg, monkeypatch):
     attempts, attempt = [], Postgres.attempt
     monkeypatch.setattr(Postgres, "attempt", lambda db: attempts.append(1) or attempt(db))

@@ -19,6 +19,7 @@ UNTYPED = "Levada: its first values will decide its type"  # The comment on such
 Part = str | Value  # Of a statement. A string that is an `Sql` option brings its own values.
 Statement = Sequence[Part]
 Refuse = Callable[[Mapping[int, str]], None]  # Makes rejects: a reason for each ROW.
+Lost = Callable[[int], int]  # Of so many rows that were just written, how many have gone again.
 
 
 class DatabaseError(LevadaError):
@@ -127,6 +128,7 @@ class Table:
     clauses: Mapping[str, str] = {}  # For `creation`: what follows a column's type, by its name.
     constraints: Sequence[str] = ()  # For `creation`: those beside the primary key.
     reaps: bool = False  # Whether a trigger may delete a row that it has just taken.
+    reaps_late: bool = False  # Whether it may do so at the commit, as a deferred one does.
     # Each column's type in the server's words, and a query that gives those pairs anew.
     types: Mapping[str, str] = {}
     types_query: Statement = ()

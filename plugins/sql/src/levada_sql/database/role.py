@@ -18,6 +18,7 @@ from levada_sql.database.model import (
     UNTYPED,
     Column,
     Dependent,
+    Lost,
     Merge,
     Name,
     Refuse,
@@ -232,9 +233,9 @@ class Database(Catalogue):
         """Once `send` was refused: by their places, any rows that it can find without bisection."""
         return {}
 
-    def watch(self, table: Table) -> Callable[[], int | None]:
-        """Before a write to a table that `reaps`. The result counts the written rows left."""
-        return lambda: None
+    def watch(self, table: Table) -> Lost:
+        """Before a write to a table that `reaps`. The result is called once, after it."""
+        return lambda _: 0
 
     def advance(self, table: Table, column: Column) -> bool:
         """Move a column's `numbering` past its values. False if the session may not."""

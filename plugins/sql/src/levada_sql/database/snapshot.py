@@ -64,6 +64,7 @@ class Selection:
     conditions: Sequence[Statement] = ()
     fetch_size: int | None = None
     is_range: bool = False  # Whether others are read at the same time.
+    may_call: bool = False  # Whether a function may run in it, and read other tables.
     format: str = ""  # The engine's name for it, if the rows are to stay undecoded.
 
     def sized(self, batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:

@@ -10,6 +10,7 @@ from levada_sql.load.options import LoadOptions
 from levada_sql.load.session import Step
 from levada_sql.load.survey import Found
 from levada_sql.load.table_load import Load
+from levada_sql.load.watching import watch
 from levada_toolkit.direct import Blocks, Restart
 
 _BLOCKS_PER_STATEMENT = 64  # So that no statement lasts as long as the whole table.
@@ -84,7 +85,7 @@ class DirectLoad(Load):
         plan, rows = self.plan, 0
         is_alike = list(plan.targets) == self.stream.schema.names and not plan.nulled
         is_alike = is_alike and all(column.verbatim for column in plan.columns)
-        if self._needs_stage or self.table.reaps or not is_alike:
+        if self._needs_stage or not is_alike:
             raise Restart
 
         def counted(some: Blocks) -> Iterator[bytes]:
@@ -96,6 +97,7 @@ class DirectLoad(Load):
         if self.options.mode == "replace":
             self._delete("")
         self.db.changed, confirmed = True, 0
+        lost = watch(self.step, self.name, self.table)
         try:
             for first in blocks:
                 some = chain([first], islice(blocks, _BLOCKS_PER_STATEMENT - 1))
@@ -103,7 +105,7 @@ class DirectLoad(Load):
                     confirmed += self.db.send_blocks(self.table.sql, plan.columns, counted(some))
         except Refused:
             raise Restart from None
-        if confirmed != rows:
+        if confirmed != rows or (lost and lost(rows)):
             raise Restart
         self.counts.update(rows=rows, written=rows, inserted=rows)
         self.step.written += rows

@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
-from levada_sql.database import ROW, Column, Database, DatabaseError, Merge, Refuse, Refused
+from levada_sql.database import ROW, Column, Database, DatabaseError, Lost, Merge, Refuse, Refused
 from levada_sql.load.stage import Stage
 
 MANY = 32  # Rows, past which a refusal is worth a search by whole sets.
@@ -33,13 +33,12 @@ class Merged(NamedTuple):
     inserted: int
     updated: int  # Also the rows that are there, and have nothing to change.
 
-    def within(self, left: int | None, changing: Callable[[], Sequence[Column]]) -> "Merged":
-        """Where only so many of the rows that were written are `left`."""
-        if left is None:
+    def without(self, lost: Lost | None, changing: Callable[[], Sequence[Column]]) -> "Merged":
+        """The rows that triggers have deleted again."""
+        if not lost:
             return self
-        changes = bool(self.updated and changing())
-        updated = min(self.updated, left) if changes else self.updated
-        return Merged(min(self.inserted, left - updated * changes), updated)
+        gone = lost(self.inserted + (self.updated if self.updated and changing() else 0))
+        return Merged(max(self.inserted - gone, 0), self.updated - max(gone - self.inserted, 0))
 
 
 class Merger:

@@ -109,3 +109,11 @@ class LoadOptions(StateKeeper):
                 f"a full refresh would append every record to {name} a second time. Empty the "
                 "table first, or use upsert."
             )
+
+    def refuse_empty(self, context: Context, name: Name) -> None:
+        if self.replace_by and context.load == "delta":
+            return  # Nothing new is a success, and no row has been deleted.
+        raise LevadaError(
+            f"there are no rows to replace those of {name} with. "
+            "If that is expected, set `allow_empty: true`."
+        )

@@ -30,6 +30,8 @@ class Session:
         self.steps: list[Step] = []
         self.loaded: dict[str, str] = {}  # The source table that each target has taken.
         self.last: list[Callable[[], object]] = []  # Run in reverse, just before the commit.
+        # For each table with deferred triggers: what starts to watch it, and gives what ends that.
+        self.deferred: dict[Name, Callable[[], Callable[[], None]]] = {}
         self.afterwards: list[Callable[[], None]] = []  # Run after it. They do not fail.
         self.sources: dict[str, dict[str, Source]] = {}  # By step and table, those from a database.
         self.apart: dict[str, Name] = {}  # For `Database.apart`.
@@ -172,12 +174,21 @@ class Session:
     def checkpoint(self) -> None:
         """Commit what is there and go on."""
         if self._open:
+            self._fire_deferred()
             self.memory.write_optional()
             self.db.commit()
             self._open = False
             self.survey.forget()
         for step in self.steps:
             step.committed = step.written
+
+    def _fire_deferred(self) -> None:
+        """As the commit would, but while what they delete can still be counted."""
+        counts, self.deferred = [start() for start in self.deferred.values()], {}
+        if counts:
+            self.db.execute("SET CONSTRAINTS ALL IMMEDIATE")
+        for count in counts:
+            count()
 
     def commit(self) -> None:
         with self.lock:
@@ -189,6 +200,7 @@ class Session:
                 if self._open and self.db.hides_tables and any(s.after for s in self.steps):
                     self.checkpoint()
                 self._scripts_after()
+                self._fire_deferred()
                 moved = any(step.after for step in self.steps)
                 if self._memory:
                     self.memory.note_rows(lambda name: None if moved else self.filled.get(name))

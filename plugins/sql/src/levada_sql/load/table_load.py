@@ -22,6 +22,7 @@ from levada_sql.load.state import State
 from levada_sql.load.summary import summarise
 from levada_sql.load.survey import Found
 from levada_sql.load.transfer import Piece, Transfer
+from levada_sql.load.watching import watch
 from levada_toolkit.columns import match_name
 
 
@@ -84,7 +85,7 @@ class Load:
         is_harmless = self.stream.several and self.stream.table in self.step.cloning.sources
         is_empty &= not is_harmless or self.filled or bool(self.counts["deleted"])
         if self.options.mode == "replace" and is_empty and not self.options.allow_empty:
-            self._refuse_empty()
+            self.options.refuse_empty(self.context, self.name)
         summarise(self.step, self.name, self.plan, self.counts, self._ignores)
 
     def _register(self) -> None:
@@ -287,13 +288,14 @@ class Load:
         rejected, dropped, collapsed = transfer.rejected, transfer.dropped, 0
         if not staged:
             self._note_change()
-        watch = self.db.watch(self.table) if self.table.reaps and direct else lambda: None
+        lost = None if stage else watch(self.step, self.name, self.table)
         rows = transfer.send(pieces, stage.sql if stage else direct)
 
         def accepted() -> int:
             return len(rows) - (transfer.rejected - rejected)
 
-        inserted, updated = accepted() - (transfer.dropped - dropped), 0
+        sent = Merged(accepted() - (transfer.dropped - dropped), 0)
+        inserted, updated = sent.without(lost, self._changing)
         if stage:
             stage.filled()
             if self._keyed:
@@ -306,7 +308,6 @@ class Load:
                 )
                 collapsed = accepted() - left
             inserted, updated = self._merge(stage, rows, accepted() - collapsed, transfer)
-        inserted, updated = Merged(inserted, updated).within(watch(), self._changing)
         if self._ignores:
             collapsed, updated = collapsed + updated, 0
         written = min(inserted + updated, accepted() - collapsed)  # A rule may count other rows.
@@ -350,7 +351,8 @@ class Load:
         self._note_change()
         changing = self._changing() if updates else None
         merger = Merger(self.db, stage, changing, transfer.refuse)
-        merged = merger.run(rows, size) if size else Merged(0, 0)
+        lost = watch(self.step, self.name, self.table)
+        merged = (merger.run(rows, size) if size else Merged(0, 0)).without(lost, self._changing)
         if swapped:
             deleting.require_visible(self.db, self.name, self.table, swapped, merged.inserted)
         if deleted:
@@ -383,14 +385,6 @@ class Load:
             self.session.last.append(delete)
             return False
         return True
-
-    def _refuse_empty(self) -> None:
-        if self.options.replace_by and self.context.load == "delta":
-            return  # Nothing new is a success, and no row has been deleted.
-        raise LevadaError(
-            f"there are no rows to replace those of {self.name} with. "
-            "If that is expected, set `allow_empty: true`."
-        )
 
     def _remember(self) -> None:
         require_same_types(self.db, self.name, self.table, self.plan.unaltered)

@@ -257,10 +257,13 @@ class SqlReader(Reader, DirectReader, LookaheadReader):
             found = snapshot.query_columns(query)
             names = distinct_names((column.name for column in found), db.ignores_case)
             columns = [evolve(c, name=name) for c, name in zip(found, names, strict=True)]
-            selection = Selection(columns, "levada_query", query, db.names(columns))
+            selection = Selection(columns, "levada_query", query, db.names(columns), may_call=True)
         else:
             table = self._find(db, self.table or "")[1]
             selection = inheritance.selection(snapshot, table, self.exclude_tables)
+            selection = evolve(
+                selection, may_call=bool(self.where) or table.indirect or table.policies
+            )
         conditions = [*selection.conditions, *([_statement(self.where)] if self.where else [])]
         if split and split.spec:
             column = _column(self.split_by or "", selection.columns, "split_by")

@@ -15,6 +15,7 @@ from levada_sql.database import (
     Address,
     Column,
     Database,
+    Lost,
     Name,
     Part,
     Snapshot,
@@ -23,7 +24,7 @@ from levada_sql.database import (
     Values,
     flattened,
 )
-from levada_sql.engines.generic import types
+from levada_sql.engines.generic import types, watching
 from levada_toolkit.values import Sql, scheme_of
 
 
@@ -150,7 +151,12 @@ class Generic(Database):
                 )
                 for found in inspector.get_columns(*where)
             ]
-        return Table(self.qualified(name), columns, triggers=True)  # Nothing tells of them.
+        # SQLAlchemy tells of no triggers, so any may be there.
+        is_late = self.dialect.name == "postgresql"
+        return Table(self.qualified(name), columns, triggers=True, reaps=True, reaps_late=is_late)
+
+    def watch(self, table: Table) -> Lost:
+        return watching.watch(self, self.dialect.name, table)
 
     def _declared(self, kind: Any) -> str:
         try:

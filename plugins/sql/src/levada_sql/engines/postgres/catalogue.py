@@ -7,6 +7,7 @@ from attrs import evolve
 
 from levada_sql.database import UNTYPED, Catalogue, Dependent, Name, Numbering, Table, bind
 from levada_sql.engines.postgres import nested, types
+from levada_sql.engines.postgres.watching import BENEATH
 
 # Not `to_regclass`, whose cache may not know of a table that another run has just made.
 _FOUND = """WITH ORDINALITY AS asked(schema, name, place), LATERAL (
@@ -34,6 +35,8 @@ _FACTS = {
         OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND NOT tgisinternal)""",
     "is_open": """SELECT bool_and(has_table_privilege(c.oid, needed))
         FROM unnest('{SELECT, INSERT, UPDATE, DELETE}'::text[]) AS needed""",
+    "indirect": "SELECT c.relhasrules",
+    "policies": "SELECT c.relrowsecurity AND row_security_active(c.oid)",
     "home": "SELECT nspname FROM pg_namespace WHERE oid = c.relnamespace",
     "heirs": """WITH RECURSIVE below(oid) AS (SELECT c.oid WHERE c.relhassubclass
             UNION SELECT inhrelid FROM pg_inherits JOIN below ON inhparent = below.oid)
@@ -48,8 +51,6 @@ _FOR_READING = {
 }
 _FOR_WRITING = {
     "types": nested.OWN_TYPES,
-    "indirect": "SELECT c.relhasrules",
-    "policies": "SELECT c.relrowsecurity AND row_security_active(c.oid)",
     # A parent that passes its rows on to its children is partitioned in all but name.
     "only": r"""SELECT c.relhassubclass AND c.relkind = 'r'
         AND NOT EXISTS (SELECT FROM pg_rewrite
@@ -68,9 +69,12 @@ _FOR_WRITING = {
         AND NOT EXISTS (SELECT FROM pg_depend LEFT JOIN pg_constraint k ON k.oid = objid
             WHERE refclassid = classoid AND refobjid = c.oid AND refobjsubid = d.objsubid
                 AND classid <> classoid AND coalesce(contype, '') NOT IN ('p', 'u', 'n'))""",
-    "reaps": """SELECT c.relkind IN ('r', 'p') AND EXISTS (SELECT FROM pg_trigger
-            WHERE NOT tgisinternal AND tgtype & 2 = 0 AND tgtype & 20 <> 0 AND tgrelid = c.oid)
-        AND has_table_privilege(c.oid, 'SELECT') AND NOT row_security_active(c.oid)""",
+    # Null without triggers, and otherwise whether one of them waits for the commit.
+    "reaps": f"""SELECT CASE WHEN c.relhastriggers OR c.relhasrules OR c.relhassubclass THEN (
+        {BENEATH} SELECT bool_or(tginitdeferred) FROM beneath, LATERAL (
+            SELECT tginitdeferred FROM pg_trigger WHERE tgrelid = part AND NOT tgisinternal
+            UNION ALL SELECT false FROM pg_rewrite WHERE ev_class = part AND ev_type <> '1') AS t
+        ) END""",
     # Only the text of a view's stored query tells which column each of its own comes from.
     "numberings": f"""WITH RECURSIVE under(number, owner, place, name) AS (
             SELECT attnum, attrelid, attnum, attname {_COLUMNS}
@@ -156,10 +160,11 @@ def _table(sql: str, facts: dict[str, Any]) -> Table:
         cascades=bool(actions - {"a", "r"}),
         triggers=facts["triggers"],
         size=int(facts.get("size", 0)),
-        indirect=facts.get("indirect", False),
-        policies=facts.get("policies", False),
+        indirect=facts["indirect"],
+        policies=facts["policies"],
         is_open=facts["is_open"],
-        reaps=facts.get("reaps", False),
+        reaps=facts.get("reaps") is not None,
+        reaps_late=bool(facts.get("reaps")),
         home=facts["home"],
         types={name: declared for _, name, _, _, declared, _ in facts["columns"] or ()},
         types_query=(_TYPES, bind(sql), f"::regclass) AS a, {types.BASE_TYPE}"),

@@ -21,6 +21,7 @@ from levada_sql.database import (
     Database,
     DatabaseError,
     Dependent,
+    Lost,
     Merge,
     Name,
     Refuse,
@@ -40,6 +41,7 @@ from levada_sql.engines.postgres import (
     sequences,
     sifting,
     types,
+    watching,
 )
 from levada_sql.engines.postgres.making import Maker
 from levada_sql.engines.postgres.snapshot import PostgresSnapshot
@@ -60,9 +62,6 @@ _HIDDEN_ROWS = (
     "Read as a user with BYPASSRLS, or set `allow_hidden_rows: true` to take only the rows that "
     "this user may see"
 )
-_HAS_LOST_ROWS = """(SELECT sum(pg_stat_get_xact_tuples_deleted(part)) > 0 FROM pg_class c,
-    LATERAL (SELECT c.oid UNION SELECT relid FROM pg_partition_tree(c.oid)) AS parts(part)
-    WHERE c.oid = """
 _TYPE_NAME = re.compile(r'([\w .]|"[^"]+")+(\([-\d,]+\))?[a-z ]*(\[\])?')
 
 
@@ -263,11 +262,8 @@ class Postgres(Database):
             reasons |= probing.changed(self, probing.questions(columns, left))
         return reasons
 
-    def watch(self, table: Table) -> Callable[[], int | None]:
-        """Only a row from this transaction, or a later one, has no age."""
-        young = f"SELECT count(*) FROM {table.sql} WHERE age(xmin) <= 0"
-        asked = ("SELECT (", young, ") WHERE ", _HAS_LOST_ROWS, bind(table.sql), "::regclass)")
-        return lambda: (self.first_row(*asked) or [None])[0]
+    def watch(self, table: Table) -> Lost:
+        return watching.watch(self, table)
 
     def advance(self, table: Table, column: Column) -> bool:
         return sequences.advance(self, table, column)

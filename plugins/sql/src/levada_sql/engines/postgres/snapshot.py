@@ -12,7 +12,7 @@ import psycopg
 import pyarrow as pa
 import pyarrow.csv
 from attrs import evolve
-from psycopg import errors, pq
+from psycopg import errors, generators, pq
 
 from levada.contract import Horizon
 from levada.errors import LevadaError
@@ -31,6 +31,7 @@ from levada_sql.database import (
 from levada_sql.engines.postgres import copy
 from levada_sql.engines.postgres.horizon import OpenTransactions
 from levada_sql.engines.postgres.types import BASE_TYPE, SCHEME, column_of
+from levada_sql.engines.postgres.watching import STATUS
 from levada_toolkit.columns import Column as Data
 from levada_toolkit.columns import batch_of
 from levada_toolkit.direct import Encoded
@@ -41,7 +42,9 @@ _START = "levada_start"
 _BACK = f"ROLLBACK TO {_START}"  # Frees the locks of earlier reads, and keeps the snapshot.
 # A table that was truncated, rewritten or swapped for another looks empty to an older snapshot.
 # The catalogue's tables tell of the snapshot's time, and its functions of the present.
-_REWRITTEN = """WITH locked AS MATERIALIZED (
+# A row of theirs that has since been changed or deleted has the id of that transaction.
+_OUTDATED = f"CASE WHEN xmax::text <> '0' THEN {STATUS.format('xmax')} = 'committed' END"
+_REWRITTEN = f"""WITH locked AS MATERIALIZED (
         SELECT relation FROM pg_locks WHERE pid = pg_backend_pid() AND locktype = 'relation')
     SELECT c.relname FROM locked,
         pg_identify_object_as_address('pg_class'::regclass, relation, 0) AS present, LATERAL (
@@ -49,8 +52,9 @@ _REWRITTEN = """WITH locked AS MATERIALIZED (
             WHERE relname = object_names[2]::name AND nspname = object_names[1]::name LIMIT 1) AS c
     WHERE relkind IN ('r', 'm', 'v', 'f', 'p') AND (c.oid <> relation
         OR relfilenode NOT IN (0, pg_relation_filenode(relation))
-        OR relkind = 'p' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = relation
-            AND pg_partition_root(inhrelid) IS DISTINCT FROM pg_partition_root(relation)))"""
+        OR (SELECT bool_or({_OUTDATED}) FROM pg_inherits WHERE inhparent = relation)
+        OR (SELECT bool_or({_OUTDATED}) FROM pg_attribute
+            WHERE attrelid = relation AND attnum > 0))"""
 _SERVER = "pg_postmaster_start_time()::text"
 _QUEUED_SECONDS = 3.0
 _PASSED_BYTES = 1 << 20
@@ -166,19 +170,20 @@ class PostgresSnapshot(Snapshot):
     def ask(self, selections: Sequence[Selection]) -> None:
         if self.is_guarded:
             self._ask_singly(self.db, selections[0])
-        else:
-            locks, copies = map(self._lock, selections), map(self._copy, selections)
-            self.db.connection.send("\n;".join([_BACK, *locks, _REWRITTEN, *copies]))
+            return
+        # What a function reads is locked only as it runs, so it is checked after the rows.
+        calls = any(one.may_call for one in selections)
+        statements = []
+        for some in [[one] for one in selections] if calls else [list(selections)]:
+            statements += [_BACK, *map(self._lock, some), _REWRITTEN, *map(self._copy, some)]
+            statements += [_REWRITTEN] * some[0].may_call
+        self.db.connection.send("\n;".join(statements))
 
     def _lock(self, selection: Selection) -> str:
         return self._with_literals([*selection.select("1"), " LIMIT 0"])
 
     def _ask_singly(self, db: Catalogue, selection: Selection) -> None:
-        for statement in (self._lock(selection), _REWRITTEN):
-            db.connection.send(statement, is_single=True)
-            for answer in db.connection.answers():
-                if answer.rows:
-                    raise _rewritten(db, answer.rows[0][0])
+        _check(db, self._lock(selection), _REWRITTEN)
         db.connection.send(self._copy(selection), is_single=True)
 
     def skip(self, unwanted: int) -> None:
@@ -206,6 +211,11 @@ class PostgresSnapshot(Snapshot):
             except BaseException:
                 _cancel(db)
                 raise
+            if selection.may_call and (self.is_guarded or db is not self.db):
+                _next_status(db)
+                _check(db, _REWRITTEN)
+            elif selection.may_call:
+                _next_status(db)
 
     def _another(self) -> Catalogue | None:
         """None where a limit or a pool has no room, or a balancer leads to another server."""
@@ -235,9 +245,16 @@ class PostgresSnapshot(Snapshot):
         return db
 
 
+def _check(db: Catalogue, *statements: str) -> None:
+    for statement in statements:
+        db.connection.send(statement, is_single=True)
+        while _next_status(db) is not None:
+            pass
+
+
 def _rewritten(db: Catalogue, table: str) -> LevadaError:
     return LevadaError(
-        f"{db.address}: {table} was truncated, rewritten or replaced after this run began, "
+        f"{db.address}: {table} was truncated, altered or replaced after this run began, "
         "so its rows of then cannot be read. Run it again."
     )
 
@@ -247,30 +264,24 @@ def _cancel(db: Catalogue) -> None:
         db.connection.cancel_safe(timeout=GRACE_SECONDS)
 
 
+def _next_status(db: Catalogue) -> int | None:
+    """Of the next statement that was sent; None after the last."""
+    result = db.connection.wait(generators.fetch(db.connection.pgconn))
+    if result and result.status == pq.ExecStatus.FATAL_ERROR:
+        raise errors.error_from_result(result)
+    if result and result.ntuples:  # Only _REWRITTEN can give any.
+        raise _rewritten(db, result.get_value(0, 0).decode())
+    return result.status if result else None
+
+
 def _blocks(db: Catalogue, most: int, start: bytes = b"") -> Iterator[tuple[int, bytearray]]:
     """The next COPY's rows, and their number. libpq is called directly: psycopg is slow at rows."""
     server = db.connection.pgconn
+    while (status := _next_status(db)) != pq.ExecStatus.COPY_OUT:
+        if status is None:
+            raise psycopg.DatabaseError("the server sent no rows")
     with selectors.DefaultSelector() as selector:
         selector.register(server.socket, selectors.EVENT_READ)
-
-        def wait() -> None:
-            if not selector.select(db.connection.wait_seconds):
-                db.close()
-                raise LevadaError(f"{db.address}: no answer within `timeout_seconds`.")
-            server.consume_input()
-
-        def next_status() -> int | None:
-            while server.is_busy():
-                wait()
-            if (result := server.get_result()) and result.status == pq.ExecStatus.FATAL_ERROR:
-                raise errors.error_from_result(result)
-            if result and result.ntuples:  # Only _REWRITTEN can give any.
-                raise _rewritten(db, result.get_value(0, 0).decode())
-            return result.status if result else None
-
-        while (status := next_status()) != pq.ExecStatus.COPY_OUT:
-            if status is None:
-                raise psycopg.DatabaseError("the server sent no rows")
         block, count, rows = bytearray(start), 0, map(server.get_copy_data, repeat(1))
         while True:
             for size, row in rows:  # Those that libpq has taken in, which are never many.
@@ -283,8 +294,11 @@ def _blocks(db: Catalogue, most: int, start: bytes = b"") -> Iterator[tuple[int,
             if len(block) >= most:
                 yield count, block
                 block, count = bytearray(start), 0
-            wait()
-        next_status()
+            if not selector.select(db.connection.wait_seconds):
+                db.close()
+                raise LevadaError(f"{db.address}: no answer within `timeout_seconds`.")
+            server.consume_input()
+    _next_status(db)
     yield count, block
 
 

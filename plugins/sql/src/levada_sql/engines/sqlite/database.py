@@ -6,7 +6,7 @@ import sqlite3
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from itertools import groupby
 from pathlib import Path
@@ -25,6 +25,7 @@ from levada_sql.database import (
     Database,
     DatabaseError,
     Dependent,
+    Lost,
     Merge,
     Name,
     Part,
@@ -39,7 +40,7 @@ from levada_sql.database import (
 from levada_sql.engines.sqlite import types, values
 from levada_sql.engines.sqlite.snapshot import SqliteSnapshot
 from levada_sql.engines.sqlite.structure import SqliteStructure
-from levada_sql.engines.sqlite.watching import watch
+from levada_sql.engines.sqlite.watching import DELETING, watch
 from levada_toolkit.columns import kind_of, marked
 from levada_toolkit.values import Sql
 
@@ -201,10 +202,10 @@ class Sqlite(Database):
             cascades=bool(actions - {"NO ACTION", "RESTRICT"}),
             triggers="trigger" in kinds,
             indirect="view" in kinds,
-            reaps="table" in kinds and bool(re.search(r"(?i)delete\s+from", creation)),
+            reaps="trigger" in kinds and bool(self.rows(DELETING)),
         )
 
-    def watch(self, table: Table) -> Callable[[], int | None]:
+    def watch(self, table: Table) -> Lost:
         return watch(self, table)
 
     def dependents(self, name: Name) -> Sequence[Dependent]:
