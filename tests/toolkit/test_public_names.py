@@ -21,6 +21,8 @@ PUBLIC = {
         distinct_names empty_batch is_settled json_field kind_of kind_of_type marked
         match_name meta_of row_groups text_field""",
     "dates": "ISO parse without_spare_zeros",
+    "deletes": """CHANGE DELETE FEW_DELETES FORMER UNCHANGED ChangeReader Deletes DeletingWriter
+        KeyScanReader Proof RowFilter deletes_of""",
     "direct": "ARROW Blocks DirectReader DirectWriter Encoded Restart",
     "file_reader": """FILE_NAME MAX_RECORD_BYTES EmptyFile FileReader TextWindow codec_of
         compression_of count_lines extension_of files_within limit_expansion unpacked_name""",

@@ -69,7 +69,7 @@ def main() -> None:
             message, said = redact(usage()), redact(shown.getvalue().rstrip())
         print(said, file=sys.stderr)
         if "--json" in arguments:
-            counts = dict.fromkeys(("read", "written", "rejected", "filtered", "in_doubt"), 0)
-            lists: dict[str, object] = {name: [] for name in ("notes", "warnings", "steps")}
-            print(json.dumps(lists | {"run": None, "status": "failed", "error": message} | counts))
+            counts = ("read", "written", "rejected", "filtered", "in_doubt", "deleted")
+            empty = dict.fromkeys(("notes", "warnings", "steps"), ()) | dict.fromkeys(counts, 0)
+            print(json.dumps(empty | {"run": None, "status": "failed", "error": message}))
         sys.exit(getattr(error, "exit_code", 1))

@@ -15,8 +15,7 @@ def option(default: Any = attrs.NOTHING, *, help: str, minimum: float | None = N
         default = attrs.Factory(partial(copy, default))
 
     def at_least(_: object, field: "attrs.Attribute[Any]", value: Any) -> None:
-        if value is not None and value < minimum:
+        if value is not None and minimum is not None and value < minimum:
             raise JobError(Problem(f"must be at least {minimum}, not {value}.", (field.name,)))
 
-    validator = None if minimum is None else at_least
-    return attrs.field(default=default, kw_only=True, validator=validator, metadata={"help": help})
+    return attrs.field(default=default, kw_only=True, validator=at_least, metadata={"help": help})

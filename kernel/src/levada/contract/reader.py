@@ -53,6 +53,7 @@ class Stopped(NamedTuple):
 
     reason: str
     cut_short: bool = False
+    skipped: bool = False  # Whether a refusal was taken for no records. A mirror then deletes none.
 
 
 class Horizon(NamedTuple):
@@ -111,7 +112,6 @@ class Reader(Component):
 
     def unterminated_for(self, context: Context, split: Split) -> float | None:
         """After reading: if the split's last record may lack its end, for how many seconds."""
-        return None
 
     def tables(self, context: Context) -> Mapping[str, Reader]:
         """A reader for each table, read in this order. "" is named after the step."""

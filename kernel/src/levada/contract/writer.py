@@ -64,6 +64,7 @@ class Receipt:
     in_doubt: Sequence[str] = ()  # The positions of records that may or may not have arrived.
     in_doubt_count: int | None = None  # Of records, where one position stands for many.
     details: Mapping[str, Json] = {}  # For the report; `files` lists outputs, each with a `path`.
+    deleted: int = 0  # Rows of the target that it has removed, as their source has lost them.
 
 
 class Transaction(Protocol):

@@ -10,7 +10,7 @@ from attrs import Factory, define
 from levada.errors import LevadaError
 from levada.secrets import redact
 
-COUNTS = ("read", "written", "rejected", "filtered", "in_doubt")
+COUNTS = ("read", "written", "rejected", "filtered", "in_doubt", "deleted")
 _FREE_TEXT = (
     "error",
     "notes",
@@ -50,6 +50,7 @@ class StepReport:
     rejected: int = 0
     filtered: int = 0
     in_doubt: int = 0
+    deleted: int = 0  # Rows that a writer has removed, marked or closed as its source lost them.
     in_doubt_records: list[str] = Factory(list)
     outcome: str | None = None  # Of a writer: unchanged, committed, partly written or in doubt.
     overwrites: bool = False  # Of a writer: it replaces all that is at `where`.
@@ -109,6 +110,7 @@ class Report:
     rejected: int = 0
     filtered: int = 0
     in_doubt: int = 0
+    deleted: int = 0
     seconds: float = 0
     seconds_before: float = 0  # Of the run's earlier attempts.
     now: str | None = None

@@ -18,7 +18,7 @@ from levada.hooks import hookimpl
 from levada_toolkit.logs import Facts, Kind, log, place
 from levada_toolkit.threads import in_background
 
-_COUNTS = ("read", "written", "rejected", "filtered", "in_doubt")
+_COUNTS = ("read", "written", "rejected", "filtered", "in_doubt", "deleted")
 _FLUSH_SECONDS = 3
 _NAMES = {"method": "http.request.method", "status": "http.response.status_code"}
 

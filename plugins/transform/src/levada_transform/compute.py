@@ -11,6 +11,7 @@ from levada.contract import Context, Dropped, Need, Transform
 from levada.hooks import hookimpl
 from levada.options import option
 from levada_toolkit.columns import Column, match_name, meta_of
+from levada_toolkit.deletes import RowFilter
 from levada_toolkit.forms import SEPARATOR
 from levada_toolkit.projection import split_rows
 from levada_toolkit.text import Text
@@ -33,7 +34,7 @@ from levada_transform.rows import (
 
 
 @frozen
-class Filter(Transform):
+class Filter(Transform, RowFilter):
     """Keep the records for which a condition is true."""
 
     where: Sql = option(help="A SQL condition, such as `qty > 0`.")

@@ -9,6 +9,7 @@ from levada.contract import Context, Dropped, Transform
 from levada.hooks import hookimpl
 from levada.options import option
 from levada_toolkit.columns import Column
+from levada_toolkit.deletes import RowFilter
 from levada_toolkit.projection import split_rows
 from levada_toolkit.values import Sql
 from levada_transform.binding import bind
@@ -27,7 +28,7 @@ _RANKED = (
 
 
 @frozen
-class Dedupe(Transform):
+class Dedupe(Transform, RowFilter):
     """Keep the first record of each key, and filter out the others."""
 
     keys: list[str] = option([], help="The fields that identify a record; all if unset.")

@@ -11,6 +11,7 @@ from levada.contract import Context, Dropped, Need, Transform
 from levada.errors import JobError
 from levada.hooks import hookimpl
 from levada.options import option
+from levada_toolkit.deletes import RowFilter
 from levada_toolkit.forms import as_text
 from levada_toolkit.values import Sql
 from levada_transform.database import Database, open_database
@@ -22,7 +23,7 @@ from levada_transform.strays import Mixtures
 
 
 @frozen
-class Validate(Transform):
+class Validate(Transform, RowFilter):
     """Reject the records that break a rule, lack a value or repeat one."""
 
     rules: list[Sql] = option([], help="Conditions such as `qty > 0`; false rejects, null passes.")

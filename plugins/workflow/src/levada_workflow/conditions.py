@@ -8,7 +8,7 @@ from levada.errors import JobError, suggest
 from levada_toolkit.values import Sql, json_value
 from levada_workflow.parameters import Parameters
 
-COUNTS = ("read", "written", "rejected", "filtered", "in_doubt")
+COUNTS = ("read", "written", "rejected", "filtered", "in_doubt", "deleted")
 _FIELDS = ("status", *COUNTS)
 _STATUSES = ("succeeded", "failed", "skipped")
 _COMPARED = re.compile(r"(?i)\.status\s*(?:==?|!=|<>|(?:not\s+)?in\s*\()((?:[\s,]*'[^']*')+)")

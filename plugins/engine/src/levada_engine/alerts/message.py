@@ -19,7 +19,8 @@ def message_of(report: Report, jobs: Iterable[Any] = ()) -> tuple[str, dict[str,
     if report.run:
         lines += [f"Task {t['name']} failed." for t in report.tasks if t["status"] == "failed"][:20]
         lines += [step.left + "." for step in report.steps if step.outcome][:20]
-        counts = (f"{name.replace('_', ' ')} {getattr(report, name):,}" for name in COUNTS)
+        named = (name for name in COUNTS if name != "deleted" or report.deleted)
+        counts = (f"{name.replace('_', ' ')} {getattr(report, name):,}" for name in named)
         lines += [f"Run {report.run}: {', '.join(counts)}."]
     else:
         lines += ["Nothing was run."]

@@ -90,14 +90,16 @@ def summary(report: "Report") -> list[str]:
             lines.append(f"{step.name}: {step.read:,} read; reading {ending}: {why}.")
         if step.outcome:
             count = f", {step.written:,} written" if step.outcome != "unchanged" else ""
+            count += f", {step.deleted:,} deleted" if step.deleted else ""
             lines.append(f"{step.where or step.name}: {step.outcome}{count}.")
         lines += [f"  in doubt: {position}" for position in step.in_doubt_records[:_IN_DOUBT_SHOWN]]
         if len(step.in_doubt_records) > _IN_DOUBT_SHOWN:
             lines.append(f"  `levada runs {report.run} --json` lists all {step.in_doubt:,}.")
+    deleted = f", deleted {report.deleted:,}" if report.deleted else ""
     doubt = f", in doubt {report.in_doubt:,}" if report.in_doubt else ""
     lines.append(
         f"Run {report.run} {report.status} in {report.seconds:.1f} s: "
         f"read {report.read:,}, written {report.written:,}, rejected {report.rejected:,}, "
-        f"filtered {report.filtered:,}{doubt}."
+        f"filtered {report.filtered:,}{deleted}{doubt}."
     )
     return lines

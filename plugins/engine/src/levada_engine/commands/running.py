@@ -141,9 +141,9 @@ def copy(
     source_table: a.SourceTable = None,
     query: a.Query = None,
     table: Annotated[str | None, Option(help="The table to write.")] = None,
-    mode: Annotated[str | None, Option(help="append, replace or upsert.")] = None,
+    mode: Annotated[str | None, Option(help="append, replace, upsert, mirror or history.")] = None,
     key: Annotated[
-        list[str] | None, Option(help="A key of an upsert; repeat, or use commas.")
+        list[str] | None, Option(help="A field that identifies a row; repeat, or use commas.")
     ] = None,
     r: a.ReaderOptions = None,
     w: Annotated[list[str] | None, Option("-w", help="A writer option: key=value.")] = None,

@@ -28,4 +28,5 @@ MIGRATIONS = (
     ALTER TABLE runs ADD COLUMN format INTEGER NOT NULL DEFAULT 1;
     CREATE INDEX runs_by_fingerprint ON runs (fingerprint, number)
     """,
+    "ALTER TABLE runs ADD COLUMN deleted INTEGER NOT NULL DEFAULT 0",
 )

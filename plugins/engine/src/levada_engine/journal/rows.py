@@ -35,6 +35,7 @@ class Summary(TypedDict):
     rejected: int
     filtered: int
     in_doubt: int
+    deleted: int
     session: NotRequired[str | None]  # In a list of runs.
     dry_run: NotRequired[int]  # 1 or 0, in a list of runs.
 

@@ -79,7 +79,7 @@ def _check_needs(step: Step, steps: dict[str, Step]) -> None:
             refuse_mixture(step.component, new[0], name)
 
 
-def _settled(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
+def settled(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
     settler = Settler()
     added = [settler.add(batch) for batch in batches]
     settler.settle(lambda: added)
@@ -91,7 +91,7 @@ def _declared(step: Step) -> pa.RecordBatch:
     if not reader.fields or reader.exclude or not reader.is_one_table:
         return batch_of([], 0)  # With no fields at all, any name is taken to be null.
     empty = [Column(json_field(field.name), pa.nulls(0, pa.string())) for field in reader.fields]
-    return _settled([with_types(_settled([batch_of(empty, 0)]), declared_types(reader))[0]])
+    return settled([with_types(settled([batch_of(empty, 0)]), declared_types(reader))[0]])
 
 
 def check_fields(scope: Scope) -> None:
@@ -111,7 +111,7 @@ def check_fields(scope: Scope) -> None:
             problems += step.problems(JobError(*_unknown_keys(step, *inputs.values())))
         else:
             try:
-                known[name] = _settled(list(_on_no_rows(scope, step, inputs)))
+                known[name] = settled(list(_on_no_rows(scope, step, inputs)))
             except LevadaError as error:
                 problems += step.problems(
                     error if isinstance(error, JobError) else JobError(str(error))

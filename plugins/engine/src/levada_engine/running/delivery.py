@@ -25,6 +25,7 @@ from levada_toolkit.columns import (
     match_name,
     meta_of,
 )
+from levada_toolkit.deletes import DELETE, Deletes
 from levada_toolkit.direct import Blocks
 from levada_toolkit.fit import fit
 from levada_toolkit.forms import arranged, in_gaps, present_column
@@ -81,6 +82,10 @@ class Delivery:
         # Called on any thread with each batch in source form; its result, as that is handed on.
         self.on_batch: Callable[[pa.RecordBatch], Callable[[], None]] | None = None
         self.on_reject: Callable[[int], None] = lambda _: None  # With the number of rows.
+        self.deletes: Deletes | None = None
+        # Which rows of a batch in source form are deletes, and a reason for any that cannot tell.
+        self.marks: Callable[[pa.RecordBatch], tuple[pa.Array, dict[int, str]]] | None = None
+        self.hidden: Sequence[str] = ()  # Fields that are not for the writer.
         self.fit({})
 
     @property
@@ -99,11 +104,31 @@ class Delivery:
         self._types |= types
         self.schema = self._convert(empty_batch(self._records.schema))[0].schema
 
+    def is_fitted(self, names: Sequence[str]) -> bool:
+        return all(name in self._types for name in names)
+
+    def keys_in(self, source: pa.RecordBatch, keys: Sequence[str]) -> tuple[pa.RecordBatch, int]:
+        """Of other records, as its own would come, or None if they lack one; and the misfits."""
+        form, columns, misfits = self._writer.form, [], 0
+        found = {column.field.name: column for column in columns_of(arranged(source, form))}
+        for key in keys:
+            if not (name := match_name(key, list(found))):
+                return None, 0
+            if key in self._types or form in ("typed", "nested"):
+                column, reasons = fit(
+                    found[name], self._types.get(key, self.schema.field(key).type)
+                )
+                misfits += len(reasons)
+            else:
+                column = present_column(found[name], form)
+            columns.append(column.values)
+        return pc.drop_null(pa.record_batch(columns, list(keys))), misfits
+
     def _convert(
         self, source: pa.RecordBatch, names: Sequence[str] | None = None
     ) -> tuple[pa.RecordBatch, dict[int, str]]:
         form, rows = self._writer.form, source.num_rows
-        columns = columns_of(arranged(without_position(source), form))
+        columns = columns_of(arranged(without_position(source).drop_columns(self.hidden), form))
         if name := self._writer.loaded_at_field:
             if match_name(name, [column.field.name for column in columns]):
                 raise LevadaError(f'loaded_at_field: the records already have a field "{name}".')
@@ -127,6 +152,10 @@ class Delivery:
         for name, derive in self.derived.items() if names is None and rows else ():
             values = derive(source)
             converted.append(Column(pa.field(name, values.type), values))
+        if self.marks and names is None and rows:
+            marks, unclear = self.marks(source)
+            converted.append(Column(pa.field(DELETE, marks.type), marks))
+            reasons |= unclear
         batch = batch_of(converted, rows)
         return (split_rows(batch, list(reasons))[0] if reasons else batch), reasons
 

@@ -96,7 +96,8 @@ class Intake:
                 for item in items:
                     self._context.sleep(0)
                     if isinstance(item, Stopped):
-                        stopped = stopped if stopped.cut_short else item
+                        skipped = stopped.skipped or item.skipped
+                        stopped = (stopped if stopped.cut_short else item)._replace(skipped=skipped)
                     elif item is not None and (len(splits) == 1 or type(item) is not Checkpoint):
                         held.append(item)
                     if isinstance(item, pa.RecordBatch):
@@ -168,7 +169,7 @@ class Intake:
                 raise LevadaError(
                     f"{given.origin.rpartition(',')[0] or given.origin}: {error}"
                 ) from None
-            yield from self._ledger.rejects_of(batch, lacking) if lacking else ()
+            yield from self._ledger.rejects_of(batch, lacking, chosen) if lacking else ()
             batch = split_rows(chosen, list(lacking))[0] if lacking else chosen
         # One huge batch, such as a caller's whole table, is cut to a size that stays cheap.
         pieces = max(batch.num_rows // (4 * BATCH_ROWS), batch.nbytes // (4 * BATCH_BYTES), 0) + 1

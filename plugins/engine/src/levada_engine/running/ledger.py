@@ -23,12 +23,20 @@ from levada_toolkit.columns import NUMBER_BITS, POSITION, columns_of, meta_of
 from levada_toolkit.forms import as_json, as_text
 from levada_toolkit.json import objects, quote
 
+_KEPT_BYTES = 256 << 20
+
 
 def source_json(batch: pa.RecordBatch) -> pa.Array:
     """Each record as a JSON object. A text cell is a string, whatever its column's type."""
     columns = [column for column in columns_of(batch) if column.field.name != POSITION]
     raws = [quote(as_text(c)) if meta_of(c.field).form == "text" else as_json(c) for c in columns]
     return objects([c.field.name for c in columns], raws, batch.num_rows, keep_absent=False)
+
+
+class _Record(Reject):
+    """One that was read whole, so that its key can be told. It is a row of `among`."""
+
+    among: pa.RecordBatch
 
 
 class Ledger:
@@ -44,7 +52,11 @@ class Ledger:
         self._firsts: dict[tuple[str, str], Reject] = {}
         self._held: dict[str, list[dict[str, Any]]] = {}
         self._places: dict[str, list[str]] = {}
-        self.confidential = self.notes_places = False
+        self.confidential = self.notes_places = self.keeps_records = False
+        # By step and table: why it may have more records than were read, and those it has rejected.
+        self.unproven: dict[tuple[str, str], str] = {}
+        self.rejected_records: dict[tuple[str, str], list[pa.RecordBatch] | None] = {}
+        self._kept_bytes = 0
         self.dirty = 0  # The rejects that count against the limits.
         links = (link for step in scope.job.steps.values() for link in step.inputs)
         self.routed = {link.step for link in links if link.part == REJECTS}
@@ -93,13 +105,29 @@ class Ledger:
         ]
         return pa.array([(o << NUMBER_BITS) + int(n) for o, n in known if n.isdigit()], pa.int64())
 
-    def rejects_of(self, batch: pa.RecordBatch, reasons: Mapping[int, str]) -> list[Reject]:
+    def rejects_of(
+        self, batch: pa.RecordBatch, reasons: Mapping[int, str], shaped: pa.RecordBatch = None
+    ) -> list[Reject]:
+        """`shaped` is the batch as it would have been passed on, if its fields differ."""
         rows = sorted(reasons)
         chosen = batch.take(pa.array(rows, pa.int64()))
         found = zip(
             rows, source_json(chosen).to_pylist(), chosen[POSITION].to_pylist(), strict=True
         )
-        return [Reject(raw, reasons[row], self.describe(at)) for row, raw, at in found]
+        rejects = [_Record(raw, reasons[row], self.describe(at)) for row, raw, at in found]
+        among = chosen if shaped is None else shaped.take(pa.array(rows, pa.int64()))
+        for reject in rejects:
+            reject.among = among
+        return list(rejects)
+
+    def _keep(self, place: tuple[str, str], rejects: Sequence[Reject]) -> None:
+        batches = {id(each.among): each.among for each in rejects if isinstance(each, _Record)}
+        self._kept_bytes += sum(batch.nbytes for batch in batches.values())
+        is_known = all(isinstance(each, _Record) for each in rejects)
+        if not is_known or self._kept_bytes > _KEPT_BYTES:
+            self.rejected_records[place] = None
+        elif (kept := self.rejected_records.setdefault(place, [])) is not None:
+            kept += batches.values()
 
     def count(self, step: str, **amounts: int) -> None:
         with self._lock:
@@ -134,6 +162,8 @@ class Ledger:
         with self._lock:
             self.count(step, rejected=len(rejects))
             self._rejected[step, table] += len(rejects)
+            if self.keeps_records:
+                self._keep((step, table), rejects)
             if self.notes_places:
                 self._places.setdefault(step, []).extend(reject.position for reject in rejects)
             if step in self.routed and (self.confidential or self._journal is None):

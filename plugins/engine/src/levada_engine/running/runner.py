@@ -31,6 +31,7 @@ _LEFT = (
     "outcome",
     "written",
     "written_before",
+    "deleted",
     "tables",
     "details",
     "commit",
@@ -174,6 +175,8 @@ class Runner:
             if self._ledger.confidential:
                 (scope.folder() / "confidential").touch()
         needed = {step.name for target in targets for step in upstream(target.step, steps)}
+        for target in targets:
+            target.scan_keys()
         flow.read_ahead_of_targets(
             [n for n, s in steps.items() if s.kind == "reader" and n in needed]
         )

@@ -168,6 +168,11 @@ class TableSource:
         self._ledger.count(self._context.step, read=counted)
         self._account(part.rejects)
         self._intake.open |= bool(part.pieces)  # Unknown by now, so take the lenient view.
+        pieced = spool.path.with_suffix(".pieced")
+        if part.token is not None and not part.stopped and splits[0].version is None:
+            pieced.touch()  # Records may have moved to the pages that an earlier attempt has read.
+        if pieced.exists():
+            self._ledger.unproven[self._context.step, self._table] = "it went on after a break"
         if part.stopped:
             self._account(part.stopped)
             return
@@ -181,7 +186,7 @@ class TableSource:
                 if isinstance(event, Checkpoint):
                     spool.checkpoint(number, event.token)
                 elif isinstance(event, Stopped):
-                    spool.end(number, Stopped(redact(event.reason), event.cut_short))
+                    spool.end(number, event._replace(reason=redact(event.reason)))
                 else:
                     spool.add_rejects(number, [Reject(*redact(list(each))) for each in event])
 
@@ -192,6 +197,9 @@ class TableSource:
         elif isinstance(event, Stopped):
             self.cut_short = event.reason if event.cut_short else self.cut_short
             report.cut_short |= event.cut_short
+            if event.cut_short or event.skipped:
+                why = "a part was skipped" if event.skipped else "it was cut short"
+                self._ledger.unproven[self._context.step, self._table] = f"{why}: {event.reason}"
             if event.reason not in report.stopped and len(report.stopped) < 20:
                 report.stopped.append(event.reason)
 

@@ -20,10 +20,13 @@ from levada_engine.running.flow import Flow
 from levada_engine.running.ledger import Ledger
 from levada_engine.running.provisional import Provisional, Undecoded
 from levada_engine.running.records import Records
+from levada_engine.state.needs import is_log
+from levada_toolkit.deletes import DeletingWriter
 from levada_toolkit.direct import DirectWriter
 from levada_toolkit.lookahead import LookaheadReader, LookaheadWriter
 
 if TYPE_CHECKING:
+    from levada_engine.running.deleting import Deleting
     from levada_engine.running.remembered import Remembered
 
 
@@ -38,6 +41,7 @@ class Target:
         self._handed: dict[str, int] = {}  # Rows that the writer has taken, by table.
         self._before = Receipt("unchanged", 0)  # What earlier attempts have left.
         self._remembered: dict[str, Remembered] = {}
+        self._deleting: dict[str, Deleting] = {}
         self._records: dict[str, Records | None] = {}
         self._direct: DirectCopy | None = None
         self._first: Collection[str] = ()
@@ -56,6 +60,10 @@ class Target:
     @property
     def _keeps_state(self) -> bool:
         return any(self.writer(table).keeps_state for table in self.tables)
+
+    @property
+    def _keepers(self) -> "list[Remembered | Deleting]":
+        return [*self._remembered.values(), *self._deleting.values()]
 
     @property
     def _commit_key(self) -> str:
@@ -102,6 +110,7 @@ class Target:
                     self._introduce(writer, table)
             for table in self.tables:
                 writer, is_delta = self.writer(table), self._is_delta(table)
+                self._plan_deletes(table)
                 is_logged = _is_logged(writer, is_delta, is_shared or is_retry or takes_any)
                 if is_logged or is_delta:
                     from levada_engine.running.remembered import Remembered
@@ -119,6 +128,17 @@ class Target:
             d or self.writer(t).repeatable for t, d in zip(self.tables, deltas, strict=True)
         )
 
+    def _plan_deletes(self, table: str) -> None:
+        writer, flow = self.writer(table), self._flow
+        if not (isinstance(writer, DeletingWriter) and writer.upserts):
+            return
+        readers = (flow.readers(step)[name] for step, name in flow.origins(self._link, table))
+        if writer.mirrors or writer.delete_when or any(map(is_log, readers)):
+            from levada_engine.running.deleting import Deleting
+
+            self._deleting[table] = Deleting(self.step, table, self._scope, flow, self._ledger)
+            self._deleting[table].open()
+
     def _introduce(self, writer: LookaheadWriter, table: str) -> None:
         origins = self._flow.origins(self._link, table)
         for step, source in origins if len(origins) == 1 else ():
@@ -131,16 +151,21 @@ class Target:
         with self.context.attributing():
             self._focus(self.tables)
             self._transaction = self.step.component.begin(self.context)
-            for remembered in self._remembered.values():
-                remembered.join(self._transaction)
+            for each in self._keepers:
+                each.join(self._transaction)
             if isinstance(self.step.component, LookaheadWriter):
                 self._first = self.step.component.written_first(self._transaction)
-            if not (self._remembered or self.context.dry_run or self._link.part == REJECTS):
+            is_spooled = self._remembered or self._deleting or self.context.dry_run
+            if not (is_spooled or self._link.part == REJECTS):
                 writers = {table: self.writer(table) for table in self._in_turn}
                 source = self._scope.contexts[self._link.step]
                 self._direct = DirectCopy.of(
                     writers, source, self.context, self._flow, self._ledger
                 )
+
+    def scan_keys(self) -> None:
+        for deleting in self._deleting.values():
+            deleting.scan()
 
     def survey(self) -> None:
         """Before any target is written: what its state leaves open, it may tell itself."""
@@ -173,7 +198,12 @@ class Target:
     def _stage(self, table: str, records: Passing | None, is_direct: bool = False) -> None:
         writer = self.writer(table)
         self._focus([table])
-        if records is None or (records.rows == 0 and self.context.load == "delta"):
+        deleting = self._deleting.get(table)
+        if deleting and isinstance(records, Records):
+            with self.context.attributing():
+                records = deleting.prepared(records)
+        is_idle = self.context.load == "delta" and not (deleting and deleting.may_delete)
+        if records is None or (records.rows == 0 and is_idle):
             self.report.tables[table] = 0
             return
         origins = self._flow.origins(self._link, table)
@@ -187,6 +217,8 @@ class Target:
             )
             if table in self._remembered and not isinstance(records, Provisional | Undecoded):
                 self._remembered[table].attach(stream, records)
+            if deleting and isinstance(records, Records):
+                deleting.attach(stream, records)
             blocks = stream.counted(records.blocks) if isinstance(records, Undecoded) else None
             with closing(stream):
                 try:
@@ -217,6 +249,8 @@ class Target:
             for table, remembered in self._remembered.items():
                 self._focus([table])
                 remembered.stage()
+            for deleting in self._deleting.values():
+                deleting.stage()
             # With the table that has the most rows, as an empty one forgets its state.
             table = max(tables, key=tables.__getitem__, default="")
             writer = self.writer(table)
@@ -267,8 +301,8 @@ class Target:
         report = self.report
         self._record(receipt, sum(report.tables.values()) - receipt.filtered)
         with self.context.attributing():
-            for remembered in self._remembered.values():
-                remembered.after_commit()
+            for each in self._keepers:
+                each.after_commit()
         if not self._staged:
             report.outcome = "unchanged"
         if self._before.outcome != "unchanged" and not report.is_delta:
@@ -307,6 +341,7 @@ class Target:
         report.outcome = receipt.outcome
         report.written = written if receipt.written is None else receipt.written
         report.filtered += receipt.filtered
+        report.deleted = receipt.deleted
         report.details = dict(receipt.details)
         report.stamp_files()
         report.in_doubt_records = redact(list(receipt.in_doubt))

@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 
-from levada.contract import Need, Writer
+from levada.contract import Need, Reader, Writer
 from levada.errors import JobError
 from levada_engine.jobs.graph import REJECTS, Step, upstream
+from levada_toolkit.deletes import ChangeReader, DeletingWriter, KeyScanReader
 
 # `row`: the new records. `table`: all go through the transforms, and the new ones are delivered.
 # `all`: all are delivered, if any is new.
@@ -31,6 +32,19 @@ def transforms_between(source: str, step: Step, steps: Mapping[str, Step]) -> li
 def upserts(writer: Writer) -> bool:
     """Whether a record that is delivered again takes its own place."""
     return writer.upserts or not writer.takes_deltas
+
+
+def is_log(reader: Reader) -> bool:
+    return isinstance(reader, ChangeReader) and reader.gives_changes
+
+
+def tells_deletes(reader: Reader) -> bool:
+    """Whether an incremental reader can."""
+    return is_log(reader) or isinstance(reader, KeyScanReader)
+
+
+def mirrors(writer: Writer) -> bool:
+    return isinstance(writer, DeletingWriter) and writer.mirrors
 
 
 def need_of(source: str, target: Step, writer: Writer, steps: Mapping[str, Step]) -> Need:

@@ -27,7 +27,15 @@ from levada_engine.state.feeds import FeedState, TargetState
 from levada_engine.state.increment import Increment
 from levada_engine.state.index import Flags
 from levada_engine.state.model import HEAD, Progress, head_of
-from levada_engine.state.needs import need_of, refuse_mixture, transforms_between, upserts
+from levada_engine.state.needs import (
+    is_log,
+    mirrors,
+    need_of,
+    refuse_mixture,
+    tells_deletes,
+    transforms_between,
+    upserts,
+)
 from levada_engine.state.outputs import delivered_by_others, output_digests
 from levada_engine.state.read_back import held_among
 from levada_engine.state.shelves import Shelf, StoreShelf, TargetShelf
@@ -138,6 +146,9 @@ class Delta:
         self.state = TargetState(self.shelf, self._context, scope.run, list(signatures.values()))
         for source, route in routes.items():
             need = need_of(source[0], step, self._writer, scope.job.steps)
+            is_listed = tells_deletes(route.reader) and not is_log(route.reader)
+            if mirrors(self._writer) and is_listed and route.transforms:
+                need = "all"  # Its keys do not tell which records the transforms would pass on.
             # Of a table that only leads to others, a record may well be taken twice.
             repeats = upserts(self._writer) or source not in self._origins
             feed = self.feeds[source] = FeedState(
@@ -197,9 +208,10 @@ class Delta:
                 yield feed
 
     def records(self) -> Records | None:
-        """None if nothing is new."""
+        """None if nothing is new, unless the target may have rows to lose."""
         own = list(self._own())
-        if len(own) == len(set(self._origins)) and not any(any(feed.new) for feed in own):
+        is_idle = len(own) == len(set(self._origins)) and not any(any(feed.new) for feed in own)
+        if is_idle and not mirrors(self._writer):
             return None
         records = self._flow.records(self._step.sources[0], self._table, self.feeds)
         if any(feed.need == "table" for feed in own):

@@ -97,7 +97,8 @@ class Ending:
         if self._may_be_past and verdict in (None, "skip") and (status == 404 or is_odd):
             return self._past_the_end(refusal, f"page {number} answered {status}")
         if number == 1 and verdict in ("skip", "reject"):
-            return Stopped(f"page 1 answered {status}, which is in skip_status or `replies`")
+            why = f"page 1 answered {status}, which is in skip_status or `replies`"
+            return Stopped(why, skipped=True)
         if number == 1 or verdict == "fail" or (status in (401, 403) and not verdict):
             raise refusal
         raise Incomplete(str(refusal)) from refusal

@@ -116,7 +116,8 @@ def in_order(
         # After a parent that was cut short there is none, so that a resumed run still knows it.
         if not any(ending.cut_short for ending in endings):
             yield Checkpoint(done)
-    odd = [(e, n) for e, n in endings.items() if e.cut_short or "skip_status" in e.reason]
+    odd = [(e, n) for e, n in endings.items() if e.cut_short or e.skipped]
     noun = "items" if is_list else "parent records"
     reasons = [f"{done:,} {noun} were read", *(f"for {n:,}, {e.reason}" for e, n in odd)]
-    yield Stopped("; ".join(reasons), any(ending.cut_short for ending in endings))
+    is_cut, has_skipped = any(e.cut_short for e in endings), any(e.skipped for e in endings)
+    yield Stopped("; ".join(reasons), is_cut, has_skipped)

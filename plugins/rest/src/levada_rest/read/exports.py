@@ -84,7 +84,8 @@ class Export:
                         raise
                     if refusal.verdict == "reject":
                         yield Reject(str(refusal), "by `replies`", f"{self._label}the export")
-                    yield Stopped(f"it answered {refusal.status}, by skip_status or `replies`")
+                    why = f"it answered {refusal.status}, by skip_status or `replies`"
+                    yield Stopped(why, skipped=True)
                     return
                 text = msgspec.json.encode(job).decode().replace(self._base, _BASE)
                 if not holds_credential(text):

@@ -109,6 +109,7 @@ class _Reading:
         self._reached = end + DAY  # No window that begins later is read.
         self._cut_short: Stopped | None = None
         self._refusal: Refused | None = None
+        self._has_skipped = False
 
     def items(self) -> Items:
         whole, place, unit = self._range, self._place, self._spelling.unit
@@ -129,7 +130,8 @@ class _Reading:
         if self._reached < self._spelling.floor(place.now):
             last = self._spelling.write(self._reached)
             self._context.warn(f"The API takes no end after {last}. A later run reads on.")
-        yield self._cut_short or Stopped(f"{place.done:,} window{'s' * (place.done != 1)} ended")
+        ended = f"{place.done:,} window{'s' * (place.done != 1)} ended"
+        yield self._cut_short or Stopped(ended, skipped=self._has_skipped)
 
     def _margins(self, spans: list[Span]) -> Items:
         """If the API ignores the zone that it is given, the range's ends are not yet read."""
@@ -184,6 +186,7 @@ class _Reading:
             yield from records.without([*earlier, *own])
             self._place.rows += records.rows
             self._place.answers += 1
+            self._has_skipped |= isinstance(ending, Stopped) and ending.skipped
             if isinstance(ending, Stopped) and ending.cut_short:
                 self._cut_short = self._cut_short or ending
             if count > 1 or len(window.answers) > 1 or window.is_shifted or self._place.is_shifted:

@@ -11,15 +11,16 @@ from levada_sql import connection
 from levada_sql.database import Address, Database, Name
 from levada_sql.load.cloning import Level
 from levada_sql.load.session import Step
+from levada_toolkit.deletes import DeletingWriter
 from levada_toolkit.values import Sql, Url
 
 
 @frozen
-class LoadOptions(StateKeeper):
+class LoadOptions(StateKeeper, DeletingWriter):
     url: Url = option(help=connection.URL_HELP)
     schema: str | None = option(None, help=connection.SCHEMA_HELP)
     table: str | None = option(None, help="The table, which may hold `{table}`; else the source's.")
-    mode: Literal["append", "replace", "upsert"] | None = option(
+    mode: Literal["append", "replace", "upsert", "mirror", "history"] | None = option(
         None, help="What to do with a table that has rows; without a mode it is refused."
     )
     keys: list[str] = option([], help="The fields that identify a row.")
@@ -66,9 +67,18 @@ class LoadOptions(StateKeeper):
         return self.table is not None and "{table}" not in self.table
 
     @property
+    def mirrors(self) -> bool:
+        return self.mode in ("mirror", "history")
+
+    @property
+    def needs_deletes(self) -> bool:
+        return self.mode == "mirror"
+
+    @property
     def takes_turns(self) -> bool:
         """Whether it waits for other loads of a table that has rows and all of its columns."""
-        return self.mode not in ("append", "upsert") or self.schema_changes == "evolve"
+        only_adds = self.mode in ("append", "upsert") and not self.delete_when
+        return not only_adds or self.schema_changes == "evolve"
 
     def target(self, db: Database, table: str) -> Name:
         pattern = self.table or "{table}"
@@ -86,7 +96,8 @@ class LoadOptions(StateKeeper):
         if self.structure or self.after_sql:  # That may make the indexes itself.
             return self.structure or "none"
         drifts = self.loaded_at_field or self.replace_by or self.schema_changes == "evolve"
-        return "indexes" if drifts or context.load != "full" else "all"
+        keeps_others = self.mode == "history" or self.deleted_at_field or self.delete_when
+        return "indexes" if drifts or keeps_others or context.load != "full" else "all"
 
     def commit_interval(self, step: Step) -> int | None:
         context, session = step.context, step.session
@@ -102,7 +113,7 @@ class LoadOptions(StateKeeper):
         if self.mode is None:
             raise LevadaError(
                 f"{name} already has rows. Choose a `mode`: append adds to them, replace swaps "
-                "them, and upsert updates them by `keys`."
+                "them, upsert updates them by `keys`, and mirror also deletes those that are gone."
             )
         if self.mode == "append" and context.load == "refresh":
             raise JobError(

@@ -33,6 +33,7 @@ class Plan:
     computed: list[str] = Factory(list)
     absence: Absence = Factory(lambda: Absence({}))
     spellings: list[Column] = Factory(list)  # Of the stage: keys as their source writes them.
+    marks: list[Column] = Factory(list)  # Of the stage: what else is known of each record.
     linked: dict[str, int] = Factory(dict)  # Fields in a foreign key, with the parts that it has.
     widths: dict[str, pa.DataType] = Factory(dict)  # Of the integers that such fields point to.
     _parsed: set[str] = Factory(set)  # The fields whose text becomes a number.
@@ -50,13 +51,17 @@ class Plan:
     @property
     def hidden(self) -> list[Column]:
         """Those that only the stage has."""
-        return [*self.absence.words, *self.spellings]
+        return [*self.absence.words, *self.spellings, *self.marks]
 
     def arrays(self, batch: pa.RecordBatch) -> list[pa.Array]:
         nulls = [pa.nulls(batch.num_rows, column.arrow or pa.string()) for column in self.nulled]
-        given = {name: batch.column(name) for name in self.targets}
-        converted = {name: convert(given[name]) for name, convert in self._converters.items()}
-        return [*(given | converted).values(), *nulls]
+        return [*self.converted(batch.select(list(self.targets))), *nulls]
+
+    def converted(self, batch: pa.RecordBatch) -> list[pa.Array]:
+        pairs = zip(batch.schema.names, batch.columns, strict=True)
+        return [
+            self._converters[n](values) if n in self._converters else values for n, values in pairs
+        ]
 
     def allow_absence(
         self, earlier: Mapping[str, str], matched: Sequence[Column], updates: bool

@@ -244,6 +244,7 @@ class Step:
     written: int = 0
     committed: int = 0
     collapsed: int = 0
+    deleted: int = 0
     details: dict[str, Any] = Factory(dict)
     before: set[str] = Factory(set)
     after: dict[str, Sequence[Sql]] = Factory(dict)
@@ -266,7 +267,8 @@ class Step:
         self.session.commit()
         if self.cloning.left:
             self.details["left_behind"] = dict(self.cloning.left)
-        return Receipt("committed", self.written, self.collapsed, details=self.details)
+        counts = self.written, self.collapsed
+        return Receipt("committed", *counts, details=self.details, deleted=self.deleted)
 
     def abort(self) -> Receipt:
         self.session.abort()

@@ -16,7 +16,7 @@ class Stage:
         self.sql = db.create_stage(self._columns, matched)
         self.on = " AND ".join(map(self._equal, matched))
         self._partition = ", ".join(db.sort_key(c, self._exact(c, "")) for c in matched)
-        self._keys = ", ".join(self._exact(column, "") for column in matched)
+        self.keys = ", ".join(self._exact(column, "") for column in matched)
 
     def _exact(self, column: Column, alias: str) -> str:
         """Keys that differ stay apart, whatever a collation makes of them."""
@@ -49,7 +49,7 @@ class Stage:
 
     def keep_one_for_each_key(self, rows: int, last: bool, refuse: Refuse) -> int:
         """Returns the number of rows left."""
-        db, keys = self._db, self._keys
+        db, keys = self._db, self.keys
         distinct = f"SELECT count(*) FROM (SELECT 1 AS one FROM {self.sql} GROUP BY {keys}) AS g"
         if [column.kind for column in self.matched] == ["integer"]:  # Sorts, three times as fast.
             distinct = f"SELECT count(DISTINCT {keys}) FROM {self.sql}"
@@ -115,12 +115,12 @@ class Stage:
             cleared = {word.name: f"t.{word.name} - {bit}"}
             db.execute(db.update_from(merge._replace(also=cleared), lacking))
 
-    def in_target(self) -> str:
-        """A condition on the stage, as `s`."""
-        table = f"{self.table.own} AS t"
+    def in_target(self, among: str = "") -> str:
+        """A condition on the stage, as `s`. `among` is one on the target's rows."""
+        table, on = f"{self.table.own} AS t", " AND ".join(filter(None, [self.on, among]))
         if self._db.can_look_up(self.matched):
-            return f"EXISTS (SELECT 1 FROM {table} WHERE {self.on})"
-        return f"s.{ROW} IN (SELECT s.{ROW} FROM {self.sql} AS s JOIN {table} ON {self.on})"
+            return f"EXISTS (SELECT 1 FROM {table} WHERE {on})"
+        return f"s.{ROW} IN (SELECT s.{ROW} FROM {self.sql} AS s JOIN {table} ON {on})"
 
     def in_stage(self, nulls: Sequence[bool] = ()) -> str:
         """A condition on the target, as `t`. `nulls` tells which columns are null on both sides."""

@@ -14,6 +14,7 @@ from levada_sql.load.checks import misfits
 from levada_sql.load.merger import MANY, Merger, apply_or_bisect
 from levada_sql.load.plan import Plan
 from levada_sql.load.stage import Stage
+from levada_toolkit.deletes import DELETE
 from levada_toolkit.direct import Restart
 from levada_toolkit.threads import ordered_map
 
@@ -46,6 +47,7 @@ class Transfer:
         self._db, self._stream, self._plan, self._checked = db, stream, plan, checked
         self._staged, self._table = staged, table
         self._columns = [*plan.columns, *plan.hidden, _ROW_COLUMN] if staged else plan.columns
+        self.keys: Sequence[Column] = ()  # Of `checked`, those that a delete needs too.
         self.rejected = 0
         self.dropped = 0  # Rows that the table took without an error, and does not have.
         self.on_refusal: Callable[[int], None] = lambda _: None
@@ -72,7 +74,12 @@ class Transfer:
     def _prepare(self, first: int, batch: pa.RecordBatch) -> Piece:
         rows = range(first, first + batch.num_rows)
         arrays, numbers = self._plan.arrays(batch), pa.arange(rows.start, rows.stop)
-        wrong = misfits(self._db, self._checked, arrays, dict(self._plan.absence.required(batch)))
+        absent = dict(self._plan.absence.required(batch))
+        if DELETE in batch.schema.names:  # A delete needs no more than its key.
+            marks, given = batch[DELETE], (c.name for c in self._checked if c not in self.keys)
+            absent = {name: pc.or_(marks, absent.get(name, False)) for name in given}
+            batch = batch.drop_columns(DELETE).append_column(DELETE, marks.cast(pa.int64()))
+        wrong = misfits(self._db, self._checked, arrays, absent)
         wrong |= dict.fromkeys(self._plan.absence.blank(batch, self._checked), "it has no fields")
         arrays += [batch.column(column.name) for column in self._plan.hidden]
         reasons = {first + row: wrong[row] for row in sorted(wrong)}

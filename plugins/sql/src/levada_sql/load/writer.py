@@ -25,6 +25,7 @@ from levada_sql.load.state import COMMIT, State
 from levada_sql.load.survey import Expected
 from levada_sql.load.table_load import Load
 from levada_sql.seats import Seats
+from levada_toolkit.deletes import deletes_of
 from levada_toolkit.direct import ARROW, Blocks, DirectWriter
 from levada_toolkit.lookahead import LookaheadWriter
 
@@ -43,11 +44,11 @@ class SqlWriter(LoadOptions, DirectWriter, LookaheadWriter):
 
     @property
     def upserts(self) -> bool:
-        return self.mode == "upsert"
+        return self.mode == "upsert" or self.mirrors
 
     @property
     def repeatable(self) -> bool:
-        return self.mode in ("replace", "upsert")
+        return self.mode == "replace" or self.upserts
 
     @property
     def takes_deltas(self) -> bool:
@@ -76,9 +77,23 @@ class SqlWriter(LoadOptions, DirectWriter, LookaheadWriter):
         engine = connection.checked(self.address, self.schema)
         whole = self.mode == "replace" and not self.replace_by
         lacking = f"is not available for {self.address.scheme}."
+        by_keys = "`mode: upsert` or `mode: mirror`."
         narrowed = self.update_fields is not None
         mistakes = [
             ("update_fields", narrowed and self.mode != "upsert", "needs `mode: upsert`."),
+            ("delete_when", self.delete_when and not self.upserts, f"needs {by_keys}"),
+            ("deleted_at_field", self.deleted_at_field and not self.upserts, f"needs {by_keys}"),
+            (
+                "deleted_at_field",
+                self.deleted_at_field and self.mode == "history",
+                "is not for history, in which a delete sets `_valid_to`.",
+            ),
+            ("delete_scope", self.delete_scope and not self.mirrors, "needs mirror or history."),
+            (
+                "commit_every",
+                self.commit_every and (self.mirrors or self.delete_when),
+                "cannot go with deletes, which take one transaction. Leave it out.",
+            ),
             ("replace_by", self.replace_by and self.mode != "replace", "needs `mode: replace`."),
             (
                 "commit_every",
@@ -194,7 +209,12 @@ class SqlWriter(LoadOptions, DirectWriter, LookaheadWriter):
         self._write(transaction, stream, partial(DirectLoad, blocks=blocks))
 
     def write(self, transaction: Step, stream: Stream) -> None:
-        self._write(transaction, stream, Load)
+        if deletes_of(stream):
+            from levada_sql.load.mirror import MirrorLoad
+
+            self._write(transaction, stream, MirrorLoad)
+        else:
+            self._write(transaction, stream, Load)
 
     def _write(self, transaction: Step, stream: Stream, loading: Callable[..., Load]) -> None:
         if str(self.address) != str(transaction.session.address):

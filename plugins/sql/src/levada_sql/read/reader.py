@@ -14,7 +14,7 @@ from levada.contract import Selection as Selected
 from levada.errors import JobError, LevadaError, Problem, suggest
 from levada.hooks import hookimpl
 from levada.options import option
-from levada.shape import Incremental
+from levada.shape import Field, Incremental
 from levada_sql import connection
 from levada_sql.database import (
     OWN_PREFIX,
@@ -39,9 +39,10 @@ from levada_sql.read.listing import Listing, is_like, parents_first
 from levada_sql.read.source import Source
 from levada_sql.read.timeout import timed
 from levada_toolkit.columns import distinct_names, match_name
+from levada_toolkit.deletes import KeyScanReader
 from levada_toolkit.direct import DirectReader, Encoded
 from levada_toolkit.lookahead import LookaheadReader
-from levada_toolkit.projection import needed_columns
+from levada_toolkit.projection import Projection, needed_columns
 from levada_toolkit.values import Sql, Url
 
 _RANGES = 4
@@ -49,7 +50,7 @@ _ENDING = re.compile(r";(?:[;\s]|--[^\n']*+|/\*[^*']*+\*/)*+\Z")  # With any com
 
 
 @frozen
-class SqlReader(Reader, DirectReader, LookaheadReader):
+class SqlReader(Reader, DirectReader, KeyScanReader, LookaheadReader):
     """Read tables or a query from PostgreSQL, MySQL, MariaDB, SQLite, DuckDB or others."""
 
     url: Url = option(help=connection.URL_HELP)
@@ -229,6 +230,22 @@ class SqlReader(Reader, DirectReader, LookaheadReader):
                 else:
                     yield Batch(batch, origin, first)
                     first += batch.num_rows
+
+    def scan_keys(self, context: Context, names: Sequence[str]) -> Iterator[Item]:
+        with (snapshot := self._snapshot(context)).lock:
+            columns = self._selection(snapshot, None).columns
+        fields = self.fields or [Field(name=column.name) for column in columns]
+        primary = [column.name for column in columns if column.key]
+        tops = [*names, *(re.split(r"__|\.", name)[0] for name in names)]
+        fields = [
+            evolve(field, required=False)
+            for field in fields
+            if (match_name(field.name, tops) if names else field.name in primary or self.fields)
+        ]
+        reader = evolve(self, fields=fields or None, incremental=False)
+        for item in reader.read(context, Split()):
+            is_shaped = isinstance(item, Batch) and self.fields and fields
+            yield Projection(fields).apply(item.records)[0] if is_shaped else item  # type: ignore[union-attr]
 
     @property
     def rereads(self) -> bool:

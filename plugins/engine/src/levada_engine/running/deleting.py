@@ -1,0 +1,277 @@
+"""A delete needs proof: tells a writer which of its rows the source has lost."""
+
+import json
+from collections.abc import Collection, Iterator, Sequence
+from functools import partial
+from itertools import chain
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from levada.contract import Reader
+from levada.errors import JobError, LevadaError, Problem, suggest
+from levada.secrets import redact
+from levada.shape import Incremental
+from levada_engine.jobs.graph import Step
+from levada_engine.running.context import Scope
+from levada_engine.running.delivery import Delivery
+from levada_engine.running.evidence import Evidence, Unproven
+from levada_engine.running.flow import Flow
+from levada_engine.running.ledger import Ledger
+from levada_engine.running.marks import after_truncate, column_named, marks_of, unchanged_in
+from levada_engine.running.records import Chosen, Records, with_position, without_position
+from levada_engine.running.scratch import Scratch
+from levada_engine.state.claims import Claim, Claims, as_stored, claim_of, table_of
+from levada_engine.state.needs import is_log, tells_deletes
+from levada_engine.state.planning import own_shelf, route_of, store_shelf
+from levada_engine.state.shelves import Overtaken, TargetShelf
+from levada_engine.state.signature import signature_of
+from levada_toolkit.columns import Column, empty_batch, match_name, meta_of
+from levada_toolkit.deletes import CHANGE, UNCHANGED, DeletingWriter, KeyScanReader, Proof
+from levada_toolkit.fit import fit
+from levada_toolkit.forms import flatten
+
+
+class Deleting:
+    """The toolkit's Deletes, for one target table."""
+
+    def __init__(self, step: Step, table: str, scope: Scope, flow: Flow, ledger: Ledger) -> None:
+        self._step, self._table, self._scope, self._flow = step, table, scope, flow
+        self._ledger, self._context = ledger, scope.contexts[step.name]
+        self._writer: Any = step.variants.get(table, step.component)
+        self._options: DeletingWriter = self._writer
+        self._evidence = Evidence(step, table, scope, flow, ledger)
+        self._incremental = [s for o in self._evidence.origins for s in flow.incremental(*o)]
+        self._shelf = own_shelf(self._writer, self._context, table) or store_shelf(
+            scope, step, table
+        )
+        self._claims: Claims | None = None
+        self._stream: Delivery
+        self._keys: Sequence[str] = ()
+        self._present: Scratch | None = None  # The keys that this selection has from now on.
+        self._is_part = False  # Whether the job itself says that it selects only some records.
+        self._is_whole: bool = self._options.mirrors
+        self.are_named = self._is_log = False
+        self.unchanged: Collection[str] = ()
+
+    def _reader(self, source: tuple[str, str]) -> Reader:
+        return self._flow.readers(source[0])[source[1]]
+
+    def open(self) -> None:
+        """Raises if the source cannot tell what is gone."""
+        if not self._options.mirrors:
+            return
+        if blind := [s for s in self._incremental if not tells_deletes(self._reader(s))]:
+            self._refuse_blind(blind[0][1])
+        scope, signatures, shown = self._scope, [], []
+        for source in self._evidence.origins:
+            route = route_of(scope.job.timeless, scope, self._flow, source, self._step, self._table)
+            signatures.append(signature := signature_of(route, scope.job))
+            filters, cursor = json.dumps(signature.filters), route.reader.incremental
+            is_varied = any(str(value) in filters for value in signature.params.values())
+            has_start = isinstance(cursor, Incremental) and cursor.start is not None
+            self._is_part |= is_varied or signature.uses_variables
+            self._is_part |= has_start and bool(self._evidence.transforms)
+            shown += [route.reader.identity(), *(f"{k}={v}" for k, v in signature.params.items())]
+        own = claim_of(signatures, scope.job.name, redact(" ".join(shown))[:200])
+        try:
+            self._claims = Claims(self._shelf, own)
+        except LevadaError:
+            if self._options.delete_scope != "table":
+                raise
+
+    def _refuse_blind(self, table: str) -> None:
+        lack = f'"{table}" is read incrementally and cannot list its keys'
+        if self._options.needs_deletes:
+            cure = "Leave out `incremental`, or upsert, with `delete_when` if it marks its deletes."
+            raise JobError(Problem(f"{lack}, so no delete would be found. {cure}", ("mode",)))
+        if not self._options.delete_when:
+            self._context.warn(f"{lack}, so its deletes are not seen.")
+        self._is_whole = False
+
+    def join(self, transaction: Any) -> None:
+        if isinstance(self._shelf, TargetShelf):
+            self._shelf.transaction = transaction
+
+    def scan(self) -> None:
+        """Before the source is read. Records that pass a transform are all read instead."""
+        if self._is_whole and self._incremental and not self._evidence.transforms:
+            reader = self._reader(self._incremental[0])
+            if isinstance(reader, KeyScanReader) and not is_log(reader):
+                self._evidence.scan(self._writer.record_keys or reader.keys)
+
+    def prepared(self, records: Records) -> Records:
+        """Spooled, without what a `truncate` has taken, and with keys even if there are none."""
+        name, flow = self._step.name, self._flow
+        kept = records
+        if records.rows is None:
+            kept = flow.keep(name, self._table, records, f"mirrored{self._scope.attempt}")
+        logs = [flow.increments[s] for s in self._incremental if is_log(self._reader(s))]
+        self._is_log = any(CHANGE in each.reading.records.schema.names for each in logs)
+        if self._is_log and CHANGE not in kept.schema.names:
+            raise JobError(f'a transform has dropped "{CHANGE}", which tells the deletes.')
+        if self._is_log and (rest := after_truncate(kept)):
+            if not self._options.mirrors:
+                raise LevadaError(f'"{self._table}" was truncated, which only a mirror can follow.')
+            self._ledger.count(name, filtered=(kept.rows or 0) - (rest.rows or 0))
+            kept = rest
+        elif self._is_log:
+            self._is_whole = False
+        return kept if kept.rows else self._with_keys(kept)
+
+    def _with_keys(self, records: Records) -> Records:
+        batch = without_position(empty_batch(records.schema))
+        known = self._claims.saved.keys if self._claims and self._claims.saved else []
+        for key in self._writer.record_keys or known:
+            if not column_named(batch, key):
+                batch = batch.append_column(pa.field(key, pa.null()), pa.nulls(0))
+        batch = with_position(batch, pa.nulls(0, pa.int64()))
+        return Chosen(batch.schema, 0, [lambda: batch])
+
+    @property
+    def may_delete(self) -> bool:
+        """Whether the writer has work to do even with no records."""
+        return self._is_whole
+
+    @property
+    def has_unchanged(self) -> bool:
+        return bool(self.unchanged)
+
+    def attach(self, stream: Delivery, records: Records) -> None:
+        self._stream, field, names = stream, self._options.delete_when, records.schema.names
+        self.are_named = bool(field or self._is_log)
+        self.unchanged = unchanged_in(records) if self._is_log and UNCHANGED in names else ()
+        stream.deletes = self
+        if self.are_named:
+            stream.marks = partial(marks_of, field, self._is_log)
+        if any(is_log(self._reader(source)) for source in self._incremental):
+            stream.hidden = [name for name in names[:-1] if name.startswith("_levada_")]
+            stream.fit({})
+        empty = without_position(empty_batch(records.schema))
+        if field and records.rows and not column_named(empty, field):
+            hint = suggest(field, flatten(empty).schema.names, "The fields are")
+            if not any(meta_of(each).form == "json" for each in empty.schema):
+                raise JobError(Problem(f'there is no field "{field}". {hint}', ("delete_when",)))
+            self._context.note(f'{self._table}: no record has the field "{field}".')
+
+    def proof(self, keys: Sequence[str]) -> Proof | None:
+        if not self._options.mirrors:
+            return None
+        self._keys, kept = keys, self._context.scratch()
+        if claims := self._claims:
+            claims.refresh()
+        is_shared = bool(claims and (claims.others or self._is_narrow))
+        if not (self._is_whole or is_shared or (claims and not claims.saved)):
+            return None  # Nobody needs the keys of a lone feed's changes.
+        present = self._present = self._context.scratch()
+        for batch in self._stream.scan(keys):
+            present.add(as_stored(batch))
+        try:
+            try:
+                for batch in self._unsent() if self._is_whole else ():
+                    kept.add(batch)
+                    present.add(as_stored(batch))
+            finally:
+                self._take_over()
+            if not self._is_whole:
+                raise Unproven
+            return self._within_claims(kept)
+        except Unproven as why:
+            if why.args:
+                self._context.warn(f"Rows that the source lacks stay in {self._where}, as {why}.")
+            self._keep_earlier_keys()
+            return None
+
+    @property
+    def _where(self) -> str:
+        return f'"{self._table}" at {self._context.report.where}'
+
+    @property
+    def _is_narrow(self) -> bool:
+        scope = self._options.delete_scope
+        return scope == "feed" or (self._is_part and scope is None)
+
+    def _unsent(self) -> Iterator[pa.RecordBatch]:
+        """The keys that the source has, and the stream has not."""
+        evidence, keys = self._evidence, self._keys
+        evidence.require_whole()
+        for is_scan, batches in ((False, evidence.rejected(keys)), (True, evidence.scanned(keys))):
+            for batch in batches:
+                found, misfits = self._stream.keys_in(batch, keys)
+                if found is None and is_scan:
+                    raise JobError(Problem("must be named for an incremental source.", ("keys",)))
+                # A listed key that the target's type cannot hold is in none of its rows.
+                if found is None or (misfits and not (is_scan and self._stream.is_fitted(keys))):
+                    raise Unproven("the key of a record that was left out cannot be read")
+                yield found
+
+    def _take_over(self) -> None:
+        """A source that has moved or was edited goes on with the rows that it had."""
+        claims, scope = self._claims, self._options.delete_scope
+        if claims and scope == "table":
+            claims.take_over(claims.others)
+        elif claims and scope is None and claims.others and not claims.saved:
+            for other in list(claims.predecessors(table_of(self._present or ()))):
+                self._context.note(f"{self._where} now follows this source, not {other.shown}.")
+                claims.take_over([other])
+
+    def _within_claims(self, kept: Scratch) -> Proof:
+        claims, scope = self._claims, self._options.delete_scope
+        if not (claims and (claims.others or self._is_narrow)):
+            return Proof(kept)
+        if claims.others and not claims.saved and scope is None:
+            tell = self._context.note if self._is_part else self._context.warn
+            tell(
+                f"{self._where} also mirrors {claims.others[0].shown}, whose rows stay. If only "
+                "this source is to count from now on, set `delete_scope: table`."
+            )
+        theirs, own = self._typed(claims.others), self._typed(claims.earlier)
+        return Proof(chain(kept, theirs), own, sum(claim.rows for claim in claims.earlier))
+
+    def _is_alike(self, claim: Claim) -> bool:
+        names = [match_name(name, self._keys) for name in claim.keys]
+        return names == list(self._keys)
+
+    def _typed(self, claims: Sequence[Claim]) -> Scratch:
+        assert self._claims
+        if odd := next((each for each in claims if each.rows and not self._is_alike(each)), None):
+            raise Unproven(f"{odd.shown} was mirrored by other keys. Set `delete_scope: table`")
+        found, fields = self._context.scratch(), map(self._stream.schema.field, self._keys)
+        types = [field.type for field in fields]
+        for batch in self._claims.keys_of(claims):
+            columns = [_fitted(*pair) for pair in zip(batch.columns, types, strict=True)]
+            found.add(pc.drop_null(pa.record_batch(columns, list(self._keys))))
+        return found
+
+    def _keep_earlier_keys(self) -> None:
+        """Their rows stay, and so does the claim to them."""
+        if self._claims and self._present:
+            earlier = self._claims.keys_of(filter(self._is_alike, self._claims.earlier))
+            table, self._present = table_of(chain(self._present, earlier)), self._context.scratch()
+            for batch in table.to_batches(1 << 16) if table else ():
+                self._present.add(batch)
+
+    def stage(self) -> None:
+        if isinstance(self._shelf, TargetShelf):
+            self._save()
+
+    def after_commit(self) -> None:
+        if not isinstance(self._shelf, TargetShelf):
+            self._save()
+
+    def _save(self) -> None:
+        if not (self._claims and self._present):
+            return
+        try:
+            self._claims.save(self._keys, self._present, f"{self._scope.run} {self._scope.attempt}")
+        except Overtaken:
+            raise
+        except LevadaError as error:
+            if self._options.delete_scope != "table":
+                cure = "If no other source feeds this table, `delete_scope: table` needs no state."
+                raise LevadaError(f"{error}\n{cure}") from error
+
+
+def _fitted(texts: pa.Array, to: pa.DataType) -> pa.Array:
+    return texts if to == texts.type else fit(Column(pa.field("", texts.type), texts), to)[0][1]

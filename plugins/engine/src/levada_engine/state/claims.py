@@ -1,0 +1,153 @@
+"""The keys that each selection has mirrored to a table, so that none deletes another's rows."""
+
+from base64 import b64decode, b64encode
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+
+import msgspec
+import pyarrow as pa
+from msgspec import Struct, structs
+from xxhash import xxh3_128_hexdigest
+
+from levada.contract import Json
+from levada_engine.jobs.mapping import digest
+from levada_engine.state.model import Signature, stored
+from levada_engine.state.shelves import Overtaken, Shelf
+from levada_toolkit.forms import native_text
+
+KEY = "mirrors"
+_NO_FILTERS = ("fields", "types", "exclude", "flatten_depth", "incremental")
+_PIECE_CHARACTERS = 1 << 20
+_PACKING = pa.ipc.IpcWriteOptions(compression=pa.Codec("zstd", 1), use_threads=False)
+
+
+class Claim(Struct, frozen=True):
+    """A selection, by digests, and the keys that it last had."""
+
+    shown: str
+    source: str
+    filters: str
+    server: str
+    caller: str  # The job, with its parameters and variables.
+    keys: list[str] = []
+    rows: int = 0
+    pieces: list[str] = []
+    run: str = ""
+
+    @property
+    def name(self) -> str:
+        return digest(self.source, self.filters, self.server)[:12]
+
+    def may_succeed(self, other: "Claim") -> bool:
+        """Another caller's filter on the same source is a second selection, whatever they share."""
+        is_beside = (self.source, self.server) == (other.source, other.server)
+        return self.caller == other.caller or not is_beside
+
+
+def claim_of(signatures: Sequence[Signature], job: str, shown: str) -> Claim:
+    def over(*names: str) -> list[list[str]]:
+        return [[getattr(each.digests, name) for name in names] for each in signatures]
+
+    caller = [job, over("params", "environment", "account")]
+    filters = [{k: v for k, v in s.filters.items() if k not in _NO_FILTERS} for s in signatures]
+    parts = (over("source"), filters, over("server", "account"), caller)
+    source, selected, server, called = (digest(part)[:12] for part in parts)
+    return Claim(shown, source, selected, server, called)
+
+
+def as_stored(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """As text, which means the same after a column has been widened."""
+    arrays = [each if each.type == pa.string() else native_text(each) for each in batch.columns]
+    return pa.record_batch(arrays, [str(place) for place in range(len(arrays))])
+
+
+def table_of(batches: Iterable[pa.RecordBatch]) -> pa.Table | None:
+    """The distinct keys."""
+    found = [batch for batch in batches if batch.num_rows]
+    table = pa.Table.from_batches(found) if found else None
+    return table and table.group_by(table.schema.names, use_threads=False).aggregate([])
+
+
+class Claims:
+    """Those of one target table."""
+
+    def __init__(self, shelf: Shelf, own: Claim) -> None:
+        self._shelf, self.own = shelf, own
+        self._all = self._decoded(shelf.get(KEY))
+        self._began_from = self._all.get(own.name)
+        self._replaced: list[Claim] = []
+
+    @staticmethod
+    def _decoded(value: Json) -> dict[str, Claim]:
+        return msgspec.convert(value or {}, dict[str, Claim])
+
+    def refresh(self) -> None:
+        """Once the writer has its turn at the table."""
+        self._all = self._decoded(self._shelf.get(KEY))
+        if (saved := self.saved) and saved != self._began_from:
+            raise Overtaken  # Its records may be newer than these.
+
+    @property
+    def saved(self) -> Claim | None:
+        return self._all.get(self.own.name)
+
+    @property
+    def earlier(self) -> list[Claim]:
+        """Its own, and those that it has taken over."""
+        return [*filter(None, [self.saved]), *self._replaced]
+
+    @property
+    def others(self) -> list[Claim]:
+        return [claim for claim in self._all.values() if claim not in self.earlier]
+
+    def take_over(self, claims: Iterable[Claim]) -> None:
+        self._replaced += claims
+
+    def predecessors(self, keys: pa.Table | None) -> Iterator[Claim]:
+        """Of a new selection: those that it shares most of its keys with, or of theirs."""
+        for other in filter(self.own.may_succeed, others := self.others):
+            if keys is None:
+                if len(others) == 1 and other.caller == self.own.caller:
+                    yield other
+            elif (theirs := table_of(self.keys_of([other]))) and theirs.schema == keys.schema:
+                both = table_of([*keys.to_batches(), *theirs.to_batches()]) or ()
+                if 2 * (len(keys) + len(theirs) - len(both)) >= min(len(keys), len(theirs)):
+                    yield other
+
+    def keys_of(self, claims: Iterable[Claim]) -> Iterator[pa.RecordBatch]:
+        for claim in (claim for claim in claims if claim.pieces):
+            text = "".join(map(self._shelf.require, claim.pieces))
+            yield from pa.ipc.open_stream(b64decode(text))
+
+    def save(self, names: Sequence[str], keys: Iterable[pa.RecordBatch], run: str) -> None:
+        """A piece is named for its content, so that the same keys are not written again."""
+        before = {piece for claim in self.earlier for piece in claim.pieces}
+        text, rows = _packed(keys)
+        pieces = []
+        for start in range(0, len(text), _PIECE_CHARACTERS):
+            piece = text[start : start + _PIECE_CHARACTERS]
+            pieces.append(f"keys:{self.own.name}:{xxh3_128_hexdigest(piece.encode())}")
+            if pieces[-1] not in before:
+                self._shelf.put(pieces[-1], piece)
+        new = structs.replace(self.own, keys=list(names), rows=rows, pieces=pieces, run=run)
+        kept = {claim.name: claim for claim in self.others} | {new.name: new}
+
+        def change(old: Json) -> Json:
+            if self._decoded(old) != self._all:
+                raise Overtaken
+            return stored(kept)
+
+        self._shelf.swap(KEY, change)
+        self._shelf.drop(before - set(pieces))
+
+
+def _packed(keys: Iterable[pa.RecordBatch]) -> tuple[str, int]:
+    batches, rows = (batch for batch in keys if batch.num_rows), 0
+    if (first := next(batches, None)) is None:
+        return "", 0
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, first.schema, options=_PACKING) as stream:
+        for batch in chain([first], batches):
+            stream.write_batch(batch)
+            rows += batch.num_rows
+    return b64encode(sink.getvalue()).decode(), rows
