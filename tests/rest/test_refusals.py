@@ -175,3 +175,18 @@ def test_a_rate_limit_uses_up_no_retries_and_is_told(serve, limit, caplog, monke
 def test_the_wait_for_a_rate_limit_has_an_end(serve):
     assert "max_wait_seconds" in failure(serve(Reply(status=429)).url, max_wait_seconds=0.01)
     assert "2 attempts" in failure(serve(Reply(status=429)).url, retries=1)
+
+
+@pytest.mark.parametrize(
+    ("reply", "refused"),
+    [
+        ([{"sku": "C", "error": "no"}, {"sku": "A", "id": 1}, {"sku": "B", "id": 2}], "C"),
+        ([{"ref": "C", "ok": True}, {"ref": "A", "ok": False}, {"ref": "B", "ok": True}], "A"),
+        ([{"error": "no"}, {"item": {"sku": "A"}}, {"item": {"sku": "C"}}], "B"),
+        ([{"error": "no"}, {"error": "no"}, {"sku": "A"}], None),
+    ],
+)
+def test_results_in_another_order_are_matched_by_what_they_repeat(serve, reply, refused):
+    report = send([{"sku": s} for s in "ABC"], serve(reply).url, errors=LENIENT, batch_size=3)
+    assert counts(report) == (("succeeded", 2, 1, 0) if refused else ("failed", 0, 0, 3))
+    assert [each["raw"][8] for each in levada_engine.rejects()] == list(refused or "")

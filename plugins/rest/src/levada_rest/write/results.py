@@ -15,11 +15,13 @@ from levada.secrets import redact
 from levada_rest import failures, replies
 from levada_rest.envelope import plain, whole_number
 from levada_rest.options import check_paths
+from levada_rest.write.matching import places_of
 from levada_toolkit import paths
 from levada_toolkit.json import encode
 
 REASON_LENGTH = 2000
 _DEPTH = 4
+_OUT_OF_ORDER = "its results are not in the order of the records, and do not show which is whose"
 # These match a key in lower case, without its punctuation.
 _REFUSED = re.compile(
     r"(num|total)?(failed|failures|rejected|unprocessed|invalid)(records?|items?|rows?|put)?(count)?"
@@ -140,9 +142,15 @@ class Answer:
 
     def _itemized(self, listed: list[Json], error_path: str | None) -> Outcome | None:
         """None if no result tells of a refusal."""
-        places = list(map(failures.index_in, listed))
-        if None not in places and set(places) == set(range(len(listed))):
-            listed = sorted(listed, key=lambda result: failures.index_in(result) or 0)
+        if not (outcome := self._by_place(listed, error_path)):
+            return None
+        if ordered := self._in_order(listed):
+            return outcome if ordered == listed else self._by_place(ordered, error_path)
+        if len(outcome.refused) < len(listed):
+            raise self._unclear(_OUT_OF_ORDER)
+        return outcome
+
+    def _by_place(self, listed: list[Json], error_path: str | None) -> Outcome | None:
         # Beside a refusal of the whole, a blank result only says that its record has no fault.
         is_check = self._response.is_error and not all(listed)
         refused, unsent = {}, list[int]()
@@ -158,6 +166,33 @@ class Answer:
         if refused and any(listed[index] for index in unsent):
             raise self._unclear("it names the records at fault, and not what became of the others")
         return Outcome(refused, unsent) if refused else None
+
+    def _in_order(self, listed: list[Json], own_id: str = "id") -> list[Json] | None:
+        """That of the records."""
+        if len(listed) == 1:
+            return listed
+        places = places_of(listed, list(map(paths.decode, self._sent)), own_id)
+        if places is None:
+            return None
+        return [listed[at] for at in sorted(range(len(places)), key=places.__getitem__)]
+
+    def ids(self, path: str, results: Results | None) -> list[Json]:
+        """The API's id for each record, or None. In a batch, `path` may lead through each result."""
+        outer, star, inner = path.rpartition("[*]")
+        inner = inner.lstrip(".") if star else path
+        if star:
+            lists = [self._listed(Results(outer or "$")) or []]
+        elif len(self._sent) == 1 and (found := _id_at(self._reply, path)) is not None:
+            return [found]
+        else:
+            lists = [self._listed(results) or []] if results else list(self._arrays(self._reply))
+        for listed in (each for each in lists if len(each) == len(self._sent)):
+            if any(_id_at(result, inner) is not None for result in listed):
+                own_id = str((paths.steps_of(inner) or ("id",))[-1])
+                if not (ordered := self._in_order(listed, own_id)):
+                    raise self._unclear(_OUT_OF_ORDER)
+                return [_id_at(result, inner) for result in ordered]
+        return [None] * len(self._sent)
 
     def _has_failed(self, result: Json, index: int) -> bool:
         if not isinstance(result, dict):
@@ -209,6 +244,11 @@ def unclear(response: httpx.Response, why: str) -> Unclear:
         f"{why}: {replies.described(response)}. `results` and `replies` say how to read such a "
         "reply; without `batch_size`, each record gets its own."
     )
+
+
+def _id_at(result: Json, path: str) -> Json:
+    found = paths.find(encode(result).encode(), path)
+    return None if isinstance(found, dict | list | bool) or found == "" else found
 
 
 def _are_places(errors: dict[str, Json], count: int) -> bool:
