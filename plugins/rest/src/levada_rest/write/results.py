@@ -177,7 +177,7 @@ class Answer:
         return [listed[at] for at in sorted(range(len(places)), key=places.__getitem__)]
 
     def ids(self, path: str, results: Results | None) -> list[Json]:
-        """The API's id for each record, or None. In a batch, `path` may lead through each result."""
+        """The API's id for each record, or None. In a batch, `path` is within each result."""
         outer, star, inner = path.rpartition("[*]")
         inner = inner.lstrip(".") if star else path
         if star:
