@@ -21,7 +21,7 @@ PUBLIC = {
         distinct_names empty_batch is_settled json_field kind_of kind_of_type marked
         match_name meta_of row_groups text_field""",
     "dates": "ISO parse without_spare_zeros",
-    "deletes": """CHANGE DELETE FEW_DELETES FORMER UNCHANGED ChangeReader Deletes DeletingWriter
+    "deletes": """CHANGE DELETE FEW_DELETES ChangeReader Deletes DeletingWriter
         KeyScanReader Proof RowFilter deletes_of""",
     "direct": "ARROW Blocks DirectReader DirectWriter Encoded Restart",
     "file_reader": """FILE_NAME MAX_RECORD_BYTES EmptyFile FileReader TextWindow codec_of

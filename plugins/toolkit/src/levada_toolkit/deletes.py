@@ -3,7 +3,7 @@
 The engine decides what is proven to be gone. A writer only subtracts sets of keys.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple, Protocol
 
 import pyarrow as pa
@@ -17,8 +17,6 @@ __all__ = [
     "CHANGE",
     "DELETE",
     "FEW_DELETES",
-    "FORMER",
-    "UNCHANGED",
     "ChangeReader",
     "Deletes",
     "DeletingWriter",
@@ -32,11 +30,7 @@ __all__ = [
 DELETE = "_levada_delete"
 """A column of a writer's batches, outside the stream's schema: true if the record is a delete."""
 CHANGE = "_levada_change"
-"""A ChangeReader's field: `insert`, `update`, `delete` or `truncate`."""
-UNCHANGED = "_levada_unchanged"
-"""A ChangeReader's field: a JSON array of the fields that an update leaves as they are."""
-FORMER = "_levada_former_"
-"""With a key's name, the field for its old value. A delete of the old key follows the update."""
+"""A ChangeReader's field: `delete`, `truncate`, or any other word for a row as it now is."""
 FEW_DELETES = 10
 """So many rows may go, whatever their share."""
 
@@ -56,10 +50,6 @@ class Deletes(Protocol):
     """What a stream knows of deletes. Of the records of one key, the last one holds."""
 
     are_named: bool  # Whether its batches have the column DELETE.
-    unchanged: Collection[str]  # The fields that some record, in source form, names in UNCHANGED.
-
-    @property
-    def has_unchanged(self) -> bool: ...
 
     def proof(self, keys: Sequence[str]) -> Proof | None:
         """Once, after the last batch and its rejects. None if absence is to delete nothing."""
@@ -124,7 +114,8 @@ class RowFilter:
 class ChangeReader:
     """A second base for a BookmarkReader that reads a log of changes.
 
-    A read that has the field CHANGE is such a log, in order. One that lacks it is the whole table.
+    Its records have the field CHANGE, and keep their order. All that follow a `truncate` are the
+    whole table.
     """
 
     __slots__ = ()

@@ -1,7 +1,7 @@
 """A delete needs proof: tells a writer which of its rows the source has lost."""
 
 import json
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -19,7 +19,7 @@ from levada_engine.running.delivery import Delivery
 from levada_engine.running.evidence import Evidence, Unproven
 from levada_engine.running.flow import Flow
 from levada_engine.running.ledger import Ledger
-from levada_engine.running.marks import after_truncate, column_named, marks_of, unchanged_in
+from levada_engine.running.marks import after_truncate, column_named, marks_of
 from levada_engine.running.records import Chosen, Records, with_position, without_position
 from levada_engine.running.scratch import Scratch
 from levada_engine.state.claims import Claim, Claims, as_stored, claim_of, table_of
@@ -28,7 +28,7 @@ from levada_engine.state.planning import own_shelf, route_of, store_shelf
 from levada_engine.state.shelves import Overtaken, TargetShelf
 from levada_engine.state.signature import signature_of
 from levada_toolkit.columns import Column, empty_batch, match_name, meta_of
-from levada_toolkit.deletes import CHANGE, UNCHANGED, DeletingWriter, KeyScanReader, Proof
+from levada_toolkit.deletes import CHANGE, DeletingWriter, KeyScanReader, Proof
 from levada_toolkit.fit import fit
 from levada_toolkit.forms import flatten
 
@@ -53,7 +53,6 @@ class Deleting:
         self._is_part = False  # Whether the job itself says that it selects only some records.
         self._is_whole: bool = self._options.mirrors
         self.are_named = self._is_log = False
-        self.unchanged: Collection[str] = ()
 
     def _reader(self, source: tuple[str, str]) -> Reader:
         return self._flow.readers(source[0])[source[1]]
@@ -107,9 +106,9 @@ class Deleting:
         kept = records
         if records.rows is None:
             kept = flow.keep(name, self._table, records, f"mirrored{self._scope.attempt}")
-        logs = [flow.increments[s] for s in self._incremental if is_log(self._reader(s))]
-        self._is_log = any(CHANGE in each.reading.records.schema.names for each in logs)
-        if self._is_log and CHANGE not in kept.schema.names:
+        logs = [source for source in self._incremental if is_log(self._reader(source))]
+        self._is_log = bool(logs) and CHANGE in kept.schema.names
+        if not (self._is_log or all(map(self._has_read_all, logs))):
             raise JobError(f'a transform has dropped "{CHANGE}", which tells the deletes.')
         if self._is_log and (rest := after_truncate(kept)):
             if not self._options.mirrors:
@@ -119,6 +118,10 @@ class Deleting:
         elif self._is_log:
             self._is_whole = False
         return kept if kept.rows else self._with_keys(kept)
+
+    def _has_read_all(self, source: tuple[str, str]) -> bool:
+        feeds = self._flow.increments[source].feeds
+        return all(feed.is_whole for feed in feeds if feed.context is self._context)
 
     def _with_keys(self, records: Records) -> Records:
         batch = without_position(empty_batch(records.schema))
@@ -134,14 +137,9 @@ class Deleting:
         """Whether the writer has work to do even with no records."""
         return self._is_whole
 
-    @property
-    def has_unchanged(self) -> bool:
-        return bool(self.unchanged)
-
     def attach(self, stream: Delivery, records: Records) -> None:
         self._stream, field, names = stream, self._options.delete_when, records.schema.names
         self.are_named = bool(field or self._is_log)
-        self.unchanged = unchanged_in(records) if self._is_log and UNCHANGED in names else ()
         stream.deletes = self
         if self.are_named:
             stream.marks = partial(marks_of, field, self._is_log)

@@ -1,6 +1,5 @@
 """Which records are deletes: by the writer's `delete_when`, or as a log of changes says."""
 
-import json
 from functools import partial
 
 import pyarrow as pa
@@ -8,7 +7,7 @@ import pyarrow.compute as pc
 
 from levada_engine.running.records import Chosen, Loader, Records, concatenated
 from levada_toolkit.columns import Column, columns_of, kind_of, match_name
-from levada_toolkit.deletes import CHANGE, UNCHANGED
+from levada_toolkit.deletes import CHANGE
 from levada_toolkit.forms import as_text, flatten, typed_field, value_text
 
 _TRUE = r"(?i)^(true|t|yes|y|1(\.0*)?|\d{4}-\d\d-\d\d([T ].*)?|[1-9]\d{8,18}(\.\d+)?)$"
@@ -42,12 +41,6 @@ def _changes(batch: pa.RecordBatch, kind: str) -> pa.Array:
     return pc.equal(as_text(Column(batch.schema.field(CHANGE), batch[CHANGE])), kind).fill_null(
         False
     )
-
-
-def unchanged_in(records: Records) -> set[str]:
-    texts = (as_text(Column(b.schema.field(UNCHANGED), b[UNCHANGED])) for b in records)
-    lists = {text for each in texts for text in each.drop_null().unique().to_pylist()}
-    return {name for text in lists for name in json.loads(text)}
 
 
 def after_truncate(records: Records) -> Records | None:

@@ -117,6 +117,7 @@ class FeedState:
         self.is_edited = False  # Whether only its name vouches for it, after an edit.
         self.unindexed = False  # Whether it reads records of which its segments know nothing.
         self.resends = False  # Whether an unfinished load may have overwritten what it knows of.
+        self.is_whole = False  # Whether a source that keeps its own place has sent all records.
         self.upgraded = ""
         self.fields: list[str] = []  # Those that the records have now.
         self.order: Callable[[str], Any] = str  # Of cursors.

@@ -211,7 +211,8 @@ class Delta:
         """None if nothing is new, unless the target may have rows to lose."""
         own = list(self._own())
         is_idle = len(own) == len(set(self._origins)) and not any(any(feed.new) for feed in own)
-        if is_idle and not mirrors(self._writer):
+        may_lose = any(feed.is_whole or not is_log(feed.route.reader) for feed in own)
+        if is_idle and not (may_lose and mirrors(self._writer)):
             return None
         records = self._flow.records(self._step.sources[0], self._table, self.feeds)
         if any(feed.need == "table" for feed in own):

@@ -10,14 +10,12 @@ from levada_sql.database import Column
 from levada_toolkit.forms import absent_rows
 
 _BITS = 60  # In one column of the stage.
-Absent = Callable[[pa.RecordBatch, Sequence[str]], list[pa.Array]]  # Which rows, for each field.
 
 
 class Absence:
-    def __init__(self, columns: Mapping[str, Column], rows: Absent = absent_rows) -> None:
+    def __init__(self, columns: Mapping[str, Column]) -> None:
         """`columns` are those that a record may say nothing of, by the name of the field."""
         self.columns, self._fields = list(columns.values()), list(columns)
-        self._rows = rows
         self.words = [
             Column(f"_levada_absent_{start}", "bigint", "bigint", "integer", pa.int64())
             for start in range(0, len(columns), _BITS)
@@ -29,7 +27,7 @@ class Absence:
 
     def derived(self) -> dict[str, Callable[[pa.RecordBatch], pa.Array]]:
         return {
-            word.name: partial(_packed, self._rows, self._fields[number * _BITS :][:_BITS])
+            word.name: partial(_packed, self._fields[number * _BITS : (number + 1) * _BITS])
             for number, word in enumerate(self.words)
         }
 
@@ -56,6 +54,6 @@ class Absence:
         return list(pc.indices_nonzero(lacking).to_pylist())
 
 
-def _packed(absent: Absent, fields: Sequence[str], batch: pa.RecordBatch) -> pa.Array:
-    bits = enumerate(absent(batch, fields))
+def _packed(fields: Sequence[str], batch: pa.RecordBatch) -> pa.Array:
+    bits = enumerate(absent_rows(batch, fields))
     return reduce(pc.add, (pc.shift_left(rows.cast(pa.int64()), place) for place, rows in bits))

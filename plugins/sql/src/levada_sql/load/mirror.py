@@ -9,7 +9,7 @@ from attrs import evolve
 from levada.contract import Stream
 from levada.errors import JobError, LevadaError, Problem
 from levada_sql.database import ROW, Column, Merge, Table
-from levada_sql.load import deleting, unchanged
+from levada_sql.load import deleting
 from levada_sql.load.comparison import ALWAYS, Comparison, Rules, differs
 from levada_sql.load.merger import Merged, Merger
 from levada_sql.load.options import LoadOptions
@@ -18,6 +18,7 @@ from levada_sql.load.stage import Stage
 from levada_sql.load.stamps import VALID_FROM, VALID_TO, Stamped, next_instant
 from levada_sql.load.table_load import Load
 from levada_sql.load.transfer import Transfer
+from levada_sql.load.watching import watch
 from levada_toolkit.columns import match_name
 from levada_toolkit.deletes import DELETE, FEW_DELETES, Proof, deletes_of
 
@@ -90,16 +91,14 @@ class MirrorLoad(Load):
 
     def _plan_stage(self) -> None:
         plan = self.plan
-        if self._deletes.unchanged:
-            unchanged.allow(plan, self.matched, self._fields, self._deletes.unchanged)
-        elif not self.options.mirrors:
+        if not self.options.mirrors:
             super()._plan_stage()
         elif self.db.temporary_tables:
             # What a record lacks, its row is to lack too, unless the column needs a value.
             nulled = plan.nulled
             plan.allow_absence(self.earlier, [c for c in plan.columns if c.nullable], False)
             plan.nulled = nulled
-        if self.options.mirrors or self._deletes.unchanged:
+        if self.options.mirrors:
             plan.keep_spellings(self.matched)
         if self._deletes.are_named:
             plan.marks.append(_MARK)
@@ -162,8 +161,6 @@ class MirrorLoad(Load):
         self._alter()
         self.session.resume_scripts()
         proof, rules = self._deletes.proof(self._fields), self._rules()
-        if self._deletes.unchanged and plan.absence.columns:
-            unchanged.follow_keys(db, stage, rules.current)
         size = stage.keep_one_for_each_key(len(rows) - transfer.rejected, True, transfer.refuse)
         self.counts.update(rows=len(rows), collapsed=len(rows) - transfer.rejected - size)
         is_new = self.context.dry_run and {*_names(plan.added)} & {*_names(self.matched)}
@@ -189,8 +186,6 @@ class MirrorLoad(Load):
         db = self.db
         if self.options.mirrors and not self._is_unique:
             self._refuse_repeats(stage)
-        if self._is_history and self.plan.absence.columns:
-            unchanged.take_from_table(db, stage, rules.current)
         found = Comparison(db, stage, rules)
         found.run(proof)
         if found.gone > FEW_DELETES:  # Counting the table would slow each small change.
@@ -229,9 +224,9 @@ class MirrorLoad(Load):
         size, merged, rejected = sum(expected), expected, transfer.rejected
         if size and not self.context.dry_run:
             self._note_change()
-            watch = self.db.watch(self.table) if self.table.reaps else lambda: None
+            lost = watch(self.step, self.name, self.table)
             merger = Merger(self.db, stage, changing, transfer.refuse)
-            merged = merger.run(range(self.counts["rows"]), size).within(watch(), self._changing)
+            merged = merger.run(range(self.counts["rows"]), size).without(lost, self._changing)
             self.counts["dropped"] = max(size - (transfer.rejected - rejected) - sum(merged), 0)
             if self.counts["dropped"]:
                 deleting.account_for(self.name, self.table, self.counts["dropped"], True)
