@@ -82,6 +82,29 @@ class TestParquet(FileSuite):
         return pq.read_table(self.path).to_pylist()
 
 
+class TestADataSet(WriterSuite):
+    component = "parquet"
+
+    def promises(self):
+        return [
+            "second_load",
+            "incremental",
+            "read_back",
+            "state",
+            "update_state",
+            "overlap",
+            "rerun",
+        ]
+
+    def options(self):
+        return {"path": self.folder / "lake", "partition_by": ["id"], "mode": "append"}
+
+    def stored(self):
+        lake = self.folder / "lake"
+        found = pq.read_table(lake).to_pylist() if any(lake.rglob("*.parquet")) else []
+        return sorted(found, key=lambda record: record["id"])
+
+
 class TestExcel(FileSuite):
     component, extension = "excel", "xlsx"
 

@@ -12,6 +12,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
 
+import pyarrow.parquet as pq
+
 from tests import servers
 from tests.storage.servers import S3, serving
 
@@ -155,6 +157,47 @@ class Objects(File):
         return rows
 
 
+class DataSet(File):
+    modes = ("new", "append", "replace", "replace_by", "delta")
+    calls = ("logging", "placing", "removing")
+
+    def is_atomic(self, mode):
+        return False
+
+    def steps(self, mode):
+        options = {"mode": mode.removesuffix("_by")} if mode not in ("new", "delta") else {}
+        options |= {"replace_by": ["id"]} if mode == "replace_by" else {}
+        return [{"write": "parquet", "path": self.folder, "partition_by": ["v"]} | options]
+
+    def contents(self):
+        return {str(path): path.read_bytes() for path in Path("out").glob("v=*/*")}
+
+    def rows(self):
+        return [
+            (number, path.partition("v=")[2].partition("/")[0])
+            for path, content in self.contents().items()
+            for number in pq.read_table(io.BytesIO(content))["id"].to_pylist()
+        ]
+
+    def leftovers(self):
+        return [*Path("out").rglob("unfinished-*"), *Path("out").rglob("pending-*")]
+
+
+class ObjectDataSet(DataSet):
+    def steps(self, mode):
+        self.prefix = os.urandom(4).hex()
+        self.folder = f"s3://lake/{self.prefix}/"
+        storage = S3.credentials | {"endpoint": self.services.s3[0]}
+        return [super().steps(mode)[0] | {"storage": storage}]
+
+    def contents(self):
+        store, found = self.services.s3[1], {}
+        for key in (key for key in store.keys(self.prefix) if "/_levada/" not in key):
+            store.get(key, content := io.BytesIO())
+            found[key] = content.getvalue()
+        return found
+
+
 class Sqlite:
     modes = ("new", "append", "replace", "upsert", "delta", "upsert delta", "append in steps")
     calls = ("transaction",)
@@ -263,6 +306,8 @@ TARGETS = {
     "file": File,
     "parts": Parts,
     "s3": Objects,
+    "data set": DataSet,
+    "s3 data set": ObjectDataSet,
     "sqlite": Sqlite,
     "postgresql": Postgres,
     "mariadb": MariaDb,

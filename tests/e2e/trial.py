@@ -44,7 +44,9 @@ def random_kill(rng, target, mode, seconds):
     """Half come at any moment of a process that takes about `seconds`, and half around a call."""
     own = [f"{side} {call}" for call in TARGETS[target].calls for side in ("before", "after")]
     moment = rng.choice([*AT_COMMIT, *ELSEWHERE, *own, *own])
-    many = moment in own and (target in ("parts", "rest") or "steps" in mode)
+    many = moment in own and (
+        target in ("parts", "rest", "data set", "s3 data set") or "steps" in mode
+    )
     many |= target == "several" and moment.split()[1] in ("commit", "settling")
     return Kill(
         target,
@@ -115,7 +117,7 @@ class Trial:
         lines = "".join("{id},{v},{seq}\n".format(**record) for record in records)
         Path("in", f"{name if self.delta else 'all'}.csv").write_text("id,v,seq\n" + lines)
         both = rows if mode == "replace" else self.expected + rows
-        self.expected = sorted(dict(both).items() if "upsert" in mode else both)
+        self.expected = sorted(dict(both).items() if "upsert" in mode or "_by" in mode else both)
 
     def carry_out(self):
         kill, target = self.kill, self.target

@@ -19,6 +19,7 @@ from tests.simulation.switches import switched_off
 
 STAGES = {name: CALLS[name] for name in ("staging", "commit", "settling", "publishing", "request")}
 STAGES |= {
+    "placing": CALLS["placing"],
     "reading": "levada_engine.running.spool:Spool.checkpoint",
     "state": "levada_engine.running.targets:Target.stage_state",
     "store": "levada_engine.state.shelves:StoreShelf.swap",

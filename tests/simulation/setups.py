@@ -8,12 +8,12 @@ SOURCES = ("sqlite", "rest", "files", "csv", "postgresql")
 _TABLES = ("sqlite", "postgresql")
 # A mode is incremental unless it is `full`. `sum` upserts an aggregate.
 TARGETS = {
-    "append": ("sqlite", "files", "rest", "rest without keys", "postgresql"),
+    "append": ("sqlite", "files", "rest", "rest without keys", "postgresql", "data set"),
     "upsert": ("sqlite", "rest", "postgresql"),
-    "replace_by": _TABLES,
-    "full append": ("sqlite", "files", "rest", "rest without keys", "postgresql"),
+    "replace_by": (*_TABLES, "data set"),
+    "full append": ("sqlite", "files", "rest", "rest without keys", "postgresql", "data set"),
     "full upsert": ("sqlite", "rest", "postgresql"),
-    "full replace": (*_TABLES, "files"),
+    "full replace": (*_TABLES, "files", "data set"),
     "sum": _TABLES,
 }
 _MODES = (*TARGETS, "append", "append", "append", "upsert", "upsert")

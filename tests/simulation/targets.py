@@ -1,9 +1,13 @@
 """Each kind of target gives the options that write it, and the (id, name, v) rows that it holds."""
 
 import csv
+import io
+import json
 import sqlite3
 from collections import Counter
 from contextlib import closing
+
+import pyarrow.parquet as pq
 
 
 class Sqlite:
@@ -60,6 +64,27 @@ class Files(Sqlite):
         return _counted(row for text in texts for row in list(csv.reader(text.splitlines()))[1:])
 
 
+class DataSet(Sqlite):
+    """A load that is committed counts whole, as the next run puts the rest of it in place."""
+
+    def writer(self):
+        options = {k: v for k, v in super().writer().items() if k not in ("url", "table")}
+        path = f"{self.folder}/{self.name}"
+        return options | {"write": "parquet", "path": path, "partition_by": ["region"]}
+
+    def rows(self):
+        root = self.folder / self.name
+        contents = {path: path.read_bytes() for path in root.glob("region=*/*")}
+        states = sorted(root.glob("_levada/set.state/state.versions/0*"))
+        if load := states and json.loads(states[-1].read_bytes())["value"].get("load"):
+            with (root / "_levada/set.state" / load["pack"]).open("rb") as pack:
+                contents |= {root / path: pack.read(size) for path, size in load["files"].items()}
+            for path in load["stale"]:
+                contents.pop(root / path, None)
+        tables = (pq.read_table(io.BytesIO(content)) for content in contents.values())
+        return _counted(list(row.values()) for table in tables for row in table.to_pylist())
+
+
 class Rest(Sqlite):
     """It stores a request once for each idempotency key."""
 
@@ -97,6 +122,7 @@ TARGETS = {
     "sqlite": Sqlite,
     "postgresql": Postgres,
     "files": Files,
+    "data set": DataSet,
     "rest": Rest,
     "rest without keys": RestWithoutKeys,
 }

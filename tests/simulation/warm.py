@@ -3,7 +3,7 @@
 import importlib
 import pkgutil
 
-for _name in ("engine", "toolkit", "files", "csv", "sql", "rest", "transform"):
+for _name in ("engine", "toolkit", "files", "csv", "parquet", "sql", "rest", "transform"):
     _package = importlib.import_module(f"levada_{_name}")
     for _module in pkgutil.walk_packages(_package.__path__, f"levada_{_name}."):
         importlib.import_module(_module.name)

@@ -24,10 +24,12 @@ PUBLIC = {
     "deletes": """CHANGE DELETE FEW_DELETES ChangeReader Deletes DeletingWriter
         KeyScanReader Proof RowFilter deletes_of""",
     "direct": "ARROW Blocks DirectReader DirectWriter Encoded Restart",
-    "file_reader": """FILE_NAME MAX_RECORD_BYTES EmptyFile FileReader TextWindow codec_of
-        compression_of count_lines extension_of files_within limit_expansion unpacked_name""",
-    "file_writer": "PART STANDARD_OUTPUT TABLE FileWriter Publication StateFolder",
-    "fit": "Fitted declare fit",
+    "file_reader": """FILE_NAME MAX_RECORD_BYTES EmptyFile FileReader FolderFilter TextWindow
+        codec_of compression_of count_lines extension_of files_within limit_expansion
+        unpacked_name""",
+    "file_writer": """PART STANDARD_OUTPUT TABLE TIME_AS_TEXT FileWriter Publication StateFolder
+        TypedFiles""",
+    "fit": "OWN_TYPE Fitted declare fit",
     "foreign": "RangeIndex UnknownType interpreted pandas_metadata range_index with_leaves",
     "forms": """SEPARATOR absent_rows arranged as_json as_text as_typed children_of flatten in_gaps
         is_expanded is_simple native_json native_text number_json present present_column
@@ -67,7 +69,7 @@ PUBLIC = {
 def test_the_list_is_as_pinned():
     tops = (each.name for each in pkgutil.iter_modules(levada_toolkit.__path__))
     found = {top: getattr(import_module(f"levada_toolkit.{top}"), "__all__", None) for top in tops}
-    private = dict.fromkeys(["files", "objects"])
+    private = dict.fromkeys(["datasets", "files", "objects"])
     assert found == {top: names.split() for top, names in PUBLIC.items()} | private
 
 

@@ -31,6 +31,7 @@ class CsvWriter(FileWriter):
     """Write CSV or TSV, keeping null apart from empty text."""
 
     form: ClassVar[Form] = "text"
+    extensions: ClassVar[tuple[str, ...]] = ("csv", "tsv", "tab", "psv")
     delimiter: str | None = option(None, help="Unset: a tab for .tsv, else a comma.")
     header: bool = option(True, help="Write the names on the first line.")
     quote: str = option('"', help="The character around a cell.")

@@ -2,7 +2,7 @@
 
 import re
 from itertools import count
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any, ClassVar
 
 from attrs import define, field, frozen
 
@@ -28,6 +28,10 @@ class Workbooks:
     publication: Publication
     open: dict[str, "Book"] = field(factory=dict)
 
+    def __getattr__(self, name: str) -> Any:
+        """State is staged in the publication."""
+        return getattr(self.publication, name)
+
     def commit(self) -> Receipt:
         for book in self.open.values():
             book.close()
@@ -43,6 +47,7 @@ class Workbooks:
 class ExcelWriter(FileWriter):
     """Write an XLSX workbook, with a sheet for each table."""
 
+    extensions: ClassVar[tuple[str, ...]] = ("xlsx",)
     sheet: str = option(TABLE, help="The sheet's name, which may hold `{table}`.")
 
     def __attrs_post_init__(self) -> None:
@@ -65,7 +70,7 @@ class ExcelWriter(FileWriter):
         if stream.rows and not stream.schema.names:
             raise LevadaError("the records have no fields, so they cannot be written to a sheet.")
         publication, context = transaction.publication, transaction.publication.context
-        if not stream.several or TABLE in self.path or PART in self.path:
+        if not stream.several or self.is_dataset or TABLE in self.path or PART in self.path:
             super().write(publication, stream)
         elif not (self.skips(context) and stream.rows == 0):
             if self.path not in transaction.open:

@@ -54,6 +54,11 @@ class LocalStorage(Storage):
     def remove(self, context: Context, entry: Entry) -> None:
         with explained("remove", entry.path), suppress(FileNotFoundError):
             os.remove(entry.path)
+        with suppress(OSError):  # A partition without files would still look like a value.
+            folder = os.path.dirname(entry.path)
+            while "=" in os.path.basename(folder):
+                os.rmdir(folder)
+                folder = os.path.dirname(folder)
 
 
 def _entry(path: str) -> Entry:

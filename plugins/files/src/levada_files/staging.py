@@ -7,6 +7,7 @@ import stat
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import takewhile
 from pathlib import Path
 from typing import IO, Any
 
@@ -58,7 +59,7 @@ class StagedFile:
         with explained("write", path):
             if not replace and self._target.exists():
                 raise self._taken()
-            folder = self._target.parent
+            folder = _above_partitions(self._target.parent)
             staging = context.shared(
                 (_PREFIX, folder), lambda: _staging(folder, context.folder()), whole_run=True
             )
@@ -79,11 +80,9 @@ class StagedFile:
                 with self._temporary.open("ab") as written:
                     os.fsync(written.fileno())
                     size = written.tell()
-                if self._replace:
-                    self._take_place()
-                else:
-                    self._take_free_name()
-            _sync(self._target.parent)
+                made = self._move()
+            for folder in (self._target, *made):
+                _sync(folder.parent)
             self._published = {"bytes": size}
         return self._published
 
@@ -92,6 +91,19 @@ class StagedFile:
             self.file.close()
         with suppress(OSError):
             self._temporary.unlink()
+
+    def _move(self) -> list[Path]:
+        """Returns the folders that it had to make."""
+        made = list(takewhile(lambda folder: not folder.exists(), self._target.parents))
+        for is_last in (False, False, True):  # Another run may remove a partition as empty.
+            try:
+                self._target.parent.mkdir(parents=True, exist_ok=True)
+                self._take_place() if self._replace else self._take_free_name()
+                break
+            except FileNotFoundError:
+                if is_last:
+                    raise
+        return made
 
     def _take_place(self) -> None:
         with suppress(FileNotFoundError):
@@ -118,6 +130,15 @@ class StagedFile:
             f"{self._path} already exists. To replace it, use `--mode replace` "
             "(`overwrite: true` in a job)."
         )
+
+
+def _above_partitions(folder: Path) -> Path:
+    """Thousands of folders like `day=1` share one staging folder, since each holds a lock open."""
+    while "=" in folder.name and not os.path.ismount(folder):
+        if folder.exists() and not os.access(folder.parent, os.W_OK):
+            break
+        folder = folder.parent
+    return folder
 
 
 def _sync(folder: Path) -> None:

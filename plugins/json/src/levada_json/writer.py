@@ -26,7 +26,10 @@ class JsonWriter(FileWriter):
     """Write a JSON array or JSON Lines, with every digit and all nesting kept."""
 
     form: ClassVar[Form] = "json"
-    lines: bool | None = option(None, help="One object a line; unset, for .jsonl, .ndjson and `-`.")
+    extensions: ClassVar[tuple[str, ...]] = ("jsonl", "ndjson", "json")
+    lines: bool | None = option(
+        None, help="One object a line; unset, for .jsonl, .ndjson, `-` and data sets."
+    )
     pretty: bool = option(False, help="Indent the array.")
     keep_nulls: bool = option(True, help="Write every column; if false, leave out null fields.")
 
@@ -39,7 +42,12 @@ class JsonWriter(FileWriter):
     def _as_lines(self) -> bool:
         if self.lines is not None:
             return self.lines
-        return extension_of(self.path) in LINES_EXTENSIONS or (self.path == "-" and not self.pretty)
+        is_stream = self.path == "-" or self.is_dataset
+        return extension_of(self.path) in LINES_EXTENSIONS or (is_stream and not self.pretty)
+
+    @property
+    def part_format(self) -> str:
+        return super().part_format if self._as_lines else "json"
 
     def encode(self, context: Context, stream: Stream, file: IO[bytes]) -> None:
         texts = ordered_map(self._records, _slices(stream))

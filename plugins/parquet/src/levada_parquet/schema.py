@@ -7,12 +7,16 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from levada_toolkit.columns import Column, kind_of, marked
+from levada_toolkit.columns import Column, kind_of, marked, meta_of
+from levada_toolkit.file_writer import TIME_AS_TEXT
+from levada_toolkit.fit import fit
 from levada_toolkit.forms import native_text, simplified
 
 _NUMBERS = ("integer", "decimal")
 _NUMBER = r"^(-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?|NaN|-?Infinity)$"
 _KIND = b"levada.kind"
+_NULLS = "null"  # Its type is a placeholder, as the column has no value.
+_TIME = pa.time64("us")
 _JSON = msgspec.json.Decoder(msgspec.Raw)
 
 
@@ -39,17 +43,35 @@ def stored(column: Column) -> Column:
     as_text = values.type == pa.string()
     if as_text and kind == "json":
         values = pa.ExtensionArray.from_storage(pa.json_(), values)
-    metadata = {_KIND: kind} if as_text and kind in _NUMBERS else None
+    meta = meta_of(column.field)
+    is_spelt = as_text and (kind in _NUMBERS or meta.native == TIME_AS_TEXT)
+    metadata = {_KIND: kind} if is_spelt else {_KIND: _NULLS} if as_text and meta.empty else None
     return Column(pa.field(name, values.type, column.field.nullable, metadata), values)
+
+
+def _kind(field: pa.Field) -> str:
+    stated = (field.metadata or {}).get(_KIND, b"") if field.type == pa.string() else b""
+    return str(stated.decode(errors="replace"))
 
 
 def restored(column: Column, name: str) -> Column:
     """A file's column as a reader yields it."""
-    field = pa.field(name, column.field.type, column.field.nullable)
-    kind = (column.field.metadata or {}).get(_KIND, b"").decode(errors="replace")
-    if kind in _NUMBERS and field.type == pa.string():
+    field, kind = pa.field(name, column.field.type, column.field.nullable), _kind(column.field)
+    if kind in _NUMBERS:
         field = marked(field, kind=kind)
+    if kind == "time" and not (times := fit(Column(field, column.values), _TIME)).misfits:
+        return Column(field.with_type(_TIME), times.column.values)
     return simplified(Column(field, column.values))
+
+
+def declared(column: Column) -> pa.Field:
+    """A file's column as a writer must get it, to store it in the same way."""
+    plain, kind = pa.field(column.field.name, column.field.type), _kind(column.field)
+    if kind == "time":
+        return marked(plain, kind="time", native=TIME_AS_TEXT)
+    if kind == _NULLS or pa.types.is_null(plain.type):
+        return marked(plain.with_type(pa.string()), empty=True)
+    return restored(column, plain.name).field.with_nullable(True)
 
 
 def invalid_rows(column: Column) -> dict[int, str]:

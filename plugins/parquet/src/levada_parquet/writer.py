@@ -11,9 +11,10 @@ from levada.contract import Context, Form, Stream
 from levada.errors import LevadaError
 from levada.hooks import hookimpl
 from levada.options import option
-from levada_parquet.schema import stored
-from levada_toolkit.columns import batch_of, columns_of, empty_batch, row_groups
-from levada_toolkit.file_writer import FileWriter
+from levada_parquet.schema import declared, stored
+from levada_toolkit.columns import Column, batch_of, columns_of, empty_batch, marked, row_groups
+from levada_toolkit.file_writer import TIME_AS_TEXT, FileWriter, TypedFiles
+from levada_toolkit.foreign import with_leaves
 from levada_toolkit.threads import ahead
 
 Compression = Literal["snappy", "zstd", "gzip", "brotli", "lz4", "none"]
@@ -25,11 +26,28 @@ _DICTIONARY_BYTES = 64 << 10
 
 
 @frozen
-class ParquetWriter(FileWriter):
+class ParquetWriter(FileWriter, TypedFiles):
     """Write a Parquet file."""
 
     form: ClassVar[Form] = "nested"
+    extensions: ClassVar[tuple[str, ...]] = ("parquet", "pq", "parq")
     compression: Compression = option("snappy", help="How the file's pages are compressed.")
+    portable_types: bool = option(
+        True, help="In a data set, use types that Spark reads wherever no value changes."
+    )
+
+    def fields_of(self, file: IO[bytes]) -> list[pa.Field]:
+        options = {"arrow_extensions_enabled": True, "coerce_int96_timestamp_unit": "us"}
+        return list(
+            map(declared, columns_of(empty_batch(pq.ParquetFile(file, **options).schema_arrow)))
+        )
+
+    def portable(self, field: pa.Field) -> pa.Field:
+        if not self.portable_types:
+            return field
+        if pa.types.is_time(field.type):
+            return marked(field.with_type(pa.string()), kind="time", native=TIME_AS_TEXT)
+        return with_leaves(Column(field, pa.nulls(0, field.type)), _as_spark_reads).field
 
     def encode(self, context: Context, stream: Stream, file: IO[bytes]) -> None:
         schema = _stored(empty_batch(stream.schema)).schema
@@ -49,6 +67,17 @@ class ParquetWriter(FileWriter):
         with writer, closing(ahead(cut, 1)) as groups:
             for group in groups:
                 writer.write_table(group)
+
+
+def _as_spark_reads(leaf: Column) -> pa.Array:
+    arrow = leaf.field.type
+    if pa.types.is_timestamp(arrow) and arrow.unit == "ns":
+        return pa.nulls(0, pa.timestamp("us", arrow.tz))
+    if pa.types.is_decimal256(arrow):
+        return pa.nulls(0, pa.decimal128(38, min(arrow.scale, 38 if arrow.precision <= 38 else 20)))
+    if pa.types.is_time(arrow) or isinstance(arrow, pa.UuidType):
+        return pa.nulls(0, pa.string())
+    return leaf.values
 
 
 def _stored(batch: pa.RecordBatch) -> pa.RecordBatch:

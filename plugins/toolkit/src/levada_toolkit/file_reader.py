@@ -3,20 +3,22 @@
 import os
 import re
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, suppress
-from typing import IO, Any, ClassVar, Literal
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, nullcontext, suppress
+from itertools import compress
+from operator import itemgetter
+from typing import IO, TYPE_CHECKING, Any, ClassVar, Literal
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 import pyarrow as pa
-from attrs import frozen
+from attrs import evolve, frozen
 
 from levada.contract import Batch, Context, Entry, Item, Reader, Selection, Split
 from levada.errors import JobError, LevadaError, Problem
 from levada.options import option
 from levada.secrets import redact
 from levada.shape import Field
-from levada_toolkit.columns import match_name, text_field
+from levada_toolkit.columns import MAX_COLUMNS, Column, batch_of, is_settled, match_name, text_field
 from levada_toolkit.files.archives import archive_members, data_files, files_within
 from levada_toolkit.files.compression import (
     Allowance,
@@ -38,15 +40,20 @@ from levada_toolkit.files.text_window import MAX_RECORD_BYTES, TextWindow, codec
 from levada_toolkit.globs import is_pattern
 from levada_toolkit.json.shredding import python_batch
 from levada_toolkit.options import given_options
+from levada_toolkit.projection import with_types
 from levada_toolkit.secrets import is_secret_name
 from levada_toolkit.streams import seekable
 from levada_toolkit.values import Location, scheme_of
+
+if TYPE_CHECKING:
+    from levada_toolkit.datasets.reading import Partition
 
 __all__ = [
     "FILE_NAME",
     "MAX_RECORD_BYTES",
     "EmptyFile",
     "FileReader",
+    "FolderFilter",
     "TextWindow",
     "codec_of",
     "compression_of",
@@ -64,6 +71,16 @@ FILE_NAME = "_file_name"
 
 class EmptyFile(LevadaError):
     """Fails a run that names the file alone; among the files of a glob it is a warning."""
+
+
+class FolderFilter:
+    """A second base for a Transform that only drops records, so that files can stay unread."""
+
+    __slots__ = ()
+
+    def may_keep(self, context: Context, some: pa.RecordBatch) -> pa.Array:
+        """Given some of the fields: false where it drops a record, whatever its others are."""
+        raise NotImplementedError
 
 
 @frozen
@@ -139,8 +156,12 @@ class FileReader(Reader):
         self.splits(context)
 
     def splits(self, context: Context) -> Sequence[Split]:
-        entries = context.storage(self.path, self.storage).find(context, self.path)
+        storage, layouts = context.storage(self.path, self.storage), list[Any]()
+        entries = storage.find(context, self.path)
         if entries and entries[0].path != self.path:
+            from levada_toolkit.datasets.reading import whole_listing
+
+            entries, layouts = whole_listing(context, storage, self.path, entries)
             entries = self._data_files(context, entries)
         if self.path_regex and entries:
             entries = [entry for entry in entries if re.fullmatch(self.path_regex, entry.path)]
@@ -155,12 +176,57 @@ class FileReader(Reader):
         if entries[0].path.startswith(self.path.removesuffix("/") + "/"):
             paths = set(self._of_this_format(context, self.path, [e.path for e in entries]))
             entries = [entry for entry in entries if entry.path in paths]
+        if any(values := [self._folder_values(entry.path) for entry in entries]):
+            from levada_toolkit.datasets.reading import partitions
+
+            self._partitions(context).update(partitions(values, layouts))
         # A split's name is stored with the job's state, and a URL as given may hold a secret.
         may_hold_secret = scheme_of(self.path) and ("@" in self.path or "?" in self.path)
         names = {str(self.path): redact(self.path)} if may_hold_secret else {}
         return [Split(names.get(e.path, e.path), list(e), e.version, size=e.size) for e in entries]
 
-    def read(self, context: Context, split: Split) -> Iterator[Item]:
+    def _folder_values(self, path: str) -> dict[str, str | None]:
+        return partitions_of(self.name_of(path)) if self.partition_fields and "=" in path else {}
+
+    def _partitions(self, context: Context) -> "dict[str, Partition]":
+        """As `splits` has found them."""
+        return context.shared(("partitions", self.path), lambda: nullcontext({}))
+
+    def wanted_splits(
+        self, context: Context, splits: Sequence[Split], keeps: Callable[[pa.RecordBatch], pa.Array]
+    ) -> Sequence[Split]:
+        """Without the files whose folders rule them out. `keeps` gets a record for each file."""
+        values = [self._folder_values(split.spec[0]) for split in splits]
+        renamed = {f.name for f in self.fields or () if f.position or f.path}
+        columns = [
+            partition.of([each[name] for each in values])
+            for name, partition in self._partitions(context).items()
+            if all(name in each for each in values) and not match_name(name, [*renamed])
+        ]
+        if not columns or any(self.archive_of(split.spec[0]) for split in splits):
+            return splits
+        types = {field.name: field for field in self.fields or () if field.type} | self.types
+        folders, misfits, _ = with_types(batch_of(columns, len(splits)), types)
+        if misfits or not all(map(is_settled, folders.schema)):
+            return splits
+        # One file is read in any case, as it has the columns.
+        wanted = list(compress(splits, keeps(folders).to_pylist())) or splits[:1]
+        if len(wanted) == len(splits):
+            return splits
+        with closing(
+            evolve(self, partition_fields=False, fields=None).read(context, wanted[0])
+        ) as items:
+            first = next((item.records for item in items if isinstance(item, Batch)), None)
+        own = python_batch(first) if isinstance(first, list) else first
+        # A column in the files comes before a folder of its name, and may say something else.
+        if own is None or any(match_name(name, own.schema.names) for name in folders.schema.names):
+            return splits
+        context.note(
+            f"{self.path}: the filter skips {len(splits) - len(wanted):,} of {len(splits):,} files."
+        )
+        return wanted
+
+    def read(self, context: Context, split: Split) -> Generator[Item, None, None]:
         entry = Entry(*split.spec)
         name = self.name_of(entry.path)
         with context.storage(self.path, self.storage).open(context, entry) as file:
@@ -265,7 +331,8 @@ class FileReader(Reader):
             file = stack.enter_context(decompressed(file, name, self.unpack, within))
             if self.random_access:
                 file = stack.enter_context(seekable(context, file))
-            partitions = partitions_of(name) if self.partition_fields else {}
+            values = partitions_of(name) if self.partition_fields else {}
+            partitions = _folder_columns(values, self._partitions(context)) if values else []
             named = self.include_file_name
             try:
                 items = self.decode(context, file, name)
@@ -279,7 +346,20 @@ class FileReader(Reader):
                 context.warn(str(error))
 
 
-def _with_fields(item: Item, name: str, partitions: dict[str, str | None], named: bool) -> Item:
+def _folder_columns(
+    values: dict[str, str | None], known: "dict[str, Partition]"
+) -> list[tuple[int, Column]]:
+    """One row of each, after its place. Those of an archive's members are not known before."""
+    found = []
+    for name, text in values.items():
+        if (partition := known.get(name)) and text in partition.rows:
+            found.append((partition.place, partition.of([text])))
+        else:
+            found.append((MAX_COLUMNS, Column(text_field(name), pa.array([text], pa.string()))))
+    return sorted(found, key=itemgetter(0))
+
+
+def _with_fields(item: Item, name: str, partitions: list[tuple[int, Column]], named: bool) -> Item:
     """With what the file's path says: the values of its partition, and its name."""
     if isinstance(item, Batch):
         return item._replace(records=_with_fields(item.records, name, partitions, named))
@@ -287,10 +367,11 @@ def _with_fields(item: Item, name: str, partitions: dict[str, str | None], named
         item = python_batch(item)
     if not isinstance(item, pa.RecordBatch):
         return item
-    for key, value in partitions.items():
-        if match_name(key, item.schema.names) is None:  # Some writers keep it in the file too.
-            values = pa.repeat(pa.scalar(value, pa.string()), item.num_rows)
-            item = item.append_column(text_field(key), values)
+    own = item.schema.names
+    for place, (field, value) in partitions:
+        if match_name(field.name, own) is None:  # Some writers keep it in the file too.
+            values = pa.repeat(value[0], item.num_rows)
+            item = item.add_column(min(place, item.num_columns), field, values)
     if not named:
         return item
     if FILE_NAME in item.schema.names:

@@ -1,13 +1,14 @@
 """The base of writers of a file format: any storage, and files that appear whole or not at all."""
 
-from collections.abc import Sequence
-from typing import IO, Any, Literal
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import IO, TYPE_CHECKING, Any, Literal
 
-from attrs import frozen
+import pyarrow as pa
+from attrs import evolve, frozen
 
-from levada.contract import Change, Condition, Context, Json, Selection, StateKeeper, Stream
+from levada.contract import Change, Condition, Context, Json, Selection, Stream
 from levada.errors import JobError, LevadaError, Problem
-from levada.options import option
 from levada_toolkit.direct import ARROW, Blocks, DirectWriter
 from levada_toolkit.files.dataset import Dataset
 from levada_toolkit.files.destination import (
@@ -17,59 +18,42 @@ from levada_toolkit.files.destination import (
     UUID,
     Destination,
     Prefix,
+    file_name,
     with_run,
 )
+from levada_toolkit.files.options import FileOptions
 from levada_toolkit.files.publication import NameTaken, Publication
 from levada_toolkit.files.staged import Counted
 from levada_toolkit.files.state_folder import StateFolder
+from levada_toolkit.files.typed import TIME_AS_TEXT, TypedFiles
 from levada_toolkit.options import override
 from levada_toolkit.values import Location, scheme_of
 
-__all__ = ["PART", "STANDARD_OUTPUT", "TABLE", "FileWriter", "Publication", "StateFolder"]
+if TYPE_CHECKING:
+    from levada_toolkit.datasets.log import Log
+
+__all__ = [
+    "PART",
+    "STANDARD_OUTPUT",
+    "TABLE",
+    "TIME_AS_TEXT",
+    "FileWriter",
+    "Publication",
+    "StateFolder",
+    "TypedFiles",
+]
 
 
 _CONDITIONS = ("if_absent", "if_etag", "if_generation", "overwrite")
 
 
 @frozen
-class FileWriter(StateKeeper, DirectWriter):
+class FileWriter(FileOptions, DirectWriter):
     """A writer of a file format. Implement `encode`; the same records must give the same bytes."""
-
-    path: Location = option(
-        help="A file or URL, which may hold `{table}`, `{part}`, `{uuid}`; `-` is standard output."
-    )
-    storage: dict[str, Any] = option({}, help="Options of the path's storage.")
-    if_absent: bool = option(
-        False, help="Write only if there is no such file yet; the default for objects."
-    )
-    if_etag: str | None = option(None, help="Replace exactly the object with this ETag.")
-    if_generation: int | None = option(
-        None, help="Replace exactly the object of this generation.", minimum=0
-    )
-    overwrite: bool = option(
-        False, help="Replace the file; an object, only if it is as the run first saw it."
-    )
-    idempotency_key: str | None = option(
-        None, help="Names this write, so that repeating it changes no object."
-    )
-    max_file_mb: float | None = option(
-        None, help="Split into files of at most this size, numbered by `{part}`.", minimum=1e-6
-    )
-    manifest: Location | None = option(
-        None, help="A JSON file, written last, that lists the files and their rows."
-    )
-    replace_prefix: Location | None = option(
-        None, help="Once the output is in place, remove older files whose path starts so."
-    )
-    if_no_prefix: Location | None = option(None, help="Write only if no file's path starts so.")
-
-    def encode(self, context: Context, stream: Stream, file: IO[bytes]) -> None:
-        """Write one table, or one part of it, as a whole file. `file` stays open."""
-        raise NotImplementedError
 
     @property
     def rerun_takes(self) -> Literal["nothing", "missing", "all"]:
-        return "all"
+        return "missing" if self.is_dataset else "all"
 
     @property
     def keeps_state(self) -> bool:
@@ -78,17 +62,37 @@ class FileWriter(StateKeeper, DirectWriter):
     @property
     def takes_deltas(self) -> bool:
         """Each is a new file; `check` refuses a path that would be the same one."""
-        return True
+        return not (self.is_dataset and self.replaces)
 
     @property
     def runs_alone(self) -> bool:
         """Otherwise a precondition keeps two runs apart, or the last one wins."""
+        if self.is_dataset:
+            return not self.repeatable
         return self.repeatable and PART in self.path and not scheme_of(self.path)
 
     def selects(self) -> Selection:
-        return Selection(self.path)
+        return Selection(self._folder if self.is_dataset else self.path)
+
+    @property
+    def _folder(self) -> Location:
+        """With a slash at its end, however the job spells it."""
+        if self.path.endswith("/"):
+            return self.path
+        parts = (*self.path.parts, "/") if self.path.parts else ()
+        return Location.of(f"{self.path}/", self.path, parts=parts)  # type: ignore[no-any-return]
+
+    def _log(self, context: Context) -> "Log":
+        from levada_toolkit.datasets.log import Log
+
+        return Log.of(context, context.storage(self.path, self.storage), self._folder)
+
+    def _root(self, context: Context, table: str) -> str:
+        return with_run(self._folder, context).replace(TABLE, file_name(table))
 
     def _dataset(self, context: Context) -> Dataset:
+        if self.is_dataset:
+            return self._log(context)
         return Dataset.of(
             context,
             context.storage(
@@ -105,7 +109,7 @@ class FileWriter(StateKeeper, DirectWriter):
 
     def write_state(self, transaction: Publication, table: str, key: str, state: Json) -> None:
         transaction.datasets.add(dataset := self._dataset(transaction.context))
-        dataset.write(key, state)
+        dataset.stage(table, key, state)
 
     def update_state(
         self, context: Context, transaction: Publication, table: str, key: str, change: Change
@@ -115,18 +119,25 @@ class FileWriter(StateKeeper, DirectWriter):
 
     @property
     def repeatable(self) -> bool:
-        replaces = self.overwrite or not (scheme_of(self.path) or self.if_absent)
+        if self.is_dataset:
+            return self.replaces and UUID not in self.path
+        replaces = self.replaces or not (scheme_of(self.path) or self.if_absent)
         fixed = UUID not in self.path and not self.if_no_prefix
         return self.path == STANDARD_OUTPUT or (replaces and fixed)
 
     @property
     def overwrites(self) -> bool:
+        if self.is_dataset and (self.replace_by or not self.replaces):
+            return False
         return not (self.path == STANDARD_OUTPUT or UUID in self.path or TABLE in self.path)
 
     def check(self, context: Context) -> None:
-        problems = [*self._layout_problems(), *self._condition_problems(context)]
-        if context.load != "full":
-            problems += self._incremental_problems()
+        problems = [*self._path_problems(), *self._condition_problems(context)]
+        if self.is_dataset:
+            problems += self._dataset_problems(context, isinstance(self, TypedFiles))
+        else:
+            problems += self._layout_problems()
+            problems += self._incremental_problems() if context.load != "full" else []
         if problems:
             raise JobError(*problems)
 
@@ -135,7 +146,21 @@ class FileWriter(StateKeeper, DirectWriter):
             if destination and destination.template != STANDARD_OUTPUT:
                 destination.find(context)
 
+    def read_back(self, context: Context, table: str) -> Iterator[pa.RecordBatch] | None:
+        if not self.is_dataset:
+            return None
+        from levada_toolkit.datasets.stored import StoredFiles
+
+        stored = StoredFiles(self, context, self._log(context).folder.storage)
+        return stored.records(self._root(context, table))
+
     def begin(self, context: Context) -> Publication:
+        if self.is_dataset:
+            from levada_toolkit.datasets.load import DatasetLoad
+
+            load = DatasetLoad(context, self._log(context))
+            load.log.settled()
+            return load
         publication = Publication(context, self._manifest(context))
         per_table = {name: override(self, changes) for name, changes in self.tables.items()}
         for writer in (self, *per_table.values()):
@@ -160,7 +185,8 @@ class FileWriter(StateKeeper, DirectWriter):
 
     def direct_formats(self, context: Context) -> Sequence[str]:
         """A `write` of its own may put several tables into one file."""
-        return [ARROW] if type(self).write is FileWriter.write else []
+        may_stream = isinstance(self, TypedFiles) or not self.is_dataset
+        return [ARROW] if may_stream and type(self).write is FileWriter.write else []
 
     def write_direct(self, transaction: Publication, stream: Stream, blocks: Blocks | None) -> None:
         with transaction.restartable():
@@ -168,11 +194,19 @@ class FileWriter(StateKeeper, DirectWriter):
 
     def write(self, transaction: Publication, stream: Stream) -> None:
         context = transaction.context
-        if stream.several and TABLE not in self.path and not self.tables:
+        if stream.several and TABLE not in self.path and (self.is_dataset or not self.tables):
             raise LevadaError(
                 f"the source has several tables, which cannot share {self.path}. "
                 f"Put {TABLE} in the path, or read one table."
             )
+        if self.is_dataset:
+            from levada_toolkit.datasets.table import TableLoad
+
+            part = f"{self._root(context, stream.table)}part.{self.part_suffix}"
+            encoder = evolve(self, path=Location.of(part))  # Its extension may choose a dialect.
+            load: Any = transaction
+            TableLoad(self, encoder.encode, load, self._root(context, stream.table)).write(stream)
+            return
         try:
             self._write(transaction, stream)
         except NameTaken:
@@ -183,6 +217,10 @@ class FileWriter(StateKeeper, DirectWriter):
     def _write(self, publication: Publication, stream: Stream) -> None:
         context = publication.context
         destination = self._destination(context)
+        if isinstance(self, TypedFiles):
+            from levada_toolkit.datasets.series import in_series
+
+            stream = in_series(self, publication, destination, stream)
         if self.max_file_mb is None:
             staged, counted = publication.stage(destination, stream.table), Counted(stream)
             self.encode(context, counted, staged.file)
@@ -190,14 +228,14 @@ class FileWriter(StateKeeper, DirectWriter):
         else:
             from levada_toolkit.files.parts import write_parts
 
-            write_parts(publication, destination, stream, self.encode, self.max_file_mb * 1e6)
-
-    def _given(self, *names: str) -> list[str]:
-        values = {name: getattr(self, name) for name in names}
-        return [name for name, value in values.items() if value is not None and value is not False]
+            stage, limit = (
+                partial(publication.stage, destination, stream.table),
+                self.max_file_mb * 1e6,
+            )
+            write_parts(context, stage, publication.unstage, stream, self.encode, limit)
 
     def _condition(self) -> Condition:
-        kind: Any = next(iter(self._given(*_CONDITIONS)), None)
+        kind: Any = next(iter(self._given(*_CONDITIONS)), self.mode and "overwrite")
         version = self.if_etag if self.if_generation is None else str(self.if_generation)
         return Condition(kind, version, self.idempotency_key or "")
 
@@ -221,28 +259,6 @@ class FileWriter(StateKeeper, DirectWriter):
     def _manifest(self, context: Context) -> Destination | None:
         return self._destination(context, self.manifest) if self.manifest else None
 
-    def _layout_problems(self) -> list[Problem]:
-        manifest = self.manifest or ""
-        rules = (
-            (self.path.endswith("/"), "path", "names a folder. Add the file's name."),
-            (
-                self.max_file_mb is not None and PART not in self.path,
-                "max_file_mb",
-                f"needs {PART} in the path, as in orders-{PART}.csv.",
-            ),
-            *(
-                (not self.path.startswith(getattr(self, name)), name, "must be a start of `path`.")
-                for name in self._given("replace_prefix", "if_no_prefix")
-            ),
-            (manifest == self.path, "manifest", "is the same file as `path`."),
-            (
-                TABLE in manifest or PART in manifest or manifest.endswith("/"),
-                "manifest",
-                f"must name one file, without {TABLE} or {PART}.",
-            ),
-        )
-        return [Problem(message, (name,)) for broken, name, message in rules if broken]
-
     def _condition_problems(self, context: Context) -> list[Problem]:
         given, problems = self._given(*_CONDITIONS), []
         if len(given) > 1:
@@ -263,19 +279,3 @@ class FileWriter(StateKeeper, DirectWriter):
             message = f"names the version of one object, but {PART} makes several."
             problems.append(Problem(message, (name,)))
         return problems
-
-    def _incremental_problems(self) -> list[Problem]:
-        fixed = (
-            "an incremental job would overwrite its earlier records at this fixed path. "
-            "Put the time in it, as in orders-(%now|%Y%m%d-%H%M%S%).csv."
-        )
-        replaces = "an incremental job only adds files, so it cannot replace a version."
-        paths = {"path": self.path, "manifest": self.manifest}
-        return [
-            Problem(fixed, (name,))
-            for name, path in paths.items()
-            if path and path != STANDARD_OUTPUT and not (path.values or UUID in path)
-        ] + [
-            Problem(replaces, (name,))
-            for name in self._given("if_etag", "if_generation", "replace_prefix")
-        ]

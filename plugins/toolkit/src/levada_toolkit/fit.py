@@ -31,9 +31,11 @@ from levada_toolkit.forms import as_json, as_text, as_typed, typed_field, value_
 from levada_toolkit.json.text import begins
 from levada_toolkit.strings import cast_or_null, each, only, where
 
-__all__ = ["Fitted", "declare", "fit"]
+__all__ = ["OWN_TYPE", "Fitted", "declare", "fit"]
 
 
+OWN_TYPE = pa.null()
+"""For `fit`: the type that a column's own values have, though its writer takes text or JSON."""
 _NUMBERS = ("integer", "decimal", "float")
 _STRICT = r"^-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d{1,3})?$"
 _LOOSE = r"^[-+]?\d+(\.\d+)?([eE][-+]?\d{1,3})?$"
@@ -50,6 +52,8 @@ class Fitted(NamedTuple):
 
 def fit(column: Column, to: pa.DataType) -> Fitted:
     """A settled column as the type of an existing one. `pa.json_()` gives JSON text."""
+    if to == OWN_TYPE:
+        return Fitted(as_typed(column), {})
     kind, name = kind_of_type(to), column.field.name
     natural = typed_field(column.field)
     zone, zoned = meta_of(column.field).zone, bool(getattr(to, "tz", None))

@@ -1,24 +1,28 @@
 """The transforms that evaluate an expression for each record."""
 
 from collections.abc import Generator
+from contextlib import suppress
 from typing import Any, Self
 
+import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 from attrs import frozen
 
 from levada.contract import Context, Dropped, Need, Transform
+from levada.errors import LevadaError
 from levada.hooks import hookimpl
 from levada.options import option
 from levada_toolkit.columns import Column, match_name, meta_of
 from levada_toolkit.deletes import RowFilter
+from levada_toolkit.file_reader import FolderFilter
 from levada_toolkit.forms import SEPARATOR
 from levada_toolkit.projection import split_rows
 from levada_toolkit.text import Text
 from levada_toolkit.values import Sql
 from levada_transform.absence import for_want_of, in_doubt, nulls_of, with_absence
 from levada_transform.database import open_database
-from levada_transform.expressions import Expression, check_syntax, surveyed_for
+from levada_transform.expressions import Expression, check_syntax, implied_by, surveyed_for
 from levada_transform.rows import (
     Inputs,
     Output,
@@ -34,7 +38,7 @@ from levada_transform.rows import (
 
 
 @frozen
-class Filter(Transform, RowFilter):
+class Filter(Transform, RowFilter, FolderFilter):
     """Keep the records for which a condition is true."""
 
     where: Sql = option(help="A SQL condition, such as `qty > 0`.")
@@ -58,6 +62,16 @@ class Filter(Transform, RowFilter):
                     yield Dropped(with_columns(rows, []).filter(pc.invert(keep)))
                     rows = rows.filter(keep)
                 yield rows
+
+    def may_keep(self, context: Context, some: pa.RecordBatch) -> pa.Array:
+        # A failure here decides nothing. The records will meet it again.
+        with open_database(context) as database, suppress(LevadaError, duckdb.Error):
+            if part := implied_by(database, self.where, some.schema.names):
+                condition = Expression(database, self.where, (), "", {}, True, part)
+                column, reasons = condition.evaluate(some)
+                if not reasons:
+                    return column.values.fill_null(False)
+        return pa.repeat(True, some.num_rows)
 
 
 class Formula(Sql):

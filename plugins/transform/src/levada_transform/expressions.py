@@ -1,6 +1,6 @@
 """SQL expressions that give one value for each record."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import duckdb
@@ -18,7 +18,7 @@ from levada_transform.database import Database, failure_of
 from levada_transform.ordering import valued_names
 from levada_transform.rows import Where, data_columns, renamed
 from levada_transform.strays import Mixtures, mixture_of, named, surveyed
-from levada_transform.syntax import Query, expression, find, redirection
+from levada_transform.syntax import Node, Query, expression, find, redirection
 from levada_transform.tables import Table
 from levada_transform.values import from_sql, outgoing
 
@@ -57,6 +57,28 @@ def check_syntax(expressions: Mapping[Where, Sql]) -> None:
         raise JobError(*problems)
 
 
+def implied_by(database: Database, sql: Sql, names: Sequence[str]) -> Node | None:
+    """What a condition demands of these fields alone, if anything."""
+    statement = "SELECT function_name FROM duckdb_functions() WHERE stability <> 'CONSISTENT'"
+
+    def implied(node: Node) -> Node | None:
+        if node["type"] in ("CONJUNCTION_AND", "CONJUNCTION_OR"):
+            parts = list(filter(None, map(implied, node["children"])))
+            if not parts or (
+                node["type"] == "CONJUNCTION_OR" and len(parts) < len(node["children"])
+            ):
+                return None
+            return node | {"children": parts} if parts[1:] else parts[0]
+        paths = [ref["column_names"] for ref in find(node, "COLUMN_REF")]
+        if not paths or any(path[1:] or not match_name(path[0], names) for path in paths):
+            return None
+        called = {call["function_name"].lower() for call in find(node, "FUNCTION")}
+        fickle = database.relation(statement, {}).fetchall() if called else []
+        return None if called.intersection(name for (name,) in fickle) else node
+
+    return implied(parse(sql, ()).node["select_list"][0])
+
+
 def surveyed_for(
     context: Context,
     batches: Iterable[pa.RecordBatch],
@@ -79,9 +101,12 @@ class Expression:
         name: str,
         mixtures: Mixtures,
         condition: bool = False,
+        part: Node | None = None,
     ) -> None:
         self._database, self._name, self._condition = database, name, condition
         self._query, self._shown = parse(sql, where), str(sql)
+        if part:  # Of `sql`, which it stands for.
+            self._query.node["select_list"] = [part]
         self._paths = [ref["column_names"] for ref in find(self._query.node, "COLUMN_REF")]
         self.may_choose_null = may_choose_null(self._query.node)
         self._mixtures, self._stored = mixtures, f"_levada_{id(self)}"

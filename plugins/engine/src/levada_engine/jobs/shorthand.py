@@ -104,10 +104,14 @@ def target_step(location: str, options: dict[str, Any], once: bool = False) -> d
         step["sheet"] = step.pop("table")
     if once and "remember" in known:
         step.setdefault("remember", False)
-    if "if_absent" in known and "mode" not in known:
+    is_dataset = step.get("partition_by") or (location.endswith("/") and step.get("mode"))
+    if "if_absent" in known and "partition_by" in known and not is_dataset:
         mode = step.pop("mode", None)
         if mode not in (None, "replace"):
-            raise JobError(f"a file is written whole, so its only mode is replace, not {mode}.")
+            raise JobError(
+                f"a file is written whole, so its only mode is replace, not {mode}. "
+                "A folder, as in `out/`, can gain files."
+            )
         if location != "-" and not step.keys() & _CONDITIONS:
             step["overwrite" if mode else "if_absent"] = True
     return step

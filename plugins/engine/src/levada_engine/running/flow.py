@@ -29,6 +29,7 @@ from levada_engine.running.spool import Spool
 from levada_engine.running.tables import Tables
 from levada_toolkit.columns import POSITION
 from levada_toolkit.direct import DirectReader
+from levada_toolkit.file_reader import FileReader, FolderFilter
 from levada_toolkit.forms import present
 from levada_toolkit.lookahead import LookaheadReader
 from levada_toolkit.threads import ahead
@@ -267,7 +268,8 @@ class Flow(Tables):
                 partial(self._done, name, table),
             )
             read = partial(spool, "read")
-            records = source.read(self._splits(name, table), read, may_stream, depth, done)
+            splits = self._unfiltered(name, reader, self._splits(name, table))
+            records = source.read(splits, read, may_stream, depth, done)
             self._note_types(name, table, records)
             if isinstance(records, Spooled):
                 self._as_read[name, table] = records
@@ -275,6 +277,17 @@ class Flow(Tables):
             return records
         shaped = source.shaped(iter(records))
         return records_of(shaped, self._may_stream(name), partial(spool, "typed"), depth)
+
+    def _unfiltered(self, name: str, reader: Reader, splits: Sequence[Split]) -> Sequence[Split]:
+        """Without the files that the filters right behind a source would drop whole."""
+        context = self._scope.contexts[name]
+        while isinstance(reader, FileReader) and len(steps := self._consumers(name)) == 1:
+            if self._keep_all or not isinstance(each := steps[0].component, FolderFilter):
+                break
+            name = steps[0].name
+            keeps = partial(each.may_keep, self._scope.contexts[name])
+            splits = reader.wanted_splits(context, splits, keeps)
+        return splits
 
     def _recovered(self, step: str, table: str, depth: int | None) -> Spooled | None:
         """What a run that got as far as delivering had read. In format 1, "new" is a delta."""

@@ -6,8 +6,9 @@ that names the copy is the commit: whoever comes next publishes what a killed ru
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from typing import Self
 
 from levada.contract import Change, Context, Json, Storage
 from levada.errors import LevadaError
@@ -16,26 +17,27 @@ from levada_toolkit.globs import STATE_FOLDER
 from levada_toolkit.text import Value
 from levada_toolkit.values import Location
 
-_STATE = "state"
+STATE = "state"
 _VARIES = re.compile(r"\0|\{(table|part|uuid)\}")
 
 
-def _pattern(path: Location) -> str:
-    """With a NUL for each date."""
+def pattern_of(path: Location, mark: Callable[[str], str] = lambda _: "\0") -> str:
+    """With a NUL for each date, or what `mark` makes of it."""
     parts = list(path.parts)
     dated = [i for i, part in enumerate(parts) if isinstance(part, Value) and part.source == "date"]
     texts = [part if isinstance(part, str) else part.text for part in parts]
     start = dated[0] if dated else len(parts)
     fixed = path[: len(path) - len(re.sub(r"/(\.?/)+", "/", "".join(texts[start:])))]
-    return fixed + "".join("\0" if i in dated else texts[i] for i in range(start, len(parts)))
+    rest = (mark(texts[i]) if i in dated else texts[i] for i in range(start, len(parts)))
+    return (fixed + "".join(rest)).replace(os.sep, "/")
 
 
 class Dataset:
     def __init__(self, context: Context, storage: Storage, path: Location) -> None:
-        pattern = _pattern(path).replace(os.sep, "/")
+        pattern = pattern_of(path)
         varying = _VARIES.search(pattern)
         cut = pattern.rfind("/", 0, varying.start() if varying else None) + 1
-        name = re.sub(r"[^\w.=-]+", "+", pattern[cut:]).lstrip(".")
+        name = re.sub(r"[^\w.=-]+", "+", pattern[cut:]).lstrip(".") or "set"
         self.folder = StateFolder(context, storage, f"{pattern[:cut]}{STATE_FOLDER}/{name}.state/")
         self._context, self._by_table = context, "{table}" in pattern
         self._changes: list[tuple[str, Change]] = []
@@ -43,7 +45,7 @@ class Dataset:
         self._spent: list[str] = []
 
     @classmethod
-    def of(cls, context: Context, storage: Storage, path: Location) -> "Dataset":
+    def of(cls, context: Context, storage: Storage, path: Location) -> Self:
         return context.shared(("dataset", path), lambda: nullcontext(cls(context, storage, path)))
 
     def _key(self, table: str, key: str) -> str:
@@ -52,12 +54,12 @@ class Dataset:
     def read(self, table: str, key: str) -> Json:
         if entry := ":" in key and self.folder.get(key):
             return entry
-        state = self.folder.get(_STATE) or {}
+        state = self.folder.get(STATE) or {}
         if state.get("pending") and not self._context.dry_run:
             self._publish_left(state["pending"])
         return state.get("values", {}).get(self._key(table, key))
 
-    def write(self, key: str, value: Json) -> None:
+    def stage(self, table: str, key: str, value: Json) -> None:
         if value is None:
             self._spent.append(key)
         else:
@@ -71,6 +73,12 @@ class Dataset:
     def is_changed(self) -> bool:
         return bool(self._changes)
 
+    def changed(self, values: dict[str, Json]) -> dict[str, Json]:
+        values = dict(values)
+        for key, change in self._changes:
+            values[key] = change(values.get(key))
+        return values
+
     def copy_path(self) -> str:
         return f"{self.folder.path}pending-{os.urandom(12).hex()}"
 
@@ -78,14 +86,13 @@ class Dataset:
         """`copies` are by the path of their file. The `fresh` paths must still be free."""
 
         def change(old: Json) -> Json:
-            values, pending = (dict((old or {}).get(part, {})) for part in ("values", "pending"))
-            for key, each in self._changes:
-                values[key] = each(values.get(key))
+            values, pending = ((old or {}).get(part, {}) for part in ("values", "pending"))
+            values = self.changed(values)
             if taken := [path for path in fresh if path in pending or self.folder.find(path)]:
                 raise LevadaError(f"another run has just written {taken[0]}. Run this one again.")
-            return {"values": values, "pending": pending | copies}
+            return (old or {}) | {"values": values, "pending": pending | copies}
 
-        self.folder.swap(_STATE, change)
+        self.folder.swap(STATE, change)
         self._changes, self._added = [], []
 
     def settle(self, copies: dict[str, str]) -> None:
@@ -98,7 +105,7 @@ class Dataset:
             return old | {"pending": pending}
 
         if copies:
-            self.folder.swap(_STATE, change)
+            self.folder.swap(STATE, change)
         for copy in copies.values():
             self.folder.remove(copy)
         while self._spent:

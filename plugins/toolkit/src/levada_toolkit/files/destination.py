@@ -23,7 +23,7 @@ _SLOT = re.compile(r"\{table\}|\{part\}")
 _UNSAFE = re.compile(r'^\.|[\x00-\x1f\x7f%/\\:*?"<>|]')
 
 
-def _file_name(table: str) -> str:
+def file_name(table: str) -> str:
     return _UNSAFE.sub(lambda match: f"%{ord(match[0]):02X}", table)
 
 
@@ -59,7 +59,7 @@ class Destination(NamedTuple):
     dataset: Dataset | None = None  # If the files commit with an incremental job's state.
 
     def fill(self, table: str, part: int = 1) -> str:
-        values = {TABLE: _file_name(table), PART: f"{part:05}"}
+        values = {TABLE: file_name(table), PART: f"{part:05}"}
         return _SLOT.sub(lambda match: values[match[0]], self.template)
 
     @property
@@ -71,7 +71,7 @@ class Destination(NamedTuple):
         """The versions of the files that may be this destination's, by path."""
         pattern = self.template
         if _SLOT.search(pattern):
-            values = {PART: "*", TABLE: "*" if table is None else glob.escape(_file_name(table))}
+            values = {PART: "*", TABLE: "*" if table is None else glob.escape(file_name(table))}
             pattern = _SLOT.sub(lambda match: values[match[0]], glob.escape(pattern))
             pattern = re.sub(r"\*\*+", "*", pattern)
         try:

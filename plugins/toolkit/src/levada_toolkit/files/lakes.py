@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 from levada.errors import LevadaError
 
-_NULL = "__HIVE_DEFAULT_PARTITION__"
+NULL = "__HIVE_DEFAULT_PARTITION__"
 _PARTITION = re.compile(r"([^\s=][^=]*)(?<!\s)=(.*)", re.DOTALL)
 _BOOKKEEPING = re.compile(
     r"(^|/)(_temporary|_delta_log|_spark_metadata|_impala_insert_staging|__MACOSX)/"
@@ -32,7 +32,7 @@ def is_bookkeeping(path: str) -> bool:
 def partitions_of(path: str) -> dict[str, str | None]:
     """The values that the folders of a path give, as `year=2025/a.csv` gives a year."""
     found = filter(None, map(_PARTITION.fullmatch, path.split("/")[:-1]))
-    return {unquote(pair[1]): None if pair[2] == _NULL else _decoded(pair[2]) for pair in found}
+    return {unquote(pair[1]): None if pair[2] == NULL else _decoded(pair[2]) for pair in found}
 
 
 def _decoded(value: str) -> str:

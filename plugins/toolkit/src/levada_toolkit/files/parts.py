@@ -10,19 +10,27 @@ from collections.abc import Callable, Iterator, Mapping
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import IO
+from typing import IO, Protocol, TypeVar
 
 import pyarrow as pa
 
 from levada.contract import Context, Stream
-from levada_toolkit.files.destination import Destination
-from levada_toolkit.files.publication import Publication
 from levada_toolkit.files.staged import Counted
 
 _FIRST_GUESS = 1000
 _FILL = 0.95
 _MAX_GROWTH = 100
 _HELD_BYTES = 32 << 20
+
+
+class _File(Protocol):
+    file: IO[bytes]
+
+    def size(self) -> int: ...
+    def finish(self, rows: int | None) -> None: ...
+
+
+P = TypeVar("P", bound=_File)
 
 
 class _Backlog:
@@ -108,28 +116,25 @@ class _Part(Counted):
 
 
 def write_parts(
-    publication: Publication,
-    destination: Destination,
+    context: Context,
+    stage: Callable[[int], P],
+    unstage: Callable[[P], None],
     stream: Stream,
     encode: Callable[[Context, Stream, IO[bytes]], None],
     limit: float,
 ) -> None:
     """Stage parts of at most `limit` bytes. A record that alone is larger gets its own part."""
-    context = publication.context
     with TemporaryDirectory(dir=context.folder()) as folder:
         backlog, rows, number, may_grow = _Backlog(stream, Path(folder)), _FIRST_GUESS, 1, True
         while True:
-            staged, part = (
-                publication.stage(destination, stream.table, number),
-                _Part(backlog, rows),
-            )
+            staged, part = stage(number), _Part(backlog, rows)
             encode(context, part, staged.file)
             size, more = staged.size(), backlog.exceeds(part.read)
             rows = max(1, int(part.read * min(_FILL * limit / max(size, 1), _MAX_GROWTH)))
             too_large = size > limit and part.read > 1
             if too_large or (may_grow and more and size < limit / 2 and rows > part.read):
                 may_grow = may_grow and not too_large
-                publication.unstage(staged)
+                unstage(staged)
                 continue
             staged.finish(part.kept)
             if not more:

@@ -275,6 +275,7 @@ class Publication:
             yield from ((storage, e) for e in reversed(stale) if e.path not in self._files)
 
     def _stage_manifest(self, manifest: Destination, data: list[Staged]) -> None:
+        data = [staged for staged in data if not staged.is_rewrite]
         listing = {"files": [staged.describe() for staged in data], "rows": _rows(data)}
         staged = self.stage(manifest, "")
         staged.file.write(json.dumps(listing, indent=2).encode() + b"\n")

@@ -91,6 +91,7 @@ class Staged:
     ) -> None:
         self.destination, self.path, self.table, self.upload = destination, path, table, upload
         self.rows: int | None = None
+        self.is_rewrite = False  # An earlier run's file, in a wider type.
         self.outcome = NOT_WRITTEN
         self.details: Mapping[str, Json] = {}
         self._keep_open, self._stack = keep_open, ExitStack()

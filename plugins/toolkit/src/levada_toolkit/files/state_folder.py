@@ -5,11 +5,13 @@ import os
 import shutil
 import threading
 import time
+from collections.abc import Generator
 from contextlib import suppress
 from typing import IO
 
 from levada.contract import Change, Condition, Context, Entry, Json, Storage, Upload
 from levada.errors import InDoubt, LevadaError
+from levada_toolkit.streams import CHUNK_BYTES
 
 _VERSIONS_KEPT = 8
 _ATTEMPTS = 100
@@ -34,14 +36,16 @@ class StateFolder:
     def upload(self, path: str) -> Upload:
         return self.storage.create(self._context, path, Condition("if_absent"))
 
-    def create(self, path: str, content: bytes | IO[bytes]) -> None:
+    def create(self, path: str, content: bytes | IO[bytes] | Generator[bytes, None, None]) -> None:
         """Raises if there is such a file."""
         upload = self.upload(path)
         try:
             if isinstance(content, bytes):
                 upload.file.write(content)
+            elif isinstance(content, Generator):
+                upload.file.writelines(content)
             else:
-                shutil.copyfileobj(content, upload.file)
+                shutil.copyfileobj(content, upload.file, CHUNK_BYTES)
             upload.publish()
         finally:
             upload.discard()

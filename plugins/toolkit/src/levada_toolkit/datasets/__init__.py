@@ -1,0 +1,1 @@
+"""Data sets: folders of files that hold one table, partitioned or not."""
