@@ -64,6 +64,7 @@ def start_django():
 
 
 def rest_routes(table):
+    from django.contrib.contenttypes.models import ContentType
     from django.urls import path
     from drf_spectacular.views import SpectacularAPIView
     from oauth2_provider.contrib.rest_framework import TokenHasScope
@@ -90,6 +91,11 @@ def rest_routes(table):
         def get_queryset(self):
             return self.queryset.filter(id__gt=self.kwargs.get("tree_pk", 0), id__lte=TREES)[:2]
 
+    class Tag(serializers.ModelSerializer):
+        class Meta:
+            model, fields = ContentType, ["id", "app_label", "model"]
+
+    tags = {"queryset": ContentType.objects.all(), "serializer_class": Tag}
     private = {"permission_classes": [TokenHasScope]}
     described = [
         path("api/trees/", Trees.as_view(**private, **numbered)),
@@ -104,6 +110,8 @@ def rest_routes(table):
         path("offset", Trees.as_view(pagination_class=pagination.LimitOffsetPagination)),
         path("cursor", Trees.as_view(pagination_class=Cursors)),
         path("private", Trees.as_view(permission_classes=[TokenHasScope], **numbered)),
+        path("tags/", generics.ListCreateAPIView.as_view(**tags)),
+        path("tags/<int:pk>/", generics.RetrieveUpdateDestroyAPIView.as_view(**tags)),
         path("token", TokenView.as_view()),
         path("assertion", token_for_assertion),
     ]

@@ -33,6 +33,16 @@ def test_django_rest_framework(servers, style):
     assert ids(f"{servers[0]}/{style}")[:57] == ALL
 
 
+def test_a_mirror_to_django_rest_framework(servers, levada):
+    url, one = f"{servers[0]}/tags/", "/tags/{remote_id}/"
+    flags = ["--mode=mirror", "--key=model", "-w", f"update.url={one}", "-w", f"delete.url={one}"]
+    for text, changes in ("a,x\nb,x\nc,x\n", (3, 0)), ("d,x\nb,y\nc,x\n", (2, 1)):
+        Path("tags.csv").write_text(f"model,app_label\n{text}")
+        report = levada("copy", "tags.csv", url, *flags, "--json").report
+        assert (report["written"], report["deleted"]) == changes
+        assert levada_engine.diff("tags.csv", url, "model", ["id"]).equal
+
+
 def test_the_job_of_a_live_spec_loads_every_row(servers, levada, monkeypatch):
     Path("job.yaml").write_text(levada("import", "openapi", f"{servers[0]}/schema").stdout)
     monkeypatch.setenv("API_CLIENT_ID", "levada")

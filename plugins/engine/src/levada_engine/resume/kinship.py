@@ -17,7 +17,7 @@ def may_be_kin(old: LoadName, new: LoadName) -> bool:
     """Before any record is seen. A header that is added may be a repair; another value is not."""
     if old.call != new.call or new.login.is_anothers(old.login):
         return False
-    if _has_other_audience(old, new):
+    if has_other_audience(old, new):
         return old.place == new.place
     return old.audience == new.audience or old.job == new.job
 
@@ -30,7 +30,7 @@ def is_rival(old: LoadName, new: LoadName) -> bool:
 
 def kinship(old: LoadName, new: LoadName, share: float) -> Kinship:
     """`share` is how much of what the old load delivered is among the new one's records."""
-    if _has_other_audience(old, new):
+    if has_other_audience(old, new):
         return "changed" if share else "other"
     if old.account != new.account and old.login.digest != new.login.digest:
         return "same" if share == 1 else "unclear" if share > 0.5 else "other"
@@ -41,5 +41,5 @@ def kinship(old: LoadName, new: LoadName, share: float) -> Kinship:
     )
 
 
-def _has_other_audience(old: LoadName, new: LoadName) -> bool:
+def has_other_audience(old: LoadName, new: LoadName) -> bool:
     return any(new.audience.get(name, value) != value for name, value in old.audience.items())

@@ -16,7 +16,7 @@ import pyarrow as pa
 from levada.contract import Json
 from levada_engine.jobs.mapping import digest
 from levada_engine.resume.kinship import is_renewed, is_rival, may_be_kin
-from levada_engine.resume.model import Doubt, LoadLog, LoadName
+from levada_engine.resume.model import MIRROR, Doubt, LoadLog, LoadName
 from levada_engine.running.context import Busy, Scope, StepContext
 from levada_engine.state import index
 from levada_engine.state.index import SEGMENT_ROWS, Segment
@@ -45,6 +45,8 @@ def finish(shelf: Shelf, key: str, keep: bool, also: Callable[[Head], None] | No
         head = head_of(old)
         if also:
             also(head)
+        if head.loads.get(key) == MIRROR:
+            return stored(head)
         listed = head.loads.pop(key, None) is not None
         spent[:] = [head.finished] if keep else [key]
         if keep and listed:
@@ -57,6 +59,10 @@ def finish(shelf: Shelf, key: str, keep: bool, also: Callable[[Head], None] | No
         if (log := log_of(shelf, each)) and (each == key or not log.owner):
             shelf.swap(f"load:{each}", lambda _: None)
             shelf.drop(index.keys_of(segments_of(log)))
+
+
+def _nothing(*_: object) -> None:
+    pass
 
 
 class Load:
@@ -200,29 +206,33 @@ class Load:
             if self._saved and self.log.owner and time.monotonic() - self._written > BEAT_SECONDS:
                 self._store(msgspec.structs.replace(self._saved))
 
-    def doubt(self, digests: Iterable[pa.Array], key: str = "") -> Doubt:
+    def doubt(
+        self, digests: Iterable[pa.Array], key: str = "", also: Callable[[Doubt], None] = _nothing
+    ) -> Doubt:
         """Before records leave. A `key` that is in doubt already stays the one doubt."""
 
         def add_doubt() -> Doubt:
             self.log.sent += 1
             new_key = key or str(uuid.UUID(digest(f"{self.log.id} {self.log.sent}"), version=4))
             self.log.doubts.append(Doubt(new_key, index.write_all(self.shelf, digests)))
+            also(self.log.doubts[-1])
             return self.log.doubts[-1]
 
         known = (each for each in list(self.log.doubts) if key and each.key == key)
-        return next(known, None) or self._saved_together(add_doubt)
+        return next(known, None) or self.change(add_doubt)
 
-    def settle(self, doubt: Doubt, arrived: bool) -> None:
+    def settle(self, doubt: Doubt, arrived: bool, also: Callable[[], None] = _nothing) -> None:
         def remove_doubt() -> None:
             self.log.doubts.remove(doubt)
             self._add(doubt.segments if arrived else [])
+            also()
 
-        self._saved_together(remove_doubt)
+        self.change(remove_doubt)
 
     def add(self, digests: Iterable[pa.Array]) -> None:
-        self._saved_together(lambda: self._add(index.write_all(self.shelf, digests)))
+        self.change(lambda: self._add(index.write_all(self.shelf, digests)))
 
-    def _saved_together(self, change: Callable[[], T]) -> T:
+    def change(self, change: Callable[[], T]) -> T:
         """Group commit: the changes that come during one save all share the next."""
         done = Future[T]()
         self._waiting.append((change, done))

@@ -1,9 +1,13 @@
 """What is stored about an unfinished load. It is part of state format 2."""
 
+from typing import NamedTuple
+
 from msgspec import Struct
 
 from levada_engine.jobs.logins import Login
 from levada_engine.state.index import Segment
+
+MIRROR = "mirror"  # The `call` of a log that lasts.
 
 
 class LoadName(Struct, frozen=True, array_like=True):
@@ -27,6 +31,25 @@ class Doubt(Struct, omit_defaults=True):
     segments: list[Segment]
 
 
+class Entry(NamedTuple):
+    """What a mirrored API holds under one key."""
+
+    key: str
+    digest: str | None = None  # Of its content; empty if that is unknown, None if it is not there.
+    remote_id: str | None = None
+    address: str | None = None
+    origin: str = ""  # The selection that sent it.
+    doubt: str = ""  # The key of the request that may or may not have brought it,
+    place: int = 0  # and where in that it was.
+
+
+class Piece(Struct, array_like=True):
+    """Entries on the shelf."""
+
+    rows: int
+    keys: list[str]
+
+
 class LoadLog(Struct, omit_defaults=True):
     """What an unfinished load has delivered."""
 
@@ -42,3 +65,5 @@ class LoadLog(Struct, omit_defaults=True):
     fields: list[str] = []  # Those that its digests cover; all, if it is empty.
     arrived: list[Segment] = []
     doubts: list[Doubt] = []
+    pieces: list[Piece] = []  # Of a mirror.
+    tail: list[Entry] = []

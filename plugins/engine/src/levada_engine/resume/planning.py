@@ -11,9 +11,10 @@ from levada_engine.jobs.selection import as_json
 from levada_engine.journal import Journal
 from levada_engine.report import Report
 from levada_engine.resume import loads
+from levada_engine.resume.holdings import LastingLoad
 from levada_engine.resume.loads import Load
-from levada_engine.resume.model import LoadName
-from levada_engine.running.context import Scope
+from levada_engine.resume.model import MIRROR, LoadName
+from levada_engine.running.context import Scope, StepContext
 from levada_engine.running.flow import Flow
 from levada_engine.running.looking import looking
 from levada_engine.state.model import HEAD, head_of
@@ -69,6 +70,17 @@ def load_of(
         head = head_of(in_its_place.get(HEAD))
         shelf = None if key in (*head.loads, head.finished) else shelf
     return Load(shelf or in_its_place, key, name, scope, context)
+
+
+def lasting_load(load: Load, scope: Scope, context: StepContext) -> LastingLoad:
+    """That of the same account, whatever is selected for it."""
+    own, place = load.name, digest(scope.job.name, scope.job.params)[:12]
+    name = LoadName(
+        MIRROR, "", place, digest(own.audience)[:12], own.job, "", own.audience, own.login
+    )
+    return LastingLoad(
+        load.shelf, digest(MIRROR, own.audience, own.login.digest), name, scope, context
+    )
 
 
 def _audience(writer: Writer) -> dict[str, str]:

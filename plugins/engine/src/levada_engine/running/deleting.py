@@ -14,6 +14,7 @@ from levada.errors import JobError, LevadaError, Problem, suggest
 from levada.secrets import redact
 from levada.shape import Incremental
 from levada_engine.jobs.graph import Step
+from levada_engine.jobs.mapping import digest
 from levada_engine.running.context import Scope
 from levada_engine.running.delivery import Delivery
 from levada_engine.running.evidence import Evidence, Unproven
@@ -57,8 +58,10 @@ class Deleting:
     def _reader(self, source: tuple[str, str]) -> Reader:
         return self._flow.readers(source[0])[source[1]]
 
-    def open(self) -> None:
+    def open(self, account: str) -> None:
         """Raises if the source cannot tell what is gone."""
+        if account:
+            self._shelf.name = digest(self._shelf.name, account)
         if not self._options.mirrors:
             return
         if blind := [s for s in self._incremental if not tells_deletes(self._reader(s))]:

@@ -83,6 +83,7 @@ class Delivery:
         self.on_batch: Callable[[pa.RecordBatch], Callable[[], None]] | None = None
         self.on_reject: Callable[[int], None] = lambda _: None  # With the number of rows.
         self.deletes: Deletes | None = None
+        self.replica: object = None
         # Which rows of a batch in source form are deletes, and a reason for any that cannot tell.
         self.marks: Callable[[pa.RecordBatch], tuple[pa.Array, dict[int, str]]] | None = None
         self.hidden: Sequence[str] = ()  # Fields that are not for the writer.

@@ -7,9 +7,10 @@ from typing import Any
 from levada.contract import Writer
 from levada.errors import LevadaError
 from levada_engine.jobs.graph import Step
+from levada_engine.resume.holdings import LastingLoad
 from levada_engine.resume.model import LoadLog
 from levada_engine.resume.overlap import overlapping
-from levada_engine.resume.planning import load_of, reference
+from levada_engine.resume.planning import lasting_load, load_of, reference
 from levada_engine.resume.tracking import Tracker
 from levada_engine.running.context import Scope
 from levada_engine.running.delivery import Delivery
@@ -17,6 +18,7 @@ from levada_engine.running.flow import Flow
 from levada_engine.running.ledger import Ledger
 from levada_engine.running.records import Records, Spooled
 from levada_engine.state.keys import OWN_ID
+from levada_engine.state.needs import mirrors
 from levada_engine.state.planning import Delta
 from levada_engine.state.read_back import held_among, read_back
 from levada_engine.state.shelves import Overtaken, StoreShelf, TargetShelf
@@ -49,19 +51,26 @@ class Remembered:
     def _open_log(self, takes_any: bool) -> None:
         scope, request = self._scope, self._scope.job.request
         load = load_of(self._step, self._table, scope, self._flow)
-        in_store = isinstance(load.shelf, StoreShelf)
+        in_store, origin = isinstance(load.shelf, StoreShelf), load.name.selection
+        if self._is_replica:
+            load = lasting_load(load, scope, self._context)
 
         def is_retried(log: LoadLog) -> bool:
             return log.last_run == scope.run or takes_any
 
         try:
             owner = scope.owner if in_store and not request.dry_run else ""
-            load.open(owner, is_retried, request.start_over)
+            load.open(owner, is_retried, request.start_over and not self._is_replica)
         except LevadaError:
             if in_store or self._writer.itemized:
                 raise
             return  # The user may not read the target's state; the run's spool will serve.
-        self._tracker = Tracker(load, self._writer, scope, self._context)
+        if isinstance(load, LastingLoad):
+            from levada_engine.resume.replica import Replica
+
+            self._tracker = Replica(load, self._writer, scope, self._context, origin)
+        else:
+            self._tracker = Tracker(load, self._writer, scope, self._context)
         self._tracker.on_arrival = lambda rows: self._ledger.count(self._step.name, written=rows)
         self._context.report.loads[self._table] = reference(load)
         has_login = any(login.digest for login in scope.job.logins.values())
@@ -70,6 +79,16 @@ class Remembered:
         if self._writer.rerun_takes == "all":
             self._tracker.take_over_output()
             self._context.run, load.log.pinned = load.log.run, True
+
+    @property
+    def _is_replica(self) -> bool:
+        """Whether only the engine knows what the target holds."""
+        return mirrors(self._writer) and self._writer.itemized and not self._writer.keeps_state
+
+    @property
+    def account(self) -> str:
+        """Tells apart the mirrors at one address."""
+        return self._tracker.load.log.id if self._tracker and self._is_replica else ""
 
     def suspect_commit(self, key: str) -> None:
         """A lone transaction logs nothing, and the home that knew of it is gone."""
@@ -119,7 +138,7 @@ class Remembered:
             if self._delta
             else flow.records(self._step.sources[0], self._table)
         )
-        if records is None and tracker and self._writer.repeatable:
+        if records is None and tracker and self._writer.repeatable and not self._is_replica:
             tracker.load.log.doubts = []  # The source no longer has those records.
         if records is None or not tracker or self._writer.rerun_takes == "all":
             return records
@@ -159,7 +178,7 @@ class Remembered:
     def attach(self, stream: Delivery, records: Records) -> None:
         tracker, writer = self._tracker, self._writer
         needs_no_log = writer.rerun_takes == "all" or (writer.repeatable and not writer.itemized)
-        if not tracker or self._context.dry_run or needs_no_log:
+        if not tracker or (self._context.dry_run and not self._is_replica) or needs_no_log:
             return
         self._is_attached = True
         if writer.streaming or writer.itemized:

@@ -110,7 +110,6 @@ class Target:
                     self._introduce(writer, table)
             for table in self.tables:
                 writer, is_delta = self.writer(table), self._is_delta(table)
-                self._plan_deletes(table)
                 is_logged = _is_logged(writer, is_delta, is_shared or is_retry or takes_any)
                 if is_logged or is_delta:
                     from levada_engine.running.remembered import Remembered
@@ -120,6 +119,7 @@ class Target:
                     made.open(is_delta, is_logged, is_shared, takes_any)
                     if takes_any:
                         made.suspect_commit(self._commit_key)
+                self._plan_deletes(table)
         deltas = list(map(self._is_delta, self.tables))
         if is_retry and all(deltas) and self.step.component.rerun_takes == "all":
             self.context.run += f"-{self._scope.attempt}"  # Its files need other names.
@@ -137,7 +137,8 @@ class Target:
             from levada_engine.running.deleting import Deleting
 
             self._deleting[table] = Deleting(self.step, table, self._scope, flow, self._ledger)
-            self._deleting[table].open()
+            past = self._remembered.get(table)
+            self._deleting[table].open(past.account if past else "")
 
     def _introduce(self, writer: LookaheadWriter, table: str) -> None:
         origins = self._flow.origins(self._link, table)

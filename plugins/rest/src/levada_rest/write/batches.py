@@ -45,10 +45,14 @@ class Packer:
     records: str | None
 
     def batches(self, stream: Stream) -> Iterator[Batch]:
-        return (Batch(group, bool(self.batch_size)) for group in self._groups(stream))
+        records = chain.from_iterable(self._records(stream))
+        groups = grouped(records, stream.log.resent, self.batch_size)
+        return (Batch(group, bool(self.batch_size)) for group in groups)
 
     def request(self, batch: Batch, headers: dict[str, str]) -> httpx.Request:
         template, payload = batch.template.with_headers(headers), msgspec.Raw(batch.payload)
+        if template.method == "DELETE":  # It has only the body that its form gives.
+            return template.request()
         if self.records:
             template = template.with_body_values({self.records: payload})
         elif template.is_form:
@@ -59,14 +63,6 @@ class Packer:
             template = evolve(template, kind="json", body=body)
         return template.request()
 
-    def _groups(self, stream: Stream) -> Iterator[list[Record]]:
-        sizes = chain(stream.log.resent, repeat(self.batch_size or 1))
-        size = next(sizes)
-        for _, alike in groupby(chain.from_iterable(self._records(stream)), itemgetter(2)):
-            while group := list(islice(alike, size)):
-                yield group
-                size = next(sizes) if len(group) == size else size
-
     def _records(self, stream: Stream) -> Iterator[Iterable[Record]]:
         """Those of each batch that can be sent; the others are rejected."""
         columns, in_url = stream.schema.names, self.template.field_names
@@ -74,7 +70,7 @@ class Packer:
         routes = {name: fields.route_to(name, columns, "`keys`") for name in self.keys}
         routes |= {n: fields.route_to(n, columns, "the URL") for n in in_url if n not in fixed}
         start = 0
-        for batch in _slices(stream):
+        for batch in slices(stream):
             texts, reasons = self.bodies.of(batch)
             values = {name: fields.values_at(batch, route) for name, route in routes.items()}
             templates, keys = [self.template] * len(texts), list[object]([None]) * len(texts)
@@ -101,7 +97,19 @@ class Packer:
         return tuple(map(text_of, values)) if any(value is not None for value in values) else None
 
 
-def _slices(stream: Stream) -> Iterator[pa.RecordBatch]:
+def grouped(
+    records: Iterable[Record], resent: Sequence[int], batch_size: int | None
+) -> Iterator[list[Record]]:
+    """Those that were in doubt come first, in requests of the sizes that they had."""
+    sizes = chain(resent, repeat(batch_size or 1))
+    size = next(sizes)
+    for _, alike in groupby(records, itemgetter(2)):
+        while group := list(islice(alike, size)):
+            yield group
+            size = next(sizes) if len(group) == size else size
+
+
+def slices(stream: Stream) -> Iterator[pa.RecordBatch]:
     """No request starts while a slice is packed, so each is packed in a few milliseconds."""
     for batch in stream:
         yield from (batch.slice(at, _SLICE_ROWS) for at in range(0, len(batch), _SLICE_ROWS))

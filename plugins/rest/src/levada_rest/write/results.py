@@ -181,7 +181,7 @@ class Answer:
         outer, star, inner = path.rpartition("[*]")
         inner = inner.lstrip(".") if star else path
         if star:
-            lists = [self._listed(Results(outer or "$")) or []]
+            lists = [self._listed(Results(path=outer or "$")) or []]
         elif len(self._sent) == 1 and (found := _id_at(self._reply, path)) is not None:
             return [found]
         else:

@@ -1,14 +1,15 @@
 """Sends a table's requests, and never one twice unless that is known to be harmless."""
 
 from collections import deque
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import suppress
-from typing import Literal
+from typing import Literal, Protocol
 
 import httpx
-from attrs import frozen
+from attrs import evolve, frozen
 
-from levada.contract import Context, DeliveryLog, Receipt, Stream
+from levada.contract import Context, DeliveryLog, Receipt
 from levada.errors import Interrupted, LevadaError
 from levada_rest import failures, replies, urls
 from levada_rest.client import Call, Client, shown
@@ -41,7 +42,7 @@ class Tally:
 
     def __init__(self, context: Context) -> None:
         self.context = context
-        self.confirmed = self.accepted = self.skipped = 0
+        self.confirmed = self.accepted = self.skipped = self.deleted = 0
 
     def commit(self) -> Receipt:
         return self._receipt("committed")
@@ -57,7 +58,9 @@ class Tally:
             )
         written = self.confirmed + self.accepted
         details = {"confirmed": self.confirmed, "accepted": self.accepted}
-        return Receipt(outcome if written else "unchanged", written, self.skipped, details=details)
+        is_touched = written or self.deleted
+        receipt = Receipt(outcome if is_touched else "unchanged", written, self.skipped)
+        return evolve(receipt, details=details, deleted=self.deleted)
 
 
 class Send(Call):
@@ -189,22 +192,45 @@ class Send(Call):
         rows = [batch.rows[place] for place in places if place not in left] if left else batch.rows
         self.delivered = len(rows)
         if rows:
-            self._log.settle(rows, arrived=True)
+            self._arrived(rows)
+
+    def _arrived(self, rows: list[int]) -> None:
+        self._log.settle(rows, arrived=True)
+
+    def count_in(self, tally: Tally) -> None:
+        if self.verdict == "skip":
+            tally.skipped += self.delivered
+        elif self.status == 202:
+            tally.accepted += self.delivered
+        else:
+            tally.confirmed += self.delivered
+
+
+class Rows(Protocol):
+    """What a Sender needs of a stream."""
+
+    def position(self, row: int) -> str: ...
+    def reject(self, reasons: Mapping[int, str]) -> None: ...
 
 
 class Sender:
     def __init__(
-        self, client: Client, packer: Packer, rules: Rules, tally: Tally, stream: Stream
+        self,
+        client: Client,
+        rules: Rules,
+        tally: Tally,
+        stream: Rows,
+        send_of: Callable[[Batch], Send],
     ) -> None:
-        self._client, self._packer, self._rules = client, packer, rules
+        self._client, self._send_of, self._rules = client, send_of, rules
         self._tally, self._stream = tally, stream
         self._in_flight: dict[Future[None], Send] = {}
         self._busy_keys: set[object] = set()
         self._waiting = deque[Batch]()
 
-    def send_all(self) -> None:
+    def send_all(self, batches: Iterable[Batch]) -> None:
         try:
-            for batch in self._packer.batches(self._stream):
+            for batch in batches:
                 self._waiting.append(batch)
                 self._start_waiting()
             while self._in_flight:
@@ -222,7 +248,7 @@ class Sender:
                 self._collect(_POLL_SECONDS)
                 continue
             batch = self._waiting.popleft()
-            send = Send(self._client, self._packer, self._rules, self._stream.log, batch)
+            send = self._send_of(batch)
             self._busy_keys |= batch.keys
             self._in_flight[in_background(send.run)] = send
 
@@ -235,12 +261,7 @@ class Sender:
         send = self._in_flight.pop(future)
         rows = send.batch.rows
         self._busy_keys -= send.batch.keys
-        if send.verdict == "skip":
-            self._tally.skipped += send.delivered
-        elif send.status == 202:
-            self._tally.accepted += send.delivered
-        else:
-            self._tally.confirmed += send.delivered
+        send.count_in(self._tally)
         try:
             future.result()
         except Interrupted:
@@ -248,9 +269,9 @@ class Sender:
         except LevadaError as error:
             more = f" and {len(rows) - 1:,} more" if rows[1:] else ""
             what = f"{send.request.method} {shown(send.request.url)}"
-            raise LevadaError(
-                f"{self._stream.position(rows[0])}{more}, {what}: {error}\n{self._advice(send)}"
-            ) from error
+            where = self._stream.position(rows[0])
+            advice = "" if send.delivered else f"\n{self._advice(send)}"
+            raise LevadaError(f"{where}{more}, {what}: {error}{advice}") from error
         self._waiting.extendleft(reversed(send.parts))
         if send.refused:
             self._stream.reject(send.refused)

@@ -1,6 +1,7 @@
 """The REST writer: its options, and how they lead to requests."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import ClassVar, Literal
 
 import httpx
@@ -10,21 +11,25 @@ from levada.contract import Context, Form, Selection, Stream, Writer
 from levada.hooks import hookimpl
 from levada.options import option
 from levada.secrets import Secret
-from levada_rest import replies
+from levada_rest import replies, urls
 from levada_rest.auth.static import Basic
 from levada_rest.client import Call, Client, shown, template_of
 from levada_rest.options import ClientOptions, check_paths, refuse
 from levada_rest.write.batches import Packer
 from levada_rest.write.bodies import Bodies, BodyField, tree_of
 from levada_rest.write.format_1_log import report_deliveries
+from levada_rest.write.forms import Request, RequestForm, origin_of, requests_of
 from levada_rest.write.results import Results
-from levada_rest.write.sending import Rules, Sender, Tally
+from levada_rest.write.sending import Rules, Send, Sender, Tally
 from levada_toolkit import paths
+from levada_toolkit.columns import meta_of
+from levada_toolkit.deletes import DeletingWriter, deletes_of
 from levada_toolkit.options import given_options
+from levada_toolkit.replicas import Action, replica_of
 
 
 @frozen
-class RestWriter(ClientOptions, Writer):
+class RestWriter(ClientOptions, Writer, DeletingWriter):
     """Sends records to a JSON API, and never resends one blindly."""
 
     form: ClassVar[Form] = "sparse"
@@ -34,7 +39,15 @@ class RestWriter(ClientOptions, Writer):
         None, help="Send arrays of this many records; unset, one object a request.", minimum=1
     )
     records: str | None = option(None, help="The path in the body at which the records go.")
-    mode: Literal["append", "upsert"] = option("append", help="An upsert is safe to resend.")
+    mode: Literal["append", "upsert", "mirror"] = option(
+        "append", help="An upsert is safe to resend. A mirror sends only changes, and deletes."
+    )
+    create: RequestForm | None = option(None, help="A mirror's request for a new record.")
+    update: RequestForm | None = option(None, help="Its request for a changed record.")
+    delete: RequestForm | None = option(None, help="Its request for a record that is gone.")
+    id_path: str | None = option(
+        None, help="Where a create's reply has `{remote_id}`; unset, `id`."
+    )
     keys: list[str] = option([], help="Fields that identify a record.")
     provider_enforces_unique: bool = option(
         False, help="For an upsert: the API keeps one record for each key."
@@ -70,7 +83,18 @@ class RestWriter(ClientOptions, Writer):
 
     @property
     def upserts(self) -> bool:
-        return self.mode == "upsert"
+        return self.mode != "append"
+
+    @property
+    def mirrors(self) -> bool:
+        return self.mode == "mirror"
+
+    @property
+    def address(self) -> str:
+        own = urls.joined(self.base_url, self.url)
+        if not (self.create and self.create.url):
+            return own
+        return urls.joined(self.base_url or origin_of(own), self.create.url)
 
     @property
     def record_keys(self) -> Sequence[str]:
@@ -92,7 +116,14 @@ class RestWriter(ClientOptions, Writer):
 
     def check(self, context: Context) -> None:
         self.check_address()
-        check_paths(self, "records")
+        check_paths(self, "records", "id_path")
+        if self.deleted_at_field:
+            raise refuse("deleted_at_field", "is for tables. Let `delete` mark the record instead.")
+        for name in ("create", "update", "delete", "id_path", "delete_when"):
+            if getattr(self, name) and not self.mirrors:
+                raise refuse(name, "is for `mode: mirror`.")
+        if self.mirrors:
+            self._requests()
         tree_of(self.fields or ())
         if self.mode == "upsert" and not self.keys:
             raise refuse("keys", "an upsert needs the fields that identify a record.")
@@ -121,6 +152,11 @@ class RestWriter(ClientOptions, Writer):
 
     def write(self, transaction: Tally, stream: Stream) -> None:
         context = transaction.context
+        if self.mirrors:
+            self._mirror(transaction, stream)
+            return
+        if deletes_of(stream):
+            raise refuse("mode", "must be mirror, as the source has deletes.")
         if stream.rows == 0:
             return
         known = [key for key in stream.keys if key in stream.schema.names]
@@ -141,7 +177,55 @@ class RestWriter(ClientOptions, Writer):
         rules = Rules(
             self.success_status, self.results, self.idempotency_header, self.resumable, may_split
         )
-        Sender(self._client(context), packer, rules, transaction, stream).send_all()
+        client = self._client(context)
+        send_of = partial(Send, client, packer, rules, stream.log)
+        Sender(client, rules, transaction, stream, send_of).send_all(packer.batches(stream))
+
+    def _requests(self) -> dict[Action, Request]:
+        is_repeatable = self.provider_enforces_unique or self._creates_by == "PUT"
+        return requests_of(
+            self, self._creates_by, self.create, self.update, self.delete, is_repeatable
+        )
+
+    @property
+    def _creates_by(self) -> str:
+        return (self.create and self.create.method) or self.method
+
+    def _mirror(self, tally: Tally, stream: Stream) -> None:
+        from levada_rest.write.mirroring import Mirroring, Wishes
+
+        context, requests, replica = tally.context, self._requests(), replica_of(stream)
+        own = sorted((f for f in stream.schema if meta_of(f).key), key=lambda f: meta_of(f).key)
+        if not (keys := self.keys or stream.keys or [field.name for field in own]):
+            raise refuse("keys", "a mirror needs the fields that identify a record.")
+        wishes = Wishes(stream, keys, [name for each in requests.values() for name in each.names])
+        mirroring = Mirroring(requests, tally, stream.table, self.id_path)
+        is_repeatable = self.provider_enforces_unique or self._creates_by == "PUT"
+        plan = replica.compare(
+            wishes.all(self.fields, self.loaded_at_field),
+            wishes.columns,
+            wishes.keys_of,
+            mirroring.needs_ids,
+            "always" if is_repeatable else "same request" if self.idempotency_header else "never",
+        )
+        tally.skipped += plan.idle
+        if context.dry_run:
+            tally.deleted += plan.delete
+            counts = f"{plan.create:,} created, {plan.update:,} updated and {plan.delete:,} deleted"
+            context.note(f"{shown(self.address)} would have records {counts}.")
+            return
+        # Deletes come first, as what is gone may hold a value that the API keeps unique.
+        for action in ("delete", "update", "create"):
+            request, is_safe = requests[action], is_repeatable or action != "create"
+            size = None if request.is_for_one else self.batch_size
+            results = self.results if size or action == "create" else None
+            header = self.idempotency_header
+            may_split = self.atomic_batches or is_safe
+            rules = Rules(self.success_status, results, header, is_safe or bool(header), may_split)
+            records = None if action == "delete" else self._records_path
+            packer = Packer(request.template, Bodies(None, ()), (), False, size, records)
+            mirroring.send(action, replica.changes(action), self._client(context), packer, rules)
+        replica.finish()
 
     @property
     def _records_path(self) -> str | None:

@@ -1,0 +1,130 @@
+"""The changes of one action for a mirrored API, each noted before it leaves and once it is made."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from levada_engine.resume.holdings import Holdings, LastingLoad
+from levada_engine.resume.model import Doubt, Entry
+from levada_engine.running.delivery import Delivery
+from levada_engine.state.digests import hashed
+from levada_toolkit.replicas import Action, Change
+
+_DUE = """
+SELECT due.row, body, wanted.digest, wanted.address, key, held.digest, remote_id, held.address,
+    coalesce(origin, ''), due.doubt, coalesce(due.place, 0)
+FROM due LEFT JOIN wanted USING (key) LEFT JOIN held USING (key)
+WHERE action = ? ORDER BY due.doubt DESC, iif(due.doubt = '', due.row, due.place), key
+"""
+_RESENT = (
+    "SELECT count(*) FROM due WHERE action = ? AND doubt != '' GROUP BY doubt ORDER BY doubt DESC"
+)
+
+
+def key_digests(keys: Sequence[str]) -> pa.Array:
+    return hashed([key.encode() for key in keys])
+
+
+class _Due(NamedTuple):
+    row: int | None  # Of the stream.
+    before: Entry
+    after: Entry
+
+
+class Changes:
+    """The toolkit's Changes. Requests for different records may call it from several threads."""
+
+    def __init__(
+        self,
+        action: Action,
+        load: LastingLoad,
+        holdings: Holdings,
+        stream: Delivery,
+        origin: str,
+        on_arrival: Callable[[int], None],
+    ) -> None:
+        self._action, self._load, self._holdings = action, load, holdings
+        self._stream, self._origin, self._on_arrival = stream, origin, on_arrival
+        self.delivered = 0
+        self.resent: Sequence[int] = [size for (size,) in holdings.run(_RESENT, action)]
+        self.refusals: list[str] = []  # Of deletes, which have no record to reject.
+        self._open: dict[int, _Due] = {}  # Until they are made or refused.
+        self._sent: dict[int, tuple[Doubt, Sequence[int]]] = {}  # With the others of their request.
+
+    def __iter__(self) -> Iterator[Change]:
+        for number, found in enumerate(self._holdings.rows(_DUE, self._action)):
+            row, body, digest, address, *held = found
+            before = Entry(*held)
+            is_lost = self._action == "create" and bool(before.address) and not before.doubt
+            after = Entry(before.key, digest, before.remote_id, address, self._origin)
+            if self._action == "create":
+                before, after = (
+                    Entry(before.key, doubt=before.doubt),
+                    after._replace(remote_id=None),
+                )
+            self._open[number] = _Due(row, before, after if body else Entry(before.key))
+            yield Change(
+                body or b"{}", address or "{}", before.address or "{}", before.remote_id, is_lost
+            )
+
+    def position(self, row: int) -> str:
+        if not (due := self._open.get(row)):
+            return "a record that was delivered"
+        is_named = self._action == "delete" or due.row is None
+        return (
+            f"the delete of {due.before.key}" if is_named else self._stream.position(due.row or 0)
+        )
+
+    def reject(self, reasons: Mapping[int, str]) -> None:
+        if self._action == "delete":
+            self.refusals += [f"{self.position(row)}: {why}" for row, why in reasons.items()]
+        else:
+            self._stream.reject({self._open[row].row or 0: why for row, why in reasons.items()})
+        for row in reasons:
+            del self._open[row]
+
+    def name(self, remote_ids: Mapping[int, str]) -> None:
+        for row, remote_id in remote_ids.items():
+            due = self._open[row]
+            self._open[row] = due._replace(after=due.after._replace(remote_id=remote_id))
+
+    def send(self, rows: Sequence[int], key: str = "") -> str:
+        if rows[0] not in self._sent:
+            dues = [self._open[row] for row in rows]
+
+            def note(doubt: Doubt) -> None:
+                # What an update or a delete has left is unknown, so the next run sends it anew.
+                is_new = self._action == "create"
+                entries = (d.after if is_new else d.before._replace(digest="") for d in dues)
+                self._load.note(e._replace(doubt=doubt.key, place=n) for n, e in enumerate(entries))
+
+            digests = [key_digests([due.before.key for due in dues])]
+            doubt = self._load.doubt(digests, dues[0].before.doubt, note)
+            self._sent.update(dict.fromkeys(rows, (doubt, rows)))
+        return self._sent[rows[0]][0].key
+
+    def settle(self, rows: Sequence[int], arrived: bool) -> None:
+        if not (sent := [row for row in rows if row in self._sent]):
+            return
+        doubt, request = self._sent[sent[0]]
+        for row in sent:
+            del self._sent[row]
+            self._open[row] = (due := self._open[row])._replace(
+                before=due.before._replace(doubt="")
+            )
+        entries = [self._open.pop(row).after if arrived else self._open[row].before for row in sent]
+        note = partial(self._load.note, entries)
+        if any(row in self._sent for row in request):
+            self._load.change(note)
+        else:
+            self._load.settle(doubt, False, note)
+        self._on_arrival(len(sent) * (arrived and self._action != "delete"))
+
+    def missing(self, row: int) -> None:
+        key = (due := self._open[row]).before.key
+        self._open[row] = due._replace(before=Entry(key))
+        self.settle([row], arrived=False)
+        self._holdings.run("INSERT INTO lost VALUES (?)", key)
+        del self._open[row]

@@ -1,0 +1,111 @@
+"""What a mirrored API holds: a log of entries that outlives every run, and a table made of it."""
+
+import sqlite3
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import msgspec
+
+from levada_engine.resume.loads import Load, finish
+from levada_engine.resume.model import Entry, LoadLog, Piece
+from levada_engine.state.model import Head
+
+_TAIL_ENTRIES, _PIECE_ENTRIES, _SMALL_PIECES = 16, 8192, 16
+_SCHEMA = """
+PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -65536;
+CREATE TABLE held (key TEXT PRIMARY KEY, digest, remote_id, address, origin, doubt, place)
+    WITHOUT ROWID;
+CREATE TABLE wanted (row INTEGER PRIMARY KEY, key TEXT UNIQUE, body, digest, address);
+CREATE TABLE kept (key TEXT PRIMARY KEY) WITHOUT ROWID;
+CREATE TABLE own (key TEXT PRIMARY KEY) WITHOUT ROWID;
+CREATE TABLE lost (key TEXT PRIMARY KEY) WITHOUT ROWID;
+CREATE TABLE due (key TEXT PRIMARY KEY, action, row, doubt, place) WITHOUT ROWID;
+BEGIN;
+"""
+
+
+class LastingLoad(Load):
+    """One for each account at an address, whatever is sent to it. It never finishes."""
+
+    def _new_log(self, owner: str) -> LoadLog:
+        return msgspec.structs.replace(super()._new_log(owner), is_refresh=False)
+
+    def finish(self, keep: bool, also: Callable[[Head], None] | None = None) -> None:
+        with self._lock:
+            self.save()
+            finish(self.shelf, self.key, keep, also)
+
+    def entries(self) -> Iterator[Entry]:
+        """Oldest first. A later one replaces any of its key."""
+        for piece in self.log.pieces:
+            yield from self.shelf.load(piece.keys, list[Entry])
+        yield from self.log.tail
+
+    def note(self, entries: Iterable[Entry]) -> None:
+        """Within a change of the log. Each save writes the tail, so that stays short."""
+        log = self.log
+        log.tail += entries
+        if len(log.tail) >= _TAIL_ENTRIES:
+            log.pieces.append(self._piece(log.tail))
+            log.tail = []
+        # Like carries in counting, so that no entry is written more than a few times.
+        while len(last := log.pieces[-_SMALL_PIECES:]) == _SMALL_PIECES:
+            rows = sum(piece.rows for piece in last)
+            if rows > _PIECE_ENTRIES or 2 * last[0].rows > rows:
+                break
+            joined = [entry for p in last for entry in self.shelf.load(p.keys, list[Entry])]
+            self._replace(-_SMALL_PIECES, [self._piece(joined)])
+
+    def compact(self, live: Iterator[Entry], count: int) -> None:
+        """Once most of the log is outdated."""
+        if sum(piece.rows for piece in self.log.pieces) > 2 * count + _PIECE_ENTRIES:
+            groups = iter(lambda: list(islice(live, _PIECE_ENTRIES)), [])
+            self._replace(0, list(map(self._piece, groups)))
+            self.log.tail = []
+
+    def _piece(self, entries: list[Entry]) -> Piece:
+        return Piece(len(entries), self.shelf.save(entries))
+
+    def _replace(self, start: int, pieces: list[Piece]) -> None:
+        self._spent.update(key for piece in self.log.pieces[start:] for key in piece.keys)
+        self.log.pieces[start:] = pieces
+
+
+class Holdings:
+    """A run's working copy, on disk. Safe to use from several threads."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._lock = TemporaryDirectory(dir=folder), threading.Lock()
+        path = Path(self._folder.name, "holdings.db")
+        self._database = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+        self._database.executescript(_SCHEMA)
+
+    def run(self, statement: str, *values: object) -> list[Any]:
+        with self._lock:
+            return self._database.execute(statement, values).fetchall()
+
+    def count(self, rows: str, *values: object) -> int:
+        return int(self.run(f"SELECT count(*) FROM {rows}", *values)[0][0])
+
+    def rows(self, query: str, *values: object) -> Iterator[Any]:
+        with self._lock:
+            cursor = self._database.execute(query, values)
+        while True:
+            with self._lock:
+                rows = cursor.fetchmany(256)
+            if not rows:
+                return
+            yield from rows
+
+    def put(self, table: str, rows: Iterable[Sequence[object]]) -> None:
+        """Before any thread begins."""
+        marks = ", ".join("?" * len(self.run(f"PRAGMA table_info({table})")))
+        self._database.executemany(f"REPLACE INTO {table} VALUES ({marks})", rows)
+
+    def close(self) -> None:
+        self._database.close()
+        self._folder.cleanup()

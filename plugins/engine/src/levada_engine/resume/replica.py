@@ -1,0 +1,184 @@
+"""Works out what a mirrored API is due, from what it was sent before."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
+from functools import cached_property
+from itertools import chain
+from typing import Any
+
+import pyarrow as pa
+from xxhash import xxh3_128_hexdigest
+
+from levada.contract import Writer
+from levada.errors import JobError, LevadaError
+from levada_engine.resume.changes import Changes, key_digests
+from levada_engine.resume.holdings import Holdings, LastingLoad
+from levada_engine.resume.kinship import has_other_audience
+from levada_engine.resume.loads import BUSY, log_of
+from levada_engine.resume.model import Entry
+from levada_engine.resume.tracking import Tracker
+from levada_engine.running.context import Busy, Scope, StepContext
+from levada_engine.running.delivery import Delivery
+from levada_engine.state.digests import SIZE, canonical_json
+from levada_toolkit.replicas import Action, Plan, Wanted
+
+_SHOWN = 5
+_CHANGED = """
+INSERT INTO due SELECT key, iif(held.address IS NULL OR doubt != '', 'create', 'update'), row,
+    coalesce(doubt, ''), place
+FROM wanted LEFT JOIN held USING (key)
+WHERE body IS NOT NULL AND (held.digest IS NOT wanted.digest OR doubt != '' OR ?)
+"""
+_DELETED = """
+INSERT INTO due SELECT key, 'delete', row, doubt, place FROM wanted JOIN held USING (key)
+WHERE body IS NULL
+"""
+_GONE = """
+INSERT INTO due SELECT key, 'delete', NULL, doubt, place FROM held
+WHERE key NOT IN (SELECT key FROM wanted) AND key NOT IN kept AND (? OR origin = ? OR key IN own)
+"""
+_DUE_AGAIN = """
+SELECT count(*), total(wanted.digest = held.digest)
+FROM due JOIN wanted USING (key) JOIN held USING (key) WHERE action = 'create' AND due.doubt = ?
+"""
+
+
+class Replica(Tracker):
+    """The toolkit's Replica. Its entries take the place of a delivery set."""
+
+    load: LastingLoad
+
+    def __init__(
+        self, load: LastingLoad, writer: Writer, scope: Scope, context: StepContext, origin: str
+    ) -> None:
+        """`origin` stands for the selection."""
+        super().__init__(load, writer, scope, context)
+        self._origin, self._needs_ids = origin, False
+        self._refusals: list[str] = []
+        if not load.is_listed:
+            self._follow_edit()
+
+    def _follow_edit(self) -> None:
+        """To forget the ids would create every record a second time."""
+        load, request = self.load, self._scope.job.request
+        for key, name in load.others.items() if not request.start_over else ():
+            if not ((log := log_of(load.shelf, key)) and (log.pieces or log.tail)):
+                continue
+            if has_other_audience(name, load.name) and not request.full_refresh:
+                raise JobError(
+                    f"{self._context.report.where} was mirrored with other headers or as another "
+                    "user. If this is the same account, run once with --full-refresh; if it is "
+                    "another, with --start-over."
+                )
+            if log.owner and not load.is_abandoned(key, log):
+                raise Busy(BUSY)
+            load.take_over(key, log)
+            return
+
+    @property
+    def may_skip(self) -> bool:
+        return False
+
+    def attach(self, stream: Delivery) -> None:
+        self._stream, stream.replica = stream, self
+
+    @cached_property
+    def _holdings(self) -> Holdings:
+        made = Holdings(self._context.folder())
+        return self._context.shared(self, lambda: closing(made))
+
+    def compare(
+        self,
+        wanted: Iterable[Wanted],
+        columns: Sequence[str],
+        keys_of: Callable[[pa.RecordBatch], Iterable[str | None]],
+        needs_ids: bool,
+        resends: str,
+    ) -> Plan:
+        held, request, self._needs_ids = self._holdings, self._scope.job.request, needs_ids
+        stream: Any = self._stream
+        held.put("held", self.load.entries())
+        held.run("DELETE FROM held WHERE digest IS NULL")
+        self._clear_doubts()
+        held.put("wanted", ((w.row, w.key, w.body, _digest(w), w.address) for w in wanted))
+        held.run(_CHANGED, request.full_refresh or request.start_over)
+        held.run(_DELETED)
+        among = held.count("held")
+        if proof := stream.deletes.proof(columns):
+            for table, batches in (("kept", proof.kept), ("own", proof.own or ())):
+                keys = chain.from_iterable(map(keys_of, batches))
+                held.put(table, ([key] for key in keys if key is not None))
+            held.run(_GONE, proof.own is None, self._origin)
+            among = proof.held or among
+        self._keep_doubts(resends)
+        create, update, delete = (
+            held.count("due WHERE action = ?", each) for each in ("create", "update", "delete")
+        )
+        self._writer.check_deletes(self._context.report.where, delete, among)  # type: ignore[attr-defined]
+        doubted = held.count("due WHERE action = 'doubt' AND row IS NOT NULL")
+        return Plan(create, update, delete, stream.accepted - create - update - doubted)
+
+    def _clear_doubts(self) -> None:
+        """Takes in what the user has resolved, and what no longer matters."""
+        held, load, starts_over = self._holdings, self.load, self._scope.job.request.start_over
+        arrived = {each for part in load.digests(load.log.arrived) for each in part.to_pylist()}
+        still, changes = {doubt.key for doubt in load.log.doubts}, []
+        unsure = "SELECT * FROM held WHERE doubt != '' OR (? AND remote_id IS NULL)"
+        for entry in map(Entry._make, held.run(unsure, starts_over and self._needs_ids)):
+            if not starts_over and entry.digest and key_digests([entry.key])[0].as_py() in arrived:
+                changes.append(entry._replace(doubt=""))
+            elif entry.remote_id or not self._needs_ids:  # An update will tell what is there.
+                changes.append(entry._replace(digest="", doubt=""))
+            elif starts_over or entry.doubt not in still:
+                changes.append(Entry(entry.key))
+        held.put("held", changes)
+        held.run("DELETE FROM held WHERE digest IS NULL")
+        of_creates = {doubt for (doubt,) in held.run("SELECT DISTINCT doubt FROM held")}
+
+        def change() -> None:
+            load.log.arrived = []
+            load.log.doubts = [doubt for doubt in load.log.doubts if doubt.key in of_creates]
+            load.note(changes)
+            load.compact(map(Entry._make, held.rows("SELECT * FROM held")), held.count("held"))
+
+        if not self._context.dry_run:
+            load.change(change)
+
+    def _keep_doubts(self, resends: str) -> None:
+        """A create in doubt goes again only as the very request, and only if that is safe."""
+        held = self._holdings
+        for doubt, size in held.run(
+            "SELECT doubt, count(*) FROM held WHERE doubt != '' GROUP BY 1"
+        ):
+            ((due, unchanged),) = held.run(_DUE_AGAIN, doubt)
+            if size != {"always": due, "same request": unchanged}.get(resends):
+                held.run("UPDATE due SET action = 'doubt' WHERE doubt = ?", doubt)
+
+    def changes(self, action: Action) -> Changes:
+        assert self._stream
+        self._holdings.run("UPDATE due SET action = 'create' WHERE key IN lost")
+        made = Changes(
+            action, self.load, self._holdings, self._stream, self._origin, self.on_arrival
+        )
+        self._refusals = made.refusals if action == "delete" else self._refusals
+        return made
+
+    def finish(self) -> None:
+        if refused := self._refusals:
+            raise LevadaError(
+                f"{len(refused):,} of the deletes could not be made, and the next run tries them "
+                "again. All else has been sent.\n" + "\n".join(refused[:_SHOWN])
+            )
+
+    def doubted(self) -> list[str]:
+        doubts, found = {doubt.key for doubt in list(self.load.log.doubts)}, dict[str, str]()
+        for entry in self.load.entries():
+            found.pop(entry.key, None)
+            if entry.doubt in doubts:
+                found[entry.key] = f"the record with the key {entry.key}"
+        return list(found.values())
+
+
+def _digest(wanted: Wanted) -> str:
+    text = canonical_json(f"[{wanted.content.decode()},{wanted.address}]")
+    return xxh3_128_hexdigest(text.encode())[: 2 * SIZE]

@@ -1,0 +1,210 @@
+"""`mode: mirror`: says what each record should be, and sends the changes that the engine finds."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from decimal import Decimal
+from functools import cache
+from urllib.parse import unquote
+
+import httpx
+import pyarrow as pa
+
+from levada.contract import Json, Stream
+from levada.errors import LevadaError
+from levada_rest import fields, replies, urls
+from levada_rest.client import Call, Client, shown
+from levada_rest.write.batches import Batch, Packer, Record, grouped, slices
+from levada_rest.write.bodies import Bodies, BodyField
+from levada_rest.write.forms import REMOTE_ID, Request
+from levada_rest.write.results import Answer, Outcome, Unclear
+from levada_rest.write.sending import Rules, Send, Sender, Tally
+from levada_toolkit import paths
+from levada_toolkit.deletes import DELETE
+from levada_toolkit.json import encode, objects
+from levada_toolkit.replicas import Action, Change, Changes, Wanted
+
+_NOT_THERE = (404, 410)
+_NO_ID = (
+    "its id in the API is unknown, as the reply to its create was lost. Remove it there, and run "
+    "once with --start-over"
+)
+
+
+class Wishes:
+    """A stream's records, as the API should have them."""
+
+    def __init__(self, stream: Stream, keys: Sequence[str], names: Sequence[str]) -> None:
+        self._stream, columns = stream, stream.schema.names
+        self._keys = [fields.route_to(key, columns, "`keys`") for key in sorted(keys)]
+        self.columns = list(dict.fromkeys(str(route[0]) for route in self._keys))
+        own = (n for n in names if n != REMOTE_ID and (n != "table" or n in columns))
+        self._names = sorted({*own, *keys})
+
+    def keys_of(self, batch: pa.RecordBatch) -> list[str | None]:
+        """7, 7.0 and "7" are one key, as a column's type may change from night to night."""
+        columns = [list(map(_spelt, fields.values_at(batch, route))) for route in self._keys]
+        if len(columns) == 1:
+            return columns[0]
+        return [None if None in parts else encode(parts) for parts in zip(*columns, strict=True)]
+
+    def all(self, wanted: Sequence[BodyField] | None, unsteady: str | None) -> Iterator[Wanted]:
+        """A change of the `unsteady` field alone is no change."""
+        start, columns = 0, self._stream.schema.names
+        bodies_of = cache(lambda: Bodies(wanted, columns))  # Deletes need have only their keys.
+        for batch in slices(self._stream):
+            is_gone = batch[DELETE].to_pylist() if DELETE in batch.schema.names else []
+            batch, is_gone = batch.select(columns), is_gone or [False] * len(batch)
+            bodies, reasons = ([b""] * len(batch), {}) if all(is_gone) else bodies_of().of(batch)
+            steady = bodies
+            if unsteady and not all(is_gone):
+                nothing = pa.nulls(len(batch), pa.string())
+                steady = bodies_of().of(
+                    batch.set_column(columns.index(unsteady), unsteady, nothing)
+                )[0]
+            addresses = [] if all(is_gone) else self._addresses(batch)
+            reasons = {at: why for at, why in reasons.items() if not is_gone[at]}
+            for at, key in enumerate(self.keys_of(batch)):
+                if key is None:
+                    reasons[at] = "a key has no value"
+                elif is_gone[at]:
+                    yield Wanted(start + at, key)
+                elif at not in reasons:
+                    yield Wanted(start + at, key, bodies[at], steady[at], addresses[at])
+            self._stream.reject({start + at: why for at, why in reasons.items()})
+            start += len(batch)
+
+    def _addresses(self, batch: pa.RecordBatch) -> list[str]:
+        routes = (fields.route_to(name, batch.schema.names, "the URL") for name in self._names)
+        columns = [fields.texts_at(batch, route) for route in routes]
+        return list(objects(self._names, columns, len(batch), keep_absent=False).to_pylist())
+
+
+def _spelt(value: Json) -> str | None:
+    if isinstance(value, Decimal) and "." in (text := f"{value:f}"):
+        return text.rstrip("0").removesuffix(".")
+    return value if value is None or isinstance(value, str) else encode(value)
+
+
+class Mirroring:
+    """Sends the changes of one table."""
+
+    def __init__(
+        self, requests: Mapping[Action, Request], tally: Tally, table: str, id_path: str | None
+    ) -> None:
+        self._requests, self._tally, self._table, self.id_path = requests, tally, table, id_path
+        self.needs_ids = any(REMOTE_ID in request.names for request in requests.values())
+        self.has_updated = False
+        self.lost: dict[int, Change] = {}  # The creates of records that an update has not found.
+
+    def send(
+        self, action: Action, changes: Changes, client: Client, packer: Packer, rules: Rules
+    ) -> None:
+        def send_of(batch: Batch) -> Send:
+            return _Send(self, action, changes, client, packer, rules, batch)
+
+        records = self._records(action, changes)
+        groups = grouped(records, changes.resent, packer.batch_size)
+        sender = Sender(client, rules, self._tally, changes, send_of)
+        sender.send_all(Batch(group, bool(packer.batch_size or group[1:])) for group in groups)
+
+    def _records(self, action: Action, changes: Changes) -> Iterator[Record]:
+        request = self._requests[action]
+        for row, change in enumerate(changes):
+            if change.is_lost and not self.has_updated:
+                self.lost[row] = change
+            try:
+                template = request.filled(self.values(action, change)) if request.names else None
+            except ValueError as error:
+                is_lost = REMOTE_ID in request.names and change.remote_id is None
+                changes.reject({row: _NO_ID if is_lost else str(error)})
+            else:
+                yield row, change.body, template or request.template, None
+
+    def values(self, action: Action, change: Change) -> dict[str, Json]:
+        """The fields that the delete needs say where a record is, so they are those that it had."""
+        former, found = paths.decode(change.former), paths.decode(change.address)
+        if action != "create":
+            found |= {n: former[n] for n in self._requests["delete"].names if n in former}
+        remote_id = change.remote_id and paths.decode(change.remote_id)
+        return {"table": self._table} | found | {REMOTE_ID: remote_id}
+
+    def prove_update(self, change: Change, client: Client, packer: Packer) -> None:
+        """A wrong `update` finds nothing either, and would double each record that changes."""
+        template = self._requests["update"].filled(self.values("update", change))
+        call = Call(client, packer.request(Batch([(0, change.body, template, None)], False), {}))
+        if (response := call.retried(call.exchange)).status_code in _NOT_THERE:
+            raise LevadaError(
+                "its update found no record, so it was created anew, but an update does not find "
+                f"that one either: {shown(call.request.url)} gave {replies.described(response)}. "
+                "Mend `update`, and remove the older copy from the API."
+            )
+        self.has_updated = True
+
+
+class _Send(Send):
+    def __init__(
+        self,
+        mirroring: Mirroring,
+        action: Action,
+        changes: Changes,
+        client: Client,
+        packer: Packer,
+        rules: Rules,
+        batch: Batch,
+    ) -> None:
+        super().__init__(client, packer, rules, changes, batch)
+        self._mirroring, self._action, self._changes = mirroring, action, changes
+        self._packer, self._ids, self._is_missing = packer, list[Json](), False
+
+    def run(self) -> None:
+        super().run()
+        mirroring, lost = self._mirroring, self._mirroring.lost
+        for row in self.batch.rows if self._action == "create" and self.delivered else ():
+            is_made = row in lost and row not in self.refused and not self.parts
+            if is_made and not mirroring.has_updated and self.verdict != "skip":
+                remote_id = encode(self._ids[self.batch.rows.index(row)]) if self._ids else None
+                change = lost[row]._replace(former=lost[row].address, remote_id=remote_id)
+                mirroring.prove_update(change, self.client, self._packer)
+
+    def count_in(self, tally: Tally) -> None:
+        if self._action == "delete":
+            tally.deleted += self.delivered * (self.verdict != "skip")
+        elif not self._is_missing:
+            super().count_in(tally)
+
+    def _judge(self, response: httpx.Response) -> Outcome | None:
+        is_addressed = self._action != "create" and not self._packer.batch_size
+        self._is_missing = is_addressed and response.status_code in _NOT_THERE and not self.verdict
+        if self._is_missing:
+            return Outcome()
+        outcome = super()._judge(response)
+        is_made = outcome is not None and self.verdict != "skip"
+        if outcome and is_made and self._action == "create" and self._mirroring.needs_ids:
+            self._ids = self._ids_in(response, {*outcome.refused, *outcome.unsent})
+        return outcome
+
+    def _ids_in(self, response: httpx.Response, left: set[int]) -> list[Json]:
+        path, places = self._mirroring.id_path, set(range(len(self.batch.rows))) - left
+        if not places:
+            return []
+        ids = Answer(response, self.batch.texts).ids(path or "id", self._rules.results)
+        if ids == [None] and not path and (link := response.headers.get("location")):
+            ids = [
+                unquote(urls.parsed(link, response.url).path.rstrip("/").rpartition("/")[2]) or None
+            ]
+        if len({encode(ids[at]) for at in places if ids[at] is not None}) < len(places):
+            raise Unclear(
+                f'the reply has no id of its own for each record at "{path or "id"}": '
+                f"{replies.described(response)}. Say where it is with `id_path`."
+            )
+        return ids
+
+    def _arrived(self, rows: list[int]) -> None:
+        if self.verdict == "skip":
+            self._changes.settle(rows, arrived=False)
+        elif self._is_missing and self._action == "update":
+            self._changes.missing(rows[0])
+        else:
+            ids = dict(zip(self.batch.rows, self._ids, strict=False))
+            self._changes.name({row: encode(ids[row]) for row in rows if ids})
+            self._mirroring.has_updated |= self._action == "update"
+            super()._arrived(rows)
