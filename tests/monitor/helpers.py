@@ -12,6 +12,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 LEVADA = str(Path(sys.executable).with_name("levada"))
 TOKEN = "t0ken-of-the-shop"
+PASSWORD = "!Bang99 #@/:%41"
 ORDERS = "id,qty,note\n1,2,first\n2,many,<img src=x onerror=alert(1)>\n3,9,third\n4,1,fourth\n"
 MAPPING = """\
 name: orders
@@ -23,6 +24,14 @@ steps:
 errors: {max_rejects: 5}
 """
 COPY = "steps:\n  - {read: csv, path: orders.csv}\n  - {write: json, path: copy.jsonl}\n"
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)
+
+
+def status(page):
+    return page.locator("h1 .badge")
 
 
 def write(files):
@@ -87,10 +96,22 @@ class _Handler(BaseHTTPRequestHandler):
         elif url.path == "/slow":
             ended = self.server.gate.wait(0.05)
             reply = {"data": [{"id": page}], "next": None if ended else page + 1}
+        elif url.path in ("/v1/counted", "/v1/uncounted"):
+            rows = [{"id": n, "note": "x"} for n in range(page, min(page + 400, 1500))]
+            reply = {"data": rows, "next_cursor": str(page + 400) if page < 1200 else None}
+            reply |= {"total": 1500} if url.path == "/v1/counted" else {}
         else:
             name, cities = url.path.strip("/"), ["Faro", "Porto", "Faro"]
             rows = [{"id": n, name: f"<b>{n}</b>", "at": {"city": c}} for n, c in enumerate(cities)]
             reply = {"data": rows}
+        self._send(status, reply)
+
+    def do_POST(self):
+        login = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        is_known = login == {"email": "ana", "password": PASSWORD}
+        self._send(*(200, {"token": TOKEN}) if is_known else (401, {"error": "who are you?"}))
+
+    def _send(self, status, reply):
         body = json.dumps(reply).encode()
         self.send_response(status)
         self.send_header("Content-Type", "application/json")

@@ -16,20 +16,14 @@ from tests.monitor.helpers import (
     MAPPING,
     ORDERS,
     TOKEN,
+    button,
     holding,
     lines_of,
     slow_job,
     started,
+    status,
     write,
 )
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
-
-
-def status(page):
-    return page.locator("h1 .badge")
 
 
 def test_a_job_is_run_by_keyboard_and_its_run_read(page):
@@ -140,18 +134,19 @@ def test_a_job_is_made_from_curl_and_then_given_endpoints(page, address, shop):
 
     page.get_by_role("link", name="Jobs").click()
     page.get_by_role("link", name="Edit").click()
-    page.locator("[id='steps.0.base_url']").fill(shop.url)
-    for number, name in enumerate(["orders", "spare", "people"]):
+    for number, name in enumerate(["spare", "people"], 1):
         button(page, "Add endpoint").click()
         page.locator(f"[id='steps.0.endpoints.{number}.table']").fill(name)
         page.locator(f"[id='steps.0.endpoints.{number}.url']").fill(f"/{name}")
+    page.locator("[id='steps.0.endpoints.0.table']").fill("orders")
     button(page, "Remove endpoint 2").dblclick(delay=150)
     button(page, "Save and run").click()
-    page.get_by_label("SHOP_API_TOKEN").fill(TOKEN)
-    button(page, "Run").click()
     expect(status(page)).to_have_text("succeeded")
-    endpoints = yaml.safe_load(Path("shop.yaml").read_text())["steps"][0]["endpoints"]
-    assert endpoints == [{"table": name, "url": f"/{name}"} for name in ("orders", "people")]
+    source = yaml.safe_load(Path("shop.yaml").read_text())["steps"][0]
+    assert source["base_url"] == shop.url and source["endpoints"] == [
+        {"table": "orders", "url": "/a", "exclude": ["a"]},
+        {"table": "people", "url": "/people"},
+    ]
     with closing(sqlite3.connect("shop.db")) as database:
         assert database.execute("SELECT * FROM people").fetchall()[1] == (1, "<b>1</b>", "Porto")
     assert not holding(TOKEN, ".", home())

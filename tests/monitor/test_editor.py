@@ -14,14 +14,16 @@ from levada.options import option
 from levada.secrets import Secret
 from levada_devkit.conformance.suite import standing_in
 from levada_engine import parse, to_yaml
+from levada_monitor.editor import logins
 from levada_monitor.editor.comments import with_comments
-from levada_monitor.editor.controls import component_control
+from levada_monitor.editor.controls import component_control, text_control
+from levada_monitor.editor.reading import FormReader
 from levada_monitor.editor.rewriting import rewritten
 from levada_monitor.masking import accepted, masked
 from levada_monitor.sealing import unsealed
 from levada_toolkit.options import options_of
 from levada_toolkit.schema import components
-from tests.monitor.helpers import COPY, ORDERS, TOKEN, Form, press, write
+from tests.monitor.helpers import COPY, ORDERS, PASSWORD, TOKEN, Form, press, write
 
 FULL = """\
 # Loads the shop.
@@ -146,6 +148,24 @@ def test_any_value_can_be_a_secret_and_signs_in_a_box_are_text(client):
         parse("password: !Bang99")
 
 
+@pytest.mark.parametrize(
+    "secret", [PASSWORD, "a: b", "'a", "[a", "| a", "- a", "it's", "0123", "~"]
+)
+def test_a_secret_in_a_box_is_the_rest_of_its_line(secret):
+    control, held = text_control("json", "json", {"json": {"a": []}}, ""), []
+    reader = FormReader(
+        {"json": f"n: 1\nlogin:\n  pass: {secret}"}, lambda *pair: held.append(pair) or "", None, {}
+    )
+    assert reader.value(control) == {"n": "1", "login": {"pass": ""}} and held == [("pass", secret)]
+
+
+@given(st.text(min_size=1).filter(lambda user: "$" not in user), st.sampled_from(["", "mysql://"]))
+def test_any_user_is_joined_to_an_address_and_split_off_again(user, scheme):
+    login = {"user": user, "password": "${env:A}"}
+    url = logins.joined(f"{scheme}db.test:5/shop?a=b@c", login)
+    assert logins.split(url) == (f"{scheme}db.test:5/shop?a=b@c", login)
+
+
 def test_an_unticked_field_stays_out_when_endpoints_change(client, shop):
     source = {"read": "rest", "base_url": shop.url, "auth": {"type": "bearer", "token": TOKEN}}
     source["endpoints"] = [{"table": name, "url": f"/{name}"} for name in "ab"]
@@ -193,7 +213,9 @@ def test_only_the_changed_lines_of_a_file_change(old, new):
     assert rewritten(BY_HAND, parse(wanted)) == wanted
 
 
-def test_a_third_party_reader_gets_a_form(client):
+def test_a_third_party_reader_gets_a_form(client, monkeypatch):
+    monkeypatch.setattr("levada_monitor.launching.problems", lambda *_: [])  # It is only in here.
+
     @frozen
     class Tickets(Reader):
         """Reads the help desk."""

@@ -68,6 +68,18 @@ def test_the_token_is_spelt_for_each_place(serve):
     assert api.requests[-1].form == {"t": token}
 
 
+def test_a_logins_user_and_password_go_into_its_body(serve):
+    api = serve(lambda r: {"token": "t0ken-value"} if r.path == "/login" else rows(1))
+    auth = {"type": "login", "url": "/login", "username": "ana", "password": '0 &"$token'}
+    sent = {"username": "ana", "password": auth["password"]}
+    load(api.url, auth=auth | {"send_as": "form"})
+    load(api.url, auth=auth | {"form": {"scope": "all"}})
+    load(api.url, auth=auth | {"username_field": "user.email"})
+    alone, beside, nested = api.requests[::2]
+    assert (alone.form, beside.form) == (sent, sent | {"scope": "all"})
+    assert nested.json == {"user": {"email": "ana"}, "password": auth["password"]}
+
+
 def test_a_record_that_says_token_is_left_alone(serve):
     api = serve({"token": "t0ken-value"})
     send([{"note": "$token"}], api.url, auth=LOGIN, headers={"X-T": "$token"})

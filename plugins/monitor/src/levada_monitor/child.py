@@ -9,14 +9,11 @@ import signal
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
 from levada.errors import LevadaError
 from levada.secrets import conceal, redact
 from levada_engine import Request, execute
 from levada_monitor.forecast import forecast
-
-ROWS_READ, ROWS_SHOWN, CHARACTERS_SHOWN = 1000, 10, 200
 
 
 def run(request: Request, agreed: str | None, started: Callable[[object], None]) -> None:
@@ -26,26 +23,6 @@ def run(request: Request, agreed: str | None, started: Callable[[object], None])
         started(found)
         return
     started(execute(request, lambda report: started(report.run)).run)
-
-
-def preview(job: dict[str, Any]) -> dict[str, Any]:
-    """The first rows of the job's last step, and a profile of their columns."""
-    from levada_analyze.profile import profile_table
-    from levada_engine import sample
-
-    found, notes = [], []
-    with sample(job, limit=ROWS_READ, form="text") as tables:
-        for name, records in tables.items():
-            rows: list[dict[str, str | None]] = []
-            for batch in records:
-                rows += batch.slice(0, ROWS_SHOWN - len(rows)).to_pylist()
-            cells = [[c and redact(c)[:CHARACTERS_SHOWN] for c in row.values()] for row in rows]
-            profile = profile_table(records.in_form("typed"))
-            found.append({"name": name, "header": records.schema.names, "cells": cells} | profile)
-            report = records.report
-            rejected = [f"{report.rejected:,} rejected, first {records.first_reject}"]
-            notes = report.notes + report.warnings + rejected * bool(report.rejected)
-    return {"tables": found, "notes": notes, "limit": ROWS_READ}
 
 
 def main() -> None:
@@ -68,8 +45,14 @@ def main() -> None:
             run(subject[0], subject[1], answer)
         elif task == "forecast":
             answer(forecast(subject))
+        elif task == "check":
+            from levada_monitor.jobs.folder import check
+
+            answer(check(subject).problems)
         else:
-            answer(redact(preview(subject)))
+            from levada_monitor.editor.previewing import preview
+
+            answer(redact(preview(*subject)))
     except Exception as error:
         answer(LevadaError(redact(str(error) if isinstance(error, LevadaError) else repr(error))))
 

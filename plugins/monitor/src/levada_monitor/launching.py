@@ -15,6 +15,7 @@ from levada_monitor.forecast import Forecast
 from levada_toolkit.secrets import is_secret_name
 
 PREVIEW_SECONDS, START_SECONDS = 60, 120
+_UNCHECKED = "the job was not checked"
 
 
 def start(
@@ -25,12 +26,19 @@ def start(
     return cast(str | Forecast, _ask("run", (request, agreed), folder, variables, late))
 
 
-def foresee(request: Request, folder: Path) -> Forecast | None:
-    return cast(Forecast | None, _ask("forecast", request, folder, {}, "the job was not checked"))
+def foresee(request: Request, folder: Path, variables: Mapping[str, str]) -> Forecast | None:
+    return cast(Forecast | None, _ask("forecast", request, folder, variables, _UNCHECKED))
 
 
-def preview(job: dict[str, Any], folder: Path, variables: Mapping[str, str]) -> dict[str, Any]:
-    return dict(_ask("preview", job, folder, variables, "the source gave no preview"))
+def problems(request: Request, folder: Path, variables: Mapping[str, str]) -> list[str]:
+    return list(_ask("check", request, folder, variables, _UNCHECKED))
+
+
+def preview(
+    job: dict[str, Any], seconds_to_count: float, folder: Path, variables: Mapping[str, str]
+) -> dict[str, Any]:
+    late = "the source gave no preview"
+    return dict(_ask("preview", (job, seconds_to_count), folder, variables, late))
 
 
 def _ask(task: str, subject: object, folder: Path, variables: Mapping[str, str], late: str) -> Any:

@@ -20,6 +20,10 @@ _IN_TEXT = re.compile(
 Keep = Callable[[str, str], str]  # Takes a name and a secret, and gives its placeholder.
 
 
+def has_placeholder(text: str) -> bool:
+    return bool(_PLACEHOLDER.search(text))
+
+
 def texts(data: Any, name: str = "") -> Iterator[tuple[str, str]]:
     """Every string in job data, with the name that it stands under."""
     if isinstance(data, dict):
@@ -58,7 +62,7 @@ def _secrets_in(name: str, text: str) -> list[tuple[int, int, str, str]]:
     return sorted(
         (start, end, label, value)
         for start, end, label, value in found
-        if value and is_secret_name(label) and not _PLACEHOLDER.search(text[start:end])
+        if value and is_secret_name(label) and not has_placeholder(text[start:end])
     )
 
 

@@ -10,26 +10,28 @@ from typing import Any
 from levada.errors import JobError, LevadaError
 from levada_monitor import launching
 from levada_monitor.editor.draft import Draft
-from levada_monitor.jobs.prompts import variables_in
+from levada_monitor.editor.messages import reworded
 from levada_toolkit.text import literal
 
+SECONDS_TO_COUNT, SECONDS_TO_COUNT_ALL = 3, 45
 
-def look(draft: Draft, folder: Path, index: int) -> None:
+
+def look(draft: Draft, folder: Path, index: int, count_all: bool) -> None:
     draft.preview = None
     job = draft.placed(folder)
     source = job["steps"][index]
-    if not source.get("read"):
-        raise JobError("choose a source first.")
-    if unknown := [name for name in variables_in(source) if not draft.has_value(name)]:
-        raise JobError(f"the source needs a value for {', '.join(unknown)}. Type it in above.")
     whole = deepcopy(source)
     for block in _blocks(whole):  # So that a column that was left out can be taken back.
         block.pop("exclude", None)
         if all(isinstance(field, str) for field in _listed(block, "fields")):
             block.pop("fields", None)
 
+    # Counting reads the source again, which would start an export again.
+    seconds = 0 if any("poll" in block for block in _blocks(source)) else SECONDS_TO_COUNT
+
     def preview(step: dict[str, Any]) -> dict[str, Any]:
-        return launching.preview(job | {"steps": [step]}, draft.home(folder), draft.secrets)
+        alone, patience = job | {"steps": [step]}, SECONDS_TO_COUNT_ALL if count_all else seconds
+        return launching.preview(alone, patience, draft.home(folder), draft.secrets)
 
     found = None
     with suppress(LevadaError):  # A column may have been left out because it cannot be read.
@@ -39,7 +41,17 @@ def look(draft: Draft, folder: Path, index: int) -> None:
     places = {block.get("table"): n for n, block in enumerate(_blocks(source)) if n}
     for table in found["tables"]:
         table["block"] = places.get(table["name"]) if places or found["tables"][1:] else 0
-    draft.preview = found | {"step": index, "component": source["read"]}
+    draft.preview = found | {"step": index, "component": source["read"], "counted": count_all}
+    draft.preview["notes"] = list(map(reworded, found["notes"]))
+    if "endpoints" in source:
+        for paging in found["paging"]:
+            paging["fits"] = False
+
+
+def keep_paging(draft: Draft) -> None:
+    if draft.preview and draft.preview["paging"]:
+        found = draft.preview["paging"].pop()
+        draft.data["steps"][draft.preview["step"]]["paginate"] = found["block"]
 
 
 def ticks(draft: Draft) -> dict[int, list[bool]]:

@@ -1,10 +1,7 @@
-"""Makes form controls of a component's options, and job data of what was typed in them.
-
-A control that comes back as it was shown leaves its value alone, whatever that is.
-"""
+"""Makes form controls of a component's options."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from inspect import getdoc
 from types import NoneType
@@ -17,26 +14,21 @@ from levada.contract import Transform
 from levada.errors import JobError
 from levada.registry import registry
 from levada.secrets import Secret
-from levada_engine import parse, to_yaml
-from levada_monitor.jobs.folder import options_for
-from levada_monitor.masking import VARIABLE, Keep, accepted, masked, with_texts
+from levada_engine import to_yaml
+from levada_monitor.editor import logins
+from levada_monitor.masking import VARIABLE, masked
+from levada_toolkit import installed
 from levada_toolkit.options import members, options_of
 from levada_toolkit.schema import default_of
-from levada_toolkit.text import Text
 from levada_toolkit.values import Pairs, Sql, scheme_of
 
 UNSET: Any = attrs.NOTHING
 # Shown at once, in this order; other options wait under "More options" until they are set.
 _USUAL = (
-    *("path", "base_url", "url", "table", "auth", "records", "paginate", "sheets", "password"),
-    *("mode", "overwrite", "endpoints"),
+    *("path", "base_url", "url", "table", "auth", "records", "paginate", "sheets", "username"),
+    *("password", "mode", "overwrite", "endpoints"),
 )
 _FEW_OPTIONS = 5
-_TYPED_IN_YAML = re.compile(r"true|false|-?(0|[1-9]\d*)(\.\d+)?")
-# In a box these begin a password, not a tag, an anchor or a comment. The parser gets stand-ins.
-_SIGNS, _STAND_INS = "!&*@%`#", "".join(map(chr, range(0x10FFF0, 0x10FFF7)))
-_SIGN = re.compile(r"[!&*@%`]|(?<=: )#(?=\S)")
-_DISGUISE, _REVEAL = str.maketrans(_SIGNS, _STAND_INS), str.maketrans(_STAND_INS, _SIGNS)
 
 
 @define
@@ -57,6 +49,18 @@ class Control:
     selector: str = ""  # The key that holds the choice.
     summary: str = ""
     variable: str = ""  # Of a secret that is taken from the environment.
+    reshapes: bool = False  # Whether its value decides which other controls are shown.
+    error: str = ""
+
+    @property
+    def has_error(self) -> bool:
+        return any(control.error for control in flattened([self]))
+
+
+def flattened(controls: list[Control]) -> Iterator[Control]:
+    for control in controls:
+        yield control
+        yield from flattened(control.children)
 
 
 def component_control(name: str, key: str, kind: str, selector: str, old: Any) -> Control:
@@ -65,11 +69,14 @@ def component_control(name: str, key: str, kind: str, selector: str, old: Any) -
     names = [name for name in registry().names(kind) if name != "memory"]
     control = Control(name, key, "component", old, chosen, kind=kind, selector=selector)
     control.choices = list(dict.fromkeys([*names, *filter(None, [chosen])]))
+    control.reshapes = True
     try:
         if chosen:
             cls = registry().load(kind, chosen)
             control.summary = (getdoc(cls) or "").partition("\n\n")[0]
             control.children = controls_for(cls, old, name)
+            if chosen in installed.claims(kind, "role").get("database", []):
+                control.children = list(map(_with_login, control.children))
     except JobError as error:
         control.summary = str(error)
     return control
@@ -94,21 +101,60 @@ def controls_for(cls: type, block: Any, prefix: str) -> list[Control]:
         control.help = field.metadata.get("help", "")
         control.default = str(default).lower() if isinstance(default, bool) else str(default or "")
         control.required = field.default is attrs.NOTHING
-        is_few = len(own) <= _FEW_OPTIONS and not field.inherited
-        control.usual |= control.required or old is not UNSET or key in _USUAL or is_few
+        is_main = not field.inherited and (len(own) <= _FEW_OPTIONS or control.widget == "secret")
+        control.usual |= control.required or old is not UNSET or key in _USUAL or is_main
         controls.append(control)
-    return sorted(controls, key=_rank)
+    return _beside_mode(sorted(controls, key=_rank))
+
+
+def _beside_mode(controls: list[Control]) -> list[Control]:
+    """`keys` follows `mode`, and so does each option whose help names the chosen mode."""
+    if not (mode := next((c for c in controls if c.key == "mode" and c.widget == "choice"), None)):
+        return controls
+    mode.reshapes, word = True, rf"(?i)\b{re.escape(mode.text)}\b" if mode.text else "(?!)"
+    keys = [c for c in controls if c.key == "keys"]
+    others = [c for c in controls if c.key not in ("mode", "keys") and re.search(word, c.help)]
+    for control in keys + others:
+        control.usual = True
+        controls.remove(control)
+    place = controls.index(mode) + 1
+    return [*controls[:place], *keys, *others, *controls[place:]]
 
 
 def _rank(control: Control) -> tuple[int, bool, int]:
     """Single values come before blocks, which take a whole row."""
-    size = {"component": 1, "group": 1, "endpoints": 2}.get(control.widget, 0)
+    size = {"component": 1, "group": 1, "switch": 1, "endpoints": 2}.get(control.widget, 0)
     return size, not control.required, (*_USUAL, control.key).index(control.key)
 
 
-def text_control(name: str, key: str, block: Mapping[str, Any], help: str) -> Control:
-    control = _control(name, key, str, block.get(key, UNSET))
+def text_control(
+    name: str, key: str, block: Mapping[str, Any], help: str, secret: bool = False
+) -> Control:
+    control = _control(name, key, Secret if secret else str, block.get(key, UNSET))
     control.help, control.usual = help, key in block
+    return control
+
+
+def _with_login(url: Control) -> Control:
+    """A database's URL, with its user and password in controls of their own."""
+    if url.key != "url" or url.widget != "text" or not logins.takes_login(url.text):
+        return url
+    address, login = logins.split("" if url.old is UNSET else url.old)
+    bare = attrs.evolve(url, old=address or UNSET, text=masked(address), reshapes=True)
+    user = text_control(f"{url.name}.user", "user", login, "Who logs in to a server.")
+    help = "As it is, with any signs. The job gets a variable in its place."
+    password = text_control(f"{url.name}.password", "password", login, help, secret=True)
+    return attrs.evolve(url, widget="address", children=[bare, user, password])
+
+
+def _switch(cls: type, name: str, key: str, old: Any) -> Control:
+    """An option that is false, true, or on with options of its own."""
+    text = "true" if isinstance(old, dict) else "" if old is UNSET else str(old)
+    control = Control(name, key, "switch", old, text, reshapes=True)
+    control.choices = list(dict.fromkeys(["true", "false", *filter(None, [text])]))
+    control.children = controls_for(cls, old, name) if text == "true" else []
+    for child in control.children:
+        child.required = False  # `true` alone may do.
     return control
 
 
@@ -157,6 +203,8 @@ def _control(name: str, key: str, declared: Any, old: Any, guarded: bool = True)
         variable = VARIABLE.fullmatch(str(old))
         return Control(name, key, "secret", old, variable=variable[1] if variable else "")
     kind = kinds[-1]
+    if kinds == [bool, kind] and attrs.has(kind) and not isinstance(old, list):
+        return _switch(kind, name, key, old)
     if attrs.has(kind) and _is_block(old) and not hasattr(kind, "from_option"):
         if "kind" in vars(kind):
             return component_control(name, key, vars(kind)["kind"], "type", old)
@@ -196,98 +244,3 @@ def _pairs(block: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
         yield from (
             (key, item) for item in (value if isinstance(value, list) and value else [value])
         )
-
-
-def _scalar(text: str) -> Any:
-    return Text.of(text, plain=bool(_TYPED_IN_YAML.fullmatch(text)))
-
-
-def _as_typed(data: Any) -> Any:
-    if isinstance(data, dict):
-        return {_as_typed(key): _as_typed(value) for key, value in data.items()}
-    if isinstance(data, list):
-        return list(map(_as_typed, data))
-    return with_texts(data, lambda _, text: text.translate(_REVEAL))
-
-
-def _parsed(control: Control, text: str) -> Any:
-    lines = [line.strip() for line in text.split("\n") if line.strip()]
-    if control.widget == "yaml":
-        return _as_typed(parse(_SIGN.sub(lambda sign: sign[0].translate(_DISGUISE), text)))
-    if control.widget == "lines":
-        return list(map(_scalar, lines))
-    if control.widget != "pairs":
-        return _scalar(text)
-    pairs: dict[str, list[Any]] = {}
-    for number, line in enumerate(lines, 1):
-        key, colon, value = line.partition(": " if ": " in line else ":")
-        if not (colon and key):
-            raise JobError(f"line {number} is not of the form `name: value`.")
-        pairs.setdefault(key.strip(), []).append(_scalar(value.strip()))
-    return {key: values if values[1:] else values[0] for key, values in pairs.items()}
-
-
-@define
-class FormReader:
-    """Reads a submitted form. A control that cannot be read keeps its value and has an error."""
-
-    form: Mapping[str, str]
-    keep: Keep
-    keep_as: Callable[[str, str], None]  # Takes a variable's name and its value.
-    errors: dict[str, str] = Factory(dict)
-
-    def block(self, controls: list[Control], old: Any) -> dict[str, Any]:
-        block = dict(old) if isinstance(old, dict) else {}
-        for control in controls:
-            if (value := self.value(control)) is UNSET:
-                block.pop(control.key, None)
-            else:
-                block[control.key] = value
-        return block
-
-    def value(self, control: Control) -> Any:
-        text, old = self.form.get(control.name, control.text), control.old
-        if control.widget == "group":
-            block = self.block(control.children, old)
-            return block if block or old == {} else UNSET
-        if control.widget == "component":
-            return self._component(control, text)
-        if control.widget == "endpoints":
-            return self._endpoints(control)
-        if control.widget == "secret":
-            return self._secret(control, text)
-        if text == re.sub("\r\n?", "\n", control.text).replace("\0", "\ufffd"):  # As browsers do.
-            return old
-        if not (text if control.widget == "text" else text.strip()):
-            return UNSET
-        try:
-            typed = _parsed(control, text)
-            return accepted(typed, old, control.key, self.keep) if control.guarded else typed
-        except JobError as error:
-            self.errors[control.name] = str(error).removeprefix("the value, ")
-            return old
-
-    def _secret(self, control: Control, text: str) -> Any:
-        if self.form.get("action") == f"remove {control.name}":
-            return UNSET
-        if re.fullmatch(r"\$\{[^}]+\}", text):
-            return text
-        if text and control.variable:
-            self.keep_as(control.variable, text)
-        return self.keep(control.key, text) if text and not control.variable else control.old
-
-    def _component(self, control: Control, chosen: str) -> Any:
-        block = self.block(control.children, control.old)
-        if chosen == control.text:
-            return block or control.old
-        if not chosen and control.selector == "type":
-            return UNSET
-        known = {*options_for(control.kind, chosen), "name", "from", "connection"}
-        return {control.selector: chosen} | {k: v for k, v in block.items() if k in known}
-
-    def _endpoints(self, control: Control) -> Any:
-        action = self.form.get("action")
-        kept = [entry for entry in control.children if action != f"remove {entry.name}"]
-        entries = [self.block(entry.children, entry.old) for entry in kept]
-        entries += [{}] * (action == f"add {control.name}")
-        return entries if entries or control.old == [] else UNSET

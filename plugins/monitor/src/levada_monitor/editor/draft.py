@@ -13,19 +13,23 @@ from attrs import Factory, define
 from levada.errors import JobError
 from levada.registry import registry
 from levada_engine import Request, parse, read_document, to_yaml
+from levada_monitor import launching
+from levada_monitor.editor import files, messages
 from levada_monitor.editor.controls import (
+    UNSET,
     Control,
-    FormReader,
     component_control,
     controls_for,
     text_control,
 )
+from levada_monitor.editor.reading import FormReader, Shelves
 from levada_monitor.editor.rewriting import rewritten
-from levada_monitor.jobs.folder import MAX_DEPTH, VERBS, check, verb_of
+from levada_monitor.jobs.folder import MAX_DEPTH, VERBS, Folder, check, verb_of
 from levada_monitor.jobs.prompts import variables_in
 from levada_monitor.masking import VARIABLE, moved_out, with_texts
 from levada_toolkit.options import build
 from levada_toolkit.text import Text
+from levada_toolkit.values import scheme_of
 
 _SETTINGS = ("name", "errors", "expect", "speed", "timezone")
 _FILE_NAME = re.compile(rf"(\w[\w .+-]{{0,99}}/){{0,{MAX_DEPTH}}}\w[\w .+-]{{0,99}}")
@@ -43,19 +47,24 @@ class Draft:
     secrets: dict[str, str] = Factory(dict)  # By variable.
     invented: set[str] = Factory(set)  # Variables that get the job's name when it is saved.
     asked: list[str] = Factory(list)  # Variables that have an input of their own.
+    parameters: dict[str, bool] = Factory(dict)  # Those with a control: whether each is secret.
+    added: list[str] = Factory(list)  # Parameters that have a control before they are used.
+    shelves: Shelves = Factory(dict)
     preview: dict[str, Any] | None = None
 
     @classmethod
-    def of(cls, path: Path, folder: Path) -> "Draft":
+    def of(cls, path: Path, folder: Folder) -> "Draft":
         data = read_document(path)
         steps = data.get("steps")
         if not (isinstance(steps, list) and steps and all(map(verb_of, steps))):
             raise JobError(
                 "the form opens only a mapping whose steps each read, transform or write."
             )
-        file = path.relative_to(folder)
+        file = path.relative_to(folder.path)
         file = file if file.suffix in (".yaml", ".yml") else file.with_suffix(".yaml")
-        return cls(data, file.as_posix(), (path, _digest(path)))
+        return cls(
+            data, file.as_posix(), (path, _digest(path)), dict(folder.passwords.get(path, {}))
+        )
 
     def step_controls(self) -> list[Control]:
         controls = []
@@ -76,14 +85,50 @@ class Draft:
             control.usual = control.key in self.data
         return [control for control in controls if control.key in _SETTINGS]
 
+    def parameter_control(self) -> Control:
+        old = self.data.get("params", UNSET)
+        block = old if isinstance(old, dict) else {}
+        control = Control("job.params", "params", "group", old)
+        for name, secret in self.parameters.items():
+            help = f"The default of `${{{name}}}`. Without one, Run asks for a value."
+            control.children.append(text_control(f"job.params.{name}", name, block, help, secret))
+        return control
+
+    def controls(self) -> list[Control]:
+        return [*self.step_controls(), self.parameter_control(), *self.setting_controls()]
+
     def take(self, form: Mapping[str, str]) -> dict[str, str]:
         """Takes over what was typed, and returns the errors by control."""
-        reading = FormReader(form, self._keep, self.secrets.__setitem__)
+        reading = FormReader(form, self._keep, self.secrets.__setitem__, self.shelves)
         self.secrets |= {n: form[f"env.{n}"] for n in self.asked if form.get(f"env.{n}")}
         steps = [reading.value(control) for control in self.step_controls()]
-        self.data = reading.block(self.setting_controls(), self.data) | {"steps": steps}
-        self.file = form.get("file", self.file).strip()
+        settings = [self.parameter_control()] * bool(self.parameters) + self.setting_controls()
+        self.data = reading.block(settings, self.data) | {"steps": steps}
         return reading.errors
+
+    def rename(self, file: str, folder: Path) -> None:
+        """A source goes on reading the same file when the job moves to another folder."""
+        before, self.file = self.home(folder), file.strip()
+        for step in self.data["steps"] if before != self.home(folder) else ():
+            path = step.get("path") if "read" in step else None
+            if not isinstance(path, str) or scheme_of(path) or os.path.isabs(path):
+                continue
+            old = os.path.normpath(before / path)
+            if os.path.exists(old) and not os.path.exists(self.home(folder) / path):
+                step["path"] = Text.of(os.path.relpath(old, self.home(folder)))
+
+    def use_file(self, index: int, file: str, folder: Path) -> None:
+        """`file` is from the jobs' folder. Its extension chooses the reader."""
+        step, name = self.data["steps"][index], f"steps.{index}"
+        if (readers := files.readers_of(file)) and step["read"] not in readers:
+            self.take({name: readers[0]})
+        step = self.data["steps"][index]
+        if not step["read"]:
+            raise JobError(f"choose a source for {file} first: its name does not tell which.")
+        if not self.opened and step.get("name") in (None, _stem(step.get("path", ""))):
+            step["name"] = _stem(file)  # Or its table would be named after the reader.
+        step["path"] = Text.of(os.path.relpath(folder / file, self.home(folder)))
+        self.preview = None
 
     def hide(self, value: str) -> None:
         """Makes a variable of a value that no name gives away as a secret."""
@@ -95,9 +140,11 @@ class Draft:
             {k: v if k in VERBS else moved_out(v, value, keep) for k, v in step.items()}
             for step in self.data["steps"]
         ]
-        if steps == self.data["steps"]:
+        hidden = self.data | {"steps": steps}
+        hidden |= {"params": moved_out(hidden["params"], value, keep)} if "params" in hidden else {}
+        if hidden == self.data and value not in self.secrets.values():
             raise JobError("no option above holds this value. Type it there first.")
-        self.data["steps"] = steps
+        self.data = hidden
 
     def _keep(self, label: str, secret: str) -> str:
         stem = re.sub(r"[^A-Z0-9]+", "_", label.upper())
@@ -143,13 +190,28 @@ class Draft:
         file = str(self.home(folder) / "draft.yaml")
         return Request(job=self.placed(folder), file=file, action="check")
 
+    def mistakes(self, folder: Path) -> dict[str, str]:
+        """By control: what keeps the job from being saved."""
+        found = {
+            f"steps.{number}": f"Choose a {'source' if 'read' in step else 'target'}."
+            for number, step in enumerate(self.data["steps"])
+            if not step[verb_of(step)]
+        }
+        if not found:
+            checked = check(request := self.request(folder))
+            problems = checked.problems
+            # A step is only checked in full where its variables are set.
+            if not problems and self.secrets.keys() & checked.variables:
+                problems = launching.problems(request, folder, self.secrets)
+            found = messages.placed("\n".join(problems), self.data, self.controls(), "save")
+        try:
+            self._destination(folder)
+        except JobError as error:
+            found["file"] = messages.reworded(str(error))
+        return found
+
     def save(self, folder: Path) -> Path:
         path = self._destination(folder)
-        for step in self.data["steps"]:
-            if not step[verb := verb_of(step)]:
-                raise JobError(f"choose a {'source' if verb == 'read' else 'target'} first.")
-        if problems := check(self.request(folder)).problems:
-            raise JobError(*problems)
         self._name_variables(re.sub(r"[^A-Z0-9]+", "_", path.stem.upper()).strip("_"))
         text = to_yaml(self.data, blocks=True)
         try:
@@ -197,6 +259,10 @@ class Draft:
 
         self.data, self.invented = with_texts(self.data, renamed), set()
         self.secrets = {names.get(name, name): value for name, value in self.secrets.items()}
+
+
+def _stem(path: object) -> str:
+    return re.sub(r"\W+", "_", Path(str(path)).name.partition(".")[0])
 
 
 def _numbered(stem: str, number: int) -> str:

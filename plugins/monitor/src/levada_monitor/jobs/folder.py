@@ -120,6 +120,8 @@ def _graph_of(data: dict[str, Any]) -> Graph | None:
 class Folder:
     def __init__(self, path: Path) -> None:
         self.path = path
+        # What was typed in the editor, by job file and variable, until the monitor ends.
+        self.passwords: dict[Path, dict[str, str]] = {}
         self._mutex = threading.Lock()
         self._parts: set[Version] = set()
         self._jobs: dict[Path, JobFile] = {}
@@ -162,17 +164,16 @@ class Folder:
         job = self._jobs[path] = JobFile(file, kind, name, check(request), graph)
         return job
 
-    def _candidates(self) -> Iterator[Version]:
-        extensions = {"yaml", "yml", "json", *installed.claims("format", "extension")}
-        paths = [home() / _CONNECTIONS]
+    def walk(self) -> Iterator[Path]:
         for parent, folders, names in os.walk(self.path):
             deep = len(Path(parent).relative_to(self.path).parts) >= MAX_DEPTH
             folders[:] = [f for f in folders if not (deep or f[0] == "." or f in _SKIPPED)]
-            wanted = (
-                n for n in names if n[0] != "." and n.rpartition(".")[2].lower() in extensions
-            )
-            paths += (Path(parent, name) for name in wanted)
-        for path in paths:
+            yield from (Path(parent, name) for name in names if name[0] != ".")
+
+    def _candidates(self) -> Iterator[Version]:
+        extensions = {"yaml", "yml", "json", *installed.claims("format", "extension")}
+        wanted = (path for path in self.walk() if path.suffix[1:].lower() in extensions)
+        for path in (home() / _CONNECTIONS, *wanted):
             with suppress(OSError):
                 found = path.stat()
                 if found.st_size <= MAX_JOB_BYTES and path.is_file():

@@ -53,10 +53,11 @@ def run(visit: Visit) -> Response:
         "questions": questions,
         "is_new": True,
     }
-    if not visit.is_post:
-        return _form(visit, page, forecast(request) or Forecast(), {})
-    held = prompts.held_back(questions, form, visit.uploads)
+    held = prompts.held_back(questions, form, visit.uploads, visit.folder.passwords.get(path, {}))
     request, variables = prompts.answered(request, questions, form, held)
+    if not visit.is_post:
+        found = launching.foresee(request, path.parent, variables) if held else forecast(request)
+        return _form(visit, page, found or Forecast(), held)
     return _start(visit, request, path.parent, variables, page, held)
 
 
@@ -83,15 +84,16 @@ def _repeat(visit: Visit, verb: str) -> Response:
         "params": earlier["report"]["params"],
     }
     expected = resumption(visit.journal, earlier) if verb == "Resume" else Forecast()
-    held = prompts.held_back(repetition.questions, visit.form, {})
+    remembered = visit.folder.passwords.get(Path(repetition.request.file or ""), {})
+    held = prompts.held_back(repetition.questions, visit.form, {}, remembered)
     if not expected.is_possible:
         return _form(visit, page, expected, held)
     if any(q.required and q.name not in {**visit.form, **held} for q in repetition.questions):
         return _form(visit, page, expected, held)
-    if not visit.is_post:
-        found = launching.foresee(repetition.request, repetition.folder)
-        return _form(visit, page, found or expected, held)
     request, variables = repetition.answered({**visit.form, **held})
+    if not visit.is_post:
+        found = launching.foresee(request, repetition.folder, variables)
+        return _form(visit, page, found or expected, held)
     return _start(visit, request, repetition.folder, variables, page, held, expected)
 
 

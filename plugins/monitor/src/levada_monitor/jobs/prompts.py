@@ -127,16 +127,31 @@ def _request_of(task: dict[str, Any], workflow: Request) -> Request:
 
 
 def held_back(
-    asked: list[Question], form: Mapping[str, str], uploads: Mapping[str, UploadFile]
+    asked: list[Question],
+    form: Mapping[str, str],
+    uploads: Mapping[str, UploadFile],
+    remembered: dict[str, str],
 ) -> dict[str, str]:
-    """The answers that a page cannot show again: passwords, and where each upload is stored."""
-    held: dict[str, str] = unsealed(form["held"]) if form.get("held") else {}
+    """The answers that a page cannot show again: passwords, and where each upload is stored.
+
+    The passwords `remembered` from the editor are among them, and follow what the form says.
+    """
+    held = {
+        q.name: remembered[q.subject] for q in asked if q.kind == "env" and q.subject in remembered
+    }
+    held |= unsealed(form["held"]) if form.get("held") else {}
     held = {name: value for name, value in held.items() if f"forget.{name}" not in form}
     for question in asked:
         if question.kind == "file" and question.name in uploads:
-            held[question.name] = _stored(uploads[question.name])
+            held[question.name] = str(stored(uploads[question.name], _uploads()))
         elif question.secret and form.get(question.name):
             held[question.name] = form[question.name]
+        if (
+            question.kind == "env"
+            and remembered.pop(question.subject, "")
+            and question.name in held
+        ):
+            remembered[question.subject] = held[question.name]
     return held
 
 
@@ -169,7 +184,7 @@ def answered(
     return evolve(request, params=params, bind=bind), variables
 
 
-def _stored(upload: UploadFile) -> str:
+def _uploads() -> Path:
     """An upload is kept for as long as a spool, so that its run can be resumed."""
     uploads = home() / "uploads"
     uploads.mkdir(mode=0o700, exist_ok=True)
@@ -177,9 +192,14 @@ def _stored(upload: UploadFile) -> str:
         with suppress(OSError):
             if time.time() - old.stat().st_mtime > KEEP_UPLOADS_DAYS * 86_400:
                 shutil.rmtree(old)
+    return uploads
+
+
+def stored(upload: UploadFile, folder: Path) -> Path:
+    """In a new folder within `folder`."""
     # Without what would make it a path, a glob, a placeholder or a hidden file.
     name = re.sub(r"[^\w .()+-]", "_", upload.filename or "").lstrip(".")[-60:] or "input"
-    path = Path(mkdtemp(dir=uploads), name)
+    path = Path(mkdtemp(dir=folder), name)
     with path.open("wb") as file:
         shutil.copyfileobj(upload.file, file)
-    return str(path)
+    return path

@@ -1,15 +1,16 @@
 """Logs in with a request of the job's own making."""
 
 import re
+from typing import Literal
 
 import httpx
-from attrs import frozen
+from attrs import evolve, frozen
 
 from levada.contract import Auth, Context
 from levada.errors import LevadaError
 from levada.hooks import hookimpl
 from levada.options import option
-from levada.secrets import conceal
+from levada.secrets import Secret, conceal
 from levada_rest import replies, urls
 from levada_rest.auth.static import basic_header
 from levada_rest.auth.tokens import (
@@ -22,7 +23,7 @@ from levada_rest.auth.tokens import (
     secret_at,
 )
 from levada_rest.envelope import contents
-from levada_rest.options import RequestOptions, check_paths
+from levada_rest.options import RequestOptions, check_paths, refuse
 from levada_rest.template import Template
 from levada_toolkit.values import Url
 
@@ -42,16 +43,25 @@ class Login(RequestOptions, TokenAuth):
     """
 
     url: Url = option(help="The login's address; a relative one goes after `base_url`.")
+    username: str | None = option(None, help="The user, sent in the body.")
+    password: Secret | None = option(None, help="The password, sent in the body.")
+    username_field: str = option("username", help="What the body calls the user.")
+    password_field: str = option("password", help="What the body calls the password.")
+    send_as: Literal["json", "form"] | None = option(
+        None, help="The kind of body for these two; unset, that of the login's body, or JSON."
+    )
     token_path: str = option("token", help="Where the reply holds the token.")
     cookies: bool = option(False, help="Keep the login's cookies; then a token is optional.")
 
     def __attrs_post_init__(self) -> None:
         super().__attrs_post_init__()
         check_paths(self, "token_path")
+        if self.send_as and (others := self.bodies.keys() - {self.send_as}):
+            raise refuse("send_as", f"a request has one body, and `{min(others)}` is set too.")
         _conceal("", [self.query, self.form_, self.multipart, self.json and self.json.value])
 
     def obtain(self, context: Context, request: httpx.Request, stale: Grant | None) -> Obtaining:
-        login = Template.of(self, login_url(self.url, request)).request()
+        login = self._template(login_url(self.url, request)).request()
         if login.url.userinfo:
             login.headers["Authorization"] = basic_header(login.url.username, login.url.password)
         response = yield from logging_in(login)
@@ -69,6 +79,15 @@ class Login(RequestOptions, TokenAuth):
                 "credentials; `token_path` says where the token is, `cookies: true` keeps cookies."
             )
         return Grant(token, cookies if self.cookies else None)
+
+    def _template(self, url: str) -> Template:
+        template = Template.of(self, url)
+        if self.send_as == "form" and not template.kind:
+            template = evolve(template, kind="form", body=[])
+        password = self.password.reveal() if self.password else None
+        named = {self.username_field: self.username, self.password_field: password}
+        given = {name: value for name, value in named.items() if value is not None}
+        return template.with_body_values(given) if given else template
 
     def has_expired(self, response: httpx.Response) -> bool:
         if not (self.cookies and response.has_redirect_location):

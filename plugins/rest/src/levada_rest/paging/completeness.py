@@ -1,12 +1,17 @@
 """Checks a paginator's view of where the pages end against what the replies say, and by trial."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from levada.contract import Json, Paginator
 from levada.errors import LevadaError
 from levada.registry import registry
 from levada_rest import envelope
+from levada_rest.client import Client, shown
 from levada_rest.paging import hints
 from levada_rest.paging.discovery import Proof, Sign, Trial, says_last, seems_full, text_of
 from levada_rest.paging.page import Page
+from levada_rest.paging.progress import Progress
 from levada_rest.paging.reply import Incomplete
 from levada_toolkit import paths
 
@@ -113,3 +118,15 @@ def _lies_in_records(page: Page, path: str) -> bool:
     steps, records = paths.steps_of(path) or (), page.steps or ()
     is_item = steps[: len(records)] == records and steps[len(records) :][:1] == (-1,)
     return is_item and not page.is_empty
+
+
+@contextmanager
+def noting_total(client: Client, at: Progress, label: str) -> Iterator[None]:
+    """A read that is left early, as a preview is, tells how many records there are in all."""
+    try:
+        yield
+    except GeneratorExit:
+        if at.total and at.total >= at.rows and not label:  # A label marks a part of a table.
+            address = shown(client.options.address)
+            client.context.note(f"{address} says that it has {at.total:,} records.")
+        raise

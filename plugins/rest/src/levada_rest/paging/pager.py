@@ -89,7 +89,7 @@ class Paging:
         first_token = paths.decode(at.token)
         self._seams, self._ending = Seams(self._again, at), Ending(self._fetcher, at)
         self._repeats = Repeats(lambda: self._again(first_token), at.pages + 1)
-        try:
+        with closing(self._fetcher), completeness.noting_total(self._client, at, self._label):
             while True:
                 stopped = self._page()
                 items, self._items = self._items, []
@@ -102,8 +102,6 @@ class Paging:
                     token = token.replace(own_path, _OWN_PATH)
                 if not ("scrolls" in self._paginator.traits or holds_credential(token)):
                     yield Checkpoint(msgspec.to_builtins(at) | {"token": token})
-        finally:
-            self._fetcher.close()
         yield Stopped(at.gap, cut_short=True) if at.gap else stopped
 
     def first_page(self) -> tuple[Page, Progress] | None:
