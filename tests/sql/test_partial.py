@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 from pyarrow import csv
 
+from levada_transform import lookup
 from tests.sql.helper import LENIENT, failure, ok, rejected, run, source
 
 UPSERT = {"mode": "upsert", "keys": ["id"]}
@@ -107,6 +108,41 @@ def test_absence_outlasts_files_new_fields_and_sql(lite, files):
     chosen = {"transform": "derive", "columns": {"c": "case when id < 3 then a end"}}
     assert 'lack "c"' in failure(run(reader, chosen, lite.writer(**UPSERT)))
     ok(run(reader, grouped, lite.writer(absent_fields="clear", **UPSERT)))
+
+
+@pytest.mark.parametrize("on_disk", [False, True])
+def test_absence_outlasts_a_lookup(lite, monkeypatch, on_disk):
+    monkeypatch.setattr(lookup, "MEMORY_ROWS", 0 if on_disk else 9)
+    Path("a.csv").write_text("k,day\n4,2026-01-04\n")
+    Path("b.csv").write_text("k,n,day\n1,5,2026-01-01\n2,,\n")
+    known = ['{"k": 1, "n": 5, "day": "2026-01-01"}', '{"k": 2, "n": null, "day": null}']
+    Path("k.jsonl").write_text("\n".join([*known, '{"k": 4, "day": "2026-01-04"}']))
+    records = [*({"id": n, "k": n} for n in range(1, 5)), {"id": 5}, {"id": 6, "k": None}]
+    old, cleared = "2000-01-01", (None, None)
+    for table in ({"read": "csv", "path": "[ab].csv"}, {"read": "json", "path": "k.jsonl"}):
+        rows = [{"id": n, "k": 0, "n": 0, "day": old} for n in range(1, 7)]
+        ok(lite.load(rows, mode="replace", keys=["id"]))
+        step = {"transform": "lookup", "with": "known", "keys": ["k"]}
+        ok(run(table | {"name": "known"}, source(records), step, lite.writer(**UPSERT)))
+        expected = [(5, "2026-01-01"), cleared, cleared, (0, "2026-01-04"), (0, old), cleared]
+        assert [row[2:] for row in lite.rows()] == expected
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "select id, sum(a) n from r group by id",
+        "select id, count(a) + avg(a) n from r group by id",
+        "select id, id n from r where id = 1 union all select id, a from r",
+        "with c (id, n) as (select id, max(a) from r group by id) from c",
+        "select r.id, s.id n from r left join r s on s.id = r.a",
+    ],
+)
+def test_a_null_that_may_stand_for_an_absent_key_clears_nothing(lite, query):
+    ok(lite.load("id,n\n1,0\n2,0\n", **UPSERT))
+    reader = source([{"id": 1, "a": 1}, {"id": 2}]) | {"name": "r"}
+    report = run(reader, {"transform": "sql", "query": query}, lite.writer(**UPSERT))
+    assert 'lack "n"' in failure(report)
 
 
 def test_a_wide_table_of_sparse_records(lite):

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
-from levada.contract import Context, Json
+from levada.contract import Context, Json, Stream
 
 __all__ = ["LookaheadReader", "LookaheadWriter"]
 
@@ -34,6 +34,13 @@ class LookaheadWriter:
     def written_first(self, transaction: Any) -> Collection[str]:
         """After `begin`: the tables that are to come before the others."""
         return ()
+
+    def prepared_first(self, transaction: Any) -> Collection[str]:
+        """After `begin`: the tables for `prepare_write`. With any, the source is spooled first."""
+        return ()
+
+    def prepare_write(self, transaction: Any, stream: Stream) -> None:
+        """Before any `write`: a look at a table's records, which it may `scan` but not take."""
 
     def finish_writes(self, transaction: Any) -> None:
         """After the last `write`. Until it returns, a stream with `rows` still takes rejects."""

@@ -7,11 +7,19 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from levada_toolkit.columns import POSITION, Column, batch_of, json_field, kind_of, marked, meta_of
-from levada_toolkit.forms import absent_rows, as_json, whole
+from levada_toolkit.columns import (
+    POSITION,
+    Column,
+    batch_of,
+    columns_of,
+    json_field,
+    kind_of,
+    marked,
+    meta_of,
+)
+from levada_toolkit.forms import absent_rows, as_json, as_text, typed_field, whole
 from levada_toolkit.json import without_nulls
 from levada_toolkit.strings import only
-from levada_transform.syntax import Node, find
 
 
 class Nulls(NamedTuple):
@@ -48,11 +56,56 @@ def for_want_of(inputs: Sequence[Nulls], result: Column) -> pa.Array:
     return pc.and_not(pc.and_(empty, wanting), cleared)
 
 
-def may_choose_null(item: Node) -> bool:
-    """As a CASE does on the word of one field, whatever another is. Its nulls are in doubt."""
-    names = {tuple(map(str.lower, ref["column_names"])) for ref in find(item, "COLUMN_REF")}
-    kinds = ((node.get("literal") or {}).get("kind", "") for node in find(item, "CONSTANT"))
-    return len(names) > 1 and any(kind.startswith("NULL") for kind in kinds)
+class LookedUp:
+    """A field is absent where the match lacks it or the record lacks a key. No match gives null."""
+
+    def __init__(self, keys: Sequence[Column]) -> None:
+        self._may_lack = any(meta_of(key.field).absence for key in keys)
+        self._is_unsure = any(meta_of(key.field).unsure for key in keys)
+        self._respelt: set[str] = set()  # Columns of text cells that JSON would write otherwise.
+
+    def _is_cells(self, field: pa.Field) -> bool:
+        meta = meta_of(field)
+        return meta.form == "text" and not meta.kind and (self._may_lack or bool(meta.absence))
+
+    def entries(self, batch: pa.RecordBatch, positions: pa.Array) -> pa.RecordBatch:
+        """Each batch of the lookup table comes through here, before any call of `fields`."""
+        for column in columns_of(batch):
+            if self._is_cells(column.field) and as_text(_in_json(column)) != column.values:
+                self._respelt.add(column.field.name)
+        own = Column(pa.field(POSITION, pa.int64()), positions)
+        return batch_of([*columns_of(batch), own], batch.num_rows)
+
+    def fields(
+        self, found: Sequence[Column], keys: Sequence[Column], positions: pa.Array
+    ) -> list[Column]:
+        """`found` has the entry of each record that has these keys and positions."""
+        nulls = [nulls_of(key, positions) for key in keys] if self._may_lack else []
+
+        def told(column: Column) -> Column:
+            field = column.field
+            if not (nulls or meta_of(field).absence):
+                return column
+            if self._is_unsure or field.name in self._respelt:
+                return in_doubt(column)
+            absent = nulls_of(column, found[-1].values).absent
+            absent = pc.or_(absent, for_want_of(nulls, column)) if nulls else absent
+            return with_absence(
+                _in_json(column) if self._is_cells(field) else whole(column), absent
+            )
+
+        return list(map(told, found[:-1]))
+
+
+def _in_json(cells: Column) -> Column:
+    typed = marked(typed_field(cells.field), sparse=False, gaps=(), unsure=False)
+    field = json_field(
+        typed.name,
+        kind=kind_of(typed),
+        typed=pa.schema([typed]).serialize().to_pybytes(),
+        unsure=meta_of(cells.field).unsure,
+    )
+    return Column(field, as_json(cells))
 
 
 def with_absence(column: Column, absent: pa.Array) -> Column:

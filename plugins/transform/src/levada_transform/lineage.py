@@ -10,7 +10,6 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from levada_toolkit.columns import POSITION, meta_of
-from levada_transform.absence import may_choose_null
 from levada_transform.database import Database
 from levada_transform.syntax import (
     Node,
@@ -19,6 +18,7 @@ from levada_transform.syntax import (
     expression,
     find,
     has_aggregate,
+    may_choose_null,
     redirection,
     walk,
 )

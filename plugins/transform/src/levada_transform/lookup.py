@@ -14,8 +14,9 @@ from levada.errors import JobError, LevadaError, Problem
 from levada.hooks import hookimpl
 from levada.options import option
 from levada.shape import Field
-from levada_toolkit.columns import Column, batch_of, columns_of, marked
+from levada_toolkit.columns import Column, batch_of, columns_of
 from levada_toolkit.forms import as_text
+from levada_transform.absence import LookedUp
 from levada_transform.keys import among_strays, combined, described
 from levada_transform.replay import open_replay
 from levada_transform.rows import (
@@ -26,6 +27,7 @@ from levada_transform.rows import (
     is_blank,
     peek,
     pick,
+    positions_of,
     refuse_repeats,
     rejecting,
     repeatable,
@@ -108,9 +110,11 @@ class Lookup(Transform):
             ("fields",),
             "List the fields to add, and rename one like this: {name: new_name, path: old_name}.",
         )
-        entries = ((key_of(batch, 1), self._added(batch)) for batch in table)
+        absence = LookedUp(self._keys(ours, self.keys))
+        entries = ((key_of(b, 1), absence.entries(self._added(b), positions_of(b))) for b in table)
         records = ((key_of(batch, 0), batch) for batch in batches)
         for batch, added, matched in self._join(context, records, entries):
+            added = absence.fields(added, self._keys(batch, self.keys), positions_of(batch))
             rows = (
                 pc.indices_nonzero(pc.invert(matched)).to_pylist()
                 if self.missing == "reject"
@@ -236,11 +240,7 @@ def _spellings(
 
 
 def _matched(batch: pa.RecordBatch, table: list[Column], indices: pa.Array) -> Match:
-    # A record without a match gets nulls, which an upsert must not take for absent keys.
-    added = [
-        Column(marked(field, sparse=False, gaps=(), unsure=False), values.take(indices))
-        for field, values in table
-    ]
+    added = [Column(field, values.take(indices)) for field, values in table]
     return batch, added, indices.is_valid()
 
 

@@ -1,5 +1,6 @@
 """Runs one query over whole steps."""
 
+import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -22,7 +23,7 @@ from levada_transform.lineage import Lineage, Named, Origin
 from levada_transform.ordering import valued_names
 from levada_transform.rows import Inputs, Output, is_blank, peek, repeatable
 from levada_transform.strays import named, surveyed
-from levada_transform.syntax import Query, find, inside_out, redirection, table_of, walk
+from levada_transform.syntax import Node, Query, find, inside_out, redirection, table_of, walk
 from levada_transform.tables import NO_COLUMN, Table
 from levada_transform.values import from_sql, outgoing, unpacked
 
@@ -128,6 +129,7 @@ class _Result:
         self._position = None
         self._traced = [Named(name) for name in names]
         self._doubtful = _named_after_absent_keys(query, tables)
+        self._may_miss = _joins_on(query, self._doubtful)
         rows = Lineage(database, query, tables).carry()
         if rows and len(rows.columns) == len(names) and self._binds(query, len(rows.carriers)):
             self._statement, self._position = query.text(), rows.position
@@ -174,7 +176,7 @@ class _Result:
 
     def _with_absence(self, carried: dict[str, pa.Array], index: int, column: Column) -> Column:
         traced = self._traced[index]
-        if traced.inputs is None and column.field.name.lower() in self._doubtful:
+        if self._is_doubtful(traced, column.field.name):
             return in_doubt(column)
         if not traced.lacking or (traced.origin and traced.origin.position == self._position):
             return column
@@ -187,6 +189,16 @@ class _Result:
         ]
         return with_absence(column, for_want_of(nulls, column))
 
+    def _is_doubtful(self, traced: Named, name: str) -> bool:
+        if self._may_miss:  # All but what comes from the side whose rows are kept.
+            return traced.inputs is None or any(
+                not self._position or each.position != self._position for each in traced.inputs
+            )
+        if traced.inputs is not None or (names := self._doubtful) is None:
+            return traced.inputs is None
+        # Without a name of its own, a column is called after its expression.
+        return name.lower() in names or not names.isdisjoint(re.findall(r"\w+", name.lower()))
+
     def _column(self, index: int, values: pa.Array) -> Column:
         if origin := self._origins[index]:
             return unpacked(repeatable(origin.field).with_name(self._names[index]), values)
@@ -195,17 +207,40 @@ class _Result:
         )
 
 
-def _named_after_absent_keys(query: Query, tables: Sequence[Table]) -> set[str]:
-    """The fields that some records lack, and other names that the query gives them."""
+def _named_after_absent_keys(query: Query, tables: Sequence[Table]) -> set[str] | None:
+    """The fields that some records lack, and other names that the query gives them.
+
+    None if it also names columns by their places, so that any may be one of these.
+    """
     names = {f.name.lower() for table in tables for f in table.fields if meta_of(f).absence}
-    items = (item for node in inside_out(query.node) for item in node.get("select_list", ()))
-    for item in items if names else ():
-        paths = (ref["column_names"] for ref in find(item, "COLUMN_REF"))
-        used = {SEPARATOR.join(path[at:]).lower() for path in paths for at in range(len(path))}
-        calls = {call["function_name"].lower() for call in find(item, "FUNCTION", "WINDOW")}
-        if used & names and calls.isdisjoint(("sum", "avg", "count")):  # These pass over nulls.
+    if not names:
+        return names
+    nodes = list(inside_out(query.node))
+    for item in (item for node in nodes for item in node.get("select_list", ())):
+        if _used(item) & names:
             names.add((item["alias"] or item.get("column_names", [""])[-1]).lower())
-    return names
+    renames = any(node.get("column_name_alias") or node.get("aliases") for node in walk(query.node))
+    by_place = renames or find(query.node, "SET_OPERATION_NODE", "POSITIONAL_REFERENCE", "PIVOT")
+    is_used = _used(query.node) & names or find(query.node, "STAR")
+    return None if by_place and is_used else names
+
+
+def _used(node: Node) -> set[str]:
+    paths = (ref["column_names"] for ref in find(node, "COLUMN_REF"))
+    return {SEPARATOR.join(path[at:]).lower() for path in paths for at in range(len(path))}
+
+
+def _joins_on(query: Query, names: set[str] | None) -> bool:
+    """Whether a row may have found no match for want of one of these."""
+    outer = (
+        j for j in find(query.node, "JOIN") if j["join_type"] in ("LEFT", "RIGHT", "FULL", "OUTER")
+    )
+    return names != set() and any(
+        names is None
+        or join["ref_type"] == "NATURAL"
+        or names & {*_used(join.get("condition") or {}), *map(str.lower, join["using_columns"])}
+        for join in outer
+    )
 
 
 def _shown(names: list[str], query: Query, tables: Sequence[Table]) -> list[int]:

@@ -215,3 +215,10 @@ def _exact(value: Any) -> Any:
 
 def _digits(number: Decimal) -> int:
     return sum(character.isdigit() for character in format(number, "f").removeprefix("0."))
+
+
+def may_choose_null(item: Node) -> bool:
+    """As a CASE does on the word of one field, whatever another is. Its nulls are in doubt."""
+    names = {tuple(map(str.lower, ref["column_names"])) for ref in find(item, "COLUMN_REF")}
+    kinds = ((node.get("literal") or {}).get("kind", "") for node in find(item, "CONSTANT"))
+    return len(names) > 1 and any(kind.startswith("NULL") for kind in kinds)

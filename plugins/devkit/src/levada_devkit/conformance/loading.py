@@ -85,6 +85,8 @@ class LoadingSuite(TabularSuite):
             write_direct=unwrapping("write_direct"),
             finish_writes=unwrapping("finish_writes"),
             written_first=unwrapping("written_first"),
+            prepared_first=unwrapping("prepared_first"),
+            prepare_write=unwrapping("prepare_write"),
             write_state=unwrapping("write_state"),
             update_state=unwrapping("update_state"),
         )

@@ -19,7 +19,7 @@ from levada_engine.running.direct import DirectCopy, Passing
 from levada_engine.running.flow import Flow
 from levada_engine.running.ledger import Ledger
 from levada_engine.running.provisional import Provisional, Undecoded
-from levada_engine.running.records import Records
+from levada_engine.running.records import Records, Streamed
 from levada_engine.state.needs import is_log
 from levada_toolkit.deletes import DeletingWriter
 from levada_toolkit.direct import DirectWriter
@@ -45,6 +45,7 @@ class Target:
         self._records: dict[str, Records | None] = {}
         self._direct: DirectCopy | None = None
         self._first: Collection[str] = ()
+        self._prepared: Collection[str] = ()
 
     @property
     def tables(self) -> list[str]:
@@ -156,8 +157,9 @@ class Target:
                 each.join(self._transaction)
             if isinstance(self.step.component, LookaheadWriter):
                 self._first = self.step.component.written_first(self._transaction)
-            is_spooled = self._remembered or self._deleting or self.context.dry_run
-            if not (is_spooled or self._link.part == REJECTS):
+                self._prepared = self.step.component.prepared_first(self._transaction)
+            is_spooled = self._remembered or self._deleting or self._prepared
+            if not (is_spooled or self.context.dry_run or self._link.part == REJECTS):
                 writers = {table: self.writer(table) for table in self._in_turn}
                 source = self._scope.contexts[self._link.step]
                 self._direct = DirectCopy.of(
@@ -187,7 +189,25 @@ class Target:
             self._records[table] = self._flow.records(self._link, table)
         return self._records[table]
 
+    def _stream(self, table: str, records: Passing) -> Delivery:
+        origins = self._flow.origins(self._link, table)
+        keys = self._flow.readers(origins[0][0])[origins[0][1]].keys if origins else []
+        keep = partial(self._flow.keep, self.step.name, table)
+        writer, several = self.writer(table), len(self.tables) > 1
+        return Delivery(table, records, keep, writer, self.context, self._ledger, keys, several)
+
+    def _show(self, table: str, records: Records | None) -> None:
+        self._focus([table])
+        if isinstance(records, Streamed):
+            records = self._records[table] = self._flow.keep(self.step.name, table, records)
+        is_due = records and (records.rows or self.context.load != "delta")
+        if records and is_due and isinstance(writer := self.writer(table), LookaheadWriter):
+            with self.context.attributing():
+                writer.prepare_write(self._transaction, self._stream(table, records))
+
     def stage(self) -> None:
+        for table in self._prepared:
+            self._show(table, self._due(table))
         if self._direct:
             self._direct.run(self._stage)
         for table in () if self._direct else self._in_turn:
@@ -207,15 +227,9 @@ class Target:
         if records is None or (records.rows == 0 and is_idle):
             self.report.tables[table] = 0
             return
-        origins = self._flow.origins(self._link, table)
-        keys = self._flow.readers(origins[0][0])[origins[0][1]].keys if origins else []
-        keep = partial(self._flow.keep, self.step.name, table)
         started, self._staged = time.monotonic(), True
         with self.context.attributing():
-            several = len(self.tables) > 1
-            stream = Delivery(
-                table, records, keep, writer, self.context, self._ledger, keys, several
-            )
+            stream = self._stream(table, records)
             if table in self._remembered and not isinstance(records, Provisional | Undecoded):
                 self._remembered[table].attach(stream, records)
             if deleting and isinstance(records, Records):

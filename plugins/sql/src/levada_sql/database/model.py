@@ -16,6 +16,7 @@ OWN_PREFIX = "_levada_"
 ROW = "_levada_row"  # The column of a stage that numbers its rows.
 ANY_DECIMAL = pa.decimal256(76, 38)  # Stands for a decimal column without limits.
 UNTYPED = "Levada: its first values will decide its type"  # The comment on such a column.
+UNBUILT = "Levada: the next copy will add its indexes and constraints"  # That on such a table.
 Part = str | Value  # Of a statement. A string that is an `Sql` option brings its own values.
 Statement = Sequence[Part]
 Refuse = Callable[[Mapping[int, str]], None]  # Makes rejects: a reason for each ROW.
@@ -129,6 +130,8 @@ class Table:
     constraints: Sequence[str] = ()  # For `creation`: those beside the primary key.
     reaps: bool = False  # Whether a trigger may delete a row that it has just taken.
     reaps_late: bool = False  # Whether it may do so at the commit, as a deferred one does.
+    unbuilt: bool = False  # Whether it is marked as still waiting for `Structure.build`.
+    hides: bool = False  # Whether a foreign key that the user cannot see acts on a delete from it.
     # Each column's type in the server's words, and a query that gives those pairs anew.
     types: Mapping[str, str] = {}
     types_query: Statement = ()

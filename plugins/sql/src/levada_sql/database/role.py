@@ -1,6 +1,6 @@
 """The role itself. Its last part: addresses, new columns, changes to tables, and rows."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from itertools import count
@@ -244,6 +244,10 @@ class Database(Catalogue):
     def dependents(self, name: Name) -> Sequence[Dependent]:
         """Of a table that `cascades`. Without them, a delete from it is refused."""
         return ()
+
+    def with_hidden_keys(self, tables: Mapping[Name, Table]) -> Mapping[Name, Table]:
+        """Of tables that may be replaced, anew: those that `describe` could not tell all about."""
+        return {}
 
     # Stages: temporary tables, from which rows are merged by whole sets
 

@@ -83,6 +83,7 @@ class Structure:
     """An instance serves one connection. The defaults know of no structure, and make none."""
 
     builds = False  # Whether it has `build`.
+    marks = False  # Whether a table is created `unbuilt`, which `build` then ends.
     match_types = False  # Whether a foreign key's columns need the types of those they point to.
 
     def __init__(self, db: Any) -> None:

@@ -1,8 +1,10 @@
 """Gives the tables that a step creates the structure of their sources, and tells what it cannot."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
+
+from attrs import evolve
 
 from levada.contract import Context
 from levada.errors import LevadaError
@@ -20,6 +22,7 @@ from levada_sql.database import (
     some_of,
 )
 from levada_sql.load.plan import Plan
+from levada_toolkit.columns import match_name
 
 _MOST_LINKED = 12  # A row of MySQL has room for only so many texts that a key can hold.
 _NONE = Column("", "", "")
@@ -31,7 +34,6 @@ class Source(NamedTuple):
     level: Level
     target: Callable[[Database], Name]
     is_replaced: bool  # Whether all of the target's rows give way to the source's.
-    adds_columns: bool
 
 
 class _Loaded(NamedTuple):
@@ -49,6 +51,7 @@ class Cloning:
         self._loaded: dict[Name, _Loaded] = {}  # By the name of the source's definition.
         self.left = defaultdict[str, list[str]](list)
         self._known: dict[Name, Definition] = {}
+        self._built: dict[Name, Definition] = {}  # What an earlier run has made before it ended.
         self._is_prepared = False
 
     def _definition(self, stream: str) -> Definition | None:
@@ -84,7 +87,12 @@ class Cloning:
                     plan.linked |= dict.fromkeys(key.targets, len(key.targets))
 
     def shaped(self, plan: Plan, table: Table) -> Table:
-        definition = self._definition(plan.stream.table)
+        source, definition = (
+            self.sources.get(plan.stream.table),
+            self._definition(plan.stream.table),
+        )
+        if source and source.level != "none" and (of := source.origin.definition):
+            table = evolve(table, unbuilt=plan.db.structure.marks and any(_parts(of)))
         if not definition or _key_of(definition.table) != _key_of(table):
             return table
         table = plan.db.structure.shaped(table, definition)
@@ -97,6 +105,34 @@ class Cloning:
             columns = {field: column.name for field, column in plan.targets.items()}
             self._loaded[of.name] = _Loaded(source, name, table, columns, is_new)
 
+    def take_up(self, db: Database, unbuilt: Collection[Name]) -> None:
+        """Tables whose run ended between its commit and `build` count as new, loaded or not."""
+        wanted = {
+            of.name: (source, source.target(db), of)
+            for source in self.sources.values()
+            if (of := source.origin.definition)
+        }
+        db.claim_all([name for _, name, _ in wanted.values() if name in unbuilt])
+        tables = db.describe_all([name for _, name, _ in wanted.values()])
+        left: dict[Name, Table] = {}
+        for key, (source, name, of) in wanted.items():
+            loaded, table = self._loaded.get(key), tables.get(name)
+            if not table or (loaded and loaded.is_new):
+                continue
+            names = [column.name for column in table.columns]
+            pairs = ((c.name, match_name(db.legal(c.name), names)) for c in of.table.columns)
+            columns = loaded.columns if loaded else {own: found for own, found in pairs if found}
+            is_due = table.unbuilt and source.level != "none"
+            self._loaded[key] = _Loaded(source, name, table, columns, is_due)
+            left |= {name: table} if is_due else {}
+        if left:
+            names_of = {db.structure.full(*each): each[0] for each in left.items()}
+            found = db.structure.definitions({full: left[name] for full, name in names_of.items()})
+            self._built = {names_of[each.name]: each for each in found}
+            self._context.note(
+                f"An earlier run left without indexes: {some_of([*map(str, left)])}."
+            )
+
     @property
     def has_loaded(self) -> bool:
         return bool(self._loaded)
@@ -104,7 +140,8 @@ class Cloning:
     def finish(self, db: Database) -> Callable[[], None] | None:
         """After the last rows. Returns what has to wait for the commit."""
         found = [self._adapted(db, each) for each in self._loaded.values() if each.is_new]
-        definitions = [each for each in found if any(_parts(each))]
+        found = [_without(db, each, self._built.get(each.name)) for each in found]
+        definitions = [each for each in found if any(_parts(each)) or each.table.unbuilt]
         self._loaded.clear()
 
         def build() -> None:
@@ -117,7 +154,7 @@ class Cloning:
                 build()
                 db.flush()
             except LevadaError as error:
-                self._context.warn(f"The new tables may lack indexes and constraints: {error}")
+                self._context.warn(f"The new tables lack indexes until the next copy: {error}")
 
         if self._context.dry_run and (count := sum(len(p) for d in found for p in _parts(d))):
             self._context.note(f"Would then add {count:,} indexes, constraints and defaults.")
@@ -223,6 +260,27 @@ class Cloning:
     def _report(self) -> None:
         for kind, places in self.left.items():
             self._context.note(f"Left behind ({kind}): {some_of(places)}.")
+
+
+def _without(db: Database, wanted: Definition, built: Definition | None) -> Definition:
+    """A default can be set again, as can MySQL's numbering."""
+    if not built:
+        return wanted
+    there = Counter((*index.columns, index.is_unique) for index in built.indexes)
+    indexes = []
+    for index in wanted.indexes:  # They were made in this order.
+        there[kind := (*index.columns, index.is_unique)] -= 1
+        indexes += [index] * (there[kind] < 0)
+    links = {(*key.columns, key.parent.table) for key in built.foreign_keys}
+    checks = {part for check in built.checks for part in check if part}
+    numbered = built.identities if db.atomic_ddl else ()
+    return evolve(
+        wanted,
+        indexes=indexes,
+        foreign_keys=[k for k in wanted.foreign_keys if (*k.columns, k.parent.table) not in links],
+        checks=[check for check in wanted.checks if checks.isdisjoint(check)],
+        identities={name: how for name, how in wanted.identities.items() if name not in numbered},
+    )
 
 
 def _key_of(table: Table) -> list[str]:

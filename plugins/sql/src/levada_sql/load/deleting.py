@@ -81,6 +81,8 @@ def cascades(db: Database, name: Name, table: Table, condition: str) -> Iterator
         return
     try:
         with db.attempt():
+            if table.hides:
+                raise DatabaseError("this user has no rights to a table that points to it.")
             if not db.dependents(name):
                 raise DatabaseError("they are not known.")
             found = list(_followed(db, name, f"{table.own} AS t WHERE {condition or '1 = 1'}", 1))

@@ -8,8 +8,9 @@ from levada.contract import Context, StateKeeper
 from levada.errors import JobError, LevadaError
 from levada.options import option
 from levada_sql import connection
-from levada_sql.database import Address, Database, Name
+from levada_sql.database import Address, Database, Name, Table
 from levada_sql.load.cloning import Level
+from levada_sql.load.plan import Plan
 from levada_sql.load.session import Step
 from levada_toolkit.deletes import DeletingWriter
 from levada_toolkit.values import Sql, Url
@@ -128,3 +129,17 @@ class LoadOptions(StateKeeper, DeletingWriter):
             f"there are no rows to replace those of {name} with. "
             "If that is expected, set `allow_empty: true`."
         )
+
+    def extend(
+        self, plan: Plan, name: Name, table: Table, earlier: dict[str, str]
+    ) -> dict[str, str]:
+        """Plans a load into a table. Returns the column that each field is known to have."""
+        earlier = plan.by_position(table) if self.by_position else earlier
+        plan.extend(table, earlier, self.schema_changes)
+        if plan.added and self.schema_changes == "fail":
+            names = ", ".join(column.name for column in plan.added)
+            raise LevadaError(
+                f"{name} lacks the columns {names}, and `schema_changes` is fail. "
+                "Add them, or leave them out with `exclude`."
+            )
+        return earlier

@@ -6,20 +6,17 @@ unique value. So all are emptied first, and then filled like new ones.
 
 from collections.abc import Mapping
 
-import pyarrow as pa
 from attrs import evolve
 
-from levada.contract import Context
 from levada.errors import LevadaError
 from levada_sql.database import Database, Definition, Name, Table
 from levada_sql.load.cloning import Source
 from levada_sql.load.survey import Survey
-from levada_toolkit.columns import match_name
 
 
 class Refilling:
-    def __init__(self, context: Context, sources: Mapping[str, Source]) -> None:
-        self._context, self._sources = context, sources
+    def __init__(self, sources: Mapping[str, Source]) -> None:
+        self._sources = sources
         self._emptied: dict[Name, tuple[Name, int]] | None = None
         self._filled: set[Name] = set()
         self._parents: set[Name] = set()
@@ -42,47 +39,22 @@ class Refilling:
         return evolve(table, referenced=True) if name in self._parents else table
 
     def _begin(self, db: Database, survey: Survey) -> dict[Name, tuple[Name, int]]:
-        linked = {
-            source.target(db): (source, of)
+        given = {
+            name: of
             for source in self._sources.values()
-            if (of := source.origin.definition)
-            and (of.foreign_keys or of.children or db.is_lone)
-            and source.target(db) not in self.new
+            if (of := source.origin.definition) and (of.foreign_keys or of.children)
+            if source.is_replaced and source.origin.is_whole
+            if (name := source.target(db)) not in self.new
         }
-        given = {n: of for n, (s, of) in linked.items() if s.is_replaced and s.origin.is_whole}
         if len(self._sources) < 2 and not any(of.name in of.children for of in given.values()):
             return {}
-        if not (given or (linked and not db.atomic_ddl)):
+        if not given:
             return {}
         db.claim_all(list(given))
-        tables = db.describe_all(list(linked))
-        for name, table in () if db.atomic_ddl else tables.items():
-            if not self._add_columns(db, name, table, *linked[name]):
-                return {}
-        there = {name: tables[name] for name in given if name in tables}
-        found = _emptied(db, given, there, self._parents)
+        found = _emptied(db, given, db.describe_all(list(given)), self._parents)
         if found:
             survey.forget()
         return found
-
-    def _add_columns(
-        self, db: Database, name: Name, table: Table, source: Source, of: Definition
-    ) -> bool:
-        """Where ALTER commits, it would later wait for this run's rows in the related tables.
-
-        False if the table still lacks some.
-        """
-        known = [*(column.name for column in table.columns), *source.origin.excluded]
-        lacking = [c for c in of.table.columns if not match_name(db.legal(c.name), known)]
-        is_typed = all(c.base not in ("", "any") for c in lacking)  # Or else its values decide.
-        if not (lacking and is_typed and source.adds_columns) or db.changed:
-            return not lacking
-        fields = (column.field(of.engine, column.arrow or pa.string()) for column in lacking)
-        added = [db.new_column(db.legal(f.name), f, lambda: iter(())) for f in fields]
-        db.claim_all([name])
-        db.alter(table, added, ())
-        self._context.note(f"{name}: columns added: {', '.join(c.name for c in added)}.")
-        return True
 
     def finish(self, db: Database) -> None:
         if unfilled := (self._emptied or {}).keys() - self._filled:

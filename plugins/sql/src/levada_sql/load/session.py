@@ -10,7 +10,7 @@ from attrs import Factory, define
 from levada.contract import Context, Json, Receipt
 from levada.errors import InDoubt, LevadaError
 from levada_sql import connection
-from levada_sql.database import Address, Database, DatabaseError, Name
+from levada_sql.database import Address, Column, Database, DatabaseError, Name
 from levada_sql.load.cloning import Cloning, Source
 from levada_sql.load.local_commit_log import LocalCommitLog
 from levada_sql.load.memory import Memory
@@ -75,6 +75,7 @@ class Session:
             connection.readable(self._context, self.address, self._timeout)
             self.connect().begin()
             self._open = True
+        self.connect().planned = len(self.survey.expected)
         return self.connect()
 
     @property
@@ -246,18 +247,26 @@ class Step:
     collapsed: int = 0
     deleted: int = 0
     details: dict[str, Any] = Factory(dict)
+    # The columns that each table was given, and those that were widened, before any rows.
+    altered: dict[Name, tuple[list[Column], list[Column]]] = Factory(dict)
     before: set[str] = Factory(set)
     after: dict[str, Sequence[Sql]] = Factory(dict)
 
-    @contextmanager
-    def optional(self) -> Iterator[None]:
-        """For bookkeeping that a user with few privileges can do without."""
+    @property
+    def columns_key(self) -> str:
+        return f"columns:{self.context.job}"
+
+    def earlier_columns(self, state: State) -> dict[str, str]:
+        """By field, those that the job has written. A user with few privileges does without."""
         with suppress(DatabaseError), self.session.db.attempt():
-            yield
+            return state.get(self.columns_key) or {}
+        return {}
 
     def finish(self) -> None:
         """After its last rows."""
         with (session := self.session).lock:
+            if session.survey.unbuilt and self.cloning.sources and not self.context.dry_run:
+                self.cloning.take_up(session.db, session.survey.unbuilt)
             if self.cloning.has_loaded:
                 self.refilling.finish(session.db)
                 session.afterwards += filter(None, [self.cloning.finish(session.db)])

@@ -15,10 +15,11 @@ def summarise(step: Step, name: Name, plan: Plan, counts: Counter[str], first_wi
         "deleted": counts["deleted"],
         "collapsed": counts["collapsed"],
     }
+    added, widened = step.altered.pop(name, ([], []))
     changes = {
-        "added": [column.name for column in plan.added],
+        "added": [column.name for column in added + plan.added],
         "missing": plan.missing,
-        "widened": [f"{column.name} to {column.declared}" for column in plan.widened],
+        "widened": [f"{column.name} to {column.declared}" for column in widened + plan.widened],
         "left to the database to compute": plan.computed,
         "renamed": [
             f"{field} to {column.name}"

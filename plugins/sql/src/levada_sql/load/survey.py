@@ -30,6 +30,7 @@ class Survey:
         self.expected: dict[Key, Expected] = {}
         self.seen: dict[Name, Found] = {}  # Before the load's transaction.
         self._found: dict[Name, Found] = {}  # In it, of tables that it has not yet changed.
+        self.unbuilt: set[Name] = set()
         self._peeked: dict[Name, bool | None] = {}
         self._touched: set[Name] | None = set()  # None after a script, which may touch any.
         self._window, self._has_triggered = Window(), False
@@ -56,7 +57,7 @@ class Survey:
 
     def take(self, db: Database, key: Key, name: Name, runs_alone: bool) -> Found:
         """Loads that only add rows run side by side. Any other waits for its turn, then looks."""
-        found, db.planned = self._found.pop(name, None), len(self.expected)
+        found = self._found.pop(name, None)
         if not found or (runs_alone and not found.is_claimed):
             others = () if found else self._upcoming(db, key)
             asked = {name: runs_alone} | {n: alone for n, alone in others if n != name}
@@ -106,6 +107,11 @@ class Survey:
             db.memo[place] = place in tables
             list_entries(db, place, {n: s for n, s in states.items() if n.schema == place.schema})
         filled = self._filled(db, {name: tables[name].own for name in claims if name in tables})
+        self.unbuilt |= {name for name in claims if name in tables and tables[name].unbuilt}
+        alone = {
+            name: tables[name] for name in filled if claims[name] and filled[name] is not False
+        }
+        tables |= db.with_hidden_keys(alone) if alone else {}
         db.settle()
         return {
             name: Found(tables.get(name), filled.get(name, False), states[name], is_claimed)

@@ -41,7 +41,6 @@ class Load:
         self.filled = self.altering = False
         self.adds = options.mode in ("append", "upsert")
         self.every = options.commit_interval(step)
-        self._columns_key = f"columns:{self.context.job}"
         self.resumed = bool(stream.log.delivered)
 
     def run(self) -> None:
@@ -139,19 +138,9 @@ class Load:
 
     def _extend(self, table: Table) -> None:
         options, plan, self.table = self.options, self.plan, table
-        with self.step.optional():
-            self.earlier = self.state.get(self._columns_key) or {}
-        if options.by_position:
-            self.earlier = plan.by_position(table)
-        plan.extend(table, self.earlier, options.schema_changes)
+        self.earlier = options.extend(plan, self.name, table, self.step.earlier_columns(self.state))
         if options.mode != "upsert":  # A new row is better off with a default than refused.
             plan.nulled = [column for column in plan.nulled if column.nullable]
-        if plan.added and options.schema_changes == "fail":
-            names = ", ".join(column.name for column in plan.added)
-            raise LevadaError(
-                f"{self.name} lacks the columns {names}, and `schema_changes` is fail. "
-                "Add them, or leave them out with `exclude`."
-            )
         self.altering = bool(plan.added or plan.widened)
         if options.mode == "upsert":
             self.matched = self._columns_for(self._keys(table))
@@ -391,4 +380,4 @@ class Load:
         now = {field: column.name for field, column in self.plan.targets.items()}
         kept = {f: column for f, column in self.earlier.items() if column not in now.values()}
         if self.options.remember:
-            self.session.memory.keep(self.name, self._columns_key, kept | now)
+            self.session.memory.keep(self.name, self.step.columns_key, kept | now)

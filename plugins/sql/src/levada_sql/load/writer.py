@@ -15,6 +15,7 @@ from levada.hooks import hookimpl
 from levada_sql import connection
 from levada_sql.database import DatabaseError, Origin
 from levada_sql.database import Selection as Rows
+from levada_sql.load.altering import alter_first, to_alter_first
 from levada_sql.load.cloning import Cloning, Source
 from levada_sql.load.direct import DirectLoad
 from levada_sql.load.local_commit_log import LocalCommitLog
@@ -145,8 +146,7 @@ class SqlWriter(LoadOptions, DirectWriter, LookaheadWriter):
         sources = session.sources.setdefault(context.step, {})
         is_plain = not (self.replace_by or self.before_sql or self.schema_changes == "evolve")
         is_replaced = self.mode == "replace" and is_plain
-        adds = is_plain and self.schema_changes == "add_columns" and not self.by_position
-        sources[table] = Source(origin, self.structure_level(context), target, is_replaced, adds)
+        sources[table] = Source(origin, self.structure_level(context), target, is_replaced)
         if origin.apart:
             session.apart[table] = origin.apart
 
@@ -164,7 +164,7 @@ class SqlWriter(LoadOptions, DirectWriter, LookaheadWriter):
             self._refuse_early(context)
         sources = session.sources.get(context.step, {})
         sources = {} if self.has_one_table and len(sources) > 1 else sources
-        step = Step(context, session, Cloning(context, sources), Refilling(context, sources))
+        step = Step(context, session, Cloning(context, sources), Refilling(sources))
         session.steps.append(step)
         return step
 
@@ -181,6 +181,15 @@ class SqlWriter(LoadOptions, DirectWriter, LookaheadWriter):
                 [*names.values()]
             ).keys()
         return {table for table, name in names.items() if name in transaction.refilling.new}
+
+    def prepared_first(self, transaction: Step) -> Collection[str]:
+        if self.before_sql or transaction.context.dry_run:
+            return ()
+        return to_alter_first(transaction, self.schema_changes == "evolve")
+
+    def prepare_write(self, transaction: Step, stream: Stream) -> None:
+        with transaction.session.lock:
+            alter_first(self, transaction, stream)
 
     def _refuse_early(self, context: Context) -> None:
         """Saves reading a long source in vain, where nothing can change the answer."""

@@ -9,6 +9,7 @@ from attrs import evolve
 
 from levada.errors import LevadaError
 from levada_sql.database import (
+    UNBUILT,
     UNTYPED,
     Database,
     Dependent,
@@ -55,7 +56,7 @@ _LISTINGS = {
         "referenced_table_name", "referential_constraints", "", "constraint_schema"
     ),
     "storage": _Listing(
-        "engine, transactions, data_length",
+        "engine, transactions, table_comment, data_length",
         "tables JOIN information_schema.engines USING (engine)",
     ),
 }
@@ -119,7 +120,7 @@ def describe_all(db: Database, names: Sequence[Name], is_mariadb: bool) -> dict[
 
 
 def _table(db: Database, name: Name, facts: Mapping[str, list[Any]]) -> Table:
-    for engine, transactions, _ in facts["storage"]:
+    for engine, transactions, *_ in facts["storage"]:
         if db.writes and transactions != "YES":
             raise LevadaError(
                 f"{name} uses {engine}, which cannot undo a failed load. "
@@ -159,5 +160,6 @@ def _table(db: Database, name: Name, facts: Mapping[str, list[Any]]) -> Table:
         indirect=not facts["storage"],
         types={column: declared for column, declared, *_ in facts["columns"]},
         types_query=(_TYPES, *db.about(name)),
+        unbuilt=any(UNBUILT in row for row in facts["storage"]),
         size=sum(int(size or 0) for *_, size in facts["storage"]),
     )

@@ -4,7 +4,6 @@ So a new table is filled under another name, and the statement that renames it i
 Changes to an existing table are made after its rows are staged, and undone if the run fails.
 """
 
-import math
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -20,6 +19,7 @@ from levada.errors import LevadaError
 from levada.hooks import hookimpl
 from levada_sql.database import (
     ROW,
+    UNBUILT,
     UNTYPED,
     Address,
     Answer,
@@ -38,7 +38,17 @@ from levada_sql.database import (
     decimal_type,
     tab_separated,
 )
-from levada_sql.engines.mysql import altering, catalogue, connection, errors, limits, loading, types
+from levada_sql.engines.mysql import (
+    altering,
+    catalogue,
+    connection,
+    errors,
+    hidden,
+    limits,
+    loading,
+    settings,
+    types,
+)
 from levada_sql.engines.mysql.snapshot import MySqlSnapshot
 from levada_sql.engines.mysql.structure import MySqlStructure
 from levada_toolkit.columns import kind_of
@@ -46,16 +56,6 @@ from levada_toolkit.values import Sql
 
 _LONGEST_NAME = 64
 _OPTIONS = ") ENGINE = InnoDB DEFAULT CHARSET = utf8mb4"
-_SQL_MODE = "STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION"
-# A server's own values of these could cut a result, hide a warning or pass over a constraint.
-_SETTINGS = (
-    "time_zone = '+00:00'",
-    f"sql_select_limit = {2**64 - 1}, group_concat_max_len = {2**30}, sql_big_selects = 1",
-    "sql_auto_is_null = 0, sql_safe_updates = 0, sql_notes = 1, completion_type = 0",
-    "foreign_key_checks = 1, unique_checks = 1",
-)
-# A reader keeps the other modes, for which its `query` may be written.
-_READING_MODE = "trim(BOTH ',' FROM replace(@@sql_mode, 'PAD_CHAR_TO_FULL_LENGTH', ''))"
 
 
 class MySql(Database):
@@ -66,6 +66,8 @@ class MySql(Database):
     current_schema, snapshot, structuring = "database()", MySqlSnapshot, MySqlStructure
     savepoints = temporary_tables = widens = pipelines = True
     drop_stage, spelling = "DROP TEMPORARY TABLE", loading.SPELLING
+    sees_all = False
+    with_hidden_keys = hidden.with_hidden_keys
 
     @classmethod
     def check(cls, address: Address) -> None:
@@ -80,19 +82,10 @@ class MySql(Database):
         )
         self.is_mariadb = "MariaDB" in self.connection.get_server_info()
         self._collation = "utf8mb4_nopad_bin" if self.is_mariadb else "utf8mb4_0900_bin"
-        wait, seconds = math.ceil(self.lock_seconds), self.timeout_seconds
-        settings = [
-            *_SETTINGS,
-            f"lock_wait_timeout = {wait}, innodb_lock_wait_timeout = {wait}",
-            f"net_write_timeout = {min(math.ceil(seconds), 31_536_000)}",
-            f"max_statement_time = {seconds}, check_constraint_checks = 1, max_error_count = 64"
-            if self.is_mariadb
-            else f"max_execution_time = {math.ceil(seconds * 1000)}",
-            f"sql_mode = '{_SQL_MODE}'" if self.writes else f"sql_mode = {_READING_MODE}",
-        ]
-        self.later(f"SET SESSION {', '.join(settings)}")
+        self.later(settings.for_session(self, self.is_mariadb))
         asking = ("SELECT 1 FROM DUAL WHERE @@max_user_connections IN (1, 2)",)  # With a source.
         self.defer([asking], lambda got: setattr(self, "is_lone", bool(got[0].rows)))
+        self.defer([(hidden.SEES_ALL,)], lambda got: setattr(self, "sees_all", bool(got[0].rows)))
         self._isolation = connection.isolation(self, self.is_mariadb)
         if self.address.home and not self.address.database:
             with suppress(DatabaseError):  # A script may yet make it.
@@ -157,8 +150,8 @@ class MySql(Database):
 
     def _retry(self, definition: str, error: DatabaseError) -> None:
         if errors.code_of(error) in errors.NEEDS_KEY and catalogue.INVENTED_KEY not in definition:
-            keyed = f"{definition.removesuffix(_OPTIONS)}, {catalogue.INVENTED_KEY}{_OPTIONS}"
-            self._execute_wide(keyed)
+            columns, *rest = definition.rpartition(_OPTIONS)
+            self._execute_wide("".join([columns, ", ", catalogue.INVENTED_KEY, *rest]))
             return
         if errors.code_of(error) == errors.DENIED and definition.startswith("CREATE TEMPORARY"):
             raise DatabaseError(f"{error} This load needs CREATE TEMPORARY TABLES.") from error
@@ -265,14 +258,14 @@ class MySql(Database):
         return super().definition(evolve(column, declared=column.declared + collation)) + comment
 
     def creation(self, table: Table) -> str:
-        return super().creation(table)[:-1] + _OPTIONS
+        return super().creation(table)[:-1] + _OPTIONS + f" COMMENT '{UNBUILT}'" * table.unbuilt
 
     def create(self, name: Name, table: Table) -> Table:
-        hidden = self._temporary_name(name)
-        table = evolve(table, sql=self.qualified(hidden))
+        temporary = self._temporary_name(name)
+        table = evolve(table, sql=self.qualified(temporary))
         self.undo.append(f"DROP TABLE IF EXISTS {table.sql}")
         (self.define if self.changed else self._later_wide)(self.creation(table))
-        self._hidden[name], self.hides_tables = hidden, True
+        self._hidden[name], self.hides_tables = temporary, True
         return table
 
     def discard(self, name: Name, table: Table) -> None:

@@ -27,7 +27,8 @@ from levada_sql.database import (
     listed,
     pointing_ahead,
 )
-from levada_sql.engines.mysql import types
+from levada_sql.engines.mysql import hidden, types
+from levada_sql.engines.mysql.hidden import CHECKED, UNCHECKED
 
 _SYSTEM = "'mysql', 'sys', 'information_schema', 'performance_schema'"
 _HELD = {
@@ -47,13 +48,11 @@ _PLAINLY = "SET @levada_mode = @@sql_mode, sql_mode = '', sql_quote_show_create 
 _AFTER_DEFAULT = {"COMMENT", "CHECK", "INVISIBLE", "AUTO_INCREMENT", "WITH", "WITHOUT"}
 _RULE = "ON {} (RESTRICT|CASCADE|SET NULL|SET DEFAULT|NO ACTION)"
 _KEY_BYTES = 3072  # MySQL 9.7 crashes as it checks a foreign key that needs more.
-_UNCHECKED, _CHECKED = "SET foreign_key_checks = 0", "SET foreign_key_checks = 1"
-_OWN = "replace(grantee, '''', '') = current_user()"
 Change = tuple[str, str, str]  # Its kind, its label and its clause in an ALTER TABLE.
 
 
 class MySqlStructure(Structure):
-    builds = match_types = True
+    builds = marks = match_types = True
     _unchecked: Sequence[tuple[Definition, ForeignKey]] = ()
 
     def contents(self, schema: str | None, everywhere: bool) -> Sequence[Entry]:
@@ -133,7 +132,9 @@ class MySqlStructure(Structure):
         db = self.db
         self.note_names(definitions)
         for each in definitions:
-            self._alter(each, list(self._changes(each)), leave)
+            self._alter(
+                each, [*self._changes(each), *_unmarking(each) * (not each.foreign_keys)], leave
+            )
         links = [(each, key) for each in definitions for key in each.foreign_keys]
         tables = {each.name: each.table for each in definitions}
         tables |= db.describe_all(list({key.parent for _, key in links} - tables.keys()))
@@ -148,13 +149,15 @@ class MySqlStructure(Structure):
             name = self.free_name(each.name, key.name, [*key.columns, "fkey"])
             link = self.references(key._replace(timing=""), db.current(key.parent))
             changes[each.name].append(("foreign key", key.label, f"ADD CONSTRAINT {name} {link}"))
-        if changes:
+        for each in definitions:
+            changes[each.name] += _unmarking(each) * bool(each.foreign_keys)
+        if links:
             if db.undo:
-                db.undo.append(_UNCHECKED)  # So that they can be dropped in any order.
-            db.later(_UNCHECKED)  # To check the rows, the server would copy the table.
+                db.undo.append(UNCHECKED)  # So that they can be dropped in any order.
+            db.later(UNCHECKED)  # To check the rows, the server would copy the table.
             for each in definitions:
                 self._alter(each, changes[each.name], leave)
-            db.later(_CHECKED)
+            db.later(CHECKED)
 
     def _orphans(self, links: Sequence[tuple[Definition, ForeignKey]]) -> list[str]:
         current = self.db.current
@@ -210,49 +213,56 @@ class MySqlStructure(Structure):
         db = self.db
         deletes = [(f"DELETE FROM {each.table.sql}",) for each in definitions]
         db.changed = True
-        sees_all = all(map(self._sees_all_of, {each.name.schema for each in definitions}))
-        if not (sees_all or self._server_allows(deletes[::-1])):
+        if not (db.sees_all or self._reaches_no_others(definitions)):
             return None
-        answers = db.together([(_UNCHECKED,), *deletes])
+        answers = db.together([(UNCHECKED,), *deletes])
         late = {each.name for each, _ in pointing_ahead(definitions)}
         links = [(each, key) for each in definitions for key in each.foreign_keys]
         late |= {each.name for each, key in links if key.parent == each.name}
         self._unchecked = [(each, key) for each, key in links if each.name in late]
         return [answer.changed for answer in answers[1:]]
 
-    def _server_allows(self, deletes: Sequence[tuple[str]]) -> bool:
-        """They are undone either way, with all that they have cascaded into."""
-        self.db.execute("SAVEPOINT levada_trial")
+    def _reaches_no_others(self, definitions: Sequence[Definition]) -> bool:
+        """Only the server can check a hidden foreign key. What it does for that is undone."""
+        db, ahead = self.db, pointing_ahead(definitions)
+        if hidden.with_hidden_keys(
+            db, {each.name: each.table for each in definitions}, definitions
+        ):
+            return False
+        ahead += [
+            (of, key) for of in definitions for key in of.foreign_keys if key.parent == of.name
+        ]
+        trial = [
+            (f"UPDATE {of.table.sql} SET {db.quote(name)} = NULL",)
+            for of, key in ahead
+            for name in key.columns
+            if column_named(of.table, name).nullable
+        ]
+        deletes = [(f"DELETE FROM {each.table.sql}",) for each in reversed(definitions)]
+        db.later("SAVEPOINT levada_trial")
         try:
-            self.db.together(deletes)
+            answers = db.together([*trial, hidden.CHANGED, *deletes, hidden.CHANGED])
         except DatabaseError:
             return False
         finally:
-            self.db.execute("ROLLBACK TO levada_trial")
-        return True
-
-    def _sees_all_of(self, schema: str | None) -> bool:
-        """A foreign key of a table without rights is hidden, so only the server can check it."""
-        return bool(
-            self.db.rows(
-                "SELECT 1 FROM information_schema.user_privileges WHERE privilege_type = 'DELETE'",
-                f" AND {_OWN} UNION SELECT 1 FROM information_schema.schema_privileges",
-                f" WHERE privilege_type = 'DELETE' AND {_OWN} AND ",
-                bind(schema or self.db.address.database),
-                " LIKE table_schema",
-            )
-        )
+            db.execute("ROLLBACK TO levada_trial")
+        before, *deleted, after = answers[len(trial) :]
+        return hidden.total(after) - hidden.total(before) <= sum(each.changed for each in deleted)
 
     def before_rows(self, name: Name | None) -> None:
         is_waiting = any(each.name == name for each, _ in self._unchecked)
-        self.db.later(_UNCHECKED if is_waiting else _CHECKED)
+        self.db.later(UNCHECKED if is_waiting else CHECKED)
 
     def refilled(self) -> None:
         links, self._unchecked = self._unchecked, ()
-        self.db.later(_CHECKED)
+        self.db.later(CHECKED)
         for (each, key), wrong in zip(links, self._orphans(links), strict=True):
             if wrong:
                 raise LevadaError(f"{each.name.table} would break its key {key.label}: {wrong}")
+
+
+def _unmarking(of: Definition) -> list[Change]:
+    return [("comment", "", "COMMENT = ''")] * of.table.unbuilt
 
 
 def _shorter(column: Column) -> Column:

@@ -5,7 +5,7 @@ from typing import Any
 
 from attrs import evolve
 
-from levada_sql.database import UNTYPED, Catalogue, Dependent, Name, Numbering, Table, bind
+from levada_sql.database import UNBUILT, UNTYPED, Catalogue, Dependent, Name, Numbering, Table, bind
 from levada_sql.engines.postgres import nested, types
 from levada_sql.engines.postgres.watching import BENEATH
 
@@ -50,6 +50,8 @@ _FOR_READING = {
         THEN greatest(pg_table_size(c.oid), 1) ELSE 0 END""",
 }
 _FOR_WRITING = {
+    "unbuilt": f"""SELECT pg_has_role(c.relowner, 'USAGE') FROM pg_description WHERE objoid = c.oid
+        AND classoid = 'pg_class'::regclass AND objsubid = 0 AND description = '{UNBUILT}'""",
     "types": nested.OWN_TYPES,
     # A parent that passes its rows on to its children is partitioned in all but name.
     "only": r"""SELECT c.relhassubclass AND c.relkind = 'r'
@@ -165,6 +167,7 @@ def _table(sql: str, facts: dict[str, Any]) -> Table:
         is_open=facts["is_open"],
         reaps=facts.get("reaps") is not None,
         reaps_late=bool(facts.get("reaps")),
+        unbuilt=bool(facts.get("unbuilt")),
         home=facts["home"],
         types={name: declared for _, name, _, _, declared, _ in facts["columns"] or ()},
         types_query=(_TYPES, bind(sql), f"::regclass) AS a, {types.BASE_TYPE}"),

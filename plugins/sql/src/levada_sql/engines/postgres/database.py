@@ -15,6 +15,7 @@ from levada.errors import JobError, LevadaError, Problem
 from levada.hooks import hookimpl
 from levada_sql.database import (
     ROW,
+    UNBUILT,
     Address,
     Answer,
     Column,
@@ -43,7 +44,7 @@ from levada_sql.engines.postgres import (
     types,
     watching,
 )
-from levada_sql.engines.postgres.making import Maker
+from levada_sql.engines.postgres.making import Maker, has_locks
 from levada_sql.engines.postgres.snapshot import PostgresSnapshot
 from levada_sql.engines.postgres.structure import PostgresStructure
 from levada_sql.engines.postgres.upsert import TIMED_OUT, at_once, on_conflict
@@ -164,8 +165,12 @@ class Postgres(Database):
 
     def claim(self, name: Name) -> None:
         schema = ("coalesce(", bind(name.schema), ", current_schema(), '')")
-        lock = "SELECT pg_advisory_xact_lock(hashtext("
-        self.later(lock, *schema, "), hashtext(", bind(name.table), "))")
+        lock = "pg_advisory_xact_lock{}(hashtext(".format
+        if not has_locks(self, 0):  # One lock for the whole schema leaves room for the tables'.
+            self.later("SELECT ", lock(""), *schema, "), 0)")
+            return
+        own = (lock(""), *schema, "), hashtext(", bind(name.table), "))")
+        self.later("SELECT ", lock("_shared"), *schema, "), 0), ", *own)
 
     def has_schema(self, schema: str) -> bool:
         return bool(self.rows("SELECT 1 FROM pg_namespace WHERE nspname = ", bind(schema)))
@@ -219,6 +224,8 @@ class Postgres(Database):
         else:
             self.later(self.creation(table))
         self._mark_untyped(table, table.columns)
+        if table.unbuilt:
+            self.later(f"COMMENT ON TABLE {table.sql} IS '{UNBUILT}'")
         return table
 
     def create_state(self, name: Name, table: Table) -> None:

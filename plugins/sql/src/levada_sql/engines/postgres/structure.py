@@ -48,7 +48,7 @@ _NEXTVAL = re.compile(r"nextval\('(?:[^']|'')*'::regclass\)")
 
 
 class PostgresStructure(Structure):
-    builds = True
+    builds = marks = True
     _is_late = False  # Whether it builds after the commit, in transactions of its own.
     _restoring: Sequence[str] = ()
 
@@ -111,6 +111,8 @@ class PostgresStructure(Structure):
             for each in definitions
             for key in each.foreign_keys
         ]
+        ending = "COMMENT ON TABLE {} IS NULL".format
+        work += [(d, "comment", "", [ending(d.table.sql)]) for d in definitions if d.table.unbuilt]
         for start in range(0, len(work), _PARTS_AT_ONCE):
             if self._is_late:
                 db.begin()
