@@ -55,6 +55,9 @@ def test_mysql_tables_get_their_columns_before_any_rows(pg, my, limit):
     pg.sql("ALTER TABLE t ALTER n TYPE text", "UPDATE t SET n = 'x'")
     copy(pg, target, mode="upsert", schema_changes="evolve", timeout_seconds=5)
     assert my.rows("t", "n") == [("x",)] * 2
+    pg.sql("ALTER TABLE t ADD more int DEFAULT 7")
+    copy(pg, target, mode="mirror", timeout_seconds=5)
+    assert my.rows("t", "more") == [(7,)] * 2
 
 
 @pytest.mark.parametrize("db", ["postgres", "mysql"], indirect=True)

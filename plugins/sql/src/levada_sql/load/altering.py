@@ -5,7 +5,7 @@ Later it would need a second connection, and wait there for this run's rows in r
 
 from levada.contract import Stream
 from levada_sql import connection
-from levada_sql.database import Table
+from levada_sql.database import OWN_PREFIX, Table
 from levada_sql.load.cloning import Source
 from levada_sql.load.options import LoadOptions
 from levada_sql.load.plan import Plan
@@ -46,6 +46,11 @@ def alter_first(options: LoadOptions, step: Step, stream: Stream) -> None:
         return
     plan = Plan(db, stream)
     options.extend(plan, name, found.table, step.earlier_columns(found.state))
-    if plan.added or plan.widened:
-        db.alter(found.table, plan.added, plan.widened)
-        step.altered[name] = plan.added, plan.widened
+    # What tells a delete is not worth a new column.
+    marks = [field for field in plan.targets if field.startswith(OWN_PREFIX)]
+    marks += filter(None, [match_name(options.delete_when or "", list(plan.targets))])
+    unwanted = {plan.targets[field].name for field in marks}
+    added = [column for column in plan.added if column.name not in unwanted]
+    if added or plan.widened:
+        db.alter(found.table, added, plan.widened)
+        step.altered[name] = added, plan.widened

@@ -252,13 +252,19 @@ class Step:
     before: set[str] = Factory(set)
     after: dict[str, Sequence[Sql]] = Factory(dict)
 
+    @contextmanager
+    def optional(self) -> Iterator[None]:
+        """For bookkeeping that a user with few privileges can do without."""
+        with suppress(DatabaseError), self.session.db.attempt():
+            yield
+
     @property
     def columns_key(self) -> str:
         return f"columns:{self.context.job}"
 
     def earlier_columns(self, state: State) -> dict[str, str]:
-        """By field, those that the job has written. A user with few privileges does without."""
-        with suppress(DatabaseError), self.session.db.attempt():
+        """By field, those that the job has written."""
+        with self.optional():
             return state.get(self.columns_key) or {}
         return {}
 

@@ -183,7 +183,7 @@ class SqlWriter(LoadOptions, DirectWriter, LookaheadWriter):
         return {table for table, name in names.items() if name in transaction.refilling.new}
 
     def prepared_first(self, transaction: Step) -> Collection[str]:
-        if self.before_sql or transaction.context.dry_run:
+        if self.before_sql or self.schema_changes == "fail" or transaction.context.dry_run:
             return ()
         return to_alter_first(transaction, self.schema_changes == "evolve")
 
