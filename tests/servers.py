@@ -119,26 +119,42 @@ def _prepare(command, how):
 
 @contextmanager
 def _running(command, folder, how, server, stop):
-    log = folder / "server.log"
-    with log.open("w") as output:
-        process = subprocess.Popen(command, stdout=output, stderr=output, **how)
-    try:
+    log, processes = folder / "server.log", []
+
+    def start():
+        with log.open("w") as output:
+            processes.append(subprocess.Popen(command, stdout=output, stderr=output, **how))
         deadline = time.monotonic() + 90
         while True:
             try:
-                server.sql(server.url, "SELECT 1")
-                break
+                return server.sql(server.url, "SELECT 1")
             except Exception:
-                assert process.poll() is None and time.monotonic() < deadline, log.read_text()
+                assert processes[-1].poll() is None and time.monotonic() < deadline, log.read_text()
                 time.sleep(0.05)
+
+    def end(number=stop):
+        for process in processes[-1:]:
+            process.send_signal(number)
+            process.wait()
+
+    @contextmanager
+    def stopped(number=stop):
+        end(number)
+        try:
+            yield
+        finally:
+            start()
+
+    server.stopped = stopped
+    try:
+        start()
         yield server
     finally:
-        process.send_signal(stop)
-        process.wait()
+        end()
 
 
 @contextmanager
-def postgres(durable=False):
+def postgres(durable=False, settings=()):
     """`durable` keeps the server's own settings, as a benchmark should."""
     initdb = _program("initdb", "postgresql")
     with _folder() as (folder, how):
@@ -149,7 +165,9 @@ def postgres(durable=False):
         _prepare([initdb, "-D", data, "--no-sync", *setup], how)
         command = [Path(initdb).with_name("postgres"), "-D", data, "-p", str(port), "-k", ""]
         command += ["-h", "127.0.0.1", *([] if durable else ["-F"])]
+        command += [f"--{setting}" for setting in settings]
         server = Server("postgresql", port, "postgres")
+        server.programs = Path(initdb).resolve().parent
         with _running(command, folder, how, server, signal.SIGQUIT):
             yield server
 

@@ -16,6 +16,8 @@ from tests.devkit.helper import blocks
 
 PUBLIC = {
     "bookmarks": "Bookmark BookmarkReader",
+    "capture": """COMMITTED_AT LSN OWN_FIELDS SEQUENCE UNCHANGED CaptureReader Captured Demand
+        Place Subscription Want""",
     "columns": """MAX_CELLS MAX_COLUMNS NUMBER_BITS POSITION Column Meta Profile batch_of
         columns_of
         distinct_names empty_batch is_settled json_field kind_of kind_of_type marked

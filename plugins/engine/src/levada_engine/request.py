@@ -23,6 +23,7 @@ class Request:
     resume: bool = False
     start_over: bool = False  # A new run, whatever the last one has left unfinished.
     full_refresh: bool = False
+    follows: bool = False  # It is one round of `--follow`, so it must take only what is new.
     run: str | None = None  # The id for a new run or, without `earlier`, the run to resume.
     parent: str | None = None  # The workflow run that this one is a task of.
     task: str | None = None  # Its name there.

@@ -50,6 +50,7 @@ class Deletes(Protocol):
     """What a stream knows of deletes. Of the records of one key, the last one holds."""
 
     are_named: bool  # Whether its batches have the column DELETE.
+    are_timed: bool  # Whether they are changes alone, with a time of commit in source form.
 
     def proof(self, keys: Sequence[str]) -> Proof | None:
         """Once, after the last batch and its rejects. None if absence is to delete nothing."""
@@ -84,6 +85,11 @@ class DeletingWriter:
     def needs_deletes(self) -> bool:
         """False if it `mirrors`, and also takes a source that cannot tell what is gone."""
         return self.mirrors
+
+    @property
+    def keeps_versions(self) -> bool:
+        """True to get also the captured changes that lack an unchanged value of their row."""
+        return False
 
     def check_deletes(self, where: object, going: int, held: int) -> None:
         """Raises if `going` of `held` rows are more than `max_delete_ratio` allows."""

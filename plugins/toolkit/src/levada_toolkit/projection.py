@@ -24,6 +24,7 @@ from levada_toolkit.columns import (
     meta_of,
 )
 from levada_toolkit.columns.native import simplified
+from levada_toolkit.deletes import CHANGE
 from levada_toolkit.fit import declare
 from levada_toolkit.forms import SEPARATOR, as_json, children_of, expanded, is_expanded, whole
 from levada_toolkit.json.shredding import RepeatedKeys, Shredder, TooManyKeys, TooSparse, is_open
@@ -105,8 +106,10 @@ def _by_python(raw: pa.Array, find: Callable[[bytes], object]) -> Column:
 class Projection:
     """Applies `fields` to the batches of one table, settled or not."""
 
-    def __init__(self, fields: Sequence[Field]) -> None:
+    def __init__(self, fields: Sequence[Field], carried: Sequence[str] = ()) -> None:
+        """The `carried` columns stay, whether or not they are chosen."""
         self._fields = fields
+        self._carried = {*carried, POSITION} - {field.name for field in fields}
         self._shredders: dict[paths.Steps, Shredder] = {}
         self.unseen = {field.name for field in fields}
 
@@ -130,10 +133,9 @@ class Projection:
             source, values = found or Column(json_field(""), pa.nulls(batch.num_rows, pa.string()))
             chosen.append(Column(source.with_name(field.name), values))
             if field.required:
-                lacking |= lacks(chosen[-1])
+                lacking |= _lacking(batch, chosen[-1])
             chosen[-1] = self._under_nulls(chosen[-1], field, opened)
-        if POSITION in batch.schema.names:
-            chosen.append(Column(batch.schema.field(POSITION), batch[POSITION]))
+        chosen += [column for column in columns_of(batch) if column.field.name in self._carried]
         projected = batch_of(chosen, batch.num_rows)
         return projected.replace_schema_metadata(batch.schema.metadata), lacking
 
@@ -197,6 +199,15 @@ class Projection:
             return []
         shredder = self._shredders.setdefault(route, Shredder(MAX_FLATTENED_KEYS))
         return members(_raw(column), shredder, bounded=True)
+
+
+def _lacking(batch: pa.RecordBatch, column: Column) -> dict[int, str]:
+    """A captured delete has only its key."""
+    found = lacks(column)
+    if not (found and CHANGE in batch.schema.names):
+        return found
+    kinds = batch[CHANGE].to_pylist()
+    return {row: why for row, why in found.items() if kinds[row] not in ("delete", "truncate")}
 
 
 def lacks(column: Column) -> dict[int, str]:
@@ -277,7 +288,7 @@ def with_types(
     def declaring(wanted: FieldType) -> Callable[[Column], Column]:
         def change(column: Column) -> Column:
             declared, misfits = declare(column, wanted)
-            reasons.update((lacks(column) if wanted.required else {}) | misfits | reasons)
+            reasons.update((_lacking(batch, column) if wanted.required else {}) | misfits | reasons)
             return keeping_absence(column, declared)
 
         return change

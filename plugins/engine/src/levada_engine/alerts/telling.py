@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Collection
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from contextvars import ContextVar
@@ -31,13 +32,14 @@ current = ContextVar["Alerts | None"]("alerts", default=None)
 class Alerts:
     """A workflow's tasks and a session's mapping add their channels to those of their caller."""
 
-    def __init__(self) -> None:
+    def __init__(self, events: Collection[str] = ("success", "failure", "rejects")) -> None:
+        self._events = events  # Those that it tells of.
         self.channels: dict[str, Channel] = {}
         self.job = ""
         self.written: dict[str | None, Any] = {}  # By file. An alert may quote these.
         self._telling = threading.Lock()
         self._told: Report | None = None
-        self._has_looked = False
+        self.has_looked = False
         self._earlier: Future[list[str]] | None = None
 
     def gather(self, data: dict[str, Any], request: Request) -> Request:
@@ -69,9 +71,9 @@ class Alerts:
 
     def tell_of_kills(self) -> None:
         """As a run begins, since whatever killed the last one may kill this one too."""
-        if self._has_looked or not self.channels:
+        if self.has_looked or not self.channels:
             return
-        self._has_looked = True
+        self.has_looked = True
         with Journal() as journal:
             if killed := journal.killed(self.job):
                 report = Report.from_dict(journal.run(killed[0][0])["report"])
@@ -121,6 +123,7 @@ class Alerts:
         """What went wrong, for each channel that did not take it in time."""
         events = {"success" if report.status == "succeeded" else "failure"}
         events |= {"rejects"} if report.rejected else set()
+        events.intersection_update(self._events)
         if not (due := [each for each in self.channels.values() if each.on & events]):
             return []
         from levada_engine.alerts.message import message_of

@@ -27,7 +27,10 @@ def _start(as_json: bool) -> Shutdown:
     return Shutdown(as_json)
 
 
-def _execute(shutdown: Shutdown, bind: list[str] | None = None, /, **fields: Any) -> None:
+def _execute(
+    shutdown: Shutdown, bind: list[str] | None = None, every: float | None = None, /, **fields: Any
+) -> None:
+    """With `every`, the job is run again and again."""
     progress, file = Progress(), fields.get("file")
 
     def watch(report: "Report") -> None:
@@ -47,8 +50,13 @@ def _execute(shutdown: Shutdown, bind: list[str] | None = None, /, **fields: Any
         request = request if request.file is None else for_job_at(request.file, request)
         if request.action == "run" and not request.dry_run:
             shutdown.alerts = Alerts()
-        with closing(progress):
-            report = execute(request, watch, alerts=shutdown.alerts)
+        if every is not None:
+            from levada_engine.commands.following import Follower
+
+            report = Follower(shutdown, request, every).run()
+        else:
+            with closing(progress):
+                report = execute(request, watch, alerts=shutdown.alerts)
         valid = [*report.notes, *report.warnings, f"{request.file or report.job} is valid."]
         shutdown.tell(report, None if request.action == "run" else valid)
     except JobError as error:
@@ -85,15 +93,25 @@ def run(
     resume: a.Resume = False,
     start_over: a.StartOver = False,
     full_refresh: a.FullRefresh = False,
+    follow: Annotated[
+        bool, Option("--follow", help="Repeat an incremental or capturing job until stopped.")
+    ] = False,
+    every: Annotated[
+        float | None,
+        Option(min=0, max=1e6, metavar="SECONDS", help="How often to repeat it; 1 if unset."),
+    ] = None,
     as_json: a.AsJson = False,
     verbose: a.Verbose = 0,
     log_format: a.LogFormat = a.LogFormats.TEXT,
     env_file: a.EnvFile = None,
 ) -> None:
     """Run a mapping, session, workflow or script."""
+    if every is not None and not (follow and every >= 0):
+        raise JobError("--every takes a number of seconds, and needs --follow.")
     _execute(
         _start(as_json),
         bind,
+        1.0 if follow and every is None else every,
         file=file,
         params=a.params_of(param),
         profile=profile,

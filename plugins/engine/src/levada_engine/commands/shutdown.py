@@ -32,6 +32,7 @@ class Shutdown:
 
         self.report: Report | None = None  # The last one seen.
         self.alerts: Alerts | None = None
+        self.signalled = threading.Event()
         self._as_json, self._code = as_json, 130
         self._telling = threading.Lock()
         self._unreported = folders.unreported = dict[str, folders.Lock]()
@@ -55,7 +56,7 @@ class Shutdown:
 
         self._code = report.exit_code
         with suppress(OSError), working_for(report.run):
-            for line in lines or summary(_as_logged(report, self.alerts)):
+            for line in lines or summary(as_logged(report, self.alerts)):
                 say(line)
         with suppress(OSError):
             last = json.dumps(report.to_dict(), default=str) + "\n" if self._as_json else ""
@@ -64,8 +65,9 @@ class Shutdown:
     def _watch(self) -> None:
         while self._signals.recv(1)[0] not in _SIGNALS:
             pass
+        self.signalled.set()
         time.sleep(GRACE_SECONDS)
-        report = self._given_up()
+        report = self.given_up()
         if self.alerts:
             from levada_engine.observing import close_observers
 
@@ -78,7 +80,7 @@ class Shutdown:
         self._leave()
         os._exit(self._code)
 
-    def _given_up(self) -> "Report":
+    def given_up(self) -> "Report":
         from levada_engine.report import Report
 
         report = Report.from_dict(self.report.to_dict()) if self.report else Report()
@@ -98,7 +100,7 @@ class Shutdown:
             os._exit(self._code)
 
 
-def _as_logged(report: "Report", alerts: "Alerts | None") -> "Report":
+def as_logged(report: "Report", alerts: "Alerts | None") -> "Report":
     """A JSON log is shipped elsewhere, so it gets no value that an error quotes."""
     from levada_engine.commands.logs import is_json
 

@@ -136,7 +136,7 @@ class StepContext:
         self.job, self.run, self.step, self.now = job.name, scope.run, step.name, job.now
         self.params: Mapping[str, Any] = job.params
         self.load: Literal["full", "delta", "refresh"] = "full"
-        self.dry_run = job.request.dry_run
+        self.dry_run, self.follows = job.request.dry_run, job.request.follows
         self.concurrency = job.settings.speed.concurrency
         self.resources = Resources()
         self.earlier_tables: dict[str, Callable[[], Iterator[pa.RecordBatch]]] = {}

@@ -28,6 +28,7 @@ from levada_engine.state.needs import is_log, tells_deletes
 from levada_engine.state.planning import own_shelf, route_of, store_shelf
 from levada_engine.state.shelves import Overtaken, TargetShelf
 from levada_engine.state.signature import signature_of
+from levada_toolkit.capture import COMMITTED_AT
 from levada_toolkit.columns import Column, empty_batch, match_name, meta_of
 from levada_toolkit.deletes import CHANGE, DeletingWriter, KeyScanReader, Proof
 from levada_toolkit.fit import fit
@@ -53,7 +54,7 @@ class Deleting:
         self._present: Scratch | None = None  # The keys that this selection has from now on.
         self._is_part = False  # Whether the job itself says that it selects only some records.
         self._is_whole: bool = self._options.mirrors
-        self.are_named = self._is_log = False
+        self.are_named = self.are_timed = self._is_log = False
 
     def _reader(self, source: tuple[str, str]) -> Reader:
         return self._flow.readers(source[0])[source[1]]
@@ -143,6 +144,7 @@ class Deleting:
     def attach(self, stream: Delivery, records: Records) -> None:
         self._stream, field, names = stream, self._options.delete_when, records.schema.names
         self.are_named = bool(field or self._is_log)
+        self.are_timed = self._is_log and COMMITTED_AT in names and not self._is_whole
         stream.deletes = self
         if self.are_named:
             stream.marks = partial(marks_of, field, self._is_log)

@@ -14,6 +14,7 @@ from levada.errors import LevadaError
 from levada_engine.running.context import StepContext
 from levada_engine.running.ledger import Ledger
 from levada_engine.running.records import BATCH_BYTES, BATCH_ROWS, concatenated, with_position
+from levada_toolkit.capture import OWN_FIELDS, CaptureReader
 from levada_toolkit.columns import POSITION, Column, batch_of, columns_of, distinct_names
 from levada_toolkit.forms import is_simple, simplified
 from levada_toolkit.json import is_open, python_batch
@@ -71,7 +72,8 @@ class Intake:
     ) -> None:
         self._reader, self._table, self._context = reader, table, context
         self._ledger, self._throttle, self.room = ledger, throttle, limit
-        self.projection = Projection(reader.fields) if reader.fields else None
+        carried = OWN_FIELDS if isinstance(reader, CaptureReader) and reader.gives_changes else ()
+        self.projection = Projection(reader.fields, carried) if reader.fields else None
         self.open = False  # Whether records may lack fields.
         self.projected = False
         self.rows = Counter[str]()  # By the name of their split.

@@ -95,6 +95,9 @@ class Ledger:
         origin, number = divmod(position, 1 << NUMBER_BITS)
         return f"{self._origins[origin]} {number}"
 
+    def filtered_by(self, steps: Iterable[str]) -> int:
+        return sum(self._scope.contexts[step].report.filtered for step in steps)
+
     def rejected_by(self, steps: Iterable[str]) -> pa.Array:
         """The positions of the records that these steps have rejected."""
         places = (place.rpartition(" ") for step in steps for place in self._places.get(step, ()))

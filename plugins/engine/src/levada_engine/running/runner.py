@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from pathlib import Path
 
-from levada.errors import Interrupted, LevadaError
+from levada.errors import Interrupted, JobError, LevadaError
 from levada.secrets import redact
 from levada_engine import folders
 from levada_engine.jobs.graph import upstream
@@ -196,6 +196,16 @@ class Runner:
         scope.check_stop()
         with _uninterrupted():
             self._commit(targets)
+        if len(targets) == len(self._targets) and not any(t.report.in_doubt for t in targets):
+            with suppress(KeyboardInterrupt):  # All is delivered.
+                self._tell_sources(is_committed=True)
+
+    def _tell_sources(self, is_committed: bool) -> None:
+        if self._flow.increments:
+            from levada_engine.state.by_log import subscribers
+
+            for subscriber in subscribers(self._flow.increments.values()):
+                subscriber.conclude(is_committed)
 
     def _plan(self, targets: list[Target]) -> None:
         request = self._job.request
@@ -207,6 +217,12 @@ class Runner:
             if not self._earlier:
                 self._journal.turn_away(self._scope.run)
             raise
+        repeats = self._flow.increments and all(target.report.repeatable for target in targets)
+        if request.follows and not repeats:
+            raise JobError(
+                "--follow would deliver the same records again and again. "
+                "Give each source `incremental` or `capture`."
+            )
         if self._flow.increments:
             from levada_engine.state.planning import note_lookups
 
@@ -260,6 +276,8 @@ class Runner:
         with _uninterrupted():
             for target in self._targets:
                 target.abort()
+            if not self._has_touched:
+                self._tell_sources(is_committed=False)
             if report.state_store and any(step.in_doubt for step in report.steps):
                 from levada_engine.resume.resolving import list_doubts
 

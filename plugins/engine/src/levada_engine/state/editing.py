@@ -7,8 +7,10 @@ from levada.errors import JobError
 from levada.shape import Incremental
 from levada_engine.jobs.mapping import Job
 from levada_engine.running.looking import looking
+from levada_engine.state.by_log import LogIncrement, subscribers
 from levada_engine.state.cursor import Cursor, is_time, point
 from levada_engine.state.feeds import FeedState
+from levada_engine.state.increment import Increment
 from levada_engine.state.model import Mark, Progress
 from levada_engine.state.planning import Delta, changing
 
@@ -70,13 +72,18 @@ def job_states(
                     edit(feed)  # type: ignore[misc]
             with changing(delta.shelf, job, scope.journal):
                 delta.state.stage()
+        edited = {feed for _, _, feed in found} if edit is reset else set()
+        for subscriber in subscribers(flow.increments.values()):
+            if all(edited.issuperset(each.feeds) for each in subscriber.tables):
+                subscriber.subscription.cancel()
         shown = {
-            (*source, feed.context.step): _shown(source, feed) for _, source, feed in found[::-1]
+            (*source, feed.context.step): _shown(source, feed, flow.increments[source])
+            for _, source, feed in found[::-1]
         }
         return [state for state in list(shown.values())[::-1] if state]
 
 
-def _shown(source: tuple[str, str], feed: FeedState) -> dict[str, Any] | None:
+def _shown(source: tuple[str, str], feed: FeedState, increment: Increment) -> dict[str, Any] | None:
     progress = feed.progress
     if not feed.route.reader.incremental:
         return None
@@ -85,7 +92,9 @@ def _shown(source: tuple[str, str], feed: FeedState) -> dict[str, Any] | None:
         "table": source[1],
         "target": feed.context.report.where,
     }
-    if progress.bookmark:
+    if isinstance(increment, LogIncrement):
+        state |= increment.shown(feed)
+    elif progress.bookmark:
         state["bookmark"] = progress.bookmark
     elif progress.files:
         state["files"] = {name: file.version for name, file in progress.files.items()}

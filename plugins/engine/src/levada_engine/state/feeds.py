@@ -115,6 +115,7 @@ class FeedState:
         self.progress = msgspec.convert(stored(self._before or Progress()), Progress)
         self.is_first = self.saved is None  # Whether the target may have its records from others.
         self.is_edited = False  # Whether only its name vouches for it, after an edit.
+        self.is_mixed = False  # Whether its target table also gets a source that is read whole.
         self.unindexed = False  # Whether it reads records of which its segments know nothing.
         self.resends = False  # Whether an unfinished load may have overwritten what it knows of.
         self.is_whole = False  # Whether a source that keeps its own place has sent all records.

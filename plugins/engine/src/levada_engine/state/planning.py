@@ -23,6 +23,7 @@ from levada_engine.state import upgrade
 from levada_engine.state.by_bookmark import BookmarkIncrement
 from levada_engine.state.by_cursor import CursorIncrement
 from levada_engine.state.by_file import FileIncrement
+from levada_engine.state.by_log import LogIncrement
 from levada_engine.state.feeds import FeedState, TargetState
 from levada_engine.state.increment import Increment
 from levada_engine.state.index import Flags
@@ -41,6 +42,7 @@ from levada_engine.state.read_back import held_among
 from levada_engine.state.shelves import Shelf, StoreShelf, TargetShelf
 from levada_engine.state.signature import Route, has_dates, signature_of, target_key
 from levada_toolkit.bookmarks import BookmarkReader
+from levada_toolkit.capture import CaptureReader
 from levada_toolkit.columns import POSITION
 
 Source = tuple[str, str]  # A step and its table.
@@ -109,6 +111,8 @@ def increment_of(source: Source, scope: Scope, flow: Flow, ledger: Ledger) -> In
         by_itself = BookmarkIncrement if isinstance(reader, BookmarkReader) else FileIncrement
         kind = by_itself if reader.incremental else Increment
         made = CursorIncrement if isinstance(reader.incremental, Incremental) else kind
+        if isinstance(reader, CaptureReader) and reader.gives_changes:
+            made = LogIncrement
         flow.increments[source] = made(reader, source[1], scope.contexts[source[0]], ledger)
         ledger.notes_places = True
     return flow.increments[source]
@@ -160,6 +164,8 @@ class Delta:
                 upgrade.take_over(scope, feed, source, self._first_table(source))
         for origin in (each for each in self._origins if not flow.incremental(*each)):
             refuse_mixture(self._writer, next(iter(self.feeds.values())).name, origin[1])
+            for feed in self.feeds.values():
+                feed.is_mixed = True
 
     def _first_table(self, source: Source) -> str:
         link, flow = self._step.sources[0], self._flow
@@ -215,6 +221,8 @@ class Delta:
         if is_idle and not (may_lose and mirrors(self._writer)):
             return None
         records = self._flow.records(self._step.sources[0], self._table, self.feeds)
+        if isinstance(log := self._flow.increments[next(iter(self.feeds))], LogIncrement):
+            records = log.rejoined(own[0], records, self._kept)
         if any(feed.need == "table" for feed in own):
             records = self._only(records, "new", self._from_new_rows)
         if any(self._is_dated(step) for feed in own for step in feed.route.transforms):

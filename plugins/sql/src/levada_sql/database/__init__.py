@@ -4,6 +4,7 @@ from levada_sql.database import ddl
 from levada_sql.database.address import Address
 from levada_sql.database.ahead import Window
 from levada_sql.database.catalogue import STANDARD_TYPES, Catalogue
+from levada_sql.database.changes import Capturing, ChangeLog, Snapshots, Watched
 from levada_sql.database.connection import GRACE_SECONDS
 from levada_sql.database.fields import (
     Values,
@@ -79,7 +80,9 @@ __all__ = [
     "UNTYPED",
     "Address",
     "Answer",
+    "Capturing",
     "Catalogue",
+    "ChangeLog",
     "Column",
     "Database",
     "DatabaseError",
@@ -99,10 +102,12 @@ __all__ = [
     "Refused",
     "Selection",
     "Snapshot",
+    "Snapshots",
     "Statement",
     "Structure",
     "Table",
     "Values",
+    "Watched",
     "Window",
     "all_fit",
     "bind",

@@ -11,6 +11,7 @@ from attrs import evolve
 
 from levada_sql.database.address import Address
 from levada_sql.database.catalogue import Catalogue
+from levada_sql.database.changes import Capturing, ChangeLog
 from levada_sql.database.fields import Values, declaration, native_type
 from levada_sql.database.model import (
     ANY_DECIMAL,
@@ -53,6 +54,7 @@ class Database(Catalogue):
     widens: ClassVar[bool] = False  # Whether `alter` changes a type exactly, for `evolve`.
     takes_blocks: ClassVar[bool] = False  # Whether it has `send_blocks`. That needs `savepoints`.
     column_comments: ClassVar[bool] = False  # With COMMENT ON, a column can stay `untyped`.
+    has_log: ClassVar[bool] = False  # Whether it has `change_log`, for `capture`.
     insert_verb: ClassVar[str] = "INSERT INTO {table} ({names})"
     drop_stage: ClassVar[str] = "DROP TABLE"
 
@@ -75,6 +77,11 @@ class Database(Catalogue):
     def beside_writer(cls, address: Address, timeout_seconds: float) -> AbstractContextManager[str]:
         """The `database` to read if the run also writes to this one. Entered before both."""
         return nullcontext(address.database)
+
+    @classmethod
+    def change_log(cls, capturing: Capturing) -> ChangeLog:
+        """Where it `has_log`. It contacts nothing."""
+        raise NotImplementedError
 
     # Types
 

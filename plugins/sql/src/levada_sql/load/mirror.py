@@ -1,6 +1,7 @@
 """A load that also deletes: `mirror`, `history`, and an upsert of records that may be deletes."""
 
 from collections.abc import Sequence
+from datetime import datetime
 from typing import cast
 
 import pyarrow as pa
@@ -15,7 +16,7 @@ from levada_sql.load.merger import Merged, Merger
 from levada_sql.load.options import LoadOptions
 from levada_sql.load.session import Step
 from levada_sql.load.stage import Stage
-from levada_sql.load.stamps import VALID_FROM, VALID_TO, Stamped, next_instant
+from levada_sql.load.stamps import VALID_FROM, VALID_TO, Stamped, next_instant, tick_of
 from levada_sql.load.table_load import Load
 from levada_sql.load.transfer import Transfer
 from levada_sql.load.watching import watch
@@ -115,9 +116,16 @@ class MirrorLoad(Load):
             if there and not (any(latest) and self.context.load == "delta"):
                 tops = ", ".join(f"max({name})" for name in there)
                 latest += self.db.rows(f"SELECT {tops} FROM {self.table.own}")[0]
-        self._stamped.instant = instant = next_instant(self.context.now, latest, columns)
-        if self._is_history and self.options.remember and not self.context.dry_run:
-            self.session.memory.keep(self.name, _INSTANT, instant.isoformat())
+        self._stamped.instant = next_instant(self._earliest(), latest, columns)
+        self._stamped.tick = tick_of(columns)
+
+    def _earliest(self) -> datetime:
+        return self.context.now
+
+    def _remember(self) -> None:
+        super()._remember()
+        if self._is_history and self.options.remember:
+            self.session.memory.keep(self.name, _INSTANT, self._stamped.instant.isoformat())
 
     def _changing(self) -> list[Column]:
         columns = super()._changing()
@@ -160,16 +168,8 @@ class MirrorLoad(Load):
         stage.filled()
         self._alter()
         self.session.resume_scripts()
-        proof, rules = self._deletes.proof(self._fields), self._rules()
-        size = stage.keep_one_for_each_key(len(rows) - transfer.rejected, True, transfer.refuse)
-        self.counts.update(rows=len(rows), collapsed=len(rows) - transfer.rejected - size)
-        is_new = self.context.dry_run and {*_names(plan.added)} & {*_names(self.matched)}
-        if self.filled and not is_new:
-            merged = self._compare(stage, rules, proof, size, transfer)
-        else:
-            if rules.is_delete:
-                size -= db.execute(f"DELETE FROM {stage.sql} WHERE {DELETE} = 1")
-            merged = self._write(stage, None, Merged(size, 0), transfer)
+        self.counts.update(rows=len(rows))
+        merged = self._apply(stage, len(rows) - transfer.rejected, transfer)
         written = merged.inserted + merged.updated
         self.counts.update(written=written, inserted=merged.inserted)
         self.step.written += written
@@ -179,6 +179,20 @@ class MirrorLoad(Load):
         self.session.filled[self.name] = None if has_lost else self.filled or bool(written)
         if not self.context.dry_run:
             self._remember()
+
+    def _apply(self, stage: Stage, rows: int, transfer: Transfer) -> Merged:
+        db, plan = self.db, self.plan
+        proof, rules = self._deletes.proof(self._fields), self._rules()
+        size = stage.keep_one_for_each_key(rows, True, transfer.refuse)
+        self.counts.update(collapsed=self.counts["rows"] - transfer.rejected - size)
+        is_new = self.context.dry_run and {*_names(plan.added)} & {*_names(self.matched)}
+        if self.filled and not is_new:
+            merged = self._compare(stage, rules, proof, size, transfer)
+        else:
+            if rules.is_delete:
+                size -= db.execute(f"DELETE FROM {stage.sql} WHERE {DELETE} = 1")
+            merged = self._write(stage, None, Merged(size, 0), transfer)
+        return merged
 
     def _compare(
         self, stage: Stage, rules: Rules, proof: Proof | None, size: int, transfer: Transfer
@@ -276,9 +290,14 @@ class MirrorLoad(Load):
             return
         db, instant = self.db, self._instant()
         merge = Merge(self.table, instant, (), (), self._columns_for([self._ending or ""]))
-        if (ended := sum(db.execute(db.update_from(merge, each)) for each in conditions)) < rows:
+        self._require_ended(
+            sum(db.execute(db.update_from(merge, each)) for each in conditions), rows
+        )
+        db.later(f"{db.drop_stage} {instant}")
+
+    def _require_ended(self, ended: int, rows: int) -> None:
+        if ended < rows:
             raise LevadaError(
                 f"a policy, rule or trigger kept {rows - ended:,} rows of {self.name} from being "
                 "updated. Allow this user to update them."
             )
-        db.later(f"{db.drop_stage} {instant}")

@@ -81,6 +81,10 @@ class LoadOptions(StateKeeper, DeletingWriter):
         only_adds = self.mode in ("append", "upsert") and not self.delete_when
         return not only_adds or self.schema_changes == "evolve"
 
+    @property
+    def keeps_versions(self) -> bool:
+        return self.mode == "history" and connection.engine_of(self.url).temporary_tables
+
     def target(self, db: Database, table: str) -> Name:
         pattern = self.table or "{table}"
         if (

@@ -16,6 +16,7 @@ class Stage:
         self.sql = db.create_stage(self._columns, matched)
         self.on = " AND ".join(map(self._equal, matched))
         self._partition = ", ".join(db.sort_key(c, self._exact(c, "")) for c in matched)
+        self.in_order = f"OVER (PARTITION BY {self._partition} ORDER BY {ROW})"  # Key by key.
         self.keys = ", ".join(self._exact(column, "") for column in matched)
 
     def _exact(self, column: Column, alias: str) -> str:
@@ -76,7 +77,7 @@ class Stage:
         self.sql = stage
 
     def _refuse_respelt(self, spelling: str, refuse: Refuse) -> None:
-        first = f"first_value({spelling}) OVER (PARTITION BY {self._partition} ORDER BY {ROW})"
+        first = f"first_value({spelling}) {self.in_order}"
         found = self._db.rows(
             f"SELECT * FROM (SELECT {ROW}, {spelling} AS own, {first} AS other FROM {self.sql}) "
             "AS r WHERE own <> other ORDER BY 1"

@@ -5,10 +5,12 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from levada.contract import Stream
 from levada.errors import LevadaError
 from levada_sql.database import Column
+from levada_toolkit.capture import COMMITTED_AT
 from levada_toolkit.columns import Column as Data
 from levada_toolkit.columns import match_name
 from levada_toolkit.fit import fit
@@ -19,10 +21,14 @@ _FINEST = datetime(2000, 1, 1, microsecond=1, tzinfo=UTC)  # For a new column to
 
 
 class Stamped:
-    """A stream with more fields: VALID_FROM holds the run's instant, and any other is null."""
+    """A stream with more fields: VALID_FROM holds the run's instant, and any other is null.
+
+    Where the batches have COMMITTED_AT, the instant moves on with that.
+    """
 
     def __init__(self, stream: Stream, names: Sequence[str], instant: datetime) -> None:
         self._stream, self.instant = stream, instant
+        self.tick = timedelta(microseconds=1)
         self._types = dict.fromkeys(names, _INSTANT)
         self._given = [n for name in names if (n := match_name(name, stream.schema.names))]
 
@@ -44,13 +50,25 @@ class Stamped:
 
     def instants(self, name: str, rows: int) -> pa.Array:
         """As that field's column takes them."""
-        to, values = self._types[name], pa.array([self.instant], _INSTANT)
+        return pa.repeat(self._fitted(name, pa.array([self.instant], _INSTANT))[0], rows)
+
+    def _starts(self, batch: pa.RecordBatch) -> pa.Array:
+        if COMMITTED_AT not in batch.schema.names:
+            return self.instants(VALID_FROM, batch.num_rows)
+        tick, earliest = self.tick // timedelta(microseconds=1), pa.scalar(self.instant, _INSTANT)
+        micros = pc.multiply(pc.divide(batch[COMMITTED_AT].view(pa.int64()), tick), tick)
+        times = pc.cumulative_max(micros, start=earliest.value).view(_INSTANT)
+        self.instant = times[-1].as_py()
+        return self._fitted(VALID_FROM, times)
+
+    def _fitted(self, name: str, values: pa.Array) -> pa.Array:
+        to = self._types[name]
         if pa.types.is_timestamp(to) and not to.tz:  # It gets the time in UTC.
             values = values.cast(pa.timestamp("us"))
         fitted, misfits = fit(Data(pa.field(name, values.type), values), to)
         if misfits:
             raise LevadaError(f'column "{name}" has to hold a timestamp: {misfits[0]}.')
-        return pa.repeat(fitted.values[0], rows)
+        return fitted.values
 
     def scan(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
         if names and names[0] in self._types:
@@ -61,15 +79,19 @@ class Stamped:
         for batch in self._stream:
             batch, rows = batch.drop_columns(self._given), batch.num_rows
             for name, to in self._types.items():
-                values = self.instants(name, rows) if name == VALID_FROM else pa.nulls(rows, to)
+                values = self._starts(batch) if name == VALID_FROM else pa.nulls(rows, to)
                 batch = batch.append_column(name, values)
             yield batch
 
 
+def tick_of(columns: Sequence[Column]) -> timedelta:
+    places = min(6 if column.places is None else min(column.places, 6) for column in columns)
+    return timedelta(microseconds=10 ** (6 - places))
+
+
 def next_instant(now: datetime, latest: Sequence[Any], columns: Sequence[Column]) -> datetime:
     """Later than all that a table has, whatever the clock says, and as exact as its columns."""
-    places = min(6 if column.places is None else min(column.places, 6) for column in columns)
-    tick, epoch = timedelta(microseconds=10 ** (6 - places)), datetime(1970, 1, 1, tzinfo=UTC)
+    tick, epoch = tick_of(columns), datetime(1970, 1, 1, tzinfo=UTC)
     after = [_parsed(each) + tick for each in latest if each is not None]
     return epoch + (max([now, *after]) - epoch) // tick * tick
 

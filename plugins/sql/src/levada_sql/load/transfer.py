@@ -14,6 +14,7 @@ from levada_sql.load.checks import misfits
 from levada_sql.load.merger import MANY, Merger, apply_or_bisect
 from levada_sql.load.plan import Plan
 from levada_sql.load.stage import Stage
+from levada_toolkit.capture import UNCHANGED
 from levada_toolkit.deletes import DELETE
 from levada_toolkit.direct import Restart
 from levada_toolkit.threads import ordered_map
@@ -77,7 +78,8 @@ class Transfer:
         absent = dict(self._plan.absence.required(batch))
         if DELETE in batch.schema.names:  # A delete needs no more than its key.
             marks, given = batch[DELETE], (c.name for c in self._checked if c not in self.keys)
-            absent = {name: pc.or_(marks, absent.get(name, False)) for name in given}
+            lacks = batch[UNCHANGED].is_valid() if UNCHANGED in batch.schema.names else False
+            absent = {name: pc.or_(pc.or_(marks, lacks), absent.get(name, False)) for name in given}
             batch = batch.drop_columns(DELETE).append_column(DELETE, marks.cast(pa.int64()))
         wrong = misfits(self._db, self._checked, arrays, absent)
         wrong |= dict.fromkeys(self._plan.absence.blank(batch, self._checked), "it has no fields")

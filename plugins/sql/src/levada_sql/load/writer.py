@@ -218,7 +218,11 @@ class SqlWriter(LoadOptions, DirectWriter, LookaheadWriter):
         self._write(transaction, stream, partial(DirectLoad, blocks=blocks))
 
     def write(self, transaction: Step, stream: Stream) -> None:
-        if deletes_of(stream):
+        if (deletes := deletes_of(stream)) and deletes.are_timed and self.keeps_versions:
+            from levada_sql.load.versions import VersionsLoad
+
+            self._write(transaction, stream, VersionsLoad)
+        elif deletes:
             from levada_sql.load.mirror import MirrorLoad
 
             self._write(transaction, stream, MirrorLoad)

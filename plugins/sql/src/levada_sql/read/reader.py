@@ -21,6 +21,7 @@ from levada_sql.database import (
     SMALL_BYTES,
     Address,
     Catalogue,
+    ChangeLog,
     Column,
     Database,
     Name,
@@ -35,9 +36,11 @@ from levada_sql.database import (
     some_of,
 )
 from levada_sql.read import inheritance
+from levada_sql.read.capture import Capture, refuse_unfit, subscribe
 from levada_sql.read.listing import Listing, is_like, parents_first
 from levada_sql.read.source import Source
 from levada_sql.read.timeout import timed
+from levada_toolkit.capture import CaptureReader, Demand
 from levada_toolkit.columns import distinct_names, match_name
 from levada_toolkit.deletes import KeyScanReader
 from levada_toolkit.direct import DirectReader, Encoded
@@ -50,7 +53,7 @@ _ENDING = re.compile(r";(?:[;\s]|--[^\n']*+|/\*[^*']*+\*/)*+\Z")  # With any com
 
 
 @frozen
-class SqlReader(Reader, DirectReader, KeyScanReader, LookaheadReader):
+class SqlReader(Reader, CaptureReader, DirectReader, KeyScanReader, LookaheadReader):
     """Read tables or a query from PostgreSQL, MySQL, MariaDB, SQLite, DuckDB or others."""
 
     url: Url = option(help=connection.URL_HELP)
@@ -71,12 +74,18 @@ class SqlReader(Reader, DirectReader, KeyScanReader, LookaheadReader):
     allow_hidden_rows: bool = option(
         False, help="Read on where row-level security may hide rows from this user."
     )
+    capture: bool | Capture = option(
+        False, help="Copy PostgreSQL's tables once, and then take their changes from its log."
+    )
 
     def __attrs_post_init__(self) -> None:
         given = [option for option in (self.table, self.tables_, self.query) if option]
         if len(given) != 1:
             raise JobError("give exactly one of `table`, `tables` and `query`.")
-        if self.incremental is True:
+        if self.capture:
+            refuse_unfit(self)
+            object.__setattr__(self, "incremental", True)
+        elif self.incremental is True:
             example = "incremental: {field: updated_at}"
             raise JobError(Problem(f"needs a field, as in `{example}`.", ("incremental",)))
 
@@ -96,12 +105,26 @@ class SqlReader(Reader, DirectReader, KeyScanReader, LookaheadReader):
         return Selected([address.database, self.schema, table], filters, [server, address.user])
 
     def check(self, context: Context) -> None:
-        connection.checked(self.address, self.schema)
+        if not connection.checked(self.address, self.schema).has_log and self.capture:
+            raise JobError(Problem("needs PostgreSQL. Use `incremental` here.", ("capture",)))
         connection.uses(context, self.address).add("read")
 
     def connect(self, context: Context) -> None:
-        for reader in self.tables(context).values():
+        for reader in (readers := self.tables(context).values()):
             reader._selection(self._snapshot(context), None)
+        if self.capture:
+            demands = [Demand(each, (), each.keys) for each in readers]
+            self.subscribe(context, demands, None, "").check(may_exist=self.capture is True)
+
+    @property
+    def gives_changes(self) -> bool:
+        return bool(self.capture)
+
+    def subscribe(
+        self, context: Context, demands: Sequence[Demand], known: str | None, audience: str
+    ) -> ChangeLog:
+        slot = known or f"levada_{audience[:16]}"
+        return subscribe(context, self._source(context), self.capture, slot, demands)
 
     def _source(self, context: Context) -> Source:
         make = partial(Source, context, self.address, self.timeout_seconds, self._view)
@@ -111,7 +134,9 @@ class SqlReader(Reader, DirectReader, KeyScanReader, LookaheadReader):
         return self._source(context).snapshot()
 
     def _view(self, db: Database) -> Snapshot:
-        snapshot = db.snapshot(db, bool(self.incremental), not self.allow_hidden_rows)
+        snapshot = db.snapshot(
+            db, isinstance(self.incremental, Incremental), not self.allow_hidden_rows
+        )
         given = (flattened(_statement(sql)) for sql in (self.where, self.query) if sql)
         if any(";" in _written(sql) for sql in given):
             snapshot.guard()
@@ -199,7 +224,7 @@ class SqlReader(Reader, DirectReader, KeyScanReader, LookaheadReader):
 
     def will_read(self, context: Context, since: Json) -> None:
         snapshot = self._snapshot(context)
-        if self.split_by or not (self.table and snapshot.db.pipelines):
+        if self.split_by or self.capture or not (self.table and snapshot.db.pipelines):
             return
         with snapshot.lock:
             # One table alone shows that `where` closes its quotes, and cannot run into the next.
@@ -214,6 +239,12 @@ class SqlReader(Reader, DirectReader, KeyScanReader, LookaheadReader):
         return bool(self.table and 0 < self._find(db, self.table)[1].size < SMALL_BYTES)
 
     def read(self, context: Context, split: Split) -> Iterator[Item]:
+        if not (self.capture and split.since):
+            return self._rows(context, split)
+        selection, copy = partial(self._selection, split=None), self._rows(context, Split())
+        return self._source(context).log.read((self.schema, self.table), selection, copy)
+
+    def _rows(self, context: Context, split: Split) -> Iterator[Item]:
         snapshot, self._source(context).has_read = self._snapshot(context), True
         with snapshot.lock:
             selection = self._selection(snapshot, split)

@@ -18,6 +18,8 @@ from levada_sql.database import (
     UNBUILT,
     Address,
     Answer,
+    Capturing,
+    ChangeLog,
     Column,
     Database,
     DatabaseError,
@@ -73,7 +75,7 @@ class Postgres(Database):
     driver = psycopg
     snapshot, structuring, makes_schemas = PostgresSnapshot, PostgresStructure, True
     savepoints = atomic_ddl = temporary_tables = widens = pipelines = takes_blocks = True
-    ignores_case, column_comments = False, True
+    ignores_case, column_comments, has_log = False, True, True
     reserved = frozenset({"tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"})
     insert_verb = "INSERT INTO {table} ({names}) OVERRIDING SYSTEM VALUE"
     spelling = ("SET client_encoding = 'UTF8'", "SET LOCAL array_nulls = on")
@@ -85,6 +87,12 @@ class Postgres(Database):
             connection.conninfo(address)
         except (psycopg.Error, TypeError) as error:
             raise JobError(Problem(f"{str(error).strip()}.", ("url",))) from None
+
+    @classmethod
+    def change_log(cls, capturing: Capturing) -> ChangeLog:
+        from levada_sql.engines.postgres.capture.subscription import SlotSubscription
+
+        return SlotSubscription(capturing)
 
     def connect(self) -> Any:
         opened = connection.connect(self.address, self.timeout_seconds, self.connect_seconds)

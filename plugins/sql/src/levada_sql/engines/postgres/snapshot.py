@@ -163,7 +163,7 @@ class PostgresSnapshot(Snapshot):
 
     def _copy(self, selection: Selection) -> str:
         columns, format = selection.columns, selection.format
-        cells = (("{}" if format else _output(c)).format(self.db.quote(c.name)) for c in columns)
+        cells = (("{}" if format else output_of(c)).format(self.db.quote(c.name)) for c in columns)
         query = selection.select(", ".join(cells))
         return self._with_literals(["COPY (", *query, f") TO STDOUT (FORMAT {format or 'csv'})"])
 
@@ -302,7 +302,7 @@ def _blocks(db: Catalogue, most: int, start: bytes = b"") -> Iterator[tuple[int,
     yield count, block
 
 
-def _output(column: Column) -> str:
+def output_of(column: Column) -> str:
     if (column.base, column.kind) == ("array", "json"):
         return _ARRAY_AS_JSON
     return {"money": "{}::numeric", "bytea": "encode({}, 'hex')"}.get(column.base, "{}")
@@ -327,10 +327,10 @@ def _parsed(columns: Sequence[Column], block: bytearray) -> pa.RecordBatch:
         )
         table = pyarrow.csv.read_csv(pa.py_buffer(block), reading, parsing, converting)
         arrays = table.combine_chunks().to_batches()[0].columns
-    return batch_of(list(map(_data, columns, arrays)), len(arrays[0]))
+    return batch_of(list(map(data_of, columns, arrays)), len(arrays[0]))
 
 
-def _data(column: Column, values: pa.Array) -> Data:
+def data_of(column: Column, values: pa.Array) -> Data:
     meta: dict[str, Any] = {"kind": "json"} if column.kind == "json" else {}
     if column.kind in ("date", "time", "timestamp"):
         return temporal_column(column, SCHEME, values, column.arrow)

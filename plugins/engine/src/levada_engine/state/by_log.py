@@ -1,0 +1,257 @@
+"""`capture`: a source's log of changes, in which each feed has a place of its own."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
+from functools import cached_property, partial
+from typing import cast
+
+import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from levada.contract import Json, Reader, Split
+from levada.errors import JobError, LevadaError
+from levada_engine.jobs.mapping import digest
+from levada_engine.jobs.selection import as_json, selection_of
+from levada_engine.running.context import StepContext
+from levada_engine.running.ledger import Ledger
+from levada_engine.running.records import Records, Streamed, records_of
+from levada_engine.running.spool import Spool
+from levada_engine.state.feeds import FeedState
+from levada_engine.state.increment import Increment, Read
+from levada_engine.state.index import Flags
+from levada_engine.state.model import Progress, stored
+from levada_engine.state.needs import mirrors
+from levada_engine.state.rejoining import KeysChanged, Rejoining
+from levada_engine.state.signature import target_key
+from levada_toolkit.capture import (
+    LSN,
+    OWN_FIELDS,
+    UNCHANGED,
+    Captured,
+    CaptureReader,
+    Demand,
+    Place,
+    Subscription,
+    Want,
+)
+from levada_toolkit.deletes import CHANGE, DeletingWriter
+
+_RESTING_MICROS = 10_000_000  # How long `--follow` leaves the state alone while nothing changes.
+_KEEPS_KEYS = "keeps_keys"  # In a bookmark: its transforms have left every key as it was.
+
+
+def _place_in(progress: Progress) -> Place | None:
+    is_place = isinstance(progress.bookmark, dict) and "subscription" in progress.bookmark
+    return msgspec.convert(progress.bookmark, Place) if is_place else None
+
+
+class Subscriber:
+    """The tables of one step, which share a subscription."""
+
+    def __init__(self, context: StepContext) -> None:
+        self._context, self.tables = context, list["LogIncrement"]()
+
+    @cached_property
+    def subscription(self) -> Subscription:
+        feeds = [feed for table in self.tables for feed in table.feeds]
+        # A full refresh has put the progress aside by now, and goes on with the same subscription.
+        saved = (_place_in(feed.target.progress_of(feed.saved)) for feed in feeds if feed.saved)
+        demands = [table.demand for table in self.tables]
+        known = next((place.subscription for place in saved if place), None)
+        # By the job's text, and not by the tables that a pattern finds today.
+        source = as_json(selection_of(feeds[0].route.source.component, Reader).source)
+        targets = {target_key(f.route.target, f.route.target.component, "") for f in feeds}
+        reader = cast(CaptureReader, self.tables[0].reader)
+        return reader.subscribe(self._context, demands, known, digest(source, sorted(targets)))
+
+    @cached_property
+    def is_resting(self) -> bool:
+        """Once all is read. Saving a place writes to a log too, which may be the source's own."""
+        return self._context.follows and all(table.is_quiet for table in self.tables)
+
+    def conclude(self, is_committed: bool) -> None:
+        """Neither can change what the run has done to its targets."""
+        if "subscription" not in vars(self):
+            return
+        try:
+            with self._context.attributing():
+                if not is_committed:
+                    self.subscription.abandon()
+                elif not self.is_resting:
+                    self.subscription.confirm()
+        except LevadaError as error:
+            self._context.warn(f"The source keeps its log until a later run frees it: {error}")
+
+
+def subscribers(increments: Iterable[Increment]) -> list[Subscriber]:
+    return list({each.subscriber: 0 for each in increments if isinstance(each, LogIncrement)})
+
+
+class LogIncrement(Increment):
+    def __init__(self, reader: Reader, table: str, context: StepContext, ledger: Ledger) -> None:
+        super().__init__(reader, table, context, ledger)
+        self.subscriber = context.shared(
+            ("subscriber", context.step), lambda: nullcontext(Subscriber(context)), whole_run=True
+        )
+        self.subscriber.tables.append(self)
+        self.is_quiet = False
+        self._wants: dict[FeedState, Want] = {}
+        self._copy = Flags()  # The rows of the copy, if there is one.
+        self._plain: dict[FeedState, Flags] = {}  # For feeds whose records are no log, their rows.
+        self._keeps_keys: dict[FeedState, bool] = {}
+
+    @cached_property
+    def demand(self) -> Demand:
+        keys = None
+        for feed in self.feeds:
+            place, writer, transforms = (
+                self._place_of(feed),
+                feed.route.writer,
+                feed.route.transforms,
+            )
+            own = [] if transforms else [*(writer.record_keys or self.reader.keys)]
+            self._keeps_keys[feed] = bool(place and feed.progress.bookmark.get(_KEEPS_KEYS))
+            is_traced = self._keeps_keys[feed] or not transforms
+            if not feed.upserts and feed.need != "row":
+                raise JobError(
+                    f'a step needs all the records of "{self.table}", and an append takes only its '
+                    "changes. Use `mode: mirror`, or read the table in a second step."
+                )
+            if not feed.upserts:
+                self._wants[feed] = Want(place, "log")
+            elif feed.need != "row" or len(feed.target.feeds) > 1 or feed.is_mixed:
+                self._wants[feed] = Want(place, "copy")
+            elif is_traced and isinstance(writer, DeletingWriter) and keys in (None, own):
+                self._wants[feed], keys = (
+                    Want(place, "mirror" if mirrors(writer) else "upsert"),
+                    own,
+                )
+            else:
+                self._wants[feed] = Want(place, "copy if changed")
+        looked_up = [Want(None, "copy")] * self.looked_up
+        return Demand(self.reader, [*self._wants.values(), *looked_up], keys or ())
+
+    def _place_of(self, feed: FeedState) -> Place | None:
+        if feed.relation == "moved" and feed.saved and feed.saved.job != feed.target.job:
+            feed.become_new()
+        dates = feed.saved and feed.saved.signature.digests.dates
+        # Another day's transforms may make other rows of the same records.
+        if not _place_in(feed.progress) or (feed.upserts and dates != feed.signature.digests.dates):
+            feed.progress = Progress()
+        return _place_in(feed.progress)
+
+    def select(self, splits: Sequence[Split], read: Read) -> None:
+        assert self.subscriber.subscription
+        # No other attempt's spool will do, as its tables may be of another moment.
+        self._take(reading := read([Split(since=time.time_ns())], "read"))
+        found = Captured(*reading.records.spool.parts[0].token)
+        place = msgspec.convert(found.place, Place)
+        self._copy, self.is_quiet = self._rows_from(found.changes + 1), True
+        for number, (feed, (before, kind)) in enumerate(self._wants.items()):
+            starts_over, feed.new = found.starts_over[number], Flags(len(self.valid))
+            if before and found.holds[number] and (kind in ("log", "upsert") or not starts_over):
+                feed.new = self._after(before).unless(self._rows_from(found.changes))
+            if starts_over:
+                truncates = kind == "mirror" or (kind == "log" and feed.saved)
+                feed.new = feed.new.either(self._rows_from(found.changes + (not truncates)))
+            if kind.startswith("copy"):
+                self._plain[feed], feed.is_whole = self._copy, starts_over or kind == "copy"
+                feed.new = self._rows_from(found.changes) if starts_over else Flags(len(self.valid))
+            elif kind != "log":
+                self._pass_over_gaps(feed, found.unfillable)
+                if feed.route.transforms:
+                    self._plain[feed] = feed.new.unless(self._where(_is_without_values))
+            is_recent = before and 0 <= place.as_of - before.as_of < _RESTING_MICROS
+            self.is_quiet &= bool(is_recent) and not (starts_over or any(feed.new))
+            feed.is_first = False  # Its copy owes nothing to what the target has.
+            feed.on_finish = partial(self._move, feed, before, place)
+
+    def _pass_over_gaps(self, feed: FeedState, unfillable: Sequence[int] | None) -> None:
+        """A change that lacks a value is followed by another of its row."""
+        if unfillable is None:
+            return
+        if feed.route.transforms or not cast(DeletingWriter, feed.route.writer).keeps_versions:
+            feed.new = feed.new.both(self._where(lambda batch: batch[UNCHANGED].is_null()))
+        for row in unfillable:
+            feed.new[row] = 0
+
+    def _rows_from(self, start: int) -> Flags:
+        return Flags(bytes(min(start, len(self.valid))) + b"\1" * (len(self.valid) - start))
+
+    def _where(self, test: Callable[[pa.RecordBatch], pa.Array]) -> Flags:
+        return Flags.of(map(test, self.reading.records))
+
+    def _after(self, place: Place) -> Flags:
+        if len(self._wants) == 1:  # No other target has asked for older changes.
+            return self.valid
+        waiting = pa.array(place.waiting, pa.int64())
+        return self._where(
+            lambda b: pc.or_(pc.greater_equal(b[LSN], place.through), pc.is_in(b[LSN], waiting))
+        )
+
+    def _move(self, feed: FeedState, before: Place | None, place: Place) -> None:
+        is_same = before and before == msgspec.structs.replace(place, as_of=before.as_of)
+        if any(feed.new) or not (is_same or self.subscriber.is_resting):
+            feed.progress.bookmark = stored(place) | {_KEEPS_KEYS: self._keeps_keys[feed]}
+        feed.progress.trusted = False
+
+    def rows_for(self, feed: FeedState | None) -> Flags:
+        return self._plain.get(feed, feed.new) if feed else self._copy
+
+    def variant(self, feed: FeedState | None) -> str:
+        return f"{super().variant(feed)}{feed is None or feed in self._plain}"
+
+    def records(
+        self, feed: FeedState | None, spool: Callable[[str], Spool], depth: int | None
+    ) -> Records:
+        if feed and feed not in self._plain:
+            return self.reading.records.only(feed.new.mask)
+        plain = (batch.drop_columns(list(OWN_FIELDS)) for batch in self._batches(feed))
+        return records_of(plain, False, partial(spool, "new"), depth)
+
+    def rejoined(self, feed: FeedState, made: Records, keep: Callable[..., Records]) -> Records:
+        """What the transforms have `made`, as a log again, unless the target takes a copy."""
+        kind = self._wants[feed].kind
+        if kind in ("log", "copy") or not feed.route.transforms:
+            return made
+        made = keep(made, "made")
+        given = self.reading.records.chosen(feed.new.mask)
+        joining = Rejoining(given, made, feed.route.writer.record_keys, self._rejected(feed))
+        try:
+            if kind == "copy if changed":
+                deque(joining, maxlen=0)
+                self._keeps_keys[feed] = bool(made.rows)
+                return made
+            batches = iter(joining)
+            joined = keep(Streamed(next(batches), batches), "rejoined")
+        except KeysChanged:
+            if kind == "copy if changed":
+                return made
+            raise LevadaError(
+                f'the transforms of "{self.table}" have begun to change its keys, so its deletes '
+                "cannot be traced. After `levada run FILE --full-refresh`, each run that finds a "
+                "change reads the whole table instead."
+            ) from None
+        # The writer will count them too, as deletes.
+        counted = self.ledger.filtered_by(step.name for step in feed.route.steps[1:])
+        self.ledger.count(feed.context.step, filtered=-min(joining.dropped, counted))
+        return joined
+
+    @property
+    def used(self) -> Flags:
+        used = self._copy if self.looked_up else Flags(len(self.valid))
+        for feed in self.feeds:
+            is_copy = self._wants[feed].kind.startswith("copy")
+            used = used.either(feed.new.both(self._copy) if is_copy else feed.new)
+        return used
+
+    def shown(self, feed: FeedState) -> dict[str, Json]:
+        with self.context.attributing():
+            return self.subscriber.subscription.describe(_place_in(feed.progress))
+
+
+def _is_without_values(batch: pa.RecordBatch) -> pa.Array:
+    return pc.is_in(batch[CHANGE], pa.array(["delete", "truncate"]))

@@ -1,0 +1,1 @@
+"""`capture`: the changes of PostgreSQL tables, from its log by pgoutput."""

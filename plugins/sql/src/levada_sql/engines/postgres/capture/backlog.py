@@ -1,0 +1,143 @@
+"""Sorts the log's messages into rows for each table, as far as a snapshot shows them."""
+
+from collections.abc import Callable, Iterable, Sequence
+from operator import itemgetter
+from typing import Any
+
+from levada_sql.engines.postgres.capture import protocol
+from levada_sql.engines.postgres.capture.chunks import Chunks, Row
+from levada_sql.engines.postgres.capture.protocol import (
+    BEGIN,
+    BEGINNING,
+    DELETE,
+    INSERT,
+    MICROS_TO_2000,
+    NEW_ROW,
+    RELATION,
+    TRUNCATE,
+    UNCHANGED,
+    UPDATE,
+    Visibility,
+    cells,
+)
+from levada_sql.engines.postgres.capture.tables import Facts
+from levada_toolkit.capture import Place
+
+# A row has a text for each of the table's columns, and then these.
+KIND, POSITION, MOMENT = -3, -2, -1
+Arrange = Callable[[Row], Row]
+
+
+class Changes:
+    """One table's part of the backlog."""
+
+    def __init__(self, facts: Facts, key: Sequence[str], places: Sequence[Place]) -> None:
+        """It keeps the changes that the target at one of the `places` lacks."""
+        self.facts, self.key, self.places = facts, key, places
+        names = [column.name for column in facts.columns]
+        self.key_places = [names.index(name) for name in key]
+        self.key_of = itemgetter(*self.key_places or range(len(names)))
+        self.new_from = max((place.through for place in places), default=0)
+        self.count = 0
+        self.has_gaps = False  # Whether a row lacks a large value.
+        self.misfit = ""  # Why some changes had to be left out, so that only a copy will do.
+
+    def lacks(self, position: int) -> bool:
+        return not all(place.has(position) for place in self.places)
+
+    def arrangement(self, sent: Sequence[protocol.Attribute]) -> Arrange | None:
+        """From a row as it was then to the columns of today. None if it does not fit them."""
+        found = {each.name: (place, each) for place, each in enumerate(sent)}
+        places = []
+        for column in self.facts.columns:
+            place, each = found.get(column.name, (None, None))
+            if each and (each.type, each.modifier) != (column.type, column.modifier):
+                return None
+            is_key = column.name in self.key or not (self.key or column.formula)
+            if (each and is_key and not each.identifies) or (column.name in self.key and not each):
+                return None
+            places.append(None if column.formula else place)
+        if places == list(range(len(sent))):
+            return _same
+        return lambda row: [None if place is None else row[place] for place in places]
+
+
+def _same(row: Row) -> Row:
+    return row
+
+
+class Backlog:
+    def __init__(
+        self, chunks: Chunks, tables: Iterable[Changes], shown: Visibility, as_of: int
+    ) -> None:
+        self._add, self._shown = chunks.add, shown
+        self._tables: dict[int, list[Changes]] = {}
+        for table in (table for table in tables if table.places):
+            for part in table.facts.parts:
+                self._tables.setdefault(part.oid, []).append(table)
+        self.as_of = as_of  # Times never go back, so that they order the versions of all tables.
+        self.waiting: list[int] = []  # The commits that the snapshot does not show.
+
+    def fill(self, messages: Iterable[bytes]) -> None:
+        routes: dict[bytes, list[tuple[Changes, Arrange | None]]] = {}
+        position, moment, is_shown, add = 0, self.as_of, False, self._add
+        for message in messages:
+            kind = message[0]
+            if kind == UPDATE or kind == INSERT or kind == DELETE:  # noqa: SIM109
+                for table, arrange in routes[message[1:5]] if is_shown else ():
+                    if position < table.new_from and not table.lacks(position):
+                        continue
+                    if arrange is None:
+                        table.misfit = "its columns or its replica identity have changed"
+                        continue
+                    for row in _rows(table, arrange, message):
+                        row += position, moment
+                        add(table, row, len(message))
+                        table.count += 1
+            elif kind == BEGIN:
+                position, committed, xid = BEGINNING.unpack_from(message)
+                if is_shown := self._shown.shows(xid):
+                    self.as_of = moment = max(moment, committed + MICROS_TO_2000)
+                else:
+                    self.waiting.append(position)
+            elif kind == RELATION:
+                sent, tables = (
+                    protocol.attributes(message),
+                    self._of(protocol.number_at(message, 1)),
+                )
+                routes[message[1:5]] = [(table, table.arrangement(sent)) for table in tables]
+            elif kind == TRUNCATE and is_shown:
+                self._truncate(protocol.truncated(message), position, moment)
+
+    def _of(self, oid: int) -> list[Changes]:
+        return self._tables.get(oid, [])
+
+    def _truncate(self, oids: list[int], position: int, moment: int) -> None:
+        for table in {table: 0 for oid in oids for table in self._of(oid) if table.lacks(position)}:
+            if len(table.facts.parts) > 1:
+                table.misfit = "it was truncated"
+            else:
+                empty = [None] * len(table.facts.columns)
+                self._add(table, [*empty, b"truncate", position, moment], 0)
+                table.count += 1
+
+
+def _rows(table: Changes, arrange: Arrange, message: bytes) -> tuple[Row, ...]:
+    """Each with its kind. A row that gets another key is deleted and inserted."""
+    first, end = cells(message, 6)
+    first = arrange(first)
+    if message[5] == NEW_ROW:
+        table.has_gaps |= UNCHANGED in first
+        first.append(b"insert" if message[0] == INSERT else b"update")
+        return (first,)
+    if message[0] == DELETE:
+        first.append(b"delete")
+        return (first,)
+    new: list[Any] = arrange(cells(message, end + 1)[0])
+    if UNCHANGED in new:
+        pairs = zip(first, new, strict=True)
+        new = [old if cell is UNCHANGED and old is not None else cell for old, cell in pairs]
+        table.has_gaps |= UNCHANGED in new
+    if table.key_of(first) == table.key_of(new):
+        return ([*new, b"update"],)
+    return [*first, b"delete"], [*new, b"insert"]
