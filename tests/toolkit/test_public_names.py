@@ -54,6 +54,7 @@ PUBLIC = {
     "options": "build given_options members options_of override",
     "paths": "Steps decode find find_raw member steps_of walk",
     "projection": "Projection keeping_absence lacks needed_columns split_rows with_types without",
+    "replicas": "Action Change Changes Plan Replica Wanted replica_of",
     "retry": "Deadline Transient is_transient_status retrying",
     "schema": "any_of class_schema components default_of type_schema",
     "secrets": "LEFT_OUT_OF_KEYS hide is_secret_name mask mask_in_address only_these",

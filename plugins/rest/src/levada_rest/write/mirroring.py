@@ -125,7 +125,7 @@ class Mirroring:
         if action != "create":
             found |= {n: former[n] for n in self._requests["delete"].names if n in former}
         remote_id = change.remote_id and paths.decode(change.remote_id)
-        return {"table": self._table} | found | {REMOTE_ID: remote_id}
+        return {"table": self._table, **found, REMOTE_ID: remote_id}
 
     def prove_update(self, change: Change, client: Client, packer: Packer) -> None:
         """A wrong `update` finds nothing either, and would double each record that changes."""
