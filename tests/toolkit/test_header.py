@@ -82,6 +82,28 @@ def test_a_sheet_and_its_csv_export_agree(rows, expected):
         ("Currency,EUR/Account,12345/remark,freight/belt,5/nut,7/hose,2", ["1", "3"]),
         ("DOCKET/A-682/A-889/K-929/B-888/A-529//ship_to/Leeds/Turin/Cork", ["8"]),
         ("id,name/--,----/1,x/2,y", 2),
+        ("id name qty/1 bolt 5/2 nut 7/3 hose 9", 3),
+        ("   a     b/ 1.5   2.5/12.5  13.0/ 1.0   2.0", 3),
+        ("1 2 3/4 5 6/7 8 9", ["1"]),
+        ("A/A/B/A/B", ["1"]),
+        ("scale,exper/r,Rim.1/r,Rim.2/r,COPE/msq,rob-1", 4),
+        ("name/Ana/Rui/name/Eva/Bo", 4),
+        ("Stock/Docket/B-810/A-677/K-800/A-492/K-599/K-486", ["1", "2"]),
+        ("Stock,March,Draft/Region,1993,1998/a,85,1/b,32,1", ["1", "2"]),
+        ("a,b,c/1,2,4/5,3,6/2001,2002,2003/7,1,9/4,4,2", ["4"]),
+        ("born,died/1990,1991/1850,1920/1901,1985", 3),
+        ("Total/1200//id,name,qty/1,x,5/2,y,6", ["1", "4"]),
+        ("Depot,Since/Faro,2019//id,name,qty/1,x,5/2,y,6", ["1", "4"]),
+        (
+            "Description,,Summary Amt./Opening balance,,10/Total credits,,5/Ending balance,,15//"
+            "Date,Description,Amount,Running Bal./2026-01-02,PAY,2,12/2026-01-03,PAY,3,15",
+            2,
+        ),
+        (
+            "Umsatzanzeige;erstellt am: 02.01.2026/;Update: aktuell//IBAN;DE12 5001/Bank;ING/"
+            "Kunde;Ana/Saldo;1,56;EUR//Buchung;Text;Betrag;Saldo/30.12.2025;Miete;-2,30;1,56",
+            1,
+        ),
         ("name,qty/Ana,1/Rui,2/Eva,5//Sales figures/Copyright 2026 Acme/Acme Inc", 3),
         ("page,views,rate/a,1200,40%/b,300,10%/c,23,5%/,1523,30%", []),
         ("id,name,net/1,x,5/2,y,6/3,z,1/TRAILER,3,", []),
@@ -94,6 +116,30 @@ def test_a_sheet_and_its_csv_export_agree(rows, expected):
 def test_exports_are_read_or_stop(text, expected):
     Path("in.csv").write_text(text.replace("/", "\n"))
     assert outcome("in.csv") == expected
+
+
+@pytest.mark.parametrize("kind", ["csv", "xlsx"])
+def test_a_side_table_stops_the_run_until_columns_are_chosen(kind):
+    rows = [["id", "qty", None, "code", "rate"], [1, 5, None, "EUR", 2], [2, 6], [3, 7]]
+    rows = [row + [None] * (5 - len(row)) for row in rows]
+    with open("in.csv", "w", newline="") as file:
+        csv.writer(file).writerows(rows)
+    path = "in.csv" if kind == "csv" else book(rows)
+
+    def read(**options):
+        return levada_engine.read(path, **options).read_all().to_pydict()
+
+    with pytest.raises(LevadaError, match=r"column C is empty.*end_column: B.*start_column: D"):
+        read()
+    assert read(end_column="B") == {"id": [1, 2, 3], "qty": [5, 6, 7]}
+    assert read(start_column="D") == {"code": ["EUR"], "rate": [2]}
+    assert read(start_column="A")["code"] == ["EUR", None, None]
+
+
+@pytest.mark.parametrize("text", ["Net pay/1 234.5/12 500.25", "Part of all/1 of 3/2 of 10"])
+def test_spaces_within_a_value_part_no_columns(text):
+    Path("in.csv").write_text(text.replace("/", "\n"))
+    assert levada_engine.read("in.csv").read_all().num_columns == 1
 
 
 def test_fields_keep_the_names_of_the_file_and_the_sheet():

@@ -62,7 +62,7 @@ PUBLIC = {
     "streams": "CHUNK_BYTES file_of scratch_file",
     "strings": """FORMULA around cast_or_null concatenated content each joined only shapes
         side_by_side where""",
-    "table_reader": "COMMENT LAST_ROWS Block Table TableReader",
+    "table_reader": "COMMENT LAST_ROWS Block Table TableReader column_of letters_of",
     "text": "Comment Text Value literal",
     "threads": "ahead in_background ordered_map to_its_end",
     "values": "Body Location Pairs Sql Url guard json_value scheme_of zone_named",

@@ -5,14 +5,14 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from csv import Error
-from functools import partial
+from functools import partial, reduce
 from itertools import islice
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from levada_csv.layout import Layout
-from levada_csv.rows import BadRow, Rows, without
+from levada_csv.rows import BadRow, Rows, without, without_blank
 from levada_toolkit.file_reader import count_lines
 from levada_toolkit.header import Row
 from levada_toolkit.strings import content
@@ -171,6 +171,15 @@ class Body:
             return [cell for part in parts for cell in part.drop_null().to_pylist()]
 
         return self._table.footer(last, column, _size(held) - len(last) if is_whole else None)
+
+
+def within(rows: Rows, columns: range) -> Rows:
+    """Some columns. A row whose cells are all in others belongs to another table."""
+    cells = rows.cells[columns.start : columns.stop]
+    if len(cells) == len(rows.cells):
+        return rows
+    is_empty = (pc.equal(column, "").fill_null(True) for column in cells)
+    return without_blank(rows._replace(cells=cells), reduce(pc.and_, is_empty))
 
 
 def _may_hold(rows: Rows, header: Row) -> bool:

@@ -60,7 +60,7 @@ class Dialect(NamedTuple):
             quotechar=self.quote or None,
             escapechar=self.escape or None,
             quoting=csv.QUOTE_MINIMAL if self.quote else csv.QUOTE_NONE,
-            skipinitialspace=self.delimiter != " ",
+            skipinitialspace=self.delimiter != " " or self.padded,
         )
 
 

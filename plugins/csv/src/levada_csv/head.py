@@ -10,7 +10,7 @@ from itertools import islice
 from operator import eq
 
 from levada.errors import LevadaError
-from levada_csv.dialect import Dialect, grammar_of, usual_delimiter
+from levada_csv.dialect import SPACES, Dialect, grammar_of, usual_delimiter
 from levada_toolkit.columns import MAX_COLUMNS
 from levada_toolkit.header import Row, is_value, kind_of
 
@@ -19,15 +19,18 @@ _NUMBER = re.compile(r"-?\d*\.?\d+([eE][-+]?\d+)?|NA")
 _ROWS = 100
 
 
-def first_rows(lines: Iterable[str], dialect: Dialect, first_line: int = 0) -> list[Row]:
+def first_rows(
+    lines: Iterable[str],
+    dialect: Dialect,
+    first_line: int = 0,
+    columns: slice = slice(MAX_COLUMNS + 1),
+) -> list[Row]:
     """Those that are not blank, numbered by their lines."""
     lines = [line.removeprefix("\ufeff") for line in lines]  # Where files were joined.
     reader, rows, line, apart = dialect.loose_rows(lines), [], 0, False
     with suppress(csv.Error):
         for cells in islice(reader, _ROWS):
-            row = Row.of(
-                cells[: MAX_COLUMNS + 1], first_line + line, apart, prose=", " in lines[line]
-            )
+            row = Row.of(cells[columns], first_line + line, apart, prose=", " in lines[line])
             rows += [row] if row.filled else []
             line, apart = reader.line_num, not row.filled
     return rows
@@ -50,15 +53,34 @@ def _without_quoted(text: str, dialect: Dialect) -> str:
 
 def _is_spaced(lines: list[str], dialect: Dialect) -> bool:
     """Whether spaces part columns of numbers, and not the words or digits of one cell."""
-    if " " in dialect[1:3] or lines[0].count(" ") < 2:
+    rows = first_rows(lines, dialect)
+    if len(rows) < 3 or len({(row.length, *row.filled) for row in rows}) > 1:
         return False
-    rows = first_rows(lines, dialect._replace(delimiter=" "))
-    if len(rows) < 3 or len({(row.length, len(row.filled)) for row in rows}) > 1:
+    cells = [row.words for row in rows[1:]]
+    if len(rows[0].filled) <= max(rows[0].filled) or kind_of(" ".join(cells[0])) == "date":
         return False
-    columns = list(zip(*(row.words for row in rows[1:]), strict=True))
+    columns = list(zip(*cells, strict=True))
     numbers = [each for each in columns if all(map(_NUMBER.fullmatch, each))]
-    has_points = any("." in cell for each in numbers[:-1] for cell in each)
-    return len(rows[0].filled) == rows[0].length and (has_points or len(numbers) > 6)
+    if len(numbers) > 6 or any("." in cell for each in numbers[:-1] for cell in each):
+        return True
+    # Digits are grouped in cells of one length, and the words of a measure are always the same.
+    groups = [{len(cell.partition(".")[0]) for cell in each} for each in columns[1:]]
+    is_grouped = columns == numbers and all(len(each) == 1 and each != {1} for each in groups)
+    is_measure = {len(set(each)) for each in columns if each not in numbers} == {1}
+    return len(numbers) > 1 and not (is_grouped or is_measure)
+
+
+def spaced_dialect(lines: list[str], dialect: Dialect) -> Dialect | None:
+    """For a file with no other delimiter: single spaces, or as many as align its columns."""
+    lines = [line for line in lines if not line.startswith("#")]
+    if " " in dialect[1:3] or " " not in "".join(lines[:1]):
+        return None
+    if dialect.delimiter in re.sub(r'"[^"]*"', "", "".join(lines)):
+        return None
+    single = dialect._replace(delimiter=" ")
+    aligned = single._replace(quote="", gap=SPACES, padded=True)
+    choices = [single] if dialect.quote and dialect.quote in "".join(lines) else [single, aligned]
+    return next((each for each in choices if _is_spaced(lines, each)), None)
 
 
 def find_delimiter(lines: list[str], dialect: Dialect, name: str, titled: bool) -> str:
@@ -76,7 +98,7 @@ def find_delimiter(lines: list[str], dialect: Dialect, name: str, titled: bool) 
             scores[delimiter] = (len(split), max(Counter(r.length for r in split).values()))
     best = [delimiter for delimiter, score in scores.items() if score == max(scores.values())]
     if len(best) <= 1:
-        return best[0] if best else " " if _is_spaced(lines, dialect) else usual
+        return best[0] if best else usual
     if usual != "," and usual in best:
         return usual
     if "\t" in best:  # Text seldom holds a tab, and often the others.
@@ -129,7 +151,8 @@ def is_plain(lines: list[str], dialect: Dialect) -> bool:
     if " " in rows[0][0] and all(map(is_value, rows[1][:_ROWS])):
         return False  # Numbers may be the names, below a title.
     at = next((at for at, cell in enumerate(rows[1]) if is_value(cell)), None)
-    if at is None or (kind_of(rows[1][at]) == "year" != kind_of(rows[:3][-1][at])):
+    pairs = zip(rows[1][:_ROWS], rows[:3][-1], strict=False)
+    if at is None or any(kind_of(cell) == "year" != kind_of(below) for cell, below in pairs):
         return False  # Years may be the names, below a title.
     return kind_of(rows[0][at]) == "text" and all(
         is_value(row[at]) for row in rows[2:20] if row[at]

@@ -21,6 +21,7 @@ from levada_csv.head import (
     first_rows,
     has_single_quotes,
     is_plain,
+    spaced_dialect,
 )
 from levada_csv.mark import Mark
 from levada_csv.rows import Leniency
@@ -49,6 +50,15 @@ class Layout:
     surplus: bool = False  # Whether the rows end with a separator that the header lacks.
     header: Row | None = None
     titles: Sequence[Row] = ()
+
+    def within(self, columns: slice) -> "Layout":
+        """Of some of its columns."""
+        names, named = self.names[columns], self.names[: len(self.names) - self.trailing][columns]
+        trailing = len(names) - max((at + 1 for at, name in enumerate(named) if name), default=1)
+        row = self.header or Row.of([])
+        header = Row.of([row.filled.get(at, "") for at in range(row.length)][columns])
+        own = header if header.filled else None
+        return evolve(self, names=names, trailing=trailing if own else 0, surplus=False, header=own)
 
 
 def marked_dialect(window: TextWindow, dialect: Dialect, mark: Mark) -> Dialect | None:
@@ -108,12 +118,15 @@ def read_layout(
         context.note(f"{name}: its cells are in single quotes. `quote` sets another.")
     if not dialect.delimiter:
         dialect = dialect._replace(delimiter=find_delimiter(lines, dialect, name, titled))
+        dialect = spaced_dialect(lines, dialect) or dialect
     nothing = " \t\r\n" + dialect.delimiter
     if leniency.keep_null_rows:
         nothing = nothing.replace(dialect.delimiter, "")
     blank = (not line.strip(nothing) for line in lines)
     first = next((index for index, is_blank in enumerate(blank) if not is_blank), 0)
-    rows = [] if not header or is_plain(lines, dialect) else first_rows(lines, dialect, window.line)
+    is_cut = reader.start_column or reader.end_column
+    is_known = not header or (not is_cut and is_plain(lines, dialect))
+    rows = [] if is_known else first_rows(lines, dialect, window.line, reader.column_range)
     if leniency.short_rows:
         rows = [row._replace(length=max(each.length for each in rows)) for row in rows]
     if titled and rows:

@@ -13,7 +13,7 @@ from levada.contract import Batch, Context, Item, Reader, Reject
 from levada.errors import JobError, LevadaError, Problem
 from levada.hooks import hookimpl
 from levada.options import option
-from levada_csv.body import Body
+from levada_csv.body import Body, within
 from levada_csv.dialect import Dialect
 from levada_csv.layout import Layout, marked_dialect, marked_layout, read_layout
 from levada_csv.mark import Mark
@@ -61,6 +61,9 @@ class CsvReader(TableReader):
         codec_of(self.encoding)
         if self.ragged and (self.has_header or not self.field_names):
             raise JobError(Problem("needs `header: false` and `field_names`.", ("ragged",)))
+        if self.field_names and (self.start_column or self.end_column):
+            message = "names all columns, so it cannot go with `start_column` or `end_column`."
+            raise JobError(Problem(message, ("field_names",)))
         if problems := self.row_problems():
             raise JobError(*problems)
         if self.date_format is not None and "%" not in self.date_format:
@@ -99,11 +102,17 @@ class CsvReader(TableReader):
         width = len(layout.names)
         window.size_blocks_for(width)
         decimal = self.decimal or ("either" if layout.dialect.delimiter == ";" else None)
-        names = tuple(re.sub(_GUARDED, r"\1", n) if self.for_excel else n for n in layout.names)
         parsed, spare = width + layout.surplus, layout.trailing + layout.surplus
         parser = RowParser(layout.dialect, parsed, spare, self.null_values, self._leniency(), mark)
         nulls, blank = QuotedNulls(name, layout, self.null_values, self.quoted_nulls), 0
-        for rows in Body(self, table, layout).records(map(nulls.apply, parser.blocks(window))):
+        blocks: Iterator[Rows] = map(nulls.apply, parser.blocks(window))
+        if self.start_column or self.end_column:
+            if not (columns := range(width)[self.column_range]):
+                raise LevadaError(f"{name} has nothing from column {self.start_column} on.")
+            layout, width = layout.within(self.column_range), len(columns)
+            blocks = (within(rows, columns) for rows in blocks)
+        names = tuple(re.sub(_GUARDED, r"\1", n) if self.for_excel else n for n in layout.names)
+        for rows in Body(self, table, layout).records(blocks):
             may_merge = layout.dialect.delimiter == "\t" and not isinstance(rows.lines, range)
             line = ditto_marks(rows, parsed) if may_merge and self.quote is None else None
             if line and not mark.is_found():

@@ -195,6 +195,8 @@ class RowParser:
     def _without_gaps(self, data: bytes, quoted: bool) -> bytes:
         """Quotes are taken to open and close in turn, which `_paired_quotes` then checks."""
         gap = self._delimiter + b" "
+        if self._dialect.padded and self._delimiter == b" ":  # Aligned columns have a margin.
+            data = re.sub(rb"(?<![^\r\n]) +", b"", data)
         if not self._dialect.gap or self._leniency.trim_unquoted or gap not in data:
             return data
         parts = data.split(self._quote) if quoted else [data]

@@ -13,6 +13,8 @@ from levada_excel.sheet import Sheet, is_blank
 from levada_toolkit.header import Row
 from levada_toolkit.table_reader import COMMENT, LAST_ROWS, Block, Table, TableReader
 
+_YEARS = {year: str(year) for year in range(1900, 2100)}
+
 
 def sketch(cell: Any) -> str:
     """Text that shows a cell's kind, which `text_of` would take far longer to make."""
@@ -21,6 +23,10 @@ def sketch(cell: Any) -> str:
     if type(cell) is float:
         return f"{cell:.10f}".rstrip("0").removesuffix(".")
     return "#N/A" if type(cell) is CellError else str(cell).rpartition(", ")[2]
+
+
+def _digits(cell: Any) -> str:
+    return "0" if type(cell) is CellError else _YEARS.get(cell, "0")
 
 
 def rows_at(sheet: Sheet, indexes: Sequence[int], window: slice) -> list[Row]:
@@ -85,15 +91,22 @@ class Body:
         rows, left = [*map(self._sheet.rows.__getitem__, indexes)], self._window.start
 
         @cache
+        def column(at: int) -> list[Any]:
+            return [*map(itemgetter(left + at), rows)]
+
+        @cache
         def types(at: int) -> set[type]:
-            return set(map(type, map(itemgetter(left + at), rows)))
+            return set(map(type, column(at)))
 
         @cache
         def texts(at: int) -> pa.Array:
-            if types(at).isdisjoint((str, NoneType)):
+            cells = column(at)
+            if types(at) <= {str, NoneType}:
+                return pa.array(cells, pa.string())
+            if types(at).isdisjoint((str, NoneType, CellError)) and _YEARS.keys().isdisjoint(cells):
                 return pa.repeat("0", len(rows))
-            cells = map(itemgetter(left + at), rows)
-            return pa.array([c if type(c) is str or c is None else "0" for c in cells], pa.string())
+            shown = [c if type(c) is str or c is None else _digits(c) for c in cells]
+            return pa.array(shown, pa.string())
 
         def holes(at: int) -> pa.Array | None:
             return texts(at).is_null() if NoneType in types(at) else None

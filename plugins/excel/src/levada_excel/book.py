@@ -19,9 +19,10 @@ from openpyxl.writer.excel import ExcelWriter
 from levada.contract import Context, Stream
 from levada.errors import LevadaError
 from levada_excel.cell_xml import NUMBER_FORMATS, Cells, cells_of, text_cells
-from levada_excel.grid import MAX_CHARACTERS, MAX_COLUMNS, MAX_ROWS, letters_of
+from levada_excel.grid import MAX_CHARACTERS, MAX_COLUMNS, MAX_ROWS
 from levada_toolkit.columns import columns_of
 from levada_toolkit.strings import concatenated, joined, side_by_side
+from levada_toolkit.table_reader import letters_of
 
 _NARROWEST, _WIDEST = 8, 60
 _SLICE_CELLS = 200_000

@@ -1,6 +1,5 @@
 """Finds the table on a sheet: its header, rows and columns."""
 
-import re
 from collections.abc import Sequence
 from itertools import islice
 from operator import itemgetter
@@ -14,7 +13,6 @@ from levada.errors import LevadaError, Problem
 from levada.options import option
 from levada_excel.body import Body, is_comment, rows_at
 from levada_excel.cells import text_of
-from levada_excel.grid import MAX_COLUMNS, column_of
 from levada_excel.sheet import Sheet, is_blank
 from levada_toolkit.columns import distinct_names
 from levada_toolkit.header import Row
@@ -37,29 +35,18 @@ class Region(NamedTuple):
 class RegionReader(TableReader):
     """The options that say where on a sheet the table is."""
 
-    start_column: str | None = option(None, help="The first column's letters.")
-    end_column: str | None = option(None, help="The last column's letters.")
     skip_empty_rows: bool = option(True, help="False makes a record of nulls of an empty row.")
     fill_merged: bool = option(False, help="Repeat a merged range's value in each of its cells.")
 
     def region_problems(self) -> list[Problem]:
-        problems = [
-            Problem(f'expected a column\'s letters, from A to XFD, found "{letters}".', (key,))
-            for key in ("start_column", "end_column")
-            if (letters := getattr(self, key)) is not None
-            and not (re.fullmatch("[A-Za-z]{1,3}", letters) and column_of(letters) < MAX_COLUMNS)
-        ]
-        ends = not problems and self.start_column and self.end_column
-        if ends and column_of(self.end_column or "") < column_of(self.start_column or ""):
-            problems.append(Problem("lies before `start_column`.", ("end_column",)))
+        problems = []
         if self.header_row and not self.has_header:
             problems.append(Problem("needs a header; use `data_row` instead.", ("header_row",)))
         return problems + self.row_problems()
 
     def region(self, context: Context, sheet: Sheet) -> Region | None:
         """None for a sheet with nothing on it."""
-        left = column_of(self.start_column or "A")
-        right = min(column_of(self.end_column or "XFD") + 1, sheet.width)
+        left, right = self.column_range.start, min(self.column_range.stop, sheet.width)
         if not sheet.rows:
             return None
         if left >= right:

@@ -7,8 +7,8 @@ from typing import Any
 
 from python_calamine import CellError, CellErrorType
 
-from levada_excel.grid import letters_of
 from levada_excel.sheet_xml import Place, SheetXml
+from levada_toolkit.table_reader import letters_of
 
 UNCALCULATED = CellError(CellErrorType.Other, "a formula that was never calculated")
 _DAY_MILLISECONDS = 86_400_000

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from attrs import Factory, define
 
 from levada.errors import LevadaError
-from levada_excel.grid import column_of, letters_of
+from levada_toolkit.table_reader import column_of, letters_of
 from levada_toolkit.threads import ahead
 
 # calamine holds every cell of the rectangle around a sheet's values, filled or not. A sheet may

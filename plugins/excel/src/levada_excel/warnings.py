@@ -8,10 +8,10 @@ from collections.abc import Iterator
 import pyarrow as pa
 
 from levada_excel.cells import Converted, is_text
-from levada_excel.grid import letters_of
 from levada_excel.region import Region
 from levada_toolkit.columns import Meta, Profile
 from levada_toolkit.settle import inspect
+from levada_toolkit.table_reader import letters_of
 
 
 def text_cells(region: Region, columns: dict[int, Converted]) -> Iterator[str]:

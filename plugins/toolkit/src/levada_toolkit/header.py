@@ -1,19 +1,22 @@
 """Finds the header among the first rows of a text file or a sheet, below any title."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import pairwise, takewhile
+from itertools import takewhile
 from typing import NamedTuple
 
 from levada_toolkit.files.cell_kinds import Relation, is_value, kind_of, relation
 from levada_toolkit.files.likeness import is_named, record_odds
 from levada_toolkit.files.row import Row
-from levada_toolkit.files.titles import holds_table
+from levada_toolkit.files.scale import is_scale_among, steps_of
+from levada_toolkit.files.titles import has_key, holds_table
 
 __all__ = ["Header", "Row", "find_header", "is_value", "kind_of", "names_of_values"]
 
 _ROWS_BELOW = 20  # How much of a table is compared with a row.
 _RECORD_ODDS = 9  # Most files have a header, so it takes these odds to doubt it.
+_SURE_ODDS = 50
 _LEAD = 4  # By how much a row must outweigh the first, for that to be left out.
 
 
@@ -34,6 +37,7 @@ def find_header(rows: Sequence[Row]) -> Header:
     If it has a rival, stop, and let the user choose between the two.
     """
     readings = [_Reading(rows, index) for index in _candidates(rows)]
+    readings[1:] = [each for each in readings[1:] if not each.is_record_below(readings[0])]
     first, (best, *others) = readings[0], sorted(readings, key=lambda each: -each.weight)
     if best is not first and not (best.is_proven and best.weight >= first.weight + _LEAD):
         if first.is_record and not (best.heads_values or best.has_common_names):
@@ -95,7 +99,7 @@ class _Reading:
         }
         years = [at for at in found if kind_of(row.filled[at]) == "year"]
         below = (each.filled.get(at, "") for at in years for each in self._records)
-        is_amount = any(len(cell) == 4 and cell.isdecimal() for cell in below)
+        is_amount = any(re.fullmatch(r"\d{4}(\.\d+)?", cell) for cell in below)
         if len(years) == 1 and is_amount and not row.common_share:
             found[years[0]] = "alike"  # An amount such as 2000, above 1500.
         if self._is_scale():
@@ -104,14 +108,14 @@ class _Reading:
 
     def _is_scale(self) -> bool:
         """Whether its numbers name columns, as in "size | 10 | 20 | 50" or "0 | 1 | 2"."""
-        row, steps = self.row, _steps(self.row)
+        row, steps = self.row, steps_of(self.row)
         if not steps or min(steps) <= 0:
             return False
         has_corner = any(at < min(row.filled) for at in self._used)
         if row.common_share or (has_corner and len(steps) > 1):
             return True
         is_labelled = row.words[0] == "0" or not is_value(row.words[0])
-        is_unique = all(_steps(each) != steps for each in self._records)
+        is_unique = all(steps_of(each) != steps for each in self._records)
         are_years = all(kind_of(word) == "year" for word in filter(is_value, row.words))
         least = 1 if has_corner or are_years else 2 if is_labelled else 6
         return is_unique and len(steps) >= least and set(steps) == {1}
@@ -122,10 +126,15 @@ class _Reading:
         row, found = self.row, self._found
         if self.has_common_names or row.is_remark or (row.common_share and not self._records):
             return False
-        repeats = any(
-            kind == "repeats" and len(row.filled[at]) > 2 for at, kind in self.relations.items()
-        )
-        is_unlike = self.heads_values or found["differs"] or row.common_share
+        again = [row.filled[at] for at, kind in self.relations.items() if kind == "repeats"]
+        repeats = any(len(cell) > 2 for cell in again)
+        is_unlike = self.heads_values or row.common_share
+        is_unlike = is_unlike or (found["differs"] and all(map(is_named, again)))
+        times = sum(each.filled == row.filled for each in self._later)
+        if len(row.filled) == 1 < times and not row.common_share:
+            return True
+        if found["alike"] and found["alike"] == self.heads_values and self.odds() > _RECORD_ODDS:
+            return True
         if found["alike"] + repeats * bool(found["alike"]) > (
             1 + (row.named_share > 0.2)
         ) * self.heads_values or (repeats and not is_unlike):
@@ -140,9 +149,9 @@ class _Reading:
             if has_name or sum(map(is_value, column)) * 2 < len(column):
                 return True  # A title's detail, such as "Printed | 2026-03-01".
         may_repeat = len(row.filled) > 1 or row.named_share > 0  # As a header does on each page.
-        return not self.heads_values and self._odds(may_repeat) > _RECORD_ODDS
+        return not self.heads_values and self.odds(may_repeat) > _RECORD_ODDS
 
-    def _odds(self, may_repeat: bool) -> float:
+    def odds(self, may_repeat: bool = False) -> float:
         """Of its being a record, by those of its words that do not stand above values."""
         row, relations = self.row, self.relations
         texts = {at: row.filled[at] for at in relations if not relations[at].startswith("names")}
@@ -155,25 +164,30 @@ class _Reading:
         row, later = self.row, self._later
         if len(later) < 2 or later[0].filled == row.filled:
             return None
+        if names := _below_details(row, later):
+            return names
+        is_title = later[0].apart or (" " in row.words[0] and row.named_share < 0.5)
+        if is_scale_among(later[0], later[1:_ROWS_BELOW], is_title, not self.has_common_names):
+            return later[0]
+        if len(row.filled) == 1 < len(later[0].filled) - 1 and not self.has_common_names:
+            return later[0]
         if len(row.filled) == 2 and row.named_share < 1 and (names := _below_keys(row, later)):
             return names
-        if row.named_share == 1 and later[0].named_share < 1:
+        below = _Reading(later, 0)
+        if below._recurs and not below.heads_values and len(row.filled) >= len(later[0].filled):
             return None
+        if row.named_share == 1 and later[0].named_share < 1:
+            is_odd = below.odds() < (0.5 if later[0].apart else 0.02)
+            return later[0] if is_odd and not (row.common_share or later[0].has_values) else None
         if row.named_share == 1 == len(row.filled):  # Two names above a list, or a list of names.
-            is_unlike = later[0].apart or _Reading(later, 0)._odds(False) < 0.02
+            is_unlike = later[0].apart or below.odds() < 0.02
             is_word = len(" ".join(later[0].words).split()) == 1
             is_list = len(later) < 4 or sum(each.named_share for each in later[1:]) * 5 > len(later)
             return later[0] if is_unlike and (is_word or later[0].apart) and not is_list else None
-        if " " in row.words[0] and row.named_share < 0.5 and _is_lone_scale(later):
-            return later[0]
-        if len(row.filled) == 1 < len(later[0].filled) - 1 and not row.named_share:
-            return later[0]
-        values = {kind_of(word) for word in later[0].words if is_value(word)}
         names_values = self._is_scale() or all(kind_of(word) == "year" for word in row.words)
-        if values - {"year"} or len(later[0].filled) < len(row.filled) or names_values:
+        if later[0].has_values or len(later[0].filled) < len(row.filled) or names_values:
             return None
-        below = _Reading(later, 0)
-        odds, gain = below._odds(False), below.row.named_share - row.named_share
+        odds, gain = below.odds(), below.row.named_share - row.named_share
         is_set_off = below.row.apart and not all(each.apart for each in later[1:])
         if row.named_share == 1:
             is_better = any(len(name) > 1 for name in names_of_values(later, 0))
@@ -265,7 +279,8 @@ class _Reading:
             if each.length == row.length and len(each.filled) * 2 > len(row.filled) > 1
             if len(each.filled) > 1 and not (each.is_remark or each.is_title)
         ]
-        if holds_table(above) or any(len(each.filled) > 2 and each.has_values for each in wide):
+        valued = (each for each in wide if len(each.filled) > 2 and each.has_values)
+        if holds_table(above) or not all(map(has_key, valued)):
             return False  # Those may be records.
         is_strong = self.has_common_names or self.heads_values + (len(wide) > 1) > 1
         if not (row.apart or is_strong or all(each.has_values for each in wide)):
@@ -285,6 +300,18 @@ class _Reading:
             and (is_set_off or (has_names and len(set(row.words)) == len(row.words)))
         )
 
+    def is_record_below(self, top: "_Reading") -> bool:
+        """Whether it is no rival of a header as wide, being so like the rows below it."""
+        if self.row.apart or len(top.row.filled) < len(self.row.filled) or top.is_record:
+            return False
+        return self.odds() > _SURE_ODDS if top.heads_values else self._recurs
+
+    @property
+    def _recurs(self) -> bool:
+        """Whether it has one of a column's values. A whole header may come again."""
+        is_listed = any(each.filled == self.row.filled for each in self._later)
+        return is_listed if len(self.row.filled) == 1 else "repeats" in self._found
+
     def starts_table_below(self, header: "_Reading") -> bool:
         """Whether, after a gap, it is the header of another table."""
         row = self.row
@@ -303,6 +330,14 @@ class _Reading:
         )
 
 
+def _below_details(top: Row, later: Sequence[Row]) -> Row | None:
+    """The name of a list, where only the keys above it have a second cell."""
+    details = [*takewhile(lambda row: len(row.filled) == 2 and has_key(row), (top, *later))]
+    rest = later[len(details) - 1 :]
+    is_list = len(details) > 1 and len(rest) > 2 and all(len(row.filled) == 1 for row in rest)
+    return rest[0] if is_list else None
+
+
 def _below_keys(top: Row, later: Sequence[Row]) -> Row | None:
     """The names that follow a few keys and values, where no later row begins as those do."""
     keyed = [is_named(row.words[0]) or row.is_title for row in (top, *later[:_ROWS_BELOW])]
@@ -311,18 +346,3 @@ def _below_keys(top: Row, later: Sequence[Row]) -> Row | None:
         return None
     last = later[count - 1] if later[count - 2].has_values else later[count - 2]
     return last if len(last.filled) == 2 and not last.has_values else None
-
-
-def _is_lone_scale(rows: Sequence[Row]) -> bool:
-    """Whether the first row's numbers rise, as no other row's do, and too often for chance."""
-    rising = [bool(steps) and min(steps) > 0 for steps in map(_steps, rows[:_ROWS_BELOW])]
-    steps = _steps(rows[0])
-    is_long = len(steps) > 3 or len(set(steps)) == 1 < len(steps)
-    return is_long and rising[0] and len(rising) > 3 and not any(rising[1:])
-
-
-def _steps(row: Row) -> list[float]:
-    """From each of its plain numbers to the next; none if it has other values."""
-    values = [*filter(is_value, row.words)]
-    numbers = [float(value) for value in values if value.replace(".", "", 1).isdecimal()]
-    return [b - a for a, b in pairwise(numbers)] if len(numbers) == len(values) else []

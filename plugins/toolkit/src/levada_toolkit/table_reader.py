@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Literal
 
 from attrs import frozen
@@ -10,12 +10,16 @@ from attrs import frozen
 from levada.contract import Context
 from levada.errors import LevadaError, Problem
 from levada.options import option
+from levada_toolkit.columns import MAX_COLUMNS
 from levada_toolkit.file_reader import FileReader
 from levada_toolkit.files.footer import LastRow, notes_at_end
-from levada_toolkit.files.interior import Block, Interior
+from levada_toolkit.files.interior import Interior
+from levada_toolkit.files.likeness import are_unlike
+from levada_toolkit.files.row import Block
+from levada_toolkit.files.sides import Sides
 from levada_toolkit.header import Row, find_header, names_of_values
 
-__all__ = ["COMMENT", "LAST_ROWS", "Block", "Table", "TableReader"]
+__all__ = ["COMMENT", "LAST_ROWS", "Block", "Table", "TableReader", "column_of", "letters_of"]
 
 COMMENT = "# "
 """How a comment is taken to begin, unless the option `comment` is set."""
@@ -30,6 +34,19 @@ _UNIT = (
 _UNITS_LABEL = r"(?i)units?:?|-+|[ymdhs]{2,4}([-/:. ][ymdhs]{2,4})+"
 
 
+def letters_of(column: int) -> str:
+    """The letters of a column that is counted from 0."""
+    higher, last = divmod(column, 26)
+    return (letters_of(higher - 1) if higher else "") + chr(ord("A") + last)
+
+
+@cache
+def column_of(letters: str) -> int:
+    """The number, from 0, of the column with these letters."""
+    higher = column_of(letters[:-1]) + 1 if letters[:-1] else 0
+    return higher * 26 + ord(letters[-1].upper()) - ord("A")
+
+
 @frozen
 class TableReader(FileReader):
     """The options that say which rows of a text file or a sheet are records. See `Table`."""
@@ -42,6 +59,8 @@ class TableReader(FileReader):
     )
     data_row: int | None = option(None, help="The line or row of the first record.", minimum=1)
     end_row: int | None = option(None, help="The last line or row to read.", minimum=1)
+    start_column: str | None = option(None, help="The first column's letters, from A.")
+    end_column: str | None = option(None, help="The last column's letters.")
     skip_last_rows: int = option(0, help="Rows to leave out at the end.", minimum=0)
     totals_row: Literal["keep", "skip"] | None = option(
         None, help="Settles rows that look like totals or subtotals, and last ones like notes."
@@ -59,6 +78,11 @@ class TableReader(FileReader):
     @property
     def has_header(self) -> bool:
         return self.header is not False
+
+    @property
+    def column_range(self) -> slice:
+        last = column_of(self.end_column) + 1 if self.end_column else MAX_COLUMNS + 1
+        return slice(column_of(self.start_column or "A"), last)
 
     @property
     def comment_mark(self) -> str:
@@ -80,6 +104,15 @@ class TableReader(FileReader):
 
     def row_problems(self) -> list[Problem]:
         """Mistakes in these options, for `__attrs_post_init__` to raise."""
+        if problems := [
+            Problem(f'expected a column\'s letters, from A to XFD, found "{letters}".', (key,))
+            for key in ("start_column", "end_column")
+            if (letters := getattr(self, key)) is not None
+            and not (re.fullmatch("[A-Za-z]{1,3}", letters) and column_of(letters) < MAX_COLUMNS)
+        ]:
+            return problems
+        if self.column_range.stop <= self.column_range.start:
+            return [Problem("lies before `start_column`.", ("end_column",))]
         if self.has_header and self.data_row and self.data_row <= (self.header_row or 1):
             return [Problem("must lie below the header's row.", ("data_row",))]
         if self.end_row and self.end_row < (self.data_row or self.header_row or 1):
@@ -107,6 +140,7 @@ class Table:
         self._reader, self._context, self._place, self._unit = reader, context, place, unit
         self._left_out: dict[str, tuple[int, list[int]]] = {}
         self._interior: Interior | None = None
+        self._sides: Sides | None = None
 
     def leave_out(self, what: str, numbers: Sequence[int]) -> None:
         count, first = self._left_out.get(what, (0, []))
@@ -186,7 +220,9 @@ class Table:
         has_values = any(row.has_values and row.filled != header.filled for row in others)
         is_sure = has_values or self._reader.repeated_headers == "skip"
         if not is_sure and all(len(row.filled) == 1 for row in [header, *others]):
-            return False  # A list of words may hold any word.
+            words = [row.words[0] for row in others if row.filled != header.filled]
+            if not are_unlike(header.words * 2, words):
+                return False  # A list of words may hold any word.
         if not (is_sure or header.common_share > 0.5):
             raise self._doubt(
                 rows[0],
@@ -199,6 +235,8 @@ class Table:
     def between(self, header: Row, block: Block) -> list[int]:
         """Which rows of the table's next block are labels, subtotals or headers, to be left out."""
         reader, found = self._reader, []
+        if block.size and not (reader.start_column or reader.end_column):
+            self._refuse_side_table(header, block)
         self._interior = self._interior or Interior(header, reader.totals_row == "skip")
         for index, row, finding in self._interior.findings(block):
             if finding.startswith("label"):
@@ -236,6 +274,16 @@ class Table:
             self.leave_out(what, [row.number] * (finding != "header"))
             found.append(index)
         return found
+
+    def _refuse_side_table(self, header: Row, block: Block) -> None:
+        self._sides = self._sides or Sides(header)
+        if (gap := self._sides.gap(block)) is not None:
+            raise LevadaError(
+                f"{self._place}: column {letters_of(gap)} is empty, and may part two tables. Set "
+                f"`end_column: {letters_of(gap - 1)}` to read the left one, `start_column: "
+                f"{letters_of(gap + 1)}` to read the right one, or `start_column: A` if they are "
+                "one table."
+            )
 
     def comments(self, rows: Sequence[Row], others: Sequence[Row]) -> None:
         """Stop if one of `rows`, which begin with `COMMENT`, is unlike the `others`."""

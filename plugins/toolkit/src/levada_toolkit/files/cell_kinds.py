@@ -25,6 +25,7 @@ _KINDS = re.compile(
     r"|(?P<missing>#?n/a|na|null|nan|none|\\N|-+|\?)"
 )
 _DIGITS = re.compile(r"\d+")
+_CODE, _SIGNS = re.compile(r"[-A-Z]+\d\d+"), re.compile(r"[A-Z\d]")
 # What a whole column may have in common, and its name lack.
 _MARKS = (_DIGITS, re.compile("^[^a-z]"), re.compile("^[^A-Z]"))
 
@@ -62,7 +63,8 @@ def relation(cell: str, column: Sequence[str]) -> Relation:
         return "repeats"
     if values >= max(texts, 1):
         return "names_most" if texts else "names"
-    if column and all(_DIGITS.sub("0", other) == _DIGITS.sub("0", cell) for other in column):
+    marks = _DIGITS if len(column) < 3 or not _CODE.fullmatch(cell) else _SIGNS
+    if column and all(marks.sub("0", other) == marks.sub("0", cell) for other in column):
         return "alike"  # A code such as A-100, above A-101.
     differs = (not mark.search(cell) and all(map(mark.search, column)) for mark in _MARKS)
     return "differs" if len(column) > 1 and any(differs) else "unknown"

@@ -7,12 +7,12 @@ import math
 import re
 from bisect import bisect_left, bisect_right
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache, partial, reduce
 from heapq import merge
 from itertools import groupby, islice, pairwise
 from operator import itemgetter
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -22,7 +22,8 @@ from levada_toolkit.files.footer import TOTAL_PHRASE, TOTAL_WORD, adds_up, digit
 from levada_toolkit.files.likeness import fit
 from levada_toolkit.files.name_words import name_words
 from levada_toolkit.files.next_table import is_header, odds_among, starts_other_shape
-from levada_toolkit.header import Row
+from levada_toolkit.files.row import Block, Row
+from levada_toolkit.files.scale import is_scale_among, years_in
 from levada_toolkit.strings import content, highest_byte, holding
 
 Finding = Literal[
@@ -36,18 +37,7 @@ _LONGEST_SUM, _WORDS = 5000, 100
 _RARE = 5  # A word that comes more often in a block of text is one of its values.
 # After so many rows with one sign have all proved records, the sign means nothing in this table.
 _PATIENCE = {"word": 100, "change": 8, "lone": 12, "total": 50, "holes": 8, "gap": 100}
-_PATIENCE |= {"bare": 8, "edge": 4}
-
-
-class Block(NamedTuple):
-    """Rows of a table, none of them blank, counted from 0."""
-
-    size: int
-    width: int
-    rows: Callable[[range], list[Row]]
-    texts: Callable[[int], pa.Array]  # Of a column. Any digit may stand for a number or a date.
-    empty: Callable[[int], pa.Array | None]  # Which cells of a column are, if any.
-    apart: Sequence[int]  # The rows that have a blank one above them.
+_PATIENCE |= {"bare": 8, "edge": 4, "year": 20}
 
 
 class Interior:
@@ -79,6 +69,7 @@ class Interior:
             "holes": self._holes,
             "bare": self._bare,
             "edge": self._edges,
+            "year": lambda: years_in(block, max(self._header.filled)),
             "gap": lambda: (at for index in self._apart for at in (index - 1, index) if at >= 0),
         }
         suspects = merge(*(self._while_telling(*each) for each in signs.items()))
@@ -224,11 +215,13 @@ class Interior:
             below = [row, *(each for each in self._rows(index + 1, index + 4) if each.filled)]
             if starts_other_shape(self._header, above, below):
                 return "other header"
-        values = {kind_of(word) for word in row.words if is_value(word)}
-        has_years = any(kind_of(word) == "year" for each in above[-1:] for word in each.words)
-        if values and (values != {"year"} or has_years or not row.apart):  # Years may be names.
+        if row.has_values and not (row.apart or "year" in map(kind_of, row.words)):
             return None
         below = [each for each in self._rows(index + 1, index + 1 + _NEAR) if each.filled]
+        if row.has_values:
+            is_few = self._is_first and self._block.size < _SEARCHED
+            is_scale = above and below and is_scale_among(row, above + below, row.apart, is_few)
+            return "other header" if is_scale else None
         if len(row.filled) == 1 < len(self._header.filled):
             return self._of_lone_text(index, row, above, below)
         if list(map(str.casefold, row.words)) == list(map(str.casefold, self._header.words)):
@@ -264,18 +257,24 @@ class Interior:
             return None
         is_new = len(set(column)) * 3 <= len(column)  # Among a few values that keep coming.
         if self._is_first and index == 0:
-            self._is_divided = self._divides(column, is_wide)
+            self._is_divided = self._divides(at, column, is_wide)
+            odd = [odds for each in self._lone_cells(at) if (odds := fit(each, column)) < 0.3]
+            is_label |= fit(cell, column) < 0.3 and len(odd) > 1 and math.prod(odd) < 0.05
         is_label |= self._is_divided or (is_wide and is_new and not is_usual)
-        self._lone_verdicts.add(is_label := is_label or fit(cell, column) < 0.01)
+        is_label |= fit(cell, column) < 0.01 and all(e.filled != row.filled for e in lone)
+        self._lone_verdicts.add(is_label)
         return "label or record" if len(self._lone_verdicts) > 1 else "label" if is_label else None
 
-    def _divides(self, column: list[str], is_wide: bool) -> bool:
+    def _lone_cells(self, at: int) -> list[str]:
+        rows = (self._rows(index, index + 1)[0] for index in islice(_true(self._lone), _WORDS))
+        return [row.filled[at] for row in rows if at in row.filled]
+
+    def _divides(self, at: int, column: list[str], is_wide: bool) -> bool:
         """Whether the rows of one cell, of which one comes first, each have records below them."""
         lone = [*_true(self._lone)]
         if any(b - a == 1 for a, b in pairwise([*lone, self._block.size])):
             return False
-        cells = [word for at in lone[:5] for word in self._rows(at, at + 1)[0].words]
-        odds = math.prod(fit(cell, column) for cell in cells)
+        odds = math.prod(fit(cell, column) for cell in self._lone_cells(at)[:5])
         return len(lone) > 1 and (is_wide or odds < 0.3)
 
     def _of_sums(self, index: int, row: Row, above: list[Row]) -> Finding | None:
@@ -360,7 +359,7 @@ def _is_short(row: Row, records: list[Row]) -> bool:
 
 @lru_cache(maxsize=8)
 def _names(own: str) -> pa.Array:
-    words = (own, *name_words())
+    words = (own, *name_words(), *(f"{word}s" for word in name_words()))
     return pa.array([case(word) for word in words for case in (str.lower, str.upper, str.title)])
 
 

@@ -62,6 +62,12 @@ def fit(cell: str, column: Sequence[str], usual: float | None = None) -> float:
     return odds * (4 if is_kin else 1)
 
 
+def are_unlike(one: Sequence[str], other: Sequence[str]) -> bool:
+    """Whether two runs of a column's cells have no shape in common."""
+    shapes = [{_shape(cell[:60]) for cell in cells} for cells in (one, other)]
+    return min(len(one), len(other)) > 1 and shapes[0].isdisjoint(shapes[1])
+
+
 def leads_in_order(cell: str, column: Sequence[str]) -> bool:
     """Whether a column is sorted, and stays so with the cell on top."""
     cells = [each.casefold() for each in (cell, *column)]

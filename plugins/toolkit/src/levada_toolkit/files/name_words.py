@@ -63,6 +63,7 @@ _OTHERS = """
     cantidad importe tipo código categoría cognome città indirizzo vorname nachname
     stadt ort land straße strasse plz kunde firma datum betrag preis menge anzahl
     artikel bezeichnung beschreibung bemerkung abteilung kategorie konto bank iban blz
+    kontoname sortierung solde numéro
     inhaber kontoinhaber kontonummer zeitraum saldo währung compte période conta cuenta
     naam voornaam achternaam plaats adres namn navn imię nazwisko nazwa miasto имя
     фамилия город название дата auteur titre matricule équipe entreprise métier poste

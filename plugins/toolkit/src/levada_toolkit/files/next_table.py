@@ -1,7 +1,7 @@
 """Tells the start of another table from a record, by the rows on both of its sides."""
 
 from levada_toolkit.files.cell_kinds import kind_of
-from levada_toolkit.files.likeness import is_named, record_odds
+from levada_toolkit.files.likeness import are_unlike, is_named, record_odds
 from levada_toolkit.header import Row, names_of_values
 
 _LEADING = 8  # The columns that are compared.
@@ -24,6 +24,8 @@ def is_header(row: Row, above: list[Row], below: list[Row]) -> bool:
     if len(set(row.words)) * 2 <= len(cells) or odds >= 0.2 * 10**signs:
         return False
     changes = len(below) > 1 and any(map(set.isdisjoint, _kinds(above), _kinds(below)))
+    sides = ([[e.filled[at] for e in s if at in e.filled] for s in (above, below)] for at in cells)
+    changes |= odds < 0.02 * 10**signs and any(are_unlike(*each) for each in sides)
     return changes or odds < 0.002 * 10**signs
 
 

@@ -1,9 +1,11 @@
 """A row of a text file or a sheet, and what its wording shows."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import NamedTuple
+
+import pyarrow as pa
 
 from levada_toolkit.files.cell_kinds import is_value
 from levada_toolkit.files.likeness import is_named
@@ -80,3 +82,14 @@ class Row(NamedTuple):
     def common_share(self) -> float:
         """The share of its cells that are words which often name columns."""
         return len([*filter(partial(re.fullmatch, _COMMON_NAME), self.words)]) / len(self.words)
+
+
+class Block(NamedTuple):
+    """Rows of a table, none of them blank, counted from 0."""
+
+    size: int
+    width: int
+    rows: Callable[[range], list[Row]]
+    texts: Callable[[int], pa.Array]  # Of a column. "0" may stand for any value but a year.
+    empty: Callable[[int], pa.Array | None]  # Which cells of a column are, if any.
+    apart: Sequence[int]  # The rows that have a blank one above them.

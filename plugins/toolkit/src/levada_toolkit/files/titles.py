@@ -1,84 +1,80 @@
 """Tells the lines of a title from a small table that stands above a larger one."""
 
-from collections.abc import Sequence
-from itertools import pairwise
+import re
+from collections.abc import Iterator, Sequence
 
-from levada_toolkit.files.cell_kinds import kind_of
+from levada_toolkit.files.cell_kinds import is_value, kind_of
 from levada_toolkit.files.likeness import is_named
 from levada_toolkit.files.row import Row
 
-_LINKS = ("by", "on", "at", "to", "of", "id", "no", "nr")  # With which a key may end.
+_LINKS = ("by", "on", "at", "to", "of", "id", "no", "nr", "in", "out")  # With which a key may end.
+_SUMMARY = r"(?i)\b(totals?|balance|saldo|solde|kontostand|summe)\b"
 
 
 def holds_table(rows: Sequence[Row]) -> bool:
     """Whether some of the rows are more alike than the lines of a title are."""
-    lone, pairs, wide = (
-        [row for row in rows if min(len(row.filled), 3) == count and not row.is_remark]
-        for count in (1, 2, 3)
-    )
-    if len(wide) > 2 or (len(wide) == 2 and not wide[0].has_values):
+    lone = [row for row in rows if len(row.filled) == 1 and not row.is_remark]
+    return _holds_list(lone) or not all(map(_are_details, _runs(rows)))
+
+
+def has_key(row: Row) -> bool:
+    """Whether it begins as a detail does, such as "Account | 12345"."""
+    key = row.words[0]
+    words = re.findall(r"[^\W\d_]+", key)
+    is_worded = any(len(word) > 2 and is_named(word) for word in (*words[:1], *words[-1:]))
+    is_marked = row.is_remark or row.is_title or ":" in key or bool(re.search(_SUMMARY, key))
+    is_linked = bool(words) and words[-1].lower() in _LINKS
+    return not is_value(key) and (is_marked or is_worded or is_linked)
+
+
+def _runs(rows: Sequence[Row]) -> Iterator[list[Row]]:
+    """The rows that have no gap between them, from the first with a cell beyond the margin."""
+    run: list[Row] = []
+    margin = min(min(row.filled) for row in rows) if rows else 0
+    for row in rows:
+        if row.apart:
+            yield run
+            run = []
+        run += [row] * (max(row.filled) > margin and not row.is_remark)
+    yield run
+
+
+def _are_details(run: list[Row]) -> bool:
+    """Details have keys, or values of several kinds. Below names, only sums are no records."""
+    if len(run) < 2:
         return True
-    words = ((len(lone) - at, row.words[0]) for at, row in enumerate(lone))
-    is_list = sum(" ".join(row.words).count(" ") for row in lone[1:]) * 2 < len(lone)
-    if any(" " not in word and count + is_named(word) * (1 + is_list) > 4 for count, word in words):
-        return True  # A name above a list.
-    if any(row.common_share and len(lone) > 3 for row in lone[:1]):
-        return True
-    if sum(row.words[0][0].islower() for row in lone) * 2 > max(len(lone), 5):
-        return True  # A title's lines begin with capitals.
-    # A header does not follow a key and its value without a gap.
-    continuing = [b for a, b in pairwise(rows) if a in pairs and not b.apart]
-    if len(_kinds(pairs)) == 1 and _keyless(pairs) > 1 and pairs[0].has_values:
-        return True  # Records with no header.
-    if any(
-        (_is_names(top) or _lacks_key(top, row))
-        and not row.apart
-        and row.filled.keys() <= top.filled.keys()
-        for top, row in pairwise(rows)
-        if top not in continuing
-    ):
-        return True
-    corners = [row for row in lone if pairs and max(pairs[-1].filled) in row.filled]
-    return any(
-        _heads_like_rows(top, group[index + 1 :])
-        for group in (corners[-1:] + pairs, lone * is_list)
-        for index, top in enumerate(group[:-1])
-        if not top.has_values and (top not in continuing or len(group) - index > 3)
-    )
+    top, *below = run
+    if _is_names(top):
+        return len(below) > 1 and all(re.search(_SUMMARY, row.words[0]) for row in below)
+    keys = {re.sub(r"\d", "", row.words[0]) for row in below if has_key(row)}
+    kinds = {kind_of(row.words[-1]) for row in run if not is_value(row.words[0])}
+    is_mixed = {"date", "number"} <= kinds and len(run) > 2
+    return len(keys) * 2 > len(below) or is_mixed
 
 
 def _is_names(row: Row) -> bool:
     """A detail's value is seldom worded as a name is."""
     last = row.words[-1]
-    is_name = (last[0].islower() or (is_named(last) and row.named_share == 1)) and not last[
-        -1
-    ].isdigit()
-    return len(row.filled) > 1 and is_name and not (row.has_values or row.is_remark or row.is_title)
+    is_name = last[0].islower() or (is_named(last) and row.named_share == 1)
+    return is_name and not (last[-1].isdigit() or row.has_values or row.is_title)
 
 
-def _lacks_key(top: Row, row: Row) -> bool:
-    """Below two words, a row that begins with a number is a record, as a detail has a key."""
-    is_pair = len(top.filled) == 2 and not (top.has_values or top.is_remark or top.is_title)
-    return is_pair and kind_of(row.words[0]) in ("number", "year")
-
-
-def _kinds(rows: Sequence[Row]) -> set[str]:
-    return {kind_of(row.words[-1]).replace("year", "number") for row in rows} - {"missing"}
-
-
-def _keyless(rows: Sequence[Row]) -> int:
-    """How many do not begin as a detail does, such as "Account | 12345"."""
-    ends = (row.words[0].split()[-1] for row in rows if not row.is_title)
-    return sum(len(end) < 3 or not is_named(end) for end in ends if end.lower() not in _LINKS)
-
-
-def _heads_like_rows(top: Row, below: Sequence[Row]) -> bool:
-    """Keys are all text, and their values of mixed kinds; a table's columns are each of one."""
-    for at in top.filled:
-        kinds = [kind_of(row.filled[at]) for row in below if at in row.filled]
-        is_key = kinds[:1] == ["text"] and at < max(top.filled)
-        least = 2 + bool({"text", "date"} & set(kinds)) * len(top.filled)
-        if len(set(kinds)) == 1 and len(kinds) >= least and not is_key and _keyless(below):
+def _holds_list(lone: Sequence[Row]) -> bool:
+    """Of rows that have one cell each."""
+    words = [row.words[0] for row in lone]
+    is_list = sum(word.count(" ") for word in words[1:]) * 2 < len(lone)
+    for at, word in enumerate(words):
+        below = words[at + 1 :]
+        if " " not in word and len(below) + is_named(word) * (1 + is_list) > 3:
+            return True  # A name above a list.
+        if below and not is_value(word) and kind_of(below[0]) == "number":
             return True
-    is_even = len(top.filled) > 1 and len(_kinds(below)) == 1
-    return top.common_share > 0.5 or (is_even and _keyless(below) * 2 > len(below))
+        if below and is_list and lone[at].common_share:
+            return True
+    is_even = any(
+        sum(word.count(" ") == spaces for word in words) > 3 + spaces for spaces in (0, 1)
+    )
+    if is_even or (len(lone) > 3 and lone[0].common_share):
+        return True
+    # A title's lines begin with capitals.
+    return sum(word[0].islower() for word in words) * 2 > max(len(lone), 5)
