@@ -1,6 +1,6 @@
 """Simulates histories of runs, and prints any that goes wrong as a call that replays it.
 
-python -m tests.bench.histories 10000 [--seed 1] [--without watermark]
+python -m tests.bench.histories 10000 [--seed 1] [--without watermark] [--target delta]
 """
 
 import argparse
@@ -10,6 +10,7 @@ import sys
 
 from tests.simulation.drawing import Fault, simulate
 from tests.simulation.history import Services
+from tests.simulation.setups import LAKES
 from tests.simulation.switches import RULES
 
 SHORT, LONG = (80, 5), (5, 40)  # Histories for one seed, and their nights.
@@ -20,6 +21,7 @@ def main():
     parser.add_argument("histories", type=int)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--without", choices=RULES, default="", help="a rule to switch off")
+    parser.add_argument("--target", action="append", choices=LAKES, help="in place of the usual")
     options = parser.parse_args()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that its servers stop.
     with Services() as services:
@@ -29,7 +31,14 @@ def main():
                 break
             try:
                 count, nights = LONG if seed % 4 == 3 else SHORT
-                simulate(services, min(left, count), seed, options.without, nights)
+                simulate(
+                    services,
+                    min(left, count),
+                    seed,
+                    options.without,
+                    nights,
+                    targets=options.target,
+                )
             except Fault as fault:
                 tally["faults"] += 1
                 print("FAULT {!r}\nreplay(services, {}, {})".format(*fault.args), flush=True)

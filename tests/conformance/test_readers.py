@@ -2,6 +2,7 @@ from xml.etree import ElementTree
 
 import httpx
 import openpyxl
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -9,6 +10,7 @@ from levada_devkit.conformance import ReaderSuite, text_of
 from levada_engine.memory import Held
 from levada_toolkit.json.text import encode
 from tests.conformance.databases import DuckDb, MariaDb, Postgres, Sqlite
+from tests.lakes.formats import FORMATS
 from tests.singer import helper as singer
 
 
@@ -223,3 +225,39 @@ class TestSinger(ReaderSuite):
 
     def another(self, records):
         return self.source(records, "other.json")
+
+
+class TestDelta(ReaderSuite):
+    component, nests = "delta", True
+
+    def _lake(self, records, name):
+        (folder := self.folder / name).mkdir()
+        (lake := FORMATS[self.component](folder)).create(self._in_utc(records))
+        return lake
+
+    def _in_utc(self, records):
+        table = self.table(records)
+        instant = pa.timestamp("us", "UTC")
+        return table.cast(
+            pa.schema(f.with_type(instant) if f.name == "instant" else f for f in table.schema)
+        )
+
+    def source(self, records):
+        self.lake = self._lake(records, "one")
+        return self.lake.options
+
+    def damaged(self, records):
+        options = self.source(records)
+        for path in self.lake.folder.rglob("*.parquet"):
+            path.write_bytes(path.read_bytes()[:-100])
+        return options
+
+    def add(self, records):
+        self.lake.append(self._in_utc(records))
+
+    def another(self, records):
+        return self._lake(records, "other").options
+
+
+class TestIceberg(TestDelta):
+    component = "iceberg"

@@ -1,5 +1,6 @@
 import sys
 from datetime import UTC
+from functools import cache, cached_property
 
 import httpx
 import openpyxl
@@ -9,8 +10,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from levada_devkit.conformance import WriterSuite
+from levada_devkit.conformance.samples import by_id
 from levada_toolkit.paths import decode
 from tests.conformance.databases import DuckDb, MariaDb, Postgres, Sqlite
+from tests.lakes.formats import FORMATS
 
 
 class FileSuite(WriterSuite):
@@ -205,3 +208,30 @@ class TestMariaDb(MariaDb, SqlSuite):
             row | {"instant": row["instant"] and row["instant"].replace(tzinfo=UTC)}
             for row in super().stored()
         ]
+
+
+class TestIceberg(WriterSuite):
+    component, change = "iceberg", {}
+
+    @cached_property
+    def _lakes(self):
+        return cache(FORMATS[self.component])
+
+    def options(self):
+        return self._lakes(self.folder).options | {"mode": "append"} | self.change
+
+    def stored(self):
+        lake = self._lakes(self.folder)
+        return by_id(lake.library().to_pylist()) if lake.commits() else []
+
+
+class TestDelta(TestIceberg):
+    component = "delta"
+    waived = {"killed": "deltalake cannot be used after a fork. tests/e2e kills new processes."}
+
+
+class TestDeltaUpsert(TestDelta):
+    change = {"mode": "upsert", "keys": ["id"]}
+
+    def promises(self):
+        return ["second_load", "overlap", "incremental", "rerun"]

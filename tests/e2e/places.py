@@ -15,6 +15,7 @@ from urllib.parse import parse_qsl, urlsplit
 import pyarrow.parquet as pq
 
 from tests import servers
+from tests.lakes.formats import FORMATS
 from tests.storage.servers import S3, serving
 
 PAGE = 50
@@ -257,6 +258,36 @@ class MariaDb(Postgres):
     service, listing = "mariadb", "SHOW TABLES"
 
 
+class Delta:
+    """The files that a killed run has written stay until a vacuum, as with any engine."""
+
+    modes = ("new", "append", "replace", "upsert", "mirror", "delta", "upsert delta")
+    calls, format = ("table", "log"), "delta"
+
+    def __init__(self, services, api):
+        pass
+
+    def is_atomic(self, mode):
+        return True
+
+    def steps(self, mode):
+        self.lake = FORMATS[self.format](Path.cwd())
+        (table,) = Sqlite.steps(Sqlite, mode)
+        options = {"mode": table["mode"], "keys": ["id"]} if "mode" in table else {}
+        return [{"write": self.format, **self.lake.options, **options}]
+
+    def rows(self):
+        found = self.lake.library().to_pylist() if self.lake.commits() else []
+        return [(row["id"], row["v"]) for row in found]
+
+    def leftovers(self):
+        return list(self.lake.folder.rglob(".levada-*"))
+
+
+class Iceberg(Delta):
+    calls, format = ("table", "catalog"), "iceberg"
+
+
 class Several(Sqlite):
     """Two tables, which share a transaction, and a file. Its rows are those that all three hold."""
 
@@ -312,6 +343,8 @@ TARGETS = {
     "postgresql": Postgres,
     "mariadb": MariaDb,
     "duckdb": DuckDb,
+    "delta": Delta,
+    "iceberg": Iceberg,
     "several": Several,
     "rest": Rest,
 }

@@ -16,6 +16,7 @@ TARGETS = {
     "full replace": (*_TABLES, "files", "data set"),
     "sum": _TABLES,
 }
+LAKES = ("delta", "iceberg")  # They take every mode. Being slow, they are drawn only if named.
 _MODES = (*TARGETS, "append", "append", "append", "upsert", "upsert")
 
 
@@ -50,7 +51,7 @@ def setups(draw, modes=_MODES, sources=SOURCES, targets=None):
         return draw(st.sampled_from(values))
 
     mode, source = one_of(*modes), one_of(*sources)
-    kinds = [kind for kind in TARGETS[mode] if kind in (targets or [kind])]
+    kinds = [kind for kind in (*TARGETS[mode], *LAKES) if kind in (targets or TARGETS[mode])]
     return Setup(
         mode,
         source,

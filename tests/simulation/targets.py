@@ -9,6 +9,8 @@ from contextlib import closing
 
 import pyarrow.parquet as pq
 
+from tests.lakes.formats import FORMATS
+
 
 class Sqlite:
     is_atomic, is_file = True, False
@@ -49,6 +51,27 @@ def _row(values):
 
 def _counted(rows):
     return Counter(map(_row, rows or ()))
+
+
+class Delta(Sqlite):
+    format = "delta"
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        (folder := self.folder / self.name).mkdir(exist_ok=True)
+        self._lake = FORMATS[self.format](folder)
+
+    def writer(self):
+        options = {k: v for k, v in super().writer().items() if k not in ("url", "table")}
+        return options | {"write": self.format, **self._lake.options}
+
+    def rows(self):
+        found = self._lake.library().to_pylist() if self._lake.commits() else ()
+        return _counted([*row.values()] for row in found)
+
+
+class Iceberg(Delta):
+    format = "iceberg"
 
 
 class Files(Sqlite):
@@ -121,6 +144,8 @@ class RestWithoutKeys(Rest):
 TARGETS = {
     "sqlite": Sqlite,
     "postgresql": Postgres,
+    "delta": Delta,
+    "iceberg": Iceberg,
     "files": Files,
     "data set": DataSet,
     "rest": Rest,

@@ -44,10 +44,12 @@ PUBLIC = {
         has_repeated_key
         hide_lone_surrogates is_open lone_surrogate named_rows objects python_batch
         python_column quote syntax_fault without_nulls""",
-    "installed": "claims kinds",
-    "lookahead": "LookaheadReader LookaheadWriter",
+    "installed": "claims component kinds",
+    "lookahead": "LookaheadReader LookaheadWriter TableByTableWriter",
     "logs": "Facts Kind log observers place timed working_for",
     "machine": "cores memory_mb",
+    "lake": """MARK_BITS Commit Conflict Draft Files LakeReader LakeWriter Version Written
+        batches_of file_name is_own_file partition_folders place_of reshaped""",
     "locks": "Lock",
     "nonfinite": "LONGEST quoted",
     "object_store": "Address Client Fault ObjectStore Put Stored is_under",
@@ -72,7 +74,7 @@ PUBLIC = {
 def test_the_list_is_as_pinned():
     tops = (each.name for each in pkgutil.iter_modules(levada_toolkit.__path__))
     found = {top: getattr(import_module(f"levada_toolkit.{top}"), "__all__", None) for top in tops}
-    private = dict.fromkeys(["datasets", "files", "objects"])
+    private = dict.fromkeys(["datasets", "lakes", "files", "lakes", "objects"])
     assert found == {top: names.split() for top, names in PUBLIC.items()} | private
 
 

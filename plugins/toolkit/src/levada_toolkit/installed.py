@@ -1,11 +1,22 @@
 """What the installed plugins announce, found without importing them."""
 
 from collections import defaultdict
+from typing import Any
 
+from levada.errors import JobError
 from levada.hooks import Hooks
 from levada.registry import registry
 
-__all__ = ["claims", "kinds"]
+__all__ = ["claims", "component", "kinds"]
+
+_EXTRAS = {"az": "azure", "delta": "delta", "gs": "gcs", "iceberg": "iceberg"}
+
+
+def component(kind: str, name: str) -> Any:
+    """A component's class. Raises JobError, which names the extra that would bring it."""
+    if name in _EXTRAS and name not in registry().names(kind):
+        raise JobError(f'the {kind} "{name}" is not installed. Install `levada[{_EXTRAS[name]}]`.')
+    return registry().load(kind, name)
 
 
 def kinds() -> list[str]:

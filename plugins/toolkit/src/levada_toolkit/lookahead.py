@@ -5,7 +5,7 @@ from typing import Any
 
 from levada.contract import Context, Json, Stream
 
-__all__ = ["LookaheadReader", "LookaheadWriter"]
+__all__ = ["LookaheadReader", "LookaheadWriter", "TableByTableWriter"]
 
 
 class LookaheadReader:
@@ -44,3 +44,9 @@ class LookaheadWriter:
 
     def finish_writes(self, transaction: Any) -> None:
         """After the last `write`. Until it returns, a stream with `rows` still takes rejects."""
+
+
+class TableByTableWriter:
+    """A second base for a StateKeeper whose tables commit in turn. Each then logs what it got."""
+
+    __slots__ = ()

@@ -98,7 +98,11 @@ class Remote(Storage):
     """A local file by another scheme, which cannot seek, and may break off half way."""
 
     def find(self, context: Context, pattern: str) -> Sequence[Entry]:
-        return [Entry(pattern, version="1")]
+        folder = Path(pattern.partition("://")[2].partition("/")[2])
+        if not (pattern.endswith("/") and folder.is_dir()):
+            return [Entry(pattern, version="1")]
+        names = (path.relative_to(folder) for path in sorted(folder.rglob("*")) if path.is_file())
+        return [Entry(pattern + name.as_posix(), version="1") for name in names]
 
     def open(self, context: Context, entry: Entry) -> IO[bytes]:
         host, _, path = entry.path.partition("://")[2].partition("/")

@@ -12,7 +12,6 @@ from attrs import define, evolve
 
 from levada.contract import Writer
 from levada.errors import JobError, Problem, suggest
-from levada.registry import registry
 from levada.secrets import MASK, redact
 from levada_engine.jobs.connections import find_connections
 from levada_engine.jobs.document import at_line, located, merged
@@ -22,6 +21,7 @@ from levada_engine.jobs.logins import Login, subjects_of
 from levada_engine.jobs.placeholders import Placeholders, moment_of
 from levada_engine.jobs.selection import as_json, credentials_of, selected_by, selection_of
 from levada_engine.request import Request
+from levada_toolkit import installed
 from levada_toolkit.options import build, override
 from levada_toolkit.secrets import is_secret_name, only_these
 from levada_toolkit.text import Text, Value
@@ -261,7 +261,7 @@ def _build_step(
     placeholders.used |= used
     unfilled = {problem.path for problem in problems}
     try:
-        cls = registry().load(step.kind, step.component_name)
+        cls = installed.component(step.kind, step.component_name)
         component = build(cls, {k: v for k, v in step.raw.items() if k not in _OWN_KEYS})
     except JobError as error:
         raise JobError(*problems, *(p for p in error.problems if p.path not in unfilled)) from None

@@ -1,4 +1,4 @@
-"""Asks a web source what only a trial can tell, before there is a run."""
+"""Asks a remote source what only a trial can tell, before there is a run."""
 
 import re
 from collections.abc import Iterator
@@ -29,7 +29,8 @@ def source_step(location: str, options: dict[str, Any]) -> Iterator[dict[str, An
     may_be_api = is_web(location) and path.endswith(_TEXTS) and "read" not in options
     apis = installed.claims("reader", "scheme").get(scheme_of(location), []) if may_be_api else []
     if len(apis) != 1:
-        yield shorthand.source_step(location, options)
+        chosen = {"read": "delta"} if _is_delta_in_bucket(location, options) else {}
+        yield shorthand.source_step(location, chosen | options)
         return
     from levada_toolkit.http import Replay
 
@@ -37,6 +38,17 @@ def source_step(location: str, options: dict[str, Any]) -> Iterator[dict[str, An
         with replay.recording(location):
             chosen = {"read": apis[0]} if _is_api(location, options, apis[0]) else {}
         yield shorthand.source_step(location, chosen | options)
+
+
+def _is_delta_in_bucket(location: str, options: dict[str, Any]) -> bool:
+    is_remote = scheme_of(location) in registry().names("storage") and not is_web(location)
+    if "read" in options or not (is_remote and shorthand.may_be_folder(location)):
+        return False
+    from levada_engine.running.looking import any_context
+
+    log = f"{location.rstrip('/')}/{shorthand.DELTA_LOG}"
+    with any_context() as context:
+        return bool(context.storage(log, options.get("storage")).find(context, log))
 
 
 def found_options(step: dict[str, Any]) -> dict[str, Any] | None:

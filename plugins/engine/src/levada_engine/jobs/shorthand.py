@@ -13,9 +13,11 @@ from levada_engine.jobs import databases
 from levada_engine.jobs.document import assignments, merged
 from levada_toolkit import installed
 from levada_toolkit.file_reader import files_within, unpacked_name
+from levada_toolkit.globs import is_pattern
 from levada_toolkit.options import options_of
 from levada_toolkit.values import scheme_of
 
+DELTA_LOG = "_delta_log/"
 _CONDITIONS = {"if_absent", "if_etag", "if_generation", "overwrite"}
 
 
@@ -36,6 +38,8 @@ def _for_databases(kind: str) -> list[str]:
 
 
 def component_for(kind: str, location: str) -> str:
+    if os.path.isdir(os.path.join(location, DELTA_LOG)):
+        return "delta"
     scheme = scheme_of(location).partition("+")[0]
     by_extension = installed.claims(kind, "extension")
     names = installed.claims(kind, "scheme").get(scheme, [])
@@ -59,16 +63,21 @@ def component_for(kind: str, location: str) -> str:
     return names[0]
 
 
+def may_be_folder(location: str) -> bool:
+    return not (_extension(location) or is_pattern(location))
+
+
 def _step(
     verb: str, kind: str, location: str, options: dict[str, Any]
 ) -> tuple[dict[str, Any], Any]:
     name = options.get(verb) or component_for(kind, location)
     if name in _for_databases(kind) and databases.is_path(location):
         location = databases.url_of(location)
-    known = options_of(registry().load(kind, name))
+    known = options_of(installed.component(kind, name))
     place = (
         {"path" if "path" in known else "url": location} if known.keys() & {"path", "url"} else {}
     )
+    place = place or ({"table": location} if "catalog" in known else {})
     return {verb: name} | place | options, known
 
 

@@ -13,7 +13,6 @@ import pyarrow as pa
 
 from levada.contract import Json, Storage
 from levada.errors import Interrupted, JobError, LevadaError
-from levada.registry import registry
 from levada.secrets import conceal
 from levada_engine.folders import home, is_makeshift, private, spool_of
 from levada_engine.jobs.graph import Step
@@ -23,6 +22,7 @@ from levada_engine.report import Report, StepReport
 from levada_engine.roles import Store
 from levada_engine.running.scratch import Scratch
 from levada_engine.state.stores import PLUGINS, HomeStore, named_store
+from levada_toolkit import installed
 from levada_toolkit.logs import log, place, timed, working_for
 from levada_toolkit.options import build
 from levada_toolkit.values import scheme_of
@@ -167,7 +167,9 @@ class StepContext:
         self._scope.store.swap(self, PLUGINS, key, lambda _: value)
 
     def storage(self, path: str, options: Mapping[str, Any] | None = None) -> Storage:
-        cls = registry().load("storage", scheme_of(path) or ("stdio" if path == "-" else "file"))
+        cls = installed.component(
+            "storage", scheme_of(path) or ("stdio" if path == "-" else "file")
+        )
         try:
             return build(cls, dict(options or {}))  # type: ignore[no-any-return]
         except JobError as error:

@@ -23,7 +23,7 @@ from levada_engine.running.records import Records, Streamed
 from levada_engine.state.needs import is_log
 from levada_toolkit.deletes import DeletingWriter
 from levada_toolkit.direct import DirectWriter
-from levada_toolkit.lookahead import LookaheadReader, LookaheadWriter
+from levada_toolkit.lookahead import LookaheadReader, LookaheadWriter, TableByTableWriter
 
 if TYPE_CHECKING:
     from levada_engine.running.deleting import Deleting
@@ -98,6 +98,9 @@ class Target:
         report = self.report
         self._before = Receipt(report.outcome, report.written, details=report.details)  # type: ignore[arg-type]
         with self.context.attributing():
+            is_shared |= len(self.tables) > 1 and isinstance(
+                self.step.component, TableByTableWriter
+            )
             for name in self.step.variants.keys() - set(self.tables):
                 message = f"the source has no such table. {suggest(name, self.tables)}"
                 raise JobError(Problem(message, ("tables", name)))

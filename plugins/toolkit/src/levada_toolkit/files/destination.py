@@ -24,6 +24,7 @@ _UNSAFE = re.compile(r'^\.|[\x00-\x1f\x7f%/\\:*?"<>|]')
 
 
 def file_name(table: str) -> str:
+    """A table's name as one part of a path."""
     return _UNSAFE.sub(lambda match: f"%{ord(match[0]):02X}", table)
 
 

@@ -54,8 +54,11 @@ def refuse_tables(paths: Iterable[str], place: str) -> None:
     """Raises LevadaError if one of the files is part of a table's log."""
     for path in paths:
         if log := _LOG_FILE.search(path):
+            reader = {"_delta_log": "delta", "metadata": "iceberg"}.get(log[1] or log[2])
+            cure = reader and f"Use `read: {reader}`, of the extra `levada[{reader}]`."
             raise LevadaError(
                 f"{place} holds {TABLE_LOGS[log[1] or log[2]]}, whose files may keep rows that "
-                "were deleted or never committed. Export the table with a program that reads its "
-                "log. To read the files as they are, set `path_regex`, as to `.*\\.parquet`."
+                "were deleted or never committed. "
+                f"{cure or 'Export the table with a program that reads its log.'} "
+                "To read the files as they are, set `path_regex`, as to `.*\\.parquet`."
             )

@@ -1,0 +1,1 @@
+"""Delta Lake tables for Levada."""

@@ -1,0 +1,90 @@
+"""The options of a table format's writer, and what follows from them alone."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar, Literal
+
+from attrs import frozen
+
+from levada.contract import Context, Form, StateKeeper
+from levada.errors import JobError, LevadaError, Problem
+from levada.options import option
+from levada_toolkit.deletes import DeletingWriter
+
+
+@frozen
+class LoadOptions(StateKeeper, DeletingWriter):
+    form: ClassVar[Form] = "nested"
+    storage: dict[str, Any] = option({}, help="Options for the storage, such as credentials.")
+    mode: Literal["append", "replace", "upsert", "mirror"] | None = option(
+        None, help="What to do with a table that has rows; without a mode it is refused."
+    )
+    keys: list[str] = option([], help="The fields that identify a row.")
+    replace_by: list[str] = option([], help="Replace only rows with this load's values of these.")
+    allow_empty: bool = option(False, help="Let `replace` succeed with no rows.")
+    partition_by: list[str] = option([], help="The fields that a new table is partitioned by.")
+    schema_changes: Literal["add_columns", "evolve", "fail"] = option(
+        "add_columns", help="Add new columns; also widen types that are too narrow; or do neither."
+    )
+    absent_fields: Literal["keep", "clear"] = option(
+        "keep", help="Whether an upsert keeps a column's value if a record lacks the field."
+    )
+
+    @property
+    def upserts(self) -> bool:
+        return self.mode in ("upsert", "mirror")
+
+    @property
+    def mirrors(self) -> bool:
+        return self.mode == "mirror"
+
+    @property
+    def repeatable(self) -> bool:
+        return self.upserts or self.mode == "replace"
+
+    @property
+    def takes_deltas(self) -> bool:
+        return self.mode != "replace"
+
+    @property
+    def overwrites(self) -> bool:
+        return self.mode == "replace" and not self.replace_by and "{table}" not in self.identity()
+
+    @property
+    def record_keys(self) -> Sequence[str]:
+        return self.keys
+
+    @property
+    def rerun_takes(self) -> Literal["nothing", "missing", "all"]:
+        return "missing"
+
+    def check(self, context: Context) -> None:
+        by_keys = "needs `mode: upsert` or `mode: mirror`."
+        mistakes = [
+            ("replace_by", self.replace_by and self.mode != "replace", "needs `mode: replace`."),
+            ("delete_when", self.delete_when and not self.upserts, by_keys),
+            ("deleted_at_field", self.deleted_at_field and not self.upserts, by_keys),
+            ("delete_scope", self.delete_scope and not self.mirrors, "needs `mode: mirror`."),
+            (
+                "mode",
+                self.mode == "replace" and not self.replace_by and context.load == "delta",
+                "`replace` would overwrite the whole table with only the new records of an "
+                "incremental read. Use append or upsert, or set `replace_by`.",
+            ),
+        ]
+        if problems := [Problem(message, (name,)) for name, made, message in mistakes if made]:
+            raise JobError(*problems)
+        if context.load == "delta" and self.mode is None and not self.tables:
+            context.warn("An incremental load needs a `mode` to add to its table on later runs.")
+
+    def refuse_rows(self, context: Context, name: str) -> None:
+        """Raise unless the mode allows for a table that has rows."""
+        if self.mode is None:
+            raise LevadaError(
+                f"{name} already has rows. Choose a `mode`: append adds to them, replace swaps "
+                "them, upsert updates them by `keys`, and mirror also deletes those that are gone."
+            )
+        if self.mode == "append" and context.load == "refresh":
+            raise JobError(
+                f"a full refresh would append every record to {name} a second time. Empty the "
+                "table first, or use upsert."
+            )
