@@ -96,10 +96,10 @@ class _Handler(BaseHTTPRequestHandler):
         elif url.path == "/slow":
             ended = self.server.gate.wait(0.05)
             reply = {"data": [{"id": page}], "next": None if ended else page + 1}
-        elif url.path in ("/v1/counted", "/v1/uncounted"):
+        elif url.path == "/v1/paged":
             rows = [{"id": n, "note": "x"} for n in range(page, min(page + 400, 1500))]
             reply = {"data": rows, "next_cursor": str(page + 400) if page < 1200 else None}
-            reply |= {"total": 1500} if url.path == "/v1/counted" else {}
+            reply["total"] = 1500
         else:
             name, cities = url.path.strip("/"), ["Faro", "Porto", "Faro"]
             rows = [{"id": n, name: f"<b>{n}</b>", "at": {"city": c}} for n, c in enumerate(cities)]

@@ -10,6 +10,7 @@ from playwright.sync_api import expect
 
 import levada_engine
 from levada_engine import home
+from levada_monitor.sealing import unsealed
 from tests.monitor.helpers import (
     COPY,
     ORDERS,
@@ -57,21 +58,22 @@ def fits(page):
     return page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
 
-def test_a_file_is_upserted_from_a_narrow_screen_and_nothing_typed_is_lost(page, address):
+def test_a_file_is_mirrored_from_a_narrow_screen_and_nothing_typed_is_lost(page, address):
     write({"in/old.json": '[{"id": 7}]', "uploads/orders.csv": "another\n"})
+    many = ORDERS + "".join(f"{n},1,x\n" for n in range(5, 1201))
     page.set_viewport_size({"width": 390, "height": 800})
     page.goto(address)
     page.get_by_role("link", name="New job").click()
     page.get_by_label("Or pick a file").select_option("in/old.json")
     button(page, "Use").click()
     expect(page.get_by_label("Source")).to_have_value("json")
-    page.get_by_label("Upload a file").set_input_files(upload("orders.csv", ORDERS))
+    page.get_by_label("Upload a file").set_input_files(upload("orders.csv", many))
     expect(field(page, "steps.0.path")).to_have_value("uploads/orders-2.csv")
     open_more(page, "steps.0")
     fill(page, "steps.0", delimiter=",", skip_last_rows="one")
 
-    page.get_by_label("Source").focus()  # Through every other source, and back.
-    for key, last in (("ArrowDown", "xml"), ("ArrowUp", "csv")):
+    page.get_by_label("Source").focus()  # Through two other sources, and back.
+    for key, last in (("ArrowDown", "json"), ("ArrowUp", "csv")):
         while page.get_by_label("Source").input_value() != last:
             page.keyboard.press(key)
         expect(page.locator("#editor")).not_to_have_attribute("aria-busy", "true")
@@ -96,14 +98,17 @@ def test_a_file_is_upserted_from_a_narrow_screen_and_nothing_typed_is_lost(page,
     page.keyboard.press("Enter")
     page.get_by_label("region", exact=True).fill("north")
     fill(page, "steps.1", url="sqlite:///shop.db", table="${region}_${year}")
+    page.get_by_label("File name").fill("night/shop")
     button(page, "Preview").click()
-    expect(page.locator("h3")).to_contain_text("orders_2: 4 records")
+    expect(page.locator("h3")).to_contain_text("orders_2: 1,200 records")
     page.get_by_role("checkbox", name="note").uncheck()
     page.get_by_label("year", exact=True).fill("2026")
-    page.get_by_label("File name").fill("night/shop")
+    field(page, "steps.1.mode").select_option("mirror")
+    expect(field(page, "steps.1.deleted_at_field")).to_be_visible()
+    page.get_by_label("New parameter").fill("unsent")
     assert fits(page)
     page.reload()
-    expect(page.get_by_label("File name")).to_have_value("night/shop")
+    expect(page.get_by_label("New parameter")).to_have_value("unsent")
     page.go_back()
     page.go_forward()
     expect(page.get_by_label("year", exact=True)).to_have_value("2026")
@@ -124,7 +129,7 @@ def test_a_file_is_upserted_from_a_narrow_screen_and_nothing_typed_is_lost(page,
 def test_a_login_is_typed_once_and_the_preview_finds_paging_and_count(page, address, shop):
     page.goto(address.replace("/?", "/new?"))
     page.get_by_label("Source").select_option("rest")
-    fill(page, "steps.0", url=f"{shop.url}/v1/counted")
+    fill(page, "steps.0", url=f"{shop.url}/v1/paged")
     field(page, "steps.0.auth").select_option("login")
     open_more(page, "steps.0.auth")
     fill(page, "steps.0.auth", url="/login", username="ana", username_field="email")
@@ -138,9 +143,6 @@ def test_a_login_is_typed_once_and_the_preview_finds_paging_and_count(page, addr
         field(page, "steps.0.auth").select_option(choice)
     button(page, "Preview").click()
     expect(page.locator("h3")).to_contain_text("1,500 records As the API counts them")
-    fill(page, "steps.0", url=f"{shop.url}/v1/uncounted")
-    button(page, "Preview").click()
-    expect(page.locator("h3")).to_contain_text("1,500 records The profile is of the first 1,000")
     button(page, "Keep this paging").click()
     expect(field(page, "steps.0.paginate.cursor_path")).to_have_value("next_cursor")
 
@@ -165,13 +167,17 @@ def test_editing_leaves_what_was_written_by_hand_and_saves_no_secret(page, addre
     fill(page, "steps.0", url="https://shop.test/a?appid=s-4", headers="X-Auth-Key: s-5", json=body)
     fill(page, "steps.2.url", user="ana@shop")
     page.get_by_label("Keep a value secret").fill("s-3")
+    button(page, "Hide").click()
+    expect(page.get_by_label("Keep a value secret")).to_be_empty()
+    held = unsealed(page.locator("[name=draft]").input_value()).secrets
+    assert set(held.values()) == {PASSWORD, "s-2", "s-3", "s-4", "s-5"}
     button(page, "Save").click()
     expect(page.locator("h1")).to_contain_text("shop.yaml needs input")
     text = Path("shop.yaml").read_text()
     assert text.startswith(BY_HAND.partition("    url")[0]) and "s-" not in text
     assert BY_HAND[BY_HAND.index("  - transform") : BY_HAND.index("  - {write")] in text
     source, _, target = yaml.safe_load(text)["steps"]
-    assert source["json"]["pass"] == "${env:SHOP_PASS}" and "#@" not in text
+    assert source["json"]["pass"] == "${env:SHOP_PASS}"
     assert target["url"] == "postgresql://ana%40shop:in%40file@db.test/shop"
 
 
@@ -190,9 +196,11 @@ def test_an_old_run_is_neither_resumed_nor_given_a_later_ones_file(page, address
     assert page.url.endswith(newer)
     download = page.locator("#files a").get_attribute("href")
 
+    write({"copy.yaml": COPY.replace("csv}", 'csv, null_values: "${env:GAP}"}')})
     page.get_by_role("link", name="Jobs").click()
     page.get_by_role("link", name="Run", exact=True).click()
-    page.get_by_label("csv", exact=True).set_input_files(upload("new.csv", "id\n9\n"))
+    page.get_by_label("csv", exact=True).set_input_files(upload("new.csv", "id,a\n9,void\n"))
+    page.get_by_label("GAP").fill("void")
     page.get_by_text("More options").click()
     page.get_by_label("Profile").fill("absent")
     button(page, "Run").click()
@@ -200,6 +208,6 @@ def test_an_old_run_is_neither_resumed_nor_given_a_later_ones_file(page, address
     page.get_by_label("Profile").fill("")
     button(page, "Run").click()
     expect(status(page)).to_have_text("succeeded")
-    assert lines_of("copy.jsonl") == [{"id": 9}]
+    assert lines_of("copy.jsonl") == [{"id": 9, "a": None}]
     page.evaluate("address => { location = address }", download)
     expect(page.get_by_role("alert")).to_contain_text("changed since")

@@ -1,4 +1,6 @@
 import html
+import subprocess
+import sys
 from pathlib import Path
 from typing import Literal
 
@@ -23,7 +25,7 @@ from levada_monitor.masking import accepted, masked
 from levada_monitor.sealing import unsealed
 from levada_toolkit.options import options_of
 from levada_toolkit.schema import components
-from tests.monitor.helpers import COPY, ORDERS, PASSWORD, TOKEN, Form, press, write
+from tests.monitor.helpers import COPY, ORDERS, PASSWORD, TOKEN, Form, press, slow_job, write
 
 FULL = """\
 # Loads the shop.
@@ -261,6 +263,25 @@ def test_fields_are_chosen_and_taken_back(client):
     assert "at least one" in press(client, page, field__0__0=None, field__0__2=None).text
     everything = client.post("/draft", data=values | {"field.0.1": "on", "action": "save"})
     assert "fields" not in saved(everything, "in/job.yaml")["steps"][0]
+
+
+IMPATIENT = """
+import signal, sys
+from levada_engine import parse, sample
+from levada_monitor.editor import previewing
+signal.signal(signal.SIGTERM, signal.default_int_handler)
+job = {"steps": parse(sys.argv[1])["steps"][:1]}
+with sample(job, limit=1):  # So that no import is interrupted.
+    previewing.SECONDS_TO_READ = previewing.SECONDS_TO_COUNT = 0.2
+(table,) = previewing.preview(job, may_repeat=True, count_all=False)["tables"]
+print(table["rows"], table["total"])
+"""
+
+
+def test_an_endless_slow_source_is_previewed_by_its_first_rows(shop, monkeypatch):
+    monkeypatch.setenv("SHOP_TOKEN", TOKEN)
+    command = [sys.executable, "-c", IMPATIENT, slow_job(shop)]
+    assert subprocess.check_output(command, text=True, timeout=90) == "10 None\n"
 
 
 def test_a_failed_preview_says_why(client, shop):

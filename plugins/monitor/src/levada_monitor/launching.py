@@ -14,7 +14,7 @@ from levada_engine import Request
 from levada_monitor.forecast import Forecast
 from levada_toolkit.secrets import is_secret_name
 
-PREVIEW_SECONDS, START_SECONDS = 60, 120
+PREVIEW_SECONDS, START_SECONDS = 90, 120
 _UNCHECKED = "the job was not checked"
 
 
@@ -34,11 +34,9 @@ def problems(request: Request, folder: Path, variables: Mapping[str, str]) -> li
     return list(_ask("check", request, folder, variables, _UNCHECKED))
 
 
-def preview(
-    job: dict[str, Any], seconds_to_count: float, folder: Path, variables: Mapping[str, str]
-) -> dict[str, Any]:
-    late = "the source gave no preview"
-    return dict(_ask("preview", (job, seconds_to_count), folder, variables, late))
+def preview(arguments: tuple[Any, ...], folder: Path, variables: Mapping[str, str]) -> Any:
+    """`arguments` are those of `editor.previewing.preview`."""
+    return _ask("preview", arguments, folder, variables, "the source gave no preview")
 
 
 def _ask(task: str, subject: object, folder: Path, variables: Mapping[str, str], late: str) -> Any:

@@ -68,7 +68,9 @@ class DeletingWriter:
     delete_when: str | None = option(
         None, help="A field that makes a record a delete, if it is true or holds a time."
     )
-    deleted_at_field: str | None = option(None, help="A timestamp to set in place of deleting.")
+    deleted_at_field: str | None = option(
+        None, help="A timestamp to set in place of deleting, as in a mirror."
+    )
     max_delete_ratio: float = option(
         0.5, help="The share of the rows that a run may delete, if they are over 10.", minimum=0
     )

@@ -13,8 +13,6 @@ from levada_monitor.editor.draft import Draft
 from levada_monitor.editor.messages import reworded
 from levada_toolkit.text import literal
 
-SECONDS_TO_COUNT, SECONDS_TO_COUNT_ALL = 3, 45
-
 
 def look(draft: Draft, folder: Path, index: int, count_all: bool) -> None:
     draft.preview = None
@@ -26,12 +24,12 @@ def look(draft: Draft, folder: Path, index: int, count_all: bool) -> None:
         if all(isinstance(field, str) for field in _listed(block, "fields")):
             block.pop("fields", None)
 
-    # Counting reads the source again, which would start an export again.
-    seconds = 0 if any("poll" in block for block in _blocks(source)) else SECONDS_TO_COUNT
+    may_repeat = not any("poll" in block for block in _blocks(source))  # Each read is an export.
 
     def preview(step: dict[str, Any]) -> dict[str, Any]:
-        alone, patience = job | {"steps": [step]}, SECONDS_TO_COUNT_ALL if count_all else seconds
-        return launching.preview(alone, patience, draft.home(folder), draft.secrets)
+        alone, home = job | {"steps": [step]}, draft.home(folder)
+        home = home if home.is_dir() else folder  # Saving makes it.
+        return dict(launching.preview((alone, may_repeat, count_all), home, draft.secrets))
 
     found = None
     with suppress(LevadaError):  # A column may have been left out because it cannot be read.

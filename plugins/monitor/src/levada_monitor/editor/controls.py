@@ -26,7 +26,7 @@ UNSET: Any = attrs.NOTHING
 # Shown at once, in this order; other options wait under "More options" until they are set.
 _USUAL = (
     *("path", "base_url", "url", "table", "auth", "records", "paginate", "sheets", "username"),
-    *("password", "mode", "overwrite", "endpoints"),
+    *("password", "mode", "overwrite", "partition_by", "config", "streams", "endpoints"),
 )
 _FEW_OPTIONS = 5
 
@@ -108,12 +108,13 @@ def controls_for(cls: type, block: Any, prefix: str) -> list[Control]:
 
 
 def _beside_mode(controls: list[Control]) -> list[Control]:
-    """`keys` follows `mode`, and so does each option whose help names the chosen mode."""
+    """`keys` follows `mode`, and so does each option whose name or help has the chosen mode."""
     if not (mode := next((c for c in controls if c.key == "mode" and c.widget == "choice"), None)):
         return controls
-    mode.reshapes, word = True, rf"(?i)\b{re.escape(mode.text)}\b" if mode.text else "(?!)"
+    mode.reshapes, word = True, rf"\b{re.escape(mode.text)}(\b|_)" if mode.text else "(?!)"
     keys = [c for c in controls if c.key == "keys"]
-    others = [c for c in controls if c.key not in ("mode", "keys") and re.search(word, c.help)]
+    others = [c for c in controls if c.key != "mode" and re.search(word, f"{c.key} {c.help}")]
+    others = [c for c in others if c.key != "keys"]
     for control in keys + others:
         control.usual = True
         controls.remove(control)

@@ -14,10 +14,12 @@ _REWORDED = (
     (r"^unknown option\..*", "This is no option here. Remove it in a text editor."),
     (r" \((for `copy`, )?`--[^`]*`\)|,? or in `copy` with `--[^`]*`", ""),
     (r"; give -p \S+", ". Give it one under Parameters."),
+    (r"Set `password: \$\{env:NAME\}`, or run in a terminal.*", "Type its password."),
+    (r'as in \{(\w+): "(.*)"\}', r"as with `\1: \2`"),
     (r"`read: (\w+)`", r"the source `\1`"),
     (r"`write: (\w+)`", r"the target `\1`"),
     (r"\b([Ss]et|[Ww]rite|[Ss]ay|[Uu]se) `(\w+): ([^`{]+)`", r"set `\2` to `\3`"),
-    (r"`(\w+): ([^`{]+)`", r"`\1` set to `\2`"),
+    (r"`(\w+): ([^`{][^`]*)`", r"`\1` set to `\2`"),
     (r"(?<=\. )set\b", "Set"),
     (r"not valid YAML: .*", "not valid YAML. Write `name: value` on each line, or JSON."),
     (r"expected a block of (options|names and values), found .*", "write `name: value` lines."),
@@ -65,6 +67,7 @@ def _mentioned(message: str, controls: list[Control]) -> str | None:
     named = [by_key[key] for key in re.findall(r"`(\w+)[`:]", message) if key in by_key]
     if "table" in by_key and f'no table "{by_key["table"].text}"' in message:
         named.append(by_key["table"])
-    if "path" in by_key and (file := by_key["path"].text.rpartition("/")[2]) and file in message:
-        named.append(by_key["path"])
+    for place in (c for c in controls if c.key == "path" or c.widget == "address"):
+        file = place.text.partition("?")[0].rpartition("/")[2]
+        named += [place] if file and file in message else []
     return named[0].name if named else None

@@ -43,8 +43,8 @@ class RestWriter(ClientOptions, Writer, DeletingWriter):
         "append", help="An upsert is safe to resend. A mirror sends only changes, and deletes."
     )
     create: RequestForm | None = option(None, help="A mirror's request for a new record.")
-    update: RequestForm | None = option(None, help="Its request for a changed record.")
-    delete: RequestForm | None = option(None, help="Its request for a record that is gone.")
+    update: RequestForm | None = option(None, help="A mirror's request for a changed record.")
+    delete: RequestForm | None = option(None, help="A mirror's request for one that is gone.")
     id_path: str | None = option(
         None, help="Where a create's reply has `{remote_id}`; unset, `id`."
     )
