@@ -1,6 +1,7 @@
 """Simulates histories of runs, and prints any that goes wrong as a call that replays it.
 
 python -m tests.bench.histories 10000 [--seed 1] [--without watermark] [--target delta]
+    [--mode mirror]
 """
 
 import argparse
@@ -10,7 +11,7 @@ import sys
 
 from tests.simulation.drawing import Fault, simulate
 from tests.simulation.history import Services
-from tests.simulation.setups import LAKES
+from tests.simulation.setups import LAKES, TARGETS
 from tests.simulation.switches import RULES
 
 SHORT, LONG = (80, 5), (5, 40)  # Histories for one seed, and their nights.
@@ -22,7 +23,9 @@ def main():
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--without", choices=RULES, default="", help="a rule to switch off")
     parser.add_argument("--target", action="append", choices=LAKES, help="in place of the usual")
+    parser.add_argument("--mode", action="append", choices=TARGETS)
     options = parser.parse_args()
+    narrowed = {"targets": options.target} | ({"modes": options.mode} if options.mode else {})
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that its servers stop.
     with Services() as services:
         tally = services.tally
@@ -31,14 +34,7 @@ def main():
                 break
             try:
                 count, nights = LONG if seed % 4 == 3 else SHORT
-                simulate(
-                    services,
-                    min(left, count),
-                    seed,
-                    options.without,
-                    nights,
-                    targets=options.target,
-                )
+                simulate(services, min(left, count), seed, options.without, nights, **narrowed)
             except Fault as fault:
                 tally["faults"] += 1
                 print("FAULT {!r}\nreplay(services, {}, {})".format(*fault.args), flush=True)

@@ -201,6 +201,7 @@ class ObjectDataSet(DataSet):
 
 class Sqlite:
     modes = ("new", "append", "replace", "upsert", "delta", "upsert delta", "append in steps")
+    modes += ("mirror", "history")
     calls = ("transaction",)
     url = "sqlite:///out.db"
     listing = "SELECT name FROM sqlite_master WHERE type = 'table'"
@@ -215,7 +216,9 @@ class Sqlite:
         options = (
             {"mode": "append" if mode == "delta" else mode.split()[0]} if mode != "new" else {}
         )
-        options |= {"keys": ["id"]} if "upsert" in mode else {}
+        options |= {"keys": ["id"]} if mode.startswith(("upsert", "mirror", "history")) else {}
+        options |= {"max_delete_ratio": 1} if mode in ("mirror", "history") else {}
+        self.current = " WHERE _valid_to IS NULL" * (mode == "history")
         options |= {"commit_every": 2 * PAGE} if "steps" in mode else {}
         return [{"write": "sql", "url": self.url, "table": "t"} | options]
 
@@ -224,7 +227,8 @@ class Sqlite:
             return db.execute(statement).fetchall()
 
     def rows(self, table="t"):
-        return self.sql(f"SELECT id, v FROM {table}") if (table,) in self.sql(self.listing) else []
+        query = f"SELECT id, v FROM {table}{self.current}"
+        return self.sql(query) if (table,) in self.sql(self.listing) else []
 
     def leftovers(self):
         return [

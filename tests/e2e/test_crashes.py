@@ -39,6 +39,8 @@ AT_COMMIT = [
     Kill("delta", "append", "csv", "after log", "rerun"),
     Kill("delta", "delta", "csv", "after table", "resume"),
     Kill("iceberg", "delta", "csv", "after catalog", "rerun"),
+    Kill("postgresql", "mirror", "api", "before commit", "resume"),
+    Kill("mariadb", "history", "csv", "after commit", "rerun"),
     Kill("several", "new", "csv", "after commit", "resume"),
     Kill("several", "delta", "api", "after settling", "rerun"),
     Kill("rest", "append without a key", "csv", "after request", "resume", 3),

@@ -116,7 +116,7 @@ class Trial:
         self.api.records = (self.api.records if self.delta else []) + records
         lines = "".join("{id},{v},{seq}\n".format(**record) for record in records)
         Path("in", f"{name if self.delta else 'all'}.csv").write_text("id,v,seq\n" + lines)
-        both = rows if mode == "replace" else self.expected + rows
+        both = rows if mode in ("replace", "mirror", "history") else self.expected + rows
         self.expected = sorted(dict(both).items() if "upsert" in mode or "_by" in mode else both)
 
     def carry_out(self):

@@ -6,7 +6,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_sta
 
 from tests.simulation.history import History
 from tests.simulation.machines import STAGES, Moment
-from tests.simulation.setups import setups
+from tests.simulation.setups import DELETING, setups
 from tests.simulation.world import DAY, HOUR, MINUTE, YEAR_2062
 
 
@@ -71,6 +71,8 @@ def replay(services, setup, events, without=""):
 def simulate(services, histories, seed_number, without="", nights=5, runs=(), **narrowed):
     """Raises Fault at the first history that goes wrong. `runs` and `narrowed` restrict them."""
     kinds = [_event(*each) for each in _RUNS if each[0] in (runs or each[:1])]
+    deletes = [_event("delete", _WHICH)] * 5 * bool({*narrowed.get("modes", ())} & {*DELETING})
+    some = st.lists(_weighted(_CHANGES + deletes), min_size=2, max_size=6)
 
     class Nights(RuleBasedStateMachine):
         history = None
@@ -80,7 +82,7 @@ def simulate(services, histories, seed_number, without="", nights=5, runs=(), **
             self.history, self.events, self.is_sound = History(setup, services, without), [], True
             self.happen(first)
 
-        @rule(changes=st.lists(_weighted(_CHANGES), min_size=2, max_size=6), run=_weighted(kinds))
+        @rule(changes=some, run=_weighted(kinds))
         def night(self, changes, run):
             self.happen(*changes, run)
 

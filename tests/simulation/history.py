@@ -15,6 +15,7 @@ from tests import servers
 from tests.simulation import api, machines
 from tests.simulation.machines import Call, Elsewhere
 from tests.simulation.model import Model
+from tests.simulation.setups import DELETING
 from tests.simulation.sources import SOURCES, WHERE
 from tests.simulation.targets import TARGETS, Rest
 from tests.simulation.world import HOUR, World
@@ -219,7 +220,12 @@ class History(ExitStack):
         endings = calls()
         surely, possibly = (reduce(op, shown[first:]) for op in (operator.and_, operator.or_))
         for model in self._models:
+            before = model.held
             model.judge(call.region, surely, possibly, endings)
+            if self.setup.mode in DELETING:
+                selection = call.region, "filter" in self._edits, "host" in self._edits
+                is_whole = not call.resume and any(ending.code == 0 for ending in endings)
+                model.judge_deletes(selection, before, self._world.rows("all"), possibly, is_whole)
         if any(ending.code == 0 for ending in endings):
             shown.clear()
         # Whether a whole load that has arrived was reported is known only in its home.

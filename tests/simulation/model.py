@@ -3,12 +3,17 @@
 from collections import Counter, defaultdict
 
 
+def _ids(rows):
+    return {row[0] for row in rows}
+
+
 class Model:
     def __init__(self, target, setup):
         self.target, self._mode = target, setup.mode
         self.held = Counter()
         self._offered = Counter()  # Every row that any call could have seen.
         self._arrived = defaultdict(Counter)  # In each region's unfinished load.
+        self._claimed = defaultdict(set)  # The ids that each selection may have had last.
         self._may_publish = False  # A file that a broken run had committed appears with the next.
 
     def lacks(self, region, rows):
@@ -43,6 +48,15 @@ class Model:
         if len(endings) == 1 and endings[0].report and not self._may_publish:
             self._check_report(endings[0].report, added, removed)
         self._may_publish = self.target.is_file and not succeeded
+
+    def judge_deletes(self, selection, before, alive, possibly, is_whole):
+        """After `judge`. No row goes that the source has, and none stays that no selection has."""
+        held = _ids(self.held)
+        assert not (lost := (_ids(before) - held) & _ids(alive)), f"deleted: {lost}"
+        self._claimed[selection] = _ids(possibly) | (
+            set() if is_whole else self._claimed[selection]
+        )
+        assert not (left := held.difference(*self._claimed.values())), f"left: {left}"
 
     def _check_report(self, report, added, removed):
         step = next(step for step in report.steps if step.name.startswith(self.target.name))

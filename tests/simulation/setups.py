@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 SOURCES = ("sqlite", "rest", "files", "csv", "postgresql")
 _TABLES = ("sqlite", "postgresql")
+DELETING = ("mirror", "history", "full mirror", "full history")
 # A mode is incremental unless it is `full`. `sum` upserts an aggregate.
 TARGETS = {
     "append": ("sqlite", "files", "rest", "rest without keys", "postgresql", "data set"),
@@ -16,8 +17,9 @@ TARGETS = {
     "full replace": (*_TABLES, "files", "data set"),
     "sum": _TABLES,
 }
-LAKES = ("delta", "iceberg")  # They take every mode. Being slow, they are drawn only if named.
+LAKES = ("delta", "iceberg")  # They take all but history. Being slow, they are drawn only if named.
 _MODES = (*TARGETS, "append", "append", "append", "upsert", "upsert")
+TARGETS |= dict.fromkeys(DELETING, _TABLES)  # They are drawn only if named.
 
 
 class Setup(NamedTuple):
@@ -50,7 +52,9 @@ def setups(draw, modes=_MODES, sources=SOURCES, targets=None):
     def one_of(*values):
         return draw(st.sampled_from(values))
 
-    mode, source = one_of(*modes), one_of(*sources)
+    mode = one_of(*modes)
+    # Only a database can list its keys.
+    source = one_of(*(s for s in sources if s in _TABLES or mode not in DELETING[:2]))
     kinds = [kind for kind in (*TARGETS[mode], *LAKES) if kind in (targets or TARGETS[mode])]
     return Setup(
         mode,

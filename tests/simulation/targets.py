@@ -6,6 +6,8 @@ import json
 import sqlite3
 from collections import Counter
 from contextlib import closing
+from datetime import datetime
+from itertools import pairwise
 
 import pyarrow.parquet as pq
 
@@ -17,13 +19,15 @@ class Sqlite:
 
     def __init__(self, name, setup, folder, services):
         self.name, self.setup, self.folder, self.services = name, setup, folder, services
-        self.url = f"sqlite:///{folder}/{name}.db"
+        self.url, self._ended = f"sqlite:///{folder}/{name}.db", set()
 
     def writer(self):
         options = {
             "append": {"mode": "append"},
             "upsert": {"mode": "upsert", "keys": ["id"]},
             "sum": {"mode": "upsert", "keys": ["id"]},
+            "mirror": {"mode": "mirror", "keys": ["id"], "max_delete_ratio": 1},
+            "history": {"mode": "history", "keys": ["id"], "max_delete_ratio": 1},
             "replace": {"mode": "replace", "allow_empty": True},
             "replace_by": {"mode": "replace", "replace_by": ["region", "day"]},
         }[self.setup.mode.removeprefix("full ")]
@@ -32,7 +36,20 @@ class Sqlite:
     def rows(self):
         with closing(sqlite3.connect(self.folder / f"{self.name}.db")) as db:
             exists = db.execute("select 1 from sqlite_master where name = 't'").fetchall()
-            return _counted(exists and db.execute("select * from t"))
+            return self._current(exists and db.execute("select * from t"))
+
+    def _current(self, rows):
+        """Versions follow each other, and one that has ended stays as it is."""
+        if not self.setup.mode.endswith("history"):
+            return _counted(rows)
+        rows = [(*row[:3], *map(_instant, row[-2:])) for row in rows or ()]
+        rows.sort(key=lambda row: (row[0], row[3]))
+        for old, new in pairwise(rows):
+            assert old[0] != new[0] or old[3] < old[4] <= new[3], f"overlap: {old}, {new}"
+        ended = {row for row in rows if row[4]}
+        assert not (touched := self._ended - ended), f"touched: {touched}"
+        self._ended = ended
+        return _counted(row for row in rows if not row[4])
 
 
 class Postgres(Sqlite):
@@ -42,7 +59,11 @@ class Postgres(Sqlite):
 
     def rows(self):
         (exists,) = self._db.execute("select to_regclass('t')").fetchone()
-        return _counted(exists and self._db.execute("select * from t"))
+        return self._current(exists and self._db.execute("select * from t"))
+
+
+def _instant(value):
+    return value and datetime.fromisoformat(str(value))
 
 
 def _row(values):

@@ -4,7 +4,7 @@ import pytest
 
 from tests.simulation.drawing import Fault, replay, simulate
 from tests.simulation.machines import Moment
-from tests.simulation.setups import LAKES, Setup
+from tests.simulation.setups import DELETING, LAKES, Setup
 
 # For each rule, the jobs that depend on it, so that few histories are needed.
 NARROWED = {
@@ -19,6 +19,10 @@ NARROWED = {
 def test_every_target_holds_what_the_model_does(services):
     simulate(services, 12, seed_number=1)
     assert all(services.tally[each] for each in ("kills", "failures", "races", "lost homes"))
+
+
+def test_so_do_mirrors_and_histories(services):
+    simulate(services, 6, seed_number=1, modes=DELETING)
 
 
 def test_so_does_every_table_format(services):

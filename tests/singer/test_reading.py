@@ -277,3 +277,22 @@ def test_a_kill_leaves_neither_the_tap_nor_its_config():
     while not is_gone(call):
         time.sleep(0.02)
     assert not Path("a.jsonl").exists()
+
+
+def test_a_mirror_deletes_what_a_new_version_lacks_once_the_tap_has_succeeded():
+    def tap(version, *ids, **more):
+        activate = {"type": "ACTIVATE_VERSION", "stream": "a", "version": version}
+        records = (record("a", id=n) | {"version": version} for n in ids)
+        return play([schema("a"), activate, *records, activate, state(a=1)], **more)
+
+    night(tap(7, 1, 2, 3), sql("mirror"))
+    assert run(tap(8, 1, 3, exit=1), sql("mirror"), incremental=True).status == "failed"
+    assert query("SELECT id FROM a") == [1, 2, 3]
+    assert night(tap(8, 1, 3), sql("mirror")).deleted == 1
+    assert "only what is new" in night(tap(8, 4), sql("mirror")).warnings[0]
+    assert query("SELECT id FROM a") == [1, 3, 4]
+    assert night(tap(9), sql("mirror")).deleted == 3
+    assert run(tap(9, 5), sql("mirror")).written == 1
+    cursor = {"a": {"replication-method": "INCREMENTAL"}}
+    refused = run(tap(9), sql("mirror"), incremental=True, metadata=cursor)
+    assert "cannot list its keys" in refused.error

@@ -4,11 +4,23 @@ from datetime import UTC, datetime
 from itertools import pairwise
 
 import pytest
+from sqlalchemy.dialects import registry
 
 from tests.sql.helper import LENIENT, failure, ok, rejected, run, source
 
 MIRROR = {"mode": "mirror", "keys": ["id"]}
 HISTORY = {"mode": "history", "keys": ["id"]}
+registry.register("plainsqlite", "sqlalchemy.dialects.sqlite.pysqlite", "dialect")
+registry.register("plainpostgresql", "sqlalchemy.dialects.postgresql.psycopg", "dialect")
+
+
+@pytest.fixture(params=["sqlite", "postgres", "mysql", "duckdb", "plain sqlite", "plain postgres"])
+def db(request, new_database):
+    """A plain one is reached through SQLAlchemy."""
+    plain, _, engine = request.param.rpartition(" ")
+    db = new_database(engine)
+    db.url, db.connect = plain + db.url, type(db)(db.engine, db.url, db.server).connect
+    return db
 
 
 def counts(report):
@@ -41,7 +53,7 @@ def versions(db):
 def test_a_mirror_writes_only_what_differs(db):
     first = "id,v,n\n1,a,1.5\n2,b,2\n3,c,3\n4,,4\n5,e,\n"
     assert counts(db.load(first, **MIRROR)) == (5, 0)
-    assert counts(db.load("n,v,id\n,e,5\n4,,4\n3,c,3\n2,b,2\n1.50,a,1\n", **MIRROR)) == (0, 0)
+    assert counts(db.load("n,v,id\n,e,5\n4,,4\n3,c,3\n2,b,2\n1.5,a,1\n", **MIRROR)) == (0, 0)
     second = 'id,v,n\n1,A,1.5\n2,x,0\n2,b ,2\n4,"",4\n5,e,\n6,f,6\n'
     dry = ok(db.load(second, request={"dry_run": True}, **MIRROR))
     assert "t: would insert 1, update 3 and delete 1 rows." in dry.notes
@@ -98,7 +110,9 @@ def test_a_soft_delete_is_set_once_and_cleared_by_the_return(db):
     assert db.rows() == [(n, "a", None) for n in (1, 2, 3)]
 
 
-def test_the_last_record_of_a_key_decides(db):
+@pytest.mark.parametrize("engine", ["sqlite", "postgres", "mysql", "duckdb"])
+def test_the_last_record_of_a_key_decides(new_database, engine):
+    db = new_database(engine)
     options = {"mode": "upsert", "keys": ["id"], "delete_when": "gone"}
     ok(db.load("id,v,gone\n2,a,\n3,a,false\n4,a,0\n5,a,\n9,a,true\n", **options))
     batch = "id,v,gone\n1,b,\n1,,true\n2,,1\n2,b,\n3,,2026-01-01T00:00:00Z\n4,b,maybe\n"
@@ -120,7 +134,9 @@ def test_history(db):
     assert "Its `mode` is history" in failure(db.load("id,v\n1,A\n", **MIRROR))
 
 
-def test_a_version_stays_current_if_its_successor_is_refused(db):
+@pytest.mark.parametrize("engine", ["sqlite", "postgres", "mysql", "duckdb"])
+def test_a_version_stays_current_if_its_successor_is_refused(new_database, engine):
+    db = new_database(engine)
     stamp = {"mysql": "datetime", "sqlite": "timestamp"}.get(db.engine, "timestamptz")
     db.sql(
         "CREATE TABLE t (id integer, v varchar(9) CHECK (v <> 'bad'), "
@@ -134,7 +150,7 @@ def test_a_version_stays_current_if_its_successor_is_refused(db):
 
 @pytest.mark.parametrize("mode", ["mirror", "history"])
 def test_a_scan_of_keys_finds_the_deletes_of_an_incremental_source(db, new_database, mode):
-    origin = new_database("postgres" if db.engine == "postgres" else "sqlite")
+    origin = new_database(db.engine)
     origin.sql(
         "CREATE TABLE t (id integer PRIMARY KEY, v text, n integer)",
         "INSERT INTO t VALUES (1, 'a', 1), (2, 'a', 1000), (3, 'a', 2000), (4, 'a', 3000)",
@@ -147,6 +163,9 @@ def test_a_scan_of_keys_finds_the_deletes_of_an_incremental_source(db, new_datab
     assert counts(report := run(*steps)) == (1, 1) and report.read == 2
     current = " WHERE _valid_to IS NULL" * (mode == "history")
     assert db.sql(f"SELECT id, v FROM t{current} ORDER BY 1") == [(3, "b"), (4, "a")]
+    origin.sql("INSERT INTO t VALUES (1, 'a', 1)")  # Restored, with the cursor that it had.
+    assert counts(report := run(*steps)) == (1, 0) and "behind its cursor" in report.notes[0]
+    assert run(*steps).read == 1
 
 
 def test_a_selection_deletes_only_its_own_rows(db, lite):

@@ -57,6 +57,11 @@ class SingerReader(Reader, BookmarkReader, LookaheadReader):
         return len(self.streams) == 1
 
     @property
+    def may_be_whole(self) -> bool:
+        stated = (own.get("replication-method") for own in self.metadata.values())
+        return not any(each and each.value in ("INCREMENTAL", "LOG_BASED") for each in stated)
+
+    @property
     def _config(self) -> Config:
         return self.config or Config({})
 

@@ -22,6 +22,7 @@ class Place(NamedTuple):
 
     state: str | None = None
     is_exact: bool = False  # Whether the next run begins just after this one's last record.
+    version: str | None = None  # The last that the stream has activated.
 
 
 class Session:
@@ -55,7 +56,12 @@ class Session:
         is_position = bool(own) and not _TIME.search(own) and stream not in sync.resent
         is_exact = is_position and not (stream in sync.past_state or self.catalog.is_resent(stream))
         repeats = not (is_exact and before.is_exact and own != was)
-        yield Checkpoint(Bookmark(Place(state, is_exact), repeats))
+        version = sync.versions.get(stream, before.version)
+        # A version that the tap's state knew has records in earlier runs too.
+        is_whole = version != before.version and not re.search(
+            rf"\b{re.escape(version or '')}\b", was
+        )
+        yield Checkpoint(Bookmark(Place(state, is_exact, version), repeats, is_whole))
 
     def _part(self, state: str | None, stream: str) -> str:
         """What a state says of one stream, as far as the usual layout tells."""

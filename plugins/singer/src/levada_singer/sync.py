@@ -26,6 +26,7 @@ class Message(msgspec.Struct, gc=False):
     record: msgspec.Raw = _NULL
     schema: msgspec.Raw = _NULL
     value: msgspec.Raw = _NULL
+    version: Any = None
     key_properties: Any = None
     bookmark_properties: Any = None
 
@@ -62,6 +63,7 @@ class Sync:
         self.state: str | None = None  # The last one that the tap has printed.
         self.past_state: set[str] = set()  # The streams with records after it.
         self.resent: set[str] = set()  # Those whose messages show that records can come again.
+        self.versions: dict[str, str] = {}  # The last that each stream has activated.
         self._reading = ""
         self._file = self._stack.enter_context(scratch_file(context))
         self._steps = self._stack.enter_context(closing(self._run(tap, files)))
@@ -132,6 +134,8 @@ class Sync:
                     continue
                 if message.key_properties or message.bookmark_properties or kind != "SCHEMA":
                     self.resent.add(stream)
+                if kind != "SCHEMA" and message.version is not None:
+                    self.versions[stream] = str(message.version)
                 if kind == "SCHEMA" and self._schemas.get(stream) != bytes(message.schema):
                     put_away()
                     self._declare(stream, message)

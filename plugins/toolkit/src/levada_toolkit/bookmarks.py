@@ -8,10 +8,14 @@ __all__ = ["Bookmark", "BookmarkReader"]
 
 
 class Bookmark(NamedTuple):
-    """`place` commits with the records. If it `repeats`, an append leaves out those that it has."""
+    """`place` commits with the records. If it `repeats`, an append leaves out those that it has.
+
+    If the read `is_whole`, a mirror deletes what it lacks.
+    """
 
     place: Json
     repeats: bool = True
+    is_whole: bool = False
 
 
 class BookmarkReader:
@@ -22,3 +26,8 @@ class BookmarkReader:
     """
 
     __slots__ = ()
+
+    @property
+    def may_be_whole(self) -> bool:
+        """True if it can send all of its records though it has a place, as a mirror needs."""
+        return False

@@ -24,15 +24,17 @@ from levada_engine.running.marks import after_truncate, column_named, marks_of
 from levada_engine.running.records import Chosen, Records, with_position, without_position
 from levada_engine.running.scratch import Scratch
 from levada_engine.state.claims import Claim, Claims, as_stored, claim_of, table_of
+from levada_engine.state.feeds import FeedState
+from levada_engine.state.missed import fitted, has_unknown, joined
 from levada_engine.state.needs import is_log, tells_deletes
 from levada_engine.state.planning import own_shelf, route_of, store_shelf
 from levada_engine.state.shelves import Overtaken, TargetShelf
 from levada_engine.state.signature import signature_of
 from levada_toolkit.capture import COMMITTED_AT
-from levada_toolkit.columns import Column, empty_batch, match_name, meta_of
+from levada_toolkit.columns import Column, empty_batch, json_field, match_name, meta_of
 from levada_toolkit.deletes import CHANGE, DeletingWriter, KeyScanReader, Proof
 from levada_toolkit.fit import fit
-from levada_toolkit.forms import flatten
+from levada_toolkit.forms import as_text, as_typed, flatten
 
 
 class Deleting:
@@ -103,6 +105,31 @@ class Deleting:
             reader = self._reader(self._incremental[0])
             if isinstance(reader, KeyScanReader) and not is_log(reader):
                 self._evidence.scan(self._writer.record_keys or reader.keys)
+                for feed in self._feeds(self._incremental[0]):
+                    feed.has_missed = self._has_missed
+
+    def _feeds(self, source: tuple[str, str]) -> list[FeedState]:
+        return [f for f in self._flow.increments[source].feeds if f.context is self._context]
+
+    def _has_missed(self, new: Iterator[pa.RecordBatch]) -> bool:
+        """Whether the source lists a key that it neither had last time, nor has sent now."""
+        if not (self._claims and (saved := self._claims.saved)):
+            return False
+        listed, known, types = self._context.scratch(), self._context.scratch(), None
+        try:
+            for batch in self._evidence.scanned(saved.keys):
+                keys = _typed_keys(batch, saved.keys, types)
+                listed.add(joined(keys))
+                types = [each.type for each in keys]
+            for batch in self._evidence.typed(new, saved.keys) if types else ():
+                known.add(joined(_typed_keys(batch, saved.keys, types)))
+        except Unproven:
+            return True
+        for batch in self._claims.keys_of([saved]) if types else ():
+            is_json = self._writer.form in ("json", "sparse")
+            texts = (as_text(Column(json_field(""), a)) if is_json else a for a in batch.columns)
+            known.add(joined(list(map(fitted, texts, types or ()))))
+        return has_unknown(listed, known)
 
     def prepared(self, records: Records) -> Records:
         """Spooled, without what a `truncate` has taken, and with keys even if there are none."""
@@ -121,11 +148,13 @@ class Deleting:
             kept = rest
         elif self._is_log:
             self._is_whole = False
+        for source in (each for each in self._incremental if self._is_whole and each not in logs):
+            if not (isinstance(self._reader(source), KeyScanReader) or self._has_read_all(source)):
+                self._ledger.unproven.setdefault(source, "the source sent only what is new")
         return kept if kept.rows else self._with_keys(kept)
 
     def _has_read_all(self, source: tuple[str, str]) -> bool:
-        feeds = self._flow.increments[source].feeds
-        return all(feed.is_whole for feed in feeds if feed.context is self._context)
+        return all(feed.is_whole for feed in self._feeds(source))
 
     def _with_keys(self, records: Records) -> Records:
         batch = without_position(empty_batch(records.schema))
@@ -243,7 +272,7 @@ class Deleting:
         found, fields = self._context.scratch(), map(self._stream.schema.field, self._keys)
         types = [field.type for field in fields]
         for batch in self._claims.keys_of(claims):
-            columns = [_fitted(*pair) for pair in zip(batch.columns, types, strict=True)]
+            columns = [fitted(*pair) for pair in zip(batch.columns, types, strict=True)]
             found.add(pc.drop_null(pa.record_batch(columns, list(self._keys))))
         return found
 
@@ -276,5 +305,12 @@ class Deleting:
                 raise LevadaError(f"{error}\n{cure}") from error
 
 
-def _fitted(texts: pa.Array, to: pa.DataType) -> pa.Array:
-    return texts if to == texts.type else fit(Column(pa.field("", texts.type), texts), to)[0][1]
+def _typed_keys(
+    batch: pa.RecordBatch, names: Sequence[str], types: Sequence[pa.DataType] | None
+) -> list[pa.Array]:
+    columns = list(filter(None, (column_named(batch, name) for name in names)))
+    if len(columns) < len(names):
+        raise Unproven
+    if types is None:
+        return [as_typed(column).values for column in columns]
+    return [fit(*pair).column.values for pair in zip(columns, types, strict=True)]

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import pyarrow as pa
 from attrs import evolve
@@ -58,7 +58,13 @@ class Evidence:
                     self._scanned.add(normalised(records))
 
     def scanned(self, keys: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        for batch in self._scanned or ():
+        return self.typed(self._scanned or (), keys)
+
+    def typed(
+        self, batches: Iterable[pa.RecordBatch], keys: Sequence[str]
+    ) -> Iterator[pa.RecordBatch]:
+        """Records of the one source, as they were read."""
+        for batch in batches:
             ((step, table),) = self.origins
             yield _typed(batch, self._flow.readers(step)[table], keys)
 

@@ -44,7 +44,7 @@ class BookmarkIncrement(Increment):
         self._take(reading := read([split._replace(since=self._since) for split in splits], "read"))
         bookmark = Bookmark(*reading.records.spool.parts[0].token or [self._since])
         for feed in self.feeds:
-            feed.new = self.valid
+            feed.new, feed.is_whole = self.valid, bookmark.is_whole or self._since is None
             if not feed.upserts:
                 self._index_contents(feed, bookmark.repeats or self._since is None)
             feed.progress.trusted = False

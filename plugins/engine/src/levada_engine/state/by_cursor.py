@@ -82,13 +82,7 @@ class CursorIncrement(Increment):
         elif progress.cursor:
             self.cursor.beside(progress.cursor)
         if feed.has_other_dates:
-            self._rewind(feed, "its dates have changed. `incremental.name` would keep its cursor")
-
-    def _rewind(self, feed: FeedState, why: str) -> None:
-        progress = feed.progress
-        if progress.watermark or progress.watermarks:
-            feed.context.note(f'"{feed.name}" is read from the start, as {why}.')
-        progress.watermark, progress.unheld, progress.held, progress.watermarks = None, None, {}, {}
+            feed.rewind("its dates have changed. `incremental.name` would keep its cursor")
 
     def _reads_from(self, feed: FeedState, group: str | None = None) -> Mark | None:
         progress = feed.progress
@@ -229,6 +223,10 @@ class CursorIncrement(Increment):
         """Whether the source still returns the records that were saved at the cursor."""
         if feed.has_other_dates or self.reading.cut_short:
             return True
+        if feed.has_missed(self.reading.records.chosen(self._candidates(feed).mask)):
+            feed.rewind("the source has gained records behind its cursor")
+            feed.resends = True
+            return False
         self._known[feed] = self._by_content(feed)
         verdict = self._verdict(feed, self._known[feed])
         if self.reader.cursor_per and feed.relation != "moved":
@@ -239,7 +237,7 @@ class CursorIncrement(Increment):
             feed.part_ways()
         else:
             self._refuse(feed, verdict)
-            self._rewind(feed, "the source no longer has the records that were saved at its cursor")
+            feed.rewind("the source no longer has the records that were saved at its cursor")
         return False
 
     def _refuse(self, feed: FeedState, verdict: evidence.Verdict) -> None:

@@ -2,11 +2,11 @@
 
 from base64 import b64decode, b64encode
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
 
 import msgspec
 import pyarrow as pa
 from msgspec import Struct, structs
+from pyarrow import csv
 from xxhash import xxh3_128_hexdigest
 
 from levada.contract import Json
@@ -18,7 +18,6 @@ from levada_toolkit.forms import native_text
 KEY = "mirrors"
 _NO_FILTERS = ("fields", "types", "exclude", "flatten_depth", "incremental")
 _PIECE_CHARACTERS = 1 << 20
-_PACKING = pa.ipc.IpcWriteOptions(compression=pa.Codec("zstd", 1), use_threads=False)
 
 
 class Claim(Struct, frozen=True):
@@ -39,9 +38,8 @@ class Claim(Struct, frozen=True):
         return digest(self.source, self.filters, self.server)[:12]
 
     def may_succeed(self, other: "Claim") -> bool:
-        """Another caller's filter on the same source is a second selection, whatever they share."""
-        is_beside = (self.source, self.server) == (other.source, other.server)
-        return self.caller == other.caller or not is_beside
+        """Another caller's other filter is a second selection, whatever keys they share."""
+        return self.caller == other.caller or self.filters == other.filters
 
 
 def claim_of(signatures: Sequence[Signature], job: str, shown: str) -> Claim:
@@ -58,7 +56,7 @@ def claim_of(signatures: Sequence[Signature], job: str, shown: str) -> Claim:
 def as_stored(batch: pa.RecordBatch) -> pa.RecordBatch:
     """As text, which means the same after a column has been widened."""
     arrays = [each if each.type == pa.string() else native_text(each) for each in batch.columns]
-    return pa.record_batch(arrays, [str(place) for place in range(len(arrays))])
+    return pa.record_batch(arrays, [str(place) for place in range(len(arrays))]).drop_null()
 
 
 def table_of(batches: Iterable[pa.RecordBatch]) -> pa.Table | None:
@@ -117,7 +115,13 @@ class Claims:
     def keys_of(self, claims: Iterable[Claim]) -> Iterator[pa.RecordBatch]:
         for claim in (claim for claim in claims if claim.pieces):
             text = "".join(map(self._shelf.require, claim.pieces))
-            yield from pa.ipc.open_stream(b64decode(text))
+            names = [str(place) for place in range(len(claim.keys))]
+            yield from csv.open_csv(
+                pa.CompressedInputStream(pa.BufferReader(b64decode(text)), "zstd"),
+                csv.ReadOptions(use_threads=False, column_names=names),
+                csv.ParseOptions(newlines_in_values=True),
+                csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+            )
 
     def save(self, names: Sequence[str], keys: Iterable[pa.RecordBatch], run: str) -> None:
         """A piece is named for its content, so that the same keys are not written again."""
@@ -142,12 +146,10 @@ class Claims:
 
 
 def _packed(keys: Iterable[pa.RecordBatch]) -> tuple[str, int]:
-    batches, rows = (batch for batch in keys if batch.num_rows), 0
-    if (first := next(batches, None)) is None:
-        return "", 0
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, first.schema, options=_PACKING) as stream:
-        for batch in chain([first], batches):
-            stream.write_batch(batch)
+    """As CSV, which packs several times smaller than Arrow's offsets do."""
+    sink, rows = pa.BufferOutputStream(), 0
+    with pa.CompressedOutputStream(sink, "zstd") as packing:
+        for batch in keys:
+            csv.write_csv(batch, packing, csv.WriteOptions(include_header=False))
             rows += batch.num_rows
-    return b64encode(sink.getvalue()).decode(), rows
+    return b64encode(sink.getvalue()).decode() if rows else "", rows

@@ -128,6 +128,8 @@ class FeedState:
         self.delivered: Scratch | None = None  # Digests of the new records, if it appends.
         self.outputs: Scratch | None = None  # Those of what the transforms have made of them.
         self.dropped: Flags | None = None  # New rows that another day's transforms may pass on.
+        # Of a mirror: whether the source has keys that are neither known nor among these records.
+        self.has_missed: Callable[[Iterator[pa.RecordBatch]], bool] = lambda _: False
         self.on_finish: Callable[[], None] = lambda: None
         self.outdated: set[str] = set()
         target.feeds.append(self)
@@ -172,6 +174,12 @@ class FeedState:
         self.progress = Progress()
         if not self.saved or self.relation == "moved" or self.saved.job != self.target.job:
             self.become_new()  # The old feed may well go on beside this one.
+
+    def rewind(self, why: str) -> None:
+        progress = self.progress
+        if progress.watermark or progress.watermarks:
+            self.context.note(f'"{self.name}" is read from the start, as {why}.')
+        progress.watermark, progress.unheld, progress.held, progress.watermarks = None, None, {}, {}
 
     def become_new(self) -> None:
         self.key, self.relation, self.is_first = _new_key(), None, True

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from levada.contract import Need, Reader, Writer
 from levada.errors import JobError
 from levada_engine.jobs.graph import REJECTS, Step, upstream
+from levada_toolkit.bookmarks import BookmarkReader
 from levada_toolkit.deletes import ChangeReader, DeletingWriter, KeyScanReader
 
 # `row`: the new records. `table`: all go through the transforms, and the new ones are delivered.
@@ -40,7 +41,8 @@ def is_log(reader: Reader) -> bool:
 
 def tells_deletes(reader: Reader) -> bool:
     """Whether an incremental reader can."""
-    return is_log(reader) or isinstance(reader, KeyScanReader)
+    may_be_whole = isinstance(reader, BookmarkReader) and reader.may_be_whole
+    return may_be_whole or is_log(reader) or isinstance(reader, KeyScanReader)
 
 
 def mirrors(writer: Writer) -> bool:

@@ -33,7 +33,7 @@ def differs(db: Database, column: Column, theirs: str) -> str:
     if theirs == "NULL":
         return f"{ours} IS NOT NULL"
     unequal = f"{exact.format(theirs)} <> {exact.format(ours)}"
-    return f"{unequal} OR ({theirs} IS NULL) <> ({ours} IS NULL)"
+    return f"coalesce({unequal}, {theirs} IS NOT NULL OR {ours} IS NOT NULL)"
 
 
 class Comparison:

@@ -13,8 +13,8 @@ from levada.errors import LevadaError
 from levada_sql.database import ROW, Column, Merge, Table
 from levada_sql.load.comparison import Rules
 from levada_sql.load.merger import Merged
-from levada_sql.load.mirror import MirrorLoad
 from levada_sql.load.stage import Stage
+from levada_sql.load.staged_mirror import StagedMirror
 from levada_sql.load.stamps import VALID_FROM, VALID_TO
 from levada_sql.load.transfer import Transfer
 from levada_toolkit.capture import COMMITTED_AT, UNCHANGED
@@ -23,7 +23,7 @@ from levada_toolkit.deletes import FEW_DELETES
 _PREVIOUS = Column("_levada_previous", "bigint", "bigint", "integer", pa.int64())
 
 
-class VersionsLoad(MirrorLoad):
+class VersionsLoad(StagedMirror):
     """By whole sets, as one key may have any number of versions in a run."""
 
     def _plan_stage(self) -> None:

@@ -222,10 +222,14 @@ class SqlWriter(LoadOptions, DirectWriter, LookaheadWriter):
             from levada_sql.load.versions import VersionsLoad
 
             self._write(transaction, stream, VersionsLoad)
-        elif deletes:
-            from levada_sql.load.mirror import MirrorLoad
+        elif deletes and connection.engine_of(self.url).temporary_tables:
+            from levada_sql.load.staged_mirror import StagedMirror
 
-            self._write(transaction, stream, MirrorLoad)
+            self._write(transaction, stream, StagedMirror)
+        elif deletes:
+            from levada_sql.load.rowwise import RowwiseMirror
+
+            self._write(transaction, stream, RowwiseMirror)
         else:
             self._write(transaction, stream, Load)
 
