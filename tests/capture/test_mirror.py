@@ -224,7 +224,7 @@ def test_deletes_pass_transforms(source, lite, query, is_traced):
     shaping = {"transform": "sql", "query": query}
     steps = source.reader(name="shop"), shaping, lite.writer(mode="mirror", keys=["key"])
     for statement, changes in [
-        ("SELECT", 6),
+        ("SELECT", 5),
         ("DELETE FROM t WHERE id = 1", 1),
         ("UPDATE t SET n = 9 WHERE id = 2; UPDATE t SET id = 7, name = 'b' WHERE id = 3", 3),
         ("SELECT", 0),

@@ -99,7 +99,7 @@ def test_an_open_transaction_stops_the_first_run_at_a_deadline(source, target):
 
 def test_a_first_run_that_fails_or_is_dry_leaves_nothing(source, lite):
     source.sql(TABLE)
-    assert ok(run(source.reader(), LOG, dry_run=True)).read == 2
+    assert ok(run(source.reader(), LOG, dry_run=True)).read == 1
     assert "create_table" in failure(
         run(source.reader(), lite.writer(mode="append", create_table=False))
     )

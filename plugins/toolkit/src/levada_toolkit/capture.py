@@ -55,10 +55,13 @@ class Place(Struct, frozen=True):
 
 
 class Want(NamedTuple):
-    """What one target needs of a table. A `log` and an `upsert` keep the changes before a copy."""
+    """What one target needs of a table. A `log` and an `upsert` keep the changes before a copy.
+
+    Only a `log` needs to be told that a copy begins, by a record that truncates.
+    """
 
     place: Place | None
-    kind: Literal["log", "upsert", "mirror", "copy if changed", "copy"]
+    kind: Literal["new log", "log", "upsert", "mirror", "history", "copy if changed", "copy"]
 
 
 class Demand(NamedTuple):
@@ -70,7 +73,7 @@ class Demand(NamedTuple):
 
 
 class Captured(NamedTuple):
-    """The last Checkpoint of a read: `changes` records, then any copy, which begins by truncating.
+    """The last Checkpoint of a read: `changes` records, then any that truncates, then any copy.
 
     For each Want, whether it `starts_over` with that copy, and whether its place `holds` at all.
     The `unfillable` changes, from 0, lack a value that is not in the target's row of their key.
@@ -78,6 +81,7 @@ class Captured(NamedTuple):
 
     place: Json
     changes: int
+    truncates: bool
     starts_over: Sequence[bool]
     holds: Sequence[bool]
     unfillable: Sequence[int] | None  # None if no change lacks any.

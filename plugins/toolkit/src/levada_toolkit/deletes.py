@@ -90,7 +90,7 @@ class DeletingWriter:
 
     @property
     def keeps_versions(self) -> bool:
-        """True to get also the captured changes that lack an unchanged value of their row."""
+        """True to get every captured change, also one that lacks an unchanged value of its row."""
         return False
 
     def check_deletes(self, where: object, going: int, held: int) -> None:

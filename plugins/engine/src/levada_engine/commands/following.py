@@ -1,5 +1,6 @@
 """`run --follow`: a job in rounds, each of which is a run like any other."""
 
+import re
 import signal
 import time
 from contextlib import suppress
@@ -33,6 +34,7 @@ class Follower:
         self._said: set[str] = set()
         self._told = time.monotonic()
         self._failures = self._refusals = 0
+        self._is_overdue = False  # Whether a round has had one more tick since a signal.
 
     def run(self) -> Report:
         """Until a signal, or a failure that is no outage."""
@@ -77,20 +79,21 @@ class Follower:
 
     def _watch(self, report: Report) -> None:
         self._shutdown.report = self._total or report
-        if self._shutdown.signalled.is_set():
+        if self._is_overdue:
             raise Interrupted
+        self._is_overdue = self._shutdown.signalled.is_set()
 
     def _succeeded(self, report: Report) -> None:
         is_news = self._failures or not self._total or report.rejected
         self._total = self._shutdown.report = summed(self._total, report) if self._total else report
         self._request = evolve(self._request, full_refresh=False, start_over=False, resume=False)
         self._failures = self._refusals = 0
-        remarks = {*report.notes, *report.warnings}
+        remarks = {re.sub(r"[\d,]+", "", each) for each in report.notes + report.warnings}
         if is_news or remarks - self._said:
             self._say(summary(as_logged(report, self._alerts)))
         elif time.monotonic() - self._told > _TELLING_SECONDS and report.read:
             self._say([f"So far: read {self._total.read:,}, written {self._total.written:,}."])
-        self._said = remarks
+        self._said = remarks if is_news else self._said | remarks
 
     def _say(self, lines: list[str]) -> None:
         self._told = time.monotonic()

@@ -3,9 +3,9 @@
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import cached_property, partial
-from typing import cast
+from typing import Literal, cast
 
 import msgspec
 import pyarrow as pa
@@ -17,13 +17,12 @@ from levada_engine.jobs.mapping import digest
 from levada_engine.jobs.selection import as_json, selection_of
 from levada_engine.running.context import StepContext
 from levada_engine.running.ledger import Ledger
-from levada_engine.running.records import Records, Streamed, records_of
+from levada_engine.running.records import Chosen, Loader, Records, Streamed
 from levada_engine.running.spool import Spool
 from levada_engine.state.feeds import FeedState
 from levada_engine.state.increment import Increment, Read
 from levada_engine.state.index import Flags
 from levada_engine.state.model import Progress, stored
-from levada_engine.state.needs import mirrors
 from levada_engine.state.rejoining import KeysChanged, Rejoining
 from levada_engine.state.signature import target_key
 from levada_toolkit.capture import (
@@ -37,9 +36,11 @@ from levada_toolkit.capture import (
     Subscription,
     Want,
 )
+from levada_toolkit.columns import empty_batch
 from levada_toolkit.deletes import CHANGE, DeletingWriter
 
 _RESTING_MICROS = 10_000_000  # How long `--follow` leaves the state alone while nothing changes.
+_KEEP_CHANGES = ("new log", "log", "upsert")  # The others take a new copy alone.
 _KEEPS_KEYS = "keeps_keys"  # In a bookmark: its transforms have left every key as it was.
 
 
@@ -121,12 +122,12 @@ class LogIncrement(Increment):
                     "changes. Use `mode: mirror`, or read the table in a second step."
                 )
             if not feed.upserts:
-                self._wants[feed] = Want(place, "log")
+                self._wants[feed] = Want(place, "log" if feed.saved else "new log")
             elif feed.need != "row" or len(feed.target.feeds) > 1 or feed.is_mixed:
                 self._wants[feed] = Want(place, "copy")
             elif is_traced and isinstance(writer, DeletingWriter) and keys in (None, own):
                 self._wants[feed], keys = (
-                    Want(place, "mirror" if mirrors(writer) else "upsert"),
+                    Want(place, _kind_of(writer)),
                     own,
                 )
             else:
@@ -149,18 +150,18 @@ class LogIncrement(Increment):
         self._take(reading := read([Split(since=time.time_ns())], "read"))
         found = Captured(*reading.records.spool.parts[0].token)
         place = msgspec.convert(found.place, Place)
-        self._copy, self.is_quiet = self._rows_from(found.changes + 1), True
+        self._copy, self.is_quiet = self._rows_from(found.changes + found.truncates), True
         for number, (feed, (before, kind)) in enumerate(self._wants.items()):
             starts_over, feed.new = found.starts_over[number], Flags(len(self.valid))
-            if before and found.holds[number] and (kind in ("log", "upsert") or not starts_over):
+            feed.is_whole = kind == "copy" or (starts_over and kind not in _KEEP_CHANGES)
+            if before and found.holds[number] and not feed.is_whole:
                 feed.new = self._after(before).unless(self._rows_from(found.changes))
             if starts_over:
-                truncates = kind == "mirror" or (kind == "log" and feed.saved)
-                feed.new = feed.new.either(self._rows_from(found.changes + (not truncates)))
-            if kind.startswith("copy"):
-                self._plain[feed], feed.is_whole = self._copy, starts_over or kind == "copy"
-                feed.new = self._rows_from(found.changes) if starts_over else Flags(len(self.valid))
-            elif kind != "log":
+                copy = self._rows_from(found.changes) if kind == "log" else self._copy
+                feed.new = feed.new.either(copy)
+            if feed.is_whole:
+                self._plain[feed] = self._copy
+            elif feed.upserts:
                 self._pass_over_gaps(feed, found.unfillable)
                 if feed.route.transforms:
                     self._plain[feed] = feed.new.unless(self._where(_is_without_values))
@@ -173,7 +174,7 @@ class LogIncrement(Increment):
         """A change that lacks a value is followed by another of its row."""
         if unfillable is None:
             return
-        if feed.route.transforms or not cast(DeletingWriter, feed.route.writer).keeps_versions:
+        if feed.route.transforms or self._wants[feed].kind != "history":
             feed.new = feed.new.both(self._where(lambda batch: batch[UNCHANGED].is_null()))
         for row in unfillable:
             feed.new[row] = 0
@@ -207,29 +208,30 @@ class LogIncrement(Increment):
     def records(
         self, feed: FeedState | None, spool: Callable[[str], Spool], depth: int | None
     ) -> Records:
+        chosen = self.reading.records.only(self.rows_for(feed).mask)
         if feed and feed not in self._plain:
-            return self.reading.records.only(feed.new.mask)
-        plain = (batch.drop_columns(list(OWN_FIELDS)) for batch in self._batches(feed))
-        return records_of(plain, False, partial(spool, "new"), depth)
+            return chosen
+        loaders: list[Loader] = [partial(_without_own, load) for load in chosen.loaders()]
+        schema = _without_own(partial(empty_batch, chosen.schema)).schema
+        return Chosen(schema, chosen.rows or 0, loaders)
 
     def rejoined(self, feed: FeedState, made: Records, keep: Callable[..., Records]) -> Records:
         """What the transforms have `made`, as a log again, unless the target takes a copy."""
-        kind = self._wants[feed].kind
-        if kind in ("log", "copy") or not feed.route.transforms:
+        if self._wants[feed].kind == "copy" or not (feed.upserts and feed.route.transforms):
             return made
         made = keep(made, "made")
         given = self.reading.records.chosen(feed.new.mask)
         joining = Rejoining(given, made, feed.route.writer.record_keys, self._rejected(feed))
-        try:
-            if kind == "copy if changed":
+        if feed.is_whole:
+            self._keeps_keys[feed] = False
+            with suppress(KeysChanged):
                 deque(joining, maxlen=0)
                 self._keeps_keys[feed] = bool(made.rows)
-                return made
+            return made
+        try:
             batches = iter(joining)
             joined = keep(Streamed(next(batches), batches), "rejoined")
         except KeysChanged:
-            if kind == "copy if changed":
-                return made
             raise LevadaError(
                 f'the transforms of "{self.table}" have begun to change its keys, so its deletes '
                 "cannot be traced. After `levada run FILE --full-refresh`, each run that finds a "
@@ -244,13 +246,20 @@ class LogIncrement(Increment):
     def used(self) -> Flags:
         used = self._copy if self.looked_up else Flags(len(self.valid))
         for feed in self.feeds:
-            is_copy = self._wants[feed].kind.startswith("copy")
-            used = used.either(feed.new.both(self._copy) if is_copy else feed.new)
+            used = used.either(self._copy if feed.is_whole else feed.new)
         return used
 
     def shown(self, feed: FeedState) -> dict[str, Json]:
         with self.context.attributing():
             return self.subscriber.subscription.describe(_place_in(feed.progress))
+
+
+def _kind_of(writer: DeletingWriter) -> Literal["history", "mirror", "upsert"]:
+    return "history" if writer.keeps_versions else "mirror" if writer.mirrors else "upsert"
+
+
+def _without_own(load: Loader) -> pa.RecordBatch:
+    return load().drop_columns(list(OWN_FIELDS))
 
 
 def _is_without_values(batch: pa.RecordBatch) -> pa.Array:

@@ -65,6 +65,10 @@ def job_states(
             raise JobError("the job has no incremental table" + (f' "{table}".' if table else "."))
         if single and len(tables := dict.fromkeys(source[1] for _, source, _ in found)) > 1:
             raise JobError(f"choose a table with --table: {', '.join(tables)}.")
+        edited = {feed for _, _, feed in found} if edit is reset else set()
+        for subscriber in subscribers(flow.increments.values()):
+            if all(edited.issuperset(each.feeds) for each in subscriber.tables):
+                subscriber.subscription.cancel()
         for delta in dict.fromkeys(delta for delta, _, _ in found) if edit else ():
             delta.state.feeds = [feed for own, _, feed in found if own is delta]
             for feed in delta.state.feeds:
@@ -72,10 +76,6 @@ def job_states(
                     edit(feed)  # type: ignore[misc]
             with changing(delta.shelf, job, scope.journal):
                 delta.state.stage()
-        edited = {feed for _, _, feed in found} if edit is reset else set()
-        for subscriber in subscribers(flow.increments.values()):
-            if all(edited.issuperset(each.feeds) for each in subscriber.tables):
-                subscriber.subscription.cancel()
         shown = {
             (*source, feed.context.step): _shown(source, feed, flow.increments[source])
             for _, source, feed in found[::-1]

@@ -5,9 +5,11 @@ from collections import Counter
 from levada_sql.database import Name
 from levada_sql.load.plan import Plan
 from levada_sql.load.session import Step
+from levada_toolkit.deletes import DELETE
 
 
 def summarise(step: Step, name: Name, plan: Plan, counts: Counter[str], first_wins: bool) -> None:
+    is_log = DELETE in (column.name for column in plan.marks)  # Its keys are meant to come again.
     note = step.context.note
     totals = {
         "inserted": counts["inserted"],
@@ -32,7 +34,7 @@ def summarise(step: Step, name: Name, plan: Plan, counts: Counter[str], first_wi
         note(f"{name}: {wording.format(**totals)}")
     if counts["collapsed"] and first_wins:
         note(f"{name}: {counts['collapsed']:,} left out, as the table already had the key.")
-    elif counts["collapsed"]:
+    elif counts["collapsed"] and not is_log:
         note(f"{name}: {counts['collapsed']:,} duplicates collapsed; the last one won.")
     if counts["dropped"]:
         step.context.warn(

@@ -18,7 +18,7 @@ from levada_sql.load.staged_mirror import StagedMirror
 from levada_sql.load.stamps import VALID_FROM, VALID_TO
 from levada_sql.load.transfer import Transfer
 from levada_toolkit.capture import COMMITTED_AT, UNCHANGED
-from levada_toolkit.deletes import FEW_DELETES
+from levada_toolkit.deletes import DELETE, FEW_DELETES
 
 _PREVIOUS = Column("_levada_previous", "bigint", "bigint", "integer", pa.int64())
 
@@ -62,7 +62,7 @@ class VersionsLoad(StagedMirror):
             held = db.count(f"{self.table.own} AS t WHERE {rules.current}")
             self.options.check_deletes(self.name, going, held)
         ended = self._end_current(events, rules)
-        db.execute(db.delete_from(spans.sql, str(rules.is_delete).replace("s.", "t.")))
+        db.execute(f"DELETE FROM {spans.sql} WHERE {DELETE} = 1")
         count, rejected = db.count(spans.sql), transfer.rejected
         self._write(spans, None, Merged(count, 0), transfer)
         if transfer.rejected > rejected or self.counts["dropped"]:
@@ -108,7 +108,7 @@ class VersionsLoad(StagedMirror):
         last.filled()
         db.before_ranges(stage.sql)
         current, _, differs, is_delete = rules
-        was_delete, is_known = str(is_delete).replace("s.", "t."), last.in_target(current)
+        is_known = last.in_target(current)
         is_first = f"WHERE s.{_PREVIOUS.name} IS NULL AND"
         events = self._like(stage, self._columns)
         for rest in (  # One by one, as MySQL opens a temporary table only once in a statement.
@@ -116,7 +116,7 @@ class VersionsLoad(StagedMirror):
             f"{is_first} NOT {is_delete} AND NOT {is_known}",
             f"{is_first} NOT {is_delete} AND {last.in_target(f'{current} AND ({differs})')}",
             f"JOIN {stage.sql} AS t ON t.{ROW} = s.{_PREVIOUS.name} "
-            f"WHERE ({is_delete}) <> ({was_delete}) OR NOT {is_delete} AND ({differs})",
+            f"WHERE s.{DELETE} <> t.{DELETE} OR NOT {is_delete} AND ({differs})",
         ):
             db.execute(
                 f"INSERT INTO {events.sql} ({names}, {ROW}) "

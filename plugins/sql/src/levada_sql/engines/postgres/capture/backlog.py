@@ -25,6 +25,7 @@ from levada_toolkit.capture import Place
 
 # A row has a text for each of the table's columns, and then these.
 KIND, POSITION, MOMENT = -3, -2, -1
+_OF_ROWS = {INSERT: b"insert", UPDATE: b"update", DELETE: b"delete"}
 Arrange = Callable[[Row], Row]
 
 
@@ -38,12 +39,19 @@ class Changes:
         self.key_places = [names.index(name) for name in key]
         self.key_of = itemgetter(*self.key_places or range(len(names)))
         self.new_from = max((place.through for place in places), default=0)
-        self.count = 0
+        self.has_changed = False
         self.has_gaps = False  # Whether a row lacks a large value.
         self.misfit = ""  # Why some changes had to be left out, so that only a copy will do.
 
     def lacks(self, position: int) -> bool:
         return not all(place.has(position) for place in self.places)
+
+    def latest(self, rows: list[Row]) -> list[Row]:
+        """The last of each key, in order, unless a row may need a value of the one before it."""
+        if self.has_gaps:
+            return rows
+        last = dict(zip(map(self.key_of, rows), range(len(rows)), strict=True))
+        return [rows[place] for place in sorted(last.values())]
 
     def arrangement(self, sent: Sequence[protocol.Attribute]) -> Arrange | None:
         """From a row as it was then to the columns of today. None if it does not fit them."""
@@ -83,17 +91,21 @@ class Backlog:
         position, moment, is_shown, add = 0, self.as_of, False, self._add
         for message in messages:
             kind = message[0]
-            if kind == UPDATE or kind == INSERT or kind == DELETE:  # noqa: SIM109
+            if kind in _OF_ROWS:
                 for table, arrange in routes[message[1:5]] if is_shown else ():
                     if position < table.new_from and not table.lacks(position):
                         continue
-                    if arrange is None:
-                        table.misfit = "its columns or its replica identity have changed"
-                        continue
-                    for row in _rows(table, arrange, message):
-                        row += position, moment
+                    if arrange is _same and message[5] == NEW_ROW:  # Nearly always, so in line.
+                        row = cells(message, 6)[0]
+                        table.has_gaps |= UNCHANGED in row
+                        row += _OF_ROWS[kind], position, moment
                         add(table, row, len(message))
-                        table.count += 1
+                    elif arrange:
+                        for row in _rows(table, arrange, message):
+                            add(table, [*row, position, moment], len(message))
+                    else:
+                        table.misfit = "its columns or its replica identity have changed"
+                    table.has_changed = True
             elif kind == BEGIN:
                 position, committed, xid = BEGINNING.unpack_from(message)
                 if is_shown := self._shown.shows(xid):
@@ -119,20 +131,16 @@ class Backlog:
             else:
                 empty = [None] * len(table.facts.columns)
                 self._add(table, [*empty, b"truncate", position, moment], 0)
-                table.count += 1
+                table.has_changed = True
 
 
 def _rows(table: Changes, arrange: Arrange, message: bytes) -> tuple[Row, ...]:
     """Each with its kind. A row that gets another key is deleted and inserted."""
     first, end = cells(message, 6)
     first = arrange(first)
-    if message[5] == NEW_ROW:
+    if message[5] == NEW_ROW or message[0] == DELETE:
         table.has_gaps |= UNCHANGED in first
-        first.append(b"insert" if message[0] == INSERT else b"update")
-        return (first,)
-    if message[0] == DELETE:
-        first.append(b"delete")
-        return (first,)
+        return ([*first, _OF_ROWS[message[0]]],)
     new: list[Any] = arrange(cells(message, end + 1)[0])
     if UNCHANGED in new:
         pairs = zip(first, new, strict=True)

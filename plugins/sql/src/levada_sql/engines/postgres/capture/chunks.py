@@ -3,7 +3,7 @@
 import marshal
 import tempfile
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ class Chunks:
         self._held = defaultdict[Hashable, list[Any]](list)
         self._places = defaultdict[Hashable, list[tuple[int, int]]](list)
         self._size = 0
+        self.shorten: dict[Hashable, Callable[[list[Any]], list[Any]]] = {}  # On the way to disk.
 
     def close(self) -> None:
         self._file.close()
@@ -29,8 +30,8 @@ class Chunks:
         self._size += size + ROW_BYTES
         if self._size > MOST_BYTES:
             for each, items in self._held.items():
-                start = self._file.seek(0, 2)
-                self._places[each].append((start, self._file.write(marshal.dumps(items, 2))))
+                data = marshal.dumps(self.shorten.get(each, list)(items), 2)
+                self._places[each].append((self._file.seek(0, 2), self._file.write(data)))
             self._held.clear()
             self._size = 0
 

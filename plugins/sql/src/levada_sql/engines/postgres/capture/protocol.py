@@ -10,7 +10,7 @@ UNCHANGED = ...  # Stands for a large value that an update has left where it was
 MICROS_TO_2000 = 946_684_800_000_000
 BEGINNING = struct.Struct(">xQqI")  # The commit's position and time, and the transaction's id.
 _TEXT, _NULL = b"tn"
-_length = struct.Struct(">I").unpack_from
+_length = struct.Struct(">xI").unpack_from
 
 
 class Attribute(NamedTuple):
@@ -46,11 +46,11 @@ def truncated(message: bytes) -> list[int]:
 def cells(message: bytes, at: int) -> tuple[list[Any], int]:
     """The row that starts there, each value as its text, and where it ends."""
     row: list[Any] = []
-    count, at = message[at] << 8 | message[at + 1], at + 2
-    for _ in range(count):
+    at += 2
+    for _ in range(message[at - 2] << 8 | message[at - 1]):
         if (kind := message[at]) == _TEXT:
             start = at + 5
-            at = start + _length(message, at + 1)[0]
+            at = start + _length(message, at)[0]
             row.append(message[start:at])
         else:
             at += 1

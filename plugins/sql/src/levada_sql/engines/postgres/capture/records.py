@@ -63,9 +63,8 @@ class Records:
             start += len(batch)
 
     def copied(self, batch: pa.RecordBatch, position: int, moment: int) -> pa.RecordBatch:
-        """After the record that truncates at this position."""
-        rows, first = len(batch), self._sequence + 1
-        self._sequence += rows
+        rows, first = len(batch), self._sequence + 1 if position == self._position else 1
+        self._position, self._sequence = position, first + rows - 1
         own = _own_columns(
             pa.repeat("copy", rows),
             pa.repeat(position, rows),

@@ -29,6 +29,7 @@ from levada_sql.engines.postgres.capture.protocol import (
 _DATA, _HEADER_BYTES = ord("w"), 25
 _PING = b"r" + bytes(32) + b"\1"  # A status that names no position, and asks for a reply.
 _PING_SECONDS = 0.1
+_PASSED_ON = frozenset(b"RIUDT")  # Relations, and the four kinds of change.
 _STREAM_COMMIT = struct.Struct(">xIxQ8xq")
 
 
@@ -67,15 +68,19 @@ class Stream:
         """The messages of all that committed before `goal`, each after its BEGIN, in order."""
         undone = defaultdict[int, set[int]](set)  # Of each transaction, its failed parts.
         with closing(Chunks(self._context.folder())) as early:
-            streamed = 0
+            streamed, last = 0, goal.to_bytes(8)
             for message in self._messages(goal):
                 kind = message[0]
                 if kind == STREAM_STOP:
                     streamed = 0
                 elif streamed:
                     early.add(streamed, message, len(message))
-                elif kind == BEGIN and BEGINNING.unpack_from(message)[0] >= goal:
-                    return
+                elif kind in _PASSED_ON:
+                    yield message
+                elif kind == BEGIN:
+                    if message[1:9] >= last:
+                        return
+                    yield message
                 elif kind == STREAM_START:
                     streamed = number_at(message, 1)
                 elif kind == STREAM_ABORT:
@@ -88,8 +93,6 @@ class Stream:
                         return
                     yield b"B" + BEGINNING.pack(position, moment, xid)[1:]
                     yield from self._replayed(early.take(xid), undone.pop(xid, set()))
-                elif kind != COMMIT:
-                    yield message
 
     def _replayed(self, pieces: Iterator[list[Any]], undone: set[int]) -> Iterator[bytes]:
         for piece in pieces:
@@ -114,7 +117,8 @@ class Stream:
             while True:
                 size, data = server.get_copy_data(1)
                 if size > 0 and data[0] == _DATA:
-                    yield bytes(data[_HEADER_BYTES:])
+                    if data[_HEADER_BYTES] != COMMIT:
+                        yield data.tobytes()[_HEADER_BYTES:]
                 elif size > 0 and int.from_bytes(data[1:9]) >= goal:
                     return
                 elif size < 0:

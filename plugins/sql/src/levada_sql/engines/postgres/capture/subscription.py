@@ -187,6 +187,11 @@ class SlotSubscription:
                 self._goal = slot.goal()
                 since = min((p.as_of + 1 for t in tables for p in t.changes.places), default=0)
                 changes = (table.changes for table in tables)
+                self._chunks().shorten = {
+                    table.changes: table.changes.latest
+                    for table in tables
+                    if table.changes.key and all(want.kind == "mirror" for want in table.wants)
+                }
                 backlog = Backlog(self._chunks(), changes, Visibility(shown), since)
                 if starts := [each for each in (_start_of(tables), position) if each is not None]:
                     stream.start(self._name, self._publication, min(starts))
@@ -225,7 +230,7 @@ class SlotSubscription:
             for want, why in zip(wants, reasons, strict=True)
         ]
         starts_over = [
-            not place or bool(why) or (kind.startswith("copy") and bool(changes.count))
+            not place or bool(why) or (kind.startswith("copy") and changes.has_changed)
             for (place, kind), why in zip(wants, reasons, strict=True)
         ]
         is_copied = any(starts_over) or any(want.kind == "copy" for want in wants)
@@ -234,16 +239,21 @@ class SlotSubscription:
             pieces = iter(())
         large = LargeValues(changes, records.fetch, any(reasons))
         pieces = large.filled_in(pieces) if changes.has_gaps else pieces
-        is_matched = changes.key and any(want.kind in ("upsert", "mirror") for want in wants)
+        is_matched = changes.key and any(
+            want.kind in ("upsert", "mirror", "history") for want in wants
+        )
         if is_matched and not changes.facts.is_unique(changes.key):
             pieces = with_survivors(changes, records.fetch, pieces, self._chunks())
         count = 0
         for batch in (batch for piece in pieces for batch in records.changes(piece)):
             yield Batch(batch, f"{name}, change", count + 1)
             count += len(batch)
+        truncates = any(
+            w.kind == "log" and anew for w, anew in zip(wants, starts_over, strict=True)
+        )
         # A copy comes after every change that it holds, and before all that are to come.
         ending = [[*[None] * len(changes.facts.columns), b"truncate", self._goal - 1, self._moment]]
-        yield from records.changes(ending if is_copied else [])
+        yield from records.changes(ending if truncates else [])
         for why in filter(None, dict.fromkeys(reasons)):
             self._context.note(f"{name} is copied anew, as {why}.")
         for item in copy if is_copied else ():
@@ -255,7 +265,7 @@ class SlotSubscription:
         holds = [want.place in changes.places for want in wants]
         unfillable = large.unfillable if changes.has_gaps else None
         yield Checkpoint(
-            Captured(msgspec.to_builtins(place), count, starts_over, holds, unfillable)
+            Captured(msgspec.to_builtins(place), count, truncates, starts_over, holds, unfillable)
         )
 
     def confirm(self) -> None:
