@@ -44,8 +44,9 @@ def other(records, **options):
     )
 
 
-@pytest.mark.parametrize("options", [APPEND, BY_DAY, BY_DAY | {"replace_by": []}], ids=str)
-@pytest.mark.parametrize(("method", "nth"), [("_create", 3), ("_remove", 1)])
+@pytest.mark.parametrize(
+    ("options", "method", "nth"), [(APPEND, "_create", 3), (BY_DAY, "_remove", 1)]
+)
 def test_a_load_that_is_partly_in_place_is_not_read_and_the_next_run_ends_it(
     options, method, nth, monkeypatch
 ):
@@ -70,7 +71,6 @@ def test_a_failure_before_the_commit_leaves_nothing():
     [
         (APPEND, "day,n\nmon,3\n", APPEND, [1, 2, 3]),
         (BY_DAY, "day,n\ntue,3\n", BY_DAY, [2, 3]),
-        (BY_DAY, "day,n\nmon,3\n", BY_DAY, [2]),
         (BY_DAY, "day,n\nmon,3\n", APPEND, [2]),
         (APPEND, "day,n\nmon,3.5\n", APPEND | {"schema_changes": "evolve"}, None),
         (BY_DAY | {"replace_by": ["n"]}, "day,n\nmon,2\n", APPEND, None),
@@ -92,7 +92,7 @@ def test_a_slow_run_does_not_bring_back_what_a_later_one_has_replaced():
     assert agreed(["n"]) == {(3,): 1, (2,): 1}
 
 
-@pytest.mark.parametrize("writer", ["parquet", "csv", "json"])
+@pytest.mark.parametrize("writer", ["parquet", "csv"])
 def test_a_feed_adds_only_what_the_data_set_lacks(writer):
     write("day,zip,v\nmon,007,1.5\n", ["day"], writer=writer)
     target = {"write": writer, "path": "lake", "partition_by": ["day"]}

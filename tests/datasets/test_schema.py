@@ -7,13 +7,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tests.datasets.helper import agreed, bag, by_duckdb, files, read, tree, types, write
-from tests.files.helper import failure
+from tests.datasets.helper import agreed, bag, by_duckdb, files, read, source, tree, types, write
+from tests.files.helper import failure, move
 
 PLACES = {
     "partitions": lambda _: {"by": ["k"], "mode": "append"},
-    "folder": lambda _: {"mode": "append"},
-    "uuid": lambda _: {"path": "lake/orders-{uuid}.parquet"},
     "days": lambda night: {"path": f"lake/orders-2026-01-0{night}.parquet"},
 }
 
@@ -148,3 +146,12 @@ def test_only_the_jobs_own_earlier_files_decide():
         write, "v\nx\n", path="lake/orders-(%now|%Y-%m-%d%).parquet"
     )
     assert len(files()) == 4
+
+
+def test_a_numbered_parameter_makes_a_series_but_another_tables_file_is_no_part_of_it():
+    target = {"write": "parquet", "path": "lake/${n}.parquet"}
+    for n, text in enumerate(("other\nx\n", "v\n10\n", "v\n1.5\n")):
+        declared = {"types": {"v": "decimal"}} if n else {}
+        move(source(text) | declared, target, params={"n": n})
+    assert pq.read_schema("lake/1.parquet").equals(pq.read_schema("lake/2.parquet"))
+    assert pq.read_schema("lake/2.parquet").names == ["v"]

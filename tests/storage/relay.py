@@ -17,7 +17,7 @@ class Exchange(BaseHTTPRequestHandler):
     def serve(self):
         self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.close_connection = True
-        if ".levada-probe-" in self.path and not self.server.shows_probes:
+        if self.concerns(".levada-probe-") and not self.server.shows_probes:
             self.forward()
             return
         self.server.seen.append(self)

@@ -1,6 +1,7 @@
 """Stores, rights and neighbours that differ from the plain case."""
 
 import base64
+import re
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -62,16 +63,22 @@ def test_a_403_for_an_absent_object_does_not_forbid_writing(store, may_list):
     assert outcomes(run(store.job(NEW, overwrite=True))) == ["replaced"]
 
 
-@s3_only
 @pytest.mark.parametrize(
     ("flaw", "header"),
     [("ignores", "If-None-Match"), ("ignores", "If-Match"), ("refuses", "If-None-Match")],
 )
 def test_a_store_without_conditions_stops_the_run_unless_the_job_opts_out(store, flaw, header):
     def rule(request):
-        if request.writes and header in request.headers and flaw == "refuses":
+        query = re.search(
+            rf"&ifGenerationMatch={'0' if 'None' in header else '[1-9]'}\d*", request.path
+        )
+        if request.writes and (query or header in request.headers) and flaw == "refuses":
             return request.answer(501)
+        if store.scheme == "az" and header in request.headers:  # The header is signed.
+            status, headers, body = request.ask()
+            return request.answer(201) if status >= 400 else request.answer(status, headers, body)
         del request.headers[header]
+        request.path = request.path.replace(query[0], "") if query else request.path
         return request.forward()
 
     store.put("t.csv", OLD)

@@ -166,3 +166,13 @@ def test_deltas_only_add_files():
     assert "never replaces" in failure(delta, now="2026-03-01T12:00:00").error
     run(delta, now="2026-03-03T10:00:00")
     assert [Path("out", name).read_text() for name in names()] == [OLD, NEW]
+
+
+def test_a_data_set_is_replaced_by_partition_and_read_back(store):
+    options = {"partition_by": ["k"], "mode": "replace", "replace_by": ["k"]}
+    for text in ("k,n\nx/é,1\n007,2\n", "k,n\nx/é,3\n"):
+        run(store.job(text, "set", "parquet", **options))
+    run(store.reading("set", "parquet"))
+    assert Path("got.csv").read_text() == "k,n\n007,2\nx/é,3\n"
+    folders = [name.split("/")[1] for name in store.names() if "_levada" not in name]
+    assert folders == ["k=007", "k=x%2Fé"]

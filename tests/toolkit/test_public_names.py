@@ -52,7 +52,7 @@ PUBLIC = {
         batches_of file_name is_own_file partition_folders place_of reshaped""",
     "locks": "Lock",
     "nonfinite": "LONGEST quoted",
-    "object_store": "Address Client Fault ObjectStore Put Stored is_under",
+    "object_store": "Address Client Fault ObjectStore Probe Put Stored is_under",
     "options": "build given_options members options_of override",
     "paths": "Steps decode find find_raw member steps_of walk",
     "projection": "Projection keeping_absence lacks needed_columns split_rows with_types without",

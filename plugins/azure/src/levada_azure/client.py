@@ -30,11 +30,12 @@ from levada.contract import Context
 from levada.errors import LevadaError
 from levada.secrets import Secret
 from levada_azure.options import AzureOptions
-from levada_toolkit.object_store import Address, Fault, Put, Stored, is_under
+from levada_toolkit.object_store import Address, Fault, Probe, Put, Stored, is_under
 from levada_toolkit.threads import ordered_map
 
 _BLOCK_BYTES, _MAX_BLOCKS = 8 << 20, 50_000
 _ID_LENGTH, _MIN_ID_LENGTH, _ID_DIGITS = 32, 4, ascii_letters + digits
+_ABSENT: dict[str, Any] = {"match_condition": MatchConditions.IfMissing}
 _AZURE_DOMAINS = ("windows.net", "chinacloudapi.cn", "usgovcloudapi.net", "storage.azure.net")
 
 
@@ -133,6 +134,11 @@ class AzureClient:
             self._service = _connect(context, options)
         except ValueError as error:
             raise LevadaError(f"the Azure settings cannot be used: {error}") from error
+        is_azure = is_under(self._service.url, *_AZURE_DOMAINS)
+        self._is_trusted = options.provider == "azure" if options.provider else is_azure
+        self._probe = Probe(
+            context, self._create_empty, lambda at: self._blob(at).delete_blob(), "azure"
+        )
 
     def stat(self, address: Address) -> Stored:
         return _stored(address.key, self._blob(address).get_blob_properties())
@@ -150,8 +156,7 @@ class AzureClient:
 
     def put(self, put: Put) -> Stored:
         blob = self._blob(put.address)
-        absent = {"match_condition": MatchConditions.IfMissing}
-        terms: dict[str, Any] = _matching(put.replaces.etag) if put.replaces else absent
+        terms = self._condition(put)
         each: dict[str, Any] = {
             "validate_content": True,
             "encryption_scope": self._options.encryption_scope,
@@ -175,7 +180,21 @@ class AzureClient:
         return Stored(put.address.key, put.size, reply["etag"].strip('"'))
 
     def delete(self, address: Address, version: str) -> None:
-        self._blob(address).delete_blob(**_matching(version))
+        terms = {} if self._options.unconditional_writes else _matching(version)
+        self._blob(address).delete_blob(**terms)
+
+    def _condition(self, put: Put) -> dict[str, Any]:
+        if self._options.unconditional_writes:
+            put.look_before()
+            return {}
+        if not self._is_trusted:
+            self._probe.require_condition(put)
+        return _matching(put.replaces.etag) if put.replaces else dict(_ABSENT)
+
+    def _create_empty(self, address: Address, demand: str | None) -> None:
+        terms = {"absent": _ABSENT, "wrong version": _matching("0x0"), None: {}}[demand]
+        scope = self._options.encryption_scope
+        self._blob(address).upload_blob(b"", overwrite=True, encryption_scope=scope, **terms)
 
     def fault(self, error: Exception) -> LevadaError | None:
         if not isinstance(error, AzureError):

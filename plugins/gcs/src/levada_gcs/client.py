@@ -19,7 +19,7 @@ from google.oauth2 import service_account
 from levada.contract import Context
 from levada.errors import LevadaError
 from levada_gcs.options import GcsOptions
-from levada_toolkit.object_store import Address, Fault, Put, Stored, is_under
+from levada_toolkit.object_store import Address, Fault, Probe, Put, Stored, is_under
 
 _CHUNK_BYTES = 16 << 20
 _NO_CREDENTIALS = (
@@ -70,6 +70,11 @@ class GcsClient:
             known = ", ".join(sorted(ACL.PREDEFINED_JSON_ACLS))
             raise LevadaError(f'`storage.acl` is "{options.acl}". Use one of {known}.') from None
         self._once: dict[str, Any] = {"timeout": options.timeout_seconds, "retry": None}
+        is_google = is_under(self._gcs.api_endpoint, "googleapis.com")
+        self._is_trusted = options.provider == "google" if options.provider else is_google
+        self._probe = Probe(
+            context, self._create_empty, lambda at: self._blob(at).delete(**self._once), "google"
+        )
 
     def stat(self, address: Address) -> Stored:
         blob = self._blob(address)
@@ -112,14 +117,29 @@ class GcsClient:
             size=put.size,
             content_type=put.content_type,
             predefined_acl=options.acl,
-            if_generation_match=int(put.replaces.version) if put.replaces else 0,
+            if_generation_match=self._generation(put),
             checksum=None,  # The store checks the MD5. The SDK's check would delete on a mismatch.
             **limits,
         )
         return _stored(blob)
 
     def delete(self, address: Address, version: str) -> None:
-        self._blob(address).delete(if_generation_match=int(version), **self._once)
+        generation = None if self._options.unconditional_writes else int(version)
+        self._blob(address).delete(if_generation_match=generation, **self._once)
+
+    def _generation(self, put: Put) -> int | None:
+        if self._options.unconditional_writes:
+            put.look_before()
+            return None
+        if not self._is_trusted:
+            self._probe.require_condition(put)
+        return int(put.replaces.version) if put.replaces else 0
+
+    def _create_empty(self, address: Address, demand: str | None) -> None:
+        generation = {"absent": 0, "wrong version": 1, None: None}[demand]
+        self._blob(address).upload_from_string(
+            b"", if_generation_match=generation, checksum=None, **self._once
+        )
 
     def fault(self, error: Exception) -> LevadaError | None:
         if isinstance(error, GoogleAPICallError):

@@ -17,14 +17,14 @@ from botocore.parsers import ResponseParserError
 from levada.contract import Context
 from levada.errors import LevadaError
 from levada_s3.options import S3Options, is_aws
-from levada_s3.probe import Probe
-from levada_toolkit.object_store import Address, Fault, Put, Stored
+from levada_toolkit.object_store import Address, Fault, Probe, Put, Stored
 from levada_toolkit.threads import ordered_map
 
 _CHUNK_BYTES = 1 << 20
 _PART_BYTES, _MAX_PARTS = 16 << 20, 10_000
 # Wrong keys come as 403, like a missing right, which need not stop a write.
 _STATUS_BY_CODE = {"RequestTimeout": 408, "InvalidAccessKeyId": 401, "SignatureDoesNotMatch": 401}
+_DEMANDS = {"absent": {"IfNoneMatch": "*"}, "wrong version": {"IfMatch": f'"{"0" * 32}"'}, None: {}}
 _SDK_ERRORS = (errors.BotoCoreError, errors.ClientError, ResponseParserError)
 
 
@@ -117,7 +117,9 @@ class S3Client:
         if self._provider == "oss":
             self._s3.meta.events.register("before-call.s3.PutObject", _forbid_overwrite)
         self._context, self._options = context, options
-        self._probe = Probe(context, self._s3, _access(options))
+        self._probe = Probe(
+            context, self._create_empty, lambda at: self._s3.delete_object(**_where(at)), "aws"
+        )
 
     def stat(self, address: Address) -> Stored:
         reply = self._s3.head_object(**_where(address))
@@ -201,7 +203,7 @@ class S3Client:
 
     def _condition(self, put: Put) -> dict[str, str]:
         if self._options.unconditional_writes:
-            self._look_before(put)
+            put.look_before()
             return {}
         if self._provider != "aws":
             self._probe.require_condition(put)
@@ -210,16 +212,9 @@ class S3Client:
             return {"IfMatch": etag if put.refused_before else f'"{etag}"'}
         return {"IfNoneMatch": "*"}
 
-    def _look_before(self, put: Put) -> None:
-        """Check the condition in the store's place."""
-        try:
-            found = put.session.stat(put.address)
-        except Fault as fault:
-            if fault.status != 403 or put.replaces:
-                raise Fault(str(fault), fault.status, sent=False) from fault
-            found = None
-        if (found and found.etag) != (put.replaces and put.replaces.etag):
-            raise Fault(f"{put.address} has changed.", 412)
+    def _create_empty(self, address: Address, demand: str | None) -> None:
+        terms = {**_where(address), **_access(self._options), **_DEMANDS[demand]}
+        self._s3.put_object(**terms, Body=b"", ContentMD5="1B2M2Y8AsgTpgAmY7PhCfg==")
 
     def _put_in_parts(self, put: Put, terms: dict[str, Any]) -> Any:
         where = _where(put.address)

@@ -3,10 +3,10 @@
 import os
 import re
 import time
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, nullcontext, suppress
+from functools import partial
 from itertools import compress
-from operator import itemgetter
 from typing import IO, TYPE_CHECKING, Any, ClassVar, Literal
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -18,7 +18,7 @@ from levada.errors import JobError, LevadaError, Problem
 from levada.options import option
 from levada.secrets import redact
 from levada.shape import Field
-from levada_toolkit.columns import MAX_COLUMNS, Column, batch_of, is_settled, match_name, text_field
+from levada_toolkit.columns import batch_of, is_settled, match_name
 from levada_toolkit.files.archives import archive_members, data_files, files_within
 from levada_toolkit.files.compression import (
     Allowance,
@@ -46,7 +46,7 @@ from levada_toolkit.streams import seekable
 from levada_toolkit.values import Location, scheme_of
 
 if TYPE_CHECKING:
-    from levada_toolkit.datasets.reading import Partition
+    from levada_toolkit.datasets.reading import FolderFields
 
 __all__ = [
     "FILE_NAME",
@@ -177,9 +177,7 @@ class FileReader(Reader):
             paths = set(self._of_this_format(context, self.path, [e.path for e in entries]))
             entries = [entry for entry in entries if entry.path in paths]
         if any(values := [self._folder_values(entry.path) for entry in entries]):
-            from levada_toolkit.datasets.reading import partitions
-
-            self._partitions(context).update(partitions(values, layouts))
+            self._folder_fields(context, values, layouts)
         # A split's name is stored with the job's state, and a URL as given may hold a secret.
         may_hold_secret = scheme_of(self.path) and ("@" in self.path or "?" in self.path)
         names = {str(self.path): redact(self.path)} if may_hold_secret else {}
@@ -188,45 +186,55 @@ class FileReader(Reader):
     def _folder_values(self, path: str) -> dict[str, str | None]:
         return partitions_of(self.name_of(path)) if self.partition_fields and "=" in path else {}
 
-    def _partitions(self, context: Context) -> "dict[str, Partition]":
-        """As `splits` has found them."""
-        return context.shared(("partitions", self.path), lambda: nullcontext({}))
+    def _folder_fields(self, context: Context, *listing: Any) -> "FolderFields":
+        """Of the first `listing`; without one, as `splits` has found them."""
+        from levada_toolkit.datasets.reading import FolderFields
+
+        key = ("folders", self.path, self.path_regex, self.extensions)
+        return context.shared(key, lambda: nullcontext(FolderFields(*listing or ([], []))))
 
     def wanted_splits(
         self, context: Context, splits: Sequence[Split], keeps: Callable[[pa.RecordBatch], pa.Array]
     ) -> Sequence[Split]:
         """Without the files whose folders rule them out. `keeps` gets a record for each file."""
-        values = [self._folder_values(split.spec[0]) for split in splits]
-        renamed = {f.name for f in self.fields or () if f.position or f.path}
-        columns = [
-            partition.of([each[name] for each in values])
-            for name, partition in self._partitions(context).items()
-            if all(name in each for each in values) and not match_name(name, [*renamed])
+        values = [
+            self._folder_values(split.spec[0]) for split in splits if len(split.spec or ()) == 3
         ]
-        if not columns or any(self.archive_of(split.spec[0]) for split in splits):
+        if not (any(values) and len(values) == len(splits) > 1):
             return splits
+        renamed = [field.name for field in self.fields or () if field.position or field.path]
+        known = self._folder_fields(context)
+        usable = {
+            name: partition
+            for name, partition in known.partitions.items()
+            if all(name in each for each in values) and not match_name(name, renamed)
+        }
+        columns = [usable[name].of([each[name] for each in values]) for name in usable]
         types = {field.name: field for field in self.fields or () if field.type} | self.types
         folders, misfits, _ = with_types(batch_of(columns, len(splits)), types)
-        if misfits or not all(map(is_settled, folders.schema)):
+        is_packed = any(self.archive_of(split.spec[0]) for split in splits)
+        if not usable or is_packed or misfits or not all(map(is_settled, folders.schema)):
             return splits
         # One file is read in any case, as it has the columns.
         wanted = list(compress(splits, keeps(folders).to_pylist())) or splits[:1]
         if len(wanted) == len(splits):
             return splits
-        with closing(
-            evolve(self, partition_fields=False, fields=None).read(context, wanted[0])
-        ) as items:
-            first = next((item.records for item in items if isinstance(item, Batch)), None)
-        own = python_batch(first) if isinstance(first, list) else first
         # A column in the files comes before a folder of its name, and may say something else.
-        if own is None or any(match_name(name, own.schema.names) for name in folders.schema.names):
-            return splits
-        context.note(
-            f"{self.path}: the filter skips {len(splits) - len(wanted):,} of {len(splits):,} files."
-        )
+        if foreign := [partition for partition in usable.values() if partition.place is None]:
+            names = self._names_in(context, wanted[0])
+            if not names or any(partition.is_among(names) for partition in foreign):
+                return splits
+        skipped, known.skips = len(splits) - len(wanted), not self.fields
+        context.note(f"{self.path}: the filter skips {skipped:,} of {len(splits):,} files.")
         return wanted
 
-    def read(self, context: Context, split: Split) -> Generator[Item, None, None]:
+    def _names_in(self, context: Context, split: Split) -> list[str]:
+        plain = evolve(self, partition_fields=False, fields=None)
+        with closing(FileReader.read(plain, context, split)) as items:  # type: ignore[type-var]
+            first = next((item.records for item in items if isinstance(item, Batch)), [])
+        return list((python_batch(first) if isinstance(first, list) else first).schema.names)
+
+    def read(self, context: Context, split: Split) -> Iterator[Item]:
         entry = Entry(*split.spec)
         name = self.name_of(entry.path)
         with context.storage(self.path, self.storage).open(context, entry) as file:
@@ -332,46 +340,35 @@ class FileReader(Reader):
             if self.random_access:
                 file = stack.enter_context(seekable(context, file))
             values = partitions_of(name) if self.partition_fields else {}
-            partitions = _folder_columns(values, self._partitions(context)) if values else []
+            known = self._folder_fields(context) if values else None
+            add, seen = partial(known.added, values=values) if known else None, set[str]()
             named = self.include_file_name
             try:
                 items = self.decode(context, file, name)
                 stack.callback(getattr(items, "close", lambda: None))
                 for item in items:
-                    adds = partitions or named
-                    yield _with_fields(item, name, partitions, named) if adds else item
+                    made = _with_fields(item, name, add, named) if add or named else item
+                    if known and known.skips and isinstance(made, Batch):
+                        seen.update(made.records.schema.names)  # type: ignore[union-attr]
+                    yield made
+                yield from known.lacking(seen, self.in_tables) if known and seen else ()
             except EmptyFile as error:
                 if alone and not self.path_regex:
                     raise
                 context.warn(str(error))
 
 
-def _folder_columns(
-    values: dict[str, str | None], known: "dict[str, Partition]"
-) -> list[tuple[int, Column]]:
-    """One row of each, after its place. Those of an archive's members are not known before."""
-    found = []
-    for name, text in values.items():
-        if (partition := known.get(name)) and text in partition.rows:
-            found.append((partition.place, partition.of([text])))
-        else:
-            found.append((MAX_COLUMNS, Column(text_field(name), pa.array([text], pa.string()))))
-    return sorted(found, key=itemgetter(0))
-
-
-def _with_fields(item: Item, name: str, partitions: list[tuple[int, Column]], named: bool) -> Item:
+def _with_fields(
+    item: Item, name: str, add: Callable[[pa.RecordBatch], pa.RecordBatch] | None, named: bool
+) -> Item:
     """With what the file's path says: the values of its partition, and its name."""
     if isinstance(item, Batch):
-        return item._replace(records=_with_fields(item.records, name, partitions, named))
+        return item._replace(records=_with_fields(item.records, name, add, named))
     if isinstance(item, list):
         item = python_batch(item)
     if not isinstance(item, pa.RecordBatch):
         return item
-    own = item.schema.names
-    for place, (field, value) in partitions:
-        if match_name(field.name, own) is None:  # Some writers keep it in the file too.
-            values = pa.repeat(value[0], item.num_rows)
-            item = item.add_column(min(place, item.num_columns), field, values)
+    item = add(item) if add else item
     if not named:
         return item
     if FILE_NAME in item.schema.names:

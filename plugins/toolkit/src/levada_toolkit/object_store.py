@@ -15,10 +15,11 @@ from levada.secrets import Secret
 from levada_toolkit.globs import Glob
 from levada_toolkit.objects.client import Address, Client, Fault, Put, Session, Stored
 from levada_toolkit.objects.file import SMALL_BYTES, ObjectFile
+from levada_toolkit.objects.probe import Probe
 from levada_toolkit.objects.upload import ObjectUpload
 from levada_toolkit.values import Url
 
-__all__ = ["Address", "Client", "Fault", "ObjectStore", "Put", "Stored", "is_under"]
+__all__ = ["Address", "Client", "Fault", "ObjectStore", "Probe", "Put", "Stored", "is_under"]
 
 
 def is_under(endpoint: str, *domains: str) -> bool:

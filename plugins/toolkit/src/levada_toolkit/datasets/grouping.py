@@ -1,14 +1,14 @@
 """Brings the rows of each partition together, in flat memory and with one open file.
 
-Rows are numbered by partition, sorted in runs, and spilled in small chunks. A range of partitions
-then takes its share of every run.
+Rows are numbered by partition, sorted in runs, and spilled in chunks of one large partition or
+several small ones. A range of partitions then takes its share of every run.
 """
 
 import threading
 from array import array
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import IO, NamedTuple
 
 import pyarrow as pa
@@ -17,6 +17,7 @@ import pyarrow.compute as pc
 from levada_toolkit.threads import ordered_map
 
 RUN_BYTES = 16 << 20
+HELD_BYTES = 64 << 20
 CHUNK_BYTES = 256 << 10
 SHARE_BYTES = 4 << 20
 
@@ -41,8 +42,9 @@ def distinct_rows(columns: Sequence[pa.Array]) -> tuple[pa.Array, list[pa.Array]
 class _Run(NamedTuple):
     groups: Sequence[int]  # Those that it has rows of, in order.
     starts: Sequence[int]  # The first row of each, and then the end.
-    chunk_rows: int
-    places: Sequence[int]  # In the file, of each chunk and then of the end.
+    cuts: Sequence[int]  # The first row of each chunk, and then the end.
+    places: Sequence[int]  # The same in the file.
+    held: pa.RecordBatch | None  # Unless it is in the file.
 
     def span(self, groups: range) -> tuple[int, int]:
         first, end = (bisect_left(self.groups, each) for each in (groups.start, groups.stop))
@@ -55,9 +57,9 @@ class Groups:
     def __init__(self, file: IO[bytes], batches: Iterable[pa.RecordBatch]) -> None:
         self._file, self._lock = file, threading.Lock()
         self._schema: pa.Schema = None
-        self.rows = dict[int, int]()
+        self.rows, self._size = dict[int, int](), 0
         self._runs = list(ordered_map(self._spilled, _gathered(batches), 1))
-        self._row_bytes = file.tell() / max(sum(self.rows.values()), 1)
+        self._row_bytes = self._size / max(sum(self.rows.values()), 1)
 
     def _spilled(self, batches: list[pa.RecordBatch]) -> _Run:
         run = pa.concat_batches(batches)
@@ -67,25 +69,34 @@ class Groups:
         groups, starts = counted.values.to_pylist(), [0, *counted.run_ends.to_pylist()]
         for group, start, end in zip(groups, starts, starts[1:], strict=False):
             self.rows[group] = self.rows.get(group, 0) + end - start
-        step = max(len(run) * CHUNK_BYTES // max(run.nbytes, 1), 1)
-        first, run = self._file.tell(), run.take(order) if groups[1:] else run
-        sizes = (
-            self._file.write(run[at : at + step].serialize()) for at in range(0, len(run), step)
-        )
-        places = array("q", accumulate(sizes, initial=first))
-        return _Run(array("i", groups), array("i", starts), step, places)
+        run, cuts, size = run.take(order) if groups[1:] else run, [0], run.nbytes
+        self._size += size
+        if self._size <= HELD_BYTES:
+            return _Run(groups, starts, (), (), run)
+        for start, end in pairwise(starts[1:]):
+            if (end - cuts[-1]) * size > CHUNK_BYTES * len(run):
+                cuts.append(start)
+        cuts.append(len(run))
+        sizes = (self._file.write(run[start:end].serialize()) for start, end in pairwise(cuts))
+        places = array("q", accumulate(sizes, initial=self._file.tell()))
+        return _Run(array("i", groups), array("i", starts), cuts, places, None)
 
     def _read(self, groups: range) -> Iterator[pa.RecordBatch]:
         for run in self._runs:
-            (row, end), step = run.span(groups), run.chunk_rows
+            row, end = run.span(groups)
             while row < end:
-                chunk, skip = divmod(row, step)
-                with self._lock:
-                    self._file.seek(run.places[chunk])
-                    data = self._file.read(run.places[chunk + 1] - run.places[chunk])
-                batch = pa.ipc.read_record_batch(pa.py_buffer(data), self._schema)
-                yield (batch := batch.slice(skip, end - row))
+                first, batch = (0, run.held) if run.held else self._chunk(run, row)
+                yield (batch := batch.slice(row - first, end - row))
                 row += len(batch)
+
+    def _chunk(self, run: _Run, row: int) -> tuple[int, pa.RecordBatch]:
+        """The one that holds a row, after its own first row."""
+        index = bisect_right(run.cuts, row) - 1
+        data = pa.allocate_buffer(run.places[index + 1] - run.places[index])
+        with self._lock:
+            self._file.seek(run.places[index])
+            self._file.readinto(data)  # type: ignore[attr-defined]
+        return run.cuts[index], pa.ipc.read_record_batch(data, self._schema)
 
     def shares(self) -> Iterator[list[int]]:
         """The groups in order: many small ones together, and a large one alone."""

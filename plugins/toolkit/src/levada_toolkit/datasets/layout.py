@@ -17,8 +17,15 @@ from levada_toolkit.globs import STATE_FOLDER
 
 NOTES = f"{STATE_FOLDER}/set/"
 LAYOUT, UNFINISHED = f"{NOTES}layout-", f"{NOTES}unfinished-"
-OWN_FILE = re.compile(r"(?:^|/)part-\d{8}T\d{6}-([0-9a-f]{12})-\d+\.[^/]*$")
+# Its time, its load, how many folders of partitions it lies in, and its number.
+_OWN_FILE = re.compile(r"/part-\d{8}T\d{6}-[0-9a-f]{12}-(\d+)-\d+\.[^/]*$")
 _PART = re.compile(r"(part|data)[-_]\d")  # As Spark, Arrow and DuckDB name theirs.
+
+
+def root_of(path: str) -> str | None:
+    """Of the data set that Levada wrote a file into. That may itself be named like a partition."""
+    own = _OWN_FILE.search(path)
+    return own and path.rsplit("/", int(own[1]) + 1)[0] + "/"
 
 
 class Layout(NamedTuple):

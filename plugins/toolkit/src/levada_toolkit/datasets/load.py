@@ -57,12 +57,13 @@ class DatasetLoad(Publication):
         self._pack = self._pack or self._stack.enter_context(scratch_file(self.context))
         return self._pack
 
-    def add(self, folder: str, suffix: str, part: Part) -> None:
+    def add(self, root: str, folder: str, suffix: str, part: Part) -> None:
         """Takes a finished file, unless it has no rows."""
         if not part.rows:
             part.discard()
             return
-        path, start = f"{folder}{self._stem}-{next(self._numbers):05}.{suffix}", self.pack.tell()
+        name = f"{self._stem}-{folder.count('/')}-{next(self._numbers):05}.{suffix}"
+        path, start = root + folder + name, self.pack.tell()
         with part.content as file:
             file.seek(0)
             shutil.copyfileobj(file, self.pack, CHUNK_BYTES)

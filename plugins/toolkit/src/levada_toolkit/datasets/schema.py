@@ -47,10 +47,10 @@ def _whole_digits(field: pa.Field) -> int:
     return int((meta_of(field).digits or field.type.precision) - field.type.scale)
 
 
-def _decimal(name: str, whole: int, places: int) -> pa.Field:
+def _decimal(name: str, whole: int, places: int, is_whole: bool) -> pa.Field:
     if whole + places > _DIGITS:
         return pa.field(name, pa.string())
-    room = 0 if not places else 10 if places <= 6 else 20
+    room = 0 if is_whole else 10 if places <= 6 else 20
     return pa.field(name, pa.decimal128(_DIGITS, max(places, min(room, _DIGITS - whole))))
 
 
@@ -63,7 +63,9 @@ def roomy(field: pa.Field) -> pa.Field:
         and meta.inferred
         and _whole_digits(field) + field.type.scale <= _DIGITS
     ):
-        return _decimal(field.name, _whole_digits(field), field.type.scale)
+        return _decimal(
+            field.name, _whole_digits(field), field.type.scale, kind_of(field) == "integer"
+        )
     if field.type == pa.string():
         return marked(plain, kind=meta.kind, empty=meta.empty)
     return plain
@@ -85,7 +87,7 @@ def wider(old: pa.Field, new: pa.Field) -> pa.Field:
             if getattr(old.type, "precision", 0) == _DIGITS
             else max(map(_whole_digits, (old, new)))
         )
-        return _decimal(old.name, whole, places)
+        return _decimal(old.name, whole, places, not places)
     elif kinds <= {"integer", "decimal", "float"}:
         arrow = pa.float64()
     elif kinds <= {"date", "timestamp"} and len({bool(getattr(t, "tz", None)) for t in both}) == 1:
@@ -222,6 +224,11 @@ class Shaped(Counted):
         if (changes == "evolve" or gains_fields) and not self._holds(old, new.name):
             self._context.note(f'{self._where}: "{old.name}" is widened to {wide.type}.')
             return wide
+        if changes != "evolve":
+            self._context.note(
+                f'{self._where}: "{old.name}" stays {old.type}, so a value that needs {wide.type} '
+                "is a reject. `schema_changes: evolve` would widen it."
+            )
         return old
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:

@@ -4,7 +4,10 @@ import glob
 import re
 from functools import partial
 
+import pyarrow as pa
+
 from levada.contract import Condition, Context, Entry, Storage, Stream
+from levada_toolkit.columns import match_name
 from levada_toolkit.datasets.encoding import Rows
 from levada_toolkit.datasets.schema import Shaped, common_fields
 from levada_toolkit.datasets.stored import StoredFiles
@@ -22,17 +25,27 @@ _DATE = "\0"
 _SLOT = re.compile(r"(\0[^\0]*\0|\{uuid\}|\{part\})")
 
 
-def _template(path: Location) -> str | None:
-    """With each date between two NULs; None if the path is the same on every night."""
-    *folders, name = pattern_of(path, lambda text: f"{_DATE}{text}{_DATE}").split("/")
-    template = "/".join([*folders, name])
-    if _DATE in template or UUID in template:
-        return template
-    marked = partial(_DAY.sub, lambda day: f"{_DATE}{day[0]}{_DATE}")
-    template = "/".join(
-        [*(marked(each) if "=" in each else each for each in folders), marked(name)]
-    )
-    return template if _DATE in template else None
+def _marked(text: str) -> str:
+    return f"{_DATE}{text}{_DATE}"
+
+
+def _template(path: Location) -> tuple[str, bool]:
+    """With what varies between two NULs, and whether it is sure that the job makes it vary."""
+    if _DATE in (template := pattern_of(path, _marked)) or UUID in template:
+        return template, True
+    template = pattern_of(path, _marked, lambda v: v.source == "param" and v.text.isdigit())
+    *folders, name = template.split("/")
+
+    def with_days(name: str) -> str:
+        return name if _DATE in name else _DAY.sub(lambda day: _marked(day[0]), name)
+
+    folders = [with_days(each) if "=" in each else each.replace(_DATE, "") for each in folders]
+    return "/".join([*folders, with_days(name)]), False
+
+
+def _is_alike(fields: list[pa.Field], names: list[str]) -> bool:
+    shared = sum(match_name(field.name, names) is not None for field in fields)
+    return shared * 2 >= min(len(fields), len(names))
 
 
 def _shape(slot: str) -> str:
@@ -50,13 +63,7 @@ def _earlier(context: Context, storage: Storage, template: str) -> list[Entry]:
         re.sub("[^/]+", "*", each) if at % 2 else glob.escape(each) for at, each in pieces
     )
     exact = "".join(_shape(each) if at % 2 else re.escape(each) for at, each in pieces)
-    try:
-        found = storage.find(context, re.sub(r"\*\*+", "*", wide))
-    except Fault as fault:
-        if fault.status != 403:
-            raise
-        context.warn("The earlier files may not be listed, so their types are not known.")
-        return []
+    found = storage.find(context, re.sub(r"\*\*+", "*", wide))
     return [entry for entry in found if re.fullmatch(exact, entry.path)]
 
 
@@ -64,7 +71,8 @@ def in_series(
     writer: FileOptions, publication: Publication, own: Destination, stream: Stream
 ) -> Stream:
     """The stream in the earlier files' types. Those that need a wider one are staged anew."""
-    if not isinstance(writer, TypedFiles) or not (template := _template(writer.path)):
+    template, is_sure = _template(writer.path)
+    if not (isinstance(writer, TypedFiles) and (is_sure or _DATE in template)):
         return stream
     context, storage = publication.context, own.storage
     template = template.replace(TABLE, file_name(stream.table))
@@ -72,11 +80,26 @@ def in_series(
     replaced = replaced.replace(re.escape(PART), r"\d+")
     if writer.replace_prefix:
         replaced += f"|{re.escape(writer.replace_prefix)}.*"
-    entries = [
-        e for e in _earlier(context, storage, template) if not re.fullmatch(replaced, e.path)
-    ]
     stored, evolves = StoredFiles(writer, context, storage), writer.schema_changes == "evolve"
-    known = common_fields(stored.fields(entries).values())
+    try:
+        entries = [
+            e for e in _earlier(context, storage, template) if not re.fullmatch(replaced, e.path)
+        ]
+        earlier = stored.fields(entries)
+    except Fault as fault:
+        if fault.status not in (403, 409):  # The job may only write, or they are archived.
+            raise
+        context.warn(f"The types of the earlier files are not known, and may differ. {fault}")
+        entries, earlier = [], {}
+    if not is_sure:
+        earlier = {e: own for e, own in earlier.items() if _is_alike(own, stream.schema.names)}
+        entries = list(earlier)
+    known = common_fields(earlier.values())
+    types = {field.name: field for field in known}
+    if not evolves and any(f.type != types[f.name].type for own in earlier.values() for f in own):
+        context.warn(
+            "The earlier files differ in their types. `schema_changes: evolve` mends that."
+        )
     shaped = Shaped(
         context, stream, re.sub(r"\0[^\0]*\0", "*", template), writer, may_retype=evolves
     )

@@ -1,7 +1,7 @@
 """What one table's records change in a data set: new files, rewritten ones and replaced ones."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, nullcontext
 from functools import partial
 
 import pyarrow as pa
@@ -26,6 +26,7 @@ from levada_toolkit.streams import scratch_file
 from levada_toolkit.threads import ordered_map
 
 _NOWHERE = -1
+_EMPTY = "Spark cannot read a partition of empty text. For Spark, make such values null."
 
 
 class TableLoad:
@@ -41,7 +42,19 @@ class TableLoad:
         self._rewritten: list[Entry] = []
         self._widened: list[str] = []
         self._folder = str(load.context.folder())
+        self._require_alone()
         self._look()
+
+    def _require_alone(self) -> None:
+        context, own = self._context, (self._context.step, self._writer.replaces)
+        step, replaces = context.shared(
+            ("set", self.root), lambda: nullcontext(own), whole_run=True
+        )
+        if step != context.step and (replaces or self._writer.replaces):
+            raise LevadaError(
+                f'the steps "{step}" and "{context.step}" both write {self.root}, and one would '
+                "replace the other's rows. Join their records with `union`."
+            )
 
     def _look(self) -> None:
         context, log, writer = self._context, self._load.log, self._writer
@@ -151,6 +164,8 @@ class TableLoad:
                 try:
                     places.append((key, folders.of(key)))
                     numbers[key] = len(places) - 1
+                    if "" in key:
+                        self._context.warn(f"{self.root}: {_EMPTY}")
                 except LevadaError as error:
                     numbers[key], refused[key] = _NOWHERE, str(error)
             return numbers[key]
@@ -195,7 +210,7 @@ class TableLoad:
         return written
 
     def _add(self, folder: str, part: Part) -> int:
-        self._load.add(self.root + folder, self._writer.part_suffix, part)
+        self._load.add(self.root, folder, self._writer.part_suffix, part)
         return part.rows
 
     def _parts(self, stream: Stream, batches: Batches, count: int | None) -> list[Part]:

@@ -21,10 +21,14 @@ STATE = "state"
 _VARIES = re.compile(r"\0|\{(table|part|uuid)\}")
 
 
-def pattern_of(path: Location, mark: Callable[[str], str] = lambda _: "\0") -> str:
-    """With a NUL for each date, or what `mark` makes of it."""
+def pattern_of(
+    path: Location,
+    mark: Callable[[str], str] = lambda _: "\0",
+    varies: Callable[[Value], bool] = lambda value: value.source == "date",
+) -> str:
+    """With a NUL for each date, or what `mark` makes of each placeholder that `varies`."""
     parts = list(path.parts)
-    dated = [i for i, part in enumerate(parts) if isinstance(part, Value) and part.source == "date"]
+    dated = [i for i, part in enumerate(parts) if isinstance(part, Value) and varies(part)]
     texts = [part if isinstance(part, str) else part.text for part in parts]
     start = dated[0] if dated else len(parts)
     fixed = path[: len(path) - len(re.sub(r"/(\.?/)+", "/", "".join(texts[start:])))]

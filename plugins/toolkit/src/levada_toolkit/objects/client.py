@@ -105,6 +105,17 @@ class Put(NamedTuple):
         """The next run reads it, so it must not go to an archive's storage class."""
         return "_levada" in self.address.key.split("/")
 
+    def look_before(self) -> None:
+        """Check the condition in the place of a store that cannot."""
+        try:
+            found = self.session.stat(self.address)
+        except Fault as fault:
+            if fault.status != 403 or self.replaces:
+                raise Fault(str(fault), fault.status, sent=False) from fault
+            found = None
+        if (found and found.etag) != (self.replaces and self.replaces.etag):
+            raise Fault(f"{self.address} has changed.", 412)
+
     def blocks(self, size: int, at_most: int) -> Iterator[tuple[int, bytes]]:
         """Numbered from 1, and larger than `size` if there would be too many."""
         self.file.seek(0)

@@ -3,25 +3,36 @@
 import os
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Literal
 
 from levada.contract import Context
 from levada.errors import LevadaError
-from levada_toolkit.object_store import Address, Fault, Put
+from levada_toolkit.objects.client import Address, Fault, Put
 
-_ABSENT, _WRONG_ETAG = {"IfNoneMatch": "*"}, {"IfMatch": f'"{"0" * 32}"'}
-_EMPTY_MD5 = "1B2M2Y8AsgTpgAmY7PhCfg=="
+Demand = Literal["absent", "wrong version"] | None
 
 
 class Probe:
-    """Tries each kind of condition once for a bucket, on an empty object beside the real one."""
+    """Tries each kind of condition once for a bucket, on an empty object beside the real one.
 
-    def __init__(self, context: Context, s3: Any, access: dict[str, str]) -> None:
-        self._context, self._s3, self._access = context, s3, access
+    `create` writes one, if it is `absent`, on a `wrong version`, or with no condition.
+    `provider` is the value of that option which skips the test.
+    """
+
+    def __init__(
+        self,
+        context: Context,
+        create: Callable[[Address, Demand], object],
+        delete: Callable[[Address], object],
+        provider: str,
+    ) -> None:
+        self._context, self._create, self._delete = context, create, delete
+        self._skip = f"`storage.provider: {provider}`"
         self._proven: set[tuple[str, bool]] = set()
         self._lock = threading.Lock()
 
     def require_condition(self, put: Put) -> None:
+        """Raises LevadaError unless the store checks the condition of this write."""
         bucket, replacing = put.address.bucket, put.replaces is not None
         with self._lock:
             if (bucket, replacing) in self._proven:
@@ -31,7 +42,7 @@ class Probe:
             except Fault as fault:  # As a Fault, it would put the real object in doubt.
                 raise LevadaError(
                     f"{put.address} was not written, as the test of the store's conditions failed. "
-                    f"{fault} If the store is known to check them, `storage.provider: aws` "
+                    f"{fault} If the store is known to check them, {self._skip} "
                     "skips the test."
                 ) from fault
             if flaw:
@@ -45,14 +56,12 @@ class Probe:
     def _try(self, put: Put) -> str | None:
         folder = put.address.key[: put.address.key.rfind("/") + 1]
         address = put.address._replace(key=f"{folder}.levada-probe-{os.urandom(8).hex()}")
-        where = {"Bucket": address.bucket, "Key": address.key}
-        empty = {**where, **self._access, "Body": b"", "ContentMD5": _EMPTY_MD5}
         is_there = False
 
-        def stores(condition: dict[str, str]) -> bool:
+        def stores(demand: Demand) -> bool:
             nonlocal is_there
             try:
-                put.session.ask(address, lambda: self._s3.put_object(**empty, **condition), "PUT")
+                put.session.ask(address, lambda: self._create(address, demand), "PUT")
             except Fault as fault:
                 if fault.status not in (409, 412):
                     raise
@@ -68,25 +77,24 @@ class Probe:
                 self._remove(put, address)
 
     def _remove(self, put: Put, address: Address) -> None:
-        where = {"Bucket": address.bucket, "Key": address.key}
         try:
-            put.session.ask(address, lambda: self._s3.delete_object(**where), "DELETE")
+            put.session.ask(address, lambda: self._delete(address), "DELETE")
         except Fault:
             self._context.warn(
                 f"{address}, an empty object that tested the store's conditions, could not be "
-                "deleted. Allow that, or skip the test with `storage.provider: aws`."
+                f"deleted. Allow that, or skip the test with {self._skip}."
             )
 
 
-def _flaw(stores: Callable[[dict[str, str]], bool], replacing: bool) -> str | None:
+def _flaw(stores: Callable[[Demand], bool], replacing: bool) -> str | None:
     try:
-        if stores(_ABSENT) and stores(_ABSENT):
-            return "ignores the condition If-None-Match"
-        if replacing and stores(_WRONG_ETAG):
-            return "ignores the condition If-Match"
+        if stores("absent") and stores("absent"):
+            return "ignores the condition that an object be absent"
+        if replacing and stores("wrong version"):
+            return "ignores the condition that an object be unchanged"
     except Fault as fault:
         if fault.status not in (400, 501):
             raise
-        stores({})  # If this fails too, the condition was not the reason.
+        stores(None)  # If this fails too, the condition was not the reason.
         return "refuses conditional writes"
     return None
