@@ -101,10 +101,46 @@ def test_a_late_value_restarts_only_its_table(pg, both_ways, engine):
     assert both_ways(pg, engine) == 1
 
 
+MOMENTS = ["2026-03-04 05:06:07", "2026-03-04 05:06:07.5", "0999-01-01 00:00:00.000120+02"]
+ODD_MOMENTS = ["infinity", "-infinity", "0044-03-15 BC", "9999-12-31 23:59:59.9", "10000-01-01"]
+TEXTS = ["", " a ", "a,b", 'q"', "l\nl", "\r", "\\.", "\ufeffé", "# no", "Total", "007", "a;b\t"]
+SPELT = {
+    "bigint": ["0", "-9223372036854775808"],
+    "numeric": ["1.50", "-0.000000000001", "1e30"],
+    "numeric(30,12)": ["0", "1e-12", "-5"],
+    "boolean": ["t", "f"],
+    "uuid": ["a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"],
+    "interval": ["1 day 0.5 s"],
+    "json[]": ["{1,2}"],
+    **dict.fromkeys(["text", "char(6)"], TEXTS),
+    **dict.fromkeys(
+        ["date", "timestamp", "timestamp(0)", "timestamptz", "timestamptz(2)"], MOMENTS
+    ),
+}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_server_spells_csv_as_the_writer_does(pg, monkeypatch, seed):
+    chance, passed, real = random.Random(seed), [], CsvWriter.encode_blocks
+    monkeypatch.setattr(CsvWriter, "encode_blocks", lambda *a: passed.append(1) or real(*a))
+    kinds = chance.sample(list(SPELT), len(SPELT))
+    odd = {kind: ODD_MOMENTS if SPELT[kind] is MOMENTS else [] for kind in kinds}
+    odd |= {kind: ["NaN"] for kind in kinds if "numeric" in kind}
+    pg.sql(f"CREATE TABLE t ({', '.join(f'c{n} {kind}' for n, kind in enumerate(kinds))})")
+    with pg.connect() as connection, connection.cursor().copy("COPY t FROM STDIN") as rows:
+        for _ in range(80):
+            rows.write_row([chance.choice([None, *SPELT[k], *odd[k] * seed]) for k in kinds])
+        rows.write_row([None] * len(kinds) if seed == 1 else [SPELT[k][0] for k in kinds])
+    for name, options in {"direct": {}, "spooled": {"spool": True}}.items():
+        assert ok(run(pg.reader(**options), {"write": "csv", "path": name})).written == 81
+    assert passed == [1] and Path("direct").read_bytes() == Path("spooled").read_bytes()
+
+
 @pytest.mark.parametrize("suffix", ["parquet", "csv", "jsonl"])
 def test_files_have_the_same_bytes(pg, seen, monkeypatch, suffix):
     three_tables(pg, "'infinity', 'NaN'")
     writer = {"write": {"jsonl": "json"}.get(suffix, suffix)}
+    writer |= {"line_ending": "crlf"} if suffix == "csv" else {}  # Which no server spells.
     for folder in ("direct", "spooled"):
         path = f"{folder}/{{table}}.{suffix}"
         assert ok(run(pg.reader(tables="*", fetch_size=10), writer | {"path": path})).written == 901

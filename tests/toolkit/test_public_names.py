@@ -25,7 +25,7 @@ PUBLIC = {
     "dates": "ISO parse without_spare_zeros",
     "deletes": """CHANGE DELETE FEW_DELETES ChangeReader Deletes DeletingWriter
         KeyScanReader Proof RowFilter deletes_of""",
-    "direct": "ARROW Blocks DirectReader DirectWriter Encoded Restart",
+    "direct": "ARROW CSV Blocks DirectReader DirectWriter Encoded Restart",
     "file_reader": """FILE_NAME MAX_RECORD_BYTES EmptyFile FileReader FolderFilter TextWindow
         codec_of compression_of count_lines extension_of files_within limit_expansion
         unpacked_name""",

@@ -1,7 +1,7 @@
 """Reads rows as they are written, and marks a file that would not read back as it is."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from io import BytesIO
 from itertools import chain
 from typing import Any, NamedTuple, cast
@@ -27,8 +27,13 @@ class Lines(NamedTuple):
     """Some rows, as columns of text, as lines, and as those joined."""
 
     cells: list[pa.Array]
-    lines: pa.Array
+    rows: int
+    spell: Callable[[], pa.Array]  # The lines are seldom needed, and may have to be made.
     text: bytes | pa.Buffer
+
+    @property
+    def lines(self) -> pa.Array:
+        return self.spell()
 
 
 class Proofreader:
@@ -74,7 +79,7 @@ class Proofreader:
         return True
 
     def _end_of_first(self) -> int:
-        return self._first_held + len(self._held[0].lines)
+        return self._first_held + self._held[0].rows
 
     def _holding(self, blocks: Iterator[Lines]) -> Iterator[list[Lines]]:
         for block in blocks:
@@ -85,7 +90,8 @@ class Proofreader:
         """None if the reader would not begin as the file does."""
         lines: list[bytes] = []
         for block in self._held:
-            lines += block.lines[: SAMPLE_LINES + 1 - len(lines)].cast(pa.binary()).to_pylist()
+            if wanted := SAMPLE_LINES + 1 - len(lines):
+                lines += block.lines[:wanted].cast(pa.binary()).to_pylist()
         try:
             window = TextWindow(BytesIO(b"\n".join([*lines, b""])), self._reader.path, "utf-8")
             layout = self._reader.layout(cast(Any, self), window, table, Mark())
@@ -117,7 +123,7 @@ class Proofreader:
 
     def _mark(self) -> bool:
         """In the header or, far into a file, in the last row up to the one in question."""
-        rows = [(at, i) for at, block in enumerate(self._held) for i in range(len(block.lines))]
+        rows = [(at, i) for at, block in enumerate(self._held) for i in range(block.rows)]
         above = max((self._doubt or 0) - self._first_held, 0)
         sizes = pc.binary_length(pa.chunked_array([block.lines for block in self._held])[:above])
         is_far = self._first_held > 1 or (pc.sum(sizes).as_py() or 0) + above > _FIRST_BYTES

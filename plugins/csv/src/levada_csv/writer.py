@@ -2,7 +2,7 @@
 
 import codecs
 from collections.abc import Iterator, Sequence
-from functools import reduce
+from functools import cache, reduce
 from itertools import chain
 from typing import IO, ClassVar, Literal
 
@@ -18,6 +18,7 @@ from levada_csv.dialect import Dialect, usual_delimiter
 from levada_csv.mark import MISLEADING
 from levada_csv.proofreading import Lines, Proofreader
 from levada_toolkit.columns import kind_of
+from levada_toolkit.direct import CSV, Blocks
 from levada_toolkit.file_reader import codec_of
 from levada_toolkit.file_writer import FileWriter
 from levada_toolkit.strings import FORMULA, concatenated, content, joined, side_by_side, where
@@ -60,13 +61,41 @@ class CsvWriter(FileWriter):
     def _ending(self) -> str:
         return "\r\n" if self.for_excel or self.line_ending == "crlf" else "\n"
 
+    def direct_formats(self, context: Context) -> Sequence[str]:
+        formats = super().direct_formats(context)
+        is_default = (self._dialect[:3], self._ending) == ((",", '"', ""), "\n")
+        is_default &= self.header and self.quoting == "minimal" and not self.null_value
+        is_one_file = not (self.is_dataset or self.max_file_mb)
+        is_plain = is_default and is_one_file and codec_of(self.encoding) == "utf-8"
+        return [*formats, CSV] if formats and is_plain else formats
+
     def encode(self, context: Context, stream: Stream, file: IO[bytes]) -> None:
+        kinds = [kind_of(field) for field in stream.schema]
+        self._encode(context, stream.schema.names, self._blocks(stream, kinds), file)
+
+    def encode_blocks(
+        self, context: Context, stream: Stream, blocks: Blocks, file: IO[bytes]
+    ) -> int:
+        names, kinds = stream.schema.names, [kind_of(field) for field in stream.schema]
+        sizes = []
+
+        def judged(block: tuple[int, bytes]) -> Lines:
+            cells, text = _cells_of(block[1], len(names)), memoryview(block[1])[:-1]
+            sizes.append(block[0])
+            spell = cache(lambda: self._lines(cells, names, kinds)[0])
+            return Lines(cells, block[0], spell, pa.py_buffer(text))
+
+        self._encode(context, names, ordered_map(judged, (b for b in blocks if b[0])), file)
+        return sum(sizes)
+
+    def _encode(
+        self, context: Context, names: list[str], blocks: Iterator[Lines], file: IO[bytes]
+    ) -> None:
         codec = codec_of(self.encoding)
         codec = "utf-8-sig" if self.for_excel and codec == "utf-8" else codec
         encoder, ending = codecs.getincrementalencoder(codec)(), self._ending
         is_utf8 = codec in ("utf-8", "utf-8-sig")
         file.write(encoder.encode(""))
-        names, kinds = stream.schema.names, [kind_of(field) for field in stream.schema]
 
         def write(data: bytes | pa.Buffer) -> None:
             for part in (data, ending.encode()):
@@ -79,8 +108,8 @@ class CsvWriter(FileWriter):
             )
             if refused:
                 raise LevadaError(f"the header cannot be written: {refused[0]}.")
-            header = Lines([], line, content(line))
-        blocks, is_sure = self._blocks(stream, kinds), True
+            header = Lines([], 1, lambda: line, content(line))
+        is_sure = True
         is_usual = self.quoting == "minimal" and self._dialect[1:3] == ('"', "")
         if header and is_usual and not (self.null_value or self.for_excel):
             proofreader = Proofreader(self.path, names, self._dialect, ending)
@@ -93,8 +122,9 @@ class CsvWriter(FileWriter):
                 )
         else:
             blank = self._dialect.delimiter * (len(names) - 1)
-            for _, lines, text in chain([header] if header else [], blocks):
-                write(text)
+            for block in chain([header] if header else [], blocks):
+                write(block.text)
+                lines = block.lines
                 # A lone column's empty line reads back as a null, except at the end.
                 if len(names) > 1:
                     is_sure = is_sure and not pc.equal(lines, blank).true_count
@@ -119,13 +149,15 @@ class CsvWriter(FileWriter):
             if refused:
                 kept = pa.array([row not in refused for row in range(len(lines))])
                 lines, batch = lines.filter(kept), batch.filter(kept)
-            return Lines(batch.columns, lines, joined(lines, self._ending)), refused
+            return Lines(
+                batch.columns, len(lines), lambda: lines, joined(lines, self._ending)
+            ), refused
 
         for block, refused in ordered_map(format_batch, filter(len, stream)):
             if refused:
                 stream.reject({first + row: reason for row, reason in sorted(refused.items())})
-            first += len(block.lines) + len(refused)
-            if len(block.lines):
+            first += block.rows + len(refused)
+            if block.rows:
                 yield block
 
     def _lines(
@@ -184,6 +216,27 @@ class CsvWriter(FileWriter):
                 if char.encode(self.encoding, "ignore").decode(self.encoding, "ignore") != char:
                     why = f'{self.encoding} has no "{char}"; set `encoding: utf-8`'
                     yield pc.match_substring(texts, char), why
+
+
+def _cells_of(rows: bytes, width: int) -> list[pa.Array]:
+    from pyarrow import csv
+
+    # Without a line to skip, Arrow would take a first U+FEFF for a byte order mark.
+    data, names = b"\n" + rows, list(map(str, range(width)))
+    table = csv.read_csv(
+        pa.py_buffer(data),
+        csv.ReadOptions(
+            use_threads=False, block_size=len(data) + 1, skip_rows=1, column_names=names
+        ),
+        csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False),
+        csv.ConvertOptions(
+            column_types=dict.fromkeys(names, pa.string()),
+            null_values=[""],
+            strings_can_be_null=True,
+            quoted_strings_can_be_null=False,
+        ),
+    )
+    return list(table.combine_chunks().to_batches()[0].columns)
 
 
 @hookimpl

@@ -11,11 +11,13 @@ import pyarrow as pa
 
 from levada.contract import Context, Stream
 
-__all__ = ["ARROW", "Blocks", "DirectReader", "DirectWriter", "Encoded", "Restart"]
+__all__ = ["ARROW", "CSV", "Blocks", "DirectReader", "DirectWriter", "Encoded", "Restart"]
 
 
 ARROW = "arrow"
 """The format of an ordinary stream."""
+CSV = "csv"
+"""Rows of two or more columns, byte for byte as `write: csv` spells them by default."""
 Blocks = Iterator[tuple[int, bytes]]
 """Whole records that nobody has decoded, each block after its number of them."""
 

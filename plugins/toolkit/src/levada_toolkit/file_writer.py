@@ -190,15 +190,29 @@ class FileWriter(FileOptions, DirectWriter):
 
     def write_direct(self, transaction: Publication, stream: Stream, blocks: Blocks | None) -> None:
         with transaction.restartable():
-            self.write(transaction, stream)
+            if blocks is None:
+                self.write(transaction, stream)
+                return
+            self._refuse_sharing(stream)
+            staged = transaction.stage(self._destination(transaction.context), stream.table)
+            staged.finish(self.encode_blocks(transaction.context, stream, blocks, staged.file))
 
-    def write(self, transaction: Publication, stream: Stream) -> None:
-        context = transaction.context
+    def encode_blocks(
+        self, context: Context, stream: Stream, blocks: Blocks, file: IO[bytes]
+    ) -> int:
+        """`encode`, for a format that it adds to `direct_formats`. Returns the number of rows."""
+        raise NotImplementedError
+
+    def _refuse_sharing(self, stream: Stream) -> None:
         if stream.several and TABLE not in self.path and (self.is_dataset or not self.tables):
             raise LevadaError(
                 f"the source has several tables, which cannot share {self.path}. "
                 f"Put {TABLE} in the path, or read one table."
             )
+
+    def write(self, transaction: Publication, stream: Stream) -> None:
+        context = transaction.context
+        self._refuse_sharing(stream)
         if self.is_dataset:
             from levada_toolkit.datasets.table import TableLoad
 

@@ -91,6 +91,7 @@ class Snapshot:
 
     # A text column as an expression that compares by its bytes. Without one, all rows are read.
     bytewise: ClassVar[str | None] = None
+    spells_csv: ClassVar[bool] = False  # Whether it has `as_csv`.
 
     def __init__(self, db: Catalogue, is_incremental: bool = False, is_whole: bool = False) -> None:
         """If `is_whole`, a read fails where the server would hide rows from this user."""
@@ -227,6 +228,9 @@ class Snapshot:
 
     def encoded(self, selection: Selection) -> Encoded | None:
         """The rows as this engine's `send_blocks` takes them, if it has that."""
+
+    def as_csv(self, selection: Selection) -> Encoded | None:
+        """If it `spells_csv`: the rows in the toolkit's `CSV`, where the server can write that."""
 
     def stream(self, statement: Statement) -> Any:
         """A cursor. Override it if the driver's usual one holds the whole result in memory."""

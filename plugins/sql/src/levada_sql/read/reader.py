@@ -43,7 +43,7 @@ from levada_sql.read.timeout import timed
 from levada_toolkit.capture import CaptureReader, Demand
 from levada_toolkit.columns import distinct_names, match_name
 from levada_toolkit.deletes import KeyScanReader
-from levada_toolkit.direct import DirectReader, Encoded
+from levada_toolkit.direct import CSV, DirectReader, Encoded
 from levada_toolkit.lookahead import LookaheadReader
 from levada_toolkit.projection import Projection, needed_columns
 from levada_toolkit.values import Sql, Url
@@ -284,7 +284,7 @@ class SqlReader(Reader, CaptureReader, DirectReader, KeyScanReader, LookaheadRea
 
     def encoded(self, context: Context, formats: Sequence[str]) -> Encoded | None:
         snapshot = self._snapshot(context)
-        if snapshot.db.scheme not in formats:
+        if snapshot.db.scheme not in formats and not (CSV in formats and snapshot.spells_csv):
             return None
         with snapshot.lock:
             if self._is_small(snapshot.db):
@@ -295,7 +295,8 @@ class SqlReader(Reader, CaptureReader, DirectReader, KeyScanReader, LookaheadRea
             is_large = is_whole and self._find(snapshot.db, self.table or "")[1].size
             if not is_large and snapshot.estimate(selection) < SMALL_BYTES:
                 return None
-            found = snapshot.encoded(selection)
+            is_own = snapshot.db.scheme in formats
+            found = snapshot.encoded(selection) if is_own else snapshot.as_csv(selection)
         return found and found._replace(blocks=timed(snapshot, found.blocks))
 
     def _selection(self, snapshot: Snapshot, split: Split | None) -> Selection:

@@ -30,11 +30,12 @@ from levada_sql.database import (
 )
 from levada_sql.engines.postgres import copy
 from levada_sql.engines.postgres.horizon import OpenTransactions
+from levada_sql.engines.postgres.spelling import as_in_csv
 from levada_sql.engines.postgres.types import BASE_TYPE, SCHEME, column_of
 from levada_sql.engines.postgres.watching import STATUS
 from levada_toolkit.columns import Column as Data
 from levada_toolkit.columns import batch_of
-from levada_toolkit.direct import Encoded
+from levada_toolkit.direct import CSV, Encoded
 from levada_toolkit.strings import content, each
 from levada_toolkit.threads import in_background, ordered_map
 
@@ -67,6 +68,7 @@ _ARRAY_AS_JSON = (
 
 class PostgresSnapshot(Snapshot):
     bytewise = '{}::text COLLATE "C"'
+    spells_csv = True
     _export: tuple[str, str]  # Its id and its server, known after the first round trip.
     _is_alone = False  # Whether no other connection can be had that shares it.
 
@@ -161,9 +163,21 @@ class PostgresSnapshot(Snapshot):
 
         return Encoded(_parsed(selection.columns, bytearray()).schema, blocks())
 
+    def as_csv(self, selection: Selection) -> Encoded | None:
+        """A lone column's empty lines and quotes have rules of their own."""
+        if len(selection.columns) < 2 or not all(map(as_in_csv, selection.columns)):
+            return None
+
+        def blocks() -> Iterator[tuple[int, Any]]:
+            with self._copying(evolve(selection, format=CSV)) as db:
+                yield from _blocks(db, BATCH_BYTES // 2)
+
+        return Encoded(_parsed(selection.columns, bytearray()).schema, blocks())
+
     def _copy(self, selection: Selection) -> str:
         columns, format = selection.columns, selection.format
-        cells = (("{}" if format else output_of(c)).format(self.db.quote(c.name)) for c in columns)
+        spell = {"": output_of, CSV: as_in_csv}.get(format, lambda _: None)
+        cells = ((spell(c) or "{}").format(self.db.quote(c.name)) for c in columns)
         query = selection.select(", ".join(cells))
         return self._with_literals(["COPY (", *query, f") TO STDOUT (FORMAT {format or 'csv'})"])
 
