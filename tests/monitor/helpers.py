@@ -34,6 +34,12 @@ def status(page):
     return page.locator("h1 .badge")
 
 
+def fits(page):
+    """Whether nothing has to be scrolled sideways, but for a graph or a sample of records."""
+    boxes = "[document.documentElement, ...document.querySelectorAll('.scroll:has(.stacked)')]"
+    return page.evaluate(f"{boxes}.every((box) => box.scrollWidth <= box.clientWidth)")
+
+
 def write(files):
     for name, text in files.items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)

@@ -9,7 +9,7 @@ import yaml
 from playwright.sync_api import expect
 
 import levada_engine
-from levada_engine import home
+from levada_engine import Report, home
 from tests.monitor.helpers import (
     COPY,
     LEVADA,
@@ -33,7 +33,7 @@ def test_a_job_is_run_by_keyboard_and_its_run_read(page):
         page.goto(address)
         expect(page.get_by_text("Nothing has run yet")).to_be_visible()
         assert "token" not in page.url
-        for tabs in (3, 7):  # Jobs; then past the job's name and Edit, to Run.
+        for tabs in (4, 8):  # Jobs; then past the job's name and Edit, to Run.
             for _ in range(tabs):
                 page.keyboard.press("Tab")
             with page.expect_navigation():
@@ -75,7 +75,7 @@ def test_a_run_from_a_terminal_is_followed_killed_resumed_and_cancelled(
     with process:
         try:
             expect(page.locator("tbody .badge")).to_have_text("running")
-            page.locator("tbody a").click()
+            page.locator(".result a").click()
             read = page.locator("#counts dd").first
             button(page, "Cancel").focus()
             expect(read).not_to_have_text(read.inner_text())
@@ -159,6 +159,7 @@ def test_a_search_goes_on_through_all_rejects(page, address, monkeypatch):
     run = levada_engine.run("copy.yaml").run
     with levada_engine.Journal() as journal:
         journal.add_rejects(run, [("csv", "", "line", "bad", json.dumps([n])) for n in range(50)])
+        journal.correct(Report.from_dict(journal.run(run)["report"] | {"rejected": 50}))
     page.goto(address.replace("/?", f"/runs/{run}/rejects?q=9%5D&"))
     expect(page.locator("#onward")).to_contain_text("No more rejects match")
     expect(page.locator("#rejects code")).to_have_text(["[9]", "[19]", "[29]", "[39]", "[49]"])

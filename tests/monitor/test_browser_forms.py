@@ -16,6 +16,7 @@ from tests.monitor.helpers import (
     ORDERS,
     PASSWORD,
     button,
+    fits,
     holding,
     lines_of,
     status,
@@ -52,10 +53,6 @@ def open_more(page, owner):
 
 def upload(name, text):
     return {"name": name, "mimeType": "text/csv", "buffer": text.encode()}
-
-
-def fits(page):
-    return page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
 
 def test_a_file_is_mirrored_from_a_narrow_screen_and_nothing_typed_is_lost(page, address):

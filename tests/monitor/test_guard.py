@@ -62,7 +62,7 @@ def test_only_a_runs_own_outputs_are_served(client, tmp_path_factory):
 
 @pytest.mark.parametrize("query", ["before=x", "before=" + "9" * 30, "before=-1"])
 def test_a_bad_address_gets_a_message(client, query):
-    reply = client.get(f"/?{query}")
+    reply = client.get(f"/runs?{query}")
     assert reply.status_code == httpx.codes.BAD_REQUEST and "whole number" in reply.text
 
 

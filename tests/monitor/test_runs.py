@@ -1,3 +1,4 @@
+import ast
 import html
 import json
 import re
@@ -12,6 +13,7 @@ import levada_engine
 from levada.errors import JobError
 from levada_engine import Journal, Report, Request, StepReport, home, new_run_id
 from levada_monitor import graph
+from levada_monitor.advice import retold
 from levada_monitor.runs import rejects
 from tests.e2e.accounts import accounts, bearer
 from tests.monitor.helpers import COPY, LEVADA, ORDERS, TOKEN, Form, holding, lines_of, write
@@ -34,10 +36,10 @@ def listed(reply):
 
 def test_runs_are_listed_newest_first_filtered_and_paged(client):
     runs = [record("ab"[n % 2], "failed" if n % 3 == 0 else "succeeded") for n in range(60)]
-    first = client.get("/")
+    first = client.get("/runs")
     older = client.get(first.url.join(re.search(r'href="([^"]+)">Older', first.text)[1]))
     assert listed(first) + listed(older) == runs[::-1] and "Older" not in older.text
-    assert listed(client.get("/?job=a&status=failed")) == runs[::6][::-1]
+    assert listed(client.get("/runs?job=a&status=failed")) == runs[::6][::-1]
     assert first.text.count('class="bars"') == 4
 
 
@@ -52,7 +54,7 @@ def test_each_outcome_is_shown_and_all_text_stays_text(client):
     run = record(MARKUP, "failed", steps=steps, profile="prod", worker="tcp://w:1", **words)
     with Journal() as journal:
         journal.add_rejects(run, [[MARKUP] * 5])
-    for path in ("/", f"/runs/{run}", f"/runs/{run}/rejects?q={MARKUP}"):
+    for path in ("/", "/runs", f"/runs/{run}", f"/runs/{run}/rejects?q={MARKUP}"):
         text = client.get(path).text
         assert html.escape(MARKUP) in text and "<script>" not in text
     text = client.get(f"/runs/{run}").text
@@ -130,7 +132,7 @@ def test_a_session_is_run_again_as_it_was_called(client, ended):
     assert len(lines_of("night/bound.jsonl")) == 4
     write({"night/other.yaml": "session: ../copy.yaml\n"})
     other = levada_engine.run("night/other.yaml").run
-    assert client.get("/").text.count(">night/session.yaml</a>") == 2
+    assert client.get("/runs").text.count(">night/session.yaml</a>") == 3  # And its chart.
     assert listed(client.get("/job?file=night/other.yaml")) == [other]
 
 
@@ -177,11 +179,11 @@ def test_a_download_is_never_what_a_later_task_or_run_wrote(client):
 
 def test_killed_runs_count_as_failed_and_dry_runs_are_marked(client):
     runs = [record(status=status) for status in ("failed", "running", "succeeded", "failed")]
-    assert listed(client.get("/?status=failed")) == [runs[3], runs[1], runs[0]]
-    assert "dry run" not in client.get("/").text
+    assert listed(client.get("/runs?status=failed")) == [runs[3], runs[1], runs[0]]
+    assert "dry run" not in client.get("/runs").text
     write({"copy.yaml": COPY, "orders.csv": ORDERS})
     levada_engine.run("copy.yaml", dry_run=True)
-    assert client.get("/").text.count(">dry run<") == 1
+    assert client.get("/runs").text.count(">dry run<") == 1
 
 
 def test_a_job_that_fails_its_check_leaves_a_run_that_is_not_the_last(client):
@@ -190,7 +192,7 @@ def test_a_job_that_fails_its_check_leaves_a_run_that_is_not_the_last(client):
     write({"copy.yaml": COPY.replace("path", "pth")})
     call = [LEVADA, "run", "copy.yaml", "--param", f"t={TOKEN}"]
     assert subprocess.run(call, capture_output=True).returncode == 2
-    refused, earlier = listed(client.get("/", params={"job": str(Path("copy.yaml").resolve())}))
+    refused, earlier = listed(client.get("/runs", params={"job": str(Path("copy.yaml").resolve())}))
     text = client.get(f"/runs/{refused}").text
     assert "pth" in text and "Run again" not in text and not holding(TOKEN, home())
     with Journal() as journal:
@@ -227,6 +229,64 @@ def test_rejects_are_found_by_what_they_say_however_it_is_escaped():
         for text, expected in [(said, raws[:3]), ("évora", raws[:3]), ('"n": "x"', raws[3:])]:
             found = rejects.every(journal, run, text)
             assert [reject["raw"] for batch in found for reject in batch] == expected
+
+
+def test_no_advice_about_a_run_is_left_for_a_shell():
+    flags = re.compile(r"--(resume|start-over|full-refresh|resend)|`levada (rejects|state adopt)")
+    said = []
+    for path in Path(__file__).parents[2].glob("plugins/*/src/**/*.py"):
+        is_for_shell = {"commands", "devkit", "monitor", "dispatch.py"}.intersection(path.parts)
+        if is_for_shell or not flags.search(source := path.read_text()):
+            continue
+        nodes = list(ast.walk(ast.parse(source)))
+        unsaid = [node.value for node in nodes if isinstance(node, ast.Expr)]
+        for node in (node for node in nodes if isinstance(node, ast.JoinedStr)):
+            said.append("".join(v.value if type(v) is ast.Constant else "X" for v in node.values))
+            unsaid += node.values
+        said += [str(n.value) for n in nodes if type(n) is ast.Constant and n not in unsaid]
+    advice = list(filter(flags.search, said))
+    assert len(advice) > 20
+    assert [text for text in map(retold, advice) if re.search(r"--\w|`levada ", text)] == []
+
+
+def test_the_end_of_a_log_is_kept_whatever_the_program_shows(shop, caplog, monkeypatch):
+    monkeypatch.setattr("levada_engine.journal.history.MAX_LOG_LINES", 3)
+    source = {"read": "rest", "url": f"{shop.url}/a", **bearer(TOKEN)}
+    job = {"steps": [source, {"write": "json", "path": "a.jsonl"}]}
+    with Journal() as journal:
+        run = levada_engine.run(job).run
+        assert [line["message"] for line in journal.log(run)][2:] == [f"Run {run} succeeded."]
+    assert caplog.records == []
+
+
+def test_a_job_stands_by_the_run_that_ended_last(client):
+    def verdict():
+        return re.search(r'id="verdict"[^>]*>\s*(.*?)\s*<', client.get("/").text)[1]
+
+    with Journal() as journal:
+        journal.start(slow := Report(job="job"), Request())
+        record(status="failed")
+        assert verdict() == "1 of 1 job needs attention"
+        slow.status = "succeeded"
+        journal.finish(slow)
+    assert verdict() == "Everything is all right"
+    record(status="running")  # It dies, and nobody looks before the next has succeeded.
+    record()
+    assert verdict() == "Everything is all right"
+    for number in range(60):
+        record(f"z{number}", "running" if number == 59 else "succeeded")
+    assert verdict() == "1 of 61 jobs needs attention"
+    pages = [re.findall(r'id="job-(\w+)"', client.get(f"/?skip={n}").text) for n in (0, 50)]
+    assert pages[0][0] == "z59" and len({*pages[0], *pages[1]}) == 61
+
+
+def test_a_file_that_was_too_flawed_to_have_a_name_leaves_the_overview_once_it_runs(client, levada):
+    write({"copy.yaml": "steps: [", "orders.csv": ORDERS})
+    levada("run", "copy.yaml", code=2)
+    assert "needs attention" in client.get("/").text
+    write({"copy.yaml": f"name: orders\n{COPY}"})
+    levada_engine.run("copy.yaml")
+    assert "Everything is all right" in client.get("/").text
 
 
 WORDS = st.text("aAéÉß%_\\*?[]^-'", max_size=4)

@@ -20,8 +20,11 @@ if TYPE_CHECKING:
     from levada_engine.report import Report, RunFailed, StepReport, stamp_of
     from levada_engine.request import Request
     from levada_engine.resume.decision import Facts, LastRun, decide
+    from levada_engine.resume.recounting import recount
+    from levada_engine.resume.resolving import resolve
     from levada_engine.roles import Executor, Importer, JobFormat
     from levada_engine.running.pruning import remove_spool
+    from levada_engine.state.editing import adopt_state
 
 _MODULES = {
     "api": "find_files read rejects run sample write",
@@ -39,6 +42,9 @@ _MODULES = {
     "report": "Report RunFailed StepReport stamp_of",
     "request": "Request",
     "resume.decision": "Facts LastRun decide",
+    "resume.recounting": "recount",
+    "resume.resolving": "resolve",
+    "state.editing": "adopt_state",
     "running.pruning": "remove_spool",
     "roles": "Executor Importer JobFormat",
 }
@@ -57,6 +63,7 @@ __all__ = [
     "Run",
     "RunFailed",
     "StepReport",
+    "adopt_state",
     "arguments",
     "decide",
     "diff",
@@ -74,8 +81,10 @@ __all__ = [
     "read",
     "read_document",
     "read_text",
+    "recount",
     "rejects",
     "remove_spool",
+    "resolve",
     "run",
     "sample",
     "say",

@@ -21,6 +21,7 @@ _FREE_TEXT = (
     "inputs",
     "stopped",
     "state_store",
+    "cursors",
 )
 
 
@@ -30,6 +31,13 @@ class OutputFile(TypedDict):
     path: str
     bytes: NotRequired[int]
     stamp: NotRequired[str]  # Of a local file as it was published; see `stamp_of`.
+
+
+class Position(TypedDict):
+    """How far an incremental source has been delivered."""
+
+    cursor: str
+    time: float | None  # That it stands for, in seconds since 1970.
 
 
 def stamp_of(found: os.stat_result) -> str:
@@ -60,6 +68,7 @@ class StepReport:
     tables: dict[str, int] = Factory(dict)
     seconds: float = 0
     details: dict[str, Any] = Factory(dict)  # The component's own.
+    cursors: dict[str, Position] = Factory(dict)  # Of a writer, by source table, once committed.
     # What the next call goes by, should this run not finish.
     versions: dict[str, str] = Factory(dict)  # Of a reader: that of each table's input.
     outlines: dict[str, str] = Factory(dict)  # And a digest of its names and sizes.

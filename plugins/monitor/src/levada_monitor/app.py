@@ -16,11 +16,12 @@ from starlette.types import ASGIApp
 
 from levada.errors import LevadaError
 from levada.secrets import redact
-from levada_engine import Journal
+from levada_engine import Journal, recount
 from levada_monitor.editor import pages as editor
 from levada_monitor.guard import ROOT, Guard
 from levada_monitor.jobs import pages as jobs
 from levada_monitor.jobs.folder import Folder
+from levada_monitor.runs import doubts, listing, overview
 from levada_monitor.runs import pages as runs
 from levada_monitor.web import Visit, page
 
@@ -28,12 +29,16 @@ MAX_FIELDS = 50_000
 MAX_FIELD_BYTES = 50_000_000
 Page = Callable[[Visit], Response]
 PAGES: dict[str, Page] = {
-    "GET /": runs.listing,
+    "GET /": overview.overview,
+    "GET /runs": listing.listing,
     "GET /runs/{run}": runs.one,
     "GET /runs/{run}/rejects": runs.rejects,
     "GET /runs/{run}/rejects.jsonl": runs.download_rejects,
     "GET /runs/{run}/files/{number:int}": runs.download_file,
+    "GET /runs/{run}/log": runs.log,
     "POST /runs/{run}/cancel": runs.cancel,
+    "POST /runs/{run}/retire": overview.retire,
+    "GET,POST /runs/{run}/resolve": doubts.resolve,
     "GET,POST /runs/{run}/again": jobs.run_again,
     "GET,POST /runs/{run}/resume": jobs.resume,
     "GET /jobs": jobs.listing,
@@ -60,6 +65,7 @@ def make_app(jobs_folder: Path, port: int, token: str) -> ASGIApp:
 
                 def work() -> Response:
                     with Journal() as journal:
+                        recount(journal)
                         return show(Visit(request, form, uploads, journal, folder))
 
                 return await run_in_threadpool(work)

@@ -16,12 +16,18 @@ from levada_engine import Request, execute
 from levada_monitor.forecast import forecast
 
 
-def run(request: Request, agreed: str | None, started: Callable[[object], None]) -> None:
+def run(
+    started: Callable[[object], None], request: Request, agreed: str | None, adopts: bool
+) -> None:
     """`started` gets the run's id, again and again; or the forecast, if that was not agreed to."""
     found = forecast(request)
     if found and not (found.is_possible and agreed in (None, found.gist)):
         started(found)
         return
+    if adopts:
+        from levada_engine import adopt_state
+
+        adopt_state(request)
     started(execute(request, lambda report: started(report.run)).run)
 
 
@@ -42,7 +48,11 @@ def main() -> None:
         for secret in secrets:
             conceal(secret)
         if task == "run":
-            run(subject[0], subject[1], answer)
+            run(answer, *subject)
+        elif task == "resolve":
+            from levada_engine import resolve
+
+            answer(resolve(*subject))
         elif task == "forecast":
             answer(forecast(subject))
         elif task == "check":

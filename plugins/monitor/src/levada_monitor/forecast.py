@@ -14,6 +14,7 @@ class Forecast(NamedTuple):
     why: str = ""
     run: str = ""  # The earlier run that it is about.
     targets: tuple[str, ...] = ()
+    replaced: tuple[str, ...] = ()  # Those of the targets that lose what they hold.
 
     @property
     def is_possible(self) -> bool:
@@ -38,4 +39,6 @@ def forecast(request: Request) -> Forecast | None:
         return Forecast("refuse", why)
     targets = dict.fromkeys(s.where or s.name for s in report.steps if s.kind == "writer")
     assumed = {"action": "replay", "run": request.run} if request.resume else {}
-    return Forecast(**redact(report.details.get("decision", assumed)), targets=tuple(targets))
+    decision = redact(report.details.get("decision", assumed))
+    replaced = dict.fromkeys(s.where or s.name for s in report.steps if s.overwrites)
+    return Forecast(**decision, targets=tuple(targets), replaced=tuple(replaced))

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 WIDTH, HEIGHT, GAP_X, GAP_Y = 176, 58, 92, 24
+_WORST_FIRST = ("running", "interrupted", "failed", "pending", "skipped", "succeeded")
 
 
 class Node(NamedTuple):
@@ -51,6 +52,10 @@ def of_steps(steps: Sequence[dict[str, Any]]) -> Graph:
     return laid_out(nodes, edges)
 
 
+def worst_of(slices: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    return min(slices, key=lambda entry: _WORST_FIRST.index(entry["status"]))
+
+
 def of_tasks(entries: Sequence[dict[str, Any]]) -> Graph:
     """The graph of a workflow's run. An edge has the records that its first task wrote."""
     tasks = defaultdict(list)
@@ -59,9 +64,7 @@ def of_tasks(entries: Sequence[dict[str, Any]]) -> Graph:
     written = {name: sum(entry["written"] for entry in slices) for name, slices in tasks.items()}
     nodes, edges = [], list[Edge]()
     for name, slices in tasks.items():
-        seen = {entry["status"] for entry in slices}
-        worst = ("running", "interrupted", "failed", "pending", "skipped")
-        status = next((status for status in worst if status in seen), "succeeded")
+        status = worst_of(slices)["status"]
         nodes.append(Node(name, f"{len(slices):,} slices" if slices[1:] else "task", status))
         edges += [Edge(earlier, name, written.get(earlier, 0)) for earlier in slices[0]["after"]]
     return laid_out(nodes, edges)

@@ -11,7 +11,7 @@ from typing import Any, cast
 
 from levada.errors import LevadaError
 from levada_engine import Request
-from levada_monitor.forecast import Forecast
+from levada_monitor.forecast import Forecast, forecast
 from levada_toolkit.secrets import is_secret_name
 
 PREVIEW_SECONDS, START_SECONDS = 90, 120
@@ -19,14 +19,26 @@ _UNCHECKED = "the job was not checked"
 
 
 def start(
-    request: Request, folder: Path, variables: Mapping[str, str], agreed: str | None
+    request: Request,
+    folder: Path,
+    variables: Mapping[str, str],
+    agreed: str | None,
+    adopts: bool = False,
 ) -> str | Forecast:
     """The run's id once the journal has it; or its forecast, if that has not the `agreed` gist."""
     late = "the run did not start"
-    return cast(str | Forecast, _ask("run", (request, agreed), folder, variables, late))
+    return cast(str | Forecast, _ask("run", (request, agreed, adopts), folder, variables, late))
+
+
+def resolve(run: str, delivered: bool, folder: Path, variables: Mapping[str, str]) -> None:
+    _ask("resolve", (run, delivered), folder, variables, "the state store did not answer")
 
 
 def foresee(request: Request, folder: Path, variables: Mapping[str, str]) -> Forecast | None:
+    # A process takes long to start, and serves only for a folder or passwords of its own.
+    stands_alone = request.file and not (request.params or request.bind)
+    if not variables and (stands_alone or folder == Path.cwd()):
+        return forecast(request)
     return cast(Forecast | None, _ask("forecast", request, folder, variables, _UNCHECKED))
 
 

@@ -17,6 +17,7 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from levada.errors import JobError
 from levada_engine import Journal
+from levada_monitor.advice import retold
 from levada_monitor.guard import ROOT
 from levada_monitor.jobs.folder import Folder
 
@@ -75,6 +76,12 @@ def _duration(seconds: float) -> str:
     return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
 
 
+def _roughly(seconds: float) -> str:
+    units = (("days", 86_400), ("h", 3600), ("min", 60))
+    unit, size = next((each for each in units if seconds >= 2 * each[1]), ("s", 1))
+    return f"{max(seconds, 0) / size:,.0f} {unit}"
+
+
 def _as_text(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 
@@ -95,6 +102,9 @@ _templates.filters |= {
     "count": "{:,}".format,
     "duration": _duration,
     "moment": lambda seconds: time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds)),
+    "roughly": _roughly,
+    "age": lambda seconds: _roughly(time.time() - seconds),
+    "retold": retold,
     "text": _as_text,
     "marked": _marked,
     "cut": lambda text, most: text if len(text) <= most else f"{text[: most - 1]}…",

@@ -36,6 +36,7 @@ class Alerts:
         self._events = events  # Those that it tells of.
         self.channels: dict[str, Channel] = {}
         self.job = ""
+        self.session: str | None = None
         self.written: dict[str | None, Any] = {}  # By file. An alert may quote these.
         self._telling = threading.Lock()
         self._told: Report | None = None
@@ -46,7 +47,7 @@ class Alerts:
         """From a job file, before anything else in it is judged."""
         self.written[request.file] = data
         if "session" not in data and not self.job:
-            self.job = _name_of(data, request)
+            self.job, self.session = _name_of(data, request), request.session
         if not data.get("notify"):
             return request
         from levada_engine.alerts.channels import channels_in

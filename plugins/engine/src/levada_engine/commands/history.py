@@ -24,8 +24,10 @@ def runs(
     """List the latest runs, or show one."""
     from levada_engine.journal import Journal
     from levada_engine.report import Report
+    from levada_engine.resume.recounting import recount
 
     with Journal() as journal:
+        recount(journal)
         if run is not None:
             found = journal.run(run)
             report = found["report"] | {"status": found["status"]}

@@ -20,7 +20,7 @@ class Lines(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         text, step = self.format(record), place.get()[1]
-        if log.isEnabledFor(logging.INFO):
+        if log.getEffectiveLevel() <= logging.INFO:
             clock = f"{datetime.fromtimestamp(record.created):%H:%M:%S.%f}"[:-3]
             text = f"{clock} {f'{step}: ' if step else ''}{text}"
         try:

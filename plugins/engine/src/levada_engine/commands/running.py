@@ -18,6 +18,7 @@ from levada_engine.commands.shutdown import Shutdown
 from levada_engine.commands.startup import keep_to_the_cores, skip_arrow_docstrings
 
 if TYPE_CHECKING:
+    from levada_engine.alerts.telling import Alerts
     from levada_engine.report import Report
 
 
@@ -61,24 +62,24 @@ def _execute(
         shutdown.tell(report, None if request.action == "run" else valid)
     except JobError as error:
         if shutdown.alerts and file and os.path.isfile(file) and not fields.get("resume"):
-            _record_refusal(shutdown.alerts.job or os.path.realpath(file), error)
+            _record_refusal(os.path.realpath(file), shutdown.alerts, error)
         raise
     except KeyboardInterrupt:
         raise Interrupted("the run was interrupted.") from None
     raise typer.Exit(report.exit_code)
 
 
-def _record_refusal(job: str, error: JobError) -> None:
+def _record_refusal(file: str, alerts: "Alerts", error: JobError) -> None:
     """Or a scheduled job would look as if it had not been due.
 
     The call is not stored: a job that was not built has not said which of its values are secrets.
     """
     from levada_engine import Journal, Report, Request
 
-    report = Report(job=job, kind="check", status="failed", error=str(error))
+    report = Report(job=alerts.job or file, kind="check", status="failed", error=str(error))
     report.exit_code = error.exit_code
     with suppress(LevadaError), Journal() as journal:
-        journal.start(report, Request())
+        journal.start(report, Request(file=file, session=alerts.session))
         journal.finish(report)
 
 

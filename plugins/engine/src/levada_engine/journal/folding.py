@@ -1,12 +1,25 @@
 """Keeps one entry for many rounds of `--follow`."""
 
 import time
+from typing import Any
 
 from levada_engine.journal.journal import Journal
 from levada_engine.report import Report
 
 _ENTRY_SECONDS = 3600
+_IDS_KEPT = 100_000  # Of folded rounds, as links and messages name them.
 _STEP_COUNTS = ("read", "passed", "written", "rejected", "filtered", "deleted")
+
+
+def _added(earlier: Any, later: Any) -> Any:
+    """What a writer has told of its tables: counts, and lists of columns."""
+    if isinstance(earlier, dict) and isinstance(later, dict):
+        return {key: _added(earlier.get(key), later.get(key)) for key in earlier | later}
+    if isinstance(earlier, list) and isinstance(later, list):
+        return earlier + [each for each in later if each not in earlier]
+    if type(earlier) is type(later) is int:
+        return earlier + later
+    return earlier if later is None else later
 
 
 def summed(earlier: Report, later: Report) -> Report:
@@ -18,6 +31,8 @@ def summed(earlier: Report, later: Report) -> Report:
         for name in _STEP_COUNTS:
             setattr(step, name, getattr(step, name) + getattr(before, name))
         step.tables = {name: n + before.tables.get(name, 0) for name, n in step.tables.items()}
+        if tables := _added(before.details.get("tables"), step.details.get("tables")):
+            step.details = step.details | {"tables": tables}
         step.outcome = step.outcome if step.touched else before.outcome
     total.add_up()
     total.seconds = round(earlier.seconds + later.seconds, 3)
@@ -43,3 +58,5 @@ class FoldingJournal(Journal):
             db.execute("UPDATE runs SET started = ? WHERE id = ?", (found["started"], later.run))
             db.execute("DELETE FROM attempts WHERE run = ?", (earlier,))
             db.execute("DELETE FROM runs WHERE id = ?", (earlier,))
+            row = db.execute("INSERT INTO folded VALUES (?, ?)", (earlier, found["started"]))
+            db.execute("DELETE FROM folded WHERE rowid <= ? - ?", (row.lastrowid, _IDS_KEPT))

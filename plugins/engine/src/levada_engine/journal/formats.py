@@ -29,4 +29,28 @@ MIGRATIONS = (
     CREATE INDEX runs_by_fingerprint ON runs (fingerprint, number)
     """,
     "ALTER TABLE runs ADD COLUMN deleted INTEGER NOT NULL DEFAULT 0",
+    """
+    ALTER TABLE runs ADD COLUMN is_stale INTEGER NOT NULL DEFAULT 0;
+    CREATE INDEX runs_stale ON runs (number) WHERE is_stale;
+    CREATE INDEX runs_by_name ON runs (
+        coalesce(json_extract(request, '$.session'), job), status, number);
+    CREATE INDEX runs_of_no_task ON runs (status, number) WHERE parent IS NULL;
+    CREATE TABLE latest (number INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE);
+    INSERT INTO latest SELECT max(number), coalesce(json_extract(request, '$.session'), job)
+        FROM runs NOT INDEXED WHERE parent IS NULL AND NOT json_extract(request, '$.dry_run')
+        GROUP BY 2;
+    CREATE TABLE log (
+        run TEXT NOT NULL, time REAL NOT NULL, level TEXT NOT NULL, step TEXT,
+        message TEXT NOT NULL);
+    CREATE INDEX log_by_run ON log (run);
+    CREATE TABLE folded (id TEXT NOT NULL UNIQUE, started REAL NOT NULL);
+    CREATE TRIGGER run_removed AFTER DELETE ON runs BEGIN
+        DELETE FROM latest WHERE number = old.number;
+        DELETE FROM log WHERE run = old.id;
+    END;
+    DROP INDEX rejects_by_run;
+    CREATE INDEX rejects_in_order ON rejects (run, printf('%s %4d%s%12s', "table",
+        length(rtrim(position, '0123456789')), rtrim(position, '0123456789'),
+        substr(position, length(rtrim(position, '0123456789')) + 1)))
+    """,
 )

@@ -2,26 +2,24 @@
 
 import json
 import os
-import sqlite3
-import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, nullcontext
+from collections.abc import Iterable
+from contextlib import nullcontext
 from datetime import UTC, datetime
 from typing import Any, Self, cast
 
 from levada.errors import JobError, LevadaError
 from levada.secrets import redact
 from levada_engine import folders
-from levada_engine.folders import Lock, allow_open_files, home, private
+from levada_engine.folders import Lock, allow_open_files
 from levada_engine.journal.formats import MIGRATIONS
-from levada_engine.journal.rows import SUMMARY, TASKS, Attempt, FoundReject, Run, Summary
-from levada_engine.journal.search import search_for
+from levada_engine.journal.history import LATEST, History
+from levada_engine.journal.rejects import Rejects
+from levada_engine.journal.rows import Attempt, Run, Summary
 from levada_engine.report import COUNTS, Report
 from levada_engine.request import Request
 
 KEEP_DAYS = 365
-REJECT_FIELDS = ("step", "table", "position", "reason", "raw")
 # Stands for the fingerprint of a run that another one kept out. It is nobody's last run.
 TURNED_AWAY = ""
 _TESTS = {
@@ -32,6 +30,12 @@ _TESTS = {
 _LAST = (
     "SELECT runs.* FROM attempts CROSS JOIN runs ON id = run WHERE parent IS NULL"
     " AND kind != 'check' ORDER BY attempts.rowid DESC LIMIT 1"
+)
+# The entry that has taken in a round of `--follow`.
+_FOLDED = "SELECT * FROM runs WHERE started = (SELECT started FROM folded WHERE id = ?)"
+_SAVE = (
+    f"UPDATE runs SET {', '.join(f'{name} = ?' for name in COUNTS)}, seconds = ?, report = ?,"
+    " is_stale = 0 WHERE id = ?"
 )
 # These take a key of the state, its new value and its old one.
 _CREATE = "INSERT OR IGNORE INTO state SELECT ?1, ?2 WHERE ?3 IS NULL"
@@ -47,31 +51,18 @@ def _json(data: object) -> str:
     return json.dumps(data, default=str)
 
 
-class Journal:
+def _saved(report: Report) -> tuple[object, ...]:
+    counts = (getattr(report, name) for name in COUNTS)
+    return *counts, report.seconds, _json(report.to_dict()), report.run
+
+
+class Journal(History, Rejects):
     """Safe to share between threads. A run is alive for as long as its journal holds its lock."""
 
     def __init__(self) -> None:
-        self.path = home() / "journal.db"
-        self._mutex = threading.RLock()
+        super().__init__()
         self._locks: dict[str, Lock] = {}
         self._is_task = False
-        with self._explained("open"):
-            private(home())
-            if not self.path.exists():
-                self.path.touch(0o600)
-            self._db = sqlite3.connect(self.path, 30, isolation_level=None, check_same_thread=False)
-            self._db.row_factory = sqlite3.Row
-            self._db.execute("PRAGMA synchronous = NORMAL")
-            if self._version() != len(MIGRATIONS):
-                self._migrate()
-
-    @contextmanager
-    def _explained(self, verb: str) -> Iterator[None]:
-        try:
-            yield
-        except (sqlite3.DatabaseError, OSError) as error:
-            why = getattr(error, "strerror", None) or error
-            raise LevadaError(f"cannot {verb} the journal {self.path}: {why}.") from error
 
     def __enter__(self) -> Self:
         return self
@@ -81,38 +72,6 @@ class Journal:
             lock.remove()
         with self._mutex:
             self._db.close()
-
-    def _version(self) -> int:
-        return int(self._db.execute("PRAGMA user_version").fetchone()[0])
-
-    def _migrate(self) -> None:
-        lock = Lock("journal")  # Switching to WAL does not wait for other connections.
-        lock.acquire(wait_seconds=30)
-        try:
-            if (version := self._version()) > len(MIGRATIONS):
-                raise LevadaError(f"{self.path} was written by a newer Levada. Upgrade this one.")
-            self._db.execute("PRAGMA journal_mode = WAL")
-            for number, script in enumerate(MIGRATIONS[version:], version + 1):
-                self._db.executescript(f"BEGIN; {script}; PRAGMA user_version = {number}; COMMIT")
-        finally:
-            lock.release()
-
-    def _query(self, statement: str, *values: object) -> list[Any]:
-        with self._mutex, self._explained("use"):
-            return [dict(row) for row in self._db.execute(statement, values)]
-
-    @contextmanager
-    def _transaction(self, durable: bool = False) -> Iterator[sqlite3.Connection]:
-        with self._mutex, self._explained("write"):
-            if durable:
-                self._db.execute("PRAGMA synchronous = FULL")
-            try:
-                with self._db:
-                    self._db.execute("BEGIN IMMEDIATE")
-                    yield self._db
-            finally:
-                if durable:
-                    self._db.execute("PRAGMA synchronous = NORMAL")
 
     def hold(self, name: str) -> bool:
         """Take a lock until this journal is closed; false if another has it."""
@@ -133,7 +92,7 @@ class Journal:
             db.execute(
                 "INSERT INTO runs (id, job, kind, parent, fingerprint, status, started, request,"
                 " report, format) VALUES (?1, ?2, ?3, ?4, ?5, 'running', ?6, ?7, ?8, ?9)"
-                " ON CONFLICT (id) DO UPDATE SET status = 'running', cancel = 0,"
+                " ON CONFLICT (id) DO UPDATE SET status = 'running', cancel = 0, is_stale = 0,"
                 " job = ?2, fingerprint = ?5, report = ?8, format = ?9",
                 (
                     run,
@@ -155,6 +114,13 @@ class Journal:
                 " FROM attempts WHERE run = ?1",
                 (run, now),
             )
+            if request.file and not (request.session or request.parent or request.dry_run):
+                # A job that was too flawed to have a name is listed by its file, until it runs.
+                db.execute(
+                    "DELETE FROM latest WHERE name = ? AND name != ?",
+                    (os.path.realpath(request.file), report.job),
+                )
+            db.execute(f"INSERT OR IGNORE {LATEST}", (run,))
             for table in ("rejects", "attempts", "runs"):
                 db.execute(
                     f"DELETE FROM {table} WHERE {'id' if table == 'runs' else 'run'} IN"
@@ -167,21 +133,27 @@ class Journal:
 
         What is `durable` outlasts a power cut.
         """
-        counts = ", ".join(f"{name} = ?" for name in COUNTS)
-        values = [getattr(report, name) for name in COUNTS]
         with self._transaction(durable) as db:
-            db.execute(
-                f"UPDATE runs SET {counts}, seconds = ?, report = ? WHERE id = ?",
-                (*values, report.seconds, _json(report.to_dict()), report.run),
-            )
+            db.execute(_SAVE, _saved(report))
             asked = db.execute("SELECT cancel FROM runs WHERE id = ? AND cancel", (report.run,))
             return bool(asked.fetchall())
+
+    def stale_runs(self) -> list[str]:
+        """Those that died, and whose last reports nobody has corrected. Tasks come first."""
+        self._notice_deaths()
+        found = self._query("SELECT id FROM runs WHERE is_stale ORDER BY number DESC")
+        return [row["id"] for row in found]
+
+    def correct(self, report: Report) -> None:
+        """Store the report of a run that has ended, unless another attempt has begun."""
+        self._change(f"{_SAVE} AND status != 'running'", *_saved(report))
 
     def finish(self, report: Report) -> None:
         status = "interrupted" if report.exit_code == 130 else report.status
         self.save(report)
         with self._transaction() as db:
             db.execute("UPDATE runs SET status = ? WHERE id = ?", (status, report.run))
+            db.execute(f"INSERT OR REPLACE {LATEST}", (report.run,))
             db.execute(
                 "UPDATE attempts SET status = ?, ended = ?, error = ?"
                 " WHERE run = ? AND status = 'running'",
@@ -209,19 +181,6 @@ class Journal:
     def turn_away(self, run: str) -> None:
         self._query("UPDATE runs SET fingerprint = ? WHERE id = ?", TURNED_AWAY, run)
 
-    def _notice_deaths(self) -> None:
-        for row in self._query("SELECT id FROM runs WHERE status = 'running'"):
-            if (lock := Lock(f"run-{row['id']}")).is_held():
-                continue
-            died = "UPDATE {} SET status = 'interrupted' WHERE {} = ? AND status = 'running'"
-            with self._transaction() as db:  # No attempt can start or finish meanwhile.
-                if (
-                    not lock.is_held()
-                    and db.execute(died.format("runs", "id"), [row["id"]]).rowcount
-                ):
-                    db.execute(died.format("attempts", "run"), [row["id"]])
-                    lock.unlink()
-
     def killed(self, job: str) -> list[tuple[str, int]]:
         """The attempts that never ended and that nobody was told of, newest first."""
         self._notice_deaths()
@@ -237,15 +196,6 @@ class Journal:
         for attempt in attempts:
             where = "run = ? AND number = ? AND error IS NULL"
             self._change(f"UPDATE attempts SET error = ? WHERE {where}", why, *attempt)
-
-    def runs(self, limit: int = 20, before: int | None = None, **equal: object) -> list[Summary]:
-        """Summaries, newest first. `before` is a run's `number`; `equal` filters by column."""
-        self._notice_deaths()
-        tests = {f"{name} = ?": value for name, value in equal.items() if value is not None}
-        tests |= {"number < ?": before} if before else {}
-        where = " AND ".join(tests) or "1"
-        statement = f"SELECT {SUMMARY} FROM runs WHERE {where} ORDER BY number DESC LIMIT ?"
-        return self._query(statement, *tests.values(), limit)
 
     def last_run(self, now: str | None, **equal: object) -> Run | None:
         """By its columns, or `params` and `profile`. Each day of a backfill has its own."""
@@ -278,7 +228,7 @@ class Journal:
         found = (
             self._query(_LAST)
             if name == "last"
-            else self._query("SELECT * FROM runs WHERE id = ?", name)
+            else self._query("SELECT * FROM runs WHERE id = ?", name) or self._query(_FOLDED, name)
         )
         if not found:
             raise JobError(f'there is no run "{name}". `levada runs` lists them.')
@@ -288,8 +238,9 @@ class Journal:
         )
         run |= {key: json.loads(run[key]) for key in ("request", "report")}
         # Of a run that was killed or is going, `ended` is the time of its last save.
-        started = attempts[-1]["started"] if attempts else run["started"]
-        return cast(Run, run | {"attempts": attempts, "ended": started + run["seconds"]})
+        last = attempts[-1] if attempts else run
+        ended = last.get("ended") or last["started"] + run["seconds"]
+        return cast(Run, run | {"attempts": attempts, "ended": ended})
 
     def find(self, run: str) -> Run | None:
         return self.run(run) if self._query("SELECT 1 FROM runs WHERE id = ?", run) else None
@@ -304,16 +255,6 @@ class Journal:
         )
         return [member["id"] for member in found]
 
-    def job_names(self, limit: int) -> list[str]:
-        """Hops along the index from name to name, where DISTINCT would read every run."""
-        found = self._query(
-            "WITH RECURSIVE names (job) AS (SELECT min(job) FROM runs UNION ALL"
-            " SELECT (SELECT min(job) FROM runs WHERE job > names.job) FROM names"
-            " WHERE job IS NOT NULL LIMIT ?) SELECT job FROM names WHERE job IS NOT NULL",
-            limit,
-        )
-        return [row["job"] for row in found]
-
     def format_1_calls(self, job: str) -> list[tuple[dict[str, Any], dict[str, Any]]]:
         """The parameters and bindings with which a job has run under journal format 1."""
         found = self._query(
@@ -323,52 +264,6 @@ class Journal:
             job,
         )
         return [(json.loads(row["params"]), json.loads(row["bind"])) for row in found]
-
-    def forget_rejects(self, run: str, steps: Iterable[str], table: str | None = None) -> None:
-        for step in steps:
-            where = 'run = ? AND step = ? AND "table" = coalesce(?, "table")'
-            self._query(f"DELETE FROM rejects WHERE {where}", run, step, table)
-
-    def reject_rows(self, run: str, start: int = 0) -> range:
-        """The rows of the rejects table among which a run's lie, from `start` on."""
-        ends = self._query(
-            "SELECT (SELECT min(rowid) FROM rejects WHERE run = ?1 AND rowid >= ?2) AS first,"
-            " (SELECT max(rowid) FROM rejects WHERE run = ?1) AS last",
-            run,
-            start,
-        )[0]
-        return range(ends["first"], ends["last"] + 1) if ends["first"] else range(0)
-
-    def search_rejects(
-        self, run: str, rows: range, text: str, limit: int, characters: int
-    ) -> list[FoundReject]:
-        """Those that hold `text` in any case, with the first `characters` of each record."""
-        test, patterns = search_for(text, 6)
-        # Reading a stretch of the table in order is faster than a look-up for each of its rows.
-        statement = (
-            'SELECT rowid, step, "table", position, reason, substr(raw, 1, ?4) AS raw'
-            f" FROM rejects NOT INDEXED WHERE rowid BETWEEN ?2 AND ?3 AND ({test}) AND run = ?1"
-            " ORDER BY rowid LIMIT ?5"
-        )
-        return self._query(statement, run, rows.start, rows.stop - 1, characters, limit, *patterns)
-
-    def add_rejects(self, run: str, rejects: Iterable[Sequence[str | None]]) -> None:
-        with self._transaction() as db:
-            rows = ((run, *reject) for reject in rejects)
-            db.executemany("INSERT INTO rejects VALUES (?, ?, ?, ?, ?, ?)", rows)
-
-    def rejects(self, run: str, step: str | None = None) -> Iterator[dict[str, Any]]:
-        """A run's rejects in order, and then those of its tasks."""
-        columns = ", ".join(f'"{name}"' for name in REJECT_FIELDS)
-        statement = f"SELECT {columns} FROM rejects WHERE run = ?1 AND step = coalesce(?2, step)"
-        with closing(sqlite3.connect(self.path, 30, check_same_thread=False)) as reading:
-            for row in reading.execute(f"{statement} ORDER BY rowid", (run, step)):
-                yield dict(zip(REJECT_FIELDS, row, strict=True))
-        for task in self.tasks(run):
-            yield from self.rejects(task, step)
-
-    def tasks(self, run: str) -> list[str]:
-        return [task["id"] for task in self._query(TASKS, run)]
 
     def state(self, key: str) -> Any:
         return json.loads(self.state_text(key) or "null")
@@ -391,7 +286,3 @@ class Journal:
     def state_text(self, key: str) -> str | None:
         found = self._query("SELECT value FROM state WHERE key = ?", key)
         return found[0]["value"] if found else None
-
-    def _change(self, statement: str, *values: object) -> int:
-        with self._mutex, self._explained("write"):
-            return self._db.execute(statement, values).rowcount

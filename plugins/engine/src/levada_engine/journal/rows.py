@@ -2,24 +2,6 @@
 
 from typing import Any, NotRequired, TypedDict
 
-from levada_engine.report import COUNTS
-
-# The seconds are those of all attempts. A report may be long, so it is read only for several.
-SUMMARY = (
-    "number, id, job, kind, parent, status, started, seconds + CASE WHEN EXISTS"
-    " (SELECT 1 FROM attempts WHERE run = id AND attempts.number = 2)"
-    " THEN coalesce(json_extract(report, '$.seconds_before'), 0) ELSE 0 END AS seconds,"
-    " CASE WHEN parent IS NULL THEN json_extract(request, '$.session') END AS session,"
-    f" json_extract(request, '$.dry_run') AS dry_run, {', '.join(COUNTS)}"
-)
-# What a task's earlier runs rejected is out of date, unless its cursor has moved past it.
-TASKS = (
-    "SELECT id FROM runs WHERE parent = ?1 AND (number IN (SELECT max(number) FROM runs"
-    " WHERE parent = ?1 GROUP BY coalesce(json_extract(request, '$.task'), id))"
-    " OR EXISTS (SELECT 1 FROM json_each(report, '$.steps') WHERE json_extract(value, '$.is_delta')"
-    " AND json_extract(value, '$.outcome') = 'committed')) ORDER BY number"
-)
-
 
 class Summary(TypedDict):
     number: int
@@ -38,6 +20,7 @@ class Summary(TypedDict):
     deleted: int
     session: NotRequired[str | None]  # In a list of runs.
     dry_run: NotRequired[int]  # 1 or 0, in a list of runs.
+    task: NotRequired[str | None]  # In a list of a workflow's runs.
 
 
 class Attempt(TypedDict):
@@ -56,6 +39,21 @@ class Run(Summary):
     report: dict[str, Any]
     attempts: list[Attempt]
     ended: float
+
+
+class Latest(TypedDict):
+    """A job or session, and the run that tells how it stands."""
+
+    name: str
+    run: str
+
+
+class LogLine(TypedDict):
+    time: float
+    level: str
+    step: str | None
+    message: str
+    task: NotRequired[str | None]  # Of a workflow's log.
 
 
 class FoundReject(TypedDict):

@@ -169,6 +169,9 @@ class Load:
         with self._lock:
             outdated = index.keys_of(segments_of(self._saved)) if self._saved else set()
             if self.name.call:  # `resolve` knows only the key.
+                if self.log.last_run != self._scope.run:
+                    own = self.log.run == self._scope.run
+                    self.log.inherited = 0 if own else sum(s.rows for s in self.log.arrived)
                 self.log.name, self.log.last_run = self.name, self._scope.run
             self._store(self.log)
             if not self.is_listed or self._former:

@@ -57,6 +57,7 @@ class LoadLog(Struct, omit_defaults=True):
     id: str  # With `sent`, it makes idempotency keys.
     sent: int = 0
     last_run: str = ""  # That has worked on it.
+    inherited: int = 0  # The rows that had arrived when that one took it over from `run`.
     owner: str = ""  # The home and attempt that are delivering.
     beat: int = 0
     pinned: bool = False  # Its writer names its output after `run`.

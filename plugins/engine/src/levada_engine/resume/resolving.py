@@ -2,12 +2,11 @@
 
 import os
 from collections.abc import Iterable
-from typing import Any
 
 from attrs import evolve
 
 from levada.errors import JobError
-from levada_engine.jobs.loading import load, load_mapping
+from levada_engine.jobs.loading import load_mapping
 from levada_engine.jobs.mapping import Job
 from levada_engine.journal import Journal, Run
 from levada_engine.report import Report
@@ -15,12 +14,13 @@ from levada_engine.request import Request
 from levada_engine.resume.facts import report_of
 from levada_engine.resume.loads import Load
 from levada_engine.resume.model import LoadName
+from levada_engine.resume.recounting import recount, recount_workflows
 from levada_engine.resume.recovery import recover
+from levada_engine.resume.stored_logs import ANY_JOB, store_job
 from levada_engine.running.context import Scope
 from levada_engine.running.looking import looking
 from levada_engine.state.shelves import StoreShelf
 
-_ANY_JOB: dict[str, Any] = {"steps": [{"read": "memory", "records": None}]}
 _DOUBTS = "doubts"  # Stands for a target in a store. It lists the logs of each run that has one.
 
 
@@ -46,7 +46,7 @@ def resolve(name: str, delivered: bool) -> int:
 
 
 def _resolve_listed(run: str, delivered: bool, journal: Journal) -> int:
-    job = load_mapping(Request(job=_ANY_JOB), needs_target=False)
+    job = load_mapping(Request(job=ANY_JOB), needs_target=False)
     with looking(job, journal=journal) as (scope, _, _):
         shelf = StoreShelf(scope.store, next(iter(scope.contexts.values())), _DOUBTS)
         if count := _settle(scope, shelf.get(run) or (), delivered):
@@ -62,28 +62,17 @@ def _resolve_family(name: str, delivered: bool, journal: Journal) -> int:
         raise JobError(f"{error} {hint}") from None
     if first["status"] == "running":
         raise JobError(f"run {first['id']} is still going.")
+    recount(journal)
     runs = (journal.run(member) for member in journal.family(first["id"]))
-    return sum(_resolve(run, delivered, journal) for run in runs if run["kind"] == "mapping")
+    count = sum(_resolve(run, delivered, journal) for run in runs if run["kind"] == "mapping")
+    recount_workflows(first, journal)
+    return count
 
 
 def _whole_job(run: Run) -> Job:
     request = Request(**run["request"])
     job = None if request.file and os.path.isfile(request.file) else request.job
     return load_mapping(evolve(request, job=job, now=run["report"]["now"]))
-
-
-def _store_job(run: Run, report: Report) -> Job:
-    """One with the same state store, which needs none of the run's other secrets."""
-    request, data = Request(**run["request"]), dict(_ANY_JOB)
-    if report.state_store and request.file and os.path.isfile(request.file):
-        written = load(evolve(request, job=None)).data
-        data |= {key: written[key] for key in ("state", "params", "timezone") if key in written}
-    if report.state_store and "***" not in report.state_store:
-        data.setdefault("state", report.state_store)
-    elif report.state_store and not ("state" in data or os.environ.get("LEVADA_STATE")):
-        raise JobError(f"run {run['id']} kept its state in {report.state_store}. Set LEVADA_STATE.")
-    job = Request(file=request.file, job=data, inherited=report.params, now=report.now)
-    return load_mapping(job, needs_target=False)
 
 
 def _settle(scope: Scope, references: Iterable[str], delivered: bool) -> int:
@@ -104,7 +93,7 @@ def _resolve(run: Run, delivered: bool, journal: Journal) -> int:
         recover(job := _whole_job(run), run, report := report_of(run, job), journal)
     if not any(step.loads for step in report.steps):
         return 0
-    with looking(_store_job(run, report), journal=journal) as (scope, _, _):
+    with looking(store_job(run, report), journal=journal) as (scope, _, _):
         for step in report.steps:
             if settled := _settle(scope, step.loads.values(), delivered):
                 count += settled

@@ -212,9 +212,13 @@ class Remembered:
             tracker.doubt_all()
 
     def after_commit(self) -> None:
-        tracker, delta = self._tracker, self._delta
-        if not (tracker and self._in_store):
-            return
+        if self._tracker and self._in_store:
+            self._conclude(self._tracker)
+        if self._delta and not self.in_doubt:
+            self._context.report.cursors |= self._delta.positions()
+
+    def _conclude(self, tracker: Tracker) -> None:
+        delta = self._delta
         if self._is_attached and not self._writer.itemized:
             tracker.settle_all(arrived=True)
             self._is_attached = False  # Any doubt that is left is an earlier attempt's.

@@ -15,6 +15,7 @@ from levada.secrets import redact
 from levada_engine import folders
 from levada_engine.jobs.graph import upstream
 from levada_engine.journal import Journal
+from levada_engine.journal.transcript import Transcript
 from levada_engine.report import Report, StepReport
 from levada_engine.resume.decision import Decision
 from levada_engine.resume.facts import CREDENTIALS, credentials_digest, is_held
@@ -68,7 +69,9 @@ class Runner:
         if self._earlier:
             report.seconds_before = round(self._earlier.seconds_before + self._earlier.seconds, 3)
         journal.start(report, self._job.request, self._job.fingerprint)
-        ticker = threading.Thread(target=copy_context().run, args=[self._tick], daemon=True)
+        transcript = Transcript(self._scope.run, journal)
+        context = copy_context()
+        ticker = threading.Thread(target=context.run, args=[self._tick, transcript], daemon=True)
         ticker.start()
         log.info("Run %s of %s began.", report.run, report.job)
         try:
@@ -85,6 +88,9 @@ class Runner:
                 with suppress(Exception):
                     close()
             self._clear_up()
+            ending = "was interrupted" if report.exit_code == 130 else report.status
+            log.info("Run %s %s.", report.run, ending)
+            transcript.close()
             try:
                 self._save()
                 journal.finish(report)
@@ -309,8 +315,9 @@ class Runner:
             if self._journal.save(self._report, durable):
                 self._scope.stopping.set()
 
-    def _tick(self) -> None:
+    def _tick(self, transcript: Transcript) -> None:
         while not self._ended.wait(TICK_SECONDS):
+            transcript.save()
             try:
                 # This also takes the delivery logs of this home to the disk.
                 self._save(durable=any(t.report.outcome == "in doubt" for t in self._targets))

@@ -4,6 +4,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext, suppress
+from datetime import UTC, datetime
 from functools import cached_property, partial
 from typing import Literal, cast
 
@@ -15,6 +16,7 @@ from levada.contract import Json, Reader, Split
 from levada.errors import JobError, LevadaError
 from levada_engine.jobs.mapping import digest
 from levada_engine.jobs.selection import as_json, selection_of
+from levada_engine.report import Position
 from levada_engine.running.context import StepContext
 from levada_engine.running.ledger import Ledger
 from levada_engine.running.records import Chosen, Loader, Records, Streamed
@@ -103,6 +105,7 @@ class LogIncrement(Increment):
         self._copy = Flags()  # The rows of the copy, if there is one.
         self._plain: dict[FeedState, Flags] = {}  # For feeds whose records are no log, their rows.
         self._keeps_keys: dict[FeedState, bool] = {}
+        self._as_of = 0.0  # The moment of the source that this run has read, in seconds.
 
     @cached_property
     def demand(self) -> Demand:
@@ -150,6 +153,7 @@ class LogIncrement(Increment):
         self._take(reading := read([Split(since=time.time_ns())], "read"))
         found = Captured(*reading.records.spool.parts[0].token)
         place = msgspec.convert(found.place, Place)
+        self._as_of = place.as_of / 1e6
         self._copy, self.is_quiet = self._rows_from(found.changes + found.truncates), True
         for number, (feed, (before, kind)) in enumerate(self._wants.items()):
             starts_over, feed.new = found.starts_over[number], Flags(len(self.valid))
@@ -248,6 +252,10 @@ class LogIncrement(Increment):
         for feed in self.feeds:
             used = used.either(self._copy if feed.is_whole else feed.new)
         return used
+
+    def position(self, feed: FeedState) -> Position | None:
+        moment = datetime.fromtimestamp(self._as_of, UTC)
+        return Position(cursor=f"{moment:%Y-%m-%dT%H:%M:%SZ}", time=self._as_of)
 
     def shown(self, feed: FeedState) -> dict[str, Json]:
         with self.context.attributing():

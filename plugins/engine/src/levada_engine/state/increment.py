@@ -10,6 +10,7 @@ from xxhash import xxh3_64_hexdigest
 from levada.contract import Json, Reader, Split
 from levada.errors import JobError
 from levada.shape import Incremental
+from levada_engine.report import Position
 from levada_engine.running.context import StepContext
 from levada_engine.running.inputs import stored_name
 from levada_engine.running.ledger import Ledger
@@ -17,6 +18,7 @@ from levada_engine.running.records import Records, records_of
 from levada_engine.running.scratch import Scratch
 from levada_engine.running.source import Reading
 from levada_engine.running.spool import Spool
+from levada_engine.state.cursor import is_time, point
 from levada_engine.state.digests import DIGEST, digests_of, names_of
 from levada_engine.state.feeds import FeedState
 from levada_engine.state.index import Flags, Segment
@@ -47,6 +49,15 @@ class Increment:
 
     def first_since(self) -> Json:
         """The cursor from which `select` will ask for records."""
+        return None
+
+    def position(self, feed: FeedState) -> Position | None:
+        """For people to see how far the feed has come."""
+        if mark := feed.progress.cursor:
+            time = float(point(mark.value)) if is_time(mark.value) else None
+            return Position(cursor=mark.cursor, time=time)
+        if files := len(feed.progress.files):
+            return Position(cursor=f"{files:,} file{'s' * (files > 1)}", time=None)
         return None
 
     def select(self, splits: Sequence[Split], read: Read) -> None:

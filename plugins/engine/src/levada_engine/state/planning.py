@@ -13,6 +13,7 @@ from levada.shape import Incremental
 from levada_engine.jobs.graph import Step, upstream
 from levada_engine.jobs.mapping import Job, digest
 from levada_engine.journal import Journal
+from levada_engine.report import Position
 from levada_engine.running.context import Scope, StepContext
 from levada_engine.running.flow import Flow
 from levada_engine.running.ledger import Ledger
@@ -188,6 +189,11 @@ class Delta:
                 old, new = feed.saved.signature.digests, feed.signature.digests
                 feed.is_edited = old.filters != new.filters and not feed.progress.trusted
                 feed.progress.trusted |= feed.is_edited
+
+    def positions(self) -> dict[str, Position]:
+        increments = self._flow.increments
+        found = {s[1]: increments[s].position(feed) for s, feed in self.feeds.items()}
+        return {table: position for table, position in found.items() if position}
 
     def look_at_target(self) -> None:
         """Once all is read: keeps the target's records, if no index tells whether it has these."""

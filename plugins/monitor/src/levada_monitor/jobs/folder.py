@@ -122,7 +122,7 @@ class Folder:
         self.path = path
         # What was typed in the editor, by job file and variable, until the monitor ends.
         self.passwords: dict[Path, dict[str, str]] = {}
-        self._mutex = threading.Lock()
+        self._mutex, self._checking = threading.Lock(), threading.Lock()
         self._parts: set[Version] = set()
         self._jobs: dict[Path, JobFile] = {}
         self._is_job: dict[Version, bool] = {}
@@ -145,7 +145,7 @@ class Folder:
 
     def jobs(self) -> list[JobFile]:
         files = self.files()
-        with self._mutex:
+        with self._checking:
             return [self._jobs.get(path) or self.job(path) for path in files]
 
     def job(self, path: Path) -> JobFile:

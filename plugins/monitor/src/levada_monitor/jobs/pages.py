@@ -1,16 +1,16 @@
 """The list of jobs, one job, and the forms that start a run."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from attrs import evolve
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from levada.errors import LevadaError
 from levada_engine import Request
 from levada_monitor import launching
-from levada_monitor.forecast import Forecast, forecast
+from levada_monitor.forecast import Forecast
 from levada_monitor.jobs import prompts
 from levada_monitor.jobs.folder import JobFile
 from levada_monitor.jobs.rerun import Repetition, resumption, why_not_repeatable
@@ -22,19 +22,18 @@ RECENT_RUNS = 10
 
 def listing(visit: Visit) -> Response:
     jobs = visit.folder.jobs()
-    last = {job.file: _runs_of(visit, job, 1) for job in jobs}
+    last = {job.file: visit.journal.listed(1, _listed_as(visit, job)) for job in jobs}
     return visit.page("jobs", jobs=jobs, last=last, folder=visit.folder.path.name)
 
 
 def one(visit: Visit) -> Response:
     job = visit.folder.job(visit.job_file())
-    return visit.page("job", job=job, runs=_runs_of(visit, job, RECENT_RUNS))
+    name = _listed_as(visit, job)
+    return visit.page("job", job=job, name=name, runs=visit.journal.listed(RECENT_RUNS, name))
 
 
-def _runs_of(visit: Visit, job: JobFile, most: int) -> Sequence[object]:
-    """Sessions of one mapping share its name in the journal."""
-    session = str((visit.folder.path / job.file).resolve()) if job.kind == "session" else None
-    return visit.journal.runs(most, job=job.name, session=session)
+def _listed_as(visit: Visit, job: JobFile) -> str:
+    return str((visit.folder.path / job.file).resolve()) if job.kind == "session" else job.name
 
 
 def run(visit: Visit) -> Response:
@@ -43,7 +42,6 @@ def run(visit: Visit) -> Response:
         file=str(path),
         profile=form.get("profile") or None,
         dry_run="dry_run" in form,
-        full_refresh="full_refresh" in form,
     )
     questions = prompts.questions(request)
     page: dict[str, Any] = {
@@ -56,7 +54,7 @@ def run(visit: Visit) -> Response:
     held = prompts.held_back(questions, form, visit.uploads, visit.folder.passwords.get(path, {}))
     request, variables = prompts.answered(request, questions, form, held)
     if not visit.is_post:
-        found = launching.foresee(request, path.parent, variables) if held else forecast(request)
+        found = launching.foresee(request, path.parent, variables)
         return _form(visit, page, found or Forecast(), held)
     return _start(visit, request, path.parent, variables, page, held)
 
@@ -82,6 +80,7 @@ def _repeat(visit: Visit, verb: str) -> Response:
         "questions": repetition.questions,
         "repeated": repetition.request,
         "params": earlier["report"]["params"],
+        "again": link(f"/runs/{earlier['id']}/again"),
     }
     expected = resumption(visit.journal, earlier) if verb == "Resume" else Forecast()
     remembered = visit.folder.passwords.get(Path(repetition.request.file or ""), {})
@@ -106,8 +105,12 @@ def _start(
     held: dict[str, str],
     expected: Forecast | None = None,
 ) -> Response:
+    ticked = {flag: True for flag in ("full_refresh", "start_over") if flag in visit.form}
+    request, adopts = evolve(request, **ticked), "adopt" in visit.form  # type: ignore[arg-type]
     try:
-        run = launching.start(request, folder, variables, visit.form.get("agreed"))
+        if adopts and request.dry_run:
+            raise LevadaError("a dry run changes nothing, so it cannot keep the cursor.")
+        run = launching.start(request, folder, variables, visit.form.get("agreed"), adopts)
     except LevadaError as error:
         return _form(visit, page | {"error": str(error)}, expected or Forecast(), held)
     return _form(visit, page, run, held) if isinstance(run, Forecast) else see(f"/runs/{run}")

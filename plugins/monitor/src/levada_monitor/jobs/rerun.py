@@ -21,7 +21,7 @@ _RUNS_COMPARED = 20
 def why_not_repeatable(run: dict[str, Any]) -> str | None:
     steps = run["report"]["steps"]
     if run["kind"] == "check":
-        return "Nothing ran. Put the job right, and start it under Jobs."
+        return "Nothing ran. Put the job right, and run it."
     if run["parent"]:
         return "A task is resumed or run again with its workflow."
     if any(step["component"] == "memory" or step["where"] == "-" for step in steps):

@@ -1,10 +1,8 @@
-"""The list of runs, one run, and what can be had from it."""
+"""One run, and what can be had from it."""
 
 import json
 import os
-import time
 from collections.abc import Iterator
-from itertools import chain
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -12,52 +10,32 @@ from urllib.parse import quote
 from starlette.exceptions import HTTPException
 from starlette.responses import Response, StreamingResponse
 
-from levada_engine import Journal, Report
+from levada_engine import Journal
 from levada_monitor import graph
 from levada_monitor.jobs.rerun import resumption, why_not_repeatable
 from levada_monitor.runs import rejects as search
 from levada_monitor.runs.outputs import outputs_of, why_not_downloadable
+from levada_monitor.runs.tasks import tasks_of, with_ends
 from levada_monitor.web import Visit, see
 
-STATUSES = ("running", "succeeded", "failed", "interrupted")
-RUNS_A_PAGE, REJECTS_A_PAGE, REJECTS_IN_A_RUN = 50, 100, 5
-CHARTS, RUNS_A_CHART = 8, 30
-MAX_JOBS = 1000
+REJECTS_A_PAGE, REJECTS_IN_A_RUN, LOG_LINES = 100, 5, 50
 MAX_ROWS = 200  # Of each table about a run, until all are asked for.
 MAX_SEARCH = 500
-
-
-def listing(visit: Visit) -> Response:
-    journal, job, status = visit.journal, visit.asked("job"), visit.asked("status")
-    # A run that was killed or cancelled has not succeeded either.
-    statuses = ("failed", "interrupted") if status == "failed" else (status or None,)
-    before, name = visit.number("before"), job or None
-    found = (journal.runs(RUNS_A_PAGE + 1, before, job=name, status=each) for each in statuses)
-    runs = sorted(chain(*found), key=lambda run: -run["number"])
-    shown = runs[:RUNS_A_PAGE]
-    recent = list(dict.fromkeys(run["job"] for run in shown))
-    return visit.page(
-        "runs",
-        runs=shown,
-        older=shown[-1]["number"] if runs[RUNS_A_PAGE:] else None,
-        jobs=sorted({*journal.job_names(MAX_JOBS), *recent, job} - {""}, key=visit.folder.short),
-        statuses=STATUSES,
-        charts={name: journal.runs(RUNS_A_CHART, job=name)[::-1] for name in recent[:CHARTS]},
-    )
 
 
 def one(visit: Visit) -> Response:
     run = visit.run()
     report, most = run["report"], None if visit.asked("all") else MAX_ROWS
-    tasks, steps = _tasks_of(run), report["steps"]
+    tasks, steps = tasks_of(run), report["steps"]
     is_workflow = bool(tasks)
     targets = [step for step in steps if step["kind"] == "writer"]
     files = outputs_of(run)
     if most and len(tasks) > most:  # What went wrong must not be among what is left out.
         tasks.sort(key=lambda task: task["status"] in ("succeeded", "pending", "skipped"))
         targets.sort(key=lambda step: step["outcome"] in ("committed", "unchanged"))
-    lanes = tasks if is_workflow else [{"attempts": _ended(run["attempts"], run)}]
+    lanes = tasks if is_workflow else [{"attempts": with_ends(run["attempts"], run)}]
     attempts = [attempt for lane in lanes for attempt in lane["attempts"]]
+    lines = visit.journal.log(run["id"], LOG_LINES + 1)
     return visit.page(
         "run",
         run=run,
@@ -74,43 +52,43 @@ def one(visit: Visit) -> Response:
         found=search.find(visit.journal, run["id"], "", search.Cursor(), REJECTS_IN_A_RUN),
         resumption=resumption(visit.journal, run),
         unrepeatable=why_not_repeatable(run),
+        changes=_changes(targets)[:most],
+        log=lines[-LOG_LINES:],
+        has_more_log=len(lines) > LOG_LINES,
+        job_file=_job_file(visit, run),
+        is_latest=visit.journal.is_latest(run["number"]),
     )
 
 
-def _tasks_of(run: dict[str, Any]) -> list[dict[str, Any]]:
+def _changes(targets: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """What became of each table's rows and columns, where its writer tells."""
+    listed = (step["details"].get("tables") for step in targets)
     return [
-        task | {"status": _status(task, run), "attempts": _ended(task["attempts"], run)}
-        for task in Report.from_dict(run["report"]).tasks
+        {"table": name} | facts
+        for tables in listed
+        for name, facts in (tables.items() if isinstance(tables, dict) else ())
+        if isinstance(facts, dict) and "inserted" in facts
     ]
 
 
-def _status(part: dict[str, Any], run: dict[str, Any]) -> str:
-    """A dead run's last report still says that its parts are running; a stopped task, failed."""
-    died = part["status"] == "running" and run["status"] != "running"
-    last = part.get("attempts", [])[-1:]
-    was_stopped = part["status"] == "failed" and last and last[0]["status"] == "interrupted"
-    return "interrupted" if died or was_stopped else str(part["status"])
+def _job_file(visit: Visit, run: dict[str, Any]) -> str | None:
+    """From the folder of jobs, if it is among them."""
+    file = run["request"].get("session") or run["request"]["file"]
+    paths = (path for path in visit.folder.files() if file in (str(path), str(path.resolve())))
+    return next((path.relative_to(visit.folder.path).as_posix() for path in paths), None)
 
 
-def _ended(attempts: list[dict[str, Any]], run: dict[str, Any]) -> list[dict[str, Any]]:
-    """An attempt without an end is drawn until now, or until its run was last heard of."""
-    heard = run["attempts"][-1]["started"] + run["seconds"]
-    limit = time.time() if run["status"] == "running" else heard
-    followers = [attempt["started"] for attempt in attempts[1:]] + [limit]
-    return [
-        attempt
-        | {"status": _status(attempt, run), "is_open": not attempt["ended"]}
-        | {"ended": attempt["ended"] or max(attempt["started"], following)}
-        for attempt, following in zip(attempts, followers, strict=False)
-    ]
+def log(visit: Visit) -> Response:
+    run = visit.run()
+    return visit.page("log", run=run, log=visit.journal.log(run["id"]))
 
 
 def rejects(visit: Visit) -> Response:
-    run, start = visit.run(), search.Cursor(visit.number("task"), visit.number("row"))
+    run, start = visit.run(), search.Cursor(*map(visit.number, search.Cursor._fields))
     found = search.find(visit.journal, run["id"], _wanted(visit), start, REJECTS_A_PAGE)
     share = None  # Of a search that has neither filled its page nor ended.
     if found.next and len(found.rejects) < REJECTS_A_PAGE:
-        share = search.share_before(visit.journal, run["id"], found.next)
+        share = min(found.next.seen / (run["rejected"] or 1), 1)
     return visit.page("rejects", run=run, found=found, share=share)
 
 

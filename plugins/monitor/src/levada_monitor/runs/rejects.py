@@ -8,7 +8,7 @@ from levada_engine import FoundReject, Journal
 
 SECONDS_A_PAGE = 0.1
 SHOWN_CHARACTERS = 2000
-_ROWS_A_SCAN = 10_000
+_ROWS_A_SCAN = 5000
 
 
 class Cursor(NamedTuple):
@@ -16,6 +16,7 @@ class Cursor(NamedTuple):
 
     task: int = 0
     row: int = 0
+    seen: int = 0  # At least how many come before it.
 
 
 class Found(NamedTuple):
@@ -26,25 +27,14 @@ class Found(NamedTuple):
 def find(journal: Journal, run: str, text: str, start: Cursor, most: int) -> Found:
     """Stops at `most` rejects or when its time is up, and says where to go on."""
     deadline, found = time.monotonic() + SECONDS_A_PAGE, list[FoundReject]()
-    for task, rejects, row in _scans(journal, run, text, start, most + 1, SHOWN_CHARACTERS):
+    for at, rejects, following in _scans(journal, run, text, start, most + 1, SHOWN_CHARACTERS):
         for reject in rejects:
             if len(found) == most:
-                return Found(found, Cursor(task, reject["rowid"]))
+                return Found(found, at._replace(row=reject["rowid"]))
             found.append(reject)
-        if time.monotonic() > deadline:
-            return Found(found, Cursor(task, row))
+        if following and time.monotonic() > deadline:
+            return Found(found, following)
     return Found(found, None)
-
-
-def share_before(journal: Journal, run: str, cursor: Cursor) -> float:
-    """About how much of the run's rejects lies before the cursor, from 0 to 1."""
-    done = total = 0
-    for task, member in enumerate(_members(journal, run)):
-        rows = journal.reject_rows(member)
-        total += len(rows)
-        if rows and task <= cursor.task:
-            done += len(rows) if task < cursor.task else max(cursor.row - rows.start, 0)
-    return min(done / (total or 1), 1)
 
 
 def every(journal: Journal, run: str, text: str) -> Iterator[list[dict[str, Any]]]:
@@ -59,10 +49,17 @@ def _members(journal: Journal, run: str) -> list[str]:
 
 def _scans(
     journal: Journal, run: str, text: str, start: Cursor, limit: int, characters: int
-) -> Iterator[tuple[int, list[FoundReject], int]]:
+) -> Iterator[tuple[Cursor, list[FoundReject], Cursor | None]]:
+    """Each stretch's start and its matches, and where its task's next stretch starts."""
+    seen = start.seen
     for task, member in enumerate(_members(journal, run)[start.task :], start.task):
-        row = start.row if task == start.task else 0
-        while stretch := journal.reject_rows(member, row)[:_ROWS_A_SCAN]:
-            found = journal.search_rejects(member, stretch, text, limit, characters)
-            row = found[-1]["rowid"] + 1 if len(found) == limit else stretch.stop
-            yield task, found, row
+        at: Cursor | None = Cursor(task, start.row if task == start.task else 0, seen)
+        while at:
+            found = journal.search_rejects(member, at.row, _ROWS_A_SCAN, text, limit, characters)
+            is_full = len(found) == limit
+            last, step = (found[-1]["rowid"], 1) if is_full else (at.row, _ROWS_A_SCAN)
+            row = journal.reject_after(member, last, step)
+            seen += _ROWS_A_SCAN if row and not is_full else len(found)
+            following = Cursor(task, row, seen) if row else None
+            yield at, found, following
+            at = following

@@ -1,11 +1,28 @@
 // Keeps a page up to date by fetching it again. Every page also works without this.
 
 const REJECTS_A_PAGE = 100;
+const WHY_STALE = {
+  403: "The monitor has been started anew: open the address that it printed.",
+  404: "What it shows no longer exists.",
+};
+// The browser's own, which the server knows nothing of.
+const KEPT_ATTRIBUTES = ["aria-busy", "open"];
 
+// Null, and a notice, if there is none.
 async function pageAt(address) {
-  const reply = await fetch(address);
-  if (!reply.ok) throw new Error(reply.statusText);
-  return new DOMParser().parseFromString(await reply.text(), "text/html");
+  const notice = document.getElementById("offline");
+  let status;
+  try {
+    const reply = await fetch(address, { signal: AbortSignal.timeout(20_000) });
+    status = reply.status;
+    const text = await reply.text();
+    notice.hidden = reply.ok;
+    if (reply.ok) return new DOMParser().parseFromString(text, "text/html");
+  } catch {
+    notice.hidden = false;
+  }
+  notice.textContent = `This page is out of date. ${WHY_STALE[status] ?? "The monitor is not answering."}`;
+  return null;
 }
 
 // Changes only what differs, so that focus, selection and typed text stay.
@@ -16,12 +33,13 @@ function patch(node, wanted) {
   }
   if (node.isEqualNode(wanted)) return;
   for (const name of node.getAttributeNames()) {
-    if (!wanted.hasAttribute(name) && name !== "aria-busy") node.removeAttribute(name);
+    if (!wanted.hasAttribute(name) && !KEPT_ATTRIBUTES.includes(name)) node.removeAttribute(name);
   }
   for (const { name, value } of wanted.attributes) {
     if (node.getAttribute(name) !== value) node.setAttribute(name, value);
   }
   const keyOf = (child) => `${child.nodeName} ${child.id ?? ""}`;
+  const ids = new Set([...wanted.children].map((child) => child.id));
   let next = node.firstChild;
   for (const child of [...wanted.childNodes]) {
     let match = next;
@@ -30,9 +48,10 @@ function patch(node, wanted) {
       node.insertBefore(child, next);
       continue;
     }
-    while (next !== match) next = removed(next);
+    while (next !== match && !(next.id && ids.has(next.id))) next = removed(next);
+    if (next === match) next = match.nextSibling;
+    else node.insertBefore(match, next); // It has overtaken one that stays.
     patch(match, child);
-    next = match.nextSibling;
   }
   while (next) next = removed(next);
 }
@@ -46,11 +65,17 @@ function removed(node) {
 async function follow() {
   const main = document.querySelector("main");
   while (main.hasAttribute("data-live")) {
-    await new Promise((resolve) => setTimeout(resolve, 1000 * main.dataset.live));
+    await new Promise((resolve) => {
+      setTimeout(resolve, 1000 * main.dataset.live);
+      document.onvisibilitychange = resolve;
+    });
     if (document.hidden) continue;
-    const page = await pageAt(location.href).catch(() => null);
-    document.getElementById("offline").hidden = page !== null;
-    if (page) patch(main, page.querySelector("main"));
+    const page = await pageAt(location.href);
+    if (!page) continue;
+    const focused = document.activeElement;
+    patch(main, page.querySelector("main"));
+    if (focused !== document.activeElement) focused.focus({ preventScroll: true });
+    document.title = page.title;
   }
 }
 
@@ -61,9 +86,9 @@ async function searchOn() {
   let link;
   while ((link = document.querySelector("[data-unfinished]")) && rows.rows.length < REJECTS_A_PAGE) {
     link.hidden = true;
-    const page = await pageAt(link.href).catch(() => null);
+    const page = await pageAt(link.href);
     if (!page) {
-      link.hidden = document.getElementById("offline").hidden = false;
+      link.hidden = false;
       return;
     }
     rows.append(...page.querySelectorAll("#rejects tbody tr"));

@@ -45,4 +45,5 @@ def summarise(step: Step, name: Name, plan: Plan, counts: Counter[str], first_wi
         if names:
             note(f"{name}: columns {change}: {', '.join(names)}.")
     columns = {f"columns_{change}": changes[change] for change in ("added", "missing")}
+    columns |= {"columns_widened": changes["widened"]} if changes["widened"] else {}
     step.details.setdefault("tables", {})[str(name)] = totals | columns
