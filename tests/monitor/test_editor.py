@@ -156,9 +156,14 @@ def test_any_value_can_be_a_secret_and_signs_in_a_box_are_text(client):
 def test_a_secret_in_a_box_is_the_rest_of_its_line(secret):
     control, held = text_control("json", "json", {"json": {"a": []}}, ""), []
     reader = FormReader(
-        {"json": f"n: 1\nlogin:\n  pass: {secret}"}, lambda *pair: held.append(pair) or "", None, {}
+        {"json": f"n: {{a: 1}}\nlogin:\n  pass: {secret}"},
+        lambda *pair: held.append(pair) or "",
+        None,
+        {},
     )
-    assert reader.value(control) == {"n": "1", "login": {"pass": ""}} and held == [("pass", secret)]
+    assert reader.value(control) == {"n": {"a": "1"}, "login": {"pass": ""}} and held == [
+        ("pass", secret)
+    ]
 
 
 @given(st.text(min_size=1).filter(lambda user: "$" not in user), st.sampled_from(["", "mysql://"]))

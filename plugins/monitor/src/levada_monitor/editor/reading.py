@@ -27,7 +27,8 @@ _SIGNS, _STAND_INS = "!&*@%`#", "".join(map(chr, range(0x10FFF0, 0x10FFF7)))
 _SIGN = re.compile(r"[!&*@%`]|(?<=: )#(?=\S)")
 _DISGUISE, _REVEAL = str.maketrans(_SIGNS, _STAND_INS), str.maketrans(_STAND_INS, _SIGNS)
 _PAIR = re.compile(r"(?m)^([ -]*([\w.-]+): +)(\S.*?) *$")
-_WHOLE_YAML = re.compile(r"""\{.*[},]|\[.*[\],]|".*",?|'.*',?|[|>][-+\d]*|[{\[]|true|false|null""")
+_GOES_ON = re.compile(r"(?m)([{\[,]|: [|>][-+\d]*) *$")  # A value that takes in the next lines.
+_WHOLE_YAML = re.compile(r"""\{.*\}|\[.*\]|".*"|'.*'|true|false|null""")
 
 
 def _scalar(text: str) -> Any:
@@ -50,7 +51,7 @@ def _quoted_if_secret(pair: re.Match[str]) -> str:
 
 
 def _from_box(text: str) -> Any:
-    if not re.search(r"(?m)(^|: )[{\[]\s*($|\S+: )|: [|>][-+\d]*$", text):  # Only plain lines.
+    if not _GOES_ON.search(text):
         text = _PAIR.sub(_quoted_if_secret, text)
     return _as_typed(parse(_SIGN.sub(lambda sign: sign[0].translate(_DISGUISE), text)))
 
