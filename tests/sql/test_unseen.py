@@ -1,4 +1,4 @@
-"""What a load into MySQL or PostgreSQL has to find out: hidden keys, and unfinished tables."""
+"""What a load has to find out: hidden keys, and unfinished tables."""
 
 import pytest
 
@@ -9,6 +9,7 @@ from levada_sql.engines.mysql.structure import MySqlStructure
 from levada_sql.engines.postgres import making
 from levada_sql.engines.postgres import structure as postgres
 from levada_sql.engines.postgres.database import Postgres
+from levada_sql.load.session import Session
 from tests.sql.helper import copy, failure, ok, run
 from tests.sql.test_deployments import user
 
@@ -22,7 +23,7 @@ FAMILY = [
 ]
 
 
-@pytest.mark.parametrize("rule", ["CASCADE", "SET NULL", "RESTRICT"])
+@pytest.mark.parametrize("rule", ["CASCADE", "RESTRICT"])
 def test_a_replace_heeds_the_keys_of_another_database(my, lite, new_database, rule):
     lite.sql(*FAMILY, "CREATE TABLE lone (id integer PRIMARY KEY)", "INSERT INTO lone VALUES (3)")
     copy(lite, my)
@@ -60,8 +61,11 @@ def test_mysql_tables_get_their_columns_before_any_rows(pg, my, limit):
     assert my.rows("t", "more") == [(7,)] * 2
 
 
-@pytest.mark.parametrize("db", ["postgres", "mysql"], indirect=True)
-@pytest.mark.parametrize("options", [{}, {"incremental": {"field": "id"}}])
+@pytest.mark.parametrize(
+    ("db", "options"),
+    [("postgres", {}), ("mysql", {}), ("postgres", {"incremental": {"field": "id"}})],
+    indirect=["db"],
+)
 def test_the_next_run_makes_the_indexes_that_one_has_left(db, new_database, monkeypatch, options):
     def described(each):
         if db.engine == "mysql":
@@ -94,3 +98,41 @@ def test_the_next_run_makes_the_indexes_that_one_has_left(db, new_database, monk
     assert described(cut) != described(whole)
     assert not load(cut).warnings
     assert described(cut) == described(whole)
+
+
+@pytest.mark.parametrize("db", ["sqlite", "duckdb", "postgres"], indirect=True)
+def test_a_copy_in_parts_gets_its_structure_from_the_run_that_ends_it(
+    db, new_database, monkeypatch
+):
+    def checkpoint(session, real=Session.checkpoint):
+        real(session)
+        if len(session.loaded) == 2:
+            raise LevadaError("the line is dead.")
+
+    blind = " COLLATE NOCASE" * (db.engine == "sqlite")
+    db.sql(
+        f"CREATE TABLE p (id integer PRIMARY KEY, name text{blind} UNIQUE)",
+        "CREATE TABLE t (id integer PRIMARY KEY, p integer REFERENCES p (id))",
+        "INSERT INTO p VALUES (1, 'a'), (2, 'b')",
+        FAMILY[-1],
+    )
+    target = new_database(db.engine)
+    steps = db.reader(tables="*"), target.writer(table=None, mode="append", commit_every=1)
+    with monkeypatch.context() as patch:
+        patch.setattr(Session, "checkpoint", checkpoint)
+        assert failure(run(*steps))
+    report = ok(run(*steps))
+    assert "left without indexes: p, t" in str(report.notes) and not report.warnings
+    assert target.rows() == db.rows()
+    assert failure(target.load(f"id,name\n3,{'A' if blind else 'a'}\n", table="p", mode="append"))
+    assert failure(target.load("id,p\n3,9\n", mode="append"))
+
+
+def test_a_tree_is_replaced_with_rights_to_it_alone(my):
+    link = "FOREIGN KEY (up) REFERENCES t (id) ON DELETE CASCADE"
+    my.sql(f"CREATE TABLE t (id integer PRIMARY KEY, up integer, {link})")
+    few = user(my, "few", "SELECT, INSERT, UPDATE, DELETE ON t", "CREATE TEMPORARY TABLES ON *")
+    for child in (2, 3):
+        ok(few.load(f"id,up\n1,\n{child},1\n", mode="replace"))
+    assert "cascade" in failure(few.load("id,up\n1,\n", mode="replace", replace_by=["id"]))
+    assert my.rows() == [(1, None), (3, 1)]

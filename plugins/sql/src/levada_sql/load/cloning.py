@@ -114,7 +114,7 @@ class Cloning:
         }
         db.claim_all([name for _, name, _ in wanted.values() if name in unbuilt])
         tables = db.describe_all([name for _, name, _ in wanted.values()])
-        left: dict[Name, Table] = {}
+        left, marks = dict[Name, Table](), db.structure.marks
         for key, (source, name, of) in wanted.items():
             loaded, table = self._loaded.get(key), tables.get(name)
             if not table or (loaded and loaded.is_new):
@@ -122,9 +122,12 @@ class Cloning:
             names = [column.name for column in table.columns]
             pairs = ((c.name, match_name(db.legal(c.name), names)) for c in of.table.columns)
             columns = loaded.columns if loaded else {own: found for own, found in pairs if found}
-            is_due = table.unbuilt and source.level != "none"
+            is_due = (table.unbuilt if marks else name in unbuilt) and source.level != "none"
+            if is_due and not marks and source.level == "all":  # It may be defined anew.
+                table = db.structure.shaped(table, of)
             self._loaded[key] = _Loaded(source, name, table, columns, is_due)
             left |= {name: table} if is_due else {}
+        self._loaded = {key: self._loaded[key] for key in wanted if key in self._loaded}
         if left:
             names_of = {db.structure.full(*each): each[0] for each in left.items()}
             found = db.structure.definitions({full: left[name] for full, name in names_of.items()})

@@ -77,12 +77,13 @@ def account_for(name: Name, table: Table, dropped: int, replaces: bool) -> None:
 
 def cascades(db: Database, name: Name, table: Table, condition: str) -> Iterator[str]:
     """What a delete would do to other rows, by way of foreign keys."""
-    if not (table.cascades and _counted(db, table, condition)):
+    may_cascade = table.cascades or (table.hides and condition)
+    if not (may_cascade and _counted(db, table, condition)):
         return
     try:
         with db.attempt():
             if table.hides:
-                raise DatabaseError("this user has no rights to a table that points to it.")
+                raise DatabaseError("this user cannot see a foreign key that points to it.")
             if not db.dependents(name):
                 raise DatabaseError("they are not known.")
             found = list(_followed(db, name, f"{table.own} AS t WHERE {condition or '1 = 1'}", 1))

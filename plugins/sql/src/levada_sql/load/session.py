@@ -10,7 +10,7 @@ from attrs import Factory, define
 from levada.contract import Context, Json, Receipt
 from levada.errors import InDoubt, LevadaError
 from levada_sql import connection
-from levada_sql.database import Address, Column, Database, DatabaseError, Name
+from levada_sql.database import Address, Column, Database, DatabaseError, Name, Table
 from levada_sql.load.cloning import Cloning, Source
 from levada_sql.load.local_commit_log import LocalCommitLog
 from levada_sql.load.memory import Memory
@@ -19,6 +19,8 @@ from levada_sql.load.state import State
 from levada_sql.load.survey import Key, Survey
 from levada_sql.seats import Seats
 from levada_toolkit.values import Sql
+
+_UNBUILT = "unbuilt"
 
 
 class Session:
@@ -242,6 +244,7 @@ class Step:
     session: Session
     cloning: Cloning
     refilling: Refilling
+    is_gradual: bool = False  # Whether it has `commit_every`.
     written: int = 0
     committed: int = 0
     collapsed: int = 0
@@ -268,11 +271,33 @@ class Step:
             return state.get(self.columns_key) or {}
         return {}
 
+    def note_unbuilt(self, name: Name, table: Table) -> None:
+        """Of a new table that is committed in parts, where the table itself can bear no mark."""
+        if self._notes_unbuilt and self.cloning.sources:
+            self.session.memory.keep(name, _UNBUILT, [column.name for column in table.columns])
+
+    @property
+    def _notes_unbuilt(self) -> bool:
+        return self.is_gradual and not self.session.db.structure.marks
+
+    def _noted_unbuilt(self) -> set[Name]:
+        """Those that still have their columns. The notes end with the build's transaction."""
+        if not self._notes_unbuilt:
+            return set()
+        db, memory, found = self.session.db, self.session.memory, set[Name]()
+        for name in (source.target(db) for source in self.cloning.sources.values()):
+            with self.optional():
+                if (noted := memory.take(name).get(_UNBUILT)) and (table := db.describe(name)):
+                    found |= {name} if noted == [column.name for column in table.columns] else set()
+            memory.keep(name, _UNBUILT, None)
+        return found
+
     def finish(self) -> None:
         """After its last rows."""
         with (session := self.session).lock:
-            if session.survey.unbuilt and self.cloning.sources and not self.context.dry_run:
-                self.cloning.take_up(session.db, session.survey.unbuilt)
+            copies = self.cloning.sources and not self.context.dry_run
+            if copies and (unbuilt := session.survey.unbuilt | self._noted_unbuilt()):
+                self.cloning.take_up(session.db, unbuilt)
             if self.cloning.has_loaded:
                 self.refilling.finish(session.db)
                 session.afterwards += filter(None, [self.cloning.finish(session.db)])

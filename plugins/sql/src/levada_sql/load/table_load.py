@@ -135,6 +135,7 @@ class Load:
             self.context.note(f"Would run: {self.db.creation(self.table)}")
         else:
             self.table = self.db.create(self.name, self.table)
+            self.step.note_unbuilt(self.name, self.table)
 
     def _extend(self, table: Table) -> None:
         options, plan, self.table = self.options, self.plan, table

@@ -165,6 +165,7 @@ class SqlWriter(LoadOptions, DirectWriter, LookaheadWriter):
         sources = session.sources.get(context.step, {})
         sources = {} if self.has_one_table and len(sources) > 1 else sources
         step = Step(context, session, Cloning(context, sources), Refilling(sources))
+        step.is_gradual = bool(self.commit_every)
         session.steps.append(step)
         return step
 

@@ -63,10 +63,21 @@ def with_hidden_keys(
     for name, others in reached.items():
         table, full = tables[name], db.structure.full(name, tables[name])
         if db.is_mariadb and others > len(_changed(keys, full, set())):
-            found[name] = evolve(table, referenced=True) if table.triggers else _hiding(table)
+            if table.triggers:  # Their tables count too, so this may be none.
+                found[name] = evolve(table, referenced=True)
+            elif others == 1 and _cascades_within(db, full, table):
+                found[name] = evolve(table, parents=table.parents | {name.table}, hides=True)
+            else:
+                found[name] = _hiding(table)
         elif not db.is_mariadb and others and others > _opened(keys, [full]):
             found[name] = _hiding(table)
     return found
+
+
+def _cascades_within(db: Any, name: Name, table: Table) -> bool:
+    """From a user with rights to single tables, MariaDB's catalogue hides even their own keys."""
+    keys = (key for each in db.structure.definitions({name: table}) for key in each.foreign_keys)
+    return any(key.parent == name and key.on_delete not in _INERT for key in keys)
 
 
 def _hiding(table: Table) -> Table:
