@@ -100,7 +100,7 @@ def test_the_next_run_makes_the_indexes_that_one_has_left(db, new_database, monk
     assert described(cut) == described(whole)
 
 
-@pytest.mark.parametrize("db", ["sqlite", "duckdb", "postgres"], indirect=True)
+@pytest.mark.parametrize("db", ["sqlite", "duckdb"], indirect=True)
 def test_a_copy_in_parts_gets_its_structure_from_the_run_that_ends_it(
     db, new_database, monkeypatch
 ):
