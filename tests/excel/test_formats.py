@@ -14,7 +14,7 @@ from xlwt.CompoundDoc import XlsDoc
 import levada_engine
 from levada.errors import LevadaError
 from levada_excel.encryption import needs_password
-from tests.excel.helper import failure, read, records
+from tests.excel.helper import book, failure, read, records
 
 ODF = "urn:oasis:names:tc:opendocument:xmlns"
 
@@ -165,6 +165,15 @@ def test_html_that_is_in_doubt_stops():
 
 def biff(*items):
     return b"".join(struct.pack("<HH", kind, len(body)) + body for kind, body in items)
+
+
+def test_a_workbook_whose_parts_have_two_times():
+    path = Path(book([["id"], [1]]))
+    data = bytearray(path.read_bytes())
+    for part in ZipFile(path).infolist():
+        data[part.header_offset + 10] ^= 1
+    path.write_bytes(data)
+    assert records(str(path)) == [{"id": 1}]
 
 
 def test_excel_95():

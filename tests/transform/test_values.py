@@ -201,6 +201,12 @@ def test_the_first_rows_of_a_column_do_not_decide():
         Run(_strings("csv", [*words, *map(str, range(2000))]), highest)
 
 
+def test_a_derived_field_keeps_its_values_among_strays():
+    columns = {"copy": "u", "bare": "left(u, 3)", "a": "copy > '9'", "b": "bare > '9'"}
+    run = Run(_strings("csv", ["10", "N/A", "9"]), step("derive", columns=columns), to="jsonl")
+    assert [(r["a"], r["b"]) for r in run.records] == [(True, True), (None, None), (False, False)]
+
+
 def test_text_functions_do_not_make_text_of_values():
     content = _strings("csv", ["10", "N/A", "9", "10.0"])
     query = "select max(upper(u)), min(nullif(u, 'N/A')), min(coalesce(u, '0')) from a"

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache
-from operator import itemgetter
+from itertools import repeat
 from types import NoneType
 from typing import Any
 
@@ -13,6 +13,7 @@ from levada_excel.sheet import Sheet, is_blank
 from levada_toolkit.header import Row
 from levada_toolkit.table_reader import COMMENT, LAST_ROWS, Block, Table, TableReader
 
+_NUMBERS = (int, float)
 _YEARS = {year: str(year) for year in range(1900, 2100)}
 
 
@@ -23,10 +24,6 @@ def sketch(cell: Any) -> str:
     if type(cell) is float:
         return f"{cell:.10f}".rstrip("0").removesuffix(".")
     return "#N/A" if type(cell) is CellError else str(cell).rpartition(", ")[2]
-
-
-def _digits(cell: Any) -> str:
-    return "0" if type(cell) is CellError else _YEARS.get(cell, "0")
 
 
 def rows_at(sheet: Sheet, indexes: Sequence[int], window: slice) -> list[Row]:
@@ -62,7 +59,7 @@ class Body:
             indexes = indexes[1:]
         at = self._window.start + min(header.filled)
         name, others = cells[header.number - 1][at], self._rows(indexes[:LAST_ROWS])
-        column = [*map(itemgetter(at), cells)][header.number :]
+        column = self._sheet.cells(at, range(header.number, len(cells)))
         words = [*filter(str.__instancecheck__, column)]
         if name not in (words if type(name) is str else column) and COMMENT not in "".join(words):
             return indexes
@@ -88,11 +85,11 @@ class Body:
 
     def without_others(self, indexes: Sequence[int], empty: set[int]) -> Sequence[int]:
         """Without the labels, subtotals and headers between the records. Blank rows are `empty`."""
-        rows, left = [*map(self._sheet.rows.__getitem__, indexes)], self._window.start
+        left = self._window.start
 
         @cache
         def column(at: int) -> list[Any]:
-            return [*map(itemgetter(left + at), rows)]
+            return self._sheet.cells(left + at, indexes)
 
         @cache
         def types(at: int) -> set[type]:
@@ -103,19 +100,30 @@ class Body:
             cells = column(at)
             if types(at) <= {str, NoneType}:
                 return pa.array(cells, pa.string())
-            if types(at).isdisjoint((str, NoneType, CellError)) and _YEARS.keys().isdisjoint(cells):
-                return pa.repeat("0", len(rows))
-            shown = [c if type(c) is str or c is None else _digits(c) for c in cells]
+            # Only the last columns are searched for years.
+            years = _YEARS if at + 2 > max(self._top[-1].filled) else {}
+            if types(at).isdisjoint((str, NoneType, CellError)):
+                if not years or years.keys().isdisjoint(cells):
+                    return pa.repeat("0", len(indexes))
+                return pa.array([*map(years.get, cells, repeat("0"))], pa.string())
+            shown = [
+                c
+                if type(c) is str or c is None
+                else years.get(c, "0")
+                if type(c) in _NUMBERS
+                else "0"
+                for c in cells
+            ]
             return pa.array(shown, pa.string())
 
         def holes(at: int) -> pa.Array | None:
-            return texts(at).is_null() if NoneType in types(at) else None
+            return texts(at).is_null() if not all(column(at)) and NoneType in types(at) else None
 
         def some(span: range) -> list[Row]:
             return self._rows(indexes[span.start : span.stop])
 
         apart = [at for at, row in enumerate(indexes) if at and row - 1 in empty] if empty else []
-        block = Block(len(rows), self._window.stop - left, some, texts, holes, apart)
+        block = Block(len(indexes), self._window.stop - left, some, texts, holes, apart)
         found = set(self._table.between(self._top[-1], block))
         return [row for at, row in enumerate(indexes) if at not in found] if found else indexes
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from itertools import islice
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 from attrs import frozen
@@ -60,8 +59,7 @@ class RegionReader(TableReader):
         span = range(len(sheet.rows))[start : self.end_row]
         rows = self._record_rows(table, sheet, span, window, top)
         table.report()
-        records = [*map(sheet.rows.__getitem__, rows)]
-        cells: list[Any] = [[*map(itemgetter(at), records)] for at in range(left, right)]
+        cells: list[Any] = [sheet.cells(at, rows) for at in range(left, right)]
         titles = [""] * len(cells) if header is None else _titles(sheet, header, window)
         used = [at for at, own in enumerate(cells) if titles[at] or not all(map(is_blank, own))]
         if not used:
@@ -85,8 +83,10 @@ class RegionReader(TableReader):
         rows, left, mark = sheet.rows, window.start, self.comment_mark
         empty = {
             row
-            for row in (() if sheet.as_written else span)
-            if not (cell := rows[row][left]) or (type(cell) is str and cell.isspace())
+            for row, cell in zip(
+                span, () if sheet.as_written else sheet.cells(left, span), strict=False
+            )
+            if not cell or (type(cell) is str and cell.isspace())
             if _is_empty(rows[row][window])
         }
         comments = {row for row in span if is_comment(rows[row][window], mark)} if mark else set()

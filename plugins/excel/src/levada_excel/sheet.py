@@ -3,6 +3,7 @@
 import datetime as dt
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 from python_calamine import CellError, CellErrorType
@@ -45,6 +46,7 @@ class Sheet:
         self.label, self.rows, self.width = label, rows, len(rows[0]) if rows else 0
         self._merged, self._xml = merged, xml
         self._negatives, self.untyped = negatives, untyped
+        self._columns: dict[int, list[Any]] = {}
         self._sources: dict[Place, Place] = {}
         if xml and not xml.is_ordinary and xml.survey.uncalculated:
             self.widen(xml.survey.last_column + 1)
@@ -54,6 +56,15 @@ class Sheet:
         records = xml.records if xml and rows else None
         self.as_written = records is not None  # By Levada, and not saved again since.
         rows += ([None] * self.width for _ in range(len(rows), (records or -1) + 1))
+
+    def cells(self, column: int, rows: Sequence[int]) -> list[Any]:
+        """A column is gathered once, so ask only when the cells have their final values."""
+        if column not in self._columns:
+            self._columns[column] = [*map(itemgetter(column), self.rows)]
+        whole = self._columns[column]
+        if isinstance(rows, range):
+            return whole[rows.start : rows.stop]
+        return [*map(whole.__getitem__, rows)]
 
     def cell_label(self, row: int, column: int) -> str:
         return f"{self.label}, cell {letters_of(column)}{row + 1}"

@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from functools import partial
 from io import BytesIO, StringIO
 from xml.etree import ElementTree
-from zipfile import ZipFile
+from zipfile import ZIP_DEFLATED, ZipFile
 
-from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from levada.errors import LevadaError
 from levada.secrets import Secret
@@ -56,6 +56,19 @@ def _archive(data: bytes, name: str) -> ZipFile:
             f"{limit >> 20:,} MB. Split it, or save it as CSV."
         )
     return archive
+
+
+def _opened(data: bytes, archive: ZipFile | None) -> CalamineWorkbook:
+    """calamine refuses an archive whose two headers for a part differ, even in their times."""
+    try:
+        return CalamineWorkbook.from_filelike(BytesIO(data))
+    except CalamineError:
+        if not archive or len(_parts(archive)) < len(archive.namelist()):
+            raise
+    with ZipFile(packed := BytesIO(), "w", ZIP_DEFLATED, compresslevel=1) as copy:
+        for name in archive.namelist():
+            copy.writestr(name, archive.read(name))
+    return CalamineWorkbook.from_filelike(BytesIO(packed.getvalue()))
 
 
 class _Package:
@@ -133,7 +146,7 @@ class Workbook:
             with ThreadPoolExecutor(1) as pool:
                 if self._package:  # Any failure comes again when the sheet is read.
                     pool.submit(self._package.scan_ahead)
-                self._book = CalamineWorkbook.from_filelike(BytesIO(data))
+                self._book = _opened(data, self._archive)
         found = self._book.sheets_metadata
         titles = [_unescaped(sheet.name) if is_xml else sheet.name for sheet in found]
         self._positions = {title: at for at, title in enumerate(titles)}

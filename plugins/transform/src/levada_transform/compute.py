@@ -2,6 +2,7 @@
 
 from collections.abc import Generator
 from contextlib import suppress
+from functools import partial
 from typing import Any, Self
 
 import duckdb
@@ -22,7 +23,13 @@ from levada_toolkit.text import Text
 from levada_toolkit.values import Sql
 from levada_transform.absence import for_want_of, in_doubt, nulls_of, with_absence
 from levada_transform.database import open_database
-from levada_transform.expressions import Expression, check_syntax, implied_by, surveyed_for
+from levada_transform.expressions import (
+    Expression,
+    check_syntax,
+    implied_by,
+    surveyed_for,
+    valued_in,
+)
 from levada_transform.rows import (
     Inputs,
     Output,
@@ -35,6 +42,7 @@ from levada_transform.rows import (
     rest_of,
     with_columns,
 )
+from levada_transform.strays import named, surveyed
 
 
 @frozen
@@ -101,15 +109,28 @@ class Derive(Transform):
     def apply(self, context: Context, inputs: Inputs) -> Output:
         with open_database(context) as database:
             mixtures, batches = surveyed_for(context, first_input(inputs), self.columns.values())
-            expressions = [
-                Expression(database, sql, ("columns", name), name, mixtures)
-                for name, sql in self.columns.items()
-            ]
+            expressions: list[Expression] = []
+            for at, (name, sql) in enumerate(self.columns.items()):
+                earlier = {each.casefold() for each in list(self.columns)[:at]}
+                if used := earlier & {each.casefold() for each in valued_in([sql])}:
+                    found, batches = surveyed(
+                        context, batches, partial(_made, used, [*expressions])
+                    )
+                    mixtures = {
+                        k: v for k, v in mixtures.items() if k.casefold() not in used
+                    } | found
+                expressions.append(Expression(database, sql, ("columns", name), name, mixtures))
             for batch in batches:
                 if is_blank(batch):  # Its other fields are unknown, so it cannot be given any.
                     yield batch
                 else:
                     yield from _derived(batch, expressions)
+
+
+def _made(names: set[str], expressions: list[Expression], batch: pa.RecordBatch) -> list[Column]:
+    """Columns that earlier expressions compute, which may have strays as any other."""
+    *_, rows = _derived(batch, expressions)
+    return named(names)(rows)
 
 
 def _derived(batch: pa.RecordBatch, expressions: list[Expression]) -> Output:

@@ -79,6 +79,11 @@ def implied_by(database: Database, sql: Sql, names: Sequence[str]) -> Node | Non
     return implied(parse(sql, ()).node["select_list"][0])
 
 
+def valued_in(expressions: Iterable[Sql]) -> set[str]:
+    """The fields on whose values they may depend."""
+    return {name for sql in expressions for name in valued_names(parse(sql, ()), is_final=True)}
+
+
 def surveyed_for(
     context: Context,
     batches: Iterable[pa.RecordBatch],
@@ -86,7 +91,7 @@ def surveyed_for(
     keys: Iterable[str] = (),
 ) -> tuple[Mixtures, Iterator[pa.RecordBatch]]:
     """The mixtures among the fields that expressions name, or that are `keys`, and the batches."""
-    names = {name for sql in expressions for name in valued_names(parse(sql, ()), is_final=True)}
+    names = valued_in(expressions)
     return surveyed(context, batches, named(names | {key.replace(".", SEPARATOR) for key in keys}))
 
 

@@ -72,10 +72,12 @@ def adds_up(own: str, cells: Sequence[str], is_part: bool = False) -> bool:
 
 
 def notes_at_end(rows: Sequence[Row]) -> int:
-    """How many rows make a block of notes: phrases after a gap, one of them worded as a note."""
+    """How many rows are notes: phrases from a gap or a note on, one worded as a note."""
     lone = len([*takewhile(lambda row: len(row.filled) == 1, reversed(rows))])
     records = rows[: len(rows) - lone]
-    if lone < 2 or not records or not rows[-lone].apart or sum(r.apart for r in records) > 2:
+    if lone < 2 or not records or sum(row.apart for row in records) > 2:
+        return 0
+    if not (rows[-lone].apart or re.match(_NOTE, rows[-lone].words[0])):
         return 0
     texts = [row.words[0] for row in rows[-lone:]]
     are_phrases = all(" " in text and not is_value(text) for text in texts)
@@ -169,7 +171,9 @@ class LastRow:
         signs = is_marked + self._row.apart + self._breaks_type
         if signs + (is_sentence and (self._breaks_type or (is_marked and is_alone))) > 1:
             return "note"
-        return "unclear" if is_marked or (is_sentence and self._row.apart) else "record"
+        near = [row.words[0].count(" ") for row in self._above if len(row.filled) > 2]
+        is_long = len(near) > 2 and self._label.count(" ") > max(near) * 2 + 3
+        return "unclear" if is_marked or is_long or (is_sentence and self._row.apart) else "record"
 
     def _by_sums(self) -> Verdict:
         """Small numbers add up by chance, as 1, 2 and 3 do, so it takes digits or another sign."""

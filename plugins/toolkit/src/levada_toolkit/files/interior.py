@@ -103,7 +103,7 @@ class Interior:
         found: list[int] = []
         for at in self._typed[:1] or list(self._header.filled)[:2]:
             texts, name = self._block.texts(at), self._header.filled.get(at, "")
-            if highest_byte(texts) < ord("A"):
+            if self._typed and highest_byte(texts) < ord("A"):
                 continue
             if self._typed:
                 words = texts.filter(pc.greater_equal(texts, "A"))
@@ -122,7 +122,7 @@ class Interior:
         block = self._block
 
         def has_value(at: int, index: int) -> bool:
-            return is_value(block.rows(range(index, index + 1))[0].filled.get(at, ""))
+            return is_value(block.texts(at)[index].as_py() or "")
 
         for at in () if self._typed else self._labels:
             if has_value(at, block.size - 1) and not is_value(self._first[0].filled.get(at, "")):
@@ -157,7 +157,7 @@ class Interior:
         found = [
             pc.is_in(texts, pa.array(_totals_among(texts), pa.string()))
             for texts in map(self._block.texts, columns if len(columns) > 1 else ())
-            if highest_byte(texts) >= ord("A") and self._may_hold_totals(texts)
+            if self._may_hold_totals(texts)
         ]
         return reduce(pc.or_, found) if found else None
 

@@ -8,13 +8,17 @@ import pyarrow.compute as pc
 
 from levada_toolkit.files.cell_kinds import is_value, kind_of
 from levada_toolkit.files.row import Block, Row
+from levada_toolkit.strings import content
 
 
 def years_in(block: Block, last: int) -> list[int]:
     """The rows that have a year in the `last` column, and another before it or else a word."""
     texts = block.texts(last)
-    rows = pc.indices_nonzero(pc.equal(pc.binary_length(texts), 4))
-    years = pa.array(map(str, range(1900, 2100)))
+    if b"1" not in (data := content(texts)) and b"2" not in data:
+        return []
+    sizes = pc.binary_length(texts)
+    rows = pc.indices_nonzero(pc.equal(sizes, pa.scalar(4, sizes.type)))
+    years = pa.arange(1900, 2100).cast(pa.string())
     if len(rows := rows.filter(pc.is_in(texts.take(rows), years))) and last:
         before = block.texts(last - 1).take(rows).fill_null("A")
         rows = rows.filter(pc.or_(pc.is_in(before, years), pc.greater_equal(before, "A")))

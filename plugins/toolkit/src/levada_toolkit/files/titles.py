@@ -47,9 +47,10 @@ def _are_details(run: list[Row]) -> bool:
     if _is_names(top):
         return len(below) > 1 and all(re.search(_SUMMARY, row.words[0]) for row in below)
     keys = {re.sub(r"\d", "", row.words[0]) for row in below if has_key(row)}
-    kinds = {kind_of(row.words[-1]) for row in run if not is_value(row.words[0])}
-    is_mixed = {"date", "number"} <= kinds and len(run) > 2
-    return len(keys) * 2 > len(below) or is_mixed
+    values = (row.words[:2][-1] for row in run[not top.has_values :] if not is_value(row.words[0]))
+    kinds = {kind_of(value).replace("year", "number") for value in values} - {"missing"}
+    is_mixed = {"date", "number"} <= kinds or (len(kinds) > 1 and bool(keys or top.has_values))
+    return len(keys) * 2 > len(below) or (is_mixed and len(run) > 2)
 
 
 def _is_names(row: Row) -> bool:
