@@ -40,9 +40,13 @@ class Sqlite:
 
     def _current(self, rows):
         """Versions follow each other, and one that has ended stays as it is."""
-        if not self.setup.mode.endswith("history"):
+        if not (rows and self.setup.mode.endswith("history")):
             return _counted(rows)
-        rows = [(*row[:3], *map(_instant, row[-2:])) for row in rows or ()]
+        named = [dict(zip([each[0] for each in rows.description], r, strict=True)) for r in rows]
+        rows = [
+            (r["id"], r["name"], r["v"], _instant(r["_valid_from"]), _instant(r["_valid_to"]))
+            for r in named
+        ]
         rows.sort(key=lambda row: (row[0], row[3]))
         for old, new in pairwise(rows):
             assert old[0] != new[0] or old[3] < old[4] <= new[3], f"overlap: {old}, {new}"

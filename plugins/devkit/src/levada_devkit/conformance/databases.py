@@ -161,6 +161,21 @@ class DatabaseSuite(TabularSuite):
         counts = report.steps[-1].details["tables"][self.table_name]
         require((counts["inserted"], counts["updated"]) == (1, 1), f"the report says {counts}")
 
+    def promise_mirror(self) -> None:
+        """A mirror inserts, updates and deletes, and writes no row that is the same."""
+        first, second = _rows((1, "a"), (2, "b"), (3, None)), _rows((2, "B"), (3, None), (4, "d"))
+        require_success(self._load(first, mode="mirror", keys=["id"]))
+        require_success(report := self._load(second, mode="mirror", keys=["id"]))
+        self._require(second)
+        counts = report.written, report.deleted
+        require(counts == (2, 1), f"the report says that {counts} were written and deleted")
+
+    def promise_history(self) -> None:
+        """A key gets a version for each change, and none for a run that changes nothing."""
+        for value, wanted in zip("abba", (1, 1, 0, 1), strict=True):
+            require_success(report := self._load(_rows((1, value)), mode="history", keys=["id"]))
+            require(report.written == wanted, f"{report.written} versions in place of {wanted}")
+
     def promise_new_columns(self) -> None:
         """A new field adds a column."""
         records: list[Record] = [{"id": 1}, {"id": 2, "more": "x"}]

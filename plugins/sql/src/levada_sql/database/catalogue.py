@@ -125,7 +125,8 @@ class Catalogue(Connection):
             kind = self.column_of(column, declared).kind
             sizes = {"text": [length], "decimal": [precision, scale]}.get(kind, [places])
             if None not in sizes and kind in ("text", "decimal", "time", "timestamp"):
-                declared += f"({','.join(map(str, sizes))})"
+                bare, with_, zone = declared.partition(" with")
+                declared = f"{bare}({','.join(map(str, sizes))}){with_}{zone}"
             key = primary.index(column) + 1 if column in primary else 0
             described = self.column_of(column, declared)
             columns.append(evolve(described, nullable=nullable == "YES", key=key))

@@ -101,8 +101,9 @@ class LoadOptions(StateKeeper, DeletingWriter):
         if self.structure or self.after_sql:  # That may make the indexes itself.
             return self.structure or "none"
         drifts = self.loaded_at_field or self.replace_by or self.schema_changes == "evolve"
-        keeps_others = self.mode == "history" or self.deleted_at_field or self.delete_when
-        return "indexes" if drifts or keeps_others or context.load != "full" else "all"
+        # Changed one by one, rows could not swap a unique value, as their source's may.
+        is_gradual = self.mirrors or self.deleted_at_field or self.delete_when
+        return "indexes" if drifts or is_gradual or context.load != "full" else "all"
 
     def commit_interval(self, step: Step) -> int | None:
         context, session = step.context, step.session

@@ -228,6 +228,8 @@ class Sqlite(Database):
         return types.column_of(name, types.declaration(field, values))
 
     def wanted(self, field: pa.Field, column: Column) -> pa.DataType:
+        if field.type == pa.float32() and column.kind == "float":
+            return None  # As into a new column, where 0.1 stays 0.1.
         return types.wanted(field, column)
 
     def limits(self, column: Column, array: pa.Array) -> Iterator[tuple[pa.Array, str]]:

@@ -1,0 +1,85 @@
+"""What stops a mirror from deleting, and mirrors of whole databases."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.e2e.places import PAGE, api
+from tests.sql.helper import LENIENT, copy, failure, ok, run, source
+from tests.sql.test_mirror import MIRROR, counts, numbered
+
+
+def ids(db):
+    return [row[0] for row in db.rows()]
+
+
+def test_a_read_that_may_lack_records_deletes_nothing(lite):
+    writer = lite.writer(**MIRROR)
+    with api() as server:
+        server.records = [{"id": n} for n in range(3 * PAGE)]
+        ok(run(reader := server.reader | {"retries": 0}, writer))
+        del server.records[0]
+        paginate = reader["paginate"] | {"max_pages": 2}
+        assert "cut short" in run(reader | {"paginate": paginate}, writer).warnings[-1]
+        server.before = lambda _: server.asked[-1] == 2 * PAGE and 1 / 0
+        assert failure(run(reader, writer))
+        server.before = lambda _: None
+        del server.records[0]  # So that one record moves to a page that has been read.
+        assert "after a break" in ok(run(reader, writer, resume=True)).warnings[-1]
+        assert len(ids(lite)) == 3 * PAGE
+        assert counts(run(reader, writer)) == (0, 2)
+
+
+def test_a_reject_of_a_transform_keeps_its_row(lite):
+    ok(lite.load(numbered([1, 2, 3]), **MIRROR))
+    check = {"transform": "validate", "rules": ["id <> 2"]}
+    report = run(source(numbered([1, 2])), check, lite.writer(**MIRROR), job=LENIENT)
+    assert (counts(report), ids(lite)) == ((0, 1), [1, 2])
+    shift = {"transform": "derive", "columns": {"id": "id - 1"}}
+    report = run(source(numbered([2, 3])), check, shift, lite.writer(**MIRROR), job=LENIENT)
+    assert (report.deleted, ids(lite)) == (0, [1, 2]) and "gave it its key" in report.warnings[0]
+
+
+def test_another_file_goes_on_with_the_rows_that_it_shares(lite, levada):
+    def mirror(name, keys, *more):
+        Path(name).write_text(numbered(keys))
+        reader = {"read": "csv", "path": name}
+        return run(reader, lite.writer(**MIRROR, **dict(more)))
+
+    mirror("monday.csv", [1, 2, 3])
+    assert mirror("tuesday.csv", [2, 3, 4]).deleted == 1
+    assert "also mirrors" in mirror("other.csv", [8, 9]).warnings[0]
+    assert mirror("other.csv", [9]).deleted == mirror("tuesday.csv", [3, 4]).deleted == 1
+    assert ids(lite) == [3, 4, 9]
+    arguments = "other.csv", lite.url, "--table", "t", "--mode", "mirror"
+    done = levada("copy", *arguments, "-w", "delete_scope=table")
+    assert "deleted 2." in done.stderr and ids(lite) == [9]
+
+
+@pytest.mark.parametrize("engine", ["sqlite", "postgres", "mysql", "duckdb"])
+def test_tables_that_point_to_each_other(new_database, engine):
+    origin, target = new_database(engine), new_database(engine)
+    origin.sql(
+        "CREATE TABLE a (id integer PRIMARY KEY, name varchar(9) UNIQUE)",
+        "CREATE TABLE b (id integer PRIMARY KEY, a integer, FOREIGN KEY (a) REFERENCES a (id))",
+        "INSERT INTO a VALUES (1, 'x'), (2, 'y'), (3, 'z')",
+        "INSERT INTO b VALUES (1, 1), (2, 2), (3, 2)",
+    )
+    copy(origin, target)  # With the constraints.
+    steps = origin.reader(tables="*"), target.writer(table=None, mode="mirror")
+    anew = steps[0], target.writer(table="new_{table}", mode="mirror")
+    assert [counts(run(*each)) for each in (steps, anew)] == [(0, 0), (6, 0)]
+    origin.sql(
+        "DELETE FROM b WHERE a = 2",
+        "DELETE FROM a WHERE id > 1",
+        "INSERT INTO a VALUES (4, 'v'), (5, 'w')",
+        "INSERT INTO b VALUES (3, 4)",
+    )
+    assert counts(run(*anew)) == (3, 3)
+    if engine == "duckdb":  # It deletes no row and its parent in one transaction.
+        assert "foreign key" in failure(run(*steps))
+        return
+    assert counts(run(*steps)) == (3, 3)
+    assert [target.rows(name) for name in "ab"] == [origin.rows(name) for name in "ab"]
+    origin.sql("DELETE FROM b", "DELETE FROM a", "INSERT INTO a VALUES (1, 'y'), (2, 'x')")
+    assert counts(run(*anew)) == (2, 4)
