@@ -131,3 +131,16 @@ def test_a_feed_can_go_into_workbooks():
         reader = {"read": "csv", "path": save("in.csv", f"n\n{rows}"), "incremental": True}
         move(reader, {"write": "excel", "path": "out/{uuid}.xlsx"})
     assert sorted(row["n"] for row in load("excel", "out").records) == [1, 2]
+
+
+def test_a_run_whose_pack_was_taken_for_a_leftover_stores_it_again(monkeypatch):
+    monkeypatch.setattr("levada_toolkit.datasets.log._ORPHAN_SECONDS", -1)
+
+    def rival():
+        other("day,n\ntue,2\n", **APPEND)
+        assert not list(Path("lake").rglob("pending-*"))
+
+    with before(Log, "commit_load", rival), before(Log, "carry_out", full_disk, 2):
+        failure(write, "day,n\nmon,1\n", **APPEND)
+    other("day,n\nwed,3\n", **APPEND)
+    assert agreed(["n"]) == {(1,): 1, (2,): 1, (3,): 1}

@@ -118,7 +118,6 @@ def test_many_partitions_in_random_order_take_few_open_files_and_one_file_each(m
     for name, size in (
         ("RUN_BYTES", 2000),
         ("CHUNK_BYTES", 500),
-        ("HELD_BYTES", 50_000),
         ("SHARE_BYTES", 3000),
     ):
         monkeypatch.setattr(grouping, name, size)

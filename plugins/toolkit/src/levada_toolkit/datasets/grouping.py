@@ -16,8 +16,7 @@ import pyarrow.compute as pc
 
 from levada_toolkit.threads import ordered_map
 
-RUN_BYTES = 16 << 20
-HELD_BYTES = 64 << 20
+RUN_BYTES = 12 << 20
 CHUNK_BYTES = 256 << 10
 SHARE_BYTES = 4 << 20
 
@@ -44,7 +43,6 @@ class _Run(NamedTuple):
     starts: Sequence[int]  # The first row of each, and then the end.
     cuts: Sequence[int]  # The first row of each chunk, and then the end.
     places: Sequence[int]  # The same in the file.
-    held: pa.RecordBatch | None  # Unless it is in the file.
 
     def span(self, groups: range) -> tuple[int, int]:
         first, end = (bisect_left(self.groups, each) for each in (groups.start, groups.stop))
@@ -57,9 +55,9 @@ class Groups:
     def __init__(self, file: IO[bytes], batches: Iterable[pa.RecordBatch]) -> None:
         self._file, self._lock = file, threading.Lock()
         self._schema: pa.Schema = None
-        self.rows, self._size = dict[int, int](), 0
+        self.rows = dict[int, int]()
         self._runs = list(ordered_map(self._spilled, _gathered(batches), 1))
-        self._row_bytes = self._size / max(sum(self.rows.values()), 1)
+        self._row_bytes = file.tell() / max(sum(self.rows.values()), 1)
 
     def _spilled(self, batches: list[pa.RecordBatch]) -> _Run:
         run = pa.concat_batches(batches)
@@ -70,22 +68,19 @@ class Groups:
         for group, start, end in zip(groups, starts, starts[1:], strict=False):
             self.rows[group] = self.rows.get(group, 0) + end - start
         run, cuts, size = run.take(order) if groups[1:] else run, [0], run.nbytes
-        self._size += size
-        if self._size <= HELD_BYTES:
-            return _Run(groups, starts, (), (), run)
         for start, end in pairwise(starts[1:]):
             if (end - cuts[-1]) * size > CHUNK_BYTES * len(run):
                 cuts.append(start)
         cuts.append(len(run))
         sizes = (self._file.write(run[start:end].serialize()) for start, end in pairwise(cuts))
         places = array("q", accumulate(sizes, initial=self._file.tell()))
-        return _Run(array("i", groups), array("i", starts), cuts, places, None)
+        return _Run(array("i", groups), array("i", starts), cuts, places)
 
     def _read(self, groups: range) -> Iterator[pa.RecordBatch]:
         for run in self._runs:
             row, end = run.span(groups)
             while row < end:
-                first, batch = (0, run.held) if run.held else self._chunk(run, row)
+                first, batch = self._chunk(run, row)
                 yield (batch := batch.slice(row - first, end - row))
                 row += len(batch)
 

@@ -15,6 +15,7 @@ from levada_toolkit.datasets.log import Load, Log
 from levada_toolkit.files.destination import Destination
 from levada_toolkit.files.publication import Publication
 from levada_toolkit.files.staged import Staged
+from levada_toolkit.globs import STATE_FOLDER
 from levada_toolkit.streams import CHUNK_BYTES, scratch_file
 
 _LISTED = 1000
@@ -73,7 +74,7 @@ class DatasetLoad(Publication):
         def short(path: str) -> str:
             return path.removeprefix(self.log.base)
 
-        layouts, stale = {}, list[str]()
+        layouts, stale = {}, list(map(short, self.log.orphans(self._stored)))
         for table in self.tables.values():
             layout, gone = table.outcome()
             stale += map(short, gone)
@@ -91,10 +92,11 @@ class DatasetLoad(Publication):
         }
 
     def _commit(self) -> None:
-        self._stored = self._stored or self.log.store_pack(self._token, self.pack)
         for _ in range(_ATTEMPTS):
             numbers = {table.number for table in self.tables.values()}
             if len(numbers) == 1:
+                if not (self._stored and self.log.folder.find(self.log.folder.path + self._stored)):
+                    self._stored = self.log.store_pack(self.pack)
                 load = self._planned(number := numbers.pop())
                 if self.log.commit_load(number, load):
                     self._load = load
@@ -120,7 +122,9 @@ class DatasetLoad(Publication):
                     f"{error} The load is committed, but only partly in place. The next run "
                     f"that writes to {self.log.base} finishes it."
                 ) from error
-            gone = [self.log.base + p for p in self._load["stale"] if LAYOUT not in p]
+            gone = [
+                self.log.base + p for p in self._load["stale"] if STATE_FOLDER not in p.split("/")
+            ]
             details = {"files": [each | {"outcome": "written"} for each in self._new[:_LISTED]]}
             counts = {"files_written": len(self._new), "files_removed": len(gone)}
             self._done = Receipt(details=details | counts | {"removed": gone[:_LISTED]})

@@ -4,8 +4,11 @@ All new files go into `_levada/` first, joined in one pack. The state that names
 files to remove is the commit. Any run can carry that out, and none commits before it is done.
 """
 
+import os
+import re
 import threading
 import time
+import zlib
 from collections.abc import Callable, Generator
 from contextlib import ExitStack, suppress
 from itertools import accumulate
@@ -24,6 +27,7 @@ _WORKERS = 8
 _CONTESTED_KEPT = 8
 _ORPHAN_SECONDS = 86_400
 _ATTEMPTS = 100
+_PACK = re.compile(r"pending-(\d+)-(\w+)-\w+$")
 # Its `token` and `pack`, the `files` in that with their sizes, the `layouts` by path, the `roots`,
 # and the `stale` files. Paths are relative, so that the folder can be moved.
 Load = dict[str, Any]
@@ -43,6 +47,9 @@ class Log(Dataset):
 
     def __init__(self, context: Context, storage: Storage, path: Location) -> None:
         super().__init__(context, storage, path)
+        self._owner = (
+            f"{zlib.crc32(ascii([context.job, context.step, context.params]).encode()):08x}"
+        )
         self.base = self.folder.path.rpartition(f"{STATE_FOLDER}/")[0]
 
     def read(self, table: str, key: str) -> Json:
@@ -82,11 +89,23 @@ class Log(Dataset):
                 return number, seen
         raise LevadaError(f"other runs keep changing {self.base}. Run this one again.")
 
-    def store_pack(self, token: str, file: IO[bytes]) -> str:
-        name = f"pending-{int(time.time())}-{token}"
+    def store_pack(self, file: IO[bytes]) -> str:
+        name = f"pending-{int(time.time())}-{self._owner}-{os.urandom(6).hex()}"
         file.seek(0)
         self.folder.create(self.folder.path + name, file)
         return name
+
+    def orphans(self, own: str) -> list[str]:
+        """The packs that killed runs seem to have left: this job's, and any that are old.
+
+        Only a load removes them. A run that is alive after all must then look again, and sees that.
+        """
+        found = []
+        for entry in self.folder.storage.find(self._context, self.folder.path):
+            if (pack := _PACK.search(entry.path)) and pack[0] != own:
+                is_old = time.time() - int(pack[1]) > _ORPHAN_SECONDS
+                found += [entry.path] if is_old or pack[2] == self._owner else []
+        return found
 
     def commit_load(self, number: int, load: Load | None) -> bool:
         """With the staged state. False if `number` is no longer the last load's."""
@@ -169,14 +188,7 @@ class Log(Dataset):
 
     def _clear(self, load: Load, state: dict[str, Any]) -> None:
         self._remove_revived(state, load["token"])
-        # Also the packs of runs that were killed before their commit.
-        with suppress(LevadaError, ValueError):
-            for entry in self.folder.storage.find(self._context, f"{self.folder.path}pending-*"):
-                *_, made, token = entry.path.split("-")
-                is_spent = token == load["token"]
-                is_old = time.time() - int(made) > _ORPHAN_SECONDS
-                if is_spent or (is_old and token != (self._state().get("load") or {}).get("token")):
-                    self.folder.storage.remove(self._context, entry)
+        self.folder.remove(self.folder.path + load["pack"])
 
     def _markers(self, load: Load) -> list[str]:
         return [root + UNFINISHED + load["token"] for root in load["roots"]]

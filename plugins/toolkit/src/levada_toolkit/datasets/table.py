@@ -201,7 +201,7 @@ class TableLoad:
                     )
                 ]
 
-            with closing(ordered_map(encoded, groups.shares(), min(cores(), 4))) as shares:
+            with closing(ordered_map(encoded, groups.shares(), min(cores(), 2))) as shares:
                 for group, part in (each for share in shares for each in share):
                     key, folder = places[group]
                     written += self._add(folder, part)
