@@ -86,6 +86,7 @@ def test_a_sheet_and_its_csv_export_agree(rows, expected):
         ("   a     b/ 1.5   2.5/12.5  13.0/ 1.0   2.0", 3),
         ("1 2 3/4 5 6/7 8 9", ["1"]),
         ("A/A/B/A/B", ["1"]),
+        ("Account,12/ref,iso/A-9,PT/B-9,DE/K-1,FR//id,name,qty/1,x,5/2,y,6", ["1", "7"]),
         ("state,a,b/OHIO,1,7/UTAH,5,2/Note: some are counted twice/ so they do not add up", 2),
         ("state,a,b/OHIO,1,7/UTAH,5,2/IOWA,3,3/Some are counted in more than one state", []),
         ("scale,exper/r,Rim.1/r,Rim.2/r,COPE/msq,rob-1", 4),

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 from levada_toolkit.files.cell_kinds import is_value, kind_of
 from levada_toolkit.files.likeness import is_named
@@ -46,6 +47,11 @@ def _are_details(run: list[Row]) -> bool:
     top, *below = run
     if _is_names(top):
         return len(below) > 1 and all(re.search(_SUMMARY, row.words[0]) for row in below)
+    if any(_is_names(row) and not has_key(after) for row, after in pairwise(below)):
+        return False
+    keyless = [tuple(map(kind_of, row.words)) for row in below if not has_key(row)]
+    if len(keyless) - len(set(keyless)) > 1 or any(len(kinds) > 3 for kinds in keyless):
+        return False  # Records are alike, and may be wide.
     keys = {re.sub(r"\d", "", row.words[0]) for row in below if has_key(row)}
     values = (row.words[:2][-1] for row in run[not top.has_values :] if not is_value(row.words[0]))
     kinds = {kind_of(value).replace("year", "number") for value in values} - {"missing"}
