@@ -145,6 +145,11 @@ def test_spaces_within_a_value_part_no_columns(text):
     assert levada_engine.read("in.csv").read_all().num_columns == 1
 
 
+def test_single_quotes_around_names_that_spaces_part():
+    Path("in.csv").write_text("'OBS' 'GPA'\n1 2.66\n2 2.9\n")
+    assert levada_engine.read("in.csv").schema.names == ["OBS", "GPA"]
+
+
 def test_fields_keep_the_names_of_the_file_and_the_sheet():
     options = {"fields": ["id"], "include_file_name": True, "include_sheet_name": True}
     found = levada_engine.read(book(ORDERS), **options).read_all()

@@ -32,6 +32,7 @@ from levada_toolkit.table_reader import Table, TableReader
 
 SAMPLE_LINES = 200
 _SEPARATOR_HINT = re.compile(rb'(?i)"?sep=([^\r\n"\x80-\xff])"?[,;\t]*(?:\r\n?|\n)')
+_QUOTED_NAMES = r"('[^']+'\s+)+"
 _OTHER_FORMATS = {
     rb"PK\x03\x04|\xd0\xcf\x11\xe0": "a workbook or a zip archive",
     rb"\x1f\x8b|\x28\xb5\x2f\xfd|BZh\d1AY&SY": "compressed data",
@@ -118,7 +119,9 @@ def read_layout(
         context.note(f"{name}: its cells are in single quotes. `quote` sets another.")
     if not dialect.delimiter:
         dialect = dialect._replace(delimiter=find_delimiter(lines, dialect, name, titled))
-        dialect = spaced_dialect(lines, dialect) or dialect
+        if spaced := spaced_dialect(lines, dialect):
+            is_quoted = finds_quote and not spaced.gap and re.fullmatch(_QUOTED_NAMES, lines[0])
+            dialect = spaced._replace(quote="'") if is_quoted else spaced
     nothing = " \t\r\n" + dialect.delimiter
     if leniency.keep_null_rows:
         nothing = nothing.replace(dialect.delimiter, "")

@@ -177,7 +177,8 @@ class _Reading:
         if below._recurs and not below.heads_values and len(row.filled) >= len(later[0].filled):
             return None
         if row.named_share == 1 and later[0].named_share < 1:
-            is_odd = below.odds() < (0.5 if later[0].apart else 0.02)
+            is_list = len(row.filled) == 1 and len(later) > 5
+            is_odd = is_list and below.odds() < (0.5 if later[0].apart else 0.02)
             return later[0] if is_odd and not (row.common_share or later[0].has_values) else None
         if row.named_share == 1 == len(row.filled):  # Two names above a list, or a list of names.
             is_unlike = later[0].apart or below.odds() < 0.02
