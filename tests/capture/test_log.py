@@ -227,3 +227,11 @@ def test_chosen_fields_keep_the_kind_of_change(source):
     assert changes(source.log(fields=fields), "key", "name") == [("copy", 1, "a")]
     source.sql("DELETE FROM t")
     assert changes(source.log(fields=fields), "key", "name") == [("delete", 1, None)]
+
+
+def test_a_composite_type_that_gains_a_member_means_a_new_copy(source):
+    source.sql("CREATE TYPE pair AS (a int); CREATE TABLE t (id int PRIMARY KEY, p pair[])")
+    source.sql("INSERT INTO t VALUES (1, '{(1)}')")
+    source.log()
+    source.sql("ALTER TYPE pair ADD ATTRIBUTE b int")
+    assert changes(source.log(), "p") == [("truncate", None), ("copy", '{"(1,)"}')]

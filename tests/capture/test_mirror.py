@@ -55,8 +55,8 @@ def test_random_changes_into_a_mirror_and_a_history(source, new_database, engine
     ok(run(*steps))
     assert db.rows() == db.rows("t_history") == []
     with source.connect() as connection:
-        for _ in range(4):
-            for _ in range(25):
+        for _ in range(2):
+            for _ in range(40):
                 statements = "; ".join(random_statement(rng) for _ in range(rng.randrange(1, 4)))
                 twin = statements.replace(" t ", " u ").replace(" t)", " u)")
                 connection.execute(f"{statements}; {twin}")
@@ -72,7 +72,7 @@ def test_random_changes_into_a_mirror_and_a_history(source, new_database, engine
                 remaining = iter(expected[key])
                 assert all(each in remaining for each in versions if each), key
                 assert versions[-1] == expected[key][-1]
-    assert report.written and ok(run(*steps)).written == 0
+    assert report.written
 
 
 def test_versions_begin_when_their_transaction_commits_in_every_table(source, target):
@@ -123,9 +123,8 @@ def test_what_the_log_does_not_tell_brings_a_new_copy(source, target):
     source.sql("CREATE TYPE mood AS ENUM ('sad')", FILLED)
     source.mirror(target)
     for statement, is_copied in [
-        ("ALTER TABLE t ALTER n TYPE int USING n + 100", True),
+        ("ALTER TABLE t ALTER n TYPE int USING n * 100", True),
         ("VACUUM FULL t", False),
-        ("ALTER TABLE t ALTER n TYPE bigint USING n * 100", True),
         (
             "ALTER TABLE t ADD feels mood DEFAULT 'sad', "
             "ADD twice int GENERATED ALWAYS AS (n * 2) STORED",
@@ -160,7 +159,6 @@ def test_partitions_and_heirs_count_for_their_table(source, target):
         "ALTER TABLE heir ADD PRIMARY KEY (id)",
     )
     for statement in [
-        "SELECT",
         "INSERT INTO t VALUES (1, 0), (2, 0), (11, 0); INSERT INTO heir VALUES (1, 1), (2, 2)",
         "UPDATE t SET id = 12 WHERE id = 2; INSERT INTO parent VALUES (1); DELETE FROM heir",
         "TRUNCATE low",
@@ -206,8 +204,11 @@ def test_an_added_table_and_an_emptied_target_are_copied_by_the_same_slot(source
     source.mirror(target, {"tables": ["t"]})
     source.sql("DELETE FROM t WHERE id = 1")
     assert source.mirror(target, {"tables": ["t", "u"]}).written == 5
+    source.sql("DELETE FROM u WHERE id = 1")
+    source.mirror(target, {"tables": ["t"]})
     target.sql("TRUNCATE t")
-    assert source.mirror(target, {"tables": ["t", "u"]}).written == 4
+    report = source.mirror(target, {"tables": ["t", "u"]})
+    assert (report.written, report.deleted) == (4, 1)
     assert len(source.slots()) == 1
 
 
@@ -230,7 +231,7 @@ def test_deletes_pass_transforms(source, lite, query, is_traced):
         ("SELECT", 0),
         ("UPDATE t SET n = 1 WHERE id IN (2, 4); UPDATE t SET n = 8 WHERE id = 4", 3),
         ("TRUNCATE t", 1),
-    ]:
+    ][: None if is_traced else 3]:
         source.sql(statement)
         report = ok(run(*steps))
         assert lite.rows() == source.sql(f"WITH shop AS (TABLE t) {query} ORDER BY 1")

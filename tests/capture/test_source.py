@@ -1,12 +1,10 @@
 """What capture does to its source, and what it refuses to do."""
 
-import json
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
-from levada.errors import JobError
+from levada.errors import JobError, LevadaError
 from levada_engine.state.editing import reset
 from tests.capture.helper import LOG, Source, changes, states
 from tests.servers import PASSWORD
@@ -46,9 +44,9 @@ def test_the_slot_moves_on_while_only_other_tables_change(source):
     source.log()
     source.sql("CREATE TABLE noise (body text); ALTER TABLE noise ALTER body SET STORAGE EXTERNAL")
     for _ in range(2):
-        source.sql("INSERT INTO noise VALUES (repeat('x', 17 << 20))", "CHECKPOINT")
+        source.sql("INSERT INTO noise VALUES (repeat('x', 2 << 20))", "CHECKPOINT")
     (before,) = states([source.reader(), LOG])
-    assert before["lag_bytes"] > 34 << 20 < before["retained_bytes"]
+    assert before["lag_bytes"] > 4 << 20 < before["retained_bytes"]
     position = source.position()
     assert source.log() == []
     assert source.slots()[0][1] >= position
@@ -146,13 +144,14 @@ def test_a_publication_that_was_away_for_a_while_means_a_new_copy(source):
         assert changes(source.log(), "id", "name")[1:] == [("copy", *source.rows()[0])]
 
 
-def test_check_lists_each_missing_right_with_its_statement(source, levada):
+def test_check_lists_each_missing_right_with_its_statement(source):
     source.sql(TABLE, f"CREATE ROLE reader LOGIN PASSWORD '{PASSWORD}'")
     url = source.server.url_of(source.url.rpartition("/")[2], "reader")
     limited = Source("postgres", url, source.server)
     source.sql("GRANT SELECT ON t TO reader")
-    Path("job.json").write_text(json.dumps({"steps": [limited.reader(), LOG]}))
-    said = levada("check", "job.json", "--connect", code=1).stderr
+    with pytest.raises(LevadaError) as refusal:
+        run(limited.reader(), LOG, action="connect")
+    said = str(refusal.value)
     statements = [line.partition("Run: ")[2] for line in said.splitlines() if "Run: " in line]
     assert [each.split()[1] for each in statements] == ["ROLE", "CREATE", "TABLE"]
     source.sql(*statements)

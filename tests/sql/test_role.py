@@ -16,7 +16,8 @@ flattened integer_bits is_number is_time is_uuid largest native_type needs_nanos
 tab_separated temporal_column text_of time_unit unscaled
 UNBUILT UNTYPED Dependent Lost Numbering
 Definition Entry ForeignKey Index Leave Origin Structure column_named ddl pointing_ahead some_of
-"""
+
+    SLOT_PREFIX Capturing ChangeLog Snapshots Watched"""
 
 
 def test_the_public_names_stay():

@@ -1,5 +1,6 @@
 """`run --follow`: a job in rounds, each of which is a run like any other."""
 
+import gc
 import re
 import signal
 import time
@@ -74,6 +75,9 @@ class Follower:
         if self._last and self._last.run and report.run:
             with suppress(LevadaError), FoldingJournal() as journal:
                 journal.fold(self._last.run, report)
+        gc.collect()  # The command has set a threshold that would let many rounds' garbage pile up.
+        if not self._last:
+            gc.freeze()  # Mostly modules, which no later collection need walk.
         self._last = report
         return report
 

@@ -4,7 +4,7 @@ from levada_sql.database import ddl
 from levada_sql.database.address import Address
 from levada_sql.database.ahead import Window
 from levada_sql.database.catalogue import STANDARD_TYPES, Catalogue
-from levada_sql.database.changes import Capturing, ChangeLog, Snapshots, Watched
+from levada_sql.database.changes import SLOT_PREFIX, Capturing, ChangeLog, Snapshots, Watched
 from levada_sql.database.connection import GRACE_SECONDS
 from levada_sql.database.fields import (
     Values,
@@ -74,6 +74,7 @@ __all__ = [
     "GRACE_SECONDS",
     "OWN_PREFIX",
     "ROW",
+    "SLOT_PREFIX",
     "SMALL_BYTES",
     "STANDARD_TYPES",
     "UNBUILT",

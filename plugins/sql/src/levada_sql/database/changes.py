@@ -11,6 +11,8 @@ from levada_sql.database.model import Name
 from levada_sql.database.snapshot import Selection, Snapshot
 from levada_toolkit.capture import Subscription, Want
 
+SLOT_PREFIX = "levada_"  # Alone, it stands for a slot whose name only the targets could tell.
+
 
 class Watched(NamedTuple):
     name: Name  # With its schema.
@@ -42,8 +44,8 @@ class Capturing(NamedTuple):
 
 
 class ChangeLog(Subscription, Protocol):
-    def check(self, may_exist: bool) -> None:
-        """Raises with all that is missing. The slot `may_exist` under a name that is not known."""
+    def check(self) -> None:
+        """Raises with all that is missing, and changes nothing."""
 
     def read(
         self, table: Hashable, selection: Callable[[Snapshot], Selection], copy: Iterator[Item]

@@ -18,6 +18,7 @@ from levada.shape import Field, Incremental
 from levada_sql import connection
 from levada_sql.database import (
     OWN_PREFIX,
+    SLOT_PREFIX,
     SMALL_BYTES,
     Address,
     Catalogue,
@@ -114,7 +115,7 @@ class SqlReader(Reader, CaptureReader, DirectReader, KeyScanReader, LookaheadRea
             reader._selection(self._snapshot(context), None)
         if self.capture:
             demands = [Demand(each, (), each.keys) for each in readers]
-            self.subscribe(context, demands, None, "").check(may_exist=self.capture is True)
+            self.subscribe(context, demands, None, "").check()
 
     @property
     def gives_changes(self) -> bool:
@@ -123,7 +124,7 @@ class SqlReader(Reader, CaptureReader, DirectReader, KeyScanReader, LookaheadRea
     def subscribe(
         self, context: Context, demands: Sequence[Demand], known: str | None, audience: str
     ) -> ChangeLog:
-        slot = known or f"levada_{audience[:16]}"
+        slot = known or SLOT_PREFIX + audience[:16]
         return subscribe(context, self._source(context), self.capture, slot, demands)
 
     def _source(self, context: Context) -> Source:

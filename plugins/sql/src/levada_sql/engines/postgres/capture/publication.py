@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from levada_sql.database import Catalogue, bind
+from levada_sql.engines.postgres.capture.slot import may_be
 from levada_sql.engines.postgres.capture.tables import Facts, Part
 
 # As JSON, since each release of the server has more columns there.
@@ -14,6 +15,7 @@ _FOUND = """SELECT to_jsonb(p), p.xmin::text, obj_description(p.oid, 'pg_publica
         WHERE t.pubname = p.pubname), {}
     FROM pg_publication p WHERE pubname = """
 _SCHEMAS = "ARRAY(SELECT oid::int8 FROM pg_publication_namespace WHERE pnpubid = p.oid ORDER BY 1)"
+_MARK = "Made by Levada for the slot "
 _ACTIONS = ("insert", "update", "delete", "truncate")
 
 
@@ -22,14 +24,15 @@ class Publication:
 
     def __init__(self, db: Catalogue, name: str, slot: str) -> None:
         self.db, self.name, self._sql = db, name, db.quote(name)
-        self._mark = f"Made by Levada for the slot {slot}"
+        self._mark = _MARK + slot
         self._release = db.connection.info.server_version // 10_000
         found = db.rows(_FOUND.format(_SCHEMAS if self._release >= 15 else "NULL"), bind(name))
         facts: Sequence[Any] = found[0] if found else ({}, "", None, [], [], None)
         row, self._written, comment, listed, tables, self._schemas = facts
         self._row, self._tables = row, set(tables)
         self._listed = {int(each["prrelid"]): each for each in listed}
-        self.oid, self.is_own = row.get("oid"), comment == self._mark
+        self.oid, (_, mark, owner) = row.get("oid"), (comment or "").partition(_MARK)
+        self.is_own = bool(mark) and may_be(slot, owner)
 
     def _entries(self, part: Part) -> list[dict[str, Any]]:
         return [self._listed[oid] for oid in {part.oid, *part.above} if oid in self._listed]

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from levada.contract import Context
 from levada.errors import LevadaError
-from levada_sql.database import Database, DatabaseError, bind
+from levada_sql.database import SLOT_PREFIX, Database, DatabaseError, bind
 from levada_sql.engines.postgres.capture.protocol import lsn_text
 
 WAIT_SECONDS = 30
 _POLL_SECONDS = 0.02
-_SEGMENT_BYTES = 16 << 20  # The server frees its log in files of this size.
+_FEW_BYTES = 1 << 20  # Of retained log, which are not worth a second pass over it.
 _SLOT = """SELECT database = current_database() AND plugin = 'pgoutput', active_pid,
     (confirmed_flush_lsn - '0/0')::int8, (pg_current_wal_lsn() - restart_lsn)::int8,
     wal_status = 'lost' OR to_jsonb(s) ->> 'invalidation_reason' IS NOT NULL
@@ -38,6 +38,10 @@ class Status(NamedTuple):
     confirmed: int | None
     retained: int | None  # In bytes.
     is_lost: bool | None
+
+
+def may_be(slot: str, found: str) -> bool:
+    return found.startswith(slot) if slot == SLOT_PREFIX else found == slot
 
 
 class Slot:
@@ -88,8 +92,8 @@ class Slot:
             )
         return status
 
-    def problems(self, may_exist: bool) -> Iterator[str]:
-        """Each setting or right that is missing. A slot of Levada's `may_exist` by another name."""
+    def problems(self) -> Iterator[str]:
+        """Each setting or right that is missing."""
         level, is_standby, user, senders, most, slots, may = self.db.rows(_SETTINGS)[0]
         restart = "and restart the server."
         if self.db.connection.info.server_version < 130_000:
@@ -100,8 +104,7 @@ class Slot:
             yield f"wal_level is {level}. Run: ALTER SYSTEM SET wal_level = logical; {restart}"
         if not senders:
             yield f"max_wal_senders is 0. Run: ALTER SYSTEM SET max_wal_senders = 10; {restart}"
-        exists = self.name in slots or (may_exist and any(s.startswith("levada_") for s in slots))
-        if len(slots) >= most and not exists:
+        if len(slots) >= most and not any(may_be(self.name, each) for each in slots):
             yield (
                 f"All {most} replication slots are taken. "
                 f"Run: ALTER SYSTEM SET max_replication_slots = {most + 10}; {restart}"
@@ -166,7 +169,7 @@ class Slot:
             status = self.idle_status()
             if not status or status.confirmed is None or status.confirmed > position:
                 return
-            if status.confirmed < position if is_first else (status.retained or 0) > _SEGMENT_BYTES:
+            if status.confirmed < position if is_first else (status.retained or 0) > _FEW_BYTES:
                 with self.transaction() as db:
                     asked = (bind(self.name), ", ", bind(lsn_text(position)))
                     db.execute("SELECT FROM pg_replication_slot_advance(", *asked, ")")

@@ -51,6 +51,7 @@ class SlotSubscription:
         self._address, self._asked = self._source.address, list(self._wanted.values())
         self._tables: dict[Hashable, _Table] = {}
         self._is_new = False  # Whether this run has begun to set the source up.
+        self._confirmed = 0  # Where the slot was.
         self._created: Status | None = None
         self._goal, self._moment, self._waiting = 0, 0, list[int]()
 
@@ -74,16 +75,14 @@ class SlotSubscription:
     def _chunks(self) -> Chunks:
         return self._context.shared("sql backlog", lambda: closing(Chunks(self._context.folder())))
 
-    def check(self, may_exist: bool) -> None:
+    def check(self) -> None:
         with self._slot() as slot:
-            self._refuse(slot, *self._facts(slot), may_exist)
+            self._refuse(slot, *self._facts(slot))
         with self._stream():
             pass
 
-    def _refuse(
-        self, slot: Slot, tables: list[Facts], publication: Publication, may_exist: bool = False
-    ) -> None:
-        db, problems = slot.db, list(slot.problems(may_exist))
+    def _refuse(self, slot: Slot, tables: list[Facts], publication: Publication) -> None:
+        db, problems = slot.db, list(slot.problems())
         for table in tables:
             problems += [problem for _, problem in table.flaws(db)]
             if not table.is_readable:
@@ -124,7 +123,9 @@ class SlotSubscription:
                 elif place:
                     old = msgspec.convert(place.version, Version)
                     why = table.difference(old, version, publication.is_own)
-                    if old.server == version.server:
+                    # The slot may well have moved on while the job left this table out.
+                    was_away = old.published != version.published and place.start < self._confirmed
+                    if old.server == version.server and not was_away:
                         starts.append(place.start)
                         places += [place] * (kind in ("log", "upsert") or not why)
                         is_settled |= old.published == version.published
@@ -147,7 +148,9 @@ class SlotSubscription:
             with slot.transaction():
                 publication.keep_only(sound)
         self._refuse(slot, facts, publication)
-        tables, status = self._judged(server, facts, publication), slot.idle_status()
+        status = slot.idle_status()
+        self._confirmed = (status and status.confirmed) or 0
+        tables = self._judged(server, facts, publication)
         if self._places():
             self._require_log(status, _start_of(tables))
         if is_dry:
@@ -208,7 +211,7 @@ class SlotSubscription:
 
     def _refuse_early(self, slot: Slot) -> None:
         """Or the replication connection would fail on the first of them, and name no cure."""
-        if any(slot.problems(False)):
+        if any(slot.problems()):
             self._refuse(slot, *self._facts(slot))
 
     def read(

@@ -14,6 +14,10 @@ _COLUMNS = "FROM pg_attribute a WHERE attrelid = {}.oid AND attnum > 0 AND NOT a
 _INDEXED = """(SELECT json_agg(attname ORDER BY place) FROM pg_attribute
     JOIN unnest((indkey::int2[])[0:indnkeyatts - 1]) WITH ORDINALITY AS k(attnum, place)
     USING (attnum) WHERE attrelid = indrelid)"""
+_USED = f"""WITH RECURSIVE used(oid) AS (SELECT atttypid {_COLUMNS.format("r")}
+    UNION SELECT part FROM used JOIN pg_type t USING (oid), LATERAL (
+        VALUES (typelem), (typbasetype) UNION ALL SELECT atttypid FROM pg_attribute
+        WHERE attrelid = typrelid AND attnum > 0) AS parts(part) WHERE part >= 16384)"""
 # Functions such as `to_regclass` would tell of the present, and not of the snapshot.
 _TABLES = f"""WITH RECURSIVE roots AS (
         SELECT place, c.oid FROM asked JOIN pg_namespace n ON nspname = asked.schema
@@ -44,11 +48,11 @@ _TABLES = f"""WITH RECURSIVE roots AS (
         'primary', (SELECT {_INDEXED} FROM pg_index WHERE indrelid = r.oid AND indisprimary),
         'uniques', ARRAY(SELECT {_INDEXED} FROM pg_index WHERE indrelid = r.oid AND indisunique
             AND indimmediate AND indisvalid AND indpred IS NULL AND indexprs IS NULL),
-        'labels', ARRAY(WITH RECURSIVE used(oid) AS (SELECT atttypid {_COLUMNS.format("r")}
-                UNION SELECT part FROM used JOIN pg_type t USING (oid), LATERAL (
-                    VALUES (typelem), (typbasetype) UNION ALL SELECT atttypid FROM pg_attribute
-                    WHERE attrelid = typrelid AND attnum > 0) AS parts(part) WHERE part >= 16384)
-            SELECT enumlabel FROM pg_enum e JOIN used ON enumtypid = used.oid ORDER BY e.oid),
+        'labels', ARRAY({_USED} SELECT enumlabel FROM pg_enum e JOIN used ON enumtypid = used.oid
+            ORDER BY e.oid),
+        'members', ARRAY({_USED} SELECT concat(oid, '.', attnum) FROM used JOIN pg_type USING (oid)
+            JOIN pg_attribute ON attrelid = typrelid WHERE attnum > 0 AND NOT attisdropped
+            ORDER BY 1),
         'is_readable', has_any_column_privilege(r.oid, 'SELECT'))
     FROM roots r"""
 _KINDS = {"v": "a view", "m": "a materialized view", "f": "a foreign table", "S": "a sequence"}
@@ -101,7 +105,8 @@ class Facts(Struct):
     columns: list[Attribute]
     primary: list[str] | None
     uniques: list[list[str]]
-    labels: list[str]
+    labels: list[str]  # Of the enums that it uses.
+    members: list[str]  # Of its composite types.
     is_readable: bool
 
     @property
@@ -171,7 +176,7 @@ class Facts(Struct):
         return Version(
             server,
             _digest(published),
-            _digest(columns, [part.oid for part in self.parts]),
+            _digest(columns, self.members, [part.oid for part in self.parts]),
             _digest([part.file for part in self.parts]),
             _digest([part.writes for part in self.parts]),
             (len(self.labels), _digest(self.labels)),
