@@ -75,6 +75,7 @@ def test_a_table_that_was_made_by_hand_and_has_no_key(db):
     text, options = "a,b,v\n4,56,x\n45,6,new\n", {"mode": "mirror", "keys": ["a", "b"]}
     assert counts(db.load(text, **options)) == (1, 2)
     assert db.rows() == [(4, 56, "x", 1), (45, 6, "new", 2)]
+    assert counts(db.load(text.replace("new", "y") + "8,8,z\n", **options)) == (2, 0)
     db.sql("INSERT INTO t VALUES (4, 56, 'x', 9)")
     assert "more than once" in failure(db.load(text, **options))
 

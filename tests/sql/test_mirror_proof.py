@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from levada.errors import JobError
 from tests.e2e.places import PAGE, api
 from tests.sql.helper import LENIENT, copy, failure, ok, run, source
 from tests.sql.test_mirror import MIRROR, counts, numbered
@@ -83,3 +84,29 @@ def test_tables_that_point_to_each_other(new_database, engine):
     assert [target.rows(name) for name in "ab"] == [origin.rows(name) for name in "ab"]
     origin.sql("DELETE FROM b", "DELETE FROM a", "INSERT INTO a VALUES (1, 'y'), (2, 'x')")
     assert counts(run(*anew)) == (2, 4)
+
+
+def test_an_incremental_api_is_refused_before_anything_runs(lite):
+    reader = {"read": "rest", "url": "http://127.0.0.1/", "incremental": {"field": "n"}}
+    with pytest.raises(JobError, match="cannot list its keys"):
+        run(reader, lite.writer(**MIRROR))
+
+
+def test_a_key_that_is_deleted_and_added_inherits_nothing(lite):
+    options = {"mode": "upsert", "keys": ["id"], "delete_when": "gone"}
+    ok(lite.load([{"id": n, "a": 1, "b": 1} for n in (1, 2)], **options))
+    ok(lite.load([{"id": 1, "gone": True}, {"id": 1, "a": 2}, {"id": 2, "b": 2}], **options))
+    assert lite.rows() == [(1, 2, None), (2, 1, 2)]
+
+
+def test_a_user_who_cannot_keep_state_keeps_the_keys_at_home(pg):
+    pg.sql(
+        "CREATE TABLE t (id integer PRIMARY KEY, v text)",
+        "CREATE USER mirrorer PASSWORD 'mirror-password'",
+        "GRANT SELECT, INSERT, UPDATE, DELETE ON t TO mirrorer",
+    )
+    url = pg.server.url_of(pg.url.rpartition("/")[2], "mirrorer", "mirror-password")
+    for name, keys in (("a.csv", [1, 2]), ("b.csv", [3, 4]), ("a.csv", [2]), ("b.csv", [4])):
+        Path(name).write_text(numbered(keys))
+        ok(run({"read": "csv", "path": name}, pg.writer(url=url, **MIRROR)))
+    assert ids(pg) == [2, 4]

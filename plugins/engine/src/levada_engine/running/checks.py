@@ -68,12 +68,14 @@ def component_problems(scope: Scope, targets: bool = True) -> list[Problem]:
 
 
 def _check_needs(step: Step, steps: dict[str, Step]) -> None:
-    from levada_engine.state.needs import need_of, refuse_mixture
+    from levada_engine.state.needs import need_of, refuse_blind, refuse_mixture, tells_deletes
 
     sources = {source.name: source.component for source in sources_of(step, steps)}
     new = [name for name, reader in sources.items() if reader.incremental]
     for name in new:
         need_of(name, step, step.component, steps)
+        if sources[name].is_one_table and not tells_deletes(sources[name]):
+            refuse_blind(step.component, name)
     for name in (name for name in sources if name not in new and sources[name].is_one_table):
         if new:
             refuse_mixture(step.component, new[0], name)

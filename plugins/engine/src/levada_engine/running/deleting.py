@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -26,7 +27,7 @@ from levada_engine.running.scratch import Scratch
 from levada_engine.state.claims import Claim, Claims, as_stored, claim_of, table_of
 from levada_engine.state.feeds import FeedState
 from levada_engine.state.missed import fitted, has_unknown, joined
-from levada_engine.state.needs import is_log, tells_deletes
+from levada_engine.state.needs import is_log, refuse_blind, tells_deletes
 from levada_engine.state.planning import own_shelf, route_of, store_shelf
 from levada_engine.state.shelves import Overtaken, TargetShelf
 from levada_engine.state.signature import signature_of
@@ -74,25 +75,23 @@ class Deleting:
             route = route_of(scope.job.timeless, scope, self._flow, source, self._step, self._table)
             signatures.append(signature := signature_of(route, scope.job))
             filters, cursor = json.dumps(signature.filters), route.reader.incremental
-            is_varied = any(str(value) in filters for value in signature.params.values())
+            used = {name for step in route.steps[:-1] for name in scope.job.steps[step.name].uses}
+            is_varied = any(str(v) in filters for k, v in signature.params.items() if k in used)
             has_start = isinstance(cursor, Incremental) and cursor.start is not None
             self._is_part |= is_varied or signature.uses_variables
             self._is_part |= has_start and bool(self._evidence.transforms)
             shown += [route.reader.identity(), *(f"{k}={v}" for k, v in signature.params.items())]
         own = claim_of(signatures, scope.job.name, redact(" ".join(shown))[:200])
-        try:
-            self._claims = Claims(self._shelf, own)
-        except LevadaError:
-            if self._options.delete_scope != "table":
-                raise
+        self._claims = Claims(self._shelf, own)
+        if isinstance(self._shelf, TargetShelf) and not self._claims.exist:
+            with suppress(LevadaError):  # A user with few rights has left them in the store.
+                stored = Claims(store_shelf(scope, self._step, self._table), own)
+                self._claims = stored if stored.exist else self._claims
 
     def _refuse_blind(self, table: str) -> None:
-        lack = f'"{table}" is read incrementally and cannot list its keys'
-        if self._options.needs_deletes:
-            cure = "Leave out `incremental`, or upsert, with `delete_when` if it marks its deletes."
-            raise JobError(Problem(f"{lack}, so no delete would be found. {cure}", ("mode",)))
+        refuse_blind(self._writer, table)
         if not self._options.delete_when:
-            self._context.warn(f"{lack}, so its deletes are not seen.")
+            self._context.warn(f'"{table}" cannot list its keys, so its deletes are not seen.')
         self._is_whole = False
 
     def join(self, transaction: Any) -> None:
@@ -258,6 +257,11 @@ class Deleting:
                 f"{self._where} also mirrors {claims.others[0].shown}, whose rows stay. If only "
                 "this source is to count from now on, set `delete_scope: table`."
             )
+        elif not claims.earlier and scope is None:
+            self._context.note(
+                f"As the job selects only some records, it deletes from {self._where} only rows "
+                "that it has delivered. With `delete_scope: table`, any row may go."
+            )
         theirs, own = self._typed(claims.others), self._typed(claims.earlier)
         return Proof(chain(kept, theirs), own, sum(claim.rows for claim in claims.earlier))
 
@@ -285,24 +289,24 @@ class Deleting:
                 self._present.add(batch)
 
     def stage(self) -> None:
-        if isinstance(self._shelf, TargetShelf):
+        if not (self._claims and isinstance(self._claims.shelf, TargetShelf)):
+            return
+        try:
             self._save()
+        except LevadaError as error:
+            if isinstance(error, Overtaken) or self._claims.exist:
+                raise
+            self._context.note(f"The keys of {self._where} are kept in the job's state store.")
+            shelf = store_shelf(self._scope, self._step, self._table)
+            self._claims = Claims(shelf, self._claims.own)
 
     def after_commit(self) -> None:
-        if not isinstance(self._shelf, TargetShelf):
+        if self._claims and not isinstance(self._claims.shelf, TargetShelf):
             self._save()
 
     def _save(self) -> None:
-        if not (self._claims and self._present):
-            return
-        try:
+        if self._claims and self._present:
             self._claims.save(self._keys, self._present, f"{self._scope.run} {self._scope.attempt}")
-        except Overtaken:
-            raise
-        except LevadaError as error:
-            if self._options.delete_scope != "table":
-                cure = "If no other source feeds this table, `delete_scope: table` needs no state."
-                raise LevadaError(f"{error}\n{cure}") from error
 
 
 def _typed_keys(

@@ -70,7 +70,7 @@ class Claims:
     """Those of one target table."""
 
     def __init__(self, shelf: Shelf, own: Claim) -> None:
-        self._shelf, self.own = shelf, own
+        self.shelf, self.own = shelf, own
         self._all = self._decoded(shelf.get(KEY))
         self._began_from = self._all.get(own.name)
         self._replaced: list[Claim] = []
@@ -81,9 +81,13 @@ class Claims:
 
     def refresh(self) -> None:
         """Once the writer has its turn at the table."""
-        self._all = self._decoded(self._shelf.get(KEY))
+        self._all = self._decoded(self.shelf.get(KEY))
         if (saved := self.saved) and saved != self._began_from:
             raise Overtaken  # Its records may be newer than these.
+
+    @property
+    def exist(self) -> bool:
+        return bool(self._all)
 
     @property
     def saved(self) -> Claim | None:
@@ -114,7 +118,7 @@ class Claims:
 
     def keys_of(self, claims: Iterable[Claim]) -> Iterator[pa.RecordBatch]:
         for claim in (claim for claim in claims if claim.pieces):
-            text = "".join(map(self._shelf.require, claim.pieces))
+            text = "".join(map(self.shelf.require, claim.pieces))
             names = [str(place) for place in range(len(claim.keys))]
             yield from csv.open_csv(
                 pa.CompressedInputStream(pa.BufferReader(b64decode(text)), "zstd"),
@@ -132,7 +136,7 @@ class Claims:
             piece = text[start : start + _PIECE_CHARACTERS]
             pieces.append(f"keys:{self.own.name}:{xxh3_128_hexdigest(piece.encode())}")
             if pieces[-1] not in before:
-                self._shelf.put(pieces[-1], piece)
+                self.shelf.put(pieces[-1], piece)
         new = structs.replace(self.own, keys=list(names), rows=rows, pieces=pieces, run=run)
         kept = {claim.name: claim for claim in self.others} | {new.name: new}
 
@@ -141,8 +145,8 @@ class Claims:
                 raise Overtaken
             return stored(kept)
 
-        self._shelf.swap(KEY, change)
-        self._shelf.drop(before - set(pieces))
+        self.shelf.swap(KEY, change)
+        self.shelf.drop(before - set(pieces))
 
 
 def _packed(keys: Iterable[pa.RecordBatch]) -> tuple[str, int]:

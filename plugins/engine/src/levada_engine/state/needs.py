@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from levada.contract import Need, Reader, Writer
-from levada.errors import JobError
+from levada.errors import JobError, Problem
 from levada_engine.jobs.graph import REJECTS, Step, upstream
 from levada_toolkit.bookmarks import BookmarkReader
 from levada_toolkit.deletes import ChangeReader, DeletingWriter, KeyScanReader
@@ -47,6 +47,16 @@ def tells_deletes(reader: Reader) -> bool:
 
 def mirrors(writer: Writer) -> bool:
     return isinstance(writer, DeletingWriter) and writer.mirrors
+
+
+def refuse_blind(writer: Writer, source: str) -> None:
+    """For an incremental source that cannot tell its deletes."""
+    if isinstance(writer, DeletingWriter) and writer.needs_deletes:
+        message = (
+            f'"{source}" is read incrementally and cannot list its keys, so no delete would be '
+            "found. Leave out `incremental`, or upsert, with `delete_when` if it marks its deletes."
+        )
+        raise JobError(Problem(message, ("mode",)))
 
 
 def need_of(source: str, target: Step, writer: Writer, steps: Mapping[str, Step]) -> Need:

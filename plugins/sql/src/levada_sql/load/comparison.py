@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from levada_sql.database import ROW, Column, Database
 from levada_sql.load.checks import misfits
+from levada_sql.load.merger import Merged
 from levada_sql.load.stage import Stage
 from levada_toolkit.deletes import Proof
 
@@ -42,8 +43,7 @@ class Comparison:
     def __init__(self, db: Database, stage: Stage, rules: Rules) -> None:
         self._db, self._stage, self._rules = db, stage, rules
         self._table, self._keys = f"{stage.table.own} AS t", stage.matched
-        self.listed = copy(stage)
-        self.listed.sql = db.create_stage([*self._keys, _NUMBERS[0]], self._keys)
+        self.listed = self._like([*self._keys, _NUMBERS[0]])
         self._is_complete = False  # Whether every row that no record matches is listed.
         self._keyless = "1 = 0"
         self._held: int | None = None
@@ -87,9 +87,7 @@ class Comparison:
             fits = pc.invert(pc.is_in(pa.arange(0, batch.num_rows), wrong))
             if not fits.true_count:
                 continue
-            if found is None:
-                found = copy(self._stage)
-                found.sql = db.create_stage(self._keys, self._keys)
+            found = found or self._like(self._keys)
             arrays = [*(a.filter(fits) for a in arrays), pa.arange(rows, rows + fits.true_count)]
             columns, rows = [*self._keys, _NUMBERS[1]], rows + fits.true_count
             with db.timed(f"LOAD {found.sql}"):
@@ -120,18 +118,50 @@ class Comparison:
         self._db.execute(self._db.delete_from(self.listed.sql, found))
 
     def _among(self, which: str) -> str:
-        return f"EXISTS (SELECT 1 FROM {self.listed.sql} AS s WHERE {self._stage.on} AND {which})"
+        db, listed = self._db, f"{self.listed.sql} AS s"
+        if any(key.folds for key in self._keys):
+            return f"EXISTS (SELECT 1 FROM {listed} WHERE {self._stage.on} AND {which})"
+        theirs, ours = (db.names(self._keys, alias) for alias in ("t.", "s."))
+        # For EXISTS, SQLite would read the whole table.
+        return f"({theirs}) IN (SELECT {ours} FROM {listed} WHERE {which})"
 
-    def to_write(self, size: int, columns: Sequence[Column]) -> tuple[Stage, int]:
-        """Of `size` records, a stage with those that differ or are new; and the number of new."""
+    def to_write(self, size: int, is_indexed: bool) -> list[tuple[Stage, Merged]]:
+        """Of `size` records, those that differ and those that are new.
+
+        Without an index on the keys they come apart, so that none has to be looked up.
+        """
         db, stage, (current, _, _, is_delete) = self._db, self._stage, self._rules
-        found, names, new = copy(stage), f"{db.names(columns)}, {ROW}", 0
-        found.sql = db.create_stage(columns, self._keys)
-        insert = f"INSERT INTO {found.sql} ({names}) SELECT {names} FROM {stage.sql} AS s WHERE"
+        columns = [*stage.plan.columns, *stage.plan.hidden]
+        names, changed, new = f"{db.names(columns)}, {ROW}", self._like(columns), 0
+        added = changed if is_indexed else self._like(columns)
+        insert = f"({names}) SELECT {names} FROM {stage.sql} AS s WHERE"
         if self.changed:
-            db.execute(f"{insert} s.{ROW} IN (SELECT {_MATCH} FROM {self.listed.sql})")
+            differing = f"s.{ROW} IN (SELECT {_MATCH} FROM {self.listed.sql})"
+            db.execute(f"INSERT INTO {changed.sql} {insert} {differing}")
         if not (self._is_complete and self.held() - self.gone == size):
+            keys = None if is_indexed else self._current_keys()
             known = stage.in_target(current)
-            new = db.execute(f"{insert} NOT {known}{f' AND NOT {is_delete}' if is_delete else ''}")
+            known = f"EXISTS (SELECT 1 FROM {keys.sql} AS t WHERE {stage.on})" if keys else known
+            lacking = f"NOT {known}" + (f" AND NOT {is_delete}" if is_delete else "")
+            new = db.execute(f"INSERT INTO {added.sql} {insert} {lacking}")
+            if keys:
+                keys.drop()
+        changed.filled()
+        if is_indexed:
+            return [(changed, Merged(new, self.changed))]
+        added.filled()
+        return [(changed, Merged(0, self.changed)), (added, Merged(new, 0))]
+
+    def _like(self, columns: Sequence[Column]) -> Stage:
+        made = copy(self._stage)
+        made.sql = self._db.create_stage(columns, self._keys)
+        return made
+
+    def _current_keys(self) -> Stage:
+        found, names = self._like(self._keys), self._db.names(self._keys)
+        self._db.execute(
+            f"INSERT INTO {found.sql} ({names}, {ROW}) SELECT {names}, row_number() OVER () "
+            f"FROM {self._table} WHERE {self._rules.current}"
+        )
         found.filled()
-        return found, new
+        return found

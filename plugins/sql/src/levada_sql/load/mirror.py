@@ -42,7 +42,7 @@ class MirrorLoad(Load):
         assert found
         self._deletes, self.adds = found, not options.mirrors
         self._fields: list[str] = []  # Those of the keys.
-        self._is_unique = True
+        self._is_unique = True  # Whether an index finds the one current row of a key.
 
     def run(self) -> None:
         super().run()
@@ -83,7 +83,9 @@ class MirrorLoad(Load):
             )
         if VALID_TO in self.plan.missing and VALID_FROM in self.plan.missing:
             raise LevadaError(f"{self.name} holds versions of rows. Its `mode` is history.")
-        self._is_unique = is_unique or self._is_history
+        leading = {column.name for column in table.primary[:-1]}
+        is_versioned = leading == keys and table.primary[-1].name.lower() == VALID_FROM
+        self._is_unique = is_unique or (self._is_history and is_versioned)
 
     def _plan_stage(self) -> None:
         plan = self.plan

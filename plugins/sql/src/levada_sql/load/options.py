@@ -85,6 +85,10 @@ class LoadOptions(StateKeeper, DeletingWriter):
     def keeps_versions(self) -> bool:
         return self.mode == "history" and connection.engine_of(self.url).temporary_tables
 
+    def remembers(self, context: Context) -> bool:
+        """Whether the job's state is written with the rows."""
+        return self.mirrors or context.load != "full"
+
     def target(self, db: Database, table: str) -> Name:
         pattern = self.table or "{table}"
         if (

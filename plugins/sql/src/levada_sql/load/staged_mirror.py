@@ -1,5 +1,6 @@
 """A mirror by way of temporary tables, in which the server compares whole sets of rows."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import pyarrow as pa
@@ -18,6 +19,7 @@ from levada_sql.load.watching import watch
 from levada_toolkit.deletes import DELETE, FEW_DELETES, Proof
 
 _ROW = Column(ROW, "bigint", "bigint", "integer", pa.int64())
+Parts = Sequence[tuple[Stage, Merged]]  # Each with what its rows are expected to be.
 
 
 class StagedMirror(MirrorLoad):
@@ -32,6 +34,8 @@ class StagedMirror(MirrorLoad):
 
     def _apply(self, stage: Stage, rows: int, transfer: Transfer) -> Merged:
         proof, rules = self._deletes.proof(self._fields), self._rules()
+        if rules.is_delete and self.plan.absence.columns:
+            self._empty_deletes(stage)
         size = stage.keep_one_for_each_key(rows, True, transfer.refuse)
         self.counts.update(collapsed=self.counts["rows"] - transfer.rejected - size)
         if self.filled and not any(key.name in self._lacking for key in self.matched):
@@ -39,6 +43,16 @@ class StagedMirror(MirrorLoad):
         if rules.is_delete:
             size -= self.db.execute(f"DELETE FROM {stage.sql} WHERE {DELETE} = 1")
         return self._write(stage, None, Merged(size, 0), transfer)
+
+    def _empty_deletes(self, stage: Stage) -> None:
+        """So that a later record of the same key does not inherit what it leaves out."""
+        absence, lacking = self.plan.absence, Counter[str]()
+        values = {self.db.quote(c.name): "NULL" for c in absence.columns if c.nullable}
+        for word, bit in (absence.bit(c) for c in absence.columns if not c.nullable):
+            lacking[word.name] += bit
+        values |= {word.name: str(lacking[word.name]) for word in absence.words}
+        changes = ", ".join(f"{name} = {value}" for name, value in values.items())
+        self.db.execute(f"UPDATE {stage.sql} SET {changes} WHERE {DELETE} = 1")
 
     def _rules(self) -> Rules:
         db, plan = self.db, self.plan
@@ -66,16 +80,16 @@ class StagedMirror(MirrorLoad):
         self, stage: Stage, rules: Rules, proof: Proof | None, size: int, transfer: Transfer
     ) -> Merged:
         db = self.db
-        if self.options.mirrors and not self._is_unique:
-            self._refuse_repeats(self._repeated(stage))
+        if not self._is_unique:
+            self._refuse_repeats(self._repeated(stage, rules))
         found = Comparison(db, stage, rules)
         found.run(proof)
         if found.gone > FEW_DELETES:  # Counting the table would slow each small change.
             held = (proof and proof.held) or found.held()
             self.options.check_deletes(self.name, found.gone, held)
-        writing, new = found.to_write(size, [*self.plan.columns, *self.plan.hidden])
+        parts = found.to_write(size, self._is_unique)
         stage.drop()
-        expected, is_done = Merged(new, found.changed), True
+        is_done = True
         self._note_change()
         if self._ending:
             self._end(found.going() if found.gone else [], found.gone)
@@ -84,17 +98,27 @@ class StagedMirror(MirrorLoad):
             for condition in found.going():
                 is_done &= self._delete(condition, may_wait=True)
         if self._is_history:
-            merged = self._add_versions(found, writing, expected, transfer)
+            merged = self._add_versions(found, parts, transfer)
         else:
-            merged = self._write(writing, self._changing(), expected, transfer)
+            merged = self._write_all(parts, self._changing(), transfer)
         if is_done:
             found.listed.drop()
         return merged
 
-    def _repeated(self, stage: Stage) -> int:
+    def _repeated(self, stage: Stage, rules: Rules) -> int:
         given = " AND ".join(f"{self.db.quote(key.name)} IS NOT NULL" for key in self.matched)
-        groups = f"{self.table.own} WHERE {given} GROUP BY {stage.keys} HAVING count(*) > 1"
+        rows = f"{self.table.own} AS t WHERE {rules.current} AND {given}"
+        groups = f"{rows} GROUP BY {stage.keys} HAVING count(*) > 1"
         return self.db.count(f"(SELECT 1 AS one FROM {groups}) AS g")
+
+    def _write_all(
+        self, parts: Parts, changing: Sequence[Column] | None, transfer: Transfer
+    ) -> Merged:
+        done = [
+            self._write(stage, changing if expected.updated else None, expected, transfer)
+            for stage, expected in parts
+        ]
+        return Merged(*map(sum, zip(*done, strict=True)))
 
     def _write(
         self, stage: Stage, changing: Sequence[Column] | None, expected: Merged, transfer: Transfer
@@ -105,21 +129,19 @@ class StagedMirror(MirrorLoad):
             lost = watch(self.step, self.name, self.table)
             merger = Merger(self.db, stage, changing, transfer.refuse)
             merged = merger.run(range(self.counts["rows"]), size).without(lost, self._changing)
-            self.counts["dropped"] = max(size - (transfer.rejected - rejected) - sum(merged), 0)
+            self.counts["dropped"] += max(size - (transfer.rejected - rejected) - sum(merged), 0)
             if self.counts["dropped"]:
                 deleting.account_for(self.name, self.table, self.counts["dropped"], True)
         stage.drop()
         return merged
 
-    def _add_versions(
-        self, found: Comparison, writing: Stage, expected: Merged, transfer: Transfer
-    ) -> Merged:
+    def _add_versions(self, found: Comparison, parts: Parts, transfer: Transfer) -> Merged:
         """The old ones end first, as an index may allow a key only one that is current."""
         ending = self.db.quote(self.plan.targets[VALID_TO].name)
         changing = f"t.{ending} IS NULL AND {found.changing()}"
         self._end([changing] * bool(found.changed), found.changed)
         before, reopened = transfer.rejected, 0
-        merged = self._write(writing, None, expected, transfer)
+        merged = self._write_all(parts, None, transfer)
         if self.context.dry_run:
             return merged
         if transfer.rejected > before or self.counts["dropped"]:

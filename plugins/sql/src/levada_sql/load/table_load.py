@@ -54,7 +54,7 @@ class Load:
             options.refuse_rows(self.context, self.name)
         self.state = found.state
         if not self.context.dry_run:
-            self.state = self.session.memory.take(self.name, found, self.context.load != "full")
+            self.state = self.session.memory.take(self.name, found, options.remembers(self.context))
             self.session.filled[self.name] = self.filled
         if self.stream.schema.names:
             if existing:
