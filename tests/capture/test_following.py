@@ -53,16 +53,28 @@ def test_an_incremental_job_follows_in_one_entry_of_the_journal(lite, new_databa
         for number in range(1, 5):
             lite.sql(f"INSERT INTO t VALUES ({number})")
             until(lambda: copy.tables() and copy.rows() == lite.rows())
+        first = entries()[-1]
+        until(lambda: entries()[-1]["id"] != first["id"])
         report = stopped(process)
     assert (report["status"], report["written"]) == ("succeeded", 4)
     assert [(entry["status"], entry["written"]) for entry in entries()] == [("succeeded", 4)]
     assert len(Path("said.txt").read_text().splitlines()) < 10
+    with Journal() as journal:  # A link to an earlier round leads to the entry.
+        (writer,) = journal.run(first["id"])["report"]["steps"][1:]
+    assert (writer["details"]["tables"]["t"]["inserted"], writer["cursors"]["t"]["cursor"]) == (
+        4,
+        "4",
+    )
 
 
 def test_a_failure_that_is_no_outage_ends_it(source):
     source.sql("CREATE TABLE t (id int PRIMARY KEY)")
     Path("job.json").write_text(json.dumps({"steps": [source.reader(), LOG]}))
     levada_engine.run("job.json")
+    with Journal() as journal:
+        copied = journal.run("last")
+    as_of = copied["report"]["steps"][1]["cursors"]["t"]["time"]
+    assert copied["started"] <= as_of <= copied["ended"]
     source.sql(f"SELECT pg_drop_replication_slot('{source.slots()[0][0]}')")
     with following() as process:
         assert process.wait(60) == 1

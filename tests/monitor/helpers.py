@@ -4,11 +4,12 @@ import subprocess
 import sys
 import threading
 import time
+from base64 import b64decode
 from contextlib import contextmanager
 from html.parser import HTMLParser
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl, unquote_plus, urlsplit
 
 LEVADA = str(Path(sys.executable).with_name("levada"))
 TOKEN = "t0ken-of-the-shop"
@@ -32,6 +33,19 @@ def button(page, name):
 
 def status(page):
     return page.locator("h1 .badge")
+
+
+def field(page, name):
+    return page.locator(f"[id='{name}']")
+
+
+def fill(page, prefix, **values):
+    for key, value in values.items():
+        field(page, f"{prefix}.{key}").fill(value)
+
+
+def open_more(page, owner):
+    field(page, f"more-{owner}").locator("> summary").click()
 
 
 def fits(page):
@@ -113,9 +127,14 @@ class _Handler(BaseHTTPRequestHandler):
         self._send(status, reply)
 
     def do_POST(self):
-        login = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        is_known = login == {"email": "ana", "password": PASSWORD}
-        self._send(*(200, {"token": TOKEN}) if is_known else (401, {"error": "who are you?"}))
+        body = self.rfile.read(int(self.headers["Content-Length"]))
+        if self.path == "/oauth":
+            login = b64decode(self.headers.get("Authorization", "").removeprefix("Basic "))
+            is_known = unquote_plus(login.decode()) == f"ana:{PASSWORD}" and b"client_cred" in body
+        else:
+            is_known = json.loads(body) == {"email": "ana", "password": PASSWORD}
+        reply = {"access_token" if self.path == "/oauth" else "token": TOKEN}
+        self._send(*(200, reply) if is_known else (401, {"error": "who are you?"}))
 
     def _send(self, status, reply):
         body = json.dumps(reply).encode()

@@ -16,9 +16,12 @@ from tests.monitor.helpers import (
     ORDERS,
     PASSWORD,
     button,
+    field,
+    fill,
     fits,
     holding,
     lines_of,
+    open_more,
     status,
     write,
 )
@@ -36,19 +39,6 @@ steps:
       FROM rest
   - {write: sql, url: "postgresql://me:in%40file@db.test/shop", mode: append}
 """
-
-
-def field(page, name):
-    return page.locator(f"[id='{name}']")
-
-
-def fill(page, prefix, **values):
-    for key, value in values.items():
-        field(page, f"{prefix}.{key}").fill(value)
-
-
-def open_more(page, owner):
-    field(page, f"more-{owner}").locator("> summary").click()
 
 
 def upload(name, text):

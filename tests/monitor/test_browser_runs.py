@@ -1,5 +1,6 @@
 """The pages about runs, as someone uses them who has no shell."""
 
+import json
 import re
 import sqlite3
 import subprocess
@@ -13,8 +14,9 @@ from playwright.sync_api import expect
 
 import levada_engine
 from levada_engine import home
+from levada_toolkit.threads import in_background
 from tests.e2e.accounts import accounts
-from tests.monitor.helpers import COPY, LEVADA, button, fits, status, write
+from tests.monitor.helpers import COPY, LEVADA, TOKEN, button, fits, slow_job, status, write
 
 SHELL = re.compile(r"`levada |--[a-z]|terminal")
 EVENTS = """\
@@ -88,7 +90,7 @@ def test_the_first_page_says_whether_all_is_right_and_stays_true(page, address):
     expect(page.locator(".chart h2")).to_have_text(["eu.yaml"])
     expect(page.locator("tbody .badge")).to_have_text(["failed", "succeeded"])
     page.locator("tbody a").first.click()
-    expect(link(page, "See the job")).to_have_attribute("href", re.compile("file=eu.yaml"))
+    expect(link(page, "← eu.yaml")).to_have_attribute("href", re.compile("file=eu.yaml"))
     button(page, "Take off the overview").click()
     expect(page.locator("h1")).to_have_text("Everything is all right")
 
@@ -163,6 +165,39 @@ def test_a_run_shows_its_changes_and_log_and_its_advice_can_be_followed(page, ad
     assert sql("shop.db", "SELECT id FROM events") == [(1,), (2,)]
 
 
+def test_a_cancelled_workflow_is_shown_as_it_is_and_repeated_as_it_was(
+    page, address, shop, monkeypatch
+):
+    monkeypatch.setenv("SHOP_TOKEN", TOKEN)
+    typed = COPY.replace("csv, path: orders.csv", "json, path: '${n}.jsonl', types: {qty: integer}")
+    write({"slow.yaml": slow_job(shop), "typed.yaml": typed})
+    write({"in.jsonl": json.dumps({"qty": "x", "town": 'São "Brás" de/Alportel'}) + "\n"})
+    tasks = "workflow:\n  - run: typed.yaml\n  - {run: slow.yaml, after: typed, when: 'true'}\n"
+    write({"flow.yaml": f"params: {{n: none}}\n{tasks}"})
+    call = {"params": {"n": "in"}, "full_refresh": True, "check": False}
+    first = in_background(lambda: levada_engine.run("flow.yaml", **call))
+    page.goto(address)
+    page.locator(".result a").click()
+    expect(page.locator("#tasks .badge")).to_have_text(["failed", "running"])
+    button(page, "Cancel").click()
+    expect(page.locator("#tasks .badge")).to_have_text(["failed", "interrupted"])
+    run = page.url
+    page.get_by_label("Search the rejects").fill('são "brás" de/')
+    page.keyboard.press("Enter")
+    expect(page.locator("#rejects tbody tr")).to_have_count(1)
+
+    page.goto(f"{run}/rejects")
+    write({"in.jsonl": '{"qty": 1}\n'})
+    shop.gate.set()
+    seconds = first.result().seconds + levada_engine.run("flow.yaml", resume=True, **call).seconds
+    expect(page.locator("#onward")).to_have_text("No rejects.")
+    page.goto(run)
+    assert abs(float(counts(page).last.inner_text().removesuffix(" s")) - seconds) < 0.06
+    button(page, "Run again").click()
+    said = ["new run", "targets are", "It replaces what is in copy.jsonl", "Full refresh", '"in"']
+    expect(page.locator("#forecast p")).to_contain_text(said)
+
+
 class Turnstile:
     """Stands for an API's lock, and does something as the nth request comes in."""
 
@@ -188,18 +223,22 @@ def killable(*arguments):
 
 def test_a_killed_send_has_true_counts_and_its_doubts_are_resolved(page, address):
     with accounts() as api:
-        send = {"steps": [{"read": "csv", "path": "in.csv"}, api.writer(concurrency=1)]}
-        write({"send.yaml": yaml.safe_dump(send), "in.csv": "id\n" + "\n".join("12345678")})
+        source = {"read": "csv", "path": "in.csv", "incremental": {"field": "id"}}
+        send = {"steps": [source, api.writer(concurrency=1)]}
+        write({"send.yaml": yaml.safe_dump(send), "in.csv": "id\n" + "\n".join("12345678") + "\n"})
         write({"flow.yaml": "workflow:\n  - run: send.yaml\n"})
         seen = threading.Event()
         api.lock = Turnstile({3: lambda: seen.wait(60), 6: lambda: process.kill()})
+        page.set_viewport_size({"width": 390, "height": 800})
         page.goto(address)
         with killable("run", "flow.yaml") as process:
             page.locator(".result a").click()
             expect(counts(page).nth(1)).to_have_text("2")
             expect(page.locator("#log")).to_contain_text("Reading")
+            place = button(page, "Cancel").bounding_box()
             seen.set()
             expect(status(page)).to_have_text("interrupted")
+        assert button(page, "Cancel").bounding_box() == place
         expect(counts(page)).to_contain_text(["at least 8", "5", "0", "0", "1"])
         expect(page.locator("#tasks .badge")).to_have_text("interrupted")
         workflow = page.url
@@ -227,9 +266,8 @@ def test_a_killed_send_has_true_counts_and_its_doubts_are_resolved(page, address
         expect(page.locator("#forecast")).to_contain_text(
             re.compile("Nothing has run.*starts over")
         )
-        page.get_by_label("Start over").uncheck()
-        button(page, "Run again").click()
-        expect(page.locator("#forecast")).to_contain_text("delivers no record again")
+        page.goto(f"{workflow}/again")
         button(page, "Run again").click()
         expect(status(page)).to_have_text("succeeded")
+        expect(page.locator("#tasks td.number").first).to_have_text("8")
         assert (api.ids(), page.url) == ("12345678", workflow)

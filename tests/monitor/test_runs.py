@@ -289,6 +289,21 @@ def test_a_file_that_was_too_flawed_to_have_a_name_leaves_the_overview_once_it_r
     assert "Everything is all right" in client.get("/").text
 
 
+def test_doubts_are_resolved_only_as_they_were_shown(client):
+    Path("in.csv").write_text("id\n1\n2\n3\n")
+    with accounts() as api:
+        source = {"read": "csv", "path": "in.csv", "incremental": {"field": "id"}}
+        job, runs = {"steps": [source, api.writer(concurrency=1)]}, []
+        for _ in range(2):
+            api.fail(1, 502)
+            runs.append(levada_engine.run(job, check=False).run)
+    old, new = (f"/runs/{run}/resolve" for run in runs)
+    reply = client.post(old, data={"doubts": "1 1", "fate": "resend"})
+    assert f'{runs[1]}">A later run has taken them over' in reply.text
+    reply = client.post(new, data={"doubts": "1 1", "fate": "resend"})
+    assert reply.status_code == 400 and "2 in doubt" in reply.text
+
+
 WORDS = st.text("aAéÉß%_\\*?[]^-'", max_size=4)
 
 

@@ -72,6 +72,7 @@ def test_the_monitor_opens_every_run(old, history):
     ):
         try:
             front = client.get(monitor.stdout.readline().strip()).raise_for_status()
+            assert 'id="verdict"' in front.text
             link = re.search(f'href="([^"]*){history[0]["run"]}"', front.text)[1]
             for run in history:
                 address = front.url.join(link + run["run"])

@@ -3,6 +3,7 @@
 import re
 
 _COMMANDS = {
+    r"tell (?=`levada resolve)": "use ",
     r"`levada resolve ([^`\s]+)[^`]*`(, or `--resend`)?": r"“Resolve” on the page of run \1",
     r"with `levada rejects [^`]+`": "under “Rejects”",
     r"`levada rejects [^`]+` says": "“Rejects” says",

@@ -1,4 +1,4 @@
-"""Lists of runs and of jobs, and the runs' logs. No query's time grows with the runs' number."""
+"""Lists of runs and of jobs, and the runs' logs."""
 
 from collections.abc import Sequence
 

@@ -141,7 +141,8 @@ class Runner:
             if report.commit and writer.streaming and not is_held(report, target.context):
                 report.outcome, report.written = "unchanged", 0
             if report.is_delta:
-                report.written_before += report.written
+                if not (report.is_halfway and report.loads):  # Its log will count those again.
+                    report.written_before += report.written
                 report.outcome, report.written = "unchanged", 0
             report.tables, report.commit = {}, []
             pending.append(target)

@@ -14,6 +14,7 @@ from levada_engine import Journal
 from levada_monitor import graph
 from levada_monitor.jobs.rerun import resumption, why_not_repeatable
 from levada_monitor.runs import rejects as search
+from levada_monitor.runs.doubts import heir
 from levada_monitor.runs.outputs import outputs_of, why_not_downloadable
 from levada_monitor.runs.tasks import tasks_of, with_ends
 from levada_monitor.web import Visit, see
@@ -52,6 +53,7 @@ def one(visit: Visit) -> Response:
         found=search.find(visit.journal, run["id"], "", search.Cursor(), REJECTS_IN_A_RUN),
         resumption=resumption(visit.journal, run),
         unrepeatable=why_not_repeatable(run),
+        heir=heir(visit.journal, run),
         changes=_changes(targets)[:most],
         log=lines[-LOG_LINES:],
         has_more_log=len(lines) > LOG_LINES,
