@@ -4,7 +4,6 @@ from contextlib import suppress
 
 from attrs import evolve
 
-from levada.errors import LevadaError
 from levada_engine.journal import Journal, Run
 from levada_engine.report import COUNTS, Report
 
@@ -13,14 +12,14 @@ def recount(journal: Journal) -> None:
     """Each run that has died since the last call."""
     for run in map(journal.run, journal.stale_runs()):
         report = Report.from_dict(run["report"])
-        if run["kind"] != "mapping":
-            _take_tasks(run, report, journal)
-        elif any(step.is_halfway and step.loads for step in report.steps):
-            from levada_engine.resume.stored_logs import count_by_logs
+        # Such as a store that is out of reach. No list of runs is to fail for that.
+        with suppress(Exception):
+            if report.tasks:
+                _take_tasks(run, report, journal)
+            elif any(step.is_halfway and step.loads for step in report.steps):
+                from levada_engine.resume.stored_logs import count_by_logs
 
-            with suppress(LevadaError):  # Its store is out of reach, so its last report stands.
                 count_by_logs(run, report, journal)
-        report.add_up()
         journal.correct(report)
 
 
@@ -29,9 +28,8 @@ def recount_workflows(changed: Run, journal: Journal) -> None:
     while changed["parent"] and (parent := journal.find(changed["parent"])):
         changed = parent
     for run in map(journal.run, reversed(journal.family(changed["id"]))):
-        if run["kind"] != "mapping":
-            _take_tasks(run, report := Report.from_dict(run["report"]), journal)
-            report.add_up()
+        if (report := Report.from_dict(run["report"])).tasks:
+            _take_tasks(run, report, journal)
             journal.correct(report)
 
 
@@ -57,3 +55,4 @@ def _take_tasks(workflow: Run, report: Report, journal: Journal) -> None:
             entry["attempts"] = [*(each for each in entry["attempts"] if each["ended"]), last]
             entry["status"] = "succeeded" if run["status"] == "succeeded" else "failed"
     report.steps = list(steps.values())
+    report.add_up()

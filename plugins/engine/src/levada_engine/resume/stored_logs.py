@@ -46,3 +46,4 @@ def count_by_logs(run: Run, report: Report, journal: Journal) -> None:
             step.in_doubt = sum(s.rows for log in own for each in log.doubts for s in each.segments)
             if step.written and not step.in_doubt:
                 step.outcome = "partly written"
+    report.add_up()
