@@ -144,3 +144,20 @@ def test_a_run_whose_pack_was_taken_for_a_leftover_stores_it_again(monkeypatch):
         failure(write, "day,n\nmon,1\n", **APPEND)
     other("day,n\nwed,3\n", **APPEND)
     assert agreed(["n"]) == {(1,): 1, (2,): 1, (3,): 1}
+
+
+def test_an_incremental_read_knows_the_records_of_a_replaced_file():
+    read_on = {"read": "parquet", "path": "lake/", "incremental": True}
+    job = {
+        "name": "on",
+        "steps": [read_on, {"write": "sql", "url": "sqlite:///t.db", "mode": "append"}],
+    }
+    nights = (
+        ("k,v\na,1\na,2\nb,1\n", {}, 3),
+        ("k,v\na,2\n", {"mode": "append"}, 1),
+        ("k,v\na,3\na,2\na,2\na,1\n", {"mode": "replace", "replace_by": ["k"]}, 1),
+        ("k,v\nb,1\na,2\na,2\na,2\n", {"mode": "replace"}, 1),
+    )
+    for text, options, new in nights:
+        write(text, ["k"], **options)
+        assert levada_engine.run(job).written == new

@@ -1,6 +1,8 @@
 """`incremental: true`. A file is known by its records; its name and version only save reading."""
 
-from collections.abc import Iterator, Sequence
+import posixpath
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
 from functools import partial
 from itertools import accumulate
@@ -19,6 +21,8 @@ from levada_engine.state.feeds import FeedState
 from levada_engine.state.increment import Increment, Read
 from levada_engine.state.index import Flags, Segment
 from levada_engine.state.model import LoadedFile, Progress
+
+_IN_DATA_SET = re.compile(r"(=[^/]*/|(^|/)(part-|data_)\d)[^/]*$")
 
 
 class _File:
@@ -116,9 +120,37 @@ class FileIncrement(Increment):
             loaded[file.name] = LoadedFile(
                 version, own, file.rows, file.first, file.digest(file.rows), is_open
             )
+        if not feed.upserts:
+            self._follow_rewrites(feed, files, listed)
         if feed.resends:
             feed.new = self.valid
         feed.on_finish = partial(self._finish, feed, fresh)
+
+    def _follow_rewrites(self, feed: FeedState, files: list[_File], listed: set[str]) -> None:
+        """In a data set, compacting or replacing moves records to files of other names."""
+        loaded, beside = feed.progress.files, dict[str, list[_File]]()
+        for file in (file for file in files if _IN_DATA_SET.search(file.name)):
+            beside.setdefault(posixpath.dirname(file.name), []).append(file)
+        for name in sorted(loaded.keys() - listed) if beside else ():
+            if _IN_DATA_SET.search(name) and (own := beside.get(posixpath.dirname(name))):
+                known = loaded.pop(name)
+                spans = [slice(file.start, file.start + file.rows) for file in own]
+                new = Flags(b"".join(feed.new[span] for span in spans))
+                pieces = new.chosen(piece for file in own for piece in file.digests())
+                is_known = iter(self._delivered(feed, pieces, known))
+                for span in spans:
+                    feed.new[span] = bytes(flag and not next(is_known) for flag in feed.new[span])
+
+    def _delivered(self, feed: FeedState, pieces: Iterable[pa.Array], known: LoadedFile) -> Flags:
+        """Which of these digests that file had."""
+        digests = self.context.scratch()
+        for piece in pieces:
+            digests.add(_within(known.number, piece))
+        near = (
+            s for s in feed.progress.segments if int(s.low or 0) <= known.number <= int(s.high or 0)
+        )
+        delivered = (index.read(feed.shelf, segment) for segment in near)
+        return index.match(digests, delivered, self.context.scratch)
 
     def _had(self, feed: FeedState, file: _File, known: LoadedFile | None) -> int:
         """How many of its first records the target has, though not through this feed's index."""
@@ -135,14 +167,7 @@ class FileIncrement(Increment):
 
     def _unknown_rows(self, feed: FeedState, file: _File, known: LoadedFile) -> Flags:
         """Of a file that was edited or written anew."""
-        digests = self.context.scratch()
-        for piece in file.digests():
-            digests.add(_within(known.number, piece))
-        near = (
-            s for s in feed.progress.segments if int(s.low or 0) <= known.number <= int(s.high or 0)
-        )
-        delivered = (index.read(feed.shelf, segment) for segment in near)
-        found = index.match(digests, delivered, self.context.scratch)
+        found = self._delivered(feed, file.digests(), known)
         last = known.rows - 1
         was_cut = known.is_open and file.rows > last and all(found[:last]) and not found[last]
         if was_cut and not feed.progress.trusted:
