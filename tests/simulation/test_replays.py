@@ -14,6 +14,14 @@ UNSETTLED = ("run_failing", "all", Moment("before", "commit", 1))
 HISTORIES = {
     "an unfinished selection overlaps the next": ({}, [NORTH, SOUTH, STOPPED, ("run", "north")]),
     "so does its doubt": ({}, [NORTH, ("run_refused", "north", 2, True, 502)]),
+    "a second attempt is killed after its commit, and the job is edited": (
+        {"mode": "full append", "source": "sqlite", "targets": ("sqlite",)},
+        [
+            NORTH,
+            *(("run_killed", "all", Moment(side, "commit", 1)) for side in ("before", "after")),
+            ("edit", "filter"),
+        ],
+    ),
     "an equal record follows one that a filter had from another feed": (
         {"selects_by": "filter", "keyed": False, "targets": ("sqlite",)},
         [NORTH, ALL, ("run", "north"), ("insert_equal",), ("run", "north")],

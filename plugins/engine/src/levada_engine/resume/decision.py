@@ -37,6 +37,12 @@ class Facts(NamedTuple):
         is_left = bool(self.last and self.last.status == "unfinished" and self.last.left)
         return self.asked == "resume" or (is_left and self.asked != "retry")
 
+    @property
+    def needs_logs(self) -> bool:
+        """Whether even a lone transaction has to look into its target's logs."""
+        last = self.last
+        return bool(last and last.status == "unfinished" and last.would_double and last.is_logged)
+
 
 class Decision(NamedTuple):
     """`finish` reads the source anew under the last run's id; `replay` takes its spool.

@@ -16,35 +16,49 @@ from levada_engine.jobs.mapping import Job
 from levada_engine.journal import Journal, Run
 from levada_engine.report import Report, StepReport
 from levada_engine.resume.facts import input_since, is_held
-from levada_engine.resume.loads import Load
+from levada_engine.resume.loads import Load, log_of
 from levada_engine.resume.model import Doubt, LoadName
 from levada_engine.resume.planning import load_of, reference
 from levada_engine.resume.tracking import Tracker, record_digests
-from levada_engine.running.context import Scope
+from levada_engine.running.context import Scope, StepContext
 from levada_engine.running.delivery import Delivery
 from levada_engine.running.flow import Flow
 from levada_engine.running.ledger import Ledger
 from levada_engine.running.records import Spooled
 from levada_engine.state import index
 from levada_engine.state.index import Flags
-from levada_engine.state.planning import changing
+from levada_engine.state.planning import changing, own_shelf
 from levada_engine.state.read_back import held_among, read_back
 from levada_engine.state.shelves import ScratchShelf
 
 
-def _is_unlogged(step: StepReport, job: Job) -> bool:
+def _may_be_unlogged(step: StepReport, job: Job) -> bool:
     if step.name not in job.steps or job.steps[step.name].kind != "writer":
         return False
     writer = job.steps[step.name].component
-    if step.loads or not step.touched or writer.repeatable or writer.rerun_takes == "all":
+    if not step.touched or writer.repeatable or writer.rerun_takes == "all":
+        return False
+    if step.loads and not (writer.streaming and writer.keeps_state):
         return False
     state_moved = step.outcome == "committed" or (writer.keeps_state and writer.streaming)
     return not (step.is_delta and state_moved)
 
 
+def _has_logs(step: StepReport, context: StepContext) -> bool:
+    """A target keeps the log of only its last finished load."""
+
+    def is_kept(table: str, key: str) -> bool:
+        writer = context.definition.variants.get(table, context.definition.component)
+        shelf = None if "/" in key else own_shelf(writer, context, table)
+        return shelf is None or log_of(shelf, key) is not None
+
+    with context.attributing():
+        return any(is_kept(*each) for each in step.loads.items())
+
+
 def recover(job: Job, run: Run, report: Report, journal: Journal) -> None:
     """Logs such deliveries, and names the logs in `report`, which is that run's."""
-    if not (steps := [step for step in report.steps if _is_unlogged(step, job)]):
+    if not (steps := [step for step in report.steps if _may_be_unlogged(step, job)]):
         return
     then = evolve(job.at(report.now), request=evolve(job.request, dry_run=True))
     # Format 1 noted no credentials, so a source that has some may have been another account's.
@@ -65,6 +79,8 @@ def recover(job: Job, run: Run, report: Report, journal: Journal) -> None:
             writer = context.definition.component
             if step.where and redact(context.report.where) != redact(step.where):
                 continue  # It is another target now.
+            if _has_logs(step, context):
+                continue
             committed = is_held(step, context)
             would_show = writer.keeps_state and (writer.streaming or step.outcome == "committed")
             if would_show and not committed:

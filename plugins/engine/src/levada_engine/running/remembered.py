@@ -33,12 +33,12 @@ class Remembered:
         self._writer: Writer = step.variants.get(table, step.component)
         self._delta: Delta | None = None
         self._tracker: Tracker | None = None
-        self._is_shared = self._is_attached = self.has_compared = False
+        self._is_attached = self.has_compared = False
         self.written_earlier = 0
         self._may_be_done = False
 
-    def open(self, is_delta: bool, is_logged: bool, is_shared: bool, takes_any: bool) -> None:
-        scope, self._is_shared = self._scope, is_shared
+    def open(self, is_delta: bool, is_logged: bool, takes_any: bool) -> None:
+        scope = self._scope
         if is_logged:  # First, as that keeps other runs from moving the feeds.
             self._open_log(takes_any)
         if is_delta:
@@ -201,8 +201,6 @@ class Remembered:
                 del self._context.report.loads[self._table]
         if delta and isinstance(delta.shelf, TargetShelf):
             delta.state.stage(partial(load.finish, False) if load else None)
-        elif load and not self._is_shared:
-            load.finish(keep=True)
 
     def before_commit(self) -> None:
         tracker, writer = self._tracker, self._writer

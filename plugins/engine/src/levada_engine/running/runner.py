@@ -51,9 +51,10 @@ class Runner:
         earlier: Report | None,
         decision: Decision,
         watch: Watcher | None,
+        needs_logs: bool,
     ) -> None:
         self._scope, self._job, self._report = scope, scope.job, scope.report
-        self._journal, self._watch = journal, watch
+        self._journal, self._watch, self._needs_logs = journal, watch, needs_logs
         self._earlier, self._action = earlier, decision.action
         self._started, self._ended = time.monotonic(), threading.Event()
         self._saving = threading.Lock()
@@ -218,7 +219,7 @@ class Runner:
         request = self._job.request
         try:
             for target in targets:
-                is_shared = len(self._targets) > 1 or request.hold
+                is_shared = len(self._targets) > 1 or request.hold or self._needs_logs
                 target.plan(is_shared, bool(self._earlier), self._action == "look")
         except Busy:
             if not self._earlier:

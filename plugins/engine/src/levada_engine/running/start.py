@@ -30,8 +30,7 @@ def run_mapping(job: Job, watch: Watcher | None = None, given: Journal | None = 
             raise (LevadaError if decision.action == "wait" else JobError)(decision.why)
         if run and decision.action == "nothing":
             return evolve(Report.from_dict(run["report"]), notes=[decision.why], warnings=[])
-        is_told = known.needs_telling and not job.request.task
-        return _attempt(job, journal, run, decision, is_told, watch)
+        return _attempt(job, journal, run, decision, known, watch)
 
 
 def foresee(job: Job) -> dict[str, str]:
@@ -62,14 +61,14 @@ def _attempt(
     journal: Journal,
     run: Run | None,
     decision: Decision,
-    is_told: bool,
+    known: Facts,
     watch: Watcher | None,
 ) -> Report:
     request, goes_on = job.request, decision.action in ("finish", "replay")
     earlier = facts.report_of(run, job) if run else None
     then = job.at(earlier.now) if earlier and goes_on else job
     scope = Scope(then, run["id"] if run and goes_on else request.new_run or new_run_id(), journal)
-    if is_told:
+    if known.needs_telling and not request.task:
         (scope.report.warnings if request.start_over else scope.report.notes).append(decision.why)
     if then.dates != job.dates:
         scope.report.notes.append(
@@ -80,11 +79,12 @@ def _attempt(
             raise LevadaError(f"another call has just taken up run {scope.run}.")
         check_components(scope)
         is_old = run and run["format"] == 1 and (goes_on or run["status"] != "succeeded")
-        needs_logs = decision.action == "finish" or (is_old and not request.start_over)
-        if run and earlier and needs_logs and any(step.touched for step in earlier.steps):
+        recovers = decision.action == "finish" or (is_old and not request.start_over)
+        if run and earlier and recovers and any(step.touched for step in earlier.steps):
             from levada_engine.resume.recovery import recover
 
             recover(job, run, earlier, journal)
         if decision.action == "finish":
             pruning.remove_records(scope.run)
-        return Runner(scope, journal, earlier if goes_on else None, decision, watch).run()
+        earlier = earlier if goes_on else None
+        return Runner(scope, journal, earlier, decision, watch, known.needs_logs).run()

@@ -120,7 +120,7 @@ class Target:
 
                     made = Remembered(self.step, table, self._scope, self._flow, self._ledger)
                     self._remembered[table] = made
-                    made.open(is_delta, is_logged, is_shared, takes_any)
+                    made.open(is_delta, is_logged, takes_any)
                     if takes_any:
                         made.suspect_commit(self._commit_key)
                 self._plan_deletes(table)
