@@ -59,7 +59,7 @@ def test_an_incremental_job_follows_in_one_entry_of_the_journal(lite, new_databa
     assert (report["status"], report["written"]) == ("succeeded", 4)
     assert [(entry["status"], entry["written"]) for entry in entries()] == [("succeeded", 4)]
     assert len(Path("said.txt").read_text().splitlines()) < 10
-    with Journal() as journal:  # A link to an earlier round leads to the entry.
+    with levada_engine.Journal() as journal:  # A link to an earlier round leads to the entry.
         (writer,) = journal.run(first["id"])["report"]["steps"][1:]
     assert (writer["details"]["tables"]["t"]["inserted"], writer["cursors"]["t"]["cursor"]) == (
         4,
@@ -71,7 +71,7 @@ def test_a_failure_that_is_no_outage_ends_it(source):
     source.sql("CREATE TABLE t (id int PRIMARY KEY)")
     Path("job.json").write_text(json.dumps({"steps": [source.reader(), LOG]}))
     levada_engine.run("job.json")
-    with Journal() as journal:
+    with levada_engine.Journal() as journal:
         copied = journal.run("last")
     as_of = copied["report"]["steps"][1]["cursors"]["t"]["time"]
     assert copied["started"] <= as_of <= copied["ended"]
