@@ -38,8 +38,10 @@ def exported(api, poll=None, **options):
     return [int(record["id"]) for record in loaded()]
 
 
-def zipped():
+def zipped(*others):
     with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        for name in others:
+            archive.writestr(name, '{"id":9}')
         archive.writestr("a.csv", "id,name\n1,a\n")
         archive.writestr("b.csv", "id,name\n2,b\n")
     return file.getvalue()
@@ -55,7 +57,7 @@ def test_formats_are_told_by_their_bytes(serve):
         Reply(CSV, 200, TEXT),
         Reply(gzip.compress(CSV), 200, BYTES),
         Reply(gzip.compress(b'{"id":1}\n{"id":2}\n'), 200, BYTES),
-        Reply(zipped(), 200, BYTES),
+        Reply(zipped("manifest.json", "notes.txt"), 200, BYTES),
         Reply(parquet(), 200, BYTES),
         {"data": rows(1, 2)},
     ):
@@ -109,6 +111,14 @@ def test_every_part_is_read(serve, monkeypatch):
         (DONE | {"next": "/jobs/more"}, None, "more parts"),
         (DONE, Reply(b"<html>Sorry</html>"), "expected a whole file"),
         (DONE, Reply({"error": "gone"}, 200, TEXT), "gone"),
+        (DONE, Reply(b"<?xml version='1.0'?><Error><Code>No</Code></Error>"), "a whole file"),
+        (DONE, Reply(zipped("0.json"), 200, BYTES), "holds csv and json files"),
+        (Reply(CSV, 200, TEXT), None, "status is not JSON"),
+        (
+            DONE | {"url": ["/a", "/b"]},
+            in_turn(Reply(CSV, 200, TEXT), Reply(b"code,title\nx,y\n", 200, TEXT)),
+            "none of the columns",
+        ),
         (DONE, Reply(b"Not ready", 200, BYTES), "Set `format`"),
         (DONE, Reply(CSV, 200, TEXT | {"X-Has-More": "true"}), "more pages"),
     ],
@@ -123,6 +133,11 @@ def test_an_expired_link_is_asked_for_again(serve):
     line = Reply(b'{"id":1,"lines":[{"id":8},{"id":9}]}\n', 200, BYTES)
     api = exporting(serve, status, lambda r: Reply(status=403) if "old" in r.target else line)
     assert exported(api) == [1]
+
+
+def test_a_last_part_of_one_line_is_a_record(serve):
+    parts = in_turn(Reply(b'{"id":1}\n{"id":2}'), Reply(b'{"id":3,"lines":[{"id":9}]}'))
+    assert exported(exporting(serve, DONE | {"url": ["/a", "/b"]}, parts)) == [1, 2, 3]
 
 
 def test_an_export_that_counts_nothing_needs_no_url(serve):

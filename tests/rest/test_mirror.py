@@ -2,12 +2,16 @@ import random
 import sqlite3
 from contextlib import closing
 from itertools import count
+from pathlib import Path
 
 import pytest
 
 import levada_engine
 from levada.errors import JobError
+from levada_engine.jobs.loading import load_mapping
+from levada_engine.request import Request
 from levada_engine.resume import holdings
+from levada_engine.resume.mirror_states import mirror_states
 from levada_engine.resume.resolving import resolve
 from tests.rest.jobs import files_holding, send
 from tests.rest.server import Raw, Reply
@@ -45,8 +49,9 @@ class Shop:
             assert not request.body
             del self.items[found[0]]
             return Reply(status=204)
-        self.items[found[0]] = request.json
-        return Reply(request.json)
+        if request.method != "GET":
+            self.items[found[0]] = request.json
+        return Reply(self.items[found[0]])
 
     def create(self, item):
         if item.get("v") == "bad":
@@ -133,6 +138,67 @@ def test_a_wrong_update_stops_after_one_record(shop):
     shop.night({"a": 1, "b": 1})
     report = shop.night({"a": 2, "b": 2}, update={"url": "/item/{remote_id}"})
     assert "Mend `update`" in report.error and len(shop.items) == 3
+    del shop.items[100]
+    assert not shop.night({"a": 2, "b": 2}).error and shop.held == [("a", 2), ("b", 2)]
+
+
+def test_a_wrong_delete_does_not_count_as_done(shop):
+    shop.night({"a": 1, "b": 1})
+    assert "Mend `delete`" in shop.night({"a": 1}, delete={"url": "/item/{remote_id}"}).error
+    assert shop.night({"a": 1}).deleted == 1 and shop.held == [("a", 1)]
+
+
+def test_a_record_moves_with_a_field_in_its_address(shop):
+    forms = {name: {"url": ONE["url"] + "?team={v}"} for name in ("update", "delete")}
+    forms["create"] = {"url": "/items?team={v}"}
+    shop.night({"a": 1, "b": 1}, **forms)
+    shop.trouble = lambda request: request.method == "POST" and Reply(status=403)
+    assert counts(shop.night({"a": 2, "b": "1"}, **forms)) == ("failed", 1, 1, 0, 0)
+    assert shop.api.requests[0].target == "/items/100?team=1"
+    shop.trouble = lambda _: None
+    assert counts(shop.night({"a": 2, "b": 3}, **forms)) == ("succeeded", 2, 1, 0, 0)
+    assert shop.held == [("a", 2), ("b", 3)]
+
+
+def test_an_update_that_merges_names_what_is_gone(shop):
+    def sent(record, **options):
+        shop.night([{"sku": "a"} | record], update=ONE | {"method": "PATCH"}, **options)
+        return shop.api.requests[0].body
+
+    sent({"v": 1, "w": 1, "o": {"x": 1, "y": 1}})
+    assert sent({"v": 1, "o": {"x": 2}}) == b'{"sku":"a","v":1,"o":{"x":2,"y":null},"w":null}'
+    assert sent({"v": 2, "o": {"x": 2}}, fields=["sku", "v"]) == b'{"sku":"a","v":2}'
+    shop.trouble = lambda _: Reply({"id": 1})
+    assert sent({"v": 1, "l": [1]}, form={"by": "us"}, request={"start_over": True})
+    assert sent({"v": None, "l": [], "n": None}, form={"by": "us"}) == b"by=us&sku=a&v=&l="
+
+
+def test_another_body_is_another_list_or_an_edit(shop):
+    def night(body, params=(), **request):
+        read = {"read": "csv", "path": "in.csv"}
+        write = {"write": "rest", "url": f"{shop.api.url}/items", "create": {"json": body}}
+        job = {"name": "j", "params": {"list": 1}, "steps": [read, write | MIRROR]}
+        return levada_engine.run(job, dict(params), check=False, **request)
+
+    Path("in.csv").write_text("sku,v\na,1\n")
+    body = {"list": "${list}", "at": "(%now%)"}
+    assert [night(body, params).written for params in ({}, {"list": 2}, {})] == [1, 1, 0]
+    assert "--full-refresh" in night(body | {"by": "us"}).error
+    assert night(body | {"by": "us"}, full_refresh=True).written == 1 and len(shop.items) == 2
+
+
+def test_each_table_needs_its_own_list_and_a_reset_keeps_the_ids(shop):
+    with closing(sqlite3.connect("in.db")) as database:
+        for table in "tu":
+            database.execute(f"CREATE TABLE {table} AS SELECT 'a' AS sku, '{table}' AS v")
+    read = {"read": "sql", "url": "sqlite:///in.db", "tables": ["t", "u"]}
+    write = {"write": "rest", "url": f"{shop.api.url}/items"} | MIRROR
+    assert "{table}" in levada_engine.run({"steps": [read, write]}, check=False).error
+    job = {"name": "j", "steps": [read, write | {"create": {"json": {"kind": "{table}"}}}]}
+    assert [levada_engine.run(job).written for _ in range(2)] == [2, 0]
+    (state,) = mirror_states(load_mapping(Request(job=job)), "u", resets=True)
+    assert (state["mirrored"], state["to_send_again"]) == (1, 1)
+    assert levada_engine.run(job).written == 1 and shop.held == [("a", "t"), ("a", "u")]
 
 
 def test_ids_and_errors_of_a_batch_are_matched_by_key(shop):

@@ -94,6 +94,12 @@ def test_a_silent_cap_of_any_size_is_found(serve, cap):
     assert_has_all(night(api, **PAGED), ledger)
 
 
+def test_no_window_is_taken_while_others_are_tried_for_a_cap(serve):
+    api = serve(ledger := Ledger(cap=15, size=50, has_total=False))
+    ledger.add(*(START + day * DAY + n * HOUR for day in range(4) for n in range(1, 20)))
+    assert_has_all(night(api, **PAGED), ledger)
+
+
 @pytest.mark.parametrize(
     ("hours", "moments"),
     [

@@ -258,7 +258,10 @@ def test_the_config_is_in_no_message_and_no_state():
     last = calls()[-1]
     assert last["state"] == {"next": "/orders?t=first-token"}
     assert last["config"]["refresh_token"] == "rotated"
-    assert b"first-token" not in Path("out.db").read_bytes()
+    kept = [Path("out.db"), *Path(os.environ["LEVADA_HOME"]).rglob("*")]
+    stored = b"".join(path.read_bytes() for path in kept if path.is_file())
+    assert b"first-token" not in stored and b"rotated" not in stored
+    assert b"odd-n" not in Path("out.db").read_bytes()
     assert "from the start" in night(step("other-token")).notes[0]
     assert "state" not in calls()[0] and query("SELECT id FROM a") == [1]
 

@@ -114,6 +114,13 @@ def test_databases_are_compared_table_by_table_on_their_primary_keys(pg, lite):
     found = diff(pg.url, lite.url)
     assert [(t.table, t.equal) for t in found.tables] == [("a", True), ("b", False)]
     assert diff(pg.url, lite.url, source_options={"table": "public.a"}).equal
+    assert diff(pg.url, lite.url, target_options={"table": "a"}).equal
+    for end, rows in (
+        (pg, "(1, ''), (1, ''), (1.5, NULL)"),
+        (lite, "(1, ''), (1.50, NULL), (1, NULL)"),
+    ):
+        end.sql("CREATE TABLE log (n numeric, v text)", f"INSERT INTO log VALUES {rows}")
+    assert counts(diff(pg.url, lite.url).tables[2]) == (2, 1, 1, 0)
     lite.sql("DROP TABLE b")
     with pytest.raises(JobError, match="the target cannot be read"):
         diff(pg.url, lite.url)

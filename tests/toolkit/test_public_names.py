@@ -27,8 +27,8 @@ PUBLIC = {
         KeyScanReader Proof RowFilter deletes_of""",
     "direct": "ARROW CSV Blocks DirectReader DirectWriter Encoded Restart",
     "file_reader": """FILE_NAME MAX_RECORD_BYTES EmptyFile FileReader FolderFilter TextWindow
-        codec_of compression_of count_lines extension_of files_within limit_expansion
-        unpacked_name""",
+        archive_members codec_of compression_of count_lines data_files extension_of
+        files_within limit_expansion unpacked_name""",
     "file_writer": """PART STANDARD_OUTPUT TABLE TIME_AS_TEXT FileWriter Publication StateFolder
         TypedFiles""",
     "fit": "OWN_TYPE Fitted declare fit",

@@ -170,7 +170,7 @@ class ClientOptions(RequestOptions):
         filters = {
             part: sorted({p for p in pairs if p[1] not in hidden}) for part, pairs in parts.items()
         }
-        filters["body"] = _without_keys(self.bodies)
+        filters["body"] = without_keys(self.bodies)
         server = [origin, *filter(None, [self.auth, self.client_cert]), *keys]
         return Selection(path, {name: part for name, part in filters.items() if part}, server)
 
@@ -184,14 +184,14 @@ class ClientOptions(RequestOptions):
             if not LEFT_OUT_OF_KEYS.search(name)
         ]
         url = urls.with_params(url.partition("?")[0], kept)
-        return f"{url}#{_digest(encode(_without_keys(self.bodies)))}" if self.bodies else url
+        return f"{url}#{_digest(encode(without_keys(self.bodies)))}" if self.bodies else url
 
 
 def _digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
-def _without_keys(value: Any) -> Any:
+def without_keys(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
-    return {k: _without_keys(item) for k, item in value.items() if not LEFT_OUT_OF_KEYS.search(k)}
+    return {k: without_keys(item) for k, item in value.items() if not LEFT_OUT_OF_KEYS.search(k)}

@@ -1,20 +1,25 @@
 """A tap's config, and how its values are kept out of messages and state."""
 
 import re
+from base64 import urlsafe_b64encode
 from collections.abc import Iterator
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from levada.contract import Context, Json
 from levada.errors import JobError
-from levada.secrets import Secret, conceal, redact
+from levada.secrets import MASK, Secret, conceal, redact
 from levada_toolkit import paths
 from levada_toolkit.json import encode
 from levada_toolkit.secrets import is_secret_name
 from levada_toolkit.values import Body, Location, json_value
 
+if TYPE_CHECKING:
+    from cryptography.fernet import Fernet
+
+_TIME = re.compile(r"\d{4}-\d\d-\d\d([T ][\d:.+Z-]+)?")
 _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s]+)@")
 _SHORTEST_HIDDEN = 6  # A shorter value, such as "json", is as likely an ordinary word of the log.
 
@@ -89,9 +94,10 @@ class Rewrites:
     def __init__(self, context: Context, tap: str, given: Config) -> None:
         whose = encode([Path(tap).name, sorted(given.secrets().items()) or given.value])
         self._context, self._given = context, given.value
-        self._key, changes = f"singer-{sha256(whose.encode()).hexdigest()}", {}
+        self._key, self._whose, changes = f"singer-{sha256(whose.encode()).hexdigest()}", whose, {}
         with suppress(JobError):  # There is no store, so it has nothing either.
-            changes = paths.decode(context.recall(self._key) or "{}")
+            if sealed := context.recall(self._key):
+                changes = paths.decode(self._seal().decrypt(sealed))
         valid = {name: new for name, (old, new) in changes.items() if self._given.get(name) == old}
         self.config = Config.from_option(self._given | valid)
 
@@ -103,7 +109,15 @@ class Rewrites:
         if now != self.config.value:
             pairs = {name: (self._given.get(name), new) for name, new in now.items()}
             changes = {name: (old, new) for name, (old, new) in pairs.items() if old != new}
-            self._context.remember(self._key, encode(changes))
+            self._context.remember(
+                self._key, self._seal().encrypt(encode(changes).encode()).decode()
+            )
+
+    def _seal(self) -> "Fernet":
+        """Only the job's own credentials open it, so that the store holds no secret."""
+        from cryptography.fernet import Fernet
+
+        return Fernet(urlsafe_b64encode(sha256(f"seal {self._whose}".encode()).digest()))
 
 
 def _loaded(given: Any) -> Json:
@@ -132,5 +146,9 @@ def _public(value: Json) -> Json:
     if isinstance(value, list):
         return list(map(_public, value))
     if isinstance(value, str) and (password := _URL_PASSWORD.search(value)):
-        return value[: password.start(1)] + value[password.end(1) :]
+        value = value[: password.start(1)] + value[password.end(1) :]
+    is_long = isinstance(value, str) and len(value) >= _SHORTEST_HIDDEN
+    # Any setting may be a credential, and the state keeps these. It masks those that it knows.
+    if is_long and not _TIME.fullmatch(value) and redact(value) != MASK:
+        return f"#{sha256(value.encode(errors='replace')).hexdigest()[:8]}"
     return value

@@ -35,6 +35,8 @@ class Change(NamedTuple):
     former: str  # The address that it was last sent with.
     remote_id: str | None
     is_lost: bool  # Whether it is to be created as its update was `missing`.
+    outline: str  # What was noted when it was last sent.
+    is_edited: bool  # Whether that was by another selection.
 
 
 class Changes(DeliveryLog, Protocol):
@@ -45,6 +47,9 @@ class Changes(DeliveryLog, Protocol):
     def reject(self, reasons: Mapping[int, str]) -> None: ...
     def name(self, remote_ids: Mapping[int, str]) -> None:
         """Before `settle`: the ids that the target has given."""
+
+    def outline(self, row: int, text: str) -> None:
+        """Before `send`: a note of its fields, for its next update."""
 
     def missing(self, row: int) -> None:
         """In place of `settle`: an update has found no record, so it is left to be created."""
@@ -69,8 +74,12 @@ class Replica(Protocol):
         keys_of: Callable[[pa.RecordBatch], Iterable[str | None]],
         needs_ids: bool,
         resends: Literal["never", "same request", "always"],
+        placed_by: Sequence[str] = (),
     ) -> Plan:
-        """`keys_of` makes keys of the `columns`. `resends` is of a create that is in doubt."""
+        """`keys_of` makes keys of the `columns`. `resends` is of a create that is in doubt.
+
+        A record is deleted and created anew if a `placed_by` member of its address changes.
+        """
 
     def changes(self, action: Action) -> Changes:
         """Ask for the creates last."""

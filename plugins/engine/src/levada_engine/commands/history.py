@@ -108,10 +108,12 @@ def _states(
     from levada_engine.jobs.loading import load_mapping
     from levada_engine.jobs.places import for_job_at
     from levada_engine.request import Request
-    from levada_engine.state.editing import job_states
+    from levada_engine.resume.mirror_states import mirror_states
+    from levada_engine.state.editing import job_states, reset
 
     job = load_mapping(for_job_at(file, Request(params=a.params_of(param), profile=profile)))
-    for found in job_states(job, table, edit, single):
+    mirrors = mirror_states(job, table, edit is reset) if edit in (None, reset) else []
+    for found in job_states(job, table, edit, single, may_lack=bool(mirrors)) + mirrors:
         print(json.dumps(redact(found)))
 
 

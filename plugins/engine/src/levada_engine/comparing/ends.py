@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from concurrent.futures import wait
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from levada.errors import JobError, LevadaError, suggest
@@ -51,18 +51,27 @@ def diff(
                 # The exit code 1 says that the ends differ.
                 raise JobError(f"the {end} cannot be read: {redact(str(error))}") from None
 
+        def read_source() -> Tables:
+            """Of a database, the table that is named as the target's is, if there is one."""
+            is_whole = not reading.keys() & _CHOICES and _has_tables(source, reading)
+            if is_whole and isinstance(name := from_target.get("table"), str):
+                with suppress(JobError):
+                    return read("source", source, {**reading, "table": name.rpartition(".")[2]})
+            return read("source", source, reading)
+
         if is_open:  # The source's tables say which of the target's to read.
             left = read("source", source, reading)
             right = read("target", target, {**from_target, "tables": list(left)}) if left else {}
         else:
             later = in_background(lambda: read("target", target, from_target))
             try:
-                left = read("source", source, reading)
+                left = read_source()
             except LevadaError:
                 wait([later])  # So that its spool is removed too.
                 raise
             right = later.result()
-        return total([_compared(*pair, keys, ignore) for pair in _paired(left, right)])
+        pairs = _paired(left, right)
+        return total([_compared(*pair, keys, ignore, needs_keys=not pairs[1:]) for pair in pairs])
 
 
 def _has_tables(location: str, options: Options) -> bool:
@@ -94,13 +103,20 @@ def _paired(source: Tables, target: Tables) -> list[tuple[str, Sample, Sample]]:
 
 
 def _compared(
-    table: str, source: Sample, target: Sample, keys: Sequence[str], ignore: Sequence[str]
+    table: str,
+    source: Sample,
+    target: Sample,
+    keys: Sequence[str],
+    ignore: Sequence[str],
+    needs_keys: bool,
 ) -> Difference:
     ends = source, target
     found = Difference(table, notes=list(dict.fromkeys(source.remarks + target.remarks)))
     keys = keys or primary_key(source.own_schema) or primary_key(target.own_schema)
-    if not keys:
+    if not keys and needs_keys:
         raise JobError(f"{table} has no primary key. Name its key with --key.")
+    if not keys:
+        found.notes.append(f"{table} has no primary key, so whole records are compared.")
     if not (source.rows or target.rows):
         return found
     named = [name.replace(".", SEPARATOR) for name in (*keys, *ignore)]

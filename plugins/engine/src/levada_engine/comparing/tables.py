@@ -48,7 +48,9 @@ class _Buckets:
 
 class TableComparison:
     def __init__(self, found: Difference, keys: Sequence[Pair], others: Sequence[Pair]) -> None:
-        self._found, self._keys, self._pairs = found, keys, [*keys, *others]
+        """Without `keys` a record is its own key, and may well come twice."""
+        self._found, self._keys, self._pairs = found, keys or others, [*keys, *others]
+        self._is_keyless = not keys
 
     def run(self, source: Sample, target: Sample, folder: Path) -> None:
         self._found.source_rows, self._found.target_rows = source.rows or 0, target.rows or 0
@@ -68,8 +70,10 @@ class TableComparison:
             batch = load()
             values = [pair.values(batch, end) for pair in self._pairs]
             parts = [key.comparison.keys(own) for key, own in zip(self._keys, values, strict=False)]
-            if parts[1:]:
-                parts = [side_by_side([quote(part.cast(pa.string())) for part in parts], ",")]
+            if parts[1:] or self._is_keyless:
+                parts = [quote(part.cast(pa.string())) for part in parts]
+                parts = [part.fill_null("") for part in parts] if self._is_keyless else parts
+                parts = [side_by_side(parts, ",")]
             return pa.record_batch([*values, *parts], [*map(str, range(len(values))), _KEY])
 
         for batch in ordered_map(keyed, records.loaders() if records.rows else ()):
@@ -84,7 +88,10 @@ class TableComparison:
 
     def _joined(self, *ends: list[pa.RecordBatch]) -> Difference:
         found = Difference()
-        source, target = self._without_repeats(found, [_once_each(p) if p else None for p in ends])
+        distinct = [_once_each(pieces) if pieces else None for pieces in ends]
+        if self._is_keyless:
+            return self._counted(*distinct)
+        source, target = self._without_repeats(found, distinct)
         if source is None or target is None:
             self._add(found, "missing", source)
             self._add(found, "extra", target)
@@ -97,6 +104,20 @@ class TableComparison:
                 self._add(found, "extra", target.filter(is_extra))
             source, target = source.filter(at.is_valid()), target.take(at.drop_null())
         self._compare(found, source, target)
+        return found
+
+    def _counted(self, source: pa.RecordBatch | None, target: pa.RecordBatch | None) -> Difference:
+        found = Difference()
+        for kind, own, other in (("missing", source, target), ("extra", target, source)):
+            if own:
+                spare = own[_TIMES]
+                if other:
+                    theirs = other[_TIMES].take(pc.index_in(own[_KEY], other[_KEY]))
+                    spare = pc.max_element_wise(pc.subtract(spare, theirs.fill_null(0)), 0)
+                found.add(
+                    kind, pc.sum(spare).as_py(), self._shown(own.filter(pc.greater(spare, 0)))
+                )
+        found.same = pc.sum(source[_TIMES]).as_py() - found.missing if source else 0
         return found
 
     def _without_repeats(

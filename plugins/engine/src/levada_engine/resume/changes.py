@@ -14,7 +14,7 @@ from levada_toolkit.replicas import Action, Change
 
 _DUE = """
 SELECT due.row, body, wanted.digest, wanted.address, key, held.digest, remote_id, held.address,
-    coalesce(origin, ''), due.doubt, coalesce(due.place, 0)
+    coalesce(origin, ''), due.doubt, coalesce(due.place, 0), coalesce(outline, '')
 FROM due LEFT JOIN wanted USING (key) LEFT JOIN held USING (key)
 WHERE action = ? ORDER BY due.doubt DESC, iif(due.doubt = '', due.row, due.place), key
 """
@@ -60,14 +60,15 @@ class Changes:
             is_lost = self._action == "create" and bool(before.address) and not before.doubt
             after = Entry(before.key, digest, before.remote_id, address, self._origin)
             if self._action == "create":
-                before, after = (
-                    Entry(before.key, doubt=before.doubt),
-                    after._replace(remote_id=None),
+                after = after._replace(remote_id=None)
+                before = (
+                    before._replace(digest="") if is_lost else Entry(before.key, doubt=before.doubt)
                 )
-            self._open[number] = _Due(row, before, after if body else Entry(before.key))
-            yield Change(
-                body or b"{}", address or "{}", before.address or "{}", before.remote_id, is_lost
-            )
+            elif self._action == "delete":
+                after, body = Entry(before.key), None
+            self._open[number] = _Due(row, before, after)
+            former = before.address or "{}", before.remote_id, is_lost, before.outline
+            yield Change(body or b"{}", address or "{}", *former, before.origin != self._origin)
 
     def position(self, row: int) -> str:
         if not (due := self._open.get(row)):
@@ -89,6 +90,9 @@ class Changes:
         for row, remote_id in remote_ids.items():
             due = self._open[row]
             self._open[row] = due._replace(after=due.after._replace(remote_id=remote_id))
+
+    def outline(self, row: int, text: str) -> None:
+        self._open[row] = (due := self._open[row])._replace(after=due.after._replace(outline=text))
 
     def send(self, rows: Sequence[int], key: str = "") -> str:
         if rows[0] not in self._sent:
@@ -120,11 +124,11 @@ class Changes:
             self._load.change(note)
         else:
             self._load.settle(doubt, False, note)
+        for entry in entries if arrived and self._action == "delete" else ():
+            self._holdings.run("DELETE FROM held WHERE key = ?", entry.key)
         self._on_arrival(len(sent) * (arrived and self._action != "delete"))
 
     def missing(self, row: int) -> None:
-        key = (due := self._open[row]).before.key
-        self._open[row] = due._replace(before=Entry(key))
+        """Its id stays until it has a new one, as the fault may lie with the update."""
         self.settle([row], arrived=False)
-        self._holdings.run("INSERT INTO lost VALUES (?)", key)
-        del self._open[row]
+        self._holdings.run("INSERT INTO lost VALUES (?)", self._open.pop(row).before.key)

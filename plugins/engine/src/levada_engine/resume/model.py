@@ -41,6 +41,7 @@ class Entry(NamedTuple):
     origin: str = ""  # The selection that sent it.
     doubt: str = ""  # The key of the request that may or may not have brought it,
     place: int = 0  # and where in that it was.
+    outline: str = ""  # The writer's note of which fields it was sent.
 
 
 class Piece(Struct, array_like=True):

@@ -1,10 +1,12 @@
 """Where each target table's load is logged, if it is."""
 
 import os
+from contextlib import nullcontext
 
 from msgspec import structs
 
 from levada.contract import Writer
+from levada.errors import JobError
 from levada_engine.jobs.graph import Step
 from levada_engine.jobs.mapping import Job, digest
 from levada_engine.jobs.selection import as_json
@@ -14,10 +16,11 @@ from levada_engine.resume import loads
 from levada_engine.resume.holdings import LastingLoad
 from levada_engine.resume.loads import Load
 from levada_engine.resume.model import MIRROR, LoadName
-from levada_engine.running.context import Scope, StepContext
+from levada_engine.running.context import Scope
 from levada_engine.running.flow import Flow
 from levada_engine.running.looking import looking
 from levada_engine.state.model import HEAD, head_of
+from levada_engine.state.needs import mirrors
 from levada_engine.state.planning import changing, own_shelf, route_of, store_shelf
 from levada_engine.state.shelves import Shelf, StoreShelf
 from levada_engine.state.signature import signature_of
@@ -72,15 +75,25 @@ def load_of(
     return Load(shelf or in_its_place, key, name, scope, context)
 
 
-def lasting_load(load: Load, scope: Scope, context: StepContext) -> LastingLoad:
-    """That of the same account, whatever is selected for it."""
-    own, place = load.name, digest(scope.job.name, scope.job.params)[:12]
-    name = LoadName(
-        MIRROR, "", place, digest(own.audience)[:12], own.job, "", own.audience, own.login
-    )
-    return LastingLoad(
-        load.shelf, digest(MIRROR, own.audience, own.login.digest), name, scope, context
-    )
+def is_replica(writer: Writer) -> bool:
+    """Whether only the engine knows what the target holds."""
+    return mirrors(writer) and writer.itemized and not writer.keeps_state
+
+
+def lasting_load(step: Step, table: str, scope: Scope) -> LastingLoad:
+    """That of the same account, on any day and whatever is selected for it."""
+    job, timeless = scope.job, scope.job.timeless.steps[step.name]
+    audience = _audience(timeless.variants.get(table, timeless.component))
+    sender, login = digest(job.name, step.name)[:8], job.logins[step.name]
+    place = digest(sender, job.timeless.params)[:12]
+    name = LoadName(MIRROR, "", place, digest(audience)[:12], sender, "", audience, login)
+    key = digest(MIRROR, audience, login.digest)
+    shelf, context = store_shelf(scope, step, table), scope.contexts[step.name]
+    if (first := context.shared((MIRROR, shelf.name), lambda: nullcontext(table))) != table:
+        raise JobError(
+            f'"{first}" and "{table}" would be mirrored to one list. Put {{table}} in its address.'
+        )
+    return LastingLoad(shelf, key, name, scope, context)
 
 
 def _audience(writer: Writer) -> dict[str, str]:

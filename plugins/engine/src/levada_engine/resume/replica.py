@@ -37,6 +37,18 @@ _GONE = """
 INSERT INTO due SELECT key, 'delete', NULL, doubt, place FROM held
 WHERE key NOT IN (SELECT key FROM wanted) AND key NOT IN kept AND (? OR origin = ? OR key IN own)
 """
+_MOVED = """
+UPDATE due SET action = 'delete' WHERE action = 'update' AND (
+    SELECT CAST(json_extract(wanted.address, ?1) AS TEXT)
+        != CAST(json_extract(held.address, ?1) AS TEXT)
+    FROM wanted JOIN held USING (key) WHERE key = due.key
+)
+"""
+_MOVING = "action = 'delete' AND key IN (SELECT key FROM wanted WHERE body IS NOT NULL)"
+_CREATED_ANEW = f"""
+UPDATE due SET action = 'create'
+WHERE key IN lost OR ({_MOVING} AND key NOT IN (SELECT key FROM held))
+"""
 _DUE_AGAIN = """
 SELECT count(*), total(wanted.digest = held.digest)
 FROM due JOIN wanted USING (key) JOIN held USING (key) WHERE action = 'create' AND due.doubt = ?
@@ -66,9 +78,9 @@ class Replica(Tracker):
                 continue
             if has_other_audience(name, load.name) and not request.full_refresh:
                 raise JobError(
-                    f"{self._context.report.where} was mirrored with other headers or as another "
-                    "user. If this is the same account, run once with --full-refresh; if it is "
-                    "another, with --start-over."
+                    f"{self._context.report.where} was mirrored with other headers, another query "
+                    "or body, or as another user. If the API holds the same records there, run "
+                    "once with --full-refresh; if they are to be created, with --start-over."
                 )
             if log.owner and not load.is_abandoned(key, log):
                 raise Busy(BUSY)
@@ -94,6 +106,7 @@ class Replica(Tracker):
         keys_of: Callable[[pa.RecordBatch], Iterable[str | None]],
         needs_ids: bool,
         resends: str,
+        placed_by: Sequence[str] = (),
     ) -> Plan:
         held, request, self._needs_ids = self._holdings, self._scope.job.request, needs_ids
         stream: Any = self._stream
@@ -102,6 +115,8 @@ class Replica(Tracker):
         self._clear_doubts()
         held.put("wanted", ((w.row, w.key, w.body, _digest(w), w.address) for w in wanted))
         held.run(_CHANGED, request.full_refresh or request.start_over)
+        for name in placed_by:
+            held.run(_MOVED, f'$."{name}"')
         held.run(_DELETED)
         among = held.count("held")
         if proof := stream.deletes.proof(columns):
@@ -114,6 +129,7 @@ class Replica(Tracker):
         create, update, delete = (
             held.count("due WHERE action = ?", each) for each in ("create", "update", "delete")
         )
+        create += held.count(f"due WHERE {_MOVING}")
         self._writer.check_deletes(self._context.report.where, delete, among)  # type: ignore[attr-defined]
         doubted = held.count("due WHERE action = 'doubt' AND row IS NOT NULL")
         return Plan(create, update, delete, stream.accepted - create - update - doubted)
@@ -156,7 +172,7 @@ class Replica(Tracker):
 
     def changes(self, action: Action) -> Changes:
         assert self._stream
-        self._holdings.run("UPDATE due SET action = 'create' WHERE key IN lost")
+        self._holdings.run(_CREATED_ANEW)
         made = Changes(
             action, self.load, self._holdings, self._stream, self._origin, self.on_arrival
         )

@@ -10,7 +10,7 @@ from levada_engine.jobs.graph import Step
 from levada_engine.resume.holdings import LastingLoad
 from levada_engine.resume.model import LoadLog
 from levada_engine.resume.overlap import overlapping
-from levada_engine.resume.planning import lasting_load, load_of, reference
+from levada_engine.resume.planning import is_replica, lasting_load, load_of, reference
 from levada_engine.resume.tracking import Tracker
 from levada_engine.running.context import Scope
 from levada_engine.running.delivery import Delivery
@@ -18,7 +18,6 @@ from levada_engine.running.flow import Flow
 from levada_engine.running.ledger import Ledger
 from levada_engine.running.records import Records, Spooled
 from levada_engine.state.keys import OWN_ID
-from levada_engine.state.needs import mirrors
 from levada_engine.state.planning import Delta
 from levada_engine.state.read_back import held_among, read_back
 from levada_engine.state.shelves import Overtaken, StoreShelf, TargetShelf
@@ -31,6 +30,7 @@ class Remembered:
         self._step, self._table, self._scope, self._flow = step, table, scope, flow
         self._ledger, self._context = ledger, scope.contexts[step.name]
         self._writer: Writer = step.variants.get(table, step.component)
+        self._is_replica = is_replica(self._writer)
         self._delta: Delta | None = None
         self._tracker: Tracker | None = None
         self._is_attached = self.has_compared = False
@@ -53,7 +53,7 @@ class Remembered:
         load = load_of(self._step, self._table, scope, self._flow)
         in_store, origin = isinstance(load.shelf, StoreShelf), load.name.selection
         if self._is_replica:
-            load = lasting_load(load, scope, self._context)
+            load = lasting_load(self._step, self._table, scope)
 
         def is_retried(log: LoadLog) -> bool:
             return log.last_run == scope.run or takes_any
@@ -79,11 +79,6 @@ class Remembered:
         if self._writer.rerun_takes == "all":
             self._tracker.take_over_output()
             self._context.run, load.log.pinned = load.log.run, True
-
-    @property
-    def _is_replica(self) -> bool:
-        """Whether only the engine knows what the target holds."""
-        return mirrors(self._writer) and self._writer.itemized and not self._writer.keeps_state
 
     @property
     def account(self) -> str:

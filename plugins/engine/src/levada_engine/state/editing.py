@@ -57,7 +57,11 @@ def _kind(value: str) -> str:
 
 
 def job_states(
-    job: Job, table: str | None = None, edit: Edit | None = None, single: bool = False
+    job: Job,
+    table: str | None = None,
+    edit: Edit | None = None,
+    single: bool = False,
+    may_lack: bool = False,
 ) -> list[dict[str, Any]]:
     """Each feed's state, after an `edit`, which may be for a `single` source table only."""
     with looking(job) as (scope, flow, ledger):
@@ -68,7 +72,7 @@ def job_states(
                     (delta := Delta(step, name, scope, flow, ledger)).open(lock=bool(edit))
                     found += [(delta, s, f) for s, f in delta.feeds.items() if table in (None, *s)]
         found = [each for each in found if each[2].route.reader.incremental or not single]
-        if not found:
+        if not (found or may_lack):
             raise JobError("the job has no incremental table" + (f' "{table}".' if table else "."))
         if single and len(tables := dict.fromkeys(source[1] for _, source, _ in found)) > 1:
             raise JobError(f"choose a table with --table: {', '.join(tables)}.")

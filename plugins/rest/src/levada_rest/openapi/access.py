@@ -36,16 +36,12 @@ class Servers:
         own = _first(operation.servers)
         if self._given and (own == self._stated or "{" in own):
             return self._given
-        if self._given:  # It moves with the spec's own server.
-            own = (
-                own.removeprefix(origin_of(self._stated))
-                if origin_of(own) == origin_of(self._stated)
-                else own
-            )
         return self.whole(own, self._given or self._spec.address or self._stated)
 
     def whole(self, url: str, base: str | None) -> str:
         """Without any password. Raises JobError if the spec does not tell it."""
+        if self._given and origin_of(url) == origin_of(self._stated):
+            url = url.removeprefix(origin_of(url))  # It moves with the spec's own server.
         try:
             found = urls.parsed(urljoin(base or "", url)) if "{" not in url else None
         except (LevadaError, ValueError):

@@ -1,7 +1,7 @@
 """What an operation's names tell: its paging, its keys, its cursor and its link to a parent."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from levada.contract import Json
@@ -15,7 +15,11 @@ _TOKEN = r"(next)?(page)?(cursor|token)|(page)?after|continuation(token)?|startc
 _NEXT_TOKEN = r".*(next(page)?(cursor|token|marker)|endcursor|continuationtoken|nextafter)"
 _NEXT_URL = r"(.*(links|paging|pagination|meta|odata))?next(page)?(url|uri|link|href)?"
 _CHANGED = r"(date)?(last)?(updated?|modified|changed|edited)(at|on|date|time|timestamp)?"
+_STATE = r"\w*(status|state)|type|visibility"
+_HIDDEN = r"(include|with|show)?(archived|deleted|inactive|disabled|hidden|closed|drafts?)"
+_ALL = ("all", "any", "ALL", "ANY", "All", "Any")
 _FROM = r"since|after|from|gte?|min|start"
+_VAGUE = ("size", "top", "limit", "after", "token")  # Beside a clearer name, these are filters.
 _FIELD_NAME = re.compile(r"[\w-]+")
 
 
@@ -27,7 +31,8 @@ def path_of(steps: Steps) -> str:
 
 def _query(operation: Operation, pattern: str) -> Parameter | None:
     own = (each for each in operation.parameters if each.place == "query")
-    return next((each for each in own if re.fullmatch(pattern, plain(each.name))), None)
+    found = [each for each in own if re.fullmatch(pattern, plain(each.name))]
+    return min(found, key=lambda each: plain(each.name) in _VAGUE, default=None)
 
 
 def paging_of(operation: Operation) -> dict[str, Any] | None:
@@ -73,8 +78,9 @@ def value_of(parameter: Parameter) -> Json:
     """What to send for a parameter, if the spec tells."""
     choices, usual = parameter.schema.get("enum"), parameter.schema.get("default")
     choices = choices if isinstance(choices, list) else []
-    if "all" in choices and (parameter.is_required or usual not in (None, "all")):
-        return "all"  # Its default would leave records out.
+    every = next((each for each in choices if each in _ALL), None)
+    if every and (parameter.is_required or usual not in (None, every)):
+        return every  # Its default would leave records out.
     if not parameter.is_required:
         return None
     start = 100 if re.fullmatch(_SIZE, plain(parameter.name)) else None
@@ -82,6 +88,20 @@ def value_of(parameter: Parameter) -> Json:
         start = min(start, most)
     known = (usual, parameter.schema.get("const"), choices[0] if len(choices) == 1 else None, start)
     return next((each for each in known if isinstance(each, str | int | float)), None)
+
+
+def narrowing(operation: Operation) -> Iterator[str]:
+    """The filters whose default may leave records out, and that the job does not widen."""
+    for each in operation.parameters:
+        name, usual = plain(each.name), each.schema.get("default")
+        is_choice = re.fullmatch(_STATE, name) and each.schema.get("enum") and usual is not None
+        is_flag = re.fullmatch(_HIDDEN, name) and usual is False
+        if (
+            each.place == "query"
+            and (is_choice or is_flag)
+            and (value_of(each) or usual) not in _ALL
+        ):
+            yield f"{each.name}={encode(usual)}"
 
 
 def _field(record: Schema, names: Iterable[str]) -> str | None:

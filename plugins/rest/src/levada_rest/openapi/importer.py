@@ -17,6 +17,7 @@ from levada_rest import urls
 from levada_rest.openapi.access import Logins, Servers, origin_of
 from levada_rest.openapi.documents import Spec, block
 from levada_rest.openapi.endpoints import Endpoint, Endpoints, Unmapped, param_name, shape_of
+from levada_rest.openapi.guesses import narrowing
 from levada_rest.openapi.operations import Operation, operations_of
 from levada_toolkit.text import Comment, literal
 from levada_toolkit.values import Pairs
@@ -50,6 +51,9 @@ class OpenApiImporter:
             except Unmapped as why:
                 lines.append(f"Left out {operation.name}: {why}.")
         made = list(endpoints.made.values())
+        for operation in endpoints.made:
+            if defaults := ", ".join(narrowing(operation)):
+                lines.append(f"{operation.name} may leave records out, by the default {defaults}.")
         lines += [f"Could not follow {ref}: {why}." for ref, why in spec.unresolved.items()]
         if not made:
             _say(lines)

@@ -2,11 +2,13 @@
 
 import mimetypes
 import re
+import shutil
 import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from email.message import Message
 from pathlib import Path
+from urllib.parse import quote
 
 import httpx
 
@@ -17,7 +19,7 @@ from levada_rest.client import Client
 from levada_rest.paging.decoding import Decoding, as_items
 from levada_rest.paging.fetching import Asking
 from levada_toolkit import installed
-from levada_toolkit.file_reader import EmptyFile, extension_of
+from levada_toolkit.file_reader import EmptyFile, archive_members, data_files, extension_of
 from levada_toolkit.http import HttpClient, content_of
 from levada_toolkit.retry import Deadline, Transient
 
@@ -25,6 +27,8 @@ _HEAD_BYTES = 1 << 16
 _PACKED = {b"\x1f\x8b": "gz", b"BZh9": "bz2", b"\xfd7zXZ": "xz", b"\x28\xb5\x2f\xfd": "zst"}
 _MARKED = {b"PAR1": "parquet", b"\xd0\xcf\x11\xe0": "xls"}
 _JSON = ("json", "jsonl", "ndjson")
+_XML_ERROR = re.compile(rb"(?i)\s*(<\?xml[^>]*>\s*)?<(\w+:)?(error|errorresponse|fault)[\s>]")
+_ABOUT_THE_EXPORT = re.compile(r"(?i)(.*/)?_?(manifest|meta(data)?|readme|schema)\.[^/]*")
 
 
 class Download(Asking):
@@ -41,8 +45,10 @@ class Download(Asking):
         response = self.accepted()
         if response.status_code == httpx.codes.ACCEPTED:
             raise Transient("the result is not ready (HTTP 202)")
-        is_web_page = failures.is_web_page(response) and self.verdict != "ok"
-        if is_web_page or response.status_code == httpx.codes.PARTIAL_CONTENT:
+        is_notice = failures.is_web_page(response) or _XML_ERROR.match(response.content)
+        if (
+            is_notice and self.verdict != "ok"
+        ) or response.status_code == httpx.codes.PARTIAL_CONTENT:
             raise LevadaError(f"expected a whole file, found {replies.described(response)}")
         return response
 
@@ -66,18 +72,49 @@ def suffix_for(response: httpx.Response, file: Path, format: str | None) -> str:
     disposition["content-disposition"] = response.headers.get("content-disposition", "")
     names = [disposition.get_filename(""), response.url.path]
     packing = next((f".{kind}" for mark, kind in _PACKED.items() if head.startswith(mark)), "")
-    if head.startswith(b"PK\x03\x04"):
+    if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
         with suppress(zipfile.BadZipFile), zipfile.ZipFile(file) as archive:
             names = archive.namelist()
-        if "xl/workbook.xml" in names or "META-INF/manifest.xml" in names:
-            return "xlsx" if "xl/workbook.xml" in names else "ods"
-        packing, head = ".zip", b""
-    elif packing:
+        return (
+            "xlsx"
+            if "xl/workbook.xml" in names
+            else "ods"
+            if "META-INF/manifest.xml" in names
+            else "zip"
+        )
+    if packing:
         head = _unpacked_start(file, packing[1:])
     media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()
     told = [*map(extension_of, names), re.split(r"[/+.-]", media_type)[-1]]
     told.append((mimetypes.guess_extension(media_type) or "")[1:])
     return _extension(head, told, format) + packing
+
+
+def unzipped(
+    response: httpx.Response, file: Path, decoding: Decoding
+) -> Iterator[tuple[httpx.Response, Path]]:
+    """Each data file of a zip in turn, as if it had been downloaded alone."""
+    readers, format = installed.claims("reader", "extension"), decoding.format
+    with file.open("rb") as packed, archive_members(packed, file.name, "zip") as members:
+        files = data_files(members)
+        names = [name for name in files if not _ABOUT_THE_EXPORT.fullmatch(name)] or files
+        known = {
+            n: readers[e][0] for n in names if (e := extension_of(n)) in readers and e != "txt"
+        }
+        wanted = "json" if format in _JSON else format
+        if not format and len(kinds := set(known.values())) > 1:
+            raise LevadaError(f"its zip holds {' and '.join(sorted(kinds))} files. Set `format`.")
+        chosen = [name for name, kind in known.items() if wanted in (None, kind)] or names
+        if others := sorted({*files} - {*chosen}):
+            decoding.context.note(f"Of the export's zip, {', '.join(others[:5])} was not read.")
+        for number, name in enumerate(chosen, 1):
+            with (own := Path(f"{file}-{number}")).open("w+b") as copy, members[name] as member:
+                shutil.copyfileobj(member, copy)
+                copy.seek(0)
+                head = copy.read(_HEAD_BYTES)
+            request = httpx.Request("GET", response.url.copy_with(path=f"/{quote(name)}"))
+            if head:
+                yield httpx.Response(200, content=head, request=request), own
 
 
 def _unpacked_start(file: Path, kind: str) -> bytes:

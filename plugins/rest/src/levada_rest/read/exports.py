@@ -11,6 +11,7 @@ from urllib.parse import quote
 
 import httpx
 import msgspec
+import pyarrow as pa
 
 from levada.contract import Batch, Checkpoint, Item, Json, Reject, Stopped
 from levada.errors import Interrupted, JobError, LevadaError
@@ -26,7 +27,7 @@ from levada_rest.paging.page import Layout, Page
 from levada_rest.paging.pager import Paging
 from levada_rest.paging.progress import Progress
 from levada_rest.paging.reply import Incomplete, Reply, json_text
-from levada_rest.read.downloads import Download, read_file, suffix_for
+from levada_rest.read.downloads import Download, read_file, suffix_for, unzipped
 from levada_rest.read.poll import Poll, Status, tells_of_more
 from levada_rest.template import TOKEN_MARK, Template, holds_credential, text_of
 from levada_toolkit.http import asked_wait
@@ -67,6 +68,8 @@ class Export:
         self.skip_status: Sequence[int] = ()
         self.allow_partial = self.is_paged = False
         self._cut_short: Stopped | None = None
+        self._is_in_lines = False  # Then a later part of one line is a record too.
+        self._columns = set[str]()
 
     def read(self, resume: Json = None) -> Generator[Item, None, None]:
         """No checkpoint lies within the result, so a resumed run downloads all of it again."""
@@ -168,6 +171,8 @@ class Export:
                 return status
             if status.is_in(poll.failed):
                 raise _Failed(f'it has failed, with the status "{status.name}": {status.text}')
+            if status.response.status_code == httpx.codes.OK and not status.is_json:
+                raise LevadaError(f"its status is not JSON: {replies.described(status.response)}")
             state = f'the status "{status.name}"' if status.name else f'no "{poll.status_path}"'
             if (left := deadline - time.monotonic()) <= 0:
                 self._context.note("--resume goes on waiting for the same export.")
@@ -246,15 +251,36 @@ class Export:
                 yield from records
             link = following
 
+    def _members(self, response: httpx.Response, file: Path) -> Records:
+        for its_start, member in unzipped(response, file, self._decoding):
+            yield from self._records(its_start, member, leads_on=True) or ()
+            for each in file.parent.glob(f"{member.name}.*"):
+                each.unlink()
+
+    def _with_one_header(self, records: Records) -> Records:
+        """Where only the first part has a header, a later one's first record would become one."""
+        earlier = set(self._columns)
+        for item in records:
+            if isinstance(item, Batch) and isinstance(item.records, pa.RecordBatch):
+                self._columns.update(names := item.records.schema.names)
+                if earlier and earlier.isdisjoint(names):
+                    raise LevadaError(
+                        f"part {self.progress.pages} has none of the columns of those before it. "
+                        "It may lack a header."
+                    )
+            yield item
+
     def _records(self, response: httpx.Response, file: Path, leads_on: bool) -> Records | None:
         """None if this is a page of JSON that tells of more."""
         decoding, size = self._decoding, file.stat().st_size
         suffix = suffix_for(response, file, decoding.format)
+        if suffix == "zip":
+            return self._members(response, file)
         file = file.rename(f"{file}.{suffix}")
         if suffix not in ("json", "jsonl", "ndjson"):
             if isinstance(failures.decoded(response), dict):
                 raise LevadaError(f"its result is not {suffix}: {replies.excerpt(response)}")
-            return read_file(decoding, file, response.charset_encoding)
+            return self._with_one_header(read_file(decoding, file, response.charset_encoding))
         if size > _IN_MEMORY_BYTES:
             around = _envelope(file)
             top = failures.decoded(httpx.Response(200, content=around)) or {}
@@ -268,8 +294,10 @@ class Export:
         is_line = body.find(b"\n") == size - 1 and (
             self.progress.total == 1 or "/json" not in headers.get("content-type", "")
         )
-        if is_line and not decoding.records and is_one_record(reply):
+        is_line = is_line and not decoding.records and is_one_record(reply)
+        if is_line or (self._is_in_lines and b"\n" not in body.strip()):
             reply = Reply(whole, reply.body, lines=True)
+        self._is_in_lines |= reply.lines is not None
         page = Page(reply, decoding, Layout(decoding.records), {}, file.name)
         total_at = hints.total_place(whole, page.outside, page.count, page.steps or ())
         return None if not leads_on and sign_of_more(page, total_at) else iter(page.items)

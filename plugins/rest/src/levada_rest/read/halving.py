@@ -65,7 +65,7 @@ class Halving:
         self._cap = 0  # The most records that a short answer has had.
         self._most = 0  # And that any has had.
         self._doubted: dict[int, Span] = {}  # Round answers that could not be halved, by size.
-        self._trials = Counter[int]()
+        self._trials, self._trying = Counter[int](), threading.Lock()
 
     def answers(
         self, span: Span, ask: Callable[[Span], Query], stop: threading.Event, cursor: Spelling
@@ -75,7 +75,9 @@ class Halving:
         def answer(span: Span) -> Answer:
             return self.answer(span, ask(span), stop)
 
-        self._try_for_more(whole := answer(span), answer, cursor)
+        whole = answer(span)
+        with self._trying:  # A trial that is under way may show that this answer is capped too.
+            self._try_for_more(whole, answer, cursor)
         return self._whole(whole, answer)
 
     def _try_for_more(

@@ -72,6 +72,11 @@ class Status:
         return None if value is None else text_of(value)[:100]
 
     @property
+    def is_json(self) -> bool:
+        """An empty reply may be one that is not ready."""
+        return not self._body or self._body[:1] in b'{["' or self._body == b"null"
+
+    @property
     def has_error(self) -> bool:
         """Beside its status, or in place of one."""
         top = failures.decoded(self.response)

@@ -38,9 +38,9 @@ class Request:
             changes |= {"json": form.json, "form_": None, "multipart": None, "body": None}
         (options := evolve(step, **changes)).check_address()
         self.template = template_of(options)
-        self._in_url = self.template.field_names
+        self.in_url = self.template.field_names
         self._in_body = list(_names_in(form.json.value)) if form.json else []
-        self.names = list(dict.fromkeys(self._in_url + self._in_body))
+        self.names = list(dict.fromkeys(self.in_url + self._in_body))
 
     @property
     def is_for_one(self) -> bool:
@@ -52,7 +52,7 @@ class Request:
         values = {name: values.get(name) for name in self.names}
         for name in (name for name in self._in_body if values[name] is None):
             raise ValueError(f'the field "{name}", which the request needs, has no value')
-        template = self.template.filled(values) if self._in_url else self.template
+        template = self.template.filled(values) if self.in_url else self.template
         if not self._in_body:
             return template
         body = evolve(self.template, url="", query=(), headers=()).substituted(values).body

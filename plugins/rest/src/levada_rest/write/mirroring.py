@@ -1,28 +1,36 @@
 """`mode: mirror`: says what each record should be, and sends the changes that the engine finds."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from decimal import Decimal
 from functools import cache
 from urllib.parse import unquote
 
 import httpx
 import pyarrow as pa
+from attrs import evolve
 
 from levada.contract import Json, Stream
 from levada.errors import LevadaError
 from levada_rest import fields, replies, urls
 from levada_rest.client import Call, Client, shown
 from levada_rest.write.batches import Batch, Packer, Record, grouped, slices
-from levada_rest.write.bodies import Bodies, BodyField
+from levada_rest.write.bodies import Bodies, BodyField, Tree, tree_of
 from levada_rest.write.forms import REMOTE_ID, Request
+from levada_rest.write.outlines import clearing, outline_of
 from levada_rest.write.results import Answer, Outcome, Unclear
 from levada_rest.write.sending import Rules, Send, Sender, Tally
 from levada_toolkit import paths
 from levada_toolkit.deletes import DELETE
 from levada_toolkit.json import encode, objects
 from levada_toolkit.replicas import Action, Change, Changes, Wanted
+from levada_toolkit.retry import Transient
 
 _NOT_THERE = (404, 410)
+_STILL_THERE = (
+    "it was answered {0}, but the record is still at {1}. Mend `delete`, or if that answer means "
+    "done, set `replies: [{{status: {0}, then: ok}}]`."
+)
 _NO_ID = (
     "its id in the API is unknown, as the reply to its create was lost. Remove it there, and run "
     "once with --start-over"
@@ -88,12 +96,26 @@ class Mirroring:
     """Sends the changes of one table."""
 
     def __init__(
-        self, requests: Mapping[Action, Request], tally: Tally, table: str, id_path: str | None
+        self,
+        requests: Mapping[Action, Request],
+        tally: Tally,
+        stream: Stream,
+        id_path: str | None,
+        wanted: Sequence[BodyField] | None,
     ) -> None:
-        self._requests, self._tally, self._table, self.id_path = requests, tally, table, id_path
+        self._merges = requests["update"].template.method != "PUT"
+        self._tree = None if wanted is None else tree_of(wanted)
+        self._columns: Tree = dict.fromkeys(stream.schema.names, 0)
+        self._requests, self._tally, self._table, self.id_path = (
+            requests,
+            tally,
+            stream.table,
+            id_path,
+        )
         self.needs_ids = any(REMOTE_ID in request.names for request in requests.values())
-        self.has_updated = False
+        self.has_updated = self.has_deleted = False
         self.lost: dict[int, Change] = {}  # The creates of records that an update has not found.
+        self.deleting: dict[int, Change] = {}  # Until a delete has worked.
 
     def send(
         self, action: Action, changes: Changes, client: Client, packer: Packer, rules: Rules
@@ -111,13 +133,22 @@ class Mirroring:
         for row, change in enumerate(changes):
             if change.is_lost and not self.has_updated:
                 self.lost[row] = change
+            if action == "delete" and not self.has_deleted:
+                self.deleting[row] = change
             try:
                 template = request.filled(self.values(action, change)) if request.names else None
             except ValueError as error:
                 is_lost = REMOTE_ID in request.names and change.remote_id is None
                 changes.reject({row: _NO_ID if is_lost else str(error)})
             else:
-                yield row, change.body, template or request.template, None
+                body, is_form = change.body, request.template.is_form
+                if self._merges and action != "delete":
+                    changes.outline(row, outline_of(body))
+                if self._merges and action == "update" and change.outline:
+                    # What an edit of the job leaves out is no longer ours to clear.
+                    known = self._tree or (self._columns if change.is_edited else 0)
+                    body = clearing(body, change.outline, known, is_form)
+                yield row, body, template or request.template, None
 
     def values(self, action: Action, change: Change) -> dict[str, Json]:
         """The fields that the delete needs say where a record is, so they are those that it had."""
@@ -138,6 +169,24 @@ class Mirroring:
                 "Mend `update`, and remove the older copy from the API."
             )
         self.has_updated = True
+
+    def still_at(self, change: Change, deleting: Call) -> str | None:
+        """A wrong `delete` finds nothing either. Where else a record shows itself, if anywhere."""
+        values, requests = self.values("delete", change), self._requests
+        template = evolve(requests["create"].template, method="GET", kind=None)
+        own = requests["update"].template.url
+        places = [own] * bool({*requests["update"].in_url} - {"table"})
+        places += [template.url.partition("?")[0].rstrip("/") + "/{remote_id}"] * self.needs_ids
+        for place in dict.fromkeys(places):
+            with suppress(ValueError, KeyError, RecursionError, Transient):
+                call = Call(deleting.client, evolve(template, url=place).filled(values).request())
+                if call.request.url.path == deleting.request.url.path:
+                    continue
+                if (response := call.exchange()).status_code == httpx.codes.OK:
+                    its_id = paths.find(response.content, self.id_path or "id")
+                    if place == own or _spelt(its_id) == _spelt(values[REMOTE_ID]):
+                        return shown(call.request.url)
+        return None
 
 
 class _Send(Send):
@@ -174,6 +223,13 @@ class _Send(Send):
     def _judge(self, response: httpx.Response) -> Outcome | None:
         is_addressed = self._action != "create" and not self._packer.batch_size
         self._is_missing = is_addressed and response.status_code in _NOT_THERE and not self.verdict
+        mirroring = self._mirroring
+        if self._action == "delete":
+            change = mirroring.deleting.get(self.batch.rows[0])
+            is_doubted = self._is_missing and not mirroring.has_deleted
+            if is_doubted and change and (place := mirroring.still_at(change, self)):
+                return Outcome({0: _STILL_THERE.format(response.status_code, place)})
+            mirroring.has_deleted |= response.is_success
         if self._is_missing:
             return Outcome()
         outcome = super()._judge(response)

@@ -1,5 +1,6 @@
 """The REST writer: its options, and how they lead to requests."""
 
+import re
 from collections.abc import Sequence
 from functools import partial
 from typing import ClassVar, Literal
@@ -14,7 +15,7 @@ from levada.secrets import Secret
 from levada_rest import replies, urls
 from levada_rest.auth.static import Basic
 from levada_rest.client import Call, Client, shown, template_of
-from levada_rest.options import ClientOptions, check_paths, refuse
+from levada_rest.options import ClientOptions, check_paths, refuse, without_keys
 from levada_rest.write.batches import Packer
 from levada_rest.write.bodies import Bodies, BodyField, tree_of
 from levada_rest.write.format_1_log import report_deliveries
@@ -112,7 +113,15 @@ class RestWriter(ClientOptions, Writer, DeletingWriter):
         audience = user | (
             {"headers": asked.filters["headers"]} if "headers" in asked.filters else {}
         )
-        return Selection(self.identity(), audience, keys or None)
+        if not self.mirrors:
+            return Selection(self.identity(), audience, keys or None)
+        # Another query or body may be another list, or a mere edit: the engine tells or asks.
+        place = re.sub(r"(?<=://)[^/?]*@", "", self.address, count=1).partition("?")[0]
+        request = {part: asked.filters.get(part) for part in ("query", "body")}
+        for action, form in (("create", self.create), ("update", self.update)):
+            request[action] = without_keys(form.json.value) if form and form.json else None
+        place = place.rstrip("/") + "#{table}" * ("{table}" in str(request))
+        return Selection(place, audience | {"request": request}, keys or None)
 
     def check(self, context: Context) -> None:
         self.check_address()
@@ -199,7 +208,7 @@ class RestWriter(ClientOptions, Writer, DeletingWriter):
         if not (keys := self.keys or stream.keys or [field.name for field in own]):
             raise refuse("keys", "a mirror needs the fields that identify a record.")
         wishes = Wishes(stream, keys, [name for each in requests.values() for name in each.names])
-        mirroring = Mirroring(requests, tally, stream.table, self.id_path)
+        mirroring = Mirroring(requests, tally, stream, self.id_path, self.fields)
         is_repeatable = self.provider_enforces_unique or self._creates_by == "PUT"
         plan = replica.compare(
             wishes.all(self.fields, self.loaded_at_field),
@@ -207,6 +216,7 @@ class RestWriter(ClientOptions, Writer, DeletingWriter):
             wishes.keys_of,
             mirroring.needs_ids,
             "always" if is_repeatable else "same request" if self.idempotency_header else "never",
+            [name for name in requests["create"].in_url if name in requests["delete"].in_url],
         )
         tally.skipped += plan.idle
         if context.dry_run:
