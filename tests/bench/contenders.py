@@ -11,6 +11,7 @@ from tests.bench.measure import LEVADA, ROOT
 _DLT = "dlt[postgres,parquet,sqlalchemy] adbc-driver-postgresql adbc-driver-sqlite connectorx"
 _PACKAGES = {
     "dlt": f"{_DLT} pandas python-calamine pymysql".split(),
+    "dlt-lakes": ["dlt[deltalake,pyiceberg,parquet]"],
     "sling": [f"sling-linux-{'arm64' if platform.machine() == 'aarch64' else 'amd64'}"],
 }
 _PAGING = {

@@ -1,4 +1,4 @@
-"""One workload in dlt's fastest documented set-up, in its own venv: SOURCE TARGET [upsert|all]."""
+"""One workload in dlt's fastest documented set-up, in its own venv: SOURCE TARGET [FLAG]."""
 
 import os
 import sys
@@ -71,6 +71,9 @@ elif target.startswith(("sqlite", "mysql")):
     destination = dlt.destinations.sqlalchemy(target.replace("mysql:", "mysql+pymysql:"))
 elif target.startswith("http"):
     destination = posting()
+elif target in ("delta", "iceberg"):
+    destination = dlt.destinations.filesystem(os.path.abspath("out"))
+    data.apply_hints(table_format=target)
 else:
     folder, name = os.path.split(os.path.abspath(target))
     destination = dlt.destinations.filesystem(folder, layout="{table_name}.{ext}")

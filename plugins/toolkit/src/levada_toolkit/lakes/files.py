@@ -13,7 +13,7 @@ from levada.errors import LevadaError
 from levada_toolkit.streams import seekable
 from levada_toolkit.values import scheme_of
 
-_BATCH_ROWS, _BATCH_BYTES = 65_536, 8 << 20
+_BATCH_ROWS, _BATCH_BYTES = 16_384, 4 << 20
 _LONGEST_NAME = 200
 
 

@@ -19,7 +19,7 @@ from levada_toolkit.streams import scratch_file
 from levada_toolkit.threads import ahead, ordered_map
 
 _FILE_BYTES = 128 << 20
-_GROUP_ROWS, _GROUP_BYTES = 131_072, 16 << 20
+_GROUP_ROWS, _GROUP_BYTES = 65_536, 16 << 20
 _DICTIONARY_BYTES = 64 << 10
 
 
