@@ -277,8 +277,8 @@ class Delta:
     def steps(self, mode):
         self.lake = FORMATS[self.format](Path.cwd())
         (table,) = Sqlite.steps(Sqlite, mode)
-        options = {"mode": table["mode"], "keys": ["id"]} if "mode" in table else {}
-        return [{"write": self.format, **self.lake.options, **options}]
+        options = {name: value for name, value in table.items() if name not in ("url", "table")}
+        return [options | {"write": self.format, **self.lake.options}]
 
     def rows(self):
         found = self.lake.library().to_pylist() if self.lake.commits() else []

@@ -132,6 +132,16 @@ def test_it_writes_checkpoints(delta):
     assert delta.pairs() == [(0,), (1,), (2,), (3,)]
 
 
+def test_in_commit_timestamps_never_go_back(delta):
+    delta.create(pa.table({"id": [0]}))
+    (metadata,), ahead = actions(delta, "metaData"), 2**42
+    protocol = {"minReaderVersion": 1, "minWriterVersion": 7, "writerFeatures": ["inCommitTimestamp"]}
+    metadata["configuration"] = {"delta.enableInCommitTimestamps": "true"}
+    commit(delta, {"commitInfo": {"inCommitTimestamp": ahead}}, {"protocol": protocol}, {"metaData": metadata})
+    delta.load("id\n1\n", mode="append")
+    assert actions(delta, "commitInfo")[-1]["inCommitTimestamp"] == ahead + 1
+
+
 def test_a_folder_with_other_files_is_refused(delta):
     delta.folder.mkdir()
     (delta.folder / "part-0.parquet").touch()

@@ -3,6 +3,7 @@
 import datetime as dt
 import resource
 from decimal import Decimal
+from uuid import UUID
 
 import pyarrow as pa
 import pytest
@@ -83,6 +84,29 @@ def test_types_that_the_formats_lack(lake):
         "a.b c": b"\xff",
     }
     assert lake.load(table[:1], mode="mirror", keys=["inner"]).written == 0
+
+
+def test_what_lies_within_a_nested_column(lake):
+    required = pa.struct([pa.field("x", pa.int64(), False)])
+    lake.create(pa.table({"id": [0], "at": pa.array([{"x": 0}], required)}))
+    uuids = pa.ListArray.from_arrays([0, 1, 1, 1], pa.array([bytes(16)], pa.uuid()))
+    table = pa.table({"id": [1, 2, 3], "at": [{"x": 1}, None, {"x": None}], "uuids": uuids})
+    assert lake.load(table, mode="append", rejects=1).written == 2
+    lake.load(pa.table({"id": [4], "long": ["x" * 5000]}), mode="upsert", keys=["id"])
+    lake.load(pa.table({"id": [5], "at": [{"x": 5, "y": "a"}]}), mode="append", schema_changes="evolve")
+    assert lake.read().select(["at", "uuids"]).to_pydict() == {
+        "at": [{"x": 0, "y": None}, {"x": 1, "y": None}, None, None, {"x": 5, "y": "a"}],
+        "uuids": [None, [str(UUID(int=0))], [], None, None],
+    }
+
+
+def test_required_items_of_lists_and_maps(lake):
+    item = pa.field("element", pa.int64(), False)
+    types = {"l": pa.list_(item), "m": pa.map_(pa.string(), item.with_name("value"))}
+    lake.create(pa.Table.from_pylist([{"l": [1], "m": {"a": 1}}], pa.schema(types)))
+    records = [{"l": None, "m": None}, {"l": [2, None]}, {"m": {"a": None}}, {"l": [3], "m": {}}]
+    assert lake.load(records, mode="append", rejects=2).written == 2
+    assert lake.read().to_pydict() == {"l": [[1], None, [3]], "m": [[("a", 1)], None, []]}
 
 
 def test_one_schema_from_night_to_night(lake):

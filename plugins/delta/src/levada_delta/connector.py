@@ -5,15 +5,18 @@ from typing import Any
 from attrs import frozen
 
 from levada.contract import Context, Selection
+from levada.errors import JobError, Problem
 from levada.hooks import hookimpl
 from levada.options import option
 from levada_delta.draft import WritableVersion
 from levada_delta.version import DeltaVersion
 from levada_toolkit.lake import Files, LakeReader, LakeWriter, Version, file_name, place_of
-from levada_toolkit.values import Location
+from levada_toolkit.values import Location, scheme_of
 
 
 def _root(path: str) -> str:
+    if path == "-" or scheme_of(path) in ("http", "https"):
+        raise JobError(Problem("must be a folder on a disk or in object storage.", ("path",)))
     return place_of(str(path)).rstrip("/") + "/"
 
 

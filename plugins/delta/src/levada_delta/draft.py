@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from levada.errors import JobError, LevadaError, Problem, suggest
 from levada_delta.log import LOG, explained
-from levada_delta.rules import physical
+from levada_delta.rules import missing_within, physical
 from levada_delta.texts import partition_text, statistics
 from levada_delta.version import APPLICATION, DeltaVersion
 from levada_toolkit.columns import kind_of
@@ -37,7 +37,8 @@ class DeltaDraft(Draft):
         if not version.identity:
             self._require_free_folder()
         rules = self._rules = version.rules.with_columns(version.schema, schema, self._parted)
-        self._stored = {field.name: physical(field, rules.mapping) for field in rules.declared()}
+        self._declared = rules.declared()
+        self._stored = {field.name: physical(field, rules.mapping) for field in self._declared}
         self._constraints = rules.constraints()
         self.parquet_options = {"compression": "snappy"}
         self.logs_changes = rules.is_on("enableChangeDataFeed")
@@ -77,6 +78,9 @@ class DeltaDraft(Draft):
 
     def violations(self, batch: pa.RecordBatch) -> dict[int, str]:
         found = dict(self._broken_constraints(batch)) if self._constraints else {}
+        for field in self._declared:
+            rows = missing_within(batch[field.name], field.type)
+            found |= dict.fromkeys(rows, f'column "{field.name}" takes no null within it')
         for name in (name for name in self._parted if batch[name].type == pa.string()):
             lost = pc.is_in(batch[name], pa.array(["", "__HIVE_DEFAULT_PARTITION__"]))
             for row in pc.indices_nonzero(lost).to_pylist():
@@ -89,7 +93,7 @@ class DeltaDraft(Draft):
         from deltalake import DeltaTable, QueryBuilder, write_deltalake
 
         with (
-            tempfile.TemporaryDirectory(prefix="levada-") as folder,
+            tempfile.TemporaryDirectory(dir=self.store.context.folder()) as folder,
             explained(f"a constraint of {self._version.name}"),
         ):
             write_deltalake(folder, batch.append_column(_ROW, pa.arange(0, len(batch))))

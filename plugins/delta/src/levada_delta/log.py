@@ -19,7 +19,6 @@ from levada_toolkit.values import scheme_of
 LOG = "_delta_log/"
 _COMMIT = re.compile(r"(\d{20})\.json")
 _CHECKPOINT = re.compile(r"(\d{20})\.checkpoint(?:\.\d{10}\.(\d{10})|\.[\w-]+)?\.(?:parquet|json)")
-_PLAIN_PATH = re.compile(r"[\w/:. -]+", re.ASCII)  # deltalake takes a path for a URL.
 
 
 @contextmanager
@@ -54,11 +53,11 @@ class Log:
 
     def folder(self, number: int) -> Path:
         """A local table with what this version needs of the log."""
-        if not scheme_of(self._root) and _PLAIN_PATH.fullmatch(self._root):
+        if not scheme_of(self._root):
             return Path(self._root)
         context = self._store.context
         made = context.shared(
-            ("delta log", self._root), lambda: tempfile.TemporaryDirectory(prefix="levada-")
+            ("delta log", self._root), lambda: tempfile.TemporaryDirectory(dir=context.folder())
         )
         start = max((each for each in self._checkpoints if each <= number), default=0)
         names = [

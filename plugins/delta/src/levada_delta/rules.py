@@ -8,6 +8,7 @@ from typing import Any, Self
 from uuid import NAMESPACE_URL, uuid5
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from attrs import Factory, frozen
 
 from levada.errors import LevadaError
@@ -41,16 +42,36 @@ _UNWRITABLE_COLUMNS = {
 
 
 def physical(field: pa.Field, mapping: str) -> pa.Field:
-    """A declared column as data files have it."""
+    """A declared column as data files have it, where anything within it may be null."""
 
     def renamed(inner: pa.Field) -> pa.Field:
-        said = inner.metadata or {}
+        said, inner = inner.metadata or {}, inner.with_nullable(True)
         if mapping == "none" or _NAME.encode() not in said:
             return inner.remove_metadata()
         named = inner.with_name(said[_NAME.encode()].decode())
         return named.with_metadata({"PARQUET:field_id": said[_ID.encode()]})
 
-    return reshaped(field, renamed)
+    return reshaped(field, renamed).with_nullable(field.nullable)
+
+
+def missing_within(values: pa.Array, declared: pa.DataType) -> set[int]:
+    """The rows that have a null inside, where the declared type allows none."""
+    if "not null" not in str(declared) and not pa.types.is_map(declared):
+        return set()
+    if pa.types.is_map(declared):
+        pairs = pa.list_(pa.struct([values.type.key_field, values.type.item_field]))
+        inner = pa.list_(pa.struct([declared.key_field.with_nullable(True), declared.item_field]))
+        return missing_within(values.cast(pairs), inner)
+    if pa.types.is_struct(declared):
+        owners = pc.indices_nonzero(values.is_valid())
+        parts = list(zip(values.take(owners).flatten(), declared, strict=True))
+    else:
+        owners, parts = pc.list_parent_indices(values), [(values.flatten(), declared.value_field)]
+    found = set[int]()
+    for part, field in parts:
+        nulls = [] if field.nullable else pc.indices_nonzero(part.is_null()).to_pylist()
+        found.update(owners[at].as_py() for at in (*nulls, *missing_within(part, field.type)))
+    return found
 
 
 def _within(kind: Any) -> Iterator[Any]:

@@ -25,7 +25,7 @@ def partition_text(scalar: pa.Scalar) -> str | None:
 
 
 def statistics(footer: Any) -> str:
-    """Readers skip files by these. Floats, which may be NaN, and long texts get no bounds."""
+    """Readers skip files by these. Floats, decimals and long texts get no bounds."""
     lows, highs, nulls = dict[str, Any](), dict[str, Any](), dict[str, int]()
     groups = [footer.row_group(group) for group in range(footer.num_row_groups)]
     for at in range(min(footer.num_columns, _INDEXED_COLUMNS)):
@@ -35,7 +35,7 @@ def statistics(footer: Any) -> str:
             continue
         nulls[column.name] = sum(each.null_count for each in found)
         filled = [each for each in found if each.num_values]
-        if filled and all(each.has_min_max for each in filled):
+        if filled and column.logical_type.type != "DECIMAL" and all(each.has_min_max for each in filled):
             with suppress(OverflowError):
                 if bounds := _bounds(min(e.min for e in filled), max(e.max for e in filled)):
                     lows[column.name], highs[column.name] = bounds

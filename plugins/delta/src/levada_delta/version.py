@@ -54,7 +54,7 @@ class DeltaVersion(Version):
             self.mark = self._table.transaction_version(APPLICATION)
         self.identity = self.rules.metadata["id"]
         self._declared = self.rules.declared()
-        self.schema = pa.schema(reshaped(f, pa.Field.remove_metadata) for f in self._declared)
+        self.schema = pa.schema(physical(field, "none") for field in self._declared)
 
     @cached_property
     def files(self) -> Sequence[DataFile]:

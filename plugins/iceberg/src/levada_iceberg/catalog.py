@@ -138,7 +138,7 @@ class Catalog:
         """pyiceberg's own commit would try again on a later snapshot, past any other run's."""
         name = ".".join(table.name())
         try:
-            self._within_deadline(lambda: self._catalog.commit_table(table, requirements, updates))
+            self._within_deadline(lambda: table._do_commit(updates, requirements))
         except LevadaError:
             raise
         except (exceptions.CommitFailedException, exceptions.TableAlreadyExistsError) as error:

@@ -186,7 +186,7 @@ class IcebergDraft(Draft):
         transaction, table = self._transaction, self._version.table
         snapshots = transaction.update_snapshot({MARK: str(commit.mark)})
         # Even a change of state alone is a snapshot, since only a branch can be asserted.
-        with snapshots.overwrite() if commit.removed else snapshots.fast_append() as snapshot:
+        with snapshots.overwrite() if commit.removed else snapshots.merge_append() as snapshot:
             snapshot.delete_by_predicate(AlwaysTrue())  # It then looks in every manifest.
             for task in commit.removed:
                 snapshot.delete_data_file(task.file)

@@ -8,12 +8,13 @@ from levada.shape import Incremental
 from levada_engine.jobs.loading import load_mapping
 from levada_engine.jobs.mapping import Job
 from levada_engine.request import Request
+from levada_engine.journal import Journal
 from levada_engine.running.looking import looking
 from levada_engine.state.by_log import LogIncrement, subscribers
 from levada_engine.state.cursor import Cursor, is_time, point
 from levada_engine.state.feeds import FeedState
 from levada_engine.state.increment import Increment
-from levada_engine.state.model import Mark, Progress
+from levada_engine.state.model import HEAD, Mark, Progress
 from levada_engine.state.planning import Delta, changing
 
 Edit = Callable[[FeedState], None]
@@ -87,11 +88,20 @@ def job_states(
                     edit(feed)  # type: ignore[misc]
             with changing(delta.shelf, job, scope.journal):
                 delta.state.stage()
+            if single:
+                _require_kept(delta, job, scope.journal)
         shown = {
             (*source, feed.context.step): _shown(source, feed, flow.increments[source])
             for _, source, feed in found[::-1]
         }
         return [state for state in list(shown.values())[::-1] if state]
+
+
+def _require_kept(delta: Delta, job: Job, journal: Journal) -> None:
+    """A Delta or Iceberg table has nowhere to keep state until it exists."""
+    with changing(delta.shelf, job, journal):
+        if delta.shelf.get(HEAD) is None:
+            raise JobError("the target can keep no state yet. Set `incremental.start` instead.")
 
 
 def _shown(source: tuple[str, str], feed: FeedState, increment: Increment) -> dict[str, Any] | None:

@@ -122,6 +122,8 @@ class Merge(Edit):
             return batch.filter(pc.invert(goes))
         column = self.schema.field(name)
         now = pa.repeat(pa.scalar(self.context.now.astimezone(UTC)), len(gone))
+        if pa.types.is_timestamp(column.type) and not column.type.tz:  # It gets the time in UTC.
+            now = now.cast(pa.timestamp("us"))
         if (fitted := fit(Column(column.with_type(now.type), now), column.type)).misfits:
             raise LevadaError(f"deleted_at_field: {fitted.misfits[0]}.")
         at = self.schema.get_field_index(name)

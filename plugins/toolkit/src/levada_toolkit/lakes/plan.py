@@ -200,6 +200,7 @@ class Plan:
             is_text = meta_of(field).guessed or kind_of(field) == "text"
             if name in keys and is_text and kind_of(self._columns[column]) in _NUMBERS:
                 stream.derived[_SPELLING + name] = partial(_spelling, name)
+                next(stream.scan([name]), None)  # Spools them, so that any can be rejected later.
         stream.fit(types)
         start = 0
         for given in stream:
@@ -247,7 +248,8 @@ class Plan:
         return pa.RecordBatch.from_arrays(columns, schema=self.schema), reasons
 
     def _converted(self, values: pa.Array, to: pa.DataType) -> tuple[pa.Array, set[int]]:
-        if new_type(pa.field("", values.type), self._version.own_type) == to:
+        is_plain = "extension<" not in str(values.type)  # A cast takes a UUID's bytes for text.
+        if is_plain and new_type(pa.field("", values.type), self._version.own_type) == to:
             with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
                 return values.cast(to), set()
         return converted(Column(pa.field("", values.type), values), to)

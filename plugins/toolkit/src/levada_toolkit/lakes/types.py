@@ -14,9 +14,7 @@ _UNSIGNED = {8: pa.int16(), 16: pa.int32(), 32: pa.int64(), 64: pa.decimal128(20
 
 
 def is_list(arrow: pa.DataType) -> bool:
-    return isinstance(arrow, pa.ListType | pa.LargeListType | pa.FixedSizeListType) and (
-        not pa.types.is_map(arrow)
-    )
+    return hasattr(arrow, "value_field") and not pa.types.is_map(arrow)
 
 
 def reshaped(field: pa.Field, change: Callable[[pa.Field], pa.Field]) -> pa.Field:
