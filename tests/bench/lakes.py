@@ -67,7 +67,9 @@ def merge(rows, _):
     print("| Target | Load | Seconds | CPU s | Peak MB |\n" + "|---" * 5 + "|")
     tenth, keyed = rows // 10, ["--key", "id", "--mode"]
     whole, part = orders(rows, "csv"), orders(2 * tenth, "csv", rows - tenth, more=1)
-    merged = tuple(map(sum, zip(totals(rows - tenth), totals(2 * tenth, rows - tenth, 1), strict=True)))
+    merged = tuple(
+        map(sum, zip(totals(rows - tenth), totals(2 * tenth, rows - tenth, 1), strict=True))
+    )
     loads = {
         "by day": (whole, ["-w", "partition_by=[day]"], totals(rows)),
         "append": (whole, ["--mode", "append"], totals(rows)),

@@ -227,7 +227,6 @@ class TestIceberg(WriterSuite):
 
 class TestDelta(TestIceberg):
     component = "delta"
-    waived = {"killed": "deltalake cannot be used after a fork. tests/e2e kills new processes."}
 
 
 class TestDeltaUpsert(TestDelta):

@@ -61,7 +61,9 @@ class Lake:
     def by_duckdb(self, schema):
         with duckdb.connect(config={"autoinstall_known_extensions": False}) as db:
             query = "FROM read_parquet(?, hive_partitioning = false)"
-            parts = [(db.execute(query, [p]).to_arrow_table(), own) for p, own in self.live_files()]
+            parts = [
+                (db.sql(query, params=[p]).to_arrow_table(), own) for p, own in self.live_files()
+            ]
         columns = (
             {name: pa.repeat(value, len(part)) for name, value in own.items()}
             | dict(zip(part.schema.names, part.columns, strict=True))

@@ -135,9 +135,18 @@ def test_it_writes_checkpoints(delta):
 def test_in_commit_timestamps_never_go_back(delta):
     delta.create(pa.table({"id": [0]}))
     (metadata,), ahead = actions(delta, "metaData"), 2**42
-    protocol = {"minReaderVersion": 1, "minWriterVersion": 7, "writerFeatures": ["inCommitTimestamp"]}
+    protocol = {
+        "minReaderVersion": 1,
+        "minWriterVersion": 7,
+        "writerFeatures": ["inCommitTimestamp"],
+    }
     metadata["configuration"] = {"delta.enableInCommitTimestamps": "true"}
-    commit(delta, {"commitInfo": {"inCommitTimestamp": ahead}}, {"protocol": protocol}, {"metaData": metadata})
+    commit(
+        delta,
+        {"commitInfo": {"inCommitTimestamp": ahead}},
+        {"protocol": protocol},
+        {"metaData": metadata},
+    )
     delta.load("id\n1\n", mode="append")
     assert actions(delta, "commitInfo")[-1]["inCommitTimestamp"] == ahead + 1
 

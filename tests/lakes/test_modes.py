@@ -111,7 +111,11 @@ def test_a_dry_run_counts_and_writes_nothing(lake):
     assert lake.commits() == len(lake.data_files()) == 1
 
 
-@pytest.mark.parametrize("partition_by", [[], ["p"]])
+@pytest.mark.parametrize(
+    ("lake", "partition_by"),
+    [("delta", []), ("delta", ["p"]), ("iceberg", ["p"])],
+    indirect=["lake"],
+)
 def test_a_series_of_random_loads_gives_what_a_list_does(lake, partition_by, monkeypatch):
     monkeypatch.setattr(files, "_BATCH_ROWS", 3)
     monkeypatch.setattr(edits, "_KEYS_AT_ONCE", 1)

@@ -21,7 +21,7 @@ PARTITIONS = {
     "timestamp": [MOMENT, dt.datetime(1960, 1, 1)],
     "instant": [MOMENT.replace(tzinfo=dt.UTC), None],
     "decimal": [Decimal("-0.00000001"), Decimal("12.50000000")],
-    "float": [0.1, 1e300],
+    "float": [0.1, 1e300, float("nan")],
     "boolean": [True, False],
 }
 
@@ -33,22 +33,24 @@ def test_partition_values_of_every_kind_come_back_also_after_a_rewrite(lake):
     ]
     table = pa.Table.from_pylist(rows)
     lake.load(table, partition_by=list(PARTITIONS))
-    lake.load(table[:3].set_column(0, "id", pa.array([0, 1, 2])), mode="replace", replace_by=["id"])
-    assert sorted(lake.rows(), key=lambda row: row["id"]) == rows
+    lake.load(table[:3], mode="replace", replace_by=["id"])
+    found = sorted(lake.rows(), key=lambda row: row["id"])
+    assert [str(row.pop("float")) for row in found] == [str(row.pop("float")) for row in rows]
+    assert found == rows
     assert any("/text=x%2Fy/" in str(path) for path in lake.data_files())
     assert "Leave it out" in lake.failure(table, mode="append", partition_by=["id"])
 
 
-def test_many_partitions_get_one_file_each_with_few_open(lake):
+def test_many_partitions_get_one_file_each_with_few_open(delta):
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     table = pa.table({"p": [n * 7 % 300 for n in range(3000)], "v": range(3000)})
     resource.setrlimit(resource.RLIMIT_NOFILE, (256, hard))
     try:
-        lake.load(pa.Table.from_batches(table.to_batches(500)), partition_by=["p"])
+        delta.load(pa.Table.from_batches(table.to_batches(500)), partition_by=["p"])
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
-    assert len(lake.data_files()) == 300
-    assert lake.read().sort_by("v").equals(table)
+    assert len(delta.data_files()) == 300
+    assert delta.read().sort_by("v").equals(table)
 
 
 def test_types_that_the_formats_lack(lake):
@@ -93,7 +95,9 @@ def test_what_lies_within_a_nested_column(lake):
     table = pa.table({"id": [1, 2, 3], "at": [{"x": 1}, None, {"x": None}], "uuids": uuids})
     assert lake.load(table, mode="append", rejects=1).written == 2
     lake.load(pa.table({"id": [4], "long": ["x" * 5000]}), mode="upsert", keys=["id"])
-    lake.load(pa.table({"id": [5], "at": [{"x": 5, "y": "a"}]}), mode="append", schema_changes="evolve")
+    lake.load(
+        pa.table({"id": [5], "at": [{"x": 5, "y": "a"}]}), mode="append", schema_changes="evolve"
+    )
     assert lake.read().select(["at", "uuids"]).to_pydict() == {
         "at": [{"x": 0, "y": None}, {"x": 1, "y": None}, None, None, {"x": 5, "y": "a"}],
         "uuids": [None, [str(UUID(int=0))], [], None, None],

@@ -35,7 +35,11 @@ def statistics(footer: Any) -> str:
             continue
         nulls[column.name] = sum(each.null_count for each in found)
         filled = [each for each in found if each.num_values]
-        if filled and column.logical_type.type != "DECIMAL" and all(each.has_min_max for each in filled):
+        if (
+            filled
+            and column.logical_type.type != "DECIMAL"
+            and all(each.has_min_max for each in filled)
+        ):
             with suppress(OverflowError):
                 if bounds := _bounds(min(e.min for e in filled), max(e.max for e in filled)):
                     lows[column.name], highs[column.name] = bounds

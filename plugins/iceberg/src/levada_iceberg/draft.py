@@ -182,17 +182,25 @@ class IcebergDraft(Draft):
         file.spec_id = self._metadata.default_spec_id
         return file
 
-    def commit(self, commit: Commit) -> None:
-        transaction, table = self._transaction, self._version.table
-        snapshots = transaction.update_snapshot({MARK: str(commit.mark)})
-        # Even a change of state alone is a snapshot, since only a branch can be asserted.
+    def _add_snapshot(self, commit: Commit) -> None:
+        """Even a change of state alone is a snapshot, since only a branch can be asserted."""
+        snapshots = self._transaction.update_snapshot({MARK: str(commit.mark)})
         with snapshots.overwrite() if commit.removed else snapshots.merge_append() as snapshot:
-            snapshot.delete_by_predicate(AlwaysTrue())  # It then looks in every manifest.
+            # It is to look in every manifest. Its own filter of partitions fails on a NaN.
+            snapshot.delete_by_predicate(AlwaysTrue())
+            snapshot._build_delete_files_partition_predicate = lambda: None
             for task in commit.removed:
                 snapshot.delete_data_file(task.file)
             for written in commit.added:
                 snapshot.append_data_file(written.entry)
-        transaction.set_properties({MARK: str(commit.mark)})
+        self._transaction.set_properties({MARK: str(commit.mark)})
+
+    def commit(self, commit: Commit) -> None:
+        transaction, table = self._transaction, self._version.table
+        try:
+            self._add_snapshot(commit)
+        except Exception as error:  # The catalog has not been asked, so nothing is in doubt.
+            raise LevadaError(f"cannot list the files of {self._version.name}: {error}") from error
         requirements: tuple[Any, ...] = (update.AssertCreate(),)
         if table is not None:
             old = table.metadata

@@ -7,8 +7,8 @@ from levada.errors import JobError
 from levada.shape import Incremental
 from levada_engine.jobs.loading import load_mapping
 from levada_engine.jobs.mapping import Job
-from levada_engine.request import Request
 from levada_engine.journal import Journal
+from levada_engine.request import Request
 from levada_engine.running.looking import looking
 from levada_engine.state.by_log import LogIncrement, subscribers
 from levada_engine.state.cursor import Cursor, is_time, point
