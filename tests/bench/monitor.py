@@ -119,6 +119,7 @@ def main():
         worst = 0
         with started() as address, httpx.Client(trust_env=False, timeout=60) as client:
             sign_in(client, address)
+            print(f"The folder's jobs were checked in {sum(timed(client, '/jobs')):.1f} s.")
             print(f"{'page':20}{'median ms':>10}{'slowest ms':>12}{'requests':>10}")
             for name, path in pages.items():
                 seconds = [each for _ in range(given.repeats) for each in timed(client, path)]

@@ -146,7 +146,11 @@ class Folder:
     def jobs(self) -> list[JobFile]:
         files = self.files()
         with self._checking:
-            return [self._jobs.get(path) or self.job(path) for path in files]
+            return list(map(self.known, files))
+
+    def known(self, path: Path) -> JobFile:
+        """As it was last checked, if `files` has seen no job change since."""
+        return self._jobs.get(path) or self.job(path)
 
     def job(self, path: Path) -> JobFile:
         """Checks it anew."""

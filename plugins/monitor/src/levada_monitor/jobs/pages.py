@@ -43,7 +43,9 @@ def run(visit: Visit) -> Response:
         profile=form.get("profile") or None,
         dry_run="dry_run" in form,
     )
-    questions = prompts.questions(request)
+    questions = prompts.questions(
+        request, None if request.profile else visit.folder.known(path).check
+    )
     page: dict[str, Any] = {
         "title": f"Run {visit.asked('file')}",
         "verb": "Run",

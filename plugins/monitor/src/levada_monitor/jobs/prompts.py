@@ -16,7 +16,7 @@ from starlette.datastructures import UploadFile
 from levada.errors import LevadaError
 from levada.secrets import Secret, redact
 from levada_engine import Request, find_connections, home, load
-from levada_monitor.jobs.folder import check, named_steps, options_for, tasks_of
+from levada_monitor.jobs.folder import Check, check, named_steps, options_for, tasks_of
 from levada_monitor.masking import VARIABLE, masked, texts
 from levada_monitor.sealing import unsealed
 from levada_toolkit.json import encode
@@ -69,8 +69,8 @@ def about_variables(request: Request, more: list[str]) -> list[Question]:
     ]
 
 
-def questions(request: Request) -> list[Question]:
-    checked = check(evolve(request, action="check"))
+def questions(request: Request, checked: Check | None = None) -> list[Question]:
+    checked = checked or check(evolve(request, action="check"))
     found = about_variables(request, checked.variables)
     try:
         kind, data, bound = load(request)
