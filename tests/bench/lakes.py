@@ -1,4 +1,4 @@
-"""Delta and Iceberg: a load beside dlt's, and the time and memory of merges. Each result is checked.
+"""Delta and Iceberg: a load beside dlt, and the time and memory of merges. Each result is checked.
 
 python -m tests.bench.lakes [load] [merge] [--rows 1000000] [--runs 3]
 """

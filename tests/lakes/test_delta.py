@@ -80,6 +80,8 @@ def test_constraints_and_partitions_that_would_be_null_are_rejects(delta):
     assert "positive (n > 0)" in reasons()[0] and "would be read as null" in reasons()[1]
     assert delta.pairs() == [(1, "a"), (4, None)]
     assert "positive" in delta.failure("p\nb\n", mode="upsert", keys=["p"])
+    delta.load('n,p\n1,""\n', mode="mirror", keys=["n"], rejects=1)
+    assert delta.pairs() == [(1, "a")]
 
 
 def test_the_change_feed_has_only_the_rows_that_changed(delta):
