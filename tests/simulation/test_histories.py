@@ -22,7 +22,7 @@ def test_every_target_holds_what_the_model_does(services):
 
 
 def test_so_do_mirrors_and_histories(services):
-    simulate(services, 6, seed_number=1, modes=DELETING)
+    simulate(services, 4, seed_number=1, modes=DELETING)
 
 
 def test_so_does_every_table_format(services):

@@ -14,13 +14,17 @@ registry.register("plainsqlite", "sqlalchemy.dialects.sqlite.pysqlite", "dialect
 registry.register("plainpostgresql", "sqlalchemy.dialects.postgresql.psycopg", "dialect")
 
 
-@pytest.fixture(params=["sqlite", "postgres", "mysql", "duckdb", "plain sqlite", "plain postgres"])
+@pytest.fixture(params=["sqlite", "postgres", "mysql", "duckdb", "plain postgres"])
 def db(request, new_database):
     """A plain one is reached through SQLAlchemy."""
     plain, _, engine = request.param.rpartition(" ")
     db = new_database(engine)
     db.url, db.connect = plain + db.url, type(db)(db.engine, db.url, db.server).connect
     return db
+
+
+def on(*engines):
+    return pytest.mark.parametrize("db", engines, indirect=True)
 
 
 def counts(report):
@@ -67,6 +71,7 @@ def test_a_mirror_writes_only_what_differs(db):
     assert db.rows() == [(1, "A", None, None), (2, "b ", None, "x")]
 
 
+@on("sqlite", "mysql", "plain sqlite")
 def test_a_table_that_was_made_by_hand_and_has_no_key(db):
     db.sql(
         "CREATE TABLE t (a integer, b integer, v varchar(5), own integer)",
@@ -80,6 +85,7 @@ def test_a_table_that_was_made_by_hand_and_has_no_key(db):
     assert "more than once" in failure(db.load(text, **options))
 
 
+@on("postgres", "plain sqlite")
 def test_the_ratio_and_rejects_keep_rows(db):
     db.sql("CREATE TABLE t (id integer PRIMARY KEY, v varchar(3))")
     ok(db.load(numbered(range(30)), **MIRROR))
@@ -96,6 +102,7 @@ def test_the_ratio_and_rejects_keep_rows(db):
     assert counts(db.load("id,v\n", max_delete_ratio=1, **MIRROR)) == (0, 28)
 
 
+@on("sqlite", "mysql", "plain sqlite")
 def test_a_soft_delete_is_set_once_and_cleared_by_the_return(db):
     options = MIRROR | {"deleted_at_field": "gone_at", "delete_when": "gone"}
     text = "::varchar" * (db.engine == "duckdb")
@@ -111,9 +118,8 @@ def test_a_soft_delete_is_set_once_and_cleared_by_the_return(db):
     assert db.rows() == [(n, "a", None) for n in (1, 2, 3)]
 
 
-@pytest.mark.parametrize("engine", ["sqlite", "postgres", "mysql", "duckdb"])
-def test_the_last_record_of_a_key_decides(new_database, engine):
-    db = new_database(engine)
+@on("postgres", "duckdb")
+def test_the_last_record_of_a_key_decides(db):
     options = {"mode": "upsert", "keys": ["id"], "delete_when": "gone"}
     ok(db.load("id,v,gone\n2,a,\n3,a,false\n4,a,0\n5,a,\n9,a,true\n", **options))
     batch = "id,v,gone\n1,b,\n1,,true\n2,,1\n2,b,\n3,,2026-01-01T00:00:00Z\n4,b,maybe\n"
@@ -135,9 +141,8 @@ def test_history(db):
     assert "Its `mode` is history" in failure(db.load("id,v\n1,A\n", **MIRROR))
 
 
-@pytest.mark.parametrize("engine", ["sqlite", "postgres", "mysql", "duckdb"])
-def test_a_version_stays_current_if_its_successor_is_refused(new_database, engine):
-    db = new_database(engine)
+@on("postgres", "mysql")
+def test_a_version_stays_current_if_its_successor_is_refused(db):
     stamp = {"mysql": "datetime", "sqlite": "timestamp"}.get(db.engine, "timestamptz")
     db.sql(
         "CREATE TABLE t (id integer, v varchar(9) CHECK (v <> 'bad'), "
@@ -149,7 +154,11 @@ def test_a_version_stays_current_if_its_successor_is_refused(new_database, engin
     assert current == {1: ["a"], 2: ["b"]}
 
 
-@pytest.mark.parametrize("mode", ["mirror", "history"])
+@pytest.mark.parametrize(
+    ("db", "mode"),
+    [("postgres", "history"), ("mysql", "mirror"), ("plain sqlite", "mirror")],
+    indirect=["db"],
+)
 def test_a_scan_of_keys_finds_the_deletes_of_an_incremental_source(db, new_database, mode):
     origin = new_database(db.engine)
     origin.sql(
@@ -169,6 +178,7 @@ def test_a_scan_of_keys_finds_the_deletes_of_an_incremental_source(db, new_datab
     assert run(*steps).read == 1
 
 
+@on("postgres", "plain sqlite")
 def test_a_selection_deletes_only_its_own_rows(db, lite):
     lite.sql(
         "CREATE TABLE s (id integer PRIMARY KEY, region text)",

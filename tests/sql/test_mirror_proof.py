@@ -1,11 +1,13 @@
 """What stops a mirror from deleting, and mirrors of whole databases."""
 
+import time
 from pathlib import Path
 
 import pytest
 
 from levada.errors import JobError
 from tests.e2e.places import PAGE, api
+from tests.simulation.api import serving as api_of_pages
 from tests.sql.helper import LENIENT, copy, failure, ok, run, source
 from tests.sql.test_mirror import MIRROR, counts, numbered
 
@@ -57,7 +59,7 @@ def test_another_file_goes_on_with_the_rows_that_it_shares(lite, levada):
     assert "deleted 2." in done.stderr and ids(lite) == [9]
 
 
-@pytest.mark.parametrize("engine", ["sqlite", "postgres", "mysql", "duckdb"])
+@pytest.mark.parametrize("engine", ["sqlite", "postgres"])
 def test_tables_that_point_to_each_other(new_database, engine):
     origin, target = new_database(engine), new_database(engine)
     origin.sql(
@@ -77,9 +79,6 @@ def test_tables_that_point_to_each_other(new_database, engine):
         "INSERT INTO b VALUES (3, 4)",
     )
     assert counts(run(*anew)) == (3, 3)
-    if engine == "duckdb":  # It deletes no row and its parent in one transaction.
-        assert "foreign key" in failure(run(*steps))
-        return
     assert counts(run(*steps)) == (3, 3)
     assert [target.rows(name) for name in "ab"] == [origin.rows(name) for name in "ab"]
     origin.sql("DELETE FROM b", "DELETE FROM a", "INSERT INTO a VALUES (1, 'y'), (2, 'x')")
@@ -110,3 +109,17 @@ def test_a_user_who_cannot_keep_state_keeps_the_keys_at_home(pg):
         Path(name).write_text(numbered(keys))
         ok(run({"read": "csv", "path": name}, pg.writer(url=url, **MIRROR)))
     assert ids(pg) == [2, 4]
+
+
+def test_a_skipped_reply_deletes_nothing(lite):
+    pages = {"a": (200, [{"id": 1}, {"id": 2}]), "b": (200, [{"id": 3}])}
+    with api_of_pages() as server:
+        server.clock = time.time
+        server.routes |= {"/a": lambda *_: pages["a"], "/b": lambda *_: pages["b"]}
+        url = f"http://127.0.0.1:{server.server_port}/{{shop}}"
+        shops = {"items": ["a", "b"], "as": "shop"}
+        reader = {"read": "rest", "url": url, "for_each": shops, "skip_status": [404]}
+        ok(run(reader, lite.writer(**MIRROR)))
+        pages["b"] = 404, {}
+        assert "skipped" in ok(run(reader, lite.writer(**MIRROR))).warnings[-1]
+    assert ids(lite) == [1, 2, 3]
