@@ -22,7 +22,9 @@ def main():
     parser.add_argument("histories", type=int)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--without", choices=RULES, default="", help="a rule to switch off")
-    parser.add_argument("--target", action="append", choices=LAKES, help="in place of the usual")
+    parser.add_argument(
+        "--target", action="append", choices=(*LAKES, "rest mirror"), help="in place of the usual"
+    )
     parser.add_argument("--mode", action="append", choices=TARGETS)
     options = parser.parse_args()
     narrowed = {"targets": options.target} | ({"modes": options.mode} if options.mode else {})

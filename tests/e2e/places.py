@@ -26,6 +26,7 @@ class Api:
 
     def __init__(self):
         self.records, self.stored, self.asked, self.keys = [], [], [], set()
+        self.held = {}
         self.before = lambda number: None  # Sees each request's number; may raise to hang up.
 
     def get(self, offset):
@@ -43,6 +44,16 @@ class Api:
             self.stored += [(record["id"], record["v"]) for record in records]
         self.before(len(self.stored) // PAGE)
 
+    def change(self, method, name, record, key):
+        """A mirror's request. Gives the API's id of the record, if there is one."""
+        if method == "POST" and key not in self.keys:
+            self.keys.add(key)
+            self.held[key] = record
+        elif method != "POST" and self.held.pop(name, None) is None:
+            return None
+        self.held |= {name: record} if method == "PUT" else {}
+        return {"id": key if method == "POST" else name}
+
     @property
     def reader(self):
         paginate = {"type": "cursor", "cursor_path": "next", "cursor_param": "at"}
@@ -58,11 +69,16 @@ def api():
             self.reply(found.get(int(dict(parse_qsl(urlsplit(self.path).query)).get("at", 0))))
 
         def do_POST(self):
-            records = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            self.reply(found.post(records, self.headers["Key"]))
+            body = json.loads(self.rfile.read(int(self.headers["Content-Length"] or 0)) or "{}")
+            if isinstance(body, list):
+                return self.reply(found.post(body, self.headers["Key"]))
+            one = found.change(self.command, self.path[7:], body, self.headers["Key"])
+            return self.reply(one, 200 if one else 404)
 
-        def reply(self, data):
-            self.send_response(200)
+        do_PUT = do_DELETE = do_POST
+
+        def reply(self, data, status=200):
+            self.send_response(status)
             self.send_header("Content-Length", str(len(body := json.dumps(data).encode())))
             self.end_headers()
             self.wfile.write(body)
@@ -337,6 +353,18 @@ class Rest:
         return []
 
 
+class RestMirror(Rest):
+    modes, page = ("mirror",), 1
+
+    def steps(self, mode):
+        one = {"url": "/items/{remote_id}"}
+        forms = {"update": one, "delete": one, "idempotency_header": "Key", "max_delete_ratio": 1}
+        return [{"write": "rest", "url": self.api.url, "mode": mode, "keys": ["id"]} | forms]
+
+    def rows(self):
+        return [(record["id"], record["v"]) for record in self.api.held.values()]
+
+
 TARGETS = {
     "file": File,
     "parts": Parts,
@@ -351,4 +379,5 @@ TARGETS = {
     "iceberg": Iceberg,
     "several": Several,
     "rest": Rest,
+    "rest mirror": RestMirror,
 }

@@ -45,6 +45,7 @@ AT_COMMIT = [
     Kill("several", "delta", "api", "after settling", "rerun"),
     Kill("rest", "append without a key", "csv", "after request", "resume", 3),
     Kill("rest", "delta", "api", "before commit", "rerun"),
+    Kill("rest mirror", "mirror", "csv", "before reply", "resume", 10),
 ]
 
 

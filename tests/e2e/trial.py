@@ -45,7 +45,7 @@ def random_kill(rng, target, mode, seconds):
     own = [f"{side} {call}" for call in TARGETS[target].calls for side in ("before", "after")]
     moment = rng.choice([*AT_COMMIT, *ELSEWHERE, *own, *own])
     many = moment in own and (
-        target in ("parts", "rest", "data set", "s3 data set") or "steps" in mode
+        target in ("parts", "rest", "rest mirror", "data set", "s3 data set") or "steps" in mode
     )
     many |= target == "several" and moment.split()[1] in ("commit", "settling")
     return Kill(
@@ -54,7 +54,7 @@ def random_kill(rng, target, mode, seconds):
         rng.choice(["csv", "api"]),
         rng.choice([moment, round(seconds * rng.random() ** 0.4, 3)]),
         rng.choice(["resume", "rerun"]),
-        rng.randint(1, 3) if many else 1,
+        rng.randint(1, 12 if target == "rest mirror" else 3) if many else 1,
     )
 
 
@@ -121,11 +121,12 @@ class Trial:
 
     def carry_out(self):
         kill, target = self.kill, self.target
+        page = getattr(target, "page", PAGE)
         if kill.mode != "new":
-            self.offer("old", range(8 * PAGE))
+            self.offer("old", range(8 * page))
             assert in_process()[0] == 0
         old = self.expected
-        self.offer("new", range(6 * PAGE, 12 * PAGE))
+        self.offer("new", range(6 * page, 12 * page))
         if not killed(kill.moment, kill.nth, "run", "job.json"):
             assert sorted(target.rows()) == self.expected
             return ""

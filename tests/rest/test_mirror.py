@@ -263,6 +263,22 @@ def test_an_incremental_table_and_two_selections(shop):
     assert shop.held == [("b", 9), ("c", 3)]
 
 
+def test_what_an_incremental_source_gives_only_once_is_owed_until_it_is_taken(shop):
+    def night(*statements):
+        with closing(sqlite3.connect("in.db")) as database, database:
+            database.executescript(";".join(statements))
+        read = {"read": "sql", "url": "sqlite:///in.db", "incremental": {"field": "v"}}
+        write = {"write": "rest", "url": f"{shop.api.url}/items"} | MIRROR
+        return levada_engine.run({"steps": [read | {"table": "t"}, write], "errors": LENIENT})
+
+    night("CREATE TABLE t (sku text, v int)", "INSERT INTO t VALUES ('a', 1)")
+    shop.trouble = lambda _: Reply({"error": "no"}, 422)
+    assert night("UPDATE t SET v = 2", "INSERT INTO t VALUES ('b', 3), ('c', 4)").rejected == 3
+    assert "still refuses 2" in night("DELETE FROM t WHERE sku = 'c'").warnings[0]
+    shop.trouble = lambda _: None
+    assert [night().written, night().written, shop.held] == [2, 0, [("a", 2), ("b", 3)]]
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

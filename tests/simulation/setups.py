@@ -55,7 +55,7 @@ def setups(draw, modes=_MODES, sources=SOURCES, targets=None):
     mode = one_of(*modes)
     # Only a database can list its keys.
     source = one_of(*(s for s in sources if s in _TABLES or mode not in DELETING[:2]))
-    kinds = [kind for kind in (*TARGETS[mode], *LAKES) if kind in (targets or TARGETS[mode])]
+    kinds = [k for k in (*TARGETS[mode], *LAKES, "rest mirror") if k in (targets or TARGETS[mode])]
     return Setup(
         mode,
         source,

@@ -166,6 +166,30 @@ class RestWithoutKeys(Rest):
     header = {}
 
 
+class RestMirror(Rest):
+    """A create never looks for its key, so one that goes twice shows."""
+
+    def writer(self):
+        url = super().writer()["url"]
+        forms = {each: {"url": f"{url}?{each}={{id}}"} for each in ("update", "delete")}
+        options = {"mode": "mirror", "keys": ["id"], "max_delete_ratio": 1, "retries": 0}
+        return {"write": "rest", "url": url} | options | forms
+
+    def _store(self, query, record, _):
+        others = [row for row in self._stored if str(row[0]) not in query.values()]
+        if query and others == self._stored:
+            return 404, {}
+        stores, status = self.answer()
+        if stores:
+            self._stored = others + (
+                [(record["id"], record["name"], record["v"])] if record else []
+            )
+        return status, {}
+
+    def rows(self):
+        return _counted(self._stored)
+
+
 TARGETS = {
     "sqlite": Sqlite,
     "postgresql": Postgres,
@@ -174,5 +198,6 @@ TARGETS = {
     "files": Files,
     "data set": DataSet,
     "rest": Rest,
+    "rest mirror": RestMirror,
     "rest without keys": RestWithoutKeys,
 }

@@ -25,6 +25,10 @@ def test_so_do_mirrors_and_histories(services):
     simulate(services, 4, seed_number=1, modes=DELETING)
 
 
+def test_so_does_a_mirrored_api(services):
+    simulate(services, 1, 1, modes=["mirror"], sources=["sqlite"], targets=["rest mirror"])
+
+
 def test_so_does_every_table_format(services):
     simulate(services, 3, seed_number=1, sources=["sqlite", "csv"], targets=LAKES)
 

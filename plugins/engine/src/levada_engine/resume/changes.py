@@ -1,5 +1,6 @@
 """The changes of one action for a mirrored API, each noted before it leaves and once it is made."""
 
+import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from levada_toolkit.replicas import Action, Change
 
 _DUE = """
 SELECT due.row, body, wanted.digest, wanted.address, key, held.digest, remote_id, held.address,
-    coalesce(origin, ''), due.doubt, coalesce(due.place, 0), coalesce(outline, '')
+    coalesce(origin, ''), due.doubt, coalesce(due.place, 0), coalesce(outline, ''), coalesce(owed, '')
 FROM due LEFT JOIN wanted USING (key) LEFT JOIN held USING (key)
 WHERE action = ? ORDER BY due.doubt DESC, iif(due.doubt = '', due.row, due.place), key
 """
@@ -27,10 +28,17 @@ def key_digests(keys: Sequence[str]) -> pa.Array:
     return hashed([key.encode() for key in keys])
 
 
+def _unsent(entry: Entry) -> Entry:
+    """As it is if its create has no effect."""
+    digest = "" if entry.owed else None
+    return Entry(entry.key, digest, origin=entry.origin, doubt=entry.doubt, owed=entry.owed)
+
+
 class _Due(NamedTuple):
-    row: int | None  # Of the stream.
+    row: int | None  # Of the stream; below 0 if it is owed from an earlier run.
     before: Entry
     after: Entry
+    body: bytes | None
 
 
 class Changes:
@@ -44,12 +52,13 @@ class Changes:
         stream: Delivery,
         origin: str,
         on_arrival: Callable[[int], None],
+        is_delta: bool,
     ) -> None:
         self._action, self._load, self._holdings = action, load, holdings
         self._stream, self._origin, self._on_arrival = stream, origin, on_arrival
-        self.delivered = 0
+        self.delivered, self._is_delta = 0, is_delta
         self.resent: Sequence[int] = [size for (size,) in holdings.run(_RESENT, action)]
-        self.refusals: list[str] = []  # Of deletes, which have no record to reject.
+        self.refusals: list[str] = []  # Of what has no record in the stream to reject.
         self._open: dict[int, _Due] = {}  # Until they are made or refused.
         self._sent: dict[int, tuple[Doubt, Sequence[int]]] = {}  # With the others of their request.
 
@@ -61,30 +70,35 @@ class Changes:
             after = Entry(before.key, digest, before.remote_id, address, self._origin)
             if self._action == "create":
                 after = after._replace(remote_id=None)
-                before = (
-                    before._replace(digest="") if is_lost else Entry(before.key, doubt=before.doubt)
-                )
+                before = before._replace(digest="") if is_lost else _unsent(before)
             elif self._action == "delete":
                 after, body = Entry(before.key), None
-            self._open[number] = _Due(row, before, after)
+            self._open[number] = _Due(row, before, after, body)
             former = before.address or "{}", before.remote_id, is_lost, before.outline
             yield Change(body or b"{}", address or "{}", *former, before.origin != self._origin)
 
     def position(self, row: int) -> str:
         if not (due := self._open.get(row)):
             return "a record that was delivered"
-        is_named = self._action == "delete" or due.row is None
-        return (
-            f"the delete of {due.before.key}" if is_named else self._stream.position(due.row or 0)
-        )
+        if self._action == "delete" or due.row is None or due.row < 0:
+            return f"the {self._action} of {due.before.key}"
+        return self._stream.position(due.row)
 
     def reject(self, reasons: Mapping[int, str]) -> None:
-        if self._action == "delete":
-            self.refusals += [f"{self.position(row)}: {why}" for row, why in reasons.items()]
-        else:
-            self._stream.reject({self._open[row].row or 0: why for row, why in reasons.items()})
-        for row in reasons:
+        rejects, owed = {}, []
+        for row, why in reasons.items():
+            if (due := self._open[row]).body is None or due.row is None or due.row < 0:
+                self.refusals.append(f"{self.position(row)}: {why}")
+            else:
+                rejects[due.row] = why
+            if due.body and self._is_delta and not due.before.doubt:
+                version = json.dumps([due.body.decode(), due.after.digest, due.after.address])
+                owed.append(due.before._replace(digest="", origin=self._origin, owed=version))
             del self._open[row]
+        if owed:
+            self._load.change(partial(self._load.note, owed))
+        if rejects:
+            self._stream.reject(rejects)
 
     def name(self, remote_ids: Mapping[int, str]) -> None:
         for row, remote_id in remote_ids.items():
@@ -101,7 +115,10 @@ class Changes:
             def note(doubt: Doubt) -> None:
                 # What an update or a delete has left is unknown, so the next run sends it anew.
                 is_new = self._action == "create"
-                entries = (d.after if is_new else d.before._replace(digest="") for d in dues)
+                entries = (
+                    d.after._replace(owed=d.before.owed) if is_new else d.before._replace(digest="")
+                    for d in dues
+                )
                 self._load.note(e._replace(doubt=doubt.key, place=n) for n, e in enumerate(entries))
 
             digests = [key_digests([due.before.key for due in dues])]

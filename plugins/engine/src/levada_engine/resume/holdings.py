@@ -17,8 +17,9 @@ from levada_engine.state.model import Head
 _TAIL_ENTRIES, _PIECE_ENTRIES, _SMALL_PIECES = 16, 8192, 16
 _SCHEMA = """
 PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -65536;
-CREATE TABLE held (key TEXT PRIMARY KEY, digest, remote_id, address, origin, doubt, place, outline)
-    WITHOUT ROWID;
+CREATE TABLE held (
+    key TEXT PRIMARY KEY, digest, remote_id, address, origin, doubt, place, outline, owed
+) WITHOUT ROWID;
 CREATE TABLE wanted (row INTEGER PRIMARY KEY, key TEXT UNIQUE, body, digest, address);
 CREATE TABLE kept (key TEXT PRIMARY KEY) WITHOUT ROWID;
 CREATE TABLE own (key TEXT PRIMARY KEY) WITHOUT ROWID;

@@ -33,4 +33,5 @@ def _counts(load: LastingLoad, resets: bool) -> dict[str, Any]:
         held = [entry._replace(digest="") for entry in held]
         load.change(lambda: load.note(held))
     due = sum(not entry.digest for entry in held)
-    return {"mirrored": len(held), "to_send_again": due, "in_doubt": load.in_doubt}
+    there = sum(entry.address is not None for entry in held)
+    return {"mirrored": there, "to_send_again": due, "in_doubt": load.in_doubt}

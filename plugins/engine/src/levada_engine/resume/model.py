@@ -42,6 +42,7 @@ class Entry(NamedTuple):
     doubt: str = ""  # The key of the request that may or may not have brought it,
     place: int = 0  # and where in that it was.
     outline: str = ""  # The writer's note of which fields it was sent.
+    owed: str = ""  # The JSON of a version that was refused, and that no source will give again.
 
 
 class Piece(Struct, array_like=True):

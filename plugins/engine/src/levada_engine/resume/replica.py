@@ -37,6 +37,15 @@ _GONE = """
 INSERT INTO due SELECT key, 'delete', NULL, doubt, place FROM held
 WHERE key NOT IN (SELECT key FROM wanted) AND key NOT IN kept AND (? OR origin = ? OR key IN own)
 """
+_NEVER_SENT = (
+    "SELECT key FROM due JOIN held USING (key) WHERE action = 'delete' AND address IS NULL"
+)
+_OWED = """
+INSERT INTO wanted SELECT -row_number() OVER (), key, CAST(json_extract(owed, '$[0]') AS BLOB),
+    json_extract(owed, '$[1]'), json_extract(owed, '$[2]')
+FROM held
+WHERE owed != '' AND key NOT IN (SELECT key FROM wanted) AND key NOT IN (SELECT key FROM due)
+"""
 _MOVED = """
 UPDATE due SET action = 'delete' WHERE action = 'update' AND (
     SELECT CAST(json_extract(wanted.address, ?1) AS TEXT)
@@ -61,12 +70,18 @@ class Replica(Tracker):
     load: LastingLoad
 
     def __init__(
-        self, load: LastingLoad, writer: Writer, scope: Scope, context: StepContext, origin: str
+        self,
+        load: LastingLoad,
+        writer: Writer,
+        scope: Scope,
+        context: StepContext,
+        origin: str,
+        is_delta: bool,
     ) -> None:
         """`origin` stands for the selection."""
         super().__init__(load, writer, scope, context)
         self._origin, self._needs_ids = origin, False
-        self._refusals: list[str] = []
+        self._is_delta, self._made = is_delta, dict[Action, Changes]()
         if not load.is_listed:
             self._follow_edit()
 
@@ -115,8 +130,6 @@ class Replica(Tracker):
         self._clear_doubts()
         held.put("wanted", ((w.row, w.key, w.body, _digest(w), w.address) for w in wanted))
         held.run(_CHANGED, request.full_refresh or request.start_over)
-        for name in placed_by:
-            held.run(_MOVED, f'$."{name}"')
         held.run(_DELETED)
         among = held.count("held")
         if proof := stream.deletes.proof(columns):
@@ -125,6 +138,10 @@ class Replica(Tracker):
                 held.put(table, ([key] for key in keys if key is not None))
             held.run(_GONE, proof.own is None, self._origin)
             among = proof.held or among
+        self._forget_unsent()
+        owed = self._add_owed()
+        for name in placed_by:
+            held.run(_MOVED, f'$."{name}"')
         self._keep_doubts(resends)
         create, update, delete = (
             held.count("due WHERE action = ?", each) for each in ("create", "update", "delete")
@@ -132,7 +149,23 @@ class Replica(Tracker):
         create += held.count(f"due WHERE {_MOVING}")
         self._writer.check_deletes(self._context.report.where, delete, among)  # type: ignore[attr-defined]
         doubted = held.count("due WHERE action = 'doubt' AND row IS NOT NULL")
-        return Plan(create, update, delete, stream.accepted - create - update - doubted)
+        return Plan(create, update, delete, stream.accepted + owed - create - update - doubted)
+
+    def _forget_unsent(self) -> None:
+        """What is gone before the API ever took it needs no delete."""
+        gone = [Entry(key) for (key,) in self._holdings.run(_NEVER_SENT)]
+        if gone and not self._context.dry_run:
+            self.load.change(lambda: self.load.note(gone))
+        self._holdings.run(f"DELETE FROM held WHERE key IN ({_NEVER_SENT})")
+        self._holdings.run(
+            "DELETE FROM due WHERE action = 'delete' AND key NOT IN (SELECT key FROM held)"
+        )
+
+    def _add_owed(self) -> int:
+        held = self._holdings
+        held.run(_OWED)
+        held.run(f"{_CHANGED} AND row < 0", False)
+        return held.count("wanted WHERE row < 0")
 
     def _clear_doubts(self) -> None:
         """Takes in what the user has resolved, and what no longer matters."""
@@ -142,11 +175,15 @@ class Replica(Tracker):
         unsure = "SELECT * FROM held WHERE doubt != '' OR (? AND remote_id IS NULL)"
         for entry in map(Entry._make, held.run(unsure, starts_over and self._needs_ids)):
             if not starts_over and entry.digest and key_digests([entry.key])[0].as_py() in arrived:
-                changes.append(entry._replace(doubt=""))
+                changes.append(entry._replace(doubt="", owed=""))
             elif entry.remote_id or not self._needs_ids:  # An update will tell what is there.
                 changes.append(entry._replace(digest="", doubt=""))
             elif starts_over or entry.doubt not in still:
-                changes.append(Entry(entry.key))
+                changes.append(
+                    Entry(
+                        entry.key, "" if entry.owed else None, origin=entry.origin, owed=entry.owed
+                    )
+                )
         held.put("held", changes)
         held.run("DELETE FROM held WHERE digest IS NULL")
         of_creates = {doubt for (doubt,) in held.run("SELECT DISTINCT doubt FROM held")}
@@ -173,14 +210,17 @@ class Replica(Tracker):
     def changes(self, action: Action) -> Changes:
         assert self._stream
         self._holdings.run(_CREATED_ANEW)
-        made = Changes(
-            action, self.load, self._holdings, self._stream, self._origin, self.on_arrival
-        )
-        self._refusals = made.refusals if action == "delete" else self._refusals
-        return made
+        parts = self.load, self._holdings, self._stream, self._origin, self.on_arrival
+        self._made[action] = Changes(action, *parts, self._is_delta)
+        return self._made[action]
 
     def finish(self) -> None:
-        if refused := self._refusals:
+        if again := [*self._made["update"].refusals, *self._made["create"].refusals]:
+            self._context.warn(
+                f"The API still refuses {len(again):,} of the records that earlier runs have "
+                f"rejected, such as {again[0]}"
+            )
+        if refused := self._made["delete"].refusals:
             raise LevadaError(
                 f"{len(refused):,} of the deletes could not be made, and the next run tries them "
                 "again. All else has been sent.\n" + "\n".join(refused[:_SHOWN])

@@ -40,7 +40,7 @@ class Remembered:
     def open(self, is_delta: bool, is_logged: bool, takes_any: bool) -> None:
         scope = self._scope
         if is_logged:  # First, as that keeps other runs from moving the feeds.
-            self._open_log(takes_any)
+            self._open_log(takes_any, is_delta)
         if is_delta:
             self._delta = Delta(self._step, self._table, scope, self._flow, self._ledger)
             self._delta.open()
@@ -48,7 +48,7 @@ class Remembered:
             for feed in self._delta.feeds.values():
                 feed.resends = self._writer.upserts and self.is_continued
 
-    def _open_log(self, takes_any: bool) -> None:
+    def _open_log(self, takes_any: bool, is_delta: bool) -> None:
         scope, request = self._scope, self._scope.job.request
         load = load_of(self._step, self._table, scope, self._flow)
         in_store, origin = isinstance(load.shelf, StoreShelf), load.name.selection
@@ -68,7 +68,7 @@ class Remembered:
         if isinstance(load, LastingLoad):
             from levada_engine.resume.replica import Replica
 
-            self._tracker = Replica(load, self._writer, scope, self._context, origin)
+            self._tracker = Replica(load, self._writer, scope, self._context, origin, is_delta)
         else:
             self._tracker = Tracker(load, self._writer, scope, self._context)
         self._tracker.on_arrival = lambda rows: self._ledger.count(self._step.name, written=rows)

@@ -121,6 +121,7 @@ class RestWriter(ClientOptions, Writer, DeletingWriter):
         for action, form in (("create", self.create), ("update", self.update)):
             request[action] = without_keys(form.json.value) if form and form.json else None
         place = place.rstrip("/") + "#{table}" * ("{table}" in str(request))
+        request = {part: value for part, value in request.items() if value}
         return Selection(place, audience | {"request": request}, keys or None)
 
     def check(self, context: Context) -> None:
