@@ -160,7 +160,7 @@ class IcebergDraft(Draft):
 
     def stored(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         pairs = zip(batch.columns, self._stored, strict=True)
-        arrays = [values if values.type == f.type else values.cast(f.type) for values, f in pairs]
+        arrays = [_writable(values, field.type) for values, field in pairs]
         return pa.RecordBatch.from_arrays(arrays, schema=self._stored)
 
     @cached_property
@@ -212,6 +212,13 @@ class IcebergDraft(Draft):
                 update.AssertDefaultSpecId(default_spec_id=old.default_spec_id),  # type: ignore[call-arg]
             )
         self._version.catalog.commit(transaction._table, requirements, transaction._updates)
+
+
+def _writable(values: pa.Array, to: pa.DataType) -> pa.Array:
+    """An older pyarrow wants a value in a required field even where its struct is null."""
+    if "not null" in str(to) and int(pa.__version__.partition(".")[0]) < 27:
+        return pa.array(values.to_pylist(), to)
+    return values if values.type == to else values.cast(to)
 
 
 def _label(field: Any, transform: Transform[Any, Any]) -> str:

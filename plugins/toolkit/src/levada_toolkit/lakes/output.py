@@ -90,7 +90,6 @@ class Output:
             if self._folder:
                 path = draft.root + self._folder + path.removeprefix(draft.root)
             self._begun.append(path)
-            footers: list[Any] = []
             with draft.store.create(path) as file:
                 with pq.ParquetWriter(
                     file,
@@ -99,7 +98,6 @@ class Output:
                     store_decimal_as_integer=True,
                     store_schema=False,
                     write_page_checksum=True,
-                    metadata_collector=footers,
                     **draft.parquet_options,
                 ) as writer:
                     for group in chain([first], groups):
@@ -107,10 +105,8 @@ class Output:
                         writer.write_table(group)
                         if file.tell() >= _FILE_BYTES:
                             break
-                size = file.tell()
-            yield Written(
-                path, footers[0].num_rows, draft.describe(path, size, partition, footers[0])
-            )
+                size, footer = file.tell(), writer.writer.metadata
+            yield Written(path, footer.num_rows, draft.describe(path, size, partition, footer))
 
     def discard(self) -> None:
         while self._draft and self._begun:
