@@ -123,6 +123,23 @@ def test_chosen_paths_bring_their_parents_and_take_parameters(levada):
     assert search["query"] == {"q": "${q}"} and "-p name=VALUE" in done.stderr
 
 
+def test_filters_are_not_taken_for_paging_and_their_defaults_are_told(capsys):
+    sizes = param("size", maximum=50), param("page"), param("per_page", maximum=99)
+    filters = (
+        param("status", enum=["open", "any"], default="open"),
+        param("archived", default=False),
+    )
+    flow = {"clientCredentials": {"tokenUrl": "http://127.0.0.1:9/token"}}
+    schemes = {"securitySchemes": {"o": {"type": "oauth2", "flows": flow}}}
+    path = {"/a.{as}": get(None, *sizes, *filters, param("as", "path", True, enum=["xml", "json"]))}
+    step = imported(spec(path, components=schemes, security=[{"o": []}]), base_url="http://h.test")
+    entry = step["endpoints"]["a"]
+    assert (entry["url"], entry["query"]) == ("/a.json", {"status": "any"})
+    assert entry["paginate"]["size_param"] == "per_page"
+    assert step["auth"]["token_url"] == "http://h.test/token"
+    assert "by the default archived=false" in capsys.readouterr().err
+
+
 def test_paging():
     paths = {
         "/a": get(thing(items=many(), links=thing(next=TEXT)), param("page")),

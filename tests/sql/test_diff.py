@@ -75,6 +75,8 @@ def test_nested_fields_meet_flattened_ones_and_a_lacking_field_is_null():
     source = lines("a.jsonl", [{"user": {"id": 1, "city": "Faro"}, "spare": None}])
     assert diff(source, file("b.csv", "User__ID,user__city\n1,Faro\n"), "user.id").equal
     assert diff(source, source, "user.id").equal
+    odd = lines("c.jsonl", [{"N": 1, "n": 2, "": 3}])
+    assert diff(odd, file("d.csv", "N,n_2,column_3\n1,2,3\n"), "N").equal
     target = file("b.csv", "user__id,loaded\n1,now\n")
     assert diff(source, target, "user.id").fields == {"user__city": 1, "loaded": 1}
     assert diff(source, target, "user.id", ["loaded", "user.city"]).equal

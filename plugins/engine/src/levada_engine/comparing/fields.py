@@ -1,6 +1,7 @@
 """Pairs the fields of two ends, of which one may nest what the other has flattened."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -55,6 +56,8 @@ def pairs_of(source: pa.Schema, target: pa.Schema, named: Sequence[str]) -> list
     left, right = _by_name(source), _by_name(target)
     unmatched = [name for name in right if name not in left]
     partners = {name: name if name in right else match_name(name, unmatched) for name in left}
+    for name in [name for name in left if partners[name] is None]:
+        partners[name] = _renamed(name, left, [n for n in unmatched if n not in partners.values()])
     both = [(name, node, right.get(partners[name] or "")) for name, node in left.items()]
     only_right = right.keys() - partners.values()
     covered: tuple[set[Path], set[Path]] = set(), set()
@@ -74,6 +77,13 @@ def pairs_of(source: pa.Schema, target: pa.Schema, named: Sequence[str]) -> list
             comparison = Comparison(present[0].field, present[-1].field)
             found.append(Pair(name, (first, second), comparison))
     return found
+
+
+def _renamed(name: str, names: Iterable[str], unmatched: list[str]) -> str | None:
+    """As a writer calls a field that has no name, or one that differs from another only in case."""
+    is_twin = sum(each.casefold() == name.casefold() for each in names) > 1
+    pattern = rf"(?i){re.escape(name) or 'column'}_\d+"
+    return next((n for n in unmatched if (is_twin or not name) and re.fullmatch(pattern, n)), None)
 
 
 def _lies_in(path: Path, covered: set[Path]) -> bool:

@@ -15,7 +15,8 @@ from levada_toolkit.replicas import Action, Change
 
 _DUE = """
 SELECT due.row, body, wanted.digest, wanted.address, key, held.digest, remote_id, held.address,
-    coalesce(origin, ''), due.doubt, coalesce(due.place, 0), coalesce(outline, ''), coalesce(owed, '')
+    coalesce(origin, ''), due.doubt, coalesce(due.place, 0),
+    coalesce(outline, ''), coalesce(owed, '')
 FROM due LEFT JOIN wanted USING (key) LEFT JOIN held USING (key)
 WHERE action = ? ORDER BY due.doubt DESC, iif(due.doubt = '', due.row, due.place), key
 """
@@ -96,7 +97,7 @@ class Changes:
                 owed.append(due.before._replace(digest="", origin=self._origin, owed=version))
             del self._open[row]
         if owed:
-            self._load.change(partial(self._load.note, owed))
+            self._load.change(partial(self._load.owe, owed))
         if rejects:
             self._stream.reject(rejects)
 

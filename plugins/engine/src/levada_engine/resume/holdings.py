@@ -61,6 +61,10 @@ class LastingLoad(Load):
             joined = [entry for p in last for entry in self.shelf.load(p.keys, list[Entry])]
             self._replace(-_SMALL_PIECES, [self._piece(joined)])
 
+    def owe(self, entries: Iterable[Entry]) -> None:
+        self.log.owes = True
+        self.note(entries)
+
     def compact(self, live: Iterator[Entry], count: int) -> None:
         """Once most of the log is outdated."""
         if sum(piece.rows for piece in self.log.pieces) > 2 * count + _PIECE_ENTRIES:

@@ -70,3 +70,4 @@ class LoadLog(Struct, omit_defaults=True):
     doubts: list[Doubt] = []
     pieces: list[Piece] = []  # Of a mirror.
     tail: list[Entry] = []
+    owes: bool = False  # Whether an entry may be `owed`.

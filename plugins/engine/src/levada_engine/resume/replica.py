@@ -189,7 +189,7 @@ class Replica(Tracker):
         of_creates = {doubt for (doubt,) in held.run("SELECT DISTINCT doubt FROM held")}
 
         def change() -> None:
-            load.log.arrived = []
+            load.log.arrived, load.log.owes = [], bool(held.count("held WHERE owed != ''"))
             load.log.doubts = [doubt for doubt in load.log.doubts if doubt.key in of_creates]
             load.note(changes)
             load.compact(map(Entry._make, held.rows("SELECT * FROM held")), held.count("held"))

@@ -81,6 +81,11 @@ class Remembered:
             self._context.run, load.log.pinned = load.log.run, True
 
     @property
+    def owes(self) -> bool:
+        """Whether refused records are due, though nothing is new. `--follow` waits for a change."""
+        return bool(self._tracker and self._tracker.load.log.owes and not self._context.follows)
+
+    @property
     def account(self) -> str:
         """Tells apart the mirrors at one address."""
         return self._tracker.load.log.id if self._tracker and self._is_replica else ""
@@ -129,7 +134,7 @@ class Remembered:
     def due(self) -> Records | None:
         flow, name, tracker = self._flow, self._step.name, self._tracker
         records = (
-            self._delta.records()
+            self._delta.records(self.owes)
             if self._delta
             else flow.records(self._step.sources[0], self._table)
         )

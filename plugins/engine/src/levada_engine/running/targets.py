@@ -222,11 +222,12 @@ class Target:
     def _stage(self, table: str, records: Passing | None, is_direct: bool = False) -> None:
         writer = self.writer(table)
         self._focus([table])
-        deleting = self._deleting.get(table)
+        deleting, past = self._deleting.get(table), self._remembered.get(table)
         if deleting and isinstance(records, Records):
             with self.context.attributing():
                 records = deleting.prepared(records)
-        is_idle = self.context.load == "delta" and not (deleting and deleting.may_delete)
+        has_work = deleting and (deleting.may_delete or (past and past.owes))
+        is_idle = self.context.load == "delta" and not has_work
         if records is None or (records.rows == 0 and is_idle):
             self.report.tables[table] = 0
             return

@@ -219,12 +219,13 @@ class Delta:
             if source in self._origins:
                 yield feed
 
-    def records(self) -> Records | None:
-        """None if nothing is new, unless the target may have rows to lose."""
+    def records(self, is_owed: bool) -> Records | None:
+        """None if nothing is new, unless the target may have rows to lose, or `is_owed` some."""
         own = list(self._own())
         is_idle = len(own) == len(set(self._origins)) and not any(any(feed.new) for feed in own)
         may_lose = any(feed.is_whole or not is_log(feed.route.reader) for feed in own)
-        if is_idle and not (may_lose and mirrors(self._writer)):
+        is_owed &= not any(feed.route.transforms for feed in own)  # They give no empty log.
+        if is_idle and not (is_owed or (may_lose and mirrors(self._writer))):
             return None
         records = self._flow.records(self._step.sources[0], self._table, self.feeds)
         if isinstance(log := self._flow.increments[next(iter(self.feeds))], LogIncrement):

@@ -86,7 +86,8 @@ def value_of(parameter: Parameter) -> Json:
     start = 100 if re.fullmatch(_SIZE, plain(parameter.name)) else None
     if start and type(most := parameter.schema.get("maximum")) is int:
         start = min(start, most)
-    known = (usual, parameter.schema.get("const"), choices[0] if len(choices) == 1 else None, start)
+    only = choices[0] if len(choices) == 1 else "json" if "json" in choices else None
+    known = (usual, parameter.schema.get("const"), only, start)
     return next((each for each in known if isinstance(each, str | int | float)), None)
 
 
