@@ -195,3 +195,11 @@ def test_a_selection_deletes_only_its_own_rows(db, lite):
     assert [row[0] for row in db.rows()] == [1, 2, 4, 5]
     assert mirror("eu") == (0, 2)
     assert [row[0] for row in db.rows()] == [2, 4]
+
+
+@on("sqlite", "postgres", "mysql", "duckdb")
+def test_a_key_that_is_deleted_and_added_in_one_upsert_keeps_nothing(db):
+    options = {"mode": "upsert", "keys": ["id"], "delete_when": "gone"}
+    db.load([{"id": n, "a": 1, "b": 1} for n in (1, 2)], **options)
+    db.load([{"id": 1, "gone": True}, {"id": 1, "a": 2}, {"id": 2, "a": 2}], **options)
+    assert db.rows(columns="id, a, b") == [(1, 2, None), (2, 2, 1)]

@@ -89,6 +89,8 @@ class MirrorLoad(Load):
 
     def _plan_stage(self) -> None:
         plan = self.plan
+        if self._deletes.are_named:
+            plan.marks.append(_MARK)
         if not self.options.mirrors:
             super()._plan_stage()
         elif self.db.temporary_tables:
@@ -98,8 +100,6 @@ class MirrorLoad(Load):
             plan.nulled = nulled
         if self.options.mirrors:
             plan.keep_spellings(self.matched)
-        if self._deletes.are_named:
-            plan.marks.append(_MARK)
         if self._ending:
             self._choose_instant()
 

@@ -69,9 +69,13 @@ class Plan:
         """Let a column keep its value, or its default, for a record that lacks its field."""
         schema, fields = self.stream.schema, {column: field for field, column in earlier.items()}
         tops = {name.partition(SEPARATOR)[0].casefold() for name in schema.names}
-        # What no record has can still be cleared by a null in place of its object.
+        # What no record has can still be cleared by a null in place of its object, or by a delete.
         within = {fields.get(column.name, column.name): column for column in self.nulled}
-        found = {f: c for f, c in within.items() if f.partition(SEPARATOR)[0].casefold() in tops}
+        found = {
+            field: column
+            for field, column in within.items()
+            if self.marks or field.partition(SEPARATOR)[0].casefold() in tops
+        }
         found |= {f: c for f, c in self.targets.items() if meta_of(schema.field(f)).absence}
         found = {
             field: column
