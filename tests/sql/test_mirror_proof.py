@@ -51,6 +51,7 @@ def test_another_file_goes_on_with_the_rows_that_it_shares(lite, levada):
 
     mirror("monday.csv", [1, 2, 3])
     assert mirror("tuesday.csv", [2, 3, 4]).deleted == 1
+    assert "delete_scope" in mirror("unclear.csv", [4, 5, 6]).error
     assert "also mirrors" in mirror("other.csv", [8, 9]).warnings[0]
     assert mirror("other.csv", [9]).deleted == mirror("tuesday.csv", [3, 4]).deleted == 1
     assert ids(lite) == [3, 4, 9]

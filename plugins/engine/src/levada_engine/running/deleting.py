@@ -243,9 +243,16 @@ class Deleting:
         if claims and scope == "table":
             claims.take_over(claims.others)
         elif claims and scope is None and claims.others and not claims.saved:
-            for other in list(claims.predecessors(table_of(self._present or ()))):
-                self._context.note(f"{self._where} now follows this source, not {other.shown}.")
-                claims.take_over([other])
+            for other, share in list(claims.overlaps(table_of(self._present or ()))):
+                if share >= 0.5:
+                    self._context.note(f"{self._where} now follows this source, not {other.shown}.")
+                    claims.take_over([other])
+                elif share and other.filters == claims.own.filters and not self._is_part:
+                    raise JobError(
+                        f"{self._where} mirrors {other.shown}, which shares only some keys with "
+                        "this source. If this one takes its place, run once with `delete_scope: "
+                        "table`; if both count, with `delete_scope: feed`."
+                    )
 
     def _within_claims(self, kept: Scratch) -> Proof:
         claims, scope = self._claims, self._options.delete_scope

@@ -105,16 +105,15 @@ class Claims:
     def take_over(self, claims: Iterable[Claim]) -> None:
         self._replaced += claims
 
-    def predecessors(self, keys: pa.Table | None) -> Iterator[Claim]:
-        """Of a new selection: those that it shares most of its keys with, or of theirs."""
+    def overlaps(self, keys: pa.Table | None) -> Iterator[tuple[Claim, float]]:
+        """Of a new selection: those that it may succeed, with the share of the smaller's keys."""
         for other in filter(self.own.may_succeed, others := self.others):
             if keys is None:
                 if len(others) == 1 and other.caller == self.own.caller:
-                    yield other
+                    yield other, 1
             elif (theirs := table_of(self.keys_of([other]))) and theirs.schema == keys.schema:
                 both = table_of([*keys.to_batches(), *theirs.to_batches()]) or ()
-                if 2 * (len(keys) + len(theirs) - len(both)) >= min(len(keys), len(theirs)):
-                    yield other
+                yield other, (len(keys) + len(theirs) - len(both)) / min(len(keys), len(theirs))
 
     def keys_of(self, claims: Iterable[Claim]) -> Iterator[pa.RecordBatch]:
         for claim in (claim for claim in claims if claim.pieces):
