@@ -13,6 +13,7 @@ from levada_engine.request import Request
 from levada_engine.resume import holdings
 from levada_engine.resume.mirror_states import mirror_states
 from levada_engine.resume.resolving import resolve
+from levada_rest.write.matching import places_of
 from tests.rest.jobs import files_holding, send
 from tests.rest.server import Raw, Reply
 
@@ -207,6 +208,15 @@ def test_ids_and_errors_of_a_batch_are_matched_by_key(shop):
     assert not shop.night({"a": 2, "b": 1}, batch_size=9, id_path="$.results[*].id").error
     assert not shop.night({"a": 2, "b": 2}, batch_size=9).error
     assert (shop.sent, shop.held) == (["PUT 102"], [("a", 2), ("b", 2)])
+
+
+@pytest.mark.parametrize(
+    ("told", "places"),
+    [("c@x a@x b@x", [2, 0, 1]), ("c@x a@x b.@x", [2, 0, 1]), ("c@x a.@x b.@x", None)],
+)
+def test_results_are_matched_by_keys_that_the_api_has_respelt(told, places):
+    results = [{"id": f"r{n}", "email": email} for n, email in enumerate(told.split())]
+    assert places_of(results, [{"email": e} for e in ("A@x", "b@x ", "c@X")], "id") == places
 
 
 @pytest.mark.parametrize("delivered", [True, False])

@@ -1,5 +1,6 @@
 """Tells which result of a batch is of which record, as a reply may list them in any order."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -44,9 +45,14 @@ def _values(value: Json) -> Values:
         members = [pair for each in level for pair in each.items() if pair[1] is not None]
         for name, member in members:
             if not isinstance(member, dict | list | bool):
-                found.setdefault(name, text_of(member))
+                found.setdefault(name, _folded(member))
         level = [member for _, member in members]
     return found
+
+
+def _folded(value: Json) -> str:
+    """An API may echo an address in lower case, or 1.50 as 1.5."""
+    return re.sub(r"^(-?\d+)\.0+$|^(-?\d+\.\d*[1-9])0+$", r"\1\2", text_of(value).strip().casefold())
 
 
 def _echoes(told: list[Values], sent: list[Values]) -> Iterator[tuple[str, dict[str, set[int]]]]:
@@ -59,15 +65,18 @@ def _echoes(told: list[Values], sent: list[Values]) -> Iterator[tuple[str, dict[
         texts = {values[name] for values in told if name in values}
         # Small numbers are alike by chance, so under another name only words count.
         is_wordy = not any(text.isdecimal() and len(text) < 7 for text in texts)
-        renamed = (own for own in holders.values() if is_wordy and len(own) == len(sent))
+        renamed = (each for each in holders.values() if is_wordy and len(each) == len(sent))
         if found := next(
-            (own for own in (holders.get(name, {}), *renamed) if texts <= own.keys()), None
+            (each for each in (holders.get(name, {}), *renamed) if texts <= each.keys()), None
         ):
             yield name, found
+        elif is_wordy and len(texts) == len(own := holders.get(name, {})) == len(sent) and texts & own.keys():
+            yield name, own  # A key that it has respelt for some of them.
 
 
 def _fitting(values: Values, echoes: dict[str, dict[str, set[int]]]) -> set[int] | None:
-    sets = sorted((echoes[name][values[name]] for name in echoes if name in values), key=len)
+    holders = (echoes[name].get(values[name]) for name in echoes if name in values)
+    sets = sorted(filter(None, holders), key=len)
     return sets[0].intersection(*sets[1:]) if sets else None
 
 

@@ -118,8 +118,8 @@ class RestWriter(ClientOptions, Writer, DeletingWriter):
         # Another query or body may be another list, or a mere edit: the engine tells or asks.
         place = re.sub(r"(?<=://)[^/?]*@", "", self.address, count=1).partition("?")[0]
         request = {part: asked.filters.get(part) for part in ("query", "body")}
-        for action, form in (("create", self.create), ("update", self.update)):
-            request[action] = without_keys(form.json.value) if form and form.json else None
+        if self.create and self.create.json:
+            request["create"] = without_keys(self.create.json.value)
         place = place.rstrip("/") + "#{table}" * ("{table}" in str(request))
         request = {part: value for part, value in request.items() if value}
         return Selection(place, audience | {"request": request}, keys or None)
