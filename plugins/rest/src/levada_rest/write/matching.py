@@ -52,7 +52,9 @@ def _values(value: Json) -> Values:
 
 def _folded(value: Json) -> str:
     """An API may echo an address in lower case, or 1.50 as 1.5."""
-    return re.sub(r"^(-?\d+)\.0+$|^(-?\d+\.\d*[1-9])0+$", r"\1\2", text_of(value).strip().casefold())
+    return re.sub(
+        r"^(-?\d+)\.0+$|^(-?\d+\.\d*[1-9])0+$", r"\1\2", text_of(value).strip().casefold()
+    )
 
 
 def _echoes(told: list[Values], sent: list[Values]) -> Iterator[tuple[str, dict[str, set[int]]]]:
@@ -70,7 +72,11 @@ def _echoes(told: list[Values], sent: list[Values]) -> Iterator[tuple[str, dict[
             (each for each in (holders.get(name, {}), *renamed) if texts <= each.keys()), None
         ):
             yield name, found
-        elif is_wordy and len(texts) == len(own := holders.get(name, {})) == len(sent) and texts & own.keys():
+        elif (
+            is_wordy
+            and len(texts) == len(own := holders.get(name, {})) == len(sent)
+            and texts & own.keys()
+        ):
             yield name, own  # A key that it has respelt for some of them.
 
 
