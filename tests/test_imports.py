@@ -5,6 +5,7 @@ import sys
 import tomllib
 
 import grimp
+import pyarrow.compute as pc
 
 from tests.bench.measure import ROOT
 
@@ -40,11 +41,26 @@ def test_a_circle_within_functions_is_found(tmp_path, monkeypatch):
     assert circles(grimp.build_graph("ring", cache_dir=None)) == {frozenset({"ring.a", "ring.b"})}
 
 
-def test_arrow_works_without_its_docstring_parser():
+def test_arrow_wraps_each_function_when_it_is_first_used():
     code = (
-        "import sys; from levada_engine.commands.startup import skip_arrow_docstrings\n"
-        "skip_arrow_docstrings(); import pyarrow.compute as pc\n"
-        "print(pc.round([1.26], ndigits=1)[0], 'ndigits' in pc.round.__doc__.partition('---')[2])"
+        "from levada_engine.commands.startup import import_arrow\n"
+        "import_arrow(); import pyarrow.compute as pc; assert 'round' not in vars(pc)\n"
+        "assert pc.round([1.26], ndigits=1)[0].as_py() == 1.3\n"
+        "from pyarrow.compute import *; print(*pc.__all__)"
     )
     shown = subprocess.check_output([sys.executable, "-Werror", "-c", code], text=True)
-    assert shown == "1.3 False\n"
+    assert {name for name in dir(pc) if name[0] != "_"} - set(shown.split()) == {"and", "or"}
+
+
+def test_a_plain_copy_imports_nothing_that_only_other_jobs_need(tmp_path):
+    (tmp_path / "in.csv").write_text("id,name\n1,Ana\n2,Bo\n")
+    copy = ["-Ximporttime", "-m", "levada", "copy", tmp_path / "in.csv", tmp_path / "out.csv"]
+    log = subprocess.run([sys.executable, *copy], capture_output=True, text=True, check=True).stderr
+    imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
+    assert "pyarrow.csv" in imported
+    libraries = "cattrs duckdb httpx pydoc ssl yaml"
+    toolkit = "datasets http lakes objects replicas"
+    engine = "comparing resume.loads running.deleting running.remembered state.feeds"
+    ours = [f"levada_toolkit.{name}" for name in toolkit.split()]
+    ours += [f"levada_engine.{name}" for name in engine.split()]
+    assert not imported & {*libraries.split(), *ours}

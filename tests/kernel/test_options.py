@@ -1,3 +1,4 @@
+from pathlib import Path
 from typing import Literal
 
 import pytest
@@ -51,6 +52,18 @@ def test_all_mistakes_are_reported_with_their_paths():
         "inner.a.size: must be at least 1, not 0.",
         'inner.b.size: expected a whole number, found "x".',
     }
+
+
+def test_a_plugin_may_use_other_types():
+    @frozen
+    class Other:
+        folder: Path = option(help="")
+        pair: tuple[int, Inner] | None = option(None, help="")
+
+    made = build(Other, {"folder": "a", "pair": ["1", {"size": "2"}]})
+    assert made == Other(folder=Path("a"), pair=(1, Inner(size=2)))
+    with pytest.raises(JobError, match=r"^pair\.1\.size: must be at least 1"):
+        build(Other, {"folder": "a", "pair": ["1", {"size": "0"}]})
 
 
 def test_override_builds_only_what_changes():

@@ -55,6 +55,7 @@ PUBLIC = {
     "object_store": "Address Client Fault ObjectStore Probe Put Stored is_under",
     "options": "build given_options members options_of override",
     "paths": "Steps decode find find_raw member steps_of walk",
+    "patterns": "lazy",
     "projection": "Projection keeping_absence lacks needed_columns split_rows with_types without",
     "replicas": "Action Change Changes Plan Replica Wanted replica_of",
     "retry": "Deadline Transient is_transient_status retrying",

@@ -7,30 +7,32 @@ import json
 import os
 import sys
 import traceback
-from importlib import metadata
-from typing import Annotated
-
-import typer
+from typing import Annotated, Any
 
 from levada.errors import JobError, LevadaError
-from levada.registry import registry
 from levada.secrets import redact
 
 
-def _options(
-    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
-    debug: Annotated[bool, typer.Option("--debug", help="Show tracebacks.")] = False,
-) -> None:
-    """Move records between APIs, files, databases and object storage, unchanged."""
-    if version:
-        print("levada", metadata.version("levada-kernel"))
-        raise typer.Exit
+def _app(arguments: list[str]) -> Any:
+    # Imported only now that the garbage collector has been told to wait.
+    from importlib import metadata
 
+    import typer
 
-def _app(arguments: list[str]) -> typer.Typer:
+    from levada.registry import registry
+
+    def options(
+        version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+        debug: Annotated[bool, typer.Option("--debug", help="Show tracebacks.")] = False,
+    ) -> None:
+        """Move records between APIs, files, databases and object storage, unchanged."""
+        if version:
+            print("levada", metadata.version("levada-kernel"))
+            raise typer.Exit
+
     app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
     app.info.context_settings = {"help_option_names": ["-h", "--help"]}
-    app.callback(invoke_without_command=True, no_args_is_help=True)(_options)
+    app.callback(invoke_without_command=True, no_args_is_help=True)(options)
     names = registry().names("command")
     called = [name for name in arguments[:1] if name in names]
     for name in called or ([] if arguments == ["--version"] else names):

@@ -93,7 +93,6 @@ class Reader(Component):
     @property
     def parent(self) -> str | None:
         """The earlier table that this one is read for. If that is incremental, so is this."""
-        return None
 
     @property
     def cursor_per(self) -> Sequence[str]:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from levada.errors import JobError, Problem
 from levada_toolkit.columns import MAX_COLUMNS
 from levada_toolkit.file_reader import extension_of
+from levada_toolkit.patterns import lazy
 
 LINE_END = rb"(?:\r\n?|\n|\Z)"
 ONE_SPACE, SPACES = b" ?+", b" *+"
@@ -79,10 +80,10 @@ class Grammar:
             cell = rb"(?:%b%b%b|(?!%b)%b)" % (opened, quote, padding, quote, cell)
         self._cell, self._more = cell, rb"%b(?:%b%b%b)" % (padding, cell, delimiter, dialect.gap)
         self.opened = opened  # A quoted cell, short of its closing quote.
-        self.record = re.compile(rb"%b*+%b%b" % (self._more, cell, LINE_END))
+        self.record = lazy(rb"%b*+%b%b" % (self._more, cell, LINE_END))
         # Matches as far as a quote that opens a cell reaches.
-        self.open_quote = re.compile(rb"%b*+%b" % (self._more, opened))
-        self.cells = re.compile(
+        self.open_quote = lazy(rb"%b*+%b" % (self._more, opened))
+        self.cells = lazy(
             rb"%b(%b)(?:(%b)%b|(%b))" % (padding, cell, delimiter, dialect.gap, LINE_END)
         )
 

@@ -15,10 +15,11 @@ from levada_csv.dialect import LINE_END, ONE_SPACE, Dialect, dialect_advice, gra
 from levada_csv.mark import Mark
 from levada_toolkit.columns import MAX_COLUMNS
 from levada_toolkit.file_reader import MAX_RECORD_BYTES, TextWindow, count_lines
+from levada_toolkit.patterns import lazy
 from levada_toolkit.strings import around, content, only
 
 END_OF_FILE = b"\x1a"  # Ctrl-Z, with which DOS programs end a file.
-_LINE = re.compile(rb"[^\r\n]*+" + LINE_END)
+_LINE = lazy(rb"[^\r\n]*+" + LINE_END)
 _BAD_ROWS_HELD = 5000
 _LONG_CELL = 200
 _WORTH_THREADS_BYTES = 1 << 20

@@ -14,14 +14,15 @@ from levada_toolkit.json.faults import (
     repeated_keys_within,
 )
 from levada_toolkit.json.text import encode
+from levada_toolkit.patterns import lazy
 
 __all__ = ["Steps", "decode", "find", "find_raw", "member", "steps_of", "walk"]
 
 
 Steps = tuple[str | int, ...]
 """The keys and indexes that lead to a value."""
-_DOTTED = re.compile(r"([^.\[\]]+|(?=\[))(\[-?\d{1,9}\])*(\.[^.\[\]]+(\[-?\d{1,9}\])*)*")
-_STEP = re.compile(r"\[(-?\d+)\]|([^.\[\]]+)")
+_DOTTED = lazy(r"([^.\[\]]+|(?=\[))(\[-?\d{1,9}\])*(\.[^.\[\]]+(\[-?\d{1,9}\])*)*")
+_STEP = lazy(r"\[(-?\d+)\]|([^.\[\]]+)")
 _EXACT = msgspec.json.Decoder(float_hook=Decimal)
 
 

@@ -1,19 +1,19 @@
 """Retries with exponential backoff and jitter, and deadlines, for all that crosses a network."""
 
 import random
-import re
 import time
 from collections.abc import Callable
 from typing import TypeVar
 
 from levada.errors import LevadaError
 from levada_toolkit.logs import log
+from levada_toolkit.patterns import lazy
 
 __all__ = ["Deadline", "Transient", "is_transient_status", "retrying"]
 
 
 T = TypeVar("T")
-_QUOTED_REPLY = re.compile(r"(?<=HTTP \d{3})|(?<=records):|[{<\n]")
+_QUOTED_REPLY = lazy(r"(?<=HTTP \d{3})|(?<=records):|[{<\n]")
 _FIRST_WAIT_SECONDS = 0.25
 _LONGEST_BACKOFF_SECONDS = 30.0
 

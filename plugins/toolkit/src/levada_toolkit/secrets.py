@@ -11,31 +11,32 @@ from contextlib import contextmanager
 from urllib.parse import unquote_plus
 
 from levada.secrets import conceal, gathered
+from levada_toolkit.patterns import lazy
 
 __all__ = ["LEFT_OUT_OF_KEYS", "hide", "is_secret_name", "mask", "mask_in_address", "only_these"]
 
-LEFT_OUT_OF_KEYS = re.compile(
+LEFT_OUT_OF_KEYS = lazy(
     r"(?i)(passw(or)?d|pwd|secret|(?<!page.)(?<!page)token|(api|access|secret|subscription).?key"
     r"|^key|^sig|^auth|authorization|cookie|signature|credentials?)$"
 )
 """The secret names whose values no stored key depends on. Another pattern would orphan state."""
-_PARAMETERS_LEFT_OUT = re.compile(r"(?i)passw|secret|token|api_?key")
+_PARAMETERS_LEFT_OUT = lazy(r"(?i)passw|secret|token|api_?key")
 
 # These three see a name as its words in lower case, joined by "_".
-_ENDS_SO = re.compile(
+_ENDS_SO = lazy(
     r"(^|_)(pass(_?(code|phrase))?|auth|authentication|jwt|bearer|otp|[cx]srf|hmac"
     r"|(access_?key|app|session)_?id|app_?code|connection_?string"
     r"|(account|admin|app|application|auth|ca|client|consumer|developer|encryption|licen[cs]e"
     r"|master|private|service|session|shared|signing|user)_?key)$|^(pin|pw|sid|sign|session)$"
 )
-_IN_HEADER = re.compile(
+_IN_HEADER = lazy(
     r"^x_.*(auth(?!ors?(_|$)|ority)|token|secret|session|key(?!word)|[cx]srf|passw|sign$)"
 )
-_ORDINARY = re.compile(r"(page|sort|partition|idempotency)_?(token|key)$")
-_WORD = re.compile(r"[A-Z]+(?![a-z])\d*|[A-Z]?[a-z]+\d*")
+_ORDINARY = lazy(r"(page|sort|partition|idempotency)_?(token|key)$")
+_WORD = lazy(r"[A-Z]+(?![a-z])\d*|[A-Z]?[a-z]+\d*")
 
-_ORIGIN = re.compile(r"([^/?]*://[^/?]*)?")
-_GENERATED = re.compile(r"(?=.*[A-Za-z])(?=.+[A-Z]|.*\d)[\w.~+=%-]{6,}|[\w~+=%-]{20,}")
+_ORIGIN = lazy(r"([^/?]*://[^/?]*)?")
+_GENERATED = lazy(r"(?=.*[A-Za-z])(?=.+[A-Z]|.*\d)[\w.~+=%-]{6,}|[\w~+=%-]{20,}")
 _SHORTEST_WORD = 8
 
 

@@ -11,6 +11,7 @@ from urllib.parse import parse_qsl, quote, unquote
 from levada.errors import JobError, Problem
 from levada.secrets import Secret, conceal
 from levada_toolkit.options import build
+from levada_toolkit.patterns import lazy
 from levada_toolkit.secrets import hide, mask_in_address
 from levada_toolkit.text import Text, Value
 
@@ -27,8 +28,8 @@ __all__ = [
 ]
 
 
-_JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
-_SQL_QUOTED = re.compile(
+_JSON_NUMBER = lazy(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
+_SQL_QUOTED = lazy(
     r"""'[^']*'?|"[^"]*"?|`[^`]*`?|--[^\n]*|/\*.*?(\*/|\Z)|(\$\w*\$).*?(\2|\Z)""", re.DOTALL
 )
 

@@ -15,7 +15,7 @@ from levada.secrets import redact
 from levada_engine.commands import arguments as a
 from levada_engine.commands.output import Progress, say
 from levada_engine.commands.shutdown import Shutdown
-from levada_engine.commands.startup import keep_to_the_cores, skip_arrow_docstrings
+from levada_engine.commands.startup import import_arrow, keep_to_the_cores
 
 if TYPE_CHECKING:
     from levada_engine.alerts.telling import Alerts
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 
 def _start(as_json: bool) -> Shutdown:
     keep_to_the_cores()
-    skip_arrow_docstrings()
     return Shutdown(as_json)
 
 
@@ -39,6 +38,7 @@ def _execute(
         progress(report)
 
     try:
+        import_arrow()
         from levada_engine.alerts.telling import Alerts
         from levada_engine.dispatch import execute
         from levada_engine.jobs.document import assignments
@@ -181,6 +181,7 @@ def copy(
 ) -> None:
     """Copy records from a source to a target."""
     shutdown = _start(as_json)
+    import_arrow()
     from levada_engine.jobs import probing, shorthand
     from levada_engine.jobs.document import assignments
 

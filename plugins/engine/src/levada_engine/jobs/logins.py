@@ -2,12 +2,13 @@
 
 import json
 import os
-import re
 from base64 import urlsafe_b64decode
 from contextlib import suppress
 from typing import NamedTuple
 
-_JWT = re.compile(r"\beyJ[\w-]+\.([\w-]+)\.")
+from levada_toolkit.patterns import lazy
+
+_JWT = lazy(r"\beyJ[\w-]+\.([\w-]+)\.")
 
 
 class Login(NamedTuple):

@@ -9,22 +9,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from levada_toolkit.columns import Profile
+from levada_toolkit.patterns import lazy
 from levada_toolkit.strings import concatenated, content, each, only, shapes, translated, where
 
 PADDING = " \t\xa0"
 DECLARED: dict[str | None, str] = {".": "point", ",": "comma"}
 _GAPS = " \xa0\u202f'\u2019"
 _MARKS = {"point": (".", ","), "comma": (",", ".")}
-_PLAIN = re.compile(r"-?(0|9+)(\.9+)?")
+_PLAIN = lazy(r"-?(0|9+)(\.9+)?")
 _SPELLINGS = {
-    reading: re.compile(
+    reading: lazy(
         rf"-?(?=.*[09])(0|9*|9{{1,3}}(?P<gap>[{group}{_GAPS}])999(?:(?P=gap)999)*)(?:[{mark}](9+))?"
     )
     for reading, (mark, group) in _MARKS.items()
 }
-_ADDRESS = re.compile(r"9{1,3}(\.999){3}")
+_ADDRESS = lazy(r"9{1,3}(\.999){3}")
 # As programs print floats. `1E5` and `2E-1` are as likely codes.
-_SCIENTIFIC = re.compile(r"-?9((\.9+[eE]|e)[-+]9{1,3}|E\+99)")
+_SCIENTIFIC = lazy(r"-?9((\.9+[eE]|e)[-+]9{1,3}|E\+99)")
 _MAX_EXPONENT = 400
 MINUS = "\N{MINUS SIGN}"  # Several locales write it for the hyphen.
 _CODES = "USD|EUR|GBP|JPY|CHF|CAD|AUD|NZD|CNY|INR|BRL|MXN|SEK|NOK|DKK|PLN|CZK|ZAR|SGD|HKD"

@@ -7,8 +7,8 @@ import re
 from typing import NamedTuple
 
 from levada.contract import Condition, Context, Entry, Storage
+from levada.errors import LevadaError
 from levada_toolkit.files.dataset import Dataset
-from levada_toolkit.objects.client import Fault
 from levada_toolkit.values import scheme_of
 
 TABLE = "{table}"
@@ -77,9 +77,9 @@ class Destination(NamedTuple):
             pattern = re.sub(r"\*\*+", "*", pattern)
         try:
             return {entry.path: entry.version for entry in self.storage.find(context, pattern)}
-        except Fault as fault:
+        except LevadaError as fault:
             # S3's word for "absent", to one who may not list. The write can then only create.
-            if fault.status == 403 and not _SLOT.search(self.template):
+            if getattr(fault, "status", None) == 403 and not _SLOT.search(self.template):
                 return {}
             raise
 

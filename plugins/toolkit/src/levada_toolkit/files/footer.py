@@ -17,6 +17,7 @@ _TOTAL = (
     r"|(ins)?gesamt(summe|ergebnis)?|zwischensumme|totaal|totale|totalt|razem|итого|всего"
     r"|[合总總小][计計]"
 )
+STEMS = ("tota", "sum", "som", "gesamt", "razem", "итого", "всего", "计", "計")  # Of those words.
 # Compiled only when needed, which for most files is never.
 TOTAL_WORD = rf"(?i)\W*({_TOTAL})\W*"
 _SUMMARY_WORD = rf"(?i)\W*({_TOTAL}|average|avg|mean)\W*"
@@ -116,7 +117,8 @@ class LastRow:
         if not any(len(above.filled) > 1 for above in self._above):
             is_note = len(row.filled) == 1 and self._of_lone_text() == "note"
             return "unclear" if is_note else "record"  # In one column, anything may be a value.
-        if re.fullmatch(TOTAL_PHRASE, self._label) or re.fullmatch(_SUMMARY_WORD, self._label):
+        may_sum_up = any(stem in self._label.lower() for stem in (*STEMS, "av", "mean"))
+        if may_sum_up and any(re.fullmatch(p, self._label) for p in (TOTAL_PHRASE, _SUMMARY_WORD)):
             return self._by_label()
         if len(row.filled) == 1 and not row.has_values:
             return self._of_lone_text()

@@ -18,7 +18,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from levada_toolkit.files.cell_kinds import is_value, kind_of, relation
-from levada_toolkit.files.footer import TOTAL_PHRASE, TOTAL_WORD, adds_up, digits_of, is_number
+from levada_toolkit.files.footer import (
+    STEMS,
+    TOTAL_PHRASE,
+    TOTAL_WORD,
+    adds_up,
+    digits_of,
+    is_number,
+)
 from levada_toolkit.files.likeness import fit
 from levada_toolkit.files.name_words import name_words
 from levada_toolkit.files.next_table import is_header, odds_among, starts_other_shape
@@ -31,7 +38,6 @@ Finding = Literal[
 ]
 
 _NEAR, _LEADING = 12, 8  # The rows on each side that one is compared with; the columns.
-_STEMS = ("tota", "sum", "som", "gesamt", "razem", "итого", "всего", "计", "計")
 _SEARCHED = 2000  # The rows at each end of a column of text in which telling words are sought.
 _LONGEST_SUM, _WORDS = 5000, 100
 _RARE = 5  # A word that comes more often in a block of text is one of its values.
@@ -170,7 +176,7 @@ class Interior:
             return True
         ends = _ends(texts) if self._is_first else texts[-_NEAR:]
         lowered = content(ends).decode().lower()
-        return any(stem in lowered for stem in _STEMS) and bool(_totals_among(ends))
+        return any(stem in lowered for stem in STEMS) and bool(_totals_among(ends))
 
     def _holes(self) -> Iterator[int]:
         """The rows that lack a cell where no sum would stand, or their last number."""
@@ -369,7 +375,7 @@ def _ends(texts: pa.Array) -> pa.Array:
 
 
 def _totals_among(texts: pa.Array) -> list[str]:
-    found = texts.filter(pc.match_substring_regex(texts, "(?i)" + "|".join(_STEMS)))
+    found = texts.filter(pc.match_substring_regex(texts, "(?i)" + "|".join(STEMS)))
     return [each for each in found.unique().to_pylist() if re.fullmatch(TOTAL_PHRASE, each.strip())]
 
 

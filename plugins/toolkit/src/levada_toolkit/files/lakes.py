@@ -5,10 +5,11 @@ from collections.abc import Iterable
 from urllib.parse import unquote
 
 from levada.errors import LevadaError
+from levada_toolkit.patterns import lazy
 
 NULL = "__HIVE_DEFAULT_PARTITION__"
-_PARTITION = re.compile(r"([^\s=][^=]*)(?<!\s)=(.*)", re.DOTALL)
-_BOOKKEEPING = re.compile(
+_PARTITION = lazy(r"([^\s=][^=]*)(?<!\s)=(.*)", re.DOTALL)
+_BOOKKEEPING = lazy(
     r"(^|/)(_temporary|_delta_log|_spark_metadata|_impala_insert_staging|__MACOSX)/"
     r"|(^|/)_(SUCCESS|metadata|common_metadata|(started|committed)_\w+)$"
 )
@@ -19,7 +20,7 @@ TABLE_LOGS = {
     "_spark_metadata": "the output of a Spark stream",
     "metadata": "an Iceberg table",
 }
-_LOG_FILE = re.compile(
+_LOG_FILE = lazy(
     r"(?:^|/)(?:(_delta_log|\.hoodie|_spark_metadata)/|(metadata)/[^/]*\.metadata\.json(\.gz)?$)"
 )
 

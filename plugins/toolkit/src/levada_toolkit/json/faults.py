@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from levada_toolkit.json.syntax import syntax_fault
 from levada_toolkit.json.text import as_array, encode
+from levada_toolkit.patterns import lazy
 from levada_toolkit.strings import content
 
 _AT_ONCE = 250
@@ -24,9 +25,9 @@ _ADVICE = {
     rb"[\]}]": " Look for a comma after the last item.",
     rb"'": " Strings need double quotes.",
 }
-_ESCAPE = re.compile(rb"(?i)\\(?:\\|ud[89ab]..\\ud[c-f]..|(ud[89a-f][0-9a-f]{2}))")
-_HIDDEN = re.compile(rb"\xff(?=u[dD][89a-fA-F])")
-_BEFORE_VALUE = re.compile(rb'\s*[{,]\s*"(?:[^"\\]|\\.)*+"\s*:\s*')
+_ESCAPE = lazy(rb"(?i)\\(?:\\|ud[89ab]..\\ud[c-f]..|(ud[89a-f][0-9a-f]{2}))")
+_HIDDEN = lazy(rb"\xff(?=u[dD][89a-fA-F])")
+_BEFORE_VALUE = lazy(rb'\s*[{,]\s*"(?:[^"\\]|\\.)*+"\s*:\s*')
 _SHORTEST_MEMBER = len('"":0,')
 _PAIRS = json.JSONDecoder(object_pairs_hook=tuple, parse_int=str.encode, parse_float=str.encode)
 

@@ -4,13 +4,14 @@ Its errors have no fields, and their wording is not promised. So an error is kno
 message of one that was provoked here, and its place is the number in that message.
 """
 
-import re
 from typing import Literal, NamedTuple
 
 import msgspec
 
-_NUMBER = re.compile(r"\d+(?=\D*$)")
-_FRAME = re.compile(r"^JSON is malformed: | \(byte \d+\)$")  # Left out only for brevity.
+from levada_toolkit.patterns import lazy
+
+_NUMBER = lazy(r"\d+(?=\D*$)")
+_FRAME = lazy(r"^JSON is malformed: | \(byte \d+\)$")  # Left out only for brevity.
 Kind = Literal["truncated", "trailing", "surrogate", "other"]
 
 
