@@ -105,8 +105,10 @@ def test_too_many_deletes_send_nothing(shop):
     assert shop.night({"z": 1}, max_delete_ratio=1).deleted == 12
 
 
-def test_keys_are_needed(shop):
+def test_keys_are_needed_and_stay_the_same(shop):
     assert "keys" in shop.night({"a": 1}, keys=[]).error and not shop.sent
+    shop.night({"a": "b", "b": "a"})
+    assert "by sku" in shop.night({"a": "b", "b": "a"}, keys=["v"]).error and not shop.sent
 
 
 def test_the_last_record_of_a_key_holds(shop):

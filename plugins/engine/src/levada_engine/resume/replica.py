@@ -127,6 +127,7 @@ class Replica(Tracker):
         stream: Any = self._stream
         held.put("held", self.load.entries())
         held.run("DELETE FROM held WHERE digest IS NULL")
+        self._check_keys(sorted(name.casefold() for name in columns))
         self._clear_doubts()
         held.put("wanted", ((w.row, w.key, w.body, _digest(w), w.address) for w in wanted))
         held.run(_CHANGED, request.full_refresh or request.start_over)
@@ -150,6 +151,17 @@ class Replica(Tracker):
         self._writer.check_deletes(self._context.report.where, delete, among)  # type: ignore[attr-defined]
         doubted = held.count("due WHERE action = 'doubt' AND row IS NOT NULL")
         return Plan(create, update, delete, stream.accepted + owed - create - update - doubted)
+
+    def _check_keys(self, names: list[str]) -> None:
+        """Under other keys, a record could be taken for another and get its id."""
+        log, is_vouched = self.load.log, self._scope.job.request.full_refresh
+        if log.fields not in ([], names) and not is_vouched and self._holdings.count("held"):
+            raise JobError(
+                f"{self._context.report.where} was mirrored by {', '.join(log.fields)}. If the new "
+                "`keys` have the same values, run once with --full-refresh. If not, first empty "
+                "the mirror by its old keys."
+            )
+        log.fields = names
 
     def _forget_unsent(self) -> None:
         """What is gone before the API ever took it needs no delete."""
