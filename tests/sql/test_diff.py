@@ -141,6 +141,15 @@ def test_ends_that_cannot_be_compared(target, keys, message):
         diff(file("a.csv", "id,v\n1,2\n"), file("b.csv", target), keys)
 
 
+@pytest.mark.parametrize("values", [['"a"', "null", "1.0", '{"b": [1]}'], ['"a"', '"null"']])
+def test_json_of_a_database_equals_its_copies(pg, values):
+    rows = ", ".join(f"({n}, '{value}')" for n, value in enumerate(values))
+    pg.sql("CREATE TABLE t (id int PRIMARY KEY, v jsonb)", f"INSERT INTO t VALUES {rows}")
+    for kind, path in ("json", "t.jsonl"), ("csv", "t.csv"):
+        levada_engine.run({"steps": [pg.reader(), {"write": kind, "path": path}]})
+        assert diff(pg.url, path).equal
+
+
 def test_the_command(levada):
     source, target = file("a.csv", ORDERS), file("b.csv", "id,price\n1,1.5\n2,5\n,1\n4,1\n4,1\n")
     assert levada("diff", source, source, "--key", "id,code", "--json").report["equal"]

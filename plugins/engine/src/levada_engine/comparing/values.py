@@ -19,6 +19,7 @@ from levada_toolkit.forms import (
     whole,
     without_exponents,
 )
+from levada_toolkit.json import without_nulls
 from levada_toolkit.strings import each, where
 
 _NUMBER = r"^-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?$"
@@ -41,7 +42,10 @@ class Comparison:
     def __init__(self, *fields: pa.Field) -> None:
         typed = [typed_field(_own(field)) for field in fields]
         kinds = {kind_of(field) for field in typed if not meta_of(field).empty}
-        self._is_json = any(map(_is_object, fields))
+        # Beside a JSON file's value, a database's JSON is a value too, and not its text.
+        forms = {meta_of(field).form or kind_of(field) + " column" for field in fields}
+        self._is_unwrapped = forms == {"json", "json column"} and "json" in kinds
+        self._is_json = self._is_unwrapped or any(map(_is_object, fields))
         self._is_text = kinds == {"text"}
         # A text column holds the source's own spelling, such as 1.234,50.
         self._is_spelt = "text" in kinds and not self._is_json
@@ -51,6 +55,8 @@ class Comparison:
     def values(self, column: Column) -> pa.Array:
         if self._is_spelt:
             return as_text(column)
+        if self._is_unwrapped:
+            return without_nulls(as_json(column))
         if _is_object(column.field):
             return as_json(column)
         values = as_typed(whole(column)).values
