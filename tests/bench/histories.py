@@ -1,7 +1,7 @@
 """Simulates histories of runs, and prints any that goes wrong as a call that replays it.
 
 python -m tests.bench.histories 10000 [--seed 1] [--without watermark] [--target delta]
-    [--mode mirror]
+    [--mode mirror] [--capture]
 """
 
 import argparse
@@ -11,7 +11,7 @@ import sys
 
 from tests.simulation.drawing import Fault, simulate
 from tests.simulation.history import Services
-from tests.simulation.setups import LAKES, TARGETS
+from tests.simulation.setups import CAPTURED, LAKES, TARGETS
 from tests.simulation.switches import RULES
 
 SHORT, LONG = (80, 5), (5, 40)  # Histories for one seed, and their nights.
@@ -26,8 +26,10 @@ def main():
         "--target", action="append", choices=(*LAKES, "rest mirror"), help="in place of the usual"
     )
     parser.add_argument("--mode", action="append", choices=TARGETS)
+    parser.add_argument("--capture", action="store_true", help="read PostgreSQL's log")
     options = parser.parse_args()
-    narrowed = {"targets": options.target} | ({"modes": options.mode} if options.mode else {})
+    narrowed = {"targets": options.target} | (CAPTURED if options.capture else {})
+    narrowed |= {"modes": options.mode} if options.mode else {}
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that its servers stop.
     with Services() as services:
         tally = services.tally

@@ -252,3 +252,59 @@ def test_an_upsert_and_soft_deletes(source, target):
     ok(run(reader, *writers))
     assert target.rows() == [(1, 0, 1)]
     assert target.rows("soft", "id, n, gone IS NULL") == [(n, 0, n == 1) for n in range(1, 6)]
+
+
+def test_a_cascade_in_the_target_takes_no_row_that_the_source_keeps(source, target):
+    for db in (source, target):
+        db.sql(
+            "CREATE TABLE a (id int PRIMARY KEY, name text UNIQUE)",
+            "CREATE TABLE b (id int PRIMARY KEY, a int REFERENCES a ON DELETE CASCADE)",
+            "CREATE TABLE c (id int PRIMARY KEY, b int REFERENCES b ON DELETE CASCADE)",
+        )
+    steps = source.steps(target, {"tables": "*"})
+    for statement in (
+        "INSERT INTO a VALUES (1, 'x'), (2, 'y'), (3, 'z'); INSERT INTO b SELECT id, id FROM a;"
+        "INSERT INTO c SELECT id, id FROM b",
+        "UPDATE b SET a = 2 WHERE a = 1; DELETE FROM a WHERE id <> 2",
+    ):
+        source.sql(statement)
+        report = ok(run(*steps))
+        assert list(map(target.rows, "abc")) == list(map(source.rows, "abc"))
+    assert (report.written, report.deleted, report.warnings) == (1, 4, [])
+    source.sql("DELETE FROM a; INSERT INTO a VALUES (4, 'y')")
+    assert "unique" in failure(run(*steps))
+    ok(run(*steps, full_refresh=True))
+    assert list(map(target.rows, "abc")) == list(map(source.rows, "abc"))
+
+
+def test_what_was_away_between_two_runs_brings_a_new_copy(source, lite):
+    source.sql(
+        f"{TABLE} PARTITION BY RANGE (id); CREATE TABLE part PARTITION OF t DEFAULT",
+        "INSERT INTO t VALUES (1, 0, 'a'); CREATE PUBLICATION own FOR TABLE t",
+    )
+    for statement in (
+        "SELECT",
+        "ALTER TABLE t RENAME name TO x; UPDATE t SET x = 'b'; ALTER TABLE t RENAME x TO name",
+        "ALTER TABLE t DETACH PARTITION part; UPDATE part SET n = 1;"
+        "ALTER TABLE t ATTACH PARTITION part DEFAULT",
+    ):
+        source.sql(statement)
+        source.mirror(lite, {"capture": {"publication": "own"}})
+        assert lite.rows() == source.rows()
+
+
+def test_a_target_may_be_slower_than_the_server_waits_for_a_reader(source, target):
+    source.sql(TABLE)
+    source.mirror(target)
+    source.sql("INSERT INTO t SELECT id, 0 FROM generate_series(1, 20000) AS id")
+    source.mirror(target, before_sql=["SELECT pg_sleep(2.2)"])
+    assert target.sql("SELECT count(*) FROM t") == [(20_000,)]
+    assert source.mirror(target).read == 0
+
+
+def test_a_history_says_which_versions_it_cannot_have(source, lite):
+    source.sql(TABLE, f"INSERT INTO t VALUES (1, 0, {LARGE.format(1)})")
+    source.mirror(lite, mode="history")
+    source.sql("UPDATE t SET id = 2", "UPDATE t SET name = 'short'")
+    (warning,) = source.mirror(lite, mode="history").warnings
+    assert "REPLICA IDENTITY FULL" in warning

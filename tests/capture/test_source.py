@@ -66,6 +66,17 @@ def test_a_reset_drops_the_slot_once_no_table_needs_it(source):
     assert ("copy", 1) in changes(source.log(tables="*"), "id")
 
 
+@pytest.mark.parametrize("gone", ["table", "target"])
+def test_a_reset_drops_the_slot_of_a_job_that_can_no_longer_run(source, target, gone):
+    source.sql(TABLE)
+    source.mirror(target)
+    database = target.url.rpartition("/")[2]
+    source.sql("DROP TABLE t" if gone == "table" else f"DROP DATABASE {database} (FORCE)")
+    with pytest.raises(LevadaError, match="has been dropped"):
+        states(source.steps(target), reset)
+    assert source.slots() == source.publications() == []
+
+
 @pytest.mark.parametrize(
     ("mishap", "said"),
     [

@@ -32,7 +32,7 @@ class Services(ExitStack):
 
     @cached_property
     def postgresql(self):
-        return self.enter_context(servers.postgres())
+        return self.enter_context(servers.postgres(settings=["wal_level=logical"]))
 
     def emptied(self, name):
         """A database's URL, and a connection to it."""
@@ -228,6 +228,7 @@ class History(ExitStack):
                 model.judge_deletes(selection, before, self._world.rows("all"), possibly, is_whole)
         if any(ending.code == 0 for ending in endings):
             shown.clear()
+            self._source.has_been_read = True
         # Whether a whole load that has arrived was reported is known only in its home.
         self._just_arrived = self.setup.mode == "full append" and any(self._unfinished.values())
         if any(ending.code is None for ending in endings):
@@ -259,7 +260,8 @@ class History(ExitStack):
         return True
 
     def _call(self, region, resume=False):
-        region = "all" if self.setup.mode == "sum" or self.setup.selects_by == "nothing" else region
+        is_one = self.setup.selects_by == "nothing" or self.setup.source == "capture"  # One slot.
+        region = "all" if self.setup.mode == "sum" or is_one else region
         file = self._folder / ("moved.json" if "file" in self._edits else "job.json")
         file.write_text(json.dumps(self._job()))
         # To resume a run that had committed does not undo what has replaced its rows since.

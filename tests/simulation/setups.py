@@ -18,6 +18,7 @@ TARGETS = {
     "sum": _TABLES,
 }
 LAKES = ("delta", "iceberg")  # They take all but history. Being slow, they are drawn only if named.
+CAPTURED = {"sources": ["capture"], "modes": DELETING[:2]}
 _MODES = (*TARGETS, "append", "append", "append", "upsert", "upsert")
 TARGETS |= dict.fromkeys(DELETING, _TABLES)  # They are drawn only if named.
 
@@ -53,8 +54,9 @@ def setups(draw, modes=_MODES, sources=SOURCES, targets=None):
         return draw(st.sampled_from(values))
 
     mode = one_of(*modes)
-    # Only a database can list its keys.
-    source = one_of(*(s for s in sources if s in _TABLES or mode not in DELETING[:2]))
+    # Only a database can list its keys, or log its deletes.
+    source = one_of(*(s for s in sources if s in (*_TABLES, "capture") or mode not in DELETING[:2]))
+    is_whole = source in ("files", "csv", "capture")
     kinds = [k for k in (*TARGETS[mode], *LAKES, "rest mirror") if k in (targets or TARGETS[mode])]
     return Setup(
         mode,
@@ -63,7 +65,7 @@ def setups(draw, modes=_MODES, sources=SOURCES, targets=None):
         cursor=one_of("instant", "id", "zoneless", "unix", "date"),
         order=one_of("id", "oldest", "newest"),
         keyed=draw(st.booleans()),
-        selects_by=one_of(*["nothing" if source in ("files", "csv") else "source"] * 5, "filter"),
+        selects_by=one_of(*["nothing" if is_whole else "source"] * 5, "filter"),
         state=one_of("folder", "database", "home"),
-        postdates=source != "postgresql" and draw(st.booleans()),
+        postdates=source not in ("postgresql", "capture") and draw(st.booleans()),
     )

@@ -13,7 +13,7 @@ WHERE = "(region = ${region} or ${region} = 'all')"
 
 
 class Source:
-    names_its_transactions = False
+    names_its_transactions = has_been_read = False
 
     def __init__(self, world, folder, services):
         self.world, self.setup, self.folder, self.services = world, world.setup, folder, services
@@ -102,6 +102,47 @@ class Postgres(Sqlite):
             db.close()
 
 
+class Capture(Postgres):
+    """Read by its log, which gets only what has changed."""
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.incremental = True
+        self._db.execute("alter table source add primary key (id)")
+
+    def reader(self, edits):
+        return {"read": "sql", "url": self.url(edits), "table": "source", "capture": True}
+
+    def show(self):
+        rows = self._values()
+        with self._db.transaction():
+            self._db.execute("delete from source where id <> all(%s)", [[row[0] for row in rows]])
+            self._db.cursor().executemany(
+                f"{self._INSERT} on conflict (id) do update set v = excluded.v "
+                "where source.v <> excluded.v",
+                rows,
+            )
+
+    def begin(self, record):
+        if self.has_been_read:  # A first run would wait for it.
+            super().begin(record)
+
+    def commit(self, record):
+        if record in self._open:
+            super().commit(record)
+
+    def disturb(self, how):
+        rewrite = "alter table source alter day type integer using day + 0"
+        if not self._open:
+            self._db.execute("truncate source" if how == "touch" else rewrite)
+
+    def close(self):
+        super().close()
+        for (name,) in self._db.execute("select pubname from pg_publication").fetchall():
+            self._db.execute(f"drop publication {name}")
+        self._db.execute("select pg_drop_replication_slot(slot_name) from pg_replication_slots")
+
+
 class Rest(Source):
     def __init__(self, *arguments):
         super().__init__(*arguments)
@@ -187,3 +228,4 @@ class Files(Csv):
 
 
 SOURCES = {"sqlite": Sqlite, "postgresql": Postgres, "rest": Rest, "csv": Csv, "files": Files}
+SOURCES["capture"] = Capture

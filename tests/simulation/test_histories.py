@@ -4,7 +4,7 @@ import pytest
 
 from tests.simulation.drawing import Fault, replay, simulate
 from tests.simulation.machines import Moment
-from tests.simulation.setups import DELETING, LAKES, Setup
+from tests.simulation.setups import CAPTURED, DELETING, LAKES, Setup
 
 # For each rule, the jobs that depend on it, so that few histories are needed.
 NARROWED = {
@@ -27,6 +27,10 @@ def test_so_do_mirrors_and_histories(services):
 
 def test_so_does_a_mirrored_api(services):
     simulate(services, 1, 1, modes=["mirror"], sources=["sqlite"], targets=["rest mirror"])
+
+
+def test_so_do_captured_changes(services):
+    simulate(services, 2, seed_number=1, nights=4, **CAPTURED)
 
 
 def test_so_does_every_table_format(services):

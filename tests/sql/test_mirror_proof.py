@@ -124,3 +124,21 @@ def test_a_skipped_reply_deletes_nothing(lite):
         pages["b"] = 404, {}
         assert "skipped" in ok(run(reader, lite.writer(**MIRROR))).warnings[-1]
     assert ids(lite) == [1, 2, 3]
+
+
+def test_a_delete_need_not_fit_the_columns_beside_its_key(lite):
+    options = {"mode": "upsert", "keys": ["id"], "delete_when": "gone"}
+    ok(lite.load("id,n,gone\n1,1,false\n2,2,false\n3,3,false\n", **options))
+    batch = "id,n,gone\n1,1,2026-01-01T00:00:00Z\n2,none,true\nx,3,true\n3,none,false\n"
+    report = lite.load(batch, LENIENT, **options)
+    assert (report.deleted, report.rejected, ids(lite)) == (2, 2, [3])
+
+
+def test_check_finds_that_nothing_supplies_the_keys(lite):
+    steps = source("id\n1\n"), lite.writer(mode="mirror")
+    with pytest.raises(JobError, match="identify a row"):
+        run(*steps, action="check")
+    lite.sql("CREATE TABLE t (id integer PRIMARY KEY)")
+    assert ok(run(*steps, action="check")).warnings == []
+    unseen = steps[1] | {"url": "postgresql://127.0.0.1:1/shop"}
+    assert "`keys` is not set" in ok(run(steps[0], unseen, action="check")).warnings[0]

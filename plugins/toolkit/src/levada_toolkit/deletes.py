@@ -93,6 +93,9 @@ class DeletingWriter:
         """True to get every captured change, also one that lacks an unchanged value of its row."""
         return False
 
+    def check_own_keys(self, context: Context, may_connect: bool) -> None:
+        """For `levada check`, if it `mirrors` and neither the job nor the source names keys."""
+
     def check_deletes(self, where: object, going: int, held: int) -> None:
         """Raises if `going` of `held` rows are more than `max_delete_ratio` allows."""
         if going > FEW_DELETES and going > self.max_delete_ratio * max(held, going):

@@ -140,6 +140,20 @@ def _on_no_rows(
             yield item.select([name for name in item.schema.names if name != POSITION]).slice(0, 0)
 
 
+def check_keys(scope: Scope, may_connect: bool) -> None:
+    """A run finds this out from its records. Sources that can tell their deletes have keys."""
+    from levada_engine.state.needs import mirrors, tells_deletes
+
+    for name, step in (steps := scope.job.steps).items():
+        if mirrors(step.component) and not (step.variants or step.component.record_keys):
+            readers = [source.component for source in sources_of(step, steps)]
+            if all(r.is_one_table and not (r.keys or tells_deletes(r)) for r in readers):
+                try:
+                    step.component.check_own_keys(scope.contexts[name], may_connect)
+                except JobError as error:
+                    raise JobError(*step.problems(error)) from None
+
+
 def check_connections(scope: Scope) -> None:
     failures = []
     for name, step in scope.job.steps.items():

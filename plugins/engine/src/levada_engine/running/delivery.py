@@ -138,6 +138,7 @@ class Delivery:
             )
             columns.append(Column(pa.field(name, now.type), now))
         converted, reasons = [], dict[int, str]()
+        marks, unclear = self.marks(source) if self.marks and names is None and rows else (None, {})
         for column in columns:
             if names is not None and column.field.name not in names:
                 continue
@@ -149,12 +150,14 @@ class Delivery:
                 continue
             fitted, misfits = fit(column, to)
             converted.append(fitted)
+            if marks and misfits and not match_name(column.field.name, self._writer.record_keys):
+                # A delete needs no more than its key.
+                misfits = {row: why for row, why in misfits.items() if not marks[row].as_py()}
             reasons = misfits | reasons
         for name, derive in self.derived.items() if names is None and rows else ():
             values = derive(source)
             converted.append(Column(pa.field(name, values.type), values))
-        if self.marks and names is None and rows:
-            marks, unclear = self.marks(source)
+        if marks:
             converted.append(Column(pa.field(DELETE, marks.type), marks))
             reasons |= unclear
         batch = batch_of(converted, rows)

@@ -98,6 +98,7 @@ def check_job(job: Job, connect: bool) -> Report:
         checks.check_fields(scope)
         if connect:
             checks.check_connections(scope)
+        checks.check_keys(scope, connect)
     scope.report.run, scope.report.status = None, "succeeded"
     scope.report.uses, scope.report.runs_alone = sorted(job.uses), job.runs_alone
     scope.report.credential_params = job.credential_params

@@ -14,7 +14,8 @@ import pyarrow.compute as pc
 
 from levada.contract import Json, Reader, Split
 from levada.errors import JobError, LevadaError
-from levada_engine.jobs.mapping import digest
+from levada_engine.jobs.graph import upstream
+from levada_engine.jobs.mapping import Job, digest
 from levada_engine.jobs.selection import as_json, selection_of
 from levada_engine.report import Position
 from levada_engine.running.context import StepContext
@@ -51,11 +52,20 @@ def _place_in(progress: Progress) -> Place | None:
     return msgspec.convert(progress.bookmark, Place) if is_place else None
 
 
+def audience_of(job: Job, name: str) -> str:
+    """By the job's text, and not by the tables that a pattern finds today."""
+    steps = job.timeless.steps
+    writers = (step for step in steps.values() if step.kind == "writer")
+    fed = (step for step in writers if any(each.name == name for each in upstream(step, steps)))
+    source = as_json(selection_of(steps[name].component, Reader).source)
+    return digest(source, sorted({target_key(step, step.component, "") for step in fed}))
+
+
 class Subscriber:
     """The tables of one step, which share a subscription."""
 
-    def __init__(self, context: StepContext) -> None:
-        self._context, self.tables = context, list["LogIncrement"]()
+    def __init__(self, context: StepContext, job: Job) -> None:
+        self._context, self._job, self.tables = context, job, list["LogIncrement"]()
 
     @cached_property
     def subscription(self) -> Subscription:
@@ -64,11 +74,8 @@ class Subscriber:
         saved = (_place_in(feed.target.progress_of(feed.saved)) for feed in feeds if feed.saved)
         demands = [table.demand for table in self.tables]
         known = next((place.subscription for place in saved if place), None)
-        # By the job's text, and not by the tables that a pattern finds today.
-        source = as_json(selection_of(feeds[0].route.source.component, Reader).source)
-        targets = {target_key(f.route.target, f.route.target.component, "") for f in feeds}
-        reader = cast(CaptureReader, self.tables[0].reader)
-        return reader.subscribe(self._context, demands, known, digest(source, sorted(targets)))
+        reader, context = cast(CaptureReader, self.tables[0].reader), self._context
+        return reader.subscribe(context, demands, known, audience_of(self._job, context.step))
 
     @cached_property
     def is_resting(self) -> bool:
@@ -94,10 +101,14 @@ def subscribers(increments: Iterable[Increment]) -> list[Subscriber]:
 
 
 class LogIncrement(Increment):
-    def __init__(self, reader: Reader, table: str, context: StepContext, ledger: Ledger) -> None:
+    def __init__(
+        self, reader: Reader, table: str, context: StepContext, ledger: Ledger, job: Job
+    ) -> None:
         super().__init__(reader, table, context, ledger)
         self.subscriber = context.shared(
-            ("subscriber", context.step), lambda: nullcontext(Subscriber(context)), whole_run=True
+            ("subscriber", context.step),
+            lambda: nullcontext(Subscriber(context, job)),
+            whole_run=True,
         )
         self.subscriber.tables.append(self)
         self.is_quiet = False
@@ -178,10 +189,16 @@ class LogIncrement(Increment):
         """A change that lacks a value is followed by another of its row."""
         if unfillable is None:
             return
-        if feed.route.transforms or self._wants[feed].kind != "history":
+        is_history, before = self._wants[feed].kind == "history", feed.new.count(1)
+        if feed.route.transforms or not is_history:
             feed.new = feed.new.both(self._where(lambda batch: batch[UNCHANGED].is_null()))
         for row in unfillable:
             feed.new[row] = 0
+        if is_history and (lost := before - feed.new.count(1)):
+            feed.context.warn(
+                f'The history of "{self.table}" leaves out {lost:,} versions with a large value '
+                "that the source no longer has. With REPLICA IDENTITY FULL its log has them all."
+            )
 
     def _rows_from(self, start: int) -> Flags:
         return Flags(bytes(min(start, len(self.valid))) + b"\1" * (len(self.valid) - start))

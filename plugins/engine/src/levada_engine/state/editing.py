@@ -1,21 +1,24 @@
 """`levada state`: shows a job's feeds, and changes them by hand."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
-from levada.errors import JobError
+from levada.errors import JobError, LevadaError
 from levada.shape import Incremental
 from levada_engine.jobs.loading import load_mapping
 from levada_engine.jobs.mapping import Job
 from levada_engine.journal import Journal
 from levada_engine.request import Request
+from levada_engine.running.checks import check_connections
 from levada_engine.running.looking import looking
-from levada_engine.state.by_log import LogIncrement, subscribers
+from levada_engine.state.by_log import LogIncrement, audience_of, subscribers
 from levada_engine.state.cursor import Cursor, is_time, point
 from levada_engine.state.feeds import FeedState
 from levada_engine.state.increment import Increment
 from levada_engine.state.model import HEAD, Mark, Progress
 from levada_engine.state.planning import Delta, changing
+from levada_toolkit.capture import CaptureReader
 
 Edit = Callable[[FeedState], None]
 
@@ -65,6 +68,38 @@ def job_states(
     may_lack: bool = False,
 ) -> list[dict[str, Any]]:
     """Each feed's state, after an `edit`, which may be for a `single` source table only."""
+    try:
+        return _states(job, table, edit, single, may_lack)
+    except LevadaError as error:
+        if edit is reset and table is None and (slots := list(_cancel_unreachable(job))):
+            raise LevadaError(
+                f"{error}\nThe state stays, but {', '.join(slots)} has been dropped, so the source "
+                "keeps no more log for this job. To run it again, use `--full-refresh`."
+            ) from error
+        raise
+
+
+def _cancel_unreachable(job: Job) -> Iterator[str]:
+    """A job is often retired after its tables or its target. The log must not pile up for ever."""
+    readers = {name: step.component for name, step in job.steps.items()}
+    logs = {n: r for n, r in readers.items() if isinstance(r, CaptureReader) and r.gives_changes}
+    if not logs:
+        return
+    with looking(job) as (scope, _, _):
+        with suppress(LevadaError):
+            check_connections(scope)
+            return  # The cause is another, such as a run that is at work.
+        for name, reader in logs.items():
+            with suppress(LevadaError), (context := scope.contexts[name]).attributing():
+                subscription = reader.subscribe(context, [], None, audience_of(job, name))
+                if (found := subscription.describe(None))["slot_status"] != "missing":
+                    subscription.cancel()
+                    yield f'the slot "{found["slot"]}"'
+
+
+def _states(
+    job: Job, table: str | None, edit: Edit | None, single: bool, may_lack: bool
+) -> list[dict[str, Any]]:
     with looking(job) as (scope, flow, ledger):
         found: list[tuple[Delta, tuple[str, str], FeedState]] = []
         for step in (step for step in job.steps.values() if step.kind == "writer"):

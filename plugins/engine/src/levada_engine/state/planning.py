@@ -112,9 +112,9 @@ def increment_of(source: Source, scope: Scope, flow: Flow, ledger: Ledger) -> In
         by_itself = BookmarkIncrement if isinstance(reader, BookmarkReader) else FileIncrement
         kind = by_itself if reader.incremental else Increment
         made = CursorIncrement if isinstance(reader.incremental, Incremental) else kind
-        if isinstance(reader, CaptureReader) and reader.gives_changes:
-            made = LogIncrement
-        flow.increments[source] = made(reader, source[1], scope.contexts[source[0]], ledger)
+        given = reader, source[1], scope.contexts[source[0]], ledger
+        is_captured = isinstance(reader, CaptureReader) and reader.gives_changes
+        flow.increments[source] = LogIncrement(*given, scope.job) if is_captured else made(*given)
         ledger.notes_places = True
     return flow.increments[source]
 

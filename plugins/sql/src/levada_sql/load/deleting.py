@@ -96,7 +96,7 @@ def cascades(db: Database, name: Name, table: Table, condition: str) -> Iterator
         counts = [count for *each, count in found if each == [child, deletes]]
         effect = "deletes" if deletes else "resets the foreign key of"
         effect += " up to" * (len(counts) > 1)  # Two ways may lead to one row.
-        yield f"Replacing {name} also {effect} {sum(counts):,} rows of {child}, by a cascade."
+        yield f"Deleting from {name} also {effect} {sum(counts):,} rows of {child}, by a cascade."
 
 
 def _followed(db: Database, name: Name, rows: str, depth: int) -> Iterator[tuple[Name, bool, int]]:

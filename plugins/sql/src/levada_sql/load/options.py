@@ -1,11 +1,12 @@
 """The options of `write: sql`, and what follows from them alone."""
 
+import os
 from typing import Literal
 
 from attrs import frozen
 
 from levada.contract import Context, StateKeeper
-from levada.errors import JobError, LevadaError
+from levada.errors import JobError, LevadaError, Problem
 from levada.options import option
 from levada_sql import connection
 from levada_sql.database import Address, Database, Name, Table
@@ -84,6 +85,21 @@ class LoadOptions(StateKeeper, DeletingWriter):
     @property
     def keeps_versions(self) -> bool:
         return self.mode == "history" and connection.engine_of(self.url).temporary_tables
+
+    def check_own_keys(self, context: Context, may_connect: bool) -> None:
+        """Only a table that exists can supply them."""
+        is_file = connection.engine_of(self.url).is_file
+        is_absent = is_file and not os.path.exists(self.address.database)
+        if self.before_sql or not (is_absent or (self.has_one_table and (is_file or may_connect))):
+            context.warn(f"`keys` is not set, so {self.mode} needs a table with a primary key.")
+            return
+        if not is_absent:
+            with connection.inspecting(self.address, self.timeout_seconds) as db:
+                table = db.describe(self.target(db, ""))
+            if table and (table.primary or table.uniques):
+                return
+        message = f"{self.mode} needs the fields that identify a row, and the source names none."
+        raise JobError(Problem(message, ("keys",)))
 
     def remembers(self, context: Context) -> bool:
         """Whether the job's state is written with the rows."""

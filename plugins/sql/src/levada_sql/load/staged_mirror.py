@@ -96,7 +96,11 @@ class StagedMirror(MirrorLoad):
             self.counts["deleted"] += found.gone
         elif found.gone:
             for condition in found.going():
-                is_done &= self._delete(condition, may_wait=True)
+                if self._cascades_too_soon(condition):
+                    self._delete_last(condition)
+                    is_done = False
+                else:
+                    is_done &= self._delete(condition, may_wait=True)
         if self._is_history:
             merged = self._add_versions(found, parts, transfer)
         else:
@@ -104,6 +108,24 @@ class StagedMirror(MirrorLoad):
         if is_done:
             found.listed.drop()
         return merged
+
+    def _cascades_too_soon(self, condition: str) -> bool:
+        """A later load may give those rows another parent, and a delta would not bring them back.
+
+        A whole load does, so it need not keep a unique value from the row that is to take it.
+        """
+        db, session = self.db, self.session
+        if self.context.dry_run or len(tables := session.survey.expected.values()) < 2:
+            return False
+        if not any(deleting.cascades(db, self.name, self.table, condition)):
+            return False
+        keys = {column.name for column in self.matched}
+        has_deltas = any(step.context.load == "delta" for step in session.steps)
+        if has_deltas or all(unique == keys for unique in self.table.uniques):
+            return True
+        for each in tables:  # Or one that the cascade empties would lose its state.
+            session.memory.take(each.target(db))
+        return False
 
     def _repeated(self, stage: Stage, rules: Rules) -> int:
         given = " AND ".join(f"{self.db.quote(key.name)} IS NOT NULL" for key in self.matched)

@@ -359,7 +359,6 @@ class Load:
                 self.context.warn(message)
             self.counts["deleted"] += db.count(f"{table} AS t WHERE {condition or '1 = 1'}")
             return True
-        delete = partial(deleting.delete, db, self.name, self.table, condition, self.context.warn)
         db.changed = True
         if not may_wait and deleting.is_plain(self.name, self.table, condition):
             statement = (deleting.statement(db, self.table, condition),)
@@ -367,14 +366,22 @@ class Load:
             return True
         try:
             with db.attempt():
-                self.counts["deleted"] += delete()
+                self.counts["deleted"] += deleting.delete(
+                    db, self.name, self.table, condition, self.context.warn
+                )
         except Refused:
             if not may_wait:
                 raise
-            self.counts["deleted"] += db.count(f"{table} AS t WHERE {condition}")
-            self.session.last.append(delete)
+            self._delete_last(condition)
             return False
         return True
+
+    def _delete_last(self, condition: str) -> None:
+        db, warn = self.db, self.context.warn
+        self.counts["deleted"] += db.count(f"{self.table.own} AS t WHERE {condition}")
+        self.session.last.append(
+            partial(deleting.delete, db, self.name, self.table, condition, warn)
+        )
 
     def _remember(self) -> None:
         require_same_types(self.db, self.name, self.table, self.plan.unaltered)

@@ -26,6 +26,7 @@ from levada_toolkit.capture import Place
 # A row has a text for each of the table's columns, and then these.
 KIND, POSITION, MOMENT = -3, -2, -1
 _OF_ROWS = {INSERT: b"insert", UPDATE: b"update", DELETE: b"delete"}
+_MISFIT = "its columns or its replica identity have changed"
 Arrange = Callable[[Row], Row]
 
 
@@ -41,7 +42,7 @@ class Changes:
         self.new_from = max((place.through for place in places), default=0)
         self.has_changed = False
         self.has_gaps = False  # Whether a row lacks a large value.
-        self.misfit = ""  # Why some changes had to be left out, so that only a copy will do.
+        self.misfit = ""  # Why some changes are left out or lack a column, so that it needs a copy.
 
     def lacks(self, position: int) -> bool:
         return not all(place.has(position) for place in self.places)
@@ -51,7 +52,8 @@ class Changes:
         if self.has_gaps:
             return rows
         last = dict(zip(map(self.key_of, rows), range(len(rows)), strict=True))
-        return [rows[place] for place in sorted(last.values())]
+        truncates = (place for place, row in enumerate(rows) if row[KIND] == b"truncate")
+        return [rows[place] for place in sorted({*last.values(), *truncates})]
 
     def arrangement(self, sent: Sequence[protocol.Attribute]) -> Arrange | None:
         """From a row as it was then to the columns of today. None if it does not fit them."""
@@ -59,6 +61,8 @@ class Changes:
         places = []
         for column in self.facts.columns:
             place, each = found.get(column.name, (None, None))
+            if not (each or column.formula):  # It is new, or had another name for a while.
+                self.misfit = _MISFIT
             if each and (each.type, each.modifier) != (column.type, column.modifier):
                 return None
             is_key = column.name in self.key or not (self.key or column.formula)
@@ -104,7 +108,7 @@ class Backlog:
                         for row in _rows(table, arrange, message):
                             add(table, [*row, position, moment], len(message))
                     else:
-                        table.misfit = "its columns or its replica identity have changed"
+                        table.misfit = _MISFIT
                     table.has_changed = True
             elif kind == BEGIN:
                 position, committed, xid = BEGINNING.unpack_from(message)

@@ -30,6 +30,8 @@ _TABLES = f"""WITH RECURSIVE roots AS (
             'is_logged', relpersistence = 'p', 'file', relfilenode::int8,
             'is_full', relreplident = 'f', 'is_partition', relispartition,
             'above', ARRAY(SELECT relid::oid::int8 FROM pg_partition_ancestors(m.oid)),
+            'joined', ARRAY(SELECT xmin::text FROM pg_inherits WHERE inhrelid = m.oid
+                AND m.oid <> r.oid ORDER BY inhseqno),
             'identity', (SELECT {_INDEXED} FROM pg_index WHERE indrelid = m.oid AND indimmediate
                 AND indisvalid AND CASE relreplident WHEN 'd' THEN indisprimary
                     WHEN 'i' THEN indisreplident END),
@@ -70,6 +72,7 @@ class Part(Struct):
     is_full: bool
     is_partition: bool
     above: list[int]
+    joined: list[str]  # The transactions that attached it. While detached, it may go unpublished.
     identity: list[str] | None
     writes: list[str]  # The transactions that have last altered each column.
     is_owned: bool
@@ -176,7 +179,7 @@ class Facts(Struct):
         return Version(
             server,
             _digest(published),
-            _digest(columns, self.members, [part.oid for part in self.parts]),
+            _digest(columns, self.members, [(part.oid, part.joined) for part in self.parts]),
             _digest([part.file for part in self.parts]),
             _digest([part.writes for part in self.parts]),
             (len(self.labels), _digest(self.labels)),
