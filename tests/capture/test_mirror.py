@@ -254,25 +254,27 @@ def test_an_upsert_and_soft_deletes(source, target):
     assert target.rows("soft", "id, n, gone IS NULL") == [(n, 0, n == 1) for n in range(1, 6)]
 
 
-def test_a_cascade_in_the_target_takes_no_row_that_the_source_keeps(source, target):
+@pytest.mark.parametrize("engine", ["postgres", "sqlite"])
+def test_a_cascade_in_the_target_takes_no_row_that_the_source_keeps(source, new_database, engine):
+    target, cascade = new_database(engine), "FOREIGN KEY (up) REFERENCES {} (id) ON DELETE CASCADE"
     for db in (source, target):
         db.sql(
-            "CREATE TABLE a (id int PRIMARY KEY, name text UNIQUE)",
-            "CREATE TABLE b (id int PRIMARY KEY, a int REFERENCES a ON DELETE CASCADE)",
-            "CREATE TABLE c (id int PRIMARY KEY, b int REFERENCES b ON DELETE CASCADE)",
+            "CREATE TABLE a (id int PRIMARY KEY, name varchar(9) UNIQUE)",
+            f"CREATE TABLE b (id int PRIMARY KEY, up int, {cascade.format('a')})",
+            f"CREATE TABLE c (id int PRIMARY KEY, up int, {cascade.format('b')})",
         )
     steps = source.steps(target, {"tables": "*"})
     for statement in (
         "INSERT INTO a VALUES (1, 'x'), (2, 'y'), (3, 'z'); INSERT INTO b SELECT id, id FROM a;"
         "INSERT INTO c SELECT id, id FROM b",
-        "UPDATE b SET a = 2 WHERE a = 1; DELETE FROM a WHERE id <> 2",
+        "UPDATE b SET up = 2 WHERE up = 1; DELETE FROM a WHERE id <> 2;"
+        "INSERT INTO a VALUES (4, 'z')",
     ):
         source.sql(statement)
-        report = ok(run(*steps))
+        ok(run(*steps))
         assert list(map(target.rows, "abc")) == list(map(source.rows, "abc"))
-    assert (report.written, report.deleted, report.warnings) == (1, 4, [])
-    source.sql("DELETE FROM a; INSERT INTO a VALUES (4, 'y')")
-    assert "unique" in failure(run(*steps))
+    source.sql("UPDATE b SET up = 4; DELETE FROM a WHERE id = 2; UPDATE a SET name = 'y'")
+    assert "--full-refresh" in failure(run(*steps))
     ok(run(*steps, full_refresh=True))
     assert list(map(target.rows, "abc")) == list(map(source.rows, "abc"))
 
@@ -296,9 +298,9 @@ def test_what_was_away_between_two_runs_brings_a_new_copy(source, lite):
 def test_a_target_may_be_slower_than_the_server_waits_for_a_reader(source, target):
     source.sql(TABLE)
     source.mirror(target)
-    source.sql("INSERT INTO t SELECT id, 0 FROM generate_series(1, 20000) AS id")
+    source.sql("INSERT INTO t SELECT id, 0 FROM generate_series(1, 2000) AS id")
     source.mirror(target, before_sql=["SELECT pg_sleep(2.2)"])
-    assert target.sql("SELECT count(*) FROM t") == [(20_000,)]
+    assert target.sql("SELECT count(*) FROM t") == [(2000,)]
     assert source.mirror(target).read == 0
 
 

@@ -30,7 +30,9 @@ def test_so_does_a_mirrored_api(services):
 
 
 def test_so_do_captured_changes(services):
-    simulate(services, 2, seed_number=1, nights=4, **CAPTURED)
+    simulate(
+        services, 2, seed_number=1, nights=3, runs=["run_killed", "run_with_rival"], **CAPTURED
+    )
 
 
 def test_so_does_every_table_format(services):

@@ -1,9 +1,10 @@
 """The deletes of a replace: that they take effect, and what else they take."""
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 from levada.errors import LevadaError
-from levada_sql.database import Database, DatabaseError, Name, Refused, Table
+from levada_sql.database import ROW, Database, DatabaseError, Name, Refused, Table
 
 _DEEPEST = 15  # Links in a cascade, as in MySQL. It ends the walk round rows that form a ring.
 
@@ -93,13 +94,48 @@ def cascades(db: Database, name: Name, table: Table, condition: str) -> Iterator
             "Use upsert, or delete them in `before_sql`."
         ) from error
     for child, deletes in dict.fromkeys(each[:2] for each in found):
-        counts = [count for *each, count in found if each == [child, deletes]]
+        counts = [each.rows for each in found if each[:2] == (child, deletes)]
         effect = "deletes" if deletes else "resets the foreign key of"
         effect += " up to" * (len(counts) > 1)  # Two ways may lead to one row.
         yield f"Deleting from {name} also {effect} {sum(counts):,} rows of {child}, by a cascade."
 
 
-def _followed(db: Database, name: Name, rows: str, depth: int) -> Iterator[tuple[Name, bool, int]]:
+def guard_cascade(db: Database, name: Name, table: Table, condition: str) -> Callable[[], None]:
+    """Before a delete. What it returns raises if a parent of the rows that it took is back."""
+    noted = []
+    for link in list(_followed(db, name, f"{table.own} AS t WHERE {condition}", 1)):
+        parent, (own, theirs) = db.describe(link.parent), zip(*link.pairs, strict=True)
+        assert parent
+        columns = [column for each in theirs for column in parent.columns if column.name == each]
+        stage, names = db.create_stage(columns, ()), db.names(columns)
+        db.execute(
+            f"INSERT INTO {stage} ({names}, {ROW}) SELECT {', '.join(map(db.quote, own))}, "
+            f"row_number() OVER () FROM {link.pointing}"
+        )
+        noted.append((link, f"{parent.sql} WHERE ({names}) IN (SELECT {names} FROM {stage})"))
+
+    def check() -> None:
+        for link, returned in noted:
+            if db.count(returned):
+                raise LevadaError(
+                    f"a row of {name} has to go first, as another takes its unique value, and its "
+                    f"cascade takes rows of {link.child} that the source may still have. "
+                    "`--full-refresh` brings them back in the same transaction."
+                )
+
+    return check
+
+
+class _Link(NamedTuple):
+    child: Name
+    deletes: bool
+    rows: int
+    pointing: str  # Those rows, as they follow FROM.
+    parent: Name
+    pairs: Sequence[tuple[str, str]]
+
+
+def _followed(db: Database, name: Name, rows: str, depth: int) -> Iterator[_Link]:
     for child, pairs, deletes in db.dependents(name) if depth <= _DEEPEST else ():
         if (
             depth == 1
@@ -110,6 +146,6 @@ def _followed(db: Database, name: Name, rows: str, depth: int) -> Iterator[tuple
         own, theirs = (", ".join(map(db.quote, side)) for side in zip(*pairs, strict=True))
         pointing = f"{db.qualified(child)} WHERE ({own}) IN (SELECT {theirs} FROM {rows})"
         if count := db.count(pointing):
-            yield child, deletes, count
+            yield _Link(child, deletes, count, pointing, name, pairs)
             if deletes:
                 yield from _followed(db, child, pointing, depth + 1)

@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
+from itertools import product
 
 import pyarrow as pa
 from attrs import evolve
 
 from levada.errors import LevadaError
-from levada_sql.database import ROW, Column, Merge
+from levada_sql.database import ROW, Column, Merge, Refused
 from levada_sql.load import deleting
 from levada_sql.load.comparison import ALWAYS, Comparison, Rules, differs
 from levada_sql.load.merger import Merged, Merger
@@ -97,6 +99,7 @@ class StagedMirror(MirrorLoad):
         elif found.gone:
             for condition in found.going():
                 if self._cascades_too_soon(condition):
+                    self._make_way(condition, parts)
                     self._delete_last(condition)
                     is_done = False
                 else:
@@ -110,22 +113,29 @@ class StagedMirror(MirrorLoad):
         return merged
 
     def _cascades_too_soon(self, condition: str) -> bool:
-        """A later load may give those rows another parent, and a delta would not bring them back.
+        """A later load may give those rows another parent; a delta would not bring them back."""
+        has_others = len(self.session.survey.expected) > 1 and not self.context.dry_run
+        return has_others and any(deleting.cascades(self.db, self.name, self.table, condition))
 
-        A whole load does, so it need not keep a unique value from the row that is to take it.
-        """
-        db, session = self.db, self.session
-        if self.context.dry_run or len(tables := session.survey.expected.values()) < 2:
-            return False
-        if not any(deleting.cascades(db, self.name, self.table, condition)):
-            return False
-        keys = {column.name for column in self.matched}
+    def _make_way(self, condition: str, parts: Parts) -> None:
+        """Deletes at once the rows that hold a unique value that a record is to take."""
+        db, session, given = self.db, self.session, {column.name for column in self.plan.columns}
         has_deltas = any(step.context.load == "delta" for step in session.steps)
-        if has_deltas or all(unique == keys for unique in self.table.uniques):
-            return True
-        for each in tables:  # Or one that the cascade empties would lose its state.
-            session.memory.take(each.target(db))
-        return False
+        uniques = [
+            u for u in self.table.uniques if u <= given and u != {c.name for c in self.matched}
+        ]
+        for unique, (stage, _) in product(uniques, parts):
+            same = " AND ".join(f"s.{name} = t.{name}" for name in map(db.quote, unique))
+            blocking = f"{condition} AND EXISTS (SELECT 1 FROM {stage.sql} AS s WHERE {same})"
+            if not db.count(f"{self.table.own} AS t WHERE {blocking}"):
+                continue
+            for each in session.survey.expected.values():  # Once emptied, it would lose its state.
+                session.memory.take(each.target(db))
+            rows = db, self.name, self.table, blocking
+            with suppress(Refused), db.attempt():
+                checks = [deleting.guard_cascade(*rows)] if has_deltas else []
+                self.counts["deleted"] += deleting.delete(*rows, self.context.warn)
+                session.last += checks
 
     def _repeated(self, stage: Stage, rules: Rules) -> int:
         given = " AND ".join(f"{self.db.quote(key.name)} IS NOT NULL" for key in self.matched)
