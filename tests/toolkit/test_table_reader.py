@@ -196,3 +196,31 @@ def test_the_only_table_is_found_behind_a_cover(first):
 def test_a_first_sheet_of_one_column_is_a_table_or_a_doubt():
     assert firsts(load("excel", book(A=[["Guest"], ["Ana"]], B=NUMBERED))) == ["Ana"]
     assert "`sheets`" in failure(load, "excel", book(A=[["Acme Ltd"], ["Lisboa"]], B=NUMBERED))
+
+
+RATES = [[154, 2848], [32, 863], [44, 1531], [124, 355]]
+
+
+@pytest.mark.parametrize(
+    ("rows", "option"),
+    [
+        ([["Stock", "March"], ["Country", 2014], *RATES], "header_row"),
+        ([["Sales report", "March"], [], [None, 2002], *RATES], "header_row"),
+        ([["id", "n"], [1, 0], [2, 0], [3, 1], ["Country", 2014], *RATES], "end_row"),
+        ([["day", "n"], *RATES, [], [2014, 2013], [1912, 49], [1913, 52], [1914, 47]], "end_row"),
+        ([["id", "n", None, "id", "m"], [1, 5, None, 7, 5], [2, 6, None, 9, 3]], "end_column"),
+        ([["a", "b"], *([1, 2, None, cell] for cell in ("qt", 37, 21, 30))], "end_column"),
+    ],
+)
+def test_a_header_that_hides_among_numbers_stops_the_run(read, rows, option):
+    assert f"`{option}: " in failure(read, rows)
+
+
+def test_sides_with_the_same_keys_are_one_table(read):
+    rows = [["id", "n", None, "id", "m"], [1, 5, None, 1, 5], [2, 6, None, 2, 3]]
+    assert firsts(read(rows)) == [1, 2]
+
+
+def test_quoted_names_show_that_spaces_part_the_cells():
+    assert read_text('"a" "b"\n"x" "y z"\n').records == [{"a": "x", "b": "y z"}]
+    assert "lacks a name" in read_text('"a" "b"\n"1" 5 6\n"2" 7 8\n').rejects[0]["reason"]

@@ -16,6 +16,7 @@ from levada_toolkit.header import Row, is_value, kind_of
 
 _DELIMITERS = {",": "a comma", ";": "a semicolon", "\t": "a tab", "|": "a pipe"}
 _NUMBER = re.compile(r"-?\d*\.?\d+([eE][-+]?\d+)?|NA")
+_QUOTED_WORDS = r'"[^"]*"( "[^"]*")+\s*'
 _ROWS = 100
 
 
@@ -78,6 +79,8 @@ def spaced_dialect(lines: list[str], dialect: Dialect) -> Dialect | None:
     if dialect.delimiter in re.sub(r'"[^"]*"', "", "".join(lines)):
         return None
     single = dialect._replace(delimiter=" ")
+    if dialect.quote == '"' and re.fullmatch(_QUOTED_WORDS, lines[0]):
+        return single  # As one cell it would be malformed.
     aligned = single._replace(quote="", gap=SPACES, padded=True)
     choices = [single] if dialect.quote and dialect.quote in "".join(lines) else [single, aligned]
     return next((each for each in choices if _is_spaced(lines, each)), None)

@@ -330,6 +330,8 @@ class RowParser:
             advice = '; if it is a comment, set `comment: "#"`'
         elif not advice and width < expected and not self._leniency.ragged:
             advice = "; `short_rows: pad` would read it"
+        elif not advice and width == expected + 1 and self._dialect.delimiter == " ":
+            advice = "; if the header lacks a name, as R's does, set `header: false`, `data_row: 2`"
         found = width if width <= MAX_COLUMNS else f"over {MAX_COLUMNS:,}"
         return f"expected {expected} field{'s' * (expected != 1)}, found {found}{advice}"
 

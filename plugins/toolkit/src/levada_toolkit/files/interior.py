@@ -227,6 +227,8 @@ class Interior:
         if row.has_values:
             is_few = self._is_first and self._block.size < _SEARCHED
             is_scale = above and below and is_scale_among(row, above + below, row.apart, is_few)
+            if may_start and above and len(below) > 2:  # Years above do not make it one of them.
+                is_scale = is_scale or is_scale_among(row, below, row.apart, False)
             return "other header" if is_scale else None
         if len(row.filled) == 1 < len(self._header.filled):
             return self._of_lone_text(index, row, above, below)

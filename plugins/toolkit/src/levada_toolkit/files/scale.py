@@ -6,7 +6,7 @@ from itertools import pairwise
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from levada_toolkit.files.cell_kinds import is_value, kind_of
+from levada_toolkit.files.cell_kinds import is_value, kind_of, relation
 from levada_toolkit.files.row import Block, Row
 from levada_toolkit.strings import content
 
@@ -46,14 +46,24 @@ def is_scale_among(row: Row, records: Sequence[Row], is_expected: bool, is_rare:
         rises = (min(steps_of(each), default=0) > 0 for each in records)
         is_long = (is_even or len(steps) > 3) and steps[0] > 0
         return is_expected and is_long and len(records) > 2 and not any(rises)
+    words = {at: cell for at, cell in row.filled.items() if at not in places}
+    if row.common_share and all(_heads_values(at, cell, records) for at, cell in words.items()):
+        return True
     if is_even:
         return sum(all(map(_is_near_year, cells)) for cells in near if cells) * 4 < len(near)
     columns = ([each.filled[at] for each in records if at in each.filled] for at in places)
     unlike = [bool(cells) and not any(map(_is_near_year, cells)) for cells in columns]
     is_marked = row.common_share > 0 or all(min(e.filled) < min(row.filled) for e in records)
+    years = sum(kind_of(cell) == "year" for cells in near for cell in cells[-1:])
+    if is_expected and is_marked and years * 4 < len(near):
+        return True
     if is_rare or is_expected:
         return any(unlike) and (is_marked or (bool(steps) and max(map(abs, steps)) <= 10))
     return all(unlike) and is_marked and bool(steps)
+
+
+def _heads_values(at: int, cell: str, records: Sequence[Row]) -> bool:
+    return relation(cell, [each.filled[at] for each in records if at in each.filled]) == "names"
 
 
 def _is_near_year(cell: str) -> bool:

@@ -6,9 +6,10 @@ from itertools import islice
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from levada_toolkit.files.cell_kinds import relation
 from levada_toolkit.files.row import Block, Row
 
-_MOST_GAPS = 20
+_MOST_GAPS, _FIRST_ROWS = 20, 20
 
 
 class _Side:
@@ -62,6 +63,18 @@ class Sides:
             right.add(block, start)
             is_repeated = bool(left.names) and left.names == right.names
             is_apart = left.is_apart(self._size) or right.is_apart(self._size)
-            if is_repeated or (is_apart and left.count):
+            is_headed = not start and _has_own_header(header, block, at)
+            if is_repeated or is_headed or (is_apart and left.count):
                 return at
         return None
+
+
+def _has_own_header(header: Row, block: Block, gap: int) -> bool:
+    """Whether the column after a gap has its name lower down, or the first column's name and
+    other cells, so that it is the key of other records."""
+    rows, first = block.rows(range(min(block.size, _FIRST_ROWS))), min(header.filled)
+    if name := header.filled.get(gap + 1):
+        differs = any(row.filled.get(first) != row.filled.get(gap + 1) for row in rows)
+        return first < gap and name.casefold() == header.filled[first].casefold() and differs
+    cells = [row.filled[gap + 1] for row in rows if gap + 1 in row.filled]
+    return first < gap and len(cells) > 2 and relation(cells[0], cells[1:]) == "names"
