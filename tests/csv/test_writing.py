@@ -40,6 +40,15 @@ def test_options_byte_for_byte(options, expected):
     assert write(RECORDS, **options)[0] == expected.encode()
 
 
+@pytest.mark.parametrize("delimiter", [",", "\t", "^"])
+def test_cells_that_need_no_quotes_are_written_as_they_are(delimiter):
+    cells = ["é\\", None, " a ", "\0", "it's", "\x1f", "#", "日本"]
+    records = [{"n": n, "a": cell, "b": cells[n - 1]} for n, cell in enumerate(cells)]
+    rows = [records[0], *(record.values() for record in records)]
+    lines = (delimiter.join("" if cell is None else str(cell) for cell in row) for row in rows)
+    assert write(records, delimiter=delimiter)[0].decode() == "".join(f"{each}\n" for each in lines)
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_encodings(encoding):
     assert write([{"é": "€"}], encoding=encoding)[0] == "é\n€\n".encode(encoding)

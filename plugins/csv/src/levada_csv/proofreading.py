@@ -28,12 +28,12 @@ class Lines(NamedTuple):
 
     cells: list[pa.Array]
     rows: int
-    spell: Callable[[], pa.Array]  # The lines are seldom needed, and may have to be made.
+    spell: Callable[[slice], pa.Array]  # The lines are seldom needed, and may have to be made.
     text: bytes | pa.Buffer
 
     @property
     def lines(self) -> pa.Array:
-        return self.spell()
+        return self.spell(slice(None))
 
 
 class Proofreader:
@@ -91,7 +91,7 @@ class Proofreader:
         lines: list[bytes] = []
         for block in self._held:
             if wanted := SAMPLE_LINES + 1 - len(lines):
-                lines += block.lines[:wanted].cast(pa.binary()).to_pylist()
+                lines += block.spell(slice(wanted)).cast(pa.binary()).to_pylist()
         try:
             window = TextWindow(BytesIO(b"\n".join([*lines, b""])), self._reader.path, "utf-8")
             layout = self._reader.layout(cast(Any, self), window, table, Mark())
@@ -129,9 +129,10 @@ class Proofreader:
         is_far = self._first_held > 1 or (pc.sum(sizes).as_py() or 0) + above > _FIRST_BYTES
         for at, index in rows[above::-1] if is_far else rows:
             block = self._held[at]
-            if marked := with_mark(block.lines[index].as_py().encode(), self._dialect):
-                own = pa.array([marked.decode()], block.lines.type)
-                lines = pa.concat_arrays([block.lines[:index], own, block.lines[index + 1 :]])
+            line = block.spell(slice(index, index + 1))
+            if marked := with_mark(line[0].as_py().encode(), self._dialect):
+                own, lines = pa.array([marked.decode()], line.type), block.lines
+                lines = pa.concat_arrays([lines[:index], own, lines[index + 1 :]])
                 self._held[at] = block._replace(text=joined(lines, self._ending))
                 return True
         return False

@@ -2,13 +2,15 @@
 
 import codecs
 from collections.abc import Iterator, Sequence
-from functools import cache, reduce
+from functools import partial, reduce
 from itertools import chain
+from operator import is_
 from typing import IO, ClassVar, Literal
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from attrs import frozen
+from pyarrow import csv
 
 from levada.contract import Context, Form, Stream, Writer
 from levada.errors import JobError, LevadaError, Problem
@@ -61,6 +63,11 @@ class CsvWriter(FileWriter):
     def _ending(self) -> str:
         return "\r\n" if self.for_excel or self.line_ending == "crlf" else "\n"
 
+    @property
+    def _is_proofread(self) -> bool:
+        is_usual = self.quoting == "minimal" and self._dialect[1:3] == ('"', "")
+        return self.header and is_usual and not (self.null_value or self.for_excel)
+
     def direct_formats(self, context: Context) -> Sequence[str]:
         formats = super().direct_formats(context)
         is_default = (self._dialect[:3], self._ending) == ((",", '"', ""), "\n")
@@ -82,8 +89,7 @@ class CsvWriter(FileWriter):
         def judged(block: tuple[int, bytes]) -> Lines:
             cells, text = _cells_of(block[1], len(names)), memoryview(block[1])[:-1]
             sizes.append(block[0])
-            spell = cache(lambda: self._lines(cells, names, kinds)[0])
-            return Lines(cells, block[0], spell, pa.py_buffer(text))
+            return Lines(cells, block[0], partial(self._some, cells, kinds), pa.py_buffer(text))
 
         self._encode(context, names, ordered_map(judged, (b for b in blocks if b[0])), file)
         return sum(sizes)
@@ -103,15 +109,15 @@ class CsvWriter(FileWriter):
 
         header = None
         if self.header and names:
-            line, refused = self._lines(
+            cells, refused = self._spelt(
                 [pa.array([n]) for n in names], names, ["text"] * len(names), is_header=True
             )
             if refused:
                 raise LevadaError(f"the header cannot be written: {refused[0]}.")
-            header = Lines([], 1, lambda: line, content(line))
+            line = self._lines(cells)
+            header = Lines([], 1, line.__getitem__, content(line))
         is_sure = True
-        is_usual = self.quoting == "minimal" and self._dialect[1:3] == ('"', "")
-        if header and is_usual and not (self.null_value or self.for_excel):
+        if header and self._is_proofread:
             proofreader = Proofreader(self.path, names, self._dialect, ending)
             for text in proofreader.texts(header, blocks):
                 write(text)
@@ -141,16 +147,22 @@ class CsvWriter(FileWriter):
     def _blocks(self, stream: Stream, kinds: Sequence[str]) -> Iterator[Lines]:
         """The rows that can be written; the others are rejected."""
         names, first = stream.schema.names, 0
+        may_be_bare = self._is_proofread and len(names) > 1 and self._ending == "\n"
 
         def format_batch(batch: pa.RecordBatch) -> tuple[Lines, dict[int, str]]:
             if not names:
                 raise LevadaError("the records have no fields, so they cannot be written as CSV.")
-            lines, refused = self._lines(batch.columns, names, kinds)
+            columns = batch.columns
+            cells, refused = self._spelt(columns, names, kinds)
+            is_bare = may_be_bare and not refused and all(map(is_, cells, columns))
+            if is_bare and (text := _bare_rows(batch, self._dialect.delimiter)):
+                return Lines(columns, len(batch), partial(self._some, columns, kinds), text), {}
+            lines = self._lines(cells)
             if refused:
                 kept = pa.array([row not in refused for row in range(len(lines))])
                 lines, batch = lines.filter(kept), batch.filter(kept)
             return Lines(
-                batch.columns, len(lines), lambda: lines, joined(lines, self._ending)
+                batch.columns, len(lines), lines.__getitem__, joined(lines, self._ending)
             ), refused
 
         for block, refused in ordered_map(format_batch, filter(len, stream)):
@@ -160,14 +172,21 @@ class CsvWriter(FileWriter):
             if block.rows:
                 yield block
 
-    def _lines(
+    def _some(self, columns: Sequence[pa.Array], kinds: Sequence[str], rows: slice) -> pa.Array:
+        return self._lines(self._spelt([c[rows] for c in columns], [""] * len(kinds), kinds)[0])
+
+    def _lines(self, cells: Sequence[pa.Array]) -> pa.Array:
+        nulls = {"null_handling": "replace", "null_replacement": self.null_value}
+        return side_by_side(cells, self._dialect.delimiter, **nulls)
+
+    def _spelt(
         self,
         columns: Sequence[pa.Array],
         names: Sequence[str],
         kinds: Sequence[str],
         is_header: bool = False,
-    ) -> tuple[pa.Array, dict[int, str]]:
-        """A line for each row, and why some rows cannot be written with these options."""
+    ) -> tuple[list[pa.Array], dict[int, str]]:
+        """The cells as they are written, and why some rows cannot be written with these options."""
         dialect, cells, refused = self._dialect, [], {}
         telling = len(columns) == 1 or (is_header and dialect.delimiter == ",")
         misleading = MISLEADING if telling else "\ufeff" * is_header
@@ -176,8 +195,7 @@ class CsvWriter(FileWriter):
                 rows = pc.indices_nonzero(mask).to_pylist()
                 refused.update(dict.fromkeys(rows, f'column "{name}": {why}'))
             cells.append(self._cells(texts, kind, dialect, misleading))
-        nulls = {"null_handling": "replace", "null_replacement": self.null_value}
-        return side_by_side(cells, dialect.delimiter, **nulls), refused
+        return cells, refused
 
     def _cells(self, texts: pa.Array, kind: str, dialect: Dialect, misleading: str) -> pa.Array:
         quote, escape = dialect.quote, dialect.escape
@@ -218,9 +236,19 @@ class CsvWriter(FileWriter):
                     yield pc.match_substring(texts, char), why
 
 
-def _cells_of(rows: bytes, width: int) -> list[pa.Array]:
-    from pyarrow import csv
+def _bare_rows(batch: pa.RecordBatch, delimiter: str) -> pa.Buffer | None:
+    """Of cells that need no quotes, for which Arrow's writer is twice as quick as a join."""
+    options = csv.WriteOptions(
+        include_header=False, batch_size=len(batch), delimiter=delimiter, quoting_style="none"
+    )
+    try:
+        csv.write_csv(batch, sink := pa.BufferOutputStream(), options)
+    except pa.ArrowInvalid:  # It may object to a cell beyond the edge of a slice.
+        return None
+    return sink.getvalue()[:-1]
 
+
+def _cells_of(rows: bytes, width: int) -> list[pa.Array]:
     # Without a line to skip, Arrow would take a first U+FEFF for a byte order mark.
     data, names = b"\n" + rows, list(map(str, range(width)))
     table = csv.read_csv(

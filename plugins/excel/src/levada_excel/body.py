@@ -59,8 +59,10 @@ class Body:
             indexes = indexes[1:]
         at = self._window.start + min(header.filled)
         name, others = cells[header.number - 1][at], self._rows(indexes[:LAST_ROWS])
-        column = self._sheet.cells(at, range(header.number, len(cells)))
-        words = [*filter(str.__instancecheck__, column)]
+        below = range(header.number, len(cells))
+        column = self._sheet.cells(at, below)
+        has_words = str in self._sheet.types(at, below)
+        words = [*filter(str.__instancecheck__, column)] if has_words else []
         if name not in (words if type(name) is str else column) and COMMENT not in "".join(words):
             return indexes
         odd = [
@@ -93,7 +95,7 @@ class Body:
 
         @cache
         def types(at: int) -> set[type]:
-            return set(map(type, column(at)))
+            return self._sheet.types(left + at, indexes)
 
         @cache
         def texts(at: int) -> pa.Array:
@@ -117,7 +119,7 @@ class Body:
             return pa.array(shown, pa.string())
 
         def holes(at: int) -> pa.Array | None:
-            return texts(at).is_null() if not all(column(at)) and NoneType in types(at) else None
+            return texts(at).is_null() if NoneType in types(at) else None
 
         def some(span: range) -> list[Row]:
             return self._rows(indexes[span.start : span.stop])

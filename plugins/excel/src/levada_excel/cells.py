@@ -44,13 +44,20 @@ def column_from(
     is_figure: bool = False,
 ) -> Converted:
     """A column that is declared a number or a date has one form, whatever cells a sheet has."""
+    if not (is_figure or nulls):
+        return _converted(sheet, column, rows, values, sheet.types(column, rows) - {NoneType})
+    values = [None if is_blank(cell) else cell for cell in values] if is_figure else values
+    values = _without(values, nulls) if nulls else values
+    found = _converted(sheet, column, rows, values, _kinds(values))
     if is_figure:
-        filled = [None if is_blank(cell) else cell for cell in values]
-        found = column_from(sheet, column, rows, filled, nulls)
         return found._replace(column=Column(json_field("", typed_in=True), as_json(found.column)))
-    if nulls:
-        values = _without(values, nulls)
-    kinds, errors = _kinds(values), {}
+    return found
+
+
+def _converted(
+    sheet: Sheet, column: int, rows: Sequence[int], values: Sequence[Any], kinds: set[type]
+) -> Converted:
+    errors = {}
     if CellError in kinds:
         errors = {at: cell.value for at, cell in enumerate(values) if type(cell) is CellError}
         values = [None if type(cell) is CellError else cell for cell in values]

@@ -301,7 +301,9 @@ class ExcelReader(RegionReader):
                 )
             titles = pa.repeat(title, len(region.rows))
             columns.append(Column(pa.field(self.sheet_name_field, pa.string()), titles))
-        batch, numbers = batch_of(columns, len(region.rows)), [row + 1 for row in region.rows]
+        batch, rows = batch_of(columns, len(region.rows)), region.rows
+        is_run = isinstance(rows, range) and not reasons
+        numbers = [] if is_run else [row + 1 for row in rows]
         for record in sorted(reasons):
             cells = (None if own[record] is None else text_of(own[record]) for own in region.cells)
             yield Reject(encode(dict(zip(region.names, cells, strict=True))), *reasons[record])
@@ -309,10 +311,9 @@ class ExcelReader(RegionReader):
             batch = split_rows(batch, sorted(reasons))[0]
             numbers = [number for record, number in enumerate(numbers) if record not in reasons]
         size = _BATCH_CELLS // len(columns)
-        for start in range(0, len(numbers) or 1, size):
-            yield Batch(
-                batch.slice(start, size), f"{sheet.label}, row", numbers[start : start + size]
-            )
+        for start in range(0, batch.num_rows or 1, size):
+            own = rows[start] + 1 if is_run and rows else numbers[start : start + size]
+            yield Batch(batch.slice(start, size), f"{sheet.label}, row", own)
 
 
 @frozen

@@ -47,6 +47,7 @@ class Sheet:
         self._merged, self._xml = merged, xml
         self._negatives, self.untyped = negatives, untyped
         self._columns: dict[int, list[Any]] = {}
+        self._types: dict[tuple[int, range] | None, set[type]] = {}
         self._sources: dict[Place, Place] = {}
         if xml and not xml.is_ordinary and xml.survey.uncalculated:
             self.widen(xml.survey.last_column + 1)
@@ -65,6 +66,13 @@ class Sheet:
         if isinstance(rows, range):
             return whole[rows.start : rows.stop]
         return [*map(whole.__getitem__, rows)]
+
+    def types(self, column: int, rows: Sequence[int]) -> set[type]:
+        """Of a column's cells. Finding the table and converting it both ask."""
+        key = (column, rows) if isinstance(rows, range) else None
+        if key is None or key not in self._types:
+            self._types[key] = set(map(type, self.cells(column, rows)))
+        return self._types[key]
 
     def cell_label(self, row: int, column: int) -> str:
         return f"{self.label}, cell {letters_of(column)}{row + 1}"
