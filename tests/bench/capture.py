@@ -1,6 +1,6 @@
 """Change capture between two PostgreSQL servers: whole processes, each result checked.
 
-python -m tests.bench.capture [backlog] [follow] [large] [kills] [--scale 0.1]
+python -m tests.bench.capture [backlog] [follow] [large] [kills] [restarts] [--scale 0.1]
 """
 
 import argparse
@@ -141,8 +141,26 @@ def kills(source, target, arguments):
         retire()
 
 
+def restarts(source, target, arguments):
+    bank, count = Bank(source, target, 2000), max(int(40 * arguments.scale), 4)
+    measure(RUN)
+    with following() as process:
+        for number in range(count):
+            how = signal.SIGQUIT if number % 4 < 2 else signal.SIGINT  # A crash, or a shutdown.
+            with bank.trading(100):
+                time.sleep(1.5)
+                with (source, target)[number % 2].stopped(how):
+                    time.sleep(1)
+            bank.require_whole_transactions()
+            until(bank.is_equal)
+        process.send_signal(signal.SIGTERM)
+        assert process.wait() == 0
+    show(f"`--follow` through {count} restarts of either server", "equal after each")
+    retire()
+
+
 def main():
-    cases = {case.__name__: case for case in (backlog, follow, large, kills)}
+    cases = {case.__name__: case for case in (backlog, follow, large, kills, restarts)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", help=f"of: {', '.join(cases)}")
     parser.add_argument("--scale", type=float, default=1, help="multiplies rows and time")

@@ -203,3 +203,12 @@ def test_a_key_that_is_deleted_and_added_in_one_upsert_keeps_nothing(db):
     db.load([{"id": n, "a": 1, "b": 1} for n in (1, 2)], **options)
     db.load([{"id": 1, "gone": True}, {"id": 1, "a": 2}, {"id": 2, "a": 2}], **options)
     assert db.rows(columns="id, a, b") == [(1, 2, None), (2, 2, 1)]
+
+
+@on("sqlite", "postgres", "mysql")
+def test_a_row_takes_the_unique_value_that_a_later_one_gives_up(db):
+    db.sql("CREATE TABLE t (id integer PRIMARY KEY, v varchar(9) UNIQUE)")
+    ok(db.load("id,v\n1,a\n2,b\n3,c\n4,d\n5,e\n", **MIRROR))
+    report = db.load("id,v\n0,a\n1,b\n2,c\n3,x\n4,e\n5,e\n", LENIENT, **MIRROR)
+    assert (counts(report), list(rejected(report))) == ((4, 0), [6])
+    assert db.rows() == [(0, "a"), (1, "b"), (2, "c"), (3, "x"), (4, "d"), (5, "e")]

@@ -1,7 +1,7 @@
 """A mirror by way of temporary tables, in which the server compares whole sets of rows."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import product
 
@@ -21,6 +21,7 @@ from levada_sql.load.watching import watch
 from levada_toolkit.deletes import DELETE, FEW_DELETES, Proof
 
 _ROW = Column(ROW, "bigint", "bigint", "integer", pa.int64())
+_TURNS, _MOST_PUT_OFF = 20, 1000  # So that rows that will never fit do not take long.
 Parts = Sequence[tuple[Stage, Merged]]  # Each with what its rows are expected to be.
 
 
@@ -121,9 +122,7 @@ class StagedMirror(MirrorLoad):
         """Deletes at once the rows that hold a unique value that a record is to take."""
         db, session, given = self.db, self.session, {column.name for column in self.plan.columns}
         has_deltas = any(step.context.load == "delta" for step in session.steps)
-        uniques = [
-            u for u in self.table.uniques if u <= given and u != {c.name for c in self.matched}
-        ]
+        uniques = [unique for unique in self._other_uniques if unique <= given]
         for unique, (stage, _) in product(uniques, parts):
             same = " AND ".join(f"s.{name} = t.{name}" for name in map(db.quote, unique))
             blocking = f"{condition} AND EXISTS (SELECT 1 FROM {stage.sql} AS s WHERE {same})"
@@ -159,13 +158,38 @@ class StagedMirror(MirrorLoad):
         if size and not self.context.dry_run:
             self._note_change()
             lost = watch(self.step, self.name, self.table)
-            merger = Merger(self.db, stage, changing, transfer.refuse)
-            merged = merger.run(range(self.counts["rows"]), size).without(lost, self._changing)
+            merged = self._merge_all(stage, changing, size, transfer).without(lost, self._changing)
             self.counts["dropped"] += max(size - (transfer.rejected - rejected) - sum(merged), 0)
             if self.counts["dropped"]:
                 deleting.account_for(self.name, self.table, self.counts["dropped"], True)
         stage.drop()
         return merged
+
+    def _merge_all(
+        self, stage: Stage, changing: Sequence[Column] | None, size: int, transfer: Transfer
+    ) -> Merged:
+        """A refused row has another turn, as a later one may have freed its unique value."""
+        rows, done, refused = range(self.counts["rows"]), [], dict[int, str]()
+        turns = _TURNS if changing and self._other_uniques and self.db.savepoints else 1
+
+        def put_off(reasons: Mapping[int, str]) -> None:
+            refused.update(reasons)
+            if turns == 1 or len(refused) > _MOST_PUT_OFF:
+                transfer.refuse(refused)
+                refused.clear()
+
+        while True:
+            done.append(Merger(self.db, stage, changing, put_off).run(rows, size))
+            if not refused or not sum(done[-1]) or len(done) == turns:
+                transfer.refuse(refused)
+                return Merged(*map(sum, zip(*done, strict=True)))
+            numbers, size = ", ".join(map(str, refused)), len(refused)
+            self.db.execute(f"DELETE FROM {stage.sql} WHERE {ROW} NOT IN ({numbers})")
+            refused.clear()
+
+    @property
+    def _other_uniques(self) -> list[frozenset[str]]:
+        return [each for each in self.table.uniques if each != {key.name for key in self.matched}]
 
     def _add_versions(self, found: Comparison, parts: Parts, transfer: Transfer) -> Merged:
         """The old ones end first, as an index may allow a key only one that is current."""
