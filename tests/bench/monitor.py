@@ -23,6 +23,7 @@ from levada_engine.journal.formats import MIGRATIONS
 from tests.monitor.helpers import MAPPING, ORDERS, sign_in, started, write
 
 GOAL_SECONDS = 0.2
+OPENING = {"Sec-Fetch-Mode": "navigate"}  # As a browser opens a page.
 FILES, TASKS = 50, 9
 NUMBERS = "WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers LIMIT ?1)"
 COLUMNS = "job, kind, parent, fingerprint, status, started, seconds, read, written, request, report"
@@ -33,6 +34,7 @@ def fill_journal(runs, jobs, rejects):
     flow = "workflow:\n" + "".join(f"  - {{name: t{n}, run: job-0.yaml}}\n" for n in range(TASKS))
     mappings = {f"job-{n}.yaml": MAPPING for n in range(FILES)}
     write({"orders.csv": ORDERS, "flow.yaml": f"concurrency: 1\n{flow}"} | mappings)
+    write({"session.yaml": "session: job-0.yaml\nparams: {min_qty: 3}\n"})
     workflow, run = (levada_engine.run(job).run for job in ("flow.yaml", "job-0.yaml"))
     real, os.environ["LEVADA_HOME"] = levada_engine.home() / "journal.db", os.path.abspath(".old")
     os.mkdir(".old")
@@ -72,7 +74,7 @@ def timed(client, path):
     """The seconds of each request. A search is followed to its end."""
     while path:
         began = time.perf_counter()
-        text = client.get(path).raise_for_status().text
+        text = client.get(path, headers=OPENING).raise_for_status().text
         yield time.perf_counter() - began
         onward = re.search(r'data-unfinished href="([^"]+)"', text)
         path = onward and client.base_url.join(html.unescape(onward[1]))
@@ -112,6 +114,9 @@ def main():
             "jobs": "/jobs",
             "a job": "/job?file=job-0.yaml",
             "its run form": "/job/run?file=job-0.yaml",
+            "with new parameters": "/job/run?file=session.yaml",
+            "a workflow's form": "/job/run?file=flow.yaml",
+            "and its forecast": "/job/run?file=flow.yaml&wait=1",
             "its edit form": "/job/edit?file=job-0.yaml",
             "run again": f"/runs/{run}/again",
             "new job": "/new",
@@ -119,7 +124,8 @@ def main():
         worst = 0
         with started() as address, httpx.Client(trust_env=False, timeout=60) as client:
             sign_in(client, address)
-            print(f"The folder's jobs were checked in {sum(timed(client, '/jobs')):.1f} s.")
+            first, checked = (sum(timed(client, path)) for path in ("/jobs", "/jobs?wait=1"))
+            print(f"Jobs first opened in {first:.2f} s, and were checked {checked:.1f} s later.")
             print(f"{'page':20}{'median ms':>10}{'slowest ms':>12}{'requests':>10}")
             for name, path in pages.items():
                 seconds = [each for _ in range(given.repeats) for each in timed(client, path)]

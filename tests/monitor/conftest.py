@@ -1,3 +1,4 @@
+import asyncio
 import os
 import shutil
 import socket
@@ -56,9 +57,10 @@ def shop():
         server.shutdown()
 
 
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+@pytest.fixture(scope="session")
+def chromium():
+    """One for each test process, with the event loop that Playwright leaves as if running."""
+    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
         hint = "chromium is not installed; on Debian: apt-get install chromium"
         (pytest.fail if os.environ.get("LEVADA_REQUIRE_SERVERS") else pytest.skip)(hint)
     from playwright.sync_api import sync_playwright
@@ -66,7 +68,18 @@ def browser():
     offline = ("background-networking", "component-update", "sync", "quic", "gpu")
     with sync_playwright() as playwright:
         arguments = ["--no-first-run", "--no-proxy-server", *(f"--disable-{x}" for x in offline)]
-        yield playwright.chromium.launch(executable_path=chromium, args=arguments)
+        launched = playwright.chromium.launch(executable_path=program, args=arguments)
+        yield launched, (loop := asyncio.get_running_loop())
+        asyncio._set_running_loop(loop)
+
+
+@pytest.fixture
+def browser(chromium):
+    """Playwright's loop is put aside after each test, or no other test could run one."""
+    launched, loop = chromium
+    asyncio._set_running_loop(loop)
+    yield launched
+    asyncio._set_running_loop(None)
 
 
 @pytest.fixture

@@ -164,6 +164,15 @@ def test_a_run_shows_its_changes_and_log_and_its_advice_can_be_followed(page, ad
     expect(page.locator("#targets")).to_contain_text("Cursor of csv: 2")
     assert sql("shop.db", "SELECT id FROM events") == [(1,), (2,)]
 
+    page.locator("#job").click()
+    link(page, "State").click()
+    page.get_by_label("Set the cursor").check()
+    page.get_by_label("New cursor").fill("1")
+    button(page, "Change the state").click()
+    expect(page.locator("#state dd").first).to_have_text("1")
+    page.reload()  # It sends the form again.
+    expect(page.locator("#refusal")).to_contain_text("no longer the one that was shown")
+
 
 def test_a_cancelled_workflow_is_shown_as_it_is_and_repeated_as_it_was(
     page, address, shop, monkeypatch

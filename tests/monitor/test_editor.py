@@ -18,14 +18,13 @@ from levada_devkit.conformance.suite import standing_in
 from levada_engine import parse, to_yaml
 from levada_monitor.editor import logins
 from levada_monitor.editor.comments import with_comments
-from levada_monitor.editor.controls import component_control, text_control
-from levada_monitor.editor.reading import FormReader
+from levada_monitor.editor.controls import component_control
 from levada_monitor.editor.rewriting import rewritten
 from levada_monitor.masking import accepted, masked
 from levada_monitor.sealing import unsealed
 from levada_toolkit.options import options_of
 from levada_toolkit.schema import components
-from tests.monitor.helpers import COPY, ORDERS, PASSWORD, TOKEN, Form, press, slow_job, write
+from tests.monitor.helpers import COPY, ORDERS, TOKEN, Form, press, slow_job, write
 
 FULL = """\
 # Loads the shop.
@@ -148,22 +147,6 @@ def test_any_value_can_be_a_secret_and_signs_in_a_box_are_text(client):
     assert (source["json"]["more"], source["json"]["@e"]) == ({"a": "&b", "c": "*d"}, "#f")
     with pytest.raises(JobError, match="put quotes"):
         parse("password: !Bang99")
-
-
-@pytest.mark.parametrize(
-    "secret", [PASSWORD, "a: b", "'a", "[a", "| a", "- a", "it's", "0123", "~"]
-)
-def test_a_secret_in_a_box_is_the_rest_of_its_line(secret):
-    control, held = text_control("json", "json", {"json": {"a": []}}, ""), []
-    reader = FormReader(
-        {"json": f"n: {{a: 1}}\nlogin:\n  pass: {secret}"},
-        lambda *pair: held.append(pair) or "",
-        None,
-        {},
-    )
-    assert reader.value(control) == {"n": {"a": "1"}, "login": {"pass": ""}} and held == [
-        ("pass", secret)
-    ]
 
 
 @given(st.text(min_size=1).filter(lambda user: "$" not in user), st.sampled_from(["", "mysql://"]))

@@ -58,7 +58,16 @@ def test_the_folders_jobs_are_listed_with_graph_and_check(client, shop):
         assert client.get(f"/job/edit?file={name}.yaml").status_code == 400
     assert "env.SHOP_TOKEN" in Form(client.get("/job/run?file=flow.yaml").text).values
     write({"orders.yaml": MAPPING.replace("filter", "filtre")})
+    assert "checking" in client.get("/jobs", headers={"Sec-Fetch-Mode": "navigate"}).text
     assert cards()[1][1] == "invalid"
+    write(
+        {
+            "m.yaml": COPY.replace(
+                "json, path: copy.jsonl", "sql, url: 'sqlite:///a', mode: mirror, keys: id"
+            )
+        }
+    )
+    assert "no longer has is deleted" in client.get("/job/run?file=m.yaml").text
 
 
 def test_steps_are_named_as_the_engine_names_them():

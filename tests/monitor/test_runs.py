@@ -232,7 +232,9 @@ def test_rejects_are_found_by_what_they_say_however_it_is_escaped():
 
 
 def test_no_advice_about_a_run_is_left_for_a_shell():
-    flags = re.compile(r"--(resume|start-over|full-refresh|resend)|`levada (rejects|state adopt)")
+    flags = re.compile(
+        r"--(resume|start-over|full-refresh|resend)|`levada (rejects|state re|state ad)"
+    )
     said = []
     for path in Path(__file__).parents[2].glob("plugins/*/src/**/*.py"):
         is_for_shell = {"commands", "devkit", "monitor", "dispatch.py"}.intersection(path.parts)

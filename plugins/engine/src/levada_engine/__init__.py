@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from levada_engine.resume.resolving import resolve
     from levada_engine.roles import Executor, Importer, JobFormat
     from levada_engine.running.pruning import remove_spool
-    from levada_engine.state.editing import adopt_state
+    from levada_engine.states import job_state
 
 _MODULES = {
     "api": "find_files read rejects run sample write",
@@ -44,7 +44,7 @@ _MODULES = {
     "resume.decision": "Facts LastRun decide",
     "resume.recounting": "recount",
     "resume.resolving": "resolve",
-    "state.editing": "adopt_state",
+    "states": "job_state",
     "running.pruning": "remove_spool",
     "roles": "Executor Importer JobFormat",
 }
@@ -63,7 +63,6 @@ __all__ = [
     "Run",
     "RunFailed",
     "StepReport",
-    "adopt_state",
     "arguments",
     "decide",
     "diff",
@@ -72,6 +71,7 @@ __all__ = [
     "find_connections",
     "find_files",
     "home",
+    "job_state",
     "load",
     "load_mapping",
     "located",

@@ -62,6 +62,7 @@ class StepReport:
     in_doubt_records: list[str] = Factory(list)
     outcome: str | None = None  # Of a writer: unchanged, committed, partly written or in doubt.
     overwrites: bool = False  # Of a writer: it replaces all that is at `where`.
+    mirrors: bool = False  # Of a writer: it deletes there what its source no longer has.
     stopped: list[str] = Factory(list)  # Of a reader: why reading ended.
     cut_short: bool = False
     inputs: list[str] = Factory(list)

@@ -21,6 +21,7 @@ from levada_monitor.editor import pages as editor
 from levada_monitor.guard import ROOT, Guard
 from levada_monitor.jobs import pages as jobs
 from levada_monitor.jobs.folder import Folder
+from levada_monitor.jobs.state import state
 from levada_monitor.runs import doubts, listing, overview
 from levada_monitor.runs import pages as runs
 from levada_monitor.web import Visit, page
@@ -44,6 +45,7 @@ PAGES: dict[str, Page] = {
     "GET /jobs": jobs.listing,
     "GET /job": jobs.one,
     "GET,POST /job/run": jobs.run,
+    "GET,POST /job/state": state,
     "GET /job/edit": editor.open_job,
     "GET /new": editor.new_job,
     "POST /draft": editor.change,

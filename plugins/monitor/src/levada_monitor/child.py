@@ -25,9 +25,9 @@ def run(
         started(found)
         return
     if adopts:
-        from levada_engine import adopt_state
+        from levada_engine import job_state
 
-        adopt_state(request)
+        job_state(request, "adopt")
     started(execute(request, lambda report: started(report.run)).run)
 
 
@@ -53,6 +53,10 @@ def main() -> None:
             from levada_engine import resolve
 
             answer(resolve(*subject))
+        elif task == "state":
+            from levada_monitor.states import states_after
+
+            answer(states_after(*subject))
         elif task == "forecast":
             answer(forecast(subject))
         elif task == "check":

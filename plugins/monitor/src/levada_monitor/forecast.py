@@ -1,12 +1,13 @@
 """What a run would do, as the engine's `decide` sees it before anything is written."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from attrs import evolve
 
 from levada.errors import JobError
 from levada.secrets import redact
-from levada_engine import Request, execute, load
+from levada_engine import Request, StepReport, execute, load
 
 
 class Forecast(NamedTuple):
@@ -15,6 +16,7 @@ class Forecast(NamedTuple):
     run: str = ""  # The earlier run that it is about.
     targets: tuple[str, ...] = ()
     replaced: tuple[str, ...] = ()  # Those of the targets that lose what they hold.
+    mirrored: tuple[str, ...] = ()  # Those that lose what the source no longer has.
 
     @property
     def is_possible(self) -> bool:
@@ -37,8 +39,15 @@ def forecast(request: Request) -> Forecast | None:
     if any(step.where == "-" for step in report.steps):
         why = "this job uses standard input or output, so it can only run in a terminal."
         return Forecast("refuse", why)
-    targets = dict.fromkeys(s.where or s.name for s in report.steps if s.kind == "writer")
     assumed = {"action": "replay", "run": request.run} if request.resume else {}
     decision = redact(report.details.get("decision", assumed))
-    replaced = dict.fromkeys(s.where or s.name for s in report.steps if s.overwrites)
-    return Forecast(**decision, targets=tuple(targets), replaced=tuple(replaced))
+    return Forecast(
+        **decision,
+        targets=_places(step for step in report.steps if step.kind == "writer"),
+        replaced=_places(step for step in report.steps if step.overwrites),
+        mirrored=_places(step for step in report.steps if step.mirrors),
+    )
+
+
+def _places(steps: Iterable[StepReport]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(step.where or step.name for step in steps))

@@ -12,6 +12,7 @@ from typing import Any, cast
 from levada.errors import LevadaError
 from levada_engine import Request
 from levada_monitor.forecast import Forecast, forecast
+from levada_monitor.states import Change, States
 from levada_toolkit.secrets import is_secret_name
 
 PREVIEW_SECONDS, START_SECONDS = 90, 120
@@ -34,10 +35,21 @@ def resolve(run: str, delivered: bool, folder: Path, variables: Mapping[str, str
     _ask("resolve", (run, delivered), folder, variables, "the state store did not answer")
 
 
-def foresee(request: Request, folder: Path, variables: Mapping[str, str]) -> Forecast | None:
-    # A process takes long to start, and serves only for a folder or passwords of its own.
+def state(
+    request: Request, change: Change | None, folder: Path, variables: Mapping[str, str]
+) -> States:
+    late = "the state store did not answer"
+    return cast(States, _ask("state", (request, change), folder, variables, late))
+
+
+def needs_process(request: Request, folder: Path, variables: Mapping[str, str]) -> bool:
+    """One takes long to start, and a forecast needs it only for its own folder or passwords."""
     stands_alone = request.file and not (request.params or request.bind)
-    if not variables and (stands_alone or folder == Path.cwd()):
+    return bool(variables) or not (stands_alone or folder == Path.cwd())
+
+
+def foresee(request: Request, folder: Path, variables: Mapping[str, str]) -> Forecast | None:
+    if not needs_process(request, folder, variables):
         return forecast(request)
     return cast(Forecast | None, _ask("forecast", request, folder, variables, _UNCHECKED))
 

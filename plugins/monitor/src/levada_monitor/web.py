@@ -33,6 +33,12 @@ class Visit(NamedTuple):
     def is_post(self) -> bool:
         return self.request.method == "POST"
 
+    @property
+    def is_hurried(self) -> bool:
+        """A browser is opening the page. What takes long is left to the page's script to fetch."""
+        is_opening = self.request.headers.get("sec-fetch-mode") == "navigate"
+        return is_opening and not (self.is_post or self.asked("wait"))
+
     def asked(self, name: str) -> str:
         return self.request.query_params.get(name, "")
 

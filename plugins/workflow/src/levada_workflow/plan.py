@@ -109,7 +109,6 @@ class Plan:
             file=str(file if scheme_of(file) else self.folder / file),
             job=None,
             session=None,
-            foresee=False,
             inherited=parameters.values | part.params,
             params=parameters.for_task(task.options.params, known | part.params),
             bind=self.request.bind.get(task.name, {}),

@@ -9,7 +9,6 @@ from typer import Argument, Option, Typer
 
 from levada.errors import JobError, suggest
 from levada.hooks import hookimpl
-from levada.secrets import redact
 from levada_engine.commands import arguments as a
 from levada_engine.commands.output import printable, say, show_table, summary
 
@@ -97,24 +96,14 @@ def resolve(
 state = Typer(help="Show or change an incremental job's state.", no_args_is_help=True)
 
 
-def _states(
-    file: str,
-    param: list[str] | None,
-    profile: str | None,
-    table: str | None,
-    edit: Any = None,
-    single: bool = False,
-) -> None:
-    from levada_engine.jobs.loading import load_mapping
+def _states(file: str, param: list[str] | None, profile: str | None, *order: Any) -> None:
     from levada_engine.jobs.places import for_job_at
     from levada_engine.request import Request
-    from levada_engine.resume.mirror_states import mirror_states
-    from levada_engine.state.editing import job_states, reset
+    from levada_engine.states import job_state
 
-    job = load_mapping(for_job_at(file, Request(params=a.params_of(param), profile=profile)))
-    mirrors = mirror_states(job, table, edit is reset) if edit in (None, reset) else []
-    for found in job_states(job, table, edit, single, may_lack=bool(mirrors)) + mirrors:
-        print(json.dumps(redact(found)))
+    request = for_job_at(file, Request(params=a.params_of(param), profile=profile))
+    for found in job_state(request, *order):
+        print(json.dumps(found))
 
 
 @state.command()
@@ -127,7 +116,7 @@ def show(
     env_file: a.EnvFile = None,
 ) -> None:
     """Print each table's cursor or loaded files, as JSON Lines."""
-    _states(file, param, profile, table)
+    _states(file, param, profile, "show", table)
 
 
 @state.command("set")
@@ -140,9 +129,7 @@ def set_cursor(
     env_file: a.EnvFile = None,
 ) -> None:
     """Move a cursor."""
-    from levada_engine.state import editing
-
-    _states(file, param, profile, table, editing.setting(cursor), single=True)
+    _states(file, param, profile, "set", table, cursor)
 
 
 @state.command()
@@ -154,9 +141,7 @@ def reset(
     env_file: a.EnvFile = None,
 ) -> None:
     """Forget the state, so that the next run reads everything."""
-    from levada_engine.state import editing
-
-    _states(file, param, profile, table, editing.reset)
+    _states(file, param, profile, "reset", table)
 
 
 @state.command()
@@ -168,9 +153,7 @@ def adopt(
     env_file: a.EnvFile = None,
 ) -> None:
     """Let an edited job go on from the state of the feed that it stopped for."""
-    from levada_engine.state import editing
-
-    _states(file, param, profile, table, editing.adopt)
+    _states(file, param, profile, "adopt", table)
 
 
 @hookimpl

@@ -3,8 +3,10 @@
 import io
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from decimal import Decimal
+from functools import lru_cache
+from itertools import count
 from pathlib import Path
 from typing import IO, Any
 
@@ -13,6 +15,7 @@ from levada_toolkit.text import Comment, Text
 
 MAX_BYTES = 10_000_000
 MAX_VALUES = 200_000
+_CACHED_CHARACTERS = 10_000
 
 
 def read_text(path: Path) -> str:
@@ -34,6 +37,30 @@ def text_in(file: IO[bytes], name: str) -> str:
         raise JobError(f"{name} is not UTF-8 text. Save it as UTF-8.") from None
 
 
+def _tally(name: str) -> Callable[[], None]:
+    numbers = count(1)
+
+    def tally() -> None:
+        if next(numbers) > MAX_VALUES:
+            raise JobError(f"{name} expands to more than {MAX_VALUES:,} values.")
+
+    return tally
+
+
+@lru_cache(maxsize=256)  # A workflow, and the monitor, read the same files again and again.
+def _composed(text: str, name: str) -> Any:
+    import yaml
+
+    tally = _tally(name)
+
+    class Loader(yaml.BaseLoader):
+        def compose_node(self, parent: Any, index: Any) -> Any:
+            tally()  # A long file is refused before all of it is parsed.
+            return super().compose_node(parent, index)
+
+    return yaml.compose(text, Loader)
+
+
 def parse(text: str, path: Path | None = None) -> Any:
     """Dicts, lists and `Text` scalars, each with a `place` for messages."""
     import yaml
@@ -42,17 +69,7 @@ def parse(text: str, path: Path | None = None) -> Any:
     if path and path.suffix == ".json":
         text = text.replace("\t", " ")  # JSON may be indented by tabs; YAML may not.
     problems: list[str] = []
-    count = 0
-
-    def tally() -> None:
-        nonlocal count
-        if (count := count + 1) > MAX_VALUES:
-            raise JobError(f"{name} expands to more than {MAX_VALUES:,} values.")
-
-    class Loader(yaml.BaseLoader):
-        def compose_node(self, parent: Any, index: Any) -> Any:
-            tally()  # A long file is refused before all of it is parsed.
-            return super().compose_node(parent, index)
+    tally = _tally(name)
 
     def convert(node: Any) -> Any:
         tally()
@@ -79,7 +96,7 @@ def parse(text: str, path: Path | None = None) -> Any:
         return merged | own
 
     try:
-        root, count = yaml.compose(text, Loader), 0
+        root = (_composed if len(text) <= _CACHED_CHARACTERS else _composed.__wrapped__)(text, name)
         data = {} if root is None else convert(root)
     except yaml.MarkedYAMLError as error:
         # The parser's own text quotes the line, which may hold a secret.

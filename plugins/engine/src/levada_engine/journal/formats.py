@@ -53,4 +53,5 @@ MIGRATIONS = (
         length(rtrim(position, '0123456789')), rtrim(position, '0123456789'),
         substr(position, length(rtrim(position, '0123456789')) + 1)))
     """,
+    "CREATE INDEX runs_by_params ON runs (job, json_extract(report, '$.params'), number)",
 )

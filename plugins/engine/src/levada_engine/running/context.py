@@ -23,6 +23,7 @@ from levada_engine.roles import Store
 from levada_engine.running.scratch import Scratch
 from levada_engine.state.stores import PLUGINS, HomeStore, named_store
 from levada_toolkit import installed
+from levada_toolkit.deletes import DeletingWriter
 from levada_toolkit.logs import log, place, timed, working_for
 from levada_toolkit.options import build
 from levada_toolkit.values import scheme_of
@@ -149,6 +150,7 @@ class StepContext:
             outcome="unchanged" if step.kind == "writer" else None,
             login=job.logins[step.name].digest,
             overwrites=step.kind == "writer" and step.component.overwrites,
+            mirrors=isinstance(step.component, DeletingWriter) and step.component.mirrors,
         )
 
     def folder(self, lasting: bool = False) -> Path:

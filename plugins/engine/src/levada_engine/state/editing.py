@@ -6,10 +6,8 @@ from typing import Any
 
 from levada.errors import JobError, LevadaError
 from levada.shape import Incremental
-from levada_engine.jobs.loading import load_mapping
 from levada_engine.jobs.mapping import Job
 from levada_engine.journal import Journal
-from levada_engine.request import Request
 from levada_engine.running.checks import check_connections
 from levada_engine.running.looking import looking
 from levada_engine.state.by_log import LogIncrement, audience_of, subscribers
@@ -34,11 +32,6 @@ def adopt(feed: FeedState) -> None:
     progress.trusted = True
     if progress.indexed_from and not feed.upserts:
         progress.start = progress.start or Mark(progress.indexed_from, progress.indexed_from)
-
-
-def adopt_state(request: Request) -> None:
-    """As `levada state adopt` does."""
-    job_states(load_mapping(request), edit=adopt)
 
 
 def setting(value: str) -> Edit:

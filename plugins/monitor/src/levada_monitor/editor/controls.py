@@ -26,7 +26,8 @@ UNSET: Any = attrs.NOTHING
 # Shown at once, in this order; other options wait under "More options" until they are set.
 _USUAL = (
     *("path", "base_url", "url", "table", "auth", "records", "paginate", "sheets", "username"),
-    *("password", "mode", "overwrite", "partition_by", "config", "streams", "endpoints"),
+    *("password", "mode", "overwrite", "partition_by", "config", "streams", "status_path"),
+    *("result_url_path", "capture", "endpoints"),
 )
 _FEW_OPTIONS = 5
 

@@ -18,7 +18,6 @@ from levada_monitor.editor.endpoints import add_endpoint
 from levada_monitor.forecast import Forecast
 from levada_monitor.jobs import prompts
 from levada_monitor.jobs.folder import named_steps
-from levada_monitor.masking import masked
 from levada_monitor.sealing import STORAGE_KEY, sealed, unsealed
 from levada_monitor.web import Visit, link
 
@@ -136,7 +135,7 @@ def _form(
     for control in flattened(controls):
         control.error = errors.get(control.name, "")
         if control.name in unread:  # It is shown again as it was typed, to be put right.
-            control.text = masked(visit.form[control.name])
+            control.text = visit.form[control.name]
     offered = {control.variable for control in flattened(controls)}
     draft.asked = [q.subject for q in asked if q.kind == "env" and q.subject not in offered]
     steps = draft.data["steps"]

@@ -10,66 +10,34 @@ from typing import Any
 from attrs import Factory, define
 
 from levada.errors import JobError
-from levada_engine import parse
 from levada_monitor.editor import logins
+from levada_monitor.editor.boxes import from_box, pairs_in
 from levada_monitor.editor.controls import UNSET, Control
 from levada_monitor.jobs.folder import options_for
-from levada_monitor.masking import Keep, accepted, with_texts
-from levada_toolkit.secrets import is_secret_name
+from levada_monitor.masking import Keep, accepted
 from levada_toolkit.text import Text
 
 # What a dropdown's earlier choices had, by the dropdown's name and then by option.
 Shelves = dict[str, dict[object, Any]]
 _OF_ANY_STEP = ("name", "from", "connection")
 _TYPED_IN_YAML = re.compile(r"true|false|-?(0|[1-9]\d*)(\.\d+)?")
-# In a box these begin a password, not a tag, an anchor or a comment. The parser gets stand-ins.
-_SIGNS, _STAND_INS = "!&*@%`#", "".join(map(chr, range(0x10FFF0, 0x10FFF7)))
-_SIGN = re.compile(r"[!&*@%`]|(?<=: )#(?=\S)")
-_DISGUISE, _REVEAL = str.maketrans(_SIGNS, _STAND_INS), str.maketrans(_STAND_INS, _SIGNS)
-_PAIR = re.compile(r"(?m)^([ -]*([\w.-]+): +)(\S.*?) *$")
-_GOES_ON = re.compile(r"(?m)([{\[,]|: [|>][-+\d]*) *$")  # A value that takes in the next lines.
-_WHOLE_YAML = re.compile(r"""\{.*\}|\[.*\]|".*"|'.*'|true|false|null""")
 
 
 def _scalar(text: str) -> Any:
     return Text.of(text, plain=bool(_TYPED_IN_YAML.fullmatch(text)))
 
 
-def _as_typed(data: Any) -> Any:
-    if isinstance(data, dict):
-        return {_as_typed(key): _as_typed(value) for key, value in data.items()}
-    if isinstance(data, list):
-        return list(map(_as_typed, data))
-    return with_texts(data, lambda _, text: text.translate(_REVEAL))
-
-
-def _quoted_if_secret(pair: re.Match[str]) -> str:
-    """A secret is the rest of its line, whatever signs it has."""
-    if not is_secret_name(pair[2]) or _WHOLE_YAML.fullmatch(pair[3]):
-        return pair[0]
-    return pair[1] + "'" + pair[3].replace("'", "''") + "'"
-
-
-def _from_box(text: str) -> Any:
-    if not _GOES_ON.search(text):
-        text = _PAIR.sub(_quoted_if_secret, text)
-    return _as_typed(parse(_SIGN.sub(lambda sign: sign[0].translate(_DISGUISE), text)))
-
-
 def _parsed(control: Control, text: str) -> Any:
     lines = [line.strip() for line in text.split("\n") if line.strip()]
     if control.widget == "yaml":
-        return _from_box(text)
+        return from_box(text)
     if control.widget == "lines":
         return list(map(_scalar, lines))
     if control.widget != "pairs":
         return _scalar(text)
     pairs: dict[str, list[Any]] = {}
-    for number, line in enumerate(lines, 1):
-        key, colon, value = line.partition(": " if ": " in line else ":")
-        if not (colon and key):
-            raise JobError(f"line {number} needs a name, a colon and a value.")
-        pairs.setdefault(key.strip(), []).append(_scalar(value.strip()))
+    for key, value in pairs_in(text):
+        pairs.setdefault(key, []).append(_scalar(value))
     return {key: values if values[1:] else values[0] for key, values in pairs.items()}
 
 

@@ -41,7 +41,7 @@ class JobFile(NamedTuple):
     file: str  # From the folder.
     kind: str
     name: str  # As the journal knows it.
-    check: Check
+    check: Check | None  # None until it is made.
     graph: Graph | None
 
 
@@ -152,9 +152,15 @@ class Folder:
         """As it was last checked, if `files` has seen no job change since."""
         return self._jobs.get(path) or self.job(path)
 
+    def at_once(self, path: Path) -> JobFile:
+        """As it was last checked, or else unchecked."""
+        file = path.relative_to(self.path).as_posix()
+        return self._jobs.get(path) or JobFile(file, "", str(path), None, None)
+
     def job(self, path: Path) -> JobFile:
         """Checks it anew."""
         request = Request(file=str(path), action="check")
+        jobs = self._jobs  # If a file changes meanwhile, this check is out of date with the others.
         kind, name, graph = "job", str(path), None
         with suppress(Exception):  # The check says what is wrong.
             loaded = load(request)
@@ -165,7 +171,7 @@ class Folder:
             elif loaded.data == read_document(path):
                 kind = "mapping" if loaded.format == "steps" else loaded.format
         file = path.relative_to(self.path).as_posix()
-        job = self._jobs[path] = JobFile(file, kind, name, check(request), graph)
+        job = jobs[path] = JobFile(file, kind, name, check(request), graph)
         return job
 
     def walk(self) -> Iterator[Path]:

@@ -8,26 +8,27 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from levada.errors import LevadaError
+from levada.secrets import redact
 from levada_engine import Request
 from levada_monitor import launching
 from levada_monitor.forecast import Forecast
 from levada_monitor.jobs import prompts
 from levada_monitor.jobs.folder import JobFile
 from levada_monitor.jobs.rerun import Repetition, resumption, why_not_repeatable
-from levada_monitor.sealing import sealed
 from levada_monitor.web import Visit, link, see
 
 RECENT_RUNS = 10
 
 
 def listing(visit: Visit) -> Response:
-    jobs = visit.folder.jobs()
+    folder = visit.folder
+    jobs = list(map(folder.at_once, folder.files())) if visit.is_hurried else folder.jobs()
     last = {job.file: visit.journal.listed(1, _listed_as(visit, job)) for job in jobs}
-    return visit.page("jobs", jobs=jobs, last=last, folder=visit.folder.path.name)
+    return visit.page("jobs", jobs=jobs, last=last, folder=folder.path.name)
 
 
 def one(visit: Visit) -> Response:
-    job = visit.folder.job(visit.job_file())
+    job = (visit.folder.at_once if visit.is_hurried else visit.folder.job)(visit.job_file())
     name = _listed_as(visit, job)
     return visit.page("job", job=job, name=name, runs=visit.journal.listed(RECENT_RUNS, name))
 
@@ -43,21 +44,20 @@ def run(visit: Visit) -> Response:
         profile=form.get("profile") or None,
         dry_run="dry_run" in form,
     )
-    questions = prompts.questions(
-        request, None if request.profile else visit.folder.known(path).check
-    )
+    job = visit.folder.known(path)
+    questions = prompts.questions(request, None if request.profile else job.check)
     page: dict[str, Any] = {
         "title": f"Run {visit.asked('file')}",
         "verb": "Run",
         "back": link("/job", file=visit.asked("file")),
         "questions": questions,
         "is_new": True,
+        "kind": job.kind,
     }
     held = prompts.held_back(questions, form, visit.uploads, visit.folder.passwords.get(path, {}))
     request, variables = prompts.answered(request, questions, form, held)
     if not visit.is_post:
-        found = launching.foresee(request, path.parent, variables)
-        return _form(visit, page, found or Forecast(), held)
+        return _foreseen(visit, request, path.parent, variables, page, held, Forecast())
     return _start(visit, request, path.parent, variables, page, held)
 
 
@@ -80,6 +80,7 @@ def _repeat(visit: Visit, verb: str) -> Response:
         "verb": verb,
         "back": link(f"/runs/{earlier['id']}"),
         "questions": repetition.questions,
+        "kind": earlier["kind"],
         "repeated": repetition.request,
         "params": earlier["report"]["params"],
         "again": link(f"/runs/{earlier['id']}/again"),
@@ -93,9 +94,26 @@ def _repeat(visit: Visit, verb: str) -> Response:
         return _form(visit, page, expected, held)
     request, variables = repetition.answered({**visit.form, **held})
     if not visit.is_post:
-        found = launching.foresee(request, repetition.folder, variables)
-        return _form(visit, page, found or expected, held)
+        return _foreseen(visit, request, repetition.folder, variables, page, held, expected)
     return _start(visit, request, repetition.folder, variables, page, held, expected)
+
+
+def _foreseen(
+    visit: Visit,
+    request: Request,
+    folder: Path,
+    variables: dict[str, str],
+    page: dict[str, Any],
+    held: dict[str, str],
+    expected: Forecast,
+) -> Response:
+    is_slow = page["kind"] == "workflow" or launching.needs_process(request, folder, variables)
+    if visit.is_hurried and is_slow:
+        return _form(visit, page | {"is_pending": True}, expected, held)
+    try:
+        return _form(visit, page, launching.foresee(request, folder, variables) or expected, held)
+    except LevadaError as error:
+        return _form(visit, page | {"unforeseen": redact(str(error))}, expected, held)
 
 
 def _start(
@@ -125,7 +143,6 @@ def _form(visit: Visit, page: dict[str, Any], outlook: Forecast, held: dict[str,
         400 if is_refused else 200,
         form=visit.form,
         forecast=outlook,
-        sealed=held and sealed(held),
-        held={name: Path(text).name if name[:5] == "file." else "" for name, text in held.items()},
+        **prompts.carried(held),
         **page,
     )

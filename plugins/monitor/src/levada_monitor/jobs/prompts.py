@@ -18,7 +18,7 @@ from levada.secrets import Secret, redact
 from levada_engine import Request, find_connections, home, load
 from levada_monitor.jobs.folder import Check, check, named_steps, options_for, tasks_of
 from levada_monitor.masking import VARIABLE, masked, texts
-from levada_monitor.sealing import unsealed
+from levada_monitor.sealing import sealed, unsealed
 from levada_toolkit.json import encode
 from levada_toolkit.options import members
 from levada_toolkit.secrets import is_secret_name
@@ -153,6 +153,12 @@ def held_back(
         ):
             remembered[question.subject] = held[question.name]
     return held
+
+
+def carried(held: dict[str, str]) -> dict[str, Any]:
+    """What a page needs to carry these answers, and to say that it has them."""
+    names = {name: Path(text).name if name[:5] == "file." else "" for name, text in held.items()}
+    return {"sealed": held and sealed(held), "held": names}
 
 
 def answered(

@@ -64,9 +64,10 @@ function removed(node) {
 
 async function follow() {
   const main = document.querySelector("main");
-  while (main.hasAttribute("data-live")) {
+  // A page that has come without its slow parts asks for them at once, but only the first time.
+  for (let least = 0; main.hasAttribute("data-live"); least = 1) {
     await new Promise((resolve) => {
-      setTimeout(resolve, 1000 * main.dataset.live);
+      setTimeout(resolve, 1000 * Math.max(main.dataset.live, least));
       document.onvisibilitychange = resolve;
     });
     if (document.hidden) continue;
