@@ -310,3 +310,23 @@ def test_a_history_says_which_versions_it_cannot_have(source, lite):
     source.sql("UPDATE t SET id = 2", "UPDATE t SET name = 'short'")
     (warning,) = source.mirror(lite, mode="history").warnings
     assert "REPLICA IDENTITY FULL" in warning
+
+
+def test_what_comes_and_goes_between_two_runs(source, target):
+    source.sql(
+        "CREATE TABLE t (id int PRIMARY KEY, a text, b text); INSERT INTO t VALUES (1, 'a', 'b')",
+        "CREATE TABLE p (id int PRIMARY KEY) PARTITION BY LIST (id)",
+        "CREATE TABLE one PARTITION OF p FOR VALUES IN (1)",
+        "CREATE PUBLICATION own FOR TABLE t, p WITH (publish_via_partition_root)",
+    )
+    reading = {"tables": ["t", "p"], "capture": {"publication": "own"}}
+    source.mirror(target, reading)
+    source.sql("INSERT INTO p VALUES (1)")
+    assert not source.mirror(target, reading).notes
+    swap = "ALTER TABLE t RENAME a TO x; ALTER TABLE t RENAME b TO a; ALTER TABLE t RENAME x TO b"
+    source.sql(swap, "UPDATE t SET a = 'new'", swap)
+    source.sql(
+        "CREATE TABLE two PARTITION OF p DEFAULT", "INSERT INTO p VALUES (2)", "DROP TABLE two"
+    )
+    source.mirror(target, reading)
+    assert (target.rows(), target.rows("p")) == ([(1, "a", "new")], [(1,)])

@@ -69,6 +69,9 @@ class Changes:
             if (each and is_key and not each.identifies) or (column.name in self.key and not each):
                 return None
             places.append(None if column.formula else place)
+        known = [place for place in places if place is not None]
+        if len(self.facts.parts) == 1 and known != sorted(known):  # They had each other's names.
+            return None
         if places == list(range(len(sent))):
             return _same
         return lambda row: [None if place is None else row[place] for place in places]
@@ -93,9 +96,11 @@ class Backlog:
     def fill(self, messages: Iterable[bytes]) -> None:
         routes: dict[bytes, list[tuple[Changes, Arrange | None]]] = {}
         position, moment, is_shown, add = 0, self.as_of, False, self._add
+        described: list[Changes] = []  # Since the last row.
         for message in messages:
             kind = message[0]
             if kind in _OF_ROWS:
+                described = []
                 for table, arrange in routes[message[1:5]] if is_shown else ():
                     if position < table.new_from and not table.lacks(position):
                         continue
@@ -122,8 +127,15 @@ class Backlog:
                     self._of(protocol.number_at(message, 1)),
                 )
                 routes[message[1:5]] = [(table, table.arrangement(sent)) for table in tables]
-            elif kind == TRUNCATE and is_shown:
-                self._truncate(protocol.truncated(message), position, moment)
+                # A partition that is published as its root is described right after that.
+                for root in described if is_shown and not tables else ():
+                    if root.lacks(position):
+                        root.misfit = "a partition has come and gone"
+                described = tables
+            elif kind == TRUNCATE:
+                described = []
+                if is_shown:
+                    self._truncate(protocol.truncated(message), position, moment)
 
     def _of(self, oid: int) -> list[Changes]:
         return self._tables.get(oid, [])
