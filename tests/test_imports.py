@@ -49,7 +49,7 @@ def test_arrow_wraps_each_function_when_it_is_first_used():
         "from pyarrow.compute import *; print(*pc.__all__)"
     )
     shown = subprocess.check_output([sys.executable, "-Werror", "-c", code], text=True)
-    assert {name for name in dir(pc) if name[0] != "_"} - set(shown.split()) == {"and", "or"}
+    assert {name for name in dir(pc) if name[0] != "_"} <= set(shown.split())
 
 
 def test_a_plain_copy_imports_nothing_that_only_other_jobs_need(tmp_path):

@@ -34,9 +34,8 @@ def import_arrow() -> None:
         return
     finally:
         native.function_registry = whole
-    keywords = {"and": "and_", "or": "or_"}
-    listed = (name for name in whole().list_functions() if not name.startswith("hash_"))
-    names = {keywords.get(name, name): name for name in listed}
+    names = {name: name for name in whole().list_functions() if not name.startswith("hash_")}
+    names |= {"and_": "and", "or_": "or"}
 
     def wrapped(name: str) -> Any:
         if name == "__all__":

@@ -12,6 +12,7 @@ from attrs import evolve
 from levada_sql.database import Column, text_of
 from levada_sql.engines.postgres.copy import array_literal
 from levada_sql.engines.postgres.types import column_of
+from levada_toolkit.patterns import lazy
 from levada_toolkit.strings import each
 
 _PARTS = """LATERAL (
@@ -35,9 +36,9 @@ _BUILT_IN = {
     "point|line|lseg|box|path|polygon|circle": "double precision",
 }
 _QUOTED = r'"((?:[^"\\]|\\.|"")*)"'
-_ELEMENT = re.compile(rf'{_QUOTED}|([^\s,;{{}}"][^,;{{}}]*)', re.DOTALL)
-_BOUND = re.compile(rf'{_QUOTED}|([^\s,{{}}()<>\[\]"][^,{{}}()<>\[\]]*)', re.DOTALL)
-_FIELD = re.compile(rf"(?:{_QUOTED}|([^,]*)),", re.DOTALL)
+_ELEMENT = lazy(rf'{_QUOTED}|([^\s,;{{}}"][^,;{{}}]*)', re.DOTALL)
+_BOUND = lazy(rf'{_QUOTED}|([^\s,{{}}()<>\[\]"][^,{{}}()<>\[\]]*)', re.DOTALL)
+_FIELD = lazy(rf"(?:{_QUOTED}|([^,]*)),", re.DOTALL)
 
 
 def with_parts(column: Column, own: Mapping[str, Any]) -> Column:

@@ -13,9 +13,10 @@ from levada_sql.database import Column, Database, DatabaseError, bind, text_of
 from levada_sql.engines.postgres.copy import array_literal
 from levada_sql.engines.postgres.nested import leaves
 from levada_sql.engines.postgres.sifting import sentences
+from levada_toolkit.patterns import lazy
 
-_NUMBER = re.compile(r"-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,3})?")
-_ENCODED = re.compile("[0-9A-F]{16,}")  # As a geometry comes back, with all its bits.
+_NUMBER = lazy(r"-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,3})?")
+_ENCODED = lazy("[0-9A-F]{16,}")  # As a geometry comes back, with all its bits.
 _KEEP_TEXT = ("citext", "hstore", "ltree")
 _PARSE = """DECLARE _text text; _refusals json[] := '{{}}'; _detail text;
 BEGIN
