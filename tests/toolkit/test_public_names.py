@@ -51,6 +51,7 @@ PUBLIC = {
     "lake": """MARK_BITS Commit Conflict Draft Files LakeReader LakeWriter Version Written
         batches_of file_name is_own_file partition_folders place_of reshaped""",
     "locks": "Lock",
+    "modes": "refuse_rows",
     "nonfinite": "LONGEST quoted",
     "object_store": "Address Client Fault ObjectStore Probe Put Stored is_under",
     "options": "build given_options members options_of override",

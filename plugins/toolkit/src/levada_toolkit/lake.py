@@ -23,6 +23,7 @@ from levada_toolkit.lakes.output import is_own_file
 from levada_toolkit.lakes.table import Table, Tables
 from levada_toolkit.lakes.types import reshaped
 from levada_toolkit.lookahead import TableByTableWriter
+from levada_toolkit.modes import refuse_rows
 from levada_toolkit.projection import needed_columns
 
 __all__ = [
@@ -114,7 +115,7 @@ class LakeWriter(LoadOptions, TableByTableWriter):
         if "{table}" not in self.identity() and not self.tables:
             version = self._table(context, "").open()[0]
             if context.load != "delta" and version.has_rows:  # A delta may bring nothing.
-                self.refuse_rows(context, version.name)
+                refuse_rows(context, self.mode, version.name)
         return Tables(context)
 
     def write(self, transaction: Tables, stream: Stream) -> None:

@@ -134,19 +134,6 @@ class LoadOptions(StateKeeper, DeletingWriter):
         session.all_or_nothing = True
         return None
 
-    def refuse_rows(self, context: Context, name: Name) -> None:
-        """Raise unless the mode allows for a table that has rows."""
-        if self.mode is None:
-            raise LevadaError(
-                f"{name} already has rows. Choose a `mode`: append adds to them, replace swaps "
-                "them, upsert updates them by `keys`, and mirror also deletes those that are gone."
-            )
-        if self.mode == "append" and context.load == "refresh":
-            raise JobError(
-                f"a full refresh would append every record to {name} a second time. Empty the "
-                "table first, or use upsert."
-            )
-
     def refuse_empty(self, context: Context, name: Name) -> None:
         if self.replace_by and context.load == "delta":
             return  # Nothing new is a success, and no row has been deleted.

@@ -24,6 +24,7 @@ from levada_sql.load.survey import Found
 from levada_sql.load.transfer import Piece, Transfer
 from levada_sql.load.watching import watch
 from levada_toolkit.columns import match_name
+from levada_toolkit.modes import refuse_rows
 
 
 class Load:
@@ -51,7 +52,7 @@ class Load:
         found = self._find()
         existing, self.filled = found.table, found.filled is not False
         if self.filled and not self.resumed:
-            options.refuse_rows(self.context, self.name)
+            refuse_rows(self.context, options.mode, self.name)
         self.state = found.state
         if not self.context.dry_run:
             self.state = self.session.memory.take(self.name, found, options.remembers(self.context))

@@ -29,6 +29,7 @@ from levada_sql.seats import Seats
 from levada_toolkit.deletes import deletes_of
 from levada_toolkit.direct import ARROW, Blocks, DirectWriter
 from levada_toolkit.lookahead import LookaheadWriter
+from levada_toolkit.modes import refuse_rows
 
 
 @frozen
@@ -203,7 +204,7 @@ class SqlWriter(LoadOptions, DirectWriter, LookaheadWriter):
                 else:
                     filled = db.exists(name) and db.has_rows(db.qualified(name))
                 if filled:
-                    self.refuse_rows(context, name)
+                    refuse_rows(context, self.mode, name)
 
     def direct_formats(self, context: Context) -> Sequence[str]:
         engine = connection.engine_of(self.url)

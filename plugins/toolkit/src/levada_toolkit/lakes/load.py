@@ -22,6 +22,7 @@ from levada_toolkit.lakes.output import Output
 from levada_toolkit.lakes.plan import Plan, field_names
 from levada_toolkit.lakes.state import State
 from levada_toolkit.lakes.values import converted, key_of
+from levada_toolkit.modes import refuse_rows
 from levada_toolkit.streams import scratch_file
 
 _UNTYPED = "untyped columns"
@@ -82,7 +83,7 @@ class Load:
 
     def _refuse_rows(self) -> None:
         if self._version.has_rows:
-            self._options.refuse_rows(self._context, self._version.name)
+            refuse_rows(self._context, self._options.mode, self._version.name)
 
     def _refuse_emptiness(self) -> None:
         options = self._options

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal
 from attrs import frozen
 
 from levada.contract import Context, Form, StateKeeper
-from levada.errors import JobError, LevadaError, Problem
+from levada.errors import JobError, Problem
 from levada.options import option
 from levada_toolkit.deletes import DeletingWriter
 
@@ -75,16 +75,3 @@ class LoadOptions(StateKeeper, DeletingWriter):
             raise JobError(*problems)
         if context.load == "delta" and self.mode is None and not self.tables:
             context.warn("An incremental load needs a `mode` to add to its table on later runs.")
-
-    def refuse_rows(self, context: Context, name: str) -> None:
-        """Raise unless the mode allows for a table that has rows."""
-        if self.mode is None:
-            raise LevadaError(
-                f"{name} already has rows. Choose a `mode`: append adds to them, replace swaps "
-                "them, upsert updates them by `keys`, and mirror also deletes those that are gone."
-            )
-        if self.mode == "append" and context.load == "refresh":
-            raise JobError(
-                f"a full refresh would append every record to {name} a second time. Empty the "
-                "table first, or use upsert."
-            )
