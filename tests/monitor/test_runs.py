@@ -162,6 +162,21 @@ def test_a_run_is_not_resumed_once_a_newer_one_has_succeeded(client, job, source
             levada_engine.execute(Request(file=job, resume=True, run=old))
 
 
+def test_a_run_is_not_resumed_over_what_a_newer_one_wrote_with_other_parameters(client):
+    write(
+        {
+            "copy.yaml": COPY.replace("orders.csv", "'${a}.csv'").replace(
+                "copy.jsonl", "'${b}.jsonl'"
+            )
+        }
+    )
+    write({"new.csv": ORDERS})
+    old = levada_engine.run("copy.yaml", params={"a": "old", "b": "x"}, check=False).run
+    for target, is_offered in [("y", True), ("x", False)]:
+        levada_engine.run("copy.yaml", params={"a": "new", "b": target})
+        assert ('id="resume"' in client.get(f"/runs/{old}").text) == is_offered
+
+
 def test_a_download_is_never_what_a_later_task_or_run_wrote(client):
     flow = "workflow:\n  - {run: a.yaml}\n  - {run: b.yaml, after: [a]}\n"
     flow += "  - {run: c.yaml, after: [b]}\n"

@@ -115,7 +115,7 @@ def _carry_out(
     from levada_engine.running.sampling import check_job
 
     report = check_job(job, connect=request.action == "connect")
-    if request.foresee and not request.task:
+    if request.foresee:
         from levada_engine.running.start import foresee
 
         report.details["decision"] = foresee(job)

@@ -18,7 +18,8 @@ class Request:
     bind: dict[str, Any] = attrs.Factory(dict)
     worker: str | None = None  # "local" overrides a session's worker.
     now: str | None = None
-    foresee: bool = False  # A quicker check, with what `decide` would make of a run in `details`.
+    foresee: bool = False  # A check also says, in `details`, what `decide` would make of a run.
+    skims: bool = False  # A check does not try the transforms, which takes most of its time.
     dry_run: bool = False
     resume: bool = False
     start_over: bool = False  # A new run, whatever the last one has left unfinished.

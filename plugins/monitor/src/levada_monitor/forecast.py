@@ -33,7 +33,8 @@ def forecast(request: Request) -> Forecast | None:
     try:
         # Only its worker can look at the input and targets of a run that is to go on there.
         is_blind = request.resume and load(request).request.worker not in (None, "local")
-        report = execute(evolve(request, action="check", worker="local", foresee=not is_blind))
+        check = evolve(request, action="check", worker="local", foresee=not is_blind, skims=True)
+        report = execute(check)
     except JobError:
         return None
     if any(step.where == "-" for step in report.steps):

@@ -113,6 +113,7 @@ class Plan:
             params=parameters.for_task(task.options.params, known | part.params),
             bind=self.request.bind.get(task.name, {}),
             now=parameters.now.isoformat(),
+            foresee=False,
             resume=False,
             run=None,
             earlier=None,

@@ -63,7 +63,7 @@ def run_workflow(workflow: Workflow, request: Request, watch: Watcher) -> Report
         report.uses, report.runs_alone = sorted(plan.uses), plan.runs_alone
         for task in plan.tasks.values():
             report.steps += Unit(task, (task.slices or [WHOLE])[0], "").steps()
-        if request.foresee and not request.task:
+        if request.foresee:
             with Journal() as journal:
                 _, known = _facts(journal, report.job, plan)
             report.details["decision"] = decide(known).foreseen(known)

@@ -95,7 +95,7 @@ def sample_job(
 def check_job(job: Job, connect: bool) -> Report:
     with looking(job) as (scope, _, _):
         checks.check_components(scope)
-        if not scope.job.request.foresee:  # It takes long, and has no bearing on the decision.
+        if not job.request.skims:
             checks.check_fields(scope)
         if connect:
             checks.check_connections(scope)

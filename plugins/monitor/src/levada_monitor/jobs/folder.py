@@ -146,14 +146,10 @@ class Folder:
     def jobs(self) -> list[JobFile]:
         files = self.files()
         with self._checking:
-            return list(map(self.known, files))
-
-    def known(self, path: Path) -> JobFile:
-        """As it was last checked, if `files` has seen no job change since."""
-        return self._jobs.get(path) or self.job(path)
+            return [self._jobs.get(path) or self.job(path) for path in files]
 
     def at_once(self, path: Path) -> JobFile:
-        """As it was last checked, or else unchecked."""
+        """As it was last checked, if `files` has seen no job change since; or else unchecked."""
         file = path.relative_to(self.path).as_posix()
         return self._jobs.get(path) or JobFile(file, "", str(path), None, None)
 

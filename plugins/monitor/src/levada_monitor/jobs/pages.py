@@ -44,7 +44,7 @@ def run(visit: Visit) -> Response:
         profile=form.get("profile") or None,
         dry_run="dry_run" in form,
     )
-    job = visit.folder.known(path)
+    job = visit.folder.at_once(path)
     questions = prompts.questions(request, None if request.profile else job.check)
     page: dict[str, Any] = {
         "title": f"Run {visit.asked('file')}",
@@ -107,8 +107,9 @@ def _foreseen(
     held: dict[str, str],
     expected: Forecast,
 ) -> Response:
-    is_slow = page["kind"] == "workflow" or launching.needs_process(request, folder, variables)
-    if visit.is_hurried and is_slow:
+    # An unchecked job may be a workflow. A backfill's day is looked for among all its job's runs.
+    is_slow = page["kind"] in ("workflow", "") or request.now
+    if visit.is_hurried and (is_slow or launching.needs_process(request, folder, variables)):
         return _form(visit, page | {"is_pending": True}, expected, held)
     try:
         return _form(visit, page, launching.foresee(request, folder, variables) or expected, held)

@@ -70,7 +70,7 @@ def about_variables(request: Request, more: list[str]) -> list[Question]:
 
 
 def questions(request: Request, checked: Check | None = None) -> list[Question]:
-    checked = checked or check(evolve(request, action="check"))
+    checked = checked or check(evolve(request, action="check", skims=True))
     found = about_variables(request, checked.variables)
     try:
         kind, data, bound = load(request)

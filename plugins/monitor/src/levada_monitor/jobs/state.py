@@ -15,7 +15,7 @@ from levada_monitor.web import Visit
 def state(visit: Visit) -> Response:
     path, form = visit.job_file(), visit.form
     request = Request(file=str(path), profile=form.get("profile") or None)
-    asked = prompts.questions(request, None if request.profile else visit.folder.known(path).check)
+    asked = prompts.questions(request)
     questions = [question for question in asked if question.kind != "file"]
     held = prompts.held_back(questions, form, {}, visit.folder.passwords.get(path, {}))
     request, variables = prompts.answered(request, questions, form, held)

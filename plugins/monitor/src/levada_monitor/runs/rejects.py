@@ -20,18 +20,20 @@ class Cursor(NamedTuple):
 
 
 class Found(NamedTuple):
-    rejects: list[FoundReject]
+    rejects: list[dict[str, Any]]  # Each with the name of its `task`, if it has one.
     next: Cursor | None
 
 
 def find(journal: Journal, run: str, text: str, start: Cursor, most: int) -> Found:
     """Stops at `most` rejects or when its time is up, and says where to go on."""
-    deadline, found = time.monotonic() + SECONDS_A_PAGE, list[FoundReject]()
-    for at, rejects, following in _scans(journal, run, text, start, most + 1, SHOWN_CHARACTERS):
+    deadline, found = time.monotonic() + SECONDS_A_PAGE, list[dict[str, Any]]()
+    scans = _scans(journal, run, text, start, most + 1, SHOWN_CHARACTERS)
+    for member, at, rejects, following in scans:
+        task = journal.run(member)["request"].get("task") if rejects and member != run else None
         for reject in rejects:
             if len(found) == most:
                 return Found(found, at._replace(row=reject["rowid"]))
-            found.append(reject)
+            found.append({**reject, "task": task})
         if following and time.monotonic() > deadline:
             return Found(found, following)
     return Found(found, None)
@@ -39,7 +41,7 @@ def find(journal: Journal, run: str, text: str, start: Cursor, most: int) -> Fou
 
 def every(journal: Journal, run: str, text: str) -> Iterator[list[dict[str, Any]]]:
     """All that match, whole, in the shape that `levada rejects` prints."""
-    for _, rejects, _ in _scans(journal, run, text, Cursor(), 1000, 2**31 - 1):
+    for _, _, rejects, _ in _scans(journal, run, text, Cursor(), 1000, 2**31 - 1):
         yield [{k: v for k, v in reject.items() if k != "rowid"} for reject in rejects]
 
 
@@ -49,8 +51,8 @@ def _members(journal: Journal, run: str) -> list[str]:
 
 def _scans(
     journal: Journal, run: str, text: str, start: Cursor, limit: int, characters: int
-) -> Iterator[tuple[Cursor, list[FoundReject], Cursor | None]]:
-    """Each stretch's start and its matches, and where its task's next stretch starts."""
+) -> Iterator[tuple[str, Cursor, list[FoundReject], Cursor | None]]:
+    """Each stretch's run, start and matches, and where that run's next stretch starts."""
     seen = start.seen
     for task, member in enumerate(_members(journal, run)[start.task :], start.task):
         at: Cursor | None = Cursor(task, start.row if task == start.task else 0, seen)
@@ -61,5 +63,5 @@ def _scans(
             row = journal.reject_after(member, last, step)
             seen += _ROWS_A_SCAN if row and not is_full else len(found)
             following = Cursor(task, row, seen) if row else None
-            yield at, found, following
+            yield member, at, found, following
             at = following
