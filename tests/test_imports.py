@@ -58,7 +58,7 @@ def test_a_plain_copy_imports_nothing_that_only_other_jobs_need(tmp_path):
     log = subprocess.run([sys.executable, *copy], capture_output=True, text=True, check=True).stderr
     imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
     assert "pyarrow.csv" in imported
-    libraries = "cattrs duckdb httpx pydoc ssl yaml"
+    libraries = "duckdb httpx pydoc ssl yaml"
     toolkit = "datasets http lakes objects replicas"
     engine = "comparing resume.loads running.deleting running.remembered state.feeds"
     ours = [f"levada_toolkit.{name}" for name in toolkit.split()]

@@ -1,16 +1,16 @@
-"""Builds components from job data.
-
-A component is built once, so its data is walked as it comes. cattrs would first compile code for
-each class, and serves only the types that a plugin adds.
-"""
+"""Builds components from job data."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from functools import cache
 from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin
 
 import attrs
+import cattrs
+import cattrs.cols
+from cattrs.gen import make_dict_structure_fn
+from cattrs.gen import override as rename
 
 from levada.errors import JobError, Problem, suggest
 from levada.registry import registry
@@ -52,37 +52,23 @@ def given_options(component: Any, without: type = object) -> dict[str, Any]:
 def build(cls: type[T], data: Any) -> T:
     """Make `cls` from job data, or raise a JobError that lists every mistake."""
     try:
-        return cast(T, (_builder(cls) or _foreign)(data, cls))
-    except JobError:
-        raise
-    except Exception as error:  # From a plugin's own conversion or check.
-        raise JobError(*_problems(error)) from None
+        return _converter().structure(data, cls)
+    except cattrs.BaseValidationError as group:
+        raise JobError(*_problems(group)) from None
 
 
 def override(component: T, changes: Mapping[str, Any]) -> T:
     """A copy of `component` with some options built anew from job data."""
     known = options_of(cast(type, type(component)))
-    problems = _unknown(changes, known)
-    given = ((key, _type_of(field), changes[key]) for key, field in known.items() if key in changes)
-    built = _each(given, problems)
-    if problems:
-        raise JobError(*problems)
-    return attrs.evolve(component, **_arguments(built, known))  # type: ignore[misc]
-
-
-def _arguments(built: dict[str, Any], known: Mapping[str, Any]) -> dict[str, Any]:
-    return {known[key].alias: value for key, value in built.items()}
-
-
-def _each(parts: Iterable[tuple[Any, Any, Any]], problems: list[Problem]) -> dict[Any, Any]:
-    """Builds each key's value as its type, or adds to the problems."""
-    built = {}
-    for key, kind, value in parts:
+    problems, built = _unknown(changes, known), {}
+    for key in changes.keys() & known.keys():
         try:
-            built[key] = build(kind, value)
+            built[known[key].name] = build(known[key].type, changes[key])  # type: ignore[arg-type]
         except JobError as error:
             problems += error.under(key)
-    return built
+    if problems:
+        raise JobError(*problems)
+    return attrs.evolve(component, **built)  # type: ignore[misc]
 
 
 def _unknown(data: Mapping[str, Any], known: Mapping[str, Any]) -> list[Problem]:
@@ -91,7 +77,7 @@ def _unknown(data: Mapping[str, Any], known: Mapping[str, Any]) -> list[Problem]
 
 
 def _problems(error: BaseException) -> Iterator[Problem]:
-    if hasattr(error, "group_exceptions"):  # cattrs' own.
+    if isinstance(error, cattrs.ClassValidationError | cattrs.IterableValidationError):
         noted, bare = error.group_exceptions()
         for inner, note in noted:
             key = note.name.rstrip("_") if hasattr(note, "name") else note.index
@@ -159,22 +145,20 @@ def _class(value: Any, cls: Any) -> Any:
         except JobError as error:
             raise JobError(*error.under("type")) from None
         return build(chosen, {key: item for key, item in value.items() if key != "type"})
-    known = options_of(cls)
-    problems, built = _unknown(value, known), dict[str, Any]()
-    unknown = len(problems)
-    for field in attrs.fields(cls):
-        if (key := field.name.rstrip("_")) in known and key in value:
-            built |= _each([(key, _type_of(field), value[key])], problems)
-        elif key in known and field.default is attrs.NOTHING:
-            problems.append(Problem("is required.", (key,)))
-    if len(problems) == unknown:
-        try:
-            made = cls(**_arguments(built, known))
-        except Exception as error:
-            problems += _problems(error)
+    problems = _unknown(value, options_of(cls))
+    try:
+        made = _structure(cls)(value, cls)
+    except cattrs.BaseValidationError as group:
+        problems += _problems(group)
     if problems:
         raise JobError(*problems)
     return made
+
+
+@cache
+def _structure(cls: type) -> Any:
+    names: Any = {f.name: rename(rename=key) for key, f in options_of(cls).items() if key != f.name}
+    return make_dict_structure_fn(cls, _converter(), **names)
 
 
 def _secret(value: Any, _: type) -> Secret:
@@ -184,63 +168,35 @@ def _secret(value: Any, _: type) -> Secret:
     return Secret(_text(value), literal=isinstance(value, Text) and sources != {"env"})
 
 
-def _collection(value: Any, kind: Any) -> Any:
-    problems: list[Problem] = []
-    if get_origin(kind) is dict:
+def _collection(kind: Any) -> Any:
+    def mapping(value: Any, _: Any) -> Any:
         _expect(value, dict, "a block of names and values")
-        key_kind, item_kind = get_args(kind) or (Any, Any)
-        items = _each(((key, item_kind, item) for key, item in value.items()), problems)
-        keys = _each(((key, key_kind, key) for key in items), problems)
-        built: Any = {keys.get(key): item for key, item in items.items()}
-    else:
-        (item_kind,) = get_args(kind) or (Any,)
-        given = enumerate(value if isinstance(value, list | tuple) else [value])
-        built = [*_each(((at, item_kind, item) for at, item in given), problems).values()]
-    if problems:
-        raise JobError(*problems)
-    return built
+        return _converter().gen_structure_mapping(kind)(value, kind)
 
+    def sequence(value: Any, _: Any) -> Any:
+        items = value if isinstance(value, list | tuple) else [value]
+        return cattrs.cols.list_structure_factory(kind, _converter())(items, kind)
 
-def _builder(kind: Any) -> Callable[[Any, Any], Any] | None:
-    if kind is Any or kind is None:
-        return lambda value, _: value
-    if hasattr(kind, "from_option"):
-        return lambda value, _: kind.from_option(value)
-    if origin := get_origin(kind):
-        by_origin = {Literal: _choice, Union: _union, UnionType: _union}
-        if origin in (list, dict) or origin in by_origin:
-            return by_origin.get(origin, _collection)
-    elif kind in _SCALARS or kind is Secret:
-        return _secret if kind is Secret else _scalar
-    elif isinstance(kind, type) and issubclass(kind, str):
-        return lambda value, _: _text(value)
-    return _class if attrs.has(kind) else None
-
-
-def _type_of(field: "attrs.Attribute[Any]") -> Any:
-    """A field with a converter takes as it is a value whose type nobody can build."""
-    if field.converter and not _builder(field.type):
-        try:
-            _converter().get_structure_hook(field.type)
-        except Exception:
-            return Any
-    return field.type
-
-
-def _foreign(value: Any, kind: Any) -> Any:
-    return _converter().structure(value, kind)
+    return mapping if get_origin(kind) is dict else sequence
 
 
 @cache
-def _converter() -> Any:
-    import cattrs
-
-    converter = cattrs.Converter()
-    converter.register_structure_hook_func(
-        lambda kind: _builder(kind) is not None, lambda value, kind: build(kind, value)
+def _converter() -> cattrs.Converter:
+    converter, origin = cattrs.Converter(), cast(Any, get_origin)
+    hooks: tuple[tuple[Any, Any], ...] = (
+        (lambda kind: kind is Secret, _secret),
+        (lambda kind: origin(kind) is Literal, _choice),
+        (members, _union),
+        (attrs.has, _class),
+        (lambda kind: hasattr(kind, "from_option"), lambda value, kind: kind.from_option(value)),
     )
-    # cattrs looks at hooks by class first.
-    converter.register_structure_hook(str, lambda value, kind: build(kind, value))
+    for applies, hook in hooks:
+        converter.register_structure_hook_func(applies, hook)
+    converter.register_structure_hook_factory(
+        lambda kind: origin(kind) in (list, dict), _collection
+    )
+    # cattrs looks at hooks by class first, and so also sends the subclasses of str to this one.
+    converter.register_structure_hook(str, lambda v, kind: getattr(kind, "from_option", _text)(v))
     for primitive in _SCALARS:
         converter.register_structure_hook(primitive, _scalar)
     return converter
