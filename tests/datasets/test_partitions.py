@@ -231,3 +231,19 @@ def test_the_command_writes_and_reads_a_data_set(levada):
     levada(*copy, "--mode", "append")
     levada("copy", "lake", "out.csv")
     assert Path("out.csv").read_text() == "id,zip\n1,00501\n1,00501\n2,501\n2,501\n"
+
+
+@pytest.mark.parametrize("by", [["v"], []])
+def test_cells_that_are_one_number_stay_two_keys(by):
+    write("v,n\n1.1,1\n1.10,2\n", by, mode="replace", replace_by=["v"])
+    write("v,n\n1.10,3\n", by, mode="replace", replace_by=["v"])
+    assert read().sort_by("n").to_pydict() == {"v": ["1.1", "1.10"], "n": [1, 3]}
+
+
+def test_folders_and_files_as_arrow_names_them():
+    pq.write_to_dataset(pa.table({"v": ["1.1", "1.10"], "n": [1, 2]}), "lake", ["v"])
+    write("v,n\n1.10,3\n", ["v"], mode="replace", replace_by=["v"])
+    assert read().sort_by("n").to_pydict() == {"v": ["1.1", "1.10"], "n": [1, 3]}
+    pq.write_to_dataset(pa.table({"n": [1]}), "flat")
+    write("n\n2\n", path="flat/", mode="append")
+    assert sorted(read("flat")["n"].to_pylist()) == [1, 2]

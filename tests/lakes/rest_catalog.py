@@ -24,7 +24,7 @@ def error(code, kind="ServerError", message="it failed"):
 
 class RestCatalog:
     def __init__(self, catalog):
-        self.catalog, self.config = catalog, {}
+        self.catalog, self.config, self.credentials = catalog, {}, []
         self.around_commit = lambda commit: commit()  # Gives the reply.
 
     def answer(self, request):
@@ -50,9 +50,9 @@ class RestCatalog:
                 asked = CreateTableRequest.model_validate({"location": None} | json.loads(body))
                 assert asked.stage_create
                 name, spec = (namespace, asked.name), asked.partition_spec
-                return self._shown(
-                    catalog._create_staged_table(name, asked.table_schema, None, spec)
-                )
+                staged = catalog._create_staged_table(name, asked.table_schema, None, spec)
+                staged.metadata_location = None  # It has no file yet.
+                return self._shown(staged)
             case "GET", ["namespaces", namespace, "tables", name]:
                 return self._shown(catalog.load_table((namespace, name)))
             case "POST", ["namespaces", namespace, "tables", name]:
@@ -67,7 +67,8 @@ class RestCatalog:
     def _shown(self, table):
         metadata = json.loads(table.metadata.model_dump_json())
         shown = {"metadata-location": table.metadata_location, "metadata": metadata}
-        return httpx.Response(200, json=shown | {"config": self.config})
+        access = {"config": self.config, "storage-credentials": self.credentials}
+        return httpx.Response(200, json=shown | access)
 
 
 @contextmanager

@@ -168,3 +168,16 @@ def test_copy_knows_a_delta_folder_of_any_name(levada, monkeypatch):
     monkeypatch.delitem(registry().entries, ("reader", "delta"))
     with pytest.raises(JobError, match=r"Install `levada\[delta\]`"):
         levada_engine.read(folder)
+
+
+def test_an_added_column_takes_no_values_from_one_of_a_like_name(delta):
+    delta.create(pa.table({"n": ["x"]}))
+    delta.create(pa.table({"n": ["y"], " n": ["z"]}), mode="append", schema_mode="merge")
+    assert set(delta.read().column(1).to_pylist()) == {None, "z"}
+
+
+def test_an_upsert_that_only_inserts_is_no_blind_append(delta):
+    """Spark would let a merge of the same key commit beside it."""
+    delta.load("id\n1\n", mode="append")
+    delta.load("id\n2\n", mode="upsert", keys=["id"])
+    assert [each["isBlindAppend"] for each in delta.table().history()] == [False, True]

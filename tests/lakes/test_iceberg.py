@@ -146,3 +146,15 @@ def test_the_command_with_paths_from_the_jobs_folder(levada):
     catalog = {"uri": "sqlite:///jobs/lake/catalog.db"}
     assert levada_engine.read("a.b.t", read="iceberg", catalog=catalog).read_all().num_rows == 1
     assert list(Path("jobs/lake").rglob("*.parquet"))
+
+
+def test_partitions_wait_for_their_types_and_take_free_names(iceberg):
+    options = {"mode": "append", "partition_by": ["day(ts)"]}
+    assert iceberg.load("ts,ts_day\n", **options).written == 0
+    iceberg.load("ts,ts_day\n2026-01-01 10:00:00,Thu\n", **options)
+    assert [file.parent.name for file in iceberg.data_files()] == ["ts_day_2=2026-01-01"]
+
+
+def test_a_table_under_another_name_of_the_catalog_gets_no_twin(iceberg):
+    iceberg.load("id\n1\n", catalog=iceberg.properties | {"name": "lake"})
+    assert 'in the catalog "lake"' in iceberg.failure("id\n2\n", mode="append")

@@ -173,3 +173,31 @@ def test_a_table_of_another_engine_keeps_its_types_and_its_not_null(lake):
     assert lake.load(lines(*records), mode="append", rejects=4).written == 1
     lake.load(lines({"id": 1, "m": {"z": 9}}, {"id": 2, "at": None}), mode="upsert", keys=["id"])
     assert lake.pairs() == [(1, {"x": 1, "tags": None}, [("z", 9)]), (2, None, [("k", 1)])]
+
+
+def test_a_step_never_removes_the_rows_of_an_earlier_step(delta):
+    first, second = (delta.job([{"id": n}], mode="replace")["steps"] for n in (1, 2))
+    report = levada_engine.run({"steps": first + second}, check=False)
+    assert "both write" in report.error
+    assert not delta.commits() or delta.read().to_pylist() == [{"id": 1}]
+
+
+def test_a_field_that_changes_its_shape_leaves_no_stale_column(delta):
+    def load(*values):
+        records = ({"id": n} | ({} if a is ... else {"a": a}) for n, a in enumerate(values))
+        delta.load(lines(*records), mode="upsert", keys=["id"])
+        return [(row["a__b"], row.get("a")) for row in delta.read().sort_by("id").to_pylist()]
+
+    load({"b": 1}, {"b": 2}, {"b": 3}, {"b": 4})
+    assert load({"b": 5}, "x", {}, ...) == [(None, '{"b":5}'), (None, "x"), (3, "{}"), (4, None)]
+    assert load({"b": 6}, ..., None) == [(6, None), (None, "x"), (None, None), (4, None)]
+
+
+def test_a_data_set_keeps_out_of_a_tables_folders(lake):
+    lake.load(lines({"id": 1, "n": 2, "a": {"k": "x"}}), partition_by=["a.k"])
+    (file,) = lake.data_files()
+    inside = file.parent.parent if lake.format == "iceberg" else file.parent
+    target = {"write": "parquet", "path": str(inside), "partition_by": ["id"], "mode": "replace"}
+    report = levada_engine.run({"steps": [lines({"id": 1, "n": 3}), target]}, check=False)
+    assert f"Use `write: {lake.format}`" in report.error
+    assert file.parent.name == "a__k=x" and lake.data_files() == [file]

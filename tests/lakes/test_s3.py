@@ -12,6 +12,8 @@ from tests.lakes.test_delta import delete_by_vector
 from tests.lakes.test_nights import before_commit, feed
 from tests.storage.servers import S3
 
+UPSERT = {"mode": "upsert", "keys": ["id"]}
+
 
 @pytest.fixture
 def bucket(server):
@@ -34,7 +36,7 @@ def test_delta(delta, bucket):
         delta.load(feed(1), mode="append")
     assert f"{folder}/_delta_log/{3:020}.checkpoint.parquet" in bare.keys(folder)
     assert delta.load(feed(2), mode="append").written == 1
-    delta.load("id,v\n8,z\n", mode="upsert", keys=["id"])
+    levada_engine.write([{"id": 8, "v": "z"}], delta.options["path"], storage=storage, **UPSERT)
 
     from deltalake import DeltaTable
 
@@ -66,3 +68,5 @@ def test_iceberg_with_the_credentials_that_its_catalog_hands_out(iceberg, bucket
         rest.config = {"s3.endpoint": storage["endpoint"]}
         with pytest.raises(levada_engine.RunFailed, match="no S3 credentials"):
             iceberg.load(feed(2), mode="append")
+        rest.credentials = [{"prefix": f"s3://lake/{folder}/shop/new/", "config": access}]
+        assert iceberg.load("id\n1\n", table="shop.new").written == 1

@@ -49,7 +49,7 @@ PUBLIC = {
     "logs": "Facts Kind log observers place timed working_for",
     "machine": "cores memory_mb",
     "lake": """MARK_BITS Commit Conflict Draft Files LakeReader LakeWriter Version Written
-        batches_of file_name is_own_file partition_folders place_of reshaped""",
+        batches_of file_name flat_name is_own_file partition_folders place_of reshaped""",
     "locks": "Lock",
     "modes": "refuse_rows",
     "nonfinite": "LONGEST quoted",

@@ -142,7 +142,7 @@ class DeltaDraft(Draft):
             "timestamp": now,
             "operation": "WRITE",
             "operationParameters": {"mode": "Overwrite" if commit.removed else "Append"},
-            "isBlindAppend": not commit.removed,
+            "isBlindAppend": commit.is_blind,
             "engineInfo": "Levada",
         }
         if rules.is_on("enableInCommitTimestamps"):

@@ -127,7 +127,12 @@ class DeltaVersion(Version):
         with self.store.parquet(location) as parquet:
             held = parquet.schema_arrow
             self._require_names(location, held)
-            own = {name: match_name(field.name, held.names) for name, field in stored.items()}
+            # Case may differ in a file, but a column never takes the values of another.
+            free = [name for name in held.names if name not in self.schema.names]
+            own = {
+                name: field.name if field.name in held.names else match_name(field.name, free)
+                for name, field in stored.items()
+            }
             for batch in batches_of(parquet, list(filter(None, own.values())) or held.names[:1]):
                 columns, rows = [], len(batch)
                 for field in schema:

@@ -120,7 +120,7 @@ def write(data: Any, target: Where, **options: Any) -> Report:
     from levada_engine.memory import Held
 
     source = {"name": "records", "read": "memory", "records": Held(data)}
-    job = shorthand.copy_job(source, shorthand.target_step(os.fspath(target), options, once=True))
+    job = shorthand.copy_job(source, probing.target_step(os.fspath(target), options, once=True))
     # A target remembers what a job wrote before, and these records owe nothing to an earlier call.
     return run(job | {"name": f"{job['name']} ({os.urandom(3).hex()})"})
 

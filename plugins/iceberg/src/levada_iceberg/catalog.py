@@ -49,6 +49,12 @@ def _said(error: BaseException) -> str:
     return (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
 
 
+def _located(reply: Any) -> Any:
+    """pyiceberg picks `storage-credentials` by a metadata file, which a staged table lacks."""
+    place = reply.metadata_location or reply.metadata.location.rstrip("/") + "/"
+    return reply.model_copy(update={"metadata_location": place})
+
+
 class Catalog:
     def __init__(self, context: Context, options: Options) -> None:
         self._context, self._options = context, options
@@ -66,6 +72,12 @@ class Catalog:
 
     @cached_property
     def _catalog(self) -> Any:
+        catalog = self._connected()
+        if staged := getattr(catalog, "_response_to_staged_table", None):
+            catalog._response_to_staged_table = lambda name, reply: staged(name, _located(reply))
+        return catalog
+
+    def _connected(self) -> Any:
         properties = self._properties
         if "uri" not in properties:
             return load_catalog(self._name, **properties)
@@ -101,10 +113,26 @@ class Catalog:
         def found() -> Table | None:
             with suppress(exceptions.NoSuchTableError, exceptions.NoSuchNamespaceError):
                 return self.adopted(self._catalog.load_table(name))
+            if "name" not in self._options.catalog and hasattr(self._catalog, "engine"):
+                self._refuse_twin(name)
             return None
 
         is_missing = self._file and not os.path.exists(self._file)  # Connecting would create it.
         return None if is_missing else self._ask(found, f"open {name}")
+
+    def _refuse_twin(self, name: str) -> None:
+        """One database holds many catalogs, and a second such table would share its folder."""
+        from pyiceberg.catalog.sql import IcebergTables as Tables
+        from sqlalchemy import select
+
+        namespace, _, table = name.rpartition(".")
+        query = select(Tables.catalog_name).filter_by(table_namespace=namespace, table_name=table)
+        with self._catalog.engine.connect() as connection:
+            if others := sorted(set(connection.scalars(query)) - {self._name}):
+                raise LevadaError(
+                    f'{name} is in the catalog "{others[0]}" of this database, and not in '
+                    f'"{self._name}". Set `name` in `catalog` to the one that you mean.'
+                )
 
     def creation(self, name: str, **arguments: Any) -> Any:
         """A transaction that creates the table when it commits. Its namespace is made now."""

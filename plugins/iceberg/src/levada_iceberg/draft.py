@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import count
 from typing import Any
 
 import pyarrow as pa
@@ -18,8 +19,7 @@ from pyiceberg.typedef import Record
 
 from levada.errors import JobError, LevadaError, Problem, suggest
 from levada_iceberg.version import MARK, IcebergVersion
-from levada_toolkit.columns import match_name
-from levada_toolkit.lake import Commit, Draft, Files, partition_folders, reshaped
+from levada_toolkit.lake import Commit, Draft, Files, flat_name, partition_folders, reshaped
 
 _TRANSFORMED = re.compile(r"(year|month|day|hour)s?\((.+)\)|(bucket|truncate)\((\d+),(.+)\)")
 
@@ -38,7 +38,7 @@ def _partition(text: str, columns: Schema) -> tuple[Any, Transform[Any, Any]]:
     name, transform = text, "identity"
     if text not in fields and (call := _TRANSFORMED.fullmatch(text)):
         name, transform = call[2] or call[5], call[1] or f"{call[3]}[{call[4]}]"
-    if not (found := match_name(name, list(fields))):
+    if not (found := flat_name(name, list(fields))):
         raise _refusal(f'there is no field "{name.strip()}". {suggest(name, fields)}')
     parsed, kind = parse_transform(transform), fields[found].field_type
     if not parsed.can_transform(kind) or transform.endswith("[0]"):
@@ -79,10 +79,11 @@ class IcebergDraft(Draft):
     def _transaction(self) -> Any:
         version = self._version
         if version.table is None:
+            taken = set(self._schema.names)
             spec = PartitionSpec(
                 *(
-                    PartitionField(field.field_id, 1000 + at, transform, _label(field, transform))
-                    for at, (field, transform) in enumerate(self._wanted)
+                    PartitionField(field.field_id, 1000 + at, how, _label(field, how, taken))
+                    for at, (field, how) in enumerate(self._wanted)
                 )
             )
             return version.catalog.creation(
@@ -221,9 +222,12 @@ def _writable(values: pa.Array, to: pa.DataType) -> pa.Array:
     return values if values.type == to else values.cast(to)
 
 
-def _label(field: Any, transform: Transform[Any, Any]) -> str:
-    kind = str(transform).partition("[")[0]
-    return str(field.name) if kind == "identity" else f"{field.name}_{kind}"
+def _label(field: Any, transform: Transform[Any, Any], taken: set[str]) -> str:
+    if (kind := str(transform).partition("[")[0]) == "identity":
+        return str(field.name)
+    names = (f"{field.name}_{kind}{f'_{number}' * (number > 1)}" for number in count(1))
+    taken.add(name := next(name for name in names if name not in taken))
+    return name
 
 
 def _plain(value: pa.Scalar) -> Any:

@@ -30,6 +30,8 @@ MARK = "levada.state"  # A table property, so it outlives compaction and expiry.
 
 
 class IcebergVersion(Version):
+    retypes_partitions = False
+
     def __init__(self, catalog: Catalog, name: str, snapshot: int | None) -> None:
         self.catalog, self.full_name, self.name = catalog, name, f"Iceberg table {name}"
         self.table: Table | None = catalog.load(name)

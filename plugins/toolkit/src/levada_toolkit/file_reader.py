@@ -4,7 +4,7 @@ import os
 import re
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, nullcontext, suppress
+from contextlib import ExitStack, closing, nullcontext
 from functools import partial
 from itertools import compress
 from typing import IO, TYPE_CHECKING, Any, ClassVar, Literal
@@ -30,8 +30,8 @@ from levada_toolkit.files.compression import (
     unpacked_name,
 )
 from levada_toolkit.files.lakes import (
-    TABLE_LOGS,
     is_bookkeeping,
+    logs_at,
     partitions_of,
     refuse_tables,
     table_root,
@@ -287,14 +287,7 @@ class FileReader(Reader):
         roots = list(dict.fromkeys(table_root(entry.path) for entry in entries))
         is_remote = bool(scheme_of(self.path))  # Where each look is a request, one has to do.
         for root in roots[:1] if is_remote else roots:
-            logs = [f"{root}{log}/" for log in TABLE_LOGS if log != "metadata"]
-            if root.endswith("/data/"):
-                logs.append(f"{root.removesuffix('data/')}metadata/")
-            for log in logs:
-                found: Sequence[Entry] = ()
-                with suppress(LevadaError):  # The right to list may end at the given path.
-                    found = storage.find(context, log)
-                yield from (entry.path[len(table_root(log[:-1])) :] for entry in found)
+            yield from logs_at(context, storage, root)
 
     def name_of(self, path: str) -> str:
         """A file's name for messages, with its folders below the fixed start of a glob."""

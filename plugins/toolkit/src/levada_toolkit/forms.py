@@ -136,8 +136,16 @@ def in_gaps(column: Column, positions: pa.Array) -> pa.Array:
     return pc.and_(is_lacking, whole(column).values.is_null())
 
 
+def _is_whole_object(column: Column) -> bool:
+    profile = meta_of(column.field).profile
+    return bool(profile and "object" in profile.kinds) and not is_expanded(column.field)
+
+
 def absent_rows(batch: pa.RecordBatch, names: Sequence[str]) -> list[pa.Array]:
-    """For each flattened name, which records say nothing of it. A null parent makes it null."""
+    """For each flattened name, which records say nothing of it. A null parent makes it null.
+
+    So does the same field in its other shape: whole in place of flattened, or the reverse.
+    """
     leaves, never = _leaves(batch, True), pa.repeat(False, batch.num_rows)
     parents = {
         _joined(path[:depth]).casefold(): path[:depth]
@@ -147,6 +155,9 @@ def absent_rows(batch: pa.RecordBatch, names: Sequence[str]) -> list[pa.Array]:
 
     def absent(name: str) -> pa.Array:
         path, start = leaves.get(name), name.casefold()
+        if path is None and start in parents and is_expanded(parents[start][-1].field):
+            path = parents[start]
+        is_given = path is not None
         while path is None:
             start = start.rpartition(SEPARATOR)[0]
             path = parents.get(start) if start else ()
@@ -158,7 +169,9 @@ def absent_rows(batch: pa.RecordBatch, names: Sequence[str]) -> list[pa.Array]:
                 lacking = pc.or_(lacking, in_gaps(Column(field, values), batch[POSITION]))
             null = without_nulls(values) if meta_of(field).form == "json" else values
             ended = pc.or_(ended, null.is_null())
-        return lacking if name in leaves else pc.or_(lacking, pc.invert(ended))
+        if path and _is_whole_object(last := path[-1]):
+            ended = pc.or_(ended, pc.not_equal(as_json(last), "{}").fill_null(False))
+        return lacking if is_given else pc.or_(lacking, pc.invert(ended))
 
     return list(map(absent, names))
 

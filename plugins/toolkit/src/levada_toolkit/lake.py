@@ -16,6 +16,7 @@ from levada.errors import JobError, LevadaError, Problem
 from levada.options import option
 from levada_toolkit.columns import empty_batch
 from levada_toolkit.files.destination import file_name
+from levada_toolkit.files.lakes import flat_name
 from levada_toolkit.lakes.files import Files, batches_of, partition_folders, place_of
 from levada_toolkit.lakes.model import MARK_BITS, Commit, Conflict, Draft, Version, Written
 from levada_toolkit.lakes.options import LoadOptions
@@ -38,6 +39,7 @@ __all__ = [
     "Written",
     "batches_of",
     "file_name",
+    "flat_name",
     "is_own_file",
     "partition_folders",
     "place_of",
@@ -125,8 +127,19 @@ class LakeWriter(LoadOptions, TableByTableWriter):
                 f'"{table.source}" and "{stream.table}" would both go to '
                 f"{self.place(stream.table)}. Put {{table}} in its name."
             )
-        table.source, (_, state, load) = stream.table, table.open()
+        table.source, (version, state, load) = stream.table, table.open()
+        self._spare_other_steps(transaction.context, self.place(stream.table), version.name)
         load.stage(stream, state)
+
+    def _spare_other_steps(self, context: Context, place: str, name: str) -> None:
+        key = ("lake", self.identity(), place)
+        first = context.shared(key, lambda: nullcontext(context.step), whole_run=True)
+        is_whole = self.mode in ("replace", "mirror") and not (self.replace_by or self.delete_scope)
+        if is_whole and first != context.step:
+            raise LevadaError(
+                f'the steps "{first}" and "{context.step}" both write {name}, and one would '
+                "remove the other's rows. Join their records with `union`."
+            )
 
     def read_back(self, context: Context, table: str) -> Iterator[pa.RecordBatch]:
         version = self._table(context, table).open()[0]

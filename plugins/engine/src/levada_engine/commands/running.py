@@ -190,7 +190,7 @@ def copy(
     flags = {"write": writer, "table": table, "mode": mode, "keys": keys}
     writing = {name: value for name, value in flags.items() if value} | assignments(w or (), "-w")
     with probing.source_step(source, reading) as step:
-        job = shorthand.copy_job(step, shorthand.target_step(target, writing))
+        job = shorthand.copy_job(step, probing.target_step(target, writing))
         if max_rejects is not None:
             job["errors"] = {"max_rejects": max_rejects}
         if save is None:

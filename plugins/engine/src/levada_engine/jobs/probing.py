@@ -1,4 +1,4 @@
-"""Asks a remote source what only a trial can tell, before there is a run."""
+"""Asks a remote source or target what only a trial can tell, before there is a run."""
 
 import re
 from collections.abc import Iterator
@@ -29,8 +29,7 @@ def source_step(location: str, options: dict[str, Any]) -> Iterator[dict[str, An
     may_be_api = is_web(location) and path.endswith(_TEXTS) and "read" not in options
     apis = installed.claims("reader", "scheme").get(scheme_of(location), []) if may_be_api else []
     if len(apis) != 1:
-        chosen = {"read": "delta"} if _is_delta_in_bucket(location, options) else {}
-        yield shorthand.source_step(location, chosen | options)
+        yield shorthand.source_step(location, _with_delta("read", location, options))
         return
     from levada_toolkit.http import Replay
 
@@ -40,15 +39,21 @@ def source_step(location: str, options: dict[str, Any]) -> Iterator[dict[str, An
         yield shorthand.source_step(location, chosen | options)
 
 
-def _is_delta_in_bucket(location: str, options: dict[str, Any]) -> bool:
+def target_step(location: str, options: dict[str, Any], once: bool = False) -> dict[str, Any]:
+    return shorthand.target_step(location, _with_delta("write", location, options), once)
+
+
+def _with_delta(verb: str, location: str, options: dict[str, Any]) -> dict[str, Any]:
+    """The options, which name the connector if a bucket has a Delta table there."""
     is_remote = scheme_of(location) in registry().names("storage") and not is_web(location)
-    if "read" in options or not (is_remote and shorthand.may_be_folder(location)):
-        return False
+    if verb in options or not (is_remote and shorthand.may_be_folder(location)):
+        return options
     from levada_engine.running.looking import any_context
 
     log = f"{location.rstrip('/')}/{shorthand.DELTA_LOG}"
     with any_context() as context:
-        return bool(context.storage(log, options.get("storage")).find(context, log))
+        is_delta = context.storage(log, options.get("storage")).find(context, log)
+    return {verb: "delta"} | options if is_delta else options
 
 
 def found_options(step: dict[str, Any]) -> dict[str, Any] | None:

@@ -64,7 +64,9 @@ def component_for(kind: str, location: str) -> str:
 
 
 def may_be_folder(location: str) -> bool:
-    return not (_extension(location) or is_pattern(location))
+    suffix = _extension(location)
+    is_bare = location.endswith("/") and suffix not in installed.claims("reader", "extension")
+    return (is_bare or not suffix) and not is_pattern(location)
 
 
 def _step(

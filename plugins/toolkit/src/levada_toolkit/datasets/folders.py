@@ -3,7 +3,7 @@
 import os
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,7 +13,7 @@ from levada_toolkit.columns import Column, Profile, kind_of_type, marked, meta_o
 from levada_toolkit.columns.inference import inspect
 from levada_toolkit.files.lakes import NULL
 from levada_toolkit.fit import fit
-from levada_toolkit.forms import native_text
+from levada_toolkit.forms import as_typed, native_text
 from levada_toolkit.values import scheme_of
 
 Key = tuple[str | None, ...]  # A partition's values, as `spelled` gives them.
@@ -43,6 +43,13 @@ def cells(name: str, texts: Sequence[str | None]) -> Column:
     """The values of folders, settled as one column of a CSV file would be."""
     field, values = text_field(name), pa.array(texts, pa.string())
     return Column(marked(field, profile=inspect(values, meta_of(field), Profile())), values)
+
+
+def found_field(name: str, texts: Collection[str | None]) -> pa.Field:
+    """For another program's folders. Numbers such as 1.1 and 1.10 must not become one partition."""
+    field, values = as_typed(cells(name, list(texts)))
+    is_merged = meta_of(field).guessed and len(pc.unique(values)) < len(texts)
+    return pa.field(name, pa.string()) if is_merged else field
 
 
 def typed(field: pa.Field, texts: Sequence[str | None]) -> pa.Array | None:

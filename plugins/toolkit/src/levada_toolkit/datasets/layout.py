@@ -12,14 +12,21 @@ import pyarrow as pa
 from levada.contract import Context, Entry, Storage
 from levada.errors import LevadaError
 from levada_toolkit.files.compression import extension_of
-from levada_toolkit.files.lakes import is_bookkeeping, partitions_of, refuse_tables, table_root
+from levada_toolkit.files.lakes import (
+    is_bookkeeping,
+    logs_at,
+    partitions_of,
+    refuse_tables,
+    table_root,
+)
 from levada_toolkit.globs import STATE_FOLDER
 
 NOTES = f"{STATE_FOLDER}/set/"
 LAYOUT, UNFINISHED = f"{NOTES}layout-", f"{NOTES}unfinished-"
 # Its time, its load, how many folders of partitions it lies in, and its number.
 _OWN_FILE = re.compile(r"/part-\d{8}T\d{6}-[0-9a-f]{12}-(\d+)-\d+\.[^/]*$")
-_PART = re.compile(r"(part|data)[-_]\d")  # As Spark, Arrow and DuckDB name theirs.
+# As Spark, DuckDB, Arrow and Dask name theirs.
+_PART = re.compile(r"(part|data)[-_.]\d|(data_)?[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}[-_.]")
 
 
 def root_of(path: str) -> str | None:
@@ -83,7 +90,9 @@ class Contents(NamedTuple):
         if os.path.isfile(root[:-1]):
             raise LevadaError(f"{root[:-1]} is a file, and a data set needs a folder.")
         found = {e: e.path[len(root) :] for e in storage.find(context, root)}
-        refuse_tables(found.values(), root)
+        refuse_tables(found.values(), root, to_write=True)
+        if (above := table_root(root)) != root or root.endswith("/data/"):
+            refuse_tables(logs_at(context, storage, above), root, to_write=True)
         files = {}
         for entry, name in found.items():
             is_alike, values = extension_of(name) == extension, partitions_of(name)

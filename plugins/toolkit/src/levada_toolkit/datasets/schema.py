@@ -102,6 +102,13 @@ def wider(old: pa.Field, new: pa.Field) -> pa.Field:
     return pa.field(old.name, arrow)
 
 
+def as_key(field: pa.Field, column: pa.Field | None = None) -> pa.Field:
+    """As numbers, the cells 1.1 and 1.10 would be one key. Only its `column` can say they are."""
+    has_fractions = column is not None and kind_of(column) in ("decimal", "float")
+    is_text = meta_of(field).guessed and not has_fractions
+    return pa.field(field.name, pa.string()) if is_text else field
+
+
 def common_fields(files: Iterable[Sequence[pa.Field]]) -> list[pa.Field]:
     found: dict[str, pa.Field] = {}
     for field in (field for fields in files for field in fields):
@@ -173,8 +180,12 @@ class Shaped(Counted):
         keys: Collection[str],
         changes: SchemaChanges,
         anew: bool = False,
+        compared: Collection[str] = (),
     ) -> None:
-        """`keys` name the folders. `anew`: the files go, and only guessed types follow theirs."""
+        """`keys` name the folders. `anew`: the files go, and only guessed types follow theirs.
+
+        Rows are told apart by the fields that are `compared`.
+        """
         old, stream, types = {field.name: field for field in known}, self._stream, {}
         fields = {} if anew else dict(old)
         free = [name for name in fields if name not in stream.schema.names]
@@ -182,11 +193,12 @@ class Shaped(Counted):
             name = new.name if new.name in old else match_name(new.name, free) or new.name
             self.names[new.name], free = name, [other for other in free if other != name]
             field, is_key = new, new.name in keys
+            wanted = as_key(new, old.get(name)) if new.name in compared else new
             if (self._files or is_key) and name in old and (meta_of(new).inferred or not anew):
-                field = self._kept(old[name], new, is_key, changes)
+                field = self._kept(old[name], wanted, is_key, changes)
                 self.widened += [] if is_same(old[name], field) else [name]
             elif self._files or is_key:
-                field = self._added(new, is_key)
+                field = self._added(wanted, is_key)
             fields[name] = field.with_name(name)
             if not (is_same(field, new) or pa.types.is_nested(field.type)):
                 types[new.name] = type_of(field)

@@ -10,23 +10,24 @@ from levada.contract import Entry, Stream
 from levada.errors import JobError, LevadaError, Problem, suggest
 from levada_toolkit.columns import kind_of, match_name, meta_of
 from levada_toolkit.datasets.encoding import Batches, Encode, Part, Rows
-from levada_toolkit.datasets.folders import Folders, Key, cells, spelled, typed
+from levada_toolkit.datasets.folders import Folders, Key, found_field, spelled, typed
 from levada_toolkit.datasets.grouping import Groups, distinct_rows
 from levada_toolkit.datasets.layout import Contents, Layout
 from levada_toolkit.datasets.load import DatasetLoad
 from levada_toolkit.datasets.schema import Shaped, common_fields, is_same, roomy
 from levada_toolkit.datasets.stored import StoredFiles
+from levada_toolkit.files.lakes import flat_name
 from levada_toolkit.files.options import FileOptions
 from levada_toolkit.files.parts import write_parts
 from levada_toolkit.files.typed import TypedFiles
 from levada_toolkit.fit import OWN_TYPE
-from levada_toolkit.forms import typed_field
 from levada_toolkit.machine import cores
 from levada_toolkit.streams import scratch_file
 from levada_toolkit.threads import ordered_map
 
 _NOWHERE = -1
 _EMPTY = "Spark cannot read a partition of empty text. For Spark, make such values null."
+_HIDDEN = "For Arrow and pandas, give the field a name that begins with no underscore."
 
 
 class TableLoad:
@@ -85,10 +86,10 @@ class TableLoad:
         if layout or not files:
             return layout or Layout()
         names = list(next(iter(files.values())))
-        own = [cells(name, [each.get(name) for each in files.values()]) for name in names]
+        own = [found_field(name, {each.get(name) for each in files.values()}) for name in names]
         inside = common_fields(self._stored.fields(list(files)).values())
         inside = [field for field in inside if not match_name(field.name, names)]
-        return Layout([*inside, *(roomy(typed_field(each.field)) for each in own)], names)
+        return Layout([*inside, *map(roomy, own)], names)
 
     def write(self, stream: Stream) -> None:
         writer, known = self._writer, self._known()
@@ -96,7 +97,7 @@ class TableLoad:
             with closing(stream.scan([])) as spooled:  # type: ignore[type-var]
                 next(spooled, None)
         wanted = (*writer.partition_by, *writer.replace_by)
-        if stream.rows == 0 and not all(match_name(name, stream.schema.names) for name in wanted):
+        if stream.rows == 0 and not all(flat_name(name, stream.schema.names) for name in wanted):
             self.layout = known
             self._end(0)
             return
@@ -107,10 +108,12 @@ class TableLoad:
         changes = writer.schema_changes
         anew = self._is_whole and changes != "fail"
         shaped = Shaped(self._context, stream, self.root, self._typed)
-        shaped.plan(known.fields, keys, "evolve" if anew else changes, anew)
+        shaped.plan(known.fields, keys, "evolve" if anew else changes, anew, {*keys, *by})
         self._keys, self._by = ([shaped.names[name] for name in each] for each in (keys, by))
         self.layout = Layout(list(shaped.schema), self._keys)
         self._require_same_folders()
+        for name in (name for name in self._keys if name.startswith("_")):
+            self._context.warn(f'{self.root}: Arrow skips the folders of "{name}". {_HIDDEN}')
         # JSON has no columns, so there a field that is missing stays so.
         absent = shaped.missing if writer.form in ("json", "sparse") else []
         self._schema = pa.schema(f for f in shaped.schema if f.name not in (*self._keys, *absent))
@@ -304,7 +307,7 @@ def _unnumbered(batches: Batches) -> Iterator[pa.RecordBatch]:
 def _found(stream: Stream, names: Sequence[str], option: str) -> list[str]:
     found, fields = [], stream.schema.names
     for name in names:
-        if not (own := match_name(name, fields) or match_name(name.replace(".", "__"), fields)):
+        if not (own := flat_name(name, fields)):
             hint = suggest(name, fields, "Found")
             raise JobError(Problem(f'there is no field "{name}". {hint}', (option,)))
         found.append(own)

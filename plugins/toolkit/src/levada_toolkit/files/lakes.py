@@ -1,10 +1,13 @@
 """Folders as Spark, Hive and table formats lay them out."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from urllib.parse import unquote
 
+from levada.contract import Context, Entry, Storage
 from levada.errors import LevadaError
+from levada_toolkit.columns import match_name
 from levada_toolkit.patterns import lazy
 
 NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -30,6 +33,11 @@ def is_bookkeeping(path: str) -> bool:
     return "_" in path and _BOOKKEEPING.search(path) is not None
 
 
+def flat_name(name: str, fields: Sequence[str]) -> str | None:
+    """The field that an option names. `address.city` is also the flattened `address__city`."""
+    return match_name(name, fields) or match_name(name.replace(".", "__"), fields)
+
+
 def partitions_of(path: str) -> dict[str, str | None]:
     """The values that the folders of a path give, as `year=2025/a.csv` gives a year."""
     found = filter(None, map(_PARTITION.fullmatch, path.split("/")[:-1]))
@@ -51,12 +59,30 @@ def table_root(path: str) -> str:
     return "".join(f"{folder}/" for folder in folders)
 
 
-def refuse_tables(paths: Iterable[str], place: str) -> None:
+def logs_at(context: Context, storage: Storage, root: str) -> Iterator[str]:
+    """The files of the log of any table that keeps its data in this `table_root`."""
+    logs = [f"{root}{log}/" for log in TABLE_LOGS if log != "metadata"]
+    if root.endswith("/data/"):
+        logs.append(f"{root.removesuffix('data/')}metadata/")
+    for log in logs:
+        found: Sequence[Entry] = ()
+        with suppress(LevadaError):  # The right to list may end at the given path.
+            found = storage.find(context, log)
+        yield from (entry.path[len(table_root(log[:-1])) :] for entry in found)
+
+
+def refuse_tables(paths: Iterable[str], place: str, to_write: bool = False) -> None:
     """Raises LevadaError if one of the files is part of a table's log."""
     for path in paths:
         if log := _LOG_FILE.search(path):
             reader = {"_delta_log": "delta", "metadata": "iceberg"}.get(log[1] or log[2])
-            cure = reader and f"Use `read: {reader}`, of the extra `levada[{reader}]`."
+            verb = "write" if to_write else "read"
+            cure = reader and f"Use `{verb}: {reader}`, of the extra `levada[{reader}]`."
+            if to_write:
+                raise LevadaError(
+                    f"{place} holds {TABLE_LOGS[log[1] or log[2]]}, whose files change only "
+                    f"through its log. {cure or 'Name another folder.'}"
+                )
             raise LevadaError(
                 f"{place} holds {TABLE_LOGS[log[1] or log[2]]}, whose files may keep rows that "
                 "were deleted or never committed. "

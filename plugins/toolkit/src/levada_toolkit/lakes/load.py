@@ -1,5 +1,6 @@
 """One table's records, staged as data files that the table does not list yet."""
 
+import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
@@ -13,6 +14,7 @@ from levada.contract import Context, Receipt, Stream
 from levada.errors import JobError, LevadaError
 from levada_toolkit.columns import columns_of, match_name, meta_of
 from levada_toolkit.deletes import deletes_of
+from levada_toolkit.files.lakes import flat_name
 from levada_toolkit.lakes.edits import Changes, Edit, Overwrite, Replacement
 from levada_toolkit.lakes.incoming import Incoming
 from levada_toolkit.lakes.merge import Merge, Terms
@@ -56,9 +58,14 @@ class Load:
             if not version.identity:
                 self._refuse_emptiness()
                 return
+        if self._is_too_early(stream):
+            sum(map(len, stream))
+            self._refuse_emptiness()
+            self._context.note(f"{version.name} waits for rows, which give its partitions a type.")
+            return
         keys = self._key_fields(stream) if options.upserts and stream.schema.names else []
         by = field_names(stream, options.replace_by, "replace_by") if stream.schema.names else []
-        parts = [match_name(name, stream.schema.names) or name for name in options.partition_by]
+        parts = [flat_name(name, stream.schema.names) or name for name in options.partition_by]
         untyped = state.get(_UNTYPED) or ()
         # The field that marks a delete says what to do, and is not worth a new column.
         mark = options.delete_when
@@ -80,6 +87,14 @@ class Load:
             self._stage_rows(plan, [plan.column_of[name] for name in by])
         self._make_edit()
         self._summarise()
+
+    def _is_too_early(self, stream: Stream) -> bool:
+        """A table that is made now would be partitioned by text for good."""
+        if self._version.identity or self._version.retypes_partitions or stream.rows != 0:
+            return False
+        untyped = (re.escape(field.name) for field in stream.schema if meta_of(field).empty)
+        named = (re.compile(rf"(^|[(,] *){name} *\)?$", re.IGNORECASE) for name in untyped)
+        return any(name.search(each) for name in named for each in self._options.partition_by)
 
     def _refuse_rows(self) -> None:
         if self._version.has_rows:
@@ -231,7 +246,8 @@ class Load:
 
     def commit_of(self, mark: int) -> Commit:
         added = [*self._rewritten.files, *self._new.files]
-        return Commit(added, self._edit.removed, self._changed.files, mark)
+        is_blind = self._options.mode == "append" and not self._edit.removed
+        return Commit(added, self._edit.removed, self._changed.files, mark, is_blind)
 
     def receipt(self) -> Receipt:
         edit, written = self._edit, self._keys if self._options.upserts else self._rows

@@ -31,6 +31,7 @@ class Commit(NamedTuple):
     removed: Sequence[Any]
     changes: Sequence[Written]
     mark: int
+    is_blind: bool = False  # It would be the same whatever rows the table had.
 
 
 class Draft:
@@ -87,6 +88,7 @@ class Version:
     mark: int | None = None
     schema: pa.Schema = pa.schema([])
     keys: Sequence[str] = ()
+    retypes_partitions = True  # Whether `can_retype` may hold for a partition's column.
 
     @property
     def files(self) -> Sequence[Any]:

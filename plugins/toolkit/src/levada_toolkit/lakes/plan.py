@@ -11,8 +11,9 @@ import pyarrow.compute as pc
 from levada.contract import Stream
 from levada.errors import JobError, LevadaError, suggest
 from levada_toolkit.columns import POSITION, Column, kind_of, match_name, meta_of
-from levada_toolkit.datasets.schema import wider
+from levada_toolkit.datasets.schema import as_key, wider
 from levada_toolkit.deletes import DELETE
+from levada_toolkit.files.lakes import flat_name
 from levada_toolkit.forms import (
     SEPARATOR,
     absent_rows,
@@ -46,10 +47,10 @@ def field_names(stream: Stream, names: Sequence[str], option: str) -> list[str]:
     """The fields that an option names."""
     known = stream.schema.names
     for name in names:
-        if not match_name(name, known):
+        if not flat_name(name, known):
             hint = suggest(name, known, "The fields are")
             raise JobError(f'`{option}` names "{name}", which the records lack. {hint}')
-    return list(dict.fromkeys(match_name(name, known) or name for name in names))
+    return list(dict.fromkeys(flat_name(name, known) or name for name in names))
 
 
 class Plan:
@@ -142,9 +143,10 @@ class Plan:
         return found
 
     def _new_type(self, field: pa.Field) -> pa.DataType:
-        if meta_of(field).guessed and field.name in self._compared:
-            return pa.string()  # As a number, 1.10 would be the key 1.1.
-        return new_type(field, self._version.own_type)
+        return new_type(self._as_wanted(field), self._version.own_type)
+
+    def _as_wanted(self, field: pa.Field, column: pa.Field | None = None) -> pa.Field:
+        return as_key(field, column) if field.name in self._compared else field
 
     def _retype(self, field: pa.Field, column: pa.Field, may_widen: bool) -> None:
         def old() -> Iterator[pa.Array]:
@@ -161,7 +163,8 @@ class Plan:
         if column.name in self.untyped and all(part.null_count == len(part) for part in old()):
             self._columns[column.name] = column.with_type(first)
         elif may_widen and column.type != pa.string() and not holds(column.type):
-            steps = [new_type(wider(column, field), self._version.own_type), pa.string()]
+            wide = wider(column, self._as_wanted(field, column))
+            steps = [new_type(wide, self._version.own_type), pa.string()]
             if kind_of(column) in ("binary", "json"):  # As text, they would be lost to readers.
                 steps = [step for step in steps if step != pa.string()]
             fitting = (step for step in steps if holds(step) and holds(step, False))
