@@ -60,8 +60,9 @@ def shop():
 @pytest.fixture(scope="session")
 def chromium():
     """One for each test process, with the event loop that Playwright leaves as if running."""
-    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
-        hint = "chromium is not installed; on Debian: apt-get install chromium"
+    names = ("chromium-headless-shell", "chromium", "chromium-browser")  # The lightest first.
+    if not (program := next(filter(None, map(shutil.which, names)), None)):
+        hint = "chromium is not installed; on Debian: apt-get install chromium-headless-shell"
         (pytest.fail if os.environ.get("LEVADA_REQUIRE_SERVERS") else pytest.skip)(hint)
     from playwright.sync_api import sync_playwright
 
