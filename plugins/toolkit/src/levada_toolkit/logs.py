@@ -29,12 +29,17 @@ _make_record = logging.getLogRecordFactory()
 @contextmanager
 def working_for(run: str | None, step: str | None = None) -> Iterator[None]:
     """Sets `place`, also for the threads that the toolkit starts meanwhile."""
-    before = place.get()
+    before, is_abandoned = place.get(), False
     place.set((run, step))
     try:
         yield
+    except GeneratorExit:
+        # The collector may end it amid another variable's `set`, and crash Python 3.11.
+        is_abandoned = True
+        raise
     finally:
-        place.set(before)  # Not by its token, as a generator may end in another thread.
+        if not is_abandoned:
+            place.set(before)  # Not by its token, as a generator may end in another thread.
 
 
 def timed(kind: Kind, name: Callable[[], str], /, **facts: Any) -> AbstractContextManager[Facts]:
