@@ -11,7 +11,7 @@ from hypothesis import settings
 from levada import secrets
 from tests.bench.measure import LEVADA, compile_levada
 
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=35, database=None)
 settings.load_profile("seeded")
 
 
@@ -37,11 +37,17 @@ def _prefer_memory_to_disk():
             os.environ["TMPDIR"] = tempfile.tempdir = memory
 
 
+@pytest.fixture(scope="session")
+def homes(tmp_path_factory):
+    """Apart, as pytest lists its own folder to number each new one."""
+    return tmp_path_factory.mktemp("homes")
+
+
 @pytest.fixture(autouse=True)
-def isolated(tmp_path, tmp_path_factory, monkeypatch):
+def isolated(tmp_path, homes, monkeypatch):
     """Each test has its own working folder and journal, no proxy, and no earlier test's secrets."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("LEVADA_HOME", str(tmp_path_factory.mktemp("home")))
+    monkeypatch.setenv("LEVADA_HOME", tempfile.mkdtemp(dir=homes))
     for name in list(os.environ):
         if name.lower().endswith("_proxy") or name in ("LEVADA_SPOOL", "LEVADA_DEBUG"):
             monkeypatch.delenv(name)

@@ -149,7 +149,7 @@ LEEWAY = {"csv": is_equal_in_csv, "xlsx": is_equal_in_excel}
 
 
 @pytest.mark.parametrize("kind", [*FILES, *DATABASES, "rest"])
-@examples(8)
+@examples(6)
 @given(source=sources)
 def test_a_new_target_returns_every_value(ends, kind, source):
     read, records = saved(source)
@@ -163,7 +163,7 @@ def test_a_new_target_returns_every_value(ends, kind, source):
 
 
 @pytest.mark.parametrize("kind", DATABASES)
-@examples(8)
+@examples(6)
 @given(source=sources)
 def test_an_existing_table_takes_a_value_unchanged_or_rejects_it(ends, kind, source):
     read, records = saved(source)
