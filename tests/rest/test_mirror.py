@@ -338,3 +338,14 @@ def test_nights_with_lost_replies_and_failures(shop, monkeypatch, options):
             resolve(report.run, delivered=False)
             report = shop.night(source, **options)
         assert (report.error, shop.held) == (None, sorted(source.items()))
+
+
+@pytest.mark.parametrize(("left_out", "written"), [("v", 2), ("team", 0), ("sku", 0)])
+def test_a_part_of_the_sources_key_is_no_key(shop, left_out, written):
+    with closing(sqlite3.connect("in.db")) as database, database:
+        database.execute("CREATE TABLE t (team int, sku text, v int, PRIMARY KEY (team, sku))")
+        database.execute("INSERT INTO t VALUES (1, 'a', 1), (2, 'a', 1)")
+    read = {"read": "sql", "url": "sqlite:///in.db", "table": "t", "exclude": [left_out]}
+    write = {"write": "rest", "url": f"{shop.api.url}/items"} | MIRROR | {"keys": []}
+    report = levada_engine.run({"steps": [read, write]}, check=False)
+    assert (report.written, "keys" in (report.error or "")) == (written, not written)

@@ -21,7 +21,7 @@ PUBLIC = {
     "columns": """MAX_CELLS MAX_COLUMNS NUMBER_BITS POSITION Column Meta Profile batch_of
         columns_of
         distinct_names empty_batch is_settled json_field kind_of kind_of_type marked
-        match_name meta_of row_groups text_field""",
+        match_name meta_of row_groups source_key text_field""",
     "dates": "ISO parse without_spare_zeros",
     "deletes": """CHANGE DELETE FEW_DELETES ChangeReader Deletes DeletingWriter
         KeyScanReader Proof RowFilter deletes_of""",

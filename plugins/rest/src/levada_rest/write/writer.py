@@ -23,7 +23,7 @@ from levada_rest.write.forms import Request, RequestForm, origin_of, requests_of
 from levada_rest.write.results import Results
 from levada_rest.write.sending import Rules, Send, Sender, Tally
 from levada_toolkit import paths
-from levada_toolkit.columns import meta_of
+from levada_toolkit.columns import source_key
 from levada_toolkit.deletes import DeletingWriter, deletes_of
 from levada_toolkit.options import given_options
 from levada_toolkit.replicas import Action, replica_of
@@ -192,31 +192,36 @@ class RestWriter(ClientOptions, Writer, DeletingWriter):
         Sender(client, rules, transaction, stream, send_of).send_all(packer.batches(stream))
 
     def _requests(self) -> dict[Action, Request]:
-        is_repeatable = self.provider_enforces_unique or self._creates_by == "PUT"
         return requests_of(
-            self, self._creates_by, self.create, self.update, self.delete, is_repeatable
+            self, self._creates_by, self.create, self.update, self.delete, self._may_create_again
         )
 
     @property
     def _creates_by(self) -> str:
         return (self.create and self.create.method) or self.method
 
+    @property
+    def _may_create_again(self) -> bool:
+        return self.provider_enforces_unique or self._creates_by == "PUT"
+
     def _mirror(self, tally: Tally, stream: Stream) -> None:
         from levada_rest.write.mirroring import Mirroring, Wishes
 
         context, requests, replica = tally.context, self._requests(), replica_of(stream)
-        own = sorted((f for f in stream.schema if meta_of(f).key), key=lambda f: meta_of(f).key)
-        if not (keys := self.keys or stream.keys or [field.name for field in own]):
+        if not (keys := self.keys or stream.keys or source_key(stream.schema)):
             raise refuse("keys", "a mirror needs the fields that identify a record.")
         wishes = Wishes(stream, keys, [name for each in requests.values() for name in each.names])
         mirroring = Mirroring(requests, tally, stream, self.id_path, self.fields)
-        is_repeatable = self.provider_enforces_unique or self._creates_by == "PUT"
         plan = replica.compare(
             wishes.all(self.fields, self.loaded_at_field),
             wishes.columns,
             wishes.keys_of,
             mirroring.needs_ids,
-            "always" if is_repeatable else "same request" if self.idempotency_header else "never",
+            "always"
+            if self._may_create_again
+            else "same request"
+            if self.idempotency_header
+            else "never",
             [name for name in requests["create"].in_url if name in requests["delete"].in_url],
         )
         tally.skipped += plan.idle
@@ -227,7 +232,7 @@ class RestWriter(ClientOptions, Writer, DeletingWriter):
             return
         # Deletes come first, as what is gone may hold a value that the API keeps unique.
         for action in ("delete", "update", "create"):
-            request, is_safe = requests[action], is_repeatable or action != "create"
+            request, is_safe = requests[action], self._may_create_again or action != "create"
             size = None if request.is_for_one else self.batch_size
             results = self.results if size or action == "create" else None
             header = self.idempotency_header

@@ -14,7 +14,7 @@ from levada_sql.load import bits
 from levada_sql.load.absence import Absence
 from levada_sql.load.checks import misfits
 from levada_toolkit.columns import Column as Data
-from levada_toolkit.columns import kind_of, match_name, meta_of
+from levada_toolkit.columns import kind_of, match_name, meta_of, source_key
 from levada_toolkit.fit import Fitted, fit
 from levada_toolkit.forms import SEPARATOR, as_text, flatten
 
@@ -123,9 +123,7 @@ class Plan:
         return list(dict.fromkeys(filter(None, found)))
 
     def source_key(self) -> list[str]:
-        places = sorted((meta_of(f).key, f.name) for f in self.stream.schema if meta_of(f).key)
-        whole = [place for place, _ in places] == list(range(1, len(places) + 1))
-        return [name for _, name in places] if whole else []
+        return source_key(self.stream.schema)
 
     def key_of(self, table: Table) -> list[str]:
         """The fields for its primary key, or else for the only unique one that they make up."""

@@ -36,6 +36,7 @@ __all__ = [
     "match_name",
     "meta_of",
     "row_groups",
+    "source_key",
     "text_field",
 ]
 
@@ -215,6 +216,13 @@ def match_name(name: str, names: Sequence[str]) -> str | None:
         return name
     near = [other for other in names if other.strip().casefold() == name.strip().casefold()]
     return near[0] if len(near) == 1 else None
+
+
+def source_key(schema: pa.Schema) -> list[str]:
+    """The fields of the source's primary key, in its order; none if an earlier part is left out."""
+    places = sorted((meta_of(field).key, field.name) for field in schema if meta_of(field).key)
+    is_whole = [place for place, _ in places] == list(range(1, len(places) + 1))
+    return [name for _, name in places] if is_whole else []
 
 
 def row_groups(

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from levada.contract import Context, Receipt, Stream
 from levada.errors import JobError, LevadaError
-from levada_toolkit.columns import columns_of, match_name, meta_of
+from levada_toolkit.columns import columns_of, match_name, meta_of, source_key
 from levada_toolkit.deletes import deletes_of
 from levada_toolkit.files.lakes import flat_name
 from levada_toolkit.lakes.edits import Changes, Edit, Overwrite, Replacement
@@ -109,9 +109,7 @@ class Load:
             )
 
     def _key_fields(self, stream: Stream) -> list[str]:
-        places = sorted((meta_of(f).key, f.name) for f in stream.schema if meta_of(f).key)
-        is_whole = [place for place, _ in places] == list(range(1, len(places) + 1))
-        own = [name for _, name in places] if is_whole else []
+        own = source_key(stream.schema)
         if not (keys := self._options.keys or stream.keys or own or self._version.keys):
             raise JobError(f"`mode: {self._options.mode}` needs `keys`, which identify a row.")
         return field_names(stream, keys, "keys")
