@@ -1,10 +1,11 @@
-"""The command with which each tool moves SOURCE to TARGET; None where it cannot."""
+"""The command with which each tool moves SOURCE to TARGET."""
 
+import json
 import platform
-import shutil
 import subprocess
 import sys
 from functools import cache
+from pathlib import Path
 
 from tests.bench.measure import LEVADA, ROOT
 
@@ -30,19 +31,13 @@ def environment(peer):
     return folder
 
 
-def peer_settings(api):
-    """No telemetry, and Sling's look for updates goes to the benchmark's own server."""
-    return {
-        "RUNTIME__DLTHUB_TELEMETRY": "false",
-        "DATA_WRITER__DISABLE_COMPRESSION": "true",
-        "SLING_DISABLE_TELEMETRY": "true",
-        "SQLITE_PATH": shutil.which("sqlite3") or "sqlite3",
-        "HTTPS_PROXY": api,
-        "PYTHONPATH": str(ROOT),
-    }
+def job(*steps):
+    """The command that runs these steps."""
+    Path("job.json").write_text(json.dumps({"steps": steps}))
+    return [LEVADA, "run", "job.json"]
 
 
-def levada(source, target, upsert, paginate=True):
+def levada(source, target, upsert=False, paginate=True):
     command = [LEVADA, "copy", source, target]
     if source.startswith("http"):
         command += ["-r", f"paginate={_PAGING[source.rpartition('/')[2]]}"] * paginate
@@ -50,23 +45,21 @@ def levada(source, target, upsert, paginate=True):
         command += ["--source-table", "orders"]
     if target.startswith("http"):
         command += ["-w", "batch_size=250", "-w", "concurrency=8"]
-    elif "://" in target:
+    elif "://" in target or target.endswith(".duckdb"):
         command += ["--table", "orders"]
     return command + (["--mode", "upsert", "--key", "id"] if upsert else [])
 
 
-def floor(source, target, upsert):
+def floor(source, target, upsert=False):
     return [sys.executable, ROOT / "tests/bench/floor.py", source, target, *["upsert"] * upsert]
 
 
-def dlt(source, target, upsert):
+def dlt(source, target, upsert=False):
     python = environment("dlt") / "bin" / "python"
     return [python, ROOT / "tests/bench/with_dlt.py", source, target, *["upsert"] * upsert]
 
 
-def sling(source, target, upsert):
-    if source.startswith("http") or target.startswith("http") or target.endswith(".parquet"):
-        return None  # Its public build has no API source, and Parquet needs a download.
+def sling(source, target, upsert=False):
     program = next(
         p for p in environment("sling").rglob("sling*") if p.is_file() and p.stat().st_size > 10**7
     )

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 from tests.bench.measure import duckdb
@@ -46,10 +47,29 @@ def orders(rows, extension, first=0, more=0):
     return str(path)
 
 
+@cache
 def totals(rows, first=0, more=0):
     """What CHECK gives for these orders."""
     ids = range(first, first + rows)
     return rows, sum(ids), sum(i % 20 + more for i in ids), sum(i % 10 != 0 for i in ids)
+
+
+def upserted(held, rows):
+    """A CSV of which half is new to a table of `held` orders, and the totals after its upsert."""
+    first = held - rows // 2
+    after = zip(totals(first), totals(rows, first, 1), strict=True)
+    return orders(rows, "csv", first, more=1), tuple(map(sum, after))
+
+
+def changed(rows):
+    """A CSV of the orders with 1% changed and 1% gone, and its totals."""
+    path, qty = Path(f"changed_{rows}.csv").absolute(), "qty + (id % 100 = 1)::INT AS qty"
+    if not path.exists():
+        flat = FLAT.format(rows=rows, first=0, more=0)
+        duckdb(f"COPY (SELECT * REPLACE ({qty}) FROM ({flat}) WHERE id % 100 <> 2) TO '{path}'")
+    gone, (count, ids, quantity, notes) = range(2, rows, 100), totals(rows)
+    quantity += len(range(1, rows, 100)) - 2 * len(gone)
+    return str(path), (count - len(gone), ids - sum(gone), quantity, notes - len(gone))
 
 
 CHECK = "SELECT count(*), sum(id), sum(qty), count(nullif(note, '')) FROM {}"

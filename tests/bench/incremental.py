@@ -4,17 +4,16 @@ python -m tests.bench.incremental [quiet] [ties] [deliveries] [--scale 0.1]
 """
 
 import argparse
-import json
-import os
 import sqlite3
 import sys
-import tempfile
 from contextlib import closing
 from pathlib import Path
 
 from tests import servers
+from tests.bench.contenders import job
 from tests.bench.data import orders
-from tests.bench.measure import LEVADA, compile_levada, duckdb, measure, median
+from tests.bench.measure import LEVADA, duckdb, measure, median
+from tests.bench.track import new_track
 
 RUN = [LEVADA, "run", "job.json"]
 
@@ -22,10 +21,6 @@ RUN = [LEVADA, "run", "job.json"]
 def show(name, timing, beside=None):
     ratio = f"{timing.seconds / beside.seconds:.2f}x" if beside else ""
     print(f"| {name} | {timing.seconds:.2f} | {ratio} | {timing.peak_mb:.0f} |", flush=True)
-
-
-def job(*steps):
-    Path("job.json").write_text(json.dumps({"steps": steps}))
 
 
 def expect(found, rows):
@@ -99,11 +94,8 @@ def main():
     parser.add_argument("cases", nargs="*", help=f"of: {', '.join(cases)}")
     parser.add_argument("--scale", type=float, default=1, help="multiplies the rows")
     arguments = parser.parse_args()
-    compile_levada()
     print("| Case | Seconds | Over the two-row copy | Peak MB |\n" + "|---" * 4 + "|")
-    with tempfile.TemporaryDirectory() as folder:
-        os.chdir(folder)
-        os.environ["LEVADA_HOME"] = os.path.abspath("home")
+    with new_track():
         for name in arguments.cases or cases:
             cases[name](arguments.scale)
 

@@ -8,8 +8,11 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import nullcontext
 from pathlib import Path
 from typing import NamedTuple
+
+from tests.bench.serial import sampling
 
 ROOT = Path(__file__).parents[2]
 LEVADA = str(Path(sys.executable).with_name("levada"))
@@ -27,14 +30,18 @@ def compile_levada():
         compileall.compile_dir(ROOT / folder, quiet=2)
 
 
-def measure(command, env=None, killed=False):
-    """A child's peak memory starts from its parent's, so the caller should stay small."""
+def measure(command, env=None, killed=False, runnable=None):
+    """A child's peak memory starts from its parent's, so the caller should stay small.
+
+    A list given as `runnable` gets samples of how many of the child's threads could run.
+    """
     with tempfile.TemporaryFile("w+") as log:
         started = time.perf_counter()
         process = subprocess.Popen(
             command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=os.environ | (env or {})
         )
-        _, status, usage = os.wait4(process.pid, 0)
+        with nullcontext() if runnable is None else sampling(process.pid, runnable):
+            _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - started
         if status != signal.SIGKILL * killed:
             log.seek(0)

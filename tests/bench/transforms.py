@@ -1,17 +1,8 @@
-"""Measures the transforms' two goals, as whole processes, and checks what they wrote.
+"""Races of transforms, beside the same query in DuckDB."""
 
-python -m tests.bench.transforms speed [--rows 1000000]     within 2x of bare DuckDB
-python -m tests.bench.transforms memory [--rows 20000000]   under 1 GB
-"""
-
-import argparse
-import json
-import os
-import sys
-import tempfile
-from pathlib import Path
-
-from tests.bench.measure import LEVADA, compile_levada, duckdb, duckdb_command, measure, median
+from tests.bench.contenders import job
+from tests.bench.measure import duckdb, duckdb_command
+from tests.bench.race import Race
 
 ORDERS = """
     SELECT i AS id, hash(i) % {customers} AS customer_id, 'SKU-' || hash(i, 1) % 50000 AS sku,
@@ -30,68 +21,41 @@ ENRICHED = """
     FROM 'orders.csv' o LEFT JOIN 'customers.csv' USING (customer_id) WHERE qty >= 5
 """
 SORTED = "SELECT * FROM {} JOIN {} USING (customer_id) ORDER BY updated, id"
-TRANSFORMS = {
-    "speed": [
-        {"transform": "filter", "where": "qty >= 5"},
-        {"transform": "derive", "columns": {"total": "qty * price"}},
-        {"transform": "lookup", "with": "customers", "keys": ["customer_id"]},
-    ],
-    "memory": [
-        {
-            "transform": "sql",
-            "from": ["orders", "customers"],
-            "query": SORTED.format("orders", "customers"),
-        }
-    ],
-}
+DIGEST = "SELECT count(*), sum(hash(id, qty, price::DOUBLE, updated, note, name)) FROM "
 
 
-def check(goal, query):
-    digest = "SELECT count(*), sum(hash(id, qty, price::DOUBLE, updated, note, name)) FROM "
-    if duckdb(digest + "'levada.parquet'") != duckdb(f"{digest} ({query})"):
-        sys.exit("The output differs from DuckDB's.")
-    key = "id" if goal == "speed" else "(updated, id)"
-    steps = f"SELECT {key} < lag({key}) OVER () AS back FROM 'levada.parquet'"
-    if duckdb(f"SELECT count(*) FROM ({steps}) WHERE back") != "[(0,)]":
-        sys.exit("The output is out of order.")
-
-
-def race(goal, rows):
-    sizes = {"rows": rows, "customers": max(rows // (100 if goal == "speed" else 10), 1)}
+def _race(track, rows, customers, steps, query, order, goal):
+    sizes = {"rows": track.rows(rows), "customers": track.rows(customers)}
     duckdb(f"COPY ({ORDERS.format(**sizes)}) TO 'orders.csv'")
     duckdb(f"COPY ({CUSTOMERS.format(**sizes)}) TO 'customers.csv'")
     sources = [{"name": n, "read": "csv", "path": f"{n}.csv"} for n in ("customers", "orders")]
-    steps = [*sources, *TRANSFORMS[goal], {"write": "parquet", "path": "levada.parquet"}]
-    Path("job.json").write_text(json.dumps({"steps": steps}))
-    query = ENRICHED if goal == "speed" else SORTED.format("'orders.csv'", "'customers.csv'")
-    commands = {"levada": [LEVADA, "run", "job.json"]}
-    if goal == "speed":
-        commands["duckdb"] = duckdb_command(f"COPY ({query}) TO 'duckdb.parquet'")
-    runs = {name: [] for name in commands}
-    for _ in range(3 if goal == "speed" else 1):
-        for name, command in commands.items():
-            Path(f"{name}.parquet").unlink(missing_ok=True)
-            runs[name].append(measure(command))
-        check(goal, query)
-    return {name: median(runs[name]) for name in runs}
+
+    def target(name):
+        return track.target("parquet").replace("orders", name)
+
+    def found(path):
+        backwards = f"SELECT 1 FROM '{path}' QUALIFY {order} < lag({order}) OVER () LIMIT 1"
+        # DuckDB's join need not keep the order.
+        return duckdb(f"{DIGEST} '{path}'"), "DuckDB" in path or duckdb(backwards) == "[]"
+
+    commands = {
+        "levada": lambda path: job(*sources, *steps, {"write": "parquet", "path": path}),
+        "DuckDB": lambda path: duckdb_command(f"COPY ({query}) TO '{path}'"),
+    }
+    return Race(commands, target, found, (duckdb(f"{DIGEST} ({query})"), True), goal)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("goal", choices=TRANSFORMS)
-    parser.add_argument("--rows", type=int)
-    arguments = parser.parse_args()
-    rows = arguments.rows or (1_000_000 if arguments.goal == "speed" else 20_000_000)
-    compile_levada()
-    with tempfile.TemporaryDirectory() as folder:
-        os.chdir(folder)
-        os.environ["LEVADA_HOME"] = str(Path(folder, "home"))
-        results = race(arguments.goal, rows)
-    for name, (seconds, cpu, peak) in results.items():
-        print(f"{name}: {rows:,} rows, {seconds:.2f} s, {cpu:.2f} s of CPU, peak {peak:.0f} MB")
-    if "duckdb" in results:
-        print(f"levada takes {results['levada'][0] / results['duckdb'][0]:.2f}x as long")
+def enriching(track):
+    steps = [
+        {"transform": "filter", "where": "qty >= 5"},
+        {"transform": "derive", "columns": {"total": "qty * price"}},
+        {"transform": "lookup", "with": "customers", "keys": ["customer_id"]},
+    ]
+    return _race(track, 1_000_000, 10_000, steps, ENRICHED, "id", 2)
 
 
-if __name__ == "__main__":
-    main()
+def sorting(track):
+    names = ["orders", "customers"]
+    step = {"transform": "sql", "from": names, "query": SORTED.format(*names)}
+    query = SORTED.format("'orders.csv'", "'customers.csv'")
+    return _race(track, 1_000_000, 100_000, [step], query, "(updated, id)", 2)
