@@ -25,7 +25,7 @@ PUBLIC = {
     "dates": "ISO parse without_spare_zeros",
     "deletes": """CHANGE DELETE FEW_DELETES ChangeReader Deletes DeletingWriter
         KeyScanReader Proof RowFilter deletes_of""",
-    "direct": "ARROW CSV Blocks DirectReader DirectWriter Encoded Restart",
+    "direct": "ARROW CSV Blocks DirectReader DirectWriter Encoded Restart keep_rows",
     "file_reader": """FILE_NAME MAX_RECORD_BYTES EmptyFile FileReader FolderFilter TextWindow
         archive_members codec_of compression_of count_lines data_files extension_of
         files_within limit_expansion unpacked_name""",
@@ -34,8 +34,8 @@ PUBLIC = {
     "fit": "OWN_TYPE Fitted declare fit",
     "foreign": "RangeIndex UnknownType interpreted pandas_metadata range_index with_leaves",
     "forms": """SEPARATOR absent_rows arranged as_json as_text as_typed children_of flatten in_gaps
-        is_expanded is_simple native_json native_text number_json object_names present
-        present_column simplified typed_field value_text whole without_exponents""",
+        is_expanded is_simple native_json native_text number_json present present_column
+        simplified typed_field value_text whole without_exponents""",
     "globs": "Glob is_pattern",
     "header": "Header Row find_header is_value kind_of names_of_values",
     "http": """LOGGED_AS Certificate HttpClient Lost Replay TimedOut TooLarge Unreached Unsendable
@@ -52,7 +52,6 @@ PUBLIC = {
         batches_of file_name flat_name is_own_file partition_folders place_of reshaped""",
     "locks": "Lock",
     "modes": "refuse_rows",
-    "nesting": "Nesting",
     "nonfinite": "LONGEST quoted",
     "object_store": "Address Client Fault ObjectStore Probe Put Stored is_under",
     "options": "build given_options members options_of override",
@@ -69,7 +68,7 @@ PUBLIC = {
         side_by_side where""",
     "table_reader": "COMMENT LAST_ROWS Block Table TableReader column_of letters_of",
     "text": "Comment Text Value literal",
-    "threads": "ahead in_background ordered_map to_its_end",
+    "threads": "ahead in_background ordered_map to_its_end usual_workers",
     "values": "Body Location Pairs Sql Url guard json_value scheme_of zone_named",
 }
 

@@ -32,6 +32,7 @@ class CsvReader(TableReader):
     """Read CSV or TSV files, with every cell as it was written."""
 
     in_lines: ClassVar[bool] = True
+    decodes_quickly: ClassVar[bool] = True
     extensions: ClassVar[tuple[str, ...]] = ("csv", "tsv", "tab", "psv")
     delimiter: str | None = option(None, help="Unset: a comma, semicolon, tab or pipe.")
     quote: str | None = option(None, help="What encloses a cell, or `none`; unset, \" or '.")

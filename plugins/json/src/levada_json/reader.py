@@ -37,6 +37,7 @@ _NONFINITE_NOTE = "NaN and Infinity, which JSON lacks, are floats among numbers,
 class JsonReader(FileReader):
     """Read a JSON array, a single object or JSON Lines, with every digit kept."""
 
+    decodes_quickly: ClassVar[bool] = True
     extensions: ClassVar[tuple[str, ...]] = ("json", "geojson", *LINES_EXTENSIONS)
     records: str = option("", help="The path to the records; unset, the whole document.")
     encoding: str = option("utf-8", help="The text encoding, such as utf-16.")

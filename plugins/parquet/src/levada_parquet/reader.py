@@ -43,6 +43,7 @@ class ParquetReader(FileReader):
     """Read Parquet files."""
 
     random_access: ClassVar[bool] = True
+    decodes_quickly: ClassVar[bool] = True
     extensions: ClassVar[tuple[str, ...]] = ("parquet", "pq", "parq")
     in_tables: ClassVar[bool] = True
     compression: Compression | None = option(

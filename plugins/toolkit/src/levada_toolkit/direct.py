@@ -1,7 +1,7 @@
-"""A copy without a spool, between a reader and a writer that both take part.
+"""A copy that writes while it reads, from local files or a DirectReader to a DirectWriter.
 
 The writer gets each table while it is read, with the types seen so far. If a later value needs
-another type, that table starts over from a spool, so the result is the same either way.
+another type, that table starts over, so the result is the same either way.
 """
 
 from collections.abc import Iterator, Sequence
@@ -11,7 +11,16 @@ import pyarrow as pa
 
 from levada.contract import Context, Stream
 
-__all__ = ["ARROW", "CSV", "Blocks", "DirectReader", "DirectWriter", "Encoded", "Restart"]
+__all__ = [
+    "ARROW",
+    "CSV",
+    "Blocks",
+    "DirectReader",
+    "DirectWriter",
+    "Encoded",
+    "Restart",
+    "keep_rows",
+]
 
 
 ARROW = "arrow"
@@ -24,6 +33,11 @@ Blocks = Iterator[tuple[int, bytes]]
 
 class Restart(BaseException):
     """This table starts over. It is no failure, so `except Exception` lets it pass."""
+
+
+def keep_rows(stream: Stream) -> None:
+    """Before adding to a target that has rows: after a kill, only a spool tells which are new."""
+    getattr(stream, "keep_rows", lambda: None)()
 
 
 class Encoded(NamedTuple):

@@ -92,6 +92,7 @@ class FileReader(Reader):
     random_access: ClassVar[bool] = False  # Whether `decode` needs a file that can seek.
     in_lines: ClassVar[bool] = False  # Whether only a line break shows that a record is whole.
     in_tables: ClassVar[bool] = False  # Whether Delta and the like keep rows in this format.
+    decodes_quickly: ClassVar[bool] = False  # Whether a second reading beats keeping the records.
     extensions: ClassVar[tuple[str, ...]] = ()  # What to take from a folder or zip; unset, all.
     path: Location = option(help="A file, folder, glob or URL; `-` is standard input.")
     storage: dict[str, Any] = option({}, help="Options of the path's storage.")

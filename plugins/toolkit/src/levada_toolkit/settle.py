@@ -66,9 +66,11 @@ class _Variant:
         self.shredder = Shredder(MAX_FLATTENED_KEYS)
         self.filled = False
         self.stays_json = ""  # Why its objects are not flattened.
+        self.is_contested = False  # Whether another column has the other decimal mark.
 
     def own_field(self) -> pa.Field:
-        return marked(self.field, profile=self.profile) if self.meta.form else self.field
+        profile = numbers.contested(self.profile) if self.is_contested else self.profile
+        return marked(self.field, profile=profile) if self.meta.form else self.field
 
 
 class _Column:
@@ -197,19 +199,19 @@ class Settler:
         """`added` gives the batches again; it is called only if a column came in several types."""
         return self._settle(added, {})
 
-    def revise(self, batch: pa.RecordBatch) -> pa.Schema:
-        """Settles again, with one more batch from `add`. The earlier ones need not be at hand.
+    def revise(self, *batches: pa.RecordBatch) -> pa.Schema:
+        """Settles again, with some more batches from `add`. The earlier ones need not be at hand.
 
-        The profile of a column that only now turns into JSON covers just this batch.
+        The profile of a column that only now turns into JSON covers just these batches.
         """
         before = {name: e.field and meta_of(e.field) for name, e in self._columns.items()}
         known = {name: m.profile for name, m in before.items() if m and m.form == "json"}
-        self.notes, self.width = [], 0
-        return self._settle(lambda: [batch], known)
+        return self._settle(lambda: batches, known)
 
     def _settle(
         self, added: Callable[[], Iterable[pa.RecordBatch]], known: Mapping[str, Profile | None]
     ) -> pa.Schema:
+        self.notes, self.width = [], 0
         self._decide(self._columns, "", self._batches)
         if self.width > MAX_COLUMNS + 1:
             raise LevadaError(
@@ -229,11 +231,11 @@ class Settler:
     def _decide(self, known: dict[str, _Column], prefix: str, batches: int) -> None:
         fresh = [v for e in known.values() for v in e.variants.values() if not v.meta.profile]
         marks = [inference.guessed_mark(variant.meta, variant.profile) for variant in fresh]
-        for variant, mark in zip(fresh, marks, strict=True) if "point" in marks else ():
-            if mark == "comma":  # One table has one decimal mark, so these may be lists.
-                variant.profile = numbers.contested(variant.profile)
+        for variant, mark in zip(fresh, marks, strict=True):
+            # One table has one decimal mark, so these may be lists.
+            variant.is_contested = mark == "comma" and "point" in marks
         for name, entry in known.items():
-            variants = list(entry.variants.values())
+            variants, entry.mixed = list(entry.variants.values()), False
             typed = [variant for variant in variants if not pa.types.is_null(variant.field.type)]
             filled = [variant for variant in variants if variant.filled] or (typed or variants)[:1]
             first = filled[0]

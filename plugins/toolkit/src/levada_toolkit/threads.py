@@ -9,12 +9,19 @@ from contextlib import suppress
 from contextvars import copy_context
 from typing import Any, TypeVar
 
-__all__ = ["ahead", "in_background", "ordered_map", "to_its_end"]
+from levada_toolkit.machine import cores
+
+__all__ = ["ahead", "in_background", "ordered_map", "to_its_end", "usual_workers"]
 
 
 T = TypeVar("T")
 R = TypeVar("R")
 _GRACE_SECONDS = 1.0
+
+
+def usual_workers() -> int:
+    """The threads for one stage. Each holds a batch, and more would only wait for the GIL."""
+    return min(max(cores(), 2), 4)
 
 
 def ahead(
@@ -66,9 +73,10 @@ def ahead(
 
 
 def ordered_map(
-    function: Callable[[T], R], items: Iterable[T], workers: int = 2
+    function: Callable[[T], R], items: Iterable[T], workers: int | None = None
 ) -> Generator[R, None, None]:
     """`map` on several threads, with at most one more result waiting than there are threads."""
+    workers = workers or usual_workers()
     pool, pending = ThreadPoolExecutor(workers), deque[Future[R]]()
     try:
         for item in items:

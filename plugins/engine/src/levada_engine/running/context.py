@@ -140,6 +140,7 @@ class StepContext:
         self.dry_run, self.follows = job.request.dry_run, job.request.follows
         self.concurrency = job.settings.speed.concurrency
         self.resources = Resources()
+        self.said: list[tuple[list[str], str]] = []
         self.earlier_tables: dict[str, Callable[[], Iterator[pa.RecordBatch]]] = {}
         self.report = StepReport(
             name=step.name,
@@ -187,10 +188,23 @@ class StepContext:
         return storage.open(self, entries[0])
 
     def note(self, message: str) -> None:
-        _add(self._scope.report.notes, message)
+        self._say(self._scope.report.notes, message)
 
     def warn(self, message: str) -> None:
-        _add(self._scope.report.warnings, message)
+        self._say(self._scope.report.warnings, message)
+
+    def _say(self, messages: list[str], message: str) -> None:
+        if len(messages) < MAX_MESSAGES and message not in messages:
+            messages.append(message)
+            self.said.append((messages, message))
+        elif len(messages) == MAX_MESSAGES:
+            messages.append("More messages were left out.")
+
+    def unsay(self, kept: int) -> None:
+        """Takes back all but the first of the step's notes and warnings."""
+        while self.said[kept:]:
+            messages, message = self.said.pop()
+            messages.remove(message)
 
     def conceal(self, secret: str) -> None:
         conceal(secret)
@@ -241,10 +255,3 @@ class StepContext:
             if failure is error:
                 raise
             raise failure from error
-
-
-def _add(messages: list[str], message: str) -> None:
-    if len(messages) < MAX_MESSAGES and message not in messages:
-        messages.append(message)
-    elif len(messages) == MAX_MESSAGES:
-        messages.append("More messages were left out.")

@@ -26,7 +26,7 @@ from levada_toolkit.columns import (
     meta_of,
 )
 from levada_toolkit.deletes import DELETE, Deletes
-from levada_toolkit.direct import Blocks
+from levada_toolkit.direct import Blocks, Restart
 from levada_toolkit.fit import fit
 from levada_toolkit.forms import arranged, in_gaps, present_column
 from levada_toolkit.projection import split_rows
@@ -92,10 +92,6 @@ class Delivery:
     @property
     def rows(self) -> int | None:
         return self._records.rows
-
-    @property
-    def source_schema(self) -> pa.Schema:
-        return self._records.schema
 
     @property
     def refused(self) -> set[int]:
@@ -178,6 +174,12 @@ class Delivery:
             self._context.sleep(0)
             yield batch.select(names)
 
+    def keep_rows(self) -> None:
+        if isinstance(self._records, Undecoded):
+            raise Restart
+        if isinstance(self._records, Provisional):
+            self._records.keep()
+
     def counted(self, blocks: Blocks) -> Blocks:
         for block in blocks:
             self._count += block[0]
@@ -213,7 +215,8 @@ class Delivery:
                 self._handed.append(_Handed(self._count, load, misfits))
                 if self.rows is None and len(self._handed) > STREAMED_BATCHES_KEPT:
                     old = -STREAMED_BATCHES_KEPT - 1
-                    self._handed[old] = self._handed[old]._replace(load=None)
+                    again = getattr(self._handed[old].load, "again", None)
+                    self._handed[old] = self._handed[old]._replace(load=again)
                 self._count += batch.num_rows
                 self._ledger.count(self._context.step, passed=batch.num_rows)
                 yield batch

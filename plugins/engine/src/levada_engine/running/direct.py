@@ -4,17 +4,30 @@ That is undecoded, or else with provisional types, or else spooled after all.
 """
 
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from typing import Self, TypeVar, cast
 
-from levada.contract import Writer
+import pyarrow as pa
+
+from levada.contract import Reader, Split, Writer
 from levada.errors import Interrupted, LevadaError
 from levada_engine.running.context import StepContext
 from levada_engine.running.flow import Flow
 from levada_engine.running.ledger import Ledger
-from levada_engine.running.provisional import HEAD_BYTES, Batches, Provisional, Undecoded, drain
+from levada_engine.running.provisional import (
+    HEAD_BYTES,
+    PASSED,
+    Batches,
+    Provisional,
+    Shape,
+    Undecoded,
+    drain,
+)
 from levada_engine.running.records import Records, Spooled
+from levada_engine.running.source import is_shaped
+from levada_engine.running.spool import Spool
 from levada_toolkit.direct import ARROW, DirectWriter, Restart
+from levada_toolkit.file_reader import FileReader, compression_of
 
 T = TypeVar("T")
 Passing = Records | Provisional | Undecoded
@@ -22,47 +35,84 @@ Stage = Callable[[str, Passing, bool], None]  # The flag says whether the writer
 
 
 class _Table:
-    """The readings of one table, which all see the same snapshot."""
+    """The readings of one table. Those of a database all see the same snapshot."""
 
     def __init__(self, name: str, context: StepContext, flow: Flow, ledger: Ledger) -> None:
-        self._name, self._context, self._flow = name, context, flow
-        with context.attributing():
-            self._source, self._split, self._settling = flow.open_direct(context.step, name)
+        self._name, self._context, self._flow, self._step = name, context, flow, context.step
+        self._reader, self._splits = flow.readers(self._step)[name], flow.splits(self._step, name)
+        self._source, self._intake = flow.source(self._step, name)
+        self._source.list_inputs(self._splits)
+        self.is_files = isinstance(self._reader, FileReader)
+        self.flatten_depth = flow.flatten_depth(self._step, name)
+        self.shape: Shape | None = self._shaped if is_shaped(self._reader) else None
         self._uncount = ledger.noting(context.step, name)
         self._read_before, self._rejected_before = context.report.read, context.report.rejected
         self._failure: LevadaError | None = None
+        flow.forget_spools(self._step, name)  # An earlier attempt saw another snapshot.
 
     def undecoded(self, formats: Sequence[str]) -> Undecoded | None:
         with self._context.attributing():
-            found = None if self._settling.shape else self._source.encoded(formats)
-        return found and Undecoded(found._replace(blocks=self._watched(found.blocks)))
+            found = None if self.shape else self._source.encoded(formats)
+        return found and Undecoded(found._replace(blocks=self.watched(found.blocks)))
 
     def provisional(self, writer: Writer) -> Provisional:
         with self._context.attributing():
-            return Provisional(self._read, self._settling, writer.form)
+            records = Provisional(self, writer.form)
+            # A merge may refuse any row at its end, and a file's rows cost little to keep.
+            if self.is_files and (writer.upserts or not _is_quick(self._reader, self._splits)):
+                records.keep()
+            return records
+
+    def once_more(self, records: Provisional) -> Provisional | None:
+        with self._context.attributing():
+            return records.once_more()
+
+    def spooled(self, records: Provisional) -> Spooled:
+        with self._context.attributing():
+            return records.spooled()
 
     @property
     def has_begun(self) -> bool:
         return self._context.report.read != self._read_before
 
-    def _read(self) -> Batches:
+    @property
+    def seconds(self) -> float:
+        return self._intake.seconds
+
+    def _shaped(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        return self._source.shaped(batches)
+
+    def read(self) -> Batches:
+        self._intake.counts = False  # Its thread may not have stopped yet.
         if self.has_begun:
             self._uncount()
-        return self._watched(self._source.passing(self._split))
+        self._source, self._intake = self._flow.source(self._step, self._name)
+        return self._source.passing(self._splits)
 
-    def _watched(self, reading: Iterator[T]) -> Generator[T, None, None]:
+    def survey(self) -> Batches:
+        _, intake = self._flow.source(self._step, self._name)
+        intake.counts = False
+        with closing(intake.events(self._splits)) as events:
+            yield from (event for event in events if isinstance(event, pa.RecordBatch))
+
+    def is_unchanged(self) -> bool:
+        return list(self._reader.splits(self._context)) == self._splits
+
+    def spool(self, stage: str) -> Spool:
+        if stage == PASSED:
+            self._flow.forget_spools(self._step, self._name)
+        return self._flow.spool(self._step, self._name, stage)
+
+    def watched(self, reading: Iterator[T]) -> Generator[T, None, None]:
         """A failure passes through the writer, which must not take it for one of its own."""
         try:
-            yield from reading
+            with self._context.attributing():
+                yield from reading
         except LevadaError as error:
             kind = Interrupted if isinstance(error, Interrupted) else LevadaError
             self._failure = failure = kind(str(error))
             failure.step = error.step
             raise failure from error
-
-    def spooled(self, records: Provisional) -> Spooled:
-        with self._context.attributing():
-            return records.spooled()
 
     def end(self, records: Passing) -> None:
         if self._failure:  # Someone has passed over it, and taken the rest for the end.
@@ -70,6 +120,27 @@ class _Table:
         report = self._context.report
         rows = report.read - self._read_before - (report.rejected - self._rejected_before)
         self._flow.end_direct(self._context.step, self._name, records, rows)
+
+
+def _is_quick(reader: Reader, splits: Sequence[Split]) -> bool:
+    """Whether reading these files a second time costs no more than keeping their records."""
+    if not (isinstance(reader, FileReader) and reader.decodes_quickly and not reader.unpack):
+        return False
+    return not any(compression_of(each.name) or reader.archive_of(each.name) for each in splits)
+
+
+def _gains(flow: Flow, step: str, table: str) -> bool | None:
+    """Whether to write a table while it is read; None if that makes no difference."""
+    if not isinstance(reader := flow.readers(step)[table], FileReader):
+        return True
+    splits = flow.splits(step, table)
+    if not all(split.version and split.size is not None for split in splits):
+        return False
+    if len(splits) == 1 and reader.fixed_schema:  # It needs no spool anyway.
+        return False
+    if len(splits) > 1 and not _is_quick(reader, splits):  # They are read side by side.
+        return False
+    return sum(split.size or 0 for split in splits) > HEAD_BYTES or None
 
 
 class DirectCopy:
@@ -85,6 +156,7 @@ class DirectCopy:
         self._writers, self._formats, self._source, self._target = writers, formats, source, target
         self._flow, self._ledger = flow, ledger
         self._evidence_bytes = 0
+        self._is_declined = False  # Whether the writer has asked for the source to be closed.
         flow.direct.update((source.step, table) for table in writers)
 
     @classmethod
@@ -105,28 +177,40 @@ class DirectCopy:
             if ARROW not in named:
                 return None
             formats[table] = [f for f in named if f != ARROW and not writer.loaded_at_field]
+        gains = {_gains(flow, source.step, table) for table in writers}
+        if gains - {None} != {True}:
+            return None
         return cls(writers, formats, source, target, flow, ledger)
 
     def run(self, stage: Stage) -> None:
-        left: dict[str, Spooled] = {}  # Once the writer has asked for the source to be closed.
+        left: dict[str, Spooled] = {}
         for name, writer in self._writers.items():
             table = _Table(name, self._source, self._flow, self._ledger)
             if not left and (passed := self._pass_undecoded(stage, name, table)):
                 table.end(passed)
                 continue
-            with closing(records := table.provisional(writer)):
-                if left or not self._pass(stage, name, table, records):
-                    left[name] = table.spooled(records)
+            with ExitStack() as stack:
+                records = stack.enter_context(closing(table.provisional(writer)))
+                is_taken = not left and self._streams(stage, name, records)
+                if records.has_restarted and not is_taken and (again := table.once_more(records)):
+                    records = stack.enter_context(closing(again))
+                    is_taken = self._streams(stage, name, records)
+                if not is_taken:
+                    spooled = table.spooled(records)
+                    if left or self._is_declined or not self._takes(stage, name, spooled):
+                        left[name] = spooled
             table.end(records)
         for name, spooled in left.items():
             stage(name, spooled, False)
 
     def _takes(self, stage: Stage, name: str, records: Passing) -> bool:
-        uncount = self._ledger.noting(self._target.step, name)
+        uncount, said = self._ledger.noting(self._target.step, name), len(self._target.said)
         try:
             stage(name, records, True)
         except Restart:
             uncount()
+            if len(self._writers) == 1:  # Or it may have spoken of an earlier table meanwhile.
+                self._target.unsay(said)
             return False
         return True
 
@@ -140,13 +224,13 @@ class DirectCopy:
                 drain(records.blocks)
         return None
 
-    def _pass(self, stage: Stage, name: str, table: _Table, records: Provisional) -> bool:
-        if records.is_streamable and not self._keeps_evidence(self._writers[name], records):
-            if self._takes(stage, name, records):
-                return True
-            if not records.has_restarted:
-                return False
-        return self._takes(stage, name, table.spooled(records))
+    def _streams(self, stage: Stage, name: str, records: Provisional) -> bool:
+        if self._keeps_evidence(self._writers[name], records) or not records.begin():
+            return False
+        if self._takes(stage, name, records):
+            return True
+        self._is_declined = not records.has_restarted
+        return False
 
     def _keeps_evidence(self, writer: Writer, records: Provisional) -> bool:
         """After a kill just past the commit, a spool tells what arrived better than the target."""

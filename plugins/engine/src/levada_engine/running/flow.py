@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import cached_property, partial
+from itertools import product
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -16,7 +17,7 @@ from levada_engine.running.context import Scope
 from levada_engine.running.inputs import outline_of, version_of
 from levada_engine.running.intake import Intake, Throttle, normalised
 from levada_engine.running.ledger import Ledger
-from levada_engine.running.provisional import Provisional, Settling
+from levada_engine.running.provisional import PASSED, Provisional
 from levada_engine.running.records import (
     Records,
     Spooled,
@@ -24,7 +25,7 @@ from levada_engine.running.records import (
     with_position,
     without_position,
 )
-from levada_engine.running.source import Reading, TableSource, declared_types
+from levada_engine.running.source import Reading, TableSource, declared_types, is_shaped
 from levada_engine.running.spool import Spool
 from levada_engine.running.tables import Tables
 from levada_toolkit.columns import POSITION
@@ -55,6 +56,7 @@ class Flow(Tables):
         self._variants: dict[object, str] = {}
         self._open: dict[tuple[str, str], bool] = {}
         self._as_read: dict[tuple[str, str], Records] = {}  # Before `types`.
+        self._listed: dict[tuple[str, str], list[Split]] = {}
         self._cleanup = ExitStack()
         self.increments: dict[tuple[str, str], Increment] = {}
         self.positionless: set[str] = set()  # Transforms whose rows stand for no source row.
@@ -92,17 +94,17 @@ class Flow(Tables):
         if len(self._steps) != 2 or self._keep_all or self.increments:
             return False
         reader = self.readers(step)[table]
+        if isinstance(reader, FileReader):  # What has to be fetched is spooled for `--resume`.
+            return not (reader.is_piped or reader.parent or scheme_of(reader.path))
         return isinstance(reader, DirectReader) and reader.rereads
 
-    def open_direct(self, step: str, table: str) -> tuple[TableSource, Split, Settling]:
-        def spool(stage: str) -> Spool:
-            return self._spool(step, table, stage, "" if stage == "passed" else self._scope.attempt)
+    def forget_spools(self, step: str, table: str) -> None:
+        """Those that would tell a later attempt what a direct copy has delivered."""
+        for stage, suffix in product(("read", PASSED), (".arrow", ".log")):
+            (self._scope.path / f"{digest(step, table, stage)}{suffix}").unlink(missing_ok=True)
 
-        for suffix in (".arrow", ".log"):  # An earlier attempt saw another snapshot.
-            (self._scope.path / f"{digest(step, table, 'passed')}{suffix}").unlink(missing_ok=True)
-        (split,), (source, _) = self._splits(step, table), self._source(step, table)
-        shape = source.shaped if _is_shaped(self.readers(step)[table]) else None
-        return source, split, Settling(spool, self._depth(step, table), shape)
+    def spool(self, step: str, table: str, stage: str) -> Spool:
+        return self._spool(step, table, stage, "" if stage == PASSED else self._scope.attempt)
 
     def end_direct(self, step: str, table: str, records: object, rows: int) -> None:
         """Once the table need not be read again."""
@@ -187,7 +189,7 @@ class Flow(Tables):
         assert isinstance(kept, Spooled)
         return kept
 
-    def _source(self, step: str, table: str) -> tuple[TableSource, Intake]:
+    def source(self, step: str, table: str) -> tuple[TableSource, Intake]:
         reader, context = self.readers(step)[table], self._scope.contexts[step]
         known, names = context.earlier_tables, list(self.readers(step))
         for earlier in names[len(known) : names.index(table)]:
@@ -195,23 +197,25 @@ class Flow(Tables):
         intake = Intake(reader, table, context, self._ledger, self._throttle, self._limit)
         return TableSource(reader, table, context, self._ledger, intake), intake
 
-    def _splits(self, step: str, table: str) -> list[Split]:
+    def splits(self, step: str, table: str) -> list[Split]:
         reader, context = self.readers(step)[table], self._scope.contexts[step]
-        splits = list(reader.splits(context))
+        if (splits := self._listed.get((step, table))) is None:
+            with context.attributing():
+                splits = self._listed[step, table] = list(reader.splits(context))
         context.report.versions[table] = version_of(reader, splits)
         context.report.outlines[table] = outline_of(splits)
         if (step, table) not in self.direct:  # No later attempt goes on from its spool.
             self.is_local &= all(split.version and not scheme_of(split.name) for split in splits)
         return splits
 
-    def _depth(self, step: str, table: str) -> int | None:
+    def flatten_depth(self, step: str, table: str) -> int | None:
         """Objects that only go on as JSON need no flattening."""
         reader = self.readers(step)[table]
         as_json = all(
             s.kind == "writer" and s.component.form in ("json", "sparse")
             for s in self._consumers(step)
         )
-        return 0 if as_json and not (_is_shaped(reader) or self._keep_all) else reader.flatten_depth
+        return 0 if as_json and not (is_shaped(reader) or self._keep_all) else reader.flatten_depth
 
     def _done(self, step: str, table: str) -> None:
         self._unread[step].discard(table)
@@ -232,7 +236,7 @@ class Flow(Tables):
             if parent := increment.reader.parent:
                 self._as_json(step, parent)
             with self._scope.contexts[step].attributing():
-                increment.select(self._splits(step, table), partial(self._reading, step, table))
+                increment.select(self.splits(step, table), partial(self._reading, step, table))
             self._done(step, table)
             used = increment.used
             self._ledger.count(step, filtered=used.count(0) - increment.rejected)
@@ -245,8 +249,10 @@ class Flow(Tables):
         # Only what has no version is worth a replay, and only for the same question.
         fresh = self._scope.attempt if any(split.version for split in splits) else ""
         stage = digest(stage, [split.since for split in splits[:1]], fresh)
-        source, intake = self._source(step, table)
-        reading = source.reading(splits, self._spool(step, table, stage), self._depth(step, table))
+        source, intake = self.source(step, table)
+        reading = source.reading(
+            splits, self._spool(step, table, stage), self.flatten_depth(step, table)
+        )
         self._open[step, table] = intake.open
         for origin in self.lineage(step, table) if reading.cut_short else ():
             if origin != (step, table) and origin in self.increments:
@@ -255,7 +261,7 @@ class Flow(Tables):
 
     def _read(self, step: Step, table: str, feeds: Feeds, spool: Callable[[str], Spool]) -> Records:
         name, reader = step.name, self.readers(step.name)[table]
-        (source, intake), depth = self._source(name, table), self._depth(name, table)
+        (source, intake), depth = self.source(name, table), self.flatten_depth(name, table)
         records: Records
         if (name, table) in self.increments:
             records = self.selected(name, table).records(feeds.get((name, table)), spool, depth)
@@ -268,12 +274,12 @@ class Flow(Tables):
                 partial(self._done, name, table),
             )
             read = partial(spool, "read")
-            splits = self._unfiltered(name, reader, self._splits(name, table))
+            splits = self._unfiltered(name, reader, self.splits(name, table))
             records = source.read(splits, read, may_stream, depth, done)
             self._note_types(name, table, records)
             if isinstance(records, Spooled):
                 self._as_read[name, table] = records
-        if not _is_shaped(reader):
+        if not is_shaped(reader):
             return records
         shaped = source.shaped(iter(records))
         return records_of(shaped, self._may_stream(name), partial(spool, "typed"), depth)
@@ -291,7 +297,7 @@ class Flow(Tables):
 
     def _recovered(self, step: str, table: str, depth: int | None) -> Spooled | None:
         """What a run that got as far as delivering had read. In format 1, "new" is a delta."""
-        for stage in ("new", "read", "passed"):
+        for stage in ("new", "read", PASSED):
             if (self._scope.path / f"{digest(step, table, stage)}.log").exists():
                 return Spooled(self._spool(step, table, stage), depth).settle()
         self.reread.add((step, table))
@@ -383,7 +389,3 @@ class Flow(Tables):
 def _close(batches: Generator[Any, None, None]) -> None:
     if not batches.gi_running:  # type: ignore[attr-defined]
         batches.close()
-
-
-def _is_shaped(reader: Reader) -> bool:
-    return bool(reader.exclude or declared_types(reader))

@@ -76,6 +76,8 @@ class Intake:
         self.projection = Projection(reader.fields, carried) if reader.fields else None
         self.open = False  # Whether records may lack fields.
         self.projected = False
+        self.counts = True  # False for a reading that another repeats.
+        self.seconds = 0.0  # For which the reader has worked, rather than waited to be asked.
         self.rows = Counter[str]()  # By the name of their split.
         self.on_horizon: Callable[[Horizon], None] = lambda _: None
 
@@ -115,10 +117,19 @@ class Intake:
         yield stopped
 
     def _all_items(self, splits: Sequence[Split], counted: int) -> Iterator[Any]:
+        started = time.monotonic()
         for split in splits:
-            yield from self._items(split, counted)
+            with closing(self._items(split, counted)) as items:
+                for item in items:
+                    self.seconds += time.monotonic() - started
+                    yield item
+                    started = time.monotonic()
 
-    def _items(self, split: Split, counted: int) -> Iterator[Any]:
+    def _count(self, rows: int) -> None:
+        if self.counts:
+            self._ledger.count(self._context.step, read=rows)
+
+    def _items(self, split: Split, counted: int) -> Generator[Any, None, None]:
         if self.room == 0:
             return
         origin = f"{split.name or self._table}, record"
@@ -132,7 +143,7 @@ class Intake:
                         continue
                     if isinstance(item, Reject | Checkpoint | Stopped):
                         counted += isinstance(item, Reject)
-                        self._ledger.count(self._context.step, read=isinstance(item, Reject))
+                        self._count(isinstance(item, Reject))
                         yield item
                         continue
                     given = item if isinstance(item, Batch) else Batch(item, origin, counted + 1)
@@ -161,7 +172,7 @@ class Intake:
         if self.room is not None:
             batch = batch.slice(0, self.room)
             self.room -= batch.num_rows
-        self._ledger.count(self._context.step, read=batch.num_rows)
+        self._count(batch.num_rows)
         self._throttle.wait(self._context, records)
         if self.projection:
             self.projected |= batch.num_rows > 0

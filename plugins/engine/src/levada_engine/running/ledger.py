@@ -145,15 +145,16 @@ class Ledger:
         held, first = len(self._held.get(step, ())), self._firsts.get((step, table))
 
         def undo() -> None:
-            report.read, report.passed = before
-            since = self._rejected[step, table] - rejected  # Another table's may have come too.
-            self._rejected[step, table], report.rejected = rejected, report.rejected - since
-            self.dirty -= since if self._journal and step not in self.routed else 0
-            if not first:
-                self._firsts.pop((step, table), None)
-            del self._held.get(step, [])[held:]
-            if self._journal:
-                self._journal.forget_rejects(self._scope.run, [step], table)
+            with self._lock:
+                report.read, report.passed = before
+                since = self._rejected[step, table] - rejected  # Another table's may have come too.
+                self._rejected[step, table], report.rejected = rejected, report.rejected - since
+                self.dirty -= since if self._journal and step not in self.routed else 0
+                if not first:
+                    self._firsts.pop((step, table), None)
+                del self._held.get(step, [])[held:]
+                if self._journal:
+                    self._journal.forget_rejects(self._scope.run, [step], table)
 
         return undo
 

@@ -1,54 +1,67 @@
 """A table that goes to its writer while it is read, with the types seen so far.
 
-Every batch is still profiled. If one changes what the writer was told, the table is spooled and
-its writer starts over, so the result is always that of the spool.
+Every batch is still profiled. If one changes what the writer was told, the writer starts over
+with the types of the whole table, so the result is always that of a spool.
 """
 
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, suppress
 from functools import partial
-from itertools import chain
-from typing import Any, NamedTuple, NoReturn
+from itertools import chain, islice
+from typing import Any, NoReturn, Protocol
 
 import pyarrow as pa
-from msgspec import structs
 
-from levada.contract import Form
+from levada.contract import Form, Stopped
 from levada.errors import Interrupted, LevadaError
+from levada_engine.running.guess import Guess
 from levada_engine.running.intake import normalised
-from levada_engine.running.records import (
-    POSITION_FIELD,
-    Loader,
-    Spooled,
-    concatenated,
-    spooled,
-    with_position,
-    without_position,
-)
-from levada_engine.running.spool import Spool
-from levada_toolkit.columns import POSITION, Meta, empty_batch, is_settled, kind_of, marked, meta_of
+from levada_engine.running.records import POSITION_FIELD, Loader, Spooled, spooled
+from levada_engine.running.spool import Piece, Spool
+from levada_toolkit.columns import MAX_CELLS, empty_batch, is_settled
 from levada_toolkit.direct import Encoded, Restart
-from levada_toolkit.forms import present
 from levada_toolkit.settle import Settler
+from levada_toolkit.threads import ahead, in_background, usual_workers
 
 HEAD_BYTES = 2 << 20  # A table that ends within these is settled in memory, and never restarts.
-# A writer is told to expect so many digits before the point, as long as a float holds them all.
-_ROOMY_DIGITS, _FLOAT_DIGITS = 9, 15
+# Starting over at the last row takes at most half as long again as a spool would have, unless
+# writing takes more than three times as long as reading and starting up together.
+SLOW_WRITER, PATIENCE_SECONDS = 3, 0.25
+PASSED = "passed"  # The stage of a spool of its rows as they were read.
 Batches = Generator[pa.RecordBatch, None, None]
+Shape = Callable[[Iterator[pa.RecordBatch]], Iterator[pa.RecordBatch]]
 
 
 def drain(reading: Iterator[Any]) -> None:
-    """A source that is cut off may lose its snapshot, so a reading goes on to its end."""
     deque(reading, 0)
 
 
-class Settling(NamedTuple):
-    """What a table needs on its way from the reader's batches to its records."""
+class Source(Protocol):
+    """A table that can be read more than once."""
 
-    spool: Callable[[str], Spool]  # By stage.
     flatten_depth: int | None
-    shape: Callable[[Iterator[pa.RecordBatch]], Iterator[pa.RecordBatch]] | None  # Declared types.
+    shape: Shape | None  # Applies declared types.
+    is_files: bool  # Or else a database's snapshot, which a reading that is cut off may lose.
+
+    @property
+    def seconds(self) -> float:
+        """For which the reader has worked in the last `read`."""
+
+    def read(self) -> Batches:
+        """From the first row. It takes back what an earlier call has counted."""
+
+    def survey(self) -> Batches:
+        """Of files: the same, counting nothing, beside a `read`."""
+
+    def is_unchanged(self) -> bool: ...
+
+    def watched(self, reading: Iterator[Any]) -> Generator[Any, None, None]:
+        """With any failure as the source's own."""
+
+    def spool(self, stage: str) -> Spool: ...
 
 
 class Undecoded:
@@ -65,76 +78,145 @@ class Undecoded:
         raise Restart
 
 
+class Passed:
+    """A Loader. If its rows are also kept on disk, `again` loads them without holding them."""
+
+    def __init__(self, batch: pa.RecordBatch, again: Loader | None = None) -> None:
+        self.batch, self.again = batch, again
+
+    def __call__(self) -> pa.RecordBatch:
+        return self.batch
+
+
 class Provisional:
     """Can be read once. `rows` is known if the table is small."""
 
-    def __init__(self, read: Callable[[], Batches], settling: Settling, form: Form) -> None:
-        """`read` starts at the first row, and takes back what an earlier call has counted."""
-        self._read, self._form = read, form
-        self._make_spool, self._depth, self._shape = settling
-        self.settler = Settler(self._depth)
+    def __init__(self, source: Source, form: Form, known: Guess | None = None) -> None:
+        """`known` are the types that an earlier reading has found."""
+        self._source, self._form = source, form
+        self._guess = known or Guess(source.flatten_depth, form)
+        self.settler = self._guess.settler
         self._lock = threading.RLock()  # A writer may iterate on one thread and reject on another.
-        self._head, self._rest = deque[pa.RecordBatch](), read()
-        self._has_passed = False  # Whether any rows are gone.
+        self._settling = threading.Lock()
+        self._kept: Spooled | None = None
         self._spooled: Spooled | None = None
-        self.has_restarted = False
+        self._surveyed: Guess | None = None
+        self._has_passed = self._is_read = self._is_dropped = self._is_scouted = False
+        self._is_second, self.has_restarted = known is not None, False
+        self._seconds, self._began = 0.0, time.monotonic()
         self.rows: int | None = None
-        self.head_bytes = 0
-        for batch in self._rest:
-            self._head.append(batch)
+        self.head_bytes, head = 0, []
+        self._reading = source.read()
+        for batch in self._reading:
+            head.append(batch)
             self.head_bytes += batch.nbytes
             if self.head_bytes >= HEAD_BYTES:
                 break
         else:
-            self.rows = sum(map(len, self._head))
-        self._added = deque(map(self._add, self._head))
-        self._latest = self.settler.settle(lambda: map(without_position, self._added))
-        told = _roomy(self._latest) if self.rows is None else self._latest
-        self.schema = told.append(POSITION_FIELD)
-        if self._shape:
-            (self.schema,) = (b.schema for b in self._shape(iter([empty_batch(self.schema)])))
+            self.rows = sum(map(len, head))
+        self._head = deque(self._guess.add(head))
+        if not known:
+            self._guess.settle(lambda: self._head, is_final=self.rows is not None)
+        self.schema = self._guess.schema
+        self._rest: Generator[Passed | None, None, None] = ahead(source.watched(self._checked()))
+        self._passing: Iterator[Passed] = iter(self._next, None)
+        if source.shape:
+            (self.schema,) = (b.schema for b in source.shape(iter([empty_batch(self.schema)])))
+            self._passing = map(Passed, self._shaped(source.shape, self._passing))
+        self._settles_twice = not all(map(is_settled, self.schema))
 
-    @property
-    def is_streamable(self) -> bool:
-        """Declared types may need settling again, or reject some of the `rows`."""
-        return not self._shape or (self.rows is None and all(map(is_settled, self.schema)))
+    def begin(self) -> bool:
+        """Whether it can stream. Declared types may reject some `rows`, or need settling too."""
+        if self._source.shape and self.rows is not None:
+            return False
+        if self._settles_twice:
+            try:
+                self._passing = self._settled_again(self._passing)
+            except Restart:
+                return False
+        return True
 
-    def _add(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        return with_position(self.settler.add(without_position(batch)), batch[POSITION])
+    def _rounds(self) -> Iterator[list[pa.RecordBatch]]:
+        """Batches as they are added. Those of a round are profiled side by side."""
+        added, size = list(self._head), usual_workers() - 1
+        self._head.clear()
+        yield added
+        while not self._is_dropped and (batches := list(islice(self._reading, size))):
+            started = time.monotonic()
+            with self._settling:
+                self._guess.revise(added := self._guess.add(batches))
+            self._seconds += time.monotonic() - started
+            yield added
 
-    def _next(self) -> pa.RecordBatch | None:
+    def _checked(self) -> Iterator[Passed | None]:
+        """None once the types no longer hold. Reading on then completes the profile."""
+        with closing(self._reading):
+            for batch in chain.from_iterable(self._rounds()):
+                if self._kept:
+                    self._kept.spool.append(0, batch)
+                is_wanted = self._guess.holds and not self.has_restarted
+                yield from self._conformed(batch) if is_wanted else [None]
+            if self._is_dropped:
+                yield from () if self._source.is_files else (None for _ in self._reading)
+                return
+        if self._kept:
+            self._kept.spool.end(0, Stopped(""))
+        self._is_read = True
+        if self._is_second and not self._source.is_unchanged():
+            yield None
+
+    def _conformed(self, batch: pa.RecordBatch) -> Iterator[Passed]:
+        """Narrow records of a very wide table take room for all that they lack."""
+        most, spool = (
+            MAX_CELLS // max(self.settler.width, 1),
+            self._kept.spool if self._kept else None,
+        )
+        for rows in (slice(start, start + most) for start in range(0, len(batch) or 1, most)):
+            part = batch if len(batch) <= most else pa.concat_batches([batch[rows]])
+            again = (
+                partial(self._reloaded, spool, spool.parts[0].pieces[-1], rows) if spool else None
+            )
+            yield Passed(self._guess.conform(part), again)
+
+    def _reloaded(self, spool: Spool, piece: Piece, rows: slice) -> pa.RecordBatch:
+        with self._settling:
+            if not self._guess.holds:
+                self.restart()
+            return self._guess.conform(spool.load([piece])[0][rows])
+
+    def _next(self) -> Passed | None:
         with self._lock:
             self._has_passed = True
-            self._head.clear()
-            if self.has_restarted:
-                raise Restart
-            if self._added:
-                batch = self._added.popleft()
-            elif (batch := next(self._rest, None)) is None:
-                return None
-            else:
-                batch = self._add(batch)
-                self._hold_to(self.settler.revise(without_position(batch)))
-            return with_position(self.settler.conform(without_position(batch)), batch[POSITION])
+            self._scout_if_slow()
+            for passed in [None] if self.has_restarted else self._rest:
+                return passed or self.restart()
+            return None
 
-    def _hold_to(self, settled: pa.Schema) -> None:
-        """Restarts unless the writer would have been told the same."""
-        told, self._latest = self._latest, settled
-        is_same = settled.equals(told, check_metadata=True)
-        if not is_same and _outline(settled, self._form) != _outline(told, self._form):
-            self.restart()
+    def _scout_if_slow(self) -> None:
+        """A slow writer would get to a late value late, so a second reading looks ahead."""
+        worked = self._seconds + self._source.seconds
+        is_slow = time.monotonic() - self._began > SLOW_WRITER * worked + PATIENCE_SECONDS
+        if is_slow and self._source.is_files and not (self._is_scouted or self._guess.is_final):
+            self._is_scouted = True
+            in_background(self._scout)
 
-    def _conformed(self) -> Iterator[pa.RecordBatch]:
-        while (batch := self._next()) is not None:
-            yield batch
+    def _scout(self) -> None:
+        guess = Guess(self._source.flatten_depth, self._form)
+        # The reading that counts will come to the same fault.
+        with suppress(LevadaError), closing(self._source.survey()) as batches:
+            for batch in batches:
+                if self._is_read or self._is_dropped:
+                    return
+                guess.add([batch])
+            guess.settle(self._source.survey, is_final=True)
+            if not self._guess.agrees_with(guess):
+                self._surveyed, self.has_restarted = guess, True
 
-    def __iter__(self) -> Iterator[pa.RecordBatch]:
-        if not self._shape:
-            yield from self._conformed()
-            return
+    def _shaped(self, shape: Shape, passing: Iterator[Passed]) -> Iterator[pa.RecordBatch]:
+        schema = self.schema
         try:
-            for batch in self._shape(self._conformed()):
-                if not batch.schema.equals(self.schema):
+            for batch in shape(passed.batch for passed in passing):
+                if not batch.schema.equals(schema):
                     self.restart()
                 yield batch
         except Interrupted:
@@ -143,74 +225,103 @@ class Provisional:
             self.confirm()
             raise
 
-    def confirm(self) -> None:
-        """Before failing for values that other types might fit: restarts if those would change."""
-        drain(self._conformed())
+    def _settled_again(self, shaped: Iterator[Passed]) -> Iterator[Passed]:
+        """A declared decimal gets its scale from all of its values, and a timestamp its zone."""
+        guess = Guess(self._source.flatten_depth, self._form)
+        first = guess.add([next(shaped).batch])
+        guess.settle(lambda: first, is_final=False)
+        self.schema = guess.schema
+
+        def conformed() -> Iterator[Passed]:
+            yield Passed(guess.conform(first.pop()))
+            for passed in shaped:
+                guess.revise(added := guess.add([passed.batch]))
+                if not guess.holds:
+                    self.restart()
+                yield Passed(guess.conform(added[0]))
+
+        return conformed()
 
     def loaders(self) -> Iterator[Loader]:
-        return (partial(concatenated, [batch]) for batch in self)
+        return self._passing
+
+    def confirm(self) -> None:
+        """Before failing for values that other types might fit: restarts if those would change."""
+        self.restart() if self._settles_twice else drain(iter(self._next, None))
 
     def restart(self) -> NoReturn:
         self.has_restarted = True
         raise Restart
 
+    def keep(self) -> None:
+        """Also writes the rows to a spool as they pass."""
+        with self._lock:
+            if self._kept is None and self._has_passed:
+                raise Restart
+            if self._kept is None:
+                self._kept = Spooled(self._source.spool(PASSED), self._source.flatten_depth)
+                self._kept.settler = self.settler
+
     def kept(self) -> Spooled:
         """For a writer that has taken no row yet. Restarts if it was told other types."""
         records = self.spooled()
-        self._hold_to(self._settled)
-        if not records.schema.equals(self.schema):
+        is_alike = not self._settles_twice and records.schema.equals(self.schema)
+        if not (is_alike and self._guess.is_borne_out(self._settled)):
             self.restart()
         return records
 
-    def spooled(self) -> Spooled:
-        """The whole table. If some of it has passed, it is read again."""
+    def once_more(self) -> "Provisional | None":
+        """With the types of the whole table, if it was they that stopped it and files are read."""
+        source, is_outdated = self._source, self._surveyed or not self._guess.holds
+        if self._kept or self._spooled or self._settles_twice or self._is_second:
+            return None
+        if not (is_outdated and source.is_files):
+            return None
         with self._lock:
-            if self._spooled is None:
-                if self._has_passed:
-                    drain(self._rest)
-                    self._rest = self._read()
-                batches = chain(self._head, self._rest)
-                records = spooled(batches, self._make_spool("passed"), self._depth)
+            if not self._surveyed:
+                self._read_on()
+                self._guess.settle(source.survey, is_final=True)
+            if not source.is_unchanged():
+                return None
+            self._drop()
+        return Provisional(source, self._form, self._surveyed or self._guess)
+
+    def _drop(self) -> None:
+        self._is_dropped = True
+        drain(self._rest)
+
+    def _read_on(self) -> None:
+        drain(self._rest)
+        if not self._is_read:
+            raise LevadaError("the source was not read to its end.")
+
+    def spooled(self) -> Spooled:
+        """The whole table. If some of it has passed and was not kept, it is read again."""
+        source = self._source
+        with self._lock:
+            if self._spooled:
+                return self._spooled
+            if not (self._has_passed or self._is_second):
+                self.keep()
+            has_rejected = source.shape and self._has_passed  # Only `read` takes that back.
+            if self._kept and not (self._is_second or has_rejected):
+                self._read_on()
+                records = self._kept.settle()
+            else:
+                self._drop()
+                records = spooled(source.read(), source.spool(PASSED), source.flatten_depth)
                 self.settler = records.settler
-                self._settled = records.schema.remove(len(records.schema) - 1)
-                if self._shape:
-                    records = spooled(
-                        self._shape(iter(records)), self._make_spool("typed"), self._depth
-                    )
-                self._spooled = records
-                self.close()
-            return self._spooled
+            self._settled = records.schema.remove(len(records.schema) - 1)
+            if source.shape:
+                shaped = source.shape(iter(records))
+                records = spooled(shaped, source.spool("typed"), source.flatten_depth)
+            self._spooled = records
+            self.close()
+            return records
 
     def close(self) -> None:
+        self._is_dropped = True
         self._head.clear()
-        self._added.clear()
-        if not self._rest.gi_running:  # type: ignore[attr-defined]
-            self._rest.close()
-
-
-def _with_digits(settled: pa.Schema, digits: Callable[[int, int], int]) -> pa.Schema:
-    """`digits` maps those before and after a column's point to another number before it."""
-
-    def changed(field: pa.Field) -> pa.Field:
-        if not (profile := meta_of(field).profile) or field.type != pa.string():
-            return field
-        readings = {name: (digits(*d), d[1]) for name, d in profile.readings.items()}
-        return marked(field, profile=structs.replace(profile, readings=readings))
-
-    return pa.schema(map(changed, settled))
-
-
-def _roomy(settled: pa.Schema) -> pa.Schema:
-    return _with_digits(
-        settled, lambda whole, places: max(whole, min(_ROOMY_DIGITS, _FLOAT_DIGITS - places))
-    )
-
-
-def _outline(settled: pa.Schema, form: Form) -> list[tuple[pa.Field, Meta]]:
-    """All that decides what a writer gets. Only a typed one goes by the length of numbers."""
-    shown = present(empty_batch(_roomy(settled)), form).schema
-    fields = [
-        *_with_digits(settled, lambda *_: 0),
-        *(f if form == "typed" and kind_of(f) == "decimal" else marked(f, digits=0) for f in shown),
-    ]
-    return [(field, meta_of(field)) for field in fields]
+        for reading in (self._rest, self._reading):
+            if not reading.gi_running:  # type: ignore[attr-defined]
+                reading.close()

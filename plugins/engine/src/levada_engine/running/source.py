@@ -37,6 +37,10 @@ def declared_types(reader: Reader) -> dict[str, FieldType]:
     return in_fields | reader.types
 
 
+def is_shaped(reader: Reader) -> bool:
+    return bool(reader.exclude or declared_types(reader))
+
+
 def _parts(splits: Sequence[Split]) -> list[Sequence[Split]]:
     """Many files are read in runs, so that the small ones are profiled and spooled together."""
     are_files = all(split.version is not None for split in splits)
@@ -68,6 +72,10 @@ class TableSource:
         self._ledger, self._intake = ledger, intake
         self.cut_short = ""  # Why, if it was.
 
+    def list_inputs(self, splits: Sequence[Split]) -> None:
+        inputs = self._context.report.inputs
+        inputs += [split.name for split in splits if split.name][: MAX_INPUTS_LISTED - len(inputs)]
+
     def read(
         self,
         splits: Sequence[Split],
@@ -78,10 +86,9 @@ class TableSource:
     ) -> Records:
         """`done` is called when the reader has yielded its last record."""
         report = self._context.report
-        room = MAX_INPUTS_LISTED - len(report.inputs)
-        report.inputs += [split.name for split in splits if split.name][:room]
+        self.list_inputs(splits)
         if may_stream and len(splits) == 1:
-            batches = self.passing(splits[0], done)
+            batches = self.passing(splits, done)
             return records_of(batches, True, make_spool, flatten_depth)
         started, spool = time.monotonic(), make_spool()
         # Besides versions, this notices other splits of a source that has none.
@@ -129,10 +136,10 @@ class TableSource:
         return Reading(records, splits, rows, horizon, max(time.time() - began, 0), self.cut_short)
 
     def passing(
-        self, split: Split, done: Callable[[], None] = lambda: None
+        self, splits: Sequence[Split], done: Callable[[], None] = lambda: None
     ) -> Generator[pa.RecordBatch, None, None]:
         started = time.monotonic()
-        with closing(self._intake.events([split])) as events, self._context.attributing():
+        with closing(self._intake.events(splits)) as events, self._context.attributing():
             for event in events:
                 if isinstance(event, pa.RecordBatch):
                     yield event

@@ -11,7 +11,7 @@ from levada_sql.load.session import Step
 from levada_sql.load.survey import Found
 from levada_sql.load.table_load import Load
 from levada_sql.load.watching import watch
-from levada_toolkit.direct import Blocks, Restart
+from levada_toolkit.direct import Blocks, Restart, keep_rows
 
 _BLOCKS_PER_STATEMENT = 64  # So that no statement lasts as long as the whole table.
 
@@ -47,7 +47,7 @@ class DirectLoad(Load):
 
     def _extend(self, table: Table) -> None:
         if self.filled and self.options.mode not in ("replace", "upsert"):
-            raise Restart  # After a kill, only a spool could tell this run's rows from the others.
+            keep_rows(self.stream)
         super()._extend(table)
         if self.altering:
             raise Restart  # ALTER would wait for the source, should that read this table.

@@ -16,6 +16,7 @@ from levada_toolkit.datasets.layout import Contents, Layout
 from levada_toolkit.datasets.load import DatasetLoad
 from levada_toolkit.datasets.schema import Shaped, common_fields, is_same, roomy
 from levada_toolkit.datasets.stored import StoredFiles
+from levada_toolkit.direct import keep_rows
 from levada_toolkit.files.lakes import flat_name
 from levada_toolkit.files.options import FileOptions
 from levada_toolkit.files.parts import write_parts
@@ -96,6 +97,8 @@ class TableLoad:
         if stream.rows is None and not self._typed:  # Its encoder may reject rows long after.
             with closing(stream.scan([])) as spooled:  # type: ignore[type-var]
                 next(spooled, None)
+        if self._contents.files and not writer.replaces:
+            keep_rows(stream)
         wanted = (*writer.partition_by, *writer.replace_by)
         if stream.rows == 0 and not all(flat_name(name, stream.schema.names) for name in wanted):
             self.layout = known

@@ -25,7 +25,6 @@ from levada_toolkit.lakes.plan import Plan, field_names
 from levada_toolkit.lakes.state import State
 from levada_toolkit.lakes.values import converted, key_of
 from levada_toolkit.modes import refuse_rows
-from levada_toolkit.nesting import Nesting
 from levada_toolkit.streams import scratch_file
 
 _UNTYPED = "untyped columns"
@@ -82,8 +81,6 @@ class Load:
         )
         self._adopt(plan, parts)
         state.put(_UNTYPED, sorted(plan.untyped) or None)
-        self._nesting = Nesting(stream, version.schema.names, state.get)
-        self._nesting.save(state.put)
         if keys:
             self._stage_merge(stream, plan, keys, deleted_at, state)
         else:
@@ -173,10 +170,9 @@ class Load:
         options, deletes = self._options, deletes_of(stream)
         keys = [plan.column_of[name] for name in fields]
         if options.absent_fields == "keep" and not options.mirrors:
-            plan.keep_absent(self._nesting)
+            plan.keep_absent()
         else:  # What the job has never written is not its to clear.
             written = {*(state.get(entry := f"columns:{self._context.job}") or ())}
-            written.update(filter(self._nesting.is_other_shape, plan.missing))
             plan.unsaid.update(name for name in plan.missing if name not in written)
             state.put(entry, sorted(written | {*self._schema.names} - plan.unsaid))
         file = self._scratches.enter_context(scratch_file(self._context))

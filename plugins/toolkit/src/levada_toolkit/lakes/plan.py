@@ -16,6 +16,7 @@ from levada_toolkit.deletes import DELETE
 from levada_toolkit.files.lakes import flat_name
 from levada_toolkit.forms import (
     SEPARATOR,
+    absent_rows,
     as_json,
     as_text,
     flatten,
@@ -26,7 +27,6 @@ from levada_toolkit.forms import (
 from levada_toolkit.lakes.model import Version
 from levada_toolkit.lakes.types import new_type
 from levada_toolkit.lakes.values import converted, is_fitted_here, out_of_calendar, rows_where
-from levada_toolkit.nesting import Nesting
 
 _NUMBERS = ("integer", "decimal", "float")
 Check = Callable[[pa.RecordBatch], dict[int, str]]
@@ -170,7 +170,7 @@ class Plan:
             fitting = (step for step in steps if holds(step) and holds(step, False))
             self._columns[column.name] = column.with_type(next(fitting, column.type))
 
-    def keep_absent(self, nesting: Nesting) -> None:
+    def keep_absent(self) -> None:
         """For a merge: a column keeps its value where a record lacks its field."""
         tops = {name.partition(SEPARATOR)[0].casefold() for name in self._stream.schema.names}
         asked = {name: name for name in self._objects}
@@ -191,7 +191,7 @@ class Plan:
         self._keeps = list(asked)
         for column, name in asked.items():
             is_nested = pa.types.is_nested(self._columns[column].type)
-            self._stream.derived[_ABSENT + column] = partial(_absent, nesting, name, is_nested)
+            self._stream.derived[_ABSENT + column] = partial(_absent, name, is_nested)
 
     def rows(self, check: Check, keys: Sequence[str] = ()) -> Iterator[Rows]:
         """`check` finds the whole rows that the table refuses. `keys` are a merge's fields."""
@@ -278,9 +278,9 @@ def _object(name: str, source: pa.RecordBatch) -> pa.Array:
     return as_json(_top(name, source))
 
 
-def _absent(nesting: Nesting, name: str, is_nested: bool, source: pa.RecordBatch) -> pa.Array:
+def _absent(name: str, is_nested: bool, source: pa.RecordBatch) -> pa.Array:
     if not (is_nested and match_name(name, source.schema.names)):
-        return nesting.absent_rows(source, [name])[0]
+        return absent_rows(source, [name])[0]
     column = whole(_top(name, source))
     meta = meta_of(column.field)
     lacking = pc.and_(column.values.is_null(), meta.sparse)

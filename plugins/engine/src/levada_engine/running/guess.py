@@ -1,0 +1,113 @@
+"""A table's types as its batches so far give them, and whether a writer was told the same."""
+
+from collections.abc import Callable, Iterable, Sequence
+from itertools import count
+
+import pyarrow as pa
+from msgspec import structs
+
+from levada.contract import Form
+from levada_engine.running.records import POSITION_FIELD, with_position, without_position
+from levada_toolkit.columns import POSITION, Meta, Profile, empty_batch, kind_of, marked, meta_of
+from levada_toolkit.forms import flatten, present, typed_field
+from levada_toolkit.settle import Settler
+from levada_toolkit.threads import ordered_map
+
+# A writer is told to expect so many digits before the point, as long as a float holds them all.
+_ROOMY_DIGITS, _FLOAT_DIGITS = 9, 15
+_NARROW_DECIMAL = 18
+# Spellings that are undone wherever they occur, so that a late one changes no earlier value.
+_SPELLINGS = frozenset({"padded", "minus", "blanks", "exponent", "spare zeros", "no address"})
+Again = Callable[[], Iterable[pa.RecordBatch]]
+
+
+class Guess:
+    """Its batches have their positions. `add` some and `settle`; then `add` and `revise`."""
+
+    def __init__(self, flatten_depth: int | None, form: Form) -> None:
+        self.settler, self._form, self._ranks = Settler(flatten_depth), form, count()
+        self._settled: pa.Schema = None
+        self.holds = True
+        self.is_final = False  # Whether it has seen the whole table.
+
+    def add(self, batches: Sequence[pa.RecordBatch]) -> list[pa.RecordBatch]:
+        def added(ranked: tuple[pa.RecordBatch, int]) -> pa.RecordBatch:
+            (batch, rank), positions = ranked, ranked[0][POSITION]
+            seen = self.settler.add(without_position(batch), (0, rank), positions)
+            return with_position(seen, positions)
+
+        if self.is_final:
+            return list(batches)
+        ranked = zip(batches, self._ranks, strict=False)
+        return list(ordered_map(added, ranked) if batches[1:] else map(added, ranked))
+
+    def settle(self, again: Again, is_final: bool) -> None:
+        self._settled = self.settler.settle(lambda: map(without_position, again()))
+        self.holds, self.is_final = True, is_final
+
+    @property
+    def schema(self) -> pa.Schema:
+        return (self._settled if self.is_final else _roomy(self._settled)).append(POSITION_FIELD)
+
+    def revise(self, added: Sequence[pa.RecordBatch]) -> None:
+        if self.holds and not self.is_final:
+            settled = self.settler.revise(*map(without_position, added))
+            self.holds = self.is_borne_out(settled)
+            self._settled = settled if self.holds else self._settled
+
+    def is_borne_out(self, settled: pa.Schema) -> bool:
+        """Whether with these types the writer would have been told and given the same."""
+        is_same = settled.equals(self._settled, check_metadata=True)
+        return is_same or _outline(settled, self._form) == _outline(self._settled, self._form)
+
+    def agrees_with(self, other: "Guess") -> bool:
+        return self.is_borne_out(other._settled)
+
+    def conform(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        return with_position(self.settler.conform(without_position(batch)), batch[POSITION])
+
+
+def _changed(field: pa.Field, change: Callable[[pa.Field, Profile], Profile]) -> pa.Field:
+    """With other profiles, also for the keys of its objects."""
+    if not (profile := meta_of(field).profile):
+        return field
+    if pa.types.is_struct(field.type):
+        return field.with_type(pa.struct([_changed(child, change) for child in field.type]))
+    return marked(field, profile=change(field, profile))
+
+
+def _with_digits(profile: Profile, digits: Callable[[int, int], int]) -> Profile:
+    """`digits` maps those before and after a column's point to another number before it."""
+    readings = {name: (digits(*each), each[1]) for name, each in profile.readings.items()}
+    return structs.replace(profile, readings=readings)
+
+
+def _roomy(settled: pa.Schema) -> pa.Schema:
+    def digits(whole: int, places: int) -> int:
+        return max(whole, min(_ROOMY_DIGITS, _FLOAT_DIGITS - places))
+
+    return pa.schema(_changed(f, lambda _, own: _with_digits(own, digits)) for f in settled)
+
+
+def _essence(field: pa.Field, profile: Profile) -> Profile:
+    """What decides how the values are read."""
+    if kind_of(typed_field(field)) != "text":
+        profile = structs.replace(profile, traits=profile.traits - _SPELLINGS)
+    return _with_digits(profile, lambda *_: 0)
+
+
+def _outline(settled: pa.Schema, form: Form) -> list[tuple[pa.Field, Meta]]:
+    """All that decides what a writer gets. Only a typed one goes by the length of short numbers."""
+
+    def goes_by_digits(field: pa.Field) -> bool:
+        is_long = getattr(field.type, "precision", 0) > _NARROW_DECIMAL
+        return is_long or (form == "typed" and kind_of(field) == "decimal")
+
+    shown = present(empty_batch(_roomy(settled)), form).schema
+    essential = pa.schema(_changed(field, _essence) for field in settled)
+    fields = [
+        *essential,
+        *flatten(empty_batch(essential)).schema,
+        *(field if goes_by_digits(field) else marked(field, digits=0) for field in shown),
+    ]
+    return [(field, meta_of(field)) for field in fields]

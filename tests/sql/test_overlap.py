@@ -1,0 +1,226 @@
+"""Files that are written while they are read give what they give through a spool."""
+
+import csv
+import gzip
+import json
+import os
+import random
+import shutil
+import threading
+from collections import Counter
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+
+import levada_engine
+from levada.errors import InDoubt
+from levada_engine.running import direct, guess, intake, provisional
+from levada_engine.running.flow import Flow
+from levada_engine.running.spool import Spool
+from levada_engine.running.targets import Target
+from levada_toolkit.files import text_window
+from tests.sql.helper import LENIENT, Database, ok, run
+
+ROWS = 120
+SEEDS = int(os.environ.get("LEVADA_TEST_SEEDS", "6"))
+# A column's usual cells, and those that may turn up once.
+CELLS = [
+    (["1", "22", "-3"], ["007", "1.5", " 4 ", "12345678901234567890", "n/a", "1,000", "−5", ""]),
+    (["1.5", "2.25"], ["1.125", "1e-05", "1234567890123.5", "3,5", "$4.00", "1" * 20 + ".5"]),
+    (["1,5", "2,25"], ["1.000,5", "x", "3,10"]),
+    (["01/02/2026", "03/04/2026"], ["13/02/2026", "02/13/2026", "2026-01-01"]),
+    (["2026-01-01 10:00:00"], ["2026-01-01 10:00:00.123456789", "2026-01-01 10:00:00Z", "soon"]),
+    (["true", "false"], ["TRUE", "1"]),
+    ([""], ["5", "late", "2026-01-01"]),
+    (["ann", "b, c"], ["1.5", "two\nlines"]),
+]
+ABSENT = object()
+VALUES = [
+    ([1, 22], [1.5, "x", None, 2**70, ABSENT, [1], 1e-30]),
+    (["2026-01-01"], ["2026-01-01T10:00:00Z", "soon", 3, ABSENT]),
+    ([{"a": 1, "b": {"c": "x"}}], [{"a": 1.5}, {"d": 1}, {"a": 10**12, "b": None}, 5, None, {}]),
+    ([ABSENT], [1, {"a": 1}, None]),
+    ([None], [True, {"a": 1}]),
+]
+
+
+@pytest.fixture(autouse=True)
+def seen(monkeypatch):
+    """Makes a few rows a large file, and counts spools and the tables that writers are given."""
+    seen, opening, staging = Counter(), Spool.__init__, Target._stage
+    for module in (provisional, direct):
+        monkeypatch.setattr(module, "HEAD_BYTES", 1)
+    monkeypatch.setattr(intake, "BATCH_ROWS", 20)
+    monkeypatch.setattr(text_window, "BLOCK_BYTES", 600)
+    monkeypatch.setattr(text_window, "_BYTES_PER_COLUMN", 1)
+    monkeypatch.setattr(Spool, "__init__", lambda *a: seen.update(["spools"]) or opening(*a))
+    monkeypatch.setattr(Target, "_stage", lambda *a: seen.update(["writes"]) or staging(*a))
+    return seen
+
+
+def columns(chance, pools):
+    found = {"id": range(ROWS), "part": ["ab"[row % 2] for row in range(ROWS)]}
+    for name, (usual, rare) in zip("uvw", chance.sample(pools, 3), strict=True):
+        found[name] = chance.choices(usual, k=ROWS)
+        for _ in range(chance.choice([0, 0, 1, 2])):
+            found[name][chance.randrange(ROWS)] = chance.choice(rare)
+    return [dict(zip(found, row, strict=True)) for row in zip(*found.values(), strict=True)]
+
+
+def random_source(chance):
+    Path("in").mkdir()
+    kind, files = chance.choice(["csv", "csv", "jsonl"]), chance.choice([1, 1, 3])
+    rows, size = columns(chance, CELLS if kind == "csv" else VALUES), ROWS // files
+    for number in range(files):
+        own = rows[number * size :][:size]
+        with open(f"in/{number}.{kind}", "w", newline="") as file:
+            if kind == "jsonl":
+                lines = (json.dumps({k: v for k, v in r.items() if v is not ABSENT}) for r in own)
+                file.writelines(f"{line}\n" for line in lines)
+                continue
+            names = list(own[0])[: -1 if number and chance.random() < 0.3 else None]
+            writer = csv.DictWriter(file, names, extrasaction="ignore")
+            writer.writeheader()
+            writer.writerows(own[:-9])
+            file.write("1,a,ragged\r\n" * (chance.random() < 0.3))
+            writer.writerows(own[-9:])
+    reader = {"read": kind.removesuffix("l"), "path": f"in/*.{kind}"}
+    if files == 1 and chance.random() < 0.2:
+        Path(f"in/0.{kind}.gz").write_bytes(gzip.compress(Path(f"in/0.{kind}").read_bytes()))
+        reader["path"] += ".gz"
+    if chance.random() < 0.3:
+        reader["types"] = {"u": chance.choice(["decimal", "integer", "text", "timestamp", "date"])}
+    return reader
+
+
+def facts(report):
+    rejects = [(r["position"], r["reason"], r["raw"]) for r in levada_engine.rejects(report.run)]
+    if report.status == "failed":
+        return str(report.error).replace(report.run, "")
+    steps = [(s.read, s.passed, s.rejected, s.written, s.inputs) for s in report.steps]
+    return steps, sorted(rejects), sorted(report.notes), sorted(report.warnings)
+
+
+def both_ways(monkeypatch, load):
+    results = []
+    for is_direct in (True, False):
+        shutil.rmtree("out", ignore_errors=True)
+        Path("out").mkdir()
+        with monkeypatch.context() as patch:
+            if not is_direct:
+                patch.setattr(Flow, "may_be_direct", lambda *_: False)
+            results.append(load())
+    assert results[0] == results[1]
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_any_files_to_files(monkeypatch, seed):
+    reader = random_source(chance := random.Random(seed))
+    monkeypatch.setattr(provisional, "usual_workers", lambda: 2 + seed % 3)
+    writer = chance.choice(
+        [
+            {"write": "parquet", "path": "out/a.parquet"},
+            {"write": "parquet", "path": "out/", "partition_by": ["part"]},
+            {"write": "csv", "path": "out/a.csv", "quoting": "non_numeric"},
+            {"write": "json", "path": "out/a.jsonl"},
+        ]
+    )
+
+    def load():
+        report = run(reader, writer, job=LENIENT)
+        parts = [pq.read_table(p) for p in sorted(Path("out").glob("part=*/*.parquet"))]
+        return facts(report), parts, [path.read_bytes() for path in Path("out").glob("a.*")]
+
+    both_ways(monkeypatch, load)
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_any_files_to_a_table(monkeypatch, seed):
+    reader = random_source(chance := random.Random(f"table {seed}"))
+    kinds = chance.choices(["INTEGER", "TEXT", "DECIMAL(9,2)", "DATE", "TIMESTAMP"], k=3)
+    table = "CREATE TABLE t (id INTEGER PRIMARY KEY CHECK (id != 7), part TEXT, u {}, v {}, w {})"
+    mode = chance.choice([None, None, "append", "upsert", "replace"])
+    changes = chance.choice(["add_columns", "evolve"])
+
+    def load():
+        db = Database("sqlite", "sqlite:///out/a.db")
+        if mode:
+            db.sql(table.format(*kinds), "INSERT INTO t (id) VALUES (50)")
+        report = run(reader, db.writer(mode=mode, schema_changes=changes), job=LENIENT)
+        made = db.sql("SELECT sql FROM sqlite_master WHERE name = 't'")
+        return facts(report), made, made and db.rows()
+
+    both_ways(monkeypatch, load)
+
+
+def orders(last="1.5", rows=ROWS, name="in.csv"):
+    lines = ["id,price", *(f"{row},2.5" for row in range(rows - 1)), f"{rows - 1},{last}\n"]
+    Path(name).write_text("\n".join(lines).replace(",", ",a long note about this order,"))
+    return {"read": "csv", "path": name}
+
+
+@pytest.mark.parametrize(("last", "writes"), [("1.5", 1), (" 12345.5", 1), ("1.25", 2), ("-", 2)])
+def test_a_file_needs_no_spool_even_to_start_over(db, seen, last, writes):
+    assert ok(run(orders(last), db.writer())).written == ROWS
+    assert (seen["spools"], seen["writes"]) == (0, writes)
+    assert str(db.rows(columns="id, price")[-1][1]).rstrip("0") == last.strip()
+
+
+def test_a_declared_type_is_settled_on_the_way(seen):
+    reader = orders() | {"types": {"id": "decimal"}}
+    ok(run(reader, {"write": "parquet", "path": "a.parquet"}))
+    assert (seen["spools"], seen["writes"]) == (0, 1)
+    assert pq.read_table("a.parquet")["id"].to_pylist() == list(range(ROWS))
+
+
+def test_a_slow_writer_learns_of_a_late_value_early(lite, seen, monkeypatch):
+    found, passed, giving = threading.Event(), [], provisional.Provisional._next
+    comparing = provisional.Provisional._scout
+    monkeypatch.setattr(provisional, "SLOW_WRITER", 0)
+    monkeypatch.setattr(provisional, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(provisional.Provisional, "_scout", lambda s: (comparing(s), found.set()))
+
+    def slowly(records):
+        passed.append(records)
+        assert not passed[1:] or found.wait(20)
+        return giving(records)
+
+    monkeypatch.setattr(provisional.Provisional, "_next", slowly)
+    report = ok(run(orders("1.25", rows=600), lite.writer()))
+    assert passed.count(passed[0]) <= 2 and (seen["spools"], seen["writes"]) == (0, 2)
+    assert (report.read, report.written) == (600, 600)
+
+
+@pytest.mark.parametrize("moment", ["settle", "conform"])
+def test_a_file_that_changes_between_its_readings_is_spooled(lite, seen, monkeypatch, moment):
+    reader, real = orders("1.25"), getattr(guess.Guess, moment)
+
+    def changing(own, *arguments, **options):
+        if (options.get("is_final") or own.is_final) and not seen["changes"]:
+            seen["changes"] += 1
+            Path("in.csv").write_text(Path("in.csv").read_text().replace("1.25", "0125"))
+        return real(own, *arguments, **options)
+
+    monkeypatch.setattr(guess.Guess, moment, changing)
+    assert ok(run(reader, lite.writer())).written == ROWS
+    assert lite.rows(columns="id, price")[-1][1] == "0125" and seen["spools"] == 1
+
+
+@pytest.mark.parametrize("is_filled", [False, True])
+def test_a_run_that_ends_just_past_its_commit_doubles_nothing(lite, monkeypatch, is_filled):
+    writer, committing = lite.writer(mode="append"), Target.commit
+    if is_filled:
+        ok(run(orders(name="earlier.csv"), writer))
+
+    def unanswered(target):
+        committing(target)
+        raise InDoubt("no reply.")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Target, "commit", unanswered)
+        assert run(orders(), writer).status == "failed"
+    with open("in.csv", "a") as file:
+        file.write(f"{ROWS},new,1.5\n")
+    ok(run({"read": "csv", "path": "in.csv"}, writer))
+    assert len(lite.rows()) == ROWS * (1 + is_filled) + 1
