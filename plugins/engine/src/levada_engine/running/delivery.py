@@ -15,7 +15,14 @@ from levada.errors import LevadaError
 from levada_engine.running.context import StepContext
 from levada_engine.running.ledger import Ledger
 from levada_engine.running.provisional import Provisional, Undecoded
-from levada_engine.running.records import Loader, Records, Spooled, Streamed, without_position
+from levada_engine.running.records import (
+    Loader,
+    Records,
+    Spooled,
+    Streamed,
+    close_if_idle,
+    without_position,
+)
 from levada_toolkit.columns import (
     POSITION,
     Column,
@@ -193,8 +200,8 @@ class Delivery:
         return self._batches
 
     def close(self) -> None:
-        if self._batches is not None and not self._batches.gi_running:  # type: ignore[attr-defined]
-            self._batches.close()
+        if self._batches is not None:
+            close_if_idle(self._batches)
 
     def _deliver(self) -> Generator[pa.RecordBatch, None, None]:
         def prepare(load: Loader) -> tuple[Loader, pa.RecordBatch, list[int], list[Reject], Any]:

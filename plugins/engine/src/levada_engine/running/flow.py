@@ -1,11 +1,11 @@
 """Evaluates a mapping's graph on demand, reading each source once."""
 
 import time
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import cached_property, partial
 from itertools import product
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
@@ -21,6 +21,7 @@ from levada_engine.running.provisional import PASSED, Provisional
 from levada_engine.running.records import (
     Records,
     Spooled,
+    close_if_idle,
     records_of,
     with_position,
     without_position,
@@ -327,7 +328,7 @@ class Flow(Tables):
             for link in step.inputs
         }
         batches = ahead(self._transformed(step, table, inputs))
-        self._cleanup.callback(_close, batches)
+        self._cleanup.callback(close_if_idle, batches)
         may_stream = step.component.fixed_schema and self._may_stream(step.name)
         records = records_of(batches, may_stream, partial(spool, "out"))
         for note in (
@@ -384,8 +385,3 @@ class Flow(Tables):
         return records_of(
             numbered(), False, partial(self._spool, step.name, table, self._scope.attempt)
         )
-
-
-def _close(batches: Generator[Any, None, None]) -> None:
-    if not batches.gi_running:  # type: ignore[attr-defined]
-        batches.close()

@@ -19,7 +19,7 @@ from levada.contract import Form, Stopped
 from levada.errors import Interrupted, LevadaError
 from levada_engine.running.guess import Guess
 from levada_engine.running.intake import normalised
-from levada_engine.running.records import POSITION_FIELD, Loader, Spooled, spooled
+from levada_engine.running.records import POSITION_FIELD, Loader, Spooled, close_if_idle, spooled
 from levada_engine.running.spool import Piece, Spool
 from levada_toolkit.columns import MAX_CELLS, empty_batch, is_settled
 from levada_toolkit.direct import Encoded, Restart
@@ -322,6 +322,5 @@ class Provisional:
     def close(self) -> None:
         self._is_dropped = True
         self._head.clear()
-        for reading in (self._rest, self._reading):
-            if not reading.gi_running:  # type: ignore[attr-defined]
-                reading.close()
+        close_if_idle(self._rest)
+        close_if_idle(self._reading)

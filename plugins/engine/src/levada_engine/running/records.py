@@ -1,8 +1,9 @@
 """One table's settled records, on disk or passing through."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain
+from typing import Any
 
 import pyarrow as pa
 
@@ -34,6 +35,12 @@ def with_position(batch: pa.RecordBatch, positions: pa.Array) -> pa.RecordBatch:
 
 def concatenated(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
     return batches[0] if len(batches) == 1 else pa.concat_batches(batches)
+
+
+def close_if_idle(reading: Generator[Any, None, None]) -> None:
+    """One that another thread is still running cannot be closed."""
+    if not reading.gi_running:  # type: ignore[attr-defined]
+        reading.close()
 
 
 class Spooled:
