@@ -7,16 +7,22 @@ import tempfile
 
 import pytest
 from hypothesis import settings
+from hypothesis.internal.conjecture import providers
 
 from levada import secrets
+from tests import servers
 from tests.bench.measure import LEVADA, compile_levada
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=35, database=None)
 settings.load_profile("seeded")
+# Else it parses every module that gets imported, and mixes their constants into its examples,
+# which then depend on the tests that the process has run before.
+providers._get_local_constants = providers.Constants
 
 
 def pytest_configure(config):
     """Where Python may not write bytecode, each of the many processes would compile Levada anew."""
+    gc.set_threshold(200_000)
     if not hasattr(config, "workerinput"):
         compile_levada()
         _prefer_memory_to_disk()
@@ -35,6 +41,12 @@ def _prefer_memory_to_disk():
         has_room = shutil.disk_usage(memory).free > 16 << 30
         if has_room and not os.statvfs(memory).f_flag & os.ST_NOEXEC:
             os.environ["TMPDIR"] = tempfile.tempdir = memory
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_servers():
+    with servers.shared_servers:
+        yield
 
 
 @pytest.fixture(scope="session")

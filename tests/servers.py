@@ -1,8 +1,8 @@
 """Throwaway servers on loopback, from the programs in LEVADA_TEST_SERVERS or the installed ones.
 
-with postgres() as server:
-    url = server.database()  # Of a new, empty database.
-    server.sql(url, "SELECT 1")
+server = shared(postgres)  # Or `with postgres() as server`, for one of its own.
+url = server.database()  # Of a new, empty database.
+server.sql(url, "SELECT 1")
 """
 
 import glob
@@ -14,17 +14,29 @@ import socket
 import subprocess
 import tempfile
 import time
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from functools import cache
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
 
 PASSWORD = "throwaway-password"
+# Autovacuum would visit each of the hundreds of databases that tests leave, every minute.
+QUICK_POSTGRES = ["-F", "--autovacuum=off"]
 _numbers = itertools.count(1)
+shared_servers = ExitStack()
+
+
+@cache
+def shared(start, *arguments):
+    """The one server of this kind in a test process. It runs until the last test has ended."""
+    return shared_servers.enter_context(start(*arguments))
 
 
 class Server:
+    creation = ""  # Options of CREATE DATABASE.
+
     def __init__(self, scheme, port, first_database):
         self.scheme, self.port = scheme, port
         self.url = self.url_of(first_database)
@@ -35,7 +47,7 @@ class Server:
     def database(self):
         """The URL of a new, empty database."""
         name = f"test_{next(_numbers)}"
-        self.sql(self.url, f"CREATE DATABASE {name}")
+        self.sql(self.url, f"CREATE DATABASE {name} {self.creation}")
         return self.url_of(name)
 
     def connect(self, url):
@@ -164,10 +176,12 @@ def postgres(durable=False, settings=()):
         setup = ["-U", "levada", f"--pwfile={secret}", "-A", "md5", "-E", "UTF8", "--no-locale"]
         _prepare([initdb, "-D", data, "--no-sync", *setup], how)
         command = [Path(initdb).with_name("postgres"), "-D", data, "-p", str(port), "-k", ""]
-        command += ["-h", "127.0.0.1", *([] if durable else ["-F"])]
+        command += ["-h", "127.0.0.1", *([] if durable else QUICK_POSTGRES)]
         command += [f"--{setting}" for setting in settings]
         server = Server("postgresql", port, "postgres")
         server.programs = Path(initdb).resolve().parent
+        if not durable and int((data / "PG_VERSION").read_text()) >= 15:
+            server.creation = "STRATEGY FILE_COPY"  # Not each page of the template through the log.
         with _running(command, folder, how, server, signal.SIGQUIT):
             yield server
 

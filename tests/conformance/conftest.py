@@ -1,4 +1,3 @@
-from contextlib import ExitStack
 from functools import cache
 
 import pytest
@@ -14,11 +13,10 @@ def database_server():
 
     @cache
     def start(name):
-        running = stack.enter_context(getattr(servers, name)())
+        running = servers.shared(getattr(servers, name))
         return running, running.database()
 
-    with ExitStack() as stack:
-        yield start
+    return start
 
 
 @pytest.fixture

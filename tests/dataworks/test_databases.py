@@ -37,10 +37,9 @@ class Database:
 @pytest.fixture(scope="module", params=["sqlite", "postgresql", "mysql"])
 def engine(request):
     if request.param == "sqlite":
-        yield "sqlite", None
-        return
-    with (servers.postgres if request.param == "postgresql" else servers.mariadb)() as server:
-        yield request.param, server
+        return "sqlite", None
+    start = servers.postgres if request.param == "postgresql" else servers.mariadb
+    return request.param, servers.shared(start)
 
 
 @pytest.fixture

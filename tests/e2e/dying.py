@@ -22,6 +22,8 @@ CALLS = {
     "removing": "levada_toolkit.datasets.log:Log._remove",
     "logging": "levada_toolkit.datasets.log:Log.commit_load",
     "transaction": "levada_sql.load.session:Session.checkpoint",
+    "transfer": "levada_sql.load.transfer:Transfer.send",
+    "session": "levada_sql.load.session:Session.commit",
     "table": "levada_toolkit.lakes.state:State.save",
     "log": "levada_delta.log:Log.append",
     "catalog": "levada_iceberg.catalog:Catalog.commit",
@@ -49,7 +51,11 @@ def arm(moment, nth):
     setattr(owner, method, fatal)
 
 
-if __name__ == "__main__":
-    arm(sys.argv[1], int(sys.argv[2]))
-    sys.argv[:3] = [str(Path(sys.executable).with_name("levada"))]
+def command(moment, nth, *arguments):
+    arm(moment, int(nth))
+    sys.argv[:] = [str(Path(sys.executable).with_name("levada")), *arguments]
     runpy.run_path(sys.argv[0], run_name="__main__")
+
+
+if __name__ == "__main__":
+    command(*sys.argv[1:])

@@ -101,11 +101,11 @@ class Services(ExitStack):
 
     @cached_property
     def postgresql(self):
-        return self.enter_context(servers.postgres())
+        return servers.shared(servers.postgres)
 
     @cached_property
     def mariadb(self):
-        return self.enter_context(servers.mariadb())
+        return servers.shared(servers.mariadb)
 
     @cached_property
     def s3(self):

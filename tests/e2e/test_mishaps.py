@@ -34,8 +34,7 @@ def records(isolated):
 
 @pytest.fixture(scope="module")
 def postgres():
-    with servers.postgres() as server:
-        yield server
+    return servers.shared(servers.postgres)
 
 
 @contextmanager

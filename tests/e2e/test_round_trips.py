@@ -23,7 +23,7 @@ import levada_engine
 from levada_toolkit.fit import fit
 from levada_toolkit.json.text import encode
 from tests.e2e.values import arrow_tables, decoded, is_equal, json_tables
-from tests.servers import mariadb, postgres
+from tests.servers import mariadb, postgres, shared
 from tests.toolkit.tables import cells, column
 
 FILES = {"csv": "csv", "json": "json", "jsonl": "json", "parquet": "parquet", "xlsx": "excel"}
@@ -78,8 +78,7 @@ def ends():
                 url = {"url": f"http://127.0.0.1:{api.server_port}/{name}"}
                 return {"write": "rest", "batch_size": 3} | url, {"read": "rest"} | url
             if kind not in urls:
-                server = postgres() if kind == "postgresql" else mariadb()
-                urls[kind] = stack.enter_context(server).database()
+                urls[kind] = shared(postgres if kind == "postgresql" else mariadb).database()
             table = {"url": urls[kind], "table": name}
             return {"write": "sql", "mode": "append"} | table, {"read": "sql"} | table
 

@@ -4,19 +4,20 @@ import json
 import os
 import signal
 import subprocess
-import sys
 import time
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import levada_engine
 from levada.errors import JobError
 from levada_engine.resume.resolving import resolve
+from tests import forked
 from tests.conftest import LEVADA
+from tests.e2e import dying
 from tests.e2e.places import PAGE, TARGETS, api
 
-DYING = [sys.executable, str(Path(__file__).with_name("dying.py"))]
 AT_COMMIT = ("before commit", "after commit", "after settling", "before finish", "after telling")
 ELSEWHERE = (
     "before start",
@@ -73,16 +74,16 @@ def as_command(*flags):
 
 def killed(moment, nth, *arguments):
     """False if the command ended first."""
-    timed = not isinstance(moment, str)
-    command = [LEVADA] if timed else [*DYING, moment, str(nth)]
-    with subprocess.Popen([*command, *arguments], stderr=subprocess.PIPE) as process:
-        try:
-            process.wait(moment if timed else 120)
-        except subprocess.TimeoutExpired:
-            assert timed, "the command hangs"
+    if isinstance(moment, str):
+        code = forked.exit_code(dying.command, moment, nth, *arguments)
+    else:
+        with subprocess.Popen([LEVADA, *arguments], stderr=subprocess.DEVNULL) as process:
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(moment)
             process.kill()
-        assert process.wait() in (0, -signal.SIGKILL), process.stderr.read()
-    return process.returncode != 0
+        code = process.returncode
+    assert code in (0, -signal.SIGKILL)
+    return code != 0
 
 
 def spools():

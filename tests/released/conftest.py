@@ -1,7 +1,5 @@
 import json
 import shutil
-from contextlib import ExitStack
-from functools import cache
 from urllib.parse import urlsplit
 
 import pytest
@@ -41,15 +39,8 @@ class Upgraded:
         shutil.rmtree(self.home)
 
 
-@pytest.fixture(scope="session")
-def server_of():
-    starts = {"postgresql": servers.postgres, "mariadb": servers.mariadb}
-    with ExitStack() as stack:
-        yield cache(lambda engine: stack.enter_context(starts[engine]()))
-
-
 @pytest.fixture
-def upgrade(tmp_path, monkeypatch, server_of):
+def upgrade(tmp_path, monkeypatch):
     """Restores all that 0.1.0 stored. With an `engine`, jobs run under that profile."""
     folder, api = (
         tmp_path.resolve(),
@@ -60,7 +51,8 @@ def upgrade(tmp_path, monkeypatch, server_of):
         places = {"folder": str(folder), "api": urlsplit(served.url).netloc}
         database = world.Database(folder / "jobs/shop.db")
         if on_server := engine not in (None, "sqlite"):
-            database = world.Database(server_of(engine).database(), server_of(engine))
+            server = servers.shared(servers.postgres if engine == "postgresql" else servers.mariadb)
+            database = world.Database(server.database(), server)
             places[engine] = database.url.partition("@")[2]
         relocation = restore.Relocation(places)
         restore.restore_files(folder, relocation)

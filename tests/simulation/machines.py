@@ -1,7 +1,6 @@
 """Carries out a call, here or in a process that can be killed, and makes it meet a fault."""
 
 import itertools
-import multiprocessing
 import os
 import pkgutil
 import signal
@@ -14,6 +13,7 @@ import levada_engine
 from levada.errors import JobError, LevadaError
 from levada_engine.resume.resolving import resolve
 from levada_engine.state import editing
+from tests import forked
 from tests.e2e.dying import CALLS
 from tests.simulation.switches import switched_off
 
@@ -121,12 +121,9 @@ class Elsewhere:
     """A call in a process of its own, forked from one that has imported everything."""
 
     def __init__(self, *arguments):
-        context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload(["__main__", "tests.simulation.warm"])
-        self._pipe, theirs = context.Pipe(duplex=False)
-        self._process = context.Process(target=_send_ending, args=(theirs, *arguments))
+        self._pipe, theirs = forked.context.Pipe(duplex=False)
         with theirs:
-            self._process.start()
+            self._process = forked.start(_send_ending, theirs, *arguments)
 
     def wait(self, seconds):
         return self._pipe.poll(seconds)

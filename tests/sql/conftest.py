@@ -1,3 +1,7 @@
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
 import pytest
 from sqlalchemy.dialects import registry
 
@@ -11,21 +15,28 @@ registry.register("plainpostgresql", "sqlalchemy.dialects.postgresql.psycopg", "
 
 @pytest.fixture(scope="session")
 def postgres_server():
-    with servers.postgres() as server:
-        yield server
+    return servers.shared(servers.postgres)
 
 
 @pytest.fixture(scope="session")
 def mysql_server():
-    with servers.mariadb() as server:
-        yield server
+    return servers.shared(servers.mariadb)
+
+
+@cache
+def _empty_duckdb():
+    with TemporaryDirectory() as folder:
+        servers.duckdb(path := Path(folder, "empty.db")).close()
+        return path.read_bytes()
 
 
 @pytest.fixture
 def new_database(request, tmp_path):
     def make(engine):
         if engine in ("sqlite", "duckdb"):
-            return Database(engine, f"{engine}:///{tmp_path}/{len(list(tmp_path.iterdir()))}.db")
+            path = tmp_path / f"{len(list(tmp_path.iterdir()))}.db"
+            path.write_bytes(_empty_duckdb() if engine == "duckdb" else b"")
+            return Database(engine, f"{engine}:///{path}")
         server = request.getfixturevalue(f"{engine}_server")
         return Database(engine, server.database(), server)
 

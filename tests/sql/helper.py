@@ -14,7 +14,6 @@ class Database:
         self.engine, self.url, self.server = engine, url, server
         if server is None:
             self.path = Path(url.partition(":///")[2])
-            self.connect().close()
 
     def connect(self):
         if self.engine == "sqlite":

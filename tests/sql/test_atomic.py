@@ -2,8 +2,6 @@
 
 import json
 import shutil
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
@@ -14,23 +12,15 @@ import levada_engine
 from levada.errors import LevadaError
 from levada_sql.connection import engine_of
 from levada_sql.database import Database
+from tests.e2e.trial import killed
 from tests.sql.helper import NOT_DUCKDB, failure, ok, run, source
 
 TABLE = ("CREATE TABLE t (n integer CHECK (n < 100))", "INSERT INTO t VALUES (1)")
-# Runs a job, and dies as if killed once a method has returned.
-DYING = """
-import importlib, json, os, sys, levada_engine
-module, cls, name = sys.argv[1].split(":")
-cls = getattr(importlib.import_module(module), cls)
-method = getattr(cls, name)
-setattr(cls, name, lambda *arguments: (method(*arguments), os._exit(9)))
-levada_engine.run(json.loads(sys.argv[2]))
-"""
 
 
-def killed_after(method, *steps):
-    job = json.dumps({"name": "test", "steps": steps})
-    assert subprocess.run([sys.executable, "-c", DYING, method, job]).returncode == 9
+def killed_after(call, *steps):
+    Path("job.json").write_text(json.dumps({"name": "test", "steps": steps}))
+    assert killed(f"after {call}", 1, "run", "job.json")
 
 
 def test_a_late_failure_undoes_rows_columns_and_tables(db):
@@ -86,7 +76,7 @@ def test_the_source_connection_dies_midway(pg, lite):
 
 def test_a_kill_midway_leaves_nothing_behind_after_the_next_run(db):
     steps = source("n\n2\n3\n"), db.writer(batch_size=1)
-    killed_after("levada_sql.load.transfer:Transfer:send", *steps)
+    killed_after("transfer", *steps)
     assert "t" not in db.tables()
     ok(run(*steps))
     assert (db.tables(), db.rows()) == (["t"], [(2,), (3,)])
@@ -94,7 +84,7 @@ def test_a_kill_midway_leaves_nothing_behind_after_the_next_run(db):
 
 def test_a_kill_just_after_the_commit_does_not_load_twice(db):
     steps = source("n\n2\n"), db.writer(mode="append")
-    killed_after("levada_sql.load.session:Session:commit", *steps)
+    killed_after("session", *steps)
     assert ok(run(*steps, resume=True)).written == 1
     assert db.rows() == [(2,)]
 

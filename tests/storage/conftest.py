@@ -2,12 +2,12 @@ import io
 import os
 import socket
 import uuid
-from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 
 import pytest
 
+from tests.servers import shared
 from tests.storage.relay import Relay
 from tests.storage.servers import AZURITE, AZURITE_HINT, PROVIDERS, serving
 
@@ -43,11 +43,10 @@ def server():
         if scheme == "az" and not AZURITE.exists():
             (pytest.fail if os.environ.get("LEVADA_REQUIRE_SERVERS") else pytest.skip)(AZURITE_HINT)
         provider = PROVIDERS[scheme]
-        port = stack.enter_context(serving(provider, PAGE_SIZE))
+        port = shared(serving, provider, PAGE_SIZE)
         return port, provider(f"http://127.0.0.1:{port}{provider.path}")
 
-    with ExitStack() as stack:
-        yield start
+    return start
 
 
 class Store:

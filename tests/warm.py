@@ -7,4 +7,5 @@ for _name in ("engine", "toolkit", "files", "csv", "parquet", "sql", "rest", "tr
     _package = importlib.import_module(f"levada_{_name}")
     for _module in pkgutil.walk_packages(_package.__path__, f"levada_{_name}."):
         importlib.import_module(_module.name)
-importlib.import_module("tests.simulation.machines")
+for _name in ("levada.cli", "typer", "pytest", "tests.forked", "tests.simulation.machines"):
+    importlib.import_module(_name)
