@@ -64,8 +64,8 @@ PUBLIC = {
     "secrets": "LEFT_OUT_OF_KEYS hide is_secret_name mask mask_in_address only_these",
     "settle": "Settler figure_kinds inspect shred",
     "streams": "CHUNK_BYTES file_of scratch_file",
-    "strings": """FORMULA around cast_or_null concatenated content each joined only shapes
-        side_by_side where""",
+    "strings": """FORMULA are_empty around cast_or_null concatenated content each joined only
+        shapes side_by_side where""",
     "table_reader": "COMMENT LAST_ROWS Block Table TableReader column_of letters_of",
     "text": "Comment Text Value literal",
     "threads": "ahead in_background ordered_map to_its_end usual_workers",

@@ -23,7 +23,15 @@ from levada_toolkit.columns import kind_of
 from levada_toolkit.direct import CSV, Blocks
 from levada_toolkit.file_reader import codec_of
 from levada_toolkit.file_writer import FileWriter
-from levada_toolkit.strings import FORMULA, concatenated, content, joined, side_by_side, where
+from levada_toolkit.strings import (
+    FORMULA,
+    are_empty,
+    concatenated,
+    content,
+    joined,
+    side_by_side,
+    where,
+)
 from levada_toolkit.threads import ordered_map
 
 _NUMBERS = ("integer", "decimal", "float")
@@ -206,20 +214,22 @@ class CsvWriter(FileWriter):
         present = [char for char in dialect.escapable if char != escape and char.encode() in data]
         if escape and escape.encode() in data:
             texts = pc.replace_substring(texts, escape, escape * 2)
-        for char in present:
-            if char == quote or (escape and not quote):
-                texts = pc.replace_substring(texts, char, (escape or quote) + char)
+        for char in present if escape and not quote else ():
+            texts = pc.replace_substring(texts, char, escape + char)
         if not quote:
             return texts
+
+        def quoted(part: pa.Array) -> pa.Array:
+            if quote in present:
+                part = pc.replace_substring(part, quote, (escape or quote) + quote)
+            return concatenated(quote, part, quote)
+
         if self.quoting == "all" or (self.quoting == "non_numeric" and kind not in _NUMBERS):
-            return concatenated(quote, texts, quote)
-        present += [char for char in misleading if char.encode() in data]
-        needs = reduce(
-            pc.or_,
-            (pc.match_substring(texts, char) for char in present),
-            pc.equal(texts, self.null_value),
-        )
-        return where(needs, texts, lambda part: concatenated(quote, part, quote))
+            return quoted(texts)
+        telling = [*present, *(char for char in misleading if char.encode() in data)]
+        is_null = pc.equal(texts, self.null_value) if self.null_value else are_empty(texts)
+        needs = reduce(pc.or_, (pc.match_substring(texts, char) for char in telling), is_null)
+        return where(needs, texts, quoted)
 
     def _unwritable(self, texts: pa.Array, dialect: Dialect) -> Iterator[tuple[pa.Array, str]]:
         if not dialect.quote:

@@ -21,6 +21,7 @@ Compression = Literal["snappy", "zstd", "gzip", "brotli", "lz4", "none"]
 _GROUP_ROWS = 122_880
 _GROUP_CELLS = 3_000_000
 _GROUP_BYTES = 32 << 20
+_BUFFER_BYTES = 1 << 20
 # A column gives up its dictionary once that is this large, so unique values cost little hashing.
 _DICTIONARY_BYTES = 64 << 10
 
@@ -53,8 +54,16 @@ class ParquetWriter(FileWriter, TypedFiles):
         schema = _stored(empty_batch(stream.schema)).schema
         if stream.rows and not schema.names:
             raise LevadaError("the records have no fields, and Parquet cannot hold such rows.")
+        # Each page that went straight to a Python file would wait for the GIL.
+        sink = pa.BufferedOutputStream(pa.PythonFile(file, "w"), _BUFFER_BYTES)
+        try:
+            self._encode(schema, stream, sink)
+        finally:
+            sink.detach()
+
+    def _encode(self, schema: pa.Schema, stream: Stream, sink: pa.NativeFile) -> None:
         writer = pq.ParquetWriter(
-            file,
+            sink,
             schema,
             compression=self.compression,
             dictionary_pagesize_limit=_DICTIONARY_BYTES,
@@ -67,6 +76,7 @@ class ParquetWriter(FileWriter, TypedFiles):
         with writer, closing(ahead(cut, 1)) as groups:
             for group in groups:
                 writer.write_table(group)
+                sink.flush()
 
 
 def _as_spark_reads(leaf: Column) -> pa.Array:

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 __all__ = [
     "FORMULA",
+    "are_empty",
     "around",
     "cast_or_null",
     "concatenated",
@@ -24,6 +25,7 @@ __all__ = [
 
 
 _GROUP = 16
+_FEW = 256
 _NINES = bytes.maketrans(b"012345678", b"9" * 9)
 
 FORMULA = r"'*(?:[\t\r]|\s*[-=+@＝＋－＠])"
@@ -109,7 +111,28 @@ def as_shapes(texts: pa.Array) -> pa.Array:
 
 def shapes(texts: pa.Array) -> pa.Array:
     """The distinct values once every digit is a 9. A million numbers have a handful."""
-    return as_shapes(texts).unique().drop_null()
+    found = as_shapes(texts)
+    return found[:1] if _are_alike(found) else found.unique().drop_null()
+
+
+def _are_alike(texts: pa.Array) -> bool:
+    """As the shapes of dates are. One comparison of all their bytes beats hashing each."""
+    if texts.null_count or len(texts) < _FEW:
+        return False
+    first, data = content(texts[:1]), _data(texts)
+    if len(data) != len(first) * len(texts) or pc.max(pc.binary_length(texts)).as_py() > len(first):
+        return False
+    return not first or bool(data.equals(pa.py_buffer(first * len(texts))))
+
+
+def are_empty(texts: pa.Array) -> pa.Array:
+    """Compares where each string starts and ends, many times as fast as it would be with ""."""
+    valid, offsets, _ = texts.buffers()
+    if not len(texts):
+        return pa.nulls(0, pa.bool_())
+    starts = pa.Array.from_buffers(pa.int32(), len(texts), [valid, offsets], offset=texts.offset)
+    ends = pa.Array.from_buffers(pa.int32(), len(texts), [None, offsets], offset=texts.offset + 1)
+    return pc.equal(starts, ends)
 
 
 def joined(texts: pa.Array, separator: str) -> pa.Buffer:

@@ -22,7 +22,6 @@ from levada_toolkit.files.options import FileOptions
 from levada_toolkit.files.parts import write_parts
 from levada_toolkit.files.typed import TypedFiles
 from levada_toolkit.fit import OWN_TYPE
-from levada_toolkit.machine import cores
 from levada_toolkit.streams import scratch_file
 from levada_toolkit.threads import ordered_map
 
@@ -207,7 +206,7 @@ class TableLoad:
                     )
                 ]
 
-            with closing(ordered_map(encoded, groups.shares(), min(cores(), 2))) as shares:
+            with closing(ordered_map(encoded, groups.shares())) as shares:
                 for group, part in (each for share in shares for each in share):
                     key, folder = places[group]
                     written += self._add(folder, part)
