@@ -41,15 +41,55 @@ def test_a_circle_within_functions_is_found(tmp_path, monkeypatch):
     assert circles(grimp.build_graph("ring", cache_dir=None)) == {frozenset({"ring.a", "ring.b"})}
 
 
-def test_arrow_wraps_each_function_when_it_is_first_used():
-    code = (
-        "from levada_engine.commands.startup import import_arrow\n"
-        "import_arrow(); import pyarrow.compute as pc; assert 'round' not in vars(pc)\n"
-        "assert pc.round([1.26], ndigits=1)[0].as_py() == 1.3\n"
-        "from pyarrow.compute import *; print(*pc.__all__)"
-    )
-    shown = subprocess.check_output([sys.executable, "-Werror", "-c", code], text=True)
+DEFERRING = """
+import inspect, pickle
+from levada_engine.commands.startup import import_libraries
+import_libraries()
+import attrs, pyarrow.compute as pc
+
+@attrs.frozen
+class Point:
+    x: int
+    y: int = 2
+
+class Named(Point): ...
+
+assert not inspect.isfunction(vars(Point)["__eq__"])
+assert Named(1) == Named(1, 2) != Point(1) and len({Point(1), Point(1), Point(2)}) == 2
+assert inspect.isfunction(vars(Point)["__eq__"])
+assert repr(pickle.loads(pickle.dumps(Named(1)))) == "Named(x=1, y=2)"
+assert str(inspect.signature(Point)) == "(x: int, y: int = 2) -> None"
+assert "round" not in vars(pc) and pc.round([1.26], ndigits=1)[0].as_py() == 1.3
+from pyarrow.compute import *
+print(*pc.__all__)
+"""
+ONLY_THE_BUNDLE = """
+from levada.registry import registry
+for key, (entry,) in list(registry().entries.items()):
+    if entry.module.startswith({contributed}):
+        del registry().entries[key]
+"""
+
+
+def test_arrow_and_attrs_make_each_function_when_it_is_first_used():
+    shown = subprocess.check_output([sys.executable, "-Werror", "-c", DEFERRING], text=True)
     assert {name for name in dir(pc) if name[0] != "_"} <= set(shown.split())
+
+
+def test_arrow_gets_numpy_and_pandas_only_if_another_plugin_is_installed(tmp_path):
+    for name in ("numpy", "pandas"):
+        (tmp_path / f"{name}.py").write_text(f"print('{name}'); raise ImportError")
+    (tmp_path / "in.csv").write_text("id,name\n1,Ana\n")
+
+    def imported(before):
+        code = f"{before}\nfrom levada.cli import main; main()"
+        command = [sys.executable, "-c", code, "preview", "in.csv"]
+        shown = subprocess.check_output(command, cwd=tmp_path, text=True).split()
+        return {"Ana", "numpy", "pandas"} & set(shown)
+
+    contributed = tuple(f"levada_{folder.name}" for folder in (ROOT / "contrib").iterdir())
+    assert imported(ONLY_THE_BUNDLE.format(contributed=contributed)) == {"Ana"}
+    assert imported("") == {"Ana", "numpy", "pandas"}
 
 
 def test_a_plain_copy_imports_nothing_that_only_other_jobs_need(tmp_path):
@@ -58,7 +98,7 @@ def test_a_plain_copy_imports_nothing_that_only_other_jobs_need(tmp_path):
     log = subprocess.run([sys.executable, *copy], capture_output=True, text=True, check=True).stderr
     imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
     assert "pyarrow.csv" in imported
-    libraries = "duckdb httpx pydoc ssl yaml"
+    libraries = "duckdb httpx pydoc ssl yaml zoneinfo"
     toolkit = "datasets http lakes objects replicas"
     engine = "comparing resume.loads running.deleting running.remembered state.feeds"
     ours = [f"levada_toolkit.{name}" for name in toolkit.split()]

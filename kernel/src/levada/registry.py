@@ -76,5 +76,7 @@ class Registry:
 @cache
 def registry() -> Registry:
     """The components installed in this environment."""
-    entries = (entry for found in distributions() for entry in found.entry_points)
+    # Parsing the entry points of all the others would take longer than finding ours.
+    ours = (d for d in distributions() if "levada.v" in (d.read_text("entry_points.txt") or ""))
+    entries = (entry for found in ours for entry in found.entry_points)
     return Registry([entry for entry in entries if entry.group.startswith("levada.v")])

@@ -5,15 +5,12 @@ from __future__ import annotations
 from collections.abc import Generator
 from typing import TYPE_CHECKING, ClassVar
 
-from attrs import frozen
-
 from levada.contract.component import Component, Context
 
 if TYPE_CHECKING:
     import httpx
 
 
-@frozen
 class Auth(Component):
     kind: ClassVar[str] = "auth"
 

@@ -3,8 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import IO, Any, ClassVar, Literal, NamedTuple, Protocol
 
-from attrs import frozen
-
 from levada.contract.component import Component, Context, Json
 
 
@@ -31,7 +29,6 @@ class Upload(Protocol):
     def discard(self) -> None: ...
 
 
-@frozen
 class Storage(Component):
     """Registered under its URL scheme. Its options are a step's `storage` block."""
 

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
 
-from attrs import frozen
-
 from levada.contract.component import Component, Context
 
 if TYPE_CHECKING:
@@ -22,7 +20,6 @@ class Dropped(NamedTuple):
     reasons: Sequence[str] | None = None
 
 
-@frozen
 class Transform(Component):
     """Maps batches in source form (see `levada_toolkit.forms`) to new ones."""
 

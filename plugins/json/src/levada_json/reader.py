@@ -1,6 +1,5 @@
 """Reads JSON without decoding it: each value travels as its own text."""
 
-import re
 from collections.abc import Iterator
 from functools import cache, partial
 from typing import IO, ClassVar
@@ -19,15 +18,16 @@ from levada_json.lines import read_lines
 from levada_json.scanner import Scanner
 from levada_toolkit import nonfinite
 from levada_toolkit.file_reader import EmptyFile, FileReader, TextWindow, codec_of, extension_of
+from levada_toolkit.patterns import lazy
 
-_FIRST_OF_SEVERAL_LINES = re.compile(rb"\s*+(\{[^\r\n]*+)\s++\S")
-_OPENS_DOCUMENT = re.compile(rb"\s*+(\[\s*+[{\]]|\[[ \t]*+[\r\n]|\{[ \t]*+[\r\n]\s*+[^\s{])")
-_ROW = re.compile(rb"\s*+\[\s*+[^\[\]{]")
-_ROW_OF_NAMES = re.compile(rb'\s*+\[ *"[^\r\n]*\]\s*[\r\n]\s*\[')
-_ARRAY_OF_OBJECTS = re.compile(r"\[\s*\{")
-_ARRAY_OF_ARRAYS = re.compile(r"\[\s*\[")
+_FIRST_OF_SEVERAL_LINES = lazy(rb"\s*+(\{[^\r\n]*+)\s++\S")
+_OPENS_DOCUMENT = lazy(rb"\s*+(\[\s*+[{\]]|\[[ \t]*+[\r\n]|\{[ \t]*+[\r\n]\s*+[^\s{])")
+_ROW = lazy(rb"\s*+\[\s*+[^\[\]{]")
+_ROW_OF_NAMES = lazy(rb'\s*+\[ *"[^\r\n]*\]\s*[\r\n]\s*\[')
+_ARRAY_OF_OBJECTS = lazy(r"\[\s*\{")
+_ARRAY_OF_ARRAYS = lazy(r"\[\s*\[")
 # The type may follow the features, and so lie beyond the first block.
-_FEATURES = re.compile(
+_FEATURES = lazy(
     rb'"type"\s*:\s*"FeatureCollection"|"features"\s*:\s*\[\s*\{\s*"(type|id|bbox|geometry|properties)"'
 )
 _NONFINITE_NOTE = "NaN and Infinity, which JSON lacks, are floats among numbers, and else text."

@@ -10,33 +10,34 @@ from levada.contract import Json
 from levada_rest.envelope import plain, truth, whole_number
 from levada_toolkit import paths
 from levada_toolkit.json import encode
+from levada_toolkit.patterns import lazy
 
 # These match a key in lower case, without its punctuation.
-_SUCCESS = re.compile(r"ok|(is)?success(ful)?|succeeded")
-_UNFINISHED = re.compile(r"timedout|incomplete(results|search)?|(is)?partial(results?|response)?")
-_STATUS = re.compile(r"stat|result|outcome|(request|response)?status(code)?")
-_ERROR = re.compile(r"(has|is)?errors?|errormessages?|err(or)?code")
-_MESSAGE = re.compile(r"message|(err)?msg|detail")
-_TELLING = re.compile(
+_SUCCESS = lazy(r"ok|(is)?success(ful)?|succeeded")
+_UNFINISHED = lazy(r"timedout|incomplete(results|search)?|(is)?partial(results?|response)?")
+_STATUS = lazy(r"stat|result|outcome|(request|response)?status(code)?")
+_ERROR = lazy(r"(has|is)?errors?|errormessages?|err(or)?code")
+_MESSAGE = lazy(r"message|(err)?msg|detail")
+_TELLING = lazy(
     "|".join(each.pattern for each in (_SUCCESS, _UNFINISHED, _STATUS, _ERROR, _MESSAGE)) + "|code"
 )
-_BAD_STATUS = re.compile(
+_BAD_STATUS = lazy(
     r"(?i)(\w+[_ ])?(error|fail(ed|ure)?|denied|rejected|refused|invalid|incomplete|partial"
     r"|throttled|timeout|unauthori[sz]ed|forbidden|limit(ed)?|exceeded)([_ ]\w+)?|[45]\d\d"
 )
-_ALL_IS_WELL = re.compile(
+_ALL_IS_WELL = lazy(
     r"(?i)0+|20\d0*|ok|none|null|false|success\w*|succeeded|.*成功.*"
     r"|no[ _](error|more|data|record|result).*|(?!.*\b(not|no)\b).*\bsucce.*"
 )
-_RATE_LIMIT = re.compile(r"(?i)throttl|rate.?limit|too.?many.?requests")
-_STATUS_429 = re.compile(r'"(status|code)":"?429\b')
-_CREDENTIALS = re.compile(
+_RATE_LIMIT = lazy(r"(?i)throttl|rate.?limit|too.?many.?requests")
+_STATUS_429 = lazy(r'"(status|code)":"?429\b')
+_CREDENTIALS = lazy(
     r"(?i)not.?authed|un.?auth|(invalid|expired|missing|revoked).?(access.?)?(auth|token|api.?key)"
     r"|(token|session|api.?key).?(is.|has.)?(expired|invalid|revoked)|authentication"
 )
-_PAGE = re.compile(rb"(?is)\s*(<!--.*?-->\s*)?<(!doctype html|html|head|body|form)\b")
-_SIGN_IN = re.compile(rb"(?i)type=.?password|<(title|h1)[^<]*\b(sign|log).?(in|on)\b")
-_LOGIN_HEADER = re.compile(rb"(?i)login|authenticat")
+_PAGE = lazy(rb"(?is)\s*(<!--.*?-->\s*)?<(!doctype html|html|head|body|form)\b")
+_SIGN_IN = lazy(rb"(?i)type=.?password|<(title|h1)[^<]*\b(sign|log).?(in|on)\b")
+_LOGIN_HEADER = lazy(rb"(?i)login|authenticat")
 _SHORT_BYTES = 1 << 11
 
 

@@ -17,14 +17,15 @@ from levada_toolkit import paths
 from levada_toolkit.http import Certificate, same_origin
 from levada_toolkit.json import encode
 from levada_toolkit.options import build
+from levada_toolkit.patterns import lazy
 from levada_toolkit.secrets import LEFT_OUT_OF_KEYS, is_secret_name
 from levada_toolkit.text import Text
 from levada_toolkit.values import Body, Location, Pairs, Url, guard, scheme_of
 
 BODY_OPTIONS = ("json", "form", "multipart", "body")
-FIELD = re.compile(r"""\{([^{}"':,]+)\}""")
-_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
-_NAMED_VALUE = re.compile(r'"([^"]+)"\s*:\s*"([^"]+)"|([\w.-]+)=([^&\s]+)')
+FIELD = lazy(r"""\{([^{}"':,]+)\}""")
+_HEADER_NAME = lazy(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_NAMED_VALUE = lazy(r'"([^"]+)"\s*:\s*"([^"]+)"|([\w.-]+)=([^&\s]+)')
 
 
 class InlineBody(Text):

@@ -1,6 +1,5 @@
 """Lets a run's source and target take turns, where their server has room for only one of them."""
 
-import re
 import time
 from collections.abc import Callable
 from concurrent.futures import wait
@@ -11,9 +10,10 @@ from levada.contract import Context
 from levada.errors import LevadaError
 from levada_sql import connection
 from levada_sql.database import Address, Database
+from levada_toolkit.patterns import lazy
 from levada_toolkit.threads import in_background
 
-_FULL = re.compile(r"(?i)too many (conn|clients)|connection slots|no more conn|max_user_conn")
+_FULL = lazy(r"(?i)too many (conn|clients)|connection slots|no more conn|max_user_conn")
 _QUEUED_SECONDS = 2.0  # A pooler lets every client in, and then keeps its first statement waiting.
 _PAUSES = (0.05, 0.25, 1.0)  # A server takes a moment to see that a connection has gone.
 Leave = Callable[[], None]  # Closes a connection, unless it is in the middle of something.

@@ -6,10 +6,9 @@ import re
 import struct
 from base64 import b64decode
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, tzinfo
 from decimal import ROUND_HALF_UP, Context, Decimal
 from typing import NamedTuple
-from zoneinfo import ZoneInfo
 
 import msgspec
 import pyarrow as pa
@@ -30,6 +29,7 @@ from levada_toolkit.columns import (
 from levada_toolkit.forms import as_json, as_text, as_typed, typed_field, value_text, whole
 from levada_toolkit.json.text import begins
 from levada_toolkit.strings import cast_or_null, each, only, where
+from levada_toolkit.values import zone_named
 
 __all__ = ["OWN_TYPE", "Fitted", "declare", "fit"]
 
@@ -239,7 +239,7 @@ def _cleaned(column: Column, kind: Kind, wanted: FieldType) -> pa.Array:
         texts = only(pc.match_substring_regex(texts, f"^{dates.ISO}$"), texts)
         texts = only(pc.greater_equal(texts, "0001"), texts)
         if wanted.timezone and kind == "timestamp":
-            texts = each(texts, lambda text: _zoned(text, ZoneInfo(wanted.timezone or "")))
+            texts = each(texts, lambda text: _zoned(text, zone_named(wanted.timezone or "")))
     return texts
 
 
@@ -294,7 +294,7 @@ def _by_format(text: str, pattern: str, kind: Kind) -> str | None:
     return (moment if kind == "timestamp" else moment.replace(tzinfo=None)).isoformat()
 
 
-def _zoned(text: str, zone: ZoneInfo) -> str | None:
+def _zoned(text: str, zone: tzinfo) -> str | None:
     """None for a local time that a clock change skips or repeats."""
     try:
         moment = datetime.fromisoformat(text)

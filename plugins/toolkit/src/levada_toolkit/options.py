@@ -9,7 +9,8 @@ from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin
 import attrs
 import cattrs
 import cattrs.cols
-from cattrs.gen import make_dict_structure_fn
+from attrs import NOTHING
+from cattrs.gen import make_dict_structure_fn_from_attrs
 from cattrs.gen import override as rename
 
 from levada.errors import JobError, Problem, suggest
@@ -147,7 +148,7 @@ def _class(value: Any, cls: Any) -> Any:
         return build(chosen, {key: item for key, item in value.items() if key != "type"})
     problems = _unknown(value, options_of(cls))
     try:
-        made = _structure(cls)(value, cls)
+        made = _structure(cls, frozenset(value.keys() & options_of(cls)))(value, cls)
     except cattrs.BaseValidationError as group:
         problems += _problems(group)
     if problems:
@@ -156,9 +157,12 @@ def _class(value: Any, cls: Any) -> Any:
 
 
 @cache
-def _structure(cls: type) -> Any:
-    names: Any = {f.name: rename(rename=key) for key, f in options_of(cls).items() if key != f.name}
-    return make_dict_structure_fn(cls, _converter(), **names)
+def _structure(cls: type, given: frozenset[str]) -> Any:
+    """cattrs compiles code for each option, so it is shown only those given or required."""
+    keys = {f.name: k for k, f in options_of(cls).items() if k in given or f.default is NOTHING}
+    fields = [field for field in attrs.fields(cls) if field.name in keys]
+    names: Any = {name: rename(rename=key) for name, key in keys.items()}
+    return make_dict_structure_fn_from_attrs(fields, cls, _converter(), **names)
 
 
 def _secret(value: Any, _: type) -> Secret:

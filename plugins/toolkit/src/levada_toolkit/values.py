@@ -231,10 +231,12 @@ def _expand_in_list(part: Value, before: str) -> list[str | Value]:
 
 def zone_named(name: str, *option: str | int) -> tzinfo:
     """Raises a JobError about that `option` if there is no such time zone."""
+    if name == "UTC":
+        return UTC
     from zoneinfo import ZoneInfo
 
     try:
-        return UTC if name == "UTC" else ZoneInfo(name)
+        return ZoneInfo(name)
     except (KeyError, ValueError, OSError):
         message = f'"{name}" is not a time zone, such as UTC or Europe/Lisbon.'
         raise JobError(Problem(message, option)) from None

@@ -8,7 +8,7 @@ from typer import Argument, Option
 from levada.hooks import hookimpl
 from levada_engine.commands import arguments as a
 from levada_engine.commands.output import printable, say
-from levada_engine.commands.startup import import_arrow, keep_to_the_cores
+from levada_engine.commands.startup import import_libraries, keep_to_the_cores
 
 if TYPE_CHECKING:
     from levada_engine.comparing.result import Difference
@@ -47,7 +47,7 @@ def diff(
     Exits with 0 if they are equal, 1 if they differ, and 2 if they cannot be compared.
     """
     keep_to_the_cores()
-    import_arrow()
+    import_libraries()
     import sys
 
     import msgspec

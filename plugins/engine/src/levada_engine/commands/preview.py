@@ -8,6 +8,7 @@ from typer import Option
 from levada.hooks import hookimpl
 from levada_engine.commands import arguments as a
 from levada_engine.commands.output import say, show_table
+from levada_engine.commands.startup import import_libraries
 
 # Types are told from more rows than are shown, and a filter may let few of them through.
 ROWS_READ = 1000
@@ -27,6 +28,7 @@ def preview(
     env_file: a.EnvFile = None,
 ) -> None:
     """Show the first rows of a source and their provisional types."""
+    import_libraries()
     from levada_engine import sample, source_options
     from levada_toolkit.columns import kind_of
 

@@ -15,7 +15,7 @@ from levada.secrets import redact
 from levada_engine.commands import arguments as a
 from levada_engine.commands.output import Progress, say
 from levada_engine.commands.shutdown import Shutdown
-from levada_engine.commands.startup import import_arrow, keep_to_the_cores
+from levada_engine.commands.startup import import_libraries, keep_to_the_cores
 
 if TYPE_CHECKING:
     from levada_engine.alerts.telling import Alerts
@@ -38,7 +38,7 @@ def _execute(
         progress(report)
 
     try:
-        import_arrow()
+        import_libraries()
         from levada_engine.alerts.telling import Alerts
         from levada_engine.dispatch import execute
         from levada_engine.jobs.document import assignments
@@ -181,7 +181,7 @@ def copy(
 ) -> None:
     """Copy records from a source to a target."""
     shutdown = _start(as_json)
-    import_arrow()
+    import_libraries()
     from levada_engine.jobs import probing, shorthand
     from levada_engine.jobs.document import assignments
 

@@ -12,42 +12,41 @@ from levada.contract import Json
 from levada_rest.envelope import branches, first_byte, path_text, plain, truth, whole_number
 from levada_toolkit import paths
 from levada_toolkit.paths import Steps
+from levada_toolkit.patterns import lazy
 
 Leaves = Mapping[Steps, Json]
 _SHORT_BYTES = 1000  # A token may be a list of sort values.
-_LINK = re.compile(r'<([^>]*)>((?:[^<"]|"[^"]*")*)')
-_RELATION = re.compile(r'(?i);\s*rel\s*=\s*(?:"([^"]*)"|([^\s;,]+))')
-_URL = re.compile(r"https?://|[/?]|[\w./()~-]+\?\S*=")
-_OPAQUE = re.compile(
-    r"(?=.*[a-z])(?=.*[A-Z0-9])([\w+/-]+=+|(?=.*\d)([\w-]{16,}|(?=.*[A-Z])\w{10,}))"
-)
+_LINK = lazy(r'<([^>]*)>((?:[^<"]|"[^"]*")*)')
+_RELATION = lazy(r'(?i);\s*rel\s*=\s*(?:"([^"]*)"|([^\s;,]+))')
+_URL = lazy(r"https?://|[/?]|[\w./()~-]+\?\S*=")
+_OPAQUE = lazy(r"(?=.*[a-z])(?=.*[A-Z0-9])([\w+/-]+=+|(?=.*\d)([\w-]{16,}|(?=.*[A-Z])\w{10,}))")
 _TOTAL_HEADERS = ("x-total-count", "x-total", "x-wp-total", "total-count", "content-range")
 _PAGES_HEADERS = ("x-total-pages", "x-wp-totalpages", "x-page-count", "x-pagination-page-count")
 # These match a key in lower case, without its punctuation.
-_MORE = re.compile(
+_MORE = lazy(
     r"x?(has|is)?(more|next)(pages?|results|items|records|data)?(available)?"
     r"|(is)?truncated|exceeded.*limit"
 )
-_LAST = re.compile(r"(is)?last(page)?|done|endofstream")
+_LAST = lazy(r"(is)?last(page)?|done|endofstream")
 _ONWARD = "next|cursor|continu(?:e|ation)|marker|scroll|bookmark|after|evaluated|pagetoken"
 _NEUTRAL = (
     "pag(?:e|ing|ination)|token|id|key|ur[il]|links?|href|path|offset|start(?:ing)?|index|end|last"
     "|records?|results?|odata|hydra|x|ms|num(?:ber)?|position|search|at"
 )
-_LEADS_ON = re.compile(rf"(?=.*({_ONWARD}))({_ONWARD}|{_NEUTRAL})+|.*next.*token|.*cursor|more")
-_TOKEN_OBJECT = re.compile(r"lastevaluatedkey|(next(page)?|after|last)(cursor|token|key)")
-_ELSEWHERE = re.compile(r"prev|before|^start(?!ing)|self|current|first|sync|delta")
-_TOTAL = re.compile(
+_LEADS_ON = lazy(rf"(?=.*({_ONWARD}))({_ONWARD}|{_NEUTRAL})+|.*next.*token|.*cursor|more")
+_TOKEN_OBJECT = lazy(r"lastevaluatedkey|(next(page)?|after|last)(cursor|token|key)")
+_ELSEWHERE = lazy(r"prev|before|^start(?!ing)|self|current|first|sync|delta")
+_TOTAL = lazy(
     r"total(count|results?|records?|recordcount|items|elements|entries|rows|size|hits|num|number)?"
     r"|(odata|records?|results?)count|hydratotalitems|numfound|nbhits"
 )
-_COUNT = re.compile(r"total(count|results|items|elements|size)|result(count|sizeestimate)")
-_ID = re.compile(r"id|[gu]uid|pk|sysid|rowid|objectid")
-_PAGES = re.compile(r"(total|num|nb)pages?|pagecount|pages|lastpage")
-_PAGING_BLOCK = re.compile(r".*(pag|meta|info|result|response|data|content).*|d")
-PAGE_NUMBER = re.compile(r"(current)?page(no|num|number|index|nr)?|p|pg|current")
-OFFSET = re.compile(r".*offset|skip(count)?|start(at|index|row|position|record)?|from|firstresult")
-PAGE_SIZE = re.compile(
+_COUNT = lazy(r"total(count|results|items|elements|size)|result(count|sizeestimate)")
+_ID = lazy(r"id|[gu]uid|pk|sysid|rowid|objectid")
+_PAGES = lazy(r"(total|num|nb)pages?|pagecount|pages|lastpage")
+_PAGING_BLOCK = lazy(r".*(pag|meta|info|result|response|data|content).*|d")
+PAGE_NUMBER = lazy(r"(current)?page(no|num|number|index|nr)?|p|pg|current")
+OFFSET = lazy(r".*offset|skip(count)?|start(at|index|row|position|record)?|from|firstresult")
+PAGE_SIZE = lazy(
     r".*(limit|size|perpage|pagelen)|max(results|items|records)?|top|take|first|rows|per"
     r"|(resultrecord)?count"
 )

@@ -1,7 +1,5 @@
 """Finds the records in a reply for which the job gives no path, and the names of their columns."""
 
-import re
-
 import msgspec
 
 from levada.errors import LevadaError
@@ -11,15 +9,16 @@ from levada_rest.paging.reply import Reply
 from levada_toolkit import paths
 from levada_toolkit.json import column_names
 from levada_toolkit.paths import Steps
+from levada_toolkit.patterns import lazy
 
-EMPTY = re.compile(rb"\[\s*\]")
-OF_ARRAYS = re.compile(rb"\[\s*\[")
-_OF_OBJECTS = re.compile(rb"\[\s*\{")
+EMPTY = lazy(rb"\[\s*\]")
+OF_ARRAYS = lazy(rb"\[\s*\[")
+_OF_OBJECTS = lazy(rb"\[\s*\{")
 _NEVER_RECORDS = ("error", "errors", "warnings", "links", "link", "_links")
 # These match a key in lower case, without its punctuation.
-_COLUMNS = re.compile(r"col(umn)?s|(column|field)(names|headers)|fields|headers?|schema|meta")
-_ABOUT_RECORDS = re.compile(rf"{_COLUMNS.pattern}|.*facet(s|results|counts)?|included|aggregations")
-_ROWS = re.compile(r"rows|data|values|results?|records|items|features|hits")
+_COLUMNS = lazy(r"col(umn)?s|(column|field)(names|headers)|fields|headers?|schema|meta")
+_ABOUT_RECORDS = lazy(rf"{_COLUMNS.pattern}|.*facet(s|results|counts)?|included|aggregations")
+_ROWS = lazy(r"rows|data|values|results?|records|items|features|hits")
 
 
 class Unlocated(LevadaError):

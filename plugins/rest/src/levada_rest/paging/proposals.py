@@ -7,11 +7,12 @@ from levada.contract import Json, Page
 from levada_rest import urls
 from levada_rest.envelope import plain, whole_number
 from levada_rest.paging import hints
+from levada_toolkit.patterns import lazy
 
 Proposal = tuple[float, dict[str, Json]]
-_CURSOR_PARAM = re.compile(r".*(cursor|token|after|marker|continu|bookmark|next).*|(since|max)id")
-_IDENTIFIER = re.compile(r".*(id|tag|hash|sum|sha|signature|version|revision|nonce|name)")
-_CREDENTIAL = re.compile(r"access|refresh|auth|csrf|session|secret|password")
+_CURSOR_PARAM = lazy(r".*(cursor|token|after|marker|continu|bookmark|next).*|(since|max)id")
+_IDENTIFIER = lazy(r".*(id|tag|hash|sum|sha|signature|version|revision|nonce|name)")
+_CREDENTIAL = lazy(r"access|refresh|auth|csrf|session|secret|password")
 _CURSOR_PARAMS = (
     *("cursor", "after", "page_token", "pageToken", "start_cursor", "token", "pagination_token"),
     *("starting_after", "page", "offset", "start", "_next", "page[cursor]", "page[after]", "from"),

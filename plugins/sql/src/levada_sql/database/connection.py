@@ -19,6 +19,7 @@ from levada_sql.database.address import Address
 from levada_sql.database.model import Answer, DatabaseError, Part, Refused, Statement, flattened
 from levada_sql.database.pipeline import Deferred, Done, Pipeline, Recover
 from levada_toolkit.logs import timed
+from levada_toolkit.patterns import lazy
 from levada_toolkit.values import Sql
 
 T = TypeVar("T")
@@ -28,7 +29,7 @@ GRACE_SECONDS = 10  # How long after its own timeout a server is given up on.
 _CHANGES_ROWS = ("insert", "update", "delete", "merge", "select", "with")
 _ENDS_TRANSACTION = ("commit", "rollback", "end", "abort")
 # Servers disagree on whether a backslash escapes a quote, so nothing after one is shown.
-_LITERAL = re.compile(
+_LITERAL = lazy(
     r"""(?s)(?P<kept>"[^"]*"|`[^`]*`|--[^\n]*|/\*.*?\*/)|\w*'(?:[^'\\]|'')*(?:'|.*)|\b\d[\w.]*"""
 )
 _MOST_SHOWN = 1000

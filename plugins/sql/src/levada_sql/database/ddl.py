@@ -4,12 +4,14 @@ import re
 from collections.abc import Container, Iterator, Sequence
 from itertools import takewhile
 
+from levada_toolkit.patterns import lazy
+
 _NAMES = r'"(?:[^"]|"")*"|`(?:[^`]|``)*`'
 _TEXT = r"'(?:[^']|'')*'"
 _REST = r"--[^\n]*|/\*.*?(?:\*/|\Z)|[\w$]+|\s+|."
-STANDARD = re.compile(rf"{_NAMES}|{_TEXT}|{_REST}", re.DOTALL)
-BRACKETED = re.compile(rf"{_NAMES}|\[[^\]]*\]|{_TEXT}|{_REST}", re.DOTALL)
-ESCAPED = re.compile(rf"{_NAMES}|'(?:[^'\\]|''|\\.)*'|{_REST}", re.DOTALL)
+STANDARD = lazy(rf"{_NAMES}|{_TEXT}|{_REST}", re.DOTALL)
+BRACKETED = lazy(rf"{_NAMES}|\[[^\]]*\]|{_TEXT}|{_REST}", re.DOTALL)
+ESCAPED = lazy(rf"{_NAMES}|'(?:[^'\\]|''|\\.)*'|{_REST}", re.DOTALL)
 _DEPTHS = {"(": 1, "[": 1, ")": -1, "]": -1}
 
 

@@ -21,6 +21,7 @@ from levada_sql.database import (
 )
 from levada_toolkit.json import encode as to_json
 from levada_toolkit.paths import decode
+from levada_toolkit.patterns import lazy
 from levada_toolkit.strings import concatenated, content, each, joined, only, side_by_side
 
 _HEADER = b"PGCOPY\n\xff\r\n\0" + bytes(8)
@@ -32,7 +33,7 @@ _WORD = _GROUP**_GROUPS
 _HALF_WORD = _GROUP ** (_GROUPS // 2)
 _NEGATIVE = 0x4000
 # Their binary form means the same on every server. That of others may hold an OID, or has changed.
-_PORTABLE = re.compile(
+_PORTABLE = lazy(
     r"(smallint|integer|bigint|numeric|real|double precision|boolean|date|bytea|jsonb?|text|uuid"
     r"|inet|bpchar|character( varying)?|time(stamp)? with(out)? time zone)(\[\])?"
 )

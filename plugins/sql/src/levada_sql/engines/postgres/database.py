@@ -50,6 +50,7 @@ from levada_sql.engines.postgres.making import Maker, has_locks
 from levada_sql.engines.postgres.snapshot import PostgresSnapshot
 from levada_sql.engines.postgres.structure import PostgresStructure
 from levada_sql.engines.postgres.upsert import TIMED_OUT, at_once, on_conflict
+from levada_toolkit.patterns import lazy
 from levada_toolkit.strings import only
 
 # Bad data, a broken constraint, a view's check, a value past a limit, a trigger's refusal.
@@ -65,7 +66,7 @@ _HIDDEN_ROWS = (
     "Read as a user with BYPASSRLS, or set `allow_hidden_rows: true` to take only the rows that "
     "this user may see"
 )
-_TYPE_NAME = re.compile(r'([\w .]|"[^"]+")+(\([-\d,]+\))?[a-z ]*(\[\])?')
+_TYPE_NAME = lazy(r'([\w .]|"[^"]+")+(\([-\d,]+\))?[a-z ]*(\[\])?')
 
 
 class Postgres(Database):
