@@ -32,6 +32,34 @@ def test_division_is_exact_or_has_fifteen_digits():
     assert run.lines[1].split(",")[3:] == list(expected.values())
 
 
+def test_numbers_and_spans_that_are_text_in_sql_go_by_value():
+    pick = random.Random(3).randint
+    texts = [f"{pick(-9, 9)}.{pick(0, 999)}e{pick(-30, 30):+03}" for _ in range(200)]
+    texts += ["0", "0.050", "0.05", "-1", "-1.5", f"{10**40 + 1}", f"{10**40}"]
+    content, values = "v,n\n" + "".join(f"{t},1\n" for t in [*texts, ""]), [*map(Decimal, texts)]
+
+    def found(query, content=content):
+        return Run(content, step("sql", query=query)).lines[1:]
+
+    assert [Decimal(each[:-2]) for each in found("from a order by v")[:-1]] == sorted(values)
+    totals = "max(v), count(distinct v), count_if(v < 0.05), count_if(v in (-1.50, 0))"
+    expected = [max(values), len({*values}), sum(v < Decimal("0.05") for v in values), 2]
+    assert [*map(Decimal, found(f"select {totals} from a")[0].split(","))] == expected
+    spans = pa.table({"d": pa.array([10**10, 9 * 10**9, -1], "duration[ns]"), "n": [3, 2, 1]})
+    assert found("select n from a order by d", spans) == ["1", "2", "3"]
+
+
+def test_json_functions_round_no_number():
+    content = '{"t":[12345678901234567.89],"f":[0.10000000000000001,"0.1234567890123456789"]}\n'
+    query = "select any_value(t) t, max(json_array_length(t)) n from a"
+    run = Run(content, step("sql", query=query), to="jsonl")
+    assert run.text == '{"t":[12345678901234567.89],"n":1}\n'
+    assert Run(content, step("derive", columns={"f": "f ->> 0"})).lines[1].endswith(",0.1")
+    for sql in ("t ->> 0", "t::decimal(38, 2)[]", "[t]", "t[0]"):
+        with pytest.raises(LevadaError, match="would round"):
+            Run(content, step("derive", columns={"x": sql}))
+
+
 def test_rounded_quotients_agree_with_python():
     pick = random.Random(1).randint
     rows = [(Decimal(pick(-(10**9), 10**9)) / 100, Decimal(pick(1, 400)) / 8) for _ in range(2000)]

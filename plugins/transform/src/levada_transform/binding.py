@@ -13,7 +13,7 @@ from levada.errors import JobError
 from levada_transform.database import Database, Failure, failure_of
 from levada_transform.division import PLACES, heed_guards, places_of
 from levada_transform.exactness import make_exact, unquote_factors
-from levada_transform.ordering import compare_by_value
+from levada_transform.ordering import compare_by_value, quote_beside_wide
 from levada_transform.relations import align_relations, name_stars
 from levada_transform.rounding import refuse_rounding
 from levada_transform.rows import no_such_field
@@ -41,6 +41,7 @@ class TypeMismatch(JobError):
 def bind(database: Database, query: Query, tables: Sequence[Table]) -> Columns:
     """Leaves the query ready to run."""
     unquote_factors(query)
+    quote_beside_wide(query, tables)
     # Unlike a relation, a statement that fails tells which part of it did.
     text, values = f"DESCRIBE {query.text()}", query.values()
 
@@ -118,7 +119,7 @@ def _explained(message: str) -> str:
     message = message.partition(". You might need")[0].partition(" - an explicit")[0]
     if "VARCHAR" in message:
         message += (
-            ". A field is text unless all of its values have one type; "
+            ". A field is text unless all of its values have one type, within 38 digits; "
             "a `cast` step converts it and rejects the records that do not fit"
         )
     return message

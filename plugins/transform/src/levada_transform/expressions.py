@@ -20,7 +20,7 @@ from levada_transform.rows import Where, data_columns, renamed
 from levada_transform.strays import Mixtures, mixture_of, named, surveyed
 from levada_transform.syntax import Node, Query, expression, find, may_choose_null, redirection
 from levada_transform.tables import Table
-from levada_transform.values import from_sql, outgoing
+from levada_transform.values import from_sql, is_rewritten_json, outgoing
 
 _ROWS = "_levada_rows"
 _CLAUSES = ("modifiers", "where_clause", "group_expressions", "having", "qualify", "sample")
@@ -133,6 +133,8 @@ class Expression:
             raise query.refusal(f"expected a condition that is true or false, found {self._type}")
         (item,) = query.node["select_list"]
         self._refuse_aggregates(item)
+        if is_rewritten_json(self._type):
+            table.guard_json()
         wrapper = "CAST($1 AS BOOLEAN)" if self._condition else outgoing("$1", self._type)
         query.node["select_list"] = [expression(f"TRY(({wrapper}) IS NULL) IS NULL", item)]
         self._trial = query.text()

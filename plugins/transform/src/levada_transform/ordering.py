@@ -12,6 +12,7 @@ from levada_toolkit.dates import ISO
 from levada_toolkit.forms import SEPARATOR, typed_field
 from levada_transform.database import Database, quoted
 from levada_transform.exactness import EQUALITIES, comparisons, spelt_alike, string_of, type_of
+from levada_transform.long_numbers import SORTABLE
 from levada_transform.relations import columns_of, joins_by_name, meetings
 from levada_transform.strays import Mixture, refuse_respelt
 from levada_transform.syntax import (
@@ -69,6 +70,17 @@ def _arguments(node: Node, functions: str) -> list[Node]:
     return [each["expression"] for each in node.get("arguments", ())] if is_call else []
 
 
+def quote_beside_wide(query: Query, tables: Sequence[Table]) -> None:
+    """Makes text of the 0.05 in `p < 0.05`, if that is how SQL gets the numbers of `p`."""
+    wide = {t.labels[i].lower() for t in tables for i, each in t.mixtures.items() if each.digits}
+    for group in (group for node in inside_out(query.node) for group in comparisons(node)):
+        paths = (operand.get("column_names", ()) for operand in group)
+        if wide & {SEPARATOR.join(path[at:]).lower() for path in paths for at in range(len(path))}:
+            for operand in group:
+                if (number := query.number(operand)) is not None:
+                    replace(operand, literal(f"{number:f}") or operand)
+
+
 def compare_by_value(database: Database, query: Query, tables: Sequence[Table]) -> None:
     """Meanwhile each mixture has a type of its own, which DuckDB traces through the query."""
     if not any(table.mixtures for table in tables):
@@ -103,7 +115,10 @@ class _Sites:
         for node in inside_out(self._query.node):
             for group in comparisons(node):
                 operands = list(map(self._operand, group))
-                if any(each.mixture for each in operands):
+                own = next((each.mixture for each in operands if each.mixture), None)
+                if own and own.digits and self._are_values(operands, own):
+                    yield partial(self._compare_digits, operands)
+                elif own:
                     is_equality = node.get("comparison_type", node["type"]) in EQUALITIES
                     yield partial(self._match if is_equality else self._compare, operands)
             if node.get("class") in ("FUNCTION", "WINDOW"):
@@ -174,7 +189,7 @@ class _Sites:
         ]
         # Other values than its own may not fit its type.
         is_own = not replaced and all(re.fullmatch(r"-?\d{1,9}|\D*", text) for text in texts)
-        return own if is_own else own._replace(figures=None, is_computed=True)
+        return own if is_own else own._replace(figures=None, is_computed=True, digits="")
 
     def _call(self, node: Node) -> Iterator[_Edit]:
         name = node["function_name"].lower()
@@ -251,10 +266,21 @@ class _Sites:
         if any(text is not None and not re.search(r"\d", text) for text in texts):
             return  # As in `v > ''`.
         for node, mixture, _ in operands:
-            if mixture and (mixture.has_codes or not self._are_values(operands, mixture)):
+            is_apart = mixture and (mixture.has_codes or mixture.digits)
+            if mixture and (is_apart or not self._are_values(operands, mixture)):
                 raise self._refusal(mixture)
             if mixture:
                 self._to_value(node, mixture)
+
+    def _compare_digits(self, operands: list[_Operand]) -> None:
+        for node, mixture, _ in operands:
+            if mixture and not mixture.digits:
+                raise self._refusal(mixture)
+            replace(node, self._sortable(node, mixture.digits if mixture else "$1"))
+
+    def _sortable(self, node: Node, digits: str) -> Node:
+        self._database.macro("_levada_sortable(x)", SORTABLE)
+        return expression(f"_levada_sortable(CAST({digits} AS VARCHAR))", deepcopy(node))
 
     def _are_values(self, operands: list[_Operand], own: Mixture, words: bool = False) -> bool:
         """Whether all are of its kind. `words` allows quoted text that can only be a stray."""
@@ -306,6 +332,8 @@ class _Sites:
 
     def _value(self, node: Node, mixture: Mixture) -> Node:
         """Null for a stray."""
+        if mixture.digits:
+            return self._sortable(node, mixture.digits)
         if not (sql := _sql_type(mixture)):
             raise self._refusal(mixture)
         return expression(f"if($2, NULL, {sql})", deepcopy(node), _is_stray(node, mixture))

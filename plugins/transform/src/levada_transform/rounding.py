@@ -15,6 +15,7 @@ from levada_transform.syntax import Node, Query, expression, find, literal, repl
 from levada_transform.tables import Table
 
 _INTEGER = re.compile(r"U?[A-Z]*INT(EGER)?")
+_JSON_READERS = re.compile(r"->>?|(?!json_(array_length|type|keys|valid|exists)$).*json.*")
 _FLOATS = ("FLOAT", "DOUBLE")
 
 
@@ -27,6 +28,8 @@ def refuse_rounding(database: Database, query: Query, tables: Sequence[Table]) -
     plan = json.loads(re.sub(r'(?<="value":)-?(NAN|INF\w*)', "0.0", text))  # JSON lacks these.
     if plan["error"]:
         raise query.refusal(f"cannot make sure that no number is rounded: {plan['error_message']}")
+    for table in tables if any(map(_opens_json, walk(plan))) else ():
+        table.guard_json()
     for call in (node for node in walk(plan) if "qname" in node and "return_type" in node):
         name = call["qname"]["path"][-1]
         if name in INTERPOLATORS and call["return_type"]["id"] == "DECIMAL":
@@ -39,6 +42,14 @@ def refuse_rounding(database: Database, query: Query, tables: Sequence[Table]) -
                 raise query.refusal(
                     f"{name} {danger}. Give both one type first, with a `cast` step or SQL's CAST"
                 )
+
+
+def _opens_json(node: Node) -> bool:
+    if node.get("type") == "OPERATOR_CAST":
+        source = node["arguments"][0]["type_info"] or {}
+        return source.get("alias") == "JSON" and node["return_type"]["id"] != "VARCHAR"
+    is_call = "qname" in node and "return_type" in node
+    return is_call and bool(_JSON_READERS.fullmatch(node["qname"]["path"][-1]))
 
 
 def _plannable(database: Database, query: Query) -> str:

@@ -25,7 +25,7 @@ from levada_transform.rows import Inputs, Output, is_blank, peek, repeatable
 from levada_transform.strays import named, surveyed
 from levada_transform.syntax import Node, Query, find, inside_out, redirection, table_of, walk
 from levada_transform.tables import NO_COLUMN, Table
-from levada_transform.values import from_sql, outgoing, unpacked
+from levada_transform.values import from_sql, is_rewritten_json, outgoing, unpacked
 
 
 @frozen
@@ -53,7 +53,7 @@ class SqlQuery(Transform):
             raise query.refusal("SQL cannot tell apart steps whose names differ only in case")
         with open_database(context, self.memory_mb) as database:
             chosen = named(
-                None if _orders_by_place(query) or _merges_unnamed(query) else valued_names(query)
+                None if query.orders_by_place() or _merges_unnamed(query) else valued_names(query)
             )
             mixtures, steps = zip(
                 *(surveyed(context, b, chosen) for b in inputs.values()), strict=True
@@ -88,13 +88,6 @@ def _resolve_steps(query: Query, steps: list[str]) -> None:
         if not step and not (part and parts.count(part) == 1):
             raise query.refusal(f'"{name}" is not a step in `from`. {suggest(name, steps)}')
         use |= redirection(use, step or steps[parts.index(str(part))])
-
-
-def _orders_by_place(query: Query) -> bool:
-    """As `ORDER BY 2` and `ORDER BY ALL` do."""
-    orders = (order for node in find(query.node, "ORDER_MODIFIER") for order in node["orders"])
-    unnamed = ("CONSTANT", "STAR", "POSITIONAL_REFERENCE")
-    return any(order["expression"]["class"] in unnamed for order in orders)
 
 
 def _merges_unnamed(query: Query) -> bool:
@@ -134,6 +127,9 @@ class _Result:
         if rows and len(rows.columns) == len(names) and self._binds(query, len(rows.carriers)):
             self._statement, self._position = query.text(), rows.position
             self._origins, self._traced = [column.origin for column in rows.columns], rows.columns
+        computed = (self._types[index] for index in shown if not self._origins[index])
+        for table in tables if any(map(is_rewritten_json, computed)) else ():
+            table.guard_json()
         # A field that SQL knew by another name, as it ignores case, gets its own back.
         labels = {
             (label, f.name) for t in tables for label, f in zip(t.labels, t.fields, strict=True)

@@ -14,6 +14,7 @@ from levada_toolkit.dates import ISO
 from levada_toolkit.forms import as_text, flatten, typed_field
 from levada_toolkit.settle import Settler, figure_kinds
 from levada_toolkit.strings import only
+from levada_transform.long_numbers import is_too_wide
 from levada_transform.replay import open_replay
 from levada_transform.rows import data_columns, is_empty, peek
 from levada_transform.spellings import Spellings, respelt
@@ -36,6 +37,7 @@ class Mixture(NamedTuple):
     is_doubtful: bool  # Whether it has so many different words that it may be meant as text.
     spellings: Spellings
     is_computed: bool = False  # Whether it stands for what a text function makes of the column.
+    digits: str = ""  # If only SQL takes it for text: the SQL that spells `$1` as a number.
 
     def typed(self, column: Column) -> Column:
         """The column with null for its strays."""
@@ -46,6 +48,8 @@ class Mixture(NamedTuple):
     def advice(self) -> str:
         """Why it cannot be compared, and what to do."""
         name, kind = self.source.name, f"{self.kind}s"
+        if self.kind == "span" or self.digits:
+            return f'"{name}" is text in SQL, which has no exact type for it. CAST it as you mean'
         if self.is_doubtful:
             return (
                 f'"{name}" has both {kind} and many other texts. To compare its {kind}, reject '
@@ -72,6 +76,17 @@ def mixture_of(field: pa.Field, mixtures: Mixtures) -> Mixture | None:
     """None also for a field that has since taken the name."""
     found = mixtures.get(field.name)
     return found if found and meta_of(found.source) == meta_of(field) else None
+
+
+def as_mixture(field: pa.Field) -> Mixture | None:
+    """For a column of numbers or spans that are text in SQL, since it has no exact type."""
+    if field.type == pa.duration("ns") or pa.types.is_interval(field.type):
+        kind, digits = "span", "trim($1, 'PTS')" * pa.types.is_duration(field.type)
+    elif is_too_wide(field):
+        kind, digits = "number", "$1"
+    else:
+        return None
+    return Mixture(field, kind, None, [], False, False, False, False, Spellings(), digits=digits)
 
 
 def refuse_respelt(mixtures: Sequence[Mixture]) -> None:

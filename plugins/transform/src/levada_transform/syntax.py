@@ -172,6 +172,12 @@ class Query:
                 names.update(node["qualified_name"]["path"][:-1])
         return names
 
+    def orders_by_place(self) -> bool:
+        """As `ORDER BY 2` and `ORDER BY ALL` do."""
+        orders = (order for node in find(self.node, "ORDER_MODIFIER") for order in node["orders"])
+        unnamed = ("CONSTANT", "STAR", "POSITIONAL_REFERENCE")
+        return any(order["expression"]["class"] in unnamed for order in orders)
+
     def is_row_by_row(self) -> bool:
         """Whether it only picks, computes and sorts the rows of one table."""
         selects = [node for node in walk(self.node) if "select_list" in node]

@@ -5,12 +5,13 @@ from contextlib import contextmanager
 
 import pyarrow as pa
 
-from levada_toolkit.columns import POSITION, Column, match_name, meta_of
+from levada_toolkit.columns import POSITION, Column, batch_of, match_name, meta_of
 from levada_toolkit.forms import SEPARATOR, flatten, typed_field
 from levada_transform.absence import flattened
 from levada_transform.database import Database, quoted
+from levada_transform.long_numbers import refuse_long_fractions
 from levada_transform.rows import data_columns, is_blank, is_empty, is_unknowable, null_column
-from levada_transform.strays import Mixtures, mixture_of
+from levada_transform.strays import Mixtures, as_mixture, mixture_of
 from levada_transform.syntax import Query, find
 from levada_transform.values import for_sql, labels, packed
 
@@ -48,11 +49,16 @@ class Table:
         self.labels = labels(self.fields, self._query_names)
         self.empty = [i for i, field in enumerate(self.fields) if is_empty(field)]
         self.inferred = any(meta_of(typed_field(field)).inferred for field in self.fields)
-        found = {i: mixture_of(field, mixtures) for i, field in enumerate(self.fields)}
+        valued = {*top, *flat} if query.orders_by_place() else named
+        found = {
+            index: mixture_of(field, mixtures) or (field.name in valued and as_mixture(field))
+            for index, field in enumerate(self.fields)
+        }
         self.mixtures = {index: mixture for index, mixture in found.items() if mixture}
         self.quotients = [i for i, field in enumerate(self.fields) if meta_of(field).quotient]
         self.own_items: list[str] = []  # More columns for the view, which only our SQL names.
         self._shared: set[int] = set()
+        self._opens_json = False
 
     @staticmethod
     def _matches(query: Query, names: list[str]) -> Iterator[str]:
@@ -73,8 +79,23 @@ class Table:
             columns += [flattened(batch, c) for c in flat if c.field.name in self._flat_names]
         return columns + [null_column(name, batch.num_rows) for name in self._assumed]
 
+    def guard_json(self) -> None:
+        """For a query that takes JSON apart."""
+        self._opens_json = True
+        self._check_json(self.sample)
+
+    def _check_json(self, batch: pa.RecordBatch) -> None:
+        names = {name.casefold() for name in self._query_names}
+        columns = self.columns(batch)
+        columns = [c for c in columns if c.field.name.casefold() in names] or columns
+        for column in data_columns(flatten(batch_of(columns, len(batch)))):
+            if typed_field(column.field).type == pa.string():
+                refuse_long_fractions(column)
+
     def typed(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """What `stored` holds for a batch: `n`, which numbers the rows, and the typed columns."""
+        if self._opens_json:
+            self._check_json(batch)
         typed = {
             f"t{index}": for_sql(column, self._query_names)
             for index, column in enumerate(self.columns(batch))

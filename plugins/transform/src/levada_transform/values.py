@@ -21,7 +21,9 @@ from levada_toolkit.columns import (
 from levada_toolkit.forms import as_typed, children_of, is_expanded, native_text, simplified, whole
 from levada_toolkit.json import as_array, without_nulls
 from levada_transform.division import quotient_column
+from levada_transform.long_numbers import is_too_wide
 from levada_transform.rows import is_empty
+from levada_transform.spellings import by_value
 
 # Up to 18 digits DuckDB keeps products in 64 bits, where those of everyday amounts overflow.
 _LEAST_DIGITS = 19
@@ -50,23 +52,30 @@ def for_sql(column: Column, query_names: Collection[str]) -> pa.Array:
         return column.values
     if meta.kind == "integer" and not is_settled(field):  # An earlier expression's result.
         return column.values.cast(pa.decimal128(38, 0))
+    if is_too_wide(field):
+        return by_value(column)
     field, values = as_typed(column)
     arrow = field.type
     if kind_of(field) == "json":
         return pa.ExtensionArray.from_storage(pa.json_(), values)
-    if pa.types.is_decimal128(arrow) and 0 <= arrow.scale <= arrow.precision:
+    if pa.types.is_decimal128(arrow):
         digits = max(meta_of(field).digits or arrow.precision, _LEAST_DIGITS)
         return values.view(pa.decimal128(digits, arrow.scale))
-    if pa.types.is_decimal(arrow) or pa.types.is_interval(arrow) or arrow == pa.duration("ns"):
+    if pa.types.is_interval(arrow) or arrow == pa.duration("ns"):
         return native_text(values)
     return values
 
 
 def outgoing(reference: str, type_: DuckDBPyType) -> str:
     """SQL for a result's column in a type that Arrow takes from DuckDB exactly."""
-    if _holds_json(type_):
+    if is_rewritten_json(type_):
         return f"to_json({reference})"
     return f"CAST({reference} AS VARCHAR)" if str(type_) in _AS_TEXT else reference
+
+
+def is_rewritten_json(type_: DuckDBPyType) -> bool:
+    """Whether a result's column has JSON within it, which is parsed on the way out."""
+    return _holds_json(type_) and str(type_) != "JSON"
 
 
 def _holds_json(type_: DuckDBPyType) -> bool:
