@@ -45,7 +45,7 @@ def relay(port, trigger):
 @pytest.mark.parametrize("moment", ["login", "read", "write"])
 def test_a_silent_server_is_given_up_on(new_database, monkeypatch, engine, moment):
     monkeypatch.setattr(f"levada_sql.engines.{engine}.connection.GRACE_SECONDS", 0.1)
-    monkeypatch.setattr("levada_sql.engines.postgres.snapshot.GRACE_SECONDS", 0.1)
+    monkeypatch.setattr("levada_sql.engines.postgres.receiving.GRACE_SECONDS", 0.1)
     db = new_database(engine)
     db.sql("CREATE TABLE t (n integer)", "INSERT INTO t VALUES (1)")
     trigger = {"login": b"", "read": b"12345", "write": b"DELETE FROM"}[moment]

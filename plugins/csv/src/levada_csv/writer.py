@@ -23,6 +23,7 @@ from levada_toolkit.columns import kind_of
 from levada_toolkit.direct import CSV, Blocks
 from levada_toolkit.file_reader import codec_of
 from levada_toolkit.file_writer import FileWriter
+from levada_toolkit.server_csv import cells_of
 from levada_toolkit.strings import (
     FORMULA,
     are_empty,
@@ -95,7 +96,7 @@ class CsvWriter(FileWriter):
         sizes = []
 
         def judged(block: tuple[int, bytes]) -> Lines:
-            cells, text = _cells_of(block[1], len(names)), memoryview(block[1])[:-1]
+            cells, text = cells_of(block[1], [pa.string()] * len(names)), memoryview(block[1])[:-1]
             sizes.append(block[0])
             return Lines(cells, block[0], partial(self._some, cells, kinds), pa.py_buffer(text))
 
@@ -256,25 +257,6 @@ def _bare_rows(batch: pa.RecordBatch, delimiter: str) -> pa.Buffer | None:
     except pa.ArrowInvalid:  # It may object to a cell beyond the edge of a slice.
         return None
     return sink.getvalue()[:-1]
-
-
-def _cells_of(rows: bytes, width: int) -> list[pa.Array]:
-    # Without a line to skip, Arrow would take a first U+FEFF for a byte order mark.
-    data, names = b"\n" + rows, list(map(str, range(width)))
-    table = csv.read_csv(
-        pa.py_buffer(data),
-        csv.ReadOptions(
-            use_threads=False, block_size=len(data) + 1, skip_rows=1, column_names=names
-        ),
-        csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False),
-        csv.ConvertOptions(
-            column_types=dict.fromkeys(names, pa.string()),
-            null_values=[""],
-            strings_can_be_null=True,
-            quoted_strings_can_be_null=False,
-        ),
-    )
-    return list(table.combine_chunks().to_batches()[0].columns)
 
 
 @hookimpl

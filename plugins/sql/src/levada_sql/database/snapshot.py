@@ -65,6 +65,7 @@ class Selection:
     fetch_size: int | None = None
     is_range: bool = False  # Whether others are read at the same time.
     may_call: bool = False  # Whether a function may run in it, and read other tables.
+    size: int = 0  # In bytes, if `relation` is a plain table.
     format: str = ""  # The engine's name for it, if the rows are to stay undecoded.
 
     def sized(self, batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
@@ -99,6 +100,7 @@ class Snapshot:
         self.lock = threading.Lock()  # For `db`. A generator may end on another thread.
         self.expected: dict[str, tuple[Selection, bool]] = {}  # With whether its rows are few.
         self.is_guarded = False
+        self.connections = 1  # The most over which a large table may be read.
         self._asked, self._window = deque[Selection](), Window()
 
     def guard(self) -> None:

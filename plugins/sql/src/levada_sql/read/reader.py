@@ -39,7 +39,7 @@ from levada_sql.database import (
 from levada_sql.read import inheritance
 from levada_sql.read.capture import Capture, refuse_unfit, subscribe
 from levada_sql.read.listing import Listing, is_like, parents_first
-from levada_sql.read.source import Source
+from levada_sql.read.source import CONNECTIONS, Source
 from levada_sql.read.timeout import timed
 from levada_toolkit.capture import CaptureReader, Demand
 from levada_toolkit.columns import distinct_names, match_name
@@ -49,7 +49,6 @@ from levada_toolkit.lookahead import LookaheadReader
 from levada_toolkit.projection import Projection, needed_columns
 from levada_toolkit.values import Sql, Url
 
-_RANGES = 4
 _ENDING = re.compile(r";(?:[;\s]|--[^\n']*+|/\*[^*']*+\*/)*+\Z")  # With any comments after it.
 
 
@@ -212,7 +211,7 @@ class SqlReader(Reader, CaptureReader, DirectReader, KeyScanReader, LookaheadRea
             selection = self._selection(snapshot, None)
             column = _column(self.split_by, selection.columns, "split_by")
             # A query need not give the same rows each time that it runs, as with LIMIT.
-            wanted = context.concurrency or _RANGES
+            wanted = context.concurrency or CONNECTIONS
             bounds = None if self.query else snapshot.bounds(selection, column, wanted)
         if bounds is None:
             context.note(
@@ -311,9 +310,8 @@ class SqlReader(Reader, CaptureReader, DirectReader, KeyScanReader, LookaheadRea
         else:
             table = self._find(db, self.table or "")[1]
             selection = inheritance.selection(snapshot, table, self.exclude_tables)
-            selection = evolve(
-                selection, may_call=bool(self.where) or table.indirect or table.policies
-            )
+            may_call = bool(self.where) or table.indirect or table.policies
+            selection = evolve(selection, may_call=may_call, size=table.size)
         conditions = [*selection.conditions, *([_statement(self.where)] if self.where else [])]
         if split and split.spec:
             column = _column(self.split_by or "", selection.columns, "split_by")

@@ -23,6 +23,9 @@ from levada_sql.database import (
 )
 from levada_sql.read.timeout import timed
 from levada_sql.seats import Seats
+from levada_toolkit.machine import cores
+
+CONNECTIONS = 4
 
 
 class Source:
@@ -60,6 +63,7 @@ class Source:
                 address = connection.readable(self._context, address, self.timeout_seconds)
                 db = Seats.of(self._context).take(address, self.timeout_seconds, False, self._leave)
                 self._snapshot = self._open.enter_context(self._view(db))
+                self._snapshot.connections = self._context.concurrency or min(cores(), CONNECTIONS)
             return self._snapshot
 
     def reopened(self) -> Snapshot:

@@ -139,7 +139,7 @@ class MySqlSnapshot(Snapshot):
 
         with self.turn(selection):
             try:
-                blocks = rows.blocks(next(self._results), BATCH_BYTES)
+                blocks = rows.blocks(next(self._results), BATCH_BYTES // 2)
                 for batch in ordered_map(convert, blocks):
                     yield from selection.sized(batch)
             except GeneratorExit:  # The only way to stop a server that is sending.

@@ -1,24 +1,21 @@
 """Reads PostgreSQL by COPY, on the connection that holds the snapshot. Ranges have their own."""
 
-import selectors
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import wait
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
-from itertools import repeat
 from typing import Any
 
 import psycopg
 import pyarrow as pa
-import pyarrow.csv
 from attrs import evolve
-from psycopg import errors, generators, pq
+from psycopg import errors, pq
 
 from levada.contract import Horizon
 from levada.errors import LevadaError
 from levada_sql.database import (
     BATCH_BYTES,
-    GRACE_SECONDS,
     Catalogue,
     Column,
     Name,
@@ -28,7 +25,7 @@ from levada_sql.database import (
     bind,
     temporal_column,
 )
-from levada_sql.engines.postgres import copy
+from levada_sql.engines.postgres import copy, receiving, stripes
 from levada_sql.engines.postgres.horizon import OpenTransactions
 from levada_sql.engines.postgres.spelling import as_in_csv
 from levada_sql.engines.postgres.types import BASE_TYPE, SCHEME, column_of
@@ -36,6 +33,7 @@ from levada_sql.engines.postgres.watching import STATUS
 from levada_toolkit.columns import Column as Data
 from levada_toolkit.columns import batch_of
 from levada_toolkit.direct import CSV, Encoded
+from levada_toolkit.server_csv import cells_of
 from levada_toolkit.strings import content, each
 from levada_toolkit.threads import in_background, ordered_map
 
@@ -86,12 +84,12 @@ class PostgresSnapshot(Snapshot):
 
     def __exit__(self, *_: object) -> None:
         if self.lock.locked():  # Another thread still reads, and should let go of the connection.
-            _cancel(self.db)
+            receiving.cancel(self.db)
             self.lock.acquire(timeout=1)
         self.db.close()
 
     def interrupt(self) -> None:
-        _cancel(self.db)
+        receiving.cancel(self.db)
 
     def horizon(self, selection: Selection) -> Horizon | None:
         if self._open and selection.relation not in self._horizons:
@@ -142,11 +140,39 @@ class PostgresSnapshot(Snapshot):
         return list(dict.fromkeys(db.rows(*selection.select(f"({quantiles})::text[]"))[0][0] or ()))
 
     def batches(self, selection: Selection) -> Iterator[pa.RecordBatch]:
-        with self._copying(selection) as db:
-            # Without a line to skip, Arrow would take a first U+FEFF for a byte order mark.
-            blocks = (block for _, block in _blocks(db, BATCH_BYTES // 2, b"\n"))
+        with closing(self._lines(selection)) as lines:
+            blocks = (block for _, block in lines)
             for batch in ordered_map(partial(_parsed, selection.columns), blocks):
                 yield from selection.sized(batch)
+
+    def _lines(self, selection: Selection) -> receiving.Blocks:
+        """Blocks of CSV. A server spells it more slowly than it is read, so several may share."""
+        with self.lock:
+            pages = stripes.first_pages(self.db, selection, self.connections)
+        with ExitStack() as stack:
+            if len(pages) > 1 and (several := self._several(selection, stack)):
+                with self.lock, self.db.timed(*selection.select("*")):
+                    statement = self._copy(evolve(selection, conditions=[[stripes.PLACE]]))
+                    yield from stripes.read(several, statement, pages)
+            else:
+                with self._copying(selection) as db:
+                    yield from receiving.blocks(db, BATCH_BYTES // 2)
+
+    def _several(self, selection: Selection, stack: ExitStack) -> list[Catalogue]:
+        """Connections that have locked the table. With none, a plain read tells of any fault."""
+
+        def joined() -> Catalogue:
+            with ExitStack() as unless_locked:
+                db = unless_locked.enter_context(closing(self._joined()))
+                for setting in stripes.SETTINGS:
+                    db.later(f"SET LOCAL {setting}")
+                with db.errors():
+                    receiving.check(db, self._lock(selection), _REWRITTEN)
+                unless_locked.pop_all()
+            return db
+
+        found = self._others(joined, self.connections)
+        return [stack.enter_context(closing(db)) for db in found]
 
     def estimate(self, selection: Selection) -> int:
         query = selection.select(self.db.names(selection.columns))
@@ -158,21 +184,17 @@ class PostgresSnapshot(Snapshot):
 
         def blocks() -> Iterator[tuple[int, Any]]:
             with self._copying(evolve(selection, format=format)) as db:
-                found = _blocks(db, _PASSED_BYTES)
+                found = receiving.blocks(db, _PASSED_BYTES)
                 yield from copy.unframed(found) if format == "binary" else found
 
-        return Encoded(_parsed(selection.columns, bytearray()).schema, blocks())
+        return Encoded(_parsed(selection.columns, b"").schema, blocks())
 
     def as_csv(self, selection: Selection) -> Encoded | None:
         """A lone column's empty lines and quotes have rules of their own."""
         if len(selection.columns) < 2 or not all(map(as_in_csv, selection.columns)):
             return None
-
-        def blocks() -> Iterator[tuple[int, Any]]:
-            with self._copying(evolve(selection, format=CSV)) as db:
-                yield from _blocks(db, BATCH_BYTES // 2)
-
-        return Encoded(_parsed(selection.columns, bytearray()).schema, blocks())
+        blocks: Any = self._lines(evolve(selection, format=CSV))
+        return Encoded(_parsed(selection.columns, b"").schema, blocks)
 
     def _copy(self, selection: Selection) -> str:
         columns, format = selection.columns, selection.format
@@ -197,15 +219,15 @@ class PostgresSnapshot(Snapshot):
         return self._with_literals([*selection.select("1"), " LIMIT 0"])
 
     def _ask_singly(self, db: Catalogue, selection: Selection) -> None:
-        _check(db, self._lock(selection), _REWRITTEN)
+        receiving.check(db, self._lock(selection), _REWRITTEN)
         db.connection.send(self._copy(selection), is_single=True)
 
     def skip(self, unwanted: int) -> None:
         if unwanted:
-            _cancel(self.db)
+            receiving.cancel(self.db)
         while self.db.connection.pgconn.transaction_status == pq.TransactionStatus.ACTIVE:
             with suppress(psycopg.DatabaseError):
-                deque(_blocks(self.db, _PASSED_BYTES), maxlen=0)
+                deque(receiving.blocks(self.db, _PASSED_BYTES), maxlen=0)
         if self.db.connection.pgconn.transaction_status == pq.TransactionStatus.INERROR:
             self.db.execute(_BACK)
 
@@ -213,8 +235,8 @@ class PostgresSnapshot(Snapshot):
     def _copying(self, selection: Selection) -> Iterator[Catalogue]:
         """The connection on which its rows come next."""
         with ExitStack() as stack:
-            if selection.is_range and (joined := self._another()):
-                db = stack.enter_context(closing(joined))
+            if selection.is_range and (joined := self._others(self._joined, 1)):
+                db = stack.enter_context(closing(joined[0]))
                 stack.enter_context(db.errors())
                 self._ask_singly(db, selection)
             else:
@@ -223,25 +245,25 @@ class PostgresSnapshot(Snapshot):
             try:
                 yield db
             except BaseException:
-                _cancel(db)
+                receiving.cancel(db)
                 raise
             if selection.may_call and (self.is_guarded or db is not self.db):
-                _next_status(db)
-                _check(db, _REWRITTEN)
+                receiving.next_status(db)
+                receiving.check(db, _REWRITTEN)
             elif selection.may_call:
-                _next_status(db)
+                receiving.next_status(db)
 
-    def _another(self) -> Catalogue | None:
+    def _others(self, join: Callable[[], Catalogue], count: int) -> list[Catalogue]:
         """None where a limit or a pool has no room, or a balancer leads to another server."""
-        if not self._is_alone:
-            coming = in_background(self._joined)
-            with suppress(LevadaError, TimeoutError):
-                return coming.result(_QUEUED_SECONDS)
-            coming.add_done_callback(
-                lambda late: None if late.exception() else late.result().close()
-            )
-            self._is_alone = True
-        return None
+        coming = [] if self._is_alone else [in_background(join) for _ in range(count)]
+        done, _ = wait(coming, _QUEUED_SECONDS)
+        with suppress(LevadaError):
+            if len(done) == count:
+                return [one.result() for one in coming]
+        for one in coming:
+            one.add_done_callback(lambda late: None if late.exception() else late.result().close())
+        self._is_alone = True
+        return []
 
     def _joined(self) -> Catalogue:
         server = self.db.connection.info  # Of several hosts, the one that has the snapshot.
@@ -259,88 +281,15 @@ class PostgresSnapshot(Snapshot):
         return db
 
 
-def _check(db: Catalogue, *statements: str) -> None:
-    for statement in statements:
-        db.connection.send(statement, is_single=True)
-        while _next_status(db) is not None:
-            pass
-
-
-def _rewritten(db: Catalogue, table: str) -> LevadaError:
-    return LevadaError(
-        f"{db.address}: {table} was truncated, altered or replaced after this run began, "
-        "so its rows of then cannot be read. Run it again."
-    )
-
-
-def _cancel(db: Catalogue) -> None:
-    with suppress(psycopg.Error):
-        db.connection.cancel_safe(timeout=GRACE_SECONDS)
-
-
-def _next_status(db: Catalogue) -> int | None:
-    """Of the next statement that was sent; None after the last."""
-    result = db.connection.wait(generators.fetch(db.connection.pgconn))
-    if result and result.status == pq.ExecStatus.FATAL_ERROR:
-        raise errors.error_from_result(result)
-    if result and result.ntuples:  # Only _REWRITTEN can give any.
-        raise _rewritten(db, result.get_value(0, 0).decode())
-    return result.status if result else None
-
-
-def _blocks(db: Catalogue, most: int, start: bytes = b"") -> Iterator[tuple[int, bytearray]]:
-    """The next COPY's rows, and their number. libpq is called directly: psycopg is slow at rows."""
-    server = db.connection.pgconn
-    while (status := _next_status(db)) != pq.ExecStatus.COPY_OUT:
-        if status is None:
-            raise psycopg.DatabaseError("the server sent no rows")
-    with selectors.DefaultSelector() as selector:
-        selector.register(server.socket, selectors.EVENT_READ)
-        block, count, rows = bytearray(start), 0, map(server.get_copy_data, repeat(1))
-        while True:
-            for size, row in rows:  # Those that libpq has taken in, which are never many.
-                if size <= 0:
-                    break
-                block += row
-                count += 1
-            if size < 0:
-                break
-            if len(block) >= most:
-                yield count, block
-                block, count = bytearray(start), 0
-            if not selector.select(db.connection.wait_seconds):
-                db.close()
-                raise LevadaError(f"{db.address}: no answer within `timeout_seconds`.")
-            server.consume_input()
-    _next_status(db)
-    yield count, block
-
-
 def output_of(column: Column) -> str:
     if (column.base, column.kind) == ("array", "json"):
         return _ARRAY_AS_JSON
     return {"money": "{}::numeric", "bytea": "encode({}, 'hex')"}.get(column.base, "{}")
 
 
-def _parsed(columns: Sequence[Column], block: bytearray) -> pa.RecordBatch:
+def _parsed(columns: Sequence[Column], block: Any) -> pa.RecordBatch:
     parsed = ("integer", "float", "boolean")
-    types = {str(n): c.arrow if c.kind in parsed else pa.string() for n, c in enumerate(columns)}
-    arrays = [pa.nulls(0, arrow) for arrow in types.values()]
-    if len(block) > 1:
-        reading = pyarrow.csv.ReadOptions(
-            use_threads=False, block_size=len(block) + 1, skip_rows=1, column_names=list(types)
-        )
-        parsing = pyarrow.csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False)
-        converting = pyarrow.csv.ConvertOptions(
-            column_types=types,
-            null_values=[""],
-            true_values=["t"],
-            false_values=["f"],
-            strings_can_be_null=True,
-            quoted_strings_can_be_null=False,
-        )
-        table = pyarrow.csv.read_csv(pa.py_buffer(block), reading, parsing, converting)
-        arrays = table.combine_chunks().to_batches()[0].columns
+    arrays = cells_of(block, [c.arrow if c.kind in parsed else pa.string() for c in columns])
     return batch_of(list(map(data_of, columns, arrays)), len(arrays[0]))
 
 
