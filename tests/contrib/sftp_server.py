@@ -9,6 +9,8 @@ from functools import cache, wraps
 import paramiko
 from paramiko import SFTPAttributes, SFTPServer
 
+from levada_sftp import storage
+
 
 @cache
 def key(owner):
@@ -131,6 +133,7 @@ class Server(paramiko.ServerInterface):
 
 @contextmanager
 def serving(root):
+    storage.TICK_SECONDS = 0  # Or each read of a new file would wait.
     root.mkdir(exist_ok=True)
     listener = socket.create_server(("127.0.0.1", 0))
     server = Server(root, listener.getsockname()[1])

@@ -3,6 +3,7 @@ import random
 import socket
 import threading
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -37,6 +38,14 @@ def trust(server, owner):
     Path(".ssh").mkdir()
     line = f"[127.0.0.1]:{server.port} {key(owner).get_name()} {key(owner).get_base64()}\n"
     Path(".ssh/known_hosts").write_text(line)
+
+
+def test_a_file_is_read_only_once_a_change_would_show_in_its_time(server, monkeypatch):
+    waits, second = [], int((server.root / "a.csv").stat().st_mtime)
+    clock = SimpleNamespace(time=lambda: second + 0.75, sleep=waits.append)
+    monkeypatch.setattr("levada_sftp.storage.time", clock)
+    monkeypatch.setattr("levada_sftp.storage.TICK_SECONDS", 1)
+    assert read(server) == ROWS and set(waits) == {0.25}
 
 
 def test_a_key_in_known_hosts_is_trusted(server):

@@ -69,6 +69,14 @@ def test_rows_that_hold_nothing_but_their_partition_are_kept(writer):
         assert load(writer, f"lake{number}").records == rows
 
 
+def test_json_keeps_a_partition_field_that_its_folder_would_change():
+    nights = [[1, "1", True, None, "x"], [2], ["y"]]
+    rows = [{"k": k, "t": "2026-01-01T00:00:00+02:00", "n": 0} for keys in nights for k in keys]
+    for night in (rows[:5], rows[5:6], rows[6:]):
+        write(night, ["k", "t"], writer="json", mode="append")
+    assert sorted(map(repr, load("json", "lake").records)) == sorted(map(repr, rows))
+
+
 def test_partition_columns_keep_their_types():
     table = pa.table(
         {

@@ -7,6 +7,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from levada.contract import Entry
+from levada_toolkit.datasets import series
+from levada_toolkit.datasets.layout import Notes
+from levada_toolkit.datasets.stored import StoredFiles
+from levada_toolkit.object_store import Fault
 from tests.datasets.helper import agreed, bag, by_duckdb, files, read, source, tree, types, write
 from tests.files.helper import failure, move
 
@@ -146,6 +151,32 @@ def test_only_the_jobs_own_earlier_files_decide():
         write, "v\nx\n", path="lake/orders-(%now|%Y-%m-%d%).parquet"
     )
     assert len(files()) == 4
+
+
+@pytest.mark.parametrize("is_archived", [False, True])
+def test_nightly_types_hold_where_earlier_files_cannot_be_read(monkeypatch, is_archived):
+    def fields(self, entry, own=StoredFiles._fields):
+        if "0101" in entry.path or not is_archived:
+            raise Fault("denied", 403)
+        return own(self, entry)
+
+    def night(day, price):
+        return write(f"price\n{price}\n", path=f"out/a-2026010{day}.parquet")
+
+    if not is_archived:
+        monkeypatch.setattr(series, "_earlier", lambda *_: fields(None, Entry("")))
+    night(1, "1.5"), night(2, "2.5")
+    monkeypatch.setattr(StoredFiles, "_fields", fields)
+    assert not night(3, "10").warnings and len(types("price", "out")) == 1
+
+
+def test_a_store_that_fails_does_not_show_that_a_load_is_whole(monkeypatch):
+    def failing(*_):
+        raise Fault("try later", 503)
+
+    write("k,n\n1,2\n", ["k"])
+    monkeypatch.setattr(Notes, "of", failing)
+    assert "try later" in failure(read)
 
 
 def test_a_numbered_parameter_makes_a_series_but_another_tables_file_is_no_part_of_it():

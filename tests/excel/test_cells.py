@@ -189,6 +189,10 @@ def test_xls_is_told_by_its_content():
     assert records() == [{"n": 7, "x": Decimal("0.3"), "t": "007", "d": "2026-03-01"}]
     assert "is an XLS workbook" in failure(format="xlsx")
     assert records(one_column(1, path="new.xls")) == [{"a": 1}]
+    sheet.write(0, 4, "twice")
+    sheet.write(1, 4, xlwt.Formula("A2*2"))
+    made.save("in.xlsx")
+    assert "E2" in (error := failure()) and "never calculated" in error
 
 
 @pytest.mark.parametrize(

@@ -84,6 +84,19 @@ def test_constraints_and_partitions_that_would_be_null_are_rejects(delta):
     assert delta.pairs() == [(1, "a")]
 
 
+def test_a_column_that_a_record_lacks_gets_its_default(delta):
+    def column(name, arrow, default):
+        return pa.field(name, arrow, metadata={"CURRENT_DEFAULT": default})
+
+    fields = [("id", pa.int64()), column("s", pa.string(), "'new'"), column("n", pa.int64(), "1+1")]
+    delta.create(pa.table({"id": [1], "s": ["old"], "n": [0]}, pa.schema(fields)))
+    assert "1+1" in delta.failure("id\n2\n", mode="append")
+    delta.load("id,n\n2,0\n", mode="append")
+    records = [{"id": 1, "n": 5}, {"id": 3, "n": 5}, {"id": 4, "s": None, "n": 5}]
+    delta.load(records, mode="upsert", keys=["id"])
+    assert delta.pairs() == [(1, "old", 5), (2, "new", 0), (3, "new", 5), (4, None, 5)]
+
+
 def test_the_change_feed_has_only_the_rows_that_changed(delta):
     delta.create(
         pa.table({"id": [1, 2, 3], "v": [*"abc"]}),

@@ -191,6 +191,16 @@ def test_a_field_that_changes_its_shape_leaves_no_stale_column(delta):
     load({"b": 1}, {"b": 2}, {"b": 3}, {"b": 4})
     assert load({"b": 5}, "x", {}, ...) == [(None, '{"b":5}'), (None, "x"), (3, "{}"), (4, None)]
     assert load({"b": 6}, ..., None) == [(6, None), (None, "x"), (None, None), (4, None)]
+    assert load(7, ..., ..., [8]) == [(None, "7"), (None, "x"), (None, None), (None, "[8]")]
+
+
+def test_keys_and_names_that_only_look_alike_or_unlike(delta):
+    def load(**record):
+        delta.load(lines(record) | {"types": {"k": "float"}}, mode="upsert", keys=["k"])
+
+    load(k=0.0, kind="a", kind__c="own")
+    load(k=-0.0, kind=None)
+    assert delta.read().to_pylist() == [{"k": 0, "kind": None, "kind__c": "own"}]
 
 
 def test_a_data_set_keeps_out_of_a_tables_folders(lake):

@@ -43,6 +43,19 @@ def test_an_upsert_equals_applying_its_records_in_turn(db):
         assert db.rows() == sorted(rows)
 
 
+def test_a_field_that_changes_its_shape_leaves_no_stale_column(lite):
+    def load(job, **fields):
+        ok(run(source([{"id": 1} | fields]), lite.writer(**UPSERT), job={"name": job}))
+        row = dict(zip(lite.columns(), *lite.rows(), strict=True))
+        return {name: value for name, value in row.items() if value is not None and name != "id"}
+
+    kept = {"kind__c": "own", "o__t__c": 3}
+    load("a", a={"b": 1}, s="x", kind="k", kind__c="own", o={"t": 2, "t__c": 3, "n": {"m": 4}})
+    found = load("a", a="y", s={"k": 5}, kind=None, o={"t": None, "n": [6]})
+    assert found == kept | {"a": "y", "s__k": 5, "o__n": "[6]"}
+    assert load("b", a={"c": 7}, s="z", o=None) == {"kind__c": "own", "a__c": 7, "s": "z"}
+
+
 def test_only_a_new_row_needs_its_required_columns(db):
     db.sql(
         "CREATE TABLE t (id integer PRIMARY KEY, name text NOT NULL, qty integer)",

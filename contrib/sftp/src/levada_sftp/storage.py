@@ -1,6 +1,7 @@
 """`sftp://user@host:port/path`."""
 
 import stat
+import time
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, suppress
 from typing import IO, ClassVar
@@ -17,6 +18,7 @@ from levada_toolkit.globs import Glob
 from levada_toolkit.streams import file_of
 
 _WINDOW_BYTES = 4 << 20  # Asked for at once, so that distance does not set the speed.
+TICK_SECONDS = 1  # Of a file's time.
 
 
 @frozen
@@ -96,7 +98,10 @@ def _walk(
 def _download(connection: Connection, entry: Entry) -> Generator[bytes, None, None]:
     with connection.using("read", entry.path) as sftp:
         file = sftp.open(Address.of(entry.path).path, "rb")
-        size = file.stat().st_size or 0
+        size, changed = (status := file.stat()).st_size or 0, status.st_mtime or 0
+    # Until that second is over, the file could change again and keep its version.
+    if 0 < (rest := changed + TICK_SECONDS - time.time()) <= 2 * TICK_SECONDS:
+        time.sleep(rest)
     try:
         for start in range(0, size, _WINDOW_BYTES):
             wanted = min(_WINDOW_BYTES, size - start)

@@ -1,9 +1,12 @@
 """The next version of a Delta table: its data files' form, and its commit."""
 
 import json
+import re
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from datetime import UTC
 from typing import Any
 from urllib.parse import quote
 from uuid import uuid4
@@ -102,6 +105,21 @@ class DeltaDraft(Draft):
                 query = f"SELECT {_ROW} FROM records WHERE ({condition}) IS NOT TRUE"
                 rows = pa.table(queries.execute(query))[_ROW].to_pylist()
                 yield from ((row, f"breaks the constraint {name}") for row in rows)
+
+    def default(self, name: str) -> pa.Scalar | None:
+        column, now = self._declared.field(name), self.store.context.now.astimezone(UTC)
+        sql = (column.metadata or {}).get(b"CURRENT_DEFAULT", b"NULL").decode()
+        if sql.upper() == "NULL":
+            return None
+        with suppress(pa.ArrowException):
+            if found := re.fullmatch(r"(?i)(?:(current_date)|current_timestamp|now)(\(\))?", sql):
+                return pa.scalar(now.date() if found[1] else now).cast(column.type)
+            if found := re.fullmatch(r"(?i)(-?[\d.]+|true|false)|(?:date *)?'([^'\\]*)'", sql):
+                return pa.scalar(found[1] or found[2]).cast(column.type)
+        raise LevadaError(
+            f'{self._version.name}: records lack "{name}", whose default, {sql}, Levada cannot '
+            "compute. Give them that field, as with `derive`."
+        )
 
     def partitions(self, batch: pa.RecordBatch) -> dict[str, pa.Array]:
         return {name: batch[name] for name in self._parted}

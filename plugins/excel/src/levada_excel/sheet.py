@@ -42,6 +42,7 @@ class Sheet:
         xml: SheetXml | None = None,
         negatives: Callable[[int], Negatives] | None = None,
         untyped: bool = False,
+        uncalculated: Sequence[Place] = (),
     ) -> None:
         self.label, self.rows, self.width = label, rows, len(rows[0]) if rows else 0
         self._merged, self._xml = merged, xml
@@ -49,10 +50,11 @@ class Sheet:
         self._columns: dict[int, list[Any]] = {}
         self._types: dict[tuple[int, range] | None, set[type]] = {}
         self._sources: dict[Place, Place] = {}
-        if xml and not xml.is_ordinary and xml.survey.uncalculated:
-            self.widen(xml.survey.last_column + 1)
-            rows += ([None] * self.width for _ in range(len(rows), xml.survey.last_row + 1))
-            for row, column in xml.survey.uncalculated:
+        if uncalculated := xml.survey.uncalculated if xml and not xml.is_ordinary else uncalculated:
+            last_row, last_column = map(max, zip(*uncalculated, strict=True))
+            self.widen(last_column + 1)
+            rows += ([None] * self.width for _ in range(len(rows), last_row + 1))
+            for row, column in uncalculated:
                 rows[row][column] = UNCALCULATED
         records = xml.records if xml and rows else None
         self.as_written = records is not None  # By Levada, and not saved again since.

@@ -16,6 +16,7 @@ from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, Shee
 from levada.errors import LevadaError
 from levada.secrets import Secret
 from levada_excel.encryption import COMPOUND_FILE, decrypted, is_excel_95
+from levada_excel.formats.old_xls import read_old_xls, uncalculated_in
 from levada_excel.formats.pages import Pages, markup_of
 from levada_excel.sheet import Negatives, Sheet
 from levada_excel.sheet_xml import FREE_CELLS, MAX_CELLS, SheetXml, check_area
@@ -147,6 +148,7 @@ class Workbook:
                 if self._package:  # Any failure comes again when the sheet is read.
                     pool.submit(self._package.scan_ahead)
                 self._book = _opened(data, self._archive)
+            self._uncalculated = [] if self._archive else uncalculated_in(data)
         found = self._book.sheets_metadata
         titles = [_unescaped(sheet.name) if is_xml else sheet.name for sheet in found]
         self._positions = {title: at for at, title in enumerate(titles)}
@@ -184,7 +186,9 @@ class Workbook:
                 check_area(label, last + 1, loaded.end[1] + 1, allowed)
             rows = loaded.to_python(False, preserve_errors=True, empty_as_none=True)
             merged = loaded.merged_cell_ranges if with_merged else []
-            return Sheet(label, rows, merged, xml, partial(self._negatives, position, xml))
+            negatives = partial(self._negatives, position, xml)
+            unknown = self._uncalculated[position] if self._uncalculated else ()
+            return Sheet(label, rows, merged, xml, negatives, uncalculated=unknown)
 
     def _negatives(self, position: int, xml: SheetXml | None, column: int) -> Negatives:
         if xml and self._package:
@@ -230,8 +234,6 @@ def _recognised(
     if data.startswith(COMPOUND_FILE) and not is_excel_95(data):
         return "xls", None
     if data.startswith(COMPOUND_FILE) or _BARE_XLS.match(data):
-        from levada_excel.formats.old_xls import read_old_xls
-
         return "xls", read_old_xls(data, encoding, Pages(name, len(data)))
     from levada_excel.formats import html, ods, xml2003
 

@@ -5,7 +5,7 @@ each key, named with a leading dot. Filtering or reordering rows so keeps both v
 """
 
 from base64 import b64decode
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -50,6 +50,7 @@ __all__ = [
     "native_json",
     "native_text",
     "number_json",
+    "object_names",
     "present",
     "present_column",
     "simplified",
@@ -129,6 +130,16 @@ def flatten(batch: pa.RecordBatch, structs: bool = True) -> pa.RecordBatch:
     return batch_of(renamed, batch.num_rows)
 
 
+def object_names(fields: pa.Schema | pa.StructType, start: str = "") -> set[str]:
+    """The flattened names, in lower case, of the objects that `flatten` opens."""
+    found = set[str]()
+    for field in (field for field in fields if pa.types.is_struct(field.type)):
+        name = start + (field.name.removeprefix(".") if start else field.name).strip().casefold()
+        if is_expanded(field) or meta_of(field).kind != "json":
+            found |= {name, *object_names(field.type, name + SEPARATOR)}
+    return found
+
+
 def in_gaps(column: Column, positions: pa.Array) -> pa.Array:
     """Which rows come from an origin, such as a file, that lacks the column."""
     gaps = pa.array(meta_of(column.field).gaps, pa.int64())
@@ -141,10 +152,13 @@ def _is_whole_object(column: Column) -> bool:
     return bool(profile and "object" in profile.kinds) and not is_expanded(column.field)
 
 
-def absent_rows(batch: pa.RecordBatch, names: Sequence[str]) -> list[pa.Array]:
+def absent_rows(
+    batch: pa.RecordBatch, names: Sequence[str], were_objects: Mapping[str, bool] = {}
+) -> list[pa.Array]:
     """For each flattened name, which records say nothing of it. A null parent makes it null.
 
     So does the same field in its other shape: whole in place of flattened, or the reverse.
+    `were_objects` says of a target's names, in lower case, whether it has had objects there.
     """
     leaves, never = _leaves(batch, True), pa.repeat(False, batch.num_rows)
     parents = {
@@ -161,6 +175,10 @@ def absent_rows(batch: pa.RecordBatch, names: Sequence[str]) -> list[pa.Array]:
         while path is None:
             start = start.rpartition(SEPARATOR)[0]
             path = parents.get(start) if start else ()
+        is_plain = bool(path) and not (is_given or children_of(path[-1]))
+        is_whole = bool(path) and _is_whole_object(path[-1])
+        if is_plain and not is_whole and were_objects.get(start) is False:
+            path = path[:-1]  # As `type` is no parent of `type__c`.
         lacking = ended = never
         for field, values in map(whole, path):
             if meta_of(field).sparse:
@@ -169,8 +187,8 @@ def absent_rows(batch: pa.RecordBatch, names: Sequence[str]) -> list[pa.Array]:
                 lacking = pc.or_(lacking, in_gaps(Column(field, values), batch[POSITION]))
             null = without_nulls(values) if meta_of(field).form == "json" else values
             ended = pc.or_(ended, null.is_null())
-        if path and _is_whole_object(last := path[-1]):
-            ended = pc.or_(ended, pc.not_equal(as_json(last), "{}").fill_null(False))
+        if is_whole or (is_plain and were_objects.get(start)):
+            ended = pc.or_(ended, pc.not_equal(as_json(path[-1]), "{}").fill_null(False))
         return lacking if is_given else pc.or_(lacking, pc.invert(ended))
 
     return list(map(absent, names))

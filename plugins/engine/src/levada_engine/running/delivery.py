@@ -101,6 +101,10 @@ class Delivery:
         return self._records.rows
 
     @property
+    def source_schema(self) -> pa.Schema:
+        return self._records.schema
+
+    @property
     def refused(self) -> set[int]:
         return self._refused
 

@@ -1,11 +1,17 @@
 """Excel 2 to 95. calamine misreads their number formats, so that amounts become dates."""
 
+import re
+import struct
 from functools import cache
 from io import StringIO
 from typing import Any
 
 from levada.errors import LevadaError
 from levada_excel.formats.pages import Pages, error_of, formatted, kind_of_format
+
+_FORMULA, _SHEET = 0x06, 0x85
+_CALCULATION_ENGINE = b"\xc1\x01\x08\0\xc1\x01"  # The record RECALCID.
+_BLANK_FORMULA = re.compile(rb"(?s)\x06\0.[\0-\x20].{6}(\0{8}|\x03\0{5}\xff\xff)")
 
 
 def opened(data: bytes, **options: Any) -> Any:
@@ -47,3 +53,28 @@ def read_old_xls(data: bytes, encoding: str | None, pages: Pages) -> Pages:
                     value = formatted(float(cell.value), kind_at(cell.xf_index), book.datemode)
                 page.put(row, column, value)
     return pages
+
+
+def uncalculated_in(data: bytes) -> list[list[tuple[int, int]]]:
+    """For each sheet of an XLS file, the cells of its formulas, if no program has calculated them.
+
+    Libraries that cannot calculate store 0 or empty text for all, and name no calculation engine.
+    """
+    if _CALCULATION_ENGINE in data or not _BLANK_FORMULA.search(data):
+        return []
+    from xlrd.compdoc import CompDoc
+
+    stream = CompDoc(data, logfile=StringIO()).get_named_stream("Workbook") or b""
+    sheets: dict[int, list[tuple[int, int]]] = {}  # By where their records begin.
+    at, cells = 0, list[tuple[int, int]]()
+    while at + 4 <= len(stream):
+        kind, size = struct.unpack_from("<HH", stream, at)
+        cells = sheets.get(at, cells)
+        if kind == _SHEET:
+            sheets[struct.unpack_from("<I", stream, at + 4)[0]] = []
+        elif kind == _FORMULA:
+            if not _BLANK_FORMULA.match(stream, at):
+                return []
+            cells.append(struct.unpack_from("<HH", stream, at + 4))
+        at += 4 + size
+    return list(sheets.values())

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from levada_sql.database import Column
-from levada_toolkit.forms import absent_rows
+from levada_toolkit.nesting import Nesting
 
 _BITS = 60  # In one column of the stage.
 
@@ -25,9 +25,11 @@ class Absence:
             for place, column in enumerate(self.columns)
         }
 
-    def derived(self) -> dict[str, Callable[[pa.RecordBatch], pa.Array]]:
+    def derived(self, nesting: Nesting) -> dict[str, Callable[[pa.RecordBatch], pa.Array]]:
         return {
-            word.name: partial(_packed, self._fields[number * _BITS : (number + 1) * _BITS])
+            word.name: partial(
+                _packed, nesting, self._fields[number * _BITS : (number + 1) * _BITS]
+            )
             for number, word in enumerate(self.words)
         }
 
@@ -54,6 +56,6 @@ class Absence:
         return list(pc.indices_nonzero(lacking).to_pylist())
 
 
-def _packed(fields: Sequence[str], batch: pa.RecordBatch) -> pa.Array:
-    bits = enumerate(absent_rows(batch, fields))
+def _packed(nesting: Nesting, fields: Sequence[str], batch: pa.RecordBatch) -> pa.Array:
+    bits = enumerate(nesting.absent_rows(batch, fields))
     return reduce(pc.add, (pc.shift_left(rows.cast(pa.int64()), place) for place, rows in bits))

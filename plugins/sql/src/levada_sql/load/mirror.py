@@ -95,8 +95,8 @@ class MirrorLoad(Load):
             super()._plan_stage()
         elif self.db.temporary_tables:
             # What a record lacks, its row is to lack too, unless the column needs a value.
-            nulled = plan.nulled
-            plan.allow_absence(self.earlier, [c for c in plan.columns if c.nullable], False)
+            nulled, optional = plan.nulled, [c for c in plan.columns if c.nullable]
+            plan.allow_absence(self.earlier, optional, self.nesting, False)
             plan.nulled = nulled
         if self.options.mirrors:
             plan.keep_spellings(self.matched)

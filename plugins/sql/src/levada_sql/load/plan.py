@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from attrs import Factory, define, evolve
 
-from levada.contract import Stream
+from levada.contract import Json, Stream
 from levada.errors import JobError, LevadaError, Problem, suggest
 from levada_sql.database import ROW, Column, Database, Name, Table
 from levada_sql.load import bits
@@ -17,6 +17,7 @@ from levada_toolkit.columns import Column as Data
 from levada_toolkit.columns import kind_of, match_name, meta_of, source_key
 from levada_toolkit.fit import Fitted, fit
 from levada_toolkit.forms import SEPARATOR, as_text, flatten
+from levada_toolkit.nesting import Nesting
 
 _TEXT = pa.field("", pa.string())
 
@@ -63,8 +64,17 @@ class Plan:
             self._converters[n](values) if n in self._converters else values for n, values in pairs
         ]
 
+    def nesting(self, table: Table, recalled: Callable[[str], Json]) -> Nesting:
+        return Nesting(self.stream, [column.name for column in table.columns], recalled)
+
+    def take_on(self, table: Table, is_related: Callable[[str], bool]) -> None:
+        """Other columns of the records' fields may be cleared, whichever job has written them."""
+        free = {*self.missing} - {column.name for column in self.nulled}
+        found = (column for column in table.columns if column.name in free and column.writable)
+        self.nulled += [column for column in found if column.nullable and is_related(column.name)]
+
     def allow_absence(
-        self, earlier: Mapping[str, str], matched: Sequence[Column], updates: bool
+        self, earlier: Mapping[str, str], matched: Sequence[Column], nesting: Nesting, updates: bool
     ) -> None:
         """Let a column keep its value, or its default, for a record that lacks its field."""
         schema, fields = self.stream.schema, {column: field for field, column in earlier.items()}
@@ -84,7 +94,7 @@ class Plan:
         }
         self.nulled = [column for column in self.nulled if column in found.values()]
         self.absence = Absence(found)
-        self.stream.derived.update(self.absence.derived())
+        self.stream.derived.update(self.absence.derived(nesting))
 
     def refuse_unsure_nulls(self, changing: Sequence[Column]) -> None:
         for name, column in self.targets.items():

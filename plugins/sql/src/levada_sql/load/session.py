@@ -265,11 +265,14 @@ class Step:
     def columns_key(self) -> str:
         return f"columns:{self.context.job}"
 
+    def recalled(self, state: State, key: str) -> Json:
+        with self.optional():
+            return state.get(key)
+        return None
+
     def earlier_columns(self, state: State) -> dict[str, str]:
         """By field, those that the job has written."""
-        with self.optional():
-            return state.get(self.columns_key) or {}
-        return {}
+        return self.recalled(state, self.columns_key) or {}
 
     def note_unbuilt(self, name: Name, table: Table) -> None:
         """Of a new table that is committed in parts, where the table itself can bear no mark."""

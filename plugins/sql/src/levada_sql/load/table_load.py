@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from itertools import groupby
 
 from attrs import evolve
@@ -25,6 +25,7 @@ from levada_sql.load.transfer import Piece, Transfer
 from levada_sql.load.watching import watch
 from levada_toolkit.columns import match_name
 from levada_toolkit.modes import refuse_rows
+from levada_toolkit.nesting import Nesting
 
 
 class Load:
@@ -138,9 +139,14 @@ class Load:
             self.table = self.db.create(self.name, self.table)
             self.step.note_unbuilt(self.name, self.table)
 
+    @cached_property
+    def nesting(self) -> Nesting:
+        return self.plan.nesting(self.table, partial(self.step.recalled, self.state))
+
     def _extend(self, table: Table) -> None:
         options, plan, self.table = self.options, self.plan, table
         self.earlier = options.extend(plan, self.name, table, self.step.earlier_columns(self.state))
+        plan.take_on(table, self.nesting.is_other_shape)
         if options.mode != "upsert":  # A new row is better off with a default than refused.
             plan.nulled = [column for column in plan.nulled if column.nullable]
         self.altering = bool(plan.added or plan.widened)
@@ -195,7 +201,8 @@ class Load:
         upsert, keeps = self.options.mode == "upsert", self.options.absent_fields == "keep"
         # A replace leaves nothing of a row that it swaps.
         if keeps and self.db.temporary_tables and (upsert or not self._keyed):
-            self.plan.allow_absence(self.earlier, self.matched, updates=upsert)
+            self.plan.take_on(self.table, self.nesting.is_within_object)
+            self.plan.allow_absence(self.earlier, self.matched, self.nesting, updates=upsert)
         if upsert:
             self.plan.refuse_unsure_nulls(self._changing() if keeps and self.filled else ())
             self.plan.keep_spellings(self.matched)
@@ -390,3 +397,4 @@ class Load:
         kept = {f: column for f, column in self.earlier.items() if column not in now.values()}
         if self.options.remember:
             self.session.memory.keep(self.name, self.step.columns_key, kept | now)
+            self.nesting.save(partial(self.session.memory.keep, self.name))

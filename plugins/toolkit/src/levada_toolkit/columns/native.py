@@ -51,6 +51,14 @@ def _plain(values: pa.Array) -> pa.Array:
     return simplified(Column(pa.field("", values.type), values)).values
 
 
+def as_one_key(values: pa.Array) -> pa.Array:
+    """As in SQL, the two zeros of a float are one key, and so are all NaNs."""
+    if not pa.types.is_floating(values.type):
+        return values
+    nan, zero = (pa.scalar(each, values.type) for each in (float("nan"), 0.0))
+    return pc.if_else(pc.is_nan(values), nan, pc.add(values, zero))
+
+
 def native_text(values: pa.Array) -> pa.Array:
     """Numbers in full, times in ISO 8601 (instants in UTC), binary in base64, nesting as JSON."""
     arrow, kind = values.type, kind_of_type(values.type)

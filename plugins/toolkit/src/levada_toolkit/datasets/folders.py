@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from levada.errors import LevadaError
 from levada_toolkit.columns import Column, Profile, kind_of_type, marked, meta_of, text_field
 from levada_toolkit.columns.inference import inspect
+from levada_toolkit.columns.native import as_one_key
 from levada_toolkit.files.lakes import NULL
 from levada_toolkit.fit import fit
 from levada_toolkit.forms import as_typed, native_text
@@ -31,7 +32,7 @@ def _escaped(match: re.Match[str]) -> str:
 
 def spelled(values: pa.Array) -> list[str | None]:
     """One text for each value, which stays the same when its type is widened."""
-    texts, kind = native_text(values), kind_of_type(values.type)
+    texts, kind = native_text(as_one_key(values)), kind_of_type(values.type)
     if kind in ("decimal", "timestamp", "time"):
         texts = pc.replace_substring_regex(texts, r"(?:(\.\d*[1-9])|\.)0*(Z?)$", r"\1\2")
     if kind == "timestamp":

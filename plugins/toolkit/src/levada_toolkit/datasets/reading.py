@@ -1,7 +1,6 @@
 """The fields that the folders of a data set give to its records."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -13,6 +12,7 @@ from levada_toolkit.columns import MAX_COLUMNS, Column, empty_batch, match_name,
 from levada_toolkit.datasets.folders import cells, typed
 from levada_toolkit.datasets.layout import Layout, Notes, root_of
 from levada_toolkit.datasets.schema import common_fields
+from levada_toolkit.files.lakes import if_allowed
 
 _WAIT_SECONDS, _PAUSE_SECONDS = 5, 0.1
 Values = Mapping[str, str | None]
@@ -58,7 +58,7 @@ def whole_listing(
 
 def _notes(context: Context, storage: Storage, roots: list[str]) -> Iterator[tuple[str, Notes]]:
     for root in roots:
-        with suppress(LevadaError):  # The right to list may end at the given path.
+        with if_allowed():
             yield root, Notes.of(context, storage, root)
 
 

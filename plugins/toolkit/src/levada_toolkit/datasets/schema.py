@@ -246,8 +246,11 @@ class Shaped(Counted):
     def __iter__(self) -> Iterator[pa.RecordBatch]:
         fields = list(self.schema)
         for batch in super().__iter__():
-            named = [Column(f.with_name(self.names[f.name]), v) for f, v in columns_of(batch)]
-            yield conformed(batch_of(named, batch.num_rows), fields, self._where)
+            named = [
+                Column(f.with_name(self.names.get(f.name, f.name)), v) for f, v in columns_of(batch)
+            ]
+            derived = [field for field in batch.schema if field.name in self.derived]
+            yield conformed(batch_of(named, batch.num_rows), fields + derived, self._where)
 
     def fit(self, types: Mapping[str, pa.DataType]) -> None:
         """Its types are those of the files."""

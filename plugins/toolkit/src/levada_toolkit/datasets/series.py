@@ -9,6 +9,7 @@ import pyarrow as pa
 from levada.contract import Condition, Context, Entry, Storage, Stream
 from levada_toolkit.columns import match_name
 from levada_toolkit.datasets.encoding import Rows
+from levada_toolkit.datasets.layout import Layout
 from levada_toolkit.datasets.schema import Shaped, common_fields
 from levada_toolkit.datasets.stored import StoredFiles
 from levada_toolkit.files.dataset import pattern_of
@@ -81,29 +82,37 @@ def in_series(
     if writer.replace_prefix:
         replaced += f"|{re.escape(writer.replace_prefix)}.*"
     stored, evolves = StoredFiles(writer, context, storage), writer.schema_changes == "evolve"
+    where, entries, earlier, refusal = re.sub(r"\0[^\0]*\0", "*", template), [], {}, None
     try:
         entries = [
             e for e in _earlier(context, storage, template) if not re.fullmatch(replaced, e.path)
         ]
-        earlier = stored.fields(entries)
+        earlier = stored.fields(entries[-1:])
+        earlier = stored.fields(entries[:-1]) | earlier
     except Fault as fault:
         if fault.status not in (403, 409):  # The job may only write, or they are archived.
             raise
-        context.warn(f"The types of the earlier files are not known, and may differ. {fault}")
-        entries, earlier = [], {}
+        refusal, saved = fault, context.recall(f"types:{where}")
+        earlier = earlier or ({Entry(where): list(Layout.loads(saved).fields)} if saved else {})
     if not is_sure:
         earlier = {e: own for e, own in earlier.items() if _is_alike(own, stream.schema.names)}
         entries = list(earlier)
+    if refusal and not earlier:
+        context.note(f"Any earlier files cannot be read, so this run sets the types. {refusal}")
     known = common_fields(earlier.values())
     types = {field.name: field for field in known}
     if not evolves and any(f.type != types[f.name].type for own in earlier.values() for f in own):
         context.warn(
             "The earlier files differ in their types. `schema_changes: evolve` mends that."
         )
-    shaped = Shaped(
-        context, stream, re.sub(r"\0[^\0]*\0", "*", template), writer, may_retype=evolves
-    )
+    shaped = Shaped(context, stream, where, writer, may_retype=evolves)
     shaped.plan(known, [], writer.schema_changes)
+    if refusal:
+        if evolves and shaped.widened:
+            context.warn(f"The earlier files keep their narrower types. {refusal}")
+        if not context.dry_run:
+            context.remember(f"types:{where}", Layout(list(shaped.schema)).dumps())
+        return shaped
     for entry in sorted(stored.narrower(entries, shaped.schema if evolves else ())):
         staged = publication.stage(
             Destination(entry.path, storage, Condition("overwrite"), False), ""

@@ -8,7 +8,8 @@ import pyarrow as pa
 
 from levada.contract import Entry, Stream
 from levada.errors import JobError, LevadaError, Problem, suggest
-from levada_toolkit.columns import kind_of, match_name, meta_of
+from levada_toolkit.columns import Column, kind_of, match_name, meta_of
+from levada_toolkit.columns.inference import verdict_of
 from levada_toolkit.datasets.encoding import Batches, Encode, Part, Rows
 from levada_toolkit.datasets.folders import Folders, Key, found_field, spelled, typed
 from levada_toolkit.datasets.grouping import Groups, distinct_rows
@@ -22,12 +23,14 @@ from levada_toolkit.files.options import FileOptions
 from levada_toolkit.files.parts import write_parts
 from levada_toolkit.files.typed import TypedFiles
 from levada_toolkit.fit import OWN_TYPE
+from levada_toolkit.forms import as_json
 from levada_toolkit.streams import scratch_file
 from levada_toolkit.threads import ordered_map
 
 _NOWHERE = -1
+_OWN = "\0own "  # Begins the name of a partition field's JSON, if the files need that too.
 _EMPTY = "Spark cannot read a partition of empty text. For Spark, make such values null."
-_HIDDEN = "For Arrow and pandas, give the field a name that begins with no underscore."
+_HIDDEN = "Give Arrow or pandas `ignore_prefixes=['_levada']`, or rename the field."
 
 
 class TableLoad:
@@ -118,7 +121,15 @@ class TableLoad:
             self._context.warn(f'{self.root}: Arrow skips the folders of "{name}". {_HIDDEN}')
         # JSON has no columns, so there a field that is missing stays so.
         absent = shaped.missing if writer.form in ("json", "sparse") else []
-        self._schema = pa.schema(f for f in shaped.schema if f.name not in (*self._keys, *absent))
+        for key in keys if writer.form in ("json", "sparse") else ():
+            if _is_respelt(stream, key, shaped.schema.field(name := shaped.names[key])):
+                stream.derived[_OWN + name] = partial(_json_of, key)
+        left_out = [name for name in (*self._keys, *absent) if _OWN + name not in stream.derived]
+        self._schema = pa.schema(
+            pa.field(f.name, pa.string()) if _OWN + f.name in stream.derived else f
+            for f in shaped.schema
+            if f.name not in left_out
+        )
         self._widened = [name for name in shaped.widened if name not in self._keys]
         self._end(self._write_groups(shaped))
         self._rewrite(shaped)
@@ -178,7 +189,8 @@ class TableLoad:
         for batch in stream:
             indexes, keys = keys_of(batch, self._keys)
             own = list(map(number, keys))
-            rows = batch.select(self._schema.names)
+            names = [_OWN + n if _OWN + n in stream.derived else n for n in self._schema.names]
+            rows = batch.select(names).rename_columns(self._schema.names)
             rows = rows.add_column(0, "", pa.array(own, pa.int32()).take(indexes))
             if not self._typed:
                 rows = rows.append_column("", pa.arange(first, first + len(batch)))
@@ -300,6 +312,22 @@ def keys_of(batch: pa.RecordBatch, names: Sequence[str]) -> tuple[pa.Array, list
         return pa.repeat(0, len(batch)), [()]
     indexes, distinct = distinct_rows([batch[name] for name in names])
     return indexes, list(zip(*map(spelled, distinct), strict=True))
+
+
+def _is_respelt(stream: Stream, key: str, folder: pa.Field) -> bool:
+    """Whether a folder would give back other JSON: "1" for 1, or an instant in another zone."""
+    source = getattr(stream, "source_schema", stream.schema)
+    meta = meta_of(source.field(key)) if key in source.names else None
+    if not (meta and meta.form == "json" and meta.profile and meta.profile.kinds):
+        return False
+    kind = verdict_of(meta).kind
+    is_mixed = kind == "text" and not meta.profile.kinds.isdisjoint(("number", "boolean"))
+    is_alike = kind == kind_of(folder) or {kind, kind_of(folder)} == {"integer", "decimal"}
+    return is_mixed or kind == "timestamp" or not is_alike
+
+
+def _json_of(key: str, source: pa.RecordBatch) -> pa.Array:
+    return as_json(Column(source.schema.field(key), source[key]))
 
 
 def _unnumbered(batches: Batches) -> Iterator[pa.RecordBatch]:

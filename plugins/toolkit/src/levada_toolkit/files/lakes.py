@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager
 from urllib.parse import unquote
 
 from levada.contract import Context, Entry, Storage
@@ -59,6 +59,16 @@ def table_root(path: str) -> str:
     return "".join(f"{folder}/" for folder in folders)
 
 
+@contextmanager
+def if_allowed() -> Iterator[None]:
+    """The right to list may end at the given path. A store that fails has given no answer."""
+    try:
+        yield
+    except LevadaError as error:
+        if getattr(error, "is_transient", False):
+            raise
+
+
 def logs_at(context: Context, storage: Storage, root: str) -> Iterator[str]:
     """The files of the log of any table that keeps its data in this `table_root`."""
     logs = [f"{root}{log}/" for log in TABLE_LOGS if log != "metadata"]
@@ -66,7 +76,7 @@ def logs_at(context: Context, storage: Storage, root: str) -> Iterator[str]:
         logs.append(f"{root.removesuffix('data/')}metadata/")
     for log in logs:
         found: Sequence[Entry] = ()
-        with suppress(LevadaError):  # The right to list may end at the given path.
+        with if_allowed():
             found = storage.find(context, log)
         yield from (entry.path[len(table_root(log[:-1])) :] for entry in found)
 

@@ -25,6 +25,7 @@ from levada_toolkit.lakes.plan import Plan, field_names
 from levada_toolkit.lakes.state import State
 from levada_toolkit.lakes.values import converted, key_of
 from levada_toolkit.modes import refuse_rows
+from levada_toolkit.nesting import Nesting
 from levada_toolkit.streams import scratch_file
 
 _UNTYPED = "untyped columns"
@@ -81,6 +82,10 @@ class Load:
         )
         self._adopt(plan, parts)
         state.put(_UNTYPED, sorted(plan.untyped) or None)
+        self._nesting = Nesting(stream, version.schema.names, state.get)
+        self._nesting.save(state.put)
+        if options.absent_fields == "keep":
+            plan.take_defaults(self.draft, self._nesting)
         if keys:
             self._stage_merge(stream, plan, keys, deleted_at, state)
         else:
@@ -170,9 +175,10 @@ class Load:
         options, deletes = self._options, deletes_of(stream)
         keys = [plan.column_of[name] for name in fields]
         if options.absent_fields == "keep" and not options.mirrors:
-            plan.keep_absent()
+            plan.keep_absent(self._nesting)
         else:  # What the job has never written is not its to clear.
             written = {*(state.get(entry := f"columns:{self._context.job}") or ())}
+            written.update(filter(self._nesting.is_other_shape, plan.missing))
             plan.unsaid.update(name for name in plan.missing if name not in written)
             state.put(entry, sorted(written | {*self._schema.names} - plan.unsaid))
         file = self._scratches.enter_context(scratch_file(self._context))

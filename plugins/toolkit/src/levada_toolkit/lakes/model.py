@@ -51,6 +51,10 @@ class Draft:
         """The rows that the table cannot hold, although their types fit."""
         return {}
 
+    def default(self, name: str) -> pa.Scalar | None:
+        """What a new row has in this column if its record lacks the field."""
+        return None
+
     def partitions(self, batch: pa.RecordBatch) -> dict[str, pa.Array]:
         """Each row's partition values, by the names of their folders."""
         raise NotImplementedError

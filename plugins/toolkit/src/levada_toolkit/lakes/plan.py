@@ -16,7 +16,6 @@ from levada_toolkit.deletes import DELETE
 from levada_toolkit.files.lakes import flat_name
 from levada_toolkit.forms import (
     SEPARATOR,
-    absent_rows,
     as_json,
     as_text,
     flatten,
@@ -24,9 +23,10 @@ from levada_toolkit.forms import (
     native_text,
     whole,
 )
-from levada_toolkit.lakes.model import Version
+from levada_toolkit.lakes.model import Draft, Version
 from levada_toolkit.lakes.types import new_type
 from levada_toolkit.lakes.values import converted, is_fitted_here, out_of_calendar, rows_where
+from levada_toolkit.nesting import Nesting
 
 _NUMBERS = ("integer", "decimal", "float")
 Check = Callable[[pa.RecordBatch], dict[int, str]]
@@ -78,6 +78,7 @@ class Plan:
         self.untyped -= {c for f, c in self.column_of.items() if not meta_of(self._fields[f]).empty}
         given = {*self.column_of.values(), *self._objects}
         self.missing = [name for name in self._columns if name not in given]
+        self._defaults: dict[str, pa.Scalar] = {}
         self.unsaid = set[str]()  # The columns that no record says anything of.
 
     @property
@@ -170,7 +171,15 @@ class Plan:
             fitting = (step for step in steps if holds(step) and holds(step, False))
             self._columns[column.name] = column.with_type(next(fitting, column.type))
 
-    def keep_absent(self) -> None:
+    def take_defaults(self, draft: Draft, nesting: Nesting) -> None:
+        """For the records that lack a column's field."""
+        sparse = {c: f for f, c in self.column_of.items() if meta_of(self._fields[f]).absence}
+        for column, name in ({name: name for name in self.missing} | sparse).items():
+            if (default := draft.default(column)) is not None:
+                self._defaults[column] = default
+                self._stream.derived[_ABSENT + column] = partial(_absent, nesting, name, False)
+
+    def keep_absent(self, nesting: Nesting) -> None:
         """For a merge: a column keeps its value where a record lacks its field."""
         tops = {name.partition(SEPARATOR)[0].casefold() for name in self._stream.schema.names}
         asked = {name: name for name in self._objects}
@@ -191,7 +200,7 @@ class Plan:
         self._keeps = list(asked)
         for column, name in asked.items():
             is_nested = pa.types.is_nested(self._columns[column].type)
-            self._stream.derived[_ABSENT + column] = partial(_absent, name, is_nested)
+            self._stream.derived[_ABSENT + column] = partial(_absent, nesting, name, is_nested)
 
     def rows(self, check: Check, keys: Sequence[str] = ()) -> Iterator[Rows]:
         """`check` finds the whole rows that the table refuses. `keys` are a merge's fields."""
@@ -248,6 +257,9 @@ class Plan:
             arrays[name] if name in arrays else pa.nulls(len(given), column.type)
             for name, column in self._columns.items()
         ]
+        for at, name in enumerate(self._columns):
+            if name in self._defaults:
+                columns[at] = pc.if_else(given[_ABSENT + name], self._defaults[name], columns[at])
         return pa.RecordBatch.from_arrays(columns, schema=self.schema), reasons
 
     def _converted(self, values: pa.Array, to: pa.DataType) -> tuple[pa.Array, set[int]]:
@@ -278,9 +290,9 @@ def _object(name: str, source: pa.RecordBatch) -> pa.Array:
     return as_json(_top(name, source))
 
 
-def _absent(name: str, is_nested: bool, source: pa.RecordBatch) -> pa.Array:
+def _absent(nesting: Nesting, name: str, is_nested: bool, source: pa.RecordBatch) -> pa.Array:
     if not (is_nested and match_name(name, source.schema.names)):
-        return absent_rows(source, [name])[0]
+        return nesting.absent_rows(source, [name])[0]
     column = whole(_top(name, source))
     meta = meta_of(column.field)
     lacking = pc.and_(column.values.is_null(), meta.sparse)

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from levada_toolkit.columns import Column
+from levada_toolkit.columns.native import as_one_key
 from levada_toolkit.fit import fit
 from levada_toolkit.forms import native_text
 from levada_toolkit.lakes.types import is_list
@@ -45,6 +46,7 @@ def differs(old: pa.Array, new: pa.Array) -> pa.Array:
 
 def key_of(columns: Sequence[pa.Array]) -> pa.Array:
     """One value for each row, which is equal where all columns are. A null equals a null."""
+    columns = list(map(as_one_key, columns))
     if len(columns) == 1:
         key = _comparable(columns[0])
     else:
