@@ -8,6 +8,7 @@ import levada_engine
 from levada.errors import JobError
 from levada_engine import diff
 from levada_engine.comparing import tables
+from levada_engine.running import records as records_module
 
 ORDERS = """id,code,price,paid,at,day,note
 1,a-c,1.50,true,2026-01-01T10:00:00.250+02:00,2026-01-01,""
@@ -85,12 +86,20 @@ def test_nested_fields_meet_flattened_ones_and_a_lacking_field_is_null():
 @pytest.mark.parametrize("spell", [int, "k{}".format])
 def test_random_ends_in_many_buckets(monkeypatch, spell):
     monkeypatch.setattr(tables, "BUCKET_BYTES", 700)
+    monkeypatch.setattr(records_module, "MAX_CELLS", 40)
     dice = random.Random(20)
-    for size in (0, 1, 400):
+    for size in (0, 1, 400, 300):
         pairs = [
             [(dice.choice([None, *range(-size, size)]), dice.choice([None, 1])) for _ in range(n)]
             for n in (size, 300)
         ]
+        if size == 300:  # Nearly alike, and in nearly the same order.
+            rows = list(enumerate([1] * size))
+            pairs = [
+                [dice.choices([row, odd], [15, 1])[0] for row, odd in zip(rows, end, strict=True)]
+                for end in pairs
+            ]
+            del pairs[1][50:58]
         records = [[{"id": k and spell(k), "v": v} for k, v in end] for end in pairs]
         left, right = (dict(each for each in end if each[0] is not None) for end in pairs)
         keys = [[k for k, _ in end] for end in pairs]

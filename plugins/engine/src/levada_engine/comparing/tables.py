@@ -1,12 +1,14 @@
 """Compares two tables in flat memory: both are dealt into buckets by key, and each pair is joined.
 
-Nothing depends on an end's order, so collations play no part.
+No result depends on an end's order, so collations play no part. Of records that are found equal on
+the way only the key is kept, to see whether it comes again.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import closing
-from functools import partial, reduce
+from contextlib import ExitStack, closing
+from functools import reduce
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +16,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from levada.secrets import redact
+from levada_engine.comparing.aligning import BOTH, KEY, Sifted, sifted
 from levada_engine.comparing.fields import Pair
 from levada_engine.comparing.result import EXAMPLES, Difference
 from levada_engine.running.records import Loader, concatenated
 from levada_engine.running.sampling import Sample
 from levada_engine.running.scratch import Scratch
-from levada_toolkit.columns import row_groups
 from levada_toolkit.forms import native_text
 from levada_toolkit.json import quote
 from levada_toolkit.strings import side_by_side
@@ -27,7 +29,7 @@ from levada_toolkit.threads import ordered_map
 
 BUCKET_BYTES = 12 << 20
 _ENDS = ("source", "target")
-_KEY, _TIMES = "key", "times"  # The other columns have the numbers of their pairs.
+_TIMES = "times"  # The columns but this and KEY have the numbers of their pairs.
 _LONGEST_EXAMPLE = 1000
 
 
@@ -51,21 +53,39 @@ class TableComparison:
         """Without `keys` a record is its own key, and may well come twice."""
         self._found, self._keys, self._pairs = found, keys or others, [*keys, *others]
         self._is_keyless = not keys
+        self._schemas: dict[int, pa.Schema] = {}
 
     def run(self, source: Sample, target: Sample, folder: Path) -> None:
         self._found.source_rows, self._found.target_rows = source.rows or 0, target.rows or 0
         count = max(source.size, target.size) // BUCKET_BYTES + 1
-        with closing(_Buckets(folder)) as left, closing(_Buckets(folder)) as right:
-            for end, (records, buckets) in enumerate([(source, left), (target, right)]):
-                groups = row_groups(self._keyed(records, end), 1 << 20, BUCKET_BYTES)
-                for pieces in ordered_map(partial(_dealt, count), groups):
-                    for bucket, piece in pieces:
-                        buckets.add(bucket, piece)
-            both = ((left.pieces(bucket), right.pieces(bucket)) for bucket in range(count))
-            for part in ordered_map(lambda ends: self._joined(*ends), both):
+        keyless = Difference(), Difference()
+        left, right = map(self._keyed, (source, target), range(2), keyless)
+        groups = self._grouped(sifted(left, right, self._differ))
+        with ExitStack() as stack:
+            sides = [stack.enter_context(closing(_Buckets(folder))) for _ in range(3)]
+            for side, pieces in ordered_map(lambda g: (g[0], _dealt(count, g[1])), groups):
+                for bucket, piece in pieces:
+                    sides[side].add(bucket, piece)
+            each = ([side.pieces(bucket) for side in sides] for bucket in range(count))
+            for part in chain(keyless, ordered_map(lambda pieces: self._judged(*pieces), each)):
                 self._found.include(part)
 
-    def _keyed(self, records: Sample, end: int) -> Iterator[pa.RecordBatch]:
+    def _grouped(self, batches: Sifted) -> Iterator[tuple[int, list[pa.RecordBatch]]]:
+        held, sizes = defaultdict[int, list[pa.RecordBatch]](list), Counter[int]()
+        for side, batch in (each for each in batches if len(each[1])):
+            if side == BOTH and self._is_keyless:
+                self._found.same += len(batch)
+                continue
+            if side == BOTH:  # A copy, which does not hold on to the other columns.
+                batch = pa.concat_batches([batch.select([*range(len(self._keys)), KEY])])
+            held[side].append(batch)
+            sizes[side] += batch.get_total_buffer_size()
+            if sizes[side] >= BUCKET_BYTES:
+                del sizes[side]
+                yield side, held.pop(side)
+        yield from held.items()
+
+    def _keyed(self, records: Sample, end: int, found: Difference) -> Iterator[pa.RecordBatch]:
         def keyed(load: Loader) -> pa.RecordBatch:
             batch = load()
             values = [pair.values(batch, end) for pair in self._pairs]
@@ -74,17 +94,31 @@ class TableComparison:
                 parts = [quote(part.cast(pa.string())) for part in parts]
                 parts = [part.fill_null("") for part in parts] if self._is_keyless else parts
                 parts = [side_by_side(parts, ",")]
-            return pa.record_batch([*values, *parts], [*map(str, range(len(values))), _KEY])
+            return pa.record_batch([*values, *parts], [*map(str, range(len(values))), KEY])
 
         for batch in ordered_map(keyed, records.loaders() if records.rows else ()):
-            if batch[_KEY].null_count:
-                keyless = batch.filter(batch[_KEY].is_null())
-                examples = self._shown(keyless, self._found.room("null_keys"), record=True)
-                self._found.add(
-                    "null_keys", len(keyless), [e | {"in": _ENDS[end]} for e in examples]
-                )
-                batch = batch.filter(batch[_KEY].is_valid())
+            self._schemas[end] = batch.schema
+            if batch[KEY].null_count:
+                keyless = batch.filter(batch[KEY].is_null())
+                examples = self._shown(keyless, found.room("null_keys"), record=True)
+                found.add("null_keys", len(keyless), [e | {"in": _ENDS[end]} for e in examples])
+                batch = batch.filter(batch[KEY].is_valid())
             yield batch
+
+    def _judged(self, *sides: list[pa.RecordBatch]) -> Difference:
+        """Of one bucket. A key of equal records that has come again goes back to both ends."""
+        ends, same = sides[:BOTH], 0
+        if sides[BOTH]:
+            equal = _once_each(sides[BOTH])
+            is_repeated = pc.greater(equal[_TIMES], 1)
+            if others := [piece[KEY] for piece in chain(*ends)]:
+                is_repeated = pc.or_(is_repeated, pc.is_in(equal[KEY], pa.chunked_array(others)))
+            same = is_repeated.false_count
+            for end, pieces in enumerate(ends if is_repeated.true_count else ()):
+                pieces.append(_filled(equal.filter(is_repeated), self._schemas[end]))
+        found = self._joined(*ends)
+        found.same += same
+        return found
 
     def _joined(self, *ends: list[pa.RecordBatch]) -> Difference:
         found = Difference()
@@ -96,11 +130,11 @@ class TableComparison:
             self._add(found, "missing", source)
             self._add(found, "extra", target)
             return found
-        if not source[_KEY].equals(target[_KEY]):
-            at = pc.index_in(source[_KEY], target[_KEY])
+        if not source[KEY].equals(target[KEY]):
+            at = pc.index_in(source[KEY], target[KEY])
             self._add(found, "missing", source.filter(at.is_null()))
             if len(target) > len(at) - at.null_count:
-                is_extra = pc.invert(pc.is_in(target[_KEY], source[_KEY]))
+                is_extra = pc.invert(pc.is_in(target[KEY], source[KEY]))
                 self._add(found, "extra", target.filter(is_extra))
             source, target = source.filter(at.is_valid()), target.take(at.drop_null())
         self._compare(found, source, target)
@@ -112,7 +146,7 @@ class TableComparison:
             if own:
                 spare = own[_TIMES]
                 if other:
-                    theirs = other[_TIMES].take(pc.index_in(own[_KEY], other[_KEY]))
+                    theirs = other[_TIMES].take(pc.index_in(own[KEY], other[KEY]))
                     spare = pc.max_element_wise(pc.subtract(spare, theirs.fill_null(0)), 0)
                 found.add(
                     kind, pc.sum(spare).as_py(), self._shown(own.filter(pc.greater(spare, 0)))
@@ -127,7 +161,7 @@ class TableComparison:
         repeated = [b.filter(pc.greater(b[_TIMES], 1)) if b else None for b in ends]
         if not any(repeated):
             return ends
-        keys = pa.concat_arrays([batch[_KEY] for batch in repeated if batch]).unique()
+        keys = pa.concat_arrays([batch[KEY] for batch in repeated if batch]).unique()
         examples = [
             example | {"in": end, "times": times.as_py()}
             for end, batch in zip(_ENDS, repeated, strict=True)
@@ -135,9 +169,14 @@ class TableComparison:
             for example, times in zip(self._shown(batch), batch[_TIMES], strict=False)
         ]
         found.add("duplicate_keys", len(keys), examples)
-        return [b.filter(pc.invert(pc.is_in(b[_KEY], keys))) if b else None for b in ends]
+        return [b.filter(pc.invert(pc.is_in(b[KEY], keys))) if b else None for b in ends]
 
-    def _compare(self, found: Difference, source: pa.RecordBatch, target: pa.RecordBatch) -> None:
+    def _differ(self, source: pa.RecordBatch, target: pa.RecordBatch) -> pa.Array | None:
+        differing = self._differing(source, target)
+        return reduce(pc.or_, differing.values()) if differing else None
+
+    def _differing(self, source: pa.RecordBatch, target: pa.RecordBatch) -> dict[int, pa.Array]:
+        """For each pair that differs anywhere, in which rows."""
         differing = {}
         for number, pair in list(enumerate(self._pairs))[len(self._keys) :]:
             left, right = source.column(number), target.column(number)
@@ -146,7 +185,12 @@ class TableComparison:
             else:
                 differs = None if left.equals(right) else pair.comparison.differ(left, right)
             if differs and differs.true_count:
-                differing[number], found.fields[pair.name] = differs, differs.true_count
+                differing[number] = differs
+        return differing
+
+    def _compare(self, found: Difference, source: pa.RecordBatch, target: pa.RecordBatch) -> None:
+        differing = self._differing(source, target)
+        found.fields = {self._pairs[n].name: rows.true_count for n, rows in differing.items()}
         rows = pc.indices_nonzero(reduce(pc.or_, differing.values())) if differing else []
         examples = []
         for row in (each.as_py() for each in rows[: found.room("changed")]):
@@ -186,24 +230,29 @@ def _once_each(pieces: list[pa.RecordBatch]) -> pa.RecordBatch:
     batch = concatenated(pieces)
     if _TIMES not in batch.schema.names:
         batch = batch.append_column(_TIMES, pa.repeat(1, len(batch)))
-    keys = batch[_KEY]
+    keys = batch[KEY]
     if pc.all(pc.less(keys[:-1], keys[1:]), min_count=0).as_py():
         return batch
     if len(distinct := keys.unique()) == len(keys):
         return batch
-    sums = pa.table(batch.select([_KEY, _TIMES])).group_by(_KEY).aggregate([(_TIMES, "sum")])
-    times = sums[f"{_TIMES}_sum"].take(pc.index_in(distinct, sums[_KEY])).combine_chunks()
+    sums = pa.table(batch.select([KEY, _TIMES])).group_by(KEY).aggregate([(_TIMES, "sum")])
+    times = sums[f"{_TIMES}_sum"].take(pc.index_in(distinct, sums[KEY])).combine_chunks()
     firsts = batch.take(pc.index_in(distinct, keys))
     return firsts.set_column(batch.num_columns - 1, _TIMES, times)
 
 
-def _dealt(count: int, group: pa.Table) -> list[tuple[int, pa.RecordBatch]]:
-    if not len(group):
-        return []
-    batch = _once_each(group.to_batches())
+def _filled(keys: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    """With nulls for the other fields, which play no part where a key is repeated."""
+    given = dict(zip(keys.schema.names, keys.columns, strict=True))
+    blank = {field.name: pa.nulls(len(keys), field.type) for field in schema}
+    return pa.record_batch(blank | given)
+
+
+def _dealt(count: int, group: list[pa.RecordBatch]) -> list[tuple[int, pa.RecordBatch]]:
+    batch = _once_each(group)
     if count == 1:
         return [(0, batch)]
-    buckets = _buckets_of(batch[_KEY], count)
+    buckets = _buckets_of(batch[KEY], count)
     order = pc.sort_indices(buckets)
     batch, runs = batch.take(order), pc.run_end_encode(buckets.take(order))
     stops = runs.run_ends.to_pylist()

@@ -24,9 +24,10 @@ def text(column: Column, values: pa.Array) -> pa.Array:
     if pa.types.is_boolean(values.type):
         values = values.cast(pa.int8())
     elif pa.types.is_timestamp(values.type):
-        return (
-            values.view(pa.timestamp(values.type.unit)).cast(pa.timestamp("us")).cast(pa.string())
-        )
+        values = values.view(pa.timestamp(values.type.unit)).cast(pa.timestamp("us"))
+        whole = values.cast(pa.timestamp("s"), safe=False)  # The server's time goes by the byte.
+        is_whole = column.kind == "timestamp" and whole.cast(values.type).equals(values)
+        return (whole if is_whole else values).cast(pa.string())
     elif pa.types.is_time(values.type):
         values = values.cast(pa.time64("us"))
     elif values.type == pa.float32():  # Its shortest spelling can lie past the largest float.

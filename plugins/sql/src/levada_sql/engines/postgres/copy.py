@@ -22,7 +22,7 @@ from levada_sql.database import (
 from levada_toolkit.json import encode as to_json
 from levada_toolkit.paths import decode
 from levada_toolkit.patterns import lazy
-from levada_toolkit.strings import concatenated, content, each, joined, only, side_by_side
+from levada_toolkit.strings import concatenated, each, joined, only, side_by_side
 
 _HEADER = b"PGCOPY\n\xff\r\n\0" + bytes(8)
 _TRAILER = b"\xff\xff"
@@ -53,7 +53,7 @@ def encode(columns: Sequence[Column], arrays: Sequence[pa.Array]) -> Encoded:
             return Encoded("text", [tab_separated(list(map(_text, columns, arrays)))])
         row += pieces
     rows = side_by_side(row, b"", null_handling="replace")
-    return Encoded("binary", [_HEADER, content(rows), _TRAILER])
+    return Encoded("binary", [_HEADER, rows.buffers()[2], _TRAILER])
 
 
 def format_between_servers(columns: Sequence[Column]) -> str:

@@ -8,6 +8,7 @@ import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from functools import cache
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -44,7 +45,7 @@ from levada_sql.engines.sqlite.watching import DELETING, watch
 from levada_toolkit.columns import kind_of, marked
 from levada_toolkit.values import Sql
 
-_VALUES_PER_STATEMENT = 3000
+_VALUES_PER_STATEMENT = 5000
 _STEPS_PER_LOOK_AT_CLOCK = 2_000_000
 
 
@@ -292,26 +293,21 @@ class Sqlite(Database):
         ]
 
     def encode(self, columns: Sequence[Column], arrays: Sequence[pa.Array]) -> list[Any]:
-        """Every value, row after row."""
-        flat: list[Any] = [None] * (len(columns) * len(arrays[0]))
-        for index, pair in enumerate(zip(columns, arrays, strict=True)):
-            flat[index :: len(columns)] = values.stored(*pair)
-        return flat
+        return list(map(values.stored, columns, arrays))
 
     def send(self, table: str, columns: Sequence[Column], encoded: list[Any]) -> int:
         # Many rows in a statement, since each statement gives up and retakes Python's lock.
         most = self.connection.getlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER)
         width = len(columns)
-        step = max(min(most, _VALUES_PER_STATEMENT) // width, 1) * width
+        rows = max(min(most, _VALUES_PER_STATEMENT) // width, 1)
         insert = self.insert_verb.format(table=table, names=self.names(columns))
         row = f"({', '.join('?' * width)})"
+        statement = cache(lambda size: f"{insert} VALUES {', '.join([row] * (size // width))}")
         self.start_clock()
         count = 0
         with self.errors():
-            for start in range(0, len(encoded), step):
-                part = encoded[start : start + step]
-                rows = ", ".join([row] * (len(part) // width))
-                count += self.connection.execute(f"{insert} VALUES {rows}", part).rowcount
+            for part in values.by_row(encoded, rows):
+                count += self.connection.execute(statement(len(part)), part).rowcount
         return count
 
     def merge(self, merge: Merge, refuse: Refuse) -> int | None:

@@ -2,8 +2,9 @@
 
 import json
 from base64 import b64decode
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
+from math import nan
 from typing import Any
 
 import pyarrow as pa
@@ -21,31 +22,56 @@ from levada_toolkit.json import as_array
 from levada_toolkit.strings import each
 
 BLOB_KEY = "base64"  # A blob among other values travels as {"base64": "..."}.
+_ROWS_AT_ONCE = 256
 _EXACT_BELOW = 10**15
 _NUMBER_LIKE = r"^\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*$"
 
 
-def stored(column: Column, values: pa.Array) -> list[Any]:
+def stored(column: Column, values: pa.Array) -> pa.Array | list[Any]:
+    """A list only if they are of several types, as Python's objects take much room."""
     found: list[Any]
     if is_wrapped(column):
         found = json.loads(as_array(values), object_hook=lambda blob: b64decode(blob[BLOB_KEY]))
-    elif _is_exact_number(column, values):
+        return found
+    if _is_exact_number(column, values):
         if (floats := _floats(values)) is not None or (floats := _long_floats(values)) is not None:
-            found = floats.to_pylist()
-        else:
-            found = [text and number_of(text) for text in text_of(values).to_pylist()]
-    elif pa.types.is_floating(values.type):
+            return floats
+        return [text and number_of(text) for text in text_of(values).to_pylist()]
+    if pa.types.is_floating(values.type):
         if values.type == pa.float32():  # Through text, so that 0.1 stays 0.1.
             values = values.cast(pa.string()).cast(pa.float64())
+        if not (nans := pc.indices_nonzero(pc.is_nan(values)).to_pylist()):
+            return values
         found = values.to_pylist()
-        for row in pc.indices_nonzero(pc.is_nan(values)).to_pylist():
+        for row in nans:
             found[row] = "NaN"  # As a number, SQLite would make it null.
-    elif pa.types.is_boolean(values.type):
-        found = values.cast(pa.int8()).to_pylist()
-    elif pa.types.is_temporal(values.type) or pa.types.is_decimal(values.type):
-        found = text_of(values).to_pylist()
-    else:
-        found = (text_of(values) if values.type == pa.uint64() else values).to_pylist()
+        return found
+    if pa.types.is_boolean(values.type):
+        return values.cast(pa.int8())
+    is_text = pa.types.is_temporal(values.type) or pa.types.is_decimal(values.type)
+    return text_of(values) if is_text or values.type == pa.uint64() else values
+
+
+def by_row(columns: Sequence[Any], rows: int) -> Iterator[list[Any]]:
+    """The values of so many rows at a time, made just before they are used: that is quickest."""
+    width, step = len(columns), rows * -(-_ROWS_AT_ONCE // rows)
+    for start in range(0, size := len(columns[0]), step):
+        flat: list[Any] = [None] * (width * min(step, size - start))
+        for index, values in enumerate(columns):
+            flat[index::width] = _bound(values[start : start + step])
+        if step == rows:
+            yield flat
+        else:
+            yield from (flat[at : at + rows * width] for at in range(0, len(flat), rows * width))
+
+
+def _bound(values: pa.Array | list[Any]) -> list[Any]:
+    """Python binds None ten times as slowly as NaN, which SQLite stores as null too."""
+    if isinstance(values, list):
+        return values
+    found: list[Any] = values.to_pylist()
+    if values.null_count * 16 > len(found):
+        return [nan if value is None else value for value in found]
     return found
 
 
