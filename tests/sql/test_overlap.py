@@ -20,7 +20,7 @@ from levada_engine.running.flow import Flow
 from levada_engine.running.spool import Spool
 from levada_engine.running.targets import Target
 from levada_toolkit.files import text_window
-from tests.sql.helper import LENIENT, Database, ok, run
+from tests.sql.helper import LENIENT, Database, ok, run, source
 
 ROWS = 120
 SEEDS = int(os.environ.get("LEVADA_TEST_SEEDS", "6"))
@@ -85,20 +85,33 @@ def random_source(chance):
             writer.writerows(own[:-9])
             file.write("1,a,ragged\r\n" * (chance.random() < 0.3))
             writer.writerows(own[-9:])
-    reader = {"read": kind.removesuffix("l"), "path": f"in/*.{kind}"}
+    reader = {"name": "source", "read": kind.removesuffix("l"), "path": f"in/*.{kind}"}
     if files == 1 and chance.random() < 0.2:
         Path(f"in/0.{kind}.gz").write_bytes(gzip.compress(Path(f"in/0.{kind}").read_bytes()))
         reader["path"] += ".gz"
     if chance.random() < 0.3:
         reader["types"] = {"u": chance.choice(["decimal", "integer", "text", "timestamp", "date"])}
-    return reader
+    return [reader, *random_transforms(chance)]
+
+
+def random_transforms(chance):
+    steps = [
+        {"transform": "filter", "where": "id % 7 != 3"},
+        {"transform": "filter", "where": "u IS NOT NULL"},
+        {"transform": "derive", "columns": {"x": "v", "y": "id * 2.5"}},
+        {"transform": "derive", "columns": {"x": "u * 2"}},
+        {"transform": "cast", "types": {"v": "decimal"}},
+        {"transform": "sql", "query": "SELECT * FROM source WHERE id > 5"},
+    ]
+    count = chance.choice([0, 0, 1, 2])
+    return sorted(chance.sample(steps, count), key=lambda step: step["transform"] != "sql")
 
 
 def facts(report):
     rejects = [(r["position"], r["reason"], r["raw"]) for r in levada_engine.rejects(report.run)]
     if report.status == "failed":
-        return str(report.error).replace(report.run, "")
-    steps = [(s.read, s.passed, s.rejected, s.written, s.inputs) for s in report.steps]
+        return [str(report.error).replace(report.run, ""), None, None, None]
+    steps = [(s.read, s.passed, s.rejected, s.filtered, s.written, s.inputs) for s in report.steps]
     return steps, sorted(rejects), sorted(report.notes), sorted(report.warnings)
 
 
@@ -111,12 +124,13 @@ def both_ways(monkeypatch, load):
             if not is_direct:
                 patch.setattr(Flow, "may_be_direct", lambda *_: False)
             results.append(load())
-    assert results[0] == results[1]
+    for found, wanted in zip(*results, strict=True):
+        assert found == wanted
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_any_files_to_files(monkeypatch, seed):
-    reader = random_source(chance := random.Random(seed))
+    steps = random_source(chance := random.Random(seed))
     monkeypatch.setattr(provisional, "usual_workers", lambda: 2 + seed % 3)
     writer = chance.choice(
         [
@@ -128,16 +142,16 @@ def test_any_files_to_files(monkeypatch, seed):
     )
 
     def load():
-        report = run(reader, writer, job=LENIENT)
+        report = run(*steps, writer, job=LENIENT)
         parts = [pq.read_table(p) for p in sorted(Path("out").glob("part=*/*.parquet"))]
-        return facts(report), parts, [path.read_bytes() for path in Path("out").glob("a.*")]
+        return *facts(report), parts, [path.read_bytes() for path in Path("out").glob("a.*")]
 
     both_ways(monkeypatch, load)
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_any_files_to_a_table(monkeypatch, seed):
-    reader = random_source(chance := random.Random(f"table {seed}"))
+    steps = random_source(chance := random.Random(f"table {seed}"))
     kinds = chance.choices(["INTEGER", "TEXT", "DECIMAL(9,2)", "DATE", "TIMESTAMP"], k=3)
     table = "CREATE TABLE t (id INTEGER PRIMARY KEY CHECK (id != 7), part TEXT, u {}, v {}, w {})"
     mode = chance.choice([None, None, "append", "upsert", "replace"])
@@ -147,9 +161,9 @@ def test_any_files_to_a_table(monkeypatch, seed):
         db = Database("sqlite", "sqlite:///out/a.db")
         if mode:
             db.sql(table.format(*kinds), "INSERT INTO t (id) VALUES (50)")
-        report = run(reader, db.writer(mode=mode, schema_changes=changes), job=LENIENT)
+        report = run(*steps, db.writer(mode=mode, schema_changes=changes), job=LENIENT)
         made = db.sql("SELECT sql FROM sqlite_master WHERE name = 't'")
-        return facts(report), made, made and db.rows()
+        return *facts(report), made, made and db.rows()
 
     both_ways(monkeypatch, load)
 
@@ -172,6 +186,31 @@ def test_a_declared_type_is_settled_on_the_way(seen):
     ok(run(reader, {"write": "parquet", "path": "a.parquet"}))
     assert (seen["spools"], seen["writes"]) == (0, 1)
     assert pq.read_table("a.parquet")["id"].to_pylist() == list(range(ROWS))
+
+
+def test_transforms_start_over_with_their_source(seen):
+    Path("names.csv").write_text("id,name\n119,last\n")
+    steps = [
+        {"name": "names", "read": "csv", "path": "names.csv"},
+        orders("1.25"),
+        {"transform": "filter", "where": "id >= 20"},
+        {"transform": "lookup", "with": "names", "keys": ["id"]},
+        {"transform": "derive", "columns": {"twice": "price * 2"}},
+    ]
+    report = ok(run(*steps, {"write": "csv", "path": "a.csv"}))
+    assert (seen["spools"], seen["writes"]) == (1, 2)
+    assert (report.read, report.filtered, report.written) == (ROWS + 1, 20, ROWS - 20)
+    assert Path("a.csv").read_text().endswith(",1.25,last,2.50\n")
+
+
+@pytest.mark.parametrize("target", ["table", "folder"])
+def test_a_field_that_an_option_names_may_come_late(lite, target):
+    lines = [{"id": row, "note": "x" * 30} for row in range(ROWS)] + [{"id": ROWS, "day": 1}]
+    writer = {
+        "table": lite.writer(mode="replace", replace_by=["day"]),
+        "folder": {"write": "parquet", "path": "out/", "partition_by": ["day"]},
+    }
+    assert ok(run(source(lines), writer[target])).written == ROWS + 1
 
 
 def test_a_slow_writer_learns_of_a_late_value_early(lite, seen, monkeypatch):

@@ -19,6 +19,7 @@ __all__ = [
     "DirectWriter",
     "Encoded",
     "Restart",
+    "confirm_types",
     "keep_rows",
 ]
 
@@ -33,6 +34,11 @@ Blocks = Iterator[tuple[int, bytes]]
 
 class Restart(BaseException):
     """This table starts over. It is no failure, so `except Exception` lets it pass."""
+
+
+def confirm_types(stream: Stream) -> None:
+    """Before failing for what the schema has or lacks: raises Restart if later rows change it."""
+    getattr(stream, "confirm_types", lambda: None)()
 
 
 def keep_rows(stream: Stream) -> None:

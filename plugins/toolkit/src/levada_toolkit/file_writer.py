@@ -9,7 +9,7 @@ from attrs import evolve, frozen
 
 from levada.contract import Change, Condition, Context, Json, Selection, Stream
 from levada.errors import JobError, LevadaError, Problem
-from levada_toolkit.direct import ARROW, Blocks, DirectWriter
+from levada_toolkit.direct import ARROW, Blocks, DirectWriter, confirm_types
 from levada_toolkit.files.dataset import Dataset
 from levada_toolkit.files.destination import (
     PART,
@@ -190,12 +190,16 @@ class FileWriter(FileOptions, DirectWriter):
 
     def write_direct(self, transaction: Publication, stream: Stream, blocks: Blocks | None) -> None:
         with transaction.restartable():
-            if blocks is None:
-                self.write(transaction, stream)
+            if blocks is not None:
+                self._refuse_sharing(stream)
+                staged = transaction.stage(self._destination(transaction.context), stream.table)
+                staged.finish(self.encode_blocks(transaction.context, stream, blocks, staged.file))
                 return
-            self._refuse_sharing(stream)
-            staged = transaction.stage(self._destination(transaction.context), stream.table)
-            staged.finish(self.encode_blocks(transaction.context, stream, blocks, staged.file))
+            try:
+                self.write(transaction, stream)
+            except LevadaError:
+                confirm_types(stream)
+                raise
 
     def encode_blocks(
         self, context: Context, stream: Stream, blocks: Blocks, file: IO[bytes]

@@ -191,6 +191,10 @@ class Delivery:
         if isinstance(self._records, Provisional):
             self._records.keep()
 
+    def confirm_types(self) -> None:
+        if isinstance(self._records, Provisional) and self._records.is_of_files:
+            self._records.confirm()
+
     def counted(self, blocks: Blocks) -> Blocks:
         for block in blocks:
             self._count += block[0]

@@ -5,6 +5,7 @@ That is undecoded, or else with provisional types, or else spooled after all.
 
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
+from functools import partial
 from typing import Self, TypeVar, cast
 
 import pyarrow as pa
@@ -19,11 +20,11 @@ from levada_engine.running.provisional import (
     PASSED,
     Batches,
     Provisional,
-    Shape,
     Undecoded,
     drain,
 )
 from levada_engine.running.records import Records, Spooled
+from levada_engine.running.shaping import Shape
 from levada_engine.running.source import is_shaped
 from levada_engine.running.spool import Spool
 from levada_toolkit.direct import ARROW, DirectWriter, Restart
@@ -37,29 +38,41 @@ Stage = Callable[[str, Passing, bool], None]  # The flag says whether the writer
 class _Table:
     """The readings of one table. Those of a database all see the same snapshot."""
 
-    def __init__(self, name: str, context: StepContext, flow: Flow, ledger: Ledger) -> None:
+    def __init__(self, name: str, steps: Sequence[StepContext], flow: Flow, ledger: Ledger) -> None:
+        """`steps` are the source, and any transforms."""
+        context, *transforms = steps
         self._name, self._context, self._flow, self._step = name, context, flow, context.step
-        self._reader, self._splits = flow.readers(self._step)[name], flow.splits(self._step, name)
+        self._reader = flow.readers(self._step)[name]
+        self._listed = flow.splits(self._step, name)
+        with context.attributing():
+            self._splits = flow.unfiltered(self._step, self._reader, self._listed)
         self._source, self._intake = flow.source(self._step, name)
         self._source.list_inputs(self._splits)
-        self.is_files = isinstance(self._reader, FileReader)
+        self.is_files, self.is_transformed = isinstance(self._reader, FileReader), bool(transforms)
         self.flatten_depth = flow.flatten_depth(self._step, name)
-        self.shape: Shape | None = self._shaped if is_shaped(self._reader) else None
-        self._uncount = ledger.noting(context.step, name)
+        self.shapes: list[Shape] = [self._shaped] if is_shaped(self._reader) else []
+        self.shapes += [flow.transforming(each.definition, name) for each in transforms]
+        self._undoing = [ledger.noting(each.step, name) for each in steps]
+        # A database may speak of its next tables meanwhile.
+        self._undoing += [partial(each.unsay, len(each.said)) for each in steps if self.is_files]
         self._read_before, self._rejected_before = context.report.read, context.report.rejected
         self._failure: LevadaError | None = None
         flow.forget_spools(self._step, name)  # An earlier attempt saw another snapshot.
 
     def undecoded(self, formats: Sequence[str]) -> Undecoded | None:
         with self._context.attributing():
-            found = None if self.shape else self._source.encoded(formats)
+            found = None if self.shapes else self._source.encoded(formats)
         return found and Undecoded(found._replace(blocks=self.watched(found.blocks)))
 
     def provisional(self, writer: Writer) -> Provisional:
         with self._context.attributing():
             records = Provisional(self, writer.form)
             # A merge may refuse any row at its end, and a file's rows cost little to keep.
-            if self.is_files and (writer.upserts or not _is_quick(self._reader, self._splits)):
+            is_kept = self.is_files and (
+                writer.upserts or not _is_quick(self._reader, self._splits)
+            )
+            # Once rows have passed it is too late for the writer to ask.
+            if is_kept or (records.peeks and _needs_evidence(writer)):
                 records.keep()
             return records
 
@@ -84,8 +97,8 @@ class _Table:
 
     def read(self) -> Batches:
         self._intake.counts = False  # Its thread may not have stopped yet.
-        if self.has_begun:
-            self._uncount()
+        for undo in self._undoing if self.has_begun else ():
+            undo()
         self._source, self._intake = self._flow.source(self._step, self._name)
         return self._source.passing(self._splits)
 
@@ -96,7 +109,7 @@ class _Table:
             yield from (event for event in events if isinstance(event, pa.RecordBatch))
 
     def is_unchanged(self) -> bool:
-        return list(self._reader.splits(self._context)) == self._splits
+        return list(self._reader.splits(self._context)) == self._listed
 
     def spool(self, stage: str) -> Spool:
         if stage == PASSED:
@@ -120,6 +133,10 @@ class _Table:
         report = self._context.report
         rows = report.read - self._read_before - (report.rejected - self._rejected_before)
         self._flow.end_direct(self._context.step, self._name, records, rows)
+
+
+def _needs_evidence(writer: Writer) -> bool:
+    return not (writer.repeatable or writer.rerun_takes == "all")
 
 
 def _is_quick(reader: Reader, splits: Sequence[Split]) -> bool:
@@ -148,16 +165,16 @@ class DirectCopy:
         self,
         writers: Mapping[str, Writer],
         formats: Mapping[str, Sequence[str]],
-        source: StepContext,
+        steps: Sequence[StepContext],
         target: StepContext,
         flow: Flow,
         ledger: Ledger,
     ) -> None:
-        self._writers, self._formats, self._source, self._target = writers, formats, source, target
+        self._writers, self._formats, self._steps, self._target = writers, formats, steps, target
         self._flow, self._ledger = flow, ledger
         self._evidence_bytes = 0
         self._is_declined = False  # Whether the writer has asked for the source to be closed.
-        flow.direct.update((source.step, table) for table in writers)
+        flow.direct.update((steps[0].step, table) for table in writers)
 
     @classmethod
     def of(
@@ -177,15 +194,16 @@ class DirectCopy:
             if ARROW not in named:
                 return None
             formats[table] = [f for f in named if f != ARROW and not writer.loaded_at_field]
-        gains = {_gains(flow, source.step, table) for table in writers}
+        steps = flow.leading_to(source.step)
+        gains = {_gains(flow, steps[0].step, table) for table in writers}
         if gains - {None} != {True}:
             return None
-        return cls(writers, formats, source, target, flow, ledger)
+        return cls(writers, formats, steps, target, flow, ledger)
 
     def run(self, stage: Stage) -> None:
         left: dict[str, Spooled] = {}
         for name, writer in self._writers.items():
-            table = _Table(name, self._source, self._flow, self._ledger)
+            table = _Table(name, self._steps, self._flow, self._ledger)
             if not left and (passed := self._pass_undecoded(stage, name, table)):
                 table.end(passed)
                 continue
@@ -234,7 +252,7 @@ class DirectCopy:
 
     def _keeps_evidence(self, writer: Writer, records: Provisional) -> bool:
         """After a kill just past the commit, a spool tells what arrived better than the target."""
-        if writer.repeatable or writer.rerun_takes == "all" or records.rows is None:
+        if not _needs_evidence(writer) or records.rows is None:
             return False
         self._evidence_bytes += records.head_bytes
         return self._evidence_bytes <= HEAD_BYTES

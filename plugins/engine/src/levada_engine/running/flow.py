@@ -1,7 +1,6 @@
 """Evaluates a mapping's graph on demand, reading each source once."""
 
-import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import cached_property, partial
 from itertools import product
@@ -9,13 +8,13 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from levada.contract import Dropped, Reader, Split
+from levada.contract import Reader, Split
 from levada.errors import LevadaError
 from levada_engine.jobs.graph import REJECTS, Link, Step, upstream
 from levada_engine.jobs.mapping import digest
 from levada_engine.running.context import Scope
 from levada_engine.running.inputs import outline_of, version_of
-from levada_engine.running.intake import Intake, Throttle, normalised
+from levada_engine.running.intake import Intake, Throttle
 from levada_engine.running.ledger import Ledger
 from levada_engine.running.provisional import PASSED, Provisional
 from levada_engine.running.records import (
@@ -26,10 +25,11 @@ from levada_engine.running.records import (
     with_position,
     without_position,
 )
+from levada_engine.running.shaping import Shape
 from levada_engine.running.source import Reading, TableSource, declared_types, is_shaped
 from levada_engine.running.spool import Spool
 from levada_engine.running.tables import Tables
-from levada_toolkit.columns import POSITION
+from levada_engine.running.transforming import transformed
 from levada_toolkit.direct import DirectReader
 from levada_toolkit.file_reader import FileReader, FolderFilter
 from levada_toolkit.forms import present
@@ -91,13 +91,33 @@ class Flow(Tables):
         return reader.fixed_schema and self._may_stream(name) and not (needed or reader.incremental)
 
     def may_be_direct(self, step: str, table: str) -> bool:
-        """Whether a table could go to the job's one other step with the types seen so far."""
-        if len(self._steps) != 2 or self._keep_all or self.increments:
+        """Whether a step's table could go to the job's one target with the types seen so far."""
+        source, *transforms = (each.definition for each in self.leading_to(step))
+        targets = sum(each.kind == "writer" for each in self._steps.values())
+        if source.kind != "reader" or targets > 1 or self._keep_all or self.increments:
             return False
-        reader = self.readers(step)[table]
+        if not all(self._may_stream(each.name) for each in (source, *transforms)):
+            return False
+        reader = (readers := self.readers(source.name))[table]
         if isinstance(reader, FileReader):  # What has to be fetched is spooled for `--resume`.
-            return not (reader.is_piped or reader.parent or scheme_of(reader.path))
-        return isinstance(reader, DirectReader) and reader.rereads
+            is_local = not (reader.is_piped or reader.parent or scheme_of(reader.path))
+            return is_local and not (transforms and len(readers) > 1)
+        return isinstance(reader, DirectReader) and reader.rereads and not transforms
+
+    def transforming(self, step: Step, table: str) -> Shape:
+        """A transform that can be applied again, to other batches of its first input."""
+        main, *links = step.inputs
+        others = {}
+        for link in links:
+            own = self._matching(link, table)
+            others[str(link)] = self.keep(
+                link.step, own, self.records(link, own), self._scope.attempt
+            )
+
+        def apply(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            return self._transformed(step, table, {str(main): batches} | others)
+
+        return apply
 
     def forget_spools(self, step: str, table: str) -> None:
         """Those that would tell a later attempt what a direct copy has delivered."""
@@ -275,7 +295,7 @@ class Flow(Tables):
                 partial(self._done, name, table),
             )
             read = partial(spool, "read")
-            splits = self._unfiltered(name, reader, self.splits(name, table))
+            splits = self.unfiltered(name, reader, self.splits(name, table))
             records = source.read(splits, read, may_stream, depth, done)
             self._note_types(name, table, records)
             if isinstance(records, Spooled):
@@ -285,7 +305,7 @@ class Flow(Tables):
         shaped = source.shaped(iter(records))
         return records_of(shaped, self._may_stream(name), partial(spool, "typed"), depth)
 
-    def _unfiltered(self, name: str, reader: Reader, splits: Sequence[Split]) -> Sequence[Split]:
+    def unfiltered(self, name: str, reader: Reader, splits: Sequence[Split]) -> Sequence[Split]:
         """Without the files that the filters right behind a source would drop whole."""
         context = self._scope.contexts[name]
         while isinstance(reader, FileReader) and len(steps := self._consumers(name)) == 1:
@@ -313,13 +333,6 @@ class Flow(Tables):
             raise LevadaError(f'the table "{table}" has streamed by, and cannot be read again.')
         return (present(without_position(batch), "json") for batch in self._as_read[step, table])
 
-    def _drop(
-        self, step: str, table: str, batch: pa.RecordBatch, reasons: dict[int, str], filtered: int
-    ) -> None:
-        self._ledger.count(step, filtered=filtered)
-        if reasons:
-            self._ledger.reject(step, table, self._ledger.rejects_of(batch, reasons))
-
     def _transform(
         self, step: Step, table: str, feeds: Feeds, spool: Callable[[str], Spool]
     ) -> Records:
@@ -327,8 +340,7 @@ class Flow(Tables):
             str(link): self.records(link, self._matching(link, table), feeds)
             for link in step.inputs
         }
-        batches = ahead(self._transformed(step, table, inputs))
-        self._cleanup.callback(close_if_idle, batches)
+        batches = self._transformed(step, table, inputs)
         may_stream = step.component.fixed_schema and self._may_stream(step.name)
         records = records_of(batches, may_stream, partial(spool, "out"))
         for note in (
@@ -338,37 +350,12 @@ class Flow(Tables):
         return records
 
     def _transformed(
-        self, step: Step, table: str, inputs: dict[str, Records]
+        self, step: Step, table: str, inputs: Mapping[str, Iterable[pa.RecordBatch]]
     ) -> Iterator[pa.RecordBatch]:
-        context, started, count = self._scope.contexts[step.name], time.monotonic(), 0
-        with context.attributing():
-            readings = {name: iter(records) for name, records in inputs.items()}
-            for item in step.component.apply(context, readings):
-                context.sleep(0)
-                given = item.records if isinstance(item, Dropped) else item
-                if isinstance(item, Dropped) and item.reasons is None:
-                    self._ledger.count(step.name, filtered=given.num_rows)
-                    continue
-                if POSITION in given.schema.names:
-                    positions, given = given[POSITION], given.drop_columns(POSITION)
-                else:
-                    self.positionless.update([step.name] if given.num_rows else ())
-                    positions = self._ledger.positions(
-                        f"step {step.name}, row", count + 1, given.num_rows
-                    )
-                batch = with_position(normalised(given), positions)
-                if isinstance(item, Dropped):
-                    self._drop(step.name, table, batch, dict(enumerate(item.reasons or ())), 0)
-                    continue
-                count += batch.num_rows
-                self._ledger.count(step.name, passed=batch.num_rows)
-                yield batch
-            for name, rest in readings.items():  # A LIMIT, say, leaves rows of a source unread.
-                if inputs[name].rows is None:
-                    for _ in rest:
-                        context.sleep(0)
-        context.report.seconds += time.monotonic() - started
-        context.announce("%s is transformed.", table)
+        context = self._scope.contexts[step.name]
+        batches = ahead(transformed(context, table, inputs, self._ledger, self.positionless))
+        self._cleanup.callback(close_if_idle, batches)
+        return batches
 
     def _rejects(self, step: Step, table: str) -> Records:
         for each in self.tables(Link(step.name)) if step.kind != "writer" else ():

@@ -1,6 +1,7 @@
 """A table's types as its batches so far give them, and whether a writer was told the same."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from itertools import count
 
 import pyarrow as pa
@@ -24,9 +25,12 @@ Again = Callable[[], Iterable[pa.RecordBatch]]
 class Guess:
     """Its batches have their positions. `add` some and `settle`; then `add` and `revise`."""
 
-    def __init__(self, flatten_depth: int | None, form: Form) -> None:
+    def __init__(self, flatten_depth: int | None, form: Form, is_strict: bool = False) -> None:
+        """All batches of one that `is_strict` have the same metadata, as a transform expects."""
+        self._is_strict = is_strict
         self.settler, self._form, self._ranks = Settler(flatten_depth), form, count()
         self._settled: pa.Schema = None
+        self.schema: pa.Schema = None  # What the writer is told.
         self.holds = True
         self.is_final = False  # Whether it has seen the whole table.
 
@@ -44,10 +48,7 @@ class Guess:
     def settle(self, again: Again, is_final: bool) -> None:
         self._settled = self.settler.settle(lambda: map(without_position, again()))
         self.holds, self.is_final = True, is_final
-
-    @property
-    def schema(self) -> pa.Schema:
-        return (self._settled if self.is_final else _roomy(self._settled)).append(POSITION_FIELD)
+        self.schema = (self._settled if is_final else _roomy(self._settled)).append(POSITION_FIELD)
 
     def revise(self, added: Sequence[pa.RecordBatch]) -> None:
         if self.holds and not self.is_final:
@@ -58,13 +59,18 @@ class Guess:
     def is_borne_out(self, settled: pa.Schema) -> bool:
         """Whether with these types the writer would have been told and given the same."""
         is_same = settled.equals(self._settled, check_metadata=True)
-        return is_same or _outline(settled, self._form) == _outline(self._settled, self._form)
+        form = "typed" if self._is_strict else self._form
+        outline = partial(
+            _outline, form=form, undone=frozenset() if self._is_strict else _SPELLINGS
+        )
+        return is_same or outline(settled) == outline(self._settled)
 
     def agrees_with(self, other: "Guess") -> bool:
         return self.is_borne_out(other._settled)
 
     def conform(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        return with_position(self.settler.conform(without_position(batch)), batch[POSITION])
+        batch = with_position(self.settler.conform(without_position(batch)), batch[POSITION])
+        return pa.record_batch(batch.columns, schema=self.schema) if self._is_strict else batch
 
 
 def _changed(field: pa.Field, change: Callable[[pa.Field, Profile], Profile]) -> pa.Field:
@@ -89,22 +95,20 @@ def _roomy(settled: pa.Schema) -> pa.Schema:
     return pa.schema(_changed(f, lambda _, own: _with_digits(own, digits)) for f in settled)
 
 
-def _essence(field: pa.Field, profile: Profile) -> Profile:
-    """What decides how the values are read."""
-    if kind_of(typed_field(field)) != "text":
-        profile = structs.replace(profile, traits=profile.traits - _SPELLINGS)
-    return _with_digits(profile, lambda *_: 0)
-
-
-def _outline(settled: pa.Schema, form: Form) -> list[tuple[pa.Field, Meta]]:
+def _outline(settled: pa.Schema, form: Form, undone: frozenset[str]) -> list[tuple[pa.Field, Meta]]:
     """All that decides what a writer gets. Only a typed one goes by the length of short numbers."""
+
+    def essence(field: pa.Field, profile: Profile) -> Profile:
+        if kind_of(typed_field(field)) != "text":
+            profile = structs.replace(profile, traits=profile.traits - undone)
+        return _with_digits(profile, lambda *_: 0)
 
     def goes_by_digits(field: pa.Field) -> bool:
         is_long = getattr(field.type, "precision", 0) > _NARROW_DECIMAL
         return is_long or (form == "typed" and kind_of(field) == "decimal")
 
     shown = present(empty_batch(_roomy(settled)), form).schema
-    essential = pa.schema(_changed(field, _essence) for field in settled)
+    essential = pa.schema(_changed(field, essence) for field in settled)
     fields = [
         *essential,
         *flatten(empty_batch(essential)).schema,

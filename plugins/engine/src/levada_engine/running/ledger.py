@@ -141,12 +141,15 @@ class Ledger:
     def noting(self, step: str, table: str) -> Callable[[], None]:
         """What takes back a table's counts and rejects from now on, so that it can be read anew."""
         report = self._scope.contexts[step].report
-        before, rejected = (report.read, report.passed), self._rejected[step, table]
+        before, rejected = (
+            (report.read, report.passed, report.filtered),
+            self._rejected[step, table],
+        )
         held, first = len(self._held.get(step, ())), self._firsts.get((step, table))
 
         def undo() -> None:
             with self._lock:
-                report.read, report.passed = before
+                report.read, report.passed, report.filtered = before
                 since = self._rejected[step, table] - rejected  # Another table's may have come too.
                 self._rejected[step, table], report.rejected = rejected, report.rejected - since
                 self.dirty -= since if self._journal and step not in self.routed else 0

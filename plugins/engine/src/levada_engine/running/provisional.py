@@ -7,7 +7,7 @@ with the types of the whole table, so the result is always that of a spool.
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
 from functools import partial
 from itertools import chain, islice
@@ -20,6 +20,7 @@ from levada.errors import Interrupted, LevadaError
 from levada_engine.running.guess import Guess
 from levada_engine.running.intake import normalised
 from levada_engine.running.records import POSITION_FIELD, Loader, Spooled, close_if_idle, spooled
+from levada_engine.running.shaping import Shape, Shaping
 from levada_engine.running.spool import Piece, Spool
 from levada_toolkit.columns import MAX_CELLS, empty_batch, is_settled
 from levada_toolkit.direct import Encoded, Restart
@@ -32,7 +33,6 @@ HEAD_BYTES = 2 << 20  # A table that ends within these is settled in memory, and
 SLOW_WRITER, PATIENCE_SECONDS = 3, 0.25
 PASSED = "passed"  # The stage of a spool of its rows as they were read.
 Batches = Generator[pa.RecordBatch, None, None]
-Shape = Callable[[Iterator[pa.RecordBatch]], Iterator[pa.RecordBatch]]
 
 
 def drain(reading: Iterator[Any]) -> None:
@@ -43,7 +43,8 @@ class Source(Protocol):
     """A table that can be read more than once."""
 
     flatten_depth: int | None
-    shape: Shape | None  # Applies declared types.
+    shapes: list[Shape]  # Its declared types, and then any transforms.
+    is_transformed: bool
     is_files: bool  # Or else a database's snapshot, which a reading that is cut off may lose.
 
     @property
@@ -93,11 +94,12 @@ class Provisional:
 
     def __init__(self, source: Source, form: Form, known: Guess | None = None) -> None:
         """`known` are the types that an earlier reading has found."""
-        self._source, self._form = source, form
-        self._guess = known or Guess(source.flatten_depth, form)
+        self._source, self._form, self.is_of_files = source, form, source.is_files
+        self._guess = known or self._new_guess()
+        self._shaping = Shaping(source.shapes, source.flatten_depth, form)
         self.settler = self._guess.settler
         self._lock = threading.RLock()  # A writer may iterate on one thread and reject on another.
-        self._settling = threading.Lock()
+        self._settling, self._pulling = threading.Lock(), threading.Lock()
         self._kept: Spooled | None = None
         self._spooled: Spooled | None = None
         self._surveyed: Guess | None = None
@@ -120,20 +122,26 @@ class Provisional:
         self.schema = self._guess.schema
         self._rest: Generator[Passed | None, None, None] = ahead(source.watched(self._checked()))
         self._passing: Iterator[Passed] = iter(self._next, None)
-        if source.shape:
-            (self.schema,) = (b.schema for b in source.shape(iter([empty_batch(self.schema)])))
-            self._passing = map(Passed, self._shaped(source.shape, self._passing))
-        self._settles_twice = not all(map(is_settled, self.schema))
+        if source.shapes:
+            self._passing = map(Passed, self._shaped())
+        if source.shapes and not source.is_transformed:
+            (self.schema,) = (b.schema for b in source.shapes[0](iter([empty_batch(self.schema)])))
+        # Whether only some shaped rows can tell the schema.
+        self.peeks = source.is_transformed or not all(map(is_settled, self.schema))
+
+    def _new_guess(self) -> Guess:
+        return Guess(self._source.flatten_depth, self._form, self._source.is_transformed)
 
     def begin(self) -> bool:
-        """Whether it can stream. Declared types may reject some `rows`, or need settling too."""
-        if self._source.shape and self.rows is not None:
+        """Whether it can stream. A shape may drop some of the `rows` that a writer is told."""
+        if self._source.shapes and self.rows is not None:
             return False
-        if self._settles_twice:
+        if self.peeks:
             try:
-                self._passing = self._settled_again(self._passing)
+                first = next(self._passing)
             except Restart:
                 return False
+            self.schema, self._passing = first.batch.schema, chain([first], self._passing)
         return True
 
     def _rounds(self) -> Iterator[list[pa.RecordBatch]]:
@@ -167,10 +175,8 @@ class Provisional:
 
     def _conformed(self, batch: pa.RecordBatch) -> Iterator[Passed]:
         """Narrow records of a very wide table take room for all that they lack."""
-        most, spool = (
-            MAX_CELLS // max(self.settler.width, 1),
-            self._kept.spool if self._kept else None,
-        )
+        most = MAX_CELLS // max(self.settler.width, 1)
+        spool = self._kept.spool if self._kept else None
         for rows in (slice(start, start + most) for start in range(0, len(batch) or 1, most)):
             part = batch if len(batch) <= most else pa.concat_batches([batch[rows]])
             again = (
@@ -201,7 +207,7 @@ class Provisional:
             in_background(self._scout)
 
     def _scout(self) -> None:
-        guess = Guess(self._source.flatten_depth, self._form)
+        guess = self._new_guess()
         # The reading that counts will come to the same fault.
         with suppress(LevadaError), closing(self._source.survey()) as batches:
             for batch in batches:
@@ -212,42 +218,34 @@ class Provisional:
             if not self._guess.agrees_with(guess):
                 self._surveyed, self.has_restarted = guess, True
 
-    def _shaped(self, shape: Shape, passing: Iterator[Passed]) -> Iterator[pa.RecordBatch]:
-        schema = self.schema
+    def _shaped(self) -> Iterator[pa.RecordBatch]:
         try:
-            for batch in shape(passed.batch for passed in passing):
-                if not batch.schema.equals(schema):
-                    self.restart()
-                yield batch
+            yield from self._shaping.passed(passed.batch for passed in iter(self._next, None))
+        except Restart:
+            self.restart()
         except Interrupted:
             raise
         except LevadaError:
             self.confirm()
             raise
 
-    def _settled_again(self, shaped: Iterator[Passed]) -> Iterator[Passed]:
-        """A declared decimal gets its scale from all of its values, and a timestamp its zone."""
-        guess = Guess(self._source.flatten_depth, self._form)
-        first = guess.add([next(shaped).batch])
-        guess.settle(lambda: first, is_final=False)
-        self.schema = guess.schema
-
-        def conformed() -> Iterator[Passed]:
-            yield Passed(guess.conform(first.pop()))
-            for passed in shaped:
-                guess.revise(added := guess.add([passed.batch]))
-                if not guess.holds:
-                    self.restart()
-                yield Passed(guess.conform(added[0]))
-
-        return conformed()
+    def _pull(self) -> Passed | None:
+        with self._pulling:
+            return self.restart() if self.has_restarted else next(self._passing, None)
 
     def loaders(self) -> Iterator[Loader]:
-        return self._passing
+        return iter(self._pull, None)
 
     def confirm(self) -> None:
         """Before failing for values that other types might fit: restarts if those would change."""
-        self.restart() if self._settles_twice else drain(iter(self._next, None))
+        self.restart() if self._shaping.guesses else drain(iter(self._next, None))
+
+    def _stop_shapes(self) -> None:
+        """A transform's thread must have ended before its counts are taken back."""
+        if self._source.is_transformed:
+            self.has_restarted = True
+            with self._pulling:
+                self._shaping.wait()
 
     def restart(self) -> NoReturn:
         self.has_restarted = True
@@ -265,7 +263,7 @@ class Provisional:
     def kept(self) -> Spooled:
         """For a writer that has taken no row yet. Restarts if it was told other types."""
         records = self.spooled()
-        is_alike = not self._settles_twice and records.schema.equals(self.schema)
+        is_alike = not self._shaping.guesses and records.schema.equals(self.schema)
         if not (is_alike and self._guess.is_borne_out(self._settled)):
             self.restart()
         return records
@@ -273,10 +271,12 @@ class Provisional:
     def once_more(self) -> "Provisional | None":
         """With the types of the whole table, if it was they that stopped it and files are read."""
         source, is_outdated = self._source, self._surveyed or not self._guess.holds
-        if self._kept or self._spooled or self._settles_twice or self._is_second:
+        is_at_hand = self._kept and not source.shapes
+        if is_at_hand or self._spooled or self._shaping.guesses or self._is_second:
             return None
         if not (is_outdated and source.is_files):
             return None
+        self._stop_shapes()
         with self._lock:
             if not self._surveyed:
                 self._read_on()
@@ -284,7 +284,10 @@ class Provisional:
             if not source.is_unchanged():
                 return None
             self._drop()
-        return Provisional(source, self._form, self._surveyed or self._guess)
+        again = Provisional(source, self._form, self._surveyed or self._guess)
+        if self._kept:
+            again.keep()
+        return again
 
     def _drop(self) -> None:
         self._is_dropped = True
@@ -297,13 +300,15 @@ class Provisional:
 
     def spooled(self) -> Spooled:
         """The whole table. If some of it has passed and was not kept, it is read again."""
-        source = self._source
+        if self._spooled:
+            return self._spooled
+        source, has_restarted = self._source, self.has_restarted
+        if self._has_passed:
+            self._stop_shapes()
         with self._lock:
-            if self._spooled:
-                return self._spooled
             if not (self._has_passed or self._is_second):
                 self.keep()
-            has_rejected = source.shape and self._has_passed  # Only `read` takes that back.
+            has_rejected = source.shapes and self._has_passed  # Only `read` takes that back.
             if self._kept and not (self._is_second or has_rejected):
                 self._read_on()
                 records = self._kept.settle()
@@ -312,12 +317,10 @@ class Provisional:
                 records = spooled(source.read(), source.spool(PASSED), source.flatten_depth)
                 self.settler = records.settler
             self._settled = records.schema.remove(len(records.schema) - 1)
-            if source.shape:
-                shaped = source.shape(iter(records))
-                records = spooled(shaped, source.spool("typed"), source.flatten_depth)
-            self._spooled = records
+            self._spooled = self._shaping.spooled(records, source.spool)
+            self.has_restarted = has_restarted
             self.close()
-            return records
+            return self._spooled
 
     def close(self) -> None:
         self._is_dropped = True

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from levada.contract import Reader
 from levada.errors import JobError, suggest
 from levada_engine.jobs.graph import REJECTS, Link, Step
-from levada_engine.running.context import Scope
+from levada_engine.running.context import Scope, StepContext
 from levada_engine.running.ledger import Ledger
 
 
@@ -49,6 +49,15 @@ class Tables:
             for each in step.sources
             for found in self.origins(each, self._matching(each, table))
         ]
+
+    def leading_to(self, name: str) -> list[StepContext]:
+        """A step, after those that reach it through transforms which take one row at a time."""
+        step = self._steps[name]
+        own, link = [self._scope.contexts[name]], step.sources[:1]
+        if step.kind != "transform" or step.sources != link or link[0].part:
+            return own
+        is_plain = step.component.fixed_schema and step.component.depends_on == "row"
+        return [*self.leading_to(link[0].step), *own] if is_plain else own
 
     def lineage(self, step: str, table: str) -> Iterator[tuple[str, str]]:
         """A source's table, and then those that it is read for."""

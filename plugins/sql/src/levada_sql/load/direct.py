@@ -5,13 +5,14 @@ from contextlib import contextmanager, nullcontext
 from itertools import chain, islice
 
 from levada.contract import Stream
+from levada.errors import LevadaError
 from levada_sql.database import DatabaseError, Refused, Table
 from levada_sql.load.options import LoadOptions
 from levada_sql.load.session import Step
 from levada_sql.load.survey import Found
 from levada_sql.load.table_load import Load
 from levada_sql.load.watching import watch
-from levada_toolkit.direct import Blocks, Restart, keep_rows
+from levada_toolkit.direct import Blocks, Restart, confirm_types, keep_rows
 
 _BLOCKS_PER_STATEMENT = 64  # So that no statement lasts as long as the whole table.
 
@@ -23,11 +24,12 @@ class DirectLoad(Load):
         super().__init__(options, step, stream)
         self._blocks, self._is_new = blocks, False
         self._found: Found | None = None
+        self._has_begun = False
 
     def run(self) -> None:
         loaded, last = dict(self.session.loaded), len(self.session.last)
         try:
-            super().run()
+            self._run()
         except Restart:
             if self._is_new:
                 self.db.discard(self.name, self.table)
@@ -35,6 +37,14 @@ class DirectLoad(Load):
                 self.session.survey.put_back(self.name, self._found)
             self.session.loaded = loaded
             del self.session.last[last:]
+            raise
+
+    def _run(self) -> None:
+        try:
+            super().run()
+        except LevadaError as error:
+            if not (self._has_begun or isinstance(error, DatabaseError)):
+                confirm_types(self.stream)
             raise
 
     def _find(self) -> Found:
@@ -53,6 +63,7 @@ class DirectLoad(Load):
             raise Restart  # ALTER would wait for the source, should that read this table.
 
     def _transfer(self) -> None:
+        self._has_begun = True
         if self.stream.rows is None and not (self.db.savepoints or self._is_new):
             super()._keep_rows()  # Its rows could not be taken back.
         with self._undoing() if self.stream.rows is None else nullcontext():
