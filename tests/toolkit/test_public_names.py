@@ -19,10 +19,10 @@ PUBLIC = {
     "capture": """COMMITTED_AT LSN OWN_FIELDS SEQUENCE UNCHANGED CaptureReader Captured Demand
         Place Subscription Want""",
     "columns": """MAX_CELLS MAX_COLUMNS NUMBER_BITS POSITION Column Meta Profile batch_of
-        columns_of
+        columns_of data_columns
         distinct_names empty_batch is_settled json_field kind_of kind_of_type marked
         match_name meta_of row_groups source_key text_field""",
-    "dates": "ISO parse without_spare_zeros",
+    "dates": "ISO parse ticks_of with_infinity without_spare_zeros",
     "deletes": """CHANGE DELETE FEW_DELETES ChangeReader Deletes DeletingWriter
         KeyScanReader Proof RowFilter deletes_of""",
     "direct": "ARROW CSV Blocks DirectReader DirectWriter Encoded Restart confirm_types keep_rows",
@@ -46,13 +46,14 @@ PUBLIC = {
         python_column quote syntax_fault without_nulls""",
     "installed": "claims component kinds",
     "lookahead": "LookaheadReader LookaheadWriter TableByTableWriter",
-    "logs": "Facts Kind log observers place timed working_for",
+    "logs": "Facts Kind log message_of observers place timed working_for",
     "machine": "cores memory_mb",
     "lake": """MARK_BITS Commit Conflict Draft Files LakeReader LakeWriter Version Written
         batches_of file_name flat_name is_own_file partition_folders place_of reshaped""",
     "locks": "Lock",
     "modes": "refuse_rows",
     "nesting": "Nesting",
+    "naming": "Naming",
     "nonfinite": "LONGEST quoted",
     "object_store": "Address Client Fault ObjectStore Probe Put Stored is_under",
     "options": "build given_options members options_of override",
@@ -70,7 +71,7 @@ PUBLIC = {
     "table_reader": "COMMENT LAST_ROWS Block Table TableReader column_of letters_of",
     "text": "Comment Text Value literal",
     "threads": "ahead in_background ordered_map to_its_end usual_workers",
-    "values": "Body Location Pairs Sql Url guard json_value scheme_of zone_named",
+    "values": "Body Location Pairs Sql Url duration_of guard json_value scheme_of zone_named",
 }
 
 

@@ -9,6 +9,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from levada_toolkit.dates import ticks_of
+
 BINS = 10
 Shown = Callable[[pa.Array], list[Any]]
 
@@ -16,7 +18,7 @@ Shown = Callable[[pa.Array], list[Any]]
 def measurable(values: pa.Array) -> pa.Array:
     """Values that ranges can be laid over: times as their ticks, and no NaN or infinity."""
     if pa.types.is_temporal(values.type):
-        return values.view(pa.int32() if values.type.bit_width == 32 else pa.int64())
+        return ticks_of(values)
     if values.type == pa.string():  # Numbers that are too long for Arrow.
         values = values.cast(pa.float64())
     return values.filter(pc.is_finite(values)) if pa.types.is_floating(values.type) else values

@@ -16,6 +16,7 @@ from levada.errors import Interrupted, JobError, LevadaError
 from levada.secrets import redact
 from levada_dask.channel import DEADLINE_SECONDS, channels, is_assigned
 from levada_engine import Journal, Report, Request, execute
+from levada_toolkit.logs import message_of
 
 POLL_SECONDS = 1
 
@@ -34,7 +35,7 @@ def _outcome(work: Callable[[], Report]) -> Report | LevadaError:
     except JobError as error:
         return JobError(*redact([str(problem) for problem in error.problems]))
     except Exception as error:
-        return LevadaError(redact(str(error) if isinstance(error, LevadaError) else repr(error)))
+        return LevadaError(redact(message_of(error)))
 
 
 def _masked(value: Any) -> Any:

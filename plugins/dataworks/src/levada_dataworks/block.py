@@ -67,8 +67,8 @@ class Block:
     def text(self, key: str, fill: Fill | None = None) -> str | None:
         return (self.literal(key, fill) or None) if self.has(key) else None
 
-    def required(self, key: str, fill: Fill | None = None) -> str:
-        if (text := self.text(key, fill)) is None:
+    def required(self, key: str) -> str:
+        if (text := self.text(key)) is None:
             raise self.error(key, "is required.")
         return text
 

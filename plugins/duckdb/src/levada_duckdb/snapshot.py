@@ -15,6 +15,7 @@ from levada_duckdb.values import TEMPORAL, UNION_TAG
 from levada_sql.database import Column, Selection, Snapshot, Statement, places_of, text_of
 from levada_toolkit.columns import Column as Data
 from levada_toolkit.columns import batch_of, empty_batch
+from levada_toolkit.dates import ticks_of, with_infinity
 from levada_toolkit.forms import native_json
 from levada_toolkit.json import as_array, objects, quote
 from levada_toolkit.strings import only
@@ -148,12 +149,8 @@ def _json(texts: pa.Array, name: str) -> pa.Array:
 
 
 def _times(values: pa.Array) -> pa.Array:
-    bits = values.type.bit_width
-    ticks = values.view(pa.int32() if bits == 32 else pa.int64())
-    least, most = (bound.as_py() or 0 for bound in pc.min_max(ticks).values())
+    least, most = (bound.as_py() or 0 for bound in pc.min_max(ticks_of(values)).values())
     if pa.types.is_time(values.type):
         return text_of(values) if most == 86_400 * 10 ** places_of(values.type) else values
-    if max(most, -least) < (infinity := 2 ** (bits - 1) - 1):
-        return values
-    texts = text_of(only(pc.less(pc.abs(ticks), infinity), values))
-    return pc.coalesce(texts, pc.if_else(pc.less(ticks, 0), "-infinity", "infinity"))
+    is_finite = max(most, -least) < 2 ** (values.type.bit_width - 1) - 1
+    return values if is_finite else with_infinity(values, text_of)

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from levada_duckdb.opening import ArrowStream, scratch
 from levada_sql.database import Column, places_of, text_of
+from levada_toolkit.dates import ticks_of
 from levada_toolkit.strings import content, each
 
 # The spellings that DuckDB reads without changing what they say, if it reads them at all.
@@ -85,7 +86,7 @@ def _out_of_range(values: pa.Array, expected: str) -> Iterator[tuple[pa.Array, s
     else:
         micros = 1000 if pa.types.is_date64(values.type) else 10 ** (6 - places)
         low, high = _EARLIEST // micros, _LATEST // micros
-    ticks = values.view(pa.int32() if values.type.bit_width == 32 else pa.int64())
+    ticks = ticks_of(values)
     least, most = (bound.as_py() or 0 for bound in pc.min_max(ticks).values())
     if least < low or most > high:
         yield pc.or_(pc.less(ticks, low), pc.greater(ticks, high)), expected

@@ -13,11 +13,12 @@ _watching: dict[int, ExitStack] = {}
 
 @contextmanager
 def observing() -> Iterator[None]:
+    variables = list(os.environ)
     asked = {
         name
         for start, names in installed.claims("observer", "variable").items()
         for name in names
-        if any(variable.startswith(start) and value for variable, value in os.environ.items())
+        if any(variable.startswith(start) and os.getenv(variable) for variable in variables)
     }
     with ExitStack() as stack:
         spans = []

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from levada_excel.grid import DIGITS, MAX_CHARACTERS, excel_length
 from levada_toolkit.columns import Column, kind_of
+from levada_toolkit.dates import ticks_of
 from levada_toolkit.forms import native_text
 from levada_toolkit.strings import concatenated, content, each, only
 
@@ -84,7 +85,7 @@ def _serials(values: pa.Array, kind: str) -> tuple[pa.Array, str]:
         days = values.cast(pa.date32()).view(pa.int32()).cast(pa.int64())
         millis = pc.multiply(days, _DAY_MS)
     else:
-        ticks = values.view(pa.int32() if values.type.bit_width == 32 else pa.int64())
+        ticks = ticks_of(values)
         millis = _whole_milliseconds(ticks.cast(pa.int64()), values.type.unit)
     if kind != "time":
         millis = pc.add(millis, _SERIAL_OF_EPOCH * _DAY_MS)

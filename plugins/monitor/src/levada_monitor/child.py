@@ -14,6 +14,7 @@ from levada.errors import LevadaError
 from levada.secrets import conceal, redact
 from levada_engine import Request, execute
 from levada_monitor.forecast import forecast
+from levada_toolkit.logs import message_of
 
 
 def run(
@@ -68,7 +69,7 @@ def main() -> None:
 
             answer(redact(preview(*subject)))
     except Exception as error:
-        answer(LevadaError(redact(str(error) if isinstance(error, LevadaError) else repr(error))))
+        answer(LevadaError(redact(message_of(error))))
 
 
 if __name__ == "__main__":

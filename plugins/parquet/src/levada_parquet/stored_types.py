@@ -4,15 +4,17 @@ import re
 import struct
 from collections.abc import Callable, Mapping
 from decimal import Decimal
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from levada_toolkit.columns import Column
+from levada_toolkit.dates import with_infinity
 from levada_toolkit.foreign import UnknownType, pandas_metadata, with_leaves
 from levada_toolkit.forms import native_text
-from levada_toolkit.strings import concatenated, each, only
+from levada_toolkit.strings import concatenated, each
 
 Conversion = Callable[[pa.Array], pa.Array]
 _IN_UTC = "isAdjustedToUTC=true"  # Other programs say so of every time, whatever its zone.
@@ -52,7 +54,7 @@ def conversions(parquet: pq.ParquetFile, leaves: list[int]) -> dict[int, Convers
             and is_duckdb
             and _has_infinity(parquet.metadata, index)
         ):
-            found[index] = _with_infinity
+            found[index] = partial(with_infinity, spell=native_text)
         elif group := next((v for v in variants if f".{v}.metadata" in f".{leaf.path}"), None):
             raise UnknownType.of(group, "VARIANT")
         elif str(leaf.logical_type) == "Undefined":
@@ -89,14 +91,6 @@ def _has_infinity(metadata: pq.FileMetaData, leaf: int) -> bool:
         for own in found
         if own and own.has_min_max
     )
-
-
-def _with_infinity(moments: pa.Array) -> pa.Array:
-    bits = moments.type.bit_width
-    numbers = moments.view(pa.int32() if bits == 32 else pa.int64())
-    is_finite = pc.not_equal(pc.abs(numbers), 2 ** (bits - 1) - 1)
-    names = pc.if_else(pc.less(numbers, 0), "-infinity", "infinity")
-    return pc.coalesce(native_text(only(is_finite, moments)), names)
 
 
 def _intervals(values: pa.Array) -> pa.Array:

@@ -1,7 +1,7 @@
 """How dates and timestamps are spelt, and which readings a column of them allows."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import datetime
 from functools import lru_cache, reduce
 from itertools import permutations
@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from levada_toolkit.columns import Profile
 from levada_toolkit.strings import concatenated, each, only, shapes, where
 
-__all__ = ["ISO", "parse", "without_spare_zeros"]
+__all__ = ["ISO", "parse", "ticks_of", "with_infinity", "without_spare_zeros"]
 
 
 ISO = r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[-+]\d\d(:?\d\d)?)?)?"
@@ -282,3 +282,16 @@ def profile_of(
         return None
     readings = {name: size for one in profiles for name, size in one.readings.items()}
     return Profile(profiles[0].kinds, readings, profiles[0].traits)
+
+
+def ticks_of(moments: pa.Array) -> pa.Array:
+    """The integers that Arrow stores for dates, times, timestamps or durations."""
+    return moments.view(pa.int32() if moments.type.bit_width == 32 else pa.int64())
+
+
+def with_infinity(moments: pa.Array, spell: Callable[[pa.Array], pa.Array]) -> pa.Array:
+    """As text: `infinity` and `-infinity` for the outermost ticks, and `spell` for all others."""
+    ticks = ticks_of(moments)
+    is_finite = pc.not_equal(pc.abs(ticks), 2 ** (moments.type.bit_width - 1) - 1)
+    names = pc.if_else(pc.less(ticks, 0), "-infinity", "infinity")
+    return pc.coalesce(spell(only(is_finite, moments)), names)

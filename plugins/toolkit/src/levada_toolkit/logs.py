@@ -7,9 +7,10 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from contextvars import ContextVar
 from typing import Any, Literal
 
+from levada.errors import LevadaError
 from levada.secrets import redact
 
-__all__ = ["Facts", "Kind", "log", "observers", "place", "timed", "working_for"]
+__all__ = ["Facts", "Kind", "log", "message_of", "observers", "place", "timed", "working_for"]
 
 Kind = Literal["run", "step", "request", "statement"]
 """What is timed."""
@@ -94,3 +95,8 @@ def _placed(record: logging.LogRecord) -> bool:
 
 logging.setLogRecordFactory(_masked_record)
 log.addFilter(_placed)
+
+
+def message_of(error: BaseException) -> str:
+    """What to tell the user, not yet masked: of an unforeseen error, also its class."""
+    return str(error) if isinstance(error, LevadaError) else repr(error)

@@ -16,6 +16,7 @@ from levada_toolkit.columns import (
     Column,
     batch_of,
     columns_of,
+    data_columns,
     is_settled,
     json_field,
     kind_of,
@@ -115,7 +116,7 @@ class Projection:
 
     def apply(self, batch: pa.RecordBatch) -> tuple[pa.RecordBatch, dict[int, str]]:
         """The chosen fields, and the reason for each row that lacks a required one."""
-        columns = [column for column in columns_of(batch) if column.field.name != POSITION]
+        columns = data_columns(batch)
         opened: dict[paths.Steps, list[Column]] = {(): columns}
         chosen, lacking = [], dict[int, str]()
         for field in self._fields:

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterator
-from datetime import UTC, tzinfo
+from datetime import UTC, timedelta, tzinfo
 from decimal import Decimal
 from typing import Any, Self
 from urllib.parse import parse_qsl, quote, unquote
@@ -21,6 +21,7 @@ __all__ = [
     "Pairs",
     "Sql",
     "Url",
+    "duration_of",
     "guard",
     "json_value",
     "scheme_of",
@@ -28,6 +29,7 @@ __all__ = [
 ]
 
 
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _JSON_NUMBER = lazy(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 _SQL_QUOTED = lazy(
     r"""'[^']*'?|"[^"]*"?|`[^`]*`?|--[^\n]*|/\*.*?(\*/|\Z)|(\$\w*\$).*?(\2|\Z)""", re.DOTALL
@@ -38,6 +40,12 @@ def scheme_of(path: str) -> str:
     """The scheme of a URL, in lower case; empty for a local path."""
     match = re.match(r"([A-Za-z][\w+.-]+)://", path)
     return match[1].lower() if match else ""
+
+
+def duration_of(text: str) -> timedelta | None:
+    """A span such as `30m` or `7d`, in seconds, minutes, hours, days or weeks; else None."""
+    match = re.fullmatch(r"(\d{1,8}) ?([smhdw])", text)
+    return timedelta(**{_UNITS[match[2]]: int(match[1])}) if match else None
 
 
 def _parts(value: object) -> tuple[str | Value, ...]:

@@ -14,7 +14,7 @@ from levada.contract import Context, Dropped, Need, Transform
 from levada.errors import LevadaError
 from levada.hooks import hookimpl
 from levada.options import option
-from levada_toolkit.columns import Column, match_name, meta_of
+from levada_toolkit.columns import Column, data_columns, match_name, meta_of
 from levada_toolkit.deletes import RowFilter
 from levada_toolkit.file_reader import FolderFilter
 from levada_toolkit.forms import SEPARATOR
@@ -33,7 +33,6 @@ from levada_transform.expressions import (
 from levada_transform.rows import (
     Inputs,
     Output,
-    data_columns,
     first_input,
     is_blank,
     positions_of,

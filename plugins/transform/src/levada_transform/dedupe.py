@@ -8,7 +8,7 @@ from attrs import frozen
 from levada.contract import Context, Dropped, Transform
 from levada.hooks import hookimpl
 from levada.options import option
-from levada_toolkit.columns import Column
+from levada_toolkit.columns import Column, data_columns
 from levada_toolkit.deletes import RowFilter
 from levada_toolkit.projection import split_rows
 from levada_toolkit.values import Sql
@@ -16,7 +16,7 @@ from levada_transform.binding import bind
 from levada_transform.database import open_database
 from levada_transform.keys import identity, with_nulls
 from levada_transform.replay import open_replay
-from levada_transform.rows import Inputs, Output, data_columns, first_input, peek, pick
+from levada_transform.rows import Inputs, Output, first_input, peek, pick
 from levada_transform.strays import Mixtures, named, surveyed
 from levada_transform.syntax import Query, find
 from levada_transform.tables import Table

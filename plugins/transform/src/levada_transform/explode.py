@@ -11,7 +11,7 @@ from levada.contract import Context, Dropped, Need, Transform
 from levada.hooks import hookimpl
 from levada.options import option
 from levada.shape import Field, FieldType
-from levada_toolkit.columns import Column, batch_of, distinct_names, json_field
+from levada_toolkit.columns import Column, batch_of, data_columns, distinct_names, json_field
 from levada_toolkit.fit import declare
 from levada_toolkit.forms import SEPARATOR, as_text, children_of, simplified
 from levada_toolkit.json import Shredder, as_array, begins, from_pieces, without_nulls
@@ -20,7 +20,6 @@ from levada_toolkit.strings import only
 from levada_transform.rows import (
     Inputs,
     Output,
-    data_columns,
     first_input,
     pick,
     refuse_repeats,

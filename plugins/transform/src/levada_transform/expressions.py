@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from levada.contract import Context
 from levada.errors import JobError
-from levada_toolkit.columns import Column, match_name
+from levada_toolkit.columns import Column, data_columns, match_name
 from levada_toolkit.forms import SEPARATOR, flatten
 from levada_toolkit.projection import split_rows
 from levada_toolkit.values import Sql
@@ -16,7 +16,7 @@ from levada_transform.absence import flattened
 from levada_transform.binding import TypeMismatch, bind
 from levada_transform.database import Database, failure_of
 from levada_transform.ordering import valued_names
-from levada_transform.rows import Where, data_columns, renamed
+from levada_transform.rows import Where, renamed
 from levada_transform.strays import Mixtures, mixture_of, named, surveyed
 from levada_transform.syntax import Node, Query, expression, find, may_choose_null, redirection
 from levada_transform.tables import Table

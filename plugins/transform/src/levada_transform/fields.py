@@ -9,14 +9,13 @@ from levada.errors import JobError, Problem
 from levada.hooks import hookimpl
 from levada.options import option
 from levada.shape import Field, FieldType
-from levada_toolkit.columns import Column, match_name
+from levada_toolkit.columns import Column, data_columns, match_name
 from levada_toolkit.forms import flatten
 from levada_toolkit.projection import with_types, without
 from levada_toolkit.values import zone_named
 from levada_transform.rows import (
     Inputs,
     Output,
-    data_columns,
     first_input,
     is_blank,
     peek,

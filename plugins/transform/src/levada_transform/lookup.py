@@ -14,7 +14,7 @@ from levada.errors import JobError, LevadaError, Problem
 from levada.hooks import hookimpl
 from levada.options import option
 from levada.shape import Field
-from levada_toolkit.columns import Column, batch_of, columns_of
+from levada_toolkit.columns import Column, batch_of, columns_of, data_columns
 from levada_toolkit.forms import as_text
 from levada_transform.absence import LookedUp
 from levada_transform.keys import among_strays, combined, described
@@ -22,7 +22,6 @@ from levada_transform.replay import open_replay
 from levada_transform.rows import (
     Inputs,
     Output,
-    data_columns,
     first_input,
     is_blank,
     peek,

@@ -8,7 +8,15 @@ import pyarrow as pa
 from levada.contract import Dropped
 from levada.errors import JobError, LevadaError, Problem, suggest
 from levada.shape import Field
-from levada_toolkit.columns import POSITION, Column, batch_of, columns_of, marked, meta_of
+from levada_toolkit.columns import (
+    POSITION,
+    Column,
+    batch_of,
+    columns_of,
+    data_columns,
+    marked,
+    meta_of,
+)
 from levada_toolkit.forms import SEPARATOR, flatten, is_expanded, typed_field
 from levada_toolkit.projection import Projection, lacks, split_rows, with_types, without
 
@@ -28,10 +36,6 @@ def peek(batches: Iterable[pa.RecordBatch]) -> tuple[pa.RecordBatch, Iterator[pa
         if first.num_rows:
             break
     return first, chain([first], rest)
-
-
-def data_columns(batch: pa.RecordBatch) -> list[Column]:
-    return [column for column in columns_of(batch) if column.field.name != POSITION]
 
 
 def with_columns(batch: pa.RecordBatch, columns: Sequence[Column]) -> pa.RecordBatch:

@@ -9,14 +9,14 @@ import pyarrow.compute as pc
 
 from levada.contract import Context
 from levada.errors import LevadaError
-from levada_toolkit.columns import Column, batch_of, kind_of, meta_of, text_field
+from levada_toolkit.columns import Column, batch_of, data_columns, kind_of, meta_of, text_field
 from levada_toolkit.dates import ISO
 from levada_toolkit.forms import as_text, flatten, typed_field
 from levada_toolkit.settle import Settler, figure_kinds
 from levada_toolkit.strings import only
 from levada_transform.long_numbers import is_too_wide
 from levada_transform.replay import open_replay
-from levada_transform.rows import data_columns, is_empty, peek
+from levada_transform.rows import is_empty, peek
 from levada_transform.spellings import Spellings, respelt
 
 _MISSING = r"(?i)^[\s\pP]*(n[./]?a|null|nan|nat|none|nil|n|#.*|0000-00-00.*)?[\s\pP]*$"

@@ -5,12 +5,12 @@ from contextlib import contextmanager
 
 import pyarrow as pa
 
-from levada_toolkit.columns import POSITION, Column, batch_of, match_name, meta_of
+from levada_toolkit.columns import POSITION, Column, batch_of, data_columns, match_name, meta_of
 from levada_toolkit.forms import SEPARATOR, flatten, typed_field
 from levada_transform.absence import flattened
 from levada_transform.database import Database, quoted
 from levada_transform.long_numbers import refuse_long_fractions
-from levada_transform.rows import data_columns, is_blank, is_empty, is_unknowable, null_column
+from levada_transform.rows import is_blank, is_empty, is_unknowable, null_column
 from levada_transform.strays import Mixtures, as_mixture, mixture_of
 from levada_transform.syntax import Query, find
 from levada_transform.values import for_sql, labels, packed

@@ -18,6 +18,7 @@ from levada_toolkit.columns import (
     meta_of,
     text_field,
 )
+from levada_toolkit.dates import ticks_of
 from levada_toolkit.forms import as_typed, children_of, is_expanded, native_text, simplified, whole
 from levada_toolkit.json import as_array, without_nulls
 from levada_transform.division import quotient_column
@@ -107,7 +108,7 @@ def from_sql(
 
 def _refuse_infinity(name: str, values: pa.Array) -> None:
     """DuckDB hands it over as the largest number, which would be written as some far date."""
-    counts = values.view(pa.int32() if values.type.bit_width == 32 else pa.int64())
+    counts = ticks_of(values)
     if pc.max(pc.abs(counts)).as_py() == 2 ** (values.type.bit_width - 1) - 1:
         raise LevadaError(f'"{name}" holds an infinite date. Cast it to VARCHAR, or use NULL.')
 

@@ -65,7 +65,6 @@ class Plan:
             self.tasks[name] = PlannedTask(name, options)
         self._raise()
         earlier = self._earlier = self._order()
-        self.order = list(earlier)  # Each task after those that it waits for.
         self._raise()
         for index, task in enumerate(self.tasks.values()):
             with self._noting("workflow", index, "when"):

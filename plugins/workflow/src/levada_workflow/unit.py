@@ -8,9 +8,10 @@ from typing import Any
 
 from attrs import Factory, define, evolve
 
-from levada.errors import Interrupted, JobError, LevadaError
+from levada.errors import Interrupted, JobError
 from levada.secrets import MASK, redact
 from levada_engine import Journal, Report, Request, StepReport, digest, execute
+from levada_toolkit.logs import message_of
 from levada_workflow.conditions import COUNTS
 from levada_workflow.plan import PlannedTask
 from levada_workflow.slices import Slice
@@ -119,7 +120,7 @@ class Unit:
                 self.attempts.pop()
                 return "failed" if retry else "pending"
             except Exception as error:
-                why = str(error) if isinstance(error, LevadaError) else repr(error)
+                why = message_of(error)
                 if retry and isinstance(error, JobError):
                     self.attempts.pop()
                     self.error = f"{self.error}\nIt was not retried: {why}"

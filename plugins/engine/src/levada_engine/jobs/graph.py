@@ -140,23 +140,27 @@ def built_steps(steps: Mapping[str, Step]) -> dict[str, Step]:
     return {n: evolve(s, sources=kept(s.sources), others=kept(s.others)) for n, s in built.items()}
 
 
-def sources_of(step: Step, steps: Mapping[str, Step]) -> list[Step]:
-    """The readers whose records reach a step, other than by being looked up or rejected."""
+def feeders(step: Step, steps: Mapping[str, Step]) -> list[Step]:
+    """It and the steps whose records reach it, other than by being looked up or rejected."""
     feeding = {step.name}
     for each in reversed(list(upstream(step, steps))):
         if each.name in feeding:
             feeding.update(link.step for link in each.sources if link.part != REJECTS)
-    return [each for each in steps.values() if each.name in feeding and each.kind == "reader"]
+    return [each for each in steps.values() if each.name in feeding]
 
 
-def upstream(step: Step, steps: Mapping[str, Step], rejects: bool = True) -> Iterator[Step]:
+def sources_of(step: Step, steps: Mapping[str, Step]) -> list[Step]:
+    return [each for each in feeders(step, steps) if each.kind == "reader"]
+
+
+def upstream(step: Step, steps: Mapping[str, Step]) -> Iterator[Step]:
     """The steps that feed a step, sources first, and then the step itself."""
     seen: set[str] = set()
 
     def visit(current: Step) -> Iterator[Step]:
         seen.add(current.name)
         for link in current.inputs:
-            if link.step not in seen and (rejects or link.part != REJECTS):
+            if link.step not in seen:
                 yield from visit(steps[link.step])
         yield current
 

@@ -34,11 +34,6 @@ def moment_of(text: str, zone: tzinfo, what: str) -> datetime:
         raise JobError(f'{what} is "{text}"; write it as 2026-03-01 or 2026-03-01T08:00.') from None
 
 
-def duration_of(text: str) -> timedelta | None:
-    match = re.fullmatch(r"(\d{1,8}) ?([smhdw])", text)
-    return timedelta(**{_UNITS[match[2]]: int(match[1])}) if match else None
-
-
 def _shifted(moment: datetime, amount: int, unit: str) -> datetime:
     if unit in "My":
         year, month = divmod(

@@ -19,7 +19,7 @@ from levada_engine.journal import REJECT_FIELDS, Journal
 from levada_engine.running.context import Scope
 from levada_engine.running.records import BATCH_ROWS
 from levada_engine.running.spool import writing_the_spool
-from levada_toolkit.columns import NUMBER_BITS, POSITION, columns_of, meta_of
+from levada_toolkit.columns import NUMBER_BITS, POSITION, data_columns, meta_of
 from levada_toolkit.forms import as_json, as_text
 from levada_toolkit.json import objects, quote
 
@@ -28,7 +28,7 @@ _KEPT_BYTES = 256 << 20
 
 def source_json(batch: pa.RecordBatch) -> pa.Array:
     """Each record as a JSON object. A text cell is a string, whatever its column's type."""
-    columns = [column for column in columns_of(batch) if column.field.name != POSITION]
+    columns = data_columns(batch)
     raws = [quote(as_text(c)) if meta_of(c.field).form == "text" else as_json(c) for c in columns]
     return objects([c.field.name for c in columns], raws, batch.num_rows, keep_absent=False)
 

@@ -25,7 +25,7 @@ from levada_engine.running.flow import Flow
 from levada_engine.running.ledger import Ledger
 from levada_engine.running.spool import has_progress, writing_the_spool
 from levada_engine.running.targets import Target
-from levada_toolkit.logs import log
+from levada_toolkit.logs import log, message_of
 
 TICK_SECONDS = 0.5
 _LEFT = (
@@ -293,7 +293,7 @@ class Runner:
                     list_doubts(self._scope)
         code = error.exit_code if isinstance(error, LevadaError) else 1
         report.status, report.exit_code = "failed", 1 if code == 2 and self._has_touched else code
-        report.error = str(error) if isinstance(error, LevadaError) else repr(error)
+        report.error = message_of(error)
         if code == 1 and not self._has_touched:
             self._name_the_winner()
 

@@ -12,7 +12,6 @@ import pyarrow.compute as pc
 from levada.contract import Reader
 from levada.errors import JobError, LevadaError, Problem
 from levada.shape import Field, FieldType, Incremental
-from levada_engine.jobs.placeholders import duration_of
 from levada_engine.running.records import without_position
 from levada_engine.running.source import declared_types
 from levada_engine.state.model import Mark
@@ -22,6 +21,7 @@ from levada_toolkit.fit import declare, fit
 from levada_toolkit.forms import as_text, as_typed, typed_field, value_text
 from levada_toolkit.projection import Projection
 from levada_toolkit.strings import only
+from levada_toolkit.values import duration_of
 
 _NUMBER = r"-?\d+(\.\d+)?([eE][-+]?\d{1,3})?"
 _ID = r"\d*[A-Za-z_]\w*"

@@ -12,7 +12,7 @@ from levada_engine.running.records import without_position
 from levada_engine.state.cursor import Cursor
 from levada_engine.state.digests import digests_of
 from levada_engine.state.feeds import FeedState
-from levada_toolkit.columns import Column, batch_of, columns_of, empty_batch, meta_of
+from levada_toolkit.columns import Column, batch_of, columns_of, empty_batch, source_key
 from levada_toolkit.projection import Projection
 from levada_toolkit.strings import only
 
@@ -21,7 +21,7 @@ _AN_ID = re.compile(r"(?i:(.*[_ .])?(id|seq))|.*[a-z]I[dD]")
 
 
 def primary_key(schema: pa.Schema) -> list[str]:
-    return sorted(field.name for field in schema if meta_of(field).key)
+    return sorted(source_key(schema))
 
 
 def stated_keys(feed: FeedState, schema: pa.Schema) -> list[str]:

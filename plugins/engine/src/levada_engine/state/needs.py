@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from levada.contract import Need, Reader, Writer
 from levada.errors import JobError, Problem
-from levada_engine.jobs.graph import REJECTS, Step, upstream
+from levada_engine.jobs.graph import Step, feeders, upstream
 from levada_toolkit.bookmarks import BookmarkReader
 from levada_toolkit.deletes import ChangeReader, DeletingWriter, KeyScanReader
 
@@ -20,14 +20,11 @@ def _is_looked_up(source: str, target: Step, steps: Mapping[str, Step]) -> bool:
 
 def transforms_between(source: str, step: Step, steps: Mapping[str, Step]) -> list[Step]:
     """In the job's order, the transforms through which a source's records reach a step."""
-    fed, feeding = {source}, {step.name}
+    fed = {source}
     for each in steps.values():
         if each.kind == "transform" and any(link.step in fed for link in each.sources):
             fed.add(each.name)
-    for each in reversed(list(steps.values())):
-        if each.name in feeding:
-            feeding.update(link.step for link in each.sources if link.part != REJECTS)
-    return [each for each in steps.values() if each.name in fed & feeding and each.name != source]
+    return [each for each in feeders(step, steps) if each.name in fed and each.name != source]
 
 
 def upserts(writer: Writer) -> bool:

@@ -10,7 +10,14 @@ import pyarrow.compute as pc
 
 from levada_engine.running.records import Records
 from levada_toolkit.capture import OWN_FIELDS
-from levada_toolkit.columns import POSITION, Column, batch_of, columns_of, match_name, meta_of
+from levada_toolkit.columns import (
+    POSITION,
+    Column,
+    batch_of,
+    columns_of,
+    match_name,
+    source_key,
+)
 from levada_toolkit.deletes import CHANGE
 
 
@@ -33,8 +40,7 @@ class Rejoining:
 
     def _pairs(self, given: pa.Schema) -> dict[str, str]:
         """The source's field for each of the target's keys."""
-        marked = sorted((meta_of(field).key, field.name) for field in given if meta_of(field).key)
-        own, made = [name for _, name in marked], self._made.schema
+        own, made = source_key(given), self._made.schema
         keys = [match_name(key, made.names) or "" for key in self._keys or own]
         if not own or len(keys) != len(own) or not all(keys) or set(made.names) & {*OWN_FIELDS}:
             raise KeysChanged

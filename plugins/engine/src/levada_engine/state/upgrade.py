@@ -17,7 +17,6 @@ from levada.contract import Component, Reader, StateKeeper
 from levada.secrets import redact
 from levada.shape import Incremental
 from levada_engine.jobs.mapping import Job, digest
-from levada_engine.jobs.placeholders import duration_of
 from levada_engine.running.context import Scope
 from levada_engine.running.inputs import stored_name
 from levada_engine.running.ledger import source_json
@@ -29,6 +28,7 @@ from levada_engine.state.model import LoadedFile, Mark, Progress, value_of
 from levada_engine.state.watermark import highest
 from levada_toolkit.projection import without
 from levada_toolkit.secrets import only_these
+from levada_toolkit.values import duration_of
 
 
 def _identity(job: Job, component: Component) -> str:

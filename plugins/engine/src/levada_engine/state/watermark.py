@@ -6,9 +6,9 @@ from decimal import Decimal
 from math import ceil
 
 from levada.contract import Horizon
-from levada_engine.jobs.placeholders import duration_of
 from levada_engine.state.cursor import Cursor, is_time, per_second, point
 from levada_engine.state.model import Mark, Progress
+from levada_toolkit.values import duration_of
 
 LOOKBACK_SECONDS, LOOKBACK_RECORDS = 15 * 60, 1000
 _DAY, _CLOCKS_DIFFER = 86_400, 60

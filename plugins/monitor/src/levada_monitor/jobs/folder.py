@@ -8,12 +8,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from levada.errors import JobError, LevadaError
+from levada.errors import JobError
 from levada.registry import registry
 from levada.secrets import redact
 from levada_engine import Request, execute, home, load, read_document
 from levada_monitor.graph import Edge, Graph, Node, edge_from, laid_out
 from levada_toolkit import installed
+from levada_toolkit.logs import message_of
 from levada_toolkit.options import options_of
 
 VERBS = {"read": "reader", "transform": "transform", "write": "writer"}
@@ -58,7 +59,7 @@ def check(request: Request) -> Check:
             else:
                 found.problems.append(redact(line))
     except Exception as error:  # One broken plugin must not take the list of jobs with it.
-        found.problems.append(redact(str(error) if isinstance(error, LevadaError) else repr(error)))
+        found.problems.append(redact(message_of(error)))
     return found
 
 

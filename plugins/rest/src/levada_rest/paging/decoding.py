@@ -94,8 +94,12 @@ def check_format(name: str) -> None:
             raise JobError(f'"{name}" does not read a format of files.')
 
 
+def media_type_of(response: httpx.Response) -> str:
+    return str(response.headers.get("content-type", "").partition(";")[0].strip().lower())
+
+
 def _format_of(response: httpx.Response) -> str:
-    media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()
+    media_type = media_type_of(response)
     if re.search("json|html", media_type) or response.content[:64].lstrip()[:1] in (b"{", b"["):
         return "json"
     if media_type in ("", "text/plain", "application/octet-stream"):

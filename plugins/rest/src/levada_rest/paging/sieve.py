@@ -1,6 +1,6 @@
 """Finds among many parameters the one that an API takes, by sending them together."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import accumulate, cycle
 from typing import NamedTuple
 
@@ -128,8 +128,7 @@ class Sieve:
 
     def _ask(self, group: Sequence[Candidate], tokens: Sequence[Json]) -> Page | None:
         requests = (c.paginator.request(token) for c, token in zip(group, tokens, strict=True))
-        values = {name: value for each in requests for name, value in each.values.items()}
-        return self._probe(Together(values=values, in_=group[0].paginator.in_))
+        return self._probe(_merged(group, requests))
 
     def _is_old(self, other: Page | None) -> bool:
         return bool(other and 0 < other.count == self._page.count and not self._has_news(other))
@@ -143,7 +142,11 @@ def is_reserved(name: str) -> bool:
 def together(candidates: Sequence[Candidate]) -> Together:
     """The second pages of as many as fit into one request."""
     group = _sharing_a_request(candidates)
-    values = {name: value for each in group for name, value in each.request.values.items()}
+    return _merged(group, (each.request for each in group))
+
+
+def _merged(group: Sequence[Candidate], requests: Iterable[PageRequest]) -> Together:
+    values = {name: value for each in requests for name, value in each.values.items()}
     return Together(values=values, in_=group[0].paginator.in_ if group else "query")
 
 

@@ -1,6 +1,5 @@
 """The option `incremental`, and the places in a request at which its bounds go."""
 
-import re
 from contextlib import suppress
 from datetime import timedelta
 
@@ -16,8 +15,7 @@ from levada_rest.read.spans import Spelling
 from levada_rest.template import Template, steps_to
 from levada_toolkit import paths
 from levada_toolkit.json import encode
-
-_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+from levada_toolkit.values import duration_of
 
 
 @frozen
@@ -42,8 +40,7 @@ class Bounds(Incremental):
 
     @property
     def longest(self) -> timedelta | None:
-        match = re.fullmatch(r"(\d{1,6}) ?([smhdw])", self.window or "")
-        return timedelta(**{_UNITS[match[2]]: int(match[1])}) if match else None
+        return duration_of(self.window or "")
 
     @property
     def days_early(self) -> int:  # type: ignore[override]

@@ -16,7 +16,7 @@ from levada.contract import Batch, Reject
 from levada.errors import LevadaError
 from levada_rest import failures, replies
 from levada_rest.client import Client
-from levada_rest.paging.decoding import Decoding, as_items
+from levada_rest.paging.decoding import Decoding, as_items, media_type_of
 from levada_rest.paging.fetching import Asking
 from levada_toolkit import installed
 from levada_toolkit.file_reader import EmptyFile, archive_members, data_files, extension_of
@@ -84,7 +84,7 @@ def suffix_for(response: httpx.Response, file: Path, format: str | None) -> str:
         )
     if packing:
         head = _unpacked_start(file, packing[1:])
-    media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()
+    media_type = media_type_of(response)
     told = [*map(extension_of, names), re.split(r"[/+.-]", media_type)[-1]]
     told.append((mimetypes.guess_extension(media_type) or "")[1:])
     return _extension(head, told, format) + packing

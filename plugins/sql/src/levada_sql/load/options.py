@@ -1,6 +1,7 @@
 """The options of `write: sql`, and what follows from them alone."""
 
 import os
+from functools import cached_property
 from typing import Literal
 
 from attrs import frozen
@@ -60,7 +61,7 @@ class LoadOptions(StateKeeper, DeletingWriter):
     before_sql: list[Sql] = option([], help="Statements to run first, in the load's transaction.")
     after_sql: list[Sql] = option([], help="Statements to run last, in the load's transaction.")
 
-    @property
+    @cached_property
     def address(self) -> Address:
         return connection.address_of(self.url, self.schema, self.table)
 

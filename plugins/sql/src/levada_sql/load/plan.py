@@ -17,6 +17,7 @@ from levada_toolkit.columns import Column as Data
 from levada_toolkit.columns import kind_of, match_name, meta_of, source_key
 from levada_toolkit.fit import Fitted, fit
 from levada_toolkit.forms import SEPARATOR, as_text, flatten
+from levada_toolkit.naming import Naming
 from levada_toolkit.nesting import Nesting
 
 _TEXT = pa.field("", pa.string())
@@ -152,7 +153,7 @@ class Plan:
 
     def create(self, name: Name, keys: Sequence[str], compared: Sequence[str]) -> Table:
         """Plan a new table, whose primary key is `keys`, and whose rows are found by `compared`."""
-        names = self._fresh_names(self.stream.schema.names, [])
+        names = self._naming.fresh(self.stream.schema.names, [])
         for field_name, column_name in names.items():
             field, is_key = self.stream.schema.field(field_name), field_name in keys
             if meta_of(field).guessed and (is_key or field_name in compared):
@@ -175,7 +176,7 @@ class Plan:
     def extend(self, table: Table, earlier: Mapping[str, str], changes: str) -> None:
         """Plan a load into a table. `earlier` has the column of each field on earlier runs."""
         by_name = {column.name: column for column in table.columns}
-        matched = self._match(list(by_name), earlier)
+        matched = self._naming.match(self.stream.schema.names, by_name, earlier)
         # An object that is null in every record arrives as one empty field.
         parents = [
             field.name
@@ -184,7 +185,7 @@ class Plan:
         ]
         fields = [field for field in self.stream.schema if field.name not in parents]
         new = [field.name for field in fields if field.name not in matched]
-        names = self._fresh_names(new, list(by_name))
+        names = self._naming.fresh(new, list(by_name))
         fresh, width = set(names), len(by_name) + len(names)
         for field in fields:
             if field.name in names:
@@ -221,38 +222,9 @@ class Plan:
     def _values(self, name: str) -> Iterator[pa.Array]:
         return (batch.column(name) for batch in self.stream.scan([name]))
 
-    def _match(self, columns: list[str], earlier: Mapping[str, str]) -> dict[str, str]:
-        """Exact names claim their columns first, so that two fields never share one."""
-        fields, matched = self.stream.schema.names, dict[str, str]()
-        free = set(columns)
-        guesses: tuple[Callable[[str], str | None], ...] = (
-            earlier.get,
-            self.db.legal,
-            lambda name: match_name(self.db.legal(name), list(free)),
-        )
-        for guess in guesses:
-            for name in fields:
-                if name not in matched and (found := guess(name)) and found in free:
-                    matched[name] = found
-                    free.remove(found)
-        # A field that needed a suffix finds its column again, also if nothing was remembered.
-        rest = [name for name in fields if name not in matched]
-        again = self._fresh_names(rest, list(matched.values()))
-        return matched | {name: column for name, column in again.items() if column in free}
-
-    def _fresh_names(self, fields: Sequence[str], existing: Sequence[str]) -> dict[str, str]:
-        fold = str.casefold if self.db.ignores_case else str
-        taken = set(map(fold, (*existing, *self.db.reserved, ROW)))
-        given = set(map(fold, fields))
-        names = {}
-        for field in fields:
-            name, number = self.db.legal(field), 1
-            while fold(name) in taken or (number > 1 and fold(name) in given):
-                number += 1
-                name = self.db.legal(f"{field}_{number}")
-            taken.add(fold(name))
-            names[field] = name
-        return names
+    @property
+    def _naming(self) -> Naming:
+        return Naming(self.db.legal, self.db.ignores_case, (*self.db.reserved, ROW))
 
     def _fit(self, fresh: Container[str]) -> None:
         if not self.columns:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
-from functools import partial
+from functools import cached_property, partial
 from hashlib import sha256
 from typing import cast
 
@@ -89,7 +89,7 @@ class SqlReader(Reader, CaptureReader, DirectReader, KeyScanReader, LookaheadRea
             example = "incremental: {field: updated_at}"
             raise JobError(Problem(f"needs a field, as in `{example}`.", ("incremental",)))
 
-    @property
+    @cached_property
     def address(self) -> Address:
         return connection.address_of(self.url, self.schema, self.table)
 

@@ -26,6 +26,7 @@ __all__ = [
     "Profile",
     "batch_of",
     "columns_of",
+    "data_columns",
     "distinct_names",
     "empty_batch",
     "is_settled",
@@ -177,6 +178,11 @@ def is_settled(field: pa.Field) -> bool:
 def columns_of(batch: pa.RecordBatch) -> list[Column]:
     """The columns of a batch, each with its field."""
     return [Column(*pair) for pair in zip(batch.schema, batch.columns, strict=True)]
+
+
+def data_columns(batch: pa.RecordBatch) -> list[Column]:
+    """The columns of a batch but POSITION."""
+    return [column for column in columns_of(batch) if column.field.name != POSITION]
 
 
 def batch_of(columns: Sequence[Column], rows: int) -> pa.RecordBatch:

@@ -26,8 +26,11 @@ from levada_toolkit.forms import (
 from levada_toolkit.lakes.model import Draft, Version
 from levada_toolkit.lakes.types import new_type
 from levada_toolkit.lakes.values import converted, is_fitted_here, out_of_calendar, rows_where
+from levada_toolkit.naming import Naming
 from levada_toolkit.nesting import Nesting
 
+# The engines that read a table take `Id` and `id` for one name.
+_NAMING = Naming(ignores_case=True)
 _NUMBERS = ("integer", "decimal", "float")
 Check = Callable[[pa.RecordBatch], dict[int, str]]
 _ABSENT, _JSON, _SPELLING = "\0absent ", "\0json ", "\0spelling "  # Begin derived columns' names.
@@ -69,7 +72,7 @@ class Plan:
         self._fields = {field.name: field for field in stream.schema if field.name != left_out}
         self._columns = {column.name: column for column in version.schema}
         self._keeps: list[str] = []  # The columns that only some records say something of.
-        self.untyped, self.column_of = set(untyped), self._match()
+        self.untyped, self.column_of = set(untyped), _NAMING.match(self._fields, self._columns, {})
         self._objects = self._match_objects()
         for name, column in self.column_of.items():
             if schema_changes != "fail" and version.can_retype(column):
@@ -84,30 +87,6 @@ class Plan:
     @property
     def schema(self) -> pa.Schema:
         return pa.schema(self._columns.values())
-
-    def _match(self) -> dict[str, str]:
-        """Exact names claim their columns first, so that two fields never share one."""
-        matched = {name: name for name in self._fields if name in self._columns}
-        free = [name for name in self._columns if name not in matched]
-        for name in self._fields:
-            if name not in matched and (found := match_name(name, free)):
-                matched[name] = found
-                free.remove(found)
-        again = self._free_names([f for f in self._fields if f not in matched], matched.values())
-        return matched | {name: column for name, column in again.items() if column in free}
-
-    def _free_names(self, fields: Sequence[str], existing: Collection[str]) -> dict[str, str]:
-        """The engines that read a table take `Id` and `id` for one name."""
-        taken, given = set(map(str.casefold, existing)), set(map(str.casefold, fields))
-        names = {}
-        for field in fields:
-            name, number = field, 1
-            while name.casefold() in taken or (number > 1 and name.casefold() in given):
-                number += 1
-                name = f"{field}_{number}"
-            taken.add(name.casefold())
-            names[field] = name
-        return names
 
     def _match_objects(self) -> list[str]:
         """A JSON object comes flattened. Where the table has a column for it, it goes in whole."""
@@ -129,7 +108,7 @@ class Plan:
             return is_empty and any(each.casefold().startswith(start) for each in self._columns)
 
         new = [name for name in self._fields if name not in self.column_of and not is_parent(name)]
-        for name, column in self._free_names(new, self._columns).items():
+        for name, column in _NAMING.fresh(new, self._columns).items():
             self.column_of[name] = column
             self._columns[column] = pa.field(column, self._new_type(self._fields[name]))
             self.untyped.add(column)
