@@ -140,8 +140,8 @@ def is_equal_in_csv(found, value):
 
 
 def is_equal_in_excel(found, value):
-    """A cell has no zone."""
-    return is_equal(f"{found}Z", value) or is_equal(f"{found}T00:00:00Z", value)
+    """A midnight is a date."""
+    return is_equal(f"{found}T00:00:00", value)
 
 
 LEEWAY = {"csv": is_equal_in_csv, "xlsx": is_equal_in_excel}

@@ -77,6 +77,10 @@ def test_an_instant_is_a_cell_that_shows_utc():
     write(a=[dt.datetime(2026, 3, 1, 12, tzinfo=dt.timezone(dt.timedelta(hours=2)))])
     cell = openpyxl.load_workbook("out.xlsx").active["A2"]
     assert (cell.value, cell.number_format[-5:]) == (dt.datetime(2026, 3, 1, 10), '"UTC"')
+    instants = [dt.datetime(2026, 3, 1, microsecond=n, tzinfo=dt.UTC) for n in (0, 1, 1000)]
+    write(a=instants, b=[instants[0]] * 3)
+    back = levada_engine.read("out.xlsx").read_all().to_pydict()
+    assert back == {"a": instants, "b": [instants[0]] * 3}
 
 
 def test_nested_and_binary_values_are_text():

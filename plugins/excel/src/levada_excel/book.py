@@ -32,7 +32,7 @@ _LOOKS_ESCAPED = re.compile(rb"_(?=x[0-9A-Fa-f]{4}_)")
 _HEAD = (
     '<?xml version="1.0" encoding="UTF-8" standalone="yes"?>\n'
     # A reader learns from it that no row is a title or mere spacing. Saving again drops a comment.
-    "<!--levada records: {records}-->"
+    "<!--levada records: {records}-->{instants}"
     '<worksheet xmlns="http://schemas.openxmlformats.org/spreadsheetml/2006/main">'
     '<dimension ref="A1:{end}"/><sheetViews><sheetView workbookViewId="0">'
     '<pane ySplit="1" topLeftCell="A2" activePane="bottomLeft" state="frozen"/>'
@@ -82,7 +82,10 @@ class Book:
             )
             end = f"{letters_of(max(len(names) - 1, 0))}{records + 1}"
             columns = columns and f"<cols>{columns}</cols>"
-            head = _HEAD.format(records=records, end=end, columns=columns).encode()
+            zoned = [str(at) for at, f in enumerate(stream.schema) if getattr(f.type, "tz", None)]
+            instants = f"<!--levada instants: {' '.join(zoned)}-->" * bool(zoned)
+            parts = {"records": records, "instants": instants, "end": end, "columns": columns}
+            head = _HEAD.format_map(parts).encode()
             is_large = (len(head) + body.tell()) * 1.05 > ZIP64_LIMIT
             body.seek(0)
             name = f"xl/worksheets/sheet{len(self.titles)}.xml"

@@ -57,6 +57,8 @@ def column_from(
 def _converted(
     sheet: Sheet, column: int, rows: Sequence[int], values: Sequence[Any], kinds: set[type]
 ) -> Converted:
+    if column in sheet.instants and kinds & _MOMENTS:
+        return Converted(_instants(values), {})
     errors = {}
     if CellError in kinds:
         errors = {at: cell.value for at, cell in enumerate(values) if type(cell) is CellError}
@@ -160,6 +162,14 @@ def _column(values: Sequence[Any], kinds: set[type], exact: bool) -> Column:
         parts.append(texts)
     texts = pc.coalesce(*parts)
     return Column(json_field(""), texts) if as_json else _plain(texts)
+
+
+def _instants(values: Sequence[Any]) -> Column:
+    """What no cell could hold is among them as ISO 8601 text."""
+    cells = [None if type(cell) is str else cell for cell in values]
+    moments = _moments(cells, _MOMENTS).cast(pa.timestamp("us")).view(pa.timestamp("us", "UTC"))
+    texts = pa.array([cell if type(cell) is str else None for cell in values], pa.string())
+    return Column(json_field(""), quote(pc.coalesce(texts, native_text(moments))))
 
 
 def _moments(values: Sequence[Any], kinds: set[type]) -> pa.Array:

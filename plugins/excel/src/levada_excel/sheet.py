@@ -58,6 +58,7 @@ class Sheet:
                 rows[row][column] = UNCALCULATED
         records = xml.records if xml and rows else None
         self.as_written = records is not None  # By Levada, and not saved again since.
+        self.instants = xml.instants if xml and self.as_written else set()
         rows += ([None] * self.width for _ in range(len(rows), (records or -1) + 1))
 
     def cells(self, column: int, rows: Sequence[int]) -> list[Any]:

@@ -25,6 +25,7 @@ MAX_CELLS = 100_000_000
 _CHUNK_BYTES = 2 << 20
 _LONG_INTEGER = re.compile(r"-?[1-9]\d{15,}")
 _RECORDS = re.compile(rb"<!--levada records: (\d{1,7})-->")
+_INSTANTS = re.compile(rb"--><!--levada instants: ([\d ]+)-->")
 Place = tuple[int, int]  # The row and the column, from 0.
 
 
@@ -161,6 +162,13 @@ class SheetXml:
         rows = str(self.allowed_cells // (column_of(edge) + 1))
         letters = f"[A-{lead}]?[A-Z]{{1,{len(edge) - 1}}}" if lead else "[A-Z]"
         return rf"{letters}[0-{int(rows[0]) - 1}]?\d{{1,{len(rows) - 1}}}"
+
+    @cached_property
+    def instants(self) -> set[int]:
+        """The columns whose times are in UTC, if the sheet is as Levada wrote it."""
+        with self._archive.open(self._part) as file:
+            found = _INSTANTS.search(file.read(100_000))
+        return set(map(int, found[1].split())) if found else set()
 
     def negative_numbers(self, column: int) -> dict[Place, float]:
         """Holds at least the cells of this column that store a number below zero."""
