@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import islice
+from types import NoneType
 from typing import Any, NamedTuple
 
 from attrs import frozen
@@ -81,11 +82,10 @@ class RegionReader(TableReader):
         self, table: Table, sheet: Sheet, span: range, window: slice, top: list[Row]
     ) -> Sequence[int]:
         rows, left, mark = sheet.rows, window.start, self.comment_mark
+        has_gaps = not (sheet.as_written or sheet.types(left, span).isdisjoint((str, NoneType)))
         empty = {
             row
-            for row, cell in zip(
-                span, () if sheet.as_written else sheet.cells(left, span), strict=False
-            )
+            for row, cell in zip(span, sheet.cells(left, span) if has_gaps else (), strict=False)
             if not cell or (type(cell) is str and cell.isspace())
             if _is_empty(rows[row][window])
         }

@@ -3,7 +3,6 @@
 import datetime as dt
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from operator import itemgetter
 from typing import Any
 
 from python_calamine import CellError, CellErrorType
@@ -13,6 +12,7 @@ from levada_toolkit.table_reader import letters_of
 
 UNCALCULATED = CellError(CellErrorType.Other, "a formula that was never calculated")
 _DAY_MILLISECONDS = 86_400_000
+_ROWS_IN_CACHE = 256  # So few stay in the processor's cache while each column takes its cells.
 # At least a column's numbers below zero, and whether days count from 1904.
 Negatives = tuple[Mapping[Place, float], bool]
 
@@ -47,8 +47,8 @@ class Sheet:
         self.label, self.rows, self.width = label, rows, len(rows[0]) if rows else 0
         self._merged, self._xml = merged, xml
         self._negatives, self.untyped = negatives, untyped
-        self._columns: dict[int, list[Any]] = {}
-        self._types: dict[tuple[int, range] | None, set[type]] = {}
+        self._gathered: Sequence[int] | None = None  # The rows of `_columns`.
+        self._columns: list[tuple[list[Any], set[type]]] = []
         self._sources: dict[Place, Place] = {}
         if uncalculated := xml.survey.uncalculated if xml and not xml.is_ordinary else uncalculated:
             last_row, last_column = map(max, zip(*uncalculated, strict=True))
@@ -62,20 +62,23 @@ class Sheet:
         rows += ([None] * self.width for _ in range(len(rows), (records or -1) + 1))
 
     def cells(self, column: int, rows: Sequence[int]) -> list[Any]:
-        """A column is gathered once, so ask only when the cells have their final values."""
-        if column not in self._columns:
-            self._columns[column] = [*map(itemgetter(column), self.rows)]
-        whole = self._columns[column]
-        if isinstance(rows, range):
-            return whole[rows.start : rows.stop]
-        return [*map(whole.__getitem__, rows)]
+        """Columns are gathered once, so ask only when the cells have their final values."""
+        return self._columns_of(rows)[column][0]
 
     def types(self, column: int, rows: Sequence[int]) -> set[type]:
         """Of a column's cells. Finding the table and converting it both ask."""
-        key = (column, rows) if isinstance(rows, range) else None
-        if key is None or key not in self._types:
-            self._types[key] = set(map(type, self.cells(column, rows)))
-        return self._types[key]
+        return self._columns_of(rows)[column][1]
+
+    def _columns_of(self, rows: Sequence[int]) -> list[tuple[list[Any], set[type]]]:
+        if rows is not self._gathered and rows != self._gathered:
+            self._gathered, self._columns = rows, [([], set()) for _ in range(self.width)]
+            for start in range(0, len(rows), _ROWS_IN_CACHE):
+                block = map(self.rows.__getitem__, rows[start : start + _ROWS_IN_CACHE])
+                columns = zip(self._columns, zip(*block, strict=True), strict=True)
+                for (cells, types), more in columns:
+                    cells += more
+                    types.update(map(type, more))
+        return self._columns
 
     def cell_label(self, row: int, column: int) -> str:
         return f"{self.label}, cell {letters_of(column)}{row + 1}"

@@ -4,6 +4,7 @@ A quick search clears an ordinary sheet. Only one that it cannot clear is parsed
 """
 
 import re
+from collections import deque
 from collections.abc import Iterator
 from contextlib import closing
 from functools import cached_property
@@ -95,21 +96,22 @@ class SheetScan:
 
 class SheetXml:
     def __init__(self, archive: ZipFile, part: str, zero_is_placeholder: bool) -> None:
-        self._archive, self._part, self._zero = archive, part, zero_is_placeholder
+        self._archive, self.part, self._zero = archive, part, zero_is_placeholder
+        self._is_ordinary: bool | None = None
         self.size = archive.getinfo(part).file_size
         self.allowed_cells = min(FREE_CELLS + self.size, MAX_CELLS)
 
     @cached_property
     def records(self) -> int | None:
         """How many records stand below row 1, if the sheet is as Levada wrote it."""
-        with self._archive.open(self._part) as file:
+        with self._archive.open(self.part) as file:
             found = _RECORDS.search(file.read(100))
         return int(found[1]) if found else None
 
     def _chunks(self) -> Iterator[bytes]:
         """Pieces that end with a cell, so that no search straddles two."""
         rest = b""
-        with self._archive.open(self._part) as file:
+        with self._archive.open(self.part) as file:
             while data := file.read(_CHUNK_BYTES):
                 cut = data.rfind(b"</c>")
                 if cut < 0 and len(rest) < _CHUNK_BYTES:
@@ -125,20 +127,28 @@ class SheetXml:
         survey, parser = SheetScan(self._zero), expat.ParserCreate()
         parser.StartElementHandler, parser.EndElementHandler = survey.start, survey.end
         parser.CharacterDataHandler = survey.text
-        with self._archive.open(self._part) as file:
+        with self._archive.open(self.part) as file:
             parser.ParseFile(file)
         return survey
 
-    @cached_property
+    @property
     def is_ordinary(self) -> bool:
         """True if every cell surely lies within the allowed area, and every formula has a value."""
+        if self._is_ordinary is None:
+            deque(self.ordinary_chunks(), maxlen=0)
+        return bool(self._is_ordinary)
+
+    def ordinary_chunks(self) -> Iterator[bytes]:
+        """The XML, for as far as it is ordinary."""
         grammar = ""
         with closing(ahead(self._chunks())) as chunks:
             for chunk in chunks:
                 grammar = grammar or self._grammar(chunk)
                 if not _holds(chunk, grammar):
-                    return False
-        return True
+                    self._is_ordinary = False
+                    return
+                yield chunk
+        self._is_ordinary = True
 
     def _grammar(self, beginning: bytes) -> str:
         """Matches XML that is ordinary from end to end."""
@@ -166,7 +176,7 @@ class SheetXml:
     @cached_property
     def instants(self) -> set[int]:
         """The columns whose times are in UTC, if the sheet is as Levada wrote it."""
-        with self._archive.open(self._part) as file:
+        with self._archive.open(self.part) as file:
             found = _INSTANTS.search(file.read(100_000))
         return set(map(int, found[1].split())) if found else set()
 

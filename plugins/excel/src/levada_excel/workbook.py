@@ -1,10 +1,10 @@
 """Opens a workbook by its content, within limits."""
 
+import os
 import posixpath
 import re
 import threading
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from io import BytesIO, StringIO
@@ -18,8 +18,11 @@ from levada.secrets import Secret
 from levada_excel.encryption import COMPOUND_FILE, decrypted, is_excel_95
 from levada_excel.formats.old_xls import read_old_xls, uncalculated_in
 from levada_excel.formats.pages import Pages, markup_of
+from levada_excel.pieces import OPEN_FILES, Parts, Piece, pack, read_in_pieces
 from levada_excel.sheet import Negatives, Sheet
 from levada_excel.sheet_xml import FREE_CELLS, MAX_CELLS, SheetXml, check_area
+from levada_toolkit.machine import cores
+from levada_toolkit.threads import in_background
 
 # Past its first FREE_BYTES, a workbook may unpack to MAX_EXPANSION times its size.
 FREE_BYTES = 100 << 20
@@ -27,6 +30,7 @@ MAX_EXPANSION = 100
 MAX_EXPANDED_BYTES = 4 << 30
 _XLSB = "xl/workbook.bin"
 _SMALL_SHEET_BYTES = 1 << 20
+_LONG_SHEET_BYTES = 4 << 20
 _WORKBOOK_TYPES = "an Excel or OpenDocument workbook"
 _BARE_XLS = re.compile(rb"\x09[\0\x02\x04\x08][\x04-\x14]\0")
 _MARKUP = re.compile(rb"(\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[\s\0]*<|(?is:.{,2000}?<table[\s>])")
@@ -92,19 +96,31 @@ class _Package:
             for key, value in sheet.items()
             if key.endswith("}id")
         ]
-        self._scanned: SheetXml | None = None
+        self._outline = [main, _relations_of(main), _relations_of("")]
         self.from_1904 = _is_set(book.find("{*}workbookPr"), "date1904")
         # Libraries that cannot calculate store 0 for each formula, and ask Excel to do it.
         self._never_calculated = _is_set(book.find("{*}calcPr"), "fullCalcOnLoad")
 
     def xml(self, position: int) -> SheetXml:
-        part = self._parts[self._sheets[position]]
-        return self._scanned or SheetXml(self._archive, part, self._never_calculated)
+        return SheetXml(self._archive, self._parts[self._sheets[position]], self._never_calculated)
 
-    def scan_ahead(self) -> None:
-        """An only sheet is sure to be read, so it is scanned while calamine loads the texts."""
-        if len(self._sheets) == 1 and (only := self.xml(0)).is_ordinary:
-            self._scanned = only
+    def _read(self, parts: Iterable[str]) -> Parts:
+        return {name: [self._archive.read(name)] for name in map(self._parts.get, parts) if name}
+
+    def outline(self) -> CalamineWorkbook:
+        """It lists the sheets, without the wait for their texts."""
+        return CalamineWorkbook.from_filelike(pack(self._read(self._outline), BytesIO()))
+
+    def in_pieces(self, position: int, xml: SheetXml, with_merged: bool) -> Piece | None:
+        """A long and ordinary sheet, unless its texts, which each piece needs, weigh as much."""
+        frame = [p for p in self._parts if p.endswith((".xml", ".rels")) and p not in self._sheets]
+        weight = sum(self._archive.getinfo(self._parts[part]).file_size for part in frame)
+        if xml.size < max(_LONG_SHEET_BYTES, 2 * weight):
+            return None
+        try:
+            return read_in_pieces(self._read(frame), xml, position, with_merged)
+        except Exception:  # A fault of the sheet's own comes again when it is read whole.
+            return None
 
 
 def _is_set(element: ElementTree.Element | None, attribute: str) -> bool:
@@ -115,9 +131,13 @@ def _parts(archive: ZipFile) -> dict[str, str]:
     return {part.lower().replace("\\", "/"): part for part in archive.namelist()}
 
 
-def _related(archive: ZipFile, part: str) -> dict[str, str]:
+def _relations_of(part: str) -> str:
     folder, file = posixpath.split(part)
-    relations = _parts(archive).get(posixpath.join(folder, "_rels", f"{file}.rels"))
+    return posixpath.join(folder, "_rels", f"{file}.rels")
+
+
+def _related(archive: ZipFile, part: str) -> dict[str, str]:
+    folder, relations = posixpath.dirname(part), _parts(archive).get(_relations_of(part))
     return {
         link.attrib["Id"]: posixpath.normpath(
             posixpath.join("/", folder, link.attrib["Target"].lower())
@@ -133,6 +153,8 @@ class Workbook:
         self, data: bytes, name: str, password: Secret | None, encoding: str | None
     ) -> None:
         self.name, self._lock = name, threading.Lock()  # calamine serves one thread at a time.
+        # Pieces are files, and what has been decrypted must not reach the disk.
+        self._may_cut = data.startswith(b"PK") and cores() > 1 and os.path.isdir(OPEN_FILES)
         with explained(name):
             if data.startswith(COMPOUND_FILE):
                 data = decrypted(data, name, password)
@@ -143,13 +165,10 @@ class Workbook:
                 return
             is_xml = self._archive and self.format == "xlsx"
             self._package = _Package(self._archive, name) if self._archive and is_xml else None
-            self._data = b"" if is_xml else data
-            with ThreadPoolExecutor(1) as pool:
-                if self._package:  # Any failure comes again when the sheet is read.
-                    pool.submit(self._package.scan_ahead)
-                self._book = _opened(data, self._archive)
+            self._data = data
+            self._opened: CalamineWorkbook | None = None
+            found = (self._package.outline() if self._package else self._book).sheets_metadata
             self._uncalculated = [] if self._archive else uncalculated_in(data)
-        found = self._book.sheets_metadata
         titles = [_unescaped(sheet.name) if is_xml else sheet.name for sheet in found]
         self._positions = {title: at for at, title in enumerate(titles)}
         self.sheets = {
@@ -157,6 +176,11 @@ class Workbook:
             for title, sheet in zip(titles, found, strict=True)
             if sheet.typ == SheetTypeEnum.WorkSheet
         }
+
+    @property
+    def _book(self) -> CalamineWorkbook:
+        self._opened = self._opened or _opened(self._data, self._archive)
+        return self._opened
 
     def is_empty(self, name: str) -> bool:
         """A large sheet is taken to hold something, which saves reading it twice."""
@@ -177,16 +201,23 @@ class Workbook:
         label, xml = f'{self.name}, sheet "{name}"', self._xml(name)
         allowed = xml.allowed_cells if xml else min(FREE_CELLS + 20 * len(self._data), MAX_CELLS)
         with explained(label), self._lock:
-            if xml and not xml.is_ordinary:
-                check_area(label, xml.survey.last_row + 1, xml.survey.last_column + 1, allowed)
             position = self._positions[name]
-            loaded = self._book.get_sheet_by_index(position, load_merged_cells=with_merged)
+            negatives = partial(self._negatives, position, xml)
+            package = self._package if self._may_cut else None
+            if xml and package and (whole := package.in_pieces(position, xml, with_merged)):
+                if whole.rows and xml.records:
+                    check_area(label, xml.records + 1, len(whole.rows[0]), allowed)
+                return Sheet(label, whole.rows, whole.merged, xml, negatives)
+            # The sheet is scanned while calamine loads the texts.
+            is_ordinary, book = in_background(lambda: not xml or xml.is_ordinary), self._book
+            if xml and not is_ordinary.result():
+                check_area(label, xml.survey.last_row + 1, xml.survey.last_column + 1, allowed)
+            loaded = book.get_sheet_by_index(position, load_merged_cells=with_merged)
             if loaded.end and (self.format == "xlsb" or (xml and xml.records)):
                 last = xml.records if xml and xml.records else loaded.end[0]
                 check_area(label, last + 1, loaded.end[1] + 1, allowed)
             rows = loaded.to_python(False, preserve_errors=True, empty_as_none=True)
             merged = loaded.merged_cell_ranges if with_merged else []
-            negatives = partial(self._negatives, position, xml)
             unknown = self._uncalculated[position] if self._uncalculated else ()
             return Sheet(label, rows, merged, xml, negatives, uncalculated=unknown)
 

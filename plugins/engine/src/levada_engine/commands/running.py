@@ -1,5 +1,6 @@
 """`run`, `copy` and `check`."""
 
+import gc
 import os
 import re
 import sys
@@ -47,6 +48,7 @@ def _execute(
 
         # Threads hand the GIL over at every Arrow call; the default wait of 5 ms would starve them.
         sys.setswitchinterval(0.0005)
+        gc.freeze()  # The collector need not look at what has been imported.
         request = Request(bind=assignments(bind or (), "--bind"), **fields)
         request = request if request.file is None else for_job_at(request.file, request)
         if request.action == "run" and not request.dry_run:
