@@ -2,11 +2,12 @@
 
 import random
 from itertools import pairwise
+from pathlib import Path
 
 import pytest
 
 from tests.capture.helper import LARGE, LOG, texts
-from tests.sql.helper import failure, ok, run
+from tests.sql.helper import LENIENT, failure, ok, run
 
 TABLE = "CREATE TABLE t (id int PRIMARY KEY, n int NOT NULL, name text)"
 FILLED = f"{TABLE}; INSERT INTO t SELECT id, 0, 'a' FROM generate_series(1, 5) AS id"
@@ -64,10 +65,10 @@ def test_random_changes_into_a_mirror_and_a_history(source, new_database, engine
                 for key in rows.keys() | expected.keys():
                     if expected.setdefault(key, [])[-1:] != [rows.get(key)]:
                         expected[key].append(rows.get(key))
-            report = ok(run(*steps))
+            report = ok(run(*steps, job=LENIENT))
             assert db.rows() == db.rows("u") == source.rows()
             assert history(db, "id, n, name", "u_history") == expected
-            # Without old rows in the log, only a version with a lost large value may be missing.
+            # Without old rows in the log, only a version with a lost large value is rejected.
             for key, versions in history(db, "id, n, name", "t_history").items():
                 remaining = iter(expected[key])
                 assert all(each in remaining for each in versions if each), key
@@ -308,8 +309,20 @@ def test_a_history_says_which_versions_it_cannot_have(source, lite):
     source.sql(TABLE, f"INSERT INTO t VALUES (1, 0, {LARGE.format(1)})")
     source.mirror(lite, mode="history")
     source.sql("UPDATE t SET id = 2", "UPDATE t SET name = 'short'")
-    (warning,) = source.mirror(lite, mode="history").warnings
-    assert "REPLICA IDENTITY FULL" in warning
+    steps = source.reader(), lite.writer(mode="history")
+    assert "REPLICA IDENTITY FULL" in failure(run(*steps))
+    report = ok(run(*steps, job=LENIENT))
+    assert (report.read, report.written + report.filtered, report.rejected) == (3, 2, 1)
+
+
+def test_a_mirror_follows_the_table_that_it_looks_up(source, lite):
+    source.sql(FILLED)
+    names = {"name": "names", "read": "csv", "path": "names.csv"}
+    lookup = {"transform": "lookup", "from": "shop", "with": "names", "keys": ["n"]}
+    for label in ("old", "new"):
+        Path("names.csv").write_text(f"n,label\n0,{label}\n")
+        ok(run(source.reader(name="shop"), names, lookup, lite.writer(mode="mirror", keys=["id"])))
+        assert lite.sql("SELECT DISTINCT label FROM t") == [(label,)]
 
 
 def test_what_comes_and_goes_between_two_runs(source, target):

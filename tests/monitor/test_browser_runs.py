@@ -172,6 +172,8 @@ def test_a_run_shows_its_changes_and_log_and_its_advice_can_be_followed(page, ad
     expect(page.locator("#state dd").first).to_have_text("1")
     page.reload()  # It sends the form again.
     expect(page.locator("#refusal")).to_contain_text("no longer the one that was shown")
+    page.goto(address)
+    expect(page.get_by_role("cell", name="set to 1")).to_be_visible()
 
 
 def test_a_cancelled_workflow_is_shown_as_it_is_and_repeated_as_it_was(

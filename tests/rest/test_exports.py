@@ -76,6 +76,16 @@ def test_a_signed_url_elsewhere_gets_no_credentials_and_is_not_kept(serve):
     assert api.requests[1].headers["X-Key"] == "header-secret" and not api.requests[1].body
 
 
+def test_a_status_may_redirect_to_the_result(serve):
+    store = serve(lambda _: Reply(CSV, 200, TEXT))
+    slash, done = (Reply(b"", 303, {"Location": to}) for to in ("/jobs/at/", f"{store.url}/f?s=1"))
+    api = exporting(serve, in_turn(slash, {"status": "busy"}, done))
+    options = {"json": {}, "poll": {"every_seconds": 0.001}, "headers": {"X-Key": "header-secret"}}
+    assert load(api.url, **options).written == 2
+    (download,) = store.requests
+    assert "X-Key" not in download.headers
+
+
 def test_every_part_is_read(serve, monkeypatch):
     def part(request):
         number = int(request.query.get("locator") or request.query.get("n", 1))

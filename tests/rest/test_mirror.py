@@ -190,6 +190,23 @@ def test_another_body_is_another_list_or_an_edit(shop):
     assert night(body | {"by": "us"}, full_refresh=True).written == 1 and len(shop.items) == 2
 
 
+def test_another_address_has_the_same_records_or_is_due_all(shop, serve):
+    def night(api, **request):
+        return send(records, f"{api.url}/items", request, **MIRROR)
+
+    records, moved = [{"sku": "a", "v": 1}], serve(shop.answer)
+    night(shop.api)
+    assert "--full-refresh" in night(moved).error and not moved.requests
+    assert night(moved, full_refresh=True, dry_run=True).status == "succeeded"
+    assert night(moved, full_refresh=True).written == 1 and shop.held == [("a", 1)]
+    records = [{"sku": "b", "v": 2}]
+    assert night(moved).deleted == 1 and shop.held == [("b", 2)]
+    assert "--start-over" in night(shop.api).error
+    other = Shop(serve)
+    assert night(other.api, start_over=True).written == 1 and other.held == shop.held
+    assert night(moved).written == night(other.api).written == 0
+
+
 def test_each_table_needs_its_own_list_and_a_reset_keeps_the_ids(shop):
     with closing(sqlite3.connect("in.db")) as database:
         for table in "tu":

@@ -94,14 +94,32 @@ def test_a_delete_may_empty_the_last_page(serve, style):
 
 
 @pytest.mark.parametrize("change", [lambda r: r.pop(0), lambda r: r.insert(0, {"id": "new"})])
-def test_a_resumed_read_finds_its_place_again(serve, change):
-    table, down = Table(records("random", 20), "total", {3: change}), [True]
+@pytest.mark.parametrize(
+    ("style", "kind", "size"),
+    [("total", "random", 20), ("bare", "even", 20), ("bare", "no id", 20), ("link", "even", 13)],
+)
+def test_a_resumed_read_finds_its_place_again(serve, change, style, kind, size):
+    table, down = Table(records(kind, size), style, {3: change}), [True]
     api = serve(lambda r: Reply(status=503) if down and r.query["page"] == "3" else table(r))
     options = {"paginate": {"type": "page", "start": 1}, "retries": 0, "concurrency": 1}
     failure(api.url, **options)
     down.clear()
     assert load(api.url, {"resume": True}, **options).error is None
     table.check()
+
+
+def test_a_total_that_moves_excuses_only_as_many_records_as_have_moved(serve):
+    def api(first):
+        pages = {None: (first, [1, 2], "abc"), "abc": (first + 1, [3], None)}
+        replies = {
+            token: {"total": total, "data": [{"id": n} for n in ids], "next": following}
+            for token, (total, ids, following) in pages.items()
+        }
+        return serve(lambda request: replies[request.query.get("after")]).url
+
+    paginate = {"type": "cursor", "cursor_path": "next", "cursor_param": "after"}
+    assert "says 101 records, and 3 were served" in failure(api(100), paginate=paginate)
+    assert load(api(4), paginate=paginate).written == 3
 
 
 def test_an_order_that_is_not_stable_fails(serve):

@@ -37,7 +37,7 @@ def assert_has_all(report, ledger):
 def at_the_boundaries(ledger):
     for day in range(6):
         ledger.add(*(START + day * DAY - n * SECOND / 2 for n in range(12 if day else 1)))
-    ledger.add(START + HOUR, NOW - SECOND)
+    ledger.add(START + DAY - HOUR, START + HOUR, NOW - SECOND)
     return ledger
 
 
@@ -54,6 +54,8 @@ def at_the_boundaries(ledger):
         (str(int(START.timestamp() * 1000)), "1d", {}),
         (DATE, "1d", {"by_day": True, "has_end": True, "longest": DAY}),
         (DATE, "1d", {"by_day": True, "has_start": False}),
+        (DATE, "1d", {"has_start": False}),
+        (DATE, "1d", {"has_start": False, "hours": 1}),
         (DATE, "3d", {"has_start": False, "hours": -5}),
         (DATE, "12h", {"has_end": True}),
         (INSTANT, None, {"has_total": False}),
@@ -116,6 +118,16 @@ def test_an_ignored_zone_is_found_though_no_record_strays(serve, hours, moments)
     api.requests.clear()
     assert_has_all(night(api, window="9d", **PAGED), ledger)
     assert len({request.query["from"] for request in api.requests}) == (3 if hours else 1)
+
+
+def test_no_wider_window_is_asked_for_once_a_record_at_a_bound_has_come(serve):
+    api = serve(ledger := Ledger())
+    for moment in (START + DAY, NOW - SECOND):
+        ledger.add(moment)
+        assert_has_all(night(api, DATE, **PAGED), ledger)
+    assert {ledger.bound(r.query["to"]) - ledger.bound(r.query["from"]) for r in api.requests} == {
+        DAY
+    }
 
 
 @pytest.mark.parametrize("has_total", [True, False])

@@ -292,9 +292,9 @@ def test_a_mirror_deletes_what_a_new_version_lacks_once_the_tap_has_succeeded():
     assert run(tap(8, 1, 3, exit=1), sql("mirror"), incremental=True).status == "failed"
     assert query("SELECT id FROM a") == [1, 2, 3]
     assert night(tap(8, 1, 3), sql("mirror")).deleted == 1
-    assert "only what is new" in night(tap(8, 4), sql("mirror")).warnings[0]
-    assert query("SELECT id FROM a") == [1, 3, 4]
-    assert night(tap(9), sql("mirror")).deleted == 3
+    assert "cannot list its keys" in run(tap(8, 4), sql("mirror"), incremental=True).error
+    assert query("SELECT id FROM a") == [1, 3]
+    assert night(tap(9), sql("mirror")).deleted == 2
     assert run(tap(9, 5), sql("mirror")).written == 1
     cursor = {"a": {"replication-method": "INCREMENTAL"}}
     refused = run(tap(9), sql("mirror"), incremental=True, metadata=cursor)

@@ -56,3 +56,21 @@ def test_only_the_rows_that_the_driver_confirms_are_written(lite):
     lite.url = f"plain{lite.url}"
     report = ok(lite.load("id\n1\n2\n3\n", mode="append"))
     assert (report.written, report.filtered) == (2, 1)
+
+
+def test_cascades_are_refused_or_counted(pg, lite):
+    native = type(pg)(pg.engine, pg.url, pg.server)
+    pg.url, pg.connect = f"plain{pg.url}", native.connect
+    for db in (pg, lite):
+        db.sql(
+            "CREATE TABLE t (id integer PRIMARY KEY)",
+            "CREATE TABLE u (id integer PRIMARY KEY, up integer REFERENCES t ON DELETE CASCADE)",
+            "INSERT INTO t VALUES (1), (2)",
+            "INSERT INTO u VALUES (1, 1), (2, 2)",
+        )
+    assert "would cascade" in failure(pg.load("id\n1\n2\n", mode="replace"))
+    assert "1 rows of u" in ok(pg.load("id\n1\n", mode="mirror")).warnings[0]
+    ok(run(lite.reader(tables="*"), pg.writer(table=None, mode="replace")))
+    lite.sql("UPDATE u SET up = 1", "DELETE FROM t WHERE id = 2")
+    assert ok(run(lite.reader(tables="*"), pg.writer(table=None, mode="mirror"))).warnings == []
+    assert (pg.rows(), pg.rows("u")) == ([(1,)], [(1, 1), (2, 1)])

@@ -1,10 +1,12 @@
 """What stops a mirror from deleting, and mirrors of whole databases."""
 
+import json
 import time
 from pathlib import Path
 
 import pytest
 
+import levada_engine
 from levada.errors import JobError
 from tests.e2e.places import PAGE, api
 from tests.simulation.api import serving as api_of_pages
@@ -28,9 +30,8 @@ def test_a_read_that_may_lack_records_deletes_nothing(lite):
         assert failure(run(reader, writer))
         server.before = lambda _: None
         del server.records[0]  # So that one record moves to a page that has been read.
-        assert "after a break" in ok(run(reader, writer, resume=True)).warnings[-1]
-        assert len(ids(lite)) == 3 * PAGE
-        assert counts(run(reader, writer)) == (0, 2)
+        assert counts(run(reader, writer, resume=True)) == (0, 2)
+        assert ids(lite) == list(range(2, 3 * PAGE))
 
 
 def test_a_reject_of_a_transform_keeps_its_row(lite):
@@ -52,7 +53,12 @@ def test_another_file_goes_on_with_the_rows_that_it_shares(lite, levada):
     mirror("monday.csv", [1, 2, 3])
     assert mirror("tuesday.csv", [2, 3, 4]).deleted == 1
     assert "delete_scope" in mirror("unclear.csv", [4, 5, 6]).error
+    Path("tuesday.csv").rename("away.csv")
+    assert "shares no keys" in mirror("other.csv", [8, 9]).error
+    Path("away.csv").rename("tuesday.csv")
     assert "also mirrors" in mirror("other.csv", [8, 9]).warnings[0]
+    rekeyed = {"read": "csv", "path": "other.csv"}, lite.writer(mode="mirror", keys=["v"])
+    assert "by other keys" in run(*rekeyed).error
     assert mirror("other.csv", [9]).deleted == mirror("tuesday.csv", [3, 4]).deleted == 1
     assert ids(lite) == [3, 4, 9]
     arguments = "other.csv", lite.url, "--table", "t", "--mode", "mirror"
@@ -86,10 +92,44 @@ def test_tables_that_point_to_each_other(new_database, engine):
     assert counts(run(*anew)) == (2, 4)
 
 
-def test_an_incremental_api_is_refused_before_anything_runs(lite):
-    reader = {"read": "rest", "url": "http://127.0.0.1/", "incremental": {"field": "n"}}
+def test_job_files_have_a_feed_each_and_an_edit_may_not_leave_one_behind(lite):
+    def night(job, ids):
+        Path(path := f"from-{ids[0]}.csv").write_text(numbered(ids))
+        steps = [{"read": "csv", "path": path}, lite.writer(**MIRROR)]
+        Path(job).write_text(json.dumps({"steps": steps}))
+        return levada_engine.run(job, check=False)
+
+    assert [counts(night("north.json", [1, 2])), counts(night("south.json", [3]))] == [
+        (2, 0),
+        (1, 0),
+    ]
+    assert "shares no keys" in night("south.json", [4]).error and ids(lite) == [1, 2, 3]
+
+
+@pytest.mark.parametrize("mode", ["mirror", "history"])
+def test_a_source_that_cannot_tell_its_deletes_needs_the_jobs_word(lite, mode):
+    reader, options = {"read": "csv", "path": "day-*.csv", "incremental": True}, {"keys": ["id"]}
+    Path("day-1.csv").write_text(numbered([1, 2]))
     with pytest.raises(JobError, match="cannot list its keys"):
-        run(reader, lite.writer(**MIRROR))
+        run(reader, lite.writer(mode=mode, **options))
+    steps = reader, lite.writer(mode=mode, delete_scope="none", **options)
+    assert counts(run(*steps)) == (2, 0)
+    Path("day-2.csv").write_text("id,v\n2,new\n")
+    assert [counts(run(*steps)) for _ in range(2)] == [(1, 0), (0, 0)]
+    assert counts(run(source(numbered([3])), steps[1])) == (1, 0) and {*ids(lite)} == {1, 2, 3}
+
+
+def test_a_resume_does_not_replace_what_a_newer_run_has_loaded(lite):
+    with api() as server:
+        server.records = [{"id": n} for n in range(2 * PAGE)]
+        reader = server.reader | {"retries": 0, "headers": {"X-Day": "${day}"}}
+        job = {"name": "j", "steps": [reader, lite.writer(mode="replace")]}
+        server.before = lambda _: server.asked[-1] == PAGE and 1 / 0
+        assert failure(levada_engine.run(job, {"day": "1"}, check=False))
+        server.before = lambda _: None
+        newer = levada_engine.run(job, {"day": "2"})
+        with pytest.raises(JobError, match=f"{newer.run} has succeeded since"):
+            levada_engine.run(job, {"day": "1"}, resume=True)
 
 
 def test_a_key_that_is_deleted_and_added_inherits_nothing(lite):

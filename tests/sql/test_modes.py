@@ -1,5 +1,6 @@
 """append, replace and upsert, on every engine."""
 
+import random
 import re
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -123,6 +124,47 @@ def test_upsert_never_overwrites_a_row_through_another_unique_column(db):
     report = ok(db.load("id,name\n3,a\n2,c\n", LENIENT, mode="upsert", keys=["id"]))
     assert (list(rejected(report)), db.rows()) == ([2], [(1, "a"), (2, "c")])
     assert report.written == 1
+
+
+@pytest.mark.parametrize("db", NOT_DUCKDB, indirect=True)
+def test_rows_may_trade_their_unique_values(db):
+    def load(rows, mode):
+        records = [dict(zip(("id", "name", "place", "day"), row, strict=True)) for row in rows]
+        return ok(db.load(records, LENIENT, mode=mode, keys=["id"]))
+
+    db.sql(
+        "CREATE TABLE t (id integer PRIMARY KEY, name varchar(9) NOT NULL UNIQUE, "
+        "place integer NOT NULL UNIQUE CHECK (place >= 0), day date UNIQUE)"
+    )
+    rng, columns = random.Random(1), [[f"n{n}" for n in range(28)], list(range(28))]
+    columns.append([f"2026-02-{n + 1:02}" for n in range(28)])
+    for mode in ("upsert", "upsert", "mirror"):
+        rows = list(zip(range(28), *(rng.sample(each, 28) for each in columns), strict=True))
+        assert load(rows, mode).rejected == 0
+        assert [(*row[:3], str(row[3])) for row in db.rows()] == rows
+    # The third may not take the fifth's name, so it keeps the one that the fourth wants.
+    wanted = [(n, rows[other][1], *rows[n][2:]) for n, other in enumerate([1, 0, 4, 2])]
+    for mode, written in (("upsert", 2), ("mirror", 0)):
+        report = load(wanted + rows[4:] * (mode == "mirror"), mode)
+        assert (report.written, report.rejected) == (written, 2)
+        assert [row[1] for row in db.rows()] == [row[1] for row in wanted[:2] + rows[2:]]
+
+
+def test_a_swap_keeps_what_points_to_its_values_and_what_records_lack(pg):
+    pg.sql(
+        "CREATE TABLE t (id int PRIMARY KEY, name text UNIQUE, n int UNIQUE, tag uuid UNIQUE)",
+        "CREATE TABLE u (id int, name text REFERENCES t (name) ON UPDATE CASCADE)",
+        "INSERT INTO t VALUES (1, 'a', 1, gen_random_uuid()), (2, 'b', 2, gen_random_uuid())",
+        "INSERT INTO u SELECT id, name FROM t",
+    )
+    swapped = [{"id": 1, "name": "b", "n": 3}, {"id": 2, "name": "a"}]
+    ok(pg.load(swapped, mode="upsert"))
+    assert pg.rows(columns="id, name, n") == [(1, "b", 3), (2, "a", 2)]
+    assert pg.rows("u") == [(1, "b"), (2, "a")]
+    tags = pg.rows(columns="id, tag::text")
+    swapped = [{"id": 3 - key, "tag": tag, "n": key} for key, tag in tags]
+    assert ok(pg.load(swapped, LENIENT, mode="upsert")).rejected == 2
+    assert pg.rows(columns="id, tag::text, n") == [(*tags[0], 3), (*tags[1], 2)]
 
 
 def test_a_null_object_clears_its_columns_and_an_absent_key_does_not(db):

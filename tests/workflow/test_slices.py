@@ -122,6 +122,22 @@ def test_later_slices_that_replaced_each_other_fail_the_task():
     assert "a.csv" in report.error
 
 
+@pytest.mark.parametrize(
+    "target",
+    [{"write": "sql", "url": "sqlite:///all.db", "mode": "replace"}, "out/{table}.csv"],
+)
+def test_slices_may_replace_tables_only_of_different_names(target):
+    with closing(sqlite3.connect("in.db")) as db:
+        db.executescript("CREATE TABLE a AS SELECT 1 AS n; CREATE TABLE b AS SELECT 1 AS n")
+    source = {"read": "sql", "url": "sqlite:///in.db", "table": "${of}", "where": "n < ${below}"}
+    mapping("load.yaml", source, target)
+    for second, status in (("b", "succeeded"), ("a", "failed")):
+        each = [{"of": "a", "below": 2}, {"of": second, "below": 3}]
+        workflow({"run": "load.yaml", "for_each": each}, concurrency=1)
+        assert (report := run()).status == status
+    assert 'replace each other\'s records in "a"' in report.error
+
+
 def test_each_file_may_have_a_target_beside_it():
     put("in/a.csv", "id\n1\n")
     mapping("load.yaml", "${item}", {"write": "json", "path": "${item}.jsonl"})

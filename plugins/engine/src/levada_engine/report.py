@@ -62,6 +62,7 @@ class StepReport:
     in_doubt_records: list[str] = Factory(list)
     outcome: str | None = None  # Of a writer: unchanged, committed, partly written or in doubt.
     overwrites: bool = False  # Of a writer: it replaces all that is at `where`.
+    replaces_tables: bool = False  # Or all that is there of each of its `tables`.
     mirrors: bool = False  # Of a writer: it deletes there what its source no longer has.
     stopped: list[str] = Factory(list)  # Of a reader: why reading ended.
     cut_short: bool = False
@@ -92,6 +93,13 @@ class StepReport:
             if "stamp" not in file and os.path.isabs(str(file["path"])):
                 with suppress(OSError, ValueError):
                     file["stamp"] = stamp_of(os.lstat(file["path"]))
+
+    @property
+    def replaced(self) -> set[str]:
+        """The places whose earlier records it removes, as far as they are known."""
+        if self.overwrites:
+            return {self.where}
+        return {f'"{table}" at {self.where}' for table in self.tables if self.replaces_tables}
 
     @property
     def touched(self) -> bool:

@@ -74,8 +74,8 @@ class DeletingWriter:
     max_delete_ratio: float = option(
         0.5, help="The share of the rows that a run may delete, if they are over 10.", minimum=0
     )
-    delete_scope: Literal["table", "feed"] | None = option(
-        None, help="Delete any row that the source lacks, or only those that this feed delivered."
+    delete_scope: Literal["table", "feed", "none"] | None = option(
+        None, help="Of the rows that the source lacks, delete all, this feed's own, or none."
     )
 
     @property
@@ -85,8 +85,8 @@ class DeletingWriter:
 
     @property
     def needs_deletes(self) -> bool:
-        """False if it `mirrors`, and also takes a source that cannot tell what is gone."""
-        return self.mirrors
+        """Whether it `mirrors`, and its source must therefore tell what is gone."""
+        return self.mirrors and self.delete_scope != "none"
 
     @property
     def keeps_versions(self) -> bool:

@@ -26,6 +26,7 @@ from levada_toolkit.files.publication import NameTaken, Publication
 from levada_toolkit.files.staged import Counted
 from levada_toolkit.files.state_folder import StateFolder
 from levada_toolkit.files.typed import TIME_AS_TEXT, TypedFiles
+from levada_toolkit.modes import TableReplacer
 from levada_toolkit.options import override
 from levada_toolkit.values import Location, scheme_of
 
@@ -48,7 +49,7 @@ _CONDITIONS = ("if_absent", "if_etag", "if_generation", "overwrite")
 
 
 @frozen
-class FileWriter(FileOptions, DirectWriter):
+class FileWriter(FileOptions, DirectWriter, TableReplacer):
     """A writer of a file format. Implement `encode`; the same records must give the same bytes."""
 
     @property
@@ -127,9 +128,13 @@ class FileWriter(FileOptions, DirectWriter):
 
     @property
     def overwrites(self) -> bool:
+        return self.replaces_tables and TABLE not in self.path
+
+    @property
+    def replaces_tables(self) -> bool:
         if self.is_dataset and (self.replace_by or not self.replaces):
             return False
-        return not (self.path == STANDARD_OUTPUT or UUID in self.path or TABLE in self.path)
+        return not (self.path == STANDARD_OUTPUT or UUID in self.path)
 
     def check(self, context: Context) -> None:
         problems = [*self._path_problems(), *self._condition_problems(context)]

@@ -3,7 +3,18 @@
 from levada.contract import Context
 from levada.errors import JobError, LevadaError
 
-__all__ = ["refuse_rows"]
+__all__ = ["TableReplacer", "refuse_rows"]
+
+
+class TableReplacer:
+    """A second base for a Writer whose target may take its name from the source's table."""
+
+    __slots__ = ()
+
+    @property
+    def replaces_tables(self) -> bool:
+        """True if a run replaces all that an earlier one wrote of the same table."""
+        return False
 
 
 def refuse_rows(context: Context, mode: str | None, table: object) -> None:

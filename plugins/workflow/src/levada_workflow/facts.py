@@ -48,7 +48,7 @@ def facts_of(run: Run, journal: Journal, plan: Plan) -> LastRun:
         same_dates=bool(same_now)
         and (not is_unfinished or _plain(params) == redact(run["report"]["params"])),
         same_account=now <= then or then <= now,  # One side may know of more tasks or slices.
-        superseded_by=journal.superseded_by(run) if request.asked == "resume" else "",
+        superseded_by=journal.successor(run) if request.asked == "resume" else "",
     )
 
 

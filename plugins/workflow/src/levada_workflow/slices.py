@@ -50,7 +50,7 @@ def overwriting(for_each: ForEach | None, slices: Iterable[list[StepReport]]) ->
     if for_each is None or for_each.allow_overwrite:
         return None
     targets = Counter(
-        where for steps in slices for where in {step.where for step in steps if step.overwrites}
+        where for steps in slices for where in set().union(*(s.replaced for s in steps))
     )
     shared = (where for where, count in targets.items() if count > 1 and MASK not in where)
     where = next(shared, None)

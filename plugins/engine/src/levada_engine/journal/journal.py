@@ -3,23 +3,24 @@
 import json
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext
 from datetime import UTC, datetime
 from typing import Any, Self, cast
 
 from levada.errors import JobError, LevadaError
-from levada.secrets import redact
+from levada.secrets import MASK, redact
 from levada_engine import folders
 from levada_engine.folders import Lock, allow_open_files
 from levada_engine.journal.formats import MIGRATIONS
 from levada_engine.journal.history import LATEST, History
 from levada_engine.journal.rejects import Rejects
 from levada_engine.journal.rows import Attempt, Run, Summary
-from levada_engine.report import COUNTS, Report
+from levada_engine.report import COUNTS, Position, Report
 from levada_engine.request import Request
 
 KEEP_DAYS = 365
+_RUNS_COMPARED = 20
 # Stands for the fingerprint of a run that another one kept out. It is nobody's last run.
 TURNED_AWAY = ""
 _TESTS = {
@@ -221,6 +222,35 @@ class Journal(History, Rejects):
             *(run["fingerprint"], run["number"], run["request"]["now"], run["request"]["dry_run"]),
         )
         return found[0]["id"] if found else ""
+
+    def successor(self, run: Run, is_alike: Callable[[Run], bool] = lambda _: False) -> str:
+        """The later run that has done this one's work, or whose work this one would undo.
+
+        That is one with any parameters for a target that it replaces, or any day for a mirror.
+        """
+        steps = () if run["request"]["dry_run"] else Report.from_dict(run["report"]).steps
+        # A masked name may stand for another place.
+        due = [s for s in steps if s.outcome != "committed" and MASK not in s.where]
+
+        def supersedes(other: Run) -> bool:
+            is_same = other["fingerprint"] == run["fingerprint"]
+            undone = {s.where for s in due if s.overwrites or (s.mirrors and is_same)}
+            theirs = () if other["request"]["dry_run"] else Report.from_dict(other["report"]).steps
+            return is_alike(other) or any(s.kind == "writer" and s.where in undone for s in theirs)
+
+        listed = self.runs(_RUNS_COMPARED, job=run["job"], status="succeeded")
+        later = (self.run(each["id"]) for each in listed if each["number"] > run["number"])
+        return self.superseded_by(run) or next((r["id"] for r in later if supersedes(r)), "")
+
+    def note_cursors(self, job: str, params: object, cursors: Mapping[str, Position]) -> None:
+        """Beside those of the job's last runs: where they have been put by hand since."""
+        for among in ({}, {"status": "succeeded"}):
+            if run := self.last_run(None, job=job, params=params, **among):
+                now = run["report"].get("details", {}).get("cursors_since", {}) | dict(cursors)
+                noted = "json_set(report, '$.details.cursors_since', json(?))"
+                self._change(
+                    f"UPDATE runs SET report = {noted} WHERE id = ?", _json(now), run["id"]
+                )
 
     def run(self, name: str) -> Run:
         """One run in full, by its id or as `last`."""

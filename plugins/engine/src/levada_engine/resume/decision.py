@@ -24,6 +24,7 @@ class LastRun(NamedTuple):
     is_delivered: bool = False  # Whether every target is seen to hold what it committed.
     hit_reject_limit: bool = False
     replayable: bool = True
+    needs_one_read: bool = False  # Whether a mirror would get pages of two moments.
     superseded_by: str = ""  # A later run of the same job, which succeeded.
 
 
@@ -79,7 +80,7 @@ def decide(facts: Facts) -> Decision:
         return _after_success(last, asked)
     if last.superseded_by:
         why = f"run {last.superseded_by} has succeeded since run {last.id}, so there is nothing"
-        return Decision("refuse", f"{why} to resume.")
+        return Decision("refuse", f"{why} to resume. To load anew, leave out --resume.")
     if not (last.same_job and last.same_params):
         return _cannot_resume(last, "the job or its parameters have")
     if last.input == "changed" and not last.is_delivered:
@@ -94,6 +95,8 @@ def _why_read_anew(last: LastRun) -> str:
         return "a credential has changed"
     if last.input == "touched" and not last.is_delivered:
         return "its input may have changed"
+    if last.needs_one_read and last.input == "live":
+        return "only an unbroken read shows what has been deleted"
     return "" if last.replayable else "it has no spool"
 
 

@@ -16,6 +16,8 @@ from levada_engine.resume.decision import Asked, Input, LastRun
 from levada_engine.running.context import StepContext
 from levada_engine.running.inputs import LIVE, PIPED, outline_of, version_of
 from levada_engine.running.looking import looking
+from levada_engine.running.spool import is_broken_off
+from levada_engine.state.needs import needs_deletes
 
 CREDENTIALS = "credentials"  # In a spool: a digest of those that it was read with.
 
@@ -104,6 +106,8 @@ def facts_of(run: Run, job: Job, journal: Journal, asked: Asked) -> LastRun:
     if asked in ("run", "start over") or status == "running":
         return last
     saved = spool_of(run["id"]) / CREDENTIALS
+    steps = (step for step in job.steps.values() if step.kind == "writer")
+    writers = (each for step in steps for each in (step.component, *step.variants.values()))
     return last._replace(
         same_credentials=not saved.exists()
         or saved.read_text() == credentials_digest(job, run["id"]),
@@ -111,7 +115,8 @@ def facts_of(run: Run, job: Job, journal: Journal, asked: Asked) -> LastRun:
         is_delivered=same_job and _is_delivered(report, then),
         hit_reject_limit=bool(report.rejected and report.exit_code == 1),
         replayable=saved.exists(),
-        superseded_by=journal.superseded_by(run),
+        needs_one_read=any(map(needs_deletes, writers)) and is_broken_off(saved.parent),
+        superseded_by=journal.successor(run) if asked == "resume" else journal.superseded_by(run),
     )
 
 

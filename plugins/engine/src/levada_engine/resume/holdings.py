@@ -65,12 +65,24 @@ class LastingLoad(Load):
         self.log.owes = True
         self.note(entries)
 
+    def take_entries(self, old: "LastingLoad", is_trial: bool) -> None:
+        """Of a mirror that has moved here. What they say of its old address would go stale."""
+        self.log.fields, self.log.owes = old.log.fields, old.log.owes
+        if is_trial:
+            self.log.tail = list(old.entries())
+            return
+        self.change(lambda: self._rewrite(old.entries()))
+        old.change(lambda: old._rewrite(iter(())))
+
     def compact(self, live: Iterator[Entry], count: int) -> None:
         """Once most of the log is outdated."""
         if sum(piece.rows for piece in self.log.pieces) > 2 * count + _PIECE_ENTRIES:
-            groups = iter(lambda: list(islice(live, _PIECE_ENTRIES)), [])
-            self._replace(0, list(map(self._piece, groups)))
-            self.log.tail = []
+            self._rewrite(live)
+
+    def _rewrite(self, entries: Iterator[Entry]) -> None:
+        groups = iter(lambda: list(islice(entries, _PIECE_ENTRIES)), [])
+        self._replace(0, list(map(self._piece, groups)))
+        self.log.tail = []
 
     def _piece(self, entries: list[Entry]) -> Piece:
         return Piece(len(entries), self.shelf.save(entries))

@@ -11,15 +11,17 @@ from xxhash import xxh3_128_hexdigest
 
 from levada.contract import Writer
 from levada.errors import JobError, LevadaError
+from levada_engine.jobs.mapping import digest
 from levada_engine.resume.changes import Changes, key_digests
 from levada_engine.resume.holdings import Holdings, LastingLoad
 from levada_engine.resume.kinship import has_other_audience
 from levada_engine.resume.loads import BUSY, log_of
-from levada_engine.resume.model import Entry
+from levada_engine.resume.model import MIRROR, Entry, LoadLog
 from levada_engine.resume.tracking import Tracker
 from levada_engine.running.context import Busy, Scope, StepContext
 from levada_engine.running.delivery import Delivery
 from levada_engine.state.digests import SIZE, canonical_json
+from levada_engine.state.shelves import StoreShelf
 from levada_toolkit.replicas import Action, Plan, Wanted
 
 _SHOWN = 5
@@ -89,7 +91,7 @@ class Replica(Tracker):
         """To forget the ids would create every record a second time."""
         load, request = self.load, self._scope.job.request
         for key, name in load.others.items() if not request.start_over else ():
-            if not ((log := log_of(load.shelf, key)) and (log.pieces or log.tail)):
+            if not ((log := log_of(load.shelf, key)) and _has_entries(log)):
                 continue
             if has_other_audience(name, load.name) and not request.full_refresh:
                 raise JobError(
@@ -101,6 +103,35 @@ class Replica(Tracker):
                 raise Busy(BUSY)
             load.take_over(key, log)
             return
+
+    def follow_move(self, source: str) -> None:
+        """Another host or path may lead to the same records, which must not be created again."""
+        load, scope, request = self.load, self._scope, self._scope.job.request
+        sender = digest(MIRROR, load.name.place, source, request.profile, request.session)
+        note = StoreShelf(scope.store, self._context, digest(sender, request.bind))
+        last, own = note.get(MIRROR), [load.shelf.name, load.key, self._context.report.where]
+        if last and last[0] != own[0] and not (_has_entries(load.log) or request.start_over):
+            shelf = StoreShelf(scope.store, self._context, last[0])
+            self._take_entries(
+                LastingLoad(shelf, last[1], load.name, scope, self._context), last[2]
+            )
+        if last != own and not request.dry_run:
+            note.swap(MIRROR, lambda _: own)
+
+    def _take_entries(self, old: LastingLoad, where: str) -> None:
+        load, request = self.load, self._scope.job.request
+        if not _has_entries(log := log_of(old.shelf, old.key)):
+            return
+        if not request.full_refresh or (log and log.doubts):
+            resolving = "`levada resolve` its records in doubt, and " * bool(log and log.doubts)
+            raise JobError(
+                f"this job has mirrored its records to {where}. If {self._context.report.where} "
+                f"holds the same ones, {resolving}run once with --full-refresh; if they are to be "
+                "created, with --start-over."
+            )
+        with closing(old):
+            old.open("" if request.dry_run else self._scope.owner, lambda _: False, False)
+            load.take_entries(old, self._context.dry_run)
 
     @property
     def may_skip(self) -> bool:
@@ -245,6 +276,10 @@ class Replica(Tracker):
             if entry.doubt in doubts:
                 found[entry.key] = f"the record with the key {entry.key}"
         return list(found.values())
+
+
+def _has_entries(log: LoadLog | None) -> bool:
+    return bool(log and (log.pieces or log.tail))
 
 
 def _digest(wanted: Wanted) -> str:

@@ -25,6 +25,7 @@ from levada_engine.state.stores import PLUGINS, HomeStore, named_store
 from levada_toolkit import installed
 from levada_toolkit.deletes import DeletingWriter
 from levada_toolkit.logs import log, place, timed, working_for
+from levada_toolkit.modes import TableReplacer
 from levada_toolkit.options import build
 from levada_toolkit.values import scheme_of
 
@@ -151,6 +152,8 @@ class StepContext:
             outcome="unchanged" if step.kind == "writer" else None,
             login=job.logins[step.name].digest,
             overwrites=step.kind == "writer" and step.component.overwrites,
+            replaces_tables=isinstance(step.component, TableReplacer)
+            and step.component.replaces_tables,
             mirrors=isinstance(step.component, DeletingWriter) and step.component.mirrors,
         )
 

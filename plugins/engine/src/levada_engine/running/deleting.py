@@ -1,6 +1,8 @@
 """A delete needs proof: tells a writer which of its rows the source has lost."""
 
+import glob
 import json
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -56,7 +58,7 @@ class Deleting:
         self._keys: Sequence[str] = ()
         self._present: Scratch | None = None  # The keys that this selection has from now on.
         self._is_part = False  # Whether the job itself says that it selects only some records.
-        self._is_whole: bool = self._options.mirrors
+        self._is_whole: bool = self._options.needs_deletes
         self.are_named = self.are_timed = self._is_log = False
 
     def _reader(self, source: tuple[str, str]) -> Reader:
@@ -69,7 +71,8 @@ class Deleting:
         if not self._options.mirrors:
             return
         if blind := [s for s in self._incremental if not tells_deletes(self._reader(s))]:
-            self._refuse_blind(blind[0][1])
+            refuse_blind(self._writer, blind[0][1])
+            self._is_whole = False
         scope, signatures, shown = self._scope, [], []
         for source in self._evidence.origins:
             route = route_of(scope.job.timeless, scope, self._flow, source, self._step, self._table)
@@ -87,12 +90,6 @@ class Deleting:
             with suppress(LevadaError):  # A user with few rights has left them in the store.
                 stored = Claims(store_shelf(scope, self._step, self._table), own)
                 self._claims = stored if stored.exist else self._claims
-
-    def _refuse_blind(self, table: str) -> None:
-        refuse_blind(self._writer, table)
-        if not self._options.delete_when:
-            self._context.warn(f'"{table}" cannot list its keys, so its deletes are not seen.')
-        self._is_whole = False
 
     def join(self, transaction: Any) -> None:
         if isinstance(self._shelf, TargetShelf):
@@ -149,7 +146,8 @@ class Deleting:
             self._is_whole = False
         for source in (each for each in self._incremental if self._is_whole and each not in logs):
             if not (isinstance(self._reader(source), KeyScanReader) or self._has_read_all(source)):
-                self._ledger.unproven.setdefault(source, "the source sent only what is new")
+                refuse_blind(self._writer, source[1])
+                self._is_whole = False
         return kept if kept.rows else self._with_keys(kept)
 
     def _has_read_all(self, source: tuple[str, str]) -> bool:
@@ -247,12 +245,21 @@ class Deleting:
                 if share >= 0.5:
                     self._context.note(f"{self._where} now follows this source, not {other.shown}.")
                     claims.take_over([other])
-                elif share and other.filters == claims.own.filters and not self._is_part:
+                elif self._is_whole and self._may_replace(claims.own, other, share):
                     raise JobError(
-                        f"{self._where} mirrors {other.shown}, which shares only some keys with "
-                        "this source. If this one takes its place, run once with `delete_scope: "
-                        "table`; if both count, with `delete_scope: feed`."
+                        f"{self._where} mirrors {other.shown}, which shares "
+                        f"{'only some' if share else 'no'} keys with this source. If this one "
+                        "takes its place, run once with `delete_scope: table`; if both count, "
+                        "with `delete_scope: feed`."
                     )
+
+    def _may_replace(self, own: Claim, other: Claim, share: float) -> bool:
+        """Another path is a second feed, unless the first one's job or file is no more."""
+        job = self._scope.job
+        if job.request.file and own.caller == other.caller:
+            return True
+        is_gone = not job.params and os.path.isabs(other.shown) and not glob.glob(other.shown)
+        return own.filters == other.filters and not self._is_part and bool(share or is_gone)
 
     def _within_claims(self, kept: Scratch) -> Proof:
         claims, scope = self._claims, self._options.delete_scope
@@ -279,7 +286,11 @@ class Deleting:
     def _typed(self, claims: Sequence[Claim]) -> Scratch:
         assert self._claims
         if odd := next((each for each in claims if each.rows and not self._is_alike(each)), None):
-            raise Unproven(f"{odd.shown} was mirrored by other keys. Set `delete_scope: table`")
+            raise JobError(
+                f"{odd.shown} was mirrored to {self._where} by other keys, so its rows are not "
+                "known by these. Go back to those keys, or run once with `delete_scope: table`, "
+                "which deletes every row that this source lacks."
+            )
         found, fields = self._context.scratch(), map(self._stream.schema.field, self._keys)
         types = [field.type for field in fields]
         for batch in self._claims.keys_of(claims):

@@ -51,7 +51,7 @@ class Remembered:
     def _open_log(self, takes_any: bool, is_delta: bool) -> None:
         scope, request = self._scope, self._scope.job.request
         load = load_of(self._step, self._table, scope, self._flow)
-        in_store, origin = isinstance(load.shelf, StoreShelf), load.name.selection
+        in_store, name = isinstance(load.shelf, StoreShelf), load.name
         if self._is_replica:
             load = lasting_load(self._step, self._table, scope)
 
@@ -68,7 +68,9 @@ class Remembered:
         if isinstance(load, LastingLoad):
             from levada_engine.resume.replica import Replica
 
-            self._tracker = Replica(load, self._writer, scope, self._context, origin, is_delta)
+            made = Replica(load, self._writer, scope, self._context, name.selection, is_delta)
+            self._tracker = made
+            made.follow_move(f"{name.source} {self._table}")
         else:
             self._tracker = Tracker(load, self._writer, scope, self._context)
         self._tracker.on_arrival = lambda rows: self._ledger.count(self._step.name, written=rows)

@@ -175,11 +175,6 @@ class TableSource:
         self._ledger.count(self._context.step, read=counted)
         self._account(part.rejects)
         self._intake.open |= bool(part.pieces)  # Unknown by now, so take the lenient view.
-        pieced = spool.path.with_suffix(".pieced")
-        if part.token is not None and not part.stopped and splits[0].version is None:
-            pieced.touch()  # Records may have moved to the pages that an earlier attempt has read.
-        if pieced.exists():
-            self._ledger.unproven[self._context.step, self._table] = "it went on after a break"
         if part.stopped:
             self._account(part.stopped)
             return

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import threading
 import time
 import zlib
@@ -40,6 +41,16 @@ def has_progress(folder: Path) -> bool:
     """Whether a spool in this folder would save a resumed run some reading."""
     logs = (log.read_bytes() for log in folder.glob("*.log"))
     return any(b'\n["checkpoint"' in log or b'\n["end"' in log for log in logs)
+
+
+def is_broken_off(folder: Path) -> bool:
+    """Whether a resumed run would read on from the middle of a split."""
+
+    def splits(what: bytes, log: bytes) -> set[bytes]:
+        return set(re.findall(rb'\n\["%s", (\d+)' % what, log))
+
+    logs = (log.read_bytes() for log in folder.glob("*.log"))
+    return any(splits(b"checkpoint", log) - splits(b"end", log) for log in logs)
 
 
 @contextmanager

@@ -44,6 +44,10 @@ from levada_toolkit.deletes import CHANGE, DeletingWriter
 
 _RESTING_MICROS = 10_000_000  # How long `--follow` leaves the state alone while nothing changes.
 _KEEP_CHANGES = ("new log", "log", "upsert")  # The others take a new copy alone.
+_LOST = (
+    "this version of a row has a large value that the source has overwritten since. With "
+    "REPLICA IDENTITY FULL, the log will hold every value"
+)
 _KEEPS_KEYS = "keeps_keys"  # In a bookmark: its transforms have left every key as it was.
 
 
@@ -137,7 +141,7 @@ class LogIncrement(Increment):
                 )
             if not feed.upserts:
                 self._wants[feed] = Want(place, "log" if feed.saved else "new log")
-            elif feed.need != "row" or len(feed.target.feeds) > 1 or feed.is_mixed:
+            elif feed.need != "row" or len(feed.target.feeds) > 1 or _has_other_inputs(feed):
                 self._wants[feed] = Want(place, "copy")
             elif is_traced and isinstance(writer, DeletingWriter) and keys in (None, own):
                 self._wants[feed], keys = (
@@ -166,6 +170,7 @@ class LogIncrement(Increment):
         place = msgspec.convert(found.place, Place)
         self._as_of = place.as_of / 1e6
         self._copy, self.is_quiet = self._rows_from(found.changes + found.truncates), True
+        lost = Flags(len(self.valid))
         for number, (feed, (before, kind)) in enumerate(self._wants.items()):
             starts_over, feed.new = found.starts_over[number], Flags(len(self.valid))
             feed.is_whole = kind == "copy" or (starts_over and kind not in _KEEP_CHANGES)
@@ -177,28 +182,29 @@ class LogIncrement(Increment):
             if feed.is_whole:
                 self._plain[feed] = self._copy
             elif feed.upserts:
-                self._pass_over_gaps(feed, found.unfillable)
+                lost = lost.either(self._pass_over_gaps(feed, found.unfillable))
                 if feed.route.transforms:
                     self._plain[feed] = feed.new.unless(self._where(_is_without_values))
             is_recent = before and 0 <= place.as_of - before.as_of < _RESTING_MICROS
             self.is_quiet &= bool(is_recent) and not (starts_over or any(feed.new))
             feed.is_first = False  # Its copy owes nothing to what the target has.
             feed.on_finish = partial(self._move, feed, before, place)
+        self.rejected = lost.unless(self.used).count(1)
 
-    def _pass_over_gaps(self, feed: FeedState, unfillable: Sequence[int] | None) -> None:
-        """A change that lacks a value is followed by another of its row."""
+    def _pass_over_gaps(self, feed: FeedState, unfillable: Sequence[int] | None) -> Flags:
+        """A change that lacks a value is followed by another of its row. Returns the rejects."""
+        is_history, due = self._wants[feed].kind == "history", Flags(feed.new)
         if unfillable is None:
-            return
-        is_history, before = self._wants[feed].kind == "history", feed.new.count(1)
+            return Flags(len(due))
         if feed.route.transforms or not is_history:
             feed.new = feed.new.both(self._where(lambda batch: batch[UNCHANGED].is_null()))
         for row in unfillable:
             feed.new[row] = 0
-        if is_history and (lost := before - feed.new.count(1)):
-            feed.context.warn(
-                f'The history of "{self.table}" leaves out {lost:,} versions with a large value '
-                "that the source no longer has. With REPLICA IDENTITY FULL its log has them all."
-            )
+        lost = due.unless(feed.new) if is_history else Flags(len(due))
+        for batch in self.reading.records.chosen(lost.mask) if any(lost) else ():
+            rejects = self.ledger.rejects_of(batch, dict.fromkeys(range(len(batch)), _LOST))
+            self.ledger.reject(feed.context.step, self.table, rejects)
+        return lost
 
     def _rows_from(self, start: int) -> Flags:
         return Flags(bytes(min(start, len(self.valid))) + b"\1" * (len(self.valid) - start))
@@ -281,6 +287,13 @@ class LogIncrement(Increment):
 
 def _kind_of(writer: DeletingWriter) -> Literal["history", "mirror", "upsert"]:
     return "history" if writer.keeps_versions else "mirror" if writer.mirrors else "upsert"
+
+
+def _has_other_inputs(feed: FeedState) -> bool:
+    """Whether a row can change without a word in this log. A history keeps what it looked up."""
+    writer = feed.route.writer
+    is_mirror = isinstance(writer, DeletingWriter) and _kind_of(writer) == "mirror"
+    return feed.is_mixed or (is_mirror and any(step.others for step in feed.route.transforms))
 
 
 def _without_own(load: Loader) -> pa.RecordBatch:

@@ -5,9 +5,11 @@ from contextlib import suppress
 from typing import Any
 
 from levada.errors import JobError, LevadaError
+from levada.secrets import redact
 from levada.shape import Incremental
 from levada_engine.jobs.mapping import Job
 from levada_engine.journal import Journal
+from levada_engine.report import Position
 from levada_engine.running.checks import check_connections
 from levada_engine.running.looking import looking
 from levada_engine.state.by_log import LogIncrement, audience_of, subscribers
@@ -118,11 +120,23 @@ def _states(
                 delta.state.stage()
             if single:
                 _require_kept(delta, job, scope.journal)
+        if edit not in (None, adopt):
+            starts = {
+                source[1]: _start_of(feed)
+                for _, source, feed in found
+                if feed.route.reader.incremental
+            }
+            scope.journal.note_cursors(job.name, redact(job.params), starts)
         shown = {
             (*source, feed.context.step): _shown(source, feed, flow.increments[source])
             for _, source, feed in found[::-1]
         }
         return [state for state in list(shown.values())[::-1] if state]
+
+
+def _start_of(feed: FeedState) -> Position:
+    start = feed.progress.start
+    return Position(cursor=f"set to {start.cursor}" if start else "reset", time=None)
 
 
 def _require_kept(delta: Delta, job: Job, journal: Journal) -> None:

@@ -46,12 +46,17 @@ def mirrors(writer: Writer) -> bool:
     return isinstance(writer, DeletingWriter) and writer.mirrors
 
 
+def needs_deletes(writer: Writer) -> bool:
+    return isinstance(writer, DeletingWriter) and writer.needs_deletes
+
+
 def refuse_blind(writer: Writer, source: str) -> None:
     """For an incremental source that cannot tell its deletes."""
-    if isinstance(writer, DeletingWriter) and writer.needs_deletes:
+    if isinstance(writer, DeletingWriter) and writer.needs_deletes and not writer.delete_when:
         message = (
             f'"{source}" is read incrementally and cannot list its keys, so no delete would be '
-            "found. Leave out `incremental`, or upsert, with `delete_when` if it marks its deletes."
+            "found. Leave out `incremental`, or set `delete_when` if it marks its deletes. With "
+            "`delete_scope: none`, the rows that it has lost stay."
         )
         raise JobError(Problem(message, ("mode",)))
 

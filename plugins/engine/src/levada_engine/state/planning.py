@@ -31,8 +31,8 @@ from levada_engine.state.index import Flags
 from levada_engine.state.model import HEAD, Progress, head_of
 from levada_engine.state.needs import (
     is_log,
-    mirrors,
     need_of,
+    needs_deletes,
     refuse_mixture,
     tells_deletes,
     transforms_between,
@@ -152,7 +152,7 @@ class Delta:
         for source, route in routes.items():
             need = need_of(source[0], step, self._writer, scope.job.steps)
             is_listed = tells_deletes(route.reader) and not is_log(route.reader)
-            if mirrors(self._writer) and is_listed and route.transforms:
+            if needs_deletes(self._writer) and is_listed and route.transforms:
                 need = "all"  # Its keys do not tell which records the transforms would pass on.
             # Of a table that only leads to others, a record may well be taken twice.
             repeats = upserts(self._writer) or source not in self._origins
@@ -225,7 +225,7 @@ class Delta:
         is_idle = len(own) == len(set(self._origins)) and not any(any(feed.new) for feed in own)
         may_lose = any(feed.is_whole or not is_log(feed.route.reader) for feed in own)
         is_owed &= not any(feed.route.transforms for feed in own)  # They give no empty log.
-        if is_idle and not (is_owed or (may_lose and mirrors(self._writer))):
+        if is_idle and not (is_owed or (may_lose and needs_deletes(self._writer))):
             return None
         records = self._flow.records(self._step.sources[0], self._table, self.feeds)
         if isinstance(log := self._flow.increments[next(iter(self.feeds))], LogIncrement):

@@ -15,8 +15,6 @@ from levada_monitor.jobs.prompts import Question, about_variables
 from levada_monitor.masking import with_texts
 from levada_toolkit.values import scheme_of
 
-_RUNS_COMPARED = 20
-
 
 def why_not_repeatable(run: dict[str, Any]) -> str | None:
     steps = run["report"]["steps"]
@@ -29,34 +27,18 @@ def why_not_repeatable(run: dict[str, Any]) -> str | None:
     return None
 
 
-def successor(journal: Journal, run: dict[str, Any]) -> str:
-    """The later run that has done this one's work, also after an edit or from another upload.
-
-    Or, whatever its parameters, one that has filled a target which this one would replace.
-    """
-
-    def work(run: Mapping[str, Any]) -> tuple[set[str], object]:
-        report, request = Report.from_dict(run["report"]), run["request"]
-        targets = {step.where for step in report.steps if step.kind == "writer"}
-        return targets, (report.params, report.profile, report.dry_run, request["now"])
-
-    steps = () if run["request"]["dry_run"] else Report.from_dict(run["report"]).steps
-    due = {s.where for s in steps if s.overwrites and s.outcome != "committed"}
-    due = {where for where in due if MASK not in where}  # It may stand for another place.
-
-    def supersedes(other: Mapping[str, Any]) -> bool:
-        is_real = not other["request"]["dry_run"]
-        return work(other) == work(run) or (is_real and bool(work(other)[0] & due))
-
-    later = journal.runs(_RUNS_COMPARED, job=run["job"], status="succeeded")
-    alike = (journal.run(each["id"]) for each in later if each["number"] > run["number"])
-    same = journal.superseded_by(cast(Run, run))
-    return same or next((each["id"] for each in alike if supersedes(each)), "")
+def _work(run: Mapping[str, Any]) -> object:
+    """Alike also after an edit, or from another upload."""
+    report, request = Report.from_dict(run["report"]), run["request"]
+    targets = {step.where for step in report.steps if step.kind == "writer"}
+    return targets, report.params, report.profile, report.dry_run, request["now"]
 
 
 def resumption(journal: Journal, run: dict[str, Any]) -> Forecast:
     """As far as the journal tells, without the job's secrets."""
-    newer = successor(journal, run) if run["status"] != "succeeded" else ""
+    newer = ""
+    if run["status"] != "succeeded":
+        newer = journal.successor(cast(Run, run), lambda other: _work(other) == _work(run))
     action, why = decide(Facts("resume", LastRun(run["id"], "unfinished", superseded_by=newer)))
     return Forecast(action, why if newer else "", newer or run["id"])
 

@@ -52,11 +52,13 @@ def _standing(journal: Journal, name: str, run: str) -> dict[str, Any]:
 
 def _cursors(run: Mapping[str, Any] | None) -> dict[str, Any]:
     """By table, and in a workflow by task too."""
-    return {
+    report = run["report"] if run else {}
+    own = {
         f"{step['name'].rpartition('/')[0]} {table}".strip(): position
-        for step in (run["report"]["steps"] if run else ())
+        for step in report.get("steps", ())
         for table, position in step.get("cursors", {}).items()
     }
+    return own | dict(report.get("details", {}).get("cursors_since", {}))
 
 
 def _by_name(entries: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -201,7 +201,7 @@ class Ending:
         at, stated = self._at, self._fetcher.paginator.total_path
         if at.total is None:
             return None
-        if at.first_total is not None and not at.is_numbered:
+        if at.first_total is not None and not (at.is_numbered or at.is_far_short):
             changed = f"changed from {at.first_total:,} to {at.total:,} while it was read"
             return f"The total of {{}} {changed}, and {at.rows:,} records came." * at.is_short
         if at.is_short or (stated and at.rows > at.total and at.first_total is None):

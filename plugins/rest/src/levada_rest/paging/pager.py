@@ -31,7 +31,7 @@ from levada_rest.paging.progress import Progress
 from levada_rest.paging.repeats import Repeats
 from levada_rest.paging.reply import Capped, Incomplete, NoRecords, Reply
 from levada_rest.paging.seams import Items, Seams, id_step
-from levada_rest.template import Template, holds_credential
+from levada_rest.template import Template
 from levada_toolkit import paths
 from levada_toolkit.json import encode
 from levada_toolkit.options import build
@@ -39,7 +39,6 @@ from levada_toolkit.options import build
 MAX_EMPTY_PAGES = 1000
 _WORTH_A_THREAD_BYTES = 1 << 14
 _WORTH_AN_OVERLAP = 5  # Records on a page.
-_OWN_PATH = "\t"  # Stands for it in a checkpoint. JSON text has no raw tab.
 
 
 class Paging:
@@ -81,8 +80,7 @@ class Paging:
         """Batches and rejects, a checkpoint between pages, and last why it stopped."""
         own_path = urlsplit(self._template.url).path
         if resume:
-            self._at = msgspec.convert(resume, Progress)
-            self._at.token = self._at.token.replace(_OWN_PATH, own_path)
+            self._at = Progress.restored(resume, own_path)
             if self._at.paginate:
                 self._fetcher.paginator = build(Paginator, self._at.paginate)
         at = self._at
@@ -96,12 +94,9 @@ class Paging:
                 yield from items
                 if stopped:
                     break
-                # A link may repeat our key, which must not be stored. A scroll cannot go back.
-                token = at.token
-                if own_path and holds_credential(token):
-                    token = token.replace(own_path, _OWN_PATH)
-                if not ("scrolls" in self._paginator.traits or holds_credential(token)):
-                    yield Checkpoint(msgspec.to_builtins(at) | {"token": token})
+                # A scroll cannot go back.
+                if "scrolls" not in self._paginator.traits and (saved := at.saved(own_path)):
+                    yield Checkpoint(saved)
         yield Stopped(at.gap, cut_short=True) if at.gap else stopped
 
     def first_page(self) -> tuple[Page, Progress] | None:
@@ -388,7 +383,7 @@ class Paging:
             self._add_page_zero(self._zero.left(last, at.is_short), len(self._items))
         if ending.previous and self._findings.has_page_zero is None and self._zero:
             self._findings.has_page_zero = False
-        if ending.previous and self._is_numbered() and ending.may_have_shrunk(page):
+        if self._is_numbered() and (not ending.previous or ending.may_have_shrunk(page)):
             self._add(self._seams.missed())
         if warning := ending.check(page):
             self._warn(warning)

@@ -1,12 +1,15 @@
 """How far a read has come, beside the total that the API states."""
 
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 
 from levada.errors import LevadaError
 from levada_rest import envelope
 from levada_rest.paging.page import Layout, Page
+from levada_rest.template import holds_credential
+
+_OWN_PATH = "\t"  # Stands for it in a checkpoint. JSON text has no raw tab.
 
 
 class Progress(msgspec.Struct):
@@ -23,12 +26,31 @@ class Progress(msgspec.Struct):
     first_total: int | None = None  # Set once the total has changed.
     removed: int = 0  # Records that the API has lost since then.
     has_more: bool | None = None
-    last: tuple[str, str] | None = None  # A numbered page's token, and its last record's key.
+    last: tuple[str, str] | None = None  # A numbered page's token, and its last record's mark.
+    next_id: int | None = None  # The number that would show that no record has slipped past since.
     is_numbered: bool | None = None
     starts_late: bool = False  # By the step's own parameters.
     most: int = 0  # Records on one page.
     extra_pages: int = 0  # 1 if a page 0 was found.
     gap: str | None = None  # Why the read is partial.
+
+    def saved(self, own_path: str) -> dict[str, Any] | None:
+        """None if a link repeats our key elsewhere than in the step's path: it is never stored."""
+        token, last = (
+            text.replace(own_path, _OWN_PATH) if own_path and holds_credential(text) else text
+            for text in (self.token, self.last[0] if self.last else "")
+        )
+        if holds_credential(token) or holds_credential(last):
+            return None
+        places = {"token": token, "last": self.last and [last, self.last[1]]}
+        return dict(msgspec.to_builtins(self)) | places
+
+    @classmethod
+    def restored(cls, saved: object, own_path: str) -> Self:
+        at = msgspec.convert(saved, cls)
+        at.token = at.token.replace(_OWN_PATH, own_path)
+        at.last = at.last and (at.last[0].replace(_OWN_PATH, own_path), at.last[1])
+        return at
 
     @property
     def layout(self) -> Layout:
@@ -42,6 +64,12 @@ class Progress(msgspec.Struct):
     def is_short(self) -> bool:
         """Whether fewer records came than existed all along."""
         return self.rows < (self.first_total or self.total or 0) - self.removed
+
+    @property
+    def is_far_short(self) -> bool:
+        """By more records than were seen to come and go, any of which may have been passed."""
+        first, moved = self.first_total or 0, (self.total or 0) + 2 * self.removed
+        return self.rows < first - self.removed - (moved - first)
 
     def total_of(self, page: Page | None) -> int | None:
         """Many APIs count only on the first page, or not past the end."""

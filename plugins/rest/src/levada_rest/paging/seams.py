@@ -1,15 +1,16 @@
 """Keeps each record once when inserts and deletes move records between numbered pages."""
 
+import hashlib
 import re
 from collections import deque
 from collections.abc import Callable
 from itertools import islice
 
 from levada.contract import Batch, Json, Reject
+from levada_rest.fields import record_texts
 from levada_rest.paging.page import Page
 from levada_rest.paging.progress import Progress
 from levada_rest.paging.reply import Incomplete
-from levada_rest.template import holds_credential
 from levada_toolkit import paths
 from levada_toolkit.json import encode
 
@@ -41,8 +42,8 @@ class Seams:
             self._bytes, self._indexed = self._bytes - len(oldest.reply.body), self._indexed - 1
             for key in self._keys(oldest):
                 self._known.pop(key, None)
-        if self._at.total is not None and page.ids and not holds_credential(encode(token)):
-            self._at.last = encode(token), str(page.ids[-1])
+        if (at := self._at).token != "null" and (marks := _marks(page, -1)):
+            at.last, at.next_id = (encode(token), marks[0]), _next_number(page)
 
     def fresh(self, token: Json, page: Page, overlaps: bool) -> Items:
         """The page's records that are not known yet, after any that slipped past before it."""
@@ -72,6 +73,8 @@ class Seams:
 
     def missed(self, token: Json = None, page: Page | None = None) -> Items:
         """The records between the last page and this one, or after the last page."""
+        if not self._recent:
+            return self._after_resuming(None)
         items: Items = []
         before, latest, known = self._recent[-1][1], None, self._index()
         for earlier, _ in reversed(self._recent):
@@ -104,18 +107,22 @@ class Seams:
         totals = self._at.total_of(self._recent[-1][1]), self._at.total_of(page)
         return self._trusts_total and None not in totals and totals[0] != totals[1]
 
-    def _after_resuming(self, page: Page) -> Items:
+    def _after_resuming(self, page: Page | None) -> Items:
         """Only the last record of the earlier attempt is known, and its page."""
-        at = self._at
-        if not at.last or at.total_of(page) in (None, at.total):
-            return page.items
-        token, last = at.last
-        if last in (ids := list(map(str, page.ids or ()))):
-            return page.without(range(ids.index(last) + 1))
-        before = self._ask(paths.decode(token))
-        if before and last in (ids := list(map(str, before.ids or ()))):
-            return before.without(range(ids.index(last) + 1)) + page.items
-        raise _place_lost("Read them all again with --start-over.")
+        at, items = self._at, page.items if page else []
+        if not at.last:
+            return items
+        (token, last), at.last = at.last, None
+        if (total := at.total_of(page)) is not None:
+            is_unmoved = total == at.total
+        else:
+            is_unmoved = at.next_id is not None and at.next_id == _number_at(page, 0)
+        if is_unmoved:
+            return items
+        for each, rest in ((self._ask(paths.decode(token)), items), (page, [])):
+            if each and last in (marks := _marks(each)):
+                return each.without(range(len(marks) - marks[::-1].index(last))) + rest
+        raise _place_lost("Read them all again, without --resume.")
 
     def _repeats(self, token: Json, page: Page, is_expected: bool) -> set[int]:
         keys, known = self._keys(page), self._index()
@@ -182,12 +189,32 @@ def id_step(page: Page) -> tuple[int, int, int] | None:
     return (first, last, second - first) if is_even else None
 
 
+def _number_at(page: Page | None, place: int) -> int | None:
+    found = _NUMBER.fullmatch(str(page.keys[place])) if page and page.keys else None
+    return int(found[1]) if found else None
+
+
+def _next_number(page: Page) -> int | None:
+    """That of the record after it, if no other can lie between."""
+    if run := id_step(page):
+        return run[1] + run[2]
+    return None if (last := _number_at(page, -1)) is None else last + 1
+
+
+def _marks(page: Page, start: int = 0) -> list[str]:
+    """What another process can know its records by."""
+    if page.ids:
+        return list(map(str, page.ids[start:]))
+    texts = [text for batch in page.batches[start:] for text in record_texts(batch[start:])]
+    return [hashlib.blake2s(text.encode(errors="replace")).hexdigest() for text in texts]
+
+
 def _skips_an_id(before: Page, page: Page) -> bool:
     run = id_step(before)
-    first = _NUMBER.fullmatch(str(page.ids[0])) if run and page.ids else None
+    first = _number_at(page, 0) if run and page.ids else None
     # Two ids are always even, so they count only if they are neighbours.
     is_telling = run and (before.count > 2 or abs(run[2]) == 1)
-    return bool(run and first and is_telling and int(first[1]) != run[1] + run[2])
+    return bool(run and is_telling and first not in (None, run[1] + run[2]))
 
 
 def _place_lost(advice: str = "Run the job again.") -> Incomplete:

@@ -51,6 +51,23 @@ class _Failed(LevadaError):
     """The export will give no result."""
 
 
+class _Polling(Asking):
+    """Where a redirect says that the export is done, it is noted and not followed."""
+
+    is_awaited, link = False, ""
+
+    def follows(self, redirect: httpx.Response) -> bool:
+        link = _resolved(redirect.headers["location"], redirect)
+        old, new = ((url.path.rstrip("/"), url.query) for url in (redirect.url, urls.parsed(link)))
+        if self.is_awaited and old != new:  # Not only to https, or with a slash.
+            self.link = link
+        return not self.link
+
+    def exchange(self) -> httpx.Response:
+        response = super().exchange()
+        return httpx.Response(204, request=response.request) if self.link else response
+
+
 class Export:
     def __init__(
         self,
@@ -127,7 +144,8 @@ class Export:
 
     def _start(self) -> _Job:
         poll, request = self._poll, self._template.request()
-        asking = Asking(self._client, request, self.skip_status)
+        asking = _Polling(self._client, request, self.skip_status)
+        asking.is_awaited = not (poll.done or poll.url)  # Or it could lead on to the result.
         reply = Status(poll, response := asking.retried(asking.accepted))
         self._context.log.info("Started an export.")
         if reply.is_in(poll.failed):
@@ -136,7 +154,8 @@ class Export:
         if poll.url:
             values |= _values_for(poll.url, reply, are_needed=True)
             return _Job(values)
-        link = response.headers.get("location") or response.headers.get("content-location")
+        headers = response.headers
+        link = asking.link or headers.get("location") or headers.get("content-location")
         if not link and response.url.path == request.url.path:
             raise LevadaError(f"its reply has no Location, so set `poll.url`: {reply.text}")
         return _Job(values, _resolved(link or "", response))
@@ -152,9 +171,11 @@ class Export:
 
     def _status(self, job: _Job) -> Status:
         url = job.location or self._address(self._poll.url or "", job.values)
-        asking = Asking(self._client, self._get(url).request())
+        asking = _Polling(self._client, self._get(url).request())
+        asking.is_awaited = not self._poll.done
         try:
-            return Status(self._poll, asking.retried(asking.accepted), asking.verdict == "ok")
+            response = asking.retried(asking.accepted)
+            return Status(self._poll, response, asking.verdict == "ok", asking.link)
         except Refused as refusal:
             kind = _Failed if refusal.status in _GONE else LevadaError
             raise kind(f"asking for its status: {refusal}") from refusal
@@ -166,7 +187,7 @@ class Export:
             status = self._status(job)
             if status.has_error and (status.name is None or status.is_in(poll.done)):
                 raise _Failed(f"its status holds an error: {status.text}")
-            if status.is_in(poll.done):
+            if status.result or status.is_in(poll.done):
                 self._context.log.info("The export is done.")
                 return status
             if status.is_in(poll.failed):
@@ -187,6 +208,8 @@ class Export:
             pause = poll.every_seconds or min(pause * 1.5, _LONGEST_PAUSE_SECONDS)
 
     def _links(self, job: _Job, status: Status) -> list[str]:
+        if status.result:
+            return [status.result]
         if path := self._poll.result_url_path:
             return [_resolved(each, status.response) for each in status.links(path)]
         url = self._poll.result_url or ""

@@ -79,6 +79,15 @@ class Held:
             return spelling.read(texts[len(texts) // 2].as_py())
         return None
 
+    def ends(self, declared: str | None) -> tuple[float, float] | None:
+        """The times of its first and last records, if their texts sort so."""
+        texts = pc.min_max(self._cursors()).as_py().values()
+        with suppress(LevadaError, TypeError, ValueError):
+            times = [(Spelling.of(text, declared), text) for text in texts]
+            first, last = sorted(own.read(text) + own.has_fraction(text) / 2 for own, text in times)
+            return first, last
+        return None
+
     def _cursors(self) -> pa.ChunkedArray:
         found = (self._column(i.records, self._cursor) for i in self if isinstance(i, Batch))
         texts = pa.chunked_array([each for each in found if each is not None], pa.string())

@@ -29,7 +29,7 @@ _LINK = r"(download|signed|file)?(url|uri|link|href)|location"
 class Poll:
     url: Url | None = option(None, help="Where to ask for the status; unset, the reply's Location.")
     status_path: str = option("status", help="Where that reply holds the status.")
-    done: list[str] = option(help="The statuses of a finished export.")
+    done: list[str] = option([], help="The statuses of a finished export; unset, a redirect.")
     failed: list[str] = option([], help="The statuses of one that will not finish.")
     result_url: Url | None = option(None, help="The address of the result.")
     result_url_path: str | None = option(None, help="Or where the status reply has one, or a list.")
@@ -43,10 +43,11 @@ class Poll:
 
     def __attrs_post_init__(self) -> None:
         check_paths(self, "status_path", "result_url_path", "count_path")
-        if bool(self.result_url) == bool(self.result_url_path):
+        places = bool(self.result_url) + bool(self.result_url_path)
+        if places > 1 or (self.done and not places):
             raise refuse("result_url", "set one of `result_url` and `result_url_path`.")
-        if not self.done:
-            raise refuse("done", "is empty.")
+        if places and not self.done:
+            raise refuse("done", "is required, unless the status redirects to the result.")
         if both := set(self.done) & set(self.failed):
             raise refuse("failed", f'"{min(both)}" is in `done` too.')
 
@@ -54,7 +55,10 @@ class Poll:
 class Status:
     """One reply about an export."""
 
-    def __init__(self, poll: Poll, response: httpx.Response, is_vouched: bool = False) -> None:
+    def __init__(
+        self, poll: Poll, response: httpx.Response, is_vouched: bool = False, result: str = ""
+    ) -> None:
+        self.result = result  # Where it redirects, once the export is done.
         self._poll, self.response, self._is_vouched = poll, response, is_vouched
         self._body = response.content.removeprefix(b"\xef\xbb\xbf").strip()
 

@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta, tzinfo
 from decimal import Decimal
+from enum import IntEnum
 from typing import NamedTuple, Self
 
 from levada.errors import LevadaError
@@ -72,6 +73,12 @@ class Spelling(NamedTuple):
         moment = datetime.fromisoformat(text) if is_iso else datetime.strptime(text, self.pattern)
         return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // timedelta(seconds=1)
 
+    def has_fraction(self, text: str) -> bool:
+        """Whether `read` leaves out a part of a second."""
+        if self.is_unix:
+            return bool(Decimal(text) % _UNIX[self.pattern])
+        return bool(re.search(r":\d\d[.,]0*[1-9]", text))
+
     def write(self, time: int) -> str | int:
         if self.is_unix:
             return max(time, 0) * _UNIX[self.pattern]
@@ -80,6 +87,15 @@ class Spelling(NamedTuple):
         except OverflowError:  # Just before a `start` in the year 1.
             moment = datetime.min.replace(tzinfo=self.zone)
         return moment.strftime(self.pattern.replace("%Y", f"{moment.year:04}"))
+
+
+class Shown(IntEnum):
+    """What records show that an API includes in a span. Each outranks those before it."""
+
+    NOTHING = 0
+    A_BOUND = 1
+    ANOTHER_ZONE = 2  # So what seems to be a bound is none.
+    THE_LAST_DAY = 3
 
 
 class Span(NamedTuple):
@@ -99,6 +115,14 @@ class Span(NamedTuple):
 
     def __str__(self) -> str:
         return "{} to {}".format(*self.bounds)
+
+    def shows(self, first: float, last: float) -> Shown:
+        """By the times of its first and last records."""
+        if last > self.end + ZONES_DIFFER:
+            return Shown.THE_LAST_DAY
+        if first < self.start or last > self.end:
+            return Shown.ANOTHER_ZONE
+        return Shown.A_BOUND if first == self.start or last == self.end else Shown.NOTHING
 
     def cut(self, longest: int | None) -> list[Self]:
         """Each piece begins one unit before the last one ends, if it is long enough for that."""

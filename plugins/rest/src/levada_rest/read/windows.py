@@ -6,9 +6,10 @@ import threading
 import time
 import uuid
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -16,14 +17,14 @@ from typing import NamedTuple
 import msgspec
 import pyarrow as pa
 
-from levada.contract import Checkpoint, Context, Json, Stopped
+from levada.contract import Checkpoint, Context, Item, Json, Stopped
 from levada.errors import Interrupted, JobError, LevadaError
 from levada_rest.paging.fetching import Refused
 from levada_rest.read.bounds import Bounds, spelling_of
 from levada_rest.read.children import Items
 from levada_rest.read.halving import Answer, Halving, Query
 from levada_rest.read.held import Held, joined
-from levada_rest.read.spans import DAY, ZONES_DIFFER, Span, Spelling
+from levada_rest.read.spans import DAY, ZONES_DIFFER, Shown, Span, Spelling
 from levada_toolkit.threads import in_background
 
 Ask = Callable[[Json, Json], Query]  # For two bounds.
@@ -44,6 +45,7 @@ class _Place(msgspec.Struct):
     answers: int = 0
     rows: int = 0
     is_shifted: bool = False  # Whether records have come from outside their windows.
+    shown: Shown = Shown.NOTHING
 
 
 class _Window(NamedTuple):
@@ -65,7 +67,8 @@ class Windows:
         width: int,
         address: str,
     ) -> None:
-        self._key = f"rest-shifted-{hashlib.sha256(address.encode()).hexdigest()[:16]}"
+        name = hashlib.sha256(address.encode()).hexdigest()[:16]
+        self._key, self.shown_key = f"rest-shifted-{name}", f"rest-bounds-{name}"
         self.is_shifted: bool | None = context.recall(self._key)  # None until a record shows it.
         self.context, self.bounds, self.declared, self.width = context, bounds, declared, width
         self.trying = threading.Lock()
@@ -83,6 +86,7 @@ class Windows:
             spelling = spelling_of(self.bounds, None, self.declared)
             return ask(None, spelling.write(spelling.floor(now) + spelling.unit)).read(resume)
         place = _Place(since, now, uuid.uuid4().hex, is_shifted=bool(self.is_shifted))
+        place.shown = Shown(self.context.recall(self.shown_key) or 0)
         place = msgspec.convert(resume, _Place) if resume else place
         return _Reading(self, ask, place, is_resumable).items()
 
@@ -104,23 +108,23 @@ class _Reading:
         longest = windows.bounds.longest
         self._range = Span(start, end, spelling)
         self._longest = int(longest.total_seconds()) if longest else None
+        self._is_narrow = bool(self._longest and self._longest < 2 * spelling.unit)
         self._seen: dict[int, pa.ChunkedArray] = {}
         self._stop = threading.Event()
         self._reached = end + DAY  # No window that begins later is read.
         self._cut_short: Stopped | None = None
         self._refusal: Refused | None = None
-        self._has_skipped = False
+        self._has_skipped, self._wide = False, range(0)  # The numbers of the windows `_across`.
 
     def items(self) -> Items:
-        whole, place, unit = self._range, self._place, self._spelling.unit
+        whole, place = self._range, self._place
         if self._longest and (whole.end - whole.start) // self._longest > _MOST_WINDOWS:
             raise JobError(f"{whole} is over {_MOST_WINDOWS:,} windows. Give a later `start`.")
         spans = whole.cut(self._longest)
         self._outermost = (0, len(spans) - 1)
         try:
             yield from self._in_order(spans)
-            if not place.rows and self._longest and self._longest < 2 * unit:
-                yield from self._across(whole)
+            spans = yield from self._across(spans)
             if self._has_zones:
                 yield from self._margins(spans)
         finally:
@@ -146,32 +150,51 @@ class _Reading:
             after = Span(whole.end - unit, whole.end + ZONES_DIFFER, whole.spelling)
             yield from self._in_order(spans + after.cut(self._longest))
 
-    def _across(self, whole: Span) -> Items:
-        """Nothing lies between the bounds of one day, if both are exclusive."""
-        self._place.done, self._is_resumable = 0, False
+    def _across(self, spans: list[Span]) -> Generator[Item, None, list[Span]]:
+        """Windows of one unit cannot overlap, so an API that excludes both bounds skips those."""
+        if not self._is_narrow or self._place.shown in (Shown.A_BOUND, Shown.THE_LAST_DAY):
+            return spans
+        wide = self._range.cut(2 * self._spelling.unit)
+        self._wide = range(len(spans), len(spans) + len(wide))
+        yield from self._in_order(spans + wide)
+        return spans + wide
+
+    def _fetch_wide(self, span: Span) -> _Window:
+        """The job has said that the API may not take so long a one."""
         try:
-            yield from self._in_order(whole.cut(2 * whole.spelling.unit))
+            return self._window(span)
         except Refused as refusal:
-            if self._place.rows or refusal.status not in _BAD_REQUEST:
+            if refusal.status not in _BAD_REQUEST:
                 raise
+            return _Window([], span.end)
 
     def _in_order(self, spans: list[Span]) -> Items:
         place, under_way = self._place, deque[tuple[Span, Future[_Window]]]()
         waiting = iter(spans[place.done :])
+        fetch = self._fetch_wide if place.done in self._wide else self._fetch
         while True:
             for span in islice(waiting, self._windows.width - len(under_way)):
-                under_way.append((span, in_background(lambda s=span: self._fetch(s))))  # type: ignore[misc]
+                under_way.append((span, in_background(partial(fetch, span))))
             if not under_way:
                 return
             span, future = under_way.popleft()
             # The cursor must not pass the gap that a shortened window leaves.
             window = future.result() if span.start < self._reached else _Window([], span.end)
             yield from self._new_in(window, len(spans))
+            if self._is_narrow and not self._wide:
+                self._learn_bounds(span, window)
             place.done, place.is_shifted = place.done + 1, place.is_shifted or window.is_shifted
             if window.end < span.end:
                 self._reached, self._is_resumable = window.end, False
             if self._is_resumable and not self._cut_short:
                 yield Checkpoint(msgspec.to_builtins(place))
+
+    def _learn_bounds(self, span: Span, window: _Window) -> None:
+        ends = (each.records.ends(self._windows.declared) for each in window.answers)
+        shown = max((span.shows(*each) for each in ends if each), default=Shown.NOTHING)
+        if shown > self._place.shown:
+            self._place.shown = shown
+            self._context.remember(self._windows.shown_key, int(shown))
 
     def _new_in(self, window: _Window, count: int) -> Items:
         number, own = self._place.done, list[pa.ChunkedArray]()
@@ -181,6 +204,10 @@ class _Reading:
             *self._outermost * (number > self._outermost[1]),
         }
         earlier = [self._identities(each) for each in near]
+        if number in self._wide:
+            at = number - self._wide.start
+            beside = range(max(at - reach, 0), min(at + 2 + reach, self._wide.start))
+            earlier += map(self._stored, beside)
         self._refusal = self._refusal or window.refusal
         for _, records, _, ending in window.answers:
             yield from records.without([*earlier, *own])
@@ -194,7 +221,7 @@ class _Reading:
         self._seen[number] = joined(own)
         if number - reach not in self._outermost:
             self._seen.pop(number - reach, None)
-        if self._is_resumable:
+        if self._is_resumable or self._is_narrow:
             table = pa.table([self._seen[number]], ["identity"]).combine_chunks()
             with pa.ipc.new_stream(str(self._file(number)), table.schema) as file:
                 file.write(table)
@@ -204,13 +231,14 @@ class _Reading:
 
     def _identities(self, number: int) -> pa.ChunkedArray:
         if number not in self._seen:
-            try:
-                self._seen[number] = pa.ipc.open_stream(self._file(number).read_bytes()).read_all()[
-                    0
-                ]
-            except (OSError, pa.ArrowException):
-                raise LevadaError("its last windows are lost. Run it without --resume.") from None
+            self._seen[number] = self._stored(number)
         return self._seen[number]
+
+    def _stored(self, number: int) -> pa.ChunkedArray:
+        try:
+            return pa.ipc.open_stream(self._file(number).read_bytes()).read_all()[0]
+        except (OSError, pa.ArrowException):
+            raise LevadaError("its last windows are lost. Run it without --resume.") from None
 
     def _fetch(self, wanted: Span) -> _Window:
         """An API may refuse the part of a window that lies in the future, or before the cursor."""

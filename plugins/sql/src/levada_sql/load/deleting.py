@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from levada.errors import LevadaError
-from levada_sql.database import ROW, Database, DatabaseError, Name, Refused, Table
+from levada_sql.database import ROW, Database, DatabaseError, Dependent, Name, Refused, Table
+from levada_sql.load.session import Step
 
 _DEEPEST = 15  # Links in a cascade, as in MySQL. It ends the walk round rows that form a ring.
 
@@ -98,6 +99,45 @@ def cascades(db: Database, name: Name, table: Table, condition: str) -> Iterator
         effect = "deletes" if deletes else "resets the foreign key of"
         effect += " up to" * (len(counts) > 1)  # Two ways may lead to one row.
         yield f"Deleting from {name} also {effect} {sum(counts):,} rows of {child}, by a cascade."
+
+
+def refuse_cascade(step: Step, name: Name) -> None:
+    """For a replace that cannot go key by key."""
+    session, db = step.session, step.session.db
+    cure = "upsert, or replace the whole table with records that hold its primary key"
+    if not db.temporary_tables:
+        cure = "`mode: mirror`, or replace those tables too, later in the same step"
+        own = (e for (at, _), e in session.survey.expected.items() if at == step.context.step)
+        later = {each.target(db) for each in own if each.runs_alone}
+        if (children := reached(db, name)) and children.keys() <= later - session.filled.keys():
+            return
+    raise LevadaError(f"deleting the rows of {name} would cascade to other tables. Use {cure}.")
+
+
+def reached(db: Database, name: Name) -> dict[Name, Dependent]:
+    """The other tables that a cascade from this one may change, each with its key."""
+    found, parents = dict[Name, Dependent](), [name]
+    for parent in parents:
+        for link in db.dependents(parent):
+            if link.child != name and link.child not in found:
+                found[link.child] = link
+                parents += [link.child] * link.deletes
+    return found
+
+
+def counting_cascades(
+    db: Database, name: Name, delete: Callable[[], None], warn: Callable[[str], None]
+) -> None:
+    """For deletes that no one condition describes."""
+    pointing = {
+        child: f"{db.qualified(child)} WHERE {db.quote(link.pairs[0][0])} IS NOT NULL"
+        for child, link in reached(db, name).items()
+    }
+    before = {child: db.count(rows) for child, rows in pointing.items()}
+    delete()
+    for child, rows in pointing.items():
+        if (lost := before[child] - db.count(rows)) > 0:
+            warn(f"Deleting from {name} also changes {lost:,} rows of {child}, by a cascade.")
 
 
 def guard_cascade(db: Database, name: Name, table: Table, condition: str) -> Callable[[], None]:

@@ -6,9 +6,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 from levada_sql.database import ROW, Column, Database, DatabaseError, Lost, Merge, Refuse, Refused
+from levada_sql.load import parking
 from levada_sql.load.stage import Stage
 
 MANY = 32  # Rows, past which a refusal is worth a search by whole sets.
+_ROUNDS, _MOST_REFUSED = 5, 1000  # So that rows that will never fit do not take long.
 _PASSED_OVER = "the server passed over it, as it does where a policy forbids the change"
 
 
@@ -52,6 +54,7 @@ class Merger:
         columns = stage.plan.columns
         self._merge = Merge(stage.table, stage.sql, columns, keys, changing or (), absent=absent)
         self._inserted = self._updated = 0
+        self._but = ""  # Ends a condition on the stage, to leave out some rows.
 
     def run(self, rows: range, size: int) -> Merged:
         """The stage has `size` of these rows."""
@@ -63,12 +66,40 @@ class Merger:
 
         if (inserted := db.merge(self._merge._replace(rows=size), refuse)) is not None:
             return Merged(inserted, size - len(refused) - inserted)
-        try:
-            with db.attempt():
-                self._apply("1 = 1", size)
-        except Refused:
-            return self.sift(rows)
-        return Merged(self._inserted, self._updated)
+        return self._at_once(size) or self._with_swaps(rows, size) or self.sift(rows)
+
+    def _at_once(self, size: int) -> Merged | None:
+        with suppress(Refused), self._db.attempt():
+            self._apply("1 = 1", size)
+            return Merged(self._inserted, self._updated)
+        return None
+
+    def _with_swaps(self, rows: range, size: int) -> Merged | None:
+        """Rows give up their unique values first, so that they can trade them."""
+        db, stage, refused = self._db, self._stage, dict[int, str]()
+        contested = parking.contested(db, stage, self._changing or ())
+
+        def note(reasons: Mapping[int, str]) -> None:
+            refused.update(reasons)
+            if len(refused) > _MOST_REFUSED:
+                raise Refused(db.address, "")
+
+        # A row that is refused must have its value back, for which another may then be refused.
+        for _ in range(_ROUNDS if contested else 0):
+            trial, before = Merger(db, stage, self._changing, note), len(refused)
+            trial._but = f" AND s.{ROW} NOT IN ({', '.join(map(str, refused))})" * bool(refused)
+            with suppress(Refused), db.attempt():
+                if not parking.park(db, stage, contested, stage.on + trial._but):
+                    return None
+                merged = trial._at_once(size - before) or trial.sift(rows)
+                if len(refused) > before:
+                    raise Refused(db.address, "")
+            if len(refused) > _MOST_REFUSED:
+                break
+            if len(refused) == before:
+                self._refuse(refused)
+                return merged
+        return None
 
     def sift(self, rows: range) -> Merged:
         """Where the table is known to refuse some."""
@@ -92,7 +123,7 @@ class Merger:
 
     def _apply_range(self, start: int, stop: int) -> None:
         within = f"s.{ROW} >= {start} AND s.{ROW} < {stop}"
-        self._apply(within, self._db.count(f"{self._stage.sql} AS s WHERE {within}"))
+        self._apply(within, self._db.count(f"{self._stage.sql} AS s WHERE {within}{self._but}"))
 
     def _apply(self, within: str, size: int) -> None:
         db, table, inserts = self._db, self._stage.table, self._statements(within)
@@ -111,7 +142,7 @@ class Merger:
 
     def _statements(self, within: str) -> list[str]:
         """An UPDATE if there is anything to change, and then the INSERTs."""
-        stage = self._stage
+        stage, within = self._stage, within + self._but
         update = (
             [self._db.update_from(self._merge, f"{stage.on} AND {within}")]
             if self._changing

@@ -74,10 +74,6 @@ class LoadOptions(StateKeeper, DeletingWriter):
         return self.mode in ("mirror", "history")
 
     @property
-    def needs_deletes(self) -> bool:
-        return self.mode == "mirror"
-
-    @property
     def takes_turns(self) -> bool:
         """Whether it waits for other loads of a table that has rows and all of its columns."""
         only_adds = self.mode in ("append", "upsert") and not self.delete_when

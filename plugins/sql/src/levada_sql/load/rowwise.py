@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -18,6 +19,7 @@ import pyarrow as pa
 
 from levada.errors import LevadaError
 from levada_sql.database import Column, Part, bind, text_of
+from levada_sql.load.deleting import counting_cascades
 from levada_sql.load.merger import Merged
 from levada_sql.load.mirror import MirrorLoad
 from levada_sql.load.transfer import Transfer
@@ -165,6 +167,8 @@ class RowwiseMirror(MirrorLoad):
                 0
             ].tolist()
         changing = [(columns.index(column), column) for column in self._changing()]
+        if self.table.cascades and gone and not self._ending:
+            self._delete_with_cascades()
         in_order = "SELECT old, row, rows FROM changes ORDER BY row IS NOT NULL, rowid"
         for old, row, rows in scratch.execute(in_order):
             if row and not self._is_history:
@@ -177,6 +181,22 @@ class RowwiseMirror(MirrorLoad):
             pickle.loads(row) for (row,) in scratch.execute(f"SELECT row FROM {new}{versions}")
         )
         return merged
+
+    def _delete_with_cascades(self) -> None:
+        going = self._scratch.execute("SELECT old, rows FROM changes WHERE row IS NULL").fetchall()
+        self._scratch.execute("DELETE FROM changes WHERE row IS NULL")
+
+        def delete() -> None:
+            for old, rows in going:
+                self._change(pickle.loads(old), [], rows)
+
+        counted = partial(counting_cascades, self.db, self.name, delete, self.context.warn)
+        if (
+            len(self.session.survey.expected) > 1
+        ):  # A later load may give those rows another parent.
+            self.session.last.append(counted)
+        else:
+            counted()
 
     def _change(
         self, key: Row, values: Sequence[tuple[Column, Any]], rows: int, is_ending: bool = False

@@ -162,10 +162,7 @@ class Load:
                 key if self.db.temporary_tables and len(key) == len(table.primary) else ()
             )
         if options.mode == "replace" and self.filled and table.cascades and not self._keyed:
-            raise LevadaError(
-                f"deleting the rows of {self.name} would cascade to other tables. Use upsert, or "
-                "replace the whole table with records that hold its primary key."
-            )
+            deleting.refuse_cascade(self.step, self.name)
 
     def _columns_for(self, fields: Sequence[str]) -> list[Column]:
         if lacking := [name for name in fields if name not in self.plan.targets]:

@@ -29,11 +29,11 @@ from levada_sql.seats import Seats
 from levada_toolkit.deletes import deletes_of
 from levada_toolkit.direct import ARROW, Blocks, DirectWriter
 from levada_toolkit.lookahead import LookaheadWriter
-from levada_toolkit.modes import refuse_rows
+from levada_toolkit.modes import TableReplacer, refuse_rows
 
 
 @frozen
-class SqlWriter(LoadOptions, DirectWriter, LookaheadWriter):
+class SqlWriter(LoadOptions, DirectWriter, LookaheadWriter, TableReplacer):
     """Load records into PostgreSQL, MySQL, MariaDB, SQLite, DuckDB or another database."""
 
     @property
@@ -70,14 +70,18 @@ class SqlWriter(LoadOptions, DirectWriter, LookaheadWriter):
 
     @property
     def overwrites(self) -> bool:
-        return self.has_one_table and self.mode == "replace" and not self.replace_by
+        return self.has_one_table and self.replaces_tables
+
+    @property
+    def replaces_tables(self) -> bool:
+        return self.mode == "replace" and not self.replace_by
 
     def identity(self) -> str:
         return connection.identity(self.address, self.schema, self.table)
 
     def check(self, context: Context) -> None:
         engine = connection.checked(self.address, self.schema)
-        whole = self.mode == "replace" and not self.replace_by
+        whole = self.replaces_tables
         lacking = f"is not available for {self.address.scheme}."
         by_keys = "`mode: upsert` or `mode: mirror`."
         narrowed = self.update_fields is not None

@@ -9,10 +9,11 @@ from levada.contract import Context, Form, StateKeeper
 from levada.errors import JobError, Problem
 from levada.options import option
 from levada_toolkit.deletes import DeletingWriter
+from levada_toolkit.modes import TableReplacer
 
 
 @frozen
-class LoadOptions(StateKeeper, DeletingWriter):
+class LoadOptions(StateKeeper, DeletingWriter, TableReplacer):
     form: ClassVar[Form] = "nested"
     storage: dict[str, Any] = option({}, help="Options for the storage, such as credentials.")
     mode: Literal["append", "replace", "upsert", "mirror"] | None = option(
@@ -47,7 +48,11 @@ class LoadOptions(StateKeeper, DeletingWriter):
 
     @property
     def overwrites(self) -> bool:
-        return self.mode == "replace" and not self.replace_by and "{table}" not in self.identity()
+        return self.replaces_tables and "{table}" not in self.identity()
+
+    @property
+    def replaces_tables(self) -> bool:
+        return self.mode == "replace" and not self.replace_by
 
     @property
     def record_keys(self) -> Sequence[str]:

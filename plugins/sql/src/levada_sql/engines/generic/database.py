@@ -1,12 +1,14 @@
 """A connection through SQLAlchemy, with plain INSERTs."""
 
+import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from typing import Any
 
 import pyarrow as pa
 import sqlalchemy as sa
+from attrs import evolve
 from sqlalchemy.exc import ArgumentError, CompileError, DBAPIError, SQLAlchemyError
 
 from levada.errors import JobError, LevadaError, Problem
@@ -15,6 +17,7 @@ from levada_sql.database import (
     Address,
     Column,
     Database,
+    Dependent,
     Lost,
     Name,
     Part,
@@ -26,6 +29,8 @@ from levada_sql.database import (
 )
 from levada_sql.engines.generic import types, watching
 from levada_toolkit.values import Sql, scheme_of
+
+_ACTS = re.compile("(?i)cascade|set")
 
 
 class GenericSnapshot(Snapshot):
@@ -154,6 +159,31 @@ class Generic(Database):
         # SQLAlchemy tells of no triggers, so any may be there.
         is_late = self.dialect.name == "postgresql"
         return Table(self.qualified(name), columns, triggers=True, reaps=True, reaps_late=is_late)
+
+    def with_hidden_keys(self, tables: Mapping[Name, Table]) -> Mapping[Name, Table]:
+        """Only a load that deletes is worth a look at the keys of every other table."""
+        return {
+            name: evolve(table, referenced=True, cascades=True)
+            for name, table in tables.items()
+            if any(link.child != name for link in self.dependents(name))
+        }
+
+    def dependents(self, name: Name) -> Sequence[Dependent]:
+        def ask() -> Any:
+            schema = name.schema and sa.quoted_name(name.schema, True)
+            with self.errors(), warnings.catch_warnings(action="ignore"):
+                return sa.inspect(self.connection).get_multi_foreign_keys(schema)
+
+        stored, found = self._stored_name, []
+        for (_, child), keys in self.recall(("foreign keys", name.schema), ask).items():
+            for key in keys:
+                rule = key.get("options", {}).get("ondelete") or ""
+                is_own = key["referred_schema"] in (None, name.schema)
+                if is_own and stored(key["referred_table"]) == name.table and _ACTS.match(rule):
+                    sides = (map(stored, key[f"{s}_columns"]) for s in ("constrained", "referred"))
+                    pairs, deletes = list(zip(*sides, strict=True)), rule.upper() == "CASCADE"
+                    found.append(Dependent(Name(stored(child), name.schema), pairs, deletes))
+        return found
 
     def watch(self, table: Table) -> Lost:
         return watching.watch(self, self.dialect.name, table)
