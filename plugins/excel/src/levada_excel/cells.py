@@ -26,7 +26,7 @@ _TYPES = {
     dt.time: pa.time64("us"),
     dt.timedelta: pa.duration("ms"),
 }
-_MOMENTS = {dt.date, dt.datetime}
+_MOMENTS: set[type] = {dt.date, dt.datetime}
 
 
 class Converted(NamedTuple):
