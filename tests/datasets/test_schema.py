@@ -32,7 +32,7 @@ def night(request):
 def test_later_numbers_fit_the_first_nights_type_or_follow_schema_changes(night):
     values = ["1.5", "12345.678", "10"]
     for value in values:
-        night(f"k,v\na,{value}\n")
+        assert "widen" not in str(night(f"k,v\na,{value}\n").notes)
     assert types("v") == {pa.decimal128(38, 10)}
     assert agreed(["v"]) == {(Decimal(value),): 1 for value in values}
     before, fine = tree(), "0.123456789012"

@@ -13,6 +13,8 @@ import attrs
 
 from levada.registry import GROUP, registry
 from levada_toolkit import installed
+from levada_toolkit.file_reader import FileReader
+from levada_toolkit.file_writer import FileWriter
 from levada_toolkit.options import members, options_of
 from levada_toolkit.schema import default_of
 
@@ -59,10 +61,21 @@ class _Page:
         yield f"## {kind.title()}s\n"
         if shared := options_of(role):
             yield f"Every {kind} takes these options.\n\n{self.table(shared)}"
+        files = {
+            base
+            for base in (FileReader, FileWriter)
+            for cls in classes.values()
+            if issubclass(cls, base)
+        }
+        for base in files:
+            yield f"### File {kind}s\n\nEvery {kind} of files takes these options.\n"
+            yield self.table(_own(base, role))
         for name, cls in classes.items():
+            base = next((base for base in files if issubclass(cls, base)), role)
             summary = " ".join((getdoc(cls) or "").partition("\n\n")[0].split())
-            yield f"### {kind} `{name}`\n\n{summary} From `{owners[name]}`.\n"
-            if own := {k: f for k, f in options_of(cls).items() if not _is_from(f, shared.get(k))}:
+            also = f" It also takes the [file options](#file-{kind}s)." * (base is not role)
+            yield f"### {kind} `{name}`\n\n{summary} From `{owners[name]}`.{also}\n"
+            if own := _own(cls, base):
                 yield self.table(own)
 
     def table(self, fields: "dict[str, attrs.Attribute[Any]]") -> str:
@@ -87,6 +100,11 @@ class _Page:
             return f"[{kind.__name__}](#{kind.__name__.lower()})"
         named = (_VALUES[base.__name__] for base in kind.__mro__ if base.__name__ in _VALUES)
         return _WORDS.get(kind) or next(named, "any")
+
+
+def _own(cls: type, base: type) -> "dict[str, attrs.Attribute[Any]]":
+    shared = options_of(base)
+    return {name: f for name, f in options_of(cls).items() if not _is_from(f, shared.get(name))}
 
 
 def _is_from(field: Any, shared: Any) -> bool:

@@ -17,9 +17,9 @@ Worker = Annotated[str | None, Option(help="The address of a cluster to run on."
 Now = Annotated[str | None, Option(help="The time that `now` stands for.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON on standard output.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Say what would be done; change nothing.")]
-Resume = Annotated[bool, Option("--resume", help="Go on with the run that did not finish.")]
+Resume = Annotated[bool, Option("--resume", help="Continue the run that did not finish.")]
 StartOver = Annotated[
-    bool, Option("--start-over", help="Deliver anew what an unfinished run has delivered.")
+    bool, Option("--start-over", help="Deliver again what an unfinished run has delivered.")
 ]
 FullRefresh = Annotated[bool, Option("--full-refresh", help="Start an incremental job over.")]
 ReaderOptions = Annotated[list[str] | None, Option("-r", help="A reader option: key=value.")]

@@ -42,7 +42,7 @@ def diff(
     verbose: a.Verbose = 0,
     env_file: a.EnvFile = None,
 ) -> None:
-    """Compare two ends by key and by value.
+    """Compare a source and a target by key and by value.
 
     Exits with 0 if they are equal, 1 if they differ, and 2 if they cannot be compared.
     """

@@ -84,7 +84,7 @@ def resolve(
     resend: Annotated[bool, Option("--resend", help="They have not; send them again.")] = False,
     env_file: a.EnvFile = None,
 ) -> None:
-    """Say what became of a run's records in doubt."""
+    """Record whether a run's records in doubt arrived."""
     from levada_engine.resume.resolving import resolve
 
     if delivered == resend:
@@ -152,7 +152,7 @@ def adopt(
     table: Table = None,
     env_file: a.EnvFile = None,
 ) -> None:
-    """Let an edited job go on from the state of the feed that it stopped for."""
+    """Keep a job's cursor after an edit that stopped it."""
     _states(file, param, profile, "adopt", table)
 
 

@@ -14,7 +14,7 @@ def import_job(
     source: Annotated[str, Argument(help="The command, file or URL; - is standard input.")] = "-",
     endpoint: Annotated[
         list[str] | None,
-        Option(help="Of a spec, a path to read. Of curl, a table: prints only its entry."),
+        Option(help="For a spec, a path to read. For curl, print only an entry for this table."),
     ] = None,
     base_url: Annotated[str | None, Option(help="The API's address, in place of a spec's.")] = None,
     param: a.Params = None,
@@ -22,7 +22,7 @@ def import_job(
         list[str] | None, Option("-o", help="An importer option: key=value.")
     ] = None,
 ) -> None:
-    """Print a job file made from something else."""
+    """Print a job file for a curl command, API spec or script."""
     from levada.registry import registry
     from levada_engine.jobs.document import assignments, to_yaml
     from levada_toolkit.options import build

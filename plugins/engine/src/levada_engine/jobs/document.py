@@ -122,7 +122,7 @@ def read_document(path: Path) -> dict[str, Any]:
 
 def as_block(data: Any, what: str) -> dict[str, Any]:
     if not isinstance(data, dict):
-        raise JobError(f"{what} must be a block of names and values.")
+        raise JobError(f"{what} must be a block of names and values, in YAML or JSON.")
     return data
 
 

@@ -254,7 +254,7 @@ class Target:
                     f'the writer of step "{self.step.name}" did not take all of its records.'
                 )
         self.report.tables[table] = stream.accepted
-        self.context.announce("Staged of %s: %d.", table, stream.accepted)
+        self.context.announce("Records staged for %s: %d.", table, stream.accepted)
         stream.on_reject = partial(self._take_back, table)
         self.report.seconds += time.monotonic() - started
 

@@ -81,6 +81,10 @@ def wider(old: pa.Field, new: pa.Field) -> pa.Field:
         arrow = pa.int64()
     elif kinds <= {"integer", "decimal"}:
         places = max(getattr(each, "scale", 0) for each in both)
+        if getattr(old.type, "scale", None) == places and (
+            _whole_digits(new) <= old.type.precision - places
+        ):
+            return old
         # The room that it was given is no reason to make it text. Rewriting checks each value.
         whole = (
             _whole_digits(new)
