@@ -7,6 +7,7 @@ import pytest
 from levada_sql.engines.postgres import stripes
 from levada_sql.engines.postgres.snapshot import PostgresSnapshot
 from levada_sql.read import reader
+from tests import servers
 from tests.sql.helper import failure, ok, run
 
 TABLE = [
@@ -24,7 +25,7 @@ def export(pg, monkeypatch):
     """Gives a run's report, the file's bytes, and the connections that shared the read."""
     pg.sql(*TABLE)
     monkeypatch.setattr(reader, "SMALL_BYTES", 0)
-    monkeypatch.setattr(stripes, "STRIPE_BYTES", 12_000)
+    monkeypatch.setattr(stripes, "STRIPE_BYTES", 8_000)
     monkeypatch.setattr(stripes, "_PER_MESSAGE", 3)
     shared, real = [], stripes.read
     monkeypatch.setattr(stripes, "read", lambda dbs, *a: shared.append(len(dbs)) or real(dbs, *a))
@@ -73,6 +74,8 @@ def test_a_connection_that_is_lost_fails_the_run(pg, export, monkeypatch):
 
 def test_no_scarce_connection_is_taken(pg, export):
     assert export(60)[2] == []
+    with servers.pgbouncer(pg.server, pool_size=3) as pooler:
+        assert export(2, url=pooler.url_of(pg.url.rpartition("/")[2]))[1:] == (export(1)[1], [])
     pg.sql(f"ALTER DATABASE {pg.url.rpartition('/')[2]} CONNECTION LIMIT 50")
     report, _, shared = export(2)
     assert ok(report).written == 2299 and shared == []

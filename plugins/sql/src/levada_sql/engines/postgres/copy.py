@@ -103,9 +103,10 @@ def _big_endian(values: pa.Array) -> pa.Array:
     return pc.binary_reverse(values.view(pa.binary(values.type.bit_width // 8)).cast(pa.binary()))
 
 
-def _fixed(*parts: pa.Array) -> Pieces:
-    """A length, which is -1 for null, and then the parts of each value."""
-    length: Any = struct.pack(">i", sum(part.type.bit_width for part in parts) // 8)
+def _fixed(*parts: pa.Array, start: bytes = b"") -> Pieces:
+    """A length, which is -1 for null, and then the parts of each value after `start`."""
+    size = len(start) + sum(part.type.bit_width for part in parts) // 8
+    length: Any = struct.pack(">i", size) + start
     if parts[0].null_count:
         length = pc.if_else(parts[0].is_valid(), length, struct.pack(">i", -1))
     return [length, *map(_big_endian, parts)]
@@ -150,10 +151,11 @@ def _numeric(values: pa.Array) -> Pieces | None:
         return None
     count = _GROUPS * len(words)
     plus, minus = (
-        int.from_bytes(struct.pack(">hhHh", count, count - 1 + scale // -4, sign, scale))
-        for sign in (0, _NEGATIVE)
+        struct.pack(">hhHh", count, count - 1 + scale // -4, sign, scale) for sign in (0, _NEGATIVE)
     )
-    return _fixed(pc.if_else(pc.less(digits, pa.scalar(0, digits.type)), minus, plus), *words)
+    if not (is_negative := pc.less(digits, pa.scalar(0, digits.type))).true_count:
+        return _fixed(*words, start=plus)
+    return _fixed(pc.if_else(is_negative, int.from_bytes(minus), int.from_bytes(plus)), *words)
 
 
 def _packed(numbers: pa.Array, most: int) -> pa.Array:

@@ -7,14 +7,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from itertools import chain, cycle, islice
 
-from levada_sql.database import BATCH_BYTES, Catalogue, Selection, bind
+from levada_sql.database import Catalogue, Selection, bind
 from levada_sql.engines.postgres import receiving
 from levada_toolkit.threads import ahead
 
 PLACE = "levada_stripe"
 SETTINGS = ("statement_timeout = 0", "enable_tidscan = on", "enable_seqscan = off")
-STRIPE_BYTES = 4 << 20
-_FEWEST_STRIPES = 8
+STRIPE_BYTES = 2 << 20
+_BLOCK_BYTES = 3 << 20  # Most stripes make one block.
+_FEWEST_STRIPES = 16
 _PER_MESSAGE = 32
 _SCANS_RANGES = 140_000
 # No connection is taken that the run's target or another program may need. Behind a pooler,
@@ -30,7 +31,7 @@ _PAGES = """pg_relation_size(c.oid) / current_setting('block_size')::int
 
 
 def first_pages(db: Catalogue, selection: Selection, connections: int) -> range:
-    """Of each stripe. None if the table is better read in one."""
+    """Of each stripe. Empty if the table is better read in one."""
     server, count = db.connection.info, selection.size // STRIPE_BYTES
     is_large = count >= _FEWEST_STRIPES and not (selection.conditions or selection.may_call)
     if not is_large or connections < 2 or server.server_version < _SCANS_RANGES:
@@ -72,6 +73,6 @@ def _share(db: Catalogue, statements: Iterator[str]) -> Iterator[tuple[int, byte
         while some := list(islice(statements, _PER_MESSAGE)):
             db.connection.send("\n;".join(some))
             for _ in some:
-                yield from (each for each in receiving.blocks(db, BATCH_BYTES) if each[0])
+                yield from (each for each in receiving.blocks(db, _BLOCK_BYTES) if each[0])
                 yield None
             receiving.next_status(db)
