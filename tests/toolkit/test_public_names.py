@@ -35,7 +35,7 @@ PUBLIC = {
     "foreign": "RangeIndex UnknownType interpreted pandas_metadata range_index with_leaves",
     "forms": """SEPARATOR absent_rows arranged as_json as_text as_typed children_of flatten in_gaps
         is_expanded is_simple native_json native_text number_json object_names present
-        present_column simplified typed_field value_text whole without_exponents""",
+        present_column simplified typed_field unexpanded value_text whole without_exponents""",
     "globs": "Glob is_pattern",
     "header": "Header Row find_header is_value kind_of names_of_values",
     "http": """LOGGED_AS Certificate HttpClient Lost Replay TimedOut TooLarge Unreached Unsendable
@@ -66,8 +66,8 @@ PUBLIC = {
     "secrets": "LEFT_OUT_OF_KEYS hide is_secret_name mask mask_in_address only_these",
     "settle": "Settler figure_kinds inspect shred",
     "streams": "CHUNK_BYTES file_of scratch_file",
-    "strings": """FORMULA are_empty around cast_or_null concatenated content each joined only
-        shapes side_by_side where""",
+    "strings": """FORMULA are_empty around cast_or_null concatenated content each is_utf8 joined
+        only shapes side_by_side where""",
     "table_reader": "COMMENT LAST_ROWS Block Table TableReader column_of letters_of",
     "text": "Comment Text Value literal",
     "threads": "ahead in_background ordered_map to_its_end usual_workers",
@@ -112,10 +112,10 @@ def test_plugins_use_only_public_names():
 @pytest.mark.parametrize(
     "source",
     [
-        "from levada_toolkit.settle import members",
+        "from levada_toolkit.settle import MAX_FLATTENED_KEYS",
         "from levada_toolkit.json.text import encode",
-        "def f():\n    from levada_toolkit import settle as s\n    s.members",
-        "import levada_toolkit.settle\nlevada_toolkit.settle.members",
+        "def f():\n    from levada_toolkit import settle as s\n    s.Rank",
+        "import levada_toolkit.settle\nlevada_toolkit.settle.Rank",
     ],
 )
 def test_a_private_use_is_found(source):

@@ -1,17 +1,21 @@
 """The records at a path in a JSON document, or in each of several that follow one another."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
 from types import EllipsisType
 from typing import NamedTuple
 
 import msgspec
 import pyarrow as pa
 
-from levada.contract import Batch, Reject
+from levada.contract import Batch
 from levada.errors import LevadaError, suggest
+from levada_json.blocks import Block, Items, in_order
 from levada_json.scanner import Scanner, kind_of_value
 from levada_toolkit import paths
 from levada_toolkit.json import Shredder, column_names, lone_surrogate, named_rows
+from levada_toolkit.strings import is_utf8
 
 Route = tuple[str | int | EllipsisType, ...]  # An ellipsis is `[*]`.
 _KEYS_SHOWN = _ROWS_SEEN = 30
@@ -53,13 +57,19 @@ class Document:
         self._waiting_bytes = self._count = 0
         self._any_object, self._tried = False, b""
 
-    def read_rows(self) -> Iterator[Batch | Reject]:
+    def read(self) -> Items:
+        return in_order(self._documents())
+
+    def read_rows(self) -> Items:
         """Of a file with an array on each line."""
+        return in_order(self._rows())
+
+    def _rows(self) -> Iterator[Block]:
         while self._scanner.peek():
             yield from self._add(self._scanner.value())
         yield from self._flush()
 
-    def read(self) -> Iterator[Batch | Reject]:
+    def _documents(self) -> Iterator[Block]:
         # The names may come after the rows.
         scanner, route = self._scanner, None if self._columns.path else route_of(self._path)
         while scanner.peek():
@@ -71,7 +81,7 @@ class Document:
                 raise scanner.invalid("something follows the end of the document", scanner.at)
         yield from self._flush()
 
-    def _follow(self, route: Route, passed: str) -> Iterator[Batch | Reject]:
+    def _follow(self, route: Route, passed: str) -> Iterator[Block]:
         scanner, token = self._scanner, self._scanner.peek()
         if token == b"[" and route in ((), (...,)):
             yield from self._array()
@@ -95,7 +105,7 @@ class Document:
             scanner.skip()
             raise self._wrong_shape(passed, kind_of_value(token))
 
-    def _members(self, route: Route, passed: str) -> Iterator[Batch | Reject]:
+    def _members(self, route: Route, passed: str) -> Iterator[Block]:
         others: list[str] = []
         found, dotted = False, ".".join(map(str, route))  # A key may hold dots itself.
         for key in self._scanner.members():
@@ -109,7 +119,7 @@ class Document:
             advice = suggest(str(route[0]), others, "Its keys")
             raise self._wrong_shape(passed, f'an object without "{route[0]}"', advice)
 
-    def _selected(self) -> Iterator[Batch | Reject]:
+    def _selected(self) -> Iterator[Block]:
         """For a path that needs the whole document at hand."""
         document, name = self._scanner.value(), self._scanner.window.name
         if fault := lone_surrogate(document):
@@ -134,35 +144,40 @@ class Document:
             for record in _elements(match) if match.startswith(b"[") else [match]:
                 yield from self._add(record)
 
-    def _array(self) -> Iterator[Batch | Reject]:
+    def _array(self) -> Iterator[Block]:
         scanner, window = self._scanner, self._scanner.window
         for _ in scanner.elements():
-            # One try for each block; the last one is stepped through, to find the array's end.
-            if scanner.peek() == b"{" and not window.ended and self._tried is not window.data:
+            is_plain = scanner.peek() == b"{" and not (self._names or self._awaits_header)
+            if is_plain and self._tried is not window.data:  # One try for each window.
                 self._tried, end = window.data, scanner.likely_run()
-                batch = self._all_objects(memoryview(window.data)[scanner.at : end])
-                if batch is not None:
+                run = b"".join((b"[", memoryview(window.data)[scanner.at : end], b"]"))
+                if count := _count_elements(run):
+                    self._any_object = True
                     yield from self._flush()
-                    yield Batch(batch, self._origin, self._count + 1)
-                    self._count, scanner.at = self._count + batch.num_rows, end
+                    cut = partial(self._shredder.quickly, run, is_valid=True)
+                    yield Block(cut, partial(self._finish, run, self._count + 1, None))
+                    self._count, scanner.at = self._count + count, end
                     scanner.read_more()
                     continue
             yield from self._add(scanner.value())
 
-    def _all_objects(self, elements: bytes | memoryview) -> pa.RecordBatch | None:
-        try:
-            batch = self._shredder.batch(b"".join((b"[", elements, b"]"))) if elements else None
-        except ValueError:
-            return None
-        self._any_object |= batch is not None
-        return batch
+    def _finish(
+        self, run: bytes, first: int, records: list[bytes] | None, batch: pa.RecordBatch | None
+    ) -> Items:
+        with suppress(ValueError):
+            batch = self._shredder.batch(run, deep=True) if batch is None else batch
+        if batch is not None:
+            yield Batch(batch, self._origin, first)
+            return
+        records = records or _elements(run)
+        yield from self._shredder.records(records, self._origin, range(first, first + len(records)))
 
     def _name_columns(self, columns: object, option: str) -> None:
         if (names := self._columns.names or column_names(columns)) is None:
             raise LevadaError(f"`{option}` leads to no list of names.")
         self._names = names
 
-    def _add(self, record: bytes) -> Iterator[Batch | Reject]:
+    def _add(self, record: bytes) -> Iterator[Block]:
         if self._awaits_header:
             self._awaits_header = False
             self._name_columns(paths.decode(record), "header")
@@ -176,7 +191,7 @@ class Document:
         if self._waiting_bytes >= self._scanner.window.block_bytes:
             yield from self._flush()
 
-    def _flush(self) -> Iterator[Batch | Reject]:
+    def _flush(self) -> Iterator[Block]:
         waiting, self._waiting, self._waiting_bytes = self._waiting, [], 0
         if not waiting:
             return
@@ -189,11 +204,10 @@ class Document:
             found = f"an array that starts with {kind_of_value(waiting[0])} and has no objects"
             names = "Name the columns with `columns_path`, `field_names` or `header: true`."
             raise self._wrong_shape(self._path, found, names * waiting[0].startswith(b"["))
-        numbers = range(self._count - len(waiting) + 1, self._count + 1)
-        if (batch := self._all_objects(b",".join(waiting))) is None:
-            yield from self._shredder.records(waiting, self._origin, numbers)
-        else:
-            yield Batch(batch, self._origin, numbers.start)
+        run, first = b"[" + b",".join(waiting) + b"]", self._count - len(waiting) + 1
+        yield Block(
+            partial(self._shredder.quickly, run), partial(self._finish, run, first, waiting)
+        )
 
     def _wrong_shape(self, place: str, found: str, advice: str = "") -> LevadaError:
         wanted = f' at "{self._path}"' if self._path else ""
@@ -218,6 +232,13 @@ def _has_header(records: list[bytes]) -> bool:
     if not names or len(set(rows[0].filled.values())) < len(names) or not rows[1:]:
         return False
     return bool(names_of_values(rows, 0)) or (rows[0].common_share > 0.5 >= rows[1].common_share)
+
+
+def _count_elements(array: bytes) -> int:
+    """Zero unless it is valid JSON."""
+    with suppress(ValueError, RecursionError):
+        return len(msgspec.json.decode(array, type=list[msgspec.Raw])) * is_utf8(array)
+    return 0
 
 
 def _elements(array: bytes) -> list[bytes]:

@@ -2,53 +2,65 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 
 import pyarrow as pa
 
 from levada.contract import Batch, Reject
+from levada_json.blocks import Block, Items, in_order
 from levada_toolkit import nonfinite
 from levada_toolkit.file_reader import TextWindow
 from levada_toolkit.json import Shredder
 from levada_toolkit.strings import around
 
 
-def read_lines(window: TextWindow, on_nonfinite: Callable[[], None]) -> Iterator[Batch | Reject]:
+def read_lines(window: TextWindow, on_nonfinite: Callable[[], None]) -> Items:
     shredder, origin = Shredder(), f"{window.name}, line"
-    while True:
-        data = window.whole_lines()
-        size, lines, batch = len(data), None, _parse_quickly(shredder, data)
-        if batch is None and len(data := nonfinite.quoted(data)) > size:
+
+    def blocks() -> Iterator[Block]:
+        while True:
+            if data := window.whole_lines():
+                lines = _count_objects(data)
+                cut = partial(shredder.quickly, data, lines=True) if lines else lambda: None
+                yield Block(cut, partial(finish, data, window.line, lines))
+            if window.ended:
+                return
+            window.drop(len(data), lines if data else 0)
+            window.fill()
+
+    def parsed(data: bytes, lines: int | None) -> pa.RecordBatch | None:
+        with suppress(ValueError):
+            return shredder.batch(data, lines=True, deep=True) if lines else None
+        return None
+
+    def finish(data: bytes, first: int, lines: int | None, batch: pa.RecordBatch | None) -> Items:
+        batch = parsed(data, lines) if batch is None else batch
+        if batch is None and len(mended := nonfinite.quoted(data)) > len(data):
             on_nonfinite()
-            batch = _parse_quickly(shredder, data)
-        if batch is not None:
-            lines = batch.num_rows
+            data, batch = mended, parsed(mended, lines)
+        if batch is not None and batch.num_rows == lines:
             window.size_blocks_for(batch.num_columns)
-            yield Batch(batch, origin, window.line)
-        elif data:
-            numbered = enumerate(data.splitlines(), window.line)
-            filled = {number: line for number, line in numbered if line.strip()}
-            for item in shredder.records(list(filled.values()), origin, list(filled)):
-                if isinstance(item, Reject) and "codec can't decode" in item.reason:
-                    item = item._replace(reason=window.not_text)
-                yield item
-        if window.ended:
+            yield Batch(batch, origin, first)
             return
-        window.drop(size, lines)
-        window.fill()
+        filled = {
+            number: line for number, line in enumerate(data.splitlines(), first) if line.strip()
+        }
+        for item in shredder.records(list(filled.values()), origin, list(filled)):
+            if isinstance(item, Reject) and "codec can't decode" in item.reason:
+                item = item._replace(reason=window.not_text)
+            yield item
+
+    return in_order(blocks())
 
 
-def _parse_quickly(shredder: Shredder, data: bytes) -> pa.RecordBatch | None:
-    """The records, if each line is exactly one object.
+def _count_objects(data: bytes) -> int | None:
+    """The number of lines, if each begins and ends like an object.
 
-    The decoder would also take two objects on a line, or one on two lines. But a line end
+    A decoder would also take two objects on a line, or one on two lines. But a line end
     between `}` and `{` is never inside a value, so if all are, the counts tell the rest.
     """
     data = data.replace(b"\r\n", b"\n") if b"\r" in data else data
     if not data.startswith(b"{") or b"\r" in data:
         return None
     before, after = around(data, b"\n")
-    if not before.strip(b"}") and not after.strip(b"{"):
-        with suppress(ValueError):
-            batch = shredder.batch(data, lines=True)
-            return batch if batch.num_rows == len(after) + 1 else None
-    return None
+    return None if before.strip(b"}") or after.strip(b"{") else len(after) + 1

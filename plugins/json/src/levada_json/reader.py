@@ -18,6 +18,7 @@ from levada_json.lines import read_lines
 from levada_json.scanner import Scanner
 from levada_toolkit import nonfinite
 from levada_toolkit.file_reader import EmptyFile, FileReader, TextWindow, codec_of, extension_of
+from levada_toolkit.forms import unexpanded
 from levada_toolkit.patterns import lazy
 
 _FIRST_OF_SEVERAL_LINES = lazy(rb"\s*+(\{[^\r\n]*+)\s++\S")
@@ -89,7 +90,7 @@ class JsonReader(FileReader):
 
 
 def _advice(batch: pa.RecordBatch) -> str | None:
-    for key, value in batch.to_pylist()[0].items():
+    for key, value in unexpanded(batch).to_pylist()[0].items():
         if _ARRAY_OF_OBJECTS.match(value or ""):
             return f'For a record from each object in "{key}", set `records: {key}`.'
         if key in ("data", "rows", "values") and _ARRAY_OF_ARRAYS.match(value or ""):

@@ -163,6 +163,8 @@ class Scanner:
         inside a record, and stays in step once it is between records. A decoder has to confirm it.
         """
         data = self.window.data
+        if self.window.ended:
+            return self._last_object()
         start, likely = max(self.at, len(data) - _LOOK_BACK), self.at
         for _ in range(4):
             place = start
@@ -181,6 +183,16 @@ class Scanner:
                 break
             start = max(self.at, len(data) - (len(data) - start) * 4)
         return likely
+
+    def _last_object(self) -> int:
+        data = self.window.data
+        try:
+            _VALUE.decode(b"".join((b"[", memoryview(data)[self.at :])))
+            end = len(data)
+        except (msgspec.DecodeError, RecursionError) as error:
+            fault = syntax_fault(error)
+            end = self.at + (fault.offset or 0) - 2 if fault.kind == "trailing" else self.at
+        return max(data.rfind(b"}", self.at, end) + 1, self.at)
 
     def _place(self, offset: int) -> str:
         line = self.window.line + count_lines(self.window.data[:offset])

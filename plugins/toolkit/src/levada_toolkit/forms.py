@@ -1,7 +1,7 @@
 """From settled columns in source form to the forms that writers ask for.
 
-A settled JSON column that holds objects is a struct: its own JSON text first, then a child for
-each key, named with a leading dot. Filtering or reordering rows so keeps both views in step.
+A JSON column of objects is a struct once it is settled, or sooner: its own JSON text first, then
+a child for each key, named with a leading dot. Filtering or reordering rows keeps both in step.
 """
 
 from base64 import b64decode
@@ -55,6 +55,7 @@ __all__ = [
     "present_column",
     "simplified",
     "typed_field",
+    "unexpanded",
     "value_text",
     "whole",
     "without_exponents",
@@ -66,15 +67,8 @@ SEPARATOR = "__"
 
 
 def is_expanded(field: pa.Field) -> bool:
-    """Whether it is a settled JSON column of objects, with a child for each key."""
+    """Whether it is a JSON column of objects, with a child for each key."""
     return bool(pa.types.is_struct(field.type)) and meta_of(field).form == "json"
-
-
-def expanded(own: Column, children: list[Column]) -> Column:
-    """A JSON column together with the columns of its keys."""
-    fields = [own.field.with_name(""), *(c.field.with_name(f".{c.field.name}") for c in children)]
-    values = pa.StructArray.from_arrays([own.values, *(c.values for c in children)], fields=fields)
-    return Column(own.field.with_type(values.type), values)
 
 
 def whole(column: Column) -> Column:
@@ -82,6 +76,14 @@ def whole(column: Column) -> Column:
     if not is_expanded(column.field):
         return column
     return Column(column.field.with_type(pa.string()), pc.struct_field(column.values, [0]))
+
+
+def unexpanded(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """With `whole` columns, as one who looks into a JSON reader's batches wants them."""
+    if not any(map(is_expanded, batch.schema)):
+        return batch
+    columns = list(map(whole, columns_of(batch)))
+    return batch_of(columns, len(batch)).replace_schema_metadata(batch.schema.metadata)
 
 
 def children_of(column: Column) -> list[Column]:

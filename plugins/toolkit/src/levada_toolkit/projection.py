@@ -17,6 +17,7 @@ from levada_toolkit.columns import (
     batch_of,
     columns_of,
     data_columns,
+    expanded,
     is_settled,
     json_field,
     kind_of,
@@ -27,10 +28,10 @@ from levada_toolkit.columns import (
 from levada_toolkit.columns.native import simplified
 from levada_toolkit.deletes import CHANGE
 from levada_toolkit.fit import declare
-from levada_toolkit.forms import SEPARATOR, as_json, children_of, expanded, is_expanded, whole
+from levada_toolkit.forms import SEPARATOR, as_json, children_of, is_expanded, whole
 from levada_toolkit.json.shredding import RepeatedKeys, Shredder, TooManyKeys, TooSparse, is_open
 from levada_toolkit.json.text import begins, encode, objects
-from levada_toolkit.settle import MAX_FLATTENED_KEYS, members
+from levada_toolkit.settle import MAX_FLATTENED_KEYS
 from levada_toolkit.strings import each, only
 
 __all__ = [
@@ -131,6 +132,7 @@ class Projection:
                 )
             if found is not None:
                 self.unseen.discard(field.name)
+                found = found if is_settled(found.field) else whole(found)
             source, values = found or Column(json_field(""), pa.nulls(batch.num_rows, pa.string()))
             chosen.append(Column(source.with_name(field.name), values))
             if field.required:
@@ -199,7 +201,7 @@ class Projection:
         if "json" not in (meta.form, meta.kind):
             return []
         shredder = self._shredders.setdefault(route, Shredder(MAX_FLATTENED_KEYS))
-        return members(_raw(column), shredder, bounded=True)
+        return shredder.members(_raw(column), bounded=True)
 
 
 def _lacking(batch: pa.RecordBatch, column: Column) -> dict[int, str]:

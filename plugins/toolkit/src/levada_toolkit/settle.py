@@ -19,7 +19,9 @@ from levada_toolkit.columns import (
     Profile,
     batch_of,
     columns_of,
+    expanded,
     inference,
+    is_settled,
     json_field,
     kind_of,
     marked,
@@ -27,9 +29,9 @@ from levada_toolkit.columns import (
     numbers,
 )
 from levada_toolkit.columns.inference import figure_kinds, inspect
-from levada_toolkit.forms import SEPARATOR, as_json, children_of, expanded, is_expanded, whole
+from levada_toolkit.forms import SEPARATOR, as_json, children_of, is_expanded, whole
 from levada_toolkit.json.shredding import RepeatedKeys, Shredder, TooManyKeys, TooSparse, is_open
-from levada_toolkit.json.text import as_array, begins, encode
+from levada_toolkit.json.text import encode
 from levada_toolkit.strings import only
 
 __all__ = ["Settler", "figure_kinds", "inspect", "shred"]
@@ -44,16 +46,7 @@ Rank = tuple[int, ...]
 
 def shred(raw: pa.Array, shredder: Shredder, bounded: bool = False) -> dict[str, pa.Array]:
     """A column for each key of the objects in a JSON column; other values have no keys."""
-    if not len(raw):
-        return {}
-    is_object = begins(raw, "{")
-    if is_object.true_count < len(raw):
-        raw = pc.if_else(is_object.fill_null(False), raw, "{}")
-    return shredder.columns(as_array(raw), bounded=bounded)[1]
-
-
-def members(raw: pa.Array, shredder: Shredder, bounded: bool = False) -> list[Column]:
-    return [Column(json_field(key), found) for key, found in shred(raw, shredder, bounded).items()]
+    return {field.name: values for field, values in shredder.members(raw, bounded)}
 
 
 class _Variant:
@@ -172,12 +165,12 @@ class Settler:
         """The observed columns of its keys. Sparse ones are not kept, but cut again later."""
         if variant.meta.kind == "json" or variant.stays_json or variant.profile.kinds != {"object"}:
             return []
-        if is_expanded(column.field):
+        if is_expanded(column.field) and is_settled(column.field):
             return self._observe(children_of(column), variant.children, rank, depth - 1)
         if depth <= 0 or meta_of(column.field).profile:
             return []
         try:
-            found = members(column.values, variant.shredder, bounded=True)
+            found = children_of(column) or variant.shredder.members(column.values, True, deep=True)
         except RepeatedKeys as error:
             variant.stays_json = f"has an object with the key {encode(error.keys[0])} twice"
             return []
@@ -335,7 +328,7 @@ class Settler:
         if not variant.filled and variant.meta.form != meta_of(entry.field).form:
             return _nulls(entry.field, rows)
         if is_expanded(entry.field):
-            found = children_of(column) or members(own.values, variant.shredder)
+            found = children_of(column) or variant.shredder.members(own.values, deep=True)
             children = self._conform_all([(0, found)], variant.children, rows)
             joined = expanded(Column(variant.own_field(), own.values), list(children))
             return (

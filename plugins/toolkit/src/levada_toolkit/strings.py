@@ -16,6 +16,7 @@ __all__ = [
     "concatenated",
     "content",
     "each",
+    "is_utf8",
     "joined",
     "only",
     "shapes",
@@ -52,6 +53,12 @@ def holding(texts: pa.Array, word: bytes, most: int) -> pa.Array:
     return texts.take(pa.array(found, pa.int64()))
 
 
+def offsets_of(texts: pa.Array) -> pa.Array:
+    """Where each string begins in the array's buffer, and where the last one ends."""
+    buffers = [None, texts.buffers()[1]]
+    return pa.Array.from_buffers(pa.int32(), len(texts) + 1, buffers, offset=texts.offset)
+
+
 def _bounds(texts: pa.Array) -> Any:
     offsets = memoryview(texts.buffers()[1]).cast("B")
     return offsets[texts.offset * 4 : (texts.offset + len(texts) + 1) * 4].cast("i")
@@ -70,9 +77,14 @@ def as_one_value(data: bytes) -> pa.Array:
     return pa.Array.from_buffers(pa.binary(), 1, [None, offsets, pa.py_buffer(data)])
 
 
+def as_bytes(data: bytes) -> pa.Array:
+    """An array of the bytes, without copying them."""
+    return pa.Array.from_buffers(pa.uint8(), len(data), [None, pa.py_buffer(data)])
+
+
 def around(data: bytes, byte: bytes) -> tuple[bytes, bytes]:
     """The bytes just before and just after each `byte`, found while other threads run."""
-    values = pa.Array.from_buffers(pa.uint8(), len(data), [None, pa.py_buffer(data)])
+    values = as_bytes(data)
     found = pc.equal(values, pa.scalar(byte[0], pa.uint8()))
     before, after = values[:-1].filter(found[1:]), values[1:].filter(found[:-1])
     return bytes(before.buffers()[1][: len(before)]), bytes(after.buffers()[1][: len(after)])

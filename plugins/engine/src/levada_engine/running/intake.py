@@ -16,7 +16,7 @@ from levada_engine.running.ledger import Ledger
 from levada_engine.running.records import BATCH_BYTES, BATCH_ROWS, concatenated, with_position
 from levada_toolkit.capture import OWN_FIELDS, CaptureReader
 from levada_toolkit.columns import POSITION, Column, batch_of, columns_of, distinct_names
-from levada_toolkit.forms import is_simple, simplified
+from levada_toolkit.forms import is_simple, simplified, unexpanded
 from levada_toolkit.json import is_open, python_batch
 from levada_toolkit.projection import Projection, split_rows
 from levada_toolkit.threads import ahead
@@ -51,6 +51,7 @@ class Throttle:
     def wait(self, context: StepContext, batch: pa.RecordBatch) -> None:
         if self.rate is None:
             return
+        batch = unexpanded(batch)
         offsets = sum(3 * batch.num_rows for field in batch.schema if field.type == pa.string())
         with self._lock:
             start = max(self._due, time.monotonic() - 1)

@@ -17,6 +17,7 @@ from levada.errors import JobError
 from levada.registry import registry
 from levada_rest.paging.reply import NoRecords, Reply, json_text
 from levada_toolkit import installed
+from levada_toolkit.forms import unexpanded
 from levada_toolkit.json import Shredder, encode, python_batch
 from levada_toolkit.options import build, options_of
 
@@ -79,9 +80,8 @@ def as_items(decoded: Iterable[Item], name: str) -> Iterator[Batch | Reject]:
         item = item if isinstance(item, tuple) else Batch(item, f"{name}, record", counted + 1)
         if isinstance(item, Batch):
             records, counted = item.records, counted + len(item.records)
-            yield (
-                item._replace(records=python_batch(records)) if isinstance(records, list) else item
-            )
+            batch = python_batch(records) if isinstance(records, list) else unexpanded(records)
+            yield item._replace(records=batch)
         elif isinstance(item, Reject):
             yield item
 

@@ -185,6 +185,13 @@ def data_columns(batch: pa.RecordBatch) -> list[Column]:
     return [column for column in columns_of(batch) if column.field.name != POSITION]
 
 
+def expanded(own: Column, children: list[Column]) -> Column:
+    """A JSON column together with the columns of its keys."""
+    fields = [own.field.with_name(""), *(c.field.with_name(f".{c.field.name}") for c in children)]
+    values = pa.StructArray.from_arrays([own.values, *(c.values for c in children)], fields=fields)
+    return Column(own.field.with_type(values.type), values)
+
+
 def batch_of(columns: Sequence[Column], rows: int) -> pa.RecordBatch:
     """A batch of these columns. `rows` matters if there are none, as for records that are `{}`."""
     if not columns:

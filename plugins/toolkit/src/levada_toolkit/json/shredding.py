@@ -33,12 +33,14 @@ from levada_toolkit.json.faults import (
     unhidden,
     why_no_object,
 )
-from levada_toolkit.json.text import from_pieces, from_values, plain
-from levada_toolkit.strings import content, only
+from levada_toolkit.json.text import as_array, begins, from_pieces, from_values, plain
+from levada_toolkit.strings import content, is_utf8, only
 
 _ABSENT = msgspec.Raw(b"")
 _OPEN = {b"levada.open": b""}
 _LARGE_BYTES, _FIRST_RECORDS = 1 << 18, 10
+_SMALL_BYTES = 1 << 18  # Less is not worth the calls of Arrow's that skeletons take.
+_FIRST_PAUSE, _LONGEST_PAUSE = 6, 96
 _Object = dict[str, msgspec.Raw]
 _OBJECT = msgspec.json.Decoder(_Object)
 _ANY_OBJECT = msgspec.json.Decoder(msgspec.defstruct("Anything", [], gc=False))
@@ -79,6 +81,56 @@ class Shredder:
     def __init__(self, max_keys: int = MAX_COLUMNS) -> None:
         self._max_keys, self._sparse = max_keys, False
         self._known: tuple[list[str], Any, Any] = ([], None, None)
+        self._pause = self._last_pause = 0  # How many more times skeletons are not tried.
+
+    def quickly(
+        self, data: bytes, lines: bool = False, is_valid: bool = False
+    ) -> pa.RecordBatch | None:
+        """Like a deep `batch`, for any thread, as it hardly needs the GIL. None if it cannot tell.
+
+        `is_valid` says that a parser has passed this text.
+        """
+        found = self._by_skeletons(data, lines, True, is_valid)
+        return None if found is None else _open_batch(found[1], found[0])
+
+    def _by_skeletons(
+        self, data: bytes, lines: bool, deep: bool, is_valid: bool = False
+    ) -> tuple[int, list[Column]] | None:
+        if len(data) < _SMALL_BYTES or not data.startswith(b"{" if lines else b"["):
+            return None
+        if self._pause > 0:
+            self._pause -= 1
+            return None
+        from levada_toolkit.json.skeletons import Irregular, cut
+
+        with suppress(ValueError, RecursionError):
+            try:
+                if (is_valid or _pieces(data, lines)) and is_utf8(data):
+                    found, self._last_pause = cut(data, deep, self._max_keys), 0
+                    return found
+            except Irregular:
+                self._pause = self._last_pause = min(
+                    4 * self._last_pause or _FIRST_PAUSE, _LONGEST_PAUSE
+                )
+        return None
+
+    def members(self, raw: pa.Array, bounded: bool = False, deep: bool = False) -> list[Column]:
+        """A column for each key of the objects in a JSON column; other values have no keys."""
+        if not len(raw):
+            return []
+        if (is_object := begins(raw, "{")).true_count == len(raw):
+            return self._fields(as_array(raw), False, bounded, deep)[1]
+        return self._fields(
+            as_array(pc.if_else(is_object.fill_null(False), raw, "{}")), False, bounded, deep
+        )[1]
+
+    def _fields(
+        self, data: bytes, lines: bool, bounded: bool, deep: bool
+    ) -> tuple[int, list[Column]]:
+        if found := self._by_skeletons(data, lines, deep):
+            return found
+        rows, columns = self.columns(data, lines, bounded)
+        return rows, [Column(json_field(key), raw) for key, raw in columns.items()]
 
     def columns(
         self, data: bytes, lines: bool = False, bounded: bool = False
@@ -153,13 +205,16 @@ class Shredder:
         except ValueError:  # msgspec takes no quotes or control characters in a field's name.
             self._known = (keys, None, None)
 
-    def batch(self, data: bytes, lines: bool = False) -> pa.RecordBatch:
-        """The quick way, for input that is all good and not sparse. Else raises ValueError."""
+    def batch(self, data: bytes, lines: bool = False, deep: bool = False) -> pa.RecordBatch:
+        """The quick way, for input that is all good and not sparse. Else raises ValueError.
+
+        With `deep`, a column of objects may come with the columns of its keys, as when settled.
+        """
         try:
-            rows, found = self.columns(data, lines, bounded=True)
+            rows, found = self._fields(data, lines, True, deep)
         except RecursionError:
             raise ValueError("it is nested too deeply") from None
-        return _open_batch([Column(json_field(key), raw) for key, raw in found.items()], rows)
+        return _open_batch(found, rows)
 
     def records(
         self, pieces: Sequence[bytes | msgspec.Raw], origin: str, numbers: Sequence[int]

@@ -1,0 +1,43 @@
+"""Cuts a file's blocks side by side, and gives their records in order."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from itertools import chain, islice
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from levada.contract import Batch, Reject
+from levada.errors import LevadaError
+from levada_toolkit.threads import ordered_map
+
+Items = Iterator[Batch | Reject]
+
+
+class Block(NamedTuple):
+    """`cut` may run on any thread. `finish` gets its result in the block's turn."""
+
+    cut: Callable[[], pa.RecordBatch | None]
+    finish: Callable[[pa.RecordBatch | None], Items]
+
+
+def in_order(blocks: Iterator[Block]) -> Items:
+    failures: list[LevadaError] = []
+
+    def until_failure() -> Iterator[Block]:
+        """A sample may be complete before it gets to a fault."""
+        try:
+            yield from blocks
+        except LevadaError as error:
+            failures.append(error)
+
+    rest = until_failure()
+    first = list(islice(rest, 2))
+    if first[1:]:
+        with closing(ordered_map(lambda block: (block, block.cut()), chain(first, rest))) as done:
+            for block, batch in done:
+                yield from block.finish(batch)
+    elif first:
+        yield from first[0].finish(first[0].cut())
+    if failures:
+        raise failures[0]
