@@ -64,6 +64,7 @@ PUBLIC = {
     "retry": "Deadline Transient is_transient_status retrying",
     "schema": "any_of class_schema components default_of type_schema",
     "secrets": "LEFT_OUT_OF_KEYS hide is_secret_name mask mask_in_address only_these",
+    "server_csv": "cells_of",
     "settle": "Settler figure_kinds inspect shred",
     "streams": "CHUNK_BYTES file_of scratch_file",
     "strings": """FORMULA are_empty around cast_or_null concatenated content each is_utf8 joined

@@ -8,8 +8,11 @@ from pyarrow import csv
 
 from levada_toolkit.strings import is_utf8
 
+__all__ = ["cells_of"]
+
 
 def cells_of(rows: bytes, types: Sequence[pa.DataType]) -> list[pa.Array]:
+    """A column of each type."""
     if not rows:
         return [pa.nulls(0, each) for each in types]
     names = list(map(str, range(len(types))))
