@@ -3,10 +3,9 @@
 import os
 import re
 import sys
-import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from importlib import import_module, metadata
 from importlib.machinery import PathFinder
@@ -22,29 +21,9 @@ def import_libraries() -> None:
     """What every run needs. A library that is built otherwise than expected is left as it is."""
     if "pyarrow" in sys.modules:
         return
-    import unicodedata  # noqa: F401  # For attrs. No library can be loaded beside another.
-
-    _load_in_background("pyarrow", "_compute")
     _defer_attrs_methods()
-    import_module("levada_engine.jobs.formats")  # Much Python, and no native library.
     with _without_dataframes():
         _defer_arrow_functions()
-
-
-def _load_in_background(package: str, extension: str) -> None:
-    """An import holds the GIL while the system links a native library. This call does not."""
-    with suppress(ImportError, OSError, AttributeError, TypeError):
-        import ctypes
-
-        folders = PathFinder.find_spec(package).submodule_search_locations  # type: ignore[union-attr]
-        path = os.fsencode(PathFinder.find_spec(extension, folders).origin)  # type: ignore[union-attr, arg-type]
-        dlopen, flags = ctypes.CDLL(None).dlopen, sys.getdlopenflags()
-
-        def load() -> None:
-            dlopen(path, flags)
-            threading.Event().wait()  # Arrow's allocator takes this thread for the main one.
-
-        threading.Thread(target=load, daemon=True).start()
 
 
 class _Method:
