@@ -4,6 +4,7 @@ import hashlib
 from base64 import b64encode
 from collections.abc import Iterator
 from contextlib import closing, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import botocore.session
 from botocore import UNSIGNED
 from botocore.config import Config
 from botocore.configprovider import ConfiguredEndpointProvider
+from botocore.loaders import create_loader
 from botocore.parsers import ResponseParserError
 
 from levada.contract import Context
@@ -25,6 +27,7 @@ _PART_BYTES, _MAX_PARTS = 16 << 20, 10_000
 # Wrong keys come as 403, like a missing right, which need not stop a write.
 _STATUS_BY_CODE = {"RequestTimeout": 408, "InvalidAccessKeyId": 401, "SignatureDoesNotMatch": 401}
 _DEMANDS = {"absent": {"IfNoneMatch": "*"}, "wrong version": {"IfMatch": f'"{"0" * 32}"'}, None: {}}
+_loader = cache(create_loader)  # Else each client would parse the SDK's models anew.
 _SDK_ERRORS = (errors.BotoCoreError, errors.ClientError, ResponseParserError)
 
 
@@ -39,6 +42,7 @@ def _configured_endpoint(session: Any) -> Any:
 
 def _connect(context: Context, options: S3Options) -> Any:
     session = botocore.session.Session(profile=options.profile)
+    session.register_component("data_loader", _loader(session.get_config_variable("data_path")))
     url = str(options.url or _configured_endpoint(session) or "") or None
     if options.access_key and options.secret_key:
         token = options.session_token and options.session_token.reveal()
