@@ -1,9 +1,11 @@
 import gc
 import json
 import os
+import re
 import shutil
 import subprocess
 import tempfile
+from collections import Counter
 
 import pytest
 from hypothesis import settings
@@ -12,6 +14,8 @@ from hypothesis.internal.conjecture import providers
 from levada import secrets
 from tests import servers
 from tests.bench.measure import LEVADA, compile_levada
+
+FEW_BUT_LONG = re.compile("browser|cluster|following|histories|limits|losses|real_servers|scaffold")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=35, database=None)
 settings.load_profile("seeded")
@@ -26,6 +30,12 @@ def pytest_configure(config):
     if not hasattr(config, "workerinput"):
         compile_levada()
         _prefer_memory_to_disk()
+
+
+def pytest_collection_modifyitems(items):
+    """The longest files go first, so that no process is left to finish alone."""
+    sizes = Counter(item.path for item in items)
+    items.sort(key=lambda item: (not FEW_BUT_LONG.search(item.path.stem), -sizes[item.path]))
 
 
 def pytest_collection_finish():
