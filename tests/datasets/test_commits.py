@@ -113,7 +113,9 @@ def test_a_feed_that_replaces_days_gives_each_day_all_of_its_rows():
     assert "only the new records" in failure(move, reader, target)
 
 
-def test_several_tables_commit_together():
+@pytest.mark.parametrize("head_bytes", [1, 1000], ids=["without a spool", "spooled"])
+def test_several_tables_commit_together(monkeypatch, head_bytes):
+    monkeypatch.setattr("levada_engine.running.provisional.HEAD_BYTES", head_bytes)
     with closing(sqlite3.connect("in.db")) as db:
         db.executescript("CREATE TABLE a AS SELECT 1 k, 2 n; CREATE TABLE b AS SELECT 3 n")
     reader = {"read": "sql", "url": "sqlite:///in.db", "tables": "*"}

@@ -51,6 +51,7 @@ def seen(monkeypatch):
     seen, opening, staging = Counter(), Spool.__init__, Target._stage
     for module in (provisional, direct):
         monkeypatch.setattr(module, "HEAD_BYTES", 1)
+    monkeypatch.setattr(direct, "EVIDENCE_BYTES", 0)
     monkeypatch.setattr(intake, "BATCH_ROWS", 20)
     monkeypatch.setattr(text_window, "BLOCK_BYTES", 600)
     monkeypatch.setattr(text_window, "_BYTES_PER_COLUMN", 1)

@@ -156,7 +156,8 @@ class FileWriter(FileOptions, DirectWriter, TableReplacer):
             return None
         from levada_toolkit.datasets.stored import StoredFiles
 
-        stored = StoredFiles(self, context, self._log(context).folder.storage)
+        (log := self._log(context)).settled()
+        stored = StoredFiles(self, context, log.folder.storage)
         return stored.records(self._root(context, table))
 
     def begin(self, context: Context) -> Publication:

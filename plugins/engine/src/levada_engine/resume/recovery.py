@@ -94,7 +94,7 @@ def recover(job: Job, run: Run, report: Report, journal: Journal) -> None:
                     if not is_reread or input_since(report, then, run["format"] == 1) == "same":
                         found = _delivered(step, table, committed, records, scope, flow, ledger)
                     elif committed and flow.may_be_direct(link.step, table):
-                        found = _held(step, table, records, scope)
+                        found = _held(step, table, records, scope, job.request.dry_run)
                     else:
                         raise JobError(_unknown(run["id"], step))
                 make = partial(load_of, context.definition, table, scope, flow, is_sure=is_sure)
@@ -110,11 +110,13 @@ def _unknown(run: str, step: StepReport) -> str:
     )
 
 
-def _held(step: StepReport, table: str, records: Spooled, scope: Scope) -> Load:
+def _held(step: StepReport, table: str, records: Spooled, scope: Scope, dry_run: bool) -> Load:
     """A table that passed by without a spool went into an empty one, which therefore tells."""
     context = scope.contexts[step.name]
     writer = context.definition.variants.get(table, context.definition.component)
+    context.dry_run = dry_run  # The writer may have to put the rest of its commit in place.
     held = read_back(writer, table, context)
+    context.dry_run = True
     found = held_among(records, held, context) if held.rows else Flags(records.rows or 0)
     if 0 in found and not found.count(1) == held.rows == step.tables.get(table):
         raise JobError(

@@ -30,6 +30,8 @@ from levada_engine.running.spool import Spool
 from levada_toolkit.direct import ARROW, DirectWriter, Restart
 from levada_toolkit.file_reader import FileReader, compression_of
 
+# After a kill just past the commit, a spool tells what arrived better than the target does.
+EVIDENCE_BYTES = 16 << 20
 T = TypeVar("T")
 Passing = Records | Provisional | Undecoded
 Stage = Callable[[str, Passing, bool], None]  # The flag says whether the writer may Restart.
@@ -67,14 +69,16 @@ class _Table:
     def provisional(self, writer: Writer) -> Provisional:
         with self._context.attributing():
             records = Provisional(self, writer.form)
-            # A merge may refuse any row at its end, and a file's rows cost little to keep.
-            is_kept = self.is_files and (
-                writer.upserts or not _is_quick(self._reader, self._splits)
-            )
             # Once rows have passed it is too late for the writer to ask.
-            if is_kept or (records.peeks and _needs_evidence(writer)):
+            if (records.peeks and _needs_evidence(writer)) or self._is_worth_keeping(writer):
                 records.keep()
             return records
+
+    def _is_worth_keeping(self, writer: Writer) -> bool:
+        """Also for an upsert, since a merge may refuse any row at its end."""
+        is_small = sum(split.size or 0 for split in self._splits) <= EVIDENCE_BYTES
+        is_wanted = writer.upserts or (is_small and _needs_evidence(writer))
+        return self.is_files and (is_wanted or not _is_quick(self._reader, self._splits))
 
     def once_more(self, records: Provisional) -> Provisional | None:
         with self._context.attributing():
@@ -251,7 +255,7 @@ class DirectCopy:
         return False
 
     def _keeps_evidence(self, writer: Writer, records: Provisional) -> bool:
-        """After a kill just past the commit, a spool tells what arrived better than the target."""
+        """Of a database's small tables, up to a total."""
         if not _needs_evidence(writer) or records.rows is None:
             return False
         self._evidence_bytes += records.head_bytes
