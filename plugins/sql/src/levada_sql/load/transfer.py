@@ -70,7 +70,8 @@ class Transfer:
                     yield start, batch.slice(start - first, stop - start)
                     start = stop
 
-        return ordered_map(lambda item: self._prepare(*item), cut())
+        # Two outrun any server, and more would only hold more batches.
+        return ordered_map(lambda item: self._prepare(*item), cut(), 2)
 
     def _prepare(self, first: int, batch: pa.RecordBatch) -> Piece:
         rows = range(first, first + batch.num_rows)
