@@ -10,11 +10,12 @@ from levada import contract
 from levada_devkit import conformance
 from tests.devkit.helper import blocks, install, run_tests
 
-GUIDE = Path(__file__).parents[2] / "docs/plugins.md"
+DOCS = Path(__file__).parents[2] / "docs"
+GUIDE, CONTRACT, KIT = DOCS / "plugins.md", DOCS / "contract.md", DOCS / "conformance.md"
 
 
 def test_the_first_reader_installs_copies_and_conforms(levada, tmp_path):
-    reader, _, tests = blocks(GUIDE, "python")
+    (reader,), (tests,) = blocks(GUIDE, "python"), blocks(KIT, "python")
     Path("levada_log.py").write_text(reader)
     Path("pyproject.toml").write_text(blocks(GUIDE, "toml")[0])
     installed = install(tmp_path / "site", tmp_path)
@@ -28,7 +29,7 @@ def test_the_first_reader_installs_copies_and_conforms(levada, tmp_path):
 
 
 def test_the_writer_conforms():
-    exec(blocks(GUIDE, "python")[1], guide := {})
+    exec(blocks(CONTRACT, "python")[0], guide := {})
 
     class Suite(conformance.WriterSuite):
         component = guide["InboxWriter"]
@@ -68,7 +69,7 @@ def test_the_writer_conforms():
 def test_it_names_each_member_of_the_contract(role):
     cls = getattr(contract, role)
     members = {name.rstrip("_") for name in (*vars(cls), *cls.__annotations__) if name[0] != "_"}
-    named = re.findall(r"`(?:\w+\.)?(\w+)[`(]", GUIDE.read_text("utf-8"))
+    named = re.findall(r"`(?:\w+\.)?(\w+)[`(]", CONTRACT.read_text("utf-8"))
     assert members - {"kind", *named} == set()
 
 
@@ -76,7 +77,7 @@ def test_it_names_each_member_of_the_contract(role):
     "suite", [name for name in conformance.__all__ if re.fullmatch(r"\w+Suite", name)]
 )
 def test_it_lists_each_suites_promises(suite):
-    (row,) = re.findall(rf"^\| `{suite}` .*\|(.*)\|$", GUIDE.read_text("utf-8"), re.MULTILINE)
+    (row,) = re.findall(rf"^\| `{suite}` .*\|(.*)\|$", KIT.read_text("utf-8"), re.MULTILINE)
     names = dir(getattr(conformance, suite))
     promises = {name.removeprefix("promise_") for name in names if name.startswith("promise_")}
     assert set(re.findall(r"`(\w+)`", row)) - {"path"} == promises - {"options"}

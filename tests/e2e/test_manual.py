@@ -9,7 +9,7 @@ import levada_engine
 from tests.bench.measure import LEVADA, ROOT
 
 DOCS = sorted((ROOT / "docs").rglob("*.md"))
-PAGES = [ROOT / "README.md", *DOCS, *ROOT.glob("contrib/*/README.md")]
+PAGES = [*ROOT.glob("*.md"), *DOCS, *ROOT.glob("contrib/*/README.md")]
 
 
 def blocks(page, language):

@@ -55,7 +55,7 @@ class Paginator(Component):
 
     @property
     def traits(self) -> Set[Trait]:
-        """Where the reader's checks must allow for its ways; docs/plugins.md explains each."""
+        """Where the reader's checks must allow for its ways; docs/contract.md explains each."""
         return set()
 
     def earlier(self, token: Json, records: int) -> Json:
