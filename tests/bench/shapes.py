@@ -1,12 +1,10 @@
 """Every reader and writer on many shapes of data, by command and Python API, beside the floor."""
 
-import json
 import sys
 import zipfile
 from functools import partial
 from itertools import product
 from pathlib import Path
-from urllib.request import urlopen
 
 from tests.bench import contenders
 from tests.bench.inputs import NESTED, rows_of, source_of
@@ -42,7 +40,7 @@ CASES = [
 
 def rows_in(track, kind, target):
     if kind == "rest":
-        return json.load(urlopen(f"{track.api}/count"))
+        return track.received()
     if kind == "stream":
         with open(target, "rb") as lines:
             return sum(1 for _ in lines)

@@ -131,6 +131,10 @@ class Track:
         path = Path("out", f"orders.{kind}").absolute()
         return f"sqlite:///{path}" if kind == "sqlite" else str(path)
 
+    def received(self):
+        """How many records the API has got since the last call."""
+        return json.load(urlopen(f"{self.api}/count"))
+
     def found(self, kind, target, check=CHECK):
         """The row that `check` gives for the orders at a target. A server's is dropped."""
         if kind == "rest":
