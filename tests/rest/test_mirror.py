@@ -99,6 +99,13 @@ def test_only_changes_are_sent(shop):
     assert counts(shop.night({})) == ("succeeded", 0, 2, 0, 0)
 
 
+def test_a_delete_may_send_an_array(shop):
+    delete = {"url": "/archive", "method": "POST", "json": [{"sku": "{sku}"}]}
+    shop.night({"a": 1}, delete=delete)
+    assert shop.night({}, delete=delete).deleted == 1
+    assert [request.json for request in shop.api.requests] == [[{"sku": "a"}]]
+
+
 def test_too_many_deletes_send_nothing(shop):
     shop.night(dict.fromkeys("abcdefghijkl", 1))
     assert "max_delete_ratio" in shop.night({"z": 1}).error and not shop.sent
@@ -322,6 +329,8 @@ def test_what_an_incremental_source_gives_only_once_is_owed_until_it_is_taken(sh
             },
             "origin",
         ),
+        ({"create": {"json": {"list": 1}}, "batch_size": 5}, "where a batch goes in `create`"),
+        ({"create": {"json": [1]}}, "create: must be a JSON object"),
     ],
 )
 def test_mistakes(shop, options, message):

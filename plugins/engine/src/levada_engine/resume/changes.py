@@ -3,9 +3,10 @@
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
 
 import pyarrow as pa
+from msgspec import Struct
+from msgspec.structs import replace
 
 from levada_engine.resume.holdings import Holdings, LastingLoad
 from levada_engine.resume.model import Doubt, Entry
@@ -35,7 +36,7 @@ def _unsent(entry: Entry) -> Entry:
     return Entry(entry.key, digest, origin=entry.origin, doubt=entry.doubt, owed=entry.owed)
 
 
-class _Due(NamedTuple):
+class _Due(Struct, gc=False):
     row: int | None  # Of the stream; below 0 if it is owed from an earlier run.
     before: Entry
     after: Entry
@@ -68,10 +69,10 @@ class Changes:
             row, body, digest, address, *held = found
             before = Entry(*held)
             is_lost = self._action == "create" and bool(before.address) and not before.doubt
-            after = Entry(before.key, digest, before.remote_id, address, self._origin)
+            remote_id = None if self._action == "create" else before.remote_id
+            after = Entry(before.key, digest, remote_id, address, self._origin)
             if self._action == "create":
-                after = after._replace(remote_id=None)
-                before = before._replace(digest="") if is_lost else _unsent(before)
+                before = replace(before, digest="") if is_lost else _unsent(before)
             elif self._action == "delete":
                 after, body = Entry(before.key), None
             self._open[number] = _Due(row, before, after, body)
@@ -94,7 +95,7 @@ class Changes:
                 rejects[due.row] = why
             if due.body and self._is_delta and not due.before.doubt:
                 version = json.dumps([due.body.decode(), due.after.digest, due.after.address])
-                owed.append(due.before._replace(digest="", origin=self._origin, owed=version))
+                owed.append(replace(due.before, digest="", origin=self._origin, owed=version))
             del self._open[row]
         if owed:
             self._load.change(partial(self._load.owe, owed))
@@ -104,10 +105,11 @@ class Changes:
     def name(self, remote_ids: Mapping[int, str]) -> None:
         for row, remote_id in remote_ids.items():
             due = self._open[row]
-            self._open[row] = due._replace(after=due.after._replace(remote_id=remote_id))
+            due.after = replace(due.after, remote_id=remote_id)
 
     def outline(self, row: int, text: str) -> None:
-        self._open[row] = (due := self._open[row])._replace(after=due.after._replace(outline=text))
+        due = self._open[row]
+        due.after = replace(due.after, outline=text)
 
     def send(self, rows: Sequence[int], key: str = "") -> str:
         if rows[0] not in self._sent:
@@ -117,10 +119,10 @@ class Changes:
                 # What an update or a delete has left is unknown, so the next run sends it anew.
                 is_new = self._action == "create"
                 entries = (
-                    d.after._replace(owed=d.before.owed) if is_new else d.before._replace(digest="")
+                    replace(d.after, owed=d.before.owed) if is_new else replace(d.before, digest="")
                     for d in dues
                 )
-                self._load.note(e._replace(doubt=doubt.key, place=n) for n, e in enumerate(entries))
+                self._load.note(replace(e, doubt=doubt.key, place=n) for n, e in enumerate(entries))
 
             digests = [key_digests([due.before.key for due in dues])]
             doubt = self._load.doubt(digests, dues[0].before.doubt, note)
@@ -133,9 +135,8 @@ class Changes:
         doubt, request = self._sent[sent[0]]
         for row in sent:
             del self._sent[row]
-            self._open[row] = (due := self._open[row])._replace(
-                before=due.before._replace(doubt="")
-            )
+            due = self._open[row]
+            due.before = replace(due.before, doubt="")
         entries = [self._open.pop(row).after if arrived else self._open[row].before for row in sent]
         note = partial(self._load.note, entries)
         if any(row in self._sent for row in request):

@@ -58,8 +58,9 @@ class LastingLoad(Load):
             rows = sum(piece.rows for piece in last)
             if rows > _PIECE_ENTRIES or 2 * last[0].rows > rows:
                 break
-            joined = [entry for p in last for entry in self.shelf.load(p.keys, list[Entry])]
-            self._replace(-_SMALL_PIECES, [self._piece(joined)])
+            # Each request notes its keys twice, and only the later entry counts.
+            joined = {e.key: e for p in last for e in self.shelf.load(p.keys, list[Entry])}
+            self._replace(-_SMALL_PIECES, [self._piece(list(joined.values()))])
 
     def owe(self, entries: Iterable[Entry]) -> None:
         self.log.owes = True

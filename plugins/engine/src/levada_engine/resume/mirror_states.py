@@ -3,6 +3,8 @@
 from contextlib import closing
 from typing import Any
 
+from msgspec.structs import replace
+
 from levada_engine.jobs.mapping import Job
 from levada_engine.resume.holdings import LastingLoad
 from levada_engine.resume.planning import is_replica, lasting_load
@@ -30,7 +32,7 @@ def _counts(load: LastingLoad, resets: bool) -> dict[str, Any]:
     last = {entry.key: entry for entry in load.entries()}
     held = [entry for entry in last.values() if entry.digest is not None and not entry.doubt]
     if resets and held:
-        held = [entry._replace(digest="") for entry in held]
+        held = [replace(entry, digest="") for entry in held]
         load.change(lambda: load.note(held))
     due = sum(not entry.digest for entry in held)
     there = sum(entry.address is not None for entry in held)

@@ -1,7 +1,5 @@
 """What is stored about an unfinished load. It is part of state format 2."""
 
-from typing import NamedTuple
-
 from msgspec import Struct
 
 from levada_engine.jobs.logins import Login
@@ -31,7 +29,7 @@ class Doubt(Struct, omit_defaults=True):
     segments: list[Segment]
 
 
-class Entry(NamedTuple):
+class Entry(Struct, array_like=True, frozen=True, gc=False):
     """What a mirrored API holds under one key."""
 
     key: str

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from functools import cached_property
-from itertools import chain
+from itertools import chain, starmap
 from typing import Any
 
 import pyarrow as pa
+from msgspec.structs import astuple, replace
 from xxhash import xxh3_128_hexdigest
 
 from levada.contract import Writer
@@ -20,7 +21,7 @@ from levada_engine.resume.model import MIRROR, Entry, LoadLog
 from levada_engine.resume.tracking import Tracker
 from levada_engine.running.context import Busy, Scope, StepContext
 from levada_engine.running.delivery import Delivery
-from levada_engine.state.digests import SIZE, canonical_json
+from levada_engine.state.digests import SIZE, canonical_bytes
 from levada_engine.state.shelves import StoreShelf
 from levada_toolkit.replicas import Action, Plan, Wanted
 
@@ -156,7 +157,7 @@ class Replica(Tracker):
     ) -> Plan:
         held, request, self._needs_ids = self._holdings, self._scope.job.request, needs_ids
         stream: Any = self._stream
-        held.put("held", self.load.entries())
+        held.put("held", map(astuple, self.load.entries()))
         held.run("DELETE FROM held WHERE digest IS NULL")
         self._check_keys(sorted(name.casefold() for name in columns))
         self._clear_doubts()
@@ -216,18 +217,18 @@ class Replica(Tracker):
         arrived = {each for part in load.digests(load.log.arrived) for each in part.to_pylist()}
         still, changes = {doubt.key for doubt in load.log.doubts}, []
         unsure = "SELECT * FROM held WHERE doubt != '' OR (? AND remote_id IS NULL)"
-        for entry in map(Entry._make, held.run(unsure, starts_over and self._needs_ids)):
+        for entry in starmap(Entry, held.run(unsure, starts_over and self._needs_ids)):
             if not starts_over and entry.digest and key_digests([entry.key])[0].as_py() in arrived:
-                changes.append(entry._replace(doubt="", owed=""))
+                changes.append(replace(entry, doubt="", owed=""))
             elif entry.remote_id or not self._needs_ids:  # An update will tell what is there.
-                changes.append(entry._replace(digest="", doubt=""))
+                changes.append(replace(entry, digest="", doubt=""))
             elif starts_over or entry.doubt not in still:
                 changes.append(
                     Entry(
                         entry.key, "" if entry.owed else None, origin=entry.origin, owed=entry.owed
                     )
                 )
-        held.put("held", changes)
+        held.put("held", map(astuple, changes))
         held.run("DELETE FROM held WHERE digest IS NULL")
         of_creates = {doubt for (doubt,) in held.run("SELECT DISTINCT doubt FROM held")}
 
@@ -235,7 +236,7 @@ class Replica(Tracker):
             load.log.arrived, load.log.owes = [], bool(held.count("held WHERE owed != ''"))
             load.log.doubts = [doubt for doubt in load.log.doubts if doubt.key in of_creates]
             load.note(changes)
-            load.compact(map(Entry._make, held.rows("SELECT * FROM held")), held.count("held"))
+            load.compact(starmap(Entry, held.rows("SELECT * FROM held")), held.count("held"))
 
         if not self._context.dry_run:
             load.change(change)
@@ -283,5 +284,5 @@ def _has_entries(log: LoadLog | None) -> bool:
 
 
 def _digest(wanted: Wanted) -> str:
-    text = canonical_json(f"[{wanted.content.decode()},{wanted.address}]")
-    return xxh3_128_hexdigest(text.encode())[: 2 * SIZE]
+    text = canonical_bytes(b"[%b,%b]" % (wanted.content, wanted.address.encode()))
+    return xxh3_128_hexdigest(text)[: 2 * SIZE]

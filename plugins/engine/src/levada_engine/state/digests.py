@@ -4,7 +4,6 @@ Stored state holds these digests, so how they are made is part of its format.
 """
 
 from collections.abc import Collection
-from contextlib import suppress
 
 import msgspec
 import pyarrow as pa
@@ -33,11 +32,16 @@ _DECODER = msgspec.json.Decoder(float_hook=_number)
 _ENCODER = msgspec.json.Encoder(order="sorted")
 
 
+def canonical_bytes(text: bytes) -> bytes:
+    """JSON that is alike for any order of keys, and for 1 and 1.0."""
+    try:
+        return _ENCODER.encode(_DECODER.decode(text))
+    except (ValueError, RecursionError):
+        return text
+
+
 def canonical_json(text: str) -> str:
-    """Alike for any order of keys, and for 1 and 1.0."""
-    with suppress(ValueError, RecursionError):
-        return _ENCODER.encode(_DECODER.decode(text)).decode()
-    return text
+    return canonical_bytes(text.encode()).decode()
 
 
 def canonical(column: Column, loosely: bool = False) -> pa.Array:

@@ -59,7 +59,8 @@ class Packer:
             template = template.with_body_values(paths.decode(payload))
         else:
             fixed = template.json_body() if template.kind else None
-            body = fixed | envelope.members(payload) if fixed else payload
+            own = envelope.members(payload) if fixed else None  # A delete has none.
+            body = fixed | own if fixed and own else fixed or payload
             template = evolve(template, kind="json", body=body)
         return template.request()
 

@@ -87,6 +87,8 @@ class Wishes:
 
 
 def _spelt(value: Json) -> str | None:
+    if type(value) is int:
+        return str(value)
     if isinstance(value, Decimal) and "." in (text := f"{value:f}"):
         return text.rstrip("0").removesuffix(".")
     return value if value is None or isinstance(value, str) else encode(value)

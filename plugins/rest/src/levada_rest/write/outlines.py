@@ -9,6 +9,7 @@ from levada_toolkit import paths
 from levada_toolkit.json import encode
 
 _NOTHING = (b"null", b"[]")  # A form can spell neither.
+_NULL = msgspec.Raw(b"null")
 
 
 def outline_of(body: bytes) -> str:
@@ -19,8 +20,11 @@ def outline_of(body: bytes) -> str:
 def _outline(raw: bytes) -> Json:
     if not raw.startswith(b"{"):
         return 0
-    members = ((name, bytes(value)) for name, value in envelope.members(raw).items())
-    return {name: _outline(value) for name, value in members if value != b"null"}
+    members = envelope.members(raw)
+    names = [name for name, value in members.items() if value != _NULL]
+    if raw.count(b"{") == 1:
+        return dict.fromkeys(names, 0)
+    return {name: _outline(bytes(members[name])) for name in names}
 
 
 def clearing(body: bytes, outline: str, known: "Tree | int", is_form: bool) -> bytes:

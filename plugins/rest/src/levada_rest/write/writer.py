@@ -16,6 +16,7 @@ from levada_rest import replies, urls
 from levada_rest.auth.static import Basic
 from levada_rest.client import Call, Client, shown, template_of
 from levada_rest.options import ClientOptions, check_paths, refuse, without_keys
+from levada_rest.template import Template
 from levada_rest.write.batches import Packer
 from levada_rest.write.bodies import Bodies, BodyField, tree_of
 from levada_rest.write.format_1_log import report_deliveries
@@ -132,8 +133,9 @@ class RestWriter(ClientOptions, Writer, DeletingWriter):
         for name in ("create", "update", "delete", "id_path", "delete_when"):
             if getattr(self, name) and not self.mirrors:
                 raise refuse(name, "is for `mode: mirror`.")
-        if self.mirrors:
-            self._requests()
+        for action, request in self._requests().items() if self.mirrors else ():
+            if action != "delete" and (form := getattr(self, action)) and form.json:
+                self._check_body(request.template, action, not request.is_for_one)
         tree_of(self.fields or ())
         if self.mode == "upsert" and not self.keys:
             raise refuse("keys", "an upsert needs the fields that identify a record.")
@@ -143,11 +145,14 @@ class RestWriter(ClientOptions, Writer, DeletingWriter):
                 "an upsert resends requests, which is safe only if the API keeps one record for "
                 "each key. If it does, say so with `provider_enforces_unique: true`.",
             )
-        template = template_of(self)
-        if template.kind and not template.is_form and not isinstance(template.json_body(), dict):
-            raise refuse(template.kind, "must be a JSON object, to which the records are added.")
-        if template.kind and self.batch_size and not self._records_path:
-            raise refuse("records", f"is required, to say where a batch goes in `{template.kind}`.")
+        if (template := template_of(self)).kind:
+            self._check_body(template, template.kind, may_batch=True)
+
+    def _check_body(self, template: Template, name: str, may_batch: bool) -> None:
+        if not (template.is_form or isinstance(template.json_body(), dict)):
+            raise refuse(name, "must be a JSON object, to which the records are added.")
+        if may_batch and self.batch_size and not self._records_path:
+            raise refuse("records", f"is required, to say where a batch goes in `{name}`.")
 
     def connect(self, context: Context) -> None:
         """Asks with OPTIONS, which changes nothing. Many APIs lack it, so most answers will do."""
