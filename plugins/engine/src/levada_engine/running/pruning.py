@@ -2,6 +2,7 @@
 
 import shutil
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,6 +13,7 @@ from levada_engine.jobs.mapping import Job
 from levada_engine.journal import Journal, Run
 
 KEEP_SPOOL_DAYS = 7
+_swept = deque[str](maxlen=100)  # The workflows of which a task has looked at every spool.
 
 
 @contextmanager
@@ -55,8 +57,14 @@ def _is_done_with(run: Run, job: Job, journal: Journal) -> bool:
 
 def prune_spools(journal: Journal, job: Job, run: str) -> None:
     """Removes the spools of runs that this one supersedes, and those that nobody came back for."""
-    for folder in spools().glob("levada-*"):
-        if (other := folder.name.removeprefix("levada-")) == run:
+    # A workflow keeps its tasks' spools, so to have each task look at all would take ever longer.
+    if not (is_swept := job.request.parent in list(_swept)) and job.request.parent:
+        _swept.append(job.request.parent)
+    folders = spools().glob("levada-*")
+    if is_swept:
+        folders = (spool_of(each["id"]) for each in journal.runs(fingerprint=job.fingerprint))
+    for folder in folders:
+        if (other := folder.name.removeprefix("levada-")) == run or not folder.exists():
             continue
         known = journal.find(other)
         with suppress(OSError):
@@ -66,7 +74,7 @@ def prune_spools(journal: Journal, job: Job, run: str) -> None:
             if (spent or _is_old(folder)) and (lock := Lock(f"spool-{other}")).acquire():
                 remove_spool(other)
                 lock.remove()
-    for path in (home() / "locks").glob("*-*"):
+    for path in () if is_swept else (home() / "locks").glob("*-*"):
         with suppress(OSError):
             if _is_old(path) and (lock := Lock(path.name)).acquire():
                 lock.remove()

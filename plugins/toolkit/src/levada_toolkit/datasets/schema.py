@@ -115,7 +115,8 @@ def as_key(field: pa.Field, column: pa.Field | None = None) -> pa.Field:
 
 def common_fields(files: Iterable[Sequence[pa.Field]]) -> list[pa.Field]:
     found: dict[str, pa.Field] = {}
-    for field in (field for fields in files for field in fields):
+    distinct = {id(fields): fields for fields in files}.values()
+    for field in (field for fields in distinct for field in fields):
         found[field.name] = wider(found.get(field.name, field), field)
     return list(found.values())
 

@@ -94,14 +94,16 @@ def in_series(
             raise
         refusal, saved = fault, context.recall(f"types:{where}")
         earlier = earlier or ({Entry(where): list(Layout.loads(saved).fields)} if saved else {})
+    kinds = {id(own): own for own in earlier.values()}
     if not is_sure:
-        earlier = {e: own for e, own in earlier.items() if _is_alike(own, stream.schema.names)}
+        kinds = {at: own for at, own in kinds.items() if _is_alike(own, stream.schema.names)}
+        earlier = {e: own for e, own in earlier.items() if id(own) in kinds}
         entries = list(earlier)
     if refusal and not earlier:
         context.note(f"Any earlier files cannot be read, so this run sets the types. {refusal}")
     known = common_fields(earlier.values())
     types = {field.name: field for field in known}
-    if not evolves and any(f.type != types[f.name].type for own in earlier.values() for f in own):
+    if not evolves and any(f.type != types[f.name].type for own in kinds.values() for f in own):
         context.warn(
             "The earlier files differ in their types. `schema_changes: evolve` mends that."
         )

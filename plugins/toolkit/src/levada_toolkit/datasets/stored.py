@@ -25,6 +25,9 @@ from levada_toolkit.threads import ordered_map
 
 _MOST_FILES = 1000
 _DIALECT = ("storage", "delimiter", "quote", "escape", "encoding", "for_excel")
+# The slices of a backfill each ask about the files of all the others. Files with the same fields
+# share one list of them, which is also kept under its schema's bytes.
+_seen: dict[Entry | bytes, list[pa.Field]] = {}
 
 
 class StoredFiles:
@@ -51,7 +54,13 @@ class StoredFiles:
     ) -> dict[Entry, list[pa.Field]]:
         """Of the last files, if their format states types."""
         last = entries[-most:] if isinstance(self._writer, TypedFiles) else []
-        return dict(zip(last, ordered_map(self._fields, last, 8), strict=True))
+        if len(_seen) > 4 * _MOST_FILES:
+            _seen.clear()
+        found = {entry: own for entry in last if entry.version and (own := _seen.get(entry))}
+        unseen = [entry for entry in last if entry not in found]
+        for entry, own in zip(unseen, ordered_map(self._fields, unseen, 8), strict=True):
+            found[entry] = _seen[entry] = _seen.setdefault(bytes(pa.schema(own).serialize()), own)
+        return {entry: found[entry] for entry in last}
 
     def narrower(self, entries: Sequence[Entry], fields: Iterable[pa.Field]) -> set[Entry]:
         """The files that hold one of these columns in another type."""

@@ -1,6 +1,7 @@
 """The records of a merge: on disk, with one entry in memory for each key."""
 
 import mmap
+import sys
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -12,6 +13,8 @@ import pyarrow.compute as pc
 from levada.contract import Stream
 from levada_toolkit.lakes.plan import Plan, Rows
 from levada_toolkit.lakes.values import key_of, replaced, rows_where
+
+_FEW_BATCHES = 8
 
 
 def _joined(arrays: Sequence[pa.Array], arrow: pa.DataType) -> pa.Array:
@@ -41,8 +44,8 @@ class Incoming:
                 for name, values in (*found.items(), *(((c,), m) for c, m in rows.absent.items())):
                     facts[name].append(values)
         file.flush()
-        mapped = pa.py_buffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-        self._batches = list(pa.ipc.open_stream(mapped))
+        self._mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        self._batches = list(pa.ipc.open_stream(pa.py_buffer(self._mapped)))
         empty = key_of([pa.nulls(0, self._schema.field(name).type) for name in names])
         keys, deletes = _joined(facts["key"], empty.type), _joined(facts["delete"], pa.bool_())
         self._all = keys
@@ -95,6 +98,9 @@ class Incoming:
             inside = pc.subtract(ordered[start:end], self._starts[at - 1])
             parts.append(self._batches[at - 1].select(names).take(inside))
             start = end
+        # Records in the table's order are needed once. In any other, their pages would come back.
+        if len(parts) <= _FEW_BATCHES and sys.platform != "win32":
+            self._mapped.madvise(mmap.MADV_DONTNEED)
         return pa.concat_batches(parts).take(pc.sort_indices(order))
 
     def rows(self, entries: pa.Array, old: pa.RecordBatch | None = None) -> pa.RecordBatch:
