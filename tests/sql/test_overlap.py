@@ -19,6 +19,7 @@ from levada_engine.running import direct, guess, intake, provisional
 from levada_engine.running.flow import Flow
 from levada_engine.running.spool import Spool
 from levada_engine.running.targets import Target
+from levada_sql.load.writer import SqlWriter
 from levada_toolkit.files import text_window
 from tests.sql.helper import LENIENT, Database, ok, run, source
 
@@ -52,6 +53,7 @@ def seen(monkeypatch):
     for module in (provisional, direct):
         monkeypatch.setattr(module, "HEAD_BYTES", 1)
     monkeypatch.setattr(direct, "EVIDENCE_BYTES", 0)
+    monkeypatch.setattr(SqlWriter, "holds_gil", False)
     monkeypatch.setattr(intake, "BATCH_ROWS", 20)
     monkeypatch.setattr(text_window, "BLOCK_BYTES", 600)
     monkeypatch.setattr(text_window, "_BYTES_PER_COLUMN", 1)
@@ -156,6 +158,7 @@ def test_any_files_to_a_table(monkeypatch, seed):
     kinds = chance.choices(["INTEGER", "TEXT", "DECIMAL(9,2)", "DATE", "TIMESTAMP"], k=3)
     table = "CREATE TABLE t (id INTEGER PRIMARY KEY CHECK (id != 7), part TEXT, u {}, v {}, w {})"
     mode = chance.choice([None, None, "append", "upsert", "replace"])
+    monkeypatch.setattr(SqlWriter, "holds_gil", seed % 2)
     changes = chance.choice(["add_columns", "evolve"])
 
     def load():
@@ -218,17 +221,16 @@ def test_a_slow_writer_learns_of_a_late_value_early(lite, seen, monkeypatch):
     found, passed, giving = threading.Event(), [], provisional.Provisional._next
     comparing = provisional.Provisional._scout
     monkeypatch.setattr(provisional, "SLOW_WRITER", 0)
-    monkeypatch.setattr(provisional, "PATIENCE_SECONDS", 0)
     monkeypatch.setattr(provisional.Provisional, "_scout", lambda s: (comparing(s), found.set()))
 
     def slowly(records):
         passed.append(records)
-        assert not passed[1:] or found.wait(20)
+        assert not passed[2:] or found.wait(20)
         return giving(records)
 
     monkeypatch.setattr(provisional.Provisional, "_next", slowly)
     report = ok(run(orders("1.25", rows=600), lite.writer()))
-    assert passed.count(passed[0]) <= 2 and (seen["spools"], seen["writes"]) == (0, 2)
+    assert passed.count(passed[0]) <= 3 and (seen["spools"], seen["writes"]) == (0, 2)
     assert (report.read, report.written) == (600, 600)
 
 

@@ -72,6 +72,11 @@ class DirectWriter:
 
     __slots__ = ()
 
+    @property
+    def holds_gil(self) -> bool:
+        """Whether it is slow in Python, so that files had best be read ahead into a spool."""
+        return False
+
     def direct_formats(self, context: Context) -> Sequence[str]:
         """After `begin`: ARROW and any formats of its own; none if the source must close first."""
         raise NotImplementedError

@@ -14,7 +14,7 @@ from levada.contract import DeliveryLog, Reject, Writer
 from levada.errors import LevadaError
 from levada_engine.running.context import StepContext
 from levada_engine.running.ledger import Ledger
-from levada_engine.running.provisional import Provisional, Undecoded
+from levada_engine.running.provisional import Kept, Provisional, Undecoded
 from levada_engine.running.records import (
     Loader,
     Records,
@@ -37,7 +37,7 @@ from levada_toolkit.direct import Blocks, Restart
 from levada_toolkit.fit import fit
 from levada_toolkit.forms import arranged, in_gaps, present_column
 from levada_toolkit.projection import split_rows
-from levada_toolkit.threads import ordered_map
+from levada_toolkit.threads import ordered_map, usual_workers
 
 STREAMED_BATCHES_KEPT = 9
 
@@ -219,6 +219,9 @@ class Delivery:
             kept = split_rows(source, list(reasons))[0] if reasons and self.on_batch else source
             return load, batch, list(reasons), rejects, self.on_batch and self.on_batch(kept)
 
+        # A provisional table can start over, so it keeps only what a writer's threads hold.
+        is_provisional = isinstance(self._records, Provisional)
+        recent = usual_workers() + 3 if is_provisional else STREAMED_BATCHES_KEPT
         with closing(ordered_map(prepare, self._records.loaders())) as prepared:
             for load, batch, misfits, rejects, noted in prepared:
                 self._context.sleep(0)
@@ -228,10 +231,10 @@ class Delivery:
                 if noted:
                     noted()
                 self._handed.append(_Handed(self._count, load, misfits))
-                if self.rows is None and len(self._handed) > STREAMED_BATCHES_KEPT:
-                    old = -STREAMED_BATCHES_KEPT - 1
-                    again = getattr(self._handed[old].load, "again", None)
-                    self._handed[old] = self._handed[old]._replace(load=again)
+                if self.rows is None and len(self._handed) > recent:
+                    old = -recent - 1
+                    if not isinstance(self._handed[old].load, Kept):
+                        self._handed[old] = self._handed[old]._replace(load=None)
                 self._count += batch.num_rows
                 self._ledger.count(self._context.step, passed=batch.num_rows)
                 yield batch

@@ -3,6 +3,7 @@
 That is undecoded, or else with provisional types, or else spooled after all.
 """
 
+import gc
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
@@ -77,7 +78,8 @@ class _Table:
     def _is_worth_keeping(self, writer: Writer) -> bool:
         """Also for an upsert, since a merge may refuse any row at its end."""
         is_small = sum(split.size or 0 for split in self._splits) <= EVIDENCE_BYTES
-        is_wanted = writer.upserts or (is_small and _needs_evidence(writer))
+        is_slow = isinstance(writer, DirectWriter) and writer.holds_gil
+        is_wanted = writer.upserts or is_slow or (is_small and _needs_evidence(writer))
         return self.is_files and (is_wanted or not _is_quick(self._reader, self._splits))
 
     def once_more(self, records: Provisional) -> Provisional | None:
@@ -101,8 +103,11 @@ class _Table:
 
     def read(self) -> Batches:
         self._intake.counts = False  # Its thread may not have stopped yet.
-        for undo in self._undoing if self.has_begun else ():
-            undo()
+        if self.has_begun:
+            for undo in self._undoing:
+                undo()
+            gc.collect()  # The tracebacks of a Restart hold the batches that were under way.
+            pa.default_memory_pool().release_unused()
         self._source, self._intake = self._flow.source(self._step, self._name)
         return self._source.passing(self._splits)
 

@@ -1,5 +1,6 @@
 """A table's types as its batches so far give them, and whether a writer was told the same."""
 
+import time
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import count
@@ -28,21 +29,25 @@ class Guess:
     def __init__(self, flatten_depth: int | None, form: Form, is_strict: bool = False) -> None:
         """All batches of one that `is_strict` have the same metadata, as a transform expects."""
         self._is_strict = is_strict
-        self.settler, self._form, self._ranks = Settler(flatten_depth), form, count()
+        self.settler, self._form = Settler(flatten_depth), form
         self._settled: pa.Schema = None
         self.schema: pa.Schema = None  # What the writer is told.
         self.holds = True
+        self.batches, self.seconds = 0, 0.0  # That it has profiled, and the work that took.
         self.is_final = False  # Whether it has seen the whole table.
 
     def add(self, batches: Sequence[pa.RecordBatch]) -> list[pa.RecordBatch]:
         def added(ranked: tuple[pa.RecordBatch, int]) -> pa.RecordBatch:
             (batch, rank), positions = ranked, ranked[0][POSITION]
+            started = time.thread_time()
             seen = self.settler.add(without_position(batch), (0, rank), positions)
+            self.seconds += time.thread_time() - started
             return with_position(seen, positions)
 
         if self.is_final:
             return list(batches)
-        ranked = zip(batches, self._ranks, strict=False)
+        ranked = zip(batches, count(self.batches))
+        self.batches += len(batches)
         return list(ordered_map(added, ranked) if batches[1:] else map(added, ranked))
 
     def settle(self, again: Again, is_final: bool) -> None:

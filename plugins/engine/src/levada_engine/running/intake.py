@@ -118,13 +118,14 @@ class Intake:
         yield stopped
 
     def _all_items(self, splits: Sequence[Split], counted: int) -> Iterator[Any]:
-        started = time.monotonic()
+        clock = time.monotonic if self._throttle.rate else time.thread_time
+        started = clock()
         for split in splits:
             with closing(self._items(split, counted)) as items:
                 for item in items:
-                    self.seconds += time.monotonic() - started
+                    self.seconds += clock() - started
                     yield item
-                    started = time.monotonic()
+                    started = clock()
 
     def _count(self, rows: int) -> None:
         if self.counts:

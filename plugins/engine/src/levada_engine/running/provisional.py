@@ -19,7 +19,14 @@ from levada.contract import Form, Stopped
 from levada.errors import Interrupted, LevadaError
 from levada_engine.running.guess import Guess
 from levada_engine.running.intake import normalised
-from levada_engine.running.records import POSITION_FIELD, Loader, Spooled, close_if_idle, spooled
+from levada_engine.running.records import (
+    POSITION_FIELD,
+    Loader,
+    Spooled,
+    close_if_idle,
+    concatenated,
+    spooled,
+)
 from levada_engine.running.shaping import Shape, Shaping
 from levada_engine.running.spool import Piece, Spool
 from levada_toolkit.columns import MAX_CELLS, empty_batch, is_settled
@@ -29,8 +36,9 @@ from levada_toolkit.threads import ahead, in_background, usual_workers
 
 HEAD_BYTES = 2 << 20  # A table that ends within these is settled in memory, and never restarts.
 # Starting over at the last row takes at most half as long again as a spool would have, unless
-# writing takes more than three times as long as reading and starting up together.
-SLOW_WRITER, PATIENCE_SECONDS = 3, 0.25
+# writing takes more than so many times as long as reading.
+SLOW_WRITER = 3
+_TIMED_BATCHES = 4
 PASSED = "passed"  # The stage of a spool of its rows as they were read.
 Batches = Generator[pa.RecordBatch, None, None]
 
@@ -79,14 +87,8 @@ class Undecoded:
         raise Restart
 
 
-class Passed:
-    """A Loader. If its rows are also kept on disk, `again` loads them without holding them."""
-
-    def __init__(self, batch: pa.RecordBatch, again: Loader | None = None) -> None:
-        self.batch, self.again = batch, again
-
-    def __call__(self) -> pa.RecordBatch:
-        return self.batch
+class Kept(partial[pa.RecordBatch]):
+    """A Loader whose rows lie in a spool, so that it costs no memory."""
 
 
 class Provisional:
@@ -105,7 +107,7 @@ class Provisional:
         self._surveyed: Guess | None = None
         self._has_passed = self._is_read = self._is_dropped = self._is_scouted = False
         self._is_second, self.has_restarted = known is not None, False
-        self._seconds, self._began = 0.0, time.monotonic()
+        self._asked = deque[float](maxlen=_TIMED_BATCHES)  # When the last batches were taken.
         self.rows: int | None = None
         self.head_bytes, head = 0, []
         self._reading = source.read()
@@ -120,10 +122,10 @@ class Provisional:
         if not known:
             self._guess.settle(lambda: self._head, is_final=self.rows is not None)
         self.schema = self._guess.schema
-        self._rest: Generator[Passed | None, None, None] = ahead(source.watched(self._checked()))
-        self._passing: Iterator[Passed] = iter(self._next, None)
+        self._rest = self._run_ahead()
+        self._passing: Iterator[Loader] = iter(self._next, None)
         if source.shapes:
-            self._passing = map(Passed, self._shaped())
+            self._passing = (partial(concatenated, [batch]) for batch in self._shaped())
         if source.shapes and not source.is_transformed:
             (self.schema,) = (b.schema for b in source.shapes[0](iter([empty_batch(self.schema)])))
         # Whether only some shaped rows can tell the schema.
@@ -141,7 +143,7 @@ class Provisional:
                 first = next(self._passing)
             except Restart:
                 return False
-            self.schema, self._passing = first.batch.schema, chain([first], self._passing)
+            self.schema, self._passing = first().schema, chain([first], self._passing)
         return True
 
     def _rounds(self) -> Iterator[list[pa.RecordBatch]]:
@@ -150,20 +152,22 @@ class Provisional:
         self._head.clear()
         yield added
         while not self._is_dropped and (batches := list(islice(self._reading, size))):
-            started = time.monotonic()
             with self._settling:
                 self._guess.revise(added := self._guess.add(batches))
-            self._seconds += time.monotonic() - started
             yield added
 
-    def _checked(self) -> Iterator[Passed | None]:
+    def _run_ahead(self) -> Generator[Loader | None, None, None]:
+        """Rows that are kept need not wait for the writer."""
+        yield from ahead(self._source.watched(self._checked()), 0 if self._kept else 1)
+
+    def _checked(self) -> Iterator[Loader | None]:
         """None once the types no longer hold. Reading on then completes the profile."""
         with closing(self._reading):
             for batch in chain.from_iterable(self._rounds()):
                 if self._kept:
                     self._kept.spool.append(0, batch)
                 is_wanted = self._guess.holds and not self.has_restarted
-                yield from self._conformed(batch) if is_wanted else [None]
+                yield from self._loaders(batch) if is_wanted else [None]
             if self._is_dropped:
                 yield from () if self._source.is_files else (None for _ in self._reading)
                 return
@@ -173,36 +177,37 @@ class Provisional:
         if self._is_second and not self._source.is_unchanged():
             yield None
 
-    def _conformed(self, batch: pa.RecordBatch) -> Iterator[Passed]:
+    def _loaders(self, batch: pa.RecordBatch) -> Iterator[Loader]:
         """Narrow records of a very wide table take room for all that they lack."""
         most = MAX_CELLS // max(self.settler.width, 1)
-        spool = self._kept.spool if self._kept else None
         for rows in (slice(start, start + most) for start in range(0, len(batch) or 1, most)):
-            part = batch if len(batch) <= most else pa.concat_batches([batch[rows]])
-            again = (
-                partial(self._reloaded, spool, spool.parts[0].pieces[-1], rows) if spool else None
-            )
-            yield Passed(self._guess.conform(part), again)
+            if spool := self._kept and self._kept.spool:
+                yield Kept(self._reloaded, spool, spool.parts[0].pieces[-1], rows)
+            else:
+                yield partial(concatenated, [self._guess.conform(_part(batch, rows))])
 
     def _reloaded(self, spool: Spool, piece: Piece, rows: slice) -> pa.RecordBatch:
+        batch = _part(spool.load([piece])[0], rows)
         with self._settling:
-            if not self._guess.holds:
-                self.restart()
-            return self._guess.conform(spool.load([piece])[0][rows])
+            return self._guess.conform(batch) if self._guess.holds else self.restart()
 
-    def _next(self) -> Passed | None:
+    def _next(self) -> Loader | None:
         with self._lock:
             self._has_passed = True
             self._scout_if_slow()
-            for passed in [None] if self.has_restarted else self._rest:
-                return passed or self.restart()
+            for load in self._rest if self._guess.holds and not self.has_restarted else [None]:
+                self._asked.append(time.monotonic())
+                return load or self.restart()
             return None
 
     def _scout_if_slow(self) -> None:
         """A slow writer would get to a late value late, so a second reading looks ahead."""
-        worked = self._seconds + self._source.seconds
-        is_slow = time.monotonic() - self._began > SLOW_WRITER * worked + PATIENCE_SECONDS
-        if is_slow and self._source.is_files and not (self._is_scouted or self._guess.is_final):
+        reading = (self._guess.seconds + self._source.seconds) / max(self._guess.batches, 1)
+        writing = (time.monotonic() - self._asked[0]) / _TIMED_BATCHES if self._asked else 0
+        is_needed = self.is_of_files and not (
+            self._is_scouted or self._guess.is_final or self._kept
+        )
+        if is_needed and writing > SLOW_WRITER * reading:
             self._is_scouted = True
             in_background(self._scout)
 
@@ -220,7 +225,7 @@ class Provisional:
 
     def _shaped(self) -> Iterator[pa.RecordBatch]:
         try:
-            yield from self._shaping.passed(passed.batch for passed in iter(self._next, None))
+            yield from self._shaping.passed(load() for load in iter(self._next, None))
         except Restart:
             self.restart()
         except Interrupted:
@@ -229,7 +234,7 @@ class Provisional:
             self.confirm()
             raise
 
-    def _pull(self) -> Passed | None:
+    def _pull(self) -> Loader | None:
         with self._pulling:
             return self.restart() if self.has_restarted else next(self._passing, None)
 
@@ -327,3 +332,7 @@ class Provisional:
         self._head.clear()
         close_if_idle(self._rest)
         close_if_idle(self._reading)
+
+
+def _part(batch: pa.RecordBatch, rows: slice) -> pa.RecordBatch:
+    return batch if rows.stop - rows.start >= len(batch) else pa.concat_batches([batch[rows]])

@@ -53,6 +53,7 @@ class Database(Catalogue):
     temporary_tables: ClassVar[bool] = False  # `upsert` and `replace_by` need them.
     widens: ClassVar[bool] = False  # Whether `alter` changes a type exactly, for `evolve`.
     takes_blocks: ClassVar[bool] = False  # Whether it has `send_blocks`. That needs `savepoints`.
+    binds_values: ClassVar[bool] = False  # Whether `send` makes a Python object of each value.
     column_comments: ClassVar[bool] = False  # With COMMENT ON, a column can stay `untyped`.
     has_log: ClassVar[bool] = False  # Whether it has `change_log`, for `capture`.
     insert_verb: ClassVar[str] = "INSERT INTO {table} ({names})"

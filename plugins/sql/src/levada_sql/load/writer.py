@@ -210,6 +210,10 @@ class SqlWriter(LoadOptions, DirectWriter, LookaheadWriter, TableReplacer):
                 if filled:
                     refuse_rows(context, self.mode, name)
 
+    @property
+    def holds_gil(self) -> bool:
+        return connection.engine_of(self.url).binds_values
+
     def direct_formats(self, context: Context) -> Sequence[str]:
         engine = connection.engine_of(self.url)
         # A script could wait for a lock of the source's, and runs only once.

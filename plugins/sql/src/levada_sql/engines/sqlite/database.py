@@ -53,6 +53,7 @@ class Sqlite(Database):
     """A SQLite file."""
 
     scheme, url_drivers, is_file = "sqlite", ("pysqlite",), True
+    binds_values = True
     only_schema, longest_name, snapshot = "main", sys.maxsize, SqliteSnapshot
     structuring = SqliteStructure
     savepoints = atomic_ddl = temporary_tables = widens = True
