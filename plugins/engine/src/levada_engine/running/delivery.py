@@ -176,6 +176,8 @@ class Delivery:
 
     def scan(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
         if isinstance(records := self._records, Streamed | Provisional):
+            if self._batches is not None and isinstance(records, Provisional):
+                records.restart()
             if self._batches is not None:
                 raise RuntimeError("a stream can be scanned only before it is read")
             self._records = self._keep(records) if isinstance(records, Streamed) else records.kept()
