@@ -114,6 +114,7 @@ def test_a_signal_stops_a_commit_that_is_stuck():
 def test_a_signal_ends_a_statement_on_the_server_too(postgres):
     url = postgres.database()
     sleeping = "SELECT pid FROM pg_stat_activity WHERE wait_event = 'PgSleep'"
+    sleeping += " AND datname = current_database()"
     source = {"read": "sql", "url": url, "query": "SELECT pg_sleep(600)::text AS n"}
     with started(mapping(source)) as process:
         until(lambda: postgres.sql(url, sleeping))

@@ -51,7 +51,7 @@ PUBLIC = {
     "lake": """MARK_BITS Commit Conflict Draft Files LakeReader LakeWriter Version Written
         batches_of file_name flat_name is_own_file partition_folders place_of reshaped""",
     "locks": "Lock",
-    "modes": "TableReplacer refuse_rows",
+    "modes": "TableReplacer check_mode refuse_empty refuse_rows",
     "nesting": "Nesting",
     "naming": "Naming",
     "nonfinite": "LONGEST quoted",

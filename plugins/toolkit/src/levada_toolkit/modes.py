@@ -1,9 +1,11 @@
 """What a writer's `mode` forbids, for any target that holds a table."""
 
-from levada.contract import Context
-from levada.errors import JobError, LevadaError
+from typing import Any
 
-__all__ = ["TableReplacer", "refuse_rows"]
+from levada.contract import Context
+from levada.errors import JobError, LevadaError, Problem
+
+__all__ = ["TableReplacer", "check_mode", "refuse_empty", "refuse_rows"]
 
 
 class TableReplacer:
@@ -15,6 +17,40 @@ class TableReplacer:
     def replaces_tables(self) -> bool:
         """True if a run replaces all that an earlier one wrote of the same table."""
         return False
+
+
+def check_mode(writer: Any, context: Context, *own: tuple[str, object, str]) -> None:
+    """For the `check` of a DeletingWriter that has the options `mode` and `replace_by`.
+
+    Each of `own` is another option's name, whether it is mistaken, and what to say then.
+    """
+    replaces, is_delta = writer.mode == "replace", context.load == "delta"
+    by_keys = "needs `mode: upsert` or `mode: mirror`."
+    mistakes = [
+        ("replace_by", writer.replace_by and not replaces, "needs `mode: replace`."),
+        ("delete_when", writer.delete_when and not writer.upserts, by_keys),
+        ("deleted_at_field", writer.deleted_at_field and not writer.upserts, by_keys),
+        *own,
+        (
+            "mode",
+            replaces and not writer.replace_by and is_delta,
+            "`replace` would overwrite the whole table with only the new records of an "
+            "incremental read. Use append or upsert, or set `replace_by`.",
+        ),
+    ]
+    if problems := [Problem(message, (name,)) for name, made, message in mistakes if made]:
+        raise JobError(*problems)
+    if is_delta and writer.mode is None and not writer.tables:
+        context.warn("An incremental load needs a `mode` to add to its table on later runs.")
+
+
+def refuse_empty(context: Context, table: object) -> None:
+    """For a `replace` that got no rows. Raises unless that only means that nothing is new."""
+    if context.load != "delta":
+        raise LevadaError(
+            f"there are no rows to replace those of {table} with. "
+            "If that is expected, set `allow_empty: true`."
+        )
 
 
 def refuse_rows(context: Context, mode: str | None, table: object) -> None:

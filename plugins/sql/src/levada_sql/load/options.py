@@ -131,14 +131,6 @@ class LoadOptions(StateKeeper, DeletingWriter):
         session.all_or_nothing = True
         return None
 
-    def refuse_empty(self, context: Context, name: Name) -> None:
-        if self.replace_by and context.load == "delta":
-            return  # Nothing new is a success, and no row has been deleted.
-        raise LevadaError(
-            f"there are no rows to replace those of {name} with. "
-            "If that is expected, set `allow_empty: true`."
-        )
-
     def extend(
         self, plan: Plan, name: Name, table: Table, earlier: dict[str, str]
     ) -> dict[str, str]:

@@ -24,7 +24,7 @@ from levada_sql.load.survey import Found
 from levada_sql.load.transfer import Piece, Transfer
 from levada_sql.load.watching import watch
 from levada_toolkit.columns import match_name
-from levada_toolkit.modes import refuse_rows
+from levada_toolkit.modes import refuse_empty, refuse_rows
 from levada_toolkit.nesting import Nesting
 
 
@@ -86,7 +86,7 @@ class Load:
         is_harmless = self.stream.several and self.stream.table in self.step.cloning.sources
         is_empty &= not is_harmless or self.filled or bool(self.counts["deleted"])
         if self.options.mode == "replace" and is_empty and not self.options.allow_empty:
-            self.options.refuse_empty(self.context, self.name)
+            refuse_empty(self.context, self.name)
         summarise(self.step, self.name, self.plan, self.counts, self._ignores)
 
     def _register(self) -> None:

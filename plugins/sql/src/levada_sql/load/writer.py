@@ -29,7 +29,7 @@ from levada_sql.seats import Seats
 from levada_toolkit.deletes import deletes_of
 from levada_toolkit.direct import ARROW, Blocks, DirectWriter
 from levada_toolkit.lookahead import LookaheadWriter
-from levada_toolkit.modes import TableReplacer, refuse_rows
+from levada_toolkit.modes import TableReplacer, check_mode, refuse_rows
 
 
 @frozen
@@ -81,14 +81,10 @@ class SqlWriter(LoadOptions, DirectWriter, LookaheadWriter, TableReplacer):
 
     def check(self, context: Context) -> None:
         engine = connection.checked(self.address, self.schema)
-        whole = self.replaces_tables
         lacking = f"is not available for {self.address.scheme}."
-        by_keys = "`mode: upsert` or `mode: mirror`."
         narrowed = self.update_fields is not None
         mistakes = [
             ("update_fields", narrowed and self.mode != "upsert", "needs `mode: upsert`."),
-            ("delete_when", self.delete_when and not self.upserts, f"needs {by_keys}"),
-            ("deleted_at_field", self.deleted_at_field and not self.upserts, f"needs {by_keys}"),
             (
                 "deleted_at_field",
                 self.deleted_at_field and self.mode == "history",
@@ -100,17 +96,10 @@ class SqlWriter(LoadOptions, DirectWriter, LookaheadWriter, TableReplacer):
                 self.commit_every and (self.mirrors or self.delete_when),
                 "cannot go with deletes, which take one transaction. Leave it out.",
             ),
-            ("replace_by", self.replace_by and self.mode != "replace", "needs `mode: replace`."),
             (
                 "commit_every",
                 self.commit_every and self.mode == "replace",
                 "would show readers a half-replaced table. Leave it out.",
-            ),
-            (
-                "mode",
-                whole and context.load == "delta",
-                "`replace` would overwrite the whole table with only the new records of an "
-                "incremental read. Use append or upsert, or set `replace_by`.",
             ),
             ("mode", self.mode == "upsert" and not engine.temporary_tables, f"upsert {lacking}"),
             ("replace_by", self.replace_by and not engine.temporary_tables, lacking),
@@ -120,10 +109,7 @@ class SqlWriter(LoadOptions, DirectWriter, LookaheadWriter, TableReplacer):
                 f"evolve {lacking}",
             ),
         ]
-        if problems := [Problem(message, (name,)) for name, made, message in mistakes if made]:
-            raise JobError(*problems)
-        if context.load == "delta" and self.mode is None and not self.tables:
-            context.warn("An incremental load needs a `mode` to add to its table on later runs.")
+        check_mode(self, context, *mistakes)
         if not context.dry_run:
             connection.uses(context, self.address).add("write")
 

@@ -24,7 +24,7 @@ from levada_toolkit.lakes.output import Output
 from levada_toolkit.lakes.plan import Plan, field_names
 from levada_toolkit.lakes.state import State
 from levada_toolkit.lakes.values import converted, key_of
-from levada_toolkit.modes import refuse_rows
+from levada_toolkit.modes import refuse_empty, refuse_rows
 from levada_toolkit.nesting import Nesting
 from levada_toolkit.streams import scratch_file
 
@@ -106,12 +106,8 @@ class Load:
             refuse_rows(self._context, self._options.mode, self._version.name)
 
     def _refuse_emptiness(self) -> None:
-        options = self._options
-        if options.mode == "replace" and not (options.allow_empty or self._context.load == "delta"):
-            raise LevadaError(
-                f"there are no rows to replace those of {self._version.name} with. "
-                "If that is expected, set `allow_empty: true`."
-            )
+        if self._options.mode == "replace" and not self._options.allow_empty:
+            refuse_empty(self._context, self._version.name)
 
     def _key_fields(self, stream: Stream) -> list[str]:
         own = source_key(stream.schema)

@@ -6,10 +6,9 @@ from typing import Any, ClassVar, Literal
 from attrs import frozen
 
 from levada.contract import Context, Form, StateKeeper
-from levada.errors import JobError, Problem
 from levada.options import option
 from levada_toolkit.deletes import DeletingWriter
-from levada_toolkit.modes import TableReplacer
+from levada_toolkit.modes import TableReplacer, check_mode
 
 
 @frozen
@@ -63,20 +62,5 @@ class LoadOptions(StateKeeper, DeletingWriter, TableReplacer):
         return "missing"
 
     def check(self, context: Context) -> None:
-        by_keys = "needs `mode: upsert` or `mode: mirror`."
-        mistakes = [
-            ("replace_by", self.replace_by and self.mode != "replace", "needs `mode: replace`."),
-            ("delete_when", self.delete_when and not self.upserts, by_keys),
-            ("deleted_at_field", self.deleted_at_field and not self.upserts, by_keys),
-            ("delete_scope", self.delete_scope and not self.mirrors, "needs `mode: mirror`."),
-            (
-                "mode",
-                self.mode == "replace" and not self.replace_by and context.load == "delta",
-                "`replace` would overwrite the whole table with only the new records of an "
-                "incremental read. Use append or upsert, or set `replace_by`.",
-            ),
-        ]
-        if problems := [Problem(message, (name,)) for name, made, message in mistakes if made]:
-            raise JobError(*problems)
-        if context.load == "delta" and self.mode is None and not self.tables:
-            context.warn("An incremental load needs a `mode` to add to its table on later runs.")
+        is_idle = self.delete_scope and not self.mirrors
+        check_mode(self, context, ("delete_scope", is_idle, "needs `mode: mirror`."))
