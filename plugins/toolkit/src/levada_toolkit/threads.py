@@ -1,5 +1,6 @@
 """Overlaps the stages of a pipeline. Arrow and the drivers release the GIL, so threads suffice."""
 
+import os
 import queue
 import threading
 from collections import deque
@@ -7,6 +8,7 @@ from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from contextvars import copy_context
+from functools import partial
 from typing import Any, TypeVar
 
 from levada_toolkit.machine import cores
@@ -16,7 +18,11 @@ __all__ = ["ahead", "in_background", "ordered_map", "to_its_end", "usual_workers
 
 T = TypeVar("T")
 R = TypeVar("R")
-_GRACE_SECONDS = 1.0
+_GRACE_SECONDS, _LINGER_SECONDS = 1.0, 0.05
+_Inbox = queue.SimpleQueue[Callable[[], None]]
+_idle: list[_Inbox] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_idle.clear)
 
 
 def usual_workers() -> int:
@@ -99,8 +105,27 @@ def in_background(work: Callable[[], T]) -> Future[T]:
         except BaseException as error:
             future.set_exception(error)
 
-    threading.Thread(target=copy_context().run, args=[run], daemon=True).start()
+    try:
+        inbox = _idle.pop()
+    except IndexError:
+        inbox = queue.SimpleQueue()
+        threading.Thread(target=_serve, args=[inbox], daemon=True).start()
+    inbox.put(partial(copy_context().run, run))
     return future
+
+
+def _serve(inbox: _Inbox) -> None:
+    """Lingers for more, as on a busy machine a new thread waits longer than a near API's reply."""
+    inbox.get()()
+    while True:
+        _idle.append(inbox)
+        try:
+            inbox.get(timeout=_LINGER_SECONDS)()
+        except queue.Empty:
+            try:
+                return _idle.remove(inbox)
+            except ValueError:  # It has just been taken.
+                inbox.get()()
 
 
 def to_its_end(work: Callable[[], T], stopping: threading.Event) -> T:

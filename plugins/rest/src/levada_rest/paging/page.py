@@ -82,8 +82,19 @@ class Page:
             self.found[path] = value
         return value
 
+    @property
+    def array(self) -> bytes:
+        """The records' JSON text; empty for lines and other formats."""
+        return self._records
+
+    @property
+    def records_origin(self) -> str:
+        return f"{self.origin}, record"
+
     def _count(self) -> int:
-        return sum(len(item.records) if isinstance(item, Batch) else 1 for item in self.items)
+        if self._records and "items" not in vars(self):  # Each is a record or a reject.
+            return len(_ITEMS.decode(self._records))
+        return sum(map(count_of, self.items))
 
     count = cached_property(_count)
 
@@ -91,11 +102,7 @@ class Page:
     def items(self) -> list[Batch | Reject]:
         if self.reply.format:
             return self._decoding.by_reader(self.reply, self.origin or "the reply")
-        lines, shredder, origin = (
-            self.reply.lines,
-            self._decoding.shredder,
-            f"{self.origin}, record",
-        )
+        lines, shredder, origin = self.reply.lines, self._decoding.shredder, self.records_origin
         if lines is not None and self.steps:
             inner = (Reply(httpx.Response(200), line) for line in lines)
             found = (Page(reply, self._decoding, self.layout, {}) for reply in inner)
@@ -275,6 +282,12 @@ class Page:
                 f"has them. {envelope.contents(self.reply.body)}"
             )
         return b"[" + b",".join(named_rows(rows, names)) + b"]"
+
+
+def count_of(item: Batch | Reject | Page) -> int:
+    if isinstance(item, Page):
+        return item.count
+    return len(item.records) if isinstance(item, Batch) else 1
 
 
 def _telling(reply: Reply, but: object = None) -> dict[str, Json]:

@@ -13,7 +13,7 @@ from levada.contract import Batch, Checkpoint, Item, Json, Paginator, Reject, St
 from levada.errors import Interrupted, JobError, LevadaError
 from levada_rest import envelope, urls
 from levada_rest.client import Client, shown
-from levada_rest.paging import completeness, hints
+from levada_rest.paging import completeness, gathering, hints
 from levada_rest.paging.decoding import Decoding
 from levada_rest.paging.discovery import (
     Findings,
@@ -25,12 +25,12 @@ from levada_rest.paging.discovery import (
 from levada_rest.paging.ending import Ending
 from levada_rest.paging.fetching import Fetcher, Refused, counts
 from levada_rest.paging.first_page import PageZero, is_surely_first
-from levada_rest.paging.page import Failed, Page
+from levada_rest.paging.page import Failed, Page, count_of
 from levada_rest.paging.paginators import LinkHeader
 from levada_rest.paging.progress import Progress
 from levada_rest.paging.repeats import Repeats
 from levada_rest.paging.reply import Capped, Incomplete, NoRecords, Reply
-from levada_rest.paging.seams import Items, Seams, id_step
+from levada_rest.paging.seams import Seams, id_step
 from levada_rest.template import Template
 from levada_toolkit import paths
 from levada_toolkit.json import encode
@@ -63,10 +63,11 @@ class Paging:
         self._first: Page | None = None
         self._zero: PageZero | None = None
         self._overlap: Json = None  # The next page's token, one record earlier.
-        self._items: Items = []
+        self._items: list[Batch | Reject | Page] = []
         self._may_overlap = True
         self._empty_pages = self._last_count = 0
         self.cap: float | None = None  # For a window: how many records one query can give.
+        self.gathers = False  # Whether its batches may have expanded columns.
 
     @property
     def progress(self) -> Progress:
@@ -78,6 +79,9 @@ class Paging:
 
     def read(self, resume: Json = None) -> Generator[Item, None, None]:
         """Batches and rejects, a checkpoint between pages, and last why it stopped."""
+        return gathering.gathered(self._read(resume))
+
+    def _read(self, resume: Json) -> Generator[gathering.Due, None, None]:
         own_path = urlsplit(self._template.url).path
         if resume:
             self._at = Progress.restored(resume, own_path)
@@ -337,7 +341,9 @@ class Paging:
         if self._empty_pages > MAX_EMPTY_PAGES and "fixed" not in self._paginator.traits:
             raise LevadaError(f"{MAX_EMPTY_PAGES:,} pages in a row were empty, yet paging goes on.")
         self._find_total(page)
-        items = self._seams.fresh(token, page, overlaps) if is_numbered else page.items
+        waits = self.gathers and not is_numbered and gathering.may_wait(page, at.pages)
+        fresh = self._seams.fresh(token, page, overlaps) if is_numbered else None
+        items = [page] if waits else page.items if fresh is None else fresh
         self._repeats.note_fresh(page.is_empty or bool(items) or overlaps)
         at.note_total(page)
         if page.is_empty and items is page.items:
@@ -350,10 +356,9 @@ class Paging:
             if is_numbered or at.pages == 1:
                 self._seams.keep(token, page)
 
-    def _add(self, items: Items) -> None:
-        filled = [item for item in items if not isinstance(item, Batch) or len(item.records)]
-        self._at.rows += sum(len(i.records) if isinstance(i, Batch) else 1 for i in filled)
-        self._items += filled
+    def _add(self, items: Sequence[Batch | Reject | Page]) -> None:
+        self._at.rows += sum(map(count_of, items))
+        self._items += filter(count_of, items)
 
     def _fetch_ahead(self, token: Json, page: Page, following: Json) -> None:
         paginator = self._paginator

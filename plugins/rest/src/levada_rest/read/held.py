@@ -17,6 +17,7 @@ from levada.contract import Batch, Reject
 from levada.errors import LevadaError
 from levada_rest import fields
 from levada_rest.paging import hints
+from levada_rest.paging.page import count_of
 from levada_rest.read.spans import Spelling
 
 _IN_MEMORY_BYTES = 16 << 20
@@ -34,7 +35,7 @@ class Held:
 
     def add(self, item: Batch | Reject) -> None:
         self._items.append(item)
-        self.rows += _count(item)
+        self.rows += count_of(item)
         if isinstance(item, Batch) and isinstance(item.records, pa.RecordBatch):
             self._bytes += item.records.get_total_buffer_size()
         if self._bytes > _IN_MEMORY_BYTES:
@@ -63,7 +64,7 @@ class Held:
             return
         new = pc.invert(pc.is_in(self.identities, known.combine_chunks())).combine_chunks()
         for item in self:
-            own, start = new.slice(start, _count(item)), start + _count(item)
+            own, start = new.slice(start, count_of(item)), start + count_of(item)
             if not own.false_count:
                 yield item
             elif own.true_count and isinstance(item, Batch):
@@ -126,10 +127,6 @@ class Held:
 
 def joined(identities: Iterable[pa.ChunkedArray]) -> pa.ChunkedArray:
     return pa.chunked_array([chunk for each in identities for chunk in each.chunks], pa.string())
-
-
-def _count(item: Batch | Reject) -> int:
-    return len(item.records) if isinstance(item, Batch) else 1
 
 
 def _digests(texts: Iterable[str]) -> pa.Array:

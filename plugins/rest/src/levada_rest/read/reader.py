@@ -211,7 +211,9 @@ class RestReader(ClientOptions, Reader):
 
         def paging(request: Template, label: str, skipped: Sequence[int] = ()) -> Paging:
             lenience = skipped, self.allow_partial
-            return Paging(client, request, self.paginate, decoding, findings, *lenience, label)
+            made = Paging(client, request, self.paginate, decoding, findings, *lenience, label)
+            made.gathers = not (bounds or self.poll or self.for_each)
+            return made
 
         def query(request: Template, label: str) -> "Query":
             if not self.poll:
