@@ -67,9 +67,9 @@ class _Page:
             for cls in classes.values()
             if issubclass(cls, base)
         }
-        for base in files:
+        for shared_base in files:
             yield f"### File {kind}s\n\nEvery {kind} of files takes these options.\n"
-            yield self.table(_own(base, role))
+            yield self.table(_own(shared_base, role))
         for name, cls in classes.items():
             base = next((base for base in files if issubclass(cls, base)), role)
             summary = " ".join((getdoc(cls) or "").partition("\n\n")[0].split())
