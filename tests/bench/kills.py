@@ -17,6 +17,7 @@ from pathlib import Path
 
 from tests.e2e.places import TARGETS, Services
 from tests.e2e.trial import as_command, attempt, in_process, random_kill
+from tests.servers import shared_servers
 
 
 def main():
@@ -35,7 +36,7 @@ def main():
         seconds[target] = time.monotonic() - started
         return ending
 
-    with Services() as services:
+    with shared_servers, Services() as services:
         for target, mode in itertools.cycle(cases):
             if kills.total() == options.kills:
                 break

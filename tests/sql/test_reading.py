@@ -174,7 +174,8 @@ def test_one_column_of_awkward_text(db):
     assert db.read() == [{"a": text} for text in texts]
 
 
-def test_mysql_rows_longer_than_a_packet(my):
+def test_mysql_rows_longer_than_a_packet(my, request):
+    request.addfinalizer(lambda: my.sql("SET GLOBAL max_allowed_packet = DEFAULT"))
     my.sql(f"SET GLOBAL max_allowed_packet = {2**26}")
     sizes = [2**24 - 6, 1, 2**24 + 5]  # The first one fills a packet exactly.
     query = " UNION ALL ".join(f"SELECT repeat('x', {size}) AS a, NULL AS b" for size in sizes)
