@@ -38,9 +38,16 @@ SHAPES = {
         [{sku: 's' || n, qty: n, price: n / 4} FOR n IN range(i % 6)] AS lines""",
     ),
     "sparse": (100_000, """'{"id":' || i || ',"k' || i % 100 || '":1,"t' || i % 97 || '":"x"}'"""),
+    "uneven": (
+        300_000,
+        """'{"id": ' || i || if(hash(i) % 5 = 0, '', ', "price": ' || i % 997 || '.50')
+        || ', "user": ' || if(i % 7 = 0, 'null', '{"name": "Jos\\u00e9 ' || i || '", "tags": []}')
+        || if(hash(i, 1) % 3 = 0, ', "a": true, "b": 1e-3}', ', "b": 2.5, "a": false}')""",
+    ),
 }
-NESTED = ("deep", "lists", "sparse")
-_HOW = {"json": "(ARRAY)", "sparse": "(FORMAT csv, HEADER false, QUOTE '', DELIMITER '|')"}
+NESTED = ("deep", "lists", "sparse", "uneven")
+_AS_TEXT = "(FORMAT csv, HEADER false, QUOTE '', DELIMITER '|')"
+_HOW = {"json": "(ARRAY)", "sparse": _AS_TEXT, "uneven": _AS_TEXT}
 _LOCAL = """COPY (SELECT * REPLACE (replace(price::VARCHAR, '.', ',') AS price) FROM '{}') TO '{}'
     (DELIMITER ';', DATEFORMAT '%d/%m/%Y', TIMESTAMPFORMAT '%d/%m/%Y %H:%M:%S',
     NEW_LINE '\\r\\n')"""

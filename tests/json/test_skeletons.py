@@ -4,6 +4,7 @@ import json
 import os
 import random
 from contextlib import contextmanager
+from decimal import Decimal
 from unittest.mock import patch
 
 import pyarrow.parquet as pq
@@ -180,3 +181,14 @@ def test_a_run_has_the_same_outcome_either_way(seed):
     quick = outcome(0)
     assert quick == outcome(1 << 30)
     assert len(json.loads(quick[0])) + len(quick[3]) == len(records)
+
+
+def test_a_declared_type_within_an_object_keeps_it_flattened():
+    name = save("in.jsonl", '{"o":{"p":"1.5","q":1}}\n{"o":{"p":"2.25","q":2}}\n')
+    with from_size(0):
+        move(
+            {"read": "json", "path": name, "types": {"o.p": "decimal"}},
+            {"write": "parquet", "path": "out.parquet"},
+        )
+    found = pq.read_table("out.parquet").to_pydict()
+    assert found == {"o__p": [Decimal("1.50"), Decimal("2.25")], "o__q": [1, 2]}

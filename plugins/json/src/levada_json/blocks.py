@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from itertools import chain, islice
+from itertools import islice
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -32,12 +32,10 @@ def in_order(blocks: Iterator[Block]) -> Items:
             failures.append(error)
 
     rest = until_failure()
-    first = list(islice(rest, 2))
-    if first[1:]:
-        with closing(ordered_map(lambda block: (block, block.cut()), chain(first, rest))) as done:
-            for block, batch in done:
-                yield from block.finish(batch)
-    elif first:
-        yield from first[0].finish(first[0].cut())
+    for first in islice(rest, 1):  # Alone, as it may be all that is wanted.
+        yield from first.finish(first.cut())
+    with closing(ordered_map(lambda block: (block, block.cut()), rest)) as done:
+        for block, batch in done:
+            yield from block.finish(batch)
     if failures:
         raise failures[0]

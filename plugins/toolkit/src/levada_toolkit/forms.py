@@ -16,6 +16,7 @@ from levada_toolkit.columns import (
     NUMBER_BITS,
     POSITION,
     Column,
+    Meta,
     batch_of,
     columns_of,
     distinct_names,
@@ -69,6 +70,14 @@ SEPARATOR = "__"
 def is_expanded(field: pa.Field) -> bool:
     """Whether it is a JSON column of objects, with a child for each key."""
     return bool(pa.types.is_struct(field.type)) and meta_of(field).form == "json"
+
+
+def is_as_read(field: pa.Field) -> bool:
+    """Whether it is expanded only as a head start, so that its own text says all there is."""
+    return is_expanded(field) and all(
+        meta_of(child) == Meta(form="json") and (child.type == pa.string() or is_as_read(child))
+        for child in field.type
+    )
 
 
 def whole(column: Column) -> Column:

@@ -28,7 +28,7 @@ from levada_toolkit.columns import (
 from levada_toolkit.columns.native import simplified
 from levada_toolkit.deletes import CHANGE
 from levada_toolkit.fit import declare
-from levada_toolkit.forms import SEPARATOR, as_json, children_of, is_expanded, whole
+from levada_toolkit.forms import SEPARATOR, as_json, children_of, is_as_read, is_expanded, whole
 from levada_toolkit.json.shredding import RepeatedKeys, Shredder, TooManyKeys, TooSparse, is_open
 from levada_toolkit.json.text import begins, encode, objects
 from levada_toolkit.settle import MAX_FLATTENED_KEYS
@@ -132,7 +132,7 @@ class Projection:
                 )
             if found is not None:
                 self.unseen.discard(field.name)
-                found = found if is_settled(found.field) else whole(found)
+                found = whole(found) if is_as_read(found.field) else found
             source, values = found or Column(json_field(""), pa.nulls(batch.num_rows, pa.string()))
             chosen.append(Column(source.with_name(field.name), values))
             if field.required:

@@ -21,7 +21,6 @@ from levada_toolkit.columns import (
     columns_of,
     expanded,
     inference,
-    is_settled,
     json_field,
     kind_of,
     marked,
@@ -29,7 +28,7 @@ from levada_toolkit.columns import (
     numbers,
 )
 from levada_toolkit.columns.inference import figure_kinds, inspect
-from levada_toolkit.forms import SEPARATOR, as_json, children_of, is_expanded, whole
+from levada_toolkit.forms import SEPARATOR, as_json, children_of, is_as_read, is_expanded, whole
 from levada_toolkit.json.shredding import RepeatedKeys, Shredder, TooManyKeys, TooSparse, is_open
 from levada_toolkit.json.text import encode
 from levada_toolkit.strings import only
@@ -165,7 +164,7 @@ class Settler:
         """The observed columns of its keys. Sparse ones are not kept, but cut again later."""
         if variant.meta.kind == "json" or variant.stays_json or variant.profile.kinds != {"object"}:
             return []
-        if is_expanded(column.field) and is_settled(column.field):
+        if is_expanded(column.field) and not is_as_read(column.field):
             return self._observe(children_of(column), variant.children, rank, depth - 1)
         if depth <= 0 or meta_of(column.field).profile:
             return []

@@ -109,20 +109,17 @@ class Shredder:
                     found, self._last_pause = cut(data, deep, self._max_keys), 0
                     return found
             except Irregular:
-                self._pause = self._last_pause = min(
-                    4 * self._last_pause or _FIRST_PAUSE, _LONGEST_PAUSE
-                )
+                longer = min(4 * self._last_pause, _LONGEST_PAUSE)
+                self._pause = self._last_pause = longer or _FIRST_PAUSE
         return None
 
     def members(self, raw: pa.Array, bounded: bool = False, deep: bool = False) -> list[Column]:
         """A column for each key of the objects in a JSON column; other values have no keys."""
         if not len(raw):
             return []
-        if (is_object := begins(raw, "{")).true_count == len(raw):
-            return self._fields(as_array(raw), False, bounded, deep)[1]
-        return self._fields(
-            as_array(pc.if_else(is_object.fill_null(False), raw, "{}")), False, bounded, deep
-        )[1]
+        if (is_object := begins(raw, "{")).true_count < len(raw):
+            raw = pc.if_else(is_object.fill_null(False), raw, "{}")
+        return self._fields(as_array(raw), False, bounded, deep)[1]
 
     def _fields(
         self, data: bytes, lines: bool, bounded: bool, deep: bool
