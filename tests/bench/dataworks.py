@@ -1,24 +1,18 @@
 """Times scripts beside mappings written by hand for the same work, and checks what both wrote.
 
-python -m tests.bench.dataworks [--rows 1000000] [--runs 3]
-
-The API serves a tenth of the rows, in 200 pages that take 50 ms each.
+The API serves 200 pages that take 50 ms each.
 """
 
-import argparse
 import json
-import os
-import shutil
-import subprocess
-import sys
-import tempfile
+from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from tests import servers
 from tests.bench.api import PAGES
-from tests.bench.data import CHECK, COLUMNS, orders, totals
-from tests.bench.measure import LEVADA, ROOT, compile_levada, duckdb, measure, median
+from tests.bench.contenders import job
+from tests.bench.data import COLUMNS, orders, totals
+from tests.bench.measure import LEVADA
+from tests.bench.race import Race, print_beside_others
 from tests.dataworks.scripts import datax
 
 NAMES = ["id", "customer", "email", "city", "qty", "price", "paid", "day", "updated", "note"]
@@ -57,59 +51,39 @@ def output_ends():
     return ("txtfile", parameter), {"write": "csv", "path": "out/orders.csv"}
 
 
-def race(reader, writer, rows, runs, server, url):
-    jobs = {"script": datax(reader[0], writer[0]), "mapping": {"steps": [reader[1], writer[1]]}}
-    timings = {name: [] for name in jobs}
-    for _ in range(runs):
-        for name, job in jobs.items():
-            Path("job.json").write_text(json.dumps(job))
-            shutil.rmtree("out", ignore_errors=True)
-            columns = COLUMNS.replace(
-                "timestamp", "timestamptz" if "rest" in reader[1].values() else "timestamp"
-            )
-            server.sql(url, "DROP TABLE IF EXISTS target", f"CREATE TABLE target ({columns})")
-            timings[name].append(measure([LEVADA, "run", "job.json"]))
-            if Path("out").exists():
-                found = duckdb(CHECK.format("read_csv('out/*')"))
-            else:
-                found = str([tuple(map(int, server.sql(url, CHECK.format("target"))[0]))])
-            if found != str([totals(rows)]):
-                sys.exit(f"The {name} wrote {found}, not {totals(rows)}.")
-    return {name: median(each) for name, each in timings.items()}
+def race_of(kind, to, track):
+    rows = track.rows(20_000 if kind == "rest" else 1_000_000)
+    reader = {
+        "rest": lambda: api_ends(f"{track.api}/numbered"),
+        "text": lambda: file_ends(orders(rows, "csv")),
+        "postgresql": lambda: table_ends(track.filled(kind, rows), "read", "orders"),
+    }[kind]()
+
+    def writer(target):
+        return output_ends() if to == "text" else table_ends(target, "write", "orders")
+
+    def by_script(target):
+        Path("script.json").write_text(json.dumps(datax(reader[0], writer(target)[0])))
+        return [LEVADA, "run", "script.json"]
+
+    def new_target(_):
+        target = track.target(to)
+        if to == "postgresql":
+            columns = COLUMNS.replace("timestamp", "timestamptz") if kind == "rest" else COLUMNS
+            track.postgresql.sql(target, f"CREATE TABLE orders ({columns})")
+        return target
+
+    def found(target):
+        if to == "text":
+            return track.found("csv", next(Path("out").glob("orders*")).rename("out/orders.csv"))
+        return track.found(to, target)
+
+    commands = {"levada": by_script, "mapping": lambda target: job(reader[1], writer(target)[1])}
+    return Race(commands, new_target, found, totals(rows), 1.0)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=1_000_000, help="A multiple of 2,000.")
-    parser.add_argument("--runs", type=int, default=3)
-    arguments = parser.parse_args()
-    rows = arguments.rows
-    compile_levada()
-    with tempfile.TemporaryDirectory() as folder, servers.postgres(durable=True) as server:
-        os.chdir(folder)
-        os.environ["LEVADA_HOME"] = str(Path(folder, "home"))
-        url, text = server.database(), file_ends(orders(rows, "csv"))
-        server.sql(url, f"CREATE TABLE orders ({COLUMNS})")
-        measure([LEVADA, "copy", orders(rows, "csv"), url, "--table", "orders"])
-        command = [sys.executable, ROOT / "tests/bench/api.py", orders(rows, "jsonl")]
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        with subprocess.Popen(command, **pipes) as api:
-            pages = api_ends(api.stdout.readline().strip() + "/numbered")
-            target = table_ends(url, "write", "target")
-            workloads = {
-                "REST to PostgreSQL": (pages, target, rows // 10),
-                "Text to PostgreSQL": (text, target, rows),
-                "PostgreSQL to text": (table_ends(url, "read", "orders"), output_ends(), rows),
-                "Text to text": (text, output_ends(), rows),
-            }
-            for name, workload in workloads.items():
-                script, mapping = race(*workload, arguments.runs, server, url).values()
-                print(
-                    f"{name}: script {script.seconds:.2f} s ({script.cpu_seconds:.2f} s of CPU), "
-                    f"mapping {mapping.seconds:.2f} s ({mapping.cpu_seconds:.2f}), "
-                    f"{script.seconds / mapping.seconds:.2f}x as long"
-                )
-
+PAIRS = ("rest-postgresql", "text-postgresql", "postgresql-text", "text-text")
 
 if __name__ == "__main__":
-    main()
+    races = {pair: partial(race_of, *pair.split("-")) for pair in PAIRS}
+    print_beside_others("dataworks", __doc__, races)

@@ -143,7 +143,7 @@ def by_file(is_first, track):
 
 def to_api(is_first, track):
     """A mirror, 250 records or one delete a request, checked by how many the API gets."""
-    rows, url = track.rows(ROWS), f"{track.api}/quick"
+    rows, url = track.rows(ROWS // 3), f"{track.api}/quick"
     forms = {"create": {"url": url}, "update": {"url": url, "method": "POST"}}
     forms["delete"] = {"url": url, "method": "POST", "json": {"id": "{id}"}}
     forms["provider_enforces_unique"] = True

@@ -147,6 +147,7 @@ class Database:
         It goes to disk first, so that the query's memory is free before later steps need theirs.
         """
         path = os.path.join(self._folder, "result")
+        pa.default_memory_pool().release_unused()  # DuckDB cannot use what Arrow keeps.
         while True:
             try:
                 self._save(relation, path)

@@ -14,7 +14,7 @@ from levada_toolkit.projection import split_rows
 from levada_toolkit.values import Sql
 from levada_transform.binding import bind
 from levada_transform.database import open_database
-from levada_transform.keys import identity, with_nulls
+from levada_transform.keys import identity, may_repeat, with_nulls
 from levada_transform.replay import open_replay
 from levada_transform.rows import Inputs, Output, first_input, peek, pick
 from levada_transform.strays import Mixtures, named, surveyed
@@ -22,7 +22,7 @@ from levada_transform.syntax import Query, find
 from levada_transform.tables import Table
 
 _RANKED = (
-    "SELECT _levada_n FROM _levada_rows "
+    f"SELECT _levada_n FROM _levada_rows WHERE {may_repeat('_levada_key', '_levada_rows')} "
     "QUALIFY row_number() OVER (PARTITION BY _levada_key ORDER BY {}\n, _levada_n) > 1 ORDER BY 1"
 )
 
@@ -40,7 +40,7 @@ class Dedupe(Transform, RowFilter):
         windows = find(query.node, "WINDOW")
         # SQL would take `2 desc` for a constant here, and not for the second column.
         orders = [order["expression"]["class"] for each in windows for order in each["orders"]]
-        if query.tables() != ["_levada_rows"] or len(windows) != 1 or "CONSTANT" in orders:
+        if query.tables() != ["_levada_rows"] * 2 or len(windows) != 1 or "CONSTANT" in orders:
             raise query.refusal("expected fields or expressions, each with `asc` or `desc`")
         return query
 

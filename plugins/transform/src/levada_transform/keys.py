@@ -52,6 +52,11 @@ def with_nulls(parts: Sequence[pa.Array], rows: int) -> pa.Array:
     return concatenated(pa.repeat("", rows), *(quote(part).fill_null(",") for part in parts))
 
 
+def may_repeat(key: str, table: str) -> str:
+    """A condition that holds for every key that comes twice. Only those rows need sorting."""
+    return f"hash({key}) IN (SELECT hash({key}) FROM {table} GROUP BY ALL HAVING count(*) > 1)"
+
+
 def described(columns: Sequence[Column], rows: Sequence[int]) -> list[str]:
     """The keys of some rows, for messages."""
     indices = pa.array(rows, pa.int64())

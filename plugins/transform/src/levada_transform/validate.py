@@ -16,7 +16,7 @@ from levada_toolkit.forms import as_text
 from levada_toolkit.values import Sql
 from levada_transform.database import Database, open_database
 from levada_transform.expressions import Expression, check_syntax, surveyed_for
-from levada_transform.keys import combined, described, identity
+from levada_transform.keys import combined, described, identity, may_repeat
 from levada_transform.replay import open_replay
 from levada_transform.rows import Inputs, Output, first_input, pick, rejecting
 from levada_transform.strays import Mixtures
@@ -88,7 +88,7 @@ class Validate(Transform, RowFilter):
                 key = combined([identity(c, mixtures) for c in pick(item, names, where)])
                 database.append("keys", pa.record_batch({"n": replay.add(item), "key": key}))
             repeats = database.relation(
-                "SELECT n FROM keys WHERE key IS NOT NULL "
+                f"SELECT n FROM keys WHERE key IS NOT NULL AND {may_repeat('key', 'keys')} "
                 "QUALIFY row_number() OVER (PARTITION BY key ORDER BY n) > 1 ORDER BY n"
             )
             for batch, found in replay.beside(database.batches(repeats)):

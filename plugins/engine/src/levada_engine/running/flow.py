@@ -353,7 +353,7 @@ class Flow(Tables):
         self, step: Step, table: str, inputs: Mapping[str, Iterable[pa.RecordBatch]]
     ) -> Iterator[pa.RecordBatch]:
         context = self._scope.contexts[step.name]
-        batches = ahead(transformed(context, table, inputs, self._ledger, self.positionless))
+        batches = ahead(transformed(context, table, inputs, self._ledger, self.positionless), 1)
         self._cleanup.callback(close_if_idle, batches)
         return batches
 

@@ -37,6 +37,7 @@ class Survey:
         self._future: Decimal | None = None
         self._least: str | None = None  # Of `newest`, once that is full.
         self._last: str | None = None
+        self._reached: tuple[object, Flags] = None, Flags()
 
     def take(self, records: Spooled, valid: Flags, saved: Mark | None, reject: Reject) -> None:
         cursor = self.cursor
@@ -104,7 +105,10 @@ class Survey:
         return (batch[name] for batch in self._columns)
 
     def reaching(self, value: str | None, above: bool = False) -> Flags:
-        return Flags.of(self.cursor.reaches(each, value, above) for each in self.column("values"))
+        if self._reached[0] != (value, above):  # Mostly it is asked the same again.
+            masks = (self.cursor.reaches(each, value, above) for each in self.column("values"))
+            self._reached = (value, above), Flags.of(masks)
+        return Flags(self._reached[1])
 
     def extremes(
         self, rows: Flags, extreme: Callable[[pa.Array], pa.Scalar]
