@@ -9,8 +9,10 @@ import pyarrow as pa
 
 from levada.contract import Batch, Reject
 from levada.errors import LevadaError
+from levada_toolkit.file_reader import TextWindow
 from levada_toolkit.threads import ordered_map
 
+_USUAL_GROWTH = 1.8  # Each level of nesting repeats its text, so deep records get smaller blocks.
 Items = Iterator[Batch | Reject]
 
 
@@ -21,7 +23,7 @@ class Block(NamedTuple):
     finish: Callable[[pa.RecordBatch | None], Items]
 
 
-def in_order(blocks: Iterator[Block]) -> Items:
+def in_order(blocks: Iterator[Block], window: TextWindow) -> Items:
     failures: list[LevadaError] = []
 
     def until_failure() -> Iterator[Block]:
@@ -33,7 +35,11 @@ def in_order(blocks: Iterator[Block]) -> Items:
 
     rest = until_failure()
     for first in islice(rest, 1):  # Alone, as it may be all that is wanted.
-        yield from first.finish(first.cut())
+        if (batch := first.cut()) is not None:
+            excess = batch.nbytes / (window.block_bytes * _USUAL_GROWTH)
+            window.block_bytes = int(window.block_bytes / min(max(excess, 1), 4))
+        yield from first.finish(batch)
+        del first, batch
     with closing(ordered_map(lambda block: (block, block.cut()), rest)) as done:
         for block, batch in done:
             yield from block.finish(batch)

@@ -58,11 +58,11 @@ class Document:
         self._any_object, self._tried = False, b""
 
     def read(self) -> Items:
-        return in_order(self._documents())
+        return in_order(self._documents(), self._scanner.window)
 
     def read_rows(self) -> Items:
         """Of a file with an array on each line."""
-        return in_order(self._rows())
+        return in_order(self._rows(), self._scanner.window)
 
     def _rows(self) -> Iterator[Block]:
         while self._scanner.peek():

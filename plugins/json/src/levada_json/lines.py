@@ -50,7 +50,7 @@ def read_lines(window: TextWindow, on_nonfinite: Callable[[], None]) -> Items:
                 item = item._replace(reason=window.not_text)
             yield item
 
-    return in_order(blocks())
+    return in_order(blocks(), window)
 
 
 def _count_objects(data: bytes) -> int | None:

@@ -45,9 +45,13 @@ def cut(data: bytes, deep: bool, most_keys: int) -> tuple[int, list[Column]]:
         raise Irregular
     if len(pieces) > records.rows * len(paths) * MOST_PIECES_FOR_A_CELL:
         raise Irregular
+    return records.rows, _columns(records, keys, ())
 
-    def column(path: Path) -> Column:
+
+def _columns(records: Alike | Varied, keys: dict[Path, list[Path]], parent: Path) -> list[Column]:
+    """No closure, as one that calls itself would keep the block until the next collection."""
+    columns = []
+    for path in keys[parent]:
         own = Column(json_field(path[-1]), records.values_at(path))
-        return expanded(own, list(map(column, keys[path]))) if path in keys else own
-
-    return records.rows, list(map(column, keys[()]))
+        columns.append(expanded(own, _columns(records, keys, path)) if path in keys else own)
+    return columns
