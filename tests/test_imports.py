@@ -41,6 +41,23 @@ def test_a_circle_within_functions_is_found(tmp_path, monkeypatch):
     assert circles(grimp.build_graph("ring", cache_dir=None)) == {frozenset({"ring.a", "ring.b"})}
 
 
+EACH_FIRST = """
+import importlib, sys
+for name in sys.argv[1:]:
+    for loaded in [each for each in sys.modules if each.startswith("levada_toolkit")]:
+        del sys.modules[loaded]
+    importlib.import_module(f"levada_toolkit.{name}")
+"""
+
+
+def test_a_plugin_may_begin_with_any_part_of_the_toolkit():
+    """A package's own imports can close a circle that the graph does not show."""
+    folder = ROOT / "plugins/toolkit/src/levada_toolkit"
+    packages = [path.parent.name for path in folder.glob("*/__init__.py")]
+    names = [*packages, "columns.native", "file_reader", "file_writer", "lake", "object_store"]
+    subprocess.run([sys.executable, "-c", EACH_FIRST, *names], check=True)
+
+
 DEFERRING = """
 import inspect, pickle
 from levada_engine.commands.startup import import_libraries

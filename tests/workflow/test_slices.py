@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 
 from levada.errors import JobError
+from levada_engine.running import pruning
+from levada_toolkit.datasets.stored import StoredFiles
 from tests.workflow.support import mapping, put, run, statuses, workflow
 
 APPEND = {"write": "sql", "url": "sqlite:///all.db", "table": "t", "mode": "append"}
@@ -144,3 +146,19 @@ def test_each_file_may_have_a_target_beside_it():
     workflow({"run": "load.yaml", "for_each": {"files": "in/*.csv"}})
     assert run().status == "succeeded"
     assert Path("in/a.csv.jsonl").read_text() == '{"id":1}\n'
+
+
+def test_slices_do_not_each_read_what_all_the_others_have_left(monkeypatch):
+    looks, originals = [], (pruning._is_done_with, StoredFiles._fields)
+
+    def counted(original):
+        return lambda *arguments: looks.append(original) or original(*arguments)
+
+    monkeypatch.setattr(pruning, "_is_done_with", counted(originals[0]))
+    monkeypatch.setattr(StoredFiles, "_fields", counted(originals[1]))
+    mapping(
+        "day.yaml", str(put("in.csv", "id\n1\n")), {"write": "parquet", "path": "${item}.parquet"}
+    )
+    workflow({"run": "day.yaml", "for_each": list(map(str, range(6)))}, concurrency=1)
+    assert run().written == 6
+    assert list(map(looks.count, originals)) == [0, 5]

@@ -24,8 +24,8 @@ from levada_toolkit.columns import (
     json_field,
     kind_of_type,
     marked,
+    native,  # As a module, since it imports this package too.
 )
-from levada_toolkit.columns.native import native_json
 from levada_toolkit.json.faults import (
     duplicate_key_message,
     is_all_there,
@@ -275,14 +275,14 @@ def _as_json(values: Sequence[Any], types: set[type]) -> pa.Array:
 def python_column(name: str, values: Sequence[Any]) -> Column:
     """Python values as a column. Mixed or very large ones travel as exact JSON."""
     types = set(map(type, values)) - {type(None)}
-    native = len(types) == 1 and types <= {bool, float, bytes, dt.date, dt.datetime, dt.time}
-    if native and types & {dt.datetime, dt.time}:
+    is_native = len(types) == 1 and types <= {bool, float, bytes, dt.date, dt.datetime, dt.time}
+    if is_native and types & {dt.datetime, dt.time}:
         zoned = {value.utcoffset() is not None for value in values if value is not None}
         if zoned == {True} and dt.datetime in types:
             instants = pa.array(values, pa.timestamp("us", "UTC"))
             return Column(pa.field(name, instants.type), instants)
-        native = zoned == {False}
-    if native:
+        is_native = zoned == {False}
+    if is_native:
         array = pa.array(values)
         return Column(pa.field(name, array.type), array)
     try:
@@ -306,6 +306,6 @@ def python_batch(records: Sequence[Mapping[str, Any]]) -> pa.RecordBatch:
             else:
                 kind = kind_of_type(field.type)
                 field = json_field(field.name, kind=kind if kind in UNLIKE_JSON else None)
-                values = only(pa.array(present), native_json(values).fill_null("null"))
+                values = only(pa.array(present), native.native_json(values).fill_null("null"))
         columns.append(Column(field, values))
     return _open_batch(columns, len(records))
