@@ -71,7 +71,7 @@ PUBLIC = {
         only shapes side_by_side where""",
     "table_reader": "COMMENT LAST_ROWS Block Table TableReader column_of letters_of",
     "text": "Comment Text Value literal",
-    "threads": "ahead in_background ordered_map to_its_end usual_workers",
+    "threads": "ahead in_background ordered_map to_its_end usual_workers work_seconds",
     "values": "Body Location Pairs Sql Url duration_of guard json_value scheme_of zone_named",
 }
 

@@ -3,6 +3,7 @@
 import os
 import queue
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -13,7 +14,7 @@ from typing import Any, TypeVar
 
 from levada_toolkit.machine import cores
 
-__all__ = ["ahead", "in_background", "ordered_map", "to_its_end", "usual_workers"]
+__all__ = ["ahead", "in_background", "ordered_map", "to_its_end", "usual_workers", "work_seconds"]
 
 
 T = TypeVar("T")
@@ -28,6 +29,18 @@ if hasattr(os, "register_at_fork"):
 def usual_workers() -> int:
     """The threads for one stage. Each holds a batch, and more would only wait for the GIL."""
     return min(max(cores(), 2), 4)
+
+
+class _Mapped(threading.local):
+    seconds = 0.0
+
+
+_mapped = _Mapped()
+
+
+def work_seconds() -> float:
+    """A clock of this thread's processor time, and of the time that its `ordered_map`s need."""
+    return time.thread_time() + _mapped.seconds
 
 
 def ahead(
@@ -83,14 +96,24 @@ def ordered_map(
 ) -> Generator[R, None, None]:
     """`map` on several threads, with at most one more result waiting than there are threads."""
     workers = workers or usual_workers()
-    pool, pending = ThreadPoolExecutor(workers), deque[Future[R]]()
+    pool, pending = ThreadPoolExecutor(workers), deque[Future[tuple[R, float]]]()
+
+    def timed(item: T) -> tuple[R, float]:
+        started = work_seconds()
+        return function(item), work_seconds() - started
+
+    def oldest() -> R:
+        result, seconds = pending.popleft().result()
+        _mapped.seconds += seconds / min(workers, cores())
+        return result
+
     try:
         for item in items:
-            pending.append(pool.submit(copy_context().run, function, item))
+            pending.append(pool.submit(copy_context().run, timed, item))
             if len(pending) > workers:
-                yield pending.popleft().result()
+                yield oldest()
         while pending:
-            yield pending.popleft().result()
+            yield oldest()
     finally:
         pool.shutdown(cancel_futures=True)
 

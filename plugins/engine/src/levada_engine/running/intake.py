@@ -19,7 +19,7 @@ from levada_toolkit.columns import POSITION, Column, batch_of, columns_of, disti
 from levada_toolkit.forms import is_simple, simplified, unexpanded
 from levada_toolkit.json import is_open, python_batch
 from levada_toolkit.projection import Projection, split_rows
-from levada_toolkit.threads import ahead
+from levada_toolkit.threads import ahead, work_seconds
 
 CHECKPOINT_SECONDS = 1.0
 END = "the end of the input"
@@ -118,7 +118,7 @@ class Intake:
         yield stopped
 
     def _all_items(self, splits: Sequence[Split], counted: int) -> Iterator[Any]:
-        clock = time.monotonic if self._throttle.rate else time.thread_time
+        clock = time.monotonic if self._throttle.rate else work_seconds
         started = clock()
         for split in splits:
             with closing(self._items(split, counted)) as items:
