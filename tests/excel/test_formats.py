@@ -229,24 +229,34 @@ def test_xlsb():
         places = ((k, struct.pack("<II", at, k == 5) + body) for at, (k, body) in enumerate(cells))
         return (0, struct.pack("<I13x", number)), *places
 
-    rows = (
-        *row(0, (6, wide("id")), (6, wide("day"))),
-        *row(1, (2, struct.pack("<i", 7 << 2 | 2)), (5, struct.pack("<d", 46053))),
-        *row(2, (2, struct.pack("<i", -8 << 2 | 2)), (5, struct.pack("<d", -18198))),
+    def read(*cells, calculation=b""):
+        rows = [*row(0, (6, wide("id")), (6, wide("day")))]
+        rows += (item for number, own in enumerate(cells, 1) for item in row(number, *own))
+        styles = ((47, struct.pack("<HH12x", 0, key)) for key in (0, 14))
+        with ZipFile("in.xlsb", "w") as archive:
+            sheet, last = (156, bytes(8) + wide("rId1") + wide("S")), (157, calculation)
+            archive.writestr("xl/workbook.bin", part((153, bytes(12)), sheet, (144, b""), last))
+            link = '<Relationship Id="rId1" Target="worksheets/s.bin"/>'
+            archive.writestr("xl/_rels/workbook.bin.rels", f"<Relationships>{link}</Relationships>")
+            archive.writestr("xl/styles.bin", part((617, struct.pack("<I", 2)), *styles))
+            area = (148, struct.pack("<4I", 0, 2, 0, 1))
+            archive.writestr("xl/worksheets/s.bin", part(area, (145, b""), *rows, (146, b"")))
+        return levada_engine.read("in.xlsb").read_all().to_pylist()
+
+    def formulas(*results, engine, flags):
+        cells = [(9, struct.pack("<dHIBHI", result, 0, 3, 0x1E, 5, 0)) for result in results]
+        return read(cells, calculation=struct.pack("<I20xH", engine, flags))
+
+    found = read(
+        [(2, struct.pack("<i", 7 << 2 | 2)), (5, struct.pack("<d", 46053))],
+        [(2, struct.pack("<i", -8 << 2 | 2)), (5, struct.pack("<d", -18198))],
     )
-    styles = ((47, struct.pack("<HH12x", 0, key)) for key in (0, 14))
-    with ZipFile("in.xlsb", "w") as archive:
-        sheet = (156, bytes(8) + wide("rId1") + wide("S"))
-        archive.writestr("xl/workbook.bin", part((153, bytes(12)), sheet, (144, b""), (157, b"")))
-        archive.writestr(
-            "xl/_rels/workbook.bin.rels",
-            '<Relationships><Relationship Id="rId1" Target="worksheets/s.bin"/></Relationships>',
-        )
-        archive.writestr("xl/styles.bin", part((617, struct.pack("<I", 2)), *styles))
-        area = (148, struct.pack("<4I", 0, 2, 0, 1))
-        archive.writestr("xl/worksheets/s.bin", part(area, (145, b""), *rows, (146, b"")))
-    found = levada_engine.read("in.xlsb").read_all().to_pylist()
     assert found == [{"id": 7, "day": dt.date(2026, 1, 31)}, {"id": -8, "day": dt.date(1850, 3, 4)}]
+    assert formulas(0, 0, engine=191029, flags=0) == [{"id": 0, "day": 0}]
+    assert formulas(5, 0, engine=0, flags=0) == [{"id": 5, "day": 0}]
+    for first, engine, flags in ((0, 0, 0), (5, 191029, 1)):
+        with pytest.raises(LevadaError, match="never calculated"):
+            formulas(first, 0, engine=engine, flags=flags)
 
 
 def test_what_looks_escaped_survives_a_round_trip():

@@ -194,6 +194,13 @@ def test_a_field_that_changes_its_shape_leaves_no_stale_column(delta):
     assert load(7, ..., ..., [8]) == [(None, "7"), (None, "x"), (None, None), (None, "[8]")]
 
 
+def test_a_key_and_a_path_of_one_name_keep_their_columns(delta):
+    delta.load(lines({"id": 1, "a": {"b": "path"}}), mode="append")
+    delta.load(lines({"id": 2, "a": {"b": "path"}, "a__b": "key"}), mode="append")
+    delta.load(lines({"id": 1, "a__b": "key"}), mode="upsert", keys=["id"])
+    assert delta.read().drop("id").to_pylist() == [{"a__b": "path", "a__b_2": "key"}] * 2
+
+
 def test_keys_and_names_that_only_look_alike_or_unlike(delta):
     def load(**record):
         delta.load(lines(record) | {"types": {"k": "float"}}, mode="upsert", keys=["k"])

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import levada_engine
 from levada_rest.read import exports
 from tests.rest.jobs import failure, files_holding, load, loaded
 from tests.rest.server import Raw, Reply, in_turn, rows
@@ -160,6 +161,15 @@ def test_a_resumed_run_polls_the_same_export_if_it_is_there(serve, then, started
     assert "500" in failure(api.url, **job(retries=0))
     assert exported(api, retries=0, request={"resume": True}) == [1, 2]
     assert len(api.at("/")) == started and len(api.at("/jobs/j%2F1")) == 2
+
+
+def test_a_mirror_resumes_its_export_too(serve):
+    statuses = in_turn({"status": "busy"}, Reply(status=500), DONE)
+    api = exporting(serve, statuses, Reply(CSV, 200, TEXT))
+    mirror = {"write": "sql", "url": "sqlite:///shop.db", "mode": "mirror", "keys": ["id"]}
+    steps = {"steps": [{"read": "rest", "url": api.url} | job(retries=0), mirror]}
+    assert "500" in levada_engine.run(steps, check=False).error
+    assert levada_engine.run(steps, resume=True).written == 2 and len(api.at("/")) == 1
 
 
 def test_each_window_has_its_export(serve):

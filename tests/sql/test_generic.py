@@ -74,3 +74,16 @@ def test_cascades_are_refused_or_counted(pg, lite):
     lite.sql("UPDATE u SET up = 1", "DELETE FROM t WHERE id = 2")
     assert ok(run(lite.reader(tables="*"), pg.writer(table=None, mode="mirror"))).warnings == []
     assert (pg.rows(), pg.rows("u")) == ([(1,)], [(1, 1), (2, 1)])
+    pg.sql(
+        "DROP TABLE u",
+        "CREATE SCHEMA far",
+        "CREATE TABLE far.u (up integer REFERENCES t ON DELETE CASCADE)",
+        "CREATE TABLE far.t (id integer PRIMARY KEY)",
+        "INSERT INTO far.u VALUES (1)",
+        "INSERT INTO far.t VALUES (1)",
+    )
+    assert "would cascade" in failure(pg.load("id\n1\n", mode="replace"))
+    assert "of far.u" in ok(pg.load("id\n2\n", mode="mirror", delete_scope="table")).warnings[0]
+    ok(pg.load("id\n2\n", mode="replace", schema="far"))
+    pg.sql("CREATE TABLE v (up integer REFERENCES far.t ON DELETE SET NULL)")
+    assert "would cascade" in failure(pg.load("id\n2\n", mode="replace", schema="far"))

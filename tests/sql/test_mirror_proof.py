@@ -66,6 +66,28 @@ def test_another_file_goes_on_with_the_rows_that_it_shares(lite, levada):
     assert "deleted 2." in done.stderr and ids(lite) == [9]
 
 
+def test_a_mirror_under_a_new_name_clears_the_columns_of_the_old_one(lite):
+    def mirror(name, text):
+        Path(name).write_text(text)
+        ok(run({"read": "csv", "path": name}, lite.writer(**MIRROR), job={"name": name}))
+
+    mirror("monday.csv", "id,a,b\n1,1,1\n")
+    lite.sql("ALTER TABLE t ADD theirs integer DEFAULT 7")
+    mirror("tuesday.csv", "id,a\n1,2\n")
+    assert lite.rows() == [(1, 2, None, 7)]
+
+
+def test_each_profile_of_a_job_is_a_feed(lite):
+    profiles = {name: {"shop": {"path": f"{name}.csv"}} for name in ("north", "south")}
+    steps = [{"read": "csv", "connection": "shop"}, lite.writer(**MIRROR)]
+    job = {"steps": steps, "connections": {"shop": {}}, "profiles": profiles}
+    Path("job.json").write_text(json.dumps(job))
+    for number, name in enumerate(profiles):
+        Path(f"{name}.csv").write_text(numbered([number]))
+        levada_engine.run("job.json", profile=name)
+    assert ids(lite) == [0, 1]
+
+
 @pytest.mark.parametrize("engine", ["sqlite", "postgres"])
 def test_tables_that_point_to_each_other(new_database, engine):
     origin, target = new_database(engine), new_database(engine)

@@ -56,6 +56,36 @@ def test_a_field_that_changes_its_shape_leaves_no_stale_column(lite):
     assert load("b", a={"c": 7}, s="z", o=None) == {"kind__c": "own", "a__c": 7, "s": "z"}
 
 
+def test_a_table_whose_state_names_no_objects_shows_them_by_its_rows(lite):
+    first = {"id": 1, "a": {"b": 1}, "kind": "k", "kind__c": "own"}
+    ok(run(source([first]), lite.writer(**UPSERT), job={"name": "old"}))
+    lite.sql("DELETE FROM _levada_state WHERE name IN ('objects', 'paths')")
+    lite.sql("ALTER TABLE t ADD new__c text DEFAULT 'theirs'")
+    ok(lite.load([{"id": 1, "a": "x", "kind": "l", "new": "n"}], **UPSERT))
+    assert lite.rows(columns="a__b, a, kind__c, new__c") == [(None, "x", "own", "theirs")]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_key_and_a_path_of_one_name_keep_their_columns(lite, seed):
+    shapes = {
+        "key": {"a__b": "key"},
+        "path": {"a": {"b": "path"}},
+        "suffix": {"a": {"b_2": "suffix"}},
+    }
+    chance, columns = random.Random(seed), {}
+    nights = [chance.sample(list(shapes)[:2], 1), ["key", "path"]]
+    for number, names in enumerate(nights + [chance.sample(list(shapes), n) for n in (1, 1, 3, 2)]):
+        records = [{"id": 9 * number + at} | shapes[name] for at, name in enumerate(names)]
+        ok(lite.load(records, mode=chance.choice(["append", "upsert"]), keys=["id"]))
+    for row in lite.rows():
+        for column, value in zip(lite.columns()[1:], row[1:], strict=True):
+            assert value is None or columns.setdefault(value, column) == column
+    assert len(set(columns.values())) == 3
+    for fields in (shapes["key"] | shapes["path"], {"a": None}):
+        ok(lite.load([{"id": 0} | fields], **UPSERT))
+    assert {*lite.rows()[0]} == {0, "key", None}
+
+
 def test_only_a_new_row_needs_its_required_columns(db):
     db.sql(
         "CREATE TABLE t (id integer PRIMARY KEY, name text NOT NULL, qty integer)",

@@ -33,9 +33,10 @@ PUBLIC = {
         TypedFiles""",
     "fit": "OWN_TYPE Fitted declare fit",
     "foreign": "RangeIndex UnknownType interpreted pandas_metadata range_index with_leaves",
-    "forms": """SEPARATOR absent_rows arranged as_json as_text as_typed children_of flatten in_gaps
-        is_expanded is_simple native_json native_text number_json object_names present
-        present_column simplified typed_field unexpanded value_text whole without_exponents""",
+    "forms": """SEPARATOR absent_rows arranged as_json as_text as_typed children_of flat_paths
+        flatten in_gaps is_expanded is_simple native_json native_text number_json object_names
+        present present_column simplified typed_field unexpanded value_text whole
+        without_exponents""",
     "globs": "Glob is_pattern",
     "header": "Header Row find_header is_value kind_of names_of_values",
     "http": """LOGGED_AS Certificate HttpClient Lost Replay TimedOut TooLarge Unreached Unsendable
@@ -52,7 +53,7 @@ PUBLIC = {
         batches_of file_name flat_name is_own_file partition_folders place_of reshaped""",
     "locks": "Lock",
     "modes": "TableReplacer check_mode refuse_empty refuse_rows",
-    "nesting": "Nesting",
+    "nesting": "Nesting keep_flat_names with_keys",
     "naming": "Naming",
     "nonfinite": "LONGEST quoted",
     "object_store": "Address Client Fault ObjectStore Probe Put Stored is_under",

@@ -168,7 +168,7 @@ class Workbook:
             self._data = data
             self._opened: CalamineWorkbook | None = None
             found = (self._package.outline() if self._package else self._book).sheets_metadata
-            self._uncalculated = [] if self._archive else uncalculated_in(data)
+            self._uncalculated = [] if is_xml else self._find_uncalculated()
         titles = [_unescaped(sheet.name) if is_xml else sheet.name for sheet in found]
         self._positions = {title: at for at, title in enumerate(titles)}
         self.sheets = {
@@ -176,6 +176,14 @@ class Workbook:
             for title, sheet in zip(titles, found, strict=True)
             if sheet.typ == SheetTypeEnum.WorkSheet
         }
+
+    def _find_uncalculated(self) -> list[list[tuple[int, int]]]:
+        if not (archive := self._archive):
+            return uncalculated_in(self._data)
+        from levada_excel.formats import xlsb
+
+        book, sheets = _xlsb_parts(archive)
+        return xlsb.uncalculated_in(book, lambda: [archive.read(s) if s else b"" for s in sheets])
 
     @property
     def _book(self) -> CalamineWorkbook:
@@ -228,10 +236,17 @@ class Workbook:
 
         if not (archive := self._archive):
             return early_dates.in_xls(self._data, self._book.sheet_names[position], column)
-        parts, targets = _parts(archive), _related(archive, _XLSB)
-        book = archive.read(parts[_XLSB])
-        link = early_dates.links_in_xlsb(book)[position]
-        return early_dates.in_xlsb(book, archive.read(parts[targets[link]]), column)
+        book, sheets = _xlsb_parts(archive)
+        return early_dates.in_xlsb(book, archive.read(sheets[position]), column)
+
+
+def _xlsb_parts(archive: ZipFile) -> tuple[bytes, list[str]]:
+    """The workbook's own part, and the names of its sheets' parts."""
+    from levada_excel.formats.early_dates import links_in_xlsb
+
+    parts, targets = _parts(archive), _related(archive, _XLSB)
+    book = archive.read(parts[_XLSB])
+    return book, [parts.get(targets.get(link, ""), "") for link in links_in_xlsb(book)]
 
 
 def is_delimited(data: bytes) -> bool:

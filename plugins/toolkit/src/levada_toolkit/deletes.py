@@ -52,6 +52,10 @@ class Deletes(Protocol):
     are_named: bool  # Whether its batches have the column DELETE.
     are_timed: bool  # Whether they are changes alone, with a time of commit in source form.
 
+    @property
+    def forerunners(self) -> Sequence[str]:
+        """The jobs of the mirrors whose place a new one may take."""
+
     def proof(self, keys: Sequence[str]) -> Proof | None:
         """Once, after the last batch and its rejects. None if absence is to delete nothing."""
 

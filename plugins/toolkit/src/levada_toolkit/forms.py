@@ -44,6 +44,7 @@ __all__ = [
     "as_text",
     "as_typed",
     "children_of",
+    "flat_paths",
     "flatten",
     "in_gaps",
     "is_expanded",
@@ -139,6 +140,12 @@ def flatten(batch: pa.RecordBatch, structs: bool = True) -> pa.RecordBatch:
                 field = marked(field, **said)
         renamed.append(Column(field.with_name(name), values))
     return batch_of(renamed, batch.num_rows)
+
+
+def flat_paths(batch: pa.RecordBatch, structs: bool = True) -> dict[str, tuple[str, ...]]:
+    """For each name that `flatten` gives and that has the separator, the keys that lead to it."""
+    found = _leaves(batch, structs).items()
+    return {n: tuple(column.field.name for column in path) for n, path in found if SEPARATOR in n}
 
 
 def object_names(fields: pa.Schema | pa.StructType, start: str = "") -> set[str]:

@@ -152,7 +152,7 @@ def adopt(
     table: Table = None,
     env_file: a.EnvFile = None,
 ) -> None:
-    """Keep a job's cursor after an edit that stopped it."""
+    """Keep a job's state after an edit or a new host name has stopped it."""
     _states(file, param, profile, "adopt", table)
 
 

@@ -1,5 +1,6 @@
 """The journal's SQLite file, in its newest format."""
 
+import os
 import sqlite3
 import threading
 from collections.abc import Iterator
@@ -16,7 +17,7 @@ class Database:
 
     def __init__(self) -> None:
         self.path = home() / "journal.db"
-        self._mutex = threading.RLock()
+        self._mutex, self._syncing, self._synced = threading.RLock(), threading.Lock(), 0
         with self._explained("open"):
             private(home())
             if not self.path.exists():
@@ -66,6 +67,20 @@ class Database:
             finally:
                 if durable:
                     self._db.execute("PRAGMA synchronous = NORMAL")
+
+    def sync(self) -> None:
+        """Makes all changes so far outlast a power cut. Threads share a sync, and writes go on."""
+        with self._mutex:
+            wanted = self._db.total_changes
+        with self._syncing, self._explained("write"):
+            if self._synced >= wanted:
+                return
+            with self._mutex:
+                covered = self._db.total_changes
+            # SQLite holds no lock on this file that closing it would release.
+            with open(f"{self.path.resolve()}-wal", "r+b", buffering=0) as log:
+                os.fsync(log.fileno())
+            self._synced = covered
 
     def _change(self, statement: str, *values: object) -> int:
         with self._mutex, self._explained("write"):

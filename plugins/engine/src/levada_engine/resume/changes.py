@@ -127,6 +127,7 @@ class Changes:
             digests = [key_digests([due.before.key for due in dues])]
             doubt = self._load.doubt(digests, dues[0].before.doubt, note)
             self._sent.update(dict.fromkeys(rows, (doubt, rows)))
+        self._load.shelf.sync()
         return self._sent[rows[0]][0].key
 
     def settle(self, rows: Sequence[int], arrived: bool) -> None:

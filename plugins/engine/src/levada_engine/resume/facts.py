@@ -2,7 +2,7 @@
 
 import json
 from contextlib import suppress
-from typing import Literal
+from typing import Any, Literal
 
 from levada.contract import StateKeeper
 from levada.errors import LevadaError
@@ -17,7 +17,7 @@ from levada_engine.running.context import StepContext
 from levada_engine.running.inputs import LIVE, PIPED, outline_of, version_of
 from levada_engine.running.looking import looking
 from levada_engine.running.spool import is_broken_off
-from levada_engine.state.needs import needs_deletes
+from levada_engine.state.needs import needs_deletes, tells_deletes
 
 CREDENTIALS = "credentials"  # In a spool: a digest of those that it was read with.
 
@@ -106,8 +106,6 @@ def facts_of(run: Run, job: Job, journal: Journal, asked: Asked) -> LastRun:
     if asked in ("run", "start over") or status == "running":
         return last
     saved = spool_of(run["id"]) / CREDENTIALS
-    steps = (step for step in job.steps.values() if step.kind == "writer")
-    writers = (each for step in steps for each in (step.component, *step.variants.values()))
     return last._replace(
         same_credentials=not saved.exists()
         or saved.read_text() == credentials_digest(job, run["id"]),
@@ -115,9 +113,18 @@ def facts_of(run: Run, job: Job, journal: Journal, asked: Asked) -> LastRun:
         is_delivered=same_job and _is_delivered(report, then),
         hit_reject_limit=bool(report.rejected and report.exit_code == 1),
         replayable=saved.exists(),
-        needs_one_read=any(map(needs_deletes, writers)) and is_broken_off(saved.parent),
+        needs_one_read=_deletes_by_absence(job) and is_broken_off(saved.parent),
         superseded_by=journal.successor(run) if asked == "resume" else journal.superseded_by(run),
     )
+
+
+def _deletes_by_absence(job: Job) -> bool:
+    def parts(kind: str) -> list[Any]:
+        steps = (step for step in job.steps.values() if step.kind == kind)
+        return [each for step in steps for each in (step.component, *step.variants.values())]
+
+    is_blind = all(each.incremental and not tells_deletes(each) for each in parts("reader"))
+    return any(map(needs_deletes, parts("writer"))) and not is_blind
 
 
 def _is_logged(touched: list[StepReport]) -> bool:

@@ -12,6 +12,7 @@ from xxhash import xxh3_128_hexdigest
 
 from levada.contract import Writer
 from levada.errors import JobError, LevadaError
+from levada.secrets import redact
 from levada_engine.jobs.mapping import digest
 from levada_engine.resume.changes import Changes, key_digests
 from levada_engine.resume.holdings import Holdings, LastingLoad
@@ -110,7 +111,8 @@ class Replica(Tracker):
         load, scope, request = self.load, self._scope, self._scope.job.request
         sender = digest(MIRROR, load.name.place, source, request.profile, request.session)
         note = StoreShelf(scope.store, self._context, digest(sender, request.bind))
-        last, own = note.get(MIRROR), [load.shelf.name, load.key, self._context.report.where]
+        where = redact(self._context.report.where)
+        last, own = note.get(MIRROR), [load.shelf.name, load.key, where]
         if last and last[0] != own[0] and not (_has_entries(load.log) or request.start_over):
             shelf = StoreShelf(scope.store, self._context, last[0])
             self._take_entries(

@@ -249,7 +249,11 @@ class Tracker:
 
     def send(self, rows: Sequence[int], key: str = "") -> str:
         key = key or self._keys.get((rows[0], len(rows)), "")
+        # A first call may only be for the key, on the one thread that prepares all requests.
+        is_keyed = self._writer.resumable and rows[0] not in self._doubts
         doubt = self._doubts[rows[0]] = self.load.doubt(self._of(rows), key)
+        if not (is_keyed or self._writer.repeatable):
+            self.load.shelf.sync()
         self._keys[rows[0], len(rows)], self._positions[doubt.key] = doubt.key, rows
         return doubt.key
 
@@ -270,6 +274,7 @@ class Tracker:
         """For a writer that does not itemize: before it may change its target."""
         key = next(iter(self._keys.values()), "")
         self._doubts[0] = self.load.doubt(digests or self._of(range(self._starts[-1])), key)
+        self.load.shelf.sync()
 
     def settle_all(self, arrived: bool) -> None:
         if doubt := self._doubts.pop(0, None):

@@ -39,6 +39,8 @@ from levada_toolkit.deletes import CHANGE, DeletingWriter, KeyScanReader, Proof
 from levada_toolkit.fit import fit
 from levada_toolkit.forms import as_text, as_typed, flatten
 
+_SHOWN = 200  # Characters of a source's name.
+
 
 class Deleting:
     """The toolkit's Deletes, for one target table."""
@@ -73,7 +75,7 @@ class Deleting:
         if blind := [s for s in self._incremental if not tells_deletes(self._reader(s))]:
             refuse_blind(self._writer, blind[0][1])
             self._is_whole = False
-        scope, signatures, shown = self._scope, [], []
+        scope, job, signatures, shown = self._scope, self._scope.job, [], []
         for source in self._evidence.origins:
             route = route_of(scope.job.timeless, scope, self._flow, source, self._step, self._table)
             signatures.append(signature := signature_of(route, scope.job))
@@ -84,12 +86,19 @@ class Deleting:
             self._is_part |= is_varied or signature.uses_variables
             self._is_part |= has_start and bool(self._evidence.transforms)
             shown += [route.reader.identity(), *(f"{k}={v}" for k, v in signature.params.items())]
-        own = claim_of(signatures, scope.job.name, redact(" ".join(shown))[:200])
+        own = claim_of(signatures, job.name, job.request.profile, redact(" ".join(shown))[:_SHOWN])
         self._claims = Claims(self._shelf, own)
         if isinstance(self._shelf, TargetShelf) and not self._claims.exist:
             with suppress(LevadaError):  # A user with few rights has left them in the store.
                 stored = Claims(store_shelf(scope, self._step, self._table), own)
                 self._claims = stored if stored.exist else self._claims
+
+    @property
+    def forerunners(self) -> list[str]:
+        claims, scope = self._claims, self._options.delete_scope
+        if not claims or (scope != "table" and (scope or claims.saved)):
+            return []
+        return [other.job for other in claims.others if scope or claims.own.may_succeed(other)]
 
     def join(self, transaction: Any) -> None:
         if isinstance(self._shelf, TargetShelf):
@@ -258,7 +267,9 @@ class Deleting:
         job = self._scope.job
         if job.request.file and own.caller == other.caller:
             return True
-        is_gone = not job.params and os.path.isabs(other.shown) and not glob.glob(other.shown)
+        path, is_lone = other.shown, len(self._evidence.origins) == 1 and not job.params
+        is_path = is_lone and os.path.isabs(path) and len(path) < _SHOWN
+        is_gone = is_path and not (os.path.exists(path) or glob.glob(path, recursive=True))
         return own.filters == other.filters and not self._is_part and bool(share or is_gone)
 
     def _within_claims(self, kept: Scratch) -> Proof:

@@ -35,7 +35,8 @@ from levada_toolkit.columns import (
 from levada_toolkit.deletes import DELETE, Deletes
 from levada_toolkit.direct import Blocks, Restart
 from levada_toolkit.fit import fit
-from levada_toolkit.forms import arranged, in_gaps, present_column
+from levada_toolkit.forms import arranged, flat_paths, in_gaps, present_column
+from levada_toolkit.nesting import with_keys
 from levada_toolkit.projection import split_rows
 from levada_toolkit.threads import ordered_map, usual_workers
 
@@ -79,6 +80,7 @@ class Delivery:
         self._records, self._keep, self._writer = records, keep, writer
         self._context, self._ledger = context, ledger
         self._types: dict[str, pa.DataType] = {}
+        self._renamed: Mapping[tuple[str, ...], str] = {}
         self._handed: list[_Handed] = []
         self._cached: tuple[int, pa.RecordBatch] = (-1, None)
         self._refused: set[int] = set()
@@ -105,6 +107,19 @@ class Delivery:
         return self._records.schema
 
     @property
+    def paths(self) -> dict[str, tuple[str, ...]]:
+        form, batch = self._writer.form, empty_batch(self._records.schema)
+        return {} if form in ("json", "sparse") else flat_paths(batch, structs=form != "nested")
+
+    def rename(self, keys: Mapping[tuple[str, ...], str]) -> None:
+        """Before `fit`: another last key for each of these `paths`."""
+        self._renamed = keys
+        self.fit({})
+
+    def _as_named(self, source: pa.RecordBatch) -> pa.RecordBatch:
+        return with_keys(source, self._renamed) if self._renamed else source
+
+    @property
     def refused(self) -> set[int]:
         return self._refused
 
@@ -122,7 +137,7 @@ class Delivery:
     def keys_in(self, source: pa.RecordBatch, keys: Sequence[str]) -> tuple[pa.RecordBatch, int]:
         """Of other records, as its own would come, or None if they lack one; and the misfits."""
         form, columns, misfits = self._writer.form, [], 0
-        found = {column.field.name: column for column in columns_of(arranged(source, form))}
+        found = {c.field.name: c for c in columns_of(arranged(self._as_named(source), form))}
         for key in keys:
             if not (name := match_name(key, list(found))):
                 return None, 0
@@ -139,7 +154,7 @@ class Delivery:
     def _convert(
         self, source: pa.RecordBatch, names: Sequence[str] | None = None
     ) -> tuple[pa.RecordBatch, dict[int, str]]:
-        form, rows = self._writer.form, source.num_rows
+        form, rows, source = self._writer.form, source.num_rows, self._as_named(source)
         columns = columns_of(arranged(without_position(source).drop_columns(self.hidden), form))
         if name := self._writer.loaded_at_field:
             if match_name(name, [column.field.name for column in columns]):

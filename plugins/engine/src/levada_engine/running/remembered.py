@@ -9,6 +9,7 @@ from levada.errors import LevadaError
 from levada_engine.jobs.graph import Step
 from levada_engine.resume.holdings import LastingLoad
 from levada_engine.resume.model import LoadLog
+from levada_engine.resume.moves import Move
 from levada_engine.resume.overlap import overlapping
 from levada_engine.resume.planning import is_replica, lasting_load, load_of, reference
 from levada_engine.resume.tracking import Tracker
@@ -18,7 +19,7 @@ from levada_engine.running.flow import Flow
 from levada_engine.running.ledger import Ledger
 from levada_engine.running.records import Records, Spooled
 from levada_engine.state.keys import OWN_ID
-from levada_engine.state.planning import Delta
+from levada_engine.state.planning import Delta, may_move
 from levada_engine.state.read_back import held_among, read_back
 from levada_engine.state.shelves import Overtaken, StoreShelf, TargetShelf
 
@@ -39,6 +40,8 @@ class Remembered:
 
     def open(self, is_delta: bool, is_logged: bool, takes_any: bool) -> None:
         scope = self._scope
+        if may_move(self._writer):
+            Move(self._step, self._table, scope, self._flow).check()
         if is_logged:  # First, as that keeps other runs from moving the feeds.
             self._open_log(takes_any, is_delta)
         if is_delta:

@@ -44,10 +44,10 @@ def has_progress(folder: Path) -> bool:
 
 
 def is_broken_off(folder: Path) -> bool:
-    """Whether a resumed run would read on from the middle of a split."""
+    """Whether a resumed run would read on from the middle of a split, which takes a token."""
 
     def splits(what: bytes, log: bytes) -> set[bytes]:
-        return set(re.findall(rb'\n\["%s", (\d+)' % what, log))
+        return set(re.findall(rb'\n\["%s", (\d+), (?!null)' % what, log))
 
     logs = (log.read_bytes() for log in folder.glob("*.log"))
     return any(splits(b"checkpoint", log) - splits(b"end", log) for log in logs)

@@ -27,11 +27,12 @@ class Claim(Struct, frozen=True):
     source: str
     filters: str
     server: str
-    caller: str  # The job, with its parameters and variables.
+    caller: str  # The job, with its profile, parameters and variables.
     keys: list[str] = []
     rows: int = 0
     pieces: list[str] = []
     run: str = ""
+    job: str = ""
 
     @property
     def name(self) -> str:
@@ -42,15 +43,15 @@ class Claim(Struct, frozen=True):
         return self.caller == other.caller or self.filters == other.filters
 
 
-def claim_of(signatures: Sequence[Signature], job: str, shown: str) -> Claim:
+def claim_of(signatures: Sequence[Signature], job: str, profile: str | None, shown: str) -> Claim:
     def over(*names: str) -> list[list[str]]:
         return [[getattr(each.digests, name) for name in names] for each in signatures]
 
-    caller = [job, over("params", "environment", "account")]
+    caller = [job, profile, over("params", "environment", "account")]
     filters = [{k: v for k, v in s.filters.items() if k not in _NO_FILTERS} for s in signatures]
     parts = (over("source"), filters, over("server", "account"), caller)
     source, selected, server, called = (digest(part)[:12] for part in parts)
-    return Claim(shown, source, selected, server, called)
+    return Claim(shown, source, selected, server, called, job=job)
 
 
 def as_stored(batch: pa.RecordBatch) -> pa.RecordBatch:

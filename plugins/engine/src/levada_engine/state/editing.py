@@ -10,6 +10,7 @@ from levada.shape import Incremental
 from levada_engine.jobs.mapping import Job
 from levada_engine.journal import Journal
 from levada_engine.report import Position
+from levada_engine.resume.moves import adopt_addresses
 from levada_engine.running.checks import check_connections
 from levada_engine.running.looking import looking
 from levada_engine.state.by_log import LogIncrement, audience_of, subscribers
@@ -63,6 +64,8 @@ def job_states(
     may_lack: bool = False,
 ) -> list[dict[str, Any]]:
     """Each feed's state, after an `edit`, which may be for a `single` source table only."""
+    if edit is adopt and adopt_addresses(job):
+        edit, may_lack = None, True
     try:
         return _states(job, table, edit, single, may_lack)
     except LevadaError as error:

@@ -1,7 +1,8 @@
 """Which feeds lead to a target table, and which of their records it is due."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -47,6 +48,7 @@ from levada_toolkit.capture import CaptureReader
 from levada_toolkit.columns import POSITION
 
 Source = tuple[str, str]  # A step and its table.
+FORMER = "former"  # On the shelf of a new address: the one that holds its state.
 
 
 def route_of(job: Job, scope: Scope, flow: Flow, source: Source, step: Step, table: str) -> Route:
@@ -65,12 +67,20 @@ def route_of(job: Job, scope: Scope, flow: Flow, source: Source, step: Step, tab
     return Route(reading, reader, part, is_named, transforms, target, writer)
 
 
+def may_move(writer: Writer) -> bool:
+    """Whether it would double its records if it took a new host name for a new target."""
+    return writer.itemized and not (writer.keeps_state or writer.repeatable)
+
+
 def store_shelf(scope: Scope, step: Step, table: str) -> StoreShelf:
-    target = scope.job.timeless.steps[step.name]
-    key = target_key(target, target.variants.get(table, target.component), table)
+    target, context = scope.job.timeless.steps[step.name], scope.contexts[step.name]
+    key = target_key(target, writer := target.variants.get(table, target.component), table)
     if twin := scope.job.twin_number(step.name):
         key = digest(key, twin)
-    return StoreShelf(scope.store, scope.contexts[step.name], key)
+    if may_move(writer):
+        former = partial(scope.store.get, context, key, FORMER)
+        key = context.shared((FORMER, key), lambda: nullcontext(former() or key), whole_run=True)
+    return StoreShelf(scope.store, context, key)
 
 
 def own_shelf(writer: Writer, context: StepContext, table: str) -> TargetShelf | None:

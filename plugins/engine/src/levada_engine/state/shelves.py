@@ -10,6 +10,7 @@ from levada.contract import Change, Context, Json, StateKeeper
 from levada.errors import LevadaError
 from levada_engine.roles import Store
 from levada_engine.running.scratch import Scratch
+from levada_engine.state.stores import HomeStore
 
 T = TypeVar("T")
 _PIECE_CHARACTERS = 1 << 20
@@ -39,6 +40,9 @@ class Shelf:
 
     def swap(self, key: str, change: Change) -> None:
         raise NotImplementedError
+
+    def sync(self) -> None:
+        """Makes the changes so far outlast a power cut."""
 
     def require(self, key: str) -> Json:
         if (value := self.get(key)) is None:
@@ -95,6 +99,10 @@ class StoreShelf(Shelf):
 
     def swap(self, key: str, change: Change) -> None:
         self._store.swap(self._context, self.name, key, change)
+
+    def sync(self) -> None:
+        if isinstance(self._store, HomeStore):  # The others sync each change.
+            self._store.journal.sync()
 
 
 class ScratchShelf(Shelf):

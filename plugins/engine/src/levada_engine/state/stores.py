@@ -21,16 +21,16 @@ PLUGINS = "plugins"  # Stands for a target. A rotated token must outlast a power
 
 class HomeStore:
     def __init__(self, journal: Journal) -> None:
-        self._journal = journal
+        self.journal = journal
 
     def get(self, context: Context, target: str, key: str) -> Json:
-        return self._journal.state(f"{target}/{key}")
+        return self.journal.state(f"{target}/{key}")
 
     def put(self, context: Context, target: str, key: str, value: Json) -> None:
-        self._journal.set_state(f"{target}/{key}", value)
+        self.journal.set_state(f"{target}/{key}", value)
 
     def swap(self, context: Context, target: str, key: str, change: Change) -> None:
-        journal, key = self._journal, f"{target}/{key}"
+        journal, key = self.journal, f"{target}/{key}"
         while True:
             old = journal.state_text(key)
             if journal.swap_state(key, old, change(json.loads(old or "null")), target == PLUGINS):

@@ -5,12 +5,12 @@ A quick search of the bytes clears an ordinary column. It may err only by suspec
 
 import re
 import struct
-from collections.abc import Iterator
 
 from levada_excel.formats.old_xls import opened
+from levada_excel.formats.xlsb import ROW, records
 from levada_excel.sheet import Negatives
 
-_XLSB_ROW, _XLSB_RK, _XLSB_FLOATS, _XLSB_PROPERTIES, _XLSB_SHEET = 0, 2, (5, 9), 153, 156
+_XLSB_RK, _XLSB_FLOATS, _XLSB_PROPERTIES, _XLSB_SHEET = 2, (5, 9), 153, 156
 _XLS_RUN = re.compile(rb"(?s)\xbd\0(?=(..)..(.)\0)")  # MULRK: its size, and its first column.
 
 
@@ -45,7 +45,7 @@ def in_xls(data: bytes, title: str, column: int) -> Negatives:
 
 def links_in_xlsb(workbook: bytes) -> list[str]:
     """The id of each sheet's relationship, which leads to its part."""
-    sheets = (body for kind, body in _records(workbook) if kind == _XLSB_SHEET)
+    sheets = (body for kind, body in records(workbook) if kind == _XLSB_SHEET)
     return [body[12 : 12 + 2 * body[8]].decode("utf-16-le", "replace") for body in sheets]
 
 
@@ -55,14 +55,14 @@ def in_xlsb(workbook: bytes, sheet: bytes, column: int) -> Negatives:
     if not any(re.search(kind % cell + rb"[\x80-\xff]", sheet, re.DOTALL) for kind in kinds):
         return {}, False
     found, row = {}, 0
-    for kind, body in _records(sheet):
-        if kind == _XLSB_ROW:
+    for kind, body in records(sheet):
+        if kind == ROW:
             row = int.from_bytes(body[:4], "little")
         elif kind == _XLSB_RK or kind in _XLSB_FLOATS:
             number = _rk(body[8:12]) if kind == _XLSB_RK else struct.unpack("<d", body[8:16])[0]
             if number < 0:
                 found[row, int.from_bytes(body[:4], "little")] = number
-    return found, any(k == _XLSB_PROPERTIES and body[0] & 1 for k, body in _records(workbook))
+    return found, any(k == _XLSB_PROPERTIES and body[0] & 1 for k, body in records(workbook))
 
 
 def _rk(stored: bytes) -> float:
@@ -70,17 +70,3 @@ def _rk(stored: bytes) -> float:
     bits = int.from_bytes(stored, "little", signed=True)
     number = bits >> 2 if bits & 2 else struct.unpack("<d", struct.pack("<4xi", bits & ~3))[0]
     return number / (100 if bits & 1 else 1)
-
-
-def _records(data: bytes) -> Iterator[tuple[int, bytes]]:
-    at = 0
-
-    def number() -> int:
-        nonlocal at
-        byte, at = data[at], at + 1
-        return byte if byte < 128 else byte - 128 + (number() << 7)
-
-    while at < len(data):
-        kind, size = number(), number()
-        yield kind, data[at : at + size]
-        at += size

@@ -15,7 +15,7 @@ from levada_sql.load.cloning import Cloning, Source
 from levada_sql.load.local_commit_log import LocalCommitLog
 from levada_sql.load.memory import Memory
 from levada_sql.load.refilling import Refilling
-from levada_sql.load.state import State
+from levada_sql.load.state import COLUMNS, State
 from levada_sql.load.survey import Key, Survey
 from levada_sql.seats import Seats
 from levada_toolkit.values import Sql
@@ -263,16 +263,12 @@ class Step:
 
     @property
     def columns_key(self) -> str:
-        return f"columns:{self.context.job}"
+        return COLUMNS + self.context.job
 
     def recalled(self, state: State, key: str) -> Json:
         with self.optional():
             return state.get(key)
         return None
-
-    def earlier_columns(self, state: State) -> dict[str, str]:
-        """By field, those that the job has written."""
-        return self.recalled(state, self.columns_key) or {}
 
     def note_unbuilt(self, name: Name, table: Table) -> None:
         """Of a new table that is committed in parts, where the table itself can bear no mark."""

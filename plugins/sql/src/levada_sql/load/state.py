@@ -23,6 +23,7 @@ from levada_sql.database import (
 
 TABLE = "_levada_state"
 COMMIT = "commit:"  # Starts the key of a commit id. A job has one for each set of parameters.
+COLUMNS = "columns:"  # Starts the key of the columns that a job has written, by field.
 COMMITS_KEPT = timedelta(days=400)  # Longer than the journal keeps a run that could ask.
 _WITHOUT_ROWS = "without rows"  # "empty" or "missing", if the last commit left the table so.
 _COLUMNS = ("id", "target", "name", "state", "saved")
@@ -91,6 +92,9 @@ class State:
             return msgspec.json.decode(rows[0][0])
         self.entries = None  # Another run has been at work since they were listed.
         return None
+
+    def keys(self, start: str) -> list[str]:
+        return [entry.key for entry in self._listed().values() if entry.key.startswith(start)]
 
     def without_rows(self, exists: bool | None = None, filled: bool | None = None) -> str | None:
         """What is not given is looked up."""

@@ -10,7 +10,7 @@ from attrs import evolve
 from levada.contract import Stream
 from levada.errors import JobError, LevadaError, Problem
 from levada_sql.database import Column, Merge, Name, Refused, Table
-from levada_sql.load import deleting, small_upsert
+from levada_sql.load import deleting, earlier, small_upsert
 from levada_sql.load.checks import require_same_types, require_unique
 from levada_sql.load.merger import Merged, Merger
 from levada_sql.load.numbering import advance
@@ -145,7 +145,10 @@ class Load:
 
     def _extend(self, table: Table) -> None:
         options, plan, self.table = self.options, self.plan, table
-        self.earlier = options.extend(plan, self.name, table, self.step.earlier_columns(self.state))
+        self.nesting.keep_names()
+        earlier.find_objects(self.step, self.state, table, self.nesting)
+        written = earlier.columns(self.step, self.state, self.stream)
+        self.earlier = options.extend(plan, self.name, table, written)
         plan.take_on(table, self.nesting.is_other_shape)
         if options.mode != "upsert":  # A new row is better off with a default than refused.
             plan.nulled = [column for column in plan.nulled if column.nullable]

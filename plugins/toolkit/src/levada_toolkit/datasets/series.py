@@ -2,11 +2,13 @@
 
 import glob
 import re
+from contextlib import suppress
 from functools import partial
 
 import pyarrow as pa
 
-from levada.contract import Condition, Context, Entry, Storage, Stream
+from levada.contract import Condition, Context, Entry, Json, Storage, Stream
+from levada.errors import JobError
 from levada_toolkit.columns import match_name
 from levada_toolkit.datasets.encoding import Rows
 from levada_toolkit.datasets.layout import Layout
@@ -17,6 +19,7 @@ from levada_toolkit.files.destination import PART, TABLE, UUID, Destination, fil
 from levada_toolkit.files.options import FileOptions
 from levada_toolkit.files.publication import Publication
 from levada_toolkit.files.typed import TypedFiles
+from levada_toolkit.nesting import keep_flat_names
 from levada_toolkit.objects.client import Fault
 from levada_toolkit.values import Location
 
@@ -68,6 +71,15 @@ def _earlier(context: Context, storage: Storage, template: str) -> list[Entry]:
     return [entry for entry in found if re.fullmatch(exact, entry.path)]
 
 
+def _keep_flat_names(context: Context, where: str, stream: Stream) -> None:
+    def put(key: str, value: Json) -> None:
+        if not context.dry_run:
+            context.remember(f"{key}:{where}", value)
+
+    with suppress(JobError):  # A user without a home can still write files.
+        keep_flat_names(stream, lambda key: context.recall(f"{key}:{where}"), put)
+
+
 def in_series(
     writer: FileOptions, publication: Publication, own: Destination, stream: Stream
 ) -> Stream:
@@ -107,6 +119,7 @@ def in_series(
         context.warn(
             "The earlier files differ in their types. `schema_changes: evolve` mends that."
         )
+    _keep_flat_names(context, where, stream)
     shaped = Shaped(context, stream, where, writer, may_retype=evolves)
     shaped.plan(known, [], writer.schema_changes)
     if refusal:

@@ -24,6 +24,7 @@ from levada_toolkit.files.parts import write_parts
 from levada_toolkit.files.typed import TypedFiles
 from levada_toolkit.fit import OWN_TYPE
 from levada_toolkit.forms import as_json
+from levada_toolkit.nesting import keep_flat_names
 from levada_toolkit.streams import scratch_file
 from levada_toolkit.threads import ordered_map
 
@@ -95,7 +96,8 @@ class TableLoad:
         return Layout([*inside, *map(roomy, own)], names)
 
     def write(self, stream: Stream) -> None:
-        writer, known = self._writer, self._known()
+        writer, known, log = self._writer, self._known(), self._load.log
+        keep_flat_names(stream, partial(log.read, stream.table), partial(log.stage, stream.table))
         if stream.rows is None and not self._typed:  # Its encoder may reject rows long after.
             with closing(stream.scan([])) as spooled:  # type: ignore[type-var]
                 next(spooled, None)

@@ -64,6 +64,9 @@ class Load:
             self._refuse_emptiness()
             self._context.note(f"{version.name} waits for rows, which give its partitions a type.")
             return
+        self._nesting = Nesting(stream, version.schema.names, state.get)
+        self._nesting.keep_names()
+        self._nesting.save(state.put)
         keys = self._key_fields(stream) if options.upserts and stream.schema.names else []
         by = field_names(stream, options.replace_by, "replace_by") if stream.schema.names else []
         parts = [flat_name(name, stream.schema.names) or name for name in options.partition_by]
@@ -82,8 +85,6 @@ class Load:
         )
         self._adopt(plan, parts)
         state.put(_UNTYPED, sorted(plan.untyped) or None)
-        self._nesting = Nesting(stream, version.schema.names, state.get)
-        self._nesting.save(state.put)
         if options.absent_fields == "keep":
             plan.take_defaults(self.draft, self._nesting)
         if keys:
@@ -173,7 +174,9 @@ class Load:
         if options.absent_fields == "keep" and not options.mirrors:
             plan.keep_absent(self._nesting)
         else:  # What the job has never written is not its to clear.
-            written = {*(state.get(entry := f"columns:{self._context.job}") or ())}
+            entry, others = f"columns:{self._context.job}", deletes.forerunners if deletes else ()
+            entries = [entry, *(f"columns:{job}" for job in others)]
+            written = {name for each in entries for name in state.get(each) or ()}
             written.update(filter(self._nesting.is_other_shape, plan.missing))
             plan.unsaid.update(name for name in plan.missing if name not in written)
             state.put(entry, sorted(written | {*self._schema.names} - plan.unsaid))

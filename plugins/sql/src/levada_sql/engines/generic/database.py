@@ -31,6 +31,7 @@ from levada_sql.engines.generic import types, watching
 from levada_toolkit.values import Sql, scheme_of
 
 _ACTS = re.compile("(?i)cascade|set")
+_CATALOGUES = ("information_schema", "INFORMATION_SCHEMA", "performance_schema", "sys")
 
 
 class GenericSnapshot(Snapshot):
@@ -169,20 +170,31 @@ class Generic(Database):
         }
 
     def dependents(self, name: Name) -> Sequence[Dependent]:
-        def ask() -> Any:
-            schema = name.schema and sa.quoted_name(name.schema, True)
-            with self.errors(), warnings.catch_warnings(action="ignore"):
-                return sa.inspect(self.connection).get_multi_foreign_keys(schema)
-
         stored, found = self._stored_name, []
-        for (_, child), keys in self.recall(("foreign keys", name.schema), ask).items():
+        default = self.dialect.default_schema_name
+        own = name.schema or (default and stored(default))
+        for (schema, child), keys in self.recall("foreign keys", self._foreign_keys).items():
+            place = name.schema if schema and stored(schema) == own else schema and stored(schema)
             for key in keys:
                 rule = key.get("options", {}).get("ondelete") or ""
-                is_own = key["referred_schema"] in (None, name.schema)
+                is_own = own == ((parents := key["referred_schema"] or default) and stored(parents))
                 if is_own and stored(key["referred_table"]) == name.table and _ACTS.match(rule):
                     sides = (map(stored, key[f"{s}_columns"]) for s in ("constrained", "referred"))
                     pairs, deletes = list(zip(*sides, strict=True)), rule.upper() == "CASCADE"
-                    found.append(Dependent(Name(stored(child), name.schema), pairs, deletes))
+                    found.append(Dependent(Name(stored(child), place), pairs, deletes))
+        return found
+
+    def _foreign_keys(self) -> dict[tuple[str | None, str], Any]:
+        """By schema and table, of all that the user may look at."""
+        default, found = self.dialect.default_schema_name, {}
+        with self.errors(), warnings.catch_warnings(action="ignore"):
+            inspector = sa.inspect(self.connection)
+            for (_, table), keys in inspector.get_multi_foreign_keys().items():
+                found[default, table] = keys
+            with suppress(NotImplementedError):
+                for schema in set(inspector.get_schema_names()) - {default, *_CATALOGUES}:
+                    with suppress(DBAPIError):
+                        found |= inspector.get_multi_foreign_keys(schema)
         return found
 
     def watch(self, table: Table) -> Lost:
