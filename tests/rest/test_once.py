@@ -63,6 +63,6 @@ def test_no_request_leaves_before_its_log_is_synced(serve, monkeypatch, options)
         return request.json
 
     synced, is_covered, api = [], [], serve(answer)
-    monkeypatch.setattr(os, "fsync", sync)
+    monkeypatch.setattr(os, "fdatasync", sync, raising=False)
     report = send([{"id": n} for n in range(12)], api.url, concurrency=4, **options)
     assert report.written == 12 and is_covered == [True] * 12, report.error

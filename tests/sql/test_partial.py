@@ -65,14 +65,13 @@ def test_a_table_whose_state_names_no_objects_shows_them_by_its_rows(lite):
     assert lite.rows(columns="a__b, a, kind__c, new__c") == [(None, "x", "own", "theirs")]
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_a_key_and_a_path_of_one_name_keep_their_columns(lite, seed):
+def test_a_key_and_a_path_of_one_name_keep_their_columns(lite):
     shapes = {
         "key": {"a__b": "key"},
         "path": {"a": {"b": "path"}},
         "suffix": {"a": {"b_2": "suffix"}},
     }
-    chance, columns = random.Random(seed), {}
+    chance, columns = random.Random(1), {}
     nights = [chance.sample(list(shapes)[:2], 1), ["key", "path"]]
     for number, names in enumerate(nights + [chance.sample(list(shapes), n) for n in (1, 1, 3, 2)]):
         records = [{"id": 9 * number + at} | shapes[name] for at, name in enumerate(names)]

@@ -17,6 +17,7 @@ class Database:
 
     def __init__(self) -> None:
         self.path = home() / "journal.db"
+        self._log_path = f"{self.path.resolve()}-wal"
         self._mutex, self._syncing, self._synced = threading.RLock(), threading.Lock(), 0
         with self._explained("open"):
             private(home())
@@ -70,16 +71,15 @@ class Database:
 
     def sync(self) -> None:
         """Makes all changes so far outlast a power cut. Threads share a sync, and writes go on."""
-        with self._mutex:
-            wanted = self._db.total_changes
+        wanted = self._db.total_changes
         with self._syncing, self._explained("write"):
             if self._synced >= wanted:
                 return
             with self._mutex:
                 covered = self._db.total_changes
             # SQLite holds no lock on this file that closing it would release.
-            with open(f"{self.path.resolve()}-wal", "r+b", buffering=0) as log:
-                os.fsync(log.fileno())
+            with open(self._log_path, "r+b", buffering=0) as log:
+                getattr(os, "fdatasync", os.fsync)(log.fileno())
             self._synced = covered
 
     def _change(self, statement: str, *values: object) -> int:
