@@ -15,7 +15,7 @@ import pytest
 
 import levada_engine
 from levada.errors import InDoubt
-from levada_engine.running import direct, guess, intake, provisional
+from levada_engine.running import direct, guess, intake, provisional, scout
 from levada_engine.running.flow import Flow
 from levada_engine.running.spool import Spool
 from levada_engine.running.targets import Target
@@ -35,6 +35,7 @@ CELLS = [
     (["true", "false"], ["TRUE", "1"]),
     ([""], ["5", "late", "2026-01-01"]),
     (["ann", "b, c"], ["1.5", "two\nlines"]),
+    (["n/a", "1,000", "01/02/2026"], ["1,5", "1.25", "13/02/2026", "02/13/2026", "$4"]),
 ]
 ABSENT = object()
 VALUES = [
@@ -188,7 +189,7 @@ def test_a_file_needs_no_spool_even_to_start_over(db, seen, last, writes):
 def test_a_declared_type_is_settled_on_the_way(seen):
     reader = orders() | {"types": {"id": "decimal"}}
     ok(run(reader, {"write": "parquet", "path": "a.parquet"}))
-    assert (seen["spools"], seen["writes"]) == (0, 1)
+    assert (seen["spools"], seen["writes"]) == (1, 1)
     assert pq.read_table("a.parquet")["id"].to_pylist() == list(range(ROWS))
 
 
@@ -219,9 +220,9 @@ def test_a_field_that_an_option_names_may_come_late(lite, target):
 
 def test_a_slow_writer_learns_of_a_late_value_early(lite, seen, monkeypatch):
     found, passed, giving = threading.Event(), [], provisional.Provisional._next
-    comparing = provisional.Provisional._scout
-    monkeypatch.setattr(provisional, "SLOW_WRITER", 0)
-    monkeypatch.setattr(provisional.Provisional, "_scout", lambda s: (comparing(s), found.set()))
+    comparing = scout.Scout._look
+    monkeypatch.setattr(scout, "SLOW_WRITER", 0)
+    monkeypatch.setattr(scout.Scout, "_look", lambda s: (comparing(s), found.set()))
 
     def slowly(records):
         passed.append(records)

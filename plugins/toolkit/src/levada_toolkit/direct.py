@@ -19,6 +19,7 @@ __all__ = [
     "DirectWriter",
     "Encoded",
     "Restart",
+    "await_types",
     "confirm_types",
     "keep_rows",
 ]
@@ -34,6 +35,11 @@ Blocks = Iterator[tuple[int, bytes]]
 
 class Restart(BaseException):
     """This table starts over. It is no failure, so `except Exception` lets it pass."""
+
+
+def await_types(stream: Stream) -> None:
+    """Before work that cannot be undone: raises Restart, so that files are first read whole."""
+    getattr(stream, "await_types", lambda: None)()
 
 
 def confirm_types(stream: Stream) -> None:

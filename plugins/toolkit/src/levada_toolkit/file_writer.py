@@ -203,7 +203,7 @@ class FileWriter(FileOptions, DirectWriter, TableReplacer):
                 return
             try:
                 self.write(transaction, stream)
-            except LevadaError:
+            except Exception:  # A library may have made an error of its own out of a Restart.
                 confirm_types(stream)
                 raise
 

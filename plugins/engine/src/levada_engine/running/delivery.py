@@ -129,6 +129,8 @@ class Delivery:
 
     def fit(self, types: Mapping[str, pa.DataType]) -> None:
         self._types |= types
+        if isinstance(self._records, Provisional):
+            self._records.will_parse(name for name, to in types.items() if to != pa.string())
         self.schema = self._convert(empty_batch(self._records.schema))[0].schema
 
     def is_fitted(self, names: Sequence[str]) -> bool:
@@ -208,6 +210,10 @@ class Delivery:
         if isinstance(self._records, Provisional):
             self._records.keep()
 
+    def await_types(self) -> None:
+        if isinstance(self._records, Provisional) and self._records.is_of_files:
+            self._records.restart()
+
     def confirm_types(self) -> None:
         if isinstance(self._records, Provisional) and self._records.is_of_files:
             self._records.confirm()
@@ -272,6 +278,7 @@ class Delivery:
     def position(self, row: int) -> str:
         index = self._index(row)
         if (source := self._source(index)) is None:
+            self.await_types()
             return f"{self.table}, record {row + 1}"
         return self._ledger.describe(source[POSITION][row - self._handed[index].start].as_py())
 

@@ -6,7 +6,6 @@ That is undecoded, or else with provisional types, or else spooled after all.
 import gc
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
-from functools import partial
 from typing import Self, TypeVar, cast
 
 import pyarrow as pa
@@ -26,7 +25,7 @@ from levada_engine.running.provisional import (
 )
 from levada_engine.running.records import Records, Spooled
 from levada_engine.running.shaping import Shape
-from levada_engine.running.source import is_shaped
+from levada_engine.running.source import declared_types, is_shaped
 from levada_engine.running.spool import Spool
 from levada_toolkit.direct import ARROW, DirectWriter, Restart
 from levada_toolkit.file_reader import FileReader, compression_of
@@ -53,14 +52,23 @@ class _Table:
         self._source.list_inputs(self._splits)
         self.is_files, self.is_transformed = isinstance(self._reader, FileReader), bool(transforms)
         self.flatten_depth = flow.flatten_depth(self._step, name)
+        self.types = declared_types(self._reader)
         self.shapes: list[Shape] = [self._shaped] if is_shaped(self._reader) else []
         self.shapes += [flow.transforming(each.definition, name) for each in transforms]
-        self._undoing = [ledger.noting(each.step, name) for each in steps]
-        # A database may speak of its next tables meanwhile.
-        self._undoing += [partial(each.unsay, len(each.said)) for each in steps if self.is_files]
+        self._undoing = [self._noting(each, ledger) for each in steps]
         self._read_before, self._rejected_before = context.report.read, context.report.rejected
         self._failure: LevadaError | None = None
         flow.forget_spools(self._step, name)  # An earlier attempt saw another snapshot.
+
+    def _noting(self, step: StepContext, ledger: Ledger) -> Callable[[], None]:
+        uncount, said = ledger.noting(step.step, self._name), len(step.said)
+
+        def undo() -> None:
+            uncount()
+            if self.is_files:  # A database may speak of its next tables meanwhile.
+                step.unsay(said)
+
+        return undo
 
     def undecoded(self, formats: Sequence[str]) -> Undecoded | None:
         with self._context.attributing():
@@ -80,7 +88,8 @@ class _Table:
         is_small = sum(split.size or 0 for split in self._splits) <= EVIDENCE_BYTES
         is_slow = isinstance(writer, DirectWriter) and writer.holds_gil
         is_wanted = writer.upserts or is_slow or (is_small and _needs_evidence(writer))
-        return self.is_files and (is_wanted or not _is_quick(self._reader, self._splits))
+        is_quick = _is_quick(self._reader, self._splits) and not self._intake.is_throttled
+        return self.is_files and (is_wanted or not is_quick)
 
     def once_more(self, records: Provisional) -> Provisional | None:
         with self._context.attributing():
@@ -101,6 +110,11 @@ class _Table:
     def _shaped(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         return self._source.shaped(batches)
 
+    def take_back_shapes(self) -> bool:
+        for undo in self._undoing[1:]:
+            undo()
+        return not self._source.has_objected
+
     def read(self) -> Batches:
         self._intake.counts = False  # Its thread may not have stopped yet.
         if self.has_begun:
@@ -109,6 +123,7 @@ class _Table:
             gc.collect()  # The tracebacks of a Restart hold the batches that were under way.
             pa.default_memory_pool().release_unused()
         self._source, self._intake = self._flow.source(self._step, self._name)
+        self._source.is_provisional = True
         return self._source.passing(self._splits)
 
     def survey(self) -> Batches:

@@ -1,17 +1,27 @@
 """A table's types as its batches so far give them, and whether a writer was told the same."""
 
 import time
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import count
 
 import pyarrow as pa
 from msgspec import structs
 
 from levada.contract import Form
+from levada.shape import FieldType
 from levada_engine.running.records import POSITION_FIELD, with_position, without_position
-from levada_toolkit.columns import POSITION, Meta, Profile, empty_batch, kind_of, marked, meta_of
+from levada_toolkit.columns import (
+    POSITION,
+    Meta,
+    Profile,
+    empty_batch,
+    kind_of,
+    marked,
+    match_name,
+    meta_of,
+)
 from levada_toolkit.forms import flatten, present, typed_field
+from levada_toolkit.projection import routes_of
 from levada_toolkit.settle import Settler
 from levada_toolkit.threads import ordered_map
 
@@ -20,21 +30,39 @@ _ROOMY_DIGITS, _FLOAT_DIGITS = 9, 15
 _NARROW_DECIMAL = 18
 # Spellings that are undone wherever they occur, so that a late one changes no earlier value.
 _SPELLINGS = frozenset({"padded", "minus", "blanks", "exponent", "spare zeros", "no address"})
+_TEXT = Profile(frozenset({"text"}))
 Again = Callable[[], Iterable[pa.RecordBatch]]
 
 
 class Guess:
     """Its batches have their positions. `add` some and `settle`; then `add` and `revise`."""
 
-    def __init__(self, flatten_depth: int | None, form: Form, is_strict: bool = False) -> None:
+    def __init__(
+        self,
+        flatten_depth: int | None,
+        form: Form,
+        is_strict: bool,
+        types: Mapping[str, FieldType] = {},
+    ) -> None:
         """All batches of one that `is_strict` have the same metadata, as a transform expects."""
-        self._is_strict = is_strict
+        self._depth, self._is_strict = flatten_depth, is_strict
+        self._texts = [name for name, wanted in types.items() if wanted.type == "text"]
+        self._parsed: set[str] = set()
+        self.will_parse(str(r[0]) for name in types.keys() - self._texts for r in routes_of(name))
         self.settler, self._form = Settler(flatten_depth), form
         self._settled: pa.Schema = None
         self.schema: pa.Schema = None  # What the writer is told.
         self.holds = True
         self.batches, self.seconds = 0, 0.0  # That it has profiled, and the work that took.
         self.is_final = False  # Whether it has seen the whole table.
+
+    def anew(self) -> "Guess":
+        """For another reading of the same table."""
+        return Guess(self._depth, self._form, self._is_strict)
+
+    def will_parse(self, names: Iterable[str]) -> None:
+        """How a column's cells become another type depends on all that its profile says."""
+        self._parsed |= {name.strip().casefold() for name in names}
 
     def add(self, batches: Sequence[pa.RecordBatch]) -> list[pa.RecordBatch]:
         def added(ranked: tuple[pa.RecordBatch, int]) -> pa.RecordBatch:
@@ -64,11 +92,40 @@ class Guess:
     def is_borne_out(self, settled: pa.Schema) -> bool:
         """Whether with these types the writer would have been told and given the same."""
         is_same = settled.equals(self._settled, check_metadata=True)
+        return is_same or self._outline(settled) == self._outline(self._settled)
+
+    def _outline(self, settled: pa.Schema) -> list[tuple[pa.Field, Meta]]:
+        """All that decides what a writer gets. Only a typed one goes by short numbers' length."""
         form = "typed" if self._is_strict else self._form
-        outline = partial(
-            _outline, form=form, undone=frozenset() if self._is_strict else _SPELLINGS
+        undone = frozenset() if self._is_strict else _SPELLINGS
+
+        def essence(field: pa.Field, profile: Profile) -> Profile:
+            if kind_of(typed_field(field)) != "text":
+                profile = structs.replace(profile, traits=profile.traits - undone)
+            return _with_digits(profile, lambda *_: 0)
+
+        def goes_by_digits(field: pa.Field) -> bool:
+            is_long = getattr(field.type, "precision", 0) > _NARROW_DECIMAL
+            return is_long or (form == "typed" and kind_of(field) == "decimal")
+
+        texts = {match_name(name, settled.names) for name in self._texts}
+        settled = pa.schema(
+            marked(f, profile=_TEXT) if f.name in texts and meta_of(f).form == "text" else f
+            for f in settled
         )
-        return is_same or outline(settled) == outline(self._settled)
+        shown = present(empty_batch(_roomy(settled)), form).schema
+        essential = pa.schema(
+            _changed(f if self._is_parsed(f) else _as_it_comes(f), essence) for f in settled
+        )
+        fields = [
+            *essential,
+            *flatten(empty_batch(essential)).schema,
+            *(field if goes_by_digits(field) else marked(field, digits=0) for field in shown),
+        ]
+        return [(field, meta_of(field)) for field in fields]
+
+    def _is_parsed(self, field: pa.Field) -> bool:
+        return self._is_strict or field.name.strip().casefold() in self._parsed
 
     def agrees_with(self, other: "Guess") -> bool:
         return self.is_borne_out(other._settled)
@@ -100,23 +157,12 @@ def _roomy(settled: pa.Schema) -> pa.Schema:
     return pa.schema(_changed(f, lambda _, own: _with_digits(own, digits)) for f in settled)
 
 
-def _outline(settled: pa.Schema, form: Form, undone: frozenset[str]) -> list[tuple[pa.Field, Meta]]:
-    """All that decides what a writer gets. Only a typed one goes by the length of short numbers."""
-
-    def essence(field: pa.Field, profile: Profile) -> Profile:
-        if kind_of(typed_field(field)) != "text":
-            profile = structs.replace(profile, traits=profile.traits - undone)
-        return _with_digits(profile, lambda *_: 0)
-
-    def goes_by_digits(field: pa.Field) -> bool:
-        is_long = getattr(field.type, "precision", 0) > _NARROW_DECIMAL
-        return is_long or (form == "typed" and kind_of(field) == "decimal")
-
-    shown = present(empty_batch(_roomy(settled)), form).schema
-    essential = pa.schema(_changed(field, essence) for field in settled)
-    fields = [
-        *essential,
-        *flatten(empty_batch(essential)).schema,
-        *(field if goes_by_digits(field) else marked(field, digits=0) for field in shown),
-    ]
-    return [(field, meta_of(field)) for field in fields]
+def _as_it_comes(field: pa.Field) -> pa.Field:
+    """A column that keeps its own type. Where its places matter, that type shows them."""
+    meta = meta_of(field)
+    if not meta.profile:
+        return field
+    if meta.form == "text" and kind_of(typed_field(field)) == "text":
+        return marked(field, profile=_TEXT)
+    readings = dict.fromkeys(meta.profile.readings, (0, 0))
+    return marked(field, profile=structs.replace(meta.profile, readings=readings))

@@ -83,9 +83,13 @@ class Intake:
         self.on_horizon: Callable[[Horizon], None] = lambda _: None
 
     @property
+    def is_throttled(self) -> bool:
+        return bool(self._throttle.rate)
+
+    @property
     def is_plain(self) -> bool:
         """Whether it only counts the records."""
-        return not (self.projection or self._throttle.rate) and self.room is None
+        return not (self.projection or self.is_throttled) and self.room is None
 
     def events(self, splits: Sequence[Split], counted: int = 0) -> Generator[Event, None, None]:
         """Small batches are gathered, but never held for more than about a second.
@@ -118,14 +122,13 @@ class Intake:
         yield stopped
 
     def _all_items(self, splits: Sequence[Split], counted: int) -> Iterator[Any]:
-        clock = time.monotonic if self._throttle.rate else work_seconds
-        started = clock()
+        started = work_seconds()
         for split in splits:
             with closing(self._items(split, counted)) as items:
                 for item in items:
-                    self.seconds += clock() - started
+                    self.seconds += work_seconds() - started
                     yield item
-                    started = clock()
+                    started = work_seconds()
 
     def _count(self, rows: int) -> None:
         if self.counts:

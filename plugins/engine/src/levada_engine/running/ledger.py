@@ -161,8 +161,10 @@ class Ledger:
 
         return undo
 
-    def reject(self, step: str, table: str, rejects: Sequence[Reject]) -> None:
-        """Raises once there are more than the job allows."""
+    def reject(
+        self, step: str, table: str, rejects: Sequence[Reject], sure: int | None = None
+    ) -> None:
+        """Raises once there are more than the job allows, or more that are `sure` to stay."""
         if not rejects:
             return
         rows = [(step, table, *redact([r.position, r.reason, r.raw])) for r in rejects]
@@ -187,9 +189,12 @@ class Ledger:
                 return
             self.dirty += len(rejects)
             self._firsts.setdefault((step, table), Reject("", rows[0][3], rows[0][2]))
-            limit = self._scope.job.settings.errors.max_rejects
-            if limit is not None and self.dirty > limit:
-                raise self._too_many(f"{limit:,}")
+            self._limit_count(self.dirty if sure is None else sure)
+
+    def _limit_count(self, count: int) -> None:
+        limit = self._scope.job.settings.errors.max_rejects
+        if limit is not None and count > limit:
+            raise self._too_many(f"{limit:,}")
 
     def _too_many(self, allowed: str) -> LevadaError:
         first = self.first or Reject("", "", "")
@@ -204,6 +209,7 @@ class Ledger:
 
     def check_limits(self) -> None:
         """Call only when all reading is done."""
+        self._limit_count(self.dirty)
         settings = self._scope.job.settings
         read = sum(step.read for step in self._scope.report.steps)
         ratio, expect = settings.errors.max_reject_ratio, settings.expect

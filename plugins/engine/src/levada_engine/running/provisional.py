@@ -5,10 +5,9 @@ with the types of the whole table, so the result is always that of a spool.
 """
 
 import threading
-import time
 from collections import deque
-from collections.abc import Generator, Iterator
-from contextlib import closing, suppress
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
 from functools import partial
 from itertools import chain, islice
 from typing import Any, NoReturn, Protocol
@@ -17,6 +16,7 @@ import pyarrow as pa
 
 from levada.contract import Form, Stopped
 from levada.errors import Interrupted, LevadaError
+from levada.shape import FieldType
 from levada_engine.running.guess import Guess
 from levada_engine.running.intake import normalised
 from levada_engine.running.records import (
@@ -27,18 +27,15 @@ from levada_engine.running.records import (
     concatenated,
     spooled,
 )
+from levada_engine.running.scout import Scout
 from levada_engine.running.shaping import Shape, Shaping
 from levada_engine.running.spool import Piece, Spool
 from levada_toolkit.columns import MAX_CELLS, empty_batch, is_settled
 from levada_toolkit.direct import Encoded, Restart
 from levada_toolkit.settle import Settler
-from levada_toolkit.threads import ahead, in_background, usual_workers
+from levada_toolkit.threads import ahead, usual_workers
 
 HEAD_BYTES = 2 << 20  # A table that ends within these is settled in memory, and never restarts.
-# Starting over at the last row takes at most half as long again as a spool would have, unless
-# writing takes more than so many times as long as reading.
-SLOW_WRITER = 3
-_TIMED_BATCHES = 4
 PASSED = "passed"  # The stage of a spool of its rows as they were read.
 Batches = Generator[pa.RecordBatch, None, None]
 
@@ -52,6 +49,7 @@ class Source(Protocol):
 
     flatten_depth: int | None
     shapes: list[Shape]  # Its declared types, and then any transforms.
+    types: dict[str, FieldType]  # The declared ones.
     is_transformed: bool
     is_files: bool  # Or else a database's snapshot, which a reading that is cut off may lose.
 
@@ -61,6 +59,9 @@ class Source(Protocol):
 
     def read(self) -> Batches:
         """From the first row. It takes back what an earlier call has counted."""
+
+    def take_back_shapes(self) -> bool:
+        """What they have counted. False if only `read` can, as the reader's counts are among it."""
 
     def survey(self) -> Batches:
         """Of files: the same, counting nothing, beside a `read`."""
@@ -97,17 +98,18 @@ class Provisional:
     def __init__(self, source: Source, form: Form, known: Guess | None = None) -> None:
         """`known` are the types that an earlier reading has found."""
         self._source, self._form, self.is_of_files = source, form, source.is_files
-        self._guess = known or self._new_guess()
+        self._guess = known or Guess(
+            source.flatten_depth, form, source.is_transformed, source.types
+        )
+        self._scout = Scout(self._guess, source.survey)
         self._shaping = Shaping(source.shapes, source.flatten_depth, form)
         self.settler = self._guess.settler
         self._lock = threading.RLock()  # A writer may iterate on one thread and reject on another.
         self._settling, self._pulling = threading.Lock(), threading.Lock()
         self._kept: Spooled | None = None
         self._spooled: Spooled | None = None
-        self._surveyed: Guess | None = None
-        self._has_passed = self._is_read = self._is_dropped = self._is_scouted = False
-        self._is_second, self.has_restarted = known is not None, False
-        self._asked = deque[float](maxlen=_TIMED_BATCHES)  # When the last batches were taken.
+        self._is_second = known is not None
+        self._has_passed = self._is_read = self._is_dropped = self.has_restarted = False
         self.rows: int | None = None
         self.head_bytes, head = 0, []
         self._reading = source.read()
@@ -130,9 +132,17 @@ class Provisional:
             (self.schema,) = (b.schema for b in source.shapes[0](iter([empty_batch(self.schema)])))
         # Whether only some shaped rows can tell the schema.
         self.peeks = source.is_transformed or not all(map(is_settled, self.schema))
+        if self.peeks:  # Rows will pass before the writer can say so.
+            self.will_parse(self.schema.names)
 
-    def _new_guess(self) -> Guess:
-        return Guess(self._source.flatten_depth, self._form, self._source.is_transformed)
+    def will_parse(self, names: Iterable[str]) -> None:
+        """Before it is read: these columns get another type than their own."""
+        self._guess.will_parse(names)
+
+    @property
+    def _lacks_a_spool(self) -> bool:
+        """Types that a shape makes can be settled only in a spool, so a second pass is slow."""
+        return self._shaping.guesses and self.is_of_files and not (self._kept or self._is_second)
 
     def begin(self) -> bool:
         """Whether it can stream. A shape may drop some of the `rows` that a writer is told."""
@@ -144,7 +154,8 @@ class Provisional:
             except Restart:
                 return False
             self.schema, self._passing = first().schema, chain([first], self._passing)
-        return True
+        self.has_restarted |= self._lacks_a_spool
+        return not self._lacks_a_spool
 
     def _rounds(self) -> Iterator[list[pa.RecordBatch]]:
         """Batches as they are added. Those of a round are profiled side by side."""
@@ -160,20 +171,23 @@ class Provisional:
         """Rows that are kept need not wait for the writer."""
         yield from ahead(self._source.watched(self._checked()), 0 if self._kept else 1)
 
+    @property
+    def _goes_on(self) -> bool:
+        return self._guess.holds and not (self.has_restarted or self._scout.found)
+
     def _checked(self) -> Iterator[Loader | None]:
         """None once the types no longer hold. Reading on then completes the profile."""
         with closing(self._reading):
             for batch in chain.from_iterable(self._rounds()):
                 if self._kept:
                     self._kept.spool.append(0, batch)
-                is_wanted = self._guess.holds and not self.has_restarted
-                yield from self._loaders(batch) if is_wanted else [None]
+                yield from self._loaders(batch) if self._goes_on else [None]
             if self._is_dropped:
                 yield from () if self._source.is_files else (None for _ in self._reading)
                 return
         if self._kept:
             self._kept.spool.end(0, Stopped(""))
-        self._is_read = True
+        self._is_read = self._scout.is_recalled = True
         if self._is_second and not self._source.is_unchanged():
             yield None
 
@@ -194,34 +208,11 @@ class Provisional:
     def _next(self) -> Loader | None:
         with self._lock:
             self._has_passed = True
-            self._scout_if_slow()
-            for load in self._rest if self._guess.holds and not self.has_restarted else [None]:
-                self._asked.append(time.monotonic())
+            for load in self._rest if self._goes_on else [None]:
+                if self.is_of_files and not (self._guess.is_final or self._kept):
+                    self._scout.note_batch(self._source.seconds)
                 return load or self.restart()
             return None
-
-    def _scout_if_slow(self) -> None:
-        """A slow writer would get to a late value late, so a second reading looks ahead."""
-        reading = (self._guess.seconds + self._source.seconds) / max(self._guess.batches, 1)
-        writing = (time.monotonic() - self._asked[0]) / _TIMED_BATCHES if self._asked else 0
-        is_needed = self.is_of_files and not (
-            self._is_scouted or self._guess.is_final or self._kept
-        )
-        if is_needed and writing > SLOW_WRITER * reading:
-            self._is_scouted = True
-            in_background(self._scout)
-
-    def _scout(self) -> None:
-        guess = self._new_guess()
-        # The reading that counts will come to the same fault.
-        with suppress(LevadaError), closing(self._source.survey()) as batches:
-            for batch in batches:
-                if self._is_read or self._is_dropped:
-                    return
-                guess.add([batch])
-            guess.settle(self._source.survey, is_final=True)
-            if not self._guess.agrees_with(guess):
-                self._surveyed, self.has_restarted = guess, True
 
     def _shaped(self) -> Iterator[pa.RecordBatch]:
         try:
@@ -247,10 +238,15 @@ class Provisional:
 
     def _stop_shapes(self) -> None:
         """A transform's thread must have ended before its counts are taken back."""
-        if self._source.is_transformed:
+        if self._source.is_transformed and self._has_passed:
             self.has_restarted = True
             with self._pulling:
                 self._shaping.wait()
+
+    def _is_at_hand(self) -> bool:
+        """Whether its spool can stand for another reading."""
+        self._stop_shapes()
+        return bool(self._kept and not self._is_second and self._source.take_back_shapes())
 
     def restart(self) -> NoReturn:
         self.has_restarted = True
@@ -274,28 +270,31 @@ class Provisional:
         return records
 
     def once_more(self) -> "Provisional | None":
-        """With the types of the whole table, if it was they that stopped it and files are read."""
-        source, is_outdated = self._source, self._surveyed or not self._guess.holds
-        is_at_hand = self._kept and not source.shapes
-        if is_at_hand or self._spooled or self._shaping.guesses or self._is_second:
+        """Another pass over files, where that is quicker than to spool them."""
+        if self._spooled or self._is_second or not self.is_of_files or self._is_at_hand():
             return None
-        if not (is_outdated and source.is_files):
-            return None
-        self._stop_shapes()
         with self._lock:
-            if not self._surveyed:
-                self._read_on()
-                self._guess.settle(source.survey, is_final=True)
-            if not source.is_unchanged():
+            known = None if self._lacks_a_spool else self._final_types()
+            if not (known or self._lacks_a_spool):
                 return None
             self._drop()
-        again = Provisional(source, self._form, self._surveyed or self._guess)
-        if self._kept:
+        again = Provisional(self._source, self._form, known)
+        if self._kept or self._lacks_a_spool:
             again.keep()
         return again
 
+    def _final_types(self) -> Guess | None:
+        """Those of the whole table, if it was they that stopped it, and no others have to wait."""
+        found = self._scout.found
+        if self._shaping.guesses or (self._guess.holds and not found):
+            return None
+        if not found:
+            self._read_on()
+            self._guess.settle(self._source.survey, is_final=True)
+        return found or self._guess if self._source.is_unchanged() else None
+
     def _drop(self) -> None:
-        self._is_dropped = True
+        self._is_dropped = self._scout.is_recalled = True
         drain(self._rest)
 
     def _read_on(self) -> None:
@@ -308,13 +307,11 @@ class Provisional:
         if self._spooled:
             return self._spooled
         source, has_restarted = self._source, self.has_restarted
-        if self._has_passed:
-            self._stop_shapes()
+        if not (self._has_passed or self._is_second):
+            self.keep()
+        is_at_hand = self._is_at_hand()
         with self._lock:
-            if not (self._has_passed or self._is_second):
-                self.keep()
-            has_rejected = source.shapes and self._has_passed  # Only `read` takes that back.
-            if self._kept and not (self._is_second or has_rejected):
+            if self._kept and is_at_hand:
                 self._read_on()
                 records = self._kept.settle()
             else:
@@ -328,7 +325,7 @@ class Provisional:
             return self._spooled
 
     def close(self) -> None:
-        self._is_dropped = True
+        self._is_dropped = self._scout.is_recalled = True
         self._head.clear()
         close_if_idle(self._rest)
         close_if_idle(self._reading)

@@ -42,8 +42,9 @@ class Shaping:
     def _settled(
         self, batches: Iterator[pa.RecordBatch], depth: int | None
     ) -> Iterator[pa.RecordBatch]:
-        schema = (first := next(batches)).schema
-        if all(map(is_settled, schema)):
+        if (first := next(batches, None)) is None:
+            raise Restart
+        if all(map(is_settled, schema := first.schema)):
             for batch in chain([first], batches):
                 if not batch.schema.equals(schema):
                     raise Restart

@@ -71,6 +71,9 @@ class TableSource:
         self._reader, self._table, self._context = reader, table, context
         self._ledger, self._intake = ledger, intake
         self.cut_short = ""  # Why, if it was.
+        self.is_provisional = False  # Whether the rejects of later steps may yet be taken back.
+        self.has_objected = False  # Whether `shaped` has warned, or rejected a record.
+        self._rejected = 0
 
     def list_inputs(self, splits: Sequence[Split]) -> None:
         inputs = self._context.report.inputs
@@ -195,7 +198,9 @@ class TableSource:
     def _account(self, event: Event) -> None:
         report = self._context.report
         if isinstance(event, list):
-            self._ledger.reject(self._context.step, self._table, event)
+            self._rejected += len(event)
+            sure = self._rejected if self.is_provisional else None
+            self._ledger.reject(self._context.step, self._table, event, sure)
         elif isinstance(event, Stopped):
             self.cut_short = event.reason if event.cut_short else self.cut_short
             report.cut_short |= event.cut_short
@@ -223,6 +228,7 @@ class TableSource:
                 message = f'{self._table}: there is no field "{name}". {hint}'
                 if not self._intake.open:
                     raise LevadaError(message)
+                self.has_objected = True
                 self._context.warn(message)
                 if name in types and types[name].required:
                     missing = f'the required field "{name}" is missing'
@@ -231,6 +237,7 @@ class TableSource:
 
         for batch, typed, reasons in ordered_map(shape, batches):
             if reasons:
+                self.has_objected = True
                 self._ledger.reject(
                     self._context.step, self._table, self._ledger.rejects_of(batch, reasons)
                 )

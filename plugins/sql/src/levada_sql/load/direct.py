@@ -12,7 +12,7 @@ from levada_sql.load.session import Step
 from levada_sql.load.survey import Found
 from levada_sql.load.table_load import Load
 from levada_sql.load.watching import watch
-from levada_toolkit.direct import Blocks, Restart, confirm_types, keep_rows
+from levada_toolkit.direct import Blocks, Restart, await_types, confirm_types, keep_rows
 
 _BLOCKS_PER_STATEMENT = 64  # So that no statement lasts as long as the whole table.
 
@@ -59,8 +59,16 @@ class DirectLoad(Load):
         if self.filled and self.options.mode not in ("replace", "upsert"):
             keep_rows(self.stream)
         super()._extend(table)
+        if self.options.mode != "upsert" and self._leaves_traces(table):
+            await_types(self.stream)
         if self.altering:
             raise Restart  # ALTER would wait for the source, should that read this table.
+
+    def _leaves_traces(self, table: Table) -> bool:
+        """No rollback gives back the numbers of a sequence, nor all that a trigger has done."""
+        lacking = (column for column in table.columns if column.name in self.plan.missing)
+        drawn = (c for c in lacking if c.kind not in ("timestamp", "date", "boolean"))
+        return table.triggers or any(column.numbering or column.defaulted for column in drawn)
 
     def _transfer(self) -> None:
         self._has_begun = True

@@ -18,6 +18,7 @@ from levada_toolkit.columns import (
     match_name,
     meta_of,
 )
+from levada_toolkit.direct import await_types
 from levada_toolkit.files.staged import Counted
 from levada_toolkit.files.typed import TIME_AS_TEXT, TypedFiles
 from levada_toolkit.fit import fit
@@ -45,6 +46,11 @@ def _whole_digits(field: pa.Field) -> int:
     if pa.types.is_integer(field.type):
         return 20 if field.type == pa.uint64() else 19
     return int((meta_of(field).digits or field.type.precision) - field.type.scale)
+
+
+def _has_less_room(old: pa.DataType, new: pa.DataType) -> bool:
+    are_decimals = pa.types.is_decimal(old) and pa.types.is_decimal(new)
+    return bool(are_decimals and old.precision - old.scale < new.precision - new.scale)
 
 
 def _decimal(name: str, whole: int, places: int, is_whole: bool) -> pa.Field:
@@ -235,6 +241,8 @@ class Shaped(Counted):
             return self._added(new, is_key)
         if type_of(old) == pa.string() and (kind_of(old) != kind_of(new) or meta_of(old).empty):
             old = pa.field(old.name, old.type)  # No longer only nulls, or only long numbers.
+        if _has_less_room(old.type, new.type):  # Its longest number decides.
+            await_types(self._stream)
         if is_same(wide := wider(old, new), old):
             return old
         gains_fields = pa.types.is_nested(wide.type) and self._may_retype and changes != "fail"

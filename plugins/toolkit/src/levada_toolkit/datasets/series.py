@@ -14,6 +14,7 @@ from levada_toolkit.datasets.encoding import Rows
 from levada_toolkit.datasets.layout import Layout
 from levada_toolkit.datasets.schema import Shaped, common_fields
 from levada_toolkit.datasets.stored import StoredFiles
+from levada_toolkit.direct import await_types
 from levada_toolkit.files.dataset import pattern_of
 from levada_toolkit.files.destination import PART, TABLE, UUID, Destination, file_name
 from levada_toolkit.files.options import FileOptions
@@ -104,6 +105,7 @@ def in_series(
     except Fault as fault:
         if fault.status not in (403, 409):  # The job may only write, or they are archived.
             raise
+        await_types(stream)  # They are remembered at once.
         refusal, saved = fault, context.recall(f"types:{where}")
         earlier = earlier or ({Entry(where): list(Layout.loads(saved).fields)} if saved else {})
     kinds = {id(own): own for own in earlier.values()}
