@@ -21,7 +21,6 @@ from levada_toolkit.columns import (
     meta_of,
 )
 from levada_toolkit.forms import flatten, present, typed_field
-from levada_toolkit.projection import routes_of
 from levada_toolkit.settle import Settler
 from levada_toolkit.threads import ordered_map
 
@@ -48,7 +47,7 @@ class Guess:
         self._depth, self._is_strict = flatten_depth, is_strict
         self._texts = [name for name, wanted in types.items() if wanted.type == "text"]
         self._parsed: set[str] = set()
-        self.will_parse(str(r[0]) for name in types.keys() - self._texts for r in routes_of(name))
+        self._declared = " ".join(types.keys() - self._texts).casefold()  # Some may be paths.
         self.settler, self._form = Settler(flatten_depth), form
         self._settled: pa.Schema = None
         self.schema: pa.Schema = None  # What the writer is told.
@@ -125,7 +124,8 @@ class Guess:
         return [(field, meta_of(field)) for field in fields]
 
     def _is_parsed(self, field: pa.Field) -> bool:
-        return self._is_strict or field.name.strip().casefold() in self._parsed
+        name = field.name.strip().casefold()
+        return self._is_strict or name in self._parsed or name in self._declared
 
     def agrees_with(self, other: "Guess") -> bool:
         return self.is_borne_out(other._settled)
