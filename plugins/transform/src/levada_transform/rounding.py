@@ -28,13 +28,14 @@ def refuse_rounding(database: Database, query: Query, tables: Sequence[Table]) -
     plan = json.loads(re.sub(r'(?<="value":)-?(NAN|INF\w*)', "0.0", text))  # JSON lacks these.
     if plan["error"]:
         raise query.refusal(f"cannot make sure that no number is rounded: {plan['error_message']}")
-    for table in tables if any(map(_opens_json, walk(plan))) else ():
+    nodes = list(walk(plan))
+    for table in tables if any(map(_opens_json, nodes)) else ():
         table.guard_json()
-    for call in (node for node in walk(plan) if "qname" in node and "return_type" in node):
+    for call in (node for node in nodes if "qname" in node and "return_type" in node):
         name = call["qname"]["path"][-1]
         if name in INTERPOLATORS and call["return_type"]["id"] == "DECIMAL":
             raise query.refusal(f"{name}() would be rounded. CAST its values to DOUBLE")
-    for cast in (node for node in walk(plan) if node.get("type") == "OPERATOR_CAST"):
+    for cast in (node for node in nodes if node.get("type") == "OPERATOR_CAST"):
         (value,) = cast["children"]
         for old, new in _leaves(cast["arguments"][0], cast["return_type"]):
             if danger := _precision_loss(value, old, new):
