@@ -24,6 +24,7 @@ from levada_toolkit.files import text_window
 from tests.sql.helper import LENIENT, Database, ok, run, source
 
 ROWS = 120
+NOTE = "a long note about this order"
 SEEDS = int(os.environ.get("LEVADA_TEST_SEEDS", "6"))
 # A column's usual cells, and those that may turn up once.
 CELLS = [
@@ -175,7 +176,7 @@ def test_any_files_to_a_table(monkeypatch, seed):
 
 def orders(last="1.5", rows=ROWS, name="in.csv"):
     lines = ["id,price", *(f"{row},2.5" for row in range(rows - 1)), f"{rows - 1},{last}\n"]
-    Path(name).write_text("\n".join(lines).replace(",", ",a long note about this order,"))
+    Path(name).write_text("\n".join(lines).replace(",", f",{NOTE},"))
     return {"read": "csv", "path": name}
 
 
@@ -189,7 +190,7 @@ def test_a_file_needs_no_spool_even_to_start_over(db, seen, last, writes):
 def test_a_declared_type_is_settled_on_the_way(seen):
     reader = orders() | {"types": {"id": "decimal"}}
     ok(run(reader, {"write": "parquet", "path": "a.parquet"}))
-    assert (seen["spools"], seen["writes"]) == (1, 1)
+    assert (seen["spools"], seen["writes"]) == (0, 1)
     assert pq.read_table("a.parquet")["id"].to_pylist() == list(range(ROWS))
 
 
@@ -253,8 +254,9 @@ def test_a_file_that_changes_between_its_readings_is_spooled(lite, seen, monkeyp
 @pytest.mark.parametrize("is_filled", [False, True])
 def test_a_run_that_ends_just_past_its_commit_doubles_nothing(lite, monkeypatch, is_filled):
     writer, committing = lite.writer(mode="append"), Target.commit
+    lite.sql(f'CREATE TABLE t (id INTEGER CHECK (id != 7), "{NOTE}" TEXT, price REAL)')
     if is_filled:
-        ok(run(orders(name="earlier.csv"), writer))
+        ok(run(orders(name="earlier.csv"), writer, job=LENIENT))
 
     def unanswered(target):
         committing(target)
@@ -262,8 +264,9 @@ def test_a_run_that_ends_just_past_its_commit_doubles_nothing(lite, monkeypatch,
 
     with monkeypatch.context() as patch:
         patch.setattr(Target, "commit", unanswered)
-        assert run(orders(), writer).status == "failed"
+        assert run(orders(), writer, job=LENIENT).status == "failed"
     with open("in.csv", "a") as file:
         file.write(f"{ROWS},new,1.5\n")
-    ok(run({"read": "csv", "path": "in.csv"}, writer))
-    assert len(lite.rows()) == ROWS * (1 + is_filled) + 1
+    report = ok(run({"read": "csv", "path": "in.csv"}, writer, job=LENIENT))
+    assert (report.written, report.rejected) == (ROWS, 1)
+    assert len(lite.rows()) == (ROWS - 1) * (1 + is_filled) + 1

@@ -17,9 +17,7 @@ from levada_csv.writer import CsvWriter
 from levada_toolkit.datasets import series
 from levada_toolkit.objects.client import Fault
 from tests.sql.helper import failure, ok, rejected, run, source
-from tests.sql.test_overlap import ROWS, seen  # noqa: F401
-
-NOTE = "a long note about this order"
+from tests.sql.test_overlap import NOTE, ROWS, seen  # noqa: F401
 
 
 def cells(usual, *last):
@@ -139,3 +137,8 @@ def test_a_late_value_that_changes_no_type_needs_no_second_pass(seen, usual, las
     is_csv = path == "a.csv"
     found = Path(path).read_text().split(",") if is_csv else pq.read_table(path)["value"]
     assert str(found[-1]).startswith(last) and seen["writes"] == 1
+
+
+def test_a_failure_of_the_source_outlasts_a_second_pass(lite):
+    reader = cells("2", *[f"0,{NOTE},2"] * 600, "1,2,3,ragged") | {"types": {"value": "decimal"}}
+    assert "in.csv, line 722" in failure(run(reader, lite.writer(mode="append")))

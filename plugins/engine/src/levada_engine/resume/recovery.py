@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 
+import pyarrow.compute as pc
 from attrs import evolve
 
 from levada.errors import JobError, LevadaError
@@ -24,12 +25,13 @@ from levada_engine.running.context import Scope, StepContext
 from levada_engine.running.delivery import Delivery
 from levada_engine.running.flow import Flow
 from levada_engine.running.ledger import Ledger
-from levada_engine.running.records import Spooled
+from levada_engine.running.records import Records, Spooled
 from levada_engine.state import index
 from levada_engine.state.index import Flags
 from levada_engine.state.planning import changing, own_shelf
 from levada_engine.state.read_back import held_among, read_back
 from levada_engine.state.shelves import ScratchShelf
+from levada_toolkit.columns import POSITION
 
 
 def _may_be_unlogged(step: StepReport, job: Job) -> bool:
@@ -92,7 +94,11 @@ def recover(job: Job, run: Run, report: Report, journal: Journal) -> None:
                     records = flow.keep(step.name, table, flow.records(link, table))
                     is_reread = flow.reread.intersection(flow.origins(link, table))
                     if not is_reread or input_since(report, then, run["format"] == 1) == "same":
-                        found = _delivered(step, table, committed, records, scope, flow, ledger)
+                        rejects = journal.rejects(run["id"], step.name)
+                        places = [each["position"] for each in rejects if each["table"] == table]
+                        is_told = committed and not flow.positionless
+                        taken = _without(records, places, ledger) if is_told else records
+                        found = _delivered(step, table, committed, taken, scope, flow, ledger)
                     elif committed and flow.may_be_direct(link.step, table):
                         found = _held(step, table, records, scope, job.request.dry_run)
                     else:
@@ -100,6 +106,15 @@ def recover(job: Job, run: Run, report: Report, journal: Journal) -> None:
                 make = partial(load_of, context.definition, table, scope, flow, is_sure=is_sure)
                 step.loads[table] = _persist(found, make, job, journal)
             journal.save(report, durable=True)
+
+
+def _without(records: Spooled, rejected: list[str], ledger: Ledger) -> Records:
+    """A target's rejects have not arrived. Rows that share a position cannot be told apart."""
+    if not rejected:
+        return records
+    positions = ledger.positions_of(rejected)
+    taken = Flags.of(pc.invert(pc.is_in(batch[POSITION], positions)) for batch in records)
+    return records.only(taken.mask) if taken.count(0) == len(rejected) else records
 
 
 def _unknown(run: str, step: StepReport) -> str:
@@ -133,7 +148,7 @@ def _delivered(
     step: StepReport,
     table: str,
     committed: bool,
-    records: Spooled,
+    records: Records,
     scope: Scope,
     flow: Flow,
     ledger: Ledger,

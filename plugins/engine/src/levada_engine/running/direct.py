@@ -57,7 +57,7 @@ class _Table:
         self.shapes += [flow.transforming(each.definition, name) for each in transforms]
         self._undoing = [self._noting(each, ledger) for each in steps]
         self._read_before, self._rejected_before = context.report.read, context.report.rejected
-        self._failure: LevadaError | None = None
+        self.failure: LevadaError | None = None
         flow.forget_spools(self._step, name)  # An earlier attempt saw another snapshot.
 
     def _noting(self, step: StepContext, ledger: Ledger) -> Callable[[], None]:
@@ -147,13 +147,13 @@ class _Table:
                 yield from reading
         except LevadaError as error:
             kind = Interrupted if isinstance(error, Interrupted) else LevadaError
-            self._failure = failure = kind(str(error))
+            self.failure = failure = kind(str(error))
             failure.step = error.step
             raise failure from error
 
     def end(self, records: Passing) -> None:
-        if self._failure:  # Someone has passed over it, and taken the rest for the end.
-            raise self._failure
+        if self.failure:  # Someone has passed over it, and taken the rest for the end.
+            raise self.failure
         report = self._context.report
         rows = report.read - self._read_before - (report.rejected - self._rejected_before)
         self._flow.end_direct(self._context.step, self._name, records, rows)

@@ -100,7 +100,10 @@ class Ledger:
 
     def rejected_by(self, steps: Iterable[str]) -> pa.Array:
         """The positions of the records that these steps have rejected."""
-        places = (place.rpartition(" ") for step in steps for place in self._places.get(step, ()))
+        return self.positions_of(place for step in steps for place in self._places.get(step, ()))
+
+    def positions_of(self, described: Iterable[str]) -> pa.Array:
+        places = (place.rpartition(" ") for place in described)
         known = [
             (self._numbers[origin], number)
             for origin, _, number in places

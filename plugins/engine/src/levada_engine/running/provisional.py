@@ -50,6 +50,7 @@ class Source(Protocol):
     flatten_depth: int | None
     shapes: list[Shape]  # Its declared types, and then any transforms.
     types: dict[str, FieldType]  # The declared ones.
+    failure: LevadaError | None  # The last that `watched` has raised.
     is_transformed: bool
     is_files: bool  # Or else a database's snapshot, which a reading that is cut off may lose.
 
@@ -139,11 +140,6 @@ class Provisional:
         """Before it is read: these columns get another type than their own."""
         self._guess.will_parse(names)
 
-    @property
-    def _lacks_a_spool(self) -> bool:
-        """Types that a shape makes can be settled only in a spool, so a second pass is slow."""
-        return self._shaping.guesses and self.is_of_files and not (self._kept or self._is_second)
-
     def begin(self) -> bool:
         """Whether it can stream. A shape may drop some of the `rows` that a writer is told."""
         if self._source.shapes and self.rows is not None:
@@ -154,8 +150,7 @@ class Provisional:
             except Restart:
                 return False
             self.schema, self._passing = first().schema, chain([first], self._passing)
-        self.has_restarted |= self._lacks_a_spool
-        return not self._lacks_a_spool
+        return True
 
     def _rounds(self) -> Iterator[list[pa.RecordBatch]]:
         """Batches as they are added. Those of a round are profiled side by side."""
@@ -270,28 +265,23 @@ class Provisional:
         return records
 
     def once_more(self) -> "Provisional | None":
-        """Another pass over files, where that is quicker than to spool them."""
-        if self._spooled or self._is_second or not self.is_of_files or self._is_at_hand():
+        """With the types of the whole table, if it was they that stopped it and files are read."""
+        source, found = self._source, self._scout.found
+        if self._spooled or self._is_second or not source.is_files:
+            return None
+        if (self._guess.holds and not found) or self._is_at_hand():
             return None
         with self._lock:
-            known = None if self._lacks_a_spool else self._final_types()
-            if not (known or self._lacks_a_spool):
+            if not found:
+                self._read_on()
+                self._guess.settle(source.survey, is_final=True)
+            if not source.is_unchanged():
                 return None
             self._drop()
-        again = Provisional(self._source, self._form, known)
-        if self._kept or self._lacks_a_spool:
+        again = Provisional(source, self._form, found or self._guess)
+        if self._kept:
             again.keep()
         return again
-
-    def _final_types(self) -> Guess | None:
-        """Those of the whole table, if it was they that stopped it, and no others have to wait."""
-        found = self._scout.found
-        if self._shaping.guesses or (self._guess.holds and not found):
-            return None
-        if not found:
-            self._read_on()
-            self._guess.settle(self._source.survey, is_final=True)
-        return found or self._guess if self._source.is_unchanged() else None
 
     def _drop(self) -> None:
         self._is_dropped = self._scout.is_recalled = True
@@ -300,7 +290,7 @@ class Provisional:
     def _read_on(self) -> None:
         drain(self._rest)
         if not self._is_read:
-            raise LevadaError("the source was not read to its end.")
+            raise self._source.failure or LevadaError("the source was not read to its end.")
 
     def spooled(self) -> Spooled:
         """The whole table. If some of it has passed and was not kept, it is read again."""
