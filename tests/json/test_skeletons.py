@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from decimal import Decimal
 from unittest.mock import patch
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -14,6 +15,7 @@ import levada_engine
 from levada_toolkit.columns import columns_of
 from levada_toolkit.forms import children_of, whole
 from levada_toolkit.json import Shredder, shredding, skeletons
+from levada_toolkit.json.text import unquote
 from tests.files.helper import move, save, small_blocks
 
 SEEDS = int(os.environ.get("LEVADA_TEST_SEEDS", "4"))
@@ -146,6 +148,24 @@ def test_columns_are_those_of_a_parser(noise, is_odd):
 )
 def test_a_record_that_only_looks_like_the_first(text):
     is_cut_alike(f"[{text}]".encode(), lines=False)
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+@pytest.mark.parametrize("gap", ["", " ", "\r"])
+@pytest.mark.parametrize("first", ['{"a":[1]}', '{"b":[1]}'])
+def test_as_many_records_as_lines_need_not_be_one_on_each(first, gap, end):
+    lines = [first, f'{{"a":[2]}}{gap}{{"a":[3]}}', '{"a":[4,', "5]}", '{"a":[6]}', ""]
+    source = {"read": "json", "path": save("in.jsonl", end.join(lines).encode())}
+    with from_size(0):
+        report = move(source, {"write": "json", "path": "out.json"}, errors={"max_rejects": None})
+    found = [each["position"][-1] for each in levada_engine.rejects(report.run)]
+    assert found == (["4", "5"] if gap == "\r" else ["2", "3", "4"])
+
+
+def test_escapes_are_undone_for_all_strings_at_once():
+    for texts in ["a\\", None, 'é"', "", "😀\n", "\\u0000"], ["\0", "a\0b", "\\"]:
+        raw = pa.array([text if text is None else json.dumps(text) for text in texts])
+        assert unquote(raw).to_pylist() == texts
 
 
 @pytest.mark.parametrize("value", [r'"{\"a\":1}"', '":)"', '"::1"', '"a : b"'])

@@ -8,6 +8,7 @@ import random
 import shutil
 import threading
 from collections import Counter
+from decimal import Decimal
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -185,6 +186,14 @@ def test_a_file_needs_no_spool_even_to_start_over(db, seen, last, writes):
     assert ok(run(orders(last), db.writer())).written == ROWS
     assert (seen["spools"], seen["writes"]) == (0, writes)
     assert str(db.rows(columns="id, price")[-1][1]).rstrip("0") == last.strip()
+
+
+def test_floats_near_zero_are_not_read_twice_for_their_places(seen):
+    scores = ["0.012345678901234567"] * ROWS + ["1.2345678901234567e-07"]
+    Path("in.jsonl").write_text("".join(f'{{"a":{{"score":{each}}}}}\n' for each in scores))
+    ok(run({"read": "json", "path": "in.jsonl"}, {"write": "parquet", "path": "a.parquet"}))
+    assert (seen["spools"], seen["writes"]) == (1, 1)
+    assert pq.read_table("a.parquet")["a__score"].to_pylist() == list(map(Decimal, scores))
 
 
 def test_a_declared_type_is_settled_on_the_way(seen):

@@ -20,7 +20,7 @@ def read_lines(window: TextWindow, on_nonfinite: Callable[[], None]) -> Items:
     def blocks() -> Iterator[Block]:
         while True:
             if data := window.whole_lines():
-                lines = _count_objects(data)
+                lines = _count_lines(data)
                 cut = partial(shredder.quickly, data, lines=True) if lines else lambda: None
                 yield Block(cut, partial(finish, data, window.line, lines))
             if window.ended:
@@ -30,7 +30,8 @@ def read_lines(window: TextWindow, on_nonfinite: Callable[[], None]) -> Items:
 
     def parsed(data: bytes, lines: int | None) -> pa.RecordBatch | None:
         with suppress(ValueError):
-            return shredder.batch(data, lines=True, deep=True) if lines else None
+            if lines and _are_objects(data):
+                return shredder.batch(data, lines=True, deep=True)
         return None
 
     def finish(data: bytes, first: int, lines: int | None, batch: pa.RecordBatch | None) -> Items:
@@ -53,14 +54,18 @@ def read_lines(window: TextWindow, on_nonfinite: Callable[[], None]) -> Items:
     return in_order(blocks(), window)
 
 
-def _count_objects(data: bytes) -> int | None:
-    """The number of lines, if each begins and ends like an object.
+def _count_lines(data: bytes) -> int | None:
+    """None if one ends in a bare CR. Removing a rare byte is twice as quick as counting it."""
+    if b"\r" in data and (data.endswith(b"\r") or around(data, b"\r")[1].strip(b"\n")):
+        return None
+    return len(data) - len(data.replace(b"\n", b"")) + (not data.endswith(b"\n"))
+
+
+def _are_objects(data: bytes) -> bool:
+    """Whether each line begins and ends like an object. Skeletons show that by themselves.
 
     A decoder would also take two objects on a line, or one on two lines. But a line end
     between `}` and `{` is never inside a value, so if all are, the counts tell the rest.
     """
-    data = data.replace(b"\r\n", b"\n") if b"\r" in data else data
-    if not data.startswith(b"{") or b"\r" in data:
-        return None
-    before, after = around(data, b"\n")
-    return None if before.strip(b"}") or after.strip(b"{") else len(after) + 1
+    before, after = around(data.replace(b"\r", b""), b"\n")
+    return data.startswith(b"{") and not (before.strip(b"}") or after.strip(b"{"))

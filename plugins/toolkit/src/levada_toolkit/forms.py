@@ -85,7 +85,8 @@ def whole(column: Column) -> Column:
     """The column's own values, without the children of an expanded one."""
     if not is_expanded(column.field):
         return column
-    return Column(column.field.with_type(pa.string()), pc.struct_field(column.values, [0]))
+    own = pc.struct_field(column.values, 0) if column.values.null_count else column.values.field(0)
+    return Column(column.field.with_type(pa.string()), own)
 
 
 def unexpanded(batch: pa.RecordBatch) -> pa.RecordBatch:

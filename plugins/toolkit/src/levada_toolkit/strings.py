@@ -86,8 +86,7 @@ def around(data: bytes, byte: bytes) -> tuple[bytes, bytes]:
     """The bytes just before and just after each `byte`, found while other threads run."""
     values = as_bytes(data)
     found = pc.equal(values, pa.scalar(byte[0], pa.uint8()))
-    before, after = values[:-1].filter(found[1:]), values[1:].filter(found[:-1])
-    return bytes(before.buffers()[1][: len(before)]), bytes(after.buffers()[1][: len(after)])
+    return byte_string(values[:-1].filter(found[1:])), byte_string(values[1:].filter(found[:-1]))
 
 
 def is_utf8(data: bytes) -> bool:
@@ -105,7 +104,19 @@ def first_bytes(texts: pa.Array) -> pa.Array:
     if texts.null_count == len(texts):
         return pa.nulls(len(texts), pa.uint8())
     starts = pa.Array.from_buffers(pa.int32(), len(texts), [valid, offsets], offset=texts.offset)
-    return pa.Array.from_buffers(pa.uint8(), data.size, [None, data]).take(starts)
+    return bytes_at(data, starts)
+
+
+def bytes_at(data: pa.Buffer, places: pa.Array) -> pa.Array:
+    """The places must lie within the data: checking them would take as long again."""
+    values = pa.Array.from_buffers(pa.uint8(), data.size, [None, data])
+    return pc.take(values, places, boundscheck=False)
+
+
+def byte_string(values: pa.Array) -> bytes:
+    """An array of bytes without its nulls. Python searches that faster than Arrow is called."""
+    values = values.drop_null() if values.null_count else values
+    return bytes(values.buffers()[1].slice(values.offset, len(values))) if len(values) else b""
 
 
 def translated(texts: pa.Array, table: bytes) -> pa.Array:

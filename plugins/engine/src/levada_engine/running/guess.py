@@ -27,6 +27,7 @@ from levada_toolkit.threads import ordered_map
 # A writer is told to expect so many digits before the point, as long as a float holds them all.
 _ROOMY_DIGITS, _FLOAT_DIGITS = 9, 15
 _NARROW_DECIMAL = 18
+_FLOAT_PLACES = 17  # Only a float with zeros after its point is printed with more.
 # Spellings that are undone wherever they occur, so that a late one changes no earlier value.
 _SPELLINGS = frozenset({"padded", "minus", "blanks", "exponent", "spare zeros", "no address"})
 _TEXT = Profile(frozenset({"text"}))
@@ -81,6 +82,13 @@ class Guess:
         self._settled = self.settler.settle(lambda: map(without_position, again()))
         self.holds, self.is_final = True, is_final
         self.schema = (self._settled if is_final else _roomy(self._settled)).append(POSITION_FIELD)
+
+    @property
+    def is_unlikely(self) -> bool:
+        """Among floats that come near zero, a nearer one nearly always follows with more places."""
+        profiles = (meta_of(f).profile or _TEXT for f in flatten(empty_batch(self._settled)).schema)
+        places = (after for profile in profiles for _, after in profile.readings.values())
+        return not self.is_final and max(places, default=0) > _FLOAT_PLACES
 
     def revise(self, added: Sequence[pa.RecordBatch]) -> None:
         if self.holds and not self.is_final:

@@ -142,7 +142,7 @@ class Provisional:
 
     def begin(self) -> bool:
         """Whether it can stream. A shape may drop some of the `rows` that a writer is told."""
-        if self._source.shapes and self.rows is not None:
+        if (self._source.shapes and self.rows is not None) or self._guess.is_unlikely:
             return False
         if self.peeks:
             try:

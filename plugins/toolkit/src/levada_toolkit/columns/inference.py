@@ -11,11 +11,12 @@ from levada_toolkit import dates
 from levada_toolkit.columns import UNLIKE_JSON, Meta, Profile, numbers
 from levada_toolkit.columns.numbers import MINUS
 from levada_toolkit.json.text import begins, unquote, without_nulls
-from levada_toolkit.strings import as_shapes, each, first_bytes, only, shapes
+from levada_toolkit.strings import as_shapes, byte_string, each, first_bytes, only, shapes
 
 TEXT = Profile(frozenset({"text"}))
 _BLANK = Profile(frozenset({"blank"}), traits=frozenset({"blanks"}))  # Nothing but empty cells.
 _JSON_KINDS = {'"': "string", "{": "object", "[": "array", "t": "boolean", "f": "boolean"}
+_NO_NUMBER = "".join(_JSON_KINDS) + "n"
 _MOMENTS = {"date", "naive", "instant"}
 _NONFINITE = ('"NaN"', '"Infinity"', '"-Infinity"')  # As JSON holds such floats.
 _FLOATS = {"number", "nonfinite"}
@@ -122,20 +123,20 @@ def _first(texts: pa.Array) -> str:
 
 
 def _inspect_json(raw: pa.Array, lost: bool) -> Profile:
-    firsts = {chr(byte) for byte in first_bytes(raw).unique().drop_null().to_pylist()}
+    starts = byte_string(first_bytes(raw))
+    firsts = {first for first in _NO_NUMBER if ord(first) in starts}
+    firsts.update("0" if starts.translate(None, _NO_NUMBER.encode()) else "")
     kinds = frozenset(_JSON_KINDS.get(first, "number") for first in firsts - {"n"})
     if not lost and kinds == {"number"}:
-        return numbers.json_profile(without_nulls(raw))
+        return numbers.json_profile(without_nulls(raw) if "n" in firsts else raw)
     if not lost and kinds - {"number"} == {"string"}:
-        strings = raw.filter(begins(raw, '"')) if "number" in kinds else without_nulls(raw)
-        if _first(strings) in _NONFINITE and {*strings.unique().to_pylist()} <= {*_NONFINITE, None}:
+        strings = raw if firsts == {'"'} else raw.filter(begins(raw, '"'))
+        first = _first(strings)
+        if first in _NONFINITE and {*strings.unique().to_pylist()} <= {*_NONFINITE, None}:
             finite = _inspect_json(raw.filter(pc.invert(begins(raw, '"'))), lost)
             return merge(finite, Profile(frozenset({"nonfinite"}), {"point": (0, 0)}))
-    if not lost and kinds == {"string"}:
-        raw = without_nulls(raw)
-        first = _first(raw)
-        if dates.could_be_date(first[1:-1], ["iso"]) or "\\" in first:
-            texts = unquote(raw)
+        if "number" not in kinds and (dates.could_be_date(first[1:-1], ["iso"]) or "\\" in first):
+            texts = unquote(strings)
             return dates.profile_of(texts, shapes(texts).to_pylist(), ["iso"]) or TEXT
     return Profile(frozenset("text" if kind == "string" else kind for kind in kinds))
 

@@ -178,7 +178,9 @@ def _is_beyond_floats(raw: pa.Array, found: list[str]) -> bool:
         return True
     if not any(re.match(r"-?\d\.\d{17}", shape) for shape in found):
         return False
-    long = raw.filter(pc.greater(pc.binary_length(raw), 18))  # Leading zeros do not count.
+    digits = pc.ascii_ltrim(raw, "-0.")  # Leading zeros do not count.
+    are_long = (pc.greater(pc.binary_length(each), n) for each, n in ((raw, 18), (digits, 17)))
+    long = digits.filter(pc.and_(*are_long))
     return bool(pc.match_substring_regex(long, r"[1-9](\.?\d){17}").true_count)
 
 

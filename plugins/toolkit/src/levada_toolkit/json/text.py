@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from levada_toolkit.strings import (
     as_one_value,
+    byte_string,
     concatenated,
     content,
     first_bytes,
@@ -22,7 +23,7 @@ from levada_toolkit.strings import (
 _PLAIN_BYTES = bytes(byte for byte in range(32, 256) if byte not in b'"\\')
 _BYTES = {character: pa.scalar(ord(character), pa.uint8()) for character in '"{[n'}
 _RAWS = msgspec.json.Decoder(list[msgspec.Raw])
-_STRINGS = msgspec.json.Decoder(list[str])
+_STRING, _STRINGS = msgspec.json.Decoder(str), msgspec.json.Decoder(list[str])
 
 
 def encode(value: object) -> str:
@@ -53,8 +54,8 @@ def begins(raw: pa.Array, characters: str) -> pa.Array:
 
 def without_nulls(raw: pa.Array) -> pa.Array:
     """JSON's null becomes Arrow's."""
-    null = begins(raw, "n")
-    return only(pc.invert(null), raw) if null.true_count else raw
+    first = first_bytes(raw)
+    return only(pc.not_equal(first, _BYTES["n"]), raw) if b"n" in byte_string(first) else raw
 
 
 def as_array(raw: pa.Array) -> bytes:
@@ -93,11 +94,15 @@ def unquote(raw: pa.Array) -> pa.Array:
     inner = pc.binary_slice(raw.view(pa.binary()), 1, -1).view(pa.string())
     if b"\\" not in content(inner):
         return inner
+    return where(pc.match_substring(inner, "\\"), inner, _unescaped)
 
-    def decoded(escaped: pa.Array) -> pa.Array:
-        return pa.array(_STRINGS.decode(as_array(concatenated('"', escaped, '"'))), pa.string())
 
-    return where(pc.match_substring(inner, "\\"), inner, decoded)
+def _unescaped(texts: pa.Array) -> pa.Array:
+    """As one string, unless a text holds the separator too."""
+    together = _STRING.decode(b"".join((b'"', joined(texts, r"\u0000"), b'"')))
+    if len(found := _split(together.encode(), b"\0")) == len(texts):
+        return found
+    return pa.array(_STRINGS.decode(as_array(concatenated('"', texts, '"'))), pa.string())
 
 
 def quote(texts: pa.Array) -> pa.Array:

@@ -1,5 +1,6 @@
 """Records that all have the skeleton of the first, so that their joints need only be compared."""
 
+from array import array
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -15,12 +16,10 @@ from levada_toolkit.json.skeletons.joints import (
 )
 from levada_toolkit.json.skeletons.pieces import Pieces, plus, strings
 from levada_toolkit.patterns import lazy
-from levada_toolkit.strings import as_bytes, offsets_of
+from levada_toolkit.strings import byte_string, bytes_at
 
 _CLOSED_ARRAY = lazy(rb"^[\s\[\],]*\]")
-_NO_START, _NO_END = (
-    as_bytes(bytes(byte in marks for byte in range(256))) for marks in (b" \t\r\n", b"{[,: \t\r\n")
-)
+_NO_START, _NO_END = b" \t\r\n", b"{[,: \t\r\n"
 
 
 class Piece(NamedTuple):
@@ -55,7 +54,7 @@ def first_pieces(data: bytes, at: int, first_key: str) -> list[Piece]:
 class Alike(NamedTuple):
     pieces: Pieces
     usual: list[Piece]
-    values: list[pa.Array]  # For each usual piece, what stands before its joint in every record.
+    values: list[pa.Array]  # For each usual piece, any value before its joint in every record.
     layouts: list[dict[Path, Place]]
     rows: int
 
@@ -64,11 +63,18 @@ class Alike(NamedTuple):
         if not usual or len(pieces) % len(usual):
             return None
         every, values = strings(pieces.cuts, pieces.buffer).view(pa.binary()), []
-        for index, piece in enumerate(usual):
-            found = every.take(pa.arange(index, len(pieces), len(usual)))
-            if not _are_like(found, piece):
+        firsts, (lead, *others) = pa.arange(0, len(pieces), len(usual)), {p.lead for p in usual}
+        if others or (lead != b'":' and pc.starts_with(every, lead).false_count):
+            return None
+        for index, (_, has_value, joint) in enumerate(usual):
+            found = every[index:].take(firsts)
+            if pc.ends_with(found, joint).false_count:
                 return None
-            values.append(pc.binary_slice(found, len(piece.lead), -len(piece.joint)))
+            if not has_value and found.total_values_length != len(found) * len(lead + joint):
+                return None
+            values.append(pc.binary_slice(found, len(lead), -len(joint)) if has_value else None)
+        if not _are_bare(pieces, usual):
+            return None
         layout = places_in(first_key, tuple(joint_of(piece.joint) for piece in usual))
         return cls(pieces, usual, values, [layout], len(pieces) // len(usual))
 
@@ -83,16 +89,14 @@ class Alike(NamedTuple):
         )
 
 
-def _are_like(found: pa.Array, usual: Piece) -> bool:
-    lead, has_value, joint = usual
-    if not has_value:
-        return not pc.equal(found, pa.scalar(lead + joint, pa.binary())).false_count
-    if pc.ends_with(found, joint).false_count:
-        return False
-    if lead != b'":' and pc.starts_with(found, lead).false_count:
-        return False
-    # Else a value has white space around it, or a joint's brace is not the one that it seems.
-    text, offsets = as_bytes(found.buffers()[2]), offsets_of(found)
-    first = _NO_START.take(text.take(plus(offsets[:-1], len(lead))))
-    last = _NO_END.take(text.take(plus(offsets[1:], -len(joint) - 1)))
-    return not pc.max(pc.bit_wise_or(first, last)).as_py()
+def _are_bare(pieces: Pieces, usual: list[Piece]) -> bool:
+    """Else a value has white space around it, or a joint's brace is not the one that it seems."""
+    backs = array("i", [len(piece.joint) + 1 if piece.has_value else 0 for piece in usual])
+    repeated = pa.py_buffer(backs * (len(pieces) // len(usual)))
+    lasts = pc.subtract(
+        pieces.cuts[1:], pa.Array.from_buffers(pa.int32(), len(pieces), [None, repeated])
+    )
+    for places, marks in (plus(pieces.cuts[:-1], len(usual[0].lead)), _NO_START), (lasts, _NO_END):
+        if any(map(byte_string(bytes_at(pieces.buffer, places)).__contains__, marks)):
+            return False
+    return True

@@ -17,7 +17,7 @@ Path = tuple[str, ...]
 MOST_JOINTS = 4096
 _DEEPEST = 32
 _AFTER_STRING = (b",", b":", b"]", b"}")
-_BETWEEN_RECORDS = lazy(rb"\s*,?\s*\{\s*")
+_BETWEEN_RECORDS = lazy(rb"\s*[,\n]\s*\{\s*")
 
 
 class Irregular(ValueError):

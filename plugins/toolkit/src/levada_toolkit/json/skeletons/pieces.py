@@ -1,32 +1,31 @@
 """Takes JSON text apart at each `":`, without copying it."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from levada_toolkit.json.skeletons.joints import Irregular
-from levada_toolkit.strings import as_bytes
+from levada_toolkit.strings import as_bytes, bytes_at
 
 MOST_SPACES = 80
 _QUOTE, SPACE, _COLON = (pa.scalar(ord(character), pa.uint8()) for character in '" :')
-_STRIDE = 1 << 20
+_STRIDE, _UPPER_HALF = 1 << 20, pa.scalar(1 << 32, pa.int64())
 
 
 class Pieces:
     """`cuts` are the places of each `":`, and a piece runs from one to the next."""
 
     def __init__(self, data: bytes) -> None:
-        self.buffer, self.bytes = pa.py_buffer(data), as_bytes(data)
-        places = _before_colons(self.bytes)
-        found = self.bytes.take(places)
+        self.buffer, places = pa.py_buffer(data), _before_colons(as_bytes(data))
+        found = bytes_at(self.buffer, places)
         self.cuts = places.filter(pc.equal(found, _QUOTE))
         for _ in range(MOST_SPACES):  # A key that stands apart from its colon would be missed.
             if not (blank := pc.less_equal(found, SPACE)).true_count:
                 return
             places = plus(places.filter(blank), -1)
-            if pc.equal(found := self.bytes.take(places), _QUOTE).true_count:
+            if pc.equal(found := bytes_at(self.buffer, places), _QUOTE).true_count:
                 break
         raise Irregular
 
@@ -35,7 +34,7 @@ class Pieces:
 
     def spans(self, starts: pa.Array, ends: pa.Array) -> pa.Array:
         """The spans at the even places, and what lies between them at the odd ones."""
-        pairs = pc.add(starts, pc.multiply(ends, pa.scalar(1 << 32, pa.int64())))
+        pairs = pc.add(starts, pc.multiply(ends, _UPPER_HALF))
         return strings(pairs, self.buffer)
 
     def texts(self, starts: pa.Array, ends: pa.Array) -> pa.Array:
@@ -54,6 +53,7 @@ def _range() -> pa.Array:
     return pa.arange(0, _STRIDE).cast(pa.int32())
 
 
+@lru_cache
 def number(value: int | None) -> pa.Scalar:
     return pa.scalar(value, pa.int32())
 

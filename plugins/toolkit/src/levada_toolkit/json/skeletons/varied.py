@@ -24,7 +24,7 @@ from levada_toolkit.json.skeletons.pieces import (
     plus,
     strings,
 )
-from levada_toolkit.strings import offsets_of
+from levada_toolkit.strings import bytes_at, offsets_of
 
 _NOT_QUOTES = bytes(byte for byte in range(256) if byte != ord('"'))
 _FEW_JOINTS, _SLOWNESS = 256, 16  # Python takes that many times as long over one as a parser.
@@ -76,7 +76,7 @@ def _joint_starts(pieces: Pieces) -> pa.Array:
 def _value_starts(pieces: Pieces) -> pa.Array:
     starts = plus(pieces.cuts[:-1], len('":'))
     for _ in range(MOST_SPACES):
-        if not (blank := pc.less_equal(pieces.bytes.take(starts), SPACE)).true_count:
+        if not (blank := pc.less_equal(bytes_at(pieces.buffer, starts), SPACE)).true_count:
             return starts
         starts = pc.add(starts, blank.cast(pa.int32()))
     raise Irregular
