@@ -10,9 +10,10 @@ import pyarrow as pa
 from levada.contract import Batch, Reject
 from levada.errors import LevadaError
 from levada_toolkit.file_reader import TextWindow
-from levada_toolkit.threads import ordered_map
+from levada_toolkit.threads import ordered_map, usual_workers
 
 _USUAL_GROWTH = 1.8  # Each level of nesting repeats its text, so deep records get smaller blocks.
+_MOST_WORKERS = 3  # A third of a cut holds the GIL, so one more would only take memory.
 Items = Iterator[Batch | Reject]
 
 
@@ -40,7 +41,8 @@ def in_order(blocks: Iterator[Block], window: TextWindow) -> Items:
             window.block_bytes = int(window.block_bytes / min(max(excess, 1), 4))
         yield from first.finish(batch)
         del first, batch
-    with closing(ordered_map(lambda block: (block, block.cut()), rest)) as done:
+    workers = min(usual_workers(), _MOST_WORKERS)
+    with closing(ordered_map(lambda block: (block, block.cut()), rest, workers)) as done:
         for block, batch in done:
             yield from block.finish(batch)
     if failures:
