@@ -37,6 +37,10 @@ class ParquetWriter(FileWriter, TypedFiles):
         True, help="In a data set, use types that Spark reads wherever no value changes."
     )
 
+    @property
+    def rejects_late(self) -> bool:
+        return False
+
     def fields_of(self, file: IO[bytes]) -> list[pa.Field]:
         options = {"arrow_extensions_enabled": True, "coerce_int96_timestamp_unit": "us"}
         return list(

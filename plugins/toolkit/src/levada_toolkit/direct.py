@@ -83,6 +83,11 @@ class DirectWriter:
         """Whether it is slow in Python, so that files had best be read ahead into a spool."""
         return False
 
+    @property
+    def rejects_late(self) -> bool:
+        """Whether it may reject rows of an earlier batch than the last, which are kept for it."""
+        return True
+
     def direct_formats(self, context: Context) -> Sequence[str]:
         """After `begin`: ARROW and any formats of its own; none if the source must close first."""
         raise NotImplementedError

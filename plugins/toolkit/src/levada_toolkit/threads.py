@@ -13,6 +13,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from levada_toolkit.machine import cores
+from levada_toolkit.memory import gauge
 
 __all__ = ["ahead", "in_background", "ordered_map", "to_its_end", "usual_workers", "work_seconds"]
 
@@ -48,10 +49,11 @@ def ahead(
 ) -> Generator[T, None, None]:
     """The same items, made up to `depth` ahead in another thread, which also closes them.
 
-    With `idle_seconds`, None is yielded whenever nothing has come for that long.
+    While memory is crowded, only one is made ahead. With `idle_seconds`, None is yielded whenever
+    nothing has come for that long.
     """
     made: queue.Queue[tuple[bool, Any]] = queue.Queue(depth)
-    abandoned = threading.Event()
+    abandoned, taken = threading.Event(), threading.Event()
 
     def produce() -> None:
         try:
@@ -59,6 +61,11 @@ def ahead(
             try:
                 for item in iterator:
                     made.put((True, item))
+                    del item
+                    taken.clear()
+                    while gauge.is_crowded() and depth and made.qsize() and not abandoned.is_set():
+                        taken.wait()
+                        taken.clear()
                     if abandoned.is_set():
                         return
             finally:
@@ -71,20 +78,24 @@ def ahead(
 
     def take() -> tuple[bool, Any]:
         try:
-            return made.get(timeout=idle_seconds)
+            result = made.get(timeout=idle_seconds)
         except queue.Empty:
             return True, None
+        taken.set()
+        return result
 
     # A daemon, so that a producer stuck in a network wait cannot hold up an interrupt.
     thread = threading.Thread(target=copy_context().run, args=[produce], daemon=True)
     thread.start()
     try:
-        while (result := take())[0]:
-            yield result[1]
+        with gauge.stage():
+            while (result := take())[0]:
+                yield result[1]
         if result[1] is not None:
             raise result[1]
     finally:
         abandoned.set()
+        taken.set()
         with suppress(queue.Empty):
             while True:
                 made.get_nowait()
@@ -94,8 +105,11 @@ def ahead(
 def ordered_map(
     function: Callable[[T], R], items: Iterable[T], workers: int | None = None
 ) -> Generator[R, None, None]:
-    """`map` on several threads, with at most one more result waiting than there are threads."""
-    workers = workers or usual_workers()
+    """`map` on several threads, with at most one more result waiting than there are threads.
+
+    Without `workers`, it uses fewer while memory is crowded.
+    """
+    fewest, workers = workers or 1, workers or usual_workers()
     pool, pending = ThreadPoolExecutor(workers), deque[Future[tuple[R, float]]]()
 
     def timed(item: T) -> tuple[R, float]:
@@ -108,12 +122,14 @@ def ordered_map(
         return result
 
     try:
-        for item in items:
-            pending.append(pool.submit(copy_context().run, timed, item))
-            if len(pending) > workers:
+        with gauge.stage():
+            for item in items:
+                pending.append(pool.submit(copy_context().run, timed, item))
+                del item
+                while len(pending) > (fewest if gauge.is_crowded() else workers):
+                    yield oldest()
+            while pending:
                 yield oldest()
-        while pending:
-            yield oldest()
     finally:
         pool.shutdown(cancel_futures=True)
 

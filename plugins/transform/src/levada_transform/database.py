@@ -16,16 +16,22 @@ from levada.contract import Context
 from levada.errors import Interrupted, LevadaError
 from levada_toolkit import machine
 from levada_toolkit.columns import empty_batch
+from levada_toolkit.memory import gauge, give_back
 
 MEMORY_LIMITS_MB = (500, 1000, 2000, 4000)
+_FRUGAL_MB = 120  # A query tries this first, as the rest of a run takes twice as much.
 _MB_PER_THREAD = 200  # With less, DuckDB's operators run out of memory before they can spill.
-_BATCH_BYTES = 8 << 20
+_BATCH_BYTES = 4 << 20
 _BATCH_ROWS = 65_536
 _OUT_OF_MEMORY = "Out of Memory"
 _SEALED = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
     "allow_persistent_secrets": False,
+}
+_LEAN: dict[str, Any] = {
+    "async_threads": 0,  # Four for each core would wait for remote files.
+    "allocator_bulk_deallocation_flush_threshold": "16MB",
 }
 _CLOCKS = {
     "now": "TIMESTAMPTZ",
@@ -66,11 +72,12 @@ def quoted(name: str) -> str:
 
 
 def sealed_connection(**settings: Any) -> duckdb.DuckDBPyConnection:
-    connection = duckdb.connect(config=settings | _SEALED)
+    connection = duckdb.connect(config=settings | _SEALED | _LEAN)
     connection.execute(
         "SET TimeZone = 'UTC'; SET Calendar = 'gregorian'; SET enable_progress_bar = false; "
         "SET python_enable_replacements = false; SET errors_as_json = true; "
         "SET ieee_floating_point_ops = false; "  # A division by zero is then an error.
+        "SET streaming_buffer_size = '2MB'; "
         "SET allowed_configs = ['memory_limit']; "
         "SET enable_external_access = false; SET lock_configuration = true"
     )
@@ -97,10 +104,10 @@ class Database:
         context: Context,
         folder: str,
         files: ExitStack,
-        higher_limits: list[int],
+        limits: list[int],
     ) -> None:
         self._connection, self._context = connection, context
-        self._folder, self._files, self._higher_limits = folder, files, iter(higher_limits)
+        self._folder, self._files, self._limits = folder, files, limits
         self._writers: dict[str, pa.RecordBatchStreamWriter] = {}
         self._row_bytes: dict[str, int] = {}
 
@@ -146,19 +153,20 @@ class Database:
 
         It goes to disk first, so that the query's memory is free before later steps need theirs.
         """
-        path = os.path.join(self._folder, "result")
-        pa.default_memory_pool().release_unused()  # DuckDB cannot use what Arrow keeps.
-        while True:
+        path, usual = os.path.join(self._folder, "result"), self._limits[0]
+        give_back()
+        for limit in sorted({min(_FRUGAL_MB, usual) if self._limits[1:] else usual, *self._limits}):
+            if limit > usual:
+                self._context.warn(f"The query ran out of memory; trying again with {limit} MB.")
             try:
+                self.run(f"SET memory_limit = '{limit}MB'")
                 self._save(relation, path)
                 break
             except (duckdb.Error, OSError, pa.ArrowException) as error:
                 # The memory that merging a sort takes grows with the square root of its size.
-                limit = next(self._higher_limits, None) if _OUT_OF_MEMORY in str(error) else None
-                if limit is None:
+                if limit == self._limits[-1] or _OUT_OF_MEMORY not in str(error):
                     raise duckdb.Error(str(error)) from None
-                self._context.warn(f"The query ran out of memory; trying again with {limit} MB.")
-                self.run(f"SET memory_limit = '{limit}MB'")
+        self.run(f"SET memory_limit = '{usual}MB'")  # This also returns what DuckDB has freed.
         with pa.OSFile(path) as file:
             yield from pa.ipc.open_stream(file)
 
@@ -183,7 +191,7 @@ def _limits_mb() -> list[int]:
 @contextmanager
 def open_database(context: Context, memory_mb: int | None = None) -> Iterator[Database]:
     """Without `memory_mb`, a query that cannot finish in the usual memory gets more."""
-    first, *higher = (memory_mb,) if memory_mb else _limits_mb()
+    first, *_ = limits = [memory_mb] if memory_mb else _limits_mb()
     threads = max(min(machine.cores(), first // _MB_PER_THREAD), 1)
     with (
         tempfile.TemporaryDirectory(dir=context.folder()) as folder,
@@ -199,7 +207,7 @@ def open_database(context: Context, memory_mb: int | None = None) -> Iterator[Da
             ";".join(f"CREATE MACRO {name}() AS {now}::{to}" for name, to in _CLOCKS.items())
         )
         try:
-            yield Database(connection, context, folder, files, higher)
+            yield Database(connection, context, folder, files, limits)
         except duckdb.Error as error:
             context.sleep(0)
             message = failure_of(error).message
@@ -209,11 +217,12 @@ def open_database(context: Context, memory_mb: int | None = None) -> Iterator[Da
 
 @contextmanager
 def _interruptible(context: Context, connection: duckdb.DuckDBPyConnection) -> Iterator[None]:
-    """Ends a long query when the run is stopping."""
+    """Ends a long query when the run is stopping, and returns what its scans have freed."""
     done = threading.Event()
 
     def watch() -> None:
         while not done.wait(0.2):
+            gauge.trim()
             try:
                 context.sleep(0)
             except Interrupted:

@@ -182,10 +182,9 @@ class Lookup(Transform):
                 carried = {f"c{i}": packed(column) for i, column in enumerate(columns_of(added))}
                 database.append("entries", pa.record_batch(own | carried))
                 count, widest = count + len(key), max(widest, pc.max(width).as_py() or 0)
-            for (key,) in database.relation(
-                "SELECT key FROM entries GROUP BY key HAVING count(key) > 1 LIMIT 1"
-            ).fetchall():
-                raise self._repeated(key)
+            twice = "SELECT key FROM entries GROUP BY key HAVING count(key) > 1 LIMIT 1"
+            if keys := [k for b in database.batches(database.relation(twice)) for k in b["key"]]:
+                raise self._repeated(keys[0].as_py())
             for key, batch in records:
                 database.append("records", pa.record_batch({"n": replay.add(batch), "key": key}))
             # Wide rows would fill the memory if each copy of them went through the join's sort.

@@ -35,7 +35,7 @@ def peek(batches: Iterable[pa.RecordBatch]) -> tuple[pa.RecordBatch, Iterator[pa
     for first in rest:
         if first.num_rows:
             break
-    return first, chain([first], rest)
+    return first, chain(iter([first]), rest)  # A list itself would be held to the end.
 
 
 def with_columns(batch: pa.RecordBatch, columns: Sequence[Column]) -> pa.RecordBatch:

@@ -15,6 +15,7 @@ from typing import Any
 from levada.registry import registry
 
 _NAMED_ON_IMPORT = ["utf8_zero_fill"]  # pyarrow.compute gives it an alias.
+_ARROW_THREADS = 4  # Each keeps 10 MB of freed memory, and more would outrun the other stages.
 
 
 def import_libraries() -> None:
@@ -26,6 +27,8 @@ def import_libraries() -> None:
     _defer_attrs_methods()
     with _without_dataframes():
         _defer_arrow_functions()
+    arrow = import_module("pyarrow")
+    arrow.set_cpu_count(min(arrow.cpu_count(), _ARROW_THREADS))
 
 
 class _Method:

@@ -33,7 +33,7 @@ from levada_toolkit.columns import (
     meta_of,
 )
 from levada_toolkit.deletes import DELETE, Deletes
-from levada_toolkit.direct import Blocks, Restart
+from levada_toolkit.direct import Blocks, DirectWriter, Restart
 from levada_toolkit.fit import fit
 from levada_toolkit.forms import arranged, flat_paths, in_gaps, present_column
 from levada_toolkit.nesting import with_keys
@@ -243,8 +243,11 @@ class Delivery:
             return load, batch, list(reasons), rejects, self.on_batch and self.on_batch(kept)
 
         # A provisional table can start over, so it keeps only what a writer's threads hold.
-        is_provisional = isinstance(self._records, Provisional)
-        recent = usual_workers() + 3 if is_provisional else STREAMED_BATCHES_KEPT
+        recent = STREAMED_BATCHES_KEPT
+        if isinstance(self._writer, DirectWriter) and not self._writer.rejects_late:
+            recent = 1
+        elif isinstance(self._records, Provisional):
+            recent = usual_workers() + 3
         with closing(ordered_map(prepare, self._records.loaders())) as prepared:
             for load, batch, misfits, rejects, noted in prepared:
                 self._context.sleep(0)

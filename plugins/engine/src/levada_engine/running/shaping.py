@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import chain
+from itertools import islice
 
 import pyarrow as pa
 
@@ -42,17 +42,18 @@ class Shaping:
     def _settled(
         self, batches: Iterator[pa.RecordBatch], depth: int | None
     ) -> Iterator[pa.RecordBatch]:
-        if (first := next(batches, None)) is None:
+        if not (head := list(islice(batches, 1))):
             raise Restart
-        if all(map(is_settled, schema := first.schema)):
-            for batch in chain([first], batches):
+        if all(map(is_settled, schema := head[0].schema)):
+            yield head.pop()
+            for batch in batches:
                 if not batch.schema.equals(schema):
                     raise Restart
                 yield batch
             return
         # A declared decimal gets its scale from all of its values, and a timestamp its zone.
         guess, self.guesses = Guess(depth, self._form, is_strict=True), True
-        head = guess.add([first])
+        head = guess.add(head)
         guess.settle(lambda: head, is_final=False)
         yield guess.conform(head.pop())
         for batch in batches:
