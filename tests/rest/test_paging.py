@@ -54,10 +54,21 @@ def test_pages_are_fetched_at_once_and_kept_in_order(serve):
     assert 1 < api.most_active <= 8
 
 
-@pytest.mark.parametrize(("pages", "most"), [(1, 2), (3, 5), (40, 48)])
+@pytest.mark.parametrize(("pages", "most"), [(1, 2), (3, 5), (40, 50)])
 def test_few_requests_go_past_an_unknown_end(serve, pages, most):
     api = serve(numbered(*(rows(n) for n in range(pages))))
     assert ids(api.url, paginate=PAGE | {"start": 1}) == list(range(pages))
+    assert len(api.requests) <= most and api.most_active <= 8
+
+
+@pytest.mark.parametrize(("stated", "most"), [(12, 13), (3, 22)])
+def test_a_stated_number_of_pages_guides_the_requests_and_ends_nothing(serve, stated, most):
+    def answer(request):
+        page = int(request.query["page"])
+        return {"data": rows(page) if page <= 12 else [], "total_pages": stated}
+
+    api = serve(answer)
+    assert ids(api.url, paginate=PAGE | {"start": 1}) == list(range(1, 13))
     assert len(api.requests) <= most
 
 

@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from io import StringIO
 from itertools import islice
@@ -27,14 +27,22 @@ def first_rows(
     columns: slice = slice(MAX_COLUMNS + 1),
 ) -> list[Row]:
     """Those that are not blank, numbered by their lines."""
+    rows, apart = [], False
+    for number, line, cells in _first_cells(lines, dialect):
+        row = Row.of(cells[columns], first_line + number, apart, prose=", " in line)
+        rows += [row] if row.filled else []
+        apart = not row.filled
+    return rows
+
+
+def _first_cells(lines: Iterable[str], dialect: Dialect) -> Iterator[tuple[int, str, list[str]]]:
+    """Of each row: the index of its first line, that line, and its cells."""
     lines = [line.removeprefix("\ufeff") for line in lines]  # Where files were joined.
-    reader, rows, line, apart = dialect.loose_rows(lines), [], 0, False
+    reader, number = dialect.loose_rows(lines), 0
     with suppress(csv.Error):
         for cells in islice(reader, _ROWS):
-            row = Row.of(cells[columns], first_line + line, apart, prose=", " in lines[line])
-            rows += [row] if row.filled else []
-            line, apart = reader.line_num, not row.filled
-    return rows
+            yield number, lines[number], cells
+            number = reader.line_num
 
 
 def _is_table(rows: list[Row]) -> bool:
@@ -88,7 +96,9 @@ def spaced_dialect(lines: list[str], dialect: Dialect) -> Dialect | None:
 
 def find_delimiter(lines: list[str], dialect: Dialect, name: str, titled: bool) -> str:
     """The one that splits the most rows. Unless a title may come first, it splits the first."""
-    usual, scores, text = usual_delimiter(name), {}, _without_quoted("".join(lines), dialect)
+    usual, scores, text = usual_delimiter(name), {}, "".join(lines)
+    if any(each in text for each in _DELIMITERS.keys() - {usual}):
+        text = _without_quoted(text, dialect)
     present = [each for each in _DELIMITERS if each in text and each not in dialect[1:3]]
     if present == [usual]:
         return usual
@@ -166,6 +176,6 @@ def ends_with_separator(lines: list[str], dialect: Dialect, width: int) -> bool:
     """Whether the rows below a header of this width have one more cell, which is empty."""
     if not next(filter(str.strip, lines), "").rstrip().endswith(dialect.delimiter):
         return False
-    rows = [row for row in first_rows(lines, dialect) if row.length > 1]
-    ending = sum(row.length == width + 1 and width not in row.filled for row in rows)
+    rows = [row for *_, row in _first_cells(lines, dialect) if row[1:] and any(map(str.strip, row))]
+    ending = sum(len(row) == width + 1 and not row[width].strip() for row in rows)
     return ending * 3 > len(rows) * 2

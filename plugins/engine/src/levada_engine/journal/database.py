@@ -5,7 +5,7 @@ import sqlite3
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import IO, Any
 
 from levada.errors import LevadaError
 from levada_engine.folders import Lock, home, private
@@ -18,7 +18,8 @@ class Database:
     def __init__(self) -> None:
         self.path = home() / "journal.db"
         self._log_path = f"{self.path.resolve()}-wal"
-        self._mutex, self._syncing, self._synced = threading.RLock(), threading.Lock(), 0
+        self._log: IO[bytes] | None = None
+        self._mutex, self._synced = threading.RLock(), 0
         with self._explained("open"):
             private(home())
             if not self.path.exists():
@@ -70,17 +71,21 @@ class Database:
                     self._db.execute("PRAGMA synchronous = NORMAL")
 
     def sync(self) -> None:
-        """Makes all changes so far outlast a power cut. Threads share a sync, and writes go on."""
-        wanted = self._db.total_changes
-        with self._syncing, self._explained("write"):
-            if self._synced >= wanted:
-                return
+        """Makes all changes so far outlast a power cut. Writes and other syncs go on meanwhile."""
+        with self._explained("write"):
             with self._mutex:
-                covered = self._db.total_changes
-            # SQLite holds no lock on this file that closing it would release.
-            with open(self._log_path, "r+b", buffering=0) as log:
-                getattr(os, "fdatasync", os.fsync)(log.fileno())
+                if (covered := self._db.total_changes) <= self._synced:
+                    return
+                # SQLite holds no lock on this file that closing it would release.
+                self._log = self._log or open(self._log_path, "r+b", buffering=0)  # noqa: SIM115
+            getattr(os, "fdatasync", os.fsync)(self._log.fileno())
             self._synced = covered
+
+    def _close(self) -> None:
+        with self._mutex:
+            if self._log:
+                self._log.close()
+            self._db.close()
 
     def _change(self, statement: str, *values: object) -> int:
         with self._mutex, self._explained("write"):

@@ -71,8 +71,7 @@ class Journal(History, Rejects):
     def __exit__(self, *_: object) -> None:
         for lock in self._locks.values():
             lock.remove()
-        with self._mutex:
-            self._db.close()
+        self._close()
 
     def hold(self, name: str) -> bool:
         """Take a lock until this journal is closed; false if another has it."""

@@ -57,7 +57,7 @@ UPDATE due SET action = 'delete' WHERE action = 'update' AND (
     FROM wanted JOIN held USING (key) WHERE key = due.key
 )
 """
-_MOVING = "action = 'delete' AND key IN (SELECT key FROM wanted WHERE body IS NOT NULL)"
+_MOVING = "action = 'delete' AND (SELECT body IS NOT NULL FROM wanted WHERE key = due.key)"
 _CREATED_ANEW = f"""
 UPDATE due SET action = 'create'
 WHERE key IN lost OR ({_MOVING} AND key NOT IN (SELECT key FROM held))

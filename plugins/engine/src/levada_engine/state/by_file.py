@@ -8,6 +8,7 @@ from functools import partial
 from itertools import accumulate
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from msgspec import structs
 from xxhash import xxh3_128
 
@@ -200,4 +201,5 @@ def _is_due(split: Split, feed: FeedState) -> bool:
 
 def _within(number: int, digests: pa.Array) -> pa.Array:
     """Equal records of two files are two records."""
-    return hashed(list(map((b"%d " % number).__add__, digests.to_pylist())))
+    marked = pc.binary_join_element_wise(b"%d" % number, digests.cast(pa.binary()), b" ")
+    return hashed(marked.to_pylist())

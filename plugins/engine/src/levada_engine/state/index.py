@@ -142,4 +142,4 @@ def _share(digests: pa.Array, part: int, parts: int) -> tuple[list[int], list[by
     if parts > 1 and len(digests):
         table = bytes(first % parts == part for first in range(256))
         own = pc.and_(own, Flags(bytes_of(digests)[::SIZE].translate(table)).mask())
-    return pc.indices_nonzero(own).to_pylist(), digests.filter(own).to_pylist()
+    return pc.indices_nonzero(own).to_pylist(), digests.filter(own).cast(pa.binary()).to_pylist()

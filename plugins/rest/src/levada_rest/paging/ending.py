@@ -178,7 +178,9 @@ class Ending:
 
     def room_ahead(self, page: Page, is_short: bool, concurrency: int) -> int:
         """How many pages to fetch beyond the next."""
-        at, paginator, room = self._at, self._fetcher.paginator, concurrency - 1
+        at, paginator = self._at, self._fetcher.paginator
+        # A few wait for a turn, which would otherwise stay free until an earlier page is read.
+        room = concurrency - 1 + concurrency // 4
         if paginator.max_pages:
             room = min(room, paginator.max_pages - at.pages - 1)
         if "bounded" in paginator.traits:
@@ -187,7 +189,10 @@ class Ending:
             return 0
         if at.total is not None and at.total >= at.rows:
             return min(room, (at.total - at.rows) // page.count)
-        return min(room, self._fetcher.streak // 2)
+        stated = hints.page_counts(page.response, page.outside).values()
+        if left := [pages - at.pages for pages in stated if pages >= at.pages]:
+            return min(room, *left)
+        return min(room, max(self._fetcher.streak - 1, 0))
 
     def check(self, ending: Page | Stopped) -> str | None:
         """After the last page. Returns a warning, with `{}` for the address."""

@@ -14,6 +14,7 @@ from levada_rest import envelope, fields
 from levada_rest.template import Template, text_of
 from levada_rest.write.bodies import Bodies
 from levada_toolkit import paths
+from levada_toolkit.threads import ordered_map
 
 # Its row, JSON, request and key. A plain tuple, since there may be millions.
 Record = tuple[int, bytes, Template, object]
@@ -71,8 +72,9 @@ class Packer:
         routes = {name: fields.route_to(name, columns, "`keys`") for name in self.keys}
         routes |= {n: fields.route_to(n, columns, "the URL") for n in in_url if n not in fixed}
         start = 0
-        for batch in slices(stream):
-            texts, reasons = self.bodies.of(batch)
+        # On another thread, as no request starts while this one is busy.
+        packed = ordered_map(lambda batch: (batch, *self.bodies.of(batch)), slices(stream), 1)
+        for batch, texts, reasons in packed:
             values = {name: fields.values_at(batch, route) for name, route in routes.items()}
             templates, keys = [self.template] * len(texts), list[object]([None]) * len(texts)
             for index in range(len(texts)) if values or fixed else ():

@@ -201,7 +201,7 @@ class Interior:
         if len(self._seen) > _LONGEST_SUM:
             self._seen.clear()
         if new := [index for index in indexes if index not in self._seen]:
-            span = range(new[0], min(new[-1] + _NEAR, self._block.size))
+            span = range(new[0], min(new[-1] + min(len(indexes), _NEAR), self._block.size))
             for index, row in zip(span, self._block.rows(span), strict=True):
                 self._seen[index] = row._replace(apart=self._gap_above(index) == index)
         return [self._seen[index] for index in indexes if index not in self._odd]
@@ -210,19 +210,23 @@ class Interior:
         place = bisect_right(self._apart, index)
         return self._apart[place - 1] if place else -1
 
-    def _judge(self, index: int, row: Row) -> Finding | None:
+    def _above(self, index: int) -> list[Row]:
         above = [each for each in self._rows(index - _NEAR, index) if each.filled]
-        above = above or ([] if self._is_first else [each for each in self._first if each.filled])
-        if any(map(is_number, row.words)) and (found := self._of_sums(index, row, above)):
+        return above or ([] if self._is_first else [each for each in self._first if each.filled])
+
+    def _judge(self, index: int, row: Row) -> Finding | None:
+        """Most rows prove records by their own cells, so their neighbours are fetched late."""
+        if any(map(is_number, row.words)) and (found := self._of_sums(index, row)):
             self._has_subtotals = True
             return found
         may_start = row.apart or max(row.filled) > max(self._header.filled)
         if may_start and len(row.filled) > 1:
             below = [row, *(each for each in self._rows(index + 1, index + 4) if each.filled)]
-            if starts_other_shape(self._header, above, below):
+            if starts_other_shape(self._header, self._above(index), below):
                 return "other header"
         if row.has_values and not (row.apart or "year" in map(kind_of, row.words)):
             return None
+        above = self._above(index)
         below = [each for each in self._rows(index + 1, index + 1 + _NEAR) if each.filled]
         if row.has_values:
             is_few = self._is_first and self._block.size < _SEARCHED
@@ -285,16 +289,19 @@ class Interior:
         odds = math.prod(fit(cell, column) for cell in self._lone_cells(at)[:5])
         return len(lone) > 1 and (is_wide or odds < 0.3)
 
-    def _of_sums(self, index: int, row: Row, above: list[Row]) -> Finding | None:
+    def _of_sums(self, index: int, row: Row) -> Finding | None:
         cells = dict(zip(row.filled, row.words, strict=False))
         numbers = [at for at in cells if is_number(cells[at])]
         labels = [at for at in cells if at not in numbers and kind_of(cells[at]) != "missing"]
         total = next((at for at in labels if re.fullmatch(TOTAL_PHRASE, cells[at])), None)
+        if total is None and len(labels) > 1:
+            return None
+        above = self._above(index)
         if total is None:
             is_last = index == self._start == self._block.size - 1
             if self._has_subtotals and not labels and is_last and _is_short(row, above):
                 return "maybe subtotals"  # The sum of those.
-            return self._of_bare_sums(index, row, numbers, above) if len(labels) < 2 else None
+            return self._of_bare_sums(index, row, numbers, above)
         if (
             len(labels) > 1 and len(numbers) > 2
         ):  # Among many numbers, a small one adds up by chance.

@@ -17,7 +17,8 @@ def years_in(block: Block, last: int) -> list[int]:
     if b"1" not in (data := content(texts)) and b"2" not in data:
         return []
     sizes = pc.binary_length(texts)
-    rows = pc.indices_nonzero(pc.equal(sizes, pa.scalar(4, sizes.type)))
+    if not len(rows := pc.indices_nonzero(pc.equal(sizes, pa.scalar(4, sizes.type)))):
+        return []
     years = pa.arange(1900, 2100).cast(pa.string())
     if len(rows := rows.filter(pc.is_in(texts.take(rows), years))) and last:
         before = block.texts(last - 1).take(rows).fill_null("A")

@@ -54,7 +54,7 @@ class Publication:
         db, alter = self.db, f"ALTER PUBLICATION {self._sql}"
         parts = [part for table in tables for part in table.leaves]
         lacking = [part for part in parts if self._lacks(part)]
-        if not self.oid or self.is_own:
+        if not self.oid or (self.is_own and lacking):
             yield from self._missing_rights(lacking)
         elif lacking:
             names = ", ".join(part.sql(db) for part in lacking)

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import NamedTuple
 
 from levada.contract import Context
@@ -92,8 +93,12 @@ class Slot:
             )
         return status
 
-    def problems(self) -> Iterator[str]:
+    @cached_property
+    def problems(self) -> list[str]:
         """Each setting or right that is missing."""
+        return list(self._problems())
+
+    def _problems(self) -> Iterator[str]:
         level, is_standby, user, senders, most, slots, may = self.db.rows(_SETTINGS)[0]
         restart = "and restart the server."
         if self.db.connection.info.server_version < 130_000:

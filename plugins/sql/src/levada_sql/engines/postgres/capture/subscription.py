@@ -82,7 +82,7 @@ class SlotSubscription:
             pass
 
     def _refuse(self, slot: Slot, tables: list[Facts], publication: Publication) -> None:
-        db, problems = slot.db, list(slot.problems())
+        db, problems = slot.db, list(slot.problems)
         for table in tables:
             problems += [problem for _, problem in table.flaws(db)]
             if not table.is_readable:
@@ -211,7 +211,7 @@ class SlotSubscription:
 
     def _refuse_early(self, slot: Slot) -> None:
         """Or the replication connection would fail on the first of them, and name no cure."""
-        if any(slot.problems()):
+        if slot.problems:
             self._refuse(slot, *self._facts(slot))
 
     def read(
