@@ -15,6 +15,7 @@ import levada_engine
 from levada.errors import Interrupted, JobError
 from levada_duckdb import inserting, snapshot
 from levada_duckdb.database import DuckDb
+from levada_duckdb.opening import few_threads
 from levada_sql.connection import address_of
 from levada_toolkit.values import Url
 from tests.sql.helper import failure, ok, run, source
@@ -173,3 +174,17 @@ def test_a_connection_that_has_rolled_back_lets_the_next_load_write(duck):
         assert "another load" in failure(duck.load("n\n1\n", timeout_seconds=0.2))
         db.rollback()
         ok(duck.load("n\n1\n"))
+
+
+def test_an_insert_has_few_threads_unless_the_instance_is_shared():
+    def threads():
+        return db.execute("SELECT current_setting('threads')").fetchall()[0][0]
+
+    with closing(duckdb.connect(config={"threads": 5})) as db:
+        with db.cursor(), few_threads(db):
+            assert threads() == 5
+        db.execute("BEGIN").complete()
+        with pytest.raises(duckdb.Error, match="had 2"), few_threads(db):
+            db.execute(f"SELECT error('had {threads()}')").fetchall()
+        db.execute("ROLLBACK").complete()
+        assert threads() == 5

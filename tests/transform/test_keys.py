@@ -1,6 +1,7 @@
 """The transforms that compare records: lookup, dedupe and validate."""
 
 import random
+from itertools import product
 
 import pyarrow as pa
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from levada.errors import LevadaError
 from levada_engine import RunFailed
 from levada_transform import lookup
+from levada_transform.keys import with_nulls
 from tests.transform.jobs import NESTED, SPELLINGS, Run, source, step
 
 
@@ -135,3 +137,15 @@ def test_the_order_of_an_object_s_keys_makes_no_difference():
 def test_dedupe_refuses_a_column_s_number_as_its_order():
     with pytest.raises(LevadaError, match="expected fields or expressions"):
         Run("k,t\n1,a\n", step("dedupe", keys=["k"], order_by="2 desc"))
+
+
+def test_keys_of_several_fields_are_equal_only_if_each_field_is():
+    cells = [None, "", ",", "n", "e", "\x01", "\x01,", "\x01n", "\x01e", ",\x01"]
+    rows = list(product(cells, repeat=3))
+
+    def keys(some):
+        parts = [pa.array(part, pa.string()) for part in zip(*some, strict=True)]
+        return with_nulls(parts, len(some)).to_pylist()
+
+    assert len(set(keys(rows)) - {None}) == len(rows)
+    assert [keys([row])[0] for row in rows[::7]] == keys(rows)[::7]

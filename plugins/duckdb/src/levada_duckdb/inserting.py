@@ -1,15 +1,16 @@
-"""Inserts Arrow batches by long statements, which compress them on all of DuckDB's threads.
+"""Inserts Arrow batches by long statements, which compress them on several of DuckDB's threads.
 
 A statement for each batch would use one thread, and keep every batch in memory until the commit.
 """
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from itertools import chain, islice
 
 import pyarrow as pa
 
 from levada.errors import LevadaError
-from levada_duckdb.opening import ArrowStream, release_cache
+from levada_duckdb.opening import ArrowStream, few_threads, release_cache
 from levada_sql.database import Catalogue
 from levada_toolkit.columns import row_groups
 
@@ -24,10 +25,12 @@ def insert(db: Catalogue, into: str, batches: Iterator[pa.RecordBatch]) -> None:
     tables = row_groups(batches, _ROW_GROUP, _GROUP_BYTES)
     groups = chain.from_iterable(map(pa.Table.to_batches, tables))
     held = list(islice(groups, 1))
-    while held:
-        _statement(db, into, held[0].schema, _handed_over(held, islice(groups, _GROUPS - 1)))
-        if held := list(islice(groups, 1)):
-            release_cache(db.connection)
+    is_long = held and (len(held[0]) == _ROW_GROUP or held[0].nbytes >= _GROUP_BYTES // 2)
+    with few_threads(db.connection) if is_long else nullcontext():
+        while held:
+            _statement(db, into, held[0].schema, _handed_over(held, islice(groups, _GROUPS - 1)))
+            if held := list(islice(groups, 1)):
+                release_cache(db.connection)
 
 
 def _handed_over(

@@ -23,6 +23,8 @@ _PAUSE_SECONDS = 0.05
 _USAGE = """SELECT (FROM duckdb_connection_count()), sum(memory_usage_bytes) FROM duckdb_memory()
     WHERE tag NOT IN ('BASE_TABLE', 'OVERFLOW_STRINGS')"""
 _SPARE_BYTES = 8 << 20
+_THREADS = "SELECT (FROM duckdb_connection_count()), current_setting('threads')"
+_INSERTING_THREADS = 2  # They compress rows as fast as a source gives them.
 _scratch_lock = threading.Lock()
 
 
@@ -107,6 +109,22 @@ def release_cache(connection: duckdb.DuckDBPyConnection) -> None:
         if connections == 2:
             beside.execute(f"SET memory_limit = '{needed + _SPARE_BYTES}B'").complete()
             beside.execute("RESET memory_limit").complete()
+
+
+@contextmanager
+def few_threads(connection: duckdb.DuckDBPyConnection) -> Iterator[None]:
+    """Each thread of an insert holds rows of its own. An instance that is shared is left alone."""
+    with connection.cursor() as beside:
+        ((connections, threads),) = beside.execute(_THREADS).fetchall()
+    if connections > 2 or threads <= _INSERTING_THREADS:
+        yield
+        return
+    connection.execute(f"SET threads = {_INSERTING_THREADS}").complete()
+    try:
+        yield
+    finally:
+        with connection.cursor() as beside, suppress(duckdb.Error):  # The transaction may be void.
+            beside.execute(f"SET threads = {threads}").complete()
 
 
 @cache

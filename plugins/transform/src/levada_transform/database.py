@@ -1,6 +1,7 @@
 """A private DuckDB that reaches no file, network or extension, and spills to disk."""
 
 import json
+import math
 import os
 import re
 import tempfile
@@ -20,6 +21,7 @@ from levada_toolkit.memory import gauge, give_back
 
 MEMORY_LIMITS_MB = (500, 1000, 2000, 4000)
 _FRUGAL_MB = 120  # A query tries this first, as the rest of a run takes twice as much.
+_FRUGALLY_SORTED_BYTES = 550 << 20
 _MB_PER_THREAD = 200  # With less, DuckDB's operators run out of memory before they can spill.
 _BATCH_BYTES = 4 << 20
 _BATCH_ROWS = 65_536
@@ -110,6 +112,7 @@ class Database:
         self._folder, self._files, self._limits = folder, files, limits
         self._writers: dict[str, pa.RecordBatchStreamWriter] = {}
         self._row_bytes: dict[str, int] = {}
+        self._bytes = 0
 
     def run(self, statement: str, params: Params | None = None) -> None:
         self._connection.execute(statement, params or None).complete()
@@ -141,21 +144,30 @@ class Database:
         self._writers[table].write_batch(batch)
         if is_new:
             self._connection.register(table, _Stream(lambda: pa.ipc.open_stream(pa.OSFile(path))))
-        width = batch.nbytes // max(batch.num_rows, 1)
+        self._bytes += (size := batch.nbytes)
+        width = size // max(batch.num_rows, 1)
         self._row_bytes[table] = max(width, self._row_bytes.get(table, 0))
 
     def appended(self, table: str) -> Iterator[pa.RecordBatch]:
         with pa.OSFile(os.path.join(self._folder, f"{table}.arrow")) as file:
             yield from pa.ipc.open_stream(file)
 
-    def batches(self, relation: duckdb.DuckDBPyRelation) -> Iterator[pa.RecordBatch]:
+    def _limits_for(self, sorted_bytes: int) -> list[int]:
+        """The memory that merging a sort takes grows with the square root of its size."""
+        frugal = int(_FRUGAL_MB * math.sqrt(max(sorted_bytes / _FRUGALLY_SORTED_BYTES, 1)))
+        is_fixed = len(self._limits) == 1
+        return self._limits if is_fixed or frugal >= self._limits[0] else [frugal, *self._limits]
+
+    def batches(
+        self, relation: duckdb.DuckDBPyRelation, may_sort_all: bool = False
+    ) -> Iterator[pa.RecordBatch]:
         """The result in batches of bounded size: at least one, if only an empty one.
 
         It goes to disk first, so that the query's memory is free before later steps need theirs.
         """
         path, usual = os.path.join(self._folder, "result"), self._limits[0]
         give_back()
-        for limit in sorted({min(_FRUGAL_MB, usual) if self._limits[1:] else usual, *self._limits}):
+        for limit in self._limits_for(self._bytes if may_sort_all else 0):
             if limit > usual:
                 self._context.warn(f"The query ran out of memory; trying again with {limit} MB.")
             try:
@@ -163,7 +175,6 @@ class Database:
                 self._save(relation, path)
                 break
             except (duckdb.Error, OSError, pa.ArrowException) as error:
-                # The memory that merging a sort takes grows with the square root of its size.
                 if limit == self._limits[-1] or _OUT_OF_MEMORY not in str(error):
                     raise duckdb.Error(str(error)) from None
         self.run(f"SET memory_limit = '{usual}MB'")  # This also returns what DuckDB has freed.

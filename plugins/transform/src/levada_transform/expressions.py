@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from levada.contract import Context
 from levada.errors import JobError
-from levada_toolkit.columns import Column, data_columns, empty_batch, match_name
+from levada_toolkit.columns import Column, data_columns, match_name
 from levada_toolkit.forms import SEPARATOR, flatten
 from levada_toolkit.projection import split_rows
 from levada_toolkit.values import Sql
@@ -155,7 +155,7 @@ class Expression:
     def evaluate(self, batch: pa.RecordBatch) -> Outcome:
         if self._table is None:
             self._table = self._prepare(batch)
-            self._table.sample = empty_batch(batch.schema)
+            self._table.drop_sample()
         if self._statement is None:
             nothing = pa.nulls(0, pa.bool_() if self._condition else pa.null())
             return Outcome(Column(pa.field(self._name, nothing.type), nothing), {})

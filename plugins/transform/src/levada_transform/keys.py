@@ -14,9 +14,11 @@ from levada_toolkit.forms import (
     without_exponents,
 )
 from levada_toolkit.json import quote
-from levada_toolkit.strings import concatenated, only, where
+from levada_toolkit.strings import content, only, side_by_side, where
 from levada_transform.spellings import by_value, without_spare_zeros
 from levada_transform.strays import Mixture, Mixtures, mixture_of, refuse_respelt
+
+_MARK = "\x01"  # With the next character, it stands for a separator, a null or itself.
 
 
 def identity(column: Column, mixtures: Mixtures) -> pa.Array:
@@ -49,7 +51,11 @@ def combined(parts: Sequence[pa.Array]) -> pa.Array:
 
 def with_nulls(parts: Sequence[pa.Array], rows: int) -> pa.Array:
     """One key of several. As in SQL's DISTINCT, one null is like another, and unlike any text."""
-    return concatenated(pa.repeat("", rows), *(quote(part).fill_null(",") for part in parts))
+    escaped = [
+        pc.replace_substring(part, _MARK, _MARK + "e") if _MARK.encode() in content(part) else part
+        for part in parts
+    ] or [pa.repeat("", rows)]
+    return side_by_side(escaped, _MARK + ",", null_handling="replace", null_replacement=_MARK + "n")
 
 
 def may_repeat(key: str, table: str) -> str:

@@ -195,7 +195,7 @@ class Lookup(Transform):
             joined = database.relation(
                 f"SELECT {items} FROM records JOIN entries USING (key) ORDER BY n"
             )
-            for batch, found in replay.beside(database.batches(joined)):
+            for batch, found in replay.beside(database.batches(joined, may_sort_all=True)):
                 indices = pc.index_in(pa.arange(0, len(batch)), found["row"])
                 if not is_wide:
                     yield _matched(

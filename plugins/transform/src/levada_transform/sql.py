@@ -71,10 +71,10 @@ class SqlQuery(Transform):
                 taken |= set(map(str.lower, table.labels))
                 tables.append(table)
             result = _Result(database, query, tables)
-            for table, rest in zip(tables, rests, strict=True):
-                for batch in rest:
-                    database.append(table.stored, table.typed_and_carried(batch))
             unknown = any(map(is_blank, firsts)) and find(query.node, "STAR")
+            del first, firsts  # A batch keeps several times its size from going back to the system.
+            for table, rest in zip(tables, rests, strict=True):
+                table.fill(database, rest)
             for batch in result.batches():
                 yield batch_of([], 0) if unknown and not batch.num_rows else batch
 
@@ -162,7 +162,7 @@ class _Result:
         relation = self._database.relation(
             f"SELECT {', '.join(items) or 'NULL'} FROM ({self._statement})", self._values
         )
-        for batch in self._database.batches(relation):
+        for batch in self._database.batches(relation, may_sort_all=True):
             columns = list(map(self._column, self._names, batch.columns))
             carried = dict(zip(more, batch.columns[len(columns) :], strict=False))
             columns = list(map(partial(self._with_absence, carried), self._names, columns))

@@ -1,11 +1,19 @@
 """A step's records as a table that users' SQL can name."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 
 import pyarrow as pa
 
-from levada_toolkit.columns import POSITION, Column, batch_of, data_columns, match_name, meta_of
+from levada_toolkit.columns import (
+    POSITION,
+    Column,
+    batch_of,
+    data_columns,
+    empty_batch,
+    match_name,
+    meta_of,
+)
 from levada_toolkit.forms import SEPARATOR, flatten, typed_field
 from levada_transform.absence import flattened
 from levada_transform.database import Database, quoted
@@ -114,6 +122,15 @@ class Table:
             else:
                 stored = stored.append_column(f"c{index}", source)
         return stored
+
+    def drop_sample(self) -> None:
+        """Once the query is bound, only its schema is of use."""
+        self.sample = empty_batch(self.sample.schema)
+
+    def fill(self, database: Database, batches: Iterable[pa.RecordBatch]) -> None:
+        self.drop_sample()
+        for batch in batches:
+            database.append(self.stored, self.typed_and_carried(batch))
 
     def carrier(self, index: int) -> str:
         """The stored column that has a column's source form."""

@@ -32,6 +32,7 @@ from levada_engine.running.shaping import Shape, Shaping
 from levada_engine.running.spool import Piece, Spool
 from levada_toolkit.columns import MAX_CELLS, empty_batch, is_settled
 from levada_toolkit.direct import Encoded, Restart
+from levada_toolkit.memory import gauge
 from levada_toolkit.settle import Settler
 from levada_toolkit.threads import ahead, usual_workers
 
@@ -154,10 +155,10 @@ class Provisional:
 
     def _rounds(self) -> Iterator[list[pa.RecordBatch]]:
         """Batches as they are added. Those of a round are profiled side by side."""
-        added, size = list(self._head), usual_workers() - 1
+        added = list(self._head)
         self._head.clear()
         yield added
-        while not self._is_dropped and (batches := list(islice(self._reading, size))):
+        while not self._is_dropped and (batches := list(_round_of(self._reading))):
             with self._settling:
                 self._guess.revise(added := self._guess.add(batches))
             yield added
@@ -319,6 +320,13 @@ class Provisional:
         self._head.clear()
         close_if_idle(self._rest)
         close_if_idle(self._reading)
+
+
+def _round_of(reading: Batches) -> Iterator[pa.RecordBatch]:
+    for batch in islice(reading, usual_workers() - 1):
+        yield batch
+        if gauge.is_crowded():
+            return
 
 
 def _part(batch: pa.RecordBatch, rows: slice) -> pa.RecordBatch:
