@@ -61,3 +61,17 @@ def test_pieces_add_up_to_the_whole(oddity, monkeypatch):
         with_part("sheet1.xml", lambda text: text.replace("</sheetData>", merged))
         assert cells(long=0) == cells(long=1 << 30)
     assert len(outcomes) == 4 and all(outcomes) == (oddity == "none")
+
+
+def test_a_value_may_hold_cdata_comments_and_references(monkeypatch):
+    monkeypatch.setattr(workbook, "_LONG_SHEET_BYTES", 0)
+    for cell, value in {
+        ' t="str"><v><![CDATA[ a</c></row><row r="2">&é]]></v>': ' a</c></row><row r="2">&é',
+        ' t="inlineStr"><is><t><![CDATA[<d>]]></t></is>': "<d>",
+        "><v><![CDATA[1.5]]></v>": 1.5,
+        "><v>1<!-- and -->2</v>": 12,
+        "><v>1.5E&#43;3</v>": 1500,
+    }.items():
+        raw_book(f'<row r="1"><c r="A1"{cell}</c></row>{" " * 30_000}')
+        book = workbook.Workbook(Path("in.xlsx").read_bytes(), "in.xlsx", None, None)
+        assert book.sheet("Data", False).rows == [[value]]

@@ -167,6 +167,21 @@ def test_a_swap_keeps_what_points_to_its_values_and_what_records_lack(pg):
     assert pg.rows(columns="id, tag::text, n") == [(*tags[0], 3), (*tags[1], 2)]
 
 
+def test_a_tables_history_gets_no_value_that_no_record_has(my):
+    my.sql(
+        "CREATE TABLE t (id int PRIMARY KEY, n int NOT NULL UNIQUE) /*M! WITH SYSTEM VERSIONING */",
+        "INSERT INTO t VALUES (1, 1), (2, 2)",
+    )
+    ok(my.load([{"id": 1, "n": 2}, {"id": 2, "n": 1}], LENIENT, mode="upsert"))
+    assert {*my.sql("SELECT n FROM t /*M! FOR SYSTEM_TIME ALL */")} == {(1,), (2,)}
+
+
+def test_a_suffix_does_not_lead_to_another_fields_column(lite):
+    ok(lite.load([{"id": 1, "Tel": "a", "tel_2": "own"}], mode="upsert", keys=["id"]))
+    ok(lite.load([{"id": 1, "Tel": "a", "tel": "twin"}], mode="upsert", keys=["id"]))
+    assert lite.rows(columns="Tel, tel_2, tel_3") == [("a", "own", "twin")]
+
+
 def test_a_null_object_clears_its_columns_and_an_absent_key_does_not(db):
     options = {"mode": "upsert", "keys": ["id"]}
     ok(db.load([{"id": 1, "note": "x", "owner": {"login": "a"}}], **options))

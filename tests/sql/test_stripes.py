@@ -9,6 +9,7 @@ from levada_sql.engines.postgres.snapshot import PostgresSnapshot
 from levada_sql.read import reader
 from tests import servers
 from tests.sql.helper import failure, ok, run
+from tests.sql.test_server_behaviour import as_user
 
 TABLE = [
     "SELECT setseed(0.25)",
@@ -79,3 +80,22 @@ def test_no_scarce_connection_is_taken(pg, export):
     pg.sql(f"ALTER DATABASE {pg.url.rpartition('/')[2]} CONNECTION LIMIT 50")
     report, _, shared = export(2)
     assert ok(report).written == 2299 and shared == []
+
+
+def test_a_user_who_may_not_see_the_servers_load_reads_alone(pg, export):
+    user = as_user(pg, "REVOKE SELECT ON pg_stat_database FROM public")
+    report, _, shared = export(2, url=user.url)
+    assert ok(report).written == 2299 and shared == []
+
+
+def test_an_earlier_table_is_not_kept_locked(pg, export, monkeypatch):
+    def note_locks(*given):
+        locked.extend(pg.sql("SELECT count(*) FROM pg_locks WHERE relation = 'a'::regclass"))
+        return real(*given)
+
+    pg.sql("CREATE TABLE a AS SELECT 1 AS id")
+    locked, real = [], stripes.read
+    monkeypatch.setattr(stripes, "read", note_locks)
+    source = pg.reader(table=None, tables=["a", "t"])
+    ok(run(source, {"write": "csv", "path": "{table}.csv"}, job={"speed": {"concurrency": 2}}))
+    assert locked == [(0,)]

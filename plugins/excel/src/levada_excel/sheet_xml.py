@@ -27,6 +27,8 @@ _CHUNK_BYTES = 2 << 20
 _LONG_INTEGER = re.compile(r"-?[1-9]\d{15,}")
 _RECORDS = re.compile(rb"<!--levada records: (\d{1,7})-->")
 _INSTANTS = re.compile(rb"--><!--levada instants: ([\d ]+)-->")
+# calamine passes over a value's CDATA, and ends a number at a comment or a character reference.
+_MARKED_UP_VALUE = r"[<:]v(\s[^>/]*)?>([^<]*<!|[-+.:\dEeT\s]*&#)"
 Place = tuple[int, int]  # The row and the column, from 0.
 
 
@@ -144,11 +146,15 @@ class SheetXml:
         with closing(ahead(self._chunks())) as chunks:
             for chunk in chunks:
                 grammar = grammar or self._grammar(chunk)
-                if not _holds(chunk, grammar):
+                if not _holds(chunk, grammar) or _marks_up_values(chunk):
                     self._is_ordinary = False
                     return
                 yield chunk
         self._is_ordinary = True
+
+    @property
+    def marks_up_values(self) -> bool:
+        return any(map(_marks_up_values, self._chunks()))
 
     def _grammar(self, beginning: bytes) -> str:
         """Matches XML that is ordinary from end to end."""
@@ -186,6 +192,10 @@ class SheetXml:
         if self.is_ordinary and not any(_holds(chunk, cell) for chunk in ahead(self._chunks())):
             return {}
         return self.survey.negative
+
+
+def _marks_up_values(chunk: bytes) -> bool:
+    return any(mark in chunk for mark in b"!#") and _holds(chunk, _MARKED_UP_VALUE)
 
 
 def _holds(chunk: bytes, pattern: str) -> bool:

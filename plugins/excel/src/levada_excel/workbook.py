@@ -96,6 +96,8 @@ class _Package:
             for key, value in sheet.items()
             if key.endswith("}id")
         ]
+        others = (part for part in self._parts if part not in self._sheets)
+        self._frame = [part for part in others if part.endswith((".xml", ".rels"))]
         self._outline = [main, _relations_of(main), _relations_of("")]
         self.from_1904 = _is_set(book.find("{*}workbookPr"), "date1904")
         # Libraries that cannot calculate store 0 for each formula, and ask Excel to do it.
@@ -111,14 +113,19 @@ class _Package:
         """It lists the sheets, without the wait for their texts."""
         return CalamineWorkbook.from_filelike(pack(self._read(self._outline), BytesIO()))
 
+    def in_plain_xml(self, xml: SheetXml) -> CalamineWorkbook:
+        """With only this sheet, rid of its comments, CDATA and character references."""
+        sheet = ElementTree.canonicalize(self._archive.read(xml.part)).encode()
+        parts = {**self._read(self._frame), xml.part: [sheet]}
+        return CalamineWorkbook.from_filelike(pack(parts, BytesIO()))
+
     def in_pieces(self, position: int, xml: SheetXml, with_merged: bool) -> Piece | None:
         """A long and ordinary sheet, unless its texts, which each piece needs, weigh as much."""
-        frame = [p for p in self._parts if p.endswith((".xml", ".rels")) and p not in self._sheets]
-        weight = sum(self._archive.getinfo(self._parts[part]).file_size for part in frame)
+        weight = sum(self._archive.getinfo(self._parts[part]).file_size for part in self._frame)
         if xml.size < max(_LONG_SHEET_BYTES, 2 * weight):
             return None
         try:
-            return read_in_pieces(self._read(frame), xml, position, with_merged)
+            return read_in_pieces(self._read(self._frame), xml, position, with_merged)
         except Exception:  # A fault of the sheet's own comes again when it is read whole.
             return None
 
@@ -220,6 +227,8 @@ class Workbook:
             is_ordinary, book = in_background(lambda: not xml or xml.is_ordinary), self._book
             if xml and not is_ordinary.result():
                 check_area(label, xml.survey.last_row + 1, xml.survey.last_column + 1, allowed)
+                if self._package and xml.marks_up_values:
+                    book = self._package.in_plain_xml(xml)
             loaded = book.get_sheet_by_index(position, load_merged_cells=with_merged)
             if loaded.end and (self.format == "xlsb" or (xml and xml.records)):
                 last = xml.records if xml and xml.records else loaded.end[0]

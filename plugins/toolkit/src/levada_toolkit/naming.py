@@ -34,6 +34,7 @@ class Naming:
                     matched[name] = found
                     free.remove(found)
         # A field that needed a suffix finds its column again, also if nothing was remembered.
+        free -= {*earlier.values()}
         again = self.fresh([name for name in fields if name not in matched], matched.values())
         return matched | {name: column for name, column in again.items() if column in free}
 

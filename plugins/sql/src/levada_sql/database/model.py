@@ -135,6 +135,7 @@ class Table:
     # Each column's type in the server's words, and a query that gives those pairs anew.
     types: Mapping[str, str] = {}
     types_query: Statement = ()
+    versioned: bool = False  # Whether the server keeps each earlier state of a row.
 
     @property
     def own(self) -> str:

@@ -8,9 +8,9 @@ from levada_sql.load.stage import Stage
 
 
 def contested(db: Database, stage: Stage, changing: Sequence[Column]) -> list[Column]:
-    """None of them if a trigger or a policy could act on a value that no record has."""
+    """None of them if a trigger, a policy or a history could see a value that no record has."""
     table = stage.table
-    if table.triggers or table.policies or table.indirect or not db.savepoints:
+    if table.triggers or table.policies or table.indirect or table.versioned or not db.savepoints:
         return []
     return [column for column in changing if any(column.name in each for each in table.uniques)]
 

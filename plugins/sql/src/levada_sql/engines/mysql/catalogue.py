@@ -56,7 +56,7 @@ _LISTINGS = {
         "referenced_table_name", "referential_constraints", "", "constraint_schema"
     ),
     "storage": _Listing(
-        "engine, transactions, table_comment, data_length",
+        "engine, transactions, table_type, table_comment, data_length",
         "tables JOIN information_schema.engines USING (engine)",
     ),
 }
@@ -160,6 +160,7 @@ def _table(db: Database, name: Name, facts: Mapping[str, list[Any]]) -> Table:
         indirect=not facts["storage"],
         types={column: declared for column, declared, *_ in facts["columns"]},
         types_query=(_TYPES, *db.about(name)),
+        versioned=any(kind == "SYSTEM VERSIONED" for _, _, kind, *_ in facts["storage"]),
         unbuilt=any(UNBUILT in row for row in facts["storage"]),
         size=sum(int(size or 0) for *_, size in facts["storage"]),
     )

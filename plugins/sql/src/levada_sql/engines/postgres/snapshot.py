@@ -171,6 +171,8 @@ class PostgresSnapshot(Snapshot):
                 unless_locked.pop_all()
             return db
 
+        with self.lock:
+            self.db.execute(_BACK)
         found = self._others(joined, self.connections)
         return [stack.enter_context(closing(db)) for db in found]
 

@@ -4,10 +4,10 @@ A snapshot sees each row on exactly one page, so the rows are those of one scan,
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from itertools import chain, cycle, islice
 
-from levada_sql.database import Catalogue, Selection, bind
+from levada_sql.database import Catalogue, DatabaseError, Selection, bind
 from levada_sql.engines.postgres import receiving
 from levada_toolkit.threads import ahead
 
@@ -38,7 +38,10 @@ def first_pages(db: Catalogue, selection: Selection, connections: int) -> range:
         return range(0)
     asking = _PAGES.format(pid=server.backend_pid, wanted=connections)
     table = ("c.oid = to_regclass(", bind(selection.relation), ")")
-    (pages,) = db.first_row(f"SELECT {asking} AND ", *table) or (0,)
+    pages = 0
+    db.flush()  # An earlier read must end before a savepoint is set.
+    with suppress(DatabaseError), db.attempt():  # A shared server may hide these catalogues.
+        (pages,) = db.first_row(f"SELECT {asking} AND ", *table) or (0,)
     return range(0, pages, pages // count + 1)
 
 
