@@ -70,6 +70,7 @@ def test_a_value_may_hold_cdata_comments_and_references(monkeypatch):
         ' t="inlineStr"><is><t><![CDATA[<d>]]></t></is>': "<d>",
         "><v><![CDATA[1.5]]></v>": 1.5,
         "><v>1<!-- and -->2</v>": 12,
+        "><v>1<?a b?>2</v>": 12,
         "><v>1.5E&#43;3</v>": 1500,
     }.items():
         raw_book(f'<row r="1"><c r="A1"{cell}</c></row>{" " * 30_000}')

@@ -28,7 +28,7 @@ _LONG_INTEGER = re.compile(r"-?[1-9]\d{15,}")
 _RECORDS = re.compile(rb"<!--levada records: (\d{1,7})-->")
 _INSTANTS = re.compile(rb"--><!--levada instants: ([\d ]+)-->")
 # calamine passes over a value's CDATA, and ends a number at a comment or a character reference.
-_MARKED_UP_VALUE = r"[<:]v(\s[^>/]*)?>([^<]*<!|[-+.:\dEeT\s]*&#)"
+_MARKED_UP_VALUE = r"[<:]v(\s[^>/]*)?>([^<]*<[!?]|[-+.:\dEeT\s]*&#)"
 Place = tuple[int, int]  # The row and the column, from 0.
 
 
@@ -195,7 +195,7 @@ class SheetXml:
 
 
 def _marks_up_values(chunk: bytes) -> bool:
-    return any(mark in chunk for mark in b"!#") and _holds(chunk, _MARKED_UP_VALUE)
+    return any(mark in chunk for mark in b"!#?") and _holds(chunk, _MARKED_UP_VALUE)
 
 
 def _holds(chunk: bytes, pattern: str) -> bool:

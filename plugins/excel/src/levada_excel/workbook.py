@@ -116,6 +116,7 @@ class _Package:
     def in_plain_xml(self, xml: SheetXml) -> CalamineWorkbook:
         """With only this sheet, rid of its comments, CDATA and character references."""
         sheet = ElementTree.canonicalize(self._archive.read(xml.part)).encode()
+        sheet = re.sub(rb"(?s)<\?.*?\?>", b"", sheet)  # Processing instructions.
         parts = {**self._read(self._frame), xml.part: [sheet]}
         return CalamineWorkbook.from_filelike(pack(parts, BytesIO()))
 
