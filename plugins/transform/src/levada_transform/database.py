@@ -21,7 +21,8 @@ from levada_toolkit.memory import gauge, give_back
 
 MEMORY_LIMITS_MB = (500, 1000, 2000, 4000)
 _FRUGAL_MB = 120  # A query tries this first, as the rest of a run takes twice as much.
-_FRUGALLY_SORTED_BYTES = 550 << 20
+_FRUGALLY_SORTED_BYTES, _FRUGALLY_MERGED_BYTES = 550 << 20, 50 << 20
+_MERGED_ROWS = 2 * 122_880  # The two threads of a sort hold so many rows of its result.
 _MB_PER_THREAD = 200  # With less, DuckDB's operators run out of memory before they can spill.
 _BATCH_BYTES = 4 << 20
 _BATCH_ROWS = 65_536
@@ -153,8 +154,12 @@ class Database:
             yield from pa.ipc.open_stream(file)
 
     def _limits_for(self, sorted_bytes: int) -> list[int]:
-        """The memory that merging a sort takes grows with the square root of its size."""
-        frugal = int(_FRUGAL_MB * math.sqrt(max(sorted_bytes / _FRUGALLY_SORTED_BYTES, 1)))
+        """The memory that merging a sort takes grows with the square root of its size, and
+        with the width of its rows. It runs out only at its end, so it must start with enough."""
+        merged = min(sorted_bytes, _MERGED_ROWS * sum(self._row_bytes.values()))
+        shares = min(len(self._writers), 2)  # A join takes half of it.
+        frugal = int(_FRUGAL_MB * max(shares * math.sqrt(sorted_bytes / _FRUGALLY_SORTED_BYTES), 1))
+        frugal += 2 * max(merged - _FRUGALLY_MERGED_BYTES, 0) >> 20
         is_fixed = len(self._limits) == 1
         return self._limits if is_fixed or frugal >= self._limits[0] else [frugal, *self._limits]
 
