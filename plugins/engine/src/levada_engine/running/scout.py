@@ -11,9 +11,9 @@ from levada.errors import LevadaError
 from levada_engine.running.guess import Guess
 from levada_toolkit.threads import in_background
 
-# Starting over at the last row takes at most half as long again as a spool would have, unless
-# writing takes more than so many times as long as reading.
-SLOW_WRITER = 3
+# So many times as slow as the reading. Beside a quicker writer, a scout would take the cores that
+# it needs, and get to the end no sooner.
+SLOW_WRITER = 5
 _TIMED_BATCHES = 4
 
 
