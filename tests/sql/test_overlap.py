@@ -7,6 +7,7 @@ import os
 import random
 import shutil
 import threading
+import time
 from collections import Counter
 from decimal import Decimal
 from pathlib import Path
@@ -20,6 +21,7 @@ from levada_engine.running import direct, guess, intake, provisional, scout
 from levada_engine.running.flow import Flow
 from levada_engine.running.spool import Spool
 from levada_engine.running.targets import Target
+from levada_sql.load.transfer import Transfer
 from levada_sql.load.writer import SqlWriter
 from levada_toolkit.files import text_window
 from tests.sql.helper import LENIENT, Database, ok, run, source
@@ -279,3 +281,25 @@ def test_a_run_that_ends_just_past_its_commit_doubles_nothing(lite, monkeypatch,
     report = ok(run({"read": "csv", "path": "in.csv"}, writer, job=LENIENT))
     assert (report.written, report.rejected) == (ROWS, 1)
     assert len(lite.rows()) == (ROWS - 1) * (1 + is_filled) + 1
+
+
+@pytest.mark.parametrize("trouble", ["refusals", "a stall"])
+def test_batches_that_shared_a_failed_statement_go_again_alone(pg, seen, monkeypatch, trouble):
+    refused, prepare = [1, 40, 119] * (trouble == "refusals"), Transfer._prepare
+    check = f"CHECK (id != ALL ('{{{str(refused)[1:-1]}}}'))"
+    pg.sql(f'CREATE TABLE t (id int {check}, price numeric, "a long note about this order" text)')
+
+    def slowly(transfer, first, batch):
+        if not refused and first and not seen["stalls"]:
+            seen["stalls"] += 1
+            time.sleep(1.2)
+        return prepare(transfer, first, batch)
+
+    monkeypatch.setattr(Transfer, "_prepare", slowly)
+    report = ok(run(orders(), pg.writer(timeout_seconds=1), job=LENIENT))
+    assert [row[0] for row in pg.rows()] == [n for n in range(ROWS) if n not in refused]
+    assert (report.written, report.rejected, seen["writes"]) == (
+        ROWS - len(refused),
+        len(refused),
+        1,
+    )

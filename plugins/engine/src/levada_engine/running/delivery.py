@@ -38,9 +38,9 @@ from levada_toolkit.fit import fit
 from levada_toolkit.forms import arranged, flat_paths, in_gaps, present_column
 from levada_toolkit.nesting import with_keys
 from levada_toolkit.projection import split_rows
-from levada_toolkit.threads import ordered_map, usual_workers
+from levada_toolkit.threads import ordered_map
 
-STREAMED_BATCHES_KEPT = 9
+STREAMED_BATCHES_KEPT, PROVISIONAL_BATCHES_KEPT = 9, 7
 
 
 class _Handed(NamedTuple):
@@ -247,7 +247,7 @@ class Delivery:
         if isinstance(self._writer, DirectWriter) and not self._writer.rejects_late:
             recent = 1
         elif isinstance(self._records, Provisional):
-            recent = usual_workers() + 3
+            recent = PROVISIONAL_BATCHES_KEPT
         with closing(ordered_map(prepare, self._records.loaders())) as prepared:
             for load, batch, misfits, rejects, noted in prepared:
                 self._context.sleep(0)

@@ -228,8 +228,12 @@ class Database(Catalogue):
         """Like `insertion`, and a repeated key fails it. The first counts the updates."""
         return ()
 
+    def may_share(self, one: Any, other: Any) -> bool:
+        """With `savepoints`: whether `send_all` can take these results of `encode` together."""
+        return False
+
     def send_all(self, table: str, columns: Sequence[Column], encoded: Iterable[Any]) -> int | None:
-        """Without `savepoints` no part is tried twice, so all of them may go as one stream."""
+        """Parts that `may_share` a statement; or all, where no `savepoints` allow a second try."""
         counts = [self.send(table, columns, part) for part in encoded]
         return None if None in counts else sum(filter(None, counts))
 

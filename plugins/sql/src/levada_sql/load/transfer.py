@@ -1,6 +1,7 @@
 """Takes the records of a stream to a table in bulk, and rejects those that it refuses."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 from typing import Any, NamedTuple, cast
 
 import pyarrow as pa
@@ -9,7 +10,16 @@ from attrs import evolve
 
 from levada.contract import Stream
 from levada.errors import LevadaError
-from levada_sql.database import ROW, Answer, Column, Database, Refused, Statement, Table
+from levada_sql.database import (
+    ROW,
+    Answer,
+    Column,
+    Database,
+    DatabaseError,
+    Refused,
+    Statement,
+    Table,
+)
 from levada_sql.load.checks import misfits
 from levada_sql.load.merger import MANY, Merger, apply_or_bisect
 from levada_sql.load.plan import Plan
@@ -20,6 +30,7 @@ from levada_toolkit.direct import Restart
 from levada_toolkit.threads import ordered_map
 
 _SMALL_ROWS, _SMALL_BYTES = 10_000, 512 << 10  # Past these, a bulk load is worth its round trips.
+_JOINED_PIECES = 4  # With those that are being encoded, as many as a stream can still reject.
 _ROW_COLUMN = Column(ROW, "bigint", "bigint", "integer", pa.int64())
 
 
@@ -53,11 +64,14 @@ class Transfer:
         self.dropped = 0  # Rows that the table took without an error, and does not have.
         self.on_refusal: Callable[[int], None] = lambda _: None
         is_small = stream.rows is not None and stream.rows <= _SMALL_ROWS
+        # What a failed statement has drawn or fired is not taken back, so it had best be short.
+        self._joins = staged or not (table.triggers or plan.missing)
         # Whether its rows may wait to travel with others. Any can then be refused after `send`.
         self.defers = db.pipelines and is_small and not (table.triggers or table.policies)
 
     def pieces(self, size: int | None, every: int | None) -> Iterator[Piece]:
         """At most `size` rows at once, and none across a multiple of `every`."""
+        self._joins &= not (size or every)
 
         def cut() -> Iterator[tuple[int, pa.RecordBatch]]:
             end = 0
@@ -117,26 +131,56 @@ class Transfer:
                 if len(piece.numbers):
                     yield piece
 
-        restarts: list[Restart] = []
+        ends: list[BaseException] = []
         before = self.rejected
 
-        def encoded() -> Iterator[Any]:
+        def unbroken() -> Iterator[Piece]:
             try:
-                yield from (piece.encoded for piece in accepted())
-            except Restart as restart:  # A statement that is broken off would end the transaction.
-                restarts.append(restart)
+                yield from accepted()
+            except (Restart, DatabaseError) as end:  # Neither may pass for the statement's failure.
+                ends.append(end)
 
         if table and not self._db.savepoints:
             with self._db.timed(f"LOAD {table}"):
-                confirmed = self._db.send_all(table, self._columns, encoded())
-            if restarts:
-                raise restarts[0]
+                encoded = (piece.encoded for piece in unbroken())
+                confirmed = self._db.send_all(table, self._columns, encoded)
             self._count(len(rows) - (self.rejected - before), confirmed)
-            return rows
-        for piece in accepted():
-            if table:
-                (self._defer if piece.insertion else self._send)(piece, table)
+        else:
+            for piece in (rest := unbroken()):
+                if table and piece.insertion:
+                    self._defer(piece, table)
+                elif table:
+                    for alone in self._send_with_next(piece, rest, table):
+                        self._send(alone, table)
+        if ends:
+            raise ends[0]
         return rows
+
+    def _send_with_next(self, first: Piece, rest: Iterator[Piece], table: str) -> list[Piece]:
+        """In one statement, as the server idles between two. Returns those that must go alone."""
+        db, taken, left = self._db, [first], list[Piece]()
+        is_last = first.rows.stop == self._stream.rows
+        if is_last or not (self._joins and db.may_share(first.encoded, first.encoded)):
+            return taken
+
+        def encoded() -> Iterator[Any]:
+            yield first.encoded
+            for piece in islice(rest, _JOINED_PIECES - 1):
+                if piece.insertion or not db.may_share(first.encoded, piece.encoded):
+                    left.append(piece)
+                    return
+                taken.append(piece._replace(encoded=None))
+                yield piece.encoded
+
+        try:
+            with db.attempt(), db.timed(f"LOAD {table}"):
+                confirmed = db.send_all(table, self._columns, encoded())
+        except DatabaseError:  # A row was refused, or the time ran out while the source was slow.
+            self._joins = False
+            again = (p._replace(encoded=db.encode(self._columns, p.arrays)) for p in taken)
+            return [*again, *left]
+        self._count(sum(len(piece.numbers) for piece in taken), confirmed)
+        return left
 
     def _defer(self, piece: Piece, table: str) -> None:
         """After a failure the rows go the usual way, which finds those that are at fault."""

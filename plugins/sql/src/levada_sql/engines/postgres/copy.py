@@ -42,7 +42,7 @@ Pieces = list[pa.Array | bytes]
 
 class Encoded(NamedTuple):
     format: str
-    chunks: Sequence[bytes]
+    rows: bytes  # Without the header and the trailer.
     questions: Sequence[Any] = ()  # For the server to test first.
 
 
@@ -50,10 +50,10 @@ def encode(columns: Sequence[Column], arrays: Sequence[pa.Array]) -> Encoded:
     row: Pieces = [struct.pack(">h", len(columns))]
     for column, values in zip(columns, arrays, strict=True):
         if (pieces := _binary(column, values)) is None:
-            return Encoded("text", [tab_separated(list(map(_text, columns, arrays)))])
+            return Encoded("text", tab_separated(list(map(_text, columns, arrays))))
         row += pieces
     rows = side_by_side(row, b"", null_handling="replace")
-    return Encoded("binary", [_HEADER, rows.buffers()[2], _TRAILER])
+    return Encoded("binary", rows.buffers()[2])
 
 
 def format_between_servers(columns: Sequence[Column]) -> str:

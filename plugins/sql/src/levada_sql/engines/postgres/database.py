@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import psycopg
@@ -262,11 +263,15 @@ class Postgres(Database):
     def send(self, table: str, columns: Sequence[Column], encoded: copy.Encoded) -> int:
         for reason in probing.changed(self, encoded.questions).values():
             raise Refused(self.address, reason)
-        statement = f"COPY {table} ({self.names(columns)}) FROM STDIN (FORMAT {encoded.format})"
-        with self.errors(), (cursor := self.connection.cursor()).copy(statement) as sink:
-            for chunk in encoded.chunks:
-                sink.write(memoryview(chunk))
-        return int(cursor.rowcount)
+        return self._copy(table, columns, encoded.format, [encoded.rows])
+
+    def may_share(self, one: copy.Encoded, other: copy.Encoded) -> bool:
+        return one.format == other.format and not (one.questions or other.questions)
+
+    def send_all(self, table: str, columns: Sequence[Column], encoded: Iterable[Any]) -> int:
+        first = next(rest := iter(encoded))
+        rows = (each.rows for each in chain([first], rest))
+        return self._copy(table, columns, first.format, rows)
 
     def screen(self, columns: Sequence[Column], arrays: Sequence[pa.Array]) -> dict[int, str]:
         reasons = probing.unreadable(self, columns, arrays)
@@ -285,7 +290,11 @@ class Postgres(Database):
         return sequences.advance(self, table, column)
 
     def send_blocks(self, table: str, columns: Sequence[Column], blocks: Iterable[bytes]) -> int:
-        format = copy.format_between_servers(columns)
+        return self._copy(table, columns, copy.format_between_servers(columns), blocks)
+
+    def _copy(
+        self, table: str, columns: Sequence[Column], format: str, blocks: Iterable[bytes]
+    ) -> int:
         statement = f"COPY {table} ({self.names(columns)}) FROM STDIN (FORMAT {format})"
         with self.errors(), self.connection.cursor() as cursor:
             with cursor.copy(statement) as sink:
