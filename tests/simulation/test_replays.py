@@ -78,6 +78,10 @@ HISTORIES = {
         {"mode": "full append", "state": "folder"},
         [NORTH, STOPPED, ("edit", "names"), ALL, ("edit", "names")],
     ),
+    "a job is edited when only one of its targets has state": (
+        {"source": "csv", "targets": ("files", "sqlite"), "selects_by": "nothing"},
+        [SOUTH, ("run_killed", "all", Moment("after", "commit", 1)), ("edit", "filter"), ALL],
+    ),
     "a job is edited after its file was written": (
         {"mode": "full append", "targets": ("rest", "files")},
         [NORTH, ("run_failing", "all", Moment("before", "settling", 2)), ("edit", "filter")],

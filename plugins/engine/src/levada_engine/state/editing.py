@@ -22,6 +22,7 @@ from levada_engine.state.planning import Delta, changing
 from levada_toolkit.capture import CaptureReader
 
 Edit = Callable[[FeedState], None]
+Found = tuple[Delta, tuple[str, str], FeedState]  # With its source step and table.
 
 
 def reset(feed: FeedState) -> None:
@@ -30,11 +31,19 @@ def reset(feed: FeedState) -> None:
 
 def adopt(feed: FeedState) -> None:
     progress = feed.progress
-    if not (feed.saved or feed.upgraded):
-        raise JobError(f'"{feed.name}" has no earlier feed to take over.')
     progress.trusted = True
     if progress.indexed_from and not feed.upserts:
         progress.start = progress.start or Mark(progress.indexed_from, progress.indexed_from)
+
+
+def _adoptable(found: list[Found]) -> list[Found]:
+    """A feed without a past stays new, as in a target whose commit a killed run did not reach."""
+    feeds = [feed for _, _, feed in found if feed.route.reader.incremental]
+    new = [feed for feed in feeds if not (feed.saved or feed.upgraded)]
+    if new and new == feeds:
+        raise JobError(f'"{new[0].name}" has no earlier feed to take over.')
+    begun = {delta for delta, _, feed in found if feed.saved or feed.upgraded}
+    return [each for each in found if each[0] in begun and each[2] not in new]
 
 
 def setting(value: str) -> Edit:
@@ -99,7 +108,7 @@ def _states(
     job: Job, table: str | None, edit: Edit | None, single: bool, may_lack: bool
 ) -> list[dict[str, Any]]:
     with looking(job) as (scope, flow, ledger):
-        found: list[tuple[Delta, tuple[str, str], FeedState]] = []
+        found: list[Found] = []
         for step in (step for step in job.steps.values() if step.kind == "writer"):
             for name in flow.tables(step.sources[0]):
                 if any(flow.incremental(*each) for each in flow.origins(step.sources[0], name)):
@@ -110,6 +119,7 @@ def _states(
             raise JobError("the job has no incremental table" + (f' "{table}".' if table else "."))
         if single and len(tables := dict.fromkeys(source[1] for _, source, _ in found)) > 1:
             raise JobError(f"choose a table with --table: {', '.join(tables)}.")
+        found = _adoptable(found) if edit is adopt else found
         edited = {feed for _, _, feed in found} if edit is reset else set()
         for subscriber in subscribers(flow.increments.values()):
             if all(edited.issuperset(each.feeds) for each in subscriber.tables):
