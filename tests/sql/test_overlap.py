@@ -303,3 +303,28 @@ def test_batches_that_shared_a_failed_statement_go_again_alone(pg, seen, monkeyp
         len(refused),
         1,
     )
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        {"transform": "explode", "field": "n"},
+        {"transform": "sql", "query": "SELECT unnest([1, 2, 3]) AS n FROM json"},
+    ],
+)
+def test_a_rerun_past_the_commit_knows_rejects_without_a_position(lite, monkeypatch, step):
+    lite.sql("CREATE TABLE t (n INTEGER CHECK (n != 2))")
+    steps, committing = (
+        [source([{"n": [1, 2, 3]}]), step, lite.writer(mode="append")],
+        Target.commit,
+    )
+
+    def unanswered(target):
+        committing(target)
+        raise InDoubt("no reply.")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Target, "commit", unanswered)
+        assert run(*steps, job=LENIENT).status == "failed"
+    report = ok(run(*steps, job=LENIENT))
+    assert (report.written, report.rejected, lite.rows()) == (2, 1, [(1,), (3,)])

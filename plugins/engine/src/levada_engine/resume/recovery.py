@@ -4,10 +4,13 @@ A lone transaction logs nothing, as hashing every record would slow every load f
 kill just after the commit. Nor did journal format 1.
 """
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from functools import partial
+from typing import Any
 
+import pyarrow as pa
 import pyarrow.compute as pc
 from attrs import evolve
 
@@ -24,7 +27,7 @@ from levada_engine.resume.tracking import Tracker, record_digests
 from levada_engine.running.context import Scope, StepContext
 from levada_engine.running.delivery import Delivery
 from levada_engine.running.flow import Flow
-from levada_engine.running.ledger import Ledger
+from levada_engine.running.ledger import Ledger, source_json
 from levada_engine.running.records import Records, Spooled
 from levada_engine.state import index
 from levada_engine.state.index import Flags
@@ -95,9 +98,10 @@ def recover(job: Job, run: Run, report: Report, journal: Journal) -> None:
                     is_reread = flow.reread.intersection(flow.origins(link, table))
                     if not is_reread or input_since(report, then, run["format"] == 1) == "same":
                         rejects = journal.rejects(run["id"], step.name)
-                        places = [each["position"] for each in rejects if each["table"] == table]
-                        is_told = committed and not flow.positionless
-                        taken = _without(records, places, ledger) if is_told else records
+                        own = [each for each in rejects if committed and each["table"] == table]
+                        taken = _without(records, own, ledger, bool(flow.positionless))
+                        if taken is None:
+                            raise JobError(_unknown(run["id"], step))
                         found = _delivered(step, table, committed, taken, scope, flow, ledger)
                     elif committed and flow.may_be_direct(link.step, table):
                         found = _held(step, table, records, scope, job.request.dry_run)
@@ -108,13 +112,27 @@ def recover(job: Job, run: Run, report: Report, journal: Journal) -> None:
             journal.save(report, durable=True)
 
 
-def _without(records: Spooled, rejected: list[str], ledger: Ledger) -> Records:
-    """A target's rejects have not arrived. Rows that share a position cannot be told apart."""
-    if not rejected:
+def _without(
+    records: Spooled, rejects: Sequence[Mapping[str, Any]], ledger: Ledger, is_positionless: bool
+) -> Records | None:
+    """A target's rejects have not arrived. None if they are not found among the records."""
+    if not rejects:
         return records
-    positions = ledger.positions_of(rejected)
+    positions = ledger.positions_of([each["position"] for each in rejects])
     taken = Flags.of(pc.invert(pc.is_in(batch[POSITION], positions)) for batch in records)
-    return records.only(taken.mask) if taken.count(0) == len(rejected) else records
+    if is_positionless or taken.count(0) != len(rejects):  # Rows may share a position.
+        left = Counter(each["raw"] for each in rejects)
+
+        def is_taken(raw: str) -> bool:
+            left[raw] -= (is_rejected := left[raw] > 0)
+            return not is_rejected
+
+        texts = (redact(source_json(batch).to_pylist()) for batch in records)
+        taken = Flags.of(
+            pa.array([raw not in left or is_taken(raw) for raw in raws], pa.bool_())
+            for raws in texts
+        )
+    return records.only(taken.mask) if taken.count(0) == len(rejects) else None
 
 
 def _unknown(run: str, step: StepReport) -> str:
