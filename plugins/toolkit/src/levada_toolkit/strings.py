@@ -59,6 +59,11 @@ def offsets_of(texts: pa.Array) -> pa.Array:
     return pa.Array.from_buffers(pa.int32(), len(texts) + 1, buffers, offset=texts.offset)
 
 
+def _starts(texts: pa.Array) -> pa.Array:
+    """Null where the string is."""
+    return pa.Array.from_buffers(pa.int32(), len(texts), texts.buffers()[:2], offset=texts.offset)
+
+
 def _bounds(texts: pa.Array) -> Any:
     offsets = memoryview(texts.buffers()[1]).cast("B")
     return offsets[texts.offset * 4 : (texts.offset + len(texts) + 1) * 4].cast("i")
@@ -100,11 +105,9 @@ def is_utf8(data: bytes) -> bool:
 
 def first_bytes(texts: pa.Array) -> pa.Array:
     """The first byte of each string; none of them may be empty."""
-    valid, offsets, data = texts.buffers()
     if texts.null_count == len(texts):
         return pa.nulls(len(texts), pa.uint8())
-    starts = pa.Array.from_buffers(pa.int32(), len(texts), [valid, offsets], offset=texts.offset)
-    return bytes_at(data, starts)
+    return bytes_at(texts.buffers()[2], _starts(texts))
 
 
 def bytes_at(data: pa.Buffer, places: pa.Array) -> pa.Array:
@@ -150,12 +153,9 @@ def _are_alike(texts: pa.Array) -> bool:
 
 def are_empty(texts: pa.Array) -> pa.Array:
     """Compares where each string starts and ends, many times as fast as it would be with ""."""
-    valid, offsets, _ = texts.buffers()
     if not len(texts):
         return pa.nulls(0, pa.bool_())
-    starts = pa.Array.from_buffers(pa.int32(), len(texts), [valid, offsets], offset=texts.offset)
-    ends = pa.Array.from_buffers(pa.int32(), len(texts), [None, offsets], offset=texts.offset + 1)
-    return pc.equal(starts, ends)
+    return pc.equal(_starts(texts), offsets_of(texts)[1:])
 
 
 def joined(texts: pa.Array, separator: str) -> pa.Buffer:

@@ -29,6 +29,7 @@ from levada_engine.running.source import declared_types, is_shaped
 from levada_engine.running.spool import Spool
 from levada_toolkit.direct import ARROW, DirectWriter, Restart
 from levada_toolkit.file_reader import FileReader, compression_of
+from levada_toolkit.memory import give_back
 
 # After a kill just past the commit, a spool tells what arrived better than the target does.
 EVIDENCE_BYTES = 16 << 20
@@ -121,7 +122,7 @@ class _Table:
             for undo in self._undoing:
                 undo()
             gc.collect()  # The tracebacks of a Restart hold the batches that were under way.
-            pa.default_memory_pool().release_unused()
+            give_back()
         self._source, self._intake = self._flow.source(self._step, self._name)
         self._source.is_provisional = True
         return self._source.passing(self._splits)
