@@ -1,5 +1,6 @@
 import datetime as dt
 import json
+import random
 import uuid
 from decimal import Decimal
 from pathlib import Path
@@ -151,3 +152,26 @@ def test_long_values_behind_a_dictionary_come_in_small_batches():
         items = ParquetReader(path="in.parquet").decode(None, file, "in.parquet")
         rows = [item.records.num_rows for item in items]
     assert sum(rows) == 8000 and max(rows) <= 1024
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_plain_file_is_read_as_it_is_column_by_column(seed, monkeypatch):
+    def items():
+        with open("in.parquet", "rb") as file:
+            found = list(ParquetReader(path="in.parquet").decode(None, file, "in.parquet"))
+        return [(item.records.schema.serialize(), item) for item in found]
+
+    draw, numbers = random.Random(seed), pa.array([1, None, -3, 2**31 - 1])
+    kinds = ["int32", "int64", "double", "string", "bool", "int8", "large_string", "timestamp[ns]"]
+    notes = [None] * 8 + [{"levada.kind": "integer"}, {"note": "x"}]
+    for _ in range(25):
+        names = draw.choices(["a", "b", "c", "d", "e", " a", ""], k=draw.randint(1, 3))
+        fields = [pa.field(n, draw.choice(kinds), metadata=draw.choice(notes)) for n in names]
+        columns = [numbers.cast(field.type, safe=False) for field in fields]
+        table = pa.table(columns, schema=pa.schema(fields, {"by": "test"}))[: draw.randint(0, 4)]
+        old = draw.random() < 0.5
+        pq.write_table(table, "in.parquet", 2, use_deprecated_int96_timestamps=old)
+        quick = items()
+        with monkeypatch.context() as patch:
+            patch.setattr("levada_parquet.reader._is_as_stored", lambda *_: False)
+            assert items() == quick

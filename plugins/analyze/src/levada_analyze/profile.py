@@ -1,5 +1,6 @@
 """Profiles tables in two passes: one for counts and extremes, one for histograms."""
 
+from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
@@ -9,12 +10,14 @@ import pyarrow.compute as pc
 import levada_engine
 from levada.secrets import redact
 from levada_analyze.histogram import BINS, MostFrequent, Ranges, measurable
-from levada_analyze.tally import Tally, keep_within_budget
+from levada_analyze.tally import AT_ONCE, Tally, keep_within_budget
 from levada_toolkit.columns import kind_of
 from levada_toolkit.forms import native_text
+from levada_toolkit.threads import ordered_map
 
 _NUMBERS = ("integer", "decimal", "float")
 _LONGEST_TEXT = 1000
+_WORTH_THREADS = 8192  # Rows in a batch.
 
 
 class _ColumnProfile:
@@ -48,6 +51,10 @@ class _ColumnProfile:
             self.histogram = Ranges(self._span, self._type)
         elif self._filled:
             self.histogram = MostFrequent(self.tally.commonest()["value"].combine_chunks())
+
+    def count(self, values: pa.Array) -> None:
+        if self.histogram:
+            self.histogram.add(_comparable(values))
 
     def _shown(self, values: pa.Array) -> list[Any]:
         if self._kind == "boolean":
@@ -85,21 +92,27 @@ def _min_max(values: pa.Array) -> pa.Array:
     return pa.array(list(pc.min_max(values).values()), values.type).drop_null()
 
 
+def _side_by_side(
+    take: Callable[[_ColumnProfile, pa.Array], None],
+    columns: list[_ColumnProfile],
+    batch: pa.RecordBatch,
+) -> None:
+    """Short columns would only make the threads wait for each other."""
+    each = ordered_map if len(batch) >= _WORTH_THREADS else map
+    list(each(lambda column: take(column, batch[column.name]), columns))
+
+
 def profile_table(batches: Any) -> dict[str, Any]:
     """`batches` has a `schema`, and can be iterated twice."""
     columns = [_ColumnProfile(field) for field in batches.schema]
     tallies, rows = [column.tally for column in columns], 0
     for batch in batches:
         rows += batch.num_rows
-        for column in columns:
-            column.add(batch[column.name])
+        _side_by_side(_ColumnProfile.add, columns, batch)
         keep_within_budget(tallies)
-    for column in columns:
-        column.choose_histogram()
+    list(ordered_map(_ColumnProfile.choose_histogram, columns, AT_ONCE))
     for batch in batches:
-        for column in columns:
-            if column.histogram:
-                column.histogram.add(_comparable(batch[column.name]))
+        _side_by_side(_ColumnProfile.count, columns, batch)
     return {"rows": rows, "columns": [column.result() for column in columns]}
 
 

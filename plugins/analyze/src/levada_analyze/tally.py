@@ -7,7 +7,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from levada_toolkit.threads import ordered_map
+
 EXACT_BYTES = 24 << 20  # For all columns of a table together.
+AT_ONCE = 2  # Tallies that are compacted, as each needs a hash table.
 COMMONEST = 10
 _LARGE_BYTES = 2 << 20
 # The sketch keeps this many of the smallest hashes, for a standard error of 0.8%.
@@ -86,8 +89,7 @@ class Tally:
 def keep_within_budget(tallies: Sequence[Tally]) -> None:
     if sum(tally.bytes for tally in tallies) <= EXACT_BYTES:
         return
-    for tally in tallies:
-        tally.compact()
+    list(ordered_map(Tally.compact, tallies, AT_ONCE))
     # Room is left, or every batch would be followed by a compaction.
     while sum(tally.bytes for tally in tallies) > EXACT_BYTES * 2 // 3:
         max(tallies, key=lambda tally: tally.bytes).give_up_exactness()

@@ -81,9 +81,9 @@ def _is_spaced(lines: list[str], dialect: Dialect) -> bool:
 
 def spaced_dialect(lines: list[str], dialect: Dialect) -> Dialect | None:
     """For a file with no other delimiter: single spaces, or as many as align its columns."""
-    lines = [line for line in lines if not line.startswith("#")]
-    if " " in dialect[1:3] or " " not in "".join(lines[:1]):
+    if " " in dialect[1:3] or " " not in next((e for e in lines if not e.startswith("#")), ""):
         return None
+    lines = [line for line in lines if not line.startswith("#")]
     if dialect.delimiter in re.sub(r'"[^"]*"', "", "".join(lines)):
         return None
     single = dialect._replace(delimiter=" ")
@@ -176,6 +176,11 @@ def ends_with_separator(lines: list[str], dialect: Dialect, width: int) -> bool:
     """Whether the rows below a header of this width have one more cell, which is empty."""
     if not next(filter(str.strip, lines), "").rstrip().endswith(dialect.delimiter):
         return False
-    rows = [row for *_, row in _first_cells(lines, dialect) if row[1:] and any(map(str.strip, row))]
-    ending = sum(len(row) == width + 1 and not row[width].strip() for row in rows)
-    return ending * 3 > len(rows) * 2
+    ending = others = 0
+    for *_, row in _first_cells(lines, dialect):
+        if len(row) > 1 and any(map(str.strip, row)):
+            ends = len(row) == width + 1 and not row[width].strip()
+            ending, others = ending + ends, others + (not ends)
+        if others * 3 >= _ROWS:
+            break
+    return ending > others * 2

@@ -172,7 +172,7 @@ def _first_lines(window: TextWindow) -> list[bytes]:
         window.fill()
     size = 1 << 14
     while len(lines := data[:size].splitlines(keepends=True)) <= SAMPLE_LINES and size < len(data):
-        size *= 4
+        size *= 2
     return lines[:SAMPLE_LINES]
 
 

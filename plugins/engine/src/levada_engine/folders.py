@@ -14,7 +14,8 @@ unreported: "dict[str, Lock] | None" = None
 
 
 def private(folder: Path) -> Path:
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if not os.path.isdir(folder):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     return folder
 
 
@@ -69,7 +70,13 @@ class Lock(locks.Lock):
     """A lock by its name, for all who share a home."""
 
     def __init__(self, name: str) -> None:
-        super().__init__(private(private(home()) / "locks") / name)
+        super().__init__(home().joinpath("locks", name))
+
+    def acquire(self, wait_seconds: float = 0) -> bool:
+        if not os.path.isdir(folder := self._path.parent):
+            private(folder.parent)
+            private(folder)
+        return super().acquire(wait_seconds)
 
 
 def allow_open_files(held: int) -> None:

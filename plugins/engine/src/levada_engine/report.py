@@ -11,7 +11,8 @@ from levada.errors import LevadaError
 from levada.secrets import redact
 
 COUNTS = ("read", "written", "rejected", "filtered", "in_doubt", "deleted")
-_FREE_TEXT = (
+_GROWING = (list, dict)
+_FREE_TEXT = {
     "error",
     "notes",
     "warnings",
@@ -22,7 +23,7 @@ _FREE_TEXT = (
     "stopped",
     "state_store",
     "cursors",
-)
+}
 
 
 class OutputFile(TypedDict):
@@ -175,10 +176,12 @@ class Report:
 
 
 def _masked(report: Report | StepReport) -> dict[str, Any]:
-    # Copies first, as other threads may be adding to a running job's lists.
-    values = attrs.asdict(report, recurse=False)
-    copies = {k: v.copy() if isinstance(v, list | dict) else v for k, v in values.items()}
-    return copies | {name: redact(copies[name]) for name in _FREE_TEXT if name in copies}
+    values = {}
+    for field in attrs.fields(type(report)):
+        if isinstance(value := getattr(report, field.name), _GROWING):
+            value = value.copy()  # Other threads may be adding to it.
+        values[field.name] = redact(value) if value and field.name in _FREE_TEXT else value
+    return values
 
 
 class RunFailed(LevadaError):

@@ -34,7 +34,9 @@ class LocalStorage(Storage):
                     return []
             else:
                 glob = _anchored(Glob.of(pattern))
-            paths = _walk(glob, glob.prefix, frozenset()) if os.path.isdir(glob.prefix) else ()
+            if not os.path.isdir(glob.prefix):
+                return []
+            paths = _walk(glob, glob.prefix, [os.path.realpath(glob.prefix)])
             return [_entry(path) for path in sorted(paths)]
 
     def open(self, context: Context, entry: Entry) -> IO[bytes]:
@@ -42,9 +44,10 @@ class LocalStorage(Storage):
             return open(entry.path, "rb")
 
     def create(self, context: Context, path: str, condition: Condition) -> Upload:
-        if path.endswith("/") or os.path.isdir(path):
+        is_taken = os.path.exists(path)
+        if path.endswith("/") or (is_taken and os.path.isdir(path)):
             raise LevadaError(f"{path} is a folder. Name the file to write in it.")
-        if os.path.exists(path) and not os.path.isfile(path):
+        if is_taken and not os.path.isfile(path):
             return HeldOutput(context, path)  # A rename would take the place of a pipe or device.
         return StagedFile(context, path, replace=condition.kind != "if_absent")
 
@@ -76,11 +79,11 @@ def _anchored(glob: Glob) -> Glob:
     return glob
 
 
-def _walk(glob: Glob, folder: str, above: frozenset[str]) -> Iterator[str]:
-    """Unlike the standard library's glob, this fails on a folder that it may not read."""
-    real = os.path.realpath(folder)
-    if real in above:
-        return
+def _walk(glob: Glob, folder: str, way: list[str]) -> Iterator[str]:
+    """Unlike the standard library's glob, this fails on a folder that it may not read.
+
+    `way` has the real paths of the folders that led here, so that a link back is not followed.
+    """
     with os.scandir(folder) as listing:
         children = list(listing)
     for child in children:
@@ -89,7 +92,10 @@ def _walk(glob: Glob, folder: str, above: frozenset[str]) -> Iterator[str]:
             if glob.matches(path) and (child.is_file() or child.is_symlink()):
                 yield path
         elif glob.enters(path):
-            yield from _walk(glob, path + "/", above | {real})
+            may_be_link = child.is_symlink() or os.name == "nt"  # A junction is no symlink.
+            real = os.path.realpath(path) if may_be_link else os.path.join(way[-1], child.name)
+            if real not in way:
+                yield from _walk(glob, path + "/", [*way, real])
 
 
 @hookimpl

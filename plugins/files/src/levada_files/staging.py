@@ -7,7 +7,7 @@ import stat
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from itertools import takewhile
+from itertools import chain, takewhile
 from pathlib import Path
 from typing import IO, Any
 
@@ -17,6 +17,7 @@ from levada_toolkit.locks import Lock
 
 _PREFIX, _SUFFIX, _LOCK = ".levada-", ".tmp", "lock"
 _SWEEP_SECONDS = 0.5
+_ATTEMPTS = 3
 _WRITE_BEHIND_BYTES = 4 << 20
 
 
@@ -94,14 +95,15 @@ class StagedFile:
 
     def _move(self) -> list[Path]:
         """Returns the folders that it had to make."""
-        made = list(takewhile(lambda folder: not folder.exists(), self._target.parents))
-        for is_last in (False, False, True):  # Another run may remove a partition as empty.
+        made = _missing(self._target.parent)
+        for attempt in range(_ATTEMPTS):  # Another run may remove a partition as empty.
             try:
-                self._target.parent.mkdir(parents=True, exist_ok=True)
+                if made or attempt:
+                    self._target.parent.mkdir(parents=True, exist_ok=True)
                 self._take_place() if self._replace else self._take_free_name()
                 break
             except FileNotFoundError:
-                if is_last:
+                if attempt == _ATTEMPTS - 1:
                     raise
         return made
 
@@ -132,12 +134,20 @@ class StagedFile:
         )
 
 
+def _missing(folder: Path) -> list[Path]:
+    """The folder and those above it, as far as they do not exist."""
+    return list(takewhile(lambda each: not each.exists(), chain([folder], folder.parents)))
+
+
 def _above_partitions(folder: Path) -> Path:
     """Thousands of folders like `day=1` share one staging folder, since each holds a lock open."""
-    while "=" in folder.name and not os.path.ismount(folder):
-        if folder.exists() and not os.access(folder.parent, os.W_OK):
-            break
-        folder = folder.parent
+    while "=" in folder.name:
+        parent = folder.parent
+        with suppress(FileNotFoundError):
+            is_mounted = folder.stat().st_dev != parent.stat().st_dev
+            if is_mounted or not os.access(parent, os.W_OK):
+                break
+        folder = parent
     return folder
 
 
@@ -161,7 +171,7 @@ def _staging(folder: Path, notes: Path) -> Iterator[Path]:
         with suppress(OSError):
             if not left.is_symlink() and (lock := Lock(left / _LOCK)).acquire():
                 _remove(left, lock)
-    missing = [path for path in (folder, *folder.parents) if not path.exists()]
+    missing = _missing(folder)
     with ExitStack() as stack:
         for path in reversed(missing):
             stack.callback(_remove_if_empty, path)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from functools import partial
-from typing import IO, Any, ClassVar
+from typing import IO, Any, ClassVar, cast
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -27,10 +27,11 @@ from levada_parquet.writer import Compression
 from levada_toolkit.columns import Column, batch_of, columns_of, distinct_names, empty_batch
 from levada_toolkit.file_reader import FileReader
 from levada_toolkit.foreign import UnknownType, interpreted, range_index
-from levada_toolkit.forms import as_json
+from levada_toolkit.forms import as_json, is_simple
 from levada_toolkit.json import objects
 from levada_toolkit.projection import needed_columns, split_rows
 
+_SMALL_BYTES = 256 << 10
 _FIRST_ROWS = 1024
 _FIRST_BYTES = 16 << 20
 _BATCH_ROWS = 32_768
@@ -65,8 +66,9 @@ class ParquetReader(FileReader):
             ) from None
 
     def _read(self, context: Context, file: IO[bytes], name: str) -> Iterator[Item]:
-        parquet = _open(file)
-        schema, index = parquet.schema_arrow, range_index(parquet.schema_arrow)
+        parquet = _open(file := _in_memory_if_small(file))
+        schema = parquet.schema_arrow
+        index = range_index(schema)
         if index and len(index.values) != parquet.metadata.num_rows:
             context.warn(
                 f'{name}: its index "{index.name}" is left out, since the file describes it for '
@@ -78,6 +80,12 @@ class ParquetReader(FileReader):
         names, index = [names[at] for at in chosen], index if len(schema) in chosen else None
         fields, row = [at for at in chosen if at < len(schema)], 0
         try:
+            if not (index or self.fields) and _is_as_stored(parquet, schema, names):
+                for batch in _batches(parquet, fields):
+                    batch.validate(full=True)
+                    yield Batch(batch.replace_schema_metadata(), f"{name}, row", row + 1)
+                    row += len(batch)
+                return
             checked = [chosen[at] for at in needed_columns(self, names)]
             for columns, rows in _columns(file, parquet, fields, checked, bool(self.fields)):
                 columns += [index.column(row, rows)] if index else []
@@ -93,6 +101,30 @@ class ParquetReader(FileReader):
             for field in self.fields
         )
         return needed_columns(self, names) if narrow else list(range(len(names)))
+
+
+def _in_memory_if_small(file: IO[bytes]) -> IO[bytes]:
+    """Each read from a Python file waits for the GIL."""
+    file.seek(0, os.SEEK_END)
+    if file.tell() > _SMALL_BYTES:
+        return file
+    file.seek(0)
+    return cast(IO[bytes], pa.BufferReader(file.read()))
+
+
+def _is_as_stored(parquet: pq.ParquetFile, schema: pa.Schema, names: list[str]) -> bool:
+    """Whether it has rows, and none of its columns needs another name, type or check."""
+    if not (parquet.metadata.num_rows and names and names == schema.names and is_simple(schema)):
+        return False
+    if any(field.metadata for field in schema):
+        return False
+    leaves = list(range(len(names)))
+    return not (_int96(parquet, leaves) or conversions(parquet, leaves))
+
+
+def _int96(parquet: pq.ParquetFile, leaves: list[int]) -> list[int]:
+    schema = parquet.schema
+    return [leaf for leaf in leaves if schema.column(leaf).physical_type == "INT96"]
 
 
 def _columns(
@@ -192,9 +224,7 @@ def _finer_than_micros(
     file: IO[bytes], parquet: pq.ParquetFile, leaves: list[int]
 ) -> dict[int, bool]:
     """The INT96 leaves that have nanoseconds, and whether each has years beyond their range."""
-    schema = parquet.schema
-    old = [leaf for leaf in leaves if schema.column(leaf).physical_type == "INT96"]
-    if not old:
+    if not (old := _int96(parquet, leaves)):
         return {}
     owners = leaf_owners(parquet.schema_arrow)
     fields = {owners[leaf] for leaf in old}

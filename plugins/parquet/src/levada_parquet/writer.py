@@ -19,6 +19,7 @@ from levada_toolkit.threads import ahead
 
 Compression = Literal["snappy", "zstd", "gzip", "brotli", "lz4", "none"]
 _GROUP_ROWS = 122_880
+_FEW_ROWS = 8192  # Such a file has nothing to prepare while another group is encoded.
 _GROUP_CELLS = 3_000_000
 _GROUP_BYTES = 32 << 20
 _BUFFER_BYTES = 1 << 20
@@ -77,7 +78,8 @@ class ParquetWriter(FileWriter, TypedFiles):
         # Cut by row count, so that the same records give the same bytes however they were batched.
         most = min(_GROUP_ROWS, _GROUP_CELLS // max(len(schema), 1))
         cut = row_groups(map(_stored, stream), most, _GROUP_BYTES)
-        with writer, closing(ahead(cut, 1)) as groups:
+        is_small = stream.rows is not None and stream.rows < _FEW_ROWS
+        with writer, closing((each for each in cut) if is_small else ahead(cut, 1)) as groups:
             for group in groups:
                 writer.write_table(group)
                 sink.flush()

@@ -2,6 +2,7 @@
 
 import re
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from typing import NamedTuple, Self
 
 __all__ = ["Glob", "is_pattern"]
@@ -47,15 +48,29 @@ class Glob(NamedTuple):
 
     def _reached(self, path: str) -> set[int]:
         """How many parts the path can have used up."""
-        places = {0} if path.startswith(self.prefix) else set()
-        for name in path[len(self.prefix) :].split("/"):
-            after = set()
-            for place, part in enumerate(self.parts):
-                if place not in places:
-                    continue
-                if part == "**":
-                    places.add(place + 1)
-                if fnmatchcase(name, part) and (is_hidden(part) or not is_hidden(name)):
-                    after |= {place, place + 1} if part == "**" else {place + 1}
-            places = after
-        return places
+        if not path.startswith(self.prefix):
+            return set()
+        *folders, name = path[len(self.prefix) :].split("/")
+        return _after(name, _open_parts(self.parts, *folders))
+
+
+@lru_cache(maxsize=64)  # The files of a folder come together.
+def _open_parts(parts: tuple[str, ...], *folders: str) -> list[tuple[int, str]]:
+    """Those that a name in these folders may match, each after its place."""
+    places, found = {0}, list[tuple[int, str]]()
+    for name in (*folders, ""):
+        found = []
+        for place, part in enumerate(parts):
+            if place in places:
+                found.append((place, part))
+                places.update([place + 1] * (part == "**"))
+        places = _after(name, found)
+    return found
+
+
+def _after(name: str, parts: list[tuple[int, str]]) -> set[int]:
+    places = set[int]()
+    for place, part in parts:
+        if (part == "**" or fnmatchcase(name, part)) and (not is_hidden(name) or is_hidden(part)):
+            places.update((place, place + 1) if part == "**" else (place + 1,))
+    return places

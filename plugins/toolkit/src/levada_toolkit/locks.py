@@ -1,14 +1,20 @@
 """The one kind of lock. It ends with its process, and holds between threads too."""
 
+import os
 import sqlite3
 import sys
 from contextlib import closing, suppress
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 __all__ = ["Lock"]
 
 _TAKE = "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; BEGIN EXCLUSIVE"
 _REMOVED = "PRAGMA user_version"
+# Those that this process holds. The tasks of a workflow keep asking about each other's.
+_own = WeakValueDictionary[Path, "Lock"]()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_own.clear)
 
 
 class Lock:
@@ -23,6 +29,8 @@ class Lock:
         self._connection: sqlite3.Connection | None = None
 
     def acquire(self, wait_seconds: float = 0) -> bool:
+        if not wait_seconds and self._path in _own:
+            return False
         while True:
             file = self._file()
             try:
@@ -37,7 +45,7 @@ class Lock:
                     return False
                 # Else its last holder has removed it meanwhile. A new file may reuse an inode.
                 if file == self._file() and not connection.execute(_REMOVED).fetchone()[0]:
-                    self._connection = connection
+                    self._connection, _own[self._path] = connection, self
                     return True
             connection.close()
 
@@ -49,11 +57,14 @@ class Lock:
 
     def release(self) -> None:
         if self._connection:
+            _own.pop(self._path, None)
             self._connection.close()
             self._connection = None
 
     def is_held(self) -> bool:
         """Only reads, so that two who ask at once do not take each other for the holder."""
+        if self._path in _own:
+            return True
         try:
             with closing(sqlite3.connect(f"{self._path.as_uri()}?mode=rw", 0, uri=True)) as db:
                 db.execute("PRAGMA schema_version")

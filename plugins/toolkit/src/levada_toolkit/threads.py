@@ -109,6 +109,9 @@ def ordered_map(
 
     Without `workers`, it uses fewer while memory is crowded.
     """
+    if isinstance(items, list) and len(items) < 2:
+        yield from map(function, items)
+        return
     fewest, workers = workers or 1, workers or usual_workers()
     pool, pending = ThreadPoolExecutor(workers), deque[Future[tuple[R, float]]]()
 

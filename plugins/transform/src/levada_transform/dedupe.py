@@ -11,6 +11,7 @@ from levada.options import option
 from levada_toolkit.columns import Column, data_columns
 from levada_toolkit.deletes import RowFilter
 from levada_toolkit.projection import split_rows
+from levada_toolkit.threads import ordered_map
 from levada_toolkit.values import Sql
 from levada_transform.binding import bind
 from levada_transform.database import open_database
@@ -57,11 +58,9 @@ class Dedupe(Transform, RowFilter):
         table = Table("_levada_rows", "ranked", first, query, mixtures)
         table.own_items += ["n AS _levada_n", "key AS _levada_key"]
         with open_database(context) as database, open_replay(context) as replay:
-            for batch in batches:
+            for batch, key in ordered_map(lambda b: (b, self._key(b, mixtures)), batches):
                 stored = table.typed(batch).set_column(0, "n", replay.add(batch))
-                database.append(
-                    table.stored, stored.append_column("key", self._key(batch, mixtures))
-                )
+                database.append(table.stored, stored.append_column("key", key))
                 if batch is first:
                     bind(database, query, [table])
             repeats = database.batches(database.relation(query.text(), query.values()))

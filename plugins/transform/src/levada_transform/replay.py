@@ -17,7 +17,7 @@ class Replay:
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
         self._writer: pa.RecordBatchStreamWriter = None
-        self._rows = 0
+        self._rows, self._is_whole = 0, False
 
     def add(self, batch: pa.RecordBatch) -> pa.Array:
         """The numbers of its rows."""
@@ -28,7 +28,9 @@ class Replay:
         return pa.arange(self._rows - batch.num_rows, self._rows)
 
     def again(self) -> Iterator[pa.RecordBatch]:
-        self._writer.close()
+        if not self._is_whole:
+            self._writer.close()
+        self._is_whole = True
         self._file.seek(0)
         yield from pa.ipc.open_stream(self._file)
 

@@ -13,7 +13,7 @@ from levada_toolkit.columns import Column, batch_of, data_columns, kind_of, meta
 from levada_toolkit.dates import ISO
 from levada_toolkit.forms import as_text, flatten, typed_field
 from levada_toolkit.settle import Settler, figure_kinds
-from levada_toolkit.strings import only
+from levada_toolkit.strings import only, shapes
 from levada_transform.long_numbers import is_too_wide
 from levada_transform.replay import open_replay
 from levada_transform.rows import is_empty, peek
@@ -120,7 +120,14 @@ class _Survey:
         kinds = meta.profile.kinds if meta.profile else frozenset()
         # Whether its source could have had numbers, and has strings.
         self._has_strings = meta.form != "text" and "number" not in kinds
+        self.has_figures = meta.date_format is not None  # No shape rules out the user's pattern.
         self._found = defaultdict[str, _Cells](_Cells)
+
+    def glance(self, column: Column) -> None:
+        """Most columns have no figure at all, which their few shapes show."""
+        if not self.has_figures:
+            kinds = figure_kinds(shapes(as_text(column)), meta_of(self._cells))
+            self.has_figures = kinds.null_count < len(kinds)
 
     def add(self, texts: pa.Array) -> None:
         texts, counts = texts.drop_null().value_counts().flatten()
@@ -211,6 +218,10 @@ def surveyed(
                 replay.add(batch)
                 columns = chosen(batch)
                 for index, survey in surveys.items():
+                    survey.glance(columns[index])
+            likely = {index: survey for index, survey in surveys.items() if survey.has_figures}
+            for columns in map(chosen, replay.again()) if likely else ():
+                for index, survey in likely.items():
                     survey.add(as_text(columns[index]))
             yield first[:0]
             yield from replay.again()

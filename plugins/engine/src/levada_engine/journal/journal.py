@@ -121,7 +121,7 @@ class Journal(History, Rejects):
                     (os.path.realpath(request.file), report.job),
                 )
             db.execute(f"INSERT OR IGNORE {LATEST}", (run,))
-            for table in ("rejects", "attempts", "runs"):
+            for table in () if request.parent else ("rejects", "attempts", "runs"):
                 db.execute(
                     f"DELETE FROM {table} WHERE {'id' if table == 'runs' else 'run'} IN"
                     " (SELECT id FROM runs WHERE started < ? AND id != ?)",
@@ -150,8 +150,9 @@ class Journal(History, Rejects):
 
     def finish(self, report: Report) -> None:
         status = "interrupted" if report.exit_code == 130 else report.status
-        self.save(report)
+        saved = _saved(report)
         with self._transaction() as db:
+            db.execute(_SAVE, saved)
             db.execute("UPDATE runs SET status = ? WHERE id = ?", (status, report.run))
             db.execute(f"INSERT OR REPLACE {LATEST}", (report.run,))
             db.execute(

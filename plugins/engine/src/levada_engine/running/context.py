@@ -78,13 +78,15 @@ class Scope:
         self.contexts = {name: StepContext(self, step) for name, step in job.steps.items()}
         self.report.steps = [context.report for context in self.contexts.values()]
 
-    @property
+    @cached_property
     def path(self) -> Path:
         return spool_of(self.run)
 
     def folder(self) -> Path:
-        private(home())
-        return private(self.path)
+        if not os.path.isdir(self.path):
+            private(home())
+            private(self.path)
+        return self.path
 
     @property
     def journal(self) -> Journal:

@@ -38,8 +38,9 @@ def remove_spool(run: str) -> None:
 
 def remove_records(run: str) -> None:
     """Leaves the steps' own folders."""
-    for kind in ("log", "arrow", "horizon"):  # In this order, a kill leaves a sound spool.
-        for path in spool_of(run).glob(f"*.{kind}"):
+    paths = list(spool_of(run).glob("*.*"))
+    for kind in (".log", ".arrow", ".horizon"):  # In this order, a kill leaves a sound spool.
+        for path in (path for path in paths if path.suffix == kind):
             path.unlink()
 
 

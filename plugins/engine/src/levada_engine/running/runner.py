@@ -93,7 +93,7 @@ class Runner:
             log.info("Run %s %s.", report.run, ending)
             transcript.close()
             try:
-                self._save()
+                self._count()
                 journal.finish(report)
             except Exception as error:  # Such as a full disk; the caller still gets the truth.
                 report.warnings.append(f"The journal could not record the end of the run: {error}")

@@ -220,4 +220,4 @@ class Log(Dataset):
 
 
 def _each(action: Callable[[Any], None], items: list[Any]) -> None:
-    list(ordered_map(action, items, _WORKERS) if items[1:] else map(action, items))
+    list(ordered_map(action, items, _WORKERS))

@@ -69,7 +69,16 @@ def _earlier(context: Context, storage: Storage, template: str) -> list[Entry]:
     )
     exact = "".join(_shape(each) if at % 2 else re.escape(each) for at, each in pieces)
     found = storage.find(context, re.sub(r"\*\*+", "*", wide))
-    return [entry for entry in found if re.fullmatch(exact, entry.path)]
+    matches = re.compile(exact).fullmatch
+    return [entry for entry in found if matches(entry.path)]
+
+
+def _is_replaced(path: str, own: str, prefix: str | None) -> bool:
+    if prefix and path.startswith(prefix):
+        return True
+    if PART not in own:
+        return path == own
+    return bool(re.fullmatch(re.escape(own).replace(re.escape(PART), r"\d+"), path))
 
 
 def _keep_flat_names(context: Context, where: str, stream: Stream) -> None:
@@ -90,16 +99,12 @@ def in_series(
         return stream
     context, storage = publication.context, own.storage
     template = template.replace(TABLE, file_name(stream.table))
-    replaced = re.escape(own.template.replace(TABLE, file_name(stream.table)))
-    replaced = replaced.replace(re.escape(PART), r"\d+")
-    if writer.replace_prefix:
-        replaced += f"|{re.escape(writer.replace_prefix)}.*"
+    name = own.template.replace(TABLE, file_name(stream.table))
     stored, evolves = StoredFiles(writer, context, storage), writer.schema_changes == "evolve"
     where, entries, earlier, refusal = re.sub(r"\0[^\0]*\0", "*", template), [], {}, None
     try:
-        entries = [
-            e for e in _earlier(context, storage, template) if not re.fullmatch(replaced, e.path)
-        ]
+        found = _earlier(context, storage, template)
+        entries = [e for e in found if not _is_replaced(e.path, name, writer.replace_prefix)]
         earlier = stored.fields(entries[-1:])
         earlier = stored.fields(entries[:-1]) | earlier
     except Fault as fault:

@@ -80,7 +80,9 @@ class TextWindow:
         # A small file is known to be whole once a read gives nothing, and is then one batch.
         # Each read allocates what it asks for, so a file has to prove that it is large.
         while wanted and (block := self._file.read(min(wanted, self._ask))):
-            self._ask = MAX_RECORD_BYTES if len(block) == self._ask else self._ask
+            self._ask = (
+                min(self._ask * 4, MAX_RECORD_BYTES) if len(block) == self._ask else self._ask
+            )
             blocks.append(block)
             wanted -= len(block)
         self.ended = wanted > 0
