@@ -10,7 +10,7 @@ import levada_engine
 from levada.errors import JobError
 from levada_engine.jobs.loading import load_mapping
 from levada_engine.request import Request
-from levada_engine.resume import holdings
+from levada_engine.resume import holdings, sifting
 from levada_engine.resume.mirror_states import mirror_states
 from levada_engine.resume.resolving import resolve
 from levada_rest.write.matching import places_of
@@ -350,6 +350,7 @@ def test_nights_with_lost_replies_and_failures(shop, monkeypatch, options):
     monkeypatch.setattr(holdings, "_TAIL_ENTRIES", 2)
     monkeypatch.setattr(holdings, "_SMALL_PIECES", 3)
     monkeypatch.setattr(holdings, "_PIECE_ENTRIES", 12)
+    monkeypatch.setattr(sifting, "_COMPARED_AT_ONCE", 12)
     dice, options = random.Random(20), options | {"max_delete_ratio": 1}
     for _ in range(8):
         source = {sku: dice.randrange(2) for sku in dice.sample("abcdefghij", 7)}

@@ -109,7 +109,7 @@ class _Download:
             raise Transient(f"{self._shown} stalled for {limit}") from None
         except (Lost, Unreached) as error:
             raise Transient(f"cannot download {self._shown}: {error}") from None
-        except (Unsendable, httpx.InvalidURL, OSError, UnicodeError) as error:
+        except (Unsendable, httpx.InvalidURL, OSError, ValueError) as error:
             raise LevadaError(f"cannot download {self._shown}: {error}") from None
 
     def _follow(self, client: HttpClient, deadline: Deadline) -> None:
@@ -118,9 +118,9 @@ class _Download:
             with client.stream(self._request(home, url), deadline) as reply:
                 if reply.status_code == httpx.codes.OK:
                     return self._save(reply, deadline)
-            if reply.next_request is None:
+            if not reply.has_redirect_location:
                 raise self._refusal(reply)
-            url = reply.next_request.url
+            url = url.join(reply.headers["location"])
             if home.scheme == "https" and url.scheme != "https":
                 raise LevadaError(f"{self._shown} redirects to an address that is not https.")
         raise LevadaError(f"{self._shown} redirects more than {MAX_REDIRECTS} times.")

@@ -18,13 +18,13 @@ Action = Literal["create", "update", "delete"]
 
 
 class Wanted(NamedTuple):
-    """A row of the stream. Of those with one key, the last one holds."""
+    """Some rows of the stream, as columns. Of the rows with one key, the last one holds."""
 
-    row: int
-    key: str
-    body: bytes | None = None  # None for a delete.
-    content: bytes = b"{}"  # The JSON of what counts as a change.
-    address: str = "{}"  # The JSON of what else a request needs. It is kept for the key's delete.
+    rows: pa.Array
+    keys: pa.Array
+    bodies: pa.Array  # Null for a delete.
+    contents: pa.Array  # The JSON of what counts as a change.
+    addresses: pa.Array  # The JSON of what else a request needs. It is kept for the key's delete.
 
 
 class Change(NamedTuple):

@@ -304,14 +304,12 @@ class Journal(History, Rejects):
         else:
             self._change("INSERT OR REPLACE INTO state VALUES (?, ?)", key, _json(value))
 
-    def swap_state(self, key: str, old: str | None, new: Any, durable: bool = False) -> bool:
+    def swap_state(self, key: str, old: str | None, new: str | None, durable: bool = False) -> bool:
         """False if `state_text` is no longer `old`. It takes no function, as workers call it."""
         # One statement each: a writer to an API swaps twice for every request.
         statement = _CREATE if old is None else _REMOVE if new is None else _UPDATE
         with self._transaction(durable) if durable else nullcontext():
-            return (old is None and new is None) or self._change(
-                statement, key, _json(new), old
-            ) > 0
+            return (old is None and new is None) or self._change(statement, key, new, old) > 0
 
     def state_text(self, key: str) -> str | None:
         found = self._query("SELECT value FROM state WHERE key = ?", key)

@@ -3,6 +3,9 @@
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from heapq import merge
+from itertools import chain, islice
+from typing import Any
 
 import pyarrow as pa
 from msgspec import Struct
@@ -10,6 +13,7 @@ from msgspec.structs import replace
 
 from levada_engine.resume.holdings import Holdings, LastingLoad
 from levada_engine.resume.model import Doubt, Entry
+from levada_engine.resume.sifting import Record
 from levada_engine.running.delivery import Delivery
 from levada_engine.state.digests import hashed
 from levada_toolkit.replicas import Action, Change
@@ -55,29 +59,45 @@ class Changes:
         origin: str,
         on_arrival: Callable[[int], None],
         is_delta: bool,
+        new: Iterator[Record],
     ) -> None:
+        """The `new` records are not among the holdings, as nothing is known of their keys."""
         self._action, self._load, self._holdings = action, load, holdings
         self._stream, self._origin, self._on_arrival = stream, origin, on_arrival
-        self.delivered, self._is_delta = 0, is_delta
+        self.delivered, self._is_delta, self._new = 0, is_delta, new
         self.resent: Sequence[int] = [size for (size,) in holdings.run(_RESENT, action)]
         self.refusals: list[str] = []  # Of what has no record in the stream to reject.
         self._open: dict[int, _Due] = {}  # Until they are made or refused.
         self._sent: dict[int, tuple[Doubt, Sequence[int]]] = {}  # With the others of their request.
 
     def __iter__(self) -> Iterator[Change]:
-        for number, found in enumerate(self._holdings.rows(_DUE, self._action)):
-            row, body, digest, address, *held = found
-            before = Entry(*held)
-            is_lost = self._action == "create" and bool(before.address) and not before.doubt
-            remote_id = None if self._action == "create" else before.remote_id
-            after = Entry(before.key, digest, remote_id, address, self._origin)
-            if self._action == "create":
-                before = replace(before, digest="") if is_lost else _unsent(before)
-            elif self._action == "delete":
-                after, body = Entry(before.key), None
-            self._open[number] = _Due(row, before, after, body)
-            former = before.address or "{}", before.remote_id, is_lost, before.outline
-            yield Change(body or b"{}", address or "{}", *former, before.origin != self._origin)
+        known = map(self._known, self._holdings.rows(_DUE, self._action))
+        origin, first = self._origin, list(islice(known, sum(self.resent)))
+        new = (
+            (
+                _Due(row, Entry(key), Entry(key, digest, None, address, origin), body),
+                Change(body or b"{}", address, "{}", None, False, "", True),
+            )
+            for row, key, body, digest, address in self._new
+        )
+        in_order = merge(known, new, key=lambda each: each[0].row or 0)
+        for number, (due, change) in enumerate(chain(first, in_order)):
+            self._open[number] = due
+            yield change
+
+    def _known(self, found: Sequence[Any]) -> tuple[_Due, Change]:
+        row, body, digest, address, *held = found
+        before = Entry(*held)
+        is_lost = self._action == "create" and bool(before.address) and not before.doubt
+        remote_id = None if self._action == "create" else before.remote_id
+        after = Entry(before.key, digest, remote_id, address, self._origin)
+        if self._action == "create":
+            before = replace(before, digest="") if is_lost else _unsent(before)
+        elif self._action == "delete":
+            after, body = Entry(before.key), None
+        former = before.address or "{}", before.remote_id, is_lost, before.outline
+        change = Change(body or b"{}", address or "{}", *former, before.origin != self._origin)
+        return _Due(row, before, after, body), change
 
     def position(self, row: int) -> str:
         if not (due := self._open.get(row)):
@@ -117,17 +137,18 @@ class Changes:
 
             def note(doubt: Doubt) -> None:
                 # What an update or a delete has left is unknown, so the next run sends it anew.
-                is_new = self._action == "create"
-                entries = (
-                    replace(d.after, owed=d.before.owed) if is_new else replace(d.before, digest="")
-                    for d in dues
+                key, is_new = doubt.key, self._action == "create"
+                self._load.note(
+                    replace(d.after, owed=d.before.owed, doubt=key, place=n)
+                    if is_new
+                    else replace(d.before, digest="", doubt=key, place=n)
+                    for n, d in enumerate(dues)
                 )
-                self._load.note(replace(e, doubt=doubt.key, place=n) for n, e in enumerate(entries))
 
             digests = [key_digests([due.before.key for due in dues])]
             doubt = self._load.doubt(digests, dues[0].before.doubt, note)
             self._sent.update(dict.fromkeys(rows, (doubt, rows)))
-        self._load.shelf.sync()
+            self._load.shelf.sync()
         return self._sent[rows[0]][0].key
 
     def settle(self, rows: Sequence[int], arrived: bool) -> None:
@@ -136,8 +157,8 @@ class Changes:
         doubt, request = self._sent[sent[0]]
         for row in sent:
             del self._sent[row]
-            due = self._open[row]
-            due.before = replace(due.before, doubt="")
+            if (due := self._open[row]).before.doubt:
+                due.before = replace(due.before, doubt="")
         entries = [self._open.pop(row).after if arrived else self._open[row].before for row in sent]
         note = partial(self._load.note, entries)
         if any(row in self._sent for row in request):

@@ -3,12 +3,14 @@
 import sqlite3
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import islice
+from functools import cached_property
+from itertools import chain, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import msgspec
+import pyarrow as pa
 
 from levada_engine.resume.loads import Load, finish
 from levada_engine.resume.model import Entry, LoadLog, Piece
@@ -42,24 +44,36 @@ class LastingLoad(Load):
 
     def entries(self) -> Iterator[Entry]:
         """Oldest first. A later one replaces any of its key."""
-        for piece in self.log.pieces:
-            yield from self.shelf.load(piece.keys, list[Entry])
-        yield from self.log.tail
+        return chain.from_iterable(self.groups())
+
+    def groups(self) -> Iterator[list[Entry]]:
+        yield from map(self._entries_of, self.log.pieces)
+        yield self.log.tail
+
+    @cached_property
+    def _newest(self) -> dict[tuple[str, ...], Piece]:
+        """The pieces of requests under way, by their entries' keys."""
+        return {}
 
     def note(self, entries: Iterable[Entry]) -> None:
         """Within a change of the log. Each save writes the tail, so that stays short."""
         log = self.log
         log.tail += entries
         if len(log.tail) >= _TAIL_ENTRIES:
+            # Each request notes its keys twice, and only the later entries count.
+            if outdated := self._newest.pop(keys := tuple(e.key for e in log.tail), None):
+                log.pieces.remove(outdated)
+                self._spent.update(outdated.keys)
             log.pieces.append(self._piece(log.tail))
+            if log.tail[-1].doubt:
+                self._newest[keys] = log.pieces[-1]
             log.tail = []
         # Like carries in counting, so that no entry is written more than a few times.
         while len(last := log.pieces[-_SMALL_PIECES:]) == _SMALL_PIECES:
             rows = sum(piece.rows for piece in last)
             if rows > _PIECE_ENTRIES or 2 * last[0].rows > rows:
                 break
-            # Each request notes its keys twice, and only the later entry counts.
-            joined = {e.key: e for p in last for e in self.shelf.load(p.keys, list[Entry])}
+            joined = {entry.key: entry for piece in last for entry in self._entries_of(piece)}
             self._replace(-_SMALL_PIECES, [self._piece(list(joined.values()))])
 
     def owe(self, entries: Iterable[Entry]) -> None:
@@ -86,11 +100,20 @@ class LastingLoad(Load):
         self.log.tail = []
 
     def _piece(self, entries: list[Entry]) -> Piece:
-        return Piece(len(entries), self.shelf.save(entries))
+        """Packed, as most of an entry is like its neighbour."""
+        text = msgspec.json.encode(entries)
+        return Piece(len(entries), self.shelf.save(pa.compress(text, "zstd", True)), len(text))
+
+    def _entries_of(self, piece: Piece) -> list[Entry]:
+        if not piece.size:
+            return self.shelf.load(piece.keys, list[Entry])
+        text = pa.decompress(self.shelf.load(piece.keys, bytes), piece.size, "zstd", True)
+        return msgspec.json.decode(text, type=list[Entry])
 
     def _replace(self, start: int, pieces: list[Piece]) -> None:
         self._spent.update(key for piece in self.log.pieces[start:] for key in piece.keys)
         self.log.pieces[start:] = pieces
+        self._newest.clear()
 
 
 class Holdings:

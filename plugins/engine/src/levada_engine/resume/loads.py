@@ -22,10 +22,12 @@ from levada_engine.state import index
 from levada_engine.state.index import SEGMENT_ROWS, Segment
 from levada_engine.state.model import HEAD, Head, head_of, stored
 from levada_engine.state.shelves import Overtaken, Shelf
+from levada_engine.state.stores import Exchange
 
 T = TypeVar("T")
 BEAT_SECONDS, LEASE_SECONDS = 1.0, 6.0
 _SMALL_SEGMENTS = 32
+_LOGS = msgspec.json.Decoder(LoadLog)
 BUSY = "another run is already delivering the same records to this target. Let it end."
 
 
@@ -78,7 +80,7 @@ class Load:
         self.others: dict[str, LoadName] = {}  # Unfinished, and maybe this one before an edit.
         self._saved: LoadLog | None = None
         self._lock = threading.RLock()
-        self._written = 0.0
+        self._written, self._text = 0.0, ""  # When and how it was last saved.
         self._former = ""
         self._waiting = deque[tuple[Callable[[], Any], Future[Any]]]()
         self._spent = set[str]()  # Segments that were merged since the last save.
@@ -194,15 +196,14 @@ class Load:
 
     def _store(self, log: LoadLog) -> None:
         log.beat = (self._saved.beat if self._saved else 0) + 1
-        expected, new = self._saved, stored(log)
+        expected, new = self._saved, msgspec.json.encode(log).decode()
 
-        def change(old: Json) -> Json:
+        def check(old: Json) -> None:
             if msgspec.convert(old, LoadLog | None) != expected:
                 raise Overtaken(BUSY)
-            return new
 
-        self.shelf.swap(f"load:{self.key}", change)
-        self._saved, self._written = msgspec.convert(new, LoadLog), time.monotonic()
+        self.shelf.swap(f"load:{self.key}", Exchange(self._text if expected else None, new, check))
+        self._saved, self._text, self._written = _LOGS.decode(new), new, time.monotonic()
 
     def beat(self) -> None:
         with self._lock:
@@ -216,7 +217,9 @@ class Load:
 
         def add_doubt() -> Doubt:
             self.log.sent += 1
-            new_key = key or str(uuid.UUID(digest(f"{self.log.id} {self.log.sent}"), version=4))
+            # A power cut may set the count back, and another request must not get the same key.
+            unique = digest(f"{self.log.id} {self.log.sent}{self.log.owner}")
+            new_key = key or str(uuid.UUID(unique, version=4))
             self.log.doubts.append(Doubt(new_key, index.write_all(self.shelf, digests)))
             also(self.log.doubts[-1])
             return self.log.doubts[-1]

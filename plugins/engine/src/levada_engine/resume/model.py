@@ -48,6 +48,7 @@ class Piece(Struct, array_like=True):
 
     rows: int
     keys: list[str]
+    size: int = 0  # Of their JSON, if that is packed.
 
 
 class LoadLog(Struct, omit_defaults=True):

@@ -3,12 +3,11 @@
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from functools import cached_property
-from itertools import chain, starmap
+from itertools import chain, compress, starmap
 from typing import Any
 
 import pyarrow as pa
 from msgspec.structs import astuple, replace
-from xxhash import xxh3_128_hexdigest
 
 from levada.contract import Writer
 from levada.errors import JobError, LevadaError
@@ -19,10 +18,11 @@ from levada_engine.resume.holdings import Holdings, LastingLoad
 from levada_engine.resume.kinship import has_other_audience
 from levada_engine.resume.loads import BUSY, log_of
 from levada_engine.resume.model import MIRROR, Entry, LoadLog
+from levada_engine.resume.sifting import Sieve
 from levada_engine.resume.tracking import Tracker
 from levada_engine.running.context import Busy, Scope, StepContext
 from levada_engine.running.delivery import Delivery
-from levada_engine.state.digests import SIZE, canonical_bytes
+from levada_engine.state.index import Flags
 from levada_engine.state.shelves import StoreShelf
 from levada_toolkit.replicas import Action, Plan, Wanted
 
@@ -148,6 +148,10 @@ class Replica(Tracker):
         made = Holdings(self._context.folder())
         return self._context.shared(self, lambda: closing(made))
 
+    @cached_property
+    def _sieve(self) -> Sieve:
+        return Sieve(self._context.scratch)
+
     def compare(
         self,
         wanted: Iterable[Wanted],
@@ -159,14 +163,20 @@ class Replica(Tracker):
     ) -> Plan:
         held, request, self._needs_ids = self._holdings, self._scope.job.request, needs_ids
         stream: Any = self._stream
-        held.put("held", map(astuple, self.load.entries()))
-        held.run("DELETE FROM held WHERE digest IS NULL")
-        self._check_keys(sorted(name.casefold() for name in columns))
-        self._clear_doubts()
-        held.put("wanted", ((w.row, w.key, w.body, _digest(w), w.address) for w in wanted))
-        held.run(_CHANGED, request.full_refresh or request.start_over)
+        sieve, is_all_due = self._sieve, request.full_refresh or request.start_over
+        for entries in self.load.groups():
+            sieve.hold(entries)
+        for records in wanted:
+            sieve.want(records)
+        sieve.sift(is_all_due)
+        held.put("wanted", sieve.records(sieve.changed))
+        if 1 in sieve.open:
+            held.put("held", map(astuple, compress(self.load.entries(), sieve.open)))
+        self._check_keys(sorted(name.casefold() for name in columns), 1 in sieve.live)
+        self._clear_doubts(sieve.live)
+        held.run(_CHANGED, is_all_due)
         held.run(_DELETED)
-        among = held.count("held")
+        among = held.count("held") + sieve.unchanged
         if proof := stream.deletes.proof(columns):
             for table, batches in (("kept", proof.kept), ("own", proof.own or ())):
                 keys = chain.from_iterable(map(keys_of, batches))
@@ -181,15 +191,15 @@ class Replica(Tracker):
         create, update, delete = (
             held.count("due WHERE action = ?", each) for each in ("create", "update", "delete")
         )
-        create += held.count(f"due WHERE {_MOVING}")
+        create += held.count(f"due WHERE {_MOVING}") + sieve.new.count(1)
         self._writer.check_deletes(self._context.report.where, delete, among)  # type: ignore[attr-defined]
         doubted = held.count("due WHERE action = 'doubt' AND row IS NOT NULL")
         return Plan(create, update, delete, stream.accepted + owed - create - update - doubted)
 
-    def _check_keys(self, names: list[str]) -> None:
+    def _check_keys(self, names: list[str], holds_any: bool) -> None:
         """Under other keys, a record could be taken for another and get its id."""
         log, is_vouched = self.load.log, self._scope.job.request.full_refresh
-        if log.fields not in ([], names) and not is_vouched and self._holdings.count("held"):
+        if log.fields not in ([], names) and not is_vouched and holds_any:
             raise JobError(
                 f"{self._context.report.where} was mirrored by {', '.join(log.fields)}. If the new "
                 "`keys` have the same values, run once with --full-refresh. If not, first empty "
@@ -213,7 +223,7 @@ class Replica(Tracker):
         held.run(f"{_CHANGED} AND row < 0", False)
         return held.count("wanted WHERE row < 0")
 
-    def _clear_doubts(self) -> None:
+    def _clear_doubts(self, live: Flags) -> None:
         """Takes in what the user has resolved, and what no longer matters."""
         held, load, starts_over = self._holdings, self.load, self._scope.job.request.start_over
         arrived = {each for part in load.digests(load.log.arrived) for each in part.to_pylist()}
@@ -237,8 +247,8 @@ class Replica(Tracker):
         def change() -> None:
             load.log.arrived, load.log.owes = [], bool(held.count("held WHERE owed != ''"))
             load.log.doubts = [doubt for doubt in load.log.doubts if doubt.key in of_creates]
+            load.compact(compress(load.entries(), live), live.count(1))
             load.note(changes)
-            load.compact(starmap(Entry, held.rows("SELECT * FROM held")), held.count("held"))
 
         if not self._context.dry_run:
             load.change(change)
@@ -257,7 +267,8 @@ class Replica(Tracker):
         assert self._stream
         self._holdings.run(_CREATED_ANEW)
         parts = self.load, self._holdings, self._stream, self._origin, self.on_arrival
-        self._made[action] = Changes(action, *parts, self._is_delta)
+        new = self._sieve.records(self._sieve.new) if action == "create" else iter(())
+        self._made[action] = Changes(action, *parts, self._is_delta, new)
         return self._made[action]
 
     def finish(self) -> None:
@@ -283,8 +294,3 @@ class Replica(Tracker):
 
 def _has_entries(log: LoadLog | None) -> bool:
     return bool(log and (log.pieces or log.tail))
-
-
-def _digest(wanted: Wanted) -> str:
-    text = canonical_bytes(b"[%b,%b]" % (wanted.content, wanted.address.encode()))
-    return xxh3_128_hexdigest(text)[: 2 * SIZE]

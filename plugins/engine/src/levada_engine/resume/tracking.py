@@ -249,10 +249,9 @@ class Tracker:
 
     def send(self, rows: Sequence[int], key: str = "") -> str:
         key = key or self._keys.get((rows[0], len(rows)), "")
-        # A first call may only be for the key, on the one thread that prepares all requests.
-        is_keyed = self._writer.resumable and rows[0] not in self._doubts
+        known = self._doubts.get(rows[0])
         doubt = self._doubts[rows[0]] = self.load.doubt(self._of(rows), key)
-        if not (is_keyed or self._writer.repeatable):
+        if not (doubt is known or self._writer.repeatable):
             self.load.shelf.sync()
         self._keys[rows[0], len(rows)], self._positions[doubt.key] = doubt.key, rows
         return doubt.key

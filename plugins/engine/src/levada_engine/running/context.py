@@ -109,7 +109,7 @@ class Scope:
     @cached_property
     def owner(self) -> str:
         """This home, wherever it lies, and this attempt."""
-        self.journal.swap_state("home", None, os.urandom(8).hex())
+        self.journal.swap_state("home", None, f'"{os.urandom(8).hex()}"')
         return f"{self.journal.state('home')}:{self.attempt}"
 
     def exclude_others(self, name: str) -> None:

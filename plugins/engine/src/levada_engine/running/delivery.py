@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from datetime import UTC
+from itertools import chain
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -41,6 +42,7 @@ from levada_toolkit.projection import split_rows
 from levada_toolkit.threads import ordered_map
 
 STREAMED_BATCHES_KEPT, PROVISIONAL_BATCHES_KEPT = 9, 7
+_LEAD_ROWS = 8192
 
 
 class _Handed(NamedTuple):
@@ -248,7 +250,7 @@ class Delivery:
             recent = 1
         elif isinstance(self._records, Provisional):
             recent = PROVISIONAL_BATCHES_KEPT
-        with closing(ordered_map(prepare, self._records.loaders())) as prepared:
+        with closing(ordered_map(prepare, self._loaders())) as prepared:
             for load, batch, misfits, rejects, noted in prepared:
                 self._context.sleep(0)
                 self._reject(rejects)
@@ -265,6 +267,13 @@ class Delivery:
                 self._ledger.count(self._context.step, passed=batch.num_rows)
                 yield batch
         self.exhausted = True
+
+    def _loaders(self) -> Iterator[Loader]:
+        """Requests can begin with a few rows, while the others are converted."""
+        loaders = iter(self._records.loaders())
+        if self._writer.itemized and not self._writer.streaming and (first := next(loaders, None)):
+            return chain([lambda: first()[:_LEAD_ROWS], lambda: first()[_LEAD_ROWS:]], loaders)
+        return loaders
 
     def _index(self, row: int) -> int:
         if not 0 <= row < self._count:

@@ -8,7 +8,7 @@ from collections.abc import Collection
 import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
-from xxhash import xxh3_128_digest
+from xxhash import xxh3_128_digest, xxh3_128_hexdigest
 
 from levada_toolkit.columns import POSITION, Column, columns_of, kind_of, meta_of
 from levada_toolkit.forms import as_text, whole
@@ -17,6 +17,7 @@ from levada_toolkit.strings import content, each, only, side_by_side, where
 
 SIZE = 12
 DIGEST = pa.binary(SIZE)
+_WORTH_A_KERNEL = 1000
 _SPARE_ZEROS = r"^(-?\d+)\.0+$|^(-?\d+\.\d*[1-9])0+$"
 _TIME = (
     r"^(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d)(?:(:\d\d\.\d*[1-9]|:\d[1-9]|:[1-9]0)|:00)?"
@@ -42,6 +43,16 @@ def canonical_bytes(text: bytes) -> bytes:
 
 def canonical_json(text: str) -> str:
     return canonical_bytes(text.encode()).decode()
+
+
+def json_digests(texts: pa.Array) -> pa.Array:
+    """In hexadecimal, of each one's `canonical_bytes`."""
+    given = texts.cast(pa.binary()).to_pylist()
+    try:
+        found = list(map(xxh3_128_hexdigest, map(_ENCODER.encode, map(_DECODER.decode, given))))
+    except (ValueError, RecursionError):
+        found = list(map(xxh3_128_hexdigest, map(canonical_bytes, given)))
+    return pc.binary_slice(pa.array(found, pa.binary()), 0, 2 * SIZE).cast(pa.string())
 
 
 def canonical(column: Column, loosely: bool = False) -> pa.Array:
@@ -97,6 +108,8 @@ def digests_of(
 
 
 def hashed(values: list[bytes]) -> pa.Array:
+    if len(values) < _WORTH_A_KERNEL:
+        return packed(b"".join([xxh3_128_digest(value)[:SIZE] for value in values]))
     long = packed(b"".join(map(xxh3_128_digest, values)), 16)
     return pc.binary_slice(long, 0, SIZE).cast(DIGEST)
 

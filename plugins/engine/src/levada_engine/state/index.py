@@ -83,7 +83,7 @@ def write_all(shelf: Shelf, digests: Iterable[pa.Array]) -> list[Segment]:
     """As few segments as hold these digests of contents."""
     segments, held = [], packed(b"")
     for more in digests:
-        # Arrow's first allocation in a thread is costly, and each request has a new thread.
+        # Arrow's first allocation in a thread is costly, and a request has only one array.
         held = pa.concat_arrays([held, more]) if len(held) else more
         while len(held) >= SEGMENT_ROWS:
             segments.append(write(shelf, Segment(0), held[:SEGMENT_ROWS]))

@@ -2,9 +2,11 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext, suppress
 from typing import Any
+
+from attrs import frozen
 
 from levada.contract import Change, Context, Json
 from levada.errors import JobError, Problem
@@ -19,6 +21,19 @@ from levada_toolkit.values import Location, Url, scheme_of
 PLUGINS = "plugins"  # Stands for a target. A rotated token must outlast a power cut.
 
 
+@frozen
+class Exchange:
+    """A Change from one JSON text to another, so that a store of texts need not read or spell."""
+
+    old: str | None
+    new: str
+    check: Callable[[Json], None]  # Raises unless a value is the old one, however it is spelt.
+
+    def __call__(self, found: Json) -> Json:
+        self.check(found)
+        return json.loads(self.new)
+
+
 class HomeStore:
     def __init__(self, journal: Journal) -> None:
         self.journal = journal
@@ -31,9 +46,14 @@ class HomeStore:
 
     def swap(self, context: Context, target: str, key: str, change: Change) -> None:
         journal, key = self.journal, f"{target}/{key}"
+        if isinstance(change, Exchange) and journal.swap_state(key, change.old, change.new):
+            return
         while True:
             old = journal.state_text(key)
-            if journal.swap_state(key, old, change(json.loads(old or "null")), target == PLUGINS):
+            value = change(json.loads(old or "null"))
+            new = None if value is None else json.dumps(value, default=str)
+            new = change.new if isinstance(change, Exchange) else new
+            if journal.swap_state(key, old, new, target == PLUGINS):
                 return
 
 

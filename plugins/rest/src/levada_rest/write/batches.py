@@ -74,7 +74,8 @@ class Packer:
         start = 0
         # On another thread, as no request starts while this one is busy.
         packed = ordered_map(lambda batch: (batch, *self.bodies.of(batch)), slices(stream), 1)
-        for batch, texts, reasons in packed:
+        for batch, bodies, reasons in packed:
+            texts = bodies.cast(pa.binary()).to_pylist()
             values = {name: fields.values_at(batch, route) for name, route in routes.items()}
             templates, keys = [self.template] * len(texts), list[object]([None]) * len(texts)
             for index in range(len(texts)) if values or fixed else ():

@@ -60,12 +60,11 @@ class Bodies:
         self._wanted, self._tree = wanted, tree_of(wanted or ())
         self._routes = [_route(field, columns) for field in wanted or ()]
 
-    def of(self, batch: pa.RecordBatch) -> tuple[list[bytes], dict[int, str]]:
+    def of(self, batch: pa.RecordBatch) -> tuple[pa.Array, dict[int, str]]:
         """Each record's JSON, and why some cannot be sent. A key that it lacks stays absent."""
         rows, reasons = batch.num_rows, dict[int, str]()
         if self._wanted is None:
-            texts = objects(batch.schema.names, batch.columns, rows, keep_absent=False)
-            return texts.cast(pa.binary()).to_pylist(), reasons
+            return objects(batch.schema.names, batch.columns, rows, keep_absent=False), reasons
         leaves = []
         for field, route in zip(self._wanted, self._routes, strict=True):
             values = fields.texts_at(batch, route)
@@ -76,8 +75,7 @@ class Bodies:
                 values, misfits = _typed(values, field)
                 reasons |= misfits
             leaves.append(values)
-        texts = _grown(self._tree, leaves, rows).fill_null("{}")
-        return texts.cast(pa.binary()).to_pylist(), reasons
+        return _grown(self._tree, leaves, rows).fill_null("{}"), reasons
 
 
 def _route(field: BodyField, columns: Sequence[str]) -> paths.Steps:

@@ -8,6 +8,7 @@ from urllib.parse import unquote
 
 import httpx
 import pyarrow as pa
+import pyarrow.compute as pc
 from attrs import evolve
 
 from levada.contract import Json, Stream
@@ -25,6 +26,8 @@ from levada_toolkit.deletes import DELETE
 from levada_toolkit.json import encode, objects
 from levada_toolkit.replicas import Action, Change, Changes, Wanted
 from levada_toolkit.retry import Transient
+from levada_toolkit.strings import only
+from levada_toolkit.threads import ordered_map
 
 _NOT_THERE = (404, 410)
 _STILL_THERE = (
@@ -57,33 +60,38 @@ class Wishes:
     def all(self, wanted: Sequence[BodyField] | None, unsteady: str | None) -> Iterator[Wanted]:
         """A change of the `unsteady` field alone is no change."""
         start, columns = 0, self._stream.schema.names
-        bodies_of = cache(lambda: Bodies(wanted, columns))  # Deletes need have only their keys.
-        for batch in slices(self._stream):
-            is_gone = batch[DELETE].to_pylist() if DELETE in batch.schema.names else []
-            batch, is_gone = batch.select(columns), is_gone or [False] * len(batch)
-            bodies, reasons = ([b""] * len(batch), {}) if all(is_gone) else bodies_of().of(batch)
-            steady = bodies
-            if unsteady and not all(is_gone):
-                nothing = pa.nulls(len(batch), pa.string())
-                steady = bodies_of().of(
-                    batch.set_column(columns.index(unsteady), unsteady, nothing)
-                )[0]
-            addresses = [] if all(is_gone) else self._addresses(batch)
-            reasons = {at: why for at, why in reasons.items() if not is_gone[at]}
-            for at, key in enumerate(self.keys_of(batch)):
-                if key is None:
-                    reasons[at] = "a key has no value"
-                elif is_gone[at]:
-                    yield Wanted(start + at, key)
-                elif at not in reasons:
-                    yield Wanted(start + at, key, bodies[at], steady[at], addresses[at])
-            self._stream.reject({start + at: why for at, why in reasons.items()})
-            start += len(batch)
+        bodies_of = cache(lambda: Bodies(wanted, columns))
 
-    def _addresses(self, batch: pa.RecordBatch) -> list[str]:
+        def spelt(batch: pa.RecordBatch) -> tuple[Wanted, dict[int, str]]:
+            size, nothing = len(batch), pa.nulls(len(batch), pa.string())
+            is_gone = batch[DELETE] if DELETE in batch.schema.names else pa.repeat(False, size)
+            batch, is_gone = batch.select(columns), is_gone.fill_null(False)
+            bodies = steady = addresses = pa.repeat("{}", size)
+            reasons: dict[int, str] = {}
+            if is_gone.false_count:  # Deletes need have only their keys.
+                (bodies, reasons), addresses = bodies_of().of(batch), self._addresses(batch)
+                steady = bodies
+            if is_gone.false_count and unsteady:
+                blanked = batch.set_column(columns.index(unsteady), unsteady, nothing)
+                steady = bodies_of().of(blanked)[0]
+            keys = pa.array(self.keys_of(batch), pa.string())
+            reasons = {at: why for at, why in reasons.items() if not is_gone[at].as_py()}
+            keyless = pc.indices_nonzero(keys.is_null()).to_pylist()
+            bodies = only(pc.invert(is_gone), bodies)
+            found = Wanted(pa.arange(0, size), keys, bodies, steady, addresses)
+            return found, reasons | dict.fromkeys(keyless, "a key has no value")
+
+        for found, reasons in ordered_map(spelt, slices(self._stream), 1):
+            self._stream.reject({start + at: why for at, why in reasons.items()})
+            is_fit = pc.invert(pc.is_in(found.rows, pa.array(list(reasons), pa.int64())))
+            found = found._replace(rows=pc.add(found.rows, start))
+            yield Wanted(*(each.filter(is_fit) for each in found)) if reasons else found
+            start += len(is_fit)
+
+    def _addresses(self, batch: pa.RecordBatch) -> pa.Array:
         routes = (fields.route_to(name, batch.schema.names, "the URL") for name in self._names)
         columns = [fields.texts_at(batch, route) for route in routes]
-        return list(objects(self._names, columns, len(batch), keep_absent=False).to_pylist())
+        return objects(self._names, columns, len(batch), keep_absent=False)
 
 
 def _spelt(value: Json) -> str | None:
@@ -209,7 +217,7 @@ class _Send(Send):
     def run(self) -> None:
         super().run()
         mirroring, lost = self._mirroring, self._mirroring.lost
-        for row in self.batch.rows if self._action == "create" and self.delivered else ():
+        for row in self.batch.rows if self._action == "create" and self.delivered and lost else ():
             is_made = row in lost and row not in self.refused and not self.parts
             if is_made and not mirroring.has_updated and self.verdict != "skip":
                 remote_id = encode(self._ids[self.batch.rows.index(row)]) if self._ids else None
@@ -263,6 +271,6 @@ class _Send(Send):
             self._changes.missing(rows[0])
         else:
             ids = dict(zip(self.batch.rows, self._ids, strict=False))
-            self._changes.name({row: encode(ids[row]) for row in rows if ids})
+            self._changes.name({row: encode(ids[row]) for row in rows} if ids else {})
             self._mirroring.has_updated |= self._action == "update"
             super()._arrived(rows)

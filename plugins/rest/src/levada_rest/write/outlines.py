@@ -21,7 +21,7 @@ def _outline(raw: bytes) -> Json:
     if not raw.startswith(b"{"):
         return 0
     members = envelope.members(raw)
-    names = [name for name, value in members.items() if value != _NULL]
+    names = [n for n, value in members.items() if value != _NULL] if b"null" in raw else members
     if raw.count(b"{") == 1:
         return dict.fromkeys(names, 0)
     return {name: _outline(bytes(members[name])) for name in names}

@@ -1,10 +1,11 @@
 """Sends a table's requests, and never one twice unless that is known to be harmless."""
 
+import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import suppress
-from typing import Literal, Protocol
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from itertools import islice
+from typing import Literal, NoReturn, Protocol
 
 import httpx
 from attrs import evolve, frozen
@@ -214,6 +215,8 @@ class Rows(Protocol):
 
 
 class Sender:
+    """Each of its threads takes the next batch itself, so that no request waits for a hand-over."""
+
     def __init__(
         self,
         client: Client,
@@ -224,57 +227,100 @@ class Sender:
     ) -> None:
         self._client, self._send_of, self._rules = client, send_of, rules
         self._tally, self._stream = tally, stream
-        self._in_flight: dict[Future[None], Send] = {}
+        self._turn = threading.Condition()  # For the stream, the tally, and the choice of a batch.
         self._busy_keys: set[object] = set()
         self._waiting = deque[Batch]()
+        self._threads = self._busy_threads = 0
+        self._in_flight: set[Send] = set()
+        self._failures: list[tuple[BaseException, Send | None]] = []
+        self._is_over = threading.Event()
 
     def send_all(self, batches: Iterable[Batch]) -> None:
+        """After a failure it waits for the requests under way, as each reply is one doubt fewer."""
         try:
-            for batch in batches:
-                self._waiting.append(batch)
-                self._start_waiting()
-            while self._in_flight:
-                self._collect(_POLL_SECONDS)
-                self._start_waiting()
+            self._add_thread(iter(batches))
+            while not self._is_over.wait(_POLL_SECONDS):
+                self._client.context.sleep(0)
         except BaseException as error:
-            self._wind_down(isinstance(error, Interrupted | KeyboardInterrupt))
+            self._stop(error)
+            self._is_over.wait(_GRACE_SECONDS)
             raise
+        finally:
+            self._is_over.set()
+        if self._failures:
+            self._report(*self._failures[0])
 
-    def _start_waiting(self) -> None:
-        self._collect(0)
-        while self._waiting:
-            is_full = len(self._in_flight) >= self._client.concurrency
-            if is_full or self._waiting[0].keys & self._busy_keys:
-                self._collect(_POLL_SECONDS)
-                continue
-            batch = self._waiting.popleft()
-            send = self._send_of(batch)
-            self._busy_keys |= batch.keys
-            self._in_flight[in_background(send.run)] = send
+    def _add_thread(self, batches: Iterator[Batch]) -> None:
+        self._threads += 1
+        in_background(lambda: self._work(batches))
 
-    def _collect(self, seconds: float) -> None:
-        self._client.context.sleep(0)
-        for future in wait(self._in_flight, seconds, FIRST_COMPLETED).done:
-            self._finish(future)
+    def _work(self, batches: Iterator[Batch]) -> None:
+        with self._stopping():
+            while batch := self._take(batches):
+                self._send(batch)
+        with self._turn:
+            self._threads -= 1
+            self._turn.notify_all()
+            if not self._threads:
+                self._is_over.set()
 
-    def _finish(self, future: Future[None]) -> None:
-        send = self._in_flight.pop(future)
-        rows = send.batch.rows
-        self._busy_keys -= send.batch.keys
-        send.count_in(self._tally)
+    @contextmanager
+    def _stopping(self, send: Send | None = None) -> Iterator[None]:
+        """Where it is used within a turn, no other thread takes a batch after the failure."""
         try:
-            future.result()
-        except Interrupted:
-            raise
-        except LevadaError as error:
-            more = f" and {len(rows) - 1:,} more" if rows[1:] else ""
-            what = f"{send.request.method} {shown(send.request.url)}"
-            where = self._stream.position(rows[0])
-            advice = "" if send.delivered else f"\n{self._advice(send)}"
-            raise LevadaError(f"{where}{more}, {what}: {error}{advice}") from error
-        self._waiting.extendleft(reversed(send.parts))
-        if send.refused:
-            self._stream.reject(send.refused)
+            yield
+        except BaseException as error:
+            self._stop(error, send)
+
+    def _stop(self, error: BaseException, send: Send | None = None) -> None:
+        self._failures.append((error, send))
+        for each in list(self._in_flight):
+            each.cancel()
+
+    def _take(self, batches: Iterator[Batch]) -> Batch | None:
+        with self._turn, self._stopping():
+            while not self._failures:
+                self._waiting.extend(() if self._waiting else islice(batches, 1))
+                if not self._waiting:
+                    break
+                if self._waiting[0].keys.isdisjoint(self._busy_keys):
+                    self._busy_keys |= self._waiting[0].keys
+                    self._busy_threads += 1
+                    if self._busy_threads == self._threads < self._client.concurrency:
+                        self._add_thread(batches)
+                    return self._waiting.popleft()
+                self._turn.wait()
+        return None
+
+    def _send(self, batch: Batch) -> None:
+        self._in_flight.add(send := self._send_of(batch))
+        if self._failures:
+            send.cancel()
+        has_run = False
+        with self._stopping(send):
+            send.run()
+            has_run = True
+        self._in_flight.remove(send)
+        with self._turn, self._stopping():
+            self._busy_keys -= batch.keys
+            self._busy_threads -= 1
+            self._turn.notify_all()
+            if self._is_over.is_set():  # The run has not waited for it.
+                return
+            send.count_in(self._tally)
+            self._waiting.extendleft(reversed(send.parts))
+            if has_run and send.refused:
+                self._stream.reject(send.refused)
+
+    def _report(self, error: BaseException, send: Send | None) -> NoReturn:
+        if not (send and isinstance(error, LevadaError)) or isinstance(error, Interrupted):
+            raise error
+        rows = send.batch.rows
+        more = f" and {len(rows) - 1:,} more" if rows[1:] else ""
+        what = f"{send.request.method} {shown(send.request.url)}"
+        where = self._stream.position(rows[0])
+        advice = "" if send.delivered else f"\n{self._advice(send)}"
+        raise LevadaError(f"{where}{more}, {what}: {error}{advice}") from error
 
     def _advice(self, send: Send) -> str:
         if not send.unanswered:
@@ -286,11 +332,3 @@ class Sender:
             f"`levada resolve {self._client.context.run}`. The same command sends the others. "
             "`idempotency_header` or `mode: upsert` makes requests safe to resend."
         )
-
-    def _wind_down(self, hurried: bool) -> None:
-        """Waits for the requests under way, as each reply is one doubt fewer."""
-        for send in self._in_flight.values():
-            send.cancel()
-        for future in wait(self._in_flight, _GRACE_SECONDS if hurried else None).done:
-            with suppress(Exception):  # The first failure is the one that is reported.
-                self._finish(future)

@@ -1,18 +1,18 @@
 """Sends one request, and reads its reply whole or as a stream."""
 
 import gzip
-import logging
 import zlib
-from collections.abc import Generator, Iterator
-from contextlib import closing, contextmanager
-from contextvars import ContextVar
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import cast
 
 import httpx
 
 from levada.errors import LevadaError
 from levada.secrets import MASK
 from levada_toolkit.http import replay
-from levada_toolkit.http.transport import DEADLINE, Certificate, DeadlineTransport, Lost
+from levada_toolkit.http.transport import Certificate, Chunks, DeadlineTransport, Lost
 from levada_toolkit.logs import timed
 from levada_toolkit.retry import Deadline
 from levada_toolkit.secrets import is_secret_name
@@ -23,24 +23,9 @@ LOGGED_AS = "levada.logged_as"
 """The extension of a request that stands for its URL in logs, if that holds a record's value."""
 _INFLATE_BYTES = 1 << 14  # Deflate packs up to a thousand to one.
 
-# httpx logs each request with its whole URL, which may hold a key.
-_is_ours = ContextVar("is_ours", default=False)
-logging.getLogger("httpx").addFilter(lambda _: not _is_ours.get())
-
 
 class TooLarge(LevadaError):
     """A reply past `MAX_REPLY_MB`, or past the `most_mb` that was given to `send`."""
-
-
-class _NoCookies(httpx.Cookies):
-    def extract_cookies(self, response: httpx.Response) -> None:
-        pass
-
-
-class _Client(httpx.Client):
-    """A login keeps its own cookies, and filling an unused jar is a fifth of a request's cost."""
-
-    cookies = _NoCookies()  # type: ignore[override]
 
 
 class HttpClient:
@@ -58,48 +43,45 @@ class HttpClient:
         certificate: Certificate | None = None,
     ) -> None:
         self._transport = DeadlineTransport(verify, option, certificate)
-        self._client = _Client(transport=self._transport, auth=httpx.Auth(), trust_env=False)
 
     def send(self, request: httpx.Request, seconds: float, most_mb: int = 0) -> httpx.Response:
-        chunks, size, most_mb = [], 0, most_mb or MAX_REPLY_MB
         with self.stream(request, Deadline(seconds)) as reply:
-            stated = reply.headers.get("content-length", "")
-            least = int(stated) if stated.isdecimal() else 0
-            for chunk in content_of(reply):
-                if max(size := size + len(chunk), least) > most_mb << 20:
-                    raise TooLarge(f"the reply is larger than {most_mb} MB. Ask for smaller pages.")
-                chunks.append(chunk)
-        headers = [pair for pair in reply.headers.raw if pair[0].lower() != b"content-encoding"]
-        content = httpx.ByteStream(b"".join(chunks))
-        whole = httpx.Response(reply.status_code, headers=headers, stream=content, request=request)
-        whole.read()
+            stated, most_mb = reply.headers.get("content-length", ""), most_mb or MAX_REPLY_MB
+            limited = partial(_limited, int(stated) if stated.isdecimal() else 0, most_mb)
+            if "content-encoding" in reply.headers:
+                headers = [p for p in reply.headers.raw if p[0].lower() != b"content-encoding"]
+                body = Chunks(limited(content_of(reply)))
+                whole = httpx.Response(
+                    reply.status_code, headers=headers, stream=body, request=request
+                )
+            else:
+                whole, reply.stream = reply, Chunks(limited(cast(Chunks, reply.stream)))
+            whole.read()
         replay.keep(whole)
         return whole
 
     @contextmanager
     def stream(self, request: httpx.Request, deadline: Deadline) -> Iterator[httpx.Response]:
-        request.extensions[DEADLINE] = deadline
         if reply := replay.kept(request):
             yield reply
             return
         with (
             timed("request", lambda: _described(request), method=request.method) as facts,
-            closing(reply := self._opened(request)),
+            self._transport.exchange(request, deadline) as reply,
         ):
             facts["status"] = reply.status_code
             yield reply
 
-    def _opened(self, request: httpx.Request) -> httpx.Response:
-        entered = _is_ours.set(True)
-        try:
-            return self._client.send(request, stream=True)
-        except (httpx.RemoteProtocolError, httpx.InvalidURL, ValueError) as error:
-            raise LevadaError(f"an address in the request or its reply is bad: {error}") from None
-        finally:
-            _is_ours.reset(entered)
-
     def close(self) -> None:
         self._transport.close()
+
+
+def _limited(least: int, most_mb: int, chunks: Iterable[bytes]) -> Iterator[bytes]:
+    size = 0
+    for chunk in chunks:
+        if max(size := size + len(chunk), least) > most_mb << 20:
+            raise TooLarge(f"the reply is larger than {most_mb} MB. Ask for smaller pages.")
+        yield chunk
 
 
 def _described(request: httpx.Request) -> str:

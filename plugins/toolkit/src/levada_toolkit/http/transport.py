@@ -1,12 +1,12 @@
-"""An httpx transport with one deadline for a whole exchange.
+"""Carries httpx's requests over httpcore, with one deadline for a whole exchange.
 
-httpx's own times each read apart, so a server that drips bytes could hold it for ever.
+httpx's client times each read apart, so a server that drips bytes could hold it for ever.
 """
 
 import re
 import ssl
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
 from functools import cached_property
 from typing import Any, NamedTuple
 from urllib.request import getproxies, proxy_bypass
@@ -18,7 +18,6 @@ from levada.errors import LevadaError
 from levada.secrets import conceal
 from levada_toolkit.retry import Deadline, Transient
 
-DEADLINE = "levada.deadline"  # A key of `httpx.Request.extensions`.
 _READ_BYTES = 1 << 19  # Each read waits its turn for the interpreter, so few large ones are faster.
 _IDLE_SECONDS = 2.0  # Below servers' own limits: a connection closed under a POST leaves a doubt.
 _REFUSED_CERTIFICATE = re.compile(r"ALERT_(\w*CERTIFICATE\w*|UNKNOWN_CA|HANDSHAKE_FAILURE)")
@@ -49,17 +48,21 @@ class TimedOut(Lost):
 
 
 class _Stream(httpcore.NetworkStream):
+    """A request's head and body leave together, when its reply is awaited."""
+
     def __init__(self, inner: httpcore.NetworkStream, connection: "_Connection") -> None:
         self._inner, self._connection = inner, connection
+        self._unsent: list[bytes] = []
 
     def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
-        return self._inner.read(_READ_BYTES, self._connection.deadline.remaining())
+        deadline, unsent, self._unsent = self._connection.deadline, b"".join(self._unsent), []
+        with suppress(httpcore.WriteError):  # A server may answer and hang up before the end.
+            for start in range(0, len(unsent), _READ_BYTES):
+                self._inner.write(unsent[start : start + _READ_BYTES], deadline.remaining())
+        return self._inner.read(_READ_BYTES, deadline.remaining())
 
     def write(self, buffer: bytes, timeout: float | None = None) -> None:
-        for start in range(0, len(buffer), _READ_BYTES):
-            self._inner.write(
-                buffer[start : start + _READ_BYTES], self._connection.deadline.remaining()
-            )
+        self._unsent.append(buffer)
 
     def start_tls(
         self,
@@ -82,27 +85,39 @@ class _Connection(httpcore.SyncBackend):
 
     def __init__(self, tls: ssl.SSLContext | None, proxy: httpcore.Proxy | None) -> None:
         self.deadline = Deadline(0)
-        self.pool = httpcore.ConnectionPool(
+        self._maker = httpcore.ConnectionPool(
             tls, proxy, keepalive_expiry=_IDLE_SECONDS, network_backend=self
         )
+        self._open: httpcore.ConnectionInterface | None = None
+
+    def send(self, request: httpx.Request) -> httpcore.Response:
+        address, headers = _address(request.url), request.headers.raw
+        if not (self._open and self._open.is_idle()) or self._open.has_expired():
+            self.close()
+            self._open = self._maker.create_connection(address.origin)
+        return self._open.handle_request(
+            httpcore.Request(request.method, address, headers=headers, content=request.read())
+        )
+
+    def close(self) -> None:
+        if self._open:
+            self._open.close()
 
     def connect_tcp(self, host: str, port: int, *_: Any, **__: Any) -> httpcore.NetworkStream:
         return _Stream(super().connect_tcp(host, port, self.deadline.remaining()), self)
 
 
-class _Body(httpx.SyncByteStream):
-    def __init__(self, reply: httpcore.Response, exchange: ExitStack) -> None:
-        self._reply, self._exchange = reply, exchange
+class Chunks(httpx.SyncByteStream):
+    """The body of a reply."""
+
+    def __init__(self, chunks: Iterable[bytes]) -> None:
+        self._chunks = chunks
 
     def __iter__(self) -> Iterator[bytes]:
-        with self._exchange:
-            yield from self._reply.iter_stream()
-
-    def close(self) -> None:
-        self._exchange.close()
+        return iter(self._chunks)
 
 
-class DeadlineTransport(httpx.BaseTransport):
+class DeadlineTransport:
     """Keeps connections open between requests. Safe to use from any thread."""
 
     def __init__(self, verify: bool | str, option: str, certificate: Certificate | None) -> None:
@@ -110,19 +125,12 @@ class DeadlineTransport(httpx.BaseTransport):
         self._idle: dict[tuple[str, bytes], list[_Connection]] = {}
         self._closed = False
 
-    def handle_request(self, request: httpx.Request) -> httpx.Response:
-        url, headers = request.url, request.headers.raw
-        with ExitStack() as exchange:
-            pool = exchange.enter_context(self._lent(url, request.extensions[DEADLINE]))
-            reply = exchange.enter_context(
-                pool.stream(request.method, _address(url), headers=headers, content=request.read())
-            )
-            body = _Body(reply, exchange.pop_all())
-        return httpx.Response(reply.status, headers=reply.headers, stream=body)
-
     @contextmanager
-    def _lent(self, url: httpx.URL, deadline: Deadline) -> Iterator[httpcore.ConnectionPool]:
-        """A connection for one exchange, whose failures are told apart by whether it was sent."""
+    def exchange(self, request: httpx.Request, deadline: Deadline) -> Iterator[httpx.Response]:
+        """The reply, whose body can be read within the block."""
+        url = request.url
+        if url.scheme not in ("http", "https") or not url.raw_host:
+            raise Unsendable("the request cannot be sent: it has no http:// or https:// address.")
         idle = self._idle.setdefault((url.scheme, url.netloc), [])
         try:
             connection = idle.pop()
@@ -130,8 +138,30 @@ class DeadlineTransport(httpx.BaseTransport):
             connection = _Connection(self._tls if url.scheme == "https" else None, _proxy(url))
         connection.deadline = deadline
         try:
-            yield connection.pool
-        except (httpcore.LocalProtocolError, httpcore.UnsupportedProtocol) as error:
+            with self._explained(url, deadline):
+                reply = connection.send(request)
+            with closing(reply):
+                body = Chunks(self._body(reply, url, deadline))
+                yield httpx.Response(
+                    reply.status, headers=reply.headers, stream=body, request=request
+                )
+        finally:
+            idle.append(connection)
+            if self._closed:
+                connection.close()
+
+    def _body(
+        self, reply: httpcore.Response, url: httpx.URL, deadline: Deadline
+    ) -> Iterator[bytes]:
+        with self._explained(url, deadline):
+            yield from reply.iter_stream()
+
+    @contextmanager
+    def _explained(self, url: httpx.URL, deadline: Deadline) -> Iterator[None]:
+        """Failures are told apart by whether the request was sent."""
+        try:
+            yield
+        except httpcore.LocalProtocolError as error:
             raise Unsendable(f"the request cannot be sent: {str(error).rstrip('.')}.") from None
         except (httpcore.ConnectError, httpcore.ConnectTimeout, httpcore.ProxyError) as error:
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
@@ -147,16 +177,14 @@ class DeadlineTransport(httpx.BaseTransport):
         except (httpcore.NetworkError, httpcore.RemoteProtocolError) as error:
             _check_accepted(url, error)  # TLS 1.3 tells only after the handshake.
             raise Lost(f"the reply broke off: {str(error).rstrip('.')}") from None
-        finally:
-            idle.append(connection)
-            if self._closed:
-                connection.pool.close()
+        except ValueError as error:
+            raise LevadaError(f"an address in the request is bad: {error}") from None
 
     def close(self) -> None:
         self._closed = True
         for connections in list(self._idle.values()):
             for connection in connections.copy():
-                connection.pool.close()
+                connection.close()
 
     @cached_property
     def _tls(self) -> ssl.SSLContext:

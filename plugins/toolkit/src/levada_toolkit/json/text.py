@@ -133,7 +133,7 @@ def objects(
     if not names:
         return pa.repeat("{}", rows)
     keys = [f",{encode(name)}:" for name in names]
-    if keep_absent:
+    if keep_absent or not any(raw.null_count for raw in raws):
         keys[0] = "{" + keys[0][1:]
         parts = [part for pair in zip(keys, raws, strict=True) for part in pair]
         return side_by_side([*parts, "}"], "", null_handling="replace", null_replacement="null")
