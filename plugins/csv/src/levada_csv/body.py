@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from csv import Error
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from itertools import islice
 
 import pyarrow as pa
@@ -42,6 +42,7 @@ class Body:
     def _between(self, rows: Rows, header: Row) -> Rows:
         """Without the labels, subtotals and headers between the records."""
 
+        @cache
         def empty(at: int) -> pa.Array | None:
             column = rows.cells[at]
             if not self._layout.all_quoted:

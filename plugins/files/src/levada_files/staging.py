@@ -167,7 +167,10 @@ def _staging(folder: Path, notes: Path) -> Iterator[Path]:
 
     A note of the same name says where it is, so that it goes with a killed run's spool.
     """
-    for left in folder.glob(f"{_PREFIX}*{_SUFFIX}"):
+    names: list[str] = []
+    with suppress(OSError):
+        names = os.listdir(folder)
+    for left in (folder / n for n in names if n.startswith(_PREFIX) and n.endswith(_SUFFIX)):
         with suppress(OSError):
             if not left.is_symlink() and (lock := Lock(left / _LOCK)).acquire():
                 _remove(left, lock)

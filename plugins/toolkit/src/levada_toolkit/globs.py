@@ -1,7 +1,8 @@
 """Globs as every storage reads them: `*`, `?` and `[]` within a name, `**` for any folders."""
 
 import re
-from fnmatch import fnmatchcase
+from collections.abc import Callable
+from fnmatch import translate
 from functools import lru_cache
 from typing import NamedTuple, Self
 
@@ -40,37 +41,31 @@ class Glob(NamedTuple):
 
     def matches(self, path: str) -> bool:
         """Whether the file at this whole path is one of the pattern's."""
-        return not path.endswith("/") and len(self.parts) in self._reached(path)
+        cut = path.rfind("/") + 1
+        is_open = cut < len(path) and len(self.parts) - 1 in _open_parts(self, path[:cut])
+        return is_open and _fits(self.parts[-1])(path, cut) is not None
 
     def enters(self, folder: str) -> bool:
         """Whether a file somewhere under this folder could match."""
-        return any(place < len(self.parts) for place in self._reached(folder))
-
-    def _reached(self, path: str) -> set[int]:
-        """How many parts the path can have used up."""
-        if not path.startswith(self.prefix):
-            return set()
-        *folders, name = path[len(self.prefix) :].split("/")
-        return _after(name, _open_parts(self.parts, *folders))
+        return bool(_open_parts(self, folder + "/"))
 
 
 @lru_cache(maxsize=64)  # The files of a folder come together.
-def _open_parts(parts: tuple[str, ...], *folders: str) -> list[tuple[int, str]]:
-    """Those that a name in these folders may match, each after its place."""
-    places, found = {0}, list[tuple[int, str]]()
-    for name in (*folders, ""):
-        found = []
-        for place, part in enumerate(parts):
-            if place in places:
-                found.append((place, part))
-                places.update([place + 1] * (part == "**"))
-        places = _after(name, found)
-    return found
+def _open_parts(glob: Glob, folder: str) -> set[int]:
+    """The parts that a name in this folder, which is empty or ends in a slash, may use up."""
+    places, parts = {0} if folder.startswith(glob.prefix) else set(), list(enumerate(glob.parts))
+    for name in (None, *folder[len(glob.prefix) :].split("/")[:-1]):
+        if name is not None:
+            fitting = (pair for pair in parts if pair[0] in places and _fits(pair[1])(name, 0))
+            places = {at + step for at, part in fitting for step in (part != "**", 1)}
+        for place, part in parts:
+            if part == "**" and place in places:
+                places.add(place + 1)
+    return places - {len(parts)}
 
 
-def _after(name: str, parts: list[tuple[int, str]]) -> set[int]:
-    places = set[int]()
-    for place, part in parts:
-        if (part == "**" or fnmatchcase(name, part)) and (not is_hidden(name) or is_hidden(part)):
-            places.update((place, place + 1) if part == "**" else (place + 1,))
-    return places
+@lru_cache(maxsize=64)
+def _fits(part: str) -> Callable[[str, int], object]:
+    """Matches a name from a place in a text on. Only a hidden part takes a hidden name."""
+    hidden = "|".join([*map(re.escape, _HIDDEN), rf"{STATE_FOLDER}\Z"])
+    return re.compile(f"(?!{hidden})" * (not is_hidden(part)) + translate(part)).match

@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from decimal import ROUND_CEILING, Context, Decimal, localcontext
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -40,12 +41,14 @@ def check_lookback(options: Incremental) -> None:
         raise JobError(Problem(message, ("incremental", "lookback")))
 
 
+@lru_cache(maxsize=256)
 def is_time(text: str) -> bool:
     with suppress(ValueError):
         return bool(re.fullmatch(dates.ISO, text) and datetime.fromisoformat(text))
     return False
 
 
+@lru_cache(maxsize=256)  # The same few cursors are compared again and again.
 def point(value: str) -> Point:
     if is_time(value):
         fraction = re.search(r"\.\d+", value)

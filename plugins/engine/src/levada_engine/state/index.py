@@ -63,6 +63,8 @@ class Flags(bytearray):
             start += len(piece)
 
     def chosen(self, pieces: Iterable[pa.Array]) -> Iterator[pa.Array]:
+        if 0 not in self:
+            return iter(pieces)
         return (piece.filter(mask) for piece, mask in self.beside(pieces))
 
 

@@ -116,11 +116,10 @@ def in_series(
     kinds = {id(own): own for own in earlier.values()}
     if not is_sure:
         kinds = {at: own for at, own in kinds.items() if _is_alike(own, stream.schema.names)}
-        earlier = {e: own for e, own in earlier.items() if id(own) in kinds}
-        entries = list(earlier)
-    if refusal and not earlier:
+        entries = [entry for entry, own in earlier.items() if id(own) in kinds]
+    if refusal and not kinds:
         context.note(f"Any earlier files cannot be read, so this run sets the types. {refusal}")
-    known = common_fields(earlier.values())
+    known = common_fields(kinds.values())
     types = {field.name: field for field in known}
     if not evolves and any(f.type != types[f.name].type for own in kinds.values() for f in own):
         context.warn(

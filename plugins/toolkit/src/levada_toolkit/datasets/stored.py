@@ -56,11 +56,11 @@ class StoredFiles:
         last = entries[-most:] if isinstance(self._writer, TypedFiles) else []
         if len(_seen) > 4 * _MOST_FILES:
             _seen.clear()
-        found = {entry: own for entry in last if entry.version and (own := _seen.get(entry))}
-        unseen = [entry for entry in last if entry not in found]
+        found = {entry: (entry.version and _seen.get(entry)) or [] for entry in last}
+        unseen = [entry for entry, own in found.items() if not own]
         for entry, own in zip(unseen, ordered_map(self._fields, unseen, 8), strict=True):
             found[entry] = _seen[entry] = _seen.setdefault(bytes(pa.schema(own).serialize()), own)
-        return {entry: found[entry] for entry in last}
+        return found
 
     def narrower(self, entries: Sequence[Entry], fields: Iterable[pa.Field]) -> set[Entry]:
         """The files that hold one of these columns in another type."""

@@ -10,7 +10,7 @@ from levada_toolkit.strings import is_utf8
 
 BLOCK_BYTES = 4 << 20
 _BYTES_PER_COLUMN, _LARGEST_BLOCK = 32 << 10, 8 << 20
-_SMALL_BYTES = 64 << 10  # Less is not worth a call of Arrow's, which hands over to other threads.
+_SMALL_BYTES = 256 << 10  # Less is not worth a call of Arrow's, which hands over to other threads.
 MAX_RECORD_BYTES = 64 << 20
 """The size of the largest record that a text file may hold."""
 _ENDS_FILLED_LINE = re.compile(rb"[^\r\n]\r?\n\Z")
