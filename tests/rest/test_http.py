@@ -1,5 +1,7 @@
 import ssl
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from email.utils import formatdate
 from pathlib import Path
 
@@ -8,6 +10,7 @@ import trustme
 
 import levada_engine
 from levada.errors import JobError
+from levada_rest.throttle import Throttle
 from tests.rest.jobs import failure, files_holding, ids, load
 from tests.rest.server import Raw, Reply, in_turn, rows
 
@@ -142,6 +145,25 @@ def test_fetching_ahead_backs_off(serve):
     api = serve(answer)
     assert ids(api.url, paginate={"type": "page", "end": 30}) == list(range(1, 31))
     assert len(api.requests) < 70
+
+
+def test_turns_are_given_in_the_order_of_asking():
+    def ask(number):
+        with throttle.admitted(lambda _: has_asked[number].set()):
+            order.append(number)
+
+    throttle, order, has_asked = Throttle(2000, 1), [], [threading.Event() for _ in range(9)]
+    with ThreadPoolExecutor(9) as pool, throttle.admitted(time.sleep):
+        for number, event in enumerate(has_asked):
+            pool.submit(ask, number)
+            event.wait()
+    assert order == list(range(9))
+
+
+def test_a_gap_is_noticed_though_later_pages_wait_for_their_turn(serve):
+    api = serve(lambda r: Reply(status=404) if (n := int(r.query["page"])) == 6 else rows(n))
+    error = failure(api.url, paginate={"type": "page", "start": 1}, max_requests_per_second=50)
+    assert "a later page has records" in error
 
 
 def test_the_rate_is_kept(serve):

@@ -109,7 +109,7 @@ class Call:
         self.verdict: Verdict | None = None  # The job's own, on the last reply.
         self._served: int | None = None
         self._limits, self._limited_at, self._is_limited = 0, 0.0, False
-        self._cancelled = False
+        self._cancelled, self.may_retry = False, True
 
     def cancel(self) -> None:
         """Start no further attempt."""
@@ -198,7 +198,7 @@ class Call:
             if client.throttle.is_news(seconds):
                 message = "%s limits the rate of requests: waiting %.0f s."
                 client.context.log.warning(message, where, seconds)
-        self._sleep(seconds)
+        self._sleep(seconds, is_pause=True)
 
     def _authenticated(self, request: httpx.Request) -> httpx.Response:
         client = self.client
@@ -235,8 +235,8 @@ class Call:
             self.had_no_effect()
         return response
 
-    def _sleep(self, seconds: float) -> None:
-        while not self._cancelled:
+    def _sleep(self, seconds: float, is_pause: bool = False) -> None:
+        while not self._cancelled and (self.may_retry or not is_pause):
             self.client.context.sleep(min(seconds, _POLL_SECONDS))
             if (seconds := seconds - _POLL_SECONDS) <= 0 and not self._cancelled:
                 return

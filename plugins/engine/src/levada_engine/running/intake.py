@@ -112,6 +112,8 @@ class Intake:
                     if isinstance(item, pa.RecordBatch):
                         rows, size = rows + item.num_rows, size + item.get_total_buffer_size()
                     full = rows >= BATCH_ROWS // 2 or size >= BATCH_BYTES // 2 or len(held) >= 4096
+                    if isinstance(item, pa.RecordBatch) and Checkpoint in map(type, held[-2:]):
+                        continue  # Without its own checkpoint, it would be a small batch apart.
                     if full or time.monotonic() - since >= CHECKPOINT_SECONDS / 2:
                         ready, held, rows, size, since = held, [], 0, 0, time.monotonic()
                         yield from _gathered(ready)

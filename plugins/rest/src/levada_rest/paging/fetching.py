@@ -199,9 +199,11 @@ class Fetcher:
                     self._pending[key] = fetch, in_background(fetch.run)
 
     def has_later_records(self, layout: Layout) -> bool:
-        """Whether one of the guesses under way has any. None is tried again."""
-        for fetch, _ in self._pending.values():
-            fetch.cancel()
+        """Whether the next guess, or one that has left, has any. None is tried again."""
+        for place, (fetch, _) in enumerate(self._pending.values()):
+            fetch.may_retry = False
+            if place:
+                fetch.cancel()
         for _, future in self._pending.values():
             with suppress(LevadaError):
                 if not Page(future.result(), self._decoding, layout, self.asked).is_empty:

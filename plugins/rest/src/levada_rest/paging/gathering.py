@@ -15,7 +15,8 @@ from levada_toolkit.threads import ahead
 
 SMALLEST_PAGE, GROUP_BYTES = 32 << 10, 2 << 20
 _FIRST_PAGE = 4  # Most samples have ended by then, and take no pages in vain.
-_AHEAD, _IDLE_SECONDS = 6, 0.02
+_AHEAD = 20  # Pages and their checkpoints: as many as come while a group is cut.
+_IDLE_SECONDS = 0.02
 Due: TypeAlias = "Item | Page"
 
 

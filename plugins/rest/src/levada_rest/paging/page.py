@@ -8,6 +8,7 @@ from typing import NamedTuple
 import httpx
 import msgspec
 import pyarrow as pa
+from xxhash import xxh3_64_intdigest
 
 from levada.contract import Batch, Json, Reject
 from levada.errors import LevadaError
@@ -121,7 +122,7 @@ class Page:
 
     @cached_property
     def fingerprint(self) -> int:
-        return hash(self._records or self.response.content)
+        return xxh3_64_intdigest(self._records or self.response.content)
 
     @cached_property
     def ids(self) -> list[Json] | None:

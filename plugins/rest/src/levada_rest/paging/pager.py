@@ -124,6 +124,7 @@ class Paging:
             stopped = page if isinstance(page, Stopped) else self._advance(page)
             self._client.context.log.info("Page %d: %d records so far.", number, self._at.rows)
             if stopped and not stopped.cut_short:
+                self._fetcher.close()  # Guesses that still wait for a turn need none.
                 self._finish(page)
         except (Interrupted, JobError):
             raise
