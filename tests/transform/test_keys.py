@@ -2,13 +2,17 @@
 
 import random
 from itertools import product
+from pathlib import Path
+from types import SimpleNamespace
 
 import pyarrow as pa
 import pytest
 
 from levada.errors import LevadaError
 from levada_engine import RunFailed
-from levada_transform import lookup
+from levada_toolkit.columns import Column, batch_of, data_columns, text_field
+from levada_toolkit.settle import Settler
+from levada_transform import lookup, strays
 from levada_transform.keys import with_nulls
 from tests.transform.jobs import NESTED, SPELLINGS, Run, source, step
 
@@ -149,3 +153,26 @@ def test_keys_of_several_fields_are_equal_only_if_each_field_is():
 
     assert len(set(keys(rows)) - {None}) == len(rows)
     assert [keys([row])[0] for row in rows[::7]] == keys(rows)[::7]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_glance_at_the_shapes_misses_no_column_with_figures(seed, monkeypatch):
+    def mixtures():
+        found, again = strays.surveyed(SimpleNamespace(folder=Path), batches, data_columns)
+        assert [batch for batch in again if len(batch)] == batches
+        return {name: each._replace(spellings=None) for name, each in found.items()}
+
+    def cells(number):
+        pool = random.Random(seed * 100 + number).sample(words, 2) * 4
+        return pa.array(draw.choices([*pool, figures[number % len(figures)]], k=5), pa.string())
+
+    words = ["N/A", "open", "A-17", "", None, "0000-00-00", "a@b.c"]
+    figures = ["12", " 1.50", "$3", "2026-03-01", "3 May 2026", "\N{MINUS SIGN}4", "x"]
+    draw, settler = random.Random(seed), Settler()
+    columns = ([Column(text_field(f"c{n}"), cells(n)) for n in range(21)] for _ in range(3))
+    added = [settler.add(batch_of(each, 5)) for each in columns]
+    settler.settle(list)
+    batches = list(map(settler.conform, added))
+    quick = mixtures()
+    monkeypatch.setattr(strays._Survey, "glance", lambda own, _: setattr(own, "has_figures", True))
+    assert quick and quick == mixtures()
