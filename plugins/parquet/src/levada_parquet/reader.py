@@ -82,7 +82,7 @@ class ParquetReader(FileReader):
         try:
             if not (index or self.fields) and _is_as_stored(parquet, schema, names):
                 for batch in _batches(parquet, fields):
-                    batch.validate(full=True)
+                    _require_valid(batch.columns)
                     yield Batch(batch.replace_schema_metadata(), f"{name}, row", row + 1)
                     row += len(batch)
                 return
@@ -162,11 +162,16 @@ def _finer(micros: pa.Array, nanos: pa.Array) -> pa.Array:
     return nanos
 
 
+def _require_valid(arrays: list[pa.Array]) -> None:
+    """Arrow's reader takes it on trust that text is UTF-8."""
+    for values in arrays:
+        values.validate(full=True)
+
+
 def _items(
     columns: list[Column], count: int, names: list[str], file: str, first: int
 ) -> Iterator[Item]:
-    for column in columns:  # Arrow's reader takes it on trust that text is UTF-8.
-        column.values.validate(full=True)
+    _require_valid([column.values for column in columns])
     columns = list(map(restored, columns, names))
     batch, origin = batch_of(columns, count), f"{file}, row"
     reasons = {row: why for column in columns for row, why in invalid_rows(column).items()}
