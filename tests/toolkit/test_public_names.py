@@ -70,8 +70,8 @@ PUBLIC = {
     "server_csv": "cells_of",
     "settle": "Settler figure_kinds inspect shred",
     "streams": "CHUNK_BYTES file_of scratch_file",
-    "strings": """FORMULA are_empty around cast_or_null concatenated content each is_utf8 joined
-        only shapes side_by_side where""",
+    "strings": """FORMULA are_empty around cast_or_null concatenated containing content each
+        is_utf8 joined only shapes side_by_side where""",
     "table_reader": "COMMENT LAST_ROWS Block Table TableReader column_of letters_of",
     "text": "Comment Text Value literal",
     "threads": "ahead in_background ordered_map to_its_end usual_workers work_seconds",

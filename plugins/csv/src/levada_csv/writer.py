@@ -2,7 +2,7 @@
 
 import codecs
 from collections.abc import Iterator, Sequence
-from functools import partial, reduce
+from functools import partial
 from itertools import chain
 from operator import is_
 from typing import IO, ClassVar, Literal
@@ -28,6 +28,7 @@ from levada_toolkit.strings import (
     FORMULA,
     are_empty,
     concatenated,
+    containing,
     content,
     joined,
     side_by_side,
@@ -227,9 +228,9 @@ class CsvWriter(FileWriter):
 
         if self.quoting == "all" or (self.quoting == "non_numeric" and kind not in _NUMBERS):
             return quoted(texts)
-        telling = [*present, *(char for char in misleading if char.encode() in data)]
         is_null = pc.equal(texts, self.null_value) if self.null_value else are_empty(texts)
-        needs = reduce(pc.or_, (pc.match_substring(texts, char) for char in telling), is_null)
+        telling = "".join([*present, *(char for char in misleading if char.encode() in data)])
+        needs = pc.or_(is_null, containing(texts, telling)) if telling else is_null
         return where(needs, texts, quoted)
 
     def _unwritable(self, texts: pa.Array, dialect: Dialect) -> Iterator[tuple[pa.Array, str]]:

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from levada_toolkit.columns import Profile
-from levada_toolkit.strings import concatenated, each, only, shapes, where
+from levada_toolkit.strings import concatenated, content, each, only, shapes, where
 
 __all__ = ["ISO", "parse", "ticks_of", "with_infinity", "without_spare_zeros"]
 
@@ -70,6 +70,8 @@ ORDERS = {"dmy", "mdy"}
 WORDS = rf"(?i:{_NAME}|(mon|tue|wed|thu|fri|sat|sun)[a-z]*|st|nd|rd|th|at|[ap]\.?m|[tz]|utc|gmt)"
 """The pattern of the words that a date may have."""
 RIVAL = "short ymd"  # Too rare to be chosen, but no other order is while it fits.
+# It turns most text away before any of the long patterns is compiled.
+_PLAUSIBLE = r"(?i)^\d+[-/.]\d+[-/.]\d|jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec"
 _PADDED = r"(99\D99\D9999|9999/99/99)( 99:99(:99)?)?"
 # Where the year, month, day and clock begin, once each has its leading zero.
 _STARTS = {"dmy": (6, 3, 0, 10), "mdy": (6, 0, 3, 10), "ymd": (0, 5, 8, 10)}
@@ -80,9 +82,7 @@ def _pattern_of(shape: str, reading: str) -> str | None:
     is_iso = re.fullmatch(ISO, shape, re.ASCII)
     if is_iso or reading == "iso":
         return ISO if is_iso and reading in ("iso", "ymd") else None
-    # Most text is turned away before any of the long patterns is compiled.
-    plausible = r"(?i)^\d+[-/.]\d+[-/.]\d|jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec"
-    if not re.search(plausible, shape) or not re.search(r"\d\d", shape):
+    if not re.search(_PLAUSIBLE, shape) or not re.search(r"\d\d", shape):
         return None
     return next((each for each in _TYPED[reading] if re.fullmatch(each, shape, re.ASCII)), None)
 
@@ -106,6 +106,18 @@ def canonical(texts: pa.Array, reading: str, pattern: str | None = None) -> pa.A
         return texts
     if reading == "format":
         return each(texts, lambda text: parse(text, pattern or ""))
+    if _has_clock(texts):
+        return _in_iso(texts, reading)
+    days = texts.dictionary_encode()
+    return _in_iso(days.dictionary, reading).take(days.indices)
+
+
+def _has_clock(texts: pa.Array) -> bool:
+    """Without one, a column has few distinct values."""
+    return b":" in content(texts)
+
+
+def _in_iso(texts: pa.Array, reading: str) -> pa.Array:
     found = shapes(texts).to_pylist()
     patterns = {_pattern_of(shape, reading) for shape in found}
     if reading in _STARTS and all(patterns) and all(re.fullmatch(_PADDED, s) for s in found):
@@ -183,7 +195,7 @@ def in_24_hours(texts: pa.Array) -> pa.Array:
 
 def by_reading(texts: pa.Array) -> dict[str, pa.Array]:
     """What each reading makes of cells that may be anything; null where it gives no real day."""
-    found = {}
+    found, texts = {}, only(pc.match_substring_regex(texts, _PLAUSIBLE), texts)
     for reading in _TYPED:
         iso = canonical(texts, reading)
         found[reading] = only(each(pc.utf8_slice_codeunits(iso, 0, 10), _is_day, pa.bool_()), iso)
@@ -207,6 +219,7 @@ def proven(texts: pa.Array, found: list[str]) -> set[str]:
     """The orders of day and month that some of these cells, which may be anything, allow alone."""
     if not any(could_be_date(shape, (*ORDERS, "named")) for shape in found):
         return set()
+    texts = texts.filter(pc.match_substring_regex(texts, _PLAUSIBLE))
     read = by_reading(pc.replace_substring_regex(texts, r"(,? +| at )\d\d?:.*", "").unique())
     valid = {order: values.is_valid() for order, values in read.items()}
     return {
@@ -230,7 +243,9 @@ def read_each(texts: pa.Array, orders: Iterable[str | None], alone: bool) -> pa.
 
 def without_spare_zeros(texts: pa.Array) -> pa.Array:
     """Timestamps without the zeros that follow a sixth decimal, which would need nanoseconds."""
-    return pc.replace_substring_regex(texts, r"(\.\d{6}\d*?)0+($|[^\d])", r"\1\2")
+    pattern = r"(\.\d{6}\d*?)0+($|[^\d])"
+    found = pc.match_substring_regex(texts, pattern)  # Far quicker than replacing nothing.
+    return where(found, texts, lambda part: pc.replace_substring_regex(part, pattern, r"\1\2"))
 
 
 def arrow_type(kind: str, fraction: int) -> pa.DataType:
@@ -272,6 +287,7 @@ def profile_of(
     for reading in candidates:
         if reading != "format" and not all(_pattern_of(shape, reading) for shape in found):
             continue
+        texts = texts if reading == "iso" or _has_clock(texts) else texts.unique()
         iso = canonical(texts, reading, pattern)
         iso_shapes = found if reading == "iso" else shapes(iso).to_pylist()
         if iso.null_count == texts.null_count and (one := _iso_profile(iso, iso_shapes, reading)):

@@ -26,13 +26,13 @@ from levada_toolkit.columns import (
     meta_of,
     numbers,
 )
+from levada_toolkit.columns.exponents import without_exponents
 from levada_toolkit.forms import as_json, as_text, as_typed, typed_field, value_text, whole
 from levada_toolkit.json.text import begins
 from levada_toolkit.strings import cast_or_null, each, only, where
 from levada_toolkit.values import zone_named
 
 __all__ = ["OWN_TYPE", "Fitted", "declare", "fit"]
-
 
 OWN_TYPE = pa.null()
 """For `fit`: the type that a column's own values have, though its writer takes text or JSON."""
@@ -323,7 +323,7 @@ def _rounded(text: str, places: int) -> str | None:
 
 def _plain_numbers(texts: pa.Array, places: int | None) -> pa.Array:
     """Without exponents, and null where there are more than `places` that are not zero."""
-    texts = numbers.without_exponents(texts)
+    texts = without_exponents(texts)
     fraction = r"\d+" if places is None else rf"\d{{0,{places}}}0*"
     texts = only(pc.match_substring_regex(texts, rf"^-?\d+(\.{fraction})?$"), texts)
     if places is None:

@@ -25,6 +25,7 @@ from levada_toolkit.columns import (
     marked,
     meta_of,
 )
+from levada_toolkit.columns.exponents import without_exponents
 from levada_toolkit.columns.native import (
     is_simple,
     native_json,
@@ -32,7 +33,6 @@ from levada_toolkit.columns.native import (
     number_json,
     simplified,
 )
-from levada_toolkit.columns.numbers import without_exponents
 from levada_toolkit.json.text import begins, compact, quote, unquote, without_nulls
 from levada_toolkit.strings import concatenated, each, only, where
 

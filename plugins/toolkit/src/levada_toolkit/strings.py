@@ -3,6 +3,7 @@
 import struct
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 import pyarrow as pa
@@ -14,6 +15,7 @@ __all__ = [
     "around",
     "cast_or_null",
     "concatenated",
+    "containing",
     "content",
     "each",
     "is_utf8",
@@ -27,6 +29,7 @@ __all__ = [
 
 _GROUP = 16
 _FEW = 256
+_RARE = 40  # Python finds a character in the time in which Arrow searches so many cells.
 _NINES = bytes.maketrans(b"012345678", b"9" * 9)
 
 FORMULA = r"'*(?:[\t\r]|\s*[-=+@＝＋－＠])"
@@ -51,6 +54,21 @@ def holding(texts: pa.Array, word: bytes, most: int) -> pa.Array:
         bounds = _bounds(texts)
         found.append(bisect_right(bounds, bounds[0] + at) - 1)
     return texts.take(pa.array(found, pa.int64()))
+
+
+def containing(texts: pa.Array, characters: str) -> pa.Array:
+    """Which cells have any of these characters. Most columns have none, or have them seldom."""
+    data, bits, count = content(texts), bytearray(len(texts) // 8 + 1), 0
+    present = [each for each in characters if each.encode() in data]
+    for sought in map(str.encode, present):
+        bounds, row = _bounds(texts), -1
+        while (at := data.find(sought, bounds[row + 1] - bounds[0])) >= 0:
+            row = bisect_right(bounds, bounds[0] + at) - 1
+            bits[row // 8] |= 1 << row % 8
+            if (count := count + 1) > _RARE + row // _RARE:
+                return reduce(pc.or_, (pc.match_substring(texts, each) for each in present))
+    found = pa.Array.from_buffers(pa.bool_(), len(texts), [None, pa.py_buffer(bits)])
+    return only(texts.is_valid(), found) if texts.null_count else found
 
 
 def offsets_of(texts: pa.Array) -> pa.Array:
@@ -149,6 +167,15 @@ def _are_alike(texts: pa.Array) -> bool:
     if len(data) != len(first) * len(texts) or pc.max(pc.binary_length(texts)).as_py() > len(first):
         return False
     return not first or bool(data.equals(pa.py_buffer(first * len(texts))))
+
+
+def cut_at(texts: pa.Array, places: pa.Array) -> list[pa.Array]:
+    """The bytes before and from each cell's own place, which lies within it. None may be null."""
+    starts, count = offsets_of(texts), len(texts)
+    pairs = pc.add(starts[:-1], pc.shift_left(pc.add(starts[:-1], places).cast(pa.int64()), 32))
+    offsets = pa.concat_arrays([pairs, starts[-1:].cast(pa.int64())]).buffers()[1]
+    halves = pa.Array.from_buffers(pa.string(), 2 * count, [None, offsets, texts.buffers()[2]])
+    return [halves.take(pa.arange(first, 2 * count, 2)) for first in (0, 1)]
 
 
 def are_empty(texts: pa.Array) -> pa.Array:

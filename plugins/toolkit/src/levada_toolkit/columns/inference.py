@@ -11,7 +11,15 @@ from levada_toolkit import dates
 from levada_toolkit.columns import UNLIKE_JSON, Meta, Profile, numbers
 from levada_toolkit.columns.numbers import MINUS
 from levada_toolkit.json.text import begins, unquote, without_nulls
-from levada_toolkit.strings import as_shapes, byte_string, each, first_bytes, only, shapes
+from levada_toolkit.strings import (
+    as_shapes,
+    byte_string,
+    each,
+    first_bytes,
+    only,
+    shapes,
+    translated,
+)
 
 TEXT = Profile(frozenset({"text"}))
 _BLANK = Profile(frozenset({"blank"}), traits=frozenset({"blanks"}))  # Nothing but empty cells.
@@ -23,6 +31,7 @@ _FLOATS = {"number", "nonfinite"}
 _MAX_SHAPES = 2000
 _LONGEST_FIGURE = 200
 _PROBE = 1000
+_ZEROS_AND_NINES = bytes.maketrans(b"12345678", b"9" * 8)  # Only a zero changes how one is read.
 _BESIDE_DIGITS = rf"([-+(){MINUS}.,/:'\x{{2019}}\pZ\s]|{numbers.CURRENCY}|{dates.WORDS})"
 # Every number, amount and date fits it, and little else does.
 _FIGURE = rf"^{_BESIDE_DIGITS}*\d(\d|[eE]|{_BESIDE_DIGITS})*$"
@@ -71,7 +80,10 @@ def inspect(values: pa.Array, meta: Meta, so_far: Profile) -> Profile:
         proofs = _proofs(unquote(values.filter(begins(values, '"'))), meta, TEXT, probing=False)
         return Profile(profile.kinds, profile.readings, profile.traits | proofs)
     profile = TEXT if lost else _inspect_text(values, meta, so_far)
-    if "no proof" in so_far.traits:
+    # Cells that all allow a reading can prove no other.
+    if "no proof" in so_far.traits or (
+        profile.readings and profile.readings.keys() <= so_far.traits
+    ):
         return profile
     return Profile(profile.kinds, profile.readings, profile.traits | _proofs(values, meta, profile))
 
@@ -97,16 +109,27 @@ def _proofs(texts: pa.Array, meta: Meta, profile: Profile, probing: bool = True)
             return {"no proof"}
     short = pc.less(pc.binary_length(texts), _LONGEST_FIGURE)
     texts = texts.filter(short) if short.false_count else texts
-    distinct = shapes(texts)
-    padded = distinct.filter(pc.match_substring_regex(distinct, _FIGURE)).to_pylist()
+    figures, padded = _figures(texts)
     found = [shape.strip(numbers.PADDING) for shape in padded]
     if found != padded:
-        texts = pc.utf8_trim(texts, numbers.PADDING)
+        texts, figures = (pc.utf8_trim(each, numbers.PADDING) for each in (texts, figures))
     proofs = dates.proven(texts, found) | {CURRENCY + sign for sign in numbers.currencies(found)}
     if any(map(numbers.could_be_amount, found)):
-        texts = numbers.bare_amounts(texts)
-        found = shapes(texts).to_pylist()
-    return proofs | numbers.proven(texts, found, meta.decimal)
+        figures = numbers.bare_amounts(translated(figures, _ZEROS_AND_NINES).unique())
+        found = shapes(figures).to_pylist()
+    return proofs | numbers.proven(figures, found, meta.decimal)
+
+
+def _figures(texts: pa.Array) -> tuple[pa.Array, list[str]]:
+    """The cells that may be numbers, amounts or dates, and their shapes."""
+    if _are_figures(shapes(texts[:_PROBE])) and _are_figures(distinct := shapes(texts)):
+        return texts, distinct.to_pylist()
+    figures = texts.filter(pc.match_substring_regex(texts, _FIGURE))
+    return figures, shapes(figures).to_pylist()
+
+
+def _are_figures(distinct: pa.Array) -> bool:
+    return not pc.match_substring_regex(distinct, _FIGURE).false_count
 
 
 def proven_reading(meta: Meta, readings: set[str]) -> str | None:

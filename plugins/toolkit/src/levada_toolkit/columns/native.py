@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from levada_toolkit.columns import Column, kind_of_type, marked, type_ids
-from levada_toolkit.columns.numbers import without_exponents
+from levada_toolkit.columns.exponents import without_exponents
 from levada_toolkit.json.text import compact, objects, quote
-from levada_toolkit.strings import concatenated, content, each, only, translated, where
+from levada_toolkit.strings import concatenated, containing, content, each, only, translated, where
 
 _FRACTION_DIGITS = {"s": 0, "ms": 3, "us": 6, "ns": 9}
 _USUAL = frozenset(type_ids("STRING INT32 INT64 DOUBLE DECIMAL128 BOOL DATE32 TIMESTAMP"))
@@ -79,13 +79,23 @@ def native_text(values: pa.Array) -> pa.Array:
     if kind == "time":
         return _without_zero_fraction(values)
     if pa.types.is_duration(arrow):
-        scale = _FRACTION_DIGITS[arrow.unit]
-        return each(values.view(pa.int64()), lambda n: f"PT{Decimal(n).scaleb(-scale):f}S")
+        ticks = values.view(pa.int64()).cast(pa.decimal128(19, 0))
+        seconds = ticks.view(pa.decimal128(19, _FRACTION_DIGITS[arrow.unit]))
+        return concatenated("PT", native_text(seconds), "S")
     if pa.types.is_interval(arrow):
         return each(values, lambda v: f"P{v[0]}M{v[1]}DT{Decimal(v[2]).scaleb(-9):f}S")
     if isinstance(arrow, pa.UuidType):
-        return pa.array([v and str(v) for v in values.to_pylist()], pa.string())
+        return _uuid_text(values.storage)
     return values.cast(pa.string())
+
+
+def _uuid_text(stored: pa.Array) -> pa.Array:
+    data = stored.buffers()[1][stored.offset * 16 :][: len(stored) * 16] if len(stored) else b""
+    digits = [None, pa.py_buffer(memoryview(data).hex().encode())]
+    texts = pa.Array.from_buffers(pa.binary(32), len(stored), digits)
+    for place in (20, 16, 12, 8):
+        texts = pc.binary_replace_slice(texts, place, place, "-")
+    return only(stored.is_valid(), texts.cast(pa.binary()).view(pa.string()))
 
 
 def _iso_text(values: pa.Array) -> pa.Array:
@@ -148,10 +158,8 @@ def _inner_json(values: pa.Array) -> pa.Array:
 
 def number_json(texts: pa.Array) -> pa.Array:
     """The text of numbers as JSON, in which NaN and infinity are strings."""
-    if b"n" not in content(texts).lower():
-        return texts
     names = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
-    special = pc.match_substring(texts, "n", ignore_case=True)
+    special = containing(texts, "nN")
     return where(special, texts, lambda part: quote(each(part, lambda t: names.get(t, t))))
 
 

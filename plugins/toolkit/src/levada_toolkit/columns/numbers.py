@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Iterable
-from decimal import Decimal
 from functools import lru_cache
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from levada_toolkit.columns import Profile
+from levada_toolkit.columns.exponents import sizes, without_exponents
 from levada_toolkit.patterns import lazy
 from levada_toolkit.strings import concatenated, content, each, only, shapes, translated, where
 
@@ -26,7 +26,6 @@ _SPELLINGS = {
 _ADDRESS = lazy(r"9{1,3}(\.999){3}")
 # As programs print floats. `1E5` and `2E-1` are as likely codes.
 _SCIENTIFIC = lazy(r"-?9((\.9+[eE]|e)[-+]9{1,3}|E\+99)")
-_MAX_EXPONENT = 400
 MINUS = "\N{MINUS SIGN}"  # Several locales write it for the hyphen.
 _CODES = "USD|EUR|GBP|JPY|CHF|CAD|AUD|NZD|CNY|INR|BRL|MXN|SEK|NOK|DKK|PLN|CZK|ZAR|SGD|HKD"
 CURRENCY = rf"[A-Z]{{0,2}}\$|[€£¥₹₩₽₺₪₫฿₴₦₱]|kr\.?|zł|Kč|{_CODES}"
@@ -162,11 +161,7 @@ def json_profile(raw: pa.Array) -> Profile:
             before, _, after = shape.lstrip("-").partition(".")
             whole, scale = max(whole, len(before)), max(scale, len(after))
     if "exponent" in traits:
-        for text in raw.filter(pc.match_substring(raw, "e", ignore_case=True)).unique().to_pylist():
-            mantissa, _, power = text.lower().lstrip("-").partition("e")
-            before, _, after = mantissa.partition(".")
-            shift = int(power) if len(power) < 9 else 10**9
-            whole, scale = max(whole, len(before) + shift), max(scale, len(after) - shift)
+        whole, scale = map(max, (whole, scale), sizes(raw))
     if whole > 308 or scale > 323 or _is_beyond_floats(raw, found):
         traits.add("beyond floats")
     return _sized(raw, Profile(frozenset({"number"}), {"point": (whole, scale)}, frozenset(traits)))
@@ -244,18 +239,3 @@ def canonical(texts: pa.Array, reading: str, profile: Profile) -> pa.Array:
             lambda part: concatenated(whole, pc.utf8_slice_codeunits(part, len(bare))),  # noqa: B023
         )
     return texts
-
-
-def without_exponents(texts: pa.Array) -> pa.Array:
-    """The text of numbers in plain digits: `1E+3` becomes `1000`."""
-
-    def in_digits(text: str) -> str:
-        power = text.lower().partition("e")[2]
-        small = len(power) < 9 and abs(int(power)) <= _MAX_EXPONENT
-        return format(Decimal(text), "f") if small else text
-
-    data = content(texts)
-    if b"e" not in data and b"E" not in data:
-        return texts
-    scientific = pc.match_substring_regex(texts, r"^-?[\d.]+[eE][-+]?\d+$")
-    return where(scientific, texts, lambda part: each(part, in_digits))

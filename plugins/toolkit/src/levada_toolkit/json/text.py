@@ -11,6 +11,7 @@ from levada_toolkit.strings import (
     as_one_value,
     byte_string,
     concatenated,
+    containing,
     content,
     first_bytes,
     is_utf8,
@@ -92,9 +93,7 @@ def from_pieces(pieces: Sequence[msgspec.Raw]) -> pa.Array:
 def unquote(raw: pa.Array) -> pa.Array:
     """The text of a column of JSON strings."""
     inner = pc.binary_slice(raw.view(pa.binary()), 1, -1).view(pa.string())
-    if b"\\" not in content(inner):
-        return inner
-    return where(pc.match_substring(inner, "\\"), inner, _unescaped)
+    return where(containing(inner, "\\"), inner, _unescaped)
 
 
 def _unescaped(texts: pa.Array) -> pa.Array:
