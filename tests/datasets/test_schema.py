@@ -14,6 +14,7 @@ from levada_toolkit.datasets.stored import StoredFiles
 from levada_toolkit.object_store import Fault
 from tests.datasets.helper import agreed, bag, by_duckdb, files, read, source, tree, types, write
 from tests.files.helper import failure, move
+from tests.naming import assert_apart, nights
 
 PLACES = {
     "partitions": lambda _: {"by": ["k"], "mode": "append"},
@@ -164,7 +165,7 @@ def test_nightly_types_hold_where_earlier_files_cannot_be_read(monkeypatch, is_a
         return write(f"price\n{price}\n", path=f"out/a-2026010{day}.parquet")
 
     if not is_archived:
-        monkeypatch.setattr(series, "_earlier", lambda *_: fields(None, Entry("")))
+        monkeypatch.setattr(series, "earlier_files", lambda *_: fields(None, Entry("")))
     night(1, "1.5"), night(2, "2.5")
     monkeypatch.setattr(StoredFiles, "_fields", fields)
     assert not night(3, "10").warnings and len(types("price", "out")) == 1
@@ -186,3 +187,14 @@ def test_a_numbered_parameter_makes_a_series_but_another_tables_file_is_no_part_
         move(source(text) | declared, target, params={"n": n})
     assert pq.read_schema("lake/1.parquet").equals(pq.read_schema("lake/2.parquet"))
     assert pq.read_schema("lake/2.parquet").names == ["v"]
+
+
+@pytest.mark.parametrize("writer", ["parquet", "csv"])
+def test_nightly_files_keep_their_names_without_a_state_store(writer, monkeypatch):
+    for day, records in enumerate(nights(writer, 1), 1):
+        monkeypatch.setenv("LEVADA_HOME", str(Path(f"home{day}").absolute()))
+        write(records, path=f"lake/t-2026-01-0{day}.{writer}", writer=writer)
+    found = read(f"lake/*.{writer}", writer)
+    assert_apart(found.column_names, [row.values() for row in found.to_pylist()])
+    write([{"a": {"b": 1}}], path=f"plain/t-2026-01-01.{writer}", writer=writer)
+    assert len(tree("plain")) == 1

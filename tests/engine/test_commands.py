@@ -148,3 +148,15 @@ def test_a_job_that_is_saved_as_json_is_json(save):
     target = json.loads(Path("job.json").read_text())["steps"][1]
     assert (target["header"], target["null_value"]) == (True, "007")
     assert levada_engine.run("job.json").written == 1
+
+
+def test_a_table_is_named_after_the_last_part_without_a_wildcard():
+    Path("report[1].csv").touch()
+    names = {
+        "in/**/*.csv": "in",
+        "in/2026-*/day=?/part-[0-9].csv.gz": "in",
+        "in/*/orders.csv": "orders",
+        "**/*.csv": "records",
+        "report[1].csv": "report[1]",
+    }
+    assert {path: source_step(path, {})["name"] for path in names} == names

@@ -6,10 +6,12 @@ from pathlib import Path
 
 import pyarrow as pa
 import pytest
+from deltalake import write_deltalake
 
 import levada_engine
 from levada.errors import LevadaError
 from levada_toolkit.lakes import edits, files
+from tests.naming import assert_apart, nights
 
 
 def lines(*records):
@@ -194,11 +196,24 @@ def test_a_field_that_changes_its_shape_leaves_no_stale_column(delta):
     assert load(7, ..., ..., [8]) == [(None, "7"), (None, "x"), (None, None), (None, "[8]")]
 
 
-def test_a_key_and_a_path_of_one_name_keep_their_columns(delta):
-    delta.load(lines({"id": 1, "a": {"b": "path"}}), mode="append")
-    delta.load(lines({"id": 2, "a": {"b": "path"}, "a__b": "key"}), mode="append")
-    delta.load(lines({"id": 1, "a__b": "key"}), mode="upsert", keys=["id"])
-    assert delta.read().drop("id").to_pylist() == [{"a__b": "path", "a__b_2": "key"}] * 2
+def test_each_field_keeps_a_column_of_its_own(delta):
+    for records in nights("delta", 2):
+        delta.load(lines(*records), mode="append")
+    found = delta.read()
+    assert_apart(found.column_names, [row.values() for row in found.to_pylist()])
+
+
+def test_another_tools_parts_are_known_by_evidence_or_by_the_option(delta):
+    def load(*records, **options):
+        delta.load(lines(*records), mode="upsert", keys=["id"], **options)
+
+    columns = {"id": [1, 2], "a__b": ["part", None], "kind": ["k", None], "kind__c": ["own", None]}
+    write_deltalake(delta.options["path"], pa.table(columns))
+    load({"id": 1, "kind": None}, {"id": 2, "a": "no part in this row"})
+    with pytest.raises(LevadaError, match=r"flattened: \{a: true}"):
+        load({"id": 1, "a": "x"})
+    load({"id": 1, "a": "x", "kind": "l"}, flattened={"a": True})
+    assert [*delta.read().sort_by("id").to_pylist()[0].values()] == [1, None, "l", "own", "x"]
 
 
 def test_keys_and_names_that_only_look_alike_or_unlike(delta):

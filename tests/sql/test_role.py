@@ -14,7 +14,7 @@ Statement Table Values Window listed
 all_fit bind decimal_size decimal_type declaration declared_digits digits_needed escaped
 flattened integer_bits is_number is_time is_uuid largest native_type needs_nanoseconds places_of
 tab_separated temporal_column text_of time_unit unscaled
-UNBUILT UNTYPED Dependent Lost Numbering
+UNBUILT UNTYPED Dependent Follower Lost Numbering
 Definition Entry ForeignKey Index Leave Origin Structure column_named ddl pointing_ahead some_of
 
     SLOT_PREFIX Capturing ChangeLog Snapshots Watched"""

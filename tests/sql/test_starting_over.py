@@ -79,7 +79,7 @@ def test_a_series_that_cannot_be_read_remembers_only_final_types(monkeypatch):
     def denied(*_):
         raise Fault("denied", 403)
 
-    monkeypatch.setattr(series, "_earlier", denied)
+    monkeypatch.setattr(series, "earlier_files", denied)
     ok(run(cells("2", "0,last,1.5"), {"write": "parquet", "path": "2026-01-02.parquet"}))
     assert pq.read_table("2026-01-02.parquet")["value"][-1].as_py() == Decimal("1.5")
 

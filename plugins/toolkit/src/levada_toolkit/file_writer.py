@@ -27,6 +27,7 @@ from levada_toolkit.files.staged import Counted
 from levada_toolkit.files.state_folder import StateFolder
 from levada_toolkit.files.typed import TIME_AS_TEXT, TypedFiles
 from levada_toolkit.modes import TableReplacer
+from levada_toolkit.nesting import may_collide
 from levada_toolkit.options import override
 from levada_toolkit.values import Location, scheme_of
 
@@ -189,6 +190,15 @@ class FileWriter(FileOptions, DirectWriter, TableReplacer):
         """Stage a file, for a writer that overrides `write` and calls `publication.count`."""
         return publication.stage(self._destination(publication.context), table).file
 
+    def keep_names(self, context: Context, stream: Stream) -> None:
+        """For a `write` of its own, first: in a dated path, each field keeps its earlier column."""
+        if any(may_collide(*each) for each in getattr(stream, "paths", {}).items()):
+            from levada_toolkit.datasets.names import SeriesNames
+            from levada_toolkit.datasets.series import is_series
+
+            if is_series(self.path):
+                SeriesNames(self, context, self._destination(context).storage, stream).keep()
+
     def direct_formats(self, context: Context) -> Sequence[str]:
         """A `write` of its own may put several tables into one file."""
         may_stream = isinstance(self, TypedFiles) or not self.is_dataset
@@ -241,6 +251,7 @@ class FileWriter(FileOptions, DirectWriter, TableReplacer):
     def _write(self, publication: Publication, stream: Stream) -> None:
         context = publication.context
         destination = self._destination(context)
+        self.keep_names(context, stream)
         if isinstance(self, TypedFiles):
             from levada_toolkit.datasets.series import in_series
 

@@ -144,9 +144,9 @@ def flatten(batch: pa.RecordBatch, structs: bool = True) -> pa.RecordBatch:
 
 
 def flat_paths(batch: pa.RecordBatch, structs: bool = True) -> dict[str, tuple[str, ...]]:
-    """For each name that `flatten` gives and that has the separator, the keys that lead to it."""
+    """For each name that `flatten` gives, the keys that lead to it."""
     found = _leaves(batch, structs).items()
-    return {n: tuple(column.field.name for column in path) for n, path in found if SEPARATOR in n}
+    return {n: tuple(column.field.name for column in path) for n, path in found}
 
 
 def object_names(fields: pa.Schema | pa.StructType, start: str = "") -> set[str]:

@@ -6,7 +6,16 @@ from attrs import frozen
 
 from levada_toolkit.columns import match_name
 
-__all__ = ["Naming"]
+__all__ = ["FIELDS", "Naming", "has_suffix"]
+
+FIELDS = "fields"
+"""The key, in a table's state, of what `Naming.record` gives. It holds for all jobs."""
+
+
+def has_suffix(name: str) -> bool:
+    """Whether it ends as the name of a second column for one name does."""
+    _, mark, number = name.rpartition("_")
+    return bool(mark) and number.isdigit()
 
 
 @frozen
@@ -18,24 +27,40 @@ class Naming:
     reserved: Collection[str] = ()
 
     def match(
-        self, fields: Collection[str], columns: Collection[str], earlier: Mapping[str, str]
+        self,
+        fields: Collection[str],
+        columns: Collection[str],
+        recorded: Mapping[str, str],
+        are_twins: Callable[[str, str], bool] = lambda *_: False,
     ) -> dict[str, str]:
-        """The column of each field that has one. `earlier` says where fields have gone before."""
-        matched, free = dict[str, str](), set(columns)
+        """The column of each field that has one. `recorded` says where fields have gone before.
+
+        A column answers to the name of the field that it holds, and to no other. That name may
+        change its case, unless two columns differ in nothing else, or the names `are_twins`.
+        """
+        matched, free, held = dict[str, str](), set(columns), set(recorded.values())
+        # A suffixed column that was dropped still shows that its field is not its twin.
+        known = {self.legal(f): c for f, c in recorded.items() if c in free or has_suffix(c)}
+        known |= {column: column for column in columns if column not in held}
+
+        def in_any_case(name: str) -> str | None:
+            near = match_name(self.legal(name), list(known))
+            return known[near] if near and not are_twins(name, near) else None
+
         # Exact names claim their columns first, so that two fields never share one.
         guesses: tuple[Callable[[str], str | None], ...] = (
-            earlier.get,
-            self.legal,
-            lambda name: match_name(self.legal(name), list(free)),
+            recorded.get,
+            lambda name: known.get(self.legal(name)),
+            in_any_case,
         )
         for guess in guesses:
             for name in fields:
                 if name not in matched and (found := guess(name)) is not None and found in free:
                     matched[name] = found
                     free.remove(found)
-        # A field that needed a suffix finds its column again, also if nothing was remembered.
-        free -= {*earlier.values()}
+        # A field that needed a suffix finds its column again, also if nothing was recorded.
         again = self.fresh([name for name in fields if name not in matched], matched.values())
+        free -= held
         return matched | {name: column for name, column in again.items() if column in free}
 
     def fresh(self, fields: Collection[str], existing: Collection[str]) -> dict[str, str]:
@@ -51,3 +76,15 @@ class Naming:
             taken.add(fold(name))
             names[field] = name
         return names
+
+    def is_named_for(self, field: str, column: str) -> bool:
+        """Whether `match` or `fresh` can have given it that column."""
+        number = column.rpartition("_")[2]
+        names = (field, f"{field}_2", f"{field}_{number}" if has_suffix(column) else field)
+        return any(self.legal(name).casefold() == column.casefold() for name in names)
+
+    def record(self, recorded: Mapping[str, str], now: Mapping[str, str]) -> dict[str, str]:
+        """After a load that gave fields these columns: all that the names alone would not tell."""
+        taken = set(now.values())
+        found = {field: column for field, column in recorded.items() if column not in taken}
+        return {f: c for f, c in (found | dict(now)).items() if f != c or has_suffix(c)}

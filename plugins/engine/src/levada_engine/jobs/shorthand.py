@@ -94,14 +94,21 @@ def source_options(
     return merged({k: v for k, v in given.items() if v}, assignments(pairs, "-r"))  # type: ignore[no-any-return]
 
 
+def _plain_part(location: str) -> str:
+    """The file's stem, or else the last folder, that has no wildcard."""
+    name = _file_name(location)
+    is_literal = scheme_of(location) in ("http", "https") or os.path.exists(location)
+    parts = (name.stem, *(folder.name for folder in name.parents))
+    return next((part for part in parts if is_literal or not is_pattern(part)), "")
+
+
 def source_step(location: str, options: dict[str, Any]) -> dict[str, Any]:
     step, known = _step("read", "reader", location, options)
     if "table" in step and "table" not in known and "sheets" in known:
         step["sheets"] = step.pop("table")
     if "tables" in known and not step.keys() & {"table", "tables", "query"}:
         step["tables"] = "*"
-    name = _file_name(location)
-    stem = name.parent.name if re.search(r"[*?]", name.stem) else name.stem
+    stem = _plain_part(location)
     # The step's name is the name of its table, unless the reader has one.
     return {"name": re.sub(r"[.${}%]", "_", stem) if stem not in ("", "-") else "records"} | step
 

@@ -77,6 +77,15 @@ class Dependent(NamedTuple):
     deletes: bool  # Otherwise it resets those columns.
 
 
+class Follower(NamedTuple):
+    """A column that a foreign key changes together with the one that it points to."""
+
+    table: Name
+    column: str
+    follows: str
+    is_watched: bool  # Whether a trigger, a rule or a history sees such a change.
+
+
 @frozen
 class Column:
     name: str

@@ -19,6 +19,7 @@ from levada_sql.database.model import (
     UNTYPED,
     Column,
     Dependent,
+    Follower,
     Lost,
     Merge,
     Name,
@@ -256,6 +257,10 @@ class Database(Catalogue):
     def dependents(self, name: Name) -> Sequence[Dependent]:
         """Of a table that `cascades`. Without them, a delete from it is refused."""
         return ()
+
+    def followers(self, name: Name) -> Sequence[Follower] | None:
+        """Of a table that is `referenced`. None if they are not known, and then nothing swaps."""
+        return None
 
     def with_hidden_keys(self, tables: Mapping[Name, Table]) -> Mapping[Name, Table]:
         """Of tables that may be replaced, anew: those that `describe` could not tell all about."""

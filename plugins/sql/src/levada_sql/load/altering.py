@@ -3,13 +3,11 @@
 Later it would need a second connection, and wait there for this run's rows in related tables.
 """
 
-from functools import partial
-
 from levada.contract import Stream
 from levada_sql import connection
 from levada_sql.database import OWN_PREFIX, Table
-from levada_sql.load import earlier
 from levada_sql.load.cloning import Source
+from levada_sql.load.earlier import Earlier
 from levada_sql.load.options import LoadOptions
 from levada_sql.load.plan import Plan
 from levada_sql.load.session import Step
@@ -48,8 +46,7 @@ def alter_first(options: LoadOptions, step: Step, stream: Stream) -> None:
     if not (found.table and stream.schema.names) or (options.mode is None and found.filled):
         return
     plan = Plan(db, stream)
-    plan.nesting(found.table, partial(step.recalled, found.state)).keep_names()
-    options.extend(plan, name, found.table, earlier.columns(step, found.state, stream))
+    Earlier(options, step, plan, name, found.state, found.table).extend(options.updates(found))
     # What tells a delete is not worth a new column.
     marks = [field for field in plan.targets if field.startswith(OWN_PREFIX)]
     marks += filter(None, [match_name(options.delete_when or "", list(plan.targets))])

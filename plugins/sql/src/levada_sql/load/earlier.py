@@ -1,40 +1,145 @@
-"""What a table's state and rows tell of the loads before this one."""
+"""What a table's state and rows tell of the loads before this one: which field has which column."""
 
-from collections.abc import Sequence
+from functools import cached_property, partial
 
-from levada.contract import Stream
-from levada_sql.database import Table
+from levada.errors import LevadaError
+from levada_sql.database import Column, Name, Table
+from levada_sql.load.options import LoadOptions
+from levada_sql.load.plan import Plan
 from levada_sql.load.session import Step
+from levada_sql.load.stage import Stage
 from levada_sql.load.state import COLUMNS, State
+from levada_toolkit.columns import match_name
 from levada_toolkit.deletes import deletes_of
+from levada_toolkit.forms import SEPARATOR
+from levada_toolkit.naming import FIELDS, has_suffix
 from levada_toolkit.nesting import Nesting
 
 
-def _written(step: Step, state: State, keys: Sequence[str]) -> dict[str, str]:
-    return {f: column for key in keys for f, column in (step.recalled(state, key) or {}).items()}
+class Earlier:
+    """It gives the records' fields their lasting names, so it comes before any use of those."""
 
+    def __init__(
+        self,
+        options: LoadOptions,
+        step: Step,
+        plan: Plan,
+        name: Name,
+        state: State,
+        table: Table | None,
+    ) -> None:
+        self._options, self._step, self._plan, self._name = options, step, plan, name
+        self._state, self._table = state, table or Table("", [])
+        self._recalled = partial(step.recalled, state) if table else lambda _: None
+        others = deletes.forerunners if (deletes := deletes_of(plan.stream)) else ()
+        # By field, the columns that the job has written, or a mirror whose place it may take.
+        self._written = self._written_by([COLUMNS + job for job in (*others, step.context.job)])
+        self._stored: dict[str, str] = self._recalled(FIELDS) or {}
+        self._recorded = self._with_older(self._stored)
+        owners = {column: field for field, column in self._recorded.items()}
+        self._columns = {owners.get(c.name, c.name): c for c in self._table.columns}
+        self.nesting = Nesting(plan.stream, list(self._columns), self._recalled)
+        self.nesting.keep_names()
 
-def columns(step: Step, state: State, stream: Stream) -> dict[str, str]:
-    """By field, those that the job has written, or a mirror whose place it may take."""
-    others = deletes.forerunners if (deletes := deletes_of(stream)) else ()
-    return _written(step, state, [COLUMNS + job for job in (*others, step.context.job)])
+    def _written_by(self, keys: list[str]) -> dict[str, str]:
+        return {f: column for key in keys for f, column in (self._recalled(key) or {}).items()}
 
-
-def find_objects(step: Step, state: State, table: Table, nesting: Nesting) -> None:
-    """Where the state lists the columns that were written, and not which were parts of objects.
-
-    Such loads set the columns of one shape to null for a record of the other.
-    """
-    db, names = step.session.db, {column.name.casefold(): column.name for column in table.columns}
-    for parent, parts in nesting.untraced(names.values()).items():
+    @cached_property
+    def _written_by_any(self) -> dict[str, str]:
         keys = []
-        with step.optional():
-            keys = state.keys(COLUMNS)
-        if not {*parts} <= {*_written(step, state, keys).values()}:
-            continue
-        if parent in names:
-            filled = " OR ".join(f"{db.quote(part)} IS NOT NULL" for part in parts)
-            both = f"{db.quote(names[parent])} IS NOT NULL AND ({filled})"
-            if db.count(f"{table.sql} WHERE {both}"):
-                continue
-        nesting.add_object(parent)
+        with self._step.optional():
+            keys = self._state.keys(COLUMNS)
+        return self._written_by(keys)
+
+    def _with_older(self, stored: dict[str, str]) -> dict[str, str]:
+        """A table that has no record of its own may have those of its jobs."""
+        is_unclear = not stored and any(has_suffix(c.name) for c in self._table.columns)
+        older = [*(self._written_by_any.items() if is_unclear else ()), *self._written.items()]
+        found, naming = dict[str, str](), self._plan.naming
+        # One that was suffixed has met its twin, which a job with one of them alone may not have.
+        for field, column in sorted(older, key=lambda pair: has_suffix(pair[1])):
+            if (field != column or has_suffix(column)) and naming.is_named_for(field, column):
+                found = naming.record(found, {field: column})
+        return naming.record(found, stored)
+
+    def extend(self, updates: bool) -> None:
+        """Plans the load into the table. It `updates` if rows that are there may change."""
+        plan, table, options = self._plan, self._table, self._options
+        if options.by_position:
+            self._written = plan.by_position(table)
+        elif updates:
+            self._trace()
+        recorded = self._written if options.by_position else self._recorded
+        plan.extend(table, recorded, self._written.values(), self.nesting, options.schema_changes)
+        if plan.added and options.schema_changes == "fail":
+            names = ", ".join(column.name for column in plan.added)
+            raise LevadaError(
+                f"{self._name} lacks the columns {names}, and `schema_changes` is fail. "
+                "Add them, or leave them out with `exclude`."
+            )
+        plan.take_on(table, self.nesting.is_other_shape)
+
+    def _trace(self) -> None:
+        given, named = self._plan.stream.schema.names, self._options.update_fields
+        lacking = {
+            field: column
+            for field, column in self._columns.items()
+            if SEPARATOR in field and not (column.generated or match_name(field, given))
+        }
+        self.nesting.trace(
+            lacking,
+            self._options.flattened,
+            self._beside,
+            lambda field: lacking[field].name in self._written_by_any.values(),
+        )
+
+        def is_open(column: Column) -> bool:
+            """No tool that flattens objects gives a part a default, or requires it."""
+            may_change = named is None or match_name(column.name, named)
+            return bool(may_change and column.nullable and not column.defaulted)
+
+        for parts in self.nesting.doubts.values():
+            parts[:] = [part for part in parts if is_open(lacking[part])]
+
+    def _with_values(self, fields: list[str], rows: str) -> list[str]:
+        db = self._step.session.db
+        counts = ", ".join(f"count(t.{db.quote(self._columns[f].name)})" for f in fields)
+        (found,) = db.rows(f"SELECT {counts} FROM {self._table.own} AS t WHERE {rows}")
+        return [field for field, count in zip(fields, found, strict=True) if int(count)]
+
+    def _beside(self, parent: str, parts: list[str]) -> list[str]:
+        if not (whole := match_name(parent, list(self._columns))):
+            return []
+        column = self._step.session.db.quote(self._columns[whole].name)
+        return self._with_values(parts, f"t.{column} IS NOT NULL")
+
+    def settle_doubts(self, stage: Stage | None) -> None:
+        """Before the rows of the stage change the table's. Without one, any row may change."""
+        plan = self._plan
+        for parent, parts in (each for each in self.nesting.doubts.items() if each[1]):
+            rows = "1 = 1"
+            if stage:
+                columns = (plan.targets.get(parent), self._columns[parts[0]])
+                sparse = [c for c in columns if c and c in plan.absence.columns][:1]
+                said = "".join(f" AND NOT ({plan.absence.condition(c)})" for c in sparse)
+                rows = f"EXISTS (SELECT 1 FROM {stage.sql} AS s WHERE {stage.on}{said})"
+            if found := self._with_values(parts, rows):
+                self.nesting.settle(self._name, parent, found, self._beside(parent, found))
+
+    def remember(self) -> None:
+        options, keep = self._options, partial(self._step.session.memory.keep, self._name)
+        now = {field: column.name for field, column in self._plan.targets.items()}
+        by_place = options.by_position and self._table.columns
+        recorded = self._plan.naming.record(self._recorded, {} if by_place else now)
+        if options.remember:
+            taken = set(now.values())
+            keep(
+                self._step.columns_key,
+                {f: c for f, c in self._written.items() if c not in taken} | now,
+            )
+        # Nothing else would keep the next load from mixing two fields.
+        has_twins = any(f.casefold() != c.casefold() and has_suffix(c) for f, c in recorded.items())
+        if options.remember or has_twins or self.nesting.has_twins:
+            if recorded != self._stored:
+                keep(FIELDS, recorded)
+            self.nesting.save(keep)

@@ -5,7 +5,17 @@ from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
-from levada_sql.database import ROW, Column, Database, DatabaseError, Lost, Merge, Refuse, Refused
+from levada_sql.database import (
+    ROW,
+    Column,
+    Database,
+    DatabaseError,
+    Lost,
+    Merge,
+    Name,
+    Refuse,
+    Refused,
+)
 from levada_sql.load import parking
 from levada_sql.load.stage import Stage
 
@@ -56,7 +66,7 @@ class Merger:
         self._inserted = self._updated = 0
         self._but = ""  # Ends a condition on the stage, to leave out some rows.
 
-    def run(self, rows: range, size: int) -> Merged:
+    def run(self, name: Name, rows: range, size: int) -> Merged:
         """The stage has `size` of these rows."""
         db, refused = self._db, dict[int, str]()
 
@@ -66,7 +76,18 @@ class Merger:
 
         if (inserted := db.merge(self._merge._replace(rows=size), refuse)) is not None:
             return Merged(inserted, size - len(refused) - inserted)
-        return self._at_once(size) or self._with_swaps(rows, size) or self.sift(rows)
+        if merged := self._at_once(size):
+            return merged
+        contested, watched = parking.contested(db, name, self._stage, self._changing or ())
+        if watched:
+            more, plainly = parking.why_not_swapped(db, self._stage, watched), self._refuse
+            self._refuse = lambda reasons: plainly(
+                {
+                    row: why.rstrip(".") + more[row] if row in more else why
+                    for row, why in reasons.items()
+                }
+            )
+        return self._with_swaps(contested, rows, size) or self.sift(rows)
 
     def _at_once(self, size: int) -> Merged | None:
         with suppress(Refused), self._db.attempt():
@@ -74,10 +95,9 @@ class Merger:
             return Merged(self._inserted, self._updated)
         return None
 
-    def _with_swaps(self, rows: range, size: int) -> Merged | None:
+    def _with_swaps(self, contested: Sequence[Column], rows: range, size: int) -> Merged | None:
         """Rows give up their unique values first, so that they can trade them."""
         db, stage, refused = self._db, self._stage, dict[int, str]()
-        contested = parking.contested(db, stage, self._changing or ())
 
         def note(reasons: Mapping[int, str]) -> None:
             refused.update(reasons)

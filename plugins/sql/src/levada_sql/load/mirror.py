@@ -96,7 +96,7 @@ class MirrorLoad(Load):
         elif self.db.temporary_tables:
             # What a record lacks, its row is to lack too, unless the column needs a value.
             nulled, optional = plan.nulled, [c for c in plan.columns if c.nullable]
-            plan.allow_absence(self.earlier, optional, self.nesting, False)
+            plan.allow_absence(optional, self.earlier.nesting, False)
             plan.nulled = nulled
         if self.options.mirrors:
             plan.keep_spellings(self.matched)

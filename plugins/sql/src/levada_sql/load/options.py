@@ -7,14 +7,15 @@ from typing import Literal
 from attrs import frozen
 
 from levada.contract import Context, StateKeeper
-from levada.errors import JobError, LevadaError, Problem
+from levada.errors import JobError, Problem
 from levada.options import option
 from levada_sql import connection
-from levada_sql.database import Address, Database, Name, Table
+from levada_sql.database import Address, Database, Name
 from levada_sql.load.cloning import Level
-from levada_sql.load.plan import Plan
 from levada_sql.load.session import Step
+from levada_sql.load.survey import Found
 from levada_toolkit.deletes import DeletingWriter
+from levada_toolkit.nesting import FLATTENED_HELP
 from levada_toolkit.values import Sql, Url
 
 
@@ -33,6 +34,7 @@ class LoadOptions(StateKeeper, DeletingWriter):
     absent_fields: Literal["keep", "clear"] = option(
         "keep", help="Whether a column keeps its value or default if a record lacks the field."
     )
+    flattened: dict[str, bool] = option({}, help=FLATTENED_HELP)
     move_sequences: bool = option(
         True, help="Move a column's sequence past the ids loaded, or fail if that cannot be done."
     )
@@ -102,6 +104,12 @@ class LoadOptions(StateKeeper, DeletingWriter):
         """Whether the job's state is written with the rows."""
         return self.mirrors or context.load != "full"
 
+    def updates(self, found: Found) -> bool:
+        """Whether rows that the table has may be changed, key by key."""
+        is_keyed = self.mode == "replace" and found.table and found.table.referenced
+        by_key = self.mirrors or self.mode == "upsert" or (is_keyed and not self.replace_by)
+        return bool(by_key) and found.filled is not False
+
     def target(self, db: Database, table: str) -> Name:
         pattern = self.table or "{table}"
         if (
@@ -130,17 +138,3 @@ class LoadOptions(StateKeeper, DeletingWriter):
             return self.commit_every
         session.all_or_nothing = True
         return None
-
-    def extend(
-        self, plan: Plan, name: Name, table: Table, earlier: dict[str, str]
-    ) -> dict[str, str]:
-        """Plans a load into a table. Returns the column that each field is known to have."""
-        earlier = plan.by_position(table) if self.by_position else earlier
-        plan.extend(table, earlier, self.schema_changes)
-        if plan.added and self.schema_changes == "fail":
-            names = ", ".join(column.name for column in plan.added)
-            raise LevadaError(
-                f"{name} lacks the columns {names}, and `schema_changes` is fail. "
-                "Add them, or leave them out with `exclude`."
-            )
-        return earlier

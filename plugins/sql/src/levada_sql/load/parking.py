@@ -1,18 +1,57 @@
 """Moves the unique values that are about to change out of the way of the rows that take them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
-from levada_sql.database import ROW, Column, Database, DatabaseError, Merge
+from levada_sql.database import ROW, Column, Database, DatabaseError, Merge, Name
 from levada_sql.load.stage import Stage
 
 
-def contested(db: Database, stage: Stage, changing: Sequence[Column]) -> list[Column]:
-    """None of them if a trigger, a policy or a history could see a value that no record has."""
+def contested(
+    db: Database, name: Name, stage: Stage, changing: Sequence[Column]
+) -> tuple[list[Column], dict[str, Name]]:
+    """Those that may be parked; and by any other, the table on which that would show."""
     table = stage.table
-    if table.triggers or table.policies or table.indirect or table.versioned or not db.savepoints:
-        return []
-    return [column for column in changing if any(column.name in each for each in table.uniques)]
+    unique = [column for column in changing if any(column.name in each for each in table.uniques)]
+    if not db.savepoints:
+        return [], {}
+    if table.triggers or table.policies or table.indirect or table.versioned:
+        return [], {column.name: name for column in unique}
+    found = {c.name: _watcher(db, name, c.name) for c in unique if table.referenced}
+    watched = {column: watcher for column, watcher in found.items() if watcher}
+    return [column for column in unique if column.name not in watched], watched
+
+
+def _watcher(db: Database, name: Name, column: str) -> Name | None:
+    """A table whose trigger or history would see a value of this column, by any cascade."""
+    reached = [(name, column.casefold())]
+    for table, own in reached:
+        if (followers := db.followers(table)) is None:
+            return table
+        for each in (each for each in followers if each.follows.casefold() == own):
+            if each.is_watched:
+                return each.table
+            if (step := (each.table, each.column.casefold())) not in reached:
+                reached.append(step)
+    return None
+
+
+def why_not_swapped(db: Database, stage: Stage, watched: Mapping[str, Name]) -> dict[int, str]:
+    """For each row that is to take a value which another gives up, more on its refusal."""
+    found = dict[int, str]()
+    for column, watcher in watched.items():
+        name = db.quote(column)
+        giving = f"FROM {stage.table.own} AS t JOIN {stage.sql} AS s ON {stage.on}"
+        differing = f"{giving} WHERE t.{name} <> s.{name}"
+        rows = db.rows(f"SELECT s.{ROW}, t.{name}, s.{name} {differing}")
+        given_up = {str(old) for _, old, _ in rows}
+        why = (
+            f'. Rows can trade values of "{column}" only by way of a spare one, which a trigger, '
+            f"policy or history of {watcher} would see. Turn that off for this load, or first "
+            "load a value that no row has"
+        )
+        found |= {int(row): why for row, _, new in rows if str(new) in given_up}
+    return found
 
 
 def park(db: Database, stage: Stage, columns: Sequence[Column], on: str) -> int:

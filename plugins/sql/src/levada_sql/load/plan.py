@@ -1,13 +1,13 @@
 """Decides which column takes each field, and how the table has to change for that."""
 
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from attrs import Factory, define, evolve
 
-from levada.contract import Json, Stream
+from levada.contract import Stream
 from levada.errors import JobError, LevadaError, Problem, suggest
 from levada_sql.database import ROW, Column, Database, Name, Table
 from levada_sql.load import bits
@@ -38,6 +38,7 @@ class Plan:
     marks: list[Column] = Factory(list)  # Of the stage: what else is known of each record.
     linked: dict[str, int] = Factory(dict)  # Fields in a foreign key, with the parts that it has.
     widths: dict[str, pa.DataType] = Factory(dict)  # Of the integers that such fields point to.
+    _owners: dict[str, str] = Factory(dict)  # The field of a column, where their names differ.
     _parsed: set[str] = Factory(set)  # The fields whose text becomes a number.
     _converters: dict[str, Callable[[pa.Array], pa.Array]] = Factory(dict)
 
@@ -65,23 +66,21 @@ class Plan:
             self._converters[n](values) if n in self._converters else values for n, values in pairs
         ]
 
-    def nesting(self, table: Table, recalled: Callable[[str], Json]) -> Nesting:
-        return Nesting(self.stream, [column.name for column in table.columns], recalled)
+    def _field_of(self, column: Column) -> str:
+        return self._owners.get(column.name, column.name)
 
     def take_on(self, table: Table, is_related: Callable[[str], bool]) -> None:
         """Other columns of the records' fields may be cleared, whichever job has written them."""
         free = {*self.missing} - {column.name for column in self.nulled}
         found = (column for column in table.columns if column.name in free and column.writable)
-        self.nulled += [column for column in found if column.nullable and is_related(column.name)]
+        self.nulled += [c for c in found if c.nullable and is_related(self._field_of(c))]
 
-    def allow_absence(
-        self, earlier: Mapping[str, str], matched: Sequence[Column], nesting: Nesting, updates: bool
-    ) -> None:
+    def allow_absence(self, matched: Sequence[Column], nesting: Nesting, updates: bool) -> None:
         """Let a column keep its value, or its default, for a record that lacks its field."""
-        schema, fields = self.stream.schema, {column: field for field, column in earlier.items()}
+        schema = self.stream.schema
         tops = {name.partition(SEPARATOR)[0].casefold() for name in schema.names}
         # What no record has can still be cleared by a null in place of its object, or by a delete.
-        within = {fields.get(column.name, column.name): column for column in self.nulled}
+        within = {self._field_of(column): column for column in self.nulled}
         found = {
             field: column
             for field, column in within.items()
@@ -153,7 +152,7 @@ class Plan:
 
     def create(self, name: Name, keys: Sequence[str], compared: Sequence[str]) -> Table:
         """Plan a new table, whose primary key is `keys`, and whose rows are found by `compared`."""
-        names = self._naming.fresh(self.stream.schema.names, [])
+        names = self.naming.fresh(self.stream.schema.names, [])
         for field_name, column_name in names.items():
             field, is_key = self.stream.schema.field(field_name), field_name in keys
             if meta_of(field).guessed and (is_key or field_name in compared):
@@ -173,19 +172,25 @@ class Plan:
         column = self.db.new_column(name, field, partial(self._values, field.name), keys, width)
         return evolve(column, untyped=meta_of(field).empty)
 
-    def extend(self, table: Table, earlier: Mapping[str, str], changes: str) -> None:
-        """Plan a load into a table. `earlier` has the column of each field on earlier runs."""
+    def extend(
+        self,
+        table: Table,
+        recorded: Mapping[str, str],
+        written: Iterable[str],
+        nesting: Nesting,
+        changes: str,
+    ) -> None:
+        """Plan a load into a table, of which the job has `written` some columns before."""
         by_name = {column.name: column for column in table.columns}
-        matched = self._naming.match(self.stream.schema.names, by_name, earlier)
+        matched = self.naming.match(self.stream.schema.names, by_name, recorded, nesting.are_twins)
+        self._owners = {column: field for field, column in recorded.items()}
+        held = {self._field_of(column): column.name for column in table.columns}
         # An object that is null in every record arrives as one empty field.
-        parents = [
-            field.name
-            for field in self.stream.schema
-            if field.name not in matched and meta_of(field).empty and _children(field.name, table)
-        ]
+        empty = (f.name for f in self.stream.schema if f.name not in matched and meta_of(f).empty)
+        parents = {name: parts for name in empty if (parts := nesting.parts(name, held))}
         fields = [field for field in self.stream.schema if field.name not in parents]
         new = [field.name for field in fields if field.name not in matched]
-        names = self._naming.fresh(new, list(by_name))
+        names = self.naming.fresh(new, list(by_name))
         fresh, width = set(names), len(by_name) + len(names)
         for field in fields:
             if field.name in names:
@@ -208,7 +213,7 @@ class Plan:
                 self.widened.append(column := wider)
             self.targets[field.name] = column
         lacking = [c for c in table.columns if c.name not in matched.values() and not c.generated]
-        ours = {*earlier.values(), *(name for p in parents for name in _children(p, table))}
+        ours = {*written, *(held[part] for parts in parents.values() for part in parts)}
         self.missing = [column.name for column in lacking]
         self.nulled = [column for column in lacking if column.name in ours]
         self._fit(fresh)
@@ -223,7 +228,7 @@ class Plan:
         return (batch.column(name) for batch in self.stream.scan([name]))
 
     @property
-    def _naming(self) -> Naming:
+    def naming(self) -> Naming:
         return Naming(self.db.legal, self.db.ignores_case, (*self.db.reserved, ROW))
 
     def _fit(self, fresh: Container[str]) -> None:
@@ -286,8 +291,3 @@ def _spelling(name: str, with_spaces: bool, batch: pa.RecordBatch) -> pa.Array:
     flat = flatten(batch)
     texts = as_text(Data(flat.schema.field(name), flat[name]))
     return texts if with_spaces else pc.utf8_trim_whitespace(texts)
-
-
-def _children(parent: str, table: Table) -> list[str]:
-    prefix = (parent + SEPARATOR).casefold()
-    return [column.name for column in table.columns if column.name.casefold().startswith(prefix)]

@@ -80,6 +80,7 @@ class RowwiseMirror(MirrorLoad):
             self._take(transfer)
             self._alter()
             self.session.resume_scripts()
+            self.earlier.settle_doubts(None)
             proof = self._deletes.proof(self._fields)
             self._read_table(proof)
             return self._apply(proof)

@@ -32,6 +32,7 @@ class StagedMirror(MirrorLoad):
         stage.filled()
         self._alter()
         self.session.resume_scripts()
+        self.earlier.settle_doubts(stage)
         self.counts.update(rows=rows)
         return self._apply(stage, rows - transfer.rejected, transfer)
 
@@ -179,7 +180,7 @@ class StagedMirror(MirrorLoad):
                 refused.clear()
 
         while True:
-            done.append(Merger(self.db, stage, changing, put_off).run(rows, size))
+            done.append(Merger(self.db, stage, changing, put_off).run(self.name, rows, size))
             if not refused or not sum(done[-1]) or len(done) == turns:
                 transfer.refuse(refused)
                 return Merged(*map(sum, zip(*done, strict=True)))

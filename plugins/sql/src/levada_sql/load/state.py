@@ -200,11 +200,12 @@ class State:
         if self.entries is not None:
             self.entries[self._id(key)] = Entry(key, _today())
 
-    def clear(self) -> None:
+    def clear(self, but: Sequence[str] = ()) -> None:
         """By id, as a DELETE that searches would wait in MySQL for the loads of other tables."""
-        if ids := sorted(self._listed()):
+        if ids := sorted(id_ for id_, entry in self._listed().items() if entry.key not in but):
             self.db.defer(list(map(self._deletion, ids)), recover=lambda _: None)
-        self.entries = None if self.entries is None else {}
+        if self.entries is not None:
+            self.entries = {id_: entry for id_, entry in self.entries.items() if entry.key in but}
 
     def _listed(self) -> dict[str, Entry]:
         if self.entries is not None or not self._exists():

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from itertools import groupby
 
 from attrs import evolve
@@ -10,8 +10,9 @@ from attrs import evolve
 from levada.contract import Stream
 from levada.errors import JobError, LevadaError, Problem
 from levada_sql.database import Column, Merge, Name, Refused, Table
-from levada_sql.load import deleting, earlier, small_upsert
+from levada_sql.load import deleting, small_upsert
 from levada_sql.load.checks import require_same_types, require_unique
+from levada_sql.load.earlier import Earlier
 from levada_sql.load.merger import Merged, Merger
 from levada_sql.load.numbering import advance
 from levada_sql.load.options import LoadOptions
@@ -25,12 +26,12 @@ from levada_sql.load.transfer import Piece, Transfer
 from levada_sql.load.watching import watch
 from levada_toolkit.columns import match_name
 from levada_toolkit.modes import refuse_empty, refuse_rows
-from levada_toolkit.nesting import Nesting
 
 
 class Load:
     table: Table
     state: State
+    earlier: Earlier
 
     def __init__(self, options: LoadOptions, step: Step, stream: Stream) -> None:
         self.options, self.step, self.stream = options, step, stream
@@ -38,9 +39,8 @@ class Load:
         self.name: Name = options.target(self.db, stream.table)
         self.plan = Plan(self.db, stream)
         self.counts = Counter[str]()
-        self.earlier: dict[str, str] = {}
         self.matched: Sequence[Column] = ()  # On which staged rows meet those of the table.
-        self.filled = self.altering = False
+        self.filled = self.altering = self.updates = False
         self.adds = options.mode in ("append", "upsert")
         self.every = options.commit_interval(step)
         self.resumed = bool(stream.log.delivered)
@@ -54,7 +54,7 @@ class Load:
         existing, self.filled = found.table, found.filled is not False
         if self.filled and not self.resumed:
             refuse_rows(self.context, options.mode, self.name)
-        self.state = found.state
+        self.state, self.updates = found.state, options.updates(found)
         if not self.context.dry_run:
             self.state = self.session.memory.take(self.name, found, options.remembers(self.context))
             self.session.filled[self.name] = self.filled
@@ -126,6 +126,7 @@ class Load:
     def _create(self) -> None:
         if not self.options.create_table:
             raise LevadaError(f"there is no table {self.name}, and `create_table` is false.")
+        self.earlier = Earlier(self.options, self.step, self.plan, self.name, self.state, None)
         compared = self.plan.field_names(self.options.replace_by, "replace_by")
         self.step.cloning.before_planning(self.plan)
         self.table = self.plan.create(self.name, self._keys(), compared)
@@ -139,17 +140,10 @@ class Load:
             self.table = self.db.create(self.name, self.table)
             self.step.note_unbuilt(self.name, self.table)
 
-    @cached_property
-    def nesting(self) -> Nesting:
-        return self.plan.nesting(self.table, partial(self.step.recalled, self.state))
-
     def _extend(self, table: Table) -> None:
         options, plan, self.table = self.options, self.plan, table
-        self.nesting.keep_names()
-        earlier.find_objects(self.step, self.state, table, self.nesting)
-        written = earlier.columns(self.step, self.state, self.stream)
-        self.earlier = options.extend(plan, self.name, table, written)
-        plan.take_on(table, self.nesting.is_other_shape)
+        self.earlier = Earlier(options, self.step, plan, self.name, self.state, table)
+        self.earlier.extend(self.updates)
         if options.mode != "upsert":  # A new row is better off with a default than refused.
             plan.nulled = [column for column in plan.nulled if column.nullable]
         self.altering = bool(plan.added or plan.widened)
@@ -201,8 +195,8 @@ class Load:
         upsert, keeps = self.options.mode == "upsert", self.options.absent_fields == "keep"
         # A replace leaves nothing of a row that it swaps.
         if keeps and self.db.temporary_tables and (upsert or not self._keyed):
-            self.plan.take_on(self.table, self.nesting.is_within_object)
-            self.plan.allow_absence(self.earlier, self.matched, self.nesting, updates=upsert)
+            self.plan.take_on(self.table, self.earlier.nesting.is_within_object)
+            self.plan.allow_absence(self.matched, self.earlier.nesting, updates=upsert)
         if upsert:
             self.plan.refuse_unsure_nulls(self._changing() if keeps and self.filled else ())
             self.plan.keep_spellings(self.matched)
@@ -239,6 +233,7 @@ class Load:
         every = self.every
         pieces: Iterable[Piece] = transfer.pieces(self.options.batch_size, every)
         may_wait = transfer.defers and self.options.mode == "upsert" and not self.altering
+        may_wait &= not self.earlier.nesting.doubts
         if may_wait and self._defer_upsert(transfer, pieces := list(pieces)):
             self._remember()
             return
@@ -335,6 +330,7 @@ class Load:
         new_keys = {c.name for c in self.plan.added} & {c.name for c in self.matched}
         self._alter()
         self.session.resume_scripts()
+        self.earlier.settle_doubts(stage)
         deleted, swapped = True, list[str]()
         if self.options.mode == "replace" and not (self.context.dry_run and new_keys):
             if self._keyed:
@@ -350,7 +346,8 @@ class Load:
         changing = self._changing() if updates else None
         merger = Merger(self.db, stage, changing, transfer.refuse)
         lost = watch(self.step, self.name, self.table)
-        merged = (merger.run(rows, size) if size else Merged(0, 0)).without(lost, self._changing)
+        merged = merger.run(self.name, rows, size) if size else Merged(0, 0)
+        merged = merged.without(lost, self._changing)
         if swapped:
             deleting.require_visible(self.db, self.name, self.table, swapped, merged.inserted)
         if deleted:
@@ -393,8 +390,4 @@ class Load:
 
     def _remember(self) -> None:
         require_same_types(self.db, self.name, self.table, self.plan.unaltered)
-        now = {field: column.name for field, column in self.plan.targets.items()}
-        kept = {f: column for f, column in self.earlier.items() if column not in now.values()}
-        if self.options.remember:
-            self.session.memory.keep(self.name, self.step.columns_key, kept | now)
-            self.nesting.save(partial(self.session.memory.keep, self.name))
+        self.earlier.remember()

@@ -2,13 +2,11 @@
 
 import glob
 import re
-from contextlib import suppress
 from functools import partial
 
 import pyarrow as pa
 
-from levada.contract import Condition, Context, Entry, Json, Storage, Stream
-from levada.errors import JobError
+from levada.contract import Condition, Context, Entry, Storage, Stream
 from levada_toolkit.columns import match_name
 from levada_toolkit.datasets.encoding import Rows
 from levada_toolkit.datasets.layout import Layout
@@ -20,7 +18,6 @@ from levada_toolkit.files.destination import PART, TABLE, UUID, Destination, fil
 from levada_toolkit.files.options import FileOptions
 from levada_toolkit.files.publication import Publication
 from levada_toolkit.files.typed import TypedFiles
-from levada_toolkit.nesting import keep_flat_names
 from levada_toolkit.objects.client import Fault
 from levada_toolkit.values import Location
 
@@ -34,7 +31,7 @@ def _marked(text: str) -> str:
     return f"{_DATE}{text}{_DATE}"
 
 
-def _template(path: Location) -> tuple[str, bool]:
+def template_of(path: Location) -> tuple[str, bool]:
     """With what varies between two NULs, and whether it is sure that the job makes it vary."""
     if _DATE in (template := pattern_of(path, _marked)) or UUID in template:
         return template, True
@@ -62,7 +59,7 @@ def _shape(slot: str) -> str:
     )
 
 
-def _earlier(context: Context, storage: Storage, template: str) -> list[Entry]:
+def earlier_files(context: Context, storage: Storage, template: str) -> list[Entry]:
     pieces = list(enumerate(_SLOT.split(template)))
     wide = "".join(
         re.sub("[^/]+", "*", each) if at % 2 else glob.escape(each) for at, each in pieces
@@ -81,20 +78,16 @@ def _is_replaced(path: str, own: str, prefix: str | None) -> bool:
     return bool(re.fullmatch(re.escape(own).replace(re.escape(PART), r"\d+"), path))
 
 
-def _keep_flat_names(context: Context, where: str, stream: Stream) -> None:
-    def put(key: str, value: Json) -> None:
-        if not context.dry_run:
-            context.remember(f"{key}:{where}", value)
-
-    with suppress(JobError):  # A user without a home can still write files.
-        keep_flat_names(stream, lambda key: context.recall(f"{key}:{where}"), put)
+def is_series(path: Location) -> bool:
+    template, is_sure = template_of(path)
+    return is_sure or _DATE in template
 
 
 def in_series(
     writer: FileOptions, publication: Publication, own: Destination, stream: Stream
 ) -> Stream:
     """The stream in the earlier files' types. Those that need a wider one are staged anew."""
-    template, is_sure = _template(writer.path)
+    template, is_sure = template_of(writer.path)
     if not (isinstance(writer, TypedFiles) and (is_sure or _DATE in template)):
         return stream
     context, storage = publication.context, own.storage
@@ -103,7 +96,7 @@ def in_series(
     stored, evolves = StoredFiles(writer, context, storage), writer.schema_changes == "evolve"
     where, entries, earlier, refusal = re.sub(r"\0[^\0]*\0", "*", template), [], {}, None
     try:
-        found = _earlier(context, storage, template)
+        found = earlier_files(context, storage, template)
         entries = [e for e in found if not _is_replaced(e.path, name, writer.replace_prefix)]
         earlier = stored.fields(entries[-1:])
         earlier = stored.fields(entries[:-1]) | earlier
@@ -125,7 +118,6 @@ def in_series(
         context.warn(
             "The earlier files differ in their types. `schema_changes: evolve` mends that."
         )
-    _keep_flat_names(context, where, stream)
     shaped = Shaped(context, stream, where, writer, may_retype=evolves)
     shaped.plan(known, [], writer.schema_changes)
     if refusal:

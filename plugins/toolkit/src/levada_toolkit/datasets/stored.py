@@ -1,6 +1,7 @@
 """Reads back the files that a writer has written, with the reader of their format."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
@@ -61,6 +62,22 @@ class StoredFiles:
         for entry, own in zip(unseen, ordered_map(self._fields, unseen, 8), strict=True):
             found[entry] = _seen[entry] = _seen.setdefault(bytes(pa.schema(own).serialize()), own)
         return found
+
+    def names(self, entry: Entry) -> list[str]:
+        """Of a file's columns; none if it cannot be read back."""
+        if isinstance(self._writer, TypedFiles):
+            return [field.name for field in self.fields([entry])[entry]]
+        from levada_toolkit.file_reader import EmptyFile
+
+        reader = self.reader(entry.path)
+        with suppress(EmptyFile):
+            for item in (
+                reader.read(self._context, Split(entry.path, list(entry))) if reader else ()
+            ):
+                batch = item.records if isinstance(item, Batch) else item
+                if isinstance(batch, pa.RecordBatch):
+                    return list(batch.schema.names)
+        return []
 
     def narrower(self, entries: Sequence[Entry], fields: Iterable[pa.Field]) -> set[Entry]:
         """The files that hold one of these columns in another type."""

@@ -97,7 +97,8 @@ class TableLoad:
 
     def write(self, stream: Stream) -> None:
         writer, known, log = self._writer, self._known(), self._load.log
-        keep_flat_names(stream, partial(log.read, stream.table), partial(log.stage, stream.table))
+        get, put = partial(log.read, stream.table), partial(log.stage, stream.table)
+        keep_flat_names(stream, get, put, [field.name for field in known.fields])
         if stream.rows is None and not self._typed:  # Its encoder may reject rows long after.
             with closing(stream.scan([])) as spooled:  # type: ignore[type-var]
                 next(spooled, None)

@@ -68,6 +68,13 @@ class Incoming:
     def is_partial(self) -> bool:
         return bool(self._sources or self._unsaid)
 
+    def saying(self, columns: Sequence[str | None]) -> pa.Array:
+        """The keys that stay, and whose records say something of these columns."""
+        kept = pc.invert(self.deletes)
+        for name in self._sources.keys() & columns:
+            kept = pc.and_(kept, self._sources[name].is_valid())
+        return self.keys.filter(kept)
+
     def _spelt_alike(self, facts: dict[Any, list[pa.Array]], stream: Stream) -> pa.Array:
         """`1.1` and `1.10` are two keys to their source, and one to a column of numbers."""
         if not facts["spelling"]:

@@ -19,13 +19,13 @@ from levada_toolkit.lakes.edits import Changes, Edit, Overwrite, Replacement
 from levada_toolkit.lakes.incoming import Incoming
 from levada_toolkit.lakes.merge import Merge, Terms
 from levada_toolkit.lakes.model import Commit, Conflict, Version
+from levada_toolkit.lakes.names import Names
 from levada_toolkit.lakes.options import LoadOptions
 from levada_toolkit.lakes.output import Output
 from levada_toolkit.lakes.plan import Plan, field_names
 from levada_toolkit.lakes.state import State
 from levada_toolkit.lakes.values import converted, key_of
 from levada_toolkit.modes import refuse_empty, refuse_rows
-from levada_toolkit.nesting import Nesting
 from levada_toolkit.streams import scratch_file
 
 _UNTYPED = "untyped columns"
@@ -64,9 +64,9 @@ class Load:
             self._refuse_emptiness()
             self._context.note(f"{version.name} waits for rows, which give its partitions a type.")
             return
-        self._nesting = Nesting(stream, version.schema.names, state.get)
-        self._nesting.keep_names()
-        self._nesting.save(state.put)
+        names = self._names = Names(version, stream, state)
+        if options.upserts and version.has_rows:
+            names.trace(options.flattened)
         keys = self._key_fields(stream) if options.upserts and stream.schema.names else []
         by = field_names(stream, options.replace_by, "replace_by") if stream.schema.names else []
         parts = [flat_name(name, stream.schema.names) or name for name in options.partition_by]
@@ -78,7 +78,7 @@ class Load:
         )
         left_out = match_name(mark, stream.schema.names) if mark and is_spare else None
         plan = Plan(
-            version, stream, options.schema_changes, {*keys, *by, *parts}, untyped, left_out
+            version, stream, names, options.schema_changes, {*keys, *by, *parts}, untyped, left_out
         )
         deleted_at = options.deleted_at_field and plan.add_own(
             options.deleted_at_field, pa.timestamp("us", "UTC")
@@ -86,11 +86,12 @@ class Load:
         self._adopt(plan, parts)
         state.put(_UNTYPED, sorted(plan.untyped) or None)
         if options.absent_fields == "keep":
-            plan.take_defaults(self.draft, self._nesting)
+            plan.take_defaults(self.draft)
         if keys:
             self._stage_merge(stream, plan, keys, deleted_at, state)
         else:
             self._stage_rows(plan, [plan.column_of[name] for name in by])
+        names.save(plan.column_of)
         self._make_edit()
         self._summarise()
 
@@ -169,15 +170,17 @@ class Load:
     def _stage_merge(
         self, stream: Stream, plan: Plan, fields: list[str], deleted_at: str | None, state: State
     ) -> None:
-        options, deletes = self._options, deletes_of(stream)
+        options, names, deletes = self._options, self._names, deletes_of(stream)
         keys = [plan.column_of[name] for name in fields]
         if options.absent_fields == "keep" and not options.mirrors:
-            plan.keep_absent(self._nesting)
+            plan.keep_absent()
         else:  # What the job has never written is not its to clear.
             entry, others = f"columns:{self._context.job}", deletes.forerunners if deletes else ()
             entries = [entry, *(f"columns:{job}" for job in others)]
             written = {name for each in entries for name in state.get(each) or ()}
-            written.update(filter(self._nesting.is_other_shape, plan.missing))
+            written.update(
+                c for c in plan.missing if names.nesting.is_other_shape(names.field_of[c])
+            )
             plan.unsaid.update(name for name in plan.missing if name not in written)
             state.put(entry, sorted(written | {*self._schema.names} - plan.unsaid))
         file = self._scratches.enter_context(scratch_file(self._context))
@@ -190,6 +193,10 @@ class Load:
             for batch in batches:
                 found.append(key_of([each[0] for each in map(converted, columns_of(batch), types)]))
             return pa.concat_arrays(found)
+
+        names.settle_doubts(
+            keys, keys_in, lambda field, part: incoming.saying([plan.column_of.get(field, part)])
+        )
 
         def check_deletes(going: int, held: int) -> None:
             options.check_deletes(self._version.name, going, (proof and proof.held) or held)

@@ -9,6 +9,7 @@ from levada.contract import Context, Form, StateKeeper
 from levada.options import option
 from levada_toolkit.deletes import DeletingWriter
 from levada_toolkit.modes import TableReplacer, check_mode
+from levada_toolkit.nesting import FLATTENED_HELP
 
 
 @frozen
@@ -28,6 +29,7 @@ class LoadOptions(StateKeeper, DeletingWriter, TableReplacer):
     absent_fields: Literal["keep", "clear"] = option(
         "keep", help="Whether an upsert keeps a column's value if a record lacks the field."
     )
+    flattened: dict[str, bool] = option({}, help=FLATTENED_HELP)
 
     @property
     def upserts(self) -> bool:

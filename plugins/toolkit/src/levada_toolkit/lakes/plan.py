@@ -24,13 +24,11 @@ from levada_toolkit.forms import (
     whole,
 )
 from levada_toolkit.lakes.model import Draft, Version
+from levada_toolkit.lakes.names import NAMING, Names
 from levada_toolkit.lakes.types import new_type
 from levada_toolkit.lakes.values import converted, is_fitted_here, out_of_calendar, rows_where
-from levada_toolkit.naming import Naming
 from levada_toolkit.nesting import Nesting
 
-# The engines that read a table take `Id` and `id` for one name.
-_NAMING = Naming(ignores_case=True)
 _NUMBERS = ("integer", "decimal", "float")
 Check = Callable[[pa.RecordBatch], dict[int, str]]
 _ABSENT, _JSON, _SPELLING = "\0absent ", "\0json ", "\0spelling "  # Begin derived columns' names.
@@ -63,6 +61,7 @@ class Plan:
         self,
         version: Version,
         stream: Stream,
+        names: Names,
         schema_changes: str,
         compared: Collection[str],
         untyped: Collection[str],
@@ -72,7 +71,10 @@ class Plan:
         self._fields = {field.name: field for field in stream.schema if field.name != left_out}
         self._columns = {column.name: column for column in version.schema}
         self._keeps: list[str] = []  # The columns that only some records say something of.
-        self.untyped, self.column_of = set(untyped), _NAMING.match(self._fields, self._columns, {})
+        self._names, self.untyped = names, set(untyped)
+        self.column_of = NAMING.match(
+            self._fields, self._columns, names.recorded, names.nesting.are_twins
+        )
         self._objects = self._match_objects()
         for name, column in self.column_of.items():
             if schema_changes != "fail" and version.can_retype(column):
@@ -103,12 +105,11 @@ class Plan:
 
     def _add_columns(self) -> None:
         def is_parent(name: str) -> bool:  # An object that is null in every record.
-            start = (name + SEPARATOR).casefold()
             is_empty = meta_of(self._fields[name]).empty
-            return is_empty and any(each.casefold().startswith(start) for each in self._columns)
+            return is_empty and bool(self._names.nesting.parts(name, self._names.column_of))
 
         new = [name for name in self._fields if name not in self.column_of and not is_parent(name)]
-        for name, column in _NAMING.fresh(new, self._columns).items():
+        for name, column in NAMING.fresh(new, self._columns).items():
             self.column_of[name] = column
             self._columns[column] = pa.field(column, self._new_type(self._fields[name]))
             self.untyped.add(column)
@@ -150,21 +151,22 @@ class Plan:
             fitting = (step for step in steps if holds(step) and holds(step, False))
             self._columns[column.name] = column.with_type(next(fitting, column.type))
 
-    def take_defaults(self, draft: Draft, nesting: Nesting) -> None:
+    def take_defaults(self, draft: Draft) -> None:
         """For the records that lack a column's field."""
         sparse = {c: f for f, c in self.column_of.items() if meta_of(self._fields[f]).absence}
-        for column, name in ({name: name for name in self.missing} | sparse).items():
+        nesting, lacking = self._names.nesting, {c: self._names.field_of[c] for c in self.missing}
+        for column, name in (lacking | sparse).items():
             if (default := draft.default(column)) is not None:
                 self._defaults[column] = default
                 self._stream.derived[_ABSENT + column] = partial(_absent, nesting, name, False)
 
-    def keep_absent(self, nesting: Nesting) -> None:
+    def keep_absent(self) -> None:
         """For a merge: a column keeps its value where a record lacks its field."""
         tops = {name.partition(SEPARATOR)[0].casefold() for name in self._stream.schema.names}
-        asked = {name: name for name in self._objects}
+        asked, nesting = {name: name for name in self._objects}, self._names.nesting
         for name in self.missing:  # It can still be cleared by a null in place of its object.
-            if name.partition(SEPARATOR)[0].casefold() in tops:
-                asked[name] = name
+            if (field := self._names.field_of[name]).partition(SEPARATOR)[0].casefold() in tops:
+                asked[name] = field
             else:
                 self.unsaid.add(name)
         for name, column in self.column_of.items():

@@ -12,6 +12,7 @@ import msgspec
 from levada.contract import Change, Json
 from levada_toolkit.lakes.files import Files
 from levada_toolkit.lakes.model import Version
+from levada_toolkit.nesting import COLUMN_KEYS
 
 FOLDER = "_levada/"
 COMMIT = "commit:"  # Starts the key of a commit id. A job has one for each set of parameters.
@@ -56,8 +57,10 @@ class State:
         self._version, self.saved = version, saved
         # A table that somebody has emptied or rolled back is to be loaded anew.
         holds = saved.values and (saved.is_empty or version.has_rows) and not version.is_rolled_back
-        self._values = dict(saved.values) if holds else {}
-        self._pieces = dict(saved.pieces) if holds else {}
+        self._values, self._pieces = (
+            {key: text for key, text in each.items() if holds or key in COLUMN_KEYS}
+            for each in (saved.values, saved.pieces)
+        )
         self._before = self._lasting()
         changes, self._changes = self._changes, []
         for key, change in changes:

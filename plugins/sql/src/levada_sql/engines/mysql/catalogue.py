@@ -13,6 +13,7 @@ from levada_sql.database import (
     UNTYPED,
     Database,
     Dependent,
+    Follower,
     Name,
     Numbering,
     Statement,
@@ -83,6 +84,24 @@ def _numbering(default: str) -> Numbering | None:
 
 def required(table: Table) -> set[str]:
     return {c.name for c in table.columns if not (c.nullable or c.defaulted or c.generated)}
+
+
+def followers(db: Database, name: Name) -> list[Follower]:
+    """A cascade sets off no trigger, unless a newer MySQL is told otherwise."""
+    fires = db.rows(
+        "SHOW VARIABLES WHERE variable_name = 'enable_cascade_triggers' AND value = 'ON'"
+    )
+    found = db.rows(
+        "SELECT table_name, constraint_schema, column_name, referenced_column_name "
+        "FROM information_schema.referential_constraints JOIN information_schema.key_column_usage "
+        "USING (constraint_schema, constraint_name, table_name, referenced_table_name)",
+        *db.about(name, "referenced_table_schema", "referenced_table_name"),
+        " AND update_rule = 'CASCADE'",
+    )
+    tables = db.describe_all([Name(*row[:2]) for row in found]) if found else {}
+    watched = {n for n, table in tables.items() if table.versioned or (fires and table.triggers)}
+    links = ((Name(table, schema), own, theirs) for table, schema, own, theirs in found)
+    return [Follower(child, own, theirs, child in watched) for child, own, theirs in links]
 
 
 def dependents(db: Database, name: Name) -> list[Dependent]:

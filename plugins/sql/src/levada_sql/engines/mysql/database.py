@@ -27,6 +27,7 @@ from levada_sql.database import (
     Database,
     DatabaseError,
     Dependent,
+    Follower,
     Merge,
     Name,
     Part,
@@ -211,6 +212,9 @@ class MySql(Database):
 
     def describe(self, name: Name) -> Table | None:
         return self.describe_all([name]).get(name)
+
+    def followers(self, name: Name) -> Sequence[Follower]:
+        return catalogue.followers(self, self._hidden.get(name, name))
 
     def dependents(self, name: Name) -> Sequence[Dependent]:
         return catalogue.dependents(self, self._hidden.get(name, name))

@@ -5,7 +5,17 @@ from typing import Any
 
 from attrs import evolve
 
-from levada_sql.database import UNBUILT, UNTYPED, Catalogue, Dependent, Name, Numbering, Table, bind
+from levada_sql.database import (
+    UNBUILT,
+    UNTYPED,
+    Catalogue,
+    Dependent,
+    Follower,
+    Name,
+    Numbering,
+    Table,
+    bind,
+)
 from levada_sql.engines.postgres import nested, types
 from levada_sql.engines.postgres.watching import BENEATH
 
@@ -114,6 +124,21 @@ _DEPENDENTS = """SELECT relname, nspname, confdeltype = 'c', (
     JOIN pg_namespace n ON n.oid = relnamespace WHERE confdeltype IN ('c', 'n', 'd')
     AND NOT EXISTS (SELECT FROM pg_constraint WHERE oid = k.conparentid AND confrelid = k.confrelid)
     AND confrelid = """
+_FOLLOWERS = """SELECT relname, nspname, a.attname, b.attname,
+        EXISTS (SELECT FROM pg_rewrite WHERE ev_class = conrelid AND ev_type = '2')
+        OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = conrelid AND NOT tgisinternal
+            AND tgtype & 16 > 0 AND tgenabled <> 'D')
+    FROM pg_constraint JOIN pg_class c ON c.oid = conrelid
+    JOIN pg_namespace n ON n.oid = relnamespace
+    CROSS JOIN unnest(conkey, confkey) AS pair(child, parent)
+    JOIN pg_attribute a ON (a.attrelid, a.attnum) = (conrelid, child)
+    JOIN pg_attribute b ON (b.attrelid, b.attnum) = (confrelid, parent)
+    WHERE confupdtype = 'c' AND confrelid = """
+
+
+def followers(db: Catalogue, name: Name) -> list[Follower]:
+    found = db.rows(_FOLLOWERS, bind(db.qualified(name)), "::regclass")
+    return [Follower(Name(table, schema), *rest) for table, schema, *rest in found]
 
 
 def dependents(db: Catalogue, name: Name) -> list[Dependent]:

@@ -25,6 +25,7 @@ from levada_sql.database import (
     Database,
     DatabaseError,
     Dependent,
+    Follower,
     Lost,
     Merge,
     Name,
@@ -200,6 +201,9 @@ class Postgres(Database):
 
     def describe(self, name: Name) -> Table | None:
         return self.describe_all([name]).get(name)
+
+    def followers(self, name: Name) -> Sequence[Follower]:
+        return catalogue.followers(self, name)
 
     def dependents(self, name: Name) -> Sequence[Dependent]:
         return catalogue.dependents(self, name)

@@ -26,6 +26,7 @@ from levada_sql.database import (
     Database,
     DatabaseError,
     Dependent,
+    Follower,
     Lost,
     Merge,
     Name,
@@ -209,6 +210,23 @@ class Sqlite(Database):
 
     def watch(self, table: Table) -> Lost:
         return watch(self, table)
+
+    def followers(self, name: Name) -> Sequence[Follower]:
+        found = self.rows(
+            'SELECT m.name, k."from", coalesce(k."to", '
+            '(SELECT name FROM pragma_table_info(k."table") WHERE pk = k.seq + 1)), '
+            "(SELECT group_concat(sql, ' ') FROM sqlite_master WHERE type = 'trigger' "
+            "AND tbl_name = m.name COLLATE NOCASE) "
+            "FROM sqlite_master AS m, pragma_foreign_key_list(m.name) AS k WHERE m.type = 'table' "
+            "AND k.on_update = 'CASCADE' AND k.\"table\" = ",
+            bind(name.table),
+            " COLLATE NOCASE",
+        )
+        on_update = r"(?i)\bUPDATE\W+(OF|ON)\b|\bUPDATE\s*(--|/\*)"
+        return [
+            Follower(Name(child), column, follows, bool(re.search(on_update, triggers or "")))
+            for child, column, follows, triggers in found
+        ]
 
     def dependents(self, name: Name) -> Sequence[Dependent]:
         found = self.rows(

@@ -1,0 +1,90 @@
+"""Fields whose names collide, over nights of different jobs."""
+
+import pytest
+
+from tests import servers
+from tests.naming import assert_apart, nights
+from tests.sql.helper import NOT_DUCKDB, failure, ok
+
+UPSERT = {"mode": "upsert", "keys": ["id"]}
+
+
+def test_each_field_keeps_a_column_of_its_own(db):
+    for night, records in enumerate(nights(db.engine, 4 if db.engine == "sqlite" else 1)):
+        ok(db.load(records, job={"name": f"night {night}"}, mode="append"))
+    assert_apart(db.columns(), db.rows())
+
+
+def test_names_outlast_the_rows_and_need_no_other_state(lite):
+    ok(
+        lite.load(
+            [{"id": 1, "k": "k", "K": "K", "a__b": "key", "a": {"b": "path"}}], remember=False
+        )
+    )
+    emptied = {"before_sql": ["DELETE FROM t"], "mode": "append", "remember": False}
+    ok(lite.load([{"id": 2, "K": "K", "a": {"b": "path"}}], **emptied))
+    assert lite.rows(columns="k, K_2, a__b, a__b_2") == [(None, "K", None, "path")]
+
+
+def test_the_columns_of_an_older_job_tell_who_has_a_suffixed_one(lite):
+    ok(lite.load([{"id": 1, "k": "k", "K": "K"}], job={"name": "old"}))
+    lite.sql("DELETE FROM _levada_state WHERE name NOT LIKE 'columns:%'")
+    ok(lite.load([{"id": 1, "K": "again", "K_2": "own"}], job={"name": "new"}, mode="append"))
+    assert lite.rows(columns="k, K_2, K_2_2") == [(None, "again", "own"), ("k", "K", None)]
+
+
+def test_a_field_clears_neither_its_twin_nor_a_key_that_looks_like_its_part(lite):
+    ok(lite.load([{"id": 1, "a": "a", "A": {"b": "A.b"}, "o": {"x": 1}, "o__y": "key"}], **UPSERT))
+    ok(lite.load([{"id": 1, "a": "again", "o": None}], **UPSERT))
+    ok(lite.load([{"id": 1, "A": {"c": "A.c"}}], **UPSERT))
+    assert lite.rows() == [(1, "again", "A.b", None, "key", "A.c")]
+    ok(lite.load([{"id": 1, "A": "whole"}], **UPSERT))
+    assert lite.rows() == [(1, "again", None, None, "key", None, "whole")]
+
+
+@pytest.mark.parametrize("mode", ["upsert", "mirror"])
+def test_another_tools_parts_are_known_by_evidence_or_by_the_option(lite, mode):
+    def load(*records, **options):
+        return lite.load(records, mode=mode, keys=["id"], **options)
+
+    lite.sql(
+        "CREATE TABLE t (id integer PRIMARY KEY, a__b text, kind text, kind__c text, "
+        "own text, own__c text, mixed__b text)",
+        "INSERT INTO t VALUES (1, 'part', 'k', 'c', NULL, 'c', 'part'), "
+        "(2, NULL, NULL, NULL, NULL, NULL, NULL)",
+    )
+    ok(load({"id": 1, "kind": None, "mixed": "x"}, {"id": 2, "mixed": {"n": 1}}))
+    if mode == "upsert":
+        ok(load({"id": 1}, {"id": 2, "a": "no part in this row"}))
+    records = {"id": 1, "a": "x", "kind": "l", "own": None}, {"id": 2}
+    assert "`flattened: {a: true}`" in failure(load(*records))
+    assert '"own__c"' in failure(load(*records, flattened={"a": True}))
+    ok(load(*records, flattened={"a": True, "own": False}))
+    ok(load(*records))
+    assert lite.rows(columns="id, a__b, kind__c, own__c, mixed__b")[0] == (1, None, "c", "c", None)
+
+
+@pytest.mark.parametrize("db", NOT_DUCKDB, indirect=True)
+def test_no_cascade_shows_a_spare_value_to_a_trigger_or_a_history(db):
+    follows = "n integer UNIQUE, FOREIGN KEY (n) REFERENCES {} (n) ON UPDATE CASCADE"
+    db.sql(
+        "CREATE TABLE t (id integer PRIMARY KEY, n integer UNIQUE, m integer UNIQUE)",
+        f"CREATE TABLE child ({follows.format('t')})",
+        f"CREATE TABLE seen ({follows.format('child')})",
+        "INSERT INTO t VALUES (1, 1, 1), (2, 2, 2)",
+        *(f"INSERT INTO {name} VALUES (1)" for name in ("child", "seen")),
+    )
+    ok(db.load([{"id": 1, "n": 2}, {"id": 2, "n": 1}], **UPSERT))
+    db.sql(
+        {
+            "sqlite": "CREATE TRIGGER audit AFTER UPDATE ON seen BEGIN SELECT 1; END",
+            "postgres": "CREATE TRIGGER audit BEFORE UPDATE ON seen FOR EACH ROW "
+            "EXECUTE FUNCTION suppress_redundant_updates_trigger()",
+            "mysql": "ALTER TABLE seen /*M! ADD SYSTEM VERSIONING */",
+        }[db.engine]
+    )
+    ok(db.load([{"id": 1, "m": 2}, {"id": 2, "m": 1}], **UPSERT))
+    if not (db.engine == "mysql" and servers.is_real_mysql()):
+        error = failure(db.load([{"id": 1, "n": 1}, {"id": 2, "n": 2}], **UPSERT))
+        assert "spare" in error and "seen would see" in error
+    assert (db.rows(), db.rows("seen")) == ([(1, 2, 2), (2, 1, 1)], [(2,)])
