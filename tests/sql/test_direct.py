@@ -9,7 +9,7 @@ import pytest
 import levada_engine
 from levada.errors import InDoubt, JobError
 from levada_csv.writer import CsvWriter
-from levada_engine.running import direct, intake, provisional
+from levada_engine.running import intake, provisional, spooling
 from levada_engine.running.flow import Flow
 from levada_engine.running.spool import Spool
 from levada_engine.running.targets import Target
@@ -33,7 +33,7 @@ class Seen:
 def seen(monkeypatch):
     """Makes a few rows a large table, and counts spools and undecoded statements."""
     seen, opening, sending = Seen(), Spool.__init__, Postgres.send_blocks
-    for module in (provisional, direct):
+    for module in (provisional, spooling):
         monkeypatch.setattr(module, "HEAD_BYTES", 1)
     monkeypatch.setattr(reader, "SMALL_BYTES", 0)
     monkeypatch.setattr(intake, "BATCH_ROWS", 20)

@@ -18,7 +18,6 @@ from levada_engine.jobs.places import for_job_at
 from levada_engine.journal import Journal
 from levada_engine.report import Report, RunFailed
 from levada_engine.request import Request
-from levada_toolkit.memory import small_pages
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -51,8 +50,7 @@ def run(
     Raises JobError if the job is invalid and, unless `check` is false, RunFailed if it fails.
     """
     try:
-        with small_pages():
-            report = execute(_request(job, params, **request))
+        report = execute(_request(job, params, **request))
     except JobError as error:
         raise JobError(*redact([str(problem) for problem in error.problems])) from None
     if check and report.status != "succeeded":

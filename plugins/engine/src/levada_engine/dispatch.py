@@ -20,12 +20,14 @@ from levada_engine.report import Report
 from levada_engine.request import Request
 from levada_toolkit import installed
 from levada_toolkit.logs import timed
+from levada_toolkit.memory import small_pages
 from levada_toolkit.options import build
 from levada_toolkit.values import scheme_of
 
 Watcher = Callable[[Report], None]
 
 
+@small_pages()
 def execute(
     request: Request,
     watch: Watcher | None = None,

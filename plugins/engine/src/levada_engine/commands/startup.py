@@ -22,8 +22,6 @@ def import_libraries() -> None:
     """What every run needs. A library that is built otherwise than expected is left as it is."""
     if "pyarrow" in sys.modules:
         return
-    # With huge pages, Arrow's allocator holds 2 MB of each size in each thread: a fifth more.
-    os.environ.setdefault("MIMALLOC_ALLOW_THP", "0")
     _defer_attrs_methods()
     with _without_dataframes():
         _defer_arrow_functions()

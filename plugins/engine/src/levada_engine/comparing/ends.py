@@ -18,6 +18,7 @@ from levada_engine.running.sampling import Sample
 from levada_engine.state.keys import primary_key
 from levada_toolkit.columns import match_name
 from levada_toolkit.forms import SEPARATOR
+from levada_toolkit.memory import small_pages
 from levada_toolkit.threads import in_background
 
 Options = Mapping[str, Any]
@@ -25,6 +26,7 @@ Tables = Mapping[str, Sample]
 _CHOICES = {"table", "tables", "query"}
 
 
+@small_pages()
 def diff(
     source: Where,
     target: Where,

@@ -5,9 +5,10 @@ kill just after the commit. Nor did journal format 1.
 """
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -28,12 +29,15 @@ from levada_engine.running.context import Scope, StepContext
 from levada_engine.running.delivery import Delivery
 from levada_engine.running.flow import Flow
 from levada_engine.running.ledger import Ledger, source_json
+from levada_engine.running.pruning import remove_records
 from levada_engine.running.records import Records, Spooled
+from levada_engine.running.scratch import Scratch
 from levada_engine.state import index
 from levada_engine.state.index import Flags
 from levada_engine.state.planning import changing, own_shelf
-from levada_engine.state.read_back import held_among, read_back
+from levada_engine.state.read_back import held_among, read_back, tallied_among
 from levada_engine.state.shelves import ScratchShelf
+from levada_engine.state.tally import Tally
 from levada_toolkit.columns import POSITION
 
 
@@ -72,7 +76,7 @@ def recover(job: Job, run: Run, report: Report, journal: Journal) -> None:
         for step in report.steps
         if step.kind == "reader" and step.name in job.steps
     )
-    scope = Scope(then, run["id"], journal)
+    scope, dry_run = Scope(then, run["id"], journal), job.request.dry_run
     with (
         closing(scope),
         closing(ledger := Ledger(scope, None)),
@@ -84,15 +88,18 @@ def recover(job: Job, run: Run, report: Report, journal: Journal) -> None:
             writer = context.definition.component
             if step.where and redact(context.report.where) != redact(step.where):
                 continue  # It is another target now.
+            link, make = context.definition.sources[0], partial(load_of, context.definition)
             if _has_logs(step, context):
+                for table, found in _tallied_anew(context, scope, flow, dry_run):
+                    logged = partial(make, table, scope, flow, is_sure=is_sure)
+                    step.loads[table] = _persist(found, logged, job, journal)
                 continue
             committed = is_held(step, context)
             would_show = writer.keeps_state and (writer.streaming or step.outcome == "committed")
             if would_show and not committed:
                 step.outcome, step.written = "unchanged", 0
                 continue
-            for table in flow.tables(context.definition.sources[0]):
-                link = context.definition.sources[0]
+            for table in flow.tables(link):
                 with context.attributing():
                     records = flow.keep(step.name, table, flow.records(link, table))
                     is_reread = flow.reread.intersection(flow.origins(link, table))
@@ -104,11 +111,11 @@ def recover(job: Job, run: Run, report: Report, journal: Journal) -> None:
                             raise JobError(_unknown(run["id"], step))
                         found = _delivered(step, table, committed, taken, scope, flow, ledger)
                     elif committed and flow.may_be_direct(link.step, table):
-                        found = _held(step, table, records, scope, job.request.dry_run)
+                        found = _held(step, table, records, scope, flow, dry_run)
                     else:
                         raise JobError(_unknown(run["id"], step))
-                make = partial(load_of, context.definition, table, scope, flow, is_sure=is_sure)
-                step.loads[table] = _persist(found, make, job, journal)
+                logged = partial(make, table, scope, flow, is_sure=is_sure)
+                step.loads[table] = _persist(found, logged, job, journal)
             journal.save(report, durable=True)
 
 
@@ -143,22 +150,61 @@ def _unknown(run: str, step: StepReport) -> str:
     )
 
 
-def _held(step: StepReport, table: str, records: Spooled, scope: Scope, dry_run: bool) -> Load:
-    """A table that passed by without a spool went into an empty one, which therefore tells."""
+def _held(
+    step: StepReport, table: str, records: Spooled, scope: Scope, flow: Flow, dry_run: bool
+) -> Load:
+    """A table that passed by without a spool went into an empty one, which therefore tells.
+
+    That is sure if it is as it was left, or has every record, or no row but those of records.
+    """
     context = scope.contexts[step.name]
+    held, found = _tallied(table, records, context, flow, dry_run)
+    if found is None:
+        found = held_among(records, held, context) if held.rows else Flags(records.rows or 0)
+        if 0 in found and not found.count(1) == held.rows == step.tables.get(table):
+            raise JobError(
+                f"run {scope.run} left {step.left}, and its source or target has changed since, "
+                "so it cannot be told which records are new. --resume ends that run as it is; "
+                "--start-over delivers every record anew."
+            )
+    return _log_of(records.only(found.mask), scope, context)
+
+
+def _tally_path(table: str, context: StepContext, flow: Flow) -> Path:
+    return flow.tally_path(flow.leading_to(context.definition.sources[0].step)[0].step, table)
+
+
+def _tallied(
+    table: str, records: Spooled, context: StepContext, flow: Flow, dry_run: bool
+) -> tuple[Scratch, Flags | None]:
+    """The target's rows, and which records are among them if it is as it was left."""
     writer = context.definition.variants.get(table, context.definition.component)
     context.dry_run = dry_run  # The writer may have to put the rest of its commit in place.
     held = read_back(writer, table, context)
     context.dry_run = True
-    found = held_among(records, held, context) if held.rows else Flags(records.rows or 0)
-    if 0 in found and not found.count(1) == held.rows == step.tables.get(table):
-        raise JobError(
-            f"run {scope.run} left {step.left}, and its source or target has changed since, so "
-            "it cannot be told which records are new. --resume ends that run as it is; "
-            "--start-over delivers every record anew."
-        )
+    tally = Tally.saved(_tally_path(table, context, flow))
+    return held, tallied_among(records, held, tally, writer.form, context) if tally else None
+
+
+def _tallied_anew(
+    context: StepContext, scope: Scope, flow: Flow, dry_run: bool
+) -> Iterator[tuple[str, Load]]:
+    """A log made from the target lacks the records that the source had lost, and may have again."""
+    if not any(scope.path.glob("*.tally")):
+        return
+    remove_records(scope.run)
+    for table in flow.tables(link := context.definition.sources[0]):
+        if _tally_path(table, context, flow).exists():
+            with context.attributing():
+                records = flow.keep(context.step, table, flow.records(link, table))
+                found = _tallied(table, records, context, flow, dry_run)[1]
+            if found is not None:
+                yield table, _log_of(records.only(found.mask), scope, context)
+
+
+def _log_of(arrived: Records, scope: Scope, context: StepContext) -> Load:
     load = Load(ScratchShelf(context.scratch()), "", LoadName(), scope, context)
-    load.add(map(record_digests, records.only(found.mask)))
+    load.add(map(record_digests, arrived))
     return load
 
 

@@ -4,35 +4,28 @@ That is undecoded, or else with provisional types, or else spooled after all.
 """
 
 import gc
+import math
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from typing import Self, TypeVar, cast
 
 import pyarrow as pa
 
-from levada.contract import Reader, Split, Writer
+from levada.contract import Split, Writer
 from levada.errors import Interrupted, LevadaError
 from levada_engine.running.context import StepContext
 from levada_engine.running.flow import Flow
 from levada_engine.running.ledger import Ledger
-from levada_engine.running.provisional import (
-    HEAD_BYTES,
-    PASSED,
-    Batches,
-    Provisional,
-    Undecoded,
-    drain,
-)
+from levada_engine.running.provisional import PASSED, Batches, Provisional, Undecoded, drain
 from levada_engine.running.records import Records, Spooled
 from levada_engine.running.shaping import Shape
 from levada_engine.running.source import declared_types, is_shaped
 from levada_engine.running.spool import Spool
+from levada_engine.running.spooling import When, when_to_spool
 from levada_toolkit.direct import ARROW, DirectWriter, Restart
-from levada_toolkit.file_reader import FileReader, compression_of
+from levada_toolkit.file_reader import FileReader
 from levada_toolkit.memory import give_back
 
-# After a kill just past the commit, a spool tells what arrived better than the target does.
-EVIDENCE_BYTES = 16 << 20
 T = TypeVar("T")
 Passing = Records | Provisional | Undecoded
 Stage = Callable[[str, Passing, bool], None]  # The flag says whether the writer may Restart.
@@ -78,19 +71,14 @@ class _Table:
 
     def provisional(self, writer: Writer) -> Provisional:
         with self._context.attributing():
-            records = Provisional(self, writer.form)
-            # Once rows have passed it is too late for the writer to ask.
-            if (records.peeks and _needs_evidence(writer)) or self._is_worth_keeping(writer):
-                records.keep()
-            return records
+            return Provisional(self, writer.form)
 
-    def _is_worth_keeping(self, writer: Writer) -> bool:
-        """Also for an upsert, since a merge may refuse any row at its end."""
-        is_small = sum(split.size or 0 for split in self._splits) <= EVIDENCE_BYTES
-        is_slow = isinstance(writer, DirectWriter) and writer.holds_gil
-        is_wanted = writer.upserts or is_slow or (is_small and _needs_evidence(writer))
-        is_quick = _is_quick(self._reader, self._splits) and not self._intake.is_throttled
-        return self.is_files and (is_wanted or not is_quick)
+    def when_to_spool(self, writer: Writer, records: Provisional, queried: int) -> When:
+        """A database's small tables are as large as the bytes `queried` of all of them so far."""
+        size = math.inf if records.rows is None else queried
+        size = _size(self._splits) if self.is_files else size
+        is_throttled = self._intake.is_throttled
+        return when_to_spool(self._reader, self._listed, writer, size, is_throttled, records.peeks)
 
     def once_more(self, records: Provisional) -> Provisional | None:
         with self._context.attributing():
@@ -155,34 +143,15 @@ class _Table:
     def end(self, records: Passing) -> None:
         if self.failure:  # Someone has passed over it, and taken the rest for the end.
             raise self.failure
+        if isinstance(records, Provisional) and records.tally:
+            records.tally.save(self._flow.tally_path(self._step, self._name))
         report = self._context.report
         rows = report.read - self._read_before - (report.rejected - self._rejected_before)
         self._flow.end_direct(self._context.step, self._name, records, rows)
 
 
-def _needs_evidence(writer: Writer) -> bool:
-    return not (writer.repeatable or writer.rerun_takes == "all")
-
-
-def _is_quick(reader: Reader, splits: Sequence[Split]) -> bool:
-    """Whether reading these files a second time costs no more than keeping their records."""
-    if not (isinstance(reader, FileReader) and reader.decodes_quickly and not reader.unpack):
-        return False
-    return not any(compression_of(each.name) or reader.archive_of(each.name) for each in splits)
-
-
-def _gains(flow: Flow, step: str, table: str) -> bool | None:
-    """Whether to write a table while it is read; None if that makes no difference."""
-    if not isinstance(reader := flow.readers(step)[table], FileReader):
-        return True
-    splits = flow.splits(step, table)
-    if not all(split.version and split.size is not None for split in splits):
-        return False
-    if len(splits) == 1 and reader.fixed_schema:  # It needs no spool anyway.
-        return False
-    if len(splits) > 1 and not _is_quick(reader, splits):  # They are read side by side.
-        return False
-    return sum(split.size or 0 for split in splits) > HEAD_BYTES or None
+def _size(splits: Sequence[Split]) -> int:
+    return sum(split.size or 0 for split in splits)
 
 
 class DirectCopy:
@@ -197,7 +166,7 @@ class DirectCopy:
     ) -> None:
         self._writers, self._formats, self._steps, self._target = writers, formats, steps, target
         self._flow, self._ledger = flow, ledger
-        self._evidence_bytes = 0
+        self._small_bytes = 0
         self._is_declined = False  # Whether the writer has asked for the source to be closed.
         flow.direct.update((steps[0].step, table) for table in writers)
 
@@ -220,9 +189,12 @@ class DirectCopy:
                 return None
             formats[table] = [f for f in named if f != ARROW and not writer.loaded_at_field]
         steps = flow.leading_to(source.step)
-        gains = {_gains(flow, steps[0].step, table) for table in writers}
-        if gains - {None} != {True}:
-            return None
+        step = steps[0].step
+        for table, writer in writers.items():
+            if isinstance(reader := flow.readers(step)[table], FileReader):
+                largest = max(_size(flow.splits(step, each)) for each in writers)
+                if when_to_spool(reader, flow.splits(step, table), writer, largest) == "first":
+                    return None
         return cls(writers, formats, steps, target, flow, ledger)
 
     def run(self, stage: Stage) -> None:
@@ -234,7 +206,10 @@ class DirectCopy:
                 continue
             with ExitStack() as stack:
                 records = stack.enter_context(closing(table.provisional(writer)))
-                is_taken = not left and self._streams(stage, name, records)
+                self._small_bytes += 0 if records.rows is None else records.head_bytes
+                if (when := table.when_to_spool(writer, records, self._small_bytes)) == "beside":
+                    records.keep()
+                is_taken = not left and when != "first" and self._streams(stage, name, records)
                 if records.has_restarted and not is_taken and (again := table.once_more(records)):
                     records = stack.enter_context(closing(again))
                     is_taken = self._streams(stage, name, records)
@@ -268,16 +243,9 @@ class DirectCopy:
         return None
 
     def _streams(self, stage: Stage, name: str, records: Provisional) -> bool:
-        if self._keeps_evidence(self._writers[name], records) or not records.begin():
+        if not records.begin():
             return False
         if self._takes(stage, name, records):
             return True
         self._is_declined = not records.has_restarted
         return False
-
-    def _keeps_evidence(self, writer: Writer, records: Provisional) -> bool:
-        """Of a database's small tables, up to a total."""
-        if not _needs_evidence(writer) or records.rows is None:
-            return False
-        self._evidence_bytes += records.head_bytes
-        return self._evidence_bytes <= HEAD_BYTES

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import cached_property, partial
 from itertools import product
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
@@ -123,6 +124,10 @@ class Flow(Tables):
         """Those that would tell a later attempt what a direct copy has delivered."""
         for stage, suffix in product(("read", PASSED), (".arrow", ".log")):
             (self._scope.path / f"{digest(step, table, stage)}{suffix}").unlink(missing_ok=True)
+        self.tally_path(step, table).unlink(missing_ok=True)
+
+    def tally_path(self, step: str, table: str) -> Path:
+        return self._scope.path / f"{digest(step, table)}.tally"
 
     def spool(self, step: str, table: str, stage: str) -> Spool:
         return self._spool(step, table, stage, "" if stage == PASSED else self._scope.attempt)

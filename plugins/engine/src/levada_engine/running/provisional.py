@@ -30,6 +30,7 @@ from levada_engine.running.records import (
 from levada_engine.running.scout import Scout
 from levada_engine.running.shaping import Shape, Shaping
 from levada_engine.running.spool import Piece, Spool
+from levada_engine.state.tally import Tally
 from levada_toolkit.columns import MAX_CELLS, empty_batch, is_settled
 from levada_toolkit.direct import Encoded, Restart
 from levada_toolkit.memory import gauge
@@ -113,6 +114,7 @@ class Provisional:
         self._is_second = known is not None
         self._has_passed = self._is_read = self._is_dropped = self.has_restarted = False
         self.rows: int | None = None
+        self.tally: Tally | None = None  # Of the rows that the writer took, if no spool tells.
         self.head_bytes, head = 0, []
         self._reading = source.read()
         for batch in self._reading:
@@ -256,6 +258,13 @@ class Provisional:
             if self._kept is None:
                 self._kept = Spooled(self._source.spool(PASSED), self._source.flatten_depth)
                 self._kept.settler = self.settler
+
+    def start_tally(self, written: pa.Schema | None) -> Tally | None:
+        """Before rows pass. They are kept instead if a tally would not tell what was `written`."""
+        if written is None or not Tally.covers(written):
+            self.keep()
+        self.tally = None if self._kept else Tally(written)
+        return self.tally
 
     def kept(self) -> Spooled:
         """For a writer that has taken no row yet. Restarts if it was told other types."""

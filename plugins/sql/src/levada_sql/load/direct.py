@@ -6,7 +6,7 @@ from itertools import chain, islice
 
 from levada.contract import Stream
 from levada.errors import LevadaError
-from levada_sql.database import DatabaseError, Refused, Table
+from levada_sql.database import Column, DatabaseError, Refused, Table
 from levada_sql.load.options import LoadOptions
 from levada_sql.load.session import Step
 from levada_sql.load.survey import Found
@@ -70,8 +70,23 @@ class DirectLoad(Load):
         drawn = (c for c in lacking if c.kind not in ("timestamp", "date", "boolean"))
         return table.triggers or any(column.numbering or column.defaulted for column in drawn)
 
+    def _shows_what_arrived(self) -> bool:
+        """Whether the table will give back just these records, each value as it was sent."""
+        if self._blocks or self.stream.rows is not None:
+            return True
+        options, targets = self.options, self.plan.targets
+        is_shared = self.stream.several and options.has_one_table
+        if is_shared or options.after_sql or self.table.triggers:
+            return False
+        return list(targets) == self.stream.schema.names and all(
+            name.casefold() == column.name.casefold() and _keeps_spelling(column)
+            for name, column in targets.items()
+        )
+
     def _transfer(self) -> None:
         self._has_begun = True
+        if self.options.mode not in ("replace", "upsert") and not self._shows_what_arrived():
+            keep_rows(self.stream)
         if self.stream.rows is None and not (self.db.savepoints or self._is_new):
             super()._keep_rows()  # Its rows could not be taken back.
         with self._undoing() if self.stream.rows is None else nullcontext():
@@ -130,3 +145,8 @@ class DirectLoad(Load):
         self.step.written += rows
         self.session.filled[self.name] = self.filled or bool(rows)
         self._remember()
+
+
+def _keeps_spelling(column: Column) -> bool:
+    is_exact = column.arrow is not None or column.kind == "decimal"
+    return column.verbatim or (is_exact and column.base not in ("character", "bpchar", "char"))
