@@ -3,10 +3,10 @@
 import csv
 import gzip
 import json
+import math
 import os
 import random
 import shutil
-import threading
 import time
 from collections import Counter
 from decimal import Decimal
@@ -17,7 +17,8 @@ import pytest
 
 import levada_engine
 from levada.errors import InDoubt, JobError
-from levada_engine.running import guess, intake, provisional, scout, spooling
+from levada_engine.running import guess, intake, provisional, spooling, tail
+from levada_engine.running.delivery import Delivery
 from levada_engine.running.flow import Flow
 from levada_engine.running.spool import Spool
 from levada_engine.running.targets import Target
@@ -115,6 +116,13 @@ def random_transforms(chance):
     return sorted(chance.sample(steps, count), key=lambda step: step["transform"] != "sql")
 
 
+def with_a_tail(monkeypatch, seed):
+    """Of two seeds in three; for one of them, ahead of a slow writer."""
+    if seed % 3:
+        monkeypatch.setattr(tail, "GRACE_BYTES", 0)
+        monkeypatch.setattr(tail, "SLOW_WRITER", 0 if seed % 3 == 1 else math.inf)
+
+
 def facts(report):
     rejects = [(r["position"], r["reason"], r["raw"]) for r in levada_engine.rejects(report.run)]
     if report.status == "failed":
@@ -139,6 +147,7 @@ def both_ways(monkeypatch, load):
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_any_files_to_files(monkeypatch, seed):
     steps = random_source(chance := random.Random(seed))
+    with_a_tail(monkeypatch, seed)
     monkeypatch.setattr(provisional, "usual_workers", lambda: 2 + seed % 3)
     writer = chance.choice(
         [
@@ -160,6 +169,7 @@ def test_any_files_to_files(monkeypatch, seed):
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_any_files_to_a_table(monkeypatch, seed):
     steps = random_source(chance := random.Random(f"table {seed}"))
+    with_a_tail(monkeypatch, seed // 2)
     kinds = chance.choices(["INTEGER", "TEXT", "DECIMAL(9,2)", "DATE", "TIMESTAMP"], k=3)
     table = "CREATE TABLE t (id INTEGER PRIMARY KEY CHECK (id != 7), part TEXT, u {}, v {}, w {})"
     mode = chance.choice([None, None, "append", "upsert", "replace"])
@@ -230,21 +240,26 @@ def test_a_field_that_an_option_names_may_come_late(lite, target):
     assert ok(run(source(lines), writer[target])).written == ROWS + 1
 
 
-def test_a_slow_writer_learns_of_a_late_value_early(lite, seen, monkeypatch):
-    found, passed, giving = threading.Event(), [], provisional.Provisional._next
-    comparing = scout.Scout._look
-    monkeypatch.setattr(scout, "SLOW_WRITER", 0)
-    monkeypatch.setattr(scout.Scout, "_look", lambda s: (comparing(s), found.set()))
-
-    def slowly(records):
-        passed.append(records)
-        assert not passed[2:] or found.wait(20)
-        return giving(records)
-
-    monkeypatch.setattr(provisional.Provisional, "_next", slowly)
-    report = ok(run(orders("1.25", rows=600), lite.writer()))
-    assert passed.count(passed[0]) <= 3 and (seen["spools"], seen["writes"]) == (0, 2)
-    assert (report.read, report.written) == (600, 600)
+@pytest.mark.parametrize(("kind", "last"), [("csv", "1.5"), ("csv", "1.25"), ("json", "1.25")])
+def test_the_end_of_a_large_file_is_read_once_and_written_once(monkeypatch, kind, last):
+    with_a_tail(monkeypatch, 2)
+    rows, reading, taking = Counter(), intake.Intake._batch, Delivery._convert
+    monkeypatch.setattr(
+        intake.Intake, "_batch", lambda i, b: rows.update(read=len(b.records)) or reading(i, b)
+    )
+    monkeypatch.setattr(
+        Delivery, "_convert", lambda d, b: rows.update(taken=len(b)) or taking(d, b)
+    )
+    reader = orders(last, rows=1500)
+    if kind == "json":
+        reader = source(
+            [{"id": n, NOTE: NOTE, "price": 1.25 if n == 1499 else 2.5} for n in range(1500)]
+        )
+    report = ok(run(reader, {"write": "parquet", "path": "a.parquet"}))
+    found = pq.read_table("a.parquet")
+    assert found["id"].to_pylist() == list(range(1500)) and str(found["price"][-1]) == last
+    assert report.read == report.written == 1500
+    assert max(rows.values()) <= 1500 * (1 if last == "1.5" else 1.8)
 
 
 @pytest.mark.parametrize("moment", ["settle", "conform"])

@@ -4,7 +4,7 @@ import os
 import re
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, nullcontext
+from contextlib import ExitStack, closing, nullcontext, suppress
 from functools import partial
 from itertools import compress
 from typing import IO, TYPE_CHECKING, Any, ClassVar, Literal
@@ -241,10 +241,18 @@ class FileReader(Reader):
         entry = Entry(*split.spec)
         name = self.name_of(entry.path)
         with context.storage(self.path, self.storage).open(context, entry) as file:
+            _last_opened(context)[:] = [file]
             if kind := self.archive_of(name):
                 yield from self._read_archive(context, file, name, kind, entry.path == self.path)
             else:
                 yield from self._read_file(context, file, name, alone=entry.path == self.path)
+
+    def bytes_read(self, context: Context) -> int:
+        """How far a lone `read` has got in its file; 0 if that cannot be told."""
+        for file in () if self.random_access else _last_opened(context):
+            with suppress(OSError, ValueError):
+                return file.tell()
+        return 0
 
     def archive_of(self, name: str) -> str:
         """`zip` or `tar` if the file of this name holds other files; else nothing."""
@@ -352,6 +360,10 @@ class FileReader(Reader):
                 if alone and not self.path_regex:
                     raise
                 context.warn(str(error))
+
+
+def _last_opened(context: Context) -> list[IO[bytes]]:
+    return context.shared(("last opened", context.step), lambda: nullcontext([]), whole_run=True)
 
 
 def _with_fields(

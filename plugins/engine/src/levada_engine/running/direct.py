@@ -16,12 +16,13 @@ from levada.errors import Interrupted, LevadaError
 from levada_engine.running.context import StepContext
 from levada_engine.running.flow import Flow
 from levada_engine.running.ledger import Ledger
-from levada_engine.running.provisional import PASSED, Batches, Provisional, Undecoded, drain
+from levada_engine.running.provisional import PASSED, Provisional, Undecoded, drain
 from levada_engine.running.records import Records, Spooled
 from levada_engine.running.shaping import Shape
 from levada_engine.running.source import declared_types, is_shaped
 from levada_engine.running.spool import Spool
 from levada_engine.running.spooling import When, when_to_spool
+from levada_engine.running.tail import Batches
 from levada_toolkit.direct import ARROW, DirectWriter, Restart
 from levada_toolkit.file_reader import FileReader
 from levada_toolkit.memory import give_back
@@ -45,6 +46,7 @@ class _Table:
         self._source, self._intake = flow.source(self._step, name)
         self._source.list_inputs(self._splits)
         self.is_files, self.is_transformed = isinstance(self._reader, FileReader), bool(transforms)
+        self.size = _size(self._splits)
         self.flatten_depth = flow.flatten_depth(self._step, name)
         self.types = declared_types(self._reader)
         self.shapes: list[Shape] = [self._shaped] if is_shaped(self._reader) else []
@@ -76,7 +78,7 @@ class _Table:
     def when_to_spool(self, writer: Writer, records: Provisional, queried: int) -> When:
         """A database's small tables are as large as the bytes `queried` of all of them so far."""
         size = math.inf if records.rows is None else queried
-        size = _size(self._splits) if self.is_files else size
+        size = self.size if self.is_files else size
         is_throttled = self._intake.is_throttled
         return when_to_spool(self._reader, self._listed, writer, size, is_throttled, records.peeks)
 
@@ -93,8 +95,8 @@ class _Table:
         return self._context.report.read != self._read_before
 
     @property
-    def seconds(self) -> float:
-        return self._intake.seconds
+    def progress(self) -> tuple[int, float]:
+        return self._intake.bytes_read, self._intake.seconds
 
     def _shaped(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         return self._source.shaped(batches)
@@ -109,15 +111,15 @@ class _Table:
         if self.has_begun:
             for undo in self._undoing:
                 undo()
-            gc.collect()  # The tracebacks of a Restart hold the batches that were under way.
-            give_back()
+            _free_memory()
         self._source, self._intake = self._flow.source(self._step, self._name)
-        self._source.is_provisional = True
+        self._source.is_provisional = self._intake.measures = True
         return self._source.passing(self._splits)
 
     def survey(self) -> Batches:
         _, intake = self._flow.source(self._step, self._name)
         intake.counts = False
+        _free_memory()
         with closing(intake.events(self._splits)) as events:
             yield from (event for event in events if isinstance(event, pa.RecordBatch))
 
@@ -148,6 +150,11 @@ class _Table:
         report = self._context.report
         rows = report.read - self._read_before - (report.rejected - self._rejected_before)
         self._flow.end_direct(self._context.step, self._name, records, rows)
+
+
+def _free_memory() -> None:
+    gc.collect()  # The tracebacks of a Restart hold the batches that were under way.
+    give_back()
 
 
 def _size(splits: Sequence[Split]) -> int:

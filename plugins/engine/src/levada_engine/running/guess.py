@@ -56,10 +56,6 @@ class Guess:
         self.batches, self.seconds = 0, 0.0  # That it has profiled, and the work that took.
         self.is_final = False  # Whether it has seen the whole table.
 
-    def anew(self) -> "Guess":
-        """For another reading of the same table."""
-        return Guess(self._depth, self._form, self._is_strict)
-
     def will_parse(self, names: Iterable[str]) -> None:
         """How a column's cells become another type depends on all that its profile says."""
         self._parsed |= {name.strip().casefold() for name in names}
@@ -134,9 +130,6 @@ class Guess:
     def _is_parsed(self, field: pa.Field) -> bool:
         name = field.name.strip().casefold()
         return self._is_strict or name in self._parsed or name in self._declared
-
-    def agrees_with(self, other: "Guess") -> bool:
-        return self.is_borne_out(other._settled)
 
     def conform(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         batch = with_position(self.settler.conform(without_position(batch)), batch[POSITION])

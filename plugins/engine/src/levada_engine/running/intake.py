@@ -16,6 +16,7 @@ from levada_engine.running.ledger import Ledger
 from levada_engine.running.records import BATCH_BYTES, BATCH_ROWS, concatenated, with_position
 from levada_toolkit.capture import OWN_FIELDS, CaptureReader
 from levada_toolkit.columns import POSITION, Column, batch_of, columns_of, distinct_names
+from levada_toolkit.file_reader import FileReader
 from levada_toolkit.forms import is_simple, simplified, unexpanded
 from levada_toolkit.json import is_open, python_batch
 from levada_toolkit.projection import Projection, split_rows
@@ -79,6 +80,8 @@ class Intake:
         self.projected = False
         self.counts = True  # False for a reading that another repeats.
         self.seconds = 0.0  # For which the reader has worked, rather than waited to be asked.
+        self.bytes_read = 0  # Of files, about, if it `measures` them.
+        self.measures = False  # Only where one file is read at a time.
         self.rows = Counter[str]()  # By the name of their split.
         self.on_horizon: Callable[[Horizon], None] = lambda _: None
 
@@ -124,13 +127,16 @@ class Intake:
         yield stopped
 
     def _all_items(self, splits: Sequence[Split], counted: int) -> Iterator[Any]:
-        started = work_seconds()
+        started, done = work_seconds(), 0
+        files = self._reader if self.measures and isinstance(self._reader, FileReader) else None
         for split in splits:
             with closing(self._items(split, counted)) as items:
                 for item in items:
                     self.seconds += work_seconds() - started
+                    self.bytes_read = done + (files.bytes_read(self._context) if files else 0)
                     yield item
                     started = work_seconds()
+            done += split.size or 0
 
     def _count(self, rows: int) -> None:
         if self.counts:

@@ -27,9 +27,9 @@ from levada_engine.running.records import (
     concatenated,
     spooled,
 )
-from levada_engine.running.scout import Scout
 from levada_engine.running.shaping import Shape, Shaping
 from levada_engine.running.spool import Piece, Spool
+from levada_engine.running.tail import Batches, Tail
 from levada_engine.state.tally import Tally
 from levada_toolkit.columns import MAX_CELLS, empty_batch, is_settled
 from levada_toolkit.direct import Encoded, Restart
@@ -39,7 +39,6 @@ from levada_toolkit.threads import ahead, usual_workers
 
 HEAD_BYTES = 2 << 20  # A table that ends within these is settled in memory, and never restarts.
 PASSED = "passed"  # The stage of a spool of its rows as they were read.
-Batches = Generator[pa.RecordBatch, None, None]
 
 
 def drain(reading: Iterator[Any]) -> None:
@@ -55,10 +54,11 @@ class Source(Protocol):
     failure: LevadaError | None  # The last that `watched` has raised.
     is_transformed: bool
     is_files: bool  # Or else a database's snapshot, which a reading that is cut off may lose.
+    size: int  # Of the files.
 
     @property
-    def seconds(self) -> float:
-        """For which the reader has worked in the last `read`."""
+    def progress(self) -> tuple[int, float]:
+        """The bytes of files that the last `read` has taken, and for how long it has worked."""
 
     def read(self) -> Batches:
         """From the first row. It takes back what an earlier call has counted."""
@@ -67,7 +67,7 @@ class Source(Protocol):
         """What they have counted. False if only `read` can, as the reader's counts are among it."""
 
     def survey(self) -> Batches:
-        """Of files: the same, counting nothing, beside a `read`."""
+        """Of files: the same, counting nothing."""
 
     def is_unchanged(self) -> bool: ...
 
@@ -98,13 +98,15 @@ class Kept(partial[pa.RecordBatch]):
 class Provisional:
     """Can be read once. `rows` is known if the table is small."""
 
-    def __init__(self, source: Source, form: Form, known: Guess | None = None) -> None:
-        """`known` are the types that an earlier reading has found."""
+    def __init__(
+        self, source: Source, form: Form, known: Guess | None = None, again: Batches | None = None
+    ) -> None:
+        """`known` are the types that an earlier reading has found. It may have its rows `again`."""
         self._source, self._form, self.is_of_files = source, form, source.is_files
         self._guess = known or Guess(
             source.flatten_depth, form, source.is_transformed, source.types
         )
-        self._scout = Scout(self._guess, source.survey)
+        self._tail = Tail(source.size, partial(source.spool, "tail"))
         self._shaping = Shaping(source.shapes, source.flatten_depth, form)
         self.settler = self._guess.settler
         self._lock = threading.RLock()  # A writer may iterate on one thread and reject on another.
@@ -116,7 +118,7 @@ class Provisional:
         self.rows: int | None = None
         self.tally: Tally | None = None  # Of the rows that the writer took, if no spool tells.
         self.head_bytes, head = 0, []
-        self._reading = source.read()
+        self._reading = again or source.read()
         for batch in self._reading:
             head.append(batch)
             self.head_bytes += batch.nbytes
@@ -167,33 +169,37 @@ class Provisional:
 
     def _run_ahead(self) -> Generator[Loader | None, None, None]:
         """Rows that are kept need not wait for the writer."""
-        yield from ahead(self._source.watched(self._checked()), 0 if self._kept else 1)
+        checked = self._tail.paced(self._source.watched(self._checked()))
+        yield from ahead(checked, 0 if self._kept else 1)
 
     @property
     def _goes_on(self) -> bool:
-        return self._guess.holds and not (self.has_restarted or self._scout.found)
+        return self._guess.holds and not self.has_restarted
 
     def _checked(self) -> Iterator[Loader | None]:
         """None once the types no longer hold. Reading on then completes the profile."""
         with closing(self._reading):
             for batch in chain.from_iterable(self._rounds()):
-                if self._kept:
-                    self._kept.spool.append(0, batch)
-                yield from self._loaders(batch) if self._goes_on else [None]
+                if spool := self._kept.spool if self._kept else self._tail.spool:
+                    spool.append(0, batch)
+                elif self.is_of_files and not self._guess.is_final:
+                    taken, seconds = self._source.progress
+                    self._tail.note(len(batch), taken, seconds + self._guess.seconds)
+                yield from self._loaders(batch, spool) if self._goes_on else [None]
             if self._is_dropped:
                 yield from () if self._source.is_files else (None for _ in self._reading)
                 return
         if self._kept:
             self._kept.spool.end(0, Stopped(""))
-        self._is_read = self._scout.is_recalled = True
+        self._is_read = True
         if self._is_second and not self._source.is_unchanged():
             yield None
 
-    def _loaders(self, batch: pa.RecordBatch) -> Iterator[Loader]:
+    def _loaders(self, batch: pa.RecordBatch, spool: Spool | None) -> Iterator[Loader]:
         """Narrow records of a very wide table take room for all that they lack."""
         most = MAX_CELLS // max(self.settler.width, 1)
         for rows in (slice(start, start + most) for start in range(0, len(batch) or 1, most)):
-            if spool := self._kept and self._kept.spool:
+            if spool:
                 yield Kept(self._reloaded, spool, spool.parts[0].pieces[-1], rows)
             else:
                 yield partial(concatenated, [self._guess.conform(_part(batch, rows))])
@@ -207,8 +213,6 @@ class Provisional:
         with self._lock:
             self._has_passed = True
             for load in self._rest if self._goes_on else [None]:
-                if self.is_of_files and not (self._guess.is_final or self._kept):
-                    self._scout.note_batch(self._source.seconds)
                 return load or self.restart()
             return None
 
@@ -276,25 +280,31 @@ class Provisional:
 
     def once_more(self) -> "Provisional | None":
         """With the types of the whole table, if it was they that stopped it and files are read."""
-        source, found = self._source, self._scout.found
+        source = self._source
         if self._spooled or self._is_second or not source.is_files:
             return None
-        if (self._guess.holds and not found) or self._is_at_hand():
+        if self._guess.holds or self._is_at_hand():
             return None
         with self._lock:
-            if not found:
-                self._read_on()
-                self._guess.settle(source.survey, is_final=True)
+            self._read_on()
+            self._guess.settle(self._read_again, is_final=True)
             if not source.is_unchanged():
                 return None
             self._drop()
-        again = Provisional(source, self._form, found or self._guess)
+        has_tail = self._tail.spool and source.take_back_shapes()
+        again = Provisional(
+            source, self._form, self._guess, self._read_again() if has_tail else None
+        )
         if self._kept:
             again.keep()
         return again
 
+    def _read_again(self) -> Batches:
+        reading = self._source.survey()
+        return self._tail.after(reading) if self._tail.spool else reading
+
     def _drop(self) -> None:
-        self._is_dropped = self._scout.is_recalled = True
+        self._is_dropped = True
         drain(self._rest)
 
     def _read_on(self) -> None:
@@ -325,7 +335,7 @@ class Provisional:
             return self._spooled
 
     def close(self) -> None:
-        self._is_dropped = self._scout.is_recalled = True
+        self._is_dropped = True
         self._head.clear()
         close_if_idle(self._rest)
         close_if_idle(self._reading)
