@@ -1,5 +1,6 @@
 """The benchmark's inputs: orders with ten mixed columns, the same on every machine."""
 
+import shutil
 import subprocess
 import sys
 from functools import cache
@@ -24,6 +25,12 @@ _NESTED = """
     SELECT id, {{name: customer, email: email, address: {{city: city}}}} AS customer, qty, price,
         paid, day, strftime(updated, '%Y-%m-%dT%H:%M:%SZ') AS updated, note FROM ({flat})
 """
+# A last row that changes types. It has no id, quantity or note, so that it adds to no total.
+_LATE = {
+    "scale": ("csv", ",,,Cork,,1.125,true,2026-01-01,2026-01-01 10:00:00,"),
+    "several": ("csv", ",,,Cork,,1.125,maybe,soon,2026-01-01 10:00:00+01:00,"),
+    "field": ("jsonl", '{"coupon": "late"}'),
+}
 _TO_XLSX = """
 import sys, pyarrow.csv, xlsxwriter
 table = pyarrow.csv.read_csv(sys.argv[1])
@@ -70,6 +77,14 @@ def changed(rows):
     gone, (count, ids, quantity, notes) = range(2, rows, 100), totals(rows)
     quantity += len(range(1, rows, 100)) - 2 * len(gone)
     return str(path), (count - len(gone), ids - sum(gone), quantity, notes - len(gone))
+
+
+def with_late_value(rows, change):
+    """A file of the orders with one more row, and its totals."""
+    extension, line = _LATE[change]
+    with open(path := shutil.copy(orders(rows, extension), f"late.{extension}"), "a") as file:
+        print(line, file=file)
+    return str(Path(path).absolute()), (rows + 1, *totals(rows)[1:])
 
 
 CHECK = "SELECT count(*), sum(id), sum(qty), count(nullif(note, '')) FROM {}"

@@ -1,12 +1,13 @@
-"""Lakes, deletes, `diff` and transforms beside their contenders, each result checked."""
+"""Lakes, deletes, `diff`, transforms and late types beside their contenders, all checked."""
 
+import os
 import shutil
 from functools import partial
 from pathlib import Path
 
 from tests.bench import lakes, transforms
 from tests.bench.contenders import environment, levada
-from tests.bench.data import COLUMNS, changed, orders, totals
+from tests.bench.data import COLUMNS, changed, orders, totals, with_late_value
 from tests.bench.measure import LEVADA, ROOT, measure
 from tests.bench.race import Race, print_beside_others
 
@@ -91,6 +92,16 @@ def into_lake(kind, track):
     )
 
 
+def starting_over(change, kind, track):
+    """The contender is 0.1.0, which reads all first. LEVADA_RELEASED is its `levada` command."""
+    source, expected = with_late_value(track.rows(1_000_000), change)
+    commands = {"levada": partial(levada, source)}
+    if released := os.environ.get("LEVADA_RELEASED"):
+        home = f"LEVADA_HOME={Path('released').absolute()}"
+        commands["0.1.0"] = lambda target: ["env", home, released, *levada(source, target)[1:]]
+    return Race(commands, lambda _: track.target(kind), partial(track.found, kind), expected, 1.5)
+
+
 RACES = {
     "csv-delta": partial(into_lake, "delta"),
     "csv-iceberg": partial(into_lake, "iceberg"),
@@ -99,6 +110,12 @@ RACES = {
     "diff-postgresql": comparing,
     "filter-derive-lookup": transforms.enriching,
     "join-sort": transforms.sorting,
+    **{
+        f"late-scale-{kind}": partial(starting_over, "scale", kind)
+        for kind in ("parquet", "postgresql", "sqlite")
+    },
+    "late-several-parquet": partial(starting_over, "several", "parquet"),
+    "late-field-parquet": partial(starting_over, "field", "parquet"),
 }
 
 if __name__ == "__main__":

@@ -213,8 +213,8 @@ def test_a_failure_leaves_nothing(pg, new_database):
     assert target.rows() == [(0,)]
 
 
-@pytest.mark.parametrize("change", ["INSERT INTO t VALUES (0)", "UPDATE t SET id = 0 WHERE id = 7"])
-def test_a_run_that_ends_just_past_its_commit_doubles_nothing(pg, lite, seen, monkeypatch, change):
+@pytest.mark.parametrize("edited", ["source", "target"])
+def test_a_run_that_ends_just_past_its_commit_doubles_nothing(pg, lite, seen, monkeypatch, edited):
     def unheard(target):
         commit(target)
         raise InDoubt("the reply was lost.")
@@ -224,11 +224,11 @@ def test_a_run_that_ends_just_past_its_commit_doubles_nothing(pg, lite, seen, mo
     with monkeypatch.context() as patch:
         patch.setattr(Target, "commit", unheard)
         assert failure(run(*steps)) and not seen.spools
+    (pg if edited == "source" else lite).sql("UPDATE t SET id = 0 WHERE id = 7")
     delivered = lite.rows()
-    pg.sql(change)
-    if change.startswith("INSERT"):
+    if edited == "source":
         ok(run(*steps))
-        assert lite.rows() == pg.rows()
+        assert lite.rows() == [(0,), *delivered]
         return
     with pytest.raises(JobError, match="--resume ends that run"):
         run(*steps)

@@ -170,7 +170,8 @@ def test_any_files_to_files(monkeypatch, seed):
 def test_any_files_to_a_table(monkeypatch, seed):
     steps = random_source(chance := random.Random(f"table {seed}"))
     with_a_tail(monkeypatch, seed // 2)
-    kinds = chance.choices(["INTEGER", "TEXT", "DECIMAL(9,2)", "DATE", "TIMESTAMP"], k=3)
+    kinds = ["INTEGER", "TEXT", "DECIMAL(9,2)", "DATE", "TIMESTAMP", "REAL", "TEXT DEFAULT 'x'"]
+    kinds = chance.choices(kinds, k=3)
     table = "CREATE TABLE t (id INTEGER PRIMARY KEY CHECK (id != 7), part TEXT, u {}, v {}, w {})"
     mode = chance.choice([None, None, "append", "upsert", "replace"])
     monkeypatch.setattr(SqlWriter, "holds_gil", seed % 2)

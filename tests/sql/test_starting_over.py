@@ -35,6 +35,32 @@ def test_new_rows_are_numbered_from_the_first_number(new_database, engine, key):
     assert db.rows(columns="n") == [(n + 1,) for n in range(ROWS + 1)]
 
 
+@pytest.mark.parametrize("engine", ["sqlite", "postgres", "mysql"])
+def test_a_table_with_types_of_its_own_is_written_once(new_database, seen, engine):
+    db = new_database(engine)
+    db.sql(
+        "CREATE TABLE t (id int, price numeric(9, 3), code text, day date, o__n numeric(9, 3), "
+        "state varchar(9) DEFAULT 'new')"
+    )
+    if engine == "sqlite":
+        db.sql(
+            "CREATE TABLE log (id)",
+            "CREATE TRIGGER logs AFTER INSERT ON t BEGIN INSERT INTO log VALUES (NEW.id); END",
+        )
+    usual = [{"id": n, "price": 2, "code": 1, "day": None, "o": {"n": 0.5}} for n in range(ROWS)]
+    late = {"id": ROWS, "price": 1.125, "code": "x", "day": "2026-01-02", "o": {"n": 0.25}}
+    ok(run(source([*usual, late, {"id": ROWS + 1}]), db.writer()))
+    assert (seen["spools"], seen["writes"]) == (engine == "sqlite", 1)
+    found = db.rows(columns="id, price, code, day, o__n, state")[ROWS]
+    assert [str(v).removesuffix("0") for v in found[1:]] == [
+        "1.125",
+        "x",
+        "2026-01-02",
+        "0.25",
+        "new",
+    ]
+
+
 def test_a_trigger_fires_once_for_a_row(my):
     my.sql(
         "CREATE TABLE t (id int, note text, value numeric(9, 2))",

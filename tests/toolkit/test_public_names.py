@@ -25,8 +25,8 @@ PUBLIC = {
     "dates": "ISO parse ticks_of with_infinity without_spare_zeros",
     "deletes": """CHANGE DELETE FEW_DELETES ChangeReader Deletes DeletingWriter
         KeyScanReader Proof RowFilter deletes_of""",
-    "direct": "ARROW CSV Blocks DirectReader DirectWriter Encoded Restart await_types "
-    "confirm_types keep_rows",
+    "direct": "ARROW CSV Blocks DirectReader DirectWriter Encoded Restart allow_changes "
+    "await_types confirm_types keep_rows",
     "file_reader": """FILE_NAME MAX_RECORD_BYTES EmptyFile FileReader FolderFilter TextWindow
         archive_members codec_of compression_of count_lines data_files extension_of
         files_within limit_expansion unpacked_name""",

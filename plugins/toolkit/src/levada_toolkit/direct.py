@@ -4,7 +4,7 @@ The writer gets each table while it is read, with the types seen so far. If a la
 another type, that table starts over, so the result is the same either way.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -19,6 +19,7 @@ __all__ = [
     "DirectWriter",
     "Encoded",
     "Restart",
+    "allow_changes",
     "await_types",
     "confirm_types",
     "keep_rows",
@@ -35,6 +36,12 @@ Blocks = Iterator[tuple[int, bytes]]
 
 class Restart(BaseException):
     """This table starts over. It is no failure, so `except Exception` lets it pass."""
+
+
+def allow_changes(stream: Stream, kinds: Mapping[str, Collection[str]], absence: bool) -> None:
+    """After `fit`: the kinds for which each field would be fitted alike, so that it need not
+    start over. With `absence`, it is also all one whether records lack a field or have null."""
+    getattr(stream, "allow_changes", lambda *_: None)(kinds, absence)
 
 
 def await_types(stream: Stream) -> None:

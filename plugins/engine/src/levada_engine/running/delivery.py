@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from datetime import UTC
 from itertools import chain
@@ -15,6 +15,7 @@ from levada.contract import DeliveryLog, Reject, Writer
 from levada.errors import LevadaError
 from levada_engine.running.context import StepContext
 from levada_engine.running.ledger import Ledger
+from levada_engine.running.leeway import Leeway
 from levada_engine.running.provisional import Kept, Provisional, Undecoded
 from levada_engine.running.records import (
     Loader,
@@ -214,6 +215,12 @@ class Delivery:
             raise Restart
         if isinstance(self._records, Provisional):
             self._records.keep()
+
+    def allow_changes(self, kinds: Mapping[str, Collection[str]], absence: bool) -> None:
+        if isinstance(self._records, Provisional) and not self._renamed:
+            paths = {n: path for n, path in self.paths.items() if n in kinds and n in self._types}
+            texts = [path for name, path in paths.items() if self._types[name] == pa.string()]
+            self._records.allow(Leeway({paths[n]: kinds[n] for n in paths}, texts, absence))
 
     def await_types(self) -> None:
         if isinstance(self._records, Provisional) and self._records.is_of_files:

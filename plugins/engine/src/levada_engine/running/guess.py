@@ -9,6 +9,7 @@ from msgspec import structs
 
 from levada.contract import Form
 from levada.shape import FieldType
+from levada_engine.running.leeway import Leeway
 from levada_engine.running.records import POSITION_FIELD, with_position, without_position
 from levada_toolkit.columns import (
     POSITION,
@@ -52,13 +53,19 @@ class Guess:
         self.settler, self._form = Settler(flatten_depth), form
         self._settled: pa.Schema = None
         self.schema: pa.Schema = None  # What the writer is told.
-        self.holds = True
+        self.holds, self._leeway = True, Leeway()
         self.batches, self.seconds = 0, 0.0  # That it has profiled, and the work that took.
         self.is_final = False  # Whether it has seen the whole table.
 
     def will_parse(self, names: Iterable[str]) -> None:
         """How a column's cells become another type depends on all that its profile says."""
         self._parsed |= {name.strip().casefold() for name in names}
+
+    def allow(self, leeway: Leeway) -> None:
+        """Not where a transform or a declared type stands between a column and its writer."""
+        kinds = {path: own for path, own in leeway.kinds.items() if not self._is_declared(path[0])}
+        if not self._is_strict:
+            self._leeway = leeway._replace(kinds=kinds)
 
     def add(self, batches: Sequence[pa.RecordBatch]) -> list[pa.RecordBatch]:
         def added(ranked: tuple[pa.RecordBatch, int]) -> pa.RecordBatch:
@@ -94,8 +101,10 @@ class Guess:
 
     def is_borne_out(self, settled: pa.Schema) -> bool:
         """Whether with these types the writer would have been told and given the same."""
-        is_same = settled.equals(self._settled, check_metadata=True)
-        return is_same or self._outline(settled) == self._outline(self._settled)
+        if settled.equals(self._settled, check_metadata=True):
+            return True
+        excused = self._leeway.excused(settled, self._settled)
+        return self._outline(excused) == self._outline(self._settled)
 
     def _outline(self, settled: pa.Schema) -> list[tuple[pa.Field, Meta]]:
         """All that decides what a writer gets. Only a typed one goes by short numbers' length."""
@@ -129,7 +138,10 @@ class Guess:
 
     def _is_parsed(self, field: pa.Field) -> bool:
         name = field.name.strip().casefold()
-        return self._is_strict or name in self._parsed or name in self._declared
+        return self._is_strict or name in self._parsed or self._is_declared(name)
+
+    def _is_declared(self, name: str) -> bool:
+        return name.strip().casefold() in self._declared
 
     def conform(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         batch = with_position(self.settler.conform(without_position(batch)), batch[POSITION])

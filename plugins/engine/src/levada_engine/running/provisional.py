@@ -19,6 +19,7 @@ from levada.errors import Interrupted, LevadaError
 from levada.shape import FieldType
 from levada_engine.running.guess import Guess
 from levada_engine.running.intake import normalised
+from levada_engine.running.leeway import Leeway
 from levada_engine.running.records import (
     POSITION_FIELD,
     Loader,
@@ -144,6 +145,10 @@ class Provisional:
     def will_parse(self, names: Iterable[str]) -> None:
         """Before it is read: these columns get another type than their own."""
         self._guess.will_parse(names)
+
+    def allow(self, leeway: Leeway) -> None:
+        if self.is_of_files:
+            self._guess.allow(leeway)
 
     def begin(self) -> bool:
         """Whether it can stream. A shape may drop some of the `rows` that a writer is told."""

@@ -27,8 +27,10 @@ class Tally:
 
     @staticmethod
     def covers(schema: pa.Schema) -> bool:
+        """Whether it can sum these columns, and find them in a target that ignores case."""
         flat = (pa.types.is_primitive, pa.types.is_decimal, pa.types.is_string, pa.types.is_binary)
-        return all(any(is_a(field.type) for is_a in flat) for field in schema)
+        are_distinct = len({*map(str.casefold, schema.names)}) == len(schema)
+        return are_distinct and all(any(is_a(field.type) for is_a in flat) for field in schema)
 
     def add(self, batch: pa.RecordBatch, sign: int = 1) -> None:
         """From any thread. With -1, the rows are taken back."""

@@ -103,6 +103,7 @@ class Column:
     nullable: bool = True
     generated: bool = False
     defaulted: bool = False  # Whether a new row that says nothing of it gets a value.
+    inert: bool = False  # Whether making that value is known to change nothing else.
     numbering: Numbering | None = None
     folds: bool = False  # Whether different texts may compare as equal, as `a` and `A`.
     untyped: bool = False  # Whether it was made for nulls alone, and can be given another type.

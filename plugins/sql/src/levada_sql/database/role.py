@@ -55,6 +55,7 @@ class Database(Catalogue):
     widens: ClassVar[bool] = False  # Whether `alter` changes a type exactly, for `evolve`.
     takes_blocks: ClassVar[bool] = False  # Whether it has `send_blocks`. That needs `savepoints`.
     binds_values: ClassVar[bool] = False  # Whether `send` makes a Python object of each value.
+    undoes_all: ClassVar[bool] = False  # Whether a rollback undoes even numbering and triggers.
     column_comments: ClassVar[bool] = False  # With COMMENT ON, a column can stay `untyped`.
     has_log: ClassVar[bool] = False  # Whether it has `change_log`, for `capture`.
     insert_verb: ClassVar[str] = "INSERT INTO {table} ({names})"

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from itertools import chain, islice
 
+import pyarrow as pa
+
 from levada.contract import Stream
 from levada.errors import LevadaError
 from levada_sql.database import Column, DatabaseError, Refused, Table
@@ -12,9 +14,25 @@ from levada_sql.load.session import Step
 from levada_sql.load.survey import Found
 from levada_sql.load.table_load import Load
 from levada_sql.load.watching import watch
-from levada_toolkit.direct import Blocks, Restart, await_types, confirm_types, keep_rows
+from levada_toolkit.direct import (
+    Blocks,
+    Restart,
+    allow_changes,
+    await_types,
+    confirm_types,
+    keep_rows,
+)
 
 _BLOCKS_PER_STATEMENT = 64  # So that no statement lasts as long as the whole table.
+# All that the cells of a file can turn out to be, as far as a column's `wanted` type goes by it.
+_KINDS = {
+    "text": [pa.string()],
+    "boolean": [pa.bool_()],
+    "integer": [pa.int64()],
+    "decimal": [pa.decimal128(18, 2)],
+    "date": [pa.date32()],
+    "timestamp": [pa.timestamp("us"), pa.timestamp("us", "UTC")],
+}
 
 
 class DirectLoad(Load):
@@ -67,8 +85,22 @@ class DirectLoad(Load):
     def _leaves_traces(self, table: Table) -> bool:
         """No rollback gives back the numbers of a sequence, nor all that a trigger has done."""
         lacking = (column for column in table.columns if column.name in self.plan.missing)
-        drawn = (c for c in lacking if c.kind not in ("timestamp", "date", "boolean"))
-        return table.triggers or any(column.numbering or column.defaulted for column in drawn)
+        draws = any(c.numbering or (c.defaulted and not c.inert) for c in lacking)
+        return (table.triggers or draws) and not self.db.undoes_all
+
+    def _allow_changes(self) -> None:
+        """A column that the table has keeps its type, whatever the later values are."""
+        schema, kinds = self.stream.schema, {}
+        for name, column in self.plan.targets.items():
+            if not (column.fresh or column.untyped or column.verbatim or column in self.matched):
+                kinds[name] = [
+                    kind
+                    for kind, types in _KINDS.items()
+                    if {self.db.wanted(pa.field(name, each), column) for each in types}
+                    == {schema.field(name).type}
+                ]
+        has_defaults = any(c.defaulted and not c.key for c in self.plan.targets.values())
+        allow_changes(self.stream, kinds, not (has_defaults or self.options.mode == "upsert"))
 
     def _shows_what_arrived(self) -> bool:
         """Whether the table will give back just these records, each value as it was sent."""
@@ -87,6 +119,8 @@ class DirectLoad(Load):
         self._has_begun = True
         if self.options.mode not in ("replace", "upsert") and not self._shows_what_arrived():
             keep_rows(self.stream)
+        if self.stream.rows is None and not self._blocks:
+            self._allow_changes()
         if self.stream.rows is None and not (self.db.savepoints or self._is_new):
             super()._keep_rows()  # Its rows could not be taken back.
         with self._undoing() if self.stream.rows is None else nullcontext():

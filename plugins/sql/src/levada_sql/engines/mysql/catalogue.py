@@ -162,6 +162,7 @@ def _table(db: Database, name: Name, facts: Mapping[str, list[Any]]) -> Table:
                 nullable=nullable == "YES",
                 generated=" GENERATED" in extra,
                 defaulted=default not in (None, "NULL") or "auto_increment" in extra,
+                inert="auto_increment" not in extra and "nextval(" not in (default or "").lower(),
                 numbering=_numbering(default or ""),
                 untyped=comment == UNTYPED,
                 key=primary.index(column) + 1 if column in primary else 0,

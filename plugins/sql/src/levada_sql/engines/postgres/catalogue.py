@@ -72,6 +72,11 @@ _FOR_WRITING = {
                 AND prosrc ~* 'return[[:space:]]+null' AND prosrc ~* 'insert[[:space:]]+into')""",
     "defaulted": f"""SELECT json_agg(attnum) {_COLUMNS} AND (atthasdef OR attidentity <> ''
         OR (SELECT typdefault IS NOT NULL FROM pg_type WHERE oid = atttypid))""",
+    # Defaults that call only the server's own functions, and draw no number.
+    "inert": """SELECT json_agg(adnum) FROM pg_attrdef d WHERE adrelid = c.oid
+        AND pg_get_expr(adbin, adrelid) !~ 'nextval|setval'
+        AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_attrdef'::regclass
+            AND objid = d.oid AND refclassid IN ('pg_proc'::regclass, 'pg_operator'::regclass))""",
     "folding": f"""SELECT json_agg(attnum) {_COLUMNS} AND attcollation <> 0
         AND (SELECT NOT collisdeterministic FROM pg_collation WHERE oid = attcollation)""",
     # Only the owner can change a type, and not under a view, a policy or the like.
@@ -171,6 +176,7 @@ def _table(sql: str, facts: dict[str, Any]) -> Table:
             nullable=not required,
             generated=generated,
             defaulted=number in (facts.get("defaulted") or ()),
+            inert=number in (facts.get("inert") or ()),
             numbering=numberings.get(number),
             folds=number in (facts.get("folding") or ()) or declared.endswith("citext"),
             untyped=number in (facts.get("untyped") or ()),

@@ -54,7 +54,7 @@ class Sqlite(Database):
     """A SQLite file."""
 
     scheme, url_drivers, is_file = "sqlite", ("pysqlite",), True
-    binds_values = True
+    binds_values = undoes_all = True
     only_schema, longest_name, snapshot = "main", sys.maxsize, SqliteSnapshot
     structuring = SqliteStructure
     savepoints = atomic_ddl = temporary_tables = widens = True
