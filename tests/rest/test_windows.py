@@ -148,6 +148,24 @@ def test_a_silent_cap_within_one_day_is_shown_by_the_days_around_it(serve):
     assert "at most 50 records" in night(api, DATE, **PAGED).error
 
 
+@pytest.mark.parametrize("window", ["1d", "2d"])
+def test_so_is_one_that_is_not_round(serve, window):
+    api = serve(ledger := Ledger(by_day=True, cap=15, size=50, has_total=False))
+    ledger.add(*[START + DAY] * 20, START + 3 * DAY)
+    assert "at most 15 records" in night(api, DATE, window, **PAGED).error
+    ledger.cap = 99
+    assert_has_all(night(api, DATE, window, **PAGED), ledger)
+
+
+@pytest.mark.parametrize("has_end", [False, True])
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_cap_is_found_though_one_day_nearly_fills_it(serve, has_end, order):
+    ledger = Ledger(by_day=True, cap=30, size=50, has_total=False, has_end=has_end)
+    ledger.add(*[START + n * HOUR for n in range(72)][::order])
+    report = night(serve(ledger), DATE, "7d", **PAGED)
+    assert_has_all(report, ledger)
+
+
 def test_a_usual_cap_that_no_query_has_passed_fails_the_run(serve):
     api = serve(ledger := Ledger(by_day=True, cap=500, size=500, has_total=False))
     ledger.add(*[START + DAY] * 501)

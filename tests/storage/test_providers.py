@@ -10,8 +10,10 @@ from pathlib import Path
 
 import pytest
 
+import levada_engine
 from levada.errors import JobError
 from levada_engine import run
+from levada_engine.jobs.probing import source_step
 from tests.conftest import LEVADA
 from tests.storage.helper import NEW, OLD, OTHER, failure, noise, outcomes
 from tests.storage.servers import AZURE_KEY
@@ -109,6 +111,14 @@ def test_copy_exits_1_on_a_conflict(store, levada):
     assert etag in levada("copy", "in.csv", store.url("t.csv"), *options, code=1).stderr
     levada("copy", "in.csv", store.url("t.csv"), *options, "--mode", "replace")
     assert store.get("t.csv").decode() == NEW
+
+
+def test_a_folder_shows_its_format_and_a_glob_names_its_table(store):
+    how = {"write": "parquet", "partition_by": "k", "storage": store.options}
+    levada_engine.write([{"k": "a", "n": 1}], store.url("set"), **how)
+    for source in ("set", "set/", "set/k=*/*.parquet"):
+        with source_step(store.url(source), {"storage": store.options}) as step:
+            assert (step["read"], step["name"]) == ("parquet", "set")
 
 
 @s3_only

@@ -59,6 +59,14 @@ def test_it_is_off_unless_asked_for(serve, flow, monkeypatch):
     assert not collector.requests
 
 
+def test_the_console_exporter_leaves_standard_output_to_the_records(monkeypatch, capfd):
+    monkeypatch.setenv("OTEL_TRACES_EXPORTER", "console")
+    monkeypatch.setenv("OTEL_METRICS_EXPORTER", "console")
+    levada_engine.write([{"id": 1}], "-")
+    printed = capfd.readouterr()
+    assert printed.out == '{"id":1}\n' and "trace_id" in printed.err
+
+
 def test_a_collector_that_is_down_only_warns(flow, monkeypatch, caplog):
     monkeypatch.setattr(observer, "_FLUSH_SECONDS", 0.1)
     with socket.create_server(("127.0.0.1", 0)) as silent:

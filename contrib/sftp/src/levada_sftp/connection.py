@@ -36,7 +36,8 @@ class Login:
 
     def __attrs_post_init__(self) -> None:
         if not (self.password or self.private_key):
-            raise JobError(Problem("is required, unless there is a `private_key`.", ("password",)))
+            message = "is required, unless there is a `private_key`. The URL cannot hold it."
+            raise JobError(Problem(message, ("password",)))
         if self.host_key is not None and not self.host_key.startswith("SHA256:"):
             message = "expected a fingerprint that starts with SHA256:, as `ssh-keygen -l` prints."
             raise JobError(Problem(message, ("host_key",)))

@@ -1,6 +1,7 @@
 """The SDK's providers, set up by the standard variables. They are ours, not the process's."""
 
 import os
+import sys
 from importlib.metadata import entry_points
 from typing import Any
 
@@ -45,5 +46,6 @@ def _exporters(signal: str) -> list[Any]:
         group, name = f"opentelemetry_{signal.lower()}_exporter", otlp if name == "otlp" else name
         if not (found := [*entry_points(group=group, name=name)]):
             raise LevadaError(f"the exporter {name} is not installed.")
-        made.append(found[0].load()())
+        # Standard output may carry the records, or the report.
+        made.append(found[0].load()(**{"out": sys.stderr} if name == "console" else {}))
     return made

@@ -9,6 +9,7 @@ from levada.errors import Interrupted, LevadaError
 from levada.registry import registry
 from levada_engine.jobs import shorthand
 from levada_toolkit import installed
+from levada_toolkit.file_reader import data_files
 from levada_toolkit.options import options_of
 from levada_toolkit.values import scheme_of
 
@@ -29,7 +30,7 @@ def source_step(location: str, options: dict[str, Any]) -> Iterator[dict[str, An
     may_be_api = is_web(location) and path.endswith(_TEXTS) and "read" not in options
     apis = installed.claims("reader", "scheme").get(scheme_of(location), []) if may_be_api else []
     if len(apis) != 1:
-        yield shorthand.source_step(location, _with_delta("read", location, options))
+        yield shorthand.source_step(location, _with_connector("read", location, options))
         return
     from levada_toolkit.http import Replay
 
@@ -40,11 +41,11 @@ def source_step(location: str, options: dict[str, Any]) -> Iterator[dict[str, An
 
 
 def target_step(location: str, options: dict[str, Any], once: bool = False) -> dict[str, Any]:
-    return shorthand.target_step(location, _with_delta("write", location, options), once)
+    return shorthand.target_step(location, _with_connector("write", location, options), once)
 
 
-def _with_delta(verb: str, location: str, options: dict[str, Any]) -> dict[str, Any]:
-    """The options, which name the connector if a bucket has a Delta table there."""
+def _with_connector(verb: str, location: str, options: dict[str, Any]) -> dict[str, Any]:
+    """The options, which name the connector if a remote folder's content shows it."""
     is_remote = scheme_of(location) in registry().names("storage") and not is_web(location)
     if verb in options or not (is_remote and shorthand.may_be_folder(location)):
         return options
@@ -52,8 +53,14 @@ def _with_delta(verb: str, location: str, options: dict[str, Any]) -> dict[str, 
 
     log = f"{location.rstrip('/')}/{shorthand.DELTA_LOG}"
     with any_context() as context:
-        is_delta = context.storage(log, options.get("storage")).find(context, log)
-    return {verb: "delta"} | options if is_delta else options
+        storage = context.storage(log, options.get("storage"))
+        if storage.find(context, log):
+            return {verb: "delta"} | options
+        if verb == "write":
+            return options
+        folder = location.rstrip("/") + "/"
+        paths = [each.path.removeprefix(folder) for each in storage.find(context, folder)]
+    return {verb: shorthand.component_for("reader", location, data_files(paths))} | options
 
 
 def found_options(step: dict[str, Any]) -> dict[str, Any] | None:

@@ -37,7 +37,7 @@ def _for_databases(kind: str) -> list[str]:
     return installed.claims(kind, "role").get(databases.KIND, [])
 
 
-def component_for(kind: str, location: str) -> str:
+def component_for(kind: str, location: str, remote_files: Iterable[str] = ()) -> str:
     if os.path.isdir(os.path.join(location, DELTA_LOG)):
         return "delta"
     scheme = scheme_of(location).partition("+")[0]
@@ -49,7 +49,7 @@ def component_for(kind: str, location: str) -> str:
     if not names and databases.is_path(location):
         names = _for_databases(kind)
     if not names and kind == "reader":
-        inside = set(map(_extension, files_within(location)))
+        inside = set(map(_extension, remote_files or files_within(location)))
         names = sorted({name for each in inside for name in by_extension.get(each, [])})
     flag = "--from" if kind == "reader" else "--to"
     if len(names) > 1:

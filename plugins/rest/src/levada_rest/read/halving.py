@@ -84,16 +84,28 @@ class Halving:
         self, whole: Answer, answer: Callable[[Span], Answer], cursor: Spelling
     ) -> None:
         """Any size that no answer has passed may be a cap. Either side of the middle record has
-        room for what it hides."""
+        room for what it hides. A span too short to have two sides is widened instead."""
         span, rows, unit = whole.span, whole.records.rows, whole.span.spelling.unit
         is_open = whole.total is None and not (whole.is_cut_short or self._seems_capped(whole))
-        if not (is_open and span.units > 2 and rows >= self._most and rows in _TRIED_SIZES):
+        if not (is_open and rows >= self._most and rows in _TRIED_SIZES):
             return
         self._trials[rows] += 1
-        if self._trials[rows] <= _TRIALS_OF_A_SIZE and (at := whole.records.middle_time(cursor)):
+        if self._trials[rows] > _TRIALS_OF_A_SIZE:
+            return
+        if span.units <= 2:
+            self._look_around(whole, answer)
+        elif at := whole.records.middle_time(cursor):
             at = min(max(span.spelling.floor(at), span.start + unit), span.end - 2 * unit)
-            sides = [answer(span._replace(end=at + unit)), answer(span._replace(start=at))]
-            if _distinct(sides) > rows:
+            before = (span._replace(end=at + n * unit) for n in (1, 0, -1))
+            after = (span._replace(start=at + n * unit) for n in (0, 1))
+            found = [whole]
+            for narrowing in (before, after):
+                # One day may hold most of the records, and then the side with it has no room.
+                for side in (each for each in narrowing if each.start < each.end):
+                    found.append(answer(side))
+                    if not _are_alike(whole, found[-1]):
+                        break
+            if _distinct(found) > rows:
                 self._found_cap(rows)
 
     def answer(self, span: Span, query: Query, stop: threading.Event) -> Answer:
@@ -144,7 +156,9 @@ class Halving:
         for spans in ways if (whole.total or 0) > rows + 1 else ways[::-1]:
             try:
                 pieces = list(map(answer, spans))
-                if not whole.is_short and sum(_are_alike(whole, p) for p in pieces) > 1:
+                # Halves overlap, and the first records of both may lie there.
+                is_full = whole.is_short or (span.units > 2 and rows == self._cap)
+                if not is_full and sum(_are_alike(whole, p) for p in pieces) > 1:
                     continue  # The API does not tell these spans apart.
                 if not whole.is_short and span.units > 2 and _distinct(pieces) > rows:
                     self._found_cap(rows)

@@ -40,6 +40,8 @@ class Probe:
             try:
                 flaw = self._try(put)
             except Fault as fault:  # As a Fault, it would put the real object in doubt.
+                if fault.status == 404:  # No such bucket, which skipping the test would not mend.
+                    raise LevadaError(f"{put.address} was not written. {fault}") from fault
                 raise LevadaError(
                     f"{put.address} was not written, as the test of the store's conditions failed. "
                     f"{fault} If the store is known to check them, {self._skip} "

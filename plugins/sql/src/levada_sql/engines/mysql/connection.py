@@ -17,6 +17,7 @@ _FLAGS = ("ssl_disabled", "ssl_verify_cert", "ssl_verify_identity")
 _SWITCH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _FILES = ("ssl_ca", "ssl_cert", "ssl_key")
 _TEXTS = (*_FILES, "unix_socket", "ssl_key_password", "user", "password")
+_OTHERS_TLS = ("ssl", "tls", "useSSL", "requireSSL")  # As other drivers' URLs have it.
 # The client's `--ssl-mode`, in terms of the flags.
 _MODES: dict[str, dict[str, bool]] = {
     "DISABLED": {"ssl_disabled": True},
@@ -48,6 +49,7 @@ def settings(address: Address) -> dict[str, Any]:
             chosen[name] = max(int(value), 1)
         elif name not in ("charset", "local_infile"):
             hint = suggest(name, [*_TEXTS, *_FLAGS, "ssl-mode", "connect_timeout"])
+            hint = "TLS is chosen by `ssl-mode`." if name in _OTHERS_TLS else hint
             raise JobError(Problem(f'"{given}={value}" is not a setting. {hint}', ("url",)))
     return chosen
 
