@@ -1,3 +1,4 @@
+import json
 import random
 import sqlite3
 from contextlib import closing
@@ -14,7 +15,7 @@ from levada_engine.resume import holdings, sifting
 from levada_engine.resume.mirror_states import mirror_states
 from levada_engine.resume.resolving import resolve
 from levada_rest.write.matching import places_of
-from tests.rest.jobs import files_holding, send
+from tests.rest.jobs import files_holding, query, send
 from tests.rest.server import Raw, Reply
 
 ONE = {"url": "/items/{remote_id}"}
@@ -336,6 +337,20 @@ def test_what_an_incremental_source_gives_only_once_is_owed_until_it_is_taken(sh
 def test_mistakes(shop, options, message):
     with pytest.raises(JobError, match=message):
         shop.night({"a": 1}, **options)
+
+
+def test_a_long_log_stays_short_and_leaves_no_piece_behind(shop, monkeypatch):
+    for name in ("_TAIL_ENTRIES", "_SMALL_PIECES", "_PIECE_ENTRIES"):
+        monkeypatch.setattr(holdings, name, 2)
+    for value in (0, 1, 2, 2):
+        assert shop.night(dict.fromkeys("abcdefghijklmnop", value)).error is None
+        state = dict(query("SELECT * FROM state", levada_engine.home() / "journal.db"))
+        state = {key.rpartition("/")[2]: json.loads(text) for key, text in state.items()}
+        (log,) = (each for key, each in state.items() if key.startswith("load:"))
+        listed = json.loads(state.pop(log["older"][0])) + log["pieces"]
+        assert {key for key in state if key.startswith("feed:")} == {p[1][0] for p in listed}
+        assert len(log["pieces"]) < 6
+    assert shop.sent == [] and shop.held == [(sku, 2) for sku in "abcdefghijklmnop"]
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from levada_engine.resume.model import Entry, LoadLog, Piece
 from levada_engine.state.model import Head
 
 _TAIL_ENTRIES, _PIECE_ENTRIES, _SMALL_PIECES = 16, 8192, 16
+_ENTRIES = msgspec.json.Decoder(list[Entry])
 _SCHEMA = """
 PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -65536;
 CREATE TABLE held (
@@ -47,8 +48,12 @@ class LastingLoad(Load):
         return chain.from_iterable(self.groups())
 
     def groups(self) -> Iterator[list[Entry]]:
-        yield from map(self._entries_of, self.log.pieces)
+        yield from map(_ENTRIES.decode, map(self._text_of, self._all_pieces()))
         yield self.log.tail
+
+    def _all_pieces(self) -> list[Piece]:
+        log = self.log
+        return [*(self.shelf.load(log.older, list[Piece]) if log.older else ()), *log.pieces]
 
     @cached_property
     def _newest(self) -> dict[tuple[str, ...], Piece]:
@@ -61,20 +66,29 @@ class LastingLoad(Load):
         log.tail += entries
         if len(log.tail) >= _TAIL_ENTRIES:
             # Each request notes its keys twice, and only the later entries count.
-            if outdated := self._newest.pop(keys := tuple(e.key for e in log.tail), None):
+            latest = {entry.key: entry for entry in log.tail}
+            if outdated := self._newest.pop(tuple(latest), None):
                 log.pieces.remove(outdated)
                 self._spent.update(outdated.keys)
-            log.pieces.append(self._piece(log.tail))
+            log.pieces.append(self._piece(list(latest.values())))
             if log.tail[-1].doubt:
-                self._newest[keys] = log.pieces[-1]
+                self._newest[tuple(latest)] = log.pieces[-1]
             log.tail = []
         # Like carries in counting, so that no entry is written more than a few times.
         while len(last := log.pieces[-_SMALL_PIECES:]) == _SMALL_PIECES:
             rows = sum(piece.rows for piece in last)
             if rows > _PIECE_ENTRIES or 2 * last[0].rows > rows:
                 break
-            joined = {entry.key: entry for piece in last for entry in self._entries_of(piece)}
-            self._replace(-_SMALL_PIECES, [self._piece(list(joined.values()))])
+            joined = b",".join(self._text_of(piece)[1:-1] for piece in last)
+            self._replace(-_SMALL_PIECES, [self._packed(rows, b"[%b]" % joined)])
+        if len(log.pieces) >= 3 * _SMALL_PIECES:  # Each save writes this list, too.
+            self._shelve(self._all_pieces()[:-_SMALL_PIECES])
+            del log.pieces[:-_SMALL_PIECES]
+
+    def _shelve(self, older: list[Piece]) -> None:
+        self._spent.update(self.log.older)
+        self.log.older = self.shelf.save(older) if older else []
+        self._newest.clear()
 
     def owe(self, entries: Iterable[Entry]) -> None:
         self.log.owes = True
@@ -91,24 +105,28 @@ class LastingLoad(Load):
 
     def compact(self, live: Iterator[Entry], count: int) -> None:
         """Once most of the log is outdated."""
-        if sum(piece.rows for piece in self.log.pieces) > 2 * count + _PIECE_ENTRIES:
+        if sum(piece.rows for piece in self._all_pieces()) > 2 * count + _PIECE_ENTRIES:
             self._rewrite(live)
 
     def _rewrite(self, entries: Iterator[Entry]) -> None:
         groups = iter(lambda: list(islice(entries, _PIECE_ENTRIES)), [])
-        self._replace(0, list(map(self._piece, groups)))
+        pieces = list(map(self._piece, groups))
+        self.log.pieces = self._all_pieces()
+        self._replace(0, pieces)
+        self._shelve([])
         self.log.tail = []
 
     def _piece(self, entries: list[Entry]) -> Piece:
-        """Packed, as most of an entry is like its neighbour."""
-        text = msgspec.json.encode(entries)
-        return Piece(len(entries), self.shelf.save(pa.compress(text, "zstd", True)), len(text))
+        return self._packed(len(entries), msgspec.json.encode(entries))
 
-    def _entries_of(self, piece: Piece) -> list[Entry]:
+    def _packed(self, rows: int, text: bytes) -> Piece:
+        """Most of an entry is like its neighbour."""
+        return Piece(rows, self.shelf.save(pa.compress(text, "zstd", True)), len(text))
+
+    def _text_of(self, piece: Piece) -> bytes:
         if not piece.size:
-            return self.shelf.load(piece.keys, list[Entry])
-        text = pa.decompress(self.shelf.load(piece.keys, bytes), piece.size, "zstd", True)
-        return msgspec.json.decode(text, type=list[Entry])
+            return bytes(self.shelf.load(piece.keys, msgspec.Raw))
+        return bytes(pa.decompress(self.shelf.load(piece.keys, bytes), piece.size, "zstd", True))
 
     def _replace(self, start: int, pieces: list[Piece]) -> None:
         self._spent.update(key for piece in self.log.pieces[start:] for key in piece.keys)

@@ -1,6 +1,7 @@
 """Sets aside the records that a mirrored API holds already, a column at a time in flat memory."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -9,6 +10,7 @@ from levada_engine.resume.model import Entry
 from levada_engine.running.scratch import Scratch
 from levada_engine.state.digests import json_digests
 from levada_engine.state.index import Flags
+from levada_toolkit.columns import empty_batch
 from levada_toolkit.replicas import Wanted
 from levada_toolkit.strings import concatenated
 
@@ -21,7 +23,8 @@ class Sieve:
     """On either side, only the last one of a key counts. Call `sift` once both are added."""
 
     def __init__(self, scratch: Callable[[], Scratch]) -> None:
-        self._held, self._wanted, self._records = scratch(), scratch(), scratch()
+        self._scratch, self._records = scratch, scratch()
+        self._held, self._wanted = scratch(), scratch()
         self.live = Flags()  # The entries that say what is there,
         self.open = Flags()  # and those of them that may need a request.
         self.changed = Flags()  # The records of those keys.
@@ -43,8 +46,8 @@ class Sieve:
         self.live, self.open = Flags(self._held.rows), Flags(self._held.rows)
         self.changed, self.new = Flags(self._wanted.rows), Flags(self._wanted.rows)
         parts = 1 << (max(len(self.new), len(self.live)) // _COMPARED_AT_ONCE).bit_length()
-        for part in range(parts):
-            held, wanted = (_latest(side, part, parts) for side in (self._held, self._wanted))
+        sides = (_shares(side, parts, self._scratch()) for side in (self._held, self._wanted))
+        for held, wanted in zip(*sides, strict=True):
             held = held.filter(held["digest"].is_valid())
             places = pc.index_in(wanted["key"], held["key"]).cast(pa.int64())
             is_equal = pc.equal(held["digest"].take(places), wanted["digest"]).fill_null(False)
@@ -55,8 +58,6 @@ class Sieve:
             _set(self.changed, wanted["at"].filter(pc.and_not(is_known, is_same)))
             _set(self.new, wanted["at"].filter(pc.and_not(wanted["digest"].is_valid(), is_known)))
             self.unchanged += is_same.true_count
-        self._held.close()
-        self._wanted.close()
 
     def records(self, chosen: Flags) -> Iterator[Record]:
         for batch in chosen.chosen(self._records) if 1 in chosen else ():
@@ -68,11 +69,20 @@ def _mark(side: Scratch, keys: list[str], digests: pa.Array) -> None:
     side.add(pa.record_batch([places, list(map(hash, keys)), keys, digests], _MARKS))
 
 
-def _latest(side: Scratch, part: int, parts: int) -> pa.RecordBatch:
-    """The last mark of each key that belongs to one of so many parts."""
-    own = [b.filter(pc.equal(pc.bit_wise_and(b["hash"], parts - 1), part)) for b in side]
-    marks = pa.concat_batches([pa.RecordBatch.from_pylist([], _MARKS), *own])[::-1]
-    return marks.filter(pc.equal(pc.index_in(marks["key"], marks["key"]), pa.arange(0, len(marks))))
+def _shares(side: Scratch, parts: int, dealt: Scratch) -> Iterator[pa.RecordBatch]:
+    """The last mark of each key, in so many parts by its hash."""
+    for _, run in groupby(filter(len, side), lambda b: b["at"][0].as_py() // _COMPARED_AT_ONCE):
+        marks = pa.concat_batches(list(run))
+        owners = pc.bit_wise_and(marks["hash"], parts - 1)
+        for part in range(parts):
+            dealt.add(marks.filter(pc.equal(owners, part)))
+    side.close()
+    for part in range(parts):
+        own = (dealt[piece] for piece in range(part, dealt.count, parts))
+        marks = pa.concat_batches([empty_batch(_MARKS), *own])[::-1]
+        firsts = pc.index_in(marks["key"], marks["key"])
+        yield marks.filter(pc.equal(firsts, pa.arange(0, len(marks))))
+    dealt.close()
 
 
 def _set(flags: Flags, places: pa.Array) -> None:
