@@ -18,6 +18,11 @@ def has_suffix(name: str) -> bool:
     return bool(mark) and number.isdigit()
 
 
+def _folded(name: str) -> str:
+    """To MySQL, a Turkish capital I with its dot is the letter i."""
+    return name.replace("\u0130", "i").casefold()
+
+
 @frozen
 class Naming:
     """A target's rules for the names of columns. `legal` makes any name one that it allows."""
@@ -65,7 +70,7 @@ class Naming:
 
     def fresh(self, fields: Collection[str], existing: Collection[str]) -> dict[str, str]:
         """A new column's name for each field, with a suffix where its own is taken."""
-        fold = str.casefold if self.ignores_case else str
+        fold = _folded if self.ignores_case else str
         taken, given = set(map(fold, (*existing, *self.reserved))), set(map(fold, fields))
         names = {}
         for field in fields:

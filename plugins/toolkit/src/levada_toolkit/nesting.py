@@ -112,12 +112,12 @@ class Nesting:
         for name, path in self._given.items():
             if path[1:] and self._paths[name] == (name,):
                 self._apart.discard(name)  # It has been that part all along.
-            if SEPARATOR not in path[-1]:
-                continue
-            if path[1:] or meta_of(self._source.field(path[0])).form == "json":
-                self._apart.add(_joined(path))
-            elif not beside.isdisjoint(_parents(name)):
+            if any(SEPARATOR in key for key in path[1:]):
                 self._apart.add(name)
+            if SEPARATOR in (top := path[0]):
+                may_nest = path[1:] or meta_of(self._source.field(top)).form == "json"
+                if may_nest or not beside.isdisjoint(_parents(name)):
+                    self._apart.add(top)
 
     def _lone_key(self, name: str) -> str | None:
         """The key of a record that alone has a say in it, if another might seem to have one."""
@@ -185,7 +185,7 @@ class Nesting:
                 self._apart.discard(name)
             else:
                 self._apart.add(name)
-                self._paths[name] = (*above, last + name[len(parent) :])
+                self._paths.setdefault(name, (*above, last + name[len(parent) :]))
         if are_parts:
             self._saved.add(parent.casefold())
             self._were_objects[parent.casefold()] = True

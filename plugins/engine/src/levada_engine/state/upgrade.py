@@ -5,9 +5,11 @@ It lay under a digest of the job's name, step and ends, which tells no parameter
 
 import hashlib
 import json
+import re
 from base64 import b64decode
 from collections.abc import Iterator
 from decimal import Decimal
+from pathlib import PurePosixPath
 from typing import Any
 
 import pyarrow as pa
@@ -26,6 +28,8 @@ from levada_engine.state.digests import DIGEST, SIZE, canonical_json, packed
 from levada_engine.state.feeds import FeedState
 from levada_engine.state.model import LoadedFile, Mark, Progress, value_of
 from levada_engine.state.watermark import highest
+from levada_toolkit.file_reader import unpacked_name
+from levada_toolkit.globs import is_pattern
 from levada_toolkit.projection import without
 from levada_toolkit.secrets import only_these
 from levada_toolkit.values import duration_of
@@ -38,20 +42,30 @@ def _identity(job: Job, component: Component) -> str:
         return f"{redact(place)}{mark}{job.redact(query)}"
 
 
-def _key(scope: Scope, feed: FeedState, source: tuple[str, str], table: str) -> str:
+def _keys(scope: Scope, feed: FeedState, source: tuple[str, str], table: str) -> Iterator[str]:
     job = scope.job.timeless
-    target = job.steps[feed.route.target.name]
+    target, reader = job.steps[feed.route.target.name], job.steps[source[0]].component
     writer = target.variants.get(table, target.component)
-    ends = [_identity(job, job.steps[source[0]].component), _identity(job, writer)]
-    return digest(scope.job.key_name, source, [*ends, getattr(writer, "table", None), table])
+    ends = [_identity(job, reader), _identity(job, writer), getattr(writer, "table", None)]
+    yield digest(scope.job.key_name, source, [*ends, table])
+    # `copy` named its step after a glob's last folder or file, even one with a wildcard.
+    if source == (table, table) and getattr(writer, "table", True):
+        path = PurePosixPath(unpacked_name(str(getattr(reader, "path", ""))))
+        for name in filter(is_pattern, (path.parent.name, path.stem)):
+            old = re.sub(r"[.${}%]", "_", name)
+            yield digest(scope.job.key_name, (old, old), [*ends, old])
 
 
 def take_over(scope: Scope, feed: FeedState, source: tuple[str, str], table: str) -> bool:
     """Gives a feed the old state of its job, if there is one. `table` is where that lies."""
-    key, step = _key(scope, feed, source, table), scope.job.steps[feed.route.target.name]
-    writer, state = step.variants.get(table, step.component), scope.journal.state(key)
-    if state is None and isinstance(writer, StateKeeper) and writer.keeps_state:
-        state = writer.read_state(feed.context, table, key)
+    step = scope.job.steps[feed.route.target.name]
+    writer = step.variants.get(table, step.component)
+    for key in _keys(scope, feed, source, table):
+        state = scope.journal.state(key)
+        if state is None and isinstance(writer, StateKeeper) and writer.keeps_state:
+            state = writer.read_state(feed.context, table, key)
+        if state:
+            break
     name = digest(key, feed.name)[:12]
     if not state or name in feed.target.head.upgraded:
         return False

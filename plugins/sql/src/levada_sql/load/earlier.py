@@ -58,7 +58,8 @@ class Earlier:
         found, naming = dict[str, str](), self._plan.naming
         # One that was suffixed has met its twin, which a job with one of them alone may not have.
         for field, column in sorted(older, key=lambda pair: has_suffix(pair[1])):
-            if (field != column or has_suffix(column)) and naming.is_named_for(field, column):
+            is_news = field not in stored and (field != column or has_suffix(column))
+            if is_news and naming.is_named_for(field, column):
                 found = naming.record(found, {field: column})
         return naming.record(found, stored)
 
