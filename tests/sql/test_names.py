@@ -34,7 +34,11 @@ def test_the_columns_of_an_older_job_tell_who_has_a_suffixed_one(lite):
 
 
 def test_a_field_clears_neither_its_twin_nor_a_key_that_looks_like_its_part(lite):
-    ok(lite.load([{"id": 1, "a": "a", "A": {"b": "A.b"}, "o": {"x": 1}, "o__y": {"z": "key"}}], **UPSERT))
+    ok(
+        lite.load(
+            [{"id": 1, "a": "a", "A": {"b": "A.b"}, "o": {"x": 1}, "o__y": {"z": "key"}}], **UPSERT
+        )
+    )
     ok(lite.load([{"id": 1, "a": "again", "o": None}], **UPSERT))
     ok(lite.load([{"id": 1, "A": {"c": "A.c"}}], **UPSERT))
     assert lite.rows() == [(1, "again", "A.b", None, "key", "A.c")]
