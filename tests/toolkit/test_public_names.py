@@ -15,6 +15,7 @@ from tests.bench.measure import ROOT
 from tests.devkit.helper import blocks
 
 PUBLIC = {
+    "binary": "from_base64 from_hex to_hex",
     "bookmarks": "Bookmark BookmarkReader",
     "capture": """COMMITTED_AT LSN OWN_FIELDS SEQUENCE UNCHANGED CaptureReader Captured Demand
         Place Subscription Want""",
@@ -43,9 +44,9 @@ PUBLIC = {
     "http": """LOGGED_AS Certificate HttpClient Lost Replay TimedOut TooLarge Unreached Unsendable
         asked_wait content_of error_for is_rate_limit same_origin""",
     "json": """Shredder SyntaxFault advice_at as_array begins column_names encode from_pieces
-        has_repeated_key
-        hide_lone_surrogates is_open lone_surrogate named_rows objects python_batch
-        python_column quote syntax_fault without_nulls""",
+        has_repeated_key hide_lone_surrogates is_open items_of lone_surrogate member_named
+        members_of named_rows objects owners_of python_batch python_column quote syntax_fault
+        valid_json value_texts without_nulls""",
     "installed": "claims component kinds",
     "lookahead": "LookaheadReader LookaheadWriter TableByTableWriter",
     "logs": "Facts Kind log message_of observers place timed working_for",
@@ -71,7 +72,7 @@ PUBLIC = {
     "settle": "Settler figure_kinds inspect shred",
     "streams": "CHUNK_BYTES file_of scratch_file",
     "strings": """FORMULA are_empty around cast_or_null concatenated containing content each
-        is_utf8 joined only shapes side_by_side where""",
+        is_utf8 joined only rewritten shapes side_by_side where without_final_zeros""",
     "table_reader": "COMMENT LAST_ROWS Block Table TableReader column_of letters_of",
     "text": "Comment Text Value literal",
     "threads": "ahead in_background ordered_map to_its_end usual_workers work_seconds",

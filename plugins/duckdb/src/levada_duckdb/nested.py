@@ -3,10 +3,9 @@
 DuckDB's own cast would take each number through a float, and drop the keys that it does not know.
 """
 
-import json
-from collections.abc import Iterator, Sequence
-from itertools import accumulate
-from typing import Any, NamedTuple
+import weakref
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,7 +15,17 @@ from levada_duckdb.types import NESTED, members
 from levada_sql.database import Column, text_of
 from levada_toolkit.columns import Column as Data
 from levada_toolkit.fit import fit
-from levada_toolkit.strings import cast_or_null
+from levada_toolkit.json import (
+    items_of,
+    member_named,
+    members_of,
+    owners_of,
+    quote,
+    valid_json,
+    value_texts,
+    without_nulls,
+)
+from levada_toolkit.strings import concatenated, only
 
 
 class Built(NamedTuple):
@@ -24,124 +33,88 @@ class Built(NamedTuple):
     misfits: set[int]  # Their places hold nothing of use.
 
 
-class _Number(str):
-    """As it was written."""
-
-
-class _Object(tuple[tuple[str, Any], ...]):
-    """Its keys and values in order, with any repeated key."""
-
-
-_DECODER = json.JSONDecoder(parse_float=_Number, parse_int=_Number, object_pairs_hook=_Object)
-_INVALID = object()
+_checked: dict[tuple[int, str], Built] = {}  # Kept for the writing, for as long as their texts are.
 
 
 def limits(column: Column, texts: pa.Array) -> Iterator[tuple[pa.Array, str]]:
-    misfits = pa.array(from_json(column, texts).misfits, pa.int64())
+    built = _checked[id(texts), column.declared] = from_json(column, texts)
+    weakref.finalize(texts, _checked.pop, (id(texts), column.declared), None)
+    misfits = pa.array(built.misfits, pa.int64())
     wrong = pc.is_in(pa.arange(0, len(texts)), misfits)
     yield wrong, f"JSON that {column.declared[:200]} holds unchanged"
 
 
 def from_json(column: Column, texts: pa.Array) -> Built:
-    return _build(column, [text and _decoded(text) for text in texts.to_pylist()])
+    if built := _checked.pop((id(texts), column.declared), None):
+        return built
+    is_null = pc.match_substring_regex(texts, r"^[ \t\r\n]*null[ \t\r\n]*$")
+    return _build(column, only(pc.invert(is_null), texts))
 
 
-def _decoded(text: str) -> Any:
-    try:
-        return _DECODER.decode(text)
-    except (ValueError, RecursionError):
-        return _INVALID
+def _rows(wrong: pa.Array) -> set[int]:
+    return set(pc.indices_nonzero(wrong).to_pylist())
 
 
-def _json(node: Any) -> str:
-    if isinstance(node, _Object):
-        return "{" + ",".join(f"{_json(key)}:{_json(value)}" for key, value in node) + "}"
-    if isinstance(node, list):
-        return "[" + ",".join(map(_json, node)) + "]"
-    return node if isinstance(node, _Number) else json.dumps(node, ensure_ascii=False)
+def _owners(parts: pa.Array, items: set[int]) -> set[int]:
+    return set(owners_of(parts).take(pa.array(items, pa.int64())).to_pylist()) if items else set()
 
 
-def _build(column: Column, nodes: Sequence[Any]) -> Built:
+def _build(column: Column, texts: pa.Array) -> Built:
     if column.base not in NESTED:
-        return _leaves(column, nodes)
+        return _leaves(column, texts)
     is_list = column.base in ("list", "array")
-    misfits = {
-        row
-        for row, node in enumerate(nodes)
-        if node is not None and type(node) is not (list if is_list else _Object)
-    }
-    nodes = [None if row in misfits else node for row, node in enumerate(nodes)]
-    nulls = pa.array([node is None for node in nodes], pa.bool_())
-    build = _repeated if is_list or column.base == "map" else _record
-    array, inner = build(column, nodes, nulls)
-    return Built(array, misfits | inner)
+    parts = items_of(texts) if is_list else members_of(texts)
+    array, inner = (_list if is_list else _map if column.base == "map" else _record)(column, parts)
+    return Built(array, _rows(pc.and_(texts.is_valid(), parts.is_null())) | inner)
 
 
-def _repeated(column: Column, nodes: Sequence[Any], nulls: pa.Array) -> Built:
-    """A list, an array or a map."""
-    owners = [row for row, node in enumerate(nodes) for _ in node or ()]
-    items = [item for node in nodes for item in node or ()]
-    offsets = pa.array(accumulate((len(node or ()) for node in nodes), initial=0), pa.int32())
-    if column.base != "map":
-        built = _build(members(column.declared)[0], items)
-        misfits = {owners[item] for item in built.misfits}
-        if size := column.declared.rpartition("[")[2][:-1]:
-            misfits.update(r for r, n in enumerate(nodes) if n is not None and len(n) != int(size))
-        return Built(pa.ListArray.from_arrays(offsets, built.array, mask=nulls), misfits)
+def _list(column: Column, lists: pa.Array) -> Built:
+    built = _build(members(column.declared)[0], without_nulls(lists.values))
+    misfits = _owners(lists, built.misfits)
+    if size := column.declared.rpartition("[")[2][:-1]:
+        misfits |= _rows(pc.not_equal(pc.list_value_length(lists), int(size)))
+    array = pa.ListArray.from_arrays(lists.offsets, built.array, mask=lists.is_null())
+    return Built(array, misfits)
+
+
+def _map(column: Column, maps: pa.Array) -> Built:
     key, value = members(column.declared)
-    names = [_decoded(name) if key.base in NESTED else name for name, _ in items]
-    keys, found = _build(key, names), _build(value, [item for _, item in items])
-    misfits = {owners[item] for item in keys.misfits | found.misfits}
-    misfits.update(_repeats(zip(owners, text_of(keys.array).to_pylist(), strict=True)))
-    if misfits:  # Arrow takes no null for a key.
-        return Built(pa.nulls(len(nodes), pa.map_(keys.array.type, found.array.type)), misfits)
-    return Built(pa.MapArray.from_arrays(offsets, keys.array, found.array, mask=nulls), misfits)
+    keys = from_json(key, maps.keys) if key.base in NESTED else _build(key, quote(maps.keys))
+    found = _build(value, without_nulls(maps.items))
+    # Two names may be one key, as 1 and 1.0 are.
+    pairs = concatenated(owners_of(maps).cast(pa.string()), ":", text_of(keys.array))
+    firsts = pc.index_in(pairs, pairs)
+    repeats = pc.or_kleene(pairs.is_null(), pc.not_equal(firsts, pa.arange(0, len(pairs))))
+    if misfits := _owners(maps, keys.misfits | found.misfits | _rows(repeats)):
+        # Arrow takes no null for a key.
+        return Built(pa.nulls(len(maps), pa.map_(keys.array.type, found.array.type)), misfits)
+    array = pa.MapArray.from_arrays(maps.offsets, keys.array, found.array, mask=maps.is_null())
+    return Built(array, misfits)
 
 
-def _repeats(keys: Iterator[tuple[int, str | None]]) -> Iterator[int]:
-    seen = set()
-    for row, key in keys:
-        if key is None or (row, key) in seen:
-            yield row
-        seen.add((row, key))
-
-
-def _record(column: Column, nodes: Sequence[Any], nulls: pa.Array) -> Built:
+def _record(column: Column, maps: pa.Array) -> Built:
     """A struct or tuple; or a union, which is an object with one key."""
-    parts = {member.name: member for member in members(column.declared)}
-    given = [dict(node or ()) for node in nodes]
-    misfits = {
-        row
-        for row, (node, found) in enumerate(zip(nodes, given, strict=True))
-        if node is not None
-        if len(found) != len(node)
-        or found.keys() - parts.keys()
-        or (column.base == "union" and len(found) != 1)
-    }
-    built = [_build(member, [found.get(name) for found in given]) for name, member in parts.items()]
-    arrays, names = [each.array for each in built], list(parts)
+    parts = members(column.declared)
+    names = [part.name for part in parts]
+    numbers = pc.index_in(maps.keys, pa.array(names, pa.string()))
+    misfits = _owners(maps, _rows(numbers.is_null()))
+    given = (without_nulls(member_named(maps, name)) for name in names)
+    built = list(map(_build, parts, given))
+    arrays = [each.array for each in built]
     if column.base == "union":  # DuckDB casts a struct that starts with the member's number.
-        numbers = {name: number for number, name in enumerate(parts)}
-        tags = [numbers.get(node[0][0]) if node else None for node in nodes]
-        arrays, names = [pa.array(tags, pa.uint8()), *arrays], [values.UNION_TAG, *names]
-    array = pa.StructArray.from_arrays(arrays, names, mask=nulls)
+        starts = maps.offsets[:-1]
+        has_one = pc.equal(pc.subtract(maps.offsets[1:], starts), 1)
+        misfits |= _rows(pc.and_not(maps.is_valid(), has_one))
+        tags = numbers.take(only(has_one, starts)).cast(pa.uint8())
+        arrays, names = [tags, *arrays], [values.UNION_TAG, *names]
+    array = pa.StructArray.from_arrays(arrays, names, mask=maps.is_null())
     return Built(array, misfits.union(*(each.misfits for each in built)))
 
 
-def _leaves(column: Column, nodes: Sequence[Any]) -> Built:
+def _leaves(column: Column, raw: pa.Array) -> Built:
     """By the rules for a column of their type."""
-
-    def text(node: Any) -> str | None:
-        if node is None or node is _INVALID:
-            return None
-        return str(node) if isinstance(node, str) and column.kind != "json" else _json(node)
-
-    # Half of a surrogate pair becomes a misfit.
-    cells = [cell and cell.encode(errors="surrogatepass") for cell in map(text, nodes)]
-    array = texts = cast_or_null(pa.array(cells, pa.binary()), pa.string())
-    misfits = {
-        row for row in pc.indices_nonzero(texts.is_null()).to_pylist() if nodes[row] is not None
-    }
+    array = texts = valid_json(raw) if column.kind == "json" else value_texts(raw)
+    misfits = set[int]()
     if column.arrow is not None:
         (_, array), unfit = fit(Data(pa.field("", pa.string()), texts), column.arrow)
         if column.kind in values.TEMPORAL:  # As text, which may also be `infinity`.
@@ -149,5 +122,5 @@ def _leaves(column: Column, nodes: Sequence[Any]) -> Built:
         else:
             misfits.update(unfit)
     for wrong, _ in values.limits(column, array):
-        misfits.update(pc.indices_nonzero(wrong).to_pylist())
+        misfits |= _rows(wrong)
     return Built(values.encoded(column, array), misfits)

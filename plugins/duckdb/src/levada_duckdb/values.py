@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from levada_duckdb.opening import ArrowStream, scratch
-from levada_sql.database import Column, places_of, text_of
+from levada_sql.database import Column, escaped, places_of, text_of
 from levada_toolkit.dates import ticks_of
-from levada_toolkit.strings import content, each
+from levada_toolkit.strings import concatenated, content, rewritten, where
 
 # The spellings that DuckDB reads without changing what they say, if it reads them at all.
 _INTEGER = r"(0|-?[1-9]\d*)(\.0+)?"
@@ -26,11 +26,9 @@ _PATTERNS = {
     "time with time zone": rf"{_CLOCK}(Z|[-+]\d\d(:\d\d){{0,2}})",
     '"null"': r"[^\s\S]",
 }
-_ISO_DURATION = re.compile(
-    r"P(?!$)(?:(-?\d+)Y)?(?:(-?\d+)M)?(?:(-?\d+)W)?(?:(-?\d+)D)?"
-    r"(?:T(?:(-?\d+)H)?(?:(-?\d+)M)?(?:(-?\d+(?:\.\d{1,6}0*)?)S)?)?"
-)
-_UNITS = ("years", "months", "weeks", "days", "hours", "minutes")
+_ISO_DURATION = r"^P(nY)?(nM)?(nW)?(nD)?(T(nH)?(nM)?(n(\.\d{1,6}0*)?S)?)?$".replace("n", r"-?\d+")
+_DATE_UNITS = {"Y": " years ", "M": " months ", "W": " weeks ", "D": " days ", "P": "0 days "}
+_CLOCK_UNITS = {"H": " hours ", "M": " minutes ", "S": "000000 microseconds"}
 # In microseconds. DuckDB keeps the two ends of each type's range for the infinities.
 _EARLIEST, _LATEST = -9_223_372_022_400_000_000, 2**63 - 2
 _EARLIEST_NANOSECOND = -9_223_286_400_000_000_000
@@ -50,19 +48,23 @@ def encoded(column: Column, values: pa.Array) -> pa.Array:
             return values.cast(column.arrow)
         values = text_of(values)
     if column.base == "interval":
-        return each(values, _interval)
+        return _intervals(values)
     return (
         pa.ExtensionArray.from_storage(pa.json_(), values) if column.base == "variant" else values
     )
 
 
-def _interval(text: str) -> str:
+def _intervals(texts: pa.Array) -> pa.Array:
     """DuckDB does not read ISO 8601, which is how other sources give a duration."""
-    if not (found := _ISO_DURATION.fullmatch(text)):
-        return text
-    *counts, seconds = found.groups("0")
-    whole = " ".join(f"{count} {unit}" for count, unit in zip(counts, _UNITS, strict=True))
-    return f"{whole} {int(Decimal(seconds).scaleb(6))} microseconds"
+
+    def in_words(iso: pa.Array) -> pa.Array:
+        halves = pc.split_pattern(concatenated(iso, "T"), "T")
+        date, clock = (pc.list_element(halves, place) for place in (0, 1))
+        clock = rewritten(escaped(clock, _CLOCK_UNITS), r"\.(\d{6})0*", r"\1")
+        return concatenated(escaped(date, _DATE_UNITS), clock)
+
+    is_iso = pc.and_(pc.match_substring_regex(texts, _ISO_DURATION), pc.not_equal(texts, "P"))
+    return where(is_iso, texts, in_words)
 
 
 def limits(column: Column, values: pa.Array) -> Iterator[tuple[pa.Array, str]]:
@@ -95,7 +97,7 @@ def _out_of_range(values: pa.Array, expected: str) -> Iterator[tuple[pa.Array, s
 def refused_texts(column: Column, texts: pa.Array) -> pa.Array:
     """Which of these DuckDB cannot read as the column's type, or would change."""
     if column.base == "interval":
-        texts = each(texts, _interval)
+        texts = _intervals(texts)
     given = "text::JSON" if column.base == "variant" else "text"
     back = "JSON" if column.base == "variant" else "VARCHAR"
     with scratch() as connection:

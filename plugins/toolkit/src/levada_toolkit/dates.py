@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from levada_toolkit.columns import Profile
-from levada_toolkit.strings import concatenated, content, each, only, shapes, where
+from levada_toolkit.columns.time_formats import parse, parsed
+from levada_toolkit.strings import concatenated, content, each, only, rewritten, shapes, where
 
 __all__ = ["ISO", "parse", "ticks_of", "with_infinity", "without_spare_zeros"]
 
@@ -91,21 +92,12 @@ def could_be_date(shape: str, readings: Iterable[str] = READINGS) -> bool:
     return any(_pattern_of(shape, reading) for reading in readings)
 
 
-def parse(text: str, pattern: str) -> str | None:
-    """The ISO spelling of a text by a strptime pattern, or None."""
-    try:
-        moment = datetime.strptime(text, pattern)
-    except (ValueError, re.error):
-        return None
-    return moment.isoformat() if re.search("%[HIMScXz]", pattern) else moment.date().isoformat()
-
-
 def canonical(texts: pa.Array, reading: str, pattern: str | None = None) -> pa.Array:
     """The ISO spelling of the values that are spelt for this reading; null for others."""
     if reading == "iso":
         return texts
     if reading == "format":
-        return each(texts, lambda text: parse(text, pattern or ""))
+        return parsed(texts, pattern or "")
     if _has_clock(texts):
         return _in_iso(texts, reading)
     days = texts.dictionary_encode()
@@ -188,7 +180,8 @@ def _hour(text: str) -> str | None:
 
 def in_24_hours(texts: pa.Array) -> pa.Array:
     """With `15:04` for `3:04 PM`. Other cells stay as they are."""
-    hour, rest, half, zone = pc.extract_regex(concatenated(" ", texts), f"^{_CLOCK}$").flatten()
+    others = only(pc.invert(pc.match_substring_regex(texts, r"^\d\d:[\d:.]+$")), texts)
+    hour, rest, half, zone = pc.extract_regex(concatenated(" ", others), f"^{_CLOCK}$").flatten()
     hour = pc.utf8_ltrim(each(concatenated(hour, half), _hour), " ")
     return pc.coalesce(concatenated(hour, rest, zone), texts)
 
@@ -243,9 +236,7 @@ def read_each(texts: pa.Array, orders: Iterable[str | None], alone: bool) -> pa.
 
 def without_spare_zeros(texts: pa.Array) -> pa.Array:
     """Timestamps without the zeros that follow a sixth decimal, which would need nanoseconds."""
-    pattern = r"(\.\d{6}\d*?)0+($|[^\d])"
-    found = pc.match_substring_regex(texts, pattern)  # Far quicker than replacing nothing.
-    return where(found, texts, lambda part: pc.replace_substring_regex(part, pattern, r"\1\2"))
+    return rewritten(texts, r"(\.\d{6}\d*?)0+($|[^\d])", r"\1\2")
 
 
 def arrow_type(kind: str, fraction: int) -> pa.DataType:

@@ -1,24 +1,22 @@
 """Converts values to a given type one by one. A value that would change is a misfit."""
 
-import binascii
 import math
 import re
 import struct
-from base64 import b64decode
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta, tzinfo
-from decimal import ROUND_HALF_UP, Context, Decimal
+from decimal import Context, Decimal
 from typing import NamedTuple
 
-import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from levada.shape import FieldType, Kind
 from levada_toolkit import dates
+from levada_toolkit.binary import from_base64
 from levada_toolkit.columns import (
     Column,
     Meta,
+    adjustments,
     inference,
     kind_of,
     kind_of_type,
@@ -28,8 +26,8 @@ from levada_toolkit.columns import (
 )
 from levada_toolkit.columns.exponents import without_exponents
 from levada_toolkit.forms import as_json, as_text, as_typed, typed_field, value_text, whole
-from levada_toolkit.json.text import begins
-from levada_toolkit.strings import cast_or_null, each, only, where
+from levada_toolkit.json import begins, valid_json
+from levada_toolkit.strings import cast_or_null, each, only, rewritten, where, without_final_zeros
 from levada_toolkit.values import zone_named
 
 __all__ = ["OWN_TYPE", "Fitted", "declare", "fit"]
@@ -40,6 +38,7 @@ _NUMBERS = ("integer", "decimal", "float")
 _STRICT = r"^-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d{1,3})?$"
 _LOOSE = r"^[-+]?\d+(\.\d+)?([eE][-+]?\d{1,3})?$"
 _TWO_WAYS = r"^(-?[1-9]\d{0,2}%s\d{3}|\d{1,3}(\.\d{3}){3})$"  # Or an IP address.
+_ZONED = r":\d\d(\.\d+)?(Z|[-+][\d:]+)$"
 _EXPECTED = {"integer": "an integer", "json": "JSON", "binary": "base64", "text": "text"}
 
 
@@ -191,14 +190,7 @@ def _json(column: Column) -> pa.Array:
     meta = meta_of(column.field)
     if meta.form == "json" or kind_of(typed_field(column.field)) != "text":
         return as_json(column)
-
-    def checked(text: str) -> str | None:
-        try:
-            return msgspec.json.format(text, indent=-1)
-        except (msgspec.DecodeError, RecursionError):
-            return None
-
-    return each(as_text(column), checked)
+    return valid_json(as_text(column))
 
 
 def _cleaned(column: Column, kind: Kind, wanted: FieldType) -> pa.Array:
@@ -212,7 +204,7 @@ def _cleaned(column: Column, kind: Kind, wanted: FieldType) -> pa.Array:
         return as_text(column)
     if wanted.format and kind in ("date", "timestamp", "time"):
         cells = pc.utf8_trim(as_text(column), numbers.PADDING)
-        texts = each(cells, lambda text: _by_format(text, wanted.format or "", kind))
+        texts = adjustments.by_format(cells, wanted.format, kind)
         if meta.typed_in and kind != "time":  # The format is for the cells that are no dates yet.
             texts = pc.coalesce(texts, cells)
     elif own != "text":
@@ -232,14 +224,14 @@ def _cleaned(column: Column, kind: Kind, wanted: FieldType) -> pa.Array:
         pattern += r"|^(?i:nan|-?inf(inity)?)$" if kind == "float" else ""
         texts = only(pc.match_substring_regex(texts, pattern), texts)
         if wanted.type:
-            texts = pc.replace_substring_regex(texts, r"^\+?(-?)0*(\d)", r"\1\2")
+            texts = rewritten(texts, r"^\+0*(\d)|^(-?)0+(\d)", r"\1\2\3")
         if wanted.round is not None:
-            texts = each(texts, lambda text: _rounded(text, wanted.round or 0))
+            texts = adjustments.rounded(texts, wanted.round)
     elif kind in ("date", "timestamp"):
         texts = only(pc.match_substring_regex(texts, f"^{dates.ISO}$"), texts)
         texts = only(pc.greater_equal(texts, "0001"), texts)
         if wanted.timezone and kind == "timestamp":
-            texts = each(texts, lambda text: _zoned(text, zone_named(wanted.timezone or "")))
+            texts = adjustments.zoned(texts, zone_named(wanted.timezone))
     return texts
 
 
@@ -279,48 +271,6 @@ def _local_dates(texts: pa.Array, meta: Meta, declared: bool) -> pa.Array:
     return dates.read_each(texts, orders, declared)
 
 
-def _by_format(text: str, pattern: str, kind: Kind) -> str | None:
-    scale = {"unix": 6, "unix_ms": 3, "unix_us": 0}.get(pattern)
-    if scale is None:
-        iso = dates.parse(text, pattern)
-        return iso.partition("T")[2] if iso and kind == "time" else iso
-    try:
-        micros = Decimal(text).scaleb(scale)
-        if abs(micros) > 10**18 or micros != int(micros):
-            return None
-        moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=int(micros))
-    except (ArithmeticError, ValueError):
-        return None
-    return (moment if kind == "timestamp" else moment.replace(tzinfo=None)).isoformat()
-
-
-def _zoned(text: str, zone: tzinfo) -> str | None:
-    """None for a local time that a clock change skips or repeats."""
-    try:
-        moment = datetime.fromisoformat(text)
-    except ValueError:
-        return None
-    if moment.tzinfo:
-        return text
-    early, late = (moment.replace(tzinfo=zone, fold=fold) for fold in (0, 1))
-    if early.utcoffset() != late.utcoffset():
-        return None
-    clock, offset = text if len(text) > 10 else f"{text}T00:00:00", early.strftime("%z")
-    if len(offset) == 5:
-        return f"{clock}{offset[:3]}:{offset[3:]}"
-    with suppress(OverflowError):  # Old local times are off by seconds, which no offset spells.
-        fraction = "".join(text.partition(".")[1:])
-        return f"{early.astimezone(UTC).isoformat()[:19]}{fraction}Z"
-    return None
-
-
-def _rounded(text: str, places: int) -> str | None:
-    with suppress(ArithmeticError):
-        unit = Decimal(1).scaleb(-places)
-        return format(Decimal(text).quantize(unit, ROUND_HALF_UP, Context(prec=2000)), "f")
-    return None
-
-
 def _plain_numbers(texts: pa.Array, places: int | None) -> pa.Array:
     """Without exponents, and null where there are more than `places` that are not zero."""
     texts = without_exponents(texts)
@@ -329,13 +279,18 @@ def _plain_numbers(texts: pa.Array, places: int | None) -> pa.Array:
     if places is None:
         return texts
     spare = r"\.0*$" if places == 0 else rf"(\.\d{{{places}}})0+$"
-    return pc.replace_substring_regex(texts, spare, "" if places == 0 else r"\1")
+    return rewritten(texts, spare, "" if places == 0 else r"\1")
 
 
 def _valid_timestamps(texts: pa.Array) -> pa.Array:
-    texts = pc.replace_substring_regex(texts, r"^(.{10})$", r"\1T00:00:00")
+    texts = adjustments.with_clock(texts)
+    with suppress(pa.ArrowInvalid):
+        first = texts.drop_null()[:1]
+        zone = "UTC" if pc.match_substring_regex(first, _ZONED).true_count else None
+        texts.cast(pa.timestamp("us", zone))
+        return texts
     seconds = pc.replace_substring_regex(texts, r"(\.\d+)?(Z|[-+]\d\d(:?\d\d)?)?$", "")
-    offset = pc.match_substring_regex(texts, r":\d\d(\.\d+)?([-+]([01]\d|2[0-3])(:?[0-5]\d)?|Z)?$")
+    offset = pc.match_substring_regex(texts, r"^.{10}[^-+]*([-+]([01]\d|2[0-3])(:?[0-5]\d)?)?$")
     return only(pc.and_(offset, cast_or_null(seconds, pa.timestamp("s")).is_valid()), texts)
 
 
@@ -353,35 +308,34 @@ def _parsed(texts: pa.Array, to: pa.DataType) -> pa.Array:
     elif kind == "boolean":
         texts = only(pc.match_substring_regex(texts, r"^(?i:true|false|0|1)$"), texts)
     elif kind == "date":
-        texts = pc.replace_substring_regex(texts, r"[T ]00:00(:00(\.0+)?)?$", "")
+        texts = rewritten(texts, r"[T ]00:00(:00(\.0+)?)?$", "")
         texts = only(pc.equal(pc.binary_length(texts), 10), texts)
     elif kind == "timestamp":
-        texts = pc.replace_substring_regex(texts, r"(\.\d*[1-9])0+($|\D)|\.0+($|\D)", r"\1\2\3")
-        zoned = pc.match_substring_regex(texts, r":\d\d(\.\d+)?(Z|[-+][\d:]+)$")
+        places = ("s", "ms", "us", "ns").index(to.unit) * 3
+        kept = rf"(\.\d{{{places}}})" if places else r"()\."
+        texts = rewritten(texts, rf"{kept}0+($|\D)", r"\1\2")
+        zoned = pc.match_substring_regex(texts, _ZONED)
         texts = only(zoned if to.tz else pc.invert(zoned), texts)
         if to.unit == "ns":
             texts = only(pc.and_(pc.greater(texts, "1678"), pc.less(texts, "2262")), texts)
     elif kind == "time":
-        clock = pc.replace_substring_regex(texts, r"^(\d:)", r"0\1")
+        clock = rewritten(texts, r"^(\d:)", r"0\1")
         clock = only(pc.match_substring_regex(clock, r"^\d\d:\d\d(:\d\d(\.\d+)?)?$"), clock)
         day = pc.binary_join_element_wise("1970-01-01", clock, "T")
         return _parsed(day, pa.timestamp(to.unit)).cast(to)
     elif kind == "binary":
-        texts = each(texts, _from_base64, pa.binary())
+        texts = from_base64(texts)
     return cast_or_null(texts, to)
-
-
-def _from_base64(text: str) -> bytes | None:
-    with suppress(binascii.Error, ValueError):
-        return b64decode(text, validate=True)
-    return None
 
 
 def _floats(texts: pa.Array, to: pa.DataType) -> pa.Array:
     """A number fits if the float prints back as the same number."""
     values, single = cast_or_null(texts, to), to == pa.float32()
-    short = pc.match_substring_regex(texts, r"^-?[\d.]{1,%d}$" % (6 if single else 15))  # noqa: UP031
-    sure = pc.or_(short, pc.equal(values.cast(pa.string()), texts)).fill_null(True)
+    plain = without_final_zeros(without_exponents(texts))
+    sure = pc.match_substring_regex(plain, r"^-?[\d.]{1,%d}$" % (6 if single else 15))  # noqa: UP031
+    if sure.false_count:
+        sure = pc.or_(sure, pc.equal(without_exponents(values.cast(pa.string())), plain))
+    sure = sure.fill_null(True)
     if not sure.false_count:
         return values
 

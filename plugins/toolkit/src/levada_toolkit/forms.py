@@ -4,7 +4,6 @@ A JSON column of objects is a struct once it is settled, or sooner: its own JSON
 a child for each key, named with a leading dot. Filtering or reordering rows keeps both in step.
 """
 
-from base64 import b64decode
 from collections.abc import Iterator, Mapping, Sequence
 
 import pyarrow as pa
@@ -12,6 +11,7 @@ import pyarrow.compute as pc
 
 from levada.contract import Form
 from levada_toolkit import dates
+from levada_toolkit.binary import from_base64
 from levada_toolkit.columns import (
     NUMBER_BITS,
     POSITION,
@@ -34,7 +34,7 @@ from levada_toolkit.columns.native import (
     simplified,
 )
 from levada_toolkit.json.text import begins, compact, quote, unquote, without_nulls
-from levada_toolkit.strings import concatenated, each, only, where
+from levada_toolkit.strings import concatenated, only, where
 
 __all__ = [
     "SEPARATOR",
@@ -294,7 +294,7 @@ def as_typed(column: Column) -> Column:
     if kind_of(field) == "time":
         texts = concatenated("1970-01-01T", texts).cast(pa.timestamp("us"))
     elif kind_of(field) == "binary":
-        texts = each(texts, b64decode, pa.binary())
+        texts = from_base64(texts)
     return Column(field, texts.cast(field.type))
 
 

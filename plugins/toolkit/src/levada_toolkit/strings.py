@@ -21,9 +21,11 @@ __all__ = [
     "is_utf8",
     "joined",
     "only",
+    "rewritten",
     "shapes",
     "side_by_side",
     "where",
+    "without_final_zeros",
 ]
 
 
@@ -219,6 +221,18 @@ def where(mask: pa.Array, values: pa.Array, change: Callable[[pa.Array], pa.Arra
         return change(values)
     mask = mask.fill_null(False)
     return pc.replace_with_mask(values, mask, change(values.filter(mask)))
+
+
+def rewritten(texts: pa.Array, pattern: str, replacement: str) -> pa.Array:
+    """With each match replaced. To find that a cell has none is far quicker than to replace."""
+    found = pc.match_substring_regex(texts, pattern)
+    return where(found, texts, lambda part: pc.replace_substring_regex(part, pattern, replacement))
+
+
+def without_final_zeros(numbers: pa.Array) -> pa.Array:
+    """The text of numbers, with `1.5` for `1.50` and `2` for `2.0`."""
+    is_padded = pc.match_substring_regex(numbers, r"\.\d*0$")
+    return where(is_padded, numbers, lambda part: pc.ascii_rtrim(pc.ascii_rtrim(part, "0"), "."))
 
 
 def each(values: pa.Array, convert: Callable[[Any], Any], to: pa.DataType = None) -> pa.Array:

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 from attrs import frozen
@@ -14,7 +13,7 @@ from levada.shape import Field, FieldType
 from levada_toolkit.columns import Column, batch_of, data_columns, distinct_names, json_field
 from levada_toolkit.fit import declare
 from levada_toolkit.forms import SEPARATOR, as_text, children_of, simplified
-from levada_toolkit.json import Shredder, as_array, begins, from_pieces, without_nulls
+from levada_toolkit.json import Shredder, begins, items_of
 from levada_toolkit.settle import shred
 from levada_toolkit.strings import only
 from levada_transform.rows import (
@@ -30,8 +29,6 @@ from levada_transform.rows import (
     with_columns,
 )
 from levada_transform.sizes import pieces, row_bytes
-
-_ARRAYS = msgspec.json.Decoder(list[list[msgspec.Raw] | None])
 
 
 @frozen
@@ -88,19 +85,15 @@ def _as_lists(column: Column) -> tuple[pa.Array, bool, dict[int, str]]:
     arrow, types = column.field.type, pa.types
     if types.is_list(arrow) or types.is_large_list(arrow) or types.is_fixed_size_list(arrow):
         return column.values, False, {}
-    raw = without_nulls(declare(column, FieldType(type="json")).column.values)
-    raw = only(begins(raw, "["), raw)
+    lists = items_of(declare(column, FieldType(type="json")).column.values)
     wrong: dict[int, str] = {}
-    if raw.null_count:
+    if lists.null_count:
         texts = as_text(column)
-        rows = pc.indices_nonzero(pc.and_(raw.is_null(), texts.is_valid()))
+        rows = pc.indices_nonzero(pc.and_(lists.is_null(), texts.is_valid()))
         found = pc.utf8_slice_codeunits(texts.take(rows), 0, 200).to_pylist()
         for row, text in zip(rows.to_pylist(), found, strict=True):
             wrong[row] = f'column "{column.field.name}": expected an array, found "{text}"'
-    arrays = [items or [] for items in _ARRAYS.decode(as_array(raw))] if len(raw) else []
-    offsets = pc.cumulative_sum(pa.array([0, *map(len, arrays)], pa.int32()))
-    items = from_pieces([item for items in arrays for item in items])
-    return pa.ListArray.from_arrays(offsets, items), True, wrong
+    return lists, True, wrong
 
 
 def _json_items(name: str, raw: pa.Array, shredder: Shredder) -> list[Column]:

@@ -20,10 +20,9 @@ from levada_toolkit.forms import (
     without_exponents,
 )
 from levada_toolkit.json import without_nulls
-from levada_toolkit.strings import each, where
+from levada_toolkit.strings import each, rewritten, where, without_final_zeros
 
 _NUMBER = r"^-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?$"
-_SPARE_ZEROS = r"^-(0)(?:\.0+)?$|^(-?\d+)\.0+$|^(-?\d+\.\d*[1-9])0+$"
 _SPARE_TIME = (
     (r"^(.{10}) ", r"\1T"),
     (r"Z$", ""),
@@ -99,7 +98,7 @@ def _by_value(texts: pa.Array) -> pa.Array:
 
 
 def _numbers(texts: pa.Array) -> pa.Array:
-    return pc.replace_substring_regex(without_exponents(texts), _SPARE_ZEROS, r"\1\2\3")
+    return rewritten(without_final_zeros(without_exponents(texts)), "^-0$", "0")
 
 
 def _times(texts: pa.Array) -> pa.Array:
@@ -107,7 +106,7 @@ def _times(texts: pa.Array) -> pa.Array:
     has_offset = pc.match_substring_regex(texts, r":\d\d(\.\d+)?[-+]")
     texts = where(has_offset, texts, lambda part: each(part, _in_utc))
     for pattern, replacement in _SPARE_TIME:
-        texts = pc.replace_substring_regex(texts, pattern, replacement)
+        texts = rewritten(texts, pattern, replacement)
     return texts
 
 

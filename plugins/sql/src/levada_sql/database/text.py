@@ -7,18 +7,14 @@ import pyarrow.compute as pc
 
 from levada_sql.database.model import ANY_DECIMAL
 from levada_toolkit.forms import native_text
-from levada_toolkit.strings import content, side_by_side
+from levada_toolkit.strings import content, side_by_side, without_final_zeros
 
 _TAB_ESCAPES = {"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\r"}
 
 
 def text_of(values: pa.Array) -> pa.Array:
     texts = native_text(values)
-    return (
-        pc.replace_substring_regex(texts, r"\.?0*$", "", max_replacements=1)
-        if values.type == ANY_DECIMAL
-        else texts
-    )
+    return without_final_zeros(texts) if values.type == ANY_DECIMAL else texts
 
 
 def unscaled(values: pa.Array) -> pa.Array:

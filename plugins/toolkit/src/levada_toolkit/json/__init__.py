@@ -1,5 +1,13 @@
 """Exact JSON: every digit and every key is kept, and whole columns are handled at once."""
 
+from levada_toolkit.json.containers import (
+    items_of,
+    member_named,
+    members_of,
+    owners_of,
+    valid_json,
+    value_texts,
+)
 from levada_toolkit.json.faults import (
     advice_at,
     has_repeated_key,
@@ -31,12 +39,18 @@ __all__ = [
     "has_repeated_key",
     "hide_lone_surrogates",
     "is_open",
+    "items_of",
     "lone_surrogate",
+    "member_named",
+    "members_of",
     "named_rows",
     "objects",
+    "owners_of",
     "python_batch",
     "python_column",
     "quote",
     "syntax_fault",
+    "valid_json",
+    "value_texts",
     "without_nulls",
 ]

@@ -1,25 +1,32 @@
 """Whole-column operations that work for every type of a table, nested ones too."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from datetime import date, datetime
-from itertools import accumulate
 from typing import Any
-from uuid import UUID
 
-import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from levada_toolkit.binary import from_hex
 from levada_toolkit.columns import Column
 from levada_toolkit.columns.native import as_one_key
 from levada_toolkit.fit import fit
 from levada_toolkit.forms import native_text
+from levada_toolkit.json import (
+    items_of,
+    member_named,
+    members_of,
+    owners_of,
+    quote,
+    value_texts,
+    without_nulls,
+)
 from levada_toolkit.lakes.types import is_list
-from levada_toolkit.strings import concatenated, each
+from levada_toolkit.strings import concatenated, only
 
-_OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw] | None)
-_ARRAY = msgspec.json.Decoder(list[msgspec.Raw] | None)
+_UUID = r"^(?i:[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12})$"
+_NULL = r"^[ \t\r\n]*null[ \t\r\n]*$"
+_TEXT = pa.field("", pa.string())
 
 
 def rows_where(mask: pa.Array) -> list[int]:
@@ -87,56 +94,39 @@ def converted(column: Column, to: pa.DataType) -> tuple[pa.Array, set[int]]:
         return fitted.values, set(misfits)
     texts = native_text(column.values)
     if pa.types.is_nested(to):
-        return _from_json(
-            [text if text is None else text.encode() for text in texts.to_pylist()], to
-        )
-    values = pa.ExtensionArray.from_storage(to, each(texts, _uuid, pa.binary(16)))
+        return _from_json(only(pc.invert(pc.match_substring_regex(texts, _NULL)), texts), to)
+    digits = pc.replace_substring(only(pc.match_substring_regex(texts, _UUID), texts), "-", "")
+    values = pa.ExtensionArray.from_storage(to, from_hex(digits).cast(pa.binary(16)))
     return values, set(rows_where(pc.and_(texts.is_valid(), values.is_null())))
 
 
-def _uuid(text: str) -> bytes | None:
-    with suppress(ValueError):
-        return found.bytes if str(found := UUID(text)) == text.lower() else None
-    return None
+def _from_json(texts: pa.Array, to: pa.DataType) -> tuple[pa.Array, set[int]]:
+    """As a nested type."""
+    parts = items_of(texts) if is_list(to) else members_of(texts)
+    nulls, owners = parts.is_null(), owners_of(parts)
+    bad = set(rows_where(pc.and_(texts.is_valid(), nulls)))
 
-
-def _from_json(raws: Sequence[Any], to: pa.DataType) -> tuple[pa.Array, set[int]]:
-    if not pa.types.is_nested(to):
-        texts = pa.array(list(map(_scalar, raws)), pa.string())
-        return converted(Column(pa.field("", texts.type), texts), to)
-    parts, bad = list[Any](), set[int]()
-    for row, raw in enumerate(raws):
-        try:
-            parts.append(None if raw is None else (_ARRAY if is_list(to) else _OBJECT).decode(raw))
-        except msgspec.DecodeError:
-            parts.append(None)
-            bad.add(row)
-    nulls = pa.array([part is None for part in parts], pa.bool_())
-
-    def child(field: pa.Field, items: list[Any], owners: Sequence[int]) -> pa.Array:
-        values, misfits = _from_json(items, field.type)
+    def child(field: pa.Field, raw: pa.Array, rows: pa.Array) -> pa.Array:
+        if pa.types.is_nested(field.type):
+            values, misfits = _from_json(without_nulls(raw), field.type)
+        else:
+            values, misfits = converted(Column(_TEXT, value_texts(raw)), field.type)
         misfits |= set() if field.nullable else set(rows_where(values.is_null()))
-        bad.update(owners[at] for at in misfits if parts[owners[at]] is not None)
+        bad.update(rows.take(pa.array(misfits, pa.int64())).drop_null().to_pylist())
         return values
 
     if pa.types.is_struct(to):
-        names, rows = {field.name for field in to}, range(len(parts))
-        bad.update(row for row in rows if parts[row] and not parts[row].keys() <= names)
-        children = [child(f, [(part or {}).get(f.name) for part in parts], rows) for f in to]
+        is_known = pc.is_in(parts.keys, pa.array(to.names, pa.string()))
+        bad.update(owners.filter(pc.invert(is_known)).to_pylist())
+        rows = only(parts.is_valid(), pa.arange(0, len(parts)))
+        children = [child(f, member_named(parts, f.name), rows) for f in to]
         return pa.StructArray.from_arrays(children, fields=list(to), mask=nulls), bad
-    offsets = pa.array([0, *accumulate(len(part or ()) for part in parts)], pa.int32())
-    owners = [row for row, part in enumerate(parts) for _ in part or ()]
     if is_list(to):
-        items = child(to.value_field, [item for part in parts for item in part or ()], owners)
-        return pa.ListArray.from_arrays(offsets, items, to, mask=nulls), bad
-    pairs = [pair for part in parts for pair in (part or {}).items()]
-    keys = child(to.key_field, [msgspec.json.encode(key) for key, _ in pairs], owners)
-    items = child(to.item_field, [item for _, item in pairs], owners)
+        items = child(to.value_field, parts.values, owners)
+        return pa.ListArray.from_arrays(parts.offsets, items, to, mask=nulls), bad
+    keys = child(to.key_field, quote(parts.keys), owners)
+    items = child(to.item_field, parts.items, owners)
     if keys.null_count:  # Arrow has no such map, not even for a row that is to be dropped.
-        return _from_json([None if r in bad else raw for r, raw in enumerate(raws)], to)[0], bad
-    return pa.MapArray.from_arrays(offsets, keys, items, to, mask=nulls), bad
-
-
-def _scalar(raw: Any) -> str | None:
-    text = "null" if raw is None else bytes(raw).decode()
-    return msgspec.json.decode(text) if text[0] == '"' or text == "null" else text
+        is_bad = pc.is_in(pa.arange(0, len(texts)), pa.array(bad, pa.int64()))
+        return _from_json(only(pc.invert(is_bad), texts), to)[0], bad
+    return pa.MapArray.from_arrays(parts.offsets, keys, items, to, mask=nulls), bad

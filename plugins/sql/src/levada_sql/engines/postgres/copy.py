@@ -19,10 +19,10 @@ from levada_sql.database import (
     text_of,
     unscaled,
 )
-from levada_toolkit.json import encode as to_json
-from levada_toolkit.paths import decode
+from levada_toolkit.binary import to_hex
+from levada_toolkit.json import begins, items_of, valid_json, value_texts
 from levada_toolkit.patterns import lazy
-from levada_toolkit.strings import concatenated, each, joined, only, side_by_side
+from levada_toolkit.strings import concatenated, joined, only, side_by_side, where
 
 _HEADER = b"PGCOPY\n\xff\r\n\0" + bytes(8)
 _TRAILER = b"\xff\xff"
@@ -32,6 +32,7 @@ _GROUPS = 4
 _WORD = _GROUP**_GROUPS
 _HALF_WORD = _GROUP ** (_GROUPS // 2)
 _NEGATIVE = 0x4000
+MOST_DIMENSIONS = 6  # Of an array.
 # Their binary form means the same on every server. That of others may hold an OID, or has changed.
 _PORTABLE = lazy(
     r"(smallint|integer|bigint|numeric|real|double precision|boolean|date|bytea|jsonb?|text|uuid"
@@ -85,8 +86,7 @@ def as_query(columns: Sequence[Column], arrays: Sequence[pa.Array]) -> list[Part
     """The same rows from an array of text for each column, as COPY cannot share a round trip."""
     literals = []
     for texts in map(_text, columns, arrays):
-        quoted = concatenated('"', escaped(texts, {"\\": "\\\\", '"': '\\"'}), '"')
-        literals.append(f"{{{joined(quoted.fill_null('NULL'), ',').to_pybytes().decode()}}}")
+        literals.append(f"{{{joined(_elements(texts), ',').to_pybytes().decode()}}}")
     cells = ", ".join(f"c{n}::{_unsized(column.declared)}" for n, column in enumerate(columns))
     calls = [part for text in literals for part in (", ", "unnest(", bind(text), "::text[])")][1:]
     names = ", ".join(f"c{n}" for n in range(len(columns)))
@@ -195,26 +195,26 @@ def _words(numbers: pa.Array, padding: int) -> list[pa.Array]:
 
 def _text(column: Column, values: pa.Array) -> pa.Array:
     if column.kind == "binary" and values.type != pa.string():
-        return each(values, lambda data: "\\x" + data.hex())
+        return concatenated("\\x", to_hex(values.cast(pa.binary())))
     texts = text_of(values)
-    return each(texts, array_literal) if column.base == "array" else texts
+    return array_literals(texts) if column.base == "array" else texts
 
 
-def array_literal(text: str) -> str:
-    """From a JSON array. Anything else is for the server to read as its own spelling."""
+def array_literals(texts: pa.Array) -> pa.Array:
+    """From JSON arrays. Anything else is for the server to read as its own spelling."""
+    found = _literals(items_of(texts), 1)
+    strings = only(pc.match_substring_regex(texts, r'^\s*"'), texts)
+    return pc.coalesce(found, value_texts(valid_json(strings)), texts)
 
-    def literal(item: Any) -> str:
-        if isinstance(item, list):
-            return "{" + ",".join(map(literal, item)) + "}"
-        if item is None:
-            return "NULL"
-        inner = item if isinstance(item, str) else to_json(item)
-        return '"' + re.sub(r'["\\]', r"\\\g<0>", inner) + '"'
 
-    try:
-        found = decode(text)
-    except (ValueError, RecursionError):
-        return text
-    if isinstance(found, list):
-        return literal(found)
-    return found if isinstance(found, str) else text
+def _literals(lists: pa.Array, depth: int) -> pa.Array:
+    items = _elements(value_texts(raw := lists.values))
+    if depth <= MOST_DIMENSIONS:  # One more is enough for the server to refuse it.
+        inner = begins(raw, "[")
+        items = where(inner, items, lambda _: _literals(items_of(raw.filter(inner)), depth + 1))
+    rows = pa.ListArray.from_arrays(lists.offsets, items, mask=lists.is_null())
+    return concatenated("{", pc.binary_join(rows, ","), "}")
+
+
+def _elements(texts: pa.Array) -> pa.Array:
+    return concatenated('"', escaped(texts, {"\\": "\\\\", '"': '\\"'}), '"').fill_null("NULL")

@@ -10,10 +10,11 @@ import pyarrow.compute as pc
 from attrs import evolve
 
 from levada_sql.database import Column, text_of
-from levada_sql.engines.postgres.copy import array_literal
+from levada_sql.engines.postgres.copy import MOST_DIMENSIONS, array_literals
 from levada_sql.engines.postgres.types import column_of
+from levada_toolkit.json import begins, items_of, owners_of, value_texts
 from levada_toolkit.patterns import lazy
-from levada_toolkit.strings import each
+from levada_toolkit.strings import each, only
 
 _PARTS = """LATERAL (
     SELECT typbasetype, typtypmod, 0 FROM pg_type WHERE oid = used.type AND typtype = 'd'
@@ -68,9 +69,26 @@ def leaves(
         yield column, texts, pa.arange(0, len(texts))
     for place, part in enumerate(column.parts):
         if _holds(part, wanted):
-            lists = each(texts, partial(_split, column, place), pa.list_(pa.string()))
-            for leaf, found, rows in leaves(part, lists.flatten(), wanted):
-                yield leaf, found, pc.list_parent_indices(lists).take(rows)
+            for held, owners in _held(column, place, texts):
+                for leaf, found, rows in leaves(part, held, wanted):
+                    yield leaf, found, owners.take(rows)
+
+
+def _held(column: Column, place: int, texts: pa.Array) -> Iterator[tuple[pa.Array, pa.Array]]:
+    """What the texts have for one of the column's parts, and the row of each."""
+    if column.base == "array":
+        lists, rows = items_of(texts), pa.arange(0, len(texts))
+        texts = array_literals(only(lists.is_null(), texts))
+        for _ in range(MOST_DIMENSIONS):
+            raw, rows = lists.values, rows.take(owners_of(lists))
+            items = value_texts(only(pc.invert(inner := begins(raw, "[")), raw))
+            yield only(pc.invert(pc.match_substring_regex(items, "^(?i:null)?$")), items), rows
+            if not inner.true_count:
+                break
+            lists = items_of(only(inner, raw))
+    if texts.null_count < len(texts):
+        lists = each(texts, partial(_split, column, place), pa.list_(pa.string()))
+        yield lists.flatten(), pc.list_parent_indices(lists)
 
 
 def _split(column: Column, place: int, text: str) -> list[str]:
@@ -78,7 +96,7 @@ def _split(column: Column, place: int, text: str) -> list[str]:
     if column.is_record:
         found = _FIELD.findall(f"{text.strip()[1:-1]},")[place : place + 1]
     elif column.base == "array":
-        found = _ELEMENT.findall(re.sub(r"^\s*(\[[-\d:]+\])+=", "", array_literal(text)))
+        found = _ELEMENT.findall(re.sub(r"^\s*(\[[-\d:]+\])+=", "", text))
     else:
         found = _BOUND.findall(text)
     items = (bare.strip() or re.sub(r'\\(.)|"(")', r"\1\2", quoted) for quoted, bare in found)

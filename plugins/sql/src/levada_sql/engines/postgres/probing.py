@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from levada_sql.database import Column, Database, DatabaseError, bind, text_of
-from levada_sql.engines.postgres.copy import array_literal
+from levada_sql.database import Column, Database, DatabaseError, bind
+from levada_sql.engines.postgres.copy import array_literals
 from levada_sql.engines.postgres.nested import leaves
 from levada_sql.engines.postgres.sifting import sentences
 from levada_toolkit.patterns import lazy
@@ -102,9 +102,7 @@ def unreadable(
     reasons: dict[int, str] = {}
     for column, values in zip(columns, arrays, strict=True):
         if column.arrow is None and values.type == pa.string():
-            texts = text_of(values).to_pylist()
-            if column.base == "array":
-                texts = [text and array_literal(text) for text in texts]
+            texts = (array_literals(values) if column.base == "array" else values).to_pylist()
             said = _refusals(db, column.declared, [text for text in set(texts) if text is not None])
             named = f'column "{column.name}": '
             reasons |= {row: named + said[text] for row, text in enumerate(texts) if text in said}

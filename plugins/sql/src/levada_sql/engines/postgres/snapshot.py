@@ -30,11 +30,12 @@ from levada_sql.engines.postgres.horizon import OpenTransactions
 from levada_sql.engines.postgres.spelling import as_in_csv
 from levada_sql.engines.postgres.types import BASE_TYPE, SCHEME, column_of
 from levada_sql.engines.postgres.watching import STATUS
+from levada_toolkit.binary import from_hex
 from levada_toolkit.columns import Column as Data
 from levada_toolkit.columns import batch_of
 from levada_toolkit.direct import CSV, Encoded
 from levada_toolkit.server_csv import cells_of
-from levada_toolkit.strings import content, each
+from levada_toolkit.strings import content
 from levada_toolkit.threads import in_background, ordered_map
 
 _START = "levada_start"
@@ -300,7 +301,7 @@ def data_of(column: Column, values: pa.Array) -> Data:
     if column.kind in ("date", "time", "timestamp"):
         return temporal_column(column, SCHEME, values, column.arrow)
     if column.kind == "binary":
-        values = each(values, bytes.fromhex, pa.binary())
+        values = from_hex(values)
     elif column.kind == "decimal":
         if b"N" in (text := content(values)) or b"I" in text:  # NaN or Infinity.
             meta = {"kind": "decimal"}
