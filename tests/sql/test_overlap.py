@@ -209,11 +209,17 @@ def test_floats_near_zero_are_not_read_twice_for_their_places(seen):
     assert pq.read_table("a.parquet")["a__score"].to_pylist() == list(map(Decimal, scores))
 
 
-def test_a_declared_type_is_settled_on_the_way(seen):
-    reader = orders() | {"types": {"id": "decimal"}}
-    ok(run(reader, {"write": "parquet", "path": "a.parquet"}))
-    assert (seen["spools"], seen["writes"]) == (0, 1)
-    assert pq.read_table("a.parquet")["id"].to_pylist() == list(range(ROWS))
+@pytest.mark.parametrize(("last", "writes"), [("$1.5", 1), ("$1.25", 2)])
+def test_a_declared_type_is_settled_on_the_way(seen, monkeypatch, last, writes):
+    reading = intake.Intake.events
+    monkeypatch.setattr(intake.Intake, "events", lambda *a: seen.update(["reads"]) or reading(*a))
+    reader = orders(last) | {"types": {"price": "decimal"}}
+    Path("in.csv").write_text(Path("in.csv").read_text().replace(",2.5", ",$2.5"))
+    steps = {"transform": "filter", "where": "id > 0"}, {"write": "parquet", "path": "a.parquet"}
+    report = ok(run(reader, *steps))
+    assert (seen["reads"], seen["writes"], report.read, report.filtered) == (1, writes, ROWS, 1)
+    prices = pq.read_table("a.parquet")["price"].to_pylist()
+    assert prices == [Decimal("2.5")] * (ROWS - 2) + [Decimal(last[1:])]
 
 
 def test_transforms_start_over_with_their_source(seen):

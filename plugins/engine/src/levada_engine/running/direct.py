@@ -101,8 +101,9 @@ class _Table:
     def _shaped(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         return self._source.shaped(batches)
 
-    def take_back_shapes(self) -> bool:
-        for undo in self._undoing[1:]:
+    def take_back_shapes(self, done: int = 0) -> bool:
+        declared = len(self.shapes) - len(transforms := self._undoing[1:])
+        for undo in transforms[max(done - declared, 0) :]:
             undo()
         return not self._source.has_objected
 

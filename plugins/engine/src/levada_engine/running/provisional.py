@@ -64,8 +64,8 @@ class Source(Protocol):
     def read(self) -> Batches:
         """From the first row. It takes back what an earlier call has counted."""
 
-    def take_back_shapes(self) -> bool:
-        """What they have counted. False if only `read` can, as the reader's counts are among it."""
+    def take_back_shapes(self, done: int = 0) -> bool:
+        """The counts of all but the first few. False if some are among the reader's own."""
 
     def survey(self) -> Batches:
         """Of files: the same, counting nothing."""
@@ -108,7 +108,7 @@ class Provisional:
             source.flatten_depth, form, source.is_transformed, source.types
         )
         self._tail = Tail(source.size, partial(source.spool, "tail"))
-        self._shaping = Shaping(source.shapes, source.flatten_depth, form)
+        self._shaping = Shaping(source.shapes, source.flatten_depth, form, source.spool)
         self.settler = self._guess.settler
         self._lock = threading.RLock()  # A writer may iterate on one thread and reject on another.
         self._settling, self._pulling = threading.Lock(), threading.Lock()
@@ -244,8 +244,8 @@ class Provisional:
         self.restart() if self._shaping.guesses else drain(iter(self._next, None))
 
     def _stop_shapes(self) -> None:
-        """A transform's thread must have ended before its counts are taken back."""
-        if self._source.is_transformed and self._has_passed:
+        """A shape's thread must have ended before its counts are taken back."""
+        if self._source.shapes and self._has_passed:
             self.has_restarted = True
             with self._pulling:
                 self._shaping.wait()
@@ -324,9 +324,13 @@ class Provisional:
         source, has_restarted = self._source, self.has_restarted
         if not (self._has_passed or self._is_second):
             self.keep()
-        is_at_hand = self._is_at_hand()
+        self._stop_shapes()
+        whole, done = self._shaping.whole, self._shaping.done
+        is_at_hand = source.take_back_shapes(done) if whole else self._is_at_hand()
         with self._lock:
-            if self._kept and is_at_hand:
+            if whole:
+                records = whole.settle()
+            elif self._kept and is_at_hand:
                 self._read_on()
                 records = self._kept.settle()
             else:
@@ -334,7 +338,7 @@ class Provisional:
                 records = spooled(source.read(), source.spool(PASSED), source.flatten_depth)
                 self.settler = records.settler
             self._settled = records.schema.remove(len(records.schema) - 1)
-            self._spooled = self._shaping.spooled(records, source.spool)
+            self._spooled = self._shaping.spooled(records, done)
             self.has_restarted = has_restarted
             self.close()
             return self._spooled
