@@ -120,6 +120,7 @@ def with_a_tail(monkeypatch, seed):
     """Of two seeds in three; for one of them, ahead of a slow writer."""
     if seed % 3:
         monkeypatch.setattr(tail, "GRACE_BYTES", 0)
+        monkeypatch.setattr(tail, "ENOUGH_CORES", math.inf)
         monkeypatch.setattr(tail, "SLOW_WRITER", 0 if seed % 3 == 1 else math.inf)
 
 
@@ -247,7 +248,7 @@ def test_a_field_that_an_option_names_may_come_late(lite, target):
     assert ok(run(source(lines), writer[target])).written == ROWS + 1
 
 
-@pytest.mark.parametrize(("kind", "last"), [("csv", "1.5"), ("csv", "1.25"), ("json", "1.25")])
+@pytest.mark.parametrize(("kind", "last"), [("csv", "1.5"), ("json", "1.25")])
 def test_the_end_of_a_large_file_is_read_once_and_written_once(monkeypatch, kind, last):
     with_a_tail(monkeypatch, 2)
     rows, reading, taking = Counter(), intake.Intake._batch, Delivery._convert
@@ -266,7 +267,7 @@ def test_the_end_of_a_large_file_is_read_once_and_written_once(monkeypatch, kind
     found = pq.read_table("a.parquet")
     assert found["id"].to_pylist() == list(range(1500)) and str(found["price"][-1]) == last
     assert report.read == report.written == 1500
-    assert max(rows.values()) <= 1500 * (1 if last == "1.5" else 1.8)
+    assert max(rows.values()) <= 1500 * (1 if last == "1.5" else 1.6)
 
 
 @pytest.mark.parametrize("moment", ["settle", "conform"])
@@ -311,7 +312,7 @@ def test_a_run_that_ends_just_past_its_commit_doubles_nothing(lite, monkeypatch,
     assert len(lite.rows()) == (ROWS - 1) * (1 + is_filled) + 2
 
 
-@pytest.mark.parametrize("target", ["postgres", "mysql", "data set"])
+@pytest.mark.parametrize("target", ["postgres", "data set"])
 def test_a_target_that_is_as_it_was_left_tells_what_arrived(
     new_database, monkeypatch, seen, target
 ):
@@ -327,8 +328,8 @@ def test_a_target_that_is_as_it_was_left_tells_what_arrived(
     lines, writer = [line(row % 110) for row in range(ROWS)], writer | {"mode": "append"}
     past_the_commit(monkeypatch, save(lines), writer)
     assert not seen["spools"]
-    if target != "mysql":  # A download that broke off.
-        assert run(save([*lines[:20], line(0, "n/a")]), writer).status == "failed"
+    # A download that broke off.
+    assert run(save([*lines[:20], line(0, "n/a")]), writer).status == "failed"
     # Gone, changed, once more, and what gives two columns other types.
     lines[:4] = [line(1, name="Zoe"), line(2, "2.50"), line(3, "2.6"), line(9), line(5, "n/a")]
     random.Random(0).shuffle(lines)

@@ -13,15 +13,15 @@ import pyarrow as pa
 
 from levada_engine.running.records import close_if_idle
 from levada_engine.running.spool import Spool
+from levada_toolkit.machine import cores
 from levada_toolkit.threads import ahead
 
 T = TypeVar("T")
 Batches = Generator[pa.RecordBatch, None, None]
-# A writer gets this share of the files on provisional types, and as many bytes more as could be
-# copied in the time that any run takes to start.
-SHARE, GRACE_BYTES = 2 / 3, 40 << 20
-# One that is so many times as slow as the reading gets less, but need not wait for the rest.
-SLOW_WRITER, SLOW_SHARE = 5, 1 / 3
+# It begins after half of the files, and about as many bytes as are copied while a run starts.
+GRACE_BYTES = 16 << 20
+# The writer waits for it, as they would compete, unless it is far slower or has cores of its own.
+SLOW_WRITER, ENOUGH_CORES = 2, 4
 
 
 class Tail:
@@ -29,7 +29,7 @@ class Tail:
         """`size` is that of all the files."""
         self._size, self._make_spool = size, make_spool
         self._started: float | None = None
-        self._is_slow = False
+        self._writer_waits = False
         self.spool: Spool | None = None  # Once it has begun.
         self.rows_before = 0
 
@@ -39,8 +39,9 @@ class Tail:
             return
         self._started = self._started or time.monotonic()
         self.rows_before += rows
-        self._is_slow = time.monotonic() - self._started > SLOW_WRITER * reading_seconds
-        if bytes_read > self._size * (SLOW_SHARE if self._is_slow else SHARE) + GRACE_BYTES:
+        if bytes_read > self._size / 2 + GRACE_BYTES:
+            is_slow = time.monotonic() - self._started > SLOW_WRITER * reading_seconds
+            self._writer_waits = not is_slow and cores() < ENOUGH_CORES
             self.spool = self._make_spool()
 
     def paced(self, items: Generator[T, None, None]) -> Iterator[T]:
@@ -49,7 +50,7 @@ class Tail:
             for item in items:
                 yield item
                 if self.spool:
-                    yield from ahead(items, 0) if self._is_slow else list(items)
+                    yield from list(items) if self._writer_waits else ahead(items, 0)
         finally:
             close_if_idle(items)
 
