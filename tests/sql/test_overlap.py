@@ -304,12 +304,11 @@ def test_a_run_that_ends_just_past_its_commit_doubles_nothing(lite, monkeypatch,
     if is_filled:
         ok(run(orders(name="earlier.csv"), writer, job=LENIENT))
     past_the_commit(monkeypatch, orders(), writer)
-    Path("in.csv").write_text(Path("in.csv").read_text().replace(f"\n5,{NOTE}", "\n5,changed"))
     with open("in.csv", "a") as file:
         file.write(f"{ROWS},new,1.5\n")
     report = ok(run({"read": "csv", "path": "in.csv"}, writer, job=LENIENT))
     assert (report.written, report.rejected) == (ROWS, 1)
-    assert len(lite.rows()) == (ROWS - 1) * (1 + is_filled) + 2
+    assert len(lite.rows()) == (ROWS - 1) * (1 + is_filled) + 1
 
 
 @pytest.mark.parametrize("target", ["postgres", "data set"])
@@ -324,7 +323,7 @@ def test_a_target_that_is_as_it_was_left_tells_what_arrived(
         return source("\n".join(["id,Name,price,paid,day,at,none,some", *lines, ""]))
 
     db = target != "data set" and new_database(target)
-    writer = db.writer() if db else {"write": "parquet", "path": "out/", "partition_by": ["paid"]}
+    writer = db.writer() if db else {"write": "parquet", "path": "out/"}
     lines, writer = [line(row % 110) for row in range(ROWS)], writer | {"mode": "append"}
     past_the_commit(monkeypatch, save(lines), writer)
     assert not seen["spools"]
@@ -346,7 +345,7 @@ def test_a_row_that_the_target_has_changed_is_not_sent_again(pg, monkeypatch, ed
     writer |= {"after_sql": f"{edit} AND price < 9"} if edited == "by the job" else {}
     past_the_commit(monkeypatch, orders(), writer)
     if edited == "by someone else":
-        pg.sql(edit)
+        pg.sql("UPDATE t SET id = 7 - id WHERE id IN (3, 4)")  # It keeps every count and sum.
         with pytest.raises(JobError, match="cannot be told which records are new"):
             run(orders("3.5"), writer, job=LENIENT)
     else:

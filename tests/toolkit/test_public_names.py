@@ -71,8 +71,9 @@ PUBLIC = {
     "server_csv": "cells_of",
     "settle": "Settler figure_kinds inspect shred",
     "streams": "CHUNK_BYTES file_of scratch_file",
-    "strings": """FORMULA are_empty around cast_or_null concatenated containing content each
-        is_utf8 joined only rewritten shapes side_by_side where without_final_zeros""",
+    "strings": """FORMULA are_empty around cast_or_null concatenated containing content
+        content_buffer each is_utf8 joined only rewritten shapes side_by_side where
+        without_final_zeros""",
     "table_reader": "COMMENT LAST_ROWS Block Table TableReader column_of letters_of",
     "text": "Comment Text Value literal",
     "threads": "ahead in_background ordered_map to_its_end usual_workers work_seconds",

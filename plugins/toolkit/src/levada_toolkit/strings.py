@@ -17,6 +17,7 @@ __all__ = [
     "concatenated",
     "containing",
     "content",
+    "content_buffer",
     "each",
     "is_utf8",
     "joined",
@@ -40,12 +41,12 @@ FORMULA = r"'*(?:[\t\r]|\s*[-=+@＝＋－＠])"
 
 def content(texts: pa.Array) -> bytes:
     """All the bytes of a string array, end to end."""
-    return bytes(_data(texts))
+    return bytes(content_buffer(texts))
 
 
 def highest_byte(texts: pa.Array) -> int:
     """Far quicker than a search, it shows that a column holds no letter."""
-    data = pa.py_buffer(_data(texts))
+    data = pa.py_buffer(content_buffer(texts))
     return pc.max(pa.Array.from_buffers(pa.uint8(), data.size, [None, data])).as_py() or 0
 
 
@@ -89,7 +90,8 @@ def _bounds(texts: pa.Array) -> Any:
     return offsets[texts.offset * 4 : (texts.offset + len(texts) + 1) * 4].cast("i")
 
 
-def _data(texts: pa.Array) -> Any:
+def content_buffer(texts: pa.Array) -> Any:
+    """The same bytes as `content`, without copying them."""
     if not len(texts) or (data := texts.buffers()[2]) is None:
         return b""
     bounds = _bounds(texts)
@@ -165,7 +167,7 @@ def _are_alike(texts: pa.Array) -> bool:
     """As the shapes of dates are. One comparison of all their bytes beats hashing each."""
     if texts.null_count or len(texts) < _FEW:
         return False
-    first, data = content(texts[:1]), _data(texts)
+    first, data = content(texts[:1]), content_buffer(texts)
     if len(data) != len(first) * len(texts) or pc.max(pc.binary_length(texts)).as_py() > len(first):
         return False
     return not first or bool(data.equals(pa.py_buffer(first * len(texts))))

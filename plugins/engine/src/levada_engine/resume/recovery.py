@@ -37,7 +37,7 @@ from levada_engine.state.index import Flags
 from levada_engine.state.planning import changing, own_shelf
 from levada_engine.state.read_back import held_among, read_back, tallied_among
 from levada_engine.state.shelves import ScratchShelf
-from levada_engine.state.tally import Tally
+from levada_engine.state.tally import Tallied
 from levada_toolkit.columns import POSITION
 
 
@@ -182,7 +182,7 @@ def _tallied(
     context.dry_run = dry_run  # The writer may have to put the rest of its commit in place.
     held = read_back(writer, table, context)
     context.dry_run = True
-    tally = Tally.saved(_tally_path(table, context, flow))
+    tally = Tallied.saved(_tally_path(table, context, flow))
     return held, tallied_among(records, held, tally, writer.form, context) if tally else None
 
 

@@ -26,7 +26,6 @@ from levada_engine.running.records import (
     without_position,
 )
 from levada_engine.running.spooling import needs_evidence
-from levada_engine.state.tally import Tally
 from levada_toolkit.columns import (
     POSITION,
     Column,
@@ -91,7 +90,6 @@ class Delivery:
         self._refused: set[int] = set()
         self._batches: Generator[pa.RecordBatch, None, None] | None = None
         self._count, self.exhausted = 0, False
-        self._tally: Tally | None = None
         self.log: DeliveryLog = _Unlogged()
         self.derived: dict[str, Callable[[pa.RecordBatch], pa.Array]] = {}
         # Called on any thread with each batch in source form; its result, as that is handed on.
@@ -250,15 +248,13 @@ class Delivery:
         def prepare(load: Loader) -> tuple[Loader, pa.RecordBatch, list[int], list[Reject], Any]:
             source = load()
             batch, reasons = self._convert(source)
-            if self._tally:
-                self._tally.add(batch)
             rejects = self._ledger.rejects_of(source, reasons) if reasons else []
             kept = split_rows(source, list(reasons))[0] if reasons and self.on_batch else source
             return load, batch, list(reasons), rejects, self.on_batch and self.on_batch(kept)
 
-        is_long = self.rows is None and needs_evidence(self._writer)
+        is_long, tally = self.rows is None and needs_evidence(self._writer), None
         if is_long and isinstance(self._records, Provisional):
-            self._tally = self._records.start_tally(None if self._renamed else self.schema)
+            tally = self._records.start_tally(None if self._renamed else self.schema)
         # A provisional table can start over, so it keeps only what a writer's threads hold.
         recent = STREAMED_BATCHES_KEPT
         if isinstance(self._writer, DirectWriter) and not self._writer.rejects_late:
@@ -273,6 +269,8 @@ class Delivery:
                     continue
                 if noted:
                     noted()
+                if tally:
+                    tally.add(batch)
                 self._handed.append(_Handed(self._count, load, misfits))
                 if self.rows is None and len(self._handed) > recent:
                     old = -recent - 1
@@ -323,8 +321,6 @@ class Delivery:
                     self._records.restart()
                 raise RuntimeError("a streaming writer can reject only rows of its last batches")
             rejects += self._ledger.rejects_of(source, inside)
-            if self._tally:
-                self._tally.add(self._convert(source.take(list(inside)))[0], -1)
         self._reject(rejects)
 
     def _reject(self, rejects: Sequence[Reject]) -> None:

@@ -147,7 +147,7 @@ class _Table:
         if self.failure:  # Someone has passed over it, and taken the rest for the end.
             raise self.failure
         if isinstance(records, Provisional) and records.tally:
-            records.tally.save(self._flow.tally_path(self._step, self._name))
+            records.tally.result().save(self._flow.tally_path(self._step, self._name))
         report = self._context.report
         rows = report.read - self._read_before - (report.rejected - self._rejected_before)
         self._flow.end_direct(self._context.step, self._name, records, rows)

@@ -12,7 +12,7 @@ from levada_engine.running.scratch import Scratch
 from levada_engine.state import index
 from levada_engine.state.digests import digests_of
 from levada_engine.state.index import Flags
-from levada_engine.state.tally import Tally
+from levada_engine.state.tally import Tallied, Tally
 from levada_toolkit.columns import Column, batch_of, columns_of, empty_batch, kind_of, meta_of
 from levada_toolkit.fit import Fitted, fit
 from levada_toolkit.forms import (
@@ -52,7 +52,7 @@ def held_among(records: Spooled, held: Scratch, context: StepContext) -> Flags:
 
 
 def tallied_among(
-    records: Spooled, held: Scratch, tally: Tally, form: Form, context: StepContext
+    records: Spooled, held: Scratch, tally: Tallied, form: Form, context: StepContext
 ) -> Flags | None:
     """Exactly, in the types that were written. None unless the target has just the tallied rows."""
     source = _lower(arranged(empty_batch(records.schema), form)).schema.names
@@ -64,7 +64,7 @@ def tallied_among(
         columns = [own.column for _, own in _as_written(batch, tally.schema)]
         found.add(written := batch_of(columns, len(batch)))
         known.add(digests_of(written, shared.names))
-    if found.sums != tally.sums or not shared.names:
+    if found.result().digest != tally.digest or not shared.names:
         return None
     for batch in records:
         context.sleep(0)

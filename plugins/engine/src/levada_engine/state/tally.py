@@ -1,68 +1,71 @@
-"""A checksum of the rows that a writer took, which proves later that its target has just those.
+"""A digest of the rows that a writer took, which proves later that its target has just those.
 
-The target can then stand for a spool. Each column is summed, so the rows' order plays no part, and
-that costs a small part of what a digest of each row would.
+The target can then stand for a spool, if it gives its rows back in the order in which they came.
+Digesting whole columns costs a small part of what a digest of each row would.
 """
 
-import threading
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
+from xxhash import xxh3_128
 
 from levada_engine.running.spool import writing_the_spool
-from levada_toolkit.strings import content
+from levada_toolkit.strings import content_buffer
 
 
-class Tally:
-    def __init__(self, schema: pa.Schema, batches: Iterable[pa.RecordBatch] = ()) -> None:
-        self.schema, self._lock = schema, threading.Lock()
-        self.sums = [0] * (1 + 2 * len(schema))
-        for batch in batches:
-            self.add(batch)
-
-    @staticmethod
-    def covers(schema: pa.Schema) -> bool:
-        """Whether it can sum these columns, and find them in a target that ignores case."""
-        flat = (pa.types.is_primitive, pa.types.is_decimal, pa.types.is_string, pa.types.is_binary)
-        are_distinct = len({*map(str.casefold, schema.names)}) == len(schema)
-        return are_distinct and all(any(is_a(field.type) for is_a in flat) for field in schema)
-
-    def add(self, batch: pa.RecordBatch, sign: int = 1) -> None:
-        """From any thread. With -1, the rows are taken back."""
-        columns = [batch[name] for name in self.schema.names]
-        found = [len(batch), *(own.null_count for own in columns), *map(_sum, columns)]
-        with self._lock:
-            self.sums = [so_far + sign * n for so_far, n in zip(self.sums, found, strict=True)]
+class Tallied(NamedTuple):
+    schema: pa.Schema
+    digest: bytes
 
     def save(self, path: Path) -> None:
         with writing_the_spool():
-            path.write_bytes(msgspec.json.encode([bytes(self.schema.serialize()), self.sums]))
+            path.write_bytes(msgspec.json.encode([bytes(self.schema.serialize()), self.digest]))
 
     @classmethod
     def saved(cls, path: Path) -> Self | None:
         with suppress(OSError, ValueError, msgspec.DecodeError):  # A power cut may have spoilt it.
-            schema, sums = msgspec.json.decode(path.read_bytes(), type=tuple[bytes, list[int]])
-            tally = cls(pa.ipc.read_schema(pa.py_buffer(schema)))
-            tally.sums = sums
-            return tally
+            schema, digest = msgspec.json.decode(path.read_bytes(), type=tuple[bytes, bytes])
+            return cls(pa.ipc.read_schema(pa.py_buffer(schema)), digest)
         return None
 
 
-def _sum(values: pa.Array) -> int:
-    """Of its bytes, or of its 32-bit words where each value has whole ones."""
-    values = values.drop_null() if values.null_count else values
-    if not len(values) or pa.types.is_boolean(values.type):
-        return int(values.true_count) if len(values) else 0
-    if values.type in (pa.string(), pa.binary()):
-        data, word = pa.py_buffer(content(values)), pa.uint8()
-    else:
-        width = values.type.byte_width
-        data = values.buffers()[1].slice(values.offset * width, len(values) * width)
-        word = pa.uint8() if width % 4 else pa.uint32()
-    words = pa.Array.from_buffers(word, len(data) // word.byte_width, [None, data])
-    return int(pc.sum(words, min_count=0).as_py())
+class Tally:
+    """Add the rows in their order. How they are cut into batches plays no part."""
+
+    def __init__(self, schema: pa.Schema) -> None:
+        self._schema, self._rows = schema, 0
+        self._columns = {name: (xxh3_128(), xxh3_128(), xxh3_128()) for name in schema.names}
+
+    @staticmethod
+    def covers(schema: pa.Schema) -> bool:
+        """Whether it can digest these columns, and find them in a target that ignores case."""
+        flat = (pa.types.is_primitive, pa.types.is_decimal, pa.types.is_string, pa.types.is_binary)
+        are_distinct = len({*map(str.casefold, schema.names)}) == len(schema)
+        return are_distinct and all(any(is_a(field.type) for is_a in flat) for field in schema)
+
+    def add(self, batch: pa.RecordBatch) -> None:
+        for name, (nulls, lengths, data) in self._columns.items() if len(batch) else ():
+            if (values := batch[name]).null_count:
+                rows = pa.arange(self._rows, self._rows + len(batch))
+                nulls.update(_bytes_of(rows.filter(values.is_null())))
+                values = values.drop_null()
+            if values.type in (pa.string(), pa.binary()):
+                lengths.update(_bytes_of(pc.binary_length(values)))
+                data.update(content_buffer(values))
+            else:
+                data.update(_bytes_of(values))
+        self._rows += len(batch)
+
+    def result(self) -> Tallied:
+        digests = (each.digest() for column in self._columns.values() for each in column)
+        return Tallied(self._schema, xxh3_128(b"".join(digests)).digest())
+
+
+def _bytes_of(values: pa.Array) -> pa.Buffer | bytes:
+    values = values.cast(pa.uint8()) if pa.types.is_boolean(values.type) else values
+    width = values.type.byte_width
+    return values.buffers()[1].slice(values.offset * width, len(values) * width) if values else b""
