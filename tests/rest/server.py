@@ -40,9 +40,10 @@ class Reply(NamedTuple):
 
 
 class Raw(NamedTuple):
-    """Bytes for the socket, which is then closed."""
+    """Bytes for the socket."""
 
     chunks: object = ()
+    closes: bool = True
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -67,7 +68,7 @@ class Handler(BaseHTTPRequestHandler):
             with api.lock:
                 api.active -= 1
         if isinstance(reply, Raw):
-            self.close_connection = True
+            self.close_connection = reply.closes
             for chunk in reply.chunks:
                 self.wfile.write(chunk)
             return
@@ -80,7 +81,7 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body)
 
-    do_POST = do_PUT = do_PATCH = do_DELETE = do_OPTIONS = do_GET
+    do_POST = do_PUT = do_PATCH = do_DELETE = do_OPTIONS = do_CONNECT = do_GET
 
     def log_message(self, *_):
         pass

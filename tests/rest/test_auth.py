@@ -2,6 +2,7 @@ import hashlib
 from base64 import b64encode
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import pytest
 from attrs import frozen
 
@@ -170,3 +171,15 @@ def test_another_auth_signs_the_final_request(serve):
 
     options = {"json": {"a": 1}, "paginate": {"type": "page", "end": 2}}
     assert ids(serve(answer).url, auth=Signing(), **options) == [1, 1]
+
+
+@frozen
+class Rebuilding(Auth):
+    def flow(self, context, request):
+        yield httpx.Request(request.method, request.url, stream=request.stream)
+
+
+def test_a_bare_request_of_an_auth_gets_its_host_and_length(serve):
+    api = serve(rows(1))
+    assert ids(api.url, auth=Rebuilding(), json={"a": 1}) == [1]
+    assert [(r.json, r.headers["Host"]) for r in api.requests] == [({"a": 1}, api.url[7:])]

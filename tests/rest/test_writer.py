@@ -5,16 +5,21 @@ import subprocess
 import threading
 import time
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
 import levada_engine
 from levada.errors import JobError
+from levada_rest.write import sending
+from levada_toolkit.threads import in_background
 from tests.conftest import LEVADA
 from tests.rest.jobs import send
 from tests.rest.server import Raw, Reply, in_turn, rows
 
 OK = Reply(status=201)
+EMPTY = b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n"
+NO_CONTENT = b"HTTP/1.1 204 No Content\r\nContent-Length: 2\r\n\r\n"
 RESUME = {"resume": True}
 UPSERT = {"mode": "upsert", "keys": ["id"], "provider_enforces_unique": True}
 
@@ -238,6 +243,31 @@ def test_a_refused_connection_leaves_no_doubt():
         report = send(rows(1), f"http://127.0.0.1:{unheard.getsockname()[1]}", retries=2)
     assert (report.in_doubt, report.steps[1].outcome) == (0, "unchanged")
     assert "3 attempts" in report.error
+
+
+@pytest.mark.parametrize("proxy", ["hangs up", "http://me:s3c/ret@127.0.0.1", "http://a..b"])
+def test_a_proxy_that_fails_before_the_request_leaves_no_doubt(serve, monkeypatch, proxy):
+    api = serve(Raw())
+    monkeypatch.setenv("HTTPS_PROXY", api.url if proxy == "hangs up" else proxy)
+    report = send(rows(1), api.url.replace("http", "https"), retries=0)
+    assert (report.in_doubt, report.steps[1].outcome) == (0, "unchanged")
+    assert "It was not delivered" in report.error and "s3c" not in report.error
+
+
+@pytest.mark.parametrize("reply", [EMPTY * 2, EMPTY + b"\r\n", NO_CONTENT + b"{}"])
+def test_the_surplus_of_a_reply_does_not_answer_the_next_request(serve, reply):
+    api = serve(Raw([reply], closes=False))
+    assert (send(rows(1, 2), api.url, concurrency=1).written, sent_ids(api)) == (2, [1, 2])
+
+
+def test_a_thread_that_cannot_start_fails_the_run(serve, monkeypatch):
+    def start_once(work):
+        monkeypatch.setattr(sending, "in_background", Mock(side_effect=RuntimeError("no thread")))
+        in_background(work)
+
+    monkeypatch.setattr(sending, "in_background", start_once)
+    report = send(rows(1, 2), serve(OK).url, concurrency=2)
+    assert "no thread" in report.error and report.in_doubt == 0
 
 
 def test_an_expired_token_is_renewed_for_a_post(serve):

@@ -124,8 +124,6 @@ class LastingLoad(Load):
         return Piece(rows, self.shelf.save(pa.compress(text, "zstd", True)), len(text))
 
     def _text_of(self, piece: Piece) -> bytes:
-        if not piece.size:
-            return bytes(self.shelf.load(piece.keys, msgspec.Raw))
         return bytes(pa.decompress(self.shelf.load(piece.keys, bytes), piece.size, "zstd", True))
 
     def _replace(self, start: int, pieces: list[Piece]) -> None:

@@ -48,14 +48,14 @@ class Piece(Struct, array_like=True):
 
     rows: int
     keys: list[str]
-    size: int = 0  # Of their JSON, if that is packed.
+    size: int  # Of their JSON, before it was packed.
 
 
 class LoadLog(Struct, omit_defaults=True):
     """What an unfinished load has delivered."""
 
     run: str
-    id: str  # With `sent`, it makes idempotency keys.
+    id: str  # With `sent` and `owner`, it makes idempotency keys.
     sent: int = 0
     last_run: str = ""  # That has worked on it.
     inherited: int = 0  # The rows that had arrived when that one took it over from `run`.

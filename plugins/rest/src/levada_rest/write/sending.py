@@ -251,8 +251,9 @@ class Sender:
             self._report(*self._failures[0])
 
     def _add_thread(self, batches: Iterator[Batch]) -> None:
-        self._threads += 1
-        in_background(lambda: self._work(batches))
+        with self._turn:  # One that the system refuses must not be waited for.
+            in_background(lambda: self._work(batches))
+            self._threads += 1
 
     def _work(self, batches: Iterator[Batch]) -> None:
         with self._stopping():

@@ -6,7 +6,7 @@ httpx's client times each read apart, so a server that drips bytes could hold it
 import re
 import ssl
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from typing import Any, NamedTuple
 from urllib.request import getproxies, proxy_bypass
@@ -20,6 +20,8 @@ from levada_toolkit.retry import Deadline, Transient
 
 _READ_BYTES = 1 << 19  # Each read waits its turn for the interpreter, so few large ones are faster.
 _IDLE_SECONDS = 2.0  # Below servers' own limits: a connection closed under a POST leaves a doubt.
+_TIMEOUTS = (TimeoutError, httpcore.TimeoutException)
+_BREAKS = (httpcore.NetworkError, httpcore.RemoteProtocolError, httpcore.ProxyError)
 _REFUSED_CERTIFICATE = re.compile(r"ALERT_(\w*CERTIFICATE\w*|UNKNOWN_CA|HANDSHAKE_FAILURE)")
 
 
@@ -56,6 +58,8 @@ class _Stream(httpcore.NetworkStream):
 
     def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
         deadline, unsent, self._unsent = self._connection.deadline, b"".join(self._unsent), []
+        if unsent and not unsent.startswith(b"CONNECT "):  # That only asks a proxy for a tunnel.
+            self._connection.has_sent = True
         with suppress(httpcore.WriteError):  # A server may answer and hang up before the end.
             for start in range(0, len(unsent), _READ_BYTES):
                 self._inner.write(unsent[start : start + _READ_BYTES], deadline.remaining())
@@ -84,20 +88,33 @@ class _Connection(httpcore.SyncBackend):
     """A connection to one origin, used by one thread at a time."""
 
     def __init__(self, tls: ssl.SSLContext | None, proxy: httpcore.Proxy | None) -> None:
-        self.deadline = Deadline(0)
+        self.deadline, self.has_sent = Deadline(0), False  # Both are the current request's.
         self._maker = httpcore.ConnectionPool(
             tls, proxy, keepalive_expiry=_IDLE_SECONDS, network_backend=self
         )
         self._open: httpcore.ConnectionInterface | None = None
 
-    def send(self, request: httpx.Request) -> httpcore.Response:
-        address, headers = _address(request.url), request.headers.raw
-        if not (self._open and self._open.is_idle()) or self._open.has_expired():
-            self.close()
-            self._open = self._maker.create_connection(address.origin)
-        return self._open.handle_request(
-            httpcore.Request(request.method, address, headers=headers, content=request.read())
-        )
+    def send(self, request: httpx.Request, exchange: ExitStack) -> httpcore.Response:
+        """The reply, which closes with the `exchange`."""
+        address, self.has_sent = _address(request.url), False
+
+        def reply_on(line: httpcore.ConnectionInterface) -> httpcore.Response:
+            headers, content = request.headers.raw, request.read() or None
+            return exchange.enter_context(
+                line.stream(request.method, address, headers=headers, content=content)
+            )
+
+        # What is read before the request has left is no reply to it, but the last one's surplus.
+        if self._open and self._open.is_idle() and not self._open.has_expired():
+            try:
+                if (reply := reply_on(self._open)) and self.has_sent:
+                    return reply
+            except httpcore.RemoteProtocolError:
+                if self.has_sent:
+                    raise
+        self.close()
+        self._open = self._maker.create_connection(address.origin)
+        return reply_on(self._open)
 
     def close(self) -> None:
         if self._open:
@@ -138,47 +155,51 @@ class DeadlineTransport:
             connection = _Connection(self._tls if url.scheme == "https" else None, _proxy(url))
         connection.deadline = deadline
         try:
-            with self._explained(url, deadline):
-                reply = connection.send(request)
-            with closing(reply):
-                body = Chunks(self._body(reply, url, deadline))
-                yield httpx.Response(
-                    reply.status, headers=reply.headers, stream=body, request=request
+            with ExitStack() as exchange:
+                with self._explained(url, connection):
+                    raw = connection.send(request, exchange)
+                body = Chunks(self._body(raw, url, connection))
+                reply = httpx.Response(
+                    raw.status, headers=raw.headers, stream=body, request=request
                 )
+                if raw.status == 204 and reply.headers.get("content-length", "0") != "0":
+                    exchange.callback(connection.close)  # Its body would begin the next reply.
+                yield reply
         finally:
             idle.append(connection)
             if self._closed:
                 connection.close()
 
     def _body(
-        self, reply: httpcore.Response, url: httpx.URL, deadline: Deadline
+        self, reply: httpcore.Response, url: httpx.URL, connection: _Connection
     ) -> Iterator[bytes]:
-        with self._explained(url, deadline):
+        with self._explained(url, connection):
             yield from reply.iter_stream()
 
     @contextmanager
-    def _explained(self, url: httpx.URL, deadline: Deadline) -> Iterator[None]:
+    def _explained(self, url: httpx.URL, connection: _Connection) -> Iterator[None]:
         """Failures are told apart by whether the request was sent."""
         try:
             yield
         except httpcore.LocalProtocolError as error:
             raise Unsendable(f"the request cannot be sent: {str(error).rstrip('.')}.") from None
-        except (httpcore.ConnectError, httpcore.ConnectTimeout, httpcore.ProxyError) as error:
+        except (*_TIMEOUTS, *_BREAKS) as error:
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
                 raise Unsendable(
                     f"the certificate of {url.host} is not trusted: {error}. "
                     f"For a private authority, set `{self._option}` to its CA file."
                 ) from None
-            _check_accepted(url, error)
-            raise Unreached(f"cannot connect to {url.netloc.decode()}: {error}") from None
-        except (TimeoutError, httpcore.TimeoutException):
-            limit = f"timeout_seconds, {deadline.seconds:g}"
-            raise TimedOut(f"no whole reply came within {limit}") from None
-        except (httpcore.NetworkError, httpcore.RemoteProtocolError) as error:
-            _check_accepted(url, error)  # TLS 1.3 tells only after the handshake.
-            raise Lost(f"the reply broke off: {str(error).rstrip('.')}") from None
+            _check_accepted(url, error)  # TLS 1.3 tells only after the request has left.
+            why = str(error).rstrip(".") or "timed out"
+            if not connection.has_sent:
+                raise Unreached(f"cannot connect to {url.netloc.decode()}: {why}") from None
+            if isinstance(error, _TIMEOUTS):
+                limit = f"timeout_seconds, {connection.deadline.seconds:g}"
+                raise TimedOut(f"no whole reply came within {limit}") from None
+            raise Lost(f"the reply broke off: {why}") from None
         except ValueError as error:
-            raise LevadaError(f"an address in the request is bad: {error}") from None
+            kind = LevadaError if connection.has_sent else Unsendable
+            raise kind(f"the address of the server or its proxy is bad: {error}") from None
 
     def close(self) -> None:
         self._closed = True
@@ -230,6 +251,12 @@ def _proxy(url: httpx.URL) -> httpcore.Proxy | None:
     address = address if "://" in address else f"http://{address}"
     if not address.startswith(("http://", "https://")):
         raise Unsendable("the environment names a proxy that is neither http:// nor https://.")
-    proxy = httpx.Proxy(address)
+    try:
+        proxy = httpx.Proxy(address)
+    except (httpx.InvalidURL, ValueError):  # Its message may quote a part of the password.
+        raise Unsendable(
+            "the environment names a proxy by a URL that is not valid. Check its port, and that "
+            "its password is percent-encoded."
+        ) from None
     conceal(proxy.auth[1] if proxy.auth else "")
     return httpcore.Proxy(_address(proxy.url), proxy.raw_auth)
