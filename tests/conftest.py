@@ -12,10 +12,13 @@ from hypothesis import settings
 from hypothesis.internal.conjecture import providers
 
 from levada import secrets
-from tests import servers
+from tests import forked, servers
 from tests.bench.measure import LEVADA, compile_levada
 
 FEW_BUT_LONG = re.compile("browser|cluster|following|histories|limits|losses|real_servers|scaffold")
+
+READ_AT_START = re.compile("PYTHON|TZ|LANG|LC_|TMPDIR")
+AT_START = {}
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=35, database=None)
 settings.load_profile("seeded")
@@ -30,6 +33,7 @@ def pytest_configure(config):
     if not hasattr(config, "workerinput"):
         compile_levada()
         _prefer_memory_to_disk()
+    AT_START.update(os.environ)
 
 
 def pytest_collection_modifyitems(items):
@@ -84,17 +88,26 @@ class Finished(subprocess.CompletedProcess):
 
 @pytest.fixture
 def levada():
-    """Runs the installed command, and checks its exit code unless `code` is None."""
+    """Runs the installed command, and checks its exit code unless `code` is None.
 
-    def run(*arguments, code=0, input=None, env=None):
-        done = subprocess.run(
-            [LEVADA, *map(str, arguments)],
-            capture_output=True,
-            encoding="utf-8",
-            input=input or "",
-            env=os.environ | (env or {}),
-        )
+    It is forked with its modules imported, unless the test needs a process that starts anew.
+    """
+
+    def run(*arguments, code=0, input=None, env=None, anew=False):
+        arguments, environment = [*map(str, arguments)], os.environ | (env or {})
+        changed = {name for name, _ in environment.items() ^ AT_START.items()}
+        if anew or input or any(map(READ_AT_START.match, changed)):
+            done = subprocess.run(
+                [LEVADA, *arguments],
+                capture_output=True,
+                encoding="utf-8",
+                input=input or "",
+                env=environment,
+            )
+            done = Finished(arguments, done.returncode, done.stdout, done.stderr)
+        else:
+            done = Finished(arguments, *forked.command(arguments, environment))
         assert code in (None, done.returncode), done.stderr
-        return Finished(done.args, done.returncode, done.stdout, done.stderr)
+        return done
 
     return run

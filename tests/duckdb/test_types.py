@@ -102,7 +102,7 @@ def test_the_table_names_every_type_that_a_column_can_have(duck):
 @pytest.mark.parametrize("shape", SHAPES)
 def test_every_type_survives_between_two_files(duck, new_database, shape):
     filled(duck, shaped(shape))
-    target = new_database("duckdb")
+    target = new_database("duckdb", held=False)
     for mode, size in ((None, None), ("upsert", 1)):
         ok(run(duck.reader(fetch_size=size), target.writer(mode=mode)))
         assert contents(target) == contents(duck)
@@ -117,7 +117,7 @@ def test_what_only_nested_types_can_hold(duck, new_database):
         "VARIANT": ["{'a': [1, 2]}::VARIANT", "1.5::VARIANT", "'x'::VARIANT"],
         "STRUCT(v VARIANT)": ["{'v': [1.25]::VARIANT}"],
     }
-    copy(filled(duck, columns), target := new_database("duckdb"))
+    copy(filled(duck, columns), target := new_database("duckdb", held=False))
     assert contents(target) == contents(duck)
 
 
@@ -267,7 +267,7 @@ def test_a_long_number_in_a_variant_keeps_its_digits(duck, new_database):
     assert duck.read(query=f"SELECT v, [{LONG}::VARIANT] AS w FROM t") == [
         {"v": [LONG], "w": [LONG]}
     ]
-    copy(duck, target := new_database("duckdb"))
+    copy(duck, target := new_database("duckdb", held=False))
     assert target.read() == [{"v": [LONG]}]
 
 

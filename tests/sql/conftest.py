@@ -32,11 +32,17 @@ def _empty_duckdb():
 
 @pytest.fixture
 def new_database(request, tmp_path):
-    def make(engine):
+    def make(engine, held=True):
+        """DuckDB takes longer to open and close a file than to load it, so the test holds it open.
+        tests/duckdb and the conformance kit check runs that have the file to themselves."""
         if engine in ("sqlite", "duckdb"):
             path = tmp_path / f"{len(list(tmp_path.iterdir()))}.db"
             path.write_bytes(_empty_duckdb() if engine == "duckdb" else b"")
-            return Database(engine, f"{engine}:///{path}")
+            database = Database(engine, f"{engine}:///{path}")
+            if engine == "duckdb" and held:
+                database.holding.enter_context(database.connect())
+                request.addfinalizer(database.holding.close)
+            return database
         server = request.getfixturevalue(f"{engine}_server")
         return Database(engine, server.database(), server)
 
@@ -55,7 +61,7 @@ def lite(new_database):
 
 @pytest.fixture
 def duck(new_database):
-    return new_database("duckdb")
+    return new_database("duckdb", held=False)
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 import json
 import sqlite3
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import levada_engine
@@ -12,6 +12,7 @@ class Database:
 
     def __init__(self, engine, url, server=None):
         self.engine, self.url, self.server = engine, url, server
+        self.holding = ExitStack()  # Close it before another process uses a DuckDB file.
         if server is None:
             self.path = Path(url.partition(":///")[2])
 

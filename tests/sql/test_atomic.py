@@ -75,6 +75,7 @@ def test_the_source_connection_dies_midway(pg, lite):
 
 
 def test_a_kill_midway_leaves_nothing_behind_after_the_next_run(db):
+    db.holding.close()
     steps = source("n\n2\n3\n"), db.writer(batch_size=1)
     killed_after("transfer", *steps)
     assert "t" not in db.tables()
@@ -83,6 +84,7 @@ def test_a_kill_midway_leaves_nothing_behind_after_the_next_run(db):
 
 
 def test_a_kill_just_after_the_commit_does_not_load_twice(db):
+    db.holding.close()
     steps = source("n\n2\n"), db.writer(mode="append")
     killed_after("session", *steps)
     assert ok(run(*steps, resume=True)).written == 1

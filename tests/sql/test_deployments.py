@@ -64,9 +64,17 @@ def test_one_connection_is_enough(request, new_database, lite, monkeypatch, way)
     assert copy(lite, lone, mode="upsert") and db.rows("p", "untyped") == [(7,)] * 2
 
 
-def test_a_replica_is_read_and_ranges_stay_on_their_server(pg, new_database, monkeypatch):
+@pytest.fixture
+def primary():
+    """A replica of the shared server would copy the databases of all earlier tests."""
+    with servers.postgres() as server:
+        yield Database("postgres", server.database(), server)
+
+
+def test_a_replica_is_read_and_ranges_stay_on_their_server(primary, monkeypatch):
+    pg = primary
     pg.sql(*TABLES, "CREATE TABLE s (id serial)", "INSERT INTO s DEFAULT VALUES")
-    target = new_database("postgres")
+    target = Database("postgres", pg.server.database(), pg.server)
     with servers.replica(pg.server) as server:
         standby = through(pg, server)
         assert not copy(standby, target).warnings and target.rows() == pg.rows()
