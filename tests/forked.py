@@ -1,4 +1,4 @@
-"""Processes that start at once, for commands and for what a kill leaves: forks of one that is warm."""
+"""Processes that start at once, for commands and for kills: forks of one that is warm."""
 
 import atexit
 import multiprocessing
