@@ -1,9 +1,7 @@
 """How Levada's columns are stored in a Parquet file, and how they come back."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 
-import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -11,13 +9,13 @@ from levada_toolkit.columns import Column, kind_of, marked, meta_of
 from levada_toolkit.file_writer import TIME_AS_TEXT
 from levada_toolkit.fit import fit
 from levada_toolkit.forms import native_text, simplified
+from levada_toolkit.json import valid_json
 
 _NUMBERS = ("integer", "decimal")
 _NUMBER = r"^(-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?|NaN|-?Infinity)$"
 _KIND = b"levada.kind"
 _NULLS = "null"  # Its type is a placeholder, as the column has no value.
 _TIME = pa.time64("us")
-_JSON = msgspec.json.Decoder(msgspec.Raw)
 
 
 def _types_within(arrow: pa.DataType) -> Iterator[pa.DataType]:
@@ -80,14 +78,9 @@ def invalid_rows(column: Column) -> dict[int, str]:
     if not field.metadata or (kind := kind_of(field)) == "text":
         return {}
     if kind == "json":
-        rows = [row for row, text in enumerate(values.to_pylist()) if not _is_json(text)]
+        is_invalid = pc.and_(values.is_valid(), valid_json(values).is_null())
     else:
-        rows = pc.indices_nonzero(pc.invert(pc.match_substring_regex(values, _NUMBER))).to_pylist()
+        is_invalid = pc.invert(pc.match_substring_regex(values, _NUMBER))
+    rows = pc.indices_nonzero(is_invalid).to_pylist()
     expected = "JSON" if kind == "json" else "a number"
     return dict.fromkeys(rows, f'column "{field.name}": expected {expected}, as the file declares')
-
-
-def _is_json(text: str | None) -> bool:
-    with suppress(msgspec.DecodeError, RecursionError):
-        return text is None or bool(_JSON.decode(text))
-    return False

@@ -14,7 +14,7 @@ from levada_toolkit.columns import Column
 from levada_toolkit.dates import with_infinity
 from levada_toolkit.foreign import UnknownType, pandas_metadata, with_leaves
 from levada_toolkit.forms import native_text
-from levada_toolkit.strings import concatenated, each
+from levada_toolkit.strings import are_empty, concatenated, each
 
 Conversion = Callable[[pa.Array], pa.Array]
 _IN_UTC = "isAdjustedToUTC=true"  # Other programs say so of every time, whatever its zone.
@@ -94,17 +94,26 @@ def _has_infinity(metadata: pq.FileMetaData, leaf: int) -> bool:
 
 
 def _intervals(values: pa.Array) -> pa.Array:
-    distinct = values.dictionary_encode()
-    return each(distinct.dictionary, _interval_text).take(distinct.indices)
+    """In ISO 8601. Intervals seldom repeat, but their days, minutes and seconds do."""
+    days = each(pc.binary_slice(values, 0, 8).view(pa.int64()), _days)
+    milliseconds = pc.binary_slice(values, 8, 12).view(pa.uint32()).cast(pa.int64())
+    minutes = pc.divide(milliseconds, 60_000)
+    rest = pc.subtract(milliseconds, pc.multiply(minutes, 60_000))
+    clock = concatenated(
+        each(minutes, lambda count: _spelt(H=count // 60, M=count % 60)),
+        each(rest, lambda count: _spelt(S=Decimal(count) / 1000)),
+    )
+    between = pc.if_else(are_empty(clock), pc.if_else(are_empty(days), "T0S", ""), "T")
+    return concatenated("P", days, between, clock)
 
 
-def _interval_text(stored: bytes) -> str:
-    months, days, milliseconds = struct.unpack("<iiI", stored)
-    minutes, milliseconds = divmod(milliseconds, 60_000)
-    date = {"Y": int(months / 12), "M": months - int(months / 12) * 12, "D": days}
-    time = {"H": minutes // 60, "M": minutes % 60, "S": Decimal(milliseconds) / 1000}
-    parts = ("".join(f"{n}{unit}" for unit, n in part.items() if n) for part in (date, time))
-    return "P" + ("T".join(parts).removesuffix("T") or "T0S")
+def _days(stored: int) -> str:
+    months, days = struct.unpack("<ii", struct.pack("<q", stored))
+    return _spelt(Y=int(months / 12), M=months - int(months / 12) * 12, D=days)
+
+
+def _spelt(**counts: int | Decimal) -> str:
+    return "".join(f"{count}{unit}" for unit, count in counts.items() if count)
 
 
 def nanoseconds_past(micros: pa.Array, nanos: pa.Array) -> pa.Array:
