@@ -4,7 +4,7 @@ from contextlib import closing
 
 def test_the_demo_can_be_run_twice(levada):
     for _ in range(2):
-        shown = levada("demo").stdout
+        shown = levada("demo", anew=True).stdout
     assert "read: rest" in shown and "Harbour Books" in shown
     with closing(sqlite3.connect("demo.db")) as database:
         found = database.execute("SELECT id, customer__address__postcode FROM orders").fetchall()

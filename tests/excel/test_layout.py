@@ -184,7 +184,7 @@ def test_the_example(levada):
     shutil.copy(Path(__file__).parents[2] / "docs/examples/excel-months.yaml", "job.yaml")
     rows = [["Sales"], [], *TABLE, ["Total", None, 11]]
     book(path="sales.xlsx", **{"2026-01": rows, "2026-02": rows, "Notes": [["hello"]]})
-    assert levada("run", "job.yaml", "--json").report["written"] == 4
+    assert levada("run", "job.yaml", "--json", anew=True).report["written"] == 4
     assert records("year.xlsx", sheets="Sales")[3] == RECORDS[1] | {"month": "2026-02"}
 
 

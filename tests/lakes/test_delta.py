@@ -175,7 +175,7 @@ def test_a_folder_with_other_files_is_refused(delta):
 def test_copy_knows_a_delta_folder_of_any_name(levada, monkeypatch):
     Path("in.csv").write_text("id\n1\n")
     folder = "né 5%20#[x].parquet"
-    levada("copy", "in.csv", folder, "--to", "delta")
+    levada("copy", "in.csv", folder, "--to", "delta", anew=True)
     levada_engine.write([{"id": 2}], folder, mode="append")
     assert levada("copy", folder, "-").stdout.split() == ['{"id":1}', '{"id":2}']
     monkeypatch.delitem(registry().entries, ("reader", "delta"))

@@ -142,7 +142,7 @@ def test_the_command_with_paths_from_the_jobs_folder(levada):
         "steps:\n- {read: csv, path: in.csv}\n- write: iceberg\n  table: a.b.t\n"
         "  catalog: {uri: 'sqlite:///lake/catalog.db', warehouse: lake}\n"
     )
-    levada("run", "jobs/job.yaml")
+    levada("run", "jobs/job.yaml", anew=True)
     catalog = {"uri": "sqlite:///jobs/lake/catalog.db"}
     assert levada_engine.read("a.b.t", read="iceberg", catalog=catalog).read_all().num_rows == 1
     assert list(Path("jobs/lake").rglob("*.parquet"))

@@ -53,7 +53,7 @@ def test_parquet_to_parquet_keeps_types_and_nesting():
 
 def test_csv_gets_types_that_other_programs_read_and_no_metadata(levada):
     Path("in.csv").write_text("id,price,zip,day\n1,1.50,007,2026-03-01\n")
-    levada("copy", "in.csv", "out.parquet", "-w", "compression=zstd")
+    levada("copy", "in.csv", "out.parquet", "-w", "compression=zstd", anew=True)
     assert duckdb.sql("from 'out.parquet'").fetchall() == [
         (1, Decimal("1.50"), "007", dt.date(2026, 3, 1))
     ]

@@ -18,6 +18,8 @@ NEW = {
 }
 IN_JOURNAL = [(None, "file"), (None, "api")]
 IN_TABLE = [(engine, mode) for engine in ENGINES for mode in ("append", "upsert")]
+# Each database and each mode, for what does not depend on how the state is stored.
+IN_SOME = [("sqlite", "upsert"), ("postgresql", "append"), ("mariadb", "append")]
 
 
 @pytest.mark.parametrize(("engine", "target"), IN_JOURNAL + IN_TABLE)
@@ -30,7 +32,7 @@ def test_a_cursor_gives_ties_and_late_records_once(engine, target, upgrade):
     assert old.ids(job) == [*FIRST_NIGHT, 9, 10, 11, 12]
 
 
-@pytest.mark.parametrize(("engine", "target"), IN_JOURNAL + IN_TABLE)
+@pytest.mark.parametrize(("engine", "target"), IN_JOURNAL + IN_SOME)
 def test_an_unchanged_source_gives_nothing(engine, target, upgrade):
     old, job = upgrade(engine), f"orders_{target}"
     assert old.run(job).written == 0
@@ -74,7 +76,7 @@ def test_state_shows_the_cursor(upgrade, levada):
     assert json.loads(shown)["cursor"].replace("T", " ").startswith("2025-03-01 10:30:00")
 
 
-@pytest.mark.parametrize(("engine", "target"), IN_JOURNAL + IN_TABLE)
+@pytest.mark.parametrize(("engine", "target"), IN_JOURNAL + IN_SOME)
 def test_a_selection_goes_on_for_the_region_that_it_ran_for(engine, target, upgrade):
     old, job = upgrade(engine), f"one_region_{target}"
     assert old.ids(job) == [1, 3, 4, 6]
@@ -84,7 +86,7 @@ def test_a_selection_goes_on_for_the_region_that_it_ran_for(engine, target, upgr
     assert old.ids(job) == [1, 3, 4, 6, 9, 10, 12]
 
 
-@pytest.mark.parametrize(("engine", "target"), IN_JOURNAL + IN_TABLE)
+@pytest.mark.parametrize(("engine", "target"), IN_JOURNAL + IN_SOME)
 def test_another_region_gets_its_older_rows(engine, target, upgrade):
     old, job = upgrade(engine), f"one_region_{target}"
     old.database.add_orders(NEW)
@@ -93,7 +95,7 @@ def test_another_region_gets_its_older_rows(engine, target, upgrade):
     assert old.ids(job) == [*FIRST_NIGHT, 9, 10, 11, 12]
 
 
-@pytest.mark.parametrize(("engine", "target"), IN_TABLE)
+@pytest.mark.parametrize(("engine", "target"), IN_SOME)
 def test_two_regions_go_on_and_double_nothing(engine, target, upgrade):
     old, job = upgrade(engine), f"two_regions_{target}"
     old.database.add_orders({9: ("north", "11:00"), 10: ("south", "11:30")})

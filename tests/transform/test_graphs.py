@@ -20,7 +20,7 @@ def job(*steps):
 
 def test_the_examples(levada):
     shutil.copytree(EXAMPLES, ".", dirs_exist_ok=True)
-    levada("run", "order-lines.yaml")
+    levada("run", "order-lines.yaml", anew=True)
     assert Path("lines.csv").read_text() == (
         "order_id,customer,sku,qty,price,total,country\n"
         "1,007,A,2,1.50,3.00,PT\n1,007,B,1,10.00,10.00,PT\n3,012,B,3,10.00,30.00,IE\n"
