@@ -11,6 +11,13 @@ TWINS = [
     [("s",), ("s ",)],
     [("c", "d__e"), ("c__d", "e")],
 ]
+# Their keys come together over other fields than those that then come alone.
+COUSINS = [
+    (("t",), ("T",)),
+    (("u", "v"), ("u", "V")),
+    (("w",), ("w ",)),
+    (("m__n",), ("m", "n")),
+]
 OTHERS = [("K_2",), ("a__b_2",), ("o", "P_2"), ("s_2",), (LONG + "1",), (LONG + "2",)]
 
 
@@ -28,9 +35,11 @@ def nights(seed, count):
     """One field of each group, then all of them, and then any fields in any order."""
     chance, twins = random.Random(seed), [path for group in TWINS for path in group]
     yield [record(0, [chance.choice(group) for group in TWINS] + chance.sample(OTHERS, 1))]
-    yield [record(1, chance.sample(twins, len(twins)))]
+    cousins = [(*start, key) for pair in COUSINS for start, key in zip(pair, "xy", strict=True)]
+    yield [record(1, chance.sample(twins, len(twins)) + cousins)]
     for night in range(2, 2 + count):
-        yield [record(night, chance.sample(twins + OTHERS, 7))]
+        crossed = [(*pair[1 - night % 2], "xy"[night % 2]) for pair in COUSINS]
+        yield [record(night, chance.sample(twins + OTHERS, 7) + crossed)]
 
 
 def assert_apart(names, rows):

@@ -196,5 +196,31 @@ def test_nightly_files_keep_their_names_without_a_state_store(writer, monkeypatc
         write(records, path=f"lake/t-2026-01-0{day}.{writer}", writer=writer)
     found = read(f"lake/*.{writer}", writer)
     assert_apart(found.column_names, [row.values() for row in found.to_pylist()])
-    write([{"a": {"b": 1}}], path=f"plain/t-2026-01-01.{writer}", writer=writer)
-    assert len(tree("plain")) == 1
+
+
+def test_a_data_set_keeps_its_names():
+    for records in nights("set", 2):
+        write(records, mode="append")
+    assert_apart((found := read()).column_names, [row.values() for row in found.to_pylist()])
+
+
+def test_a_plain_field_takes_no_column_of_its_twin_but_follows_a_change_of_case():
+    for day, record in enumerate(({"a": 1, "A": {"x": 2}, "b": 3}, {"A": 4, "B": 5}), 1):
+        write([record], path=f"lake/t-2026-01-0{day}.parquet")
+    assert pq.read_table(files()[1]).to_pylist() == [{"a": None, "A__x": None, "b": 5, "A": 4}]
+
+
+def test_ordinary_names_and_failed_runs_leave_no_record_beside_nightly_files(monkeypatch):
+    def night(day, record, **options):
+        target = {"write": "csv", "path": f"lake/t-2026-01-0{day}.csv", **options}
+        return source([record]), target
+
+    failure(move, *night(1, {"a__b": "é", "a": {"b": 1}}, encoding="ascii"))
+    move(*night(1, {"a": {"b": 1}, "Type__c": 2, "Owner__r": {"Id": 3}, "__v": 4, "q_1": 5}))
+    assert list(tree().values()) == [b"a__b,Type__c,Owner__r__Id,__v,q_1\n1,2,3,4,5\n"]
+    both = {"Type": {"c": "path"}, "Type__c": "key"}
+    with monkeypatch.context() as elsewhere:
+        elsewhere.setenv("LEVADA_HOME", str(Path("other").absolute()))
+        assert "nothing shows which" in failure(move, *night(2, both))
+    move(*night(2, both))
+    assert Path("lake/t-2026-01-02.csv").read_text() == "Type__c_2,Type__c\npath,key\n"

@@ -2,10 +2,14 @@
 
 import json
 import os
+from hashlib import sha256
+from pathlib import Path
 
 import pytest
 
-from tests.released.world import ENGINES, FILE_TIME
+import levada_engine
+from levada_engine.jobs.shorthand import copy_job, source_step, target_step
+from tests.released.world import ENGINES, FILE_TIME, Database
 
 FIRST_NIGHT = [1, 2, 3, 4, 5, 6, 7, 8]
 NORTH, SOUTH = {"region": "north"}, {"region": "south"}
@@ -61,6 +65,30 @@ def test_only_new_files_are_loaded(engine, target, upgrade):
     assert old.run(job).written == 1
     assert old.run(job).written == 0
     assert old.ids(job) == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize(("then", "table"), [("t", "t"), (None, "**")])
+def test_a_copy_goes_on_whose_step_was_named_after_a_wildcard(then, table):
+    """The table has lost the first file's row, so only the state shows that it was loaded."""
+    here, database = Path.cwd(), Database(Path("d.db"))
+    Path("in/day").mkdir(parents=True)
+    for number in (1, 2):
+        Path(f"in/day/{number}.csv").write_text(f"id\n{number}\n")
+        os.utime(f"in/day/{number}.csv", (FILE_TIME, FILE_TIME))
+    ends = [f"{here}/in/**/*.csv", f"sqlite:///{here}/d.db {then or ''}".strip(), then, "**"]
+    named = ["copy in/**/*.csv to sqlite:///d.db", ["**", "**"], ends]
+    key = sha256(json.dumps(named).encode()).hexdigest()[:32]
+    state = json.dumps({"files": {f"{here}/in/day/1.csv": f"5-{FILE_TIME * 10**9}"}})
+    row = (sha256(f"{table}\0{key}".encode()).hexdigest(), table, key, state, "2025-03-01")
+    database.sql(
+        f'CREATE TABLE "{table}" AS SELECT 0 AS id',
+        "CREATE TABLE _levada_state (id text PRIMARY KEY, target, name, state, saved)",
+        f"INSERT INTO _levada_state VALUES {row}",
+    )
+    source = source_step("in/**/*.csv", {"incremental": True})
+    job = copy_job(source, target_step("sqlite:///d.db", {"table": table, "mode": "append"}))
+    assert [levada_engine.run(job).written for _ in range(2)] == [1, 0]
+    assert database.ids(f'"{table}"') == [0, 2]
 
 
 def test_an_api_is_read_on_with_the_rotated_token(upgrade):

@@ -46,14 +46,44 @@ def test_a_field_clears_neither_its_twin_nor_a_key_that_looks_like_its_part(lite
     assert lite.rows() == [(1, "again", None, None, "key", None, "whole")]
 
 
+def test_twins_within_an_object_do_not_clear_each_other(lite):
+    for inside in ({"p": {"x": "p.x"}, "P": {"y": "P.y"}}, {"p": None}):
+        ok(lite.load([{"id": 1, "o": inside}], **UPSERT))
+    assert lite.rows() == [(1, None, "P.y")]
+
+
+def test_a_numbered_column_is_found_as_any_other(lite):
+    lite.sql("CREATE TABLE t (id integer, phone_1 text)")
+    ok(lite.load("id,phone\n1,a\n", job={"name": "by place"}, mode="append", by_position=True))
+    ok(lite.load("id,phone_1\n2,b\n", mode="append"))
+    lite.sql("ALTER TABLE t RENAME COLUMN phone_1 TO Phone_1")
+    ok(lite.load("id,phone_1\n3,c\n", mode="append"))
+    assert lite.rows() == [(1, "a"), (2, "b"), (3, "c")]
+
+
+def test_neither_a_custom_field_nor_a_cells_namesake_is_a_part(lite):
+    once = {"remember": False, **UPSERT}
+    ok(lite.load("id,Type,Type__c,Tier__c,Tier__r__Name,fee,fee__usd\n1,,a,b,c,,d\n", **once))
+    ok(lite.load([{"id": 1, "Type": "new", "Tier": None}], **once))
+    ok(lite.load("id,fee\n1,own\n", **once))
+    assert lite.rows() == [(1, "new", "a", "b", "c", "own", "d", None)]
+    assert lite.sql("SELECT name FROM sqlite_master WHERE type = 'table'") == [("t",)]
+
+
+def test_an_object_that_was_null_at_first_is_cleared_without_other_state(lite):
+    for value in (None, {"b": 1}, None):
+        ok(lite.load([{"id": 1, "a": value}], remember=False, **UPSERT))
+    assert lite.rows() == [(1, None, None)]
+
+
 @pytest.mark.parametrize("mode", ["upsert", "mirror"])
 def test_another_tools_parts_are_known_by_evidence_or_by_the_option(lite, mode):
     def load(*records, **options):
         return lite.load(records, mode=mode, keys=["id"], **options)
 
     lite.sql(
-        "CREATE TABLE t (id integer PRIMARY KEY, a__b text, kind text, kind__c text, "
-        "own text, own__c text, mixed__b text)",
+        "CREATE TABLE t (id integer PRIMARY KEY, a__b text, kind text, kind__b text, "
+        "own text, own__b text, mixed__b text)",
         "INSERT INTO t VALUES (1, 'part', 'k', 'c', NULL, 'c', 'part'), "
         "(2, NULL, NULL, NULL, NULL, NULL, NULL)",
     )
@@ -62,10 +92,10 @@ def test_another_tools_parts_are_known_by_evidence_or_by_the_option(lite, mode):
         ok(load({"id": 1}, {"id": 2, "a": "no part in this row"}))
     records = {"id": 1, "a": "x", "kind": "l", "own": None}, {"id": 2}
     assert "`flattened: {a: true}`" in failure(load(*records))
-    assert '"own__c"' in failure(load(*records, flattened={"a": True}))
+    assert '"own__b"' in failure(load(*records, flattened={"a": True}))
     ok(load(*records, flattened={"a": True, "own": False}))
     ok(load(*records))
-    assert lite.rows(columns="id, a__b, kind__c, own__c, mixed__b")[0] == (1, None, "c", "c", None)
+    assert lite.rows(columns="id, a__b, kind__b, own__b, mixed__b")[0] == (1, None, "c", "c", None)
 
 
 @pytest.mark.parametrize("db", NOT_DUCKDB, indirect=True)
@@ -88,7 +118,14 @@ def test_no_cascade_shows_a_spare_value_to_a_trigger_or_a_history(db):
         }[db.engine]
     )
     ok(db.load([{"id": 1, "m": 2}, {"id": 2, "m": 1}], **UPSERT))
-    if not (db.engine == "mysql" and servers.is_real_mysql()):
-        error = failure(db.load([{"id": 1, "n": 1}, {"id": 2, "n": 2}], **UPSERT))
-        assert "spare" in error and "seen would see" in error
+    back, options = [{"id": 1, "n": 1}, {"id": 2, "n": 2}], dict(UPSERT)
+    if db.engine == "mysql" and servers.is_real_mysql():
+        db.sql("CREATE TRIGGER audit BEFORE UPDATE ON seen FOR EACH ROW SET NEW.n = NEW.n")
+        ok(db.load(back, **UPSERT))  # By default a cascade sets off no trigger.
+        ok(db.load([{"id": 1, "n": 2}, {"id": 2, "n": 1}], **UPSERT))
+        if not db.sql("SHOW VARIABLES LIKE 'enable_cascade_triggers'"):
+            return
+        options["before_sql"] = ["SET enable_cascade_triggers = ON"]
+    error = failure(db.load(back, **options))
+    assert "spare" in error and "seen would see" in error
     assert (db.rows(), db.rows("seen")) == ([(1, 2, 2), (2, 1, 1)], [(2,)])

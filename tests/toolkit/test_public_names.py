@@ -56,7 +56,7 @@ PUBLIC = {
     "locks": "Lock",
     "memory": "gauge give_back small_pages",
     "modes": "TableReplacer check_mode refuse_empty refuse_rows",
-    "nesting": "COLUMN_KEYS FLATTENED_HELP Nesting keep_flat_names with_keys",
+    "nesting": "COLUMN_KEYS FLATTENED_HELP Nesting with_keys",
     "naming": "FIELDS Naming has_suffix",
     "nonfinite": "LONGEST quoted",
     "object_store": "Address Client Fault ObjectStore Probe Put Stored is_under",
@@ -84,7 +84,7 @@ PUBLIC = {
 def test_the_list_is_as_pinned():
     tops = (each.name for each in pkgutil.iter_modules(levada_toolkit.__path__))
     found = {top: getattr(import_module(f"levada_toolkit.{top}"), "__all__", None) for top in tops}
-    private = dict.fromkeys(["datasets", "lakes", "files", "lakes", "objects"])
+    private = dict.fromkeys(["datasets", "files", "lakes", "objects", "twins"])
     assert found == {top: names.split() for top, names in PUBLIC.items()} | private
 
 

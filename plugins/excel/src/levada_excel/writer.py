@@ -76,7 +76,7 @@ class ExcelWriter(FileWriter):
             if self.path not in transaction.open:
                 transaction.open[self.path] = _book(context, self.create(publication, stream.table))
             book = transaction.open[self.path]
-            self.keep_names(context, stream)
+            self.keep_names(publication, stream)
             records = book.add(self._title(context, stream, book.titles), stream)
             publication.count(book.file, records)
 

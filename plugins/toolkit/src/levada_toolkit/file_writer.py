@@ -190,14 +190,14 @@ class FileWriter(FileOptions, DirectWriter, TableReplacer):
         """Stage a file, for a writer that overrides `write` and calls `publication.count`."""
         return publication.stage(self._destination(publication.context), table).file
 
-    def keep_names(self, context: Context, stream: Stream) -> None:
+    def keep_names(self, publication: Publication, stream: Stream) -> None:
         """For a `write` of its own, first: in a dated path, each field keeps its earlier column."""
         if any(may_collide(*each) for each in getattr(stream, "paths", {}).items()):
-            from levada_toolkit.datasets.names import SeriesNames
-            from levada_toolkit.datasets.series import is_series
+            from levada_toolkit.datasets.series import is_series, keep_names
 
             if is_series(self.path):
-                SeriesNames(self, context, self._destination(context).storage, stream).keep()
+                storage = self._destination(publication.context).storage
+                keep_names(self, publication, storage, stream)
 
     def direct_formats(self, context: Context) -> Sequence[str]:
         """A `write` of its own may put several tables into one file."""
@@ -251,11 +251,12 @@ class FileWriter(FileOptions, DirectWriter, TableReplacer):
     def _write(self, publication: Publication, stream: Stream) -> None:
         context = publication.context
         destination = self._destination(context)
-        self.keep_names(context, stream)
         if isinstance(self, TypedFiles):
             from levada_toolkit.datasets.series import in_series
 
             stream = in_series(self, publication, destination, stream)
+        else:
+            self.keep_names(publication, stream)
         if self.max_file_mb is None:
             staged, counted = publication.stage(destination, stream.table), Counted(stream)
             self.encode(context, counted, staged.file)

@@ -45,7 +45,8 @@ class Naming:
         """
         matched, free, held = dict[str, str](), set(columns), set(recorded.values())
         # A suffixed column that was dropped still shows that its field is not its twin.
-        known = {self.legal(f): c for f, c in recorded.items() if c in free or has_suffix(c)}
+        pairs = recorded.items()
+        known = {self.legal(f): c for f, c in pairs if c in free or self.gave_way(f, c)}
         known |= {column: column for column in columns if column not in held}
 
         def in_any_case(name: str) -> str | None:
@@ -82,11 +83,15 @@ class Naming:
             names[field] = name
         return names
 
-    def is_named_for(self, field: str, column: str) -> bool:
-        """Whether `match` or `fresh` can have given it that column."""
-        number = column.rpartition("_")[2]
-        names = (field, f"{field}_2", f"{field}_{number}" if has_suffix(column) else field)
-        return any(self.legal(name).casefold() == column.casefold() for name in names)
+    def gave_way(self, field: str, column: str) -> bool:
+        """Whether its column has another name than its own, in any case."""
+        return self.legal(field).casefold() != column.casefold()
+
+    def is_named_for(self, field: str, column: str, columns: Collection[str]) -> bool:
+        """Whether `match` or `fresh` can have given it that one of the columns."""
+        if not self.gave_way(field, column):
+            return True
+        return self.fresh([field], {*columns} - {column})[field].casefold() == column.casefold()
 
     def record(self, recorded: Mapping[str, str], now: Mapping[str, str]) -> dict[str, str]:
         """After a load that gave fields these columns: all that the names alone would not tell."""

@@ -8,18 +8,21 @@ import pyarrow as pa
 
 from levada.contract import Json, Stream
 from levada.errors import LevadaError
-from levada_toolkit.columns import POSITION, empty_batch, meta_of
+from levada_toolkit.columns import POSITION, empty_batch, kind_of, meta_of
 from levada_toolkit.forms import SEPARATOR, absent_rows, flatten, is_expanded, object_names
 from levada_toolkit.naming import FIELDS, has_suffix
+from levada_toolkit.patterns import lazy
+from levada_toolkit.twins import Path, Twins
 
-__all__ = ["COLUMN_KEYS", "FLATTENED_HELP", "Nesting", "keep_flat_names", "with_keys"]
+__all__ = ["COLUMN_KEYS", "FLATTENED_HELP", "Nesting", "with_keys"]
 
-_OBJECTS, PATHS, _APART = "objects", "paths", "apart"
-COLUMN_KEYS = (FIELDS, _OBJECTS, PATHS, _APART)
+NESTING = "nesting"
+COLUMN_KEYS = (FIELDS, NESTING)
 """The entries of a table's state that describe its columns, and so outlast its rows."""
 FLATTENED_HELP = "By field, whether columns like `a__b` are parts of `a`, where nothing shows it."
 """For a writer's option `flattened`."""
-Path = tuple[str, ...]
+# How Salesforce ends the name of a custom field, relationship, or part of a compound field.
+CUSTOM = lazy(r"(?i)__(p?[cr]|s)(__|$)")
 
 
 def _parents(name: str) -> Iterator[str]:
@@ -27,13 +30,18 @@ def _parents(name: str) -> Iterator[str]:
     return accumulate(parts, lambda start, part: start + SEPARATOR + part)
 
 
-def _joined(path: Path) -> str:
+def _joined(path: Sequence[str]) -> str:
     return SEPARATOR.join(key.strip() for key in path)
 
 
 def may_collide(name: str, path: Path) -> bool:
     """Whether another field could be given this name, or this field another."""
     return SEPARATOR in name or has_suffix(name) or path != (name,)
+
+
+def is_renamed(name: str, path: Sequence[str]) -> bool:
+    """Whether the field has had to give way to another of its name."""
+    return _joined(path) not in (name, "")
 
 
 def with_keys(batch: pa.RecordBatch, keys: Mapping[Path, str]) -> pa.RecordBatch:
@@ -65,15 +73,17 @@ class Nesting:
         self._source: pa.Schema = getattr(stream, "source_schema", pa.schema([]))
         self._given: dict[str, Path] = getattr(stream, "paths", {})
         named = (*((name, (name,)) for name in columns), *self._given.items())
-        has_any = any(may_collide(*each) for each in named)
-        self._stored = {key: get(key) if has_any else None for key in (_OBJECTS, PATHS, _APART)}
-        objects, paths, apart = self._stored.values()
-        self._now, self._saved = object_names(self._source), {*(objects or ())}
-        self._paths: dict[str, Path] = {name: tuple(keys) for name, keys in (paths or {}).items()}
-        # Keys that only look like a part of another field, or like another field in another case.
-        self._apart: set[str] = {*(apart or ())}
+        self._has_state = any(may_collide(*each) for each in named)
+        self._stored = stored = (self._has_state and get(NESTING)) or {}
+        self._now, self._saved = object_names(self._source), {*stored.get("objects", ())}
+        self._paths = {name: tuple(keys) for name, keys in stored.get("paths", {}).items()}
+        self._apart: set[str] = {*stored.get("apart", ())}  # Keys that only look like a part.
+        self._twins = Twins(stored.get("twins", ()))
+        self._twins.meet(self._given.values())
+        self._twins.meet((name,) for name in columns if SEPARATOR not in name)
+        self._columns = {*map(str.casefold, columns)}
         self._fields = {*map(str.casefold, stream.schema.names)}
-        self._were_objects = dict.fromkeys(map(str.casefold, columns), False)
+        self._were_objects = dict.fromkeys(self._columns, False)
         self._were_objects |= dict.fromkeys(self._saved, True)
         self.doubts: dict[str, list[str]] = {}  # By a plain field, those that may be its parts.
 
@@ -82,14 +92,15 @@ class Nesting:
 
         Until then they are one field, as in a CSV export of nested records.
         """
-        known, given = self._paths, self._given
+        known, given, twins = self._paths, self._given, self._twins
         present, new = set(given.values()), set(given.values()) - set(known.values())
         names = {name: path for name, path in known.items() if path in present}
         taken = {*known, *map(_joined, present)}
         for first, path in sorted(given.items(), key=lambda each: each[0] != _joined(each[1])):
             if path in new:
                 name = own = _joined(path) or first
-                if name in names or _joined(known.get(name, path)) != _joined(path):
+                held = known.get(name, path)
+                if name in names or _joined(held) != _joined(path) or twins.part(held, path):
                     name = next(f"{own}_{n}" for n in count(2) if f"{own}_{n}" not in taken)
                 names[name] = path
                 taken.add(name)
@@ -99,15 +110,12 @@ class Nesting:
                 {path: name[len(_joined((*path[:-1], ""))) :] for name, path in names.items()}
             )
             self._fields = {*map(str.casefold, self._stream.schema.names)}
-        self._paths = {n: path for n, path in names.items() if may_collide(n, path)} | known
+        self._paths = {n: p for n, p in names.items() if may_collide(n, p) or twins.lead_to(p)}
+        self._paths |= known
         self._note_keys()
 
     def _note_keys(self) -> None:
         """Only a source that cannot nest may have flattened `a.b` itself."""
-        tops: dict[str, list[str]] = {}
-        for top in self._source.names:
-            tops.setdefault(top.strip().casefold(), []).append(top)
-        self._apart.update(top for twins in tops.values() if twins[1:] for top in twins)
         beside = self._now | (self._fields - self._saved)
         for name, path in self._given.items():
             if path[1:] and self._paths[name] == (name,):
@@ -124,10 +132,12 @@ class Nesting:
         top = self._paths.get(name, (name,))[0]
         return top if top in self._apart else None
 
+    def _path(self, name: str) -> Path:
+        return self._given.get(name) or self._paths.get(name) or tuple(name.split(SEPARATOR))
+
     def are_twins(self, name: str, other: str) -> bool:
-        """Whether they are under two keys that have come together, and differ only in case."""
-        keys = {self._lone_key(name), self._lone_key(other)}
-        return len(keys) == 2 and all(key and SEPARATOR not in key for key in keys)
+        """Whether they are under two keys that look alike, and have come together."""
+        return self._twins.part(self._path(name), self._path(other))
 
     def parts(self, parent: str, names: Iterable[str]) -> list[str]:
         """Those that are its parts, or may be."""
@@ -136,7 +146,7 @@ class Nesting:
             path = self._paths.get(name, (name,))
             if any(_joined(path[:depth]) == parent for depth in range(1, len(path))):
                 return True
-            return not (name in self._apart or self._lone_key(name))
+            return not (name in self._apart or self._lone_key(name) or self.are_twins(parent, name))
 
         return [name for name in names if parent.casefold() in _parents(name) and may_be(name)]
 
@@ -160,17 +170,30 @@ class Nesting:
                 self._take_as(parent, [n for n in names if own in _parents(n)], said[own])
             elif own not in self._saved and (parts := self.parts(parent, names)):
                 untraced = [name for name in parts if name not in self._paths]
-                if self._has_objects(parent) or any(map(is_ours, untraced)):
+                # A table with the parts and not the whole has only had objects for it to nullify.
+                is_open = own in self._columns or not meta_of(field).empty or parts != untraced
+                has_objects = self._has_objects(parent)
+                if not has_objects and all(CUSTOM.match(name, len(parent)) for name in parts):
+                    self._take_as(parent, parts, False)
+                elif is_open and self._is_cell(parent):
+                    self._were_objects[own] = False
+                elif has_objects or any(map(is_ours, untraced)):
                     self._take_as(parent, found := beside(parent, parts), False)
                     if len(found) < len(parts):
                         self._take_as(parent, [], True)
-                # A table with the parts and not the whole has only had objects for it to nullify.
-                elif own in self._were_objects or not meta_of(field).empty or parts != untraced:
+                elif is_open:
                     self.doubts[parent] = parts
         for name in self._apart.intersection(self._paths, names):
             path = self._paths[name]
             start = _joined((*path[:-1], path[-1].partition(SEPARATOR)[0]))
             self._were_objects.setdefault(start.casefold(), False)
+
+    def _is_cell(self, name: str) -> bool:
+        """Whether its source could not have given an object in its place."""
+        if name not in self._source.names or kind_of(field := self._source.field(name)) == "json":
+            return False
+        meta = meta_of(field)
+        return bool(meta.form == "text" or meta.typed_in or meta.native)
 
     def _has_objects(self, name: str) -> bool:
         """Whether it is kept whole although some of its values are objects."""
@@ -203,45 +226,59 @@ class Nesting:
 
     @property
     def has_twins(self) -> bool:
-        """Whether a field has had to give way to another of its name."""
-        return any(name != _joined(path) for name, path in self._paths.items())
+        """Whether two fields look alike, in a way that the names of their columns do not show."""
+        paths = self._paths.items()
+        return any(is_renamed(n, p) or (p != (n,) and self._twins.lead_to(p)) for n, p in paths)
+
+    @property
+    def has_two_shapes(self) -> bool:
+        """Whether an object has both a column of its own and those of its parts."""
+        names = self._columns | self._fields
+        objects = (self._now | self._saved) & names
+        return bool(objects) and any(not objects.isdisjoint(_parents(name)) for name in names)
 
     def save(self, put: Callable[[str, Json], None]) -> None:
         """Adds to the table's state what it lacks."""
-        paths = {name: list(path) for name, path in self._paths.items()}
-        values = sorted(self._now | self._saved), paths, sorted(self._apart)
-        for (key, stored), value in zip(self._stored.items(), values, strict=True):
-            if (value or None) != (stored or None):
-                put(key, value)
+        state = {
+            "objects": sorted(self._now | self._saved),
+            "paths": {name: list(path) for name, path in self._paths.items()},
+            "apart": sorted(self._apart),
+            "twins": sorted(map(list, self._twins.keys)),
+        }
+        if self._has_state and any(state.values()) and state != self._stored:
+            put(NESTING, state)
 
     def is_other_shape(self, name: str) -> bool:
         """Whether the records have its field flattened where it is whole, or the reverse."""
         if (key := self._lone_key(name)) and key not in self._source.names:
             return False
-        whole = self._saved.intersection(_parents(name), self._fields)
-        return bool(whole) or name.casefold() in self._now
+        own, wholes = name.casefold(), self._saved.intersection(_parents(name), self._fields)
+        if not (wholes or own in self._now):
+            return False
+        fields = self._stream.schema.names
+        related = (f for f in fields if f.casefold() in wholes or own in _parents(f))
+        return not all(self.are_twins(field, name) for field in related)
 
     def is_within_object(self, name: str) -> bool:
         """Whether a null in place of one of the records' objects would clear it."""
         return not self._now.isdisjoint(_parents(name))
 
+    def _rivals(self, name: str) -> set[Path]:
+        """The records' keys whose twin leads to it."""
+        if not self._twins.lead_to(own := self._path(name)):
+            return set()
+        starts = {path[: at + 1] for path in self._given.values() for at in range(len(path))}
+        return {start for start in starts if self._twins.part(start, own)}
+
     def absent_rows(self, batch: pa.RecordBatch, names: Sequence[str]) -> list[pa.Array]:
         """For each flattened name, which records say nothing of it."""
         found = absent_rows(batch, names, self._were_objects)
-        for at, name in enumerate(names):
-            if name not in self._given and (key := self._lone_key(name)):
-                own = batch.select([n for n in batch.schema.names if n in (key, POSITION)])
+        for at, name in (each for each in enumerate(names) if each[1] not in self._given):
+            own = batch
+            if key := self._lone_key(name):
+                own = own.select([n for n in batch.schema.names if n in (key, POSITION)])
+            if rivals := self._rivals(name):
+                own = with_keys(own, {path: f"\0{n}" for n, path in enumerate(rivals)})
+            if own is not batch:
                 (found[at],) = absent_rows(own, [name], self._were_objects)
         return found
-
-
-def keep_flat_names(
-    stream: Stream,
-    get: Callable[[str], Json],
-    put: Callable[[str, Json], None],
-    columns: Sequence[str] = (),
-) -> None:
-    """`Nesting.keep_names`, for files whose rows are never updated."""
-    nesting = Nesting(stream, columns, lambda key: get(key) if key == PATHS else None)
-    nesting.keep_names()
-    nesting.save(lambda key, value: put(key, value) if key == PATHS else None)

@@ -14,6 +14,7 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from attrs import evolve
 
 from levada.contract import Component, Reader, StateKeeper
 from levada.secrets import redact
@@ -46,14 +47,20 @@ def _keys(scope: Scope, feed: FeedState, source: tuple[str, str], table: str) ->
     job = scope.job.timeless
     target, reader = job.steps[feed.route.target.name], job.steps[source[0]].component
     writer = target.variants.get(table, target.component)
-    ends = [_identity(job, reader), _identity(job, writer), getattr(writer, "table", None)]
-    yield digest(scope.job.key_name, source, [*ends, table])
+
+    def key(writer: Component, source: tuple[str, str], table: str) -> str:
+        ends = [_identity(job, reader), _identity(job, writer), getattr(writer, "table", None)]
+        return digest(scope.job.key_name, source, [*ends, table])
+
+    yield key(writer, source, table)
     # `copy` named its step after a glob's last folder or file, even one with a wildcard.
-    if source == (table, table) and getattr(writer, "table", True):
+    if source == (table, table) and (named := getattr(writer, "table", True)):
         path = PurePosixPath(unpacked_name(str(getattr(reader, "path", ""))))
         for name in filter(is_pattern, (path.parent.name, path.stem)):
             old = re.sub(r"[.${}%]", "_", name)
-            yield digest(scope.job.key_name, (old, old), [*ends, old])
+            yield key(writer, (old, old), old)
+            if named == old:  # The table took the step's name then, and `--table` keeps that.
+                yield key(evolve(writer, table=None), (old, old), old)
 
 
 def take_over(scope: Scope, feed: FeedState, source: tuple[str, str], table: str) -> bool:

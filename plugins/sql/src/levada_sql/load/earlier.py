@@ -1,6 +1,7 @@
 """What a table's state and rows tell of the loads before this one: which field has which column."""
 
 from functools import cached_property, partial
+from itertools import starmap
 
 from levada.errors import LevadaError
 from levada_sql.database import Column, Name, Table
@@ -56,10 +57,11 @@ class Earlier:
         is_unclear = not stored and any(has_suffix(c.name) for c in self._table.columns)
         older = [*(self._written_by_any.items() if is_unclear else ()), *self._written.items()]
         found, naming = dict[str, str](), self._plan.naming
+        columns = {*(c.name for c in self._table.columns), *(column for _, column in older)}
         # One that was suffixed has met its twin, which a job with one of them alone may not have.
         for field, column in sorted(older, key=lambda pair: has_suffix(pair[1])):
             is_news = field not in stored and (field != column or has_suffix(column))
-            if is_news and naming.is_named_for(field, column):
+            if is_news and naming.is_named_for(field, column, columns):
                 found = naming.record(found, {field: column})
         return naming.record(found, stored)
 
@@ -130,17 +132,18 @@ class Earlier:
     def remember(self) -> None:
         options, keep = self._options, partial(self._step.session.memory.keep, self._name)
         now = {field: column.name for field, column in self._plan.targets.items()}
-        by_place = options.by_position and self._table.columns
-        recorded = self._plan.naming.record(self._recorded, {} if by_place else now)
+        naming, by_place = self._plan.naming, options.by_position and self._table.columns
+        recorded = naming.record(self._recorded, {} if by_place else now)
         if options.remember:
             taken = set(now.values())
             keep(
                 self._step.columns_key,
                 {f: c for f, c in self._written.items() if c not in taken} | now,
             )
-        # Nothing else would keep the next load from mixing two fields.
-        has_twins = any(f.casefold() != c.casefold() and has_suffix(c) for f, c in recorded.items())
-        if options.remember or has_twins or self.nesting.has_twins:
+        # Nothing else would keep the next load from mixing two fields, or tell it what to clear.
+        is_needed = self.nesting.has_twins or any(starmap(naming.gave_way, recorded.items()))
+        is_needed |= options.mode == "upsert" and self.nesting.has_two_shapes
+        if options.remember or is_needed:
             if recorded != self._stored:
                 keep(FIELDS, recorded)
             self.nesting.save(keep)

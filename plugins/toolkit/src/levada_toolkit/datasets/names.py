@@ -1,28 +1,28 @@
 """Which field has which column in a series of files.
 
-Most series need no record of that: where `a__b` is not known to be a key, it is the nested `a.b`.
-So `_levada/` appears beside the files only once a name could be misread.
+The job's store has the record. `_levada/` appears beside the files only once names collide, or a
+JSON key reads like a flattened path: where `a__b` is not known to be such a key, it is `a.b`.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import starmap
 
-from levada.contract import Context, Json, Storage, Stream
+from levada.contract import Context, Entry, Json, Storage, Stream
 from levada.errors import JobError, LevadaError
 from levada_toolkit.columns import meta_of
-from levada_toolkit.datasets.series import earlier_files, template_of
 from levada_toolkit.datasets.stored import StoredFiles
 from levada_toolkit.files.dataset import Dataset
 from levada_toolkit.files.destination import TABLE, file_name
 from levada_toolkit.files.options import FileOptions
 from levada_toolkit.forms import SEPARATOR
-from levada_toolkit.nesting import PATHS, keep_flat_names
+from levada_toolkit.nesting import CUSTOM, NESTING, is_renamed
 from levada_toolkit.objects.client import Fault
+from levada_toolkit.twins import Path
 from levada_toolkit.values import Location
 
 _MOST_FILES = 1000
-Paths = dict[str, list[str]]
 
 
 @contextmanager
@@ -35,73 +35,77 @@ def _if_allowed() -> Iterator[None]:
             raise
 
 
-def _has_twins(paths: Paths) -> bool:
-    return any(name != SEPARATOR.join(map(str.strip, path)) for name, path in paths.items())
+def _is_misread(key: str) -> bool:
+    """Keys such as `__typename` and `Type__c` are common, and never taken for a path."""
+    is_customary = key.startswith(SEPARATOR) or CUSTOM.search(key)
+    return key != key.strip() or (SEPARATOR in key and not is_customary)
 
 
 class SeriesNames:
     def __init__(
-        self, writer: FileOptions, context: Context, storage: Storage, stream: Stream
+        self,
+        writer: FileOptions,
+        context: Context,
+        storage: Storage,
+        stream: Stream,
+        template: str,
+        earlier: Callable[[], list[Entry]],
     ) -> None:
-        self._writer, self._context, self._storage, self._stream = writer, context, storage, stream
-        self._given: dict[str, tuple[str, ...]] = getattr(stream, "paths", {})
-        template = template_of(writer.path)[0]
-        self._template = template.replace(TABLE, file_name(stream.table))
-        pattern = re.sub(r"\0[^\0]*\0", "\0", self._template)
+        self._context, self._stream, self._earlier = context, stream, earlier
+        self._stored = StoredFiles(writer, context, storage)
+        pattern = re.sub(r"\0[^\0]*\0", "\0", template.replace(TABLE, file_name(stream.table)))
         self._folder = Dataset(context, storage, Location.of(pattern)).folder
         is_shared = stream.several and TABLE not in template
-        self._key = f"{PATHS}-{file_name(stream.table)}" if is_shared else PATHS
-        self._hint = f"{self._key}:{pattern}".replace("\0", "*")
-        self._beside: Paths | None = None
+        self._key = f"{NESTING}-{file_name(stream.table)}" if is_shared else NESTING
+        self._where = pattern.replace("\0", "*")
+        self._given: dict[str, Path] = {}
+        self._beside: Json = None
 
-    def keep(self) -> None:
-        keep_flat_names(self._stream, lambda _: self._get(), lambda _, paths: self._put(paths))
-
-    def _get(self) -> Paths:
-        known: Paths = {}
+    def get(self) -> Json:
+        self._given = getattr(self._stream, "paths", {})
         with _if_allowed():
             self._beside = self._folder.get(self._key)
+        state = self._beside or {}
         with suppress(JobError):  # A user without a home can still write files.
-            known = self._beside or self._context.recall(self._hint) or {}
-        known = self._beside or known
+            state = state or self._context.recall(f"{self._key}:{self._where}") or {}
+        paths = dict(state.get("paths", {}))
         for name, path in self._given.items():
             own = SEPARATOR.join(path)
-            if path[1:] and own != name and own not in known and self._was_alone(own):
-                known = known | {own: list(path)}
-        return known
+            if path[1:] and own != name and own not in paths and self._was_alone(own):
+                if own in self._given and not self._needs_record(self._given[own]):
+                    raise LevadaError(
+                        f'two fields flatten to "{own}", and nothing shows which of them has that '
+                        f"column in {self._where}. Give the new one another name."
+                    )
+                paths[own] = list(path)
+        return state | {"paths": paths}
 
     def _was_alone(self, name: str) -> bool:
         """Whether the last file with this column lacks a second one for the name."""
-        stored = StoredFiles(self._writer, self._context, self._storage)
         with _if_allowed():
-            entries = earlier_files(self._context, self._storage, self._template)
-            for names in map(stored.names, entries[: -_MOST_FILES - 1 : -1]):
+            for names in map(self._stored.names, self._earlier()[: -_MOST_FILES - 1 : -1]):
                 if name in names:
                     return f"{name}_2" not in names
         return False
 
-    def _has_own_key(self) -> bool:
-        """One with the separator, from a source that could as well have nested it."""
+    def _needs_record(self, path: Path) -> bool:
         source = getattr(self._stream, "source_schema", self._stream.schema)
-        paths = (path for name, path in self._given.items() if tuple(name.split(SEPARATOR)) != path)
-        metas = (meta_of(source.field(path[0])) for path in paths)
-        return any(meta.form != "text" and not meta.native for meta in metas)
+        return any(map(_is_misread, path)) and meta_of(source.field(path[0])).form == "json"
 
-    def _put(self, paths: Paths) -> None:
+    def put(self, state: Json, has_twins: bool) -> None:
         def merged(old: Json) -> Json:
-            differs = any(paths.get(name, path) != path for name, path in (old or {}).items())
-            if differs and (_has_twins(old) or _has_twins(paths)):
+            ours, theirs = state["paths"], (old := old or state)["paths"]
+            differs = any(ours.get(name, path) != path for name, path in theirs.items())
+            if differs and any(starmap(is_renamed, (*ours.items(), *theirs.items()))):
                 raise LevadaError(
-                    f"another run has just named the columns in {self._folder.path}. "
-                    "Run this one again."
+                    f"another run has just named the columns in {self._where}. Run this one again."
                 )
-            return paths | (old or {})
+            twins = sorted({*map(tuple, state["twins"] + old["twins"])})
+            return state | {"paths": ours | theirs, "twins": twins}
 
-        if self._context.dry_run:
-            return
-        is_needed = self._beside or _has_twins(paths) or self._has_own_key()
-        if is_needed and "if_absent" in self._storage.conditions:
+        is_needed = self._beside or has_twins or any(map(self._needs_record, self._given.values()))
+        if is_needed and "if_absent" in self._folder.storage.conditions:
             with _if_allowed():
                 self._folder.swap(self._key, merged)
         with suppress(JobError):
-            self._context.remember(self._hint, paths)
+            self._context.remember(f"{self._key}:{self._where}", state)

@@ -1,6 +1,6 @@
 """Keeps one schema over the files of many runs."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Literal
 
@@ -176,11 +176,12 @@ class Shaped(Counted):
         stream: Stream,
         where: str,
         files: TypedFiles | None,
+        are_twins: Callable[[str, str], bool],
         may_retype: bool = True,
     ) -> None:
         super().__init__(stream)
         self._context, self._where, self._files = context, where, files
-        self._may_retype = may_retype
+        self._are_twins, self._may_retype = are_twins, may_retype
         self.names: dict[str, str] = {}  # The files' own, by the stream's.
         self.widened: list[str] = []
         self.missing: list[str] = []
@@ -201,7 +202,8 @@ class Shaped(Counted):
         fields = {} if anew else dict(old)
         free = [name for name in fields if name not in stream.schema.names]
         for new in stream.schema:
-            name = new.name if new.name in old else match_name(new.name, free) or new.name
+            near = [] if new.name in old else [n for n in free if not self._are_twins(new.name, n)]
+            name = match_name(new.name, near) or new.name
             self.names[new.name], free = name, [other for other in free if other != name]
             field, is_key = new, new.name in keys
             wanted = as_key(new, old.get(name)) if new.name in compared else new

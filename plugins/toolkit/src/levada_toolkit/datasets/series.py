@@ -2,14 +2,16 @@
 
 import glob
 import re
+from collections.abc import Sequence
 from functools import partial
 
 import pyarrow as pa
 
-from levada.contract import Condition, Context, Entry, Storage, Stream
+from levada.contract import Condition, Context, Entry, Json, Storage, Stream
 from levada_toolkit.columns import match_name
 from levada_toolkit.datasets.encoding import Rows
 from levada_toolkit.datasets.layout import Layout
+from levada_toolkit.datasets.names import SeriesNames
 from levada_toolkit.datasets.schema import Shaped, common_fields
 from levada_toolkit.datasets.stored import StoredFiles
 from levada_toolkit.direct import await_types
@@ -18,6 +20,7 @@ from levada_toolkit.files.destination import PART, TABLE, UUID, Destination, fil
 from levada_toolkit.files.options import FileOptions
 from levada_toolkit.files.publication import Publication
 from levada_toolkit.files.typed import TypedFiles
+from levada_toolkit.nesting import Nesting
 from levada_toolkit.objects.client import Fault
 from levada_toolkit.values import Location
 
@@ -83,6 +86,28 @@ def is_series(path: Location) -> bool:
     return is_sure or _DATE in template
 
 
+def keep_names(
+    writer: FileOptions,
+    publication: Publication,
+    storage: Storage,
+    stream: Stream,
+    columns: Sequence[str] = (),
+) -> Nesting:
+    """Each field keeps its column. Their record changes only if the files are published."""
+    template = template_of(writer.path)[0]
+    own = template.replace(TABLE, file_name(stream.table))
+    earlier = partial(earlier_files, publication.context, storage, own)
+    names = SeriesNames(writer, publication.context, storage, stream, template, earlier)
+    nesting = Nesting(stream, columns, lambda _: names.get())
+    nesting.keep_names()
+
+    def put(_: str, state: Json) -> None:
+        publication.records[stream.table] = partial(names.put, state, nesting.has_twins)
+
+    nesting.save(put)
+    return nesting
+
+
 def in_series(
     writer: FileOptions, publication: Publication, own: Destination, stream: Stream
 ) -> Stream:
@@ -118,7 +143,8 @@ def in_series(
         context.warn(
             "The earlier files differ in their types. `schema_changes: evolve` mends that."
         )
-    shaped = Shaped(context, stream, where, writer, may_retype=evolves)
+    nesting = keep_names(writer, publication, storage, stream, list(types))
+    shaped = Shaped(context, stream, where, writer, nesting.are_twins, may_retype=evolves)
     shaped.plan(known, [], writer.schema_changes)
     if refusal:
         if evolves and shaped.widened:

@@ -24,7 +24,7 @@ from levada_toolkit.files.parts import write_parts
 from levada_toolkit.files.typed import TypedFiles
 from levada_toolkit.fit import OWN_TYPE
 from levada_toolkit.forms import as_json
-from levada_toolkit.nesting import keep_flat_names
+from levada_toolkit.nesting import Nesting
 from levada_toolkit.streams import scratch_file
 from levada_toolkit.threads import ordered_map
 
@@ -97,8 +97,10 @@ class TableLoad:
 
     def write(self, stream: Stream) -> None:
         writer, known, log = self._writer, self._known(), self._load.log
-        get, put = partial(log.read, stream.table), partial(log.stage, stream.table)
-        keep_flat_names(stream, get, put, [field.name for field in known.fields])
+        columns = [field.name for field in known.fields]
+        nesting = Nesting(stream, columns, partial(log.read, stream.table))
+        nesting.keep_names()
+        nesting.save(partial(log.stage, stream.table))
         if stream.rows is None and not self._typed:  # Its encoder may reject rows long after.
             with closing(stream.scan([])) as spooled:  # type: ignore[type-var]
                 next(spooled, None)
@@ -115,7 +117,7 @@ class TableLoad:
         _require_plain(stream.schema, keys, by)
         changes = writer.schema_changes
         anew = self._is_whole and changes != "fail"
-        shaped = Shaped(self._context, stream, self.root, self._typed)
+        shaped = Shaped(self._context, stream, self.root, self._typed, nesting.are_twins)
         shaped.plan(known.fields, keys, "evolve" if anew else changes, anew, {*keys, *by})
         self._keys, self._by = ([shaped.names[name] for name in each] for each in (keys, by))
         self.layout = Layout(list(shaped.schema), self._keys)

@@ -35,6 +35,7 @@ class Publication:
         self._reserved: Prefix | None = None
         self._claims = Claims(context)
         self.datasets: set[Dataset] = set()
+        self.records: dict[str, Callable[[], None]] = {}  # Each saves the names of a table.
         if manifest:
             self.watch(manifest)
             self.foresee(manifest)
@@ -165,6 +166,8 @@ class Publication:
         self._require_unused(data[0].destination)
         unsure = [s for s in files if not (s.published or self._known_absent(s))]
         _each(Staged.verify, unsure)
+        for save in self.records.values():
+            save()
         self._claims.add([staged for staged in files if not staged.published])
         if any(dataset.is_changed for dataset in self.datasets):
             self._publish_with_state(list(files))
