@@ -5,6 +5,7 @@ import pytest
 from tests import servers
 from tests.naming import assert_apart, nights
 from tests.sql.helper import NOT_DUCKDB, failure, ok
+from tests.sql.test_deployments import user
 
 UPSERT = {"mode": "upsert", "keys": ["id"]}
 
@@ -83,11 +84,12 @@ def test_another_tools_parts_are_known_by_evidence_or_by_the_option(lite, mode):
 
     lite.sql(
         "CREATE TABLE t (id integer PRIMARY KEY, a__b text, kind text, kind__b text, "
-        "own text, own__b text, mixed__b text)",
-        "INSERT INTO t VALUES (1, 'part', 'k', 'c', NULL, 'c', 'part'), "
-        "(2, NULL, NULL, NULL, NULL, NULL, NULL)",
+        "own text, own__b text, mixed__b text, n integer, n__v_text text)",
+        "INSERT INTO t VALUES (1, 'part', 'k', 'c', NULL, 'c', 'part', NULL, 'n/a'), "
+        "(2, NULL, NULL, NULL, NULL, NULL, NULL, 2, NULL)",
     )
-    ok(load({"id": 1, "kind": None, "mixed": "x"}, {"id": 2, "mixed": {"n": 1}}))
+    ok(load({"id": 1, "kind": None, "mixed": "x", "n": 1}, {"id": 2, "mixed": {"n": 1}}))
+    assert lite.rows(columns="id, n, n__v_text")[0] == (1, 1, None)
     if mode == "upsert":
         ok(load({"id": 1}, {"id": 2, "a": "no part in this row"}))
     records = {"id": 1, "a": "x", "kind": "l", "own": None}, {"id": 2}
@@ -129,3 +131,23 @@ def test_no_cascade_shows_a_spare_value_to_a_trigger_or_a_history(db):
     error = failure(db.load(back, **options))
     assert "spare" in error and "seen would see" in error
     assert (db.rows(), db.rows("seen")) == ([(1, 2, 2), (2, 1, 1)], [(2,)])
+
+
+def test_no_spare_value_reaches_a_trigger_that_the_user_cannot_see(my):
+    my.sql(
+        "CREATE TABLE t (id integer PRIMARY KEY, n integer UNIQUE)",
+        "CREATE TABLE seen (n integer, FOREIGN KEY (n) REFERENCES t (n) ON UPDATE CASCADE)",
+        "CREATE TABLE audit (n integer)",
+        "INSERT INTO t VALUES (1, 1), (2, 2)",
+        "INSERT INTO seen VALUES (1)",
+    )
+    loader = user(my, "loader", "SELECT, INSERT, UPDATE, DELETE, CREATE TEMPORARY TABLES ON *")
+    ok(loader.load([{"id": 1, "n": 2}, {"id": 2, "n": 1}], **UPSERT))
+    cascades = my.sql("SHOW VARIABLES LIKE 'enable_cascade_triggers'")
+    options = {"before_sql": ["SET enable_cascade_triggers = ON"]} if cascades else {}
+    for table in ("seen", "t") if cascades else ("t",):
+        noting = "FOR EACH ROW INSERT INTO audit VALUES (NEW.n)"
+        my.sql(f"CREATE TRIGGER on_{table} AFTER UPDATE ON {table} {noting}")
+        error = failure(loader.load([{"id": 1, "n": 1}, {"id": 2, "n": 2}], **UPSERT, **options))
+        assert f"{table} would see" in error
+    assert (my.rows(), my.rows("seen"), my.rows("audit")) == ([(1, 2), (2, 1)], [(2,)], [])

@@ -1,4 +1,4 @@
-"""Tells the columns of a flattened object, `type__c`, from a field that only has such a name."""
+"""Tells the columns of a flattened object, `a__b`, from a field that only has such a name."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate, count
@@ -23,6 +23,7 @@ FLATTENED_HELP = "By field, whether columns like `a__b` are parts of `a`, where 
 """For a writer's option `flattened`."""
 # How Salesforce ends the name of a custom field, relationship, or part of a compound field.
 CUSTOM = lazy(r"(?i)__(p?[cr]|s)(__|$)")
+_VARIANT = lazy(r"(?i)__v_[a-z]+$")  # Where dlt puts a field's values of another type.
 
 
 def _parents(name: str) -> Iterator[str]:
@@ -172,12 +173,13 @@ class Nesting:
                 untraced = [name for name in parts if name not in self._paths]
                 # A table with the parts and not the whole has only had objects for it to nullify.
                 is_open = own in self._columns or not meta_of(field).empty or parts != untraced
-                has_objects = self._has_objects(parent)
-                if not has_objects and all(CUSTOM.match(name, len(parent)) for name in parts):
+                is_shown = any(_VARIANT.match(name, len(parent)) for name in untraced)
+                is_shown |= self._has_objects(parent)
+                if not is_shown and all(CUSTOM.match(name, len(parent)) for name in parts):
                     self._take_as(parent, parts, False)
-                elif is_open and self._is_cell(parent):
+                elif not is_shown and is_open and self._is_cell(parent):
                     self._were_objects[own] = False
-                elif has_objects or any(map(is_ours, untraced)):
+                elif is_shown or any(map(is_ours, untraced)):
                     self._take_as(parent, found := beside(parent, parts), False)
                     if len(found) < len(parts):
                         self._take_as(parent, [], True)

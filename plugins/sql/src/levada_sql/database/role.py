@@ -259,6 +259,10 @@ class Database(Catalogue):
         """Of a table that `cascades`. Without them, a delete from it is refused."""
         return ()
 
+    def hides_trigger(self, table: Table, column: str) -> bool:
+        """Whether an update of it sets off a trigger that the catalogue keeps from this user."""
+        return False
+
     def followers(self, name: Name) -> Sequence[Follower] | None:
         """Of a table that is `referenced`. None if they are not known, and then nothing swaps."""
         return None

@@ -13,9 +13,10 @@ def contested(
     """Those that may be parked; and by any other, the table on which that would show."""
     table = stage.table
     unique = [column for column in changing if any(column.name in each for each in table.uniques)]
-    if not db.savepoints:
+    if not (db.savepoints and unique):
         return [], {}
-    if table.triggers or table.policies or table.indirect or table.versioned:
+    is_watched = table.triggers or table.policies or table.indirect or table.versioned
+    if is_watched or db.hides_trigger(table, unique[0].name):
         return [], {column.name: name for column in unique}
     found = {c.name: _watcher(db, name, c.name) for c in unique if table.referenced}
     watched = {column: watcher for column, watcher in found.items() if watcher}

@@ -99,9 +99,16 @@ def followers(db: Database, name: Name) -> list[Follower]:
         " AND update_rule = 'CASCADE'",
     )
     tables = db.describe_all([Name(*row[:2]) for row in found]) if found else {}
-    watched = {n for n, table in tables.items() if table.versioned or (fires and table.triggers)}
+
+    def is_watched(child: Name, column: str) -> bool:
+        if (table := tables.get(child)) is None:
+            return bool(fires)
+        return table.versioned or bool(
+            fires and (table.triggers or db.hides_trigger(table, column))
+        )
+
     links = ((Name(table, schema), own, theirs) for table, schema, own, theirs in found)
-    return [Follower(child, own, theirs, child in watched) for child, own, theirs in links]
+    return [Follower(child, own, theirs, is_watched(child, own)) for child, own, theirs in links]
 
 
 def dependents(db: Database, name: Name) -> list[Dependent]:

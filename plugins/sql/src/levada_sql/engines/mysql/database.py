@@ -213,6 +213,9 @@ class MySql(Database):
     def describe(self, name: Name) -> Table | None:
         return self.describe_all([name]).get(name)
 
+    def hides_trigger(self, table: Table, column: str) -> bool:
+        return not self.is_mariadb and hidden.has_trigger(self, table.sql, column)
+
     def followers(self, name: Name) -> Sequence[Follower]:
         return catalogue.followers(self, self._hidden.get(name, name))
 

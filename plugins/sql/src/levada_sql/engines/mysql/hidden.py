@@ -11,7 +11,7 @@ from typing import Any
 
 from attrs import evolve
 
-from levada_sql.database import Answer, Definition, Name, Statement, Table, bind
+from levada_sql.database import Answer, DatabaseError, Definition, Name, Statement, Table, bind
 
 # With such a right on all databases, the user sees every table.
 SEES_ALL = """SELECT 1 FROM information_schema.user_privileges WHERE privilege_type = 'DELETE'
@@ -72,6 +72,20 @@ def with_hidden_keys(
         elif not db.is_mariadb and others and others > _opened(keys, [full]):
             found[name] = _hiding(table)
     return found
+
+
+def has_trigger(db: Any, table: str, column: str) -> bool:
+    """MySQL lists none without the right to make one, but opens the tables that it uses."""
+    name = db.quote(column)
+    prepare = ("PREPARE levada_probe FROM ", bind(f"UPDATE {table} SET {name} = {name}"))
+    db.execute("SET @levada_checks = @@foreign_key_checks, foreign_key_checks = 0")
+    try:
+        *_, before, _, after = db.together([prepare, _OPENED, prepare, _OPENED])
+        return total(after) - total(before) > 1
+    except DatabaseError:  # Of a table that the user may not update, nothing can be known.
+        return True
+    finally:
+        db.execute("SET foreign_key_checks = @levada_checks")
 
 
 def _cascades_within(db: Any, name: Name, table: Table) -> bool:
