@@ -311,6 +311,19 @@ def test_a_run_that_ends_just_past_its_commit_doubles_nothing(lite, monkeypatch,
     assert len(lite.rows()) == (ROWS - 1) * (1 + is_filled) + 1
 
 
+@pytest.mark.parametrize("is_mended", [False, True])
+def test_a_bad_cell_under_a_declared_type_makes_no_other_record_new(lite, monkeypatch, is_mended):
+    def file(has_bad_cells):
+        rows = '1,"2,50",13/02/2026,TRUE, 4\n' + "2,x,x,x,x\n" * has_bad_cells
+        types = {"price": "decimal", "day": "date", "paid": "boolean", "count": "integer"}
+        return source(f"id,price,day,paid,count\n{rows}") | {"types": types}
+
+    monkeypatch.setattr(Flow, "may_be_direct", lambda *_: False)
+    past_the_commit(monkeypatch, file(is_mended), lite.writer(mode="append"))
+    ok(run(file(not is_mended), lite.writer(mode="append"), job=LENIENT))
+    assert lite.rows(columns="id") == [(1,)]
+
+
 @pytest.mark.parametrize("target", ["postgres", "data set"])
 def test_a_target_that_is_as_it_was_left_tells_what_arrived(
     new_database, monkeypatch, seen, target

@@ -91,6 +91,7 @@ def declare(column: Column, wanted: FieldType) -> Fitted:
     adjusts = wanted.format or wanted.timezone or wanted.round is not None
     if kind != "json" and kind_of(typed := typed_field(field)) == kind and not adjusts:
         field = marked(field, kind=kind) if meta_of(typed).guessed else column.field
+        field = marked(field, declared=True) if meta_of(field).form else field
         return Fitted(Column(field, column.values), {})
     if kind == "json":
         declared = Column(marked(plain, form="json", kind="json"), _json(column))

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from xxhash import xxh3_128_digest, xxh3_128_hexdigest
 
 from levada_toolkit.columns import POSITION, Column, columns_of, kind_of, meta_of
-from levada_toolkit.forms import as_text, whole
+from levada_toolkit.forms import as_text, value_text, whole
 from levada_toolkit.json import begins
 from levada_toolkit.strings import content, each, only, side_by_side, where
 
@@ -61,7 +61,8 @@ def canonical(column: Column, loosely: bool = False) -> pa.Array:
     `loosely` is for values that have been through a target, which has its own way to spell them.
     """
     field, values = whole(column)
-    texts, form, kind = as_text(column), meta_of(field).form, kind_of(field)
+    form, kind = meta_of(field).form, kind_of(field)
+    texts = value_text(column) if meta_of(field).declared else as_text(column)
     if form == "json" or kind == "json":
         raw = values if form == "json" else texts
         nested = begins(raw, "{[").fill_null(False)

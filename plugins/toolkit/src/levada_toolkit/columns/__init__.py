@@ -89,6 +89,7 @@ class Meta(msgspec.Struct, frozen=True, omit_defaults=True):
     digits: int = 0  # The precision that an inferred decimal really needs.
     sparse: bool = False  # Arrow's null is a key that the record lacks, and some records do.
     guessed: bool = False  # Nothing but the look of its text cells says that they are decimals.
+    declared: bool = False  # Its cells have a declared type. One misfit would respell them all.
     gaps: tuple[int, ...] = ()  # The origins, as in positions, whose records all lack it.
     unsure: bool = False  # Some of its nulls may be absent keys, and nothing tells which.
     typed: bytes | None = None  # The Arrow schema of what became JSON only to hold absent keys.
