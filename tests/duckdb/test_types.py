@@ -271,6 +271,25 @@ def test_a_long_number_in_a_variant_keeps_its_digits(duck, new_database):
     assert target.read() == [{"v": [LONG]}]
 
 
+def test_a_variant_does_not_turn_a_date_into_text(duck, new_database):
+    target, day = new_database("duckdb"), "DATE '2026-01-01'"
+    for value in (
+        f"{day}::VARIANT",
+        f"{{'a': {day}, 'b': '2026-01-01'}}::VARIANT",
+        "{'n': 1.5, 'a.b': [{'c': uuid()}]}::VARIANT",
+        "{'v': [map {1: 'x'::BLOB::VARIANT}]}",
+    ):
+        report = run(duck.reader(table=None, query=f"SELECT {value} AS v"), target.writer())
+        assert "cast the column to JSON" in failure(report)
+    beside = f"SELECT {{'d': {day}, 'v': {{'n': [1.5], 'd': '2026-01-01'}}::VARIANT}} AS v"
+    ok(run(duck.reader(table=None, query=beside), target.writer(table="beside")))
+    duck.sql(f"CREATE TABLE t AS SELECT {day}::VARIANT AS v")
+    target.sql("CREATE TABLE t (v VARIANT)", "CREATE TABLE j (v JSON)")
+    assert "would arrive as text" in failure(run(duck.reader(), target.writer()))
+    ok(run(duck.reader(), target.writer(table="j")))
+    assert (target.rows(), target.rows("j")) == ([], [('"2026-01-01"',)])
+
+
 _leaves = st.none() | st.decimals(-(10**19), 10**19, places=18).map("{:f}".format)
 _records = st.lists(
     st.none() | st.fixed_dictionaries({"n": st.lists(_leaves, max_size=3), "t": st.text()}),

@@ -10,6 +10,7 @@ from tests.sql.helper import Database
 
 # The path for other databases, on real ones under names that have no native path.
 registry.register("plainsqlite", "sqlalchemy.dialects.sqlite.pysqlite", "dialect")
+registry.register("plainmysql", "sqlalchemy.dialects.mysql.pymysql", "dialect")
 registry.register("plainpostgresql", "sqlalchemy.dialects.postgresql.psycopg", "dialect")
 
 

@@ -1,5 +1,7 @@
 """The path for other databases, tried on real ones under names without a native path."""
 
+import json
+
 import pytest
 
 from levada.errors import JobError
@@ -32,6 +34,70 @@ def test_misfits_are_rejects_and_a_failure_changes_nothing(plain):
     assert failure(plain.load("id\n5\n5\n", mode="replace"))
     assert failure(plain.load("id\n5\n", table="new", after_sql="oops"))
     assert (plain.tables(), plain.rows()) == (["t"], [(1, "a")])
+
+
+# For each type: values that it holds, if respelt, and values that it would change.
+OWN_TYPES = {
+    "postgres": {
+        "money": (["1.23", "1234.5", "-7", "$1,234.50"], ["1.239", "1234.567", "0.001", "1,5"]),
+        "cents": (["1.5"], ["1.239"]),
+        "seconds": (["2026-01-01T23:00:05+01:00"], ["2026-01-01T10:00:00.5Z"]),
+        "numeric(4,2)[]": (["{1.5,2}"], ["{1.239}", "{1,0.004}"]),
+        "date[]": (["{2026-01-01}"], ["{2026-01-01 10:00}"]),
+        "interval day": (["2 weeks", "P1D"], ["1 day 02:00"]),
+        "interval": (["1.05 hours"], ["1.0000005 seconds"]),
+        "int4range": (["[1,100]"], []),
+        "daterange": (["[2026-01-01,2026-12-31]"], []),
+        "macaddr": (["08002B010203"], []),
+        "inet": (["10.0.0.1", "2001:0db8::0001"], []),
+        "point": (["(1.5, 2)"], ["(0.123456789012345678901,2)"]),
+        "name": (["é"], ["x" * 64]),
+    },
+    "mysql": {
+        "float": (["0.1", "1.234567"], ["0.123456789"]),
+        "double(5,2)": (["1.25"], ["1.239"]),
+        "year": (["2024"], ["69", "2024.4"]),
+        "enum('a','b')": (["a"], ["A", "2"]),
+        "json": (['{"a": 1.5}'], []),
+        "set('a','b')": (["a,b"], []),
+        "bit(8)": ([], ["1"]),
+    },
+    "sqlite": {"float": (["0.123456789"], []), "": (["1.239"], [])},
+}
+
+
+@pytest.mark.parametrize("engine", OWN_TYPES)
+def test_what_a_dialects_own_type_would_change_is_a_reject(new_database, engine):
+    db, own = new_database(engine), OWN_TYPES[engine]
+    if engine == "postgres":
+        db.sql("CREATE DOMAIN cents numeric(4,2)", "CREATE DOMAIN seconds timestamptz(0)")
+    columns = ", ".join(f"c{n} {declared}" for n, declared in enumerate(own))
+    db.sql(f"CREATE TABLE t (id integer PRIMARY KEY, {columns})")
+    cases = [
+        (n, text, is_changed)
+        for n, sides in enumerate(own.values())
+        for is_changed, texts in enumerate(sides)
+        for text in texts
+    ]
+    lines = [json.dumps({"id": row, f"c{n}": text}) for row, (n, text, _) in enumerate(cases, 1)]
+    for mode in ("append", "mirror"):
+        options = {"url": f"plain{db.url}", "mode": mode}
+        assert failure(db.load(lines, LENIENT, after_sql="oops", **options))
+        assert bool(db.rows()) == (mode == "mirror")
+        refused = rejected(ok(db.load(lines, LENIENT, **options)))
+        assert [cases[row - 1] for row in refused] == [case for case in cases if case[2]]
+        assert len(db.rows()) == len(cases) - len(refused)
+
+
+def test_a_table_made_after_rows_does_not_commit_them(my, lite):
+    for name in "ab":
+        lite.sql(f"CREATE TABLE {name} (n integer)", f"INSERT INTO {name} VALUES (1)")
+    my.sql("CREATE TABLE a (n integer)")
+    options = {"url": f"plain{my.url}", "table": None, "mode": "append"}
+    assert failure(run(lite.reader(tables="*"), my.writer(after_sql="oops", **options)))
+    assert (my.tables(), my.rows("a")) == (["a"], [])
+    ok(run(lite.reader(tables="*"), my.writer(**options)))
+    assert my.rows("a") == my.rows("b") == [(1,)]
 
 
 def test_incremental(plain, lite):

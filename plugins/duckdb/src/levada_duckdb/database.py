@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from levada.errors import Interrupted, JobError, LevadaError, Problem
 from levada.hooks import hookimpl
-from levada_duckdb import altering, catalogue, nested, types, values
+from levada_duckdb import altering, catalogue, nested, types, values, variants
 from levada_duckdb.catalogue import DuckDbTable
 from levada_duckdb.inserting import insert
 from levada_duckdb.merging import Merger
@@ -187,6 +187,7 @@ class DuckDb(Database):
     def new_column(
         self, name: str, field: pa.Field, values: Values, keys: int = 0, width: int = 0
     ) -> Column:
+        variants.require_types(field)
         column = types.column_of(
             name, own := types.own_type(field) or types.type_for(field, values)
         )
@@ -202,6 +203,8 @@ class DuckDb(Database):
         return False
 
     def wanted(self, field: pa.Field, column: Column) -> pa.DataType:
+        if "VARIANT" in column.declared:
+            variants.require_types(field)
         own = native_type(field, self.scheme) == column.declared
         if column.kind in values.TEMPORAL and own and meta_of(field).inferred:
             return pa.string()  # It holds `infinity` or 24:00.

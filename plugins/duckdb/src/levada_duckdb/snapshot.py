@@ -12,6 +12,7 @@ from levada.errors import LevadaError
 from levada_duckdb.opening import prepared, release_cache
 from levada_duckdb.types import NESTED, SCHEME, column_of, members
 from levada_duckdb.values import TEMPORAL, UNION_TAG
+from levada_duckdb.variants import AS_TEXT, loses_types
 from levada_sql.database import Column, Selection, Snapshot, Statement, places_of, text_of
 from levada_toolkit.columns import Column as Data
 from levada_toolkit.columns import batch_of, empty_batch
@@ -43,6 +44,7 @@ class DuckDbSnapshot(Snapshot):
         outputs = ", ".join(self._output(c, db.quote(c.name)) for c in columns)
         with self.lock, db.errors():
             db.execute("SET SESSION max_execution_time = 0")
+            schemes = [AS_TEXT if loses_types(db, selection, c) else SCHEME for c in columns]
             for number, part in enumerate(self._parts(selection)):
                 if number:
                     release_cache(db.connection)
@@ -52,7 +54,8 @@ class DuckDbSnapshot(Snapshot):
                     reader = result.to_arrow_reader(selection.fetch_size or _ROWS)
                 with reader:
                     for batch in chain([empty_batch(reader.schema)] * (not number), reader):
-                        yield batch_of(list(map(_data, columns, batch.columns)), batch.num_rows)
+                        data = map(_data, columns, batch.columns, schemes)
+                        yield batch_of(list(data), batch.num_rows)
 
     def _parts(self, selection: Selection) -> list[Statement]:
         """A whole table is read in ranges of its rows, between which memory can be given back."""
@@ -94,7 +97,7 @@ class DuckDbSnapshot(Snapshot):
         return f"CASE WHEN {value} IS NOT NULL THEN struct_pack({', '.join(fields)}) END"
 
 
-def _data(column: Column, values: pa.Array) -> Data:
+def _data(column: Column, values: pa.Array, scheme: str) -> Data:
     meta: dict[str, Any] = {"kind": "json"} if column.kind == "json" else {}
     values = _exact(column, values, column.name)
     if isinstance(values.type, pa.JsonType):
@@ -103,7 +106,7 @@ def _data(column: Column, values: pa.Array) -> Data:
         values, meta = quote(values), {"form": "json"}
     elif column.kind == "integer" and values.type == pa.string():
         meta = {"form": "text", "kind": "integer", "decimal": "."}
-    return Data(column.field(SCHEME, values.type, **meta), values)
+    return Data(column.field(scheme, values.type, **meta), values)
 
 
 def _exact(column: Column, values: pa.Array, name: str) -> pa.Array:

@@ -2,8 +2,7 @@
 
 import re
 import threading
-from collections import Counter
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, suppress
 from typing import NamedTuple, Protocol
 
@@ -15,11 +14,14 @@ from levada_rest.paging.fetching import Refused
 from levada_rest.paging.progress import Progress
 from levada_rest.paging.reply import Capped, Incomplete
 from levada_rest.read.held import Held, joined
-from levada_rest.read.spans import Span, Spelling
+from levada_rest.read.spans import DAY, Span, Spelling
 
 _LOWEST_CAP, _LOWEST_CAP_ON_A_TOTAL = 50, 10_000
-_TRIED_SIZES = range(10, 10_000)  # Reading more records twice is dear, and larger caps are round.
-_TRIALS_OF_A_SIZE = 2
+_FEW, _MANY = (
+    10,
+    10_000,
+)  # Records. Few may be far from any others, and many are dear to read twice.
+_FAR = 30  # Times a window's length.
 _AROUND_SECONDS = 3600
 _TOO_MUCH = re.compile(
     r"(?i)too.(many|large|big|wide|long)|narrow|max\w*.{0,20}(range|window|span)"
@@ -57,58 +59,65 @@ class Answer(NamedTuple):
         return is_partial and (self.total or 0) > self.records.rows
 
 
+class _Asking(Protocol):
+    def __call__(self, span: Span, enough: float = ...) -> Answer: ...
+
+
 class Halving:
     """Remembers what an endpoint's answers have shown of its cap. Safe to use from any thread."""
 
-    def __init__(self, context: Context, hold: Callable[[], Held]) -> None:
-        self._context, self._hold = context, hold
+    def __init__(self, context: Context, hold: Callable[[], Held], key: str) -> None:
+        self._context, self._hold, self._key = context, hold, key
+        self._most_ever: int = context.recall(key) or 0  # Of answers with many, in any run.
         self._cap = 0  # The most records that a short answer has had.
         self._most = 0  # And that any has had.
-        self._doubted: dict[int, Span] = {}  # Round answers that could not be halved, by size.
-        self._trials, self._trying = Counter[int](), threading.Lock()
+        self._doubted: dict[int, Span] = {}  # Answers that could not be halved, by size.
+        self._trying = threading.Lock()
+        self._refused: set[int] = set()  # The ways to widen a span that the API does not take.
 
     def answers(
         self, span: Span, ask: Callable[[Span], Query], stop: threading.Event, cursor: Spelling
     ) -> list[Answer]:
         """Which together hold all of the span's records, some of them twice."""
 
-        def answer(span: Span) -> Answer:
-            return self.answer(span, ask(span), stop)
+        def answer(span: Span, enough: float = float("inf")) -> Answer:
+            return self.answer(span, ask(span), stop, enough)
 
         whole = answer(span)
         with self._trying:  # A trial that is under way may show that this answer is capped too.
             self._try_for_more(whole, answer, cursor)
         return self._whole(whole, answer)
 
-    def _try_for_more(
-        self, whole: Answer, answer: Callable[[Span], Answer], cursor: Spelling
-    ) -> None:
-        """Any size that no answer has passed may be a cap. Either side of the middle record has
-        room for what it hides. A span too short to have two sides is widened instead."""
-        span, rows, unit = whole.span, whole.records.rows, whole.span.spelling.unit
+    def _try_for_more(self, whole: Answer, answer: _Asking, cursor: Spelling) -> None:
+        """Any size that no answer has passed may be a cap."""
+        rows = whole.records.rows
         is_open = whole.total is None and not (whole.is_cut_short or self._seems_capped(whole))
-        if not (is_open and rows >= self._most and rows in _TRIED_SIZES):
+        if not (is_open and rows >= max(self._most, 1)):
             return
-        self._trials[rows] += 1
-        if self._trials[rows] > _TRIALS_OF_A_SIZE:
-            return
-        if span.units <= 2:
-            self._look_around(whole, answer)
-        elif at := whole.records.middle_time(cursor):
-            at = min(max(span.spelling.floor(at), span.start + unit), span.end - 2 * unit)
-            before = (span._replace(end=at + n * unit) for n in (1, 0, -1))
-            after = (span._replace(start=at + n * unit) for n in (0, 1))
-            found = [whole]
-            for narrowing in (before, after):
-                # One day may hold most of the records, and then the side with it has no room.
-                for side in (each for each in narrowing if each.start < each.end):
-                    found.append(answer(side))
-                    if not _are_alike(whole, found[-1]):
-                        break
-            if _distinct(found) > rows:
+        if rows >= _MANY and (edges := _edges(whole, answer, cursor)):
+            self._judge(whole, edges, answer)
+        elif rows < _MANY or rows >= self._most_ever:
+            wider = self._look_around(whole, answer)
+            for pieces in _narrower(whole, wider, answer, cursor):
+                if self._most > rows or self._seems_capped(whole):
+                    break
+                self._judge(whole, pieces(), answer)
+        if self._most > max(self._most_ever, _MANY):
+            self._most_ever = self._most
+            self._context.remember(self._key, self._most)
+
+    def _judge(self, whole: Answer, others: list[Answer], answer: _Asking) -> None:
+        """Records that it lacks show a cap, unless they have come or changed since."""
+        rows = whole.records.rows
+        if self._most == rows < _distinct([whole, *others]):
+            again = answer(whole.span, rows)
+            if again.records.rows == rows and (rows >= _FEW or _are_alike(whole, again)):
                 self._found_cap(rows)
 
-    def answer(self, span: Span, query: Query, stop: threading.Event) -> Answer:
+    def answer(
+        self, span: Span, query: Query, stop: threading.Event, enough: float = float("inf")
+    ) -> Answer:
+        """It is left unfinished once it has more than `enough` records."""
         held, ending = self._hold(), None
         # An answer may have been short by chance, and its size then says nothing of the others.
         is_sure = self._cap >= max(self._most, _LOWEST_CAP) and _is_round(self._cap)
@@ -121,6 +130,8 @@ class Halving:
                     if isinstance(item, Batch | Reject):
                         held.add(item)
                     ending = item if isinstance(item, Stopped) else ending
+                    if held.rows > enough:
+                        break
         except Incomplete as error:
             if not ((rows := query.progress.rows) or isinstance(error, Capped)):
                 raise
@@ -144,7 +155,7 @@ class Halving:
             return 0 < rows == self._cap or (_is_round(rows) and rows >= _LOWEST_CAP)
         return _is_round(rows) and rows >= _LOWEST_CAP_ON_A_TOTAL
 
-    def _whole(self, whole: Answer, answer: Callable[[Span], Answer]) -> list[Answer]:
+    def _whole(self, whole: Answer, answer: _Asking) -> list[Answer]:
         span, rows = whole.span, whole.records.rows
         if not whole.is_short and self._seems_capped(whole) and span.units <= 2:
             self._look_around(whole, answer)
@@ -172,16 +183,25 @@ class Halving:
                 return parts
         return [self._as_it_is(whole)]
 
-    def _look_around(self, whole: Answer, answer: Callable[[Span], Answer]) -> None:
+    def _look_around(self, whole: Answer, answer: _Asking) -> Answer | None:
         """A wider span gives more records, or else shows the cap if there are more to give."""
         span, rows = whole.span, whole.records.rows
-        reach = max(span.spelling.unit * 2, _AROUND_SECONDS)
-        wide = span._replace(start=span.start - reach, end=span.end + reach)
-        with suppress(Refused):
-            if rows != self._cap and (wider := answer(wide)).records.rows == rows:
-                sides = map(answer, [wide._replace(end=span.start), wide._replace(start=span.end)])
-                if _distinct([whole, wider, *sides]) > rows:
-                    self._found_cap(rows)
+        reach = max(span.spelling.unit * 2, _AROUND_SECONDS, span.end - span.start)
+        ways = [(reach * _FAR, reach), (reach, reach), (reach, 0)]
+        for way, (back, on) in enumerate(ways if rows != self._cap else ()):
+            if way in self._refused or (back > reach and rows >= _FEW):
+                continue
+            wide = span._replace(start=span.start - back, end=span.end + on)
+            with suppress(Refused):
+                if (wider := answer(wide, rows)).records.rows or not wider.is_short:
+                    # A span that can be halved is judged by its halves, as an API may cut a range.
+                    if wider.records.rows == rows and span.units <= 2:
+                        sides = [wide._replace(end=span.start), wide._replace(start=span.end)]
+                        found = [answer(side, rows) for side in sides if side.units]
+                        self._judge(wider, [whole, *found], answer)
+                    return wider
+            self._refused.add(way)
+        return None
 
     def _found_cap(self, rows: int) -> None:
         self._cap = max(self._cap, rows)
@@ -203,6 +223,67 @@ class Halving:
             )
         self._doubted[rows] = span
         return whole
+
+
+def _edges(whole: Answer, answer: _Asking, cursor: Spelling) -> list[Answer]:
+    """What a cap hides of records that come in order lies before the first or after the last."""
+    span, unit = whole.span, whole.span.spelling.unit
+    if unit == DAY or not whole.records.is_in_order or not (ends := whole.records.times(cursor)):
+        return []
+    first, last = span.spelling.floor(ends[0]), span.spelling.floor(ends[-1])
+    before = span._replace(end=min(max(first, span.start) + 2 * unit, span.end))
+    after = span._replace(start=max(min(last, span.end) - unit, span.start))
+    found = [answer(before), answer(after)]
+    # One that lacks even the record at its edge shows that the API goes by another clock.
+    return found if all(each.records.rows for each in found) else []
+
+
+def _narrower(
+    whole: Answer, wider: Answer | None, answer: _Asking, cursor: Spelling
+) -> Iterator[Callable[[], list[Answer]]]:
+    """Trials of either side of the middle record, which has room for what a cap hides."""
+    span, unit = whole.span, whole.span.spelling.unit
+    if not (times := whole.records.times(cursor)):
+        return
+    first, middle, last = times
+
+    def sides(around: Span, at: int) -> list[Answer]:
+        step, found = around.spelling.unit, []
+        before = (around._replace(end=at + n * step) for n in (1, 0, -1))
+        after = (around._replace(start=at + n * step) for n in (0, 1))
+        for narrowing in (before, after):
+            # One day may hold most of the records, and then the side with it has no room.
+            for side in (each for each in narrowing if each.start < each.end):
+                found.append(answer(side))
+                if not _are_alike(whole, found[-1]):
+                    break
+        return found
+
+    def by_units() -> list[Answer]:
+        if span.units > 2:
+            at = max(span.spelling.floor(middle), span.start + unit)
+            return sides(span, min(at, span.end - 2 * unit))
+        with suppress(Refused):
+            return list(map(answer, span.ways_to_halve()[0]))
+        return []
+
+    def by_instants() -> list[Answer]:
+        """An API that takes dates may take instants too. They may reach into the days around."""
+        with suppress(Refused):
+            found = sides(Span(middle + 1 - DAY, middle + DAY, Spelling()), middle)
+            is_alone = wider is not None and _are_alike(whole, wider)
+            if is_alone or _distinct([whole, *found]) == _distinct([whole]):
+                return found
+            known = [whole]
+            for day in (span.start - DAY, span.start, span.end - DAY, span.end):
+                with suppress(Refused):
+                    known.append(answer(span._replace(start=day, end=day + DAY)))
+            return found if _distinct([*known, *found]) > _distinct(known) else []
+        return []
+
+    yield by_units
+    if span.spelling.is_date and (last - first < DAY or span.units <= 2):
+        yield by_instants
 
 
 def _is_round(rows: int) -> bool:

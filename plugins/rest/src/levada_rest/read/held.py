@@ -73,12 +73,21 @@ class Held:
                 numbers = every if isinstance(every, pa.Array) else pa.array(every, pa.int64())
                 yield Batch(pc.filter(item.records, own), item.origin, numbers.filter(own))
 
-    def middle_time(self, spelling: Spelling) -> int | None:
-        """Of the record that is halfway by its cursor."""
+    def times(self, spelling: Spelling) -> list[int]:
+        """Of the records that are first, halfway and last by their cursors."""
         texts = self._cursors().drop_null().sort()
         with suppress(ValueError, ArithmeticError, IndexError):
-            return spelling.read(texts[len(texts) // 2].as_py())
-        return None
+            return sorted(spelling.read(texts[at].as_py()) for at in (0, len(texts) // 2, -1))
+        return []
+
+    def middle_time(self, spelling: Spelling) -> int | None:
+        return times[1] if (times := self.times(spelling)) else None
+
+    @property
+    def is_in_order(self) -> bool:
+        """Whether they came by their cursors, from either end."""
+        texts = self._cursors()
+        return any(texts.equals(texts.sort(order)) for order in ("ascending", "descending"))
 
     def ends(self, declared: str | None) -> tuple[float, float] | None:
         """The times of its first and last records, if their texts sort so."""

@@ -59,6 +59,10 @@ class Spelling(NamedTuple):
         return self.pattern in _UNIX
 
     @property
+    def is_date(self) -> bool:
+        return self.pattern == _DATE
+
+    @property
     def has_zone(self) -> bool:
         return self.is_unix or bool(re.search(r"(%z|Z|UTC|GMT|[-+][\d:]+)$", self.pattern))
 
@@ -140,7 +144,7 @@ class Span(NamedTuple):
         ways = [[], [[self._replace(end=start), self._replace(start=end)]], [self.cut(unit)]][
             self.units
         ]
-        if self.spelling.pattern == _DATE:  # An API that takes dates may take instants too.
+        if self.spelling.is_date:  # An API that takes dates may take instants too.
             around = type(self)(start - ZONES_DIFFER, end + DAY + ZONES_DIFFER, Spelling())
             ways.append(around.cut(DAY // 2))
         return ways

@@ -72,7 +72,9 @@ class Windows:
         self.is_shifted: bool | None = context.recall(self._key)  # None until a record shows it.
         self.context, self.bounds, self.declared, self.width = context, bounds, declared, width
         self.trying = threading.Lock()
-        self.halving = Halving(context, lambda: Held(context.folder, keys, bounds.field))
+        self.halving = Halving(
+            context, lambda: Held(context.folder, keys, bounds.field), f"rest-most-{name}"
+        )
 
     def note(self, is_shifted: bool) -> None:
         """For later runs, whose one window may not show it."""

@@ -243,6 +243,10 @@ class Database(Catalogue):
         """Insert what its snapshot's `encoded` gave for such columns. Returns the rows inserted."""
         raise NotImplementedError
 
+    def altered(self, columns: Sequence[Column], arrays: Sequence[pa.Array]) -> dict[int, str]:
+        """Like `limits`, for an engine that must ask its server: a reason by each row's place."""
+        return {}
+
     def screen(self, columns: Sequence[Column], arrays: Sequence[pa.Array]) -> dict[int, str]:
         """Once `send` was refused: by their places, any rows that it can find without bisection."""
         return {}

@@ -85,7 +85,9 @@ class Transfer:
                     start = stop
 
         # Two outrun any server, and more would only hold more batches.
-        return ordered_map(lambda item: self._prepare(*item), cut(), 2)
+        for piece in ordered_map(lambda item: self._prepare(*item), cut(), 2):
+            reasons = self._db.altered(self._checked, piece.arrays[: len(self._checked)])
+            yield self._without(reasons, piece) if reasons else piece
 
     def _prepare(self, first: int, batch: pa.RecordBatch) -> Piece:
         rows = range(first, first + batch.num_rows)
@@ -202,7 +204,10 @@ class Transfer:
             return
         except Refused:
             if size > MANY and (found := db.screen(self._columns, piece.arrays)):
-                self._send_without(found, piece, table)
+                left = self._without(found, piece._replace(misfits={}))
+                self.refuse(left.misfits)
+                if len(left.numbers):
+                    self._send(left, table)
                 return
             if self._staged or size <= MANY or not db.can_stage():
                 self._bisect(table, self._columns, piece.arrays, piece.numbers)
@@ -215,13 +220,13 @@ class Transfer:
         self._count(size - (self.rejected - before), inserted)
         stage.drop()
 
-    def _send_without(self, reasons: Mapping[int, str], piece: Piece, table: str) -> None:
-        self.refuse({piece.numbers[place].as_py(): reasons[place] for place in sorted(reasons)})
+    def _without(self, reasons: Mapping[int, str], piece: Piece) -> Piece:
+        """With the rows at these places among its misfits."""
+        wrong = piece.misfits | {piece.numbers[place].as_py(): reasons[place] for place in reasons}
         kept = pc.invert(pc.is_in(pa.arange(0, len(piece.numbers)), pa.array(list(reasons))))
-        if kept.true_count:
-            numbers, *arrays = (values.filter(kept) for values in (piece.numbers, *piece.arrays))
-            encoded = self._db.encode(self._columns, arrays)
-            self._send(piece._replace(numbers=numbers, arrays=arrays, encoded=encoded), table)
+        numbers, *arrays = (values.filter(kept) for values in (piece.numbers, *piece.arrays))
+        encoded = self._db.encode(self._columns, arrays) if len(numbers) else None
+        return Piece(piece.rows, dict(sorted(wrong.items())), numbers, arrays, encoded, ())
 
     def _count(self, sent: int, confirmed: int | None) -> None:
         self.dropped += 0 if confirmed is None else max(sent - confirmed, 0)

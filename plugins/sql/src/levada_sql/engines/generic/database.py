@@ -25,13 +25,15 @@ from levada_sql.database import (
     Statement,
     Table,
     Values,
+    bind,
     flattened,
 )
-from levada_sql.engines.generic import types, watching
+from levada_sql.engines.generic import probing, types, watching
 from levada_toolkit.values import Sql, scheme_of
 
 _ACTS = re.compile("(?i)cascade|set")
 _CATALOGUES = ("information_schema", "INFORMATION_SCHEMA", "performance_schema", "sys")
+_MYSQL_TABLE = "SELECT 1 FROM information_schema.tables WHERE table_name = "
 
 
 class GenericSnapshot(Snapshot):
@@ -70,7 +72,14 @@ class Generic(Database):
     def connect(self) -> Any:
         self._engine = sa.create_engine(self.address.url, poolclass=sa.NullPool)
         self.dialect = self._engine.dialect
-        return self._engine.connect()
+        connection = self._engine.connect()
+        if self.dialect.name in probing.MYSQL:  # Otherwise it may cut a value to fit its column.
+            strict = "CONCAT_WS(',', NULLIF(@@sql_mode, ''), 'STRICT_ALL_TABLES')"
+            connection.exec_driver_sql(f"SET SESSION sql_mode = {strict}")
+            connection.commit()
+            # So that a load sees the tables that are made beside it.
+            connection.execution_options(isolation_level="READ COMMITTED")
+        return connection
 
     def translate(self, error: Any) -> LevadaError:
         said = " ".join(str(error.orig if isinstance(error, DBAPIError) else error).split())
@@ -101,7 +110,11 @@ class Generic(Database):
 
     def define(self, statement: str) -> None:
         """In the transaction, as a second connection would wait for it where DDL is atomic."""
-        self.execute(statement)
+        commits = self.dialect.name in ("oracle", *probing.MYSQL)
+        if commits and self.changed and statement.startswith("CREATE TABLE"):
+            self.beside().define(statement)  # Here it would commit the rows so far.
+        else:
+            self.execute(statement)
 
     def rollback(self) -> None:
         with self.errors():
@@ -140,14 +153,20 @@ class Generic(Database):
         return sorted(map(self._stored_name, names))
 
     def describe(self, name: Name) -> Table | None:
+        # SQLAlchemy's way locks the name of a missing table, which then cannot be made beside.
+        schema = "COALESCE(", bind(name.schema), ", DATABASE())"
+        listed = _MYSQL_TABLE, bind(name.table), " AND table_schema = ", *schema
+        if self.dialect.name in probing.MYSQL and not self.rows(*listed):
+            return None
         where = sa.quoted_name(name.table, True), name.schema and sa.quoted_name(name.schema, True)
         with self.errors(), warnings.catch_warnings(action="ignore"):
             inspector = sa.inspect(self.connection)
             if not inspector.has_table(*where):
                 return None
             primary = inspector.get_pk_constraint(*where)["constrained_columns"]
-            columns = [
-                types.column_of(
+            columns = []
+            for found in inspector.get_columns(*where):
+                column = types.column_of(
                     self._stored_name(found["name"]),
                     found["type"],
                     self._declared(found["type"]),
@@ -155,8 +174,7 @@ class Generic(Database):
                     generated="computed" in found,
                     key=primary.index(found["name"]) + 1 if found["name"] in primary else 0,
                 )
-                for found in inspector.get_columns(*where)
-            ]
+                columns.append(probing.doubted(self, name, column, found["type"]))
         # SQLAlchemy tells of no triggers, so any may be there.
         is_late = self.dialect.name == "postgresql"
         return Table(self.qualified(name), columns, triggers=True, reaps=True, reaps_late=is_late)
@@ -216,6 +234,13 @@ class Generic(Database):
         self, table: Table, added: Sequence[Column], widened: Sequence[Column]
     ) -> list[str]:
         return [f"ALTER TABLE {table.sql} ADD {self.definition(column)}" for column in added]
+
+    def altered(self, columns: Sequence[Column], arrays: Sequence[pa.Array]) -> dict[int, str]:
+        reasons: dict[int, str] = {}
+        for column, values in zip(columns, arrays, strict=True):
+            if isinstance(column, probing.Doubted):
+                reasons = probing.altered(self, column, values) | reasons
+        return reasons
 
     def _named(self, sql: str, columns: Sequence[Column]) -> Any:
         typed = (sa.column(sa.quoted_name(c.name, True), types.bound_as(c)) for c in columns)

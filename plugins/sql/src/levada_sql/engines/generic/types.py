@@ -42,6 +42,10 @@ def column_of(name: str, type_: Any, declared: str, **more: Any) -> Column:
         arrow = pa.float32()
     elif kind == "text":
         more["length"] = getattr(type_, "length", None)
+        if isinstance(type_, sa.Enum):
+            more["labels"] = tuple(type_.enums)
+        elif hasattr(type_, "values") or not isinstance(type_, sa.String):
+            more["length"] = None  # That of a set's longest member, or a number of bits.
     elif kind in ("time", "timestamp"):
         given = getattr(type_, "precision", getattr(type_, "fsp", 6) or 0)
         more["places"] = places = 6 if given is None else given
@@ -80,5 +84,7 @@ def bound_as(column: Column) -> Any:
     if column.kind in ("json", "text", "integer", "float", "decimal"):
         return None
     if column.kind == "timestamp":
-        return sa.DateTime(timezone=bool(column.arrow.tz))
+        # Oracle's drivers send a plain DateTime without its fraction.
+        bound = sa.TIMESTAMP if column.base.startswith("timestamp") else sa.DateTime
+        return bound(timezone=bool(column.arrow.tz))
     return sa.LargeBinary() if column.kind == "binary" else _TYPES[column.kind][0]()

@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from decimal import Decimal
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -13,10 +12,8 @@ from levada_sql.database import Column, Database, DatabaseError, bind
 from levada_sql.engines.postgres.copy import array_literals
 from levada_sql.engines.postgres.nested import leaves
 from levada_sql.engines.postgres.sifting import sentences
-from levada_toolkit.patterns import lazy
+from levada_sql.engines.respelling import rounds
 
-_NUMBER = lazy(r"-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,3})?")
-_ENCODED = lazy("[0-9A-F]{16,}")  # As a geometry comes back, with all its bits.
 _KEEP_TEXT = ("citext", "hstore", "ltree")
 _PARSE = """DECLARE _text text; _refusals json[] := '{{}}'; _detail text;
 BEGIN
@@ -59,7 +56,7 @@ def changed(db: Database, asked: Sequence[Question]) -> dict[int, str]:
     """The reason for each row with a value that would not be stored as it is."""
     reasons: dict[int, str] = {}
     for column, texts, rows in asked:
-        find = _rounded if column.opaque else _cut_intervals
+        find = _rounded if column.opaque else cut_intervals
         wrong = set(find(db, column.declared, texts.drop_null().unique().to_pylist()))
         expected = (
             f'column "{column.name}": expected a value that {column.declared} holds unchanged'
@@ -69,7 +66,7 @@ def changed(db: Database, asked: Sequence[Question]) -> dict[int, str]:
     return reasons
 
 
-def _cut_intervals(db: Database, declared: str, texts: list[str]) -> Iterator[str]:
+def cut_intervals(db: Database, declared: str, texts: list[str]) -> Iterator[str]:
     """`interval day` drops all smaller units. A bare count is in its own."""
     given = [text for text in texts if not re.fullmatch(r"[-+]?\d+( \d+)?", text)]
     cut = f"::text[]) AS v WHERE v::interval <> v::interval::{declared}"
@@ -77,22 +74,13 @@ def _cut_intervals(db: Database, declared: str, texts: list[str]) -> Iterator[st
 
 
 def _rounded(db: Database, declared: str, texts: list[str]) -> Iterator[str]:
-    """An extension may respell a value at will, but not turn a number into one near it."""
     found = db.rows(
         "SELECT v, stored FROM unnest(",
         bind(texts),
         f"::text[]) AS v, format('%s', v::{declared}) AS stored ",
         "WHERE stored <> replace(v, ' ', '')",
     )
-    for text, stored in found:
-        given, kept = (set(map(Decimal, _NUMBER.findall(each))) for each in (text, stored))
-        lost, new = sorted(given - kept), list(map(float, kept - given))
-        if lost and new and not _ENCODED.fullmatch(stored):
-            # A float of 32 bits is often written with the digits of one of 64.
-            same = {*pa.array(new).cast(pa.float32()).to_pylist()}
-            left = (float(n) for n in lost if float(n) not in same or len(n.as_tuple().digits) > 17)
-            if any(abs(old - other) <= abs(old) / 10 for old in left for other in new):
-                yield text
+    return (text for text, stored in found if rounds(text, stored))
 
 
 def unreadable(
