@@ -285,6 +285,19 @@ def test_a_file_that_changes_between_its_readings_is_spooled(lite, seen, monkeyp
     assert lite.rows(columns="id, price")[-1][1] == "0125" and seen["spools"] == 1
 
 
+def test_a_second_reading_may_find_a_value_that_the_types_cannot_hold(lite, monkeypatch):
+    reader, real = orders("1.25"), provisional.Provisional.__init__
+
+    def changing(own, source, form, known=None, *again):
+        if known:
+            Path("in.csv").write_text(Path("in.csv").read_text().replace("2.5", "soon", 1))
+        real(own, source, form, known, *again)
+
+    monkeypatch.setattr(provisional.Provisional, "__init__", changing)
+    assert ok(run(reader, lite.writer())).written == ROWS
+    assert lite.rows(columns="id, price")[:2] == [(0, "soon"), (1, "2.5")]
+
+
 def past_the_commit(monkeypatch, *steps):
     committing = Target.commit
 

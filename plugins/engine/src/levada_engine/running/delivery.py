@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from datetime import UTC
 from itertools import chain
 from typing import Any, NamedTuple
@@ -261,7 +261,7 @@ class Delivery:
             recent = 1
         elif isinstance(self._records, Provisional):
             recent = PROVISIONAL_BATCHES_KEPT
-        with closing(ordered_map(prepare, self._loaders())) as prepared:
+        with self._confirming(), closing(ordered_map(prepare, self._loaders())) as prepared:
             for load, batch, misfits, rejects, noted in prepared:
                 self._context.sleep(0)
                 self._reject(rejects)
@@ -280,6 +280,15 @@ class Delivery:
                 self._ledger.count(self._context.step, passed=batch.num_rows)
                 yield batch
         self.exhausted = True
+
+    @contextmanager
+    def _confirming(self) -> Iterator[None]:
+        """A file that has changed since its types were found may no longer fit them."""
+        try:
+            yield
+        except pa.ArrowInvalid:
+            self.confirm_types()
+            raise
 
     def _loaders(self) -> Iterator[Loader]:
         """Requests can begin with a few rows, while the others are converted."""
