@@ -89,18 +89,11 @@ def test_a_capped_window_is_halved(serve, start, habits, options):
     assert_has_all(night(api, start, **options), ledger)
 
 
-@pytest.mark.parametrize("cap", [3, 37])
+@pytest.mark.parametrize("cap", [11, 37])
 def test_a_silent_cap_of_any_size_is_found(serve, cap):
     api = serve(ledger := Ledger(cap=cap, size=50, has_total=False))
     ledger.add(*(START + DAY + n * SECOND for n in range(0, 4 * cap, 3)), START + 4 * DAY)
     assert_has_all(night(api, **PAGED), ledger)
-
-
-@pytest.mark.parametrize(("window", "longest"), [("1d", DAY), ("1d", 99 * DAY), ("7d", 99 * DAY)])
-def test_so_is_one_that_hides_records_of_the_only_day_with_any(serve, window, longest):
-    ledger = Ledger(cap=7, has_total=False, longest=longest)
-    ledger.add(*(START + DAY + n * HOUR for n in range(2, 12)))
-    assert_has_all(night(serve(ledger), DATE, window, **PAGED), ledger)
 
 
 @pytest.mark.parametrize("order", [range(40), range(39, -1, -1), [n * 7 % 40 for n in range(40)]])
@@ -111,11 +104,14 @@ def test_so_is_a_large_one(serve, monkeypatch, order):
     assert_has_all(night(serve(ledger), window="7d", **PAGED), ledger)
 
 
-def test_windows_that_just_fill_a_cap_do_not_vouch_for_later_ones(serve):
-    ledger = Ledger(cap=5, has_total=False, longest=DAY)
-    for day, count_ in enumerate((5, 5, 5, 6)):
-        ledger.add(*(START + day * DAY + n * HOUR for n in range(2, 2 + count_)))
-    assert_has_all(night(serve(ledger), concurrency=1, **PAGED), ledger)
+@pytest.mark.parametrize("hours", [2, 24])
+def test_a_trial_keeps_within_the_window_and_is_seldom_made(serve, hours):
+    api = serve(ledger := Ledger(size=50, has_total=False))
+    ledger.add(*(START + n * HOUR + SECOND * 90 for n in range(0, 120, hours)))
+    assert_has_all(night(api, paginate={"type": "none"}), ledger)
+    spans = [[ledger.bound(each.query[name]) for name in ("from", "to")] for each in api.requests]
+    assert max(end - start for start, end in spans) <= DAY
+    assert len(spans) <= (12 if hours == 2 else 8)
 
 
 def test_a_record_that_comes_during_a_trial_shows_no_cap(serve):
@@ -125,7 +121,7 @@ def test_a_record_that_comes_during_a_trial_shows_no_cap(serve):
         return ledger(request)
 
     ledger, api = Ledger(has_total=False, longest=7 * DAY), serve(answer)
-    ledger.add(START + HOUR)
+    ledger.add(*(START + n * HOUR for n in range(1, 13)))
     for _ in range(2):
         report = night(api, window="7d", paginate={"type": "none"})
     assert_has_all(report, ledger)

@@ -2,7 +2,8 @@
 
 import re
 import threading
-from collections.abc import Callable, Generator, Iterator
+from collections import Counter
+from collections.abc import Callable, Generator
 from contextlib import closing, suppress
 from typing import NamedTuple, Protocol
 
@@ -20,8 +21,8 @@ _LOWEST_CAP, _LOWEST_CAP_ON_A_TOTAL = 50, 10_000
 _FEW, _MANY = (
     10,
     10_000,
-)  # Records. Few may be far from any others, and many are dear to read twice.
-_FAR = 30  # Times a window's length.
+)  # No API caps a query at so few records, and so many are dear to read twice.
+_TRIALS_OF_A_SIZE = 2  # A regular series has the same size in every window.
 _AROUND_SECONDS = 3600
 _TOO_MUCH = re.compile(
     r"(?i)too.(many|large|big|wide|long)|narrow|max\w*.{0,20}(range|window|span)"
@@ -72,8 +73,7 @@ class Halving:
         self._cap = 0  # The most records that a short answer has had.
         self._most = 0  # And that any has had.
         self._doubted: dict[int, Span] = {}  # Answers that could not be halved, by size.
-        self._trying = threading.Lock()
-        self._refused: set[int] = set()  # The ways to widen a span that the API does not take.
+        self._trials, self._trying = Counter[int](), threading.Lock()
 
     def answers(
         self, span: Span, ask: Callable[[Span], Query], stop: threading.Event, cursor: Spelling
@@ -89,19 +89,21 @@ class Halving:
         return self._whole(whole, answer)
 
     def _try_for_more(self, whole: Answer, answer: _Asking, cursor: Spelling) -> None:
-        """Any size that no answer has passed may be a cap."""
+        """Any size that no answer has passed may be a cap. The user has said how wide a span may
+        be, so a trial is wider only if it cannot be narrower."""
         rows = whole.records.rows
         is_open = whole.total is None and not (whole.is_cut_short or self._seems_capped(whole))
-        if not (is_open and rows >= max(self._most, 1)):
+        if not (is_open and rows >= max(self._most, _FEW)):
             return
-        if rows >= _MANY and (edges := _edges(whole, answer, cursor)):
+        self._trials[rows] += 1
+        if self._trials[rows] > _TRIALS_OF_A_SIZE:
+            return
+        if whole.span.units <= 2:
+            self._look_around(whole, answer)
+        elif rows >= _MANY and (edges := _edges(whole, answer, cursor)):
             self._judge(whole, edges, answer)
         elif rows < _MANY or rows >= self._most_ever:
-            wider = self._look_around(whole, answer)
-            for pieces in _narrower(whole, wider, answer, cursor):
-                if self._most > rows or self._seems_capped(whole):
-                    break
-                self._judge(whole, pieces(), answer)
+            self._judge(whole, _sides(whole, answer, cursor), answer)
         if self._most > max(self._most_ever, _MANY):
             self._most_ever = self._most
             self._context.remember(self._key, self._most)
@@ -109,10 +111,9 @@ class Halving:
     def _judge(self, whole: Answer, others: list[Answer], answer: _Asking) -> None:
         """Records that it lacks show a cap, unless they have come or changed since."""
         rows = whole.records.rows
-        if self._most == rows < _distinct([whole, *others]):
-            again = answer(whole.span, rows)
-            if again.records.rows == rows and (rows >= _FEW or _are_alike(whole, again)):
-                self._found_cap(rows)
+        has_more = self._most == rows < _distinct([whole, *others])
+        if has_more and answer(whole.span, rows).records.rows == rows:
+            self._found_cap(rows)
 
     def answer(
         self, span: Span, query: Query, stop: threading.Event, enough: float = float("inf")
@@ -183,25 +184,18 @@ class Halving:
                 return parts
         return [self._as_it_is(whole)]
 
-    def _look_around(self, whole: Answer, answer: _Asking) -> Answer | None:
+    def _look_around(self, whole: Answer, answer: _Asking) -> None:
         """A wider span gives more records, or else shows the cap if there are more to give."""
         span, rows = whole.span, whole.records.rows
-        reach = max(span.spelling.unit * 2, _AROUND_SECONDS, span.end - span.start)
-        ways = [(reach * _FAR, reach), (reach, reach), (reach, 0)]
-        for way, (back, on) in enumerate(ways if rows != self._cap else ()):
-            if way in self._refused or (back > reach and rows >= _FEW):
-                continue
-            wide = span._replace(start=span.start - back, end=span.end + on)
+        reach = max(span.spelling.unit * 2, _AROUND_SECONDS)
+        for on in (reach, 0) if rows != self._cap else ():  # An API may refuse the future.
+            wide = span._replace(start=span.start - reach, end=span.end + on)
             with suppress(Refused):
-                if (wider := answer(wide, rows)).records.rows or not wider.is_short:
-                    # A span that can be halved is judged by its halves, as an API may cut a range.
-                    if wider.records.rows == rows and span.units <= 2:
-                        sides = [wide._replace(end=span.start), wide._replace(start=span.end)]
-                        found = [answer(side, rows) for side in sides if side.units]
-                        self._judge(wider, [whole, *found], answer)
-                    return wider
-            self._refused.add(way)
-        return None
+                if (wider := answer(wide, rows)).records.rows == rows:
+                    sides = [wide._replace(end=span.start), wide._replace(start=span.end)]
+                    found = [answer(side, rows) for side in sides if side.units]
+                    self._judge(wider, [whole, *found], answer)
+                return
 
     def _found_cap(self, rows: int) -> None:
         self._cap = max(self._cap, rows)
@@ -238,52 +232,21 @@ def _edges(whole: Answer, answer: _Asking, cursor: Spelling) -> list[Answer]:
     return found if all(each.records.rows for each in found) else []
 
 
-def _narrower(
-    whole: Answer, wider: Answer | None, answer: _Asking, cursor: Spelling
-) -> Iterator[Callable[[], list[Answer]]]:
-    """Trials of either side of the middle record, which has room for what a cap hides."""
-    span, unit = whole.span, whole.span.spelling.unit
+def _sides(whole: Answer, answer: _Asking, cursor: Spelling) -> list[Answer]:
+    """Either side of the middle record has room for what a cap hides."""
+    span, unit, found = whole.span, whole.span.spelling.unit, list[Answer]()
     if not (times := whole.records.times(cursor)):
-        return
-    first, middle, last = times
-
-    def sides(around: Span, at: int) -> list[Answer]:
-        step, found = around.spelling.unit, []
-        before = (around._replace(end=at + n * step) for n in (1, 0, -1))
-        after = (around._replace(start=at + n * step) for n in (0, 1))
-        for narrowing in (before, after):
-            # One day may hold most of the records, and then the side with it has no room.
-            for side in (each for each in narrowing if each.start < each.end):
-                found.append(answer(side))
-                if not _are_alike(whole, found[-1]):
-                    break
         return found
-
-    def by_units() -> list[Answer]:
-        if span.units > 2:
-            at = max(span.spelling.floor(middle), span.start + unit)
-            return sides(span, min(at, span.end - 2 * unit))
-        with suppress(Refused):
-            return list(map(answer, span.ways_to_halve()[0]))
-        return []
-
-    def by_instants() -> list[Answer]:
-        """An API that takes dates may take instants too. They may reach into the days around."""
-        with suppress(Refused):
-            found = sides(Span(middle + 1 - DAY, middle + DAY, Spelling()), middle)
-            is_alone = wider is not None and _are_alike(whole, wider)
-            if is_alone or _distinct([whole, *found]) == _distinct([whole]):
-                return found
-            known = [whole]
-            for day in (span.start - DAY, span.start, span.end - DAY, span.end):
-                with suppress(Refused):
-                    known.append(answer(span._replace(start=day, end=day + DAY)))
-            return found if _distinct([*known, *found]) > _distinct(known) else []
-        return []
-
-    yield by_units
-    if span.spelling.is_date and (last - first < DAY or span.units <= 2):
-        yield by_instants
+    at = min(max(span.spelling.floor(times[1]), span.start + unit), span.end - 2 * unit)
+    before = (span._replace(end=at + n * unit) for n in (1, 0, -1))
+    after = (span._replace(start=at + n * unit) for n in (0, 1))
+    for narrowing in (before, after):
+        # One day may hold most of the records, and then the side with it has no room.
+        for side in (each for each in narrowing if each.start < each.end):
+            found.append(answer(side))
+            if not _are_alike(whole, found[-1]):
+                break
+    return found
 
 
 def _is_round(rows: int) -> bool:
