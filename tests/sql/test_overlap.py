@@ -120,6 +120,7 @@ def with_a_tail(monkeypatch, seed):
     """Of two seeds in three; for one of them, ahead of a slow writer."""
     if seed % 3:
         monkeypatch.setattr(tail, "GRACE_BYTES", 0)
+        monkeypatch.setattr(tail, "SHARE_BEFORE", 0.5)
         monkeypatch.setattr(tail, "ENOUGH_CORES", math.inf)
         monkeypatch.setattr(tail, "SLOW_WRITER", 0 if seed % 3 == 1 else math.inf)
 

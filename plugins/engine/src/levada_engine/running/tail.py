@@ -18,8 +18,9 @@ from levada_toolkit.threads import ahead
 
 T = TypeVar("T")
 Batches = Generator[pa.RecordBatch, None, None]
-# It begins after half of the files, and about as many bytes as are copied while a run starts.
-GRACE_BYTES = 16 << 20
+# It slows every run a little, so it begins as late as the bound of 1.5 times a spooled run allows.
+# Start-up is spent only once, which leaves room for some more bytes.
+SHARE_BEFORE, GRACE_BYTES = 0.75, 32 << 20
 # The writer waits for it, as they would compete, unless it is far slower or has cores of its own.
 SLOW_WRITER, ENOUGH_CORES = 2, 4
 
@@ -39,7 +40,7 @@ class Tail:
             return
         self._started = self._started or time.monotonic()
         self.rows_before += rows
-        if bytes_read > self._size / 2 + GRACE_BYTES:
+        if bytes_read > self._size * SHARE_BEFORE + GRACE_BYTES:
             is_slow = time.monotonic() - self._started > SLOW_WRITER * reading_seconds
             self._writer_waits = not is_slow and cores() < ENOUGH_CORES
             self.spool = self._make_spool()
