@@ -42,7 +42,7 @@ class Database:
             cursor.execute(f'SELECT * FROM "{table}" LIMIT 0')
             return [column[0] for column in cursor.description]
 
-    def tables(self):
+    def tables(self, with_state=False):
         catalogue = "SELECT table_name FROM information_schema.tables WHERE table_schema = "
         query = {
             "sqlite": "SELECT name FROM sqlite_master WHERE type = 'table'",
@@ -50,7 +50,8 @@ class Database:
             "duckdb": catalogue + "'main'",
             "mysql": catalogue + "database()",
         }
-        return sorted(name for (name,) in self.sql(query[self.engine]) if name != "_levada_state")
+        names = (name for (name,) in self.sql(query[self.engine]))
+        return sorted(name for name in names if with_state or name != "_levada_state")
 
     def as_read(self, text):
         """JSON as `read` gives it from a new column, which in MySQL itself holds text."""

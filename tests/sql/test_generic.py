@@ -2,10 +2,15 @@
 
 import json
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+from attrs import evolve
 
 from levada.errors import JobError
+from levada_sql.engines.generic import probing, types
 from tests.sql.helper import LENIENT, failure, ok, rejected, run, source
+from tests.sql.test_deployments import user
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
@@ -87,6 +92,35 @@ def test_what_a_dialects_own_type_would_change_is_a_reject(new_database, engine)
         refused = rejected(ok(db.load(lines, LENIENT, **options)))
         assert [cases[row - 1] for row in refused] == [case for case in cases if case[2]]
         assert len(db.rows()) == len(cases) - len(refused)
+
+
+def test_common_mysql_types_are_checked_without_a_further_right(my):
+    my.sql("CREATE TABLE t (f float, b binary(2))")
+    rows = {"f": [0.1, 0.123456789, 1e39, 1.5], "b": [b"ab", b"ab", b"ab", b"a"]}
+    pq.write_table(pa.table(rows), "in.parquet")
+    url = "plain" + user(my, "adder", "SELECT, INSERT ON t").url
+    writer = my.writer(url=url, mode="append", remember=False)
+    report = ok(run({"read": "parquet", "path": "in.parquet"}, writer, job=LENIENT))
+    assert ([*rejected(report)], my.rows()) == ([2, 3, 4], [(0.1, b"ab")])
+
+
+def test_times_that_end_alike_are_asked_about_once(pg, monkeypatch):
+    asked, asking, describing = [], probing._converted, probing.doubted
+    monkeypatch.setattr(probing, "_PLAIN", ())
+    monkeypatch.setattr(probing, "_converted", lambda *a: asked.extend(a[2]) or asking(*a))
+    # As a dialect that does not tell a column's places.
+    monkeypatch.setattr(
+        probing, "doubted", lambda db, name, c, t: describing(db, name, evolve(c, places=6), t)
+    )
+    monkeypatch.setattr(types, "time_unit", lambda _: "us")
+    pg.sql("CREATE TABLE t (at timestamp(0))")
+    times = [f"2026-01-01 10:{minute:02}:30" for minute in range(60)]
+    options = {"url": f"plain{pg.url}", "mode": "append"}
+    ok(pg.load("\n".join(["at", *times]), **options))
+    assert 0 < len(asked) <= 3
+    lines = ["at", times[0], f"{times[1]}.5", f"{times[2]}.5", times[3]]
+    assert len(rejected(ok(pg.load("\n".join(lines), LENIENT, **options)))) == 2
+    assert len(pg.rows()) == 62
 
 
 def test_a_table_made_after_rows_does_not_commit_them(my, lite):

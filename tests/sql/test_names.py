@@ -10,6 +10,10 @@ from tests.sql.test_deployments import user
 UPSERT = {"mode": "upsert", "keys": ["id"]}
 
 
+def has_state(db):
+    return "_levada_state" in db.tables(with_state=True)
+
+
 def test_each_field_keeps_a_column_of_its_own(db):
     for night, records in enumerate(nights(db.engine, 4 if db.engine == "sqlite" else 1)):
         ok(db.load(records, job={"name": f"night {night}"}, mode="append"))
@@ -64,17 +68,44 @@ def test_a_numbered_column_is_found_as_any_other(lite):
 
 def test_neither_a_custom_field_nor_a_cells_namesake_is_a_part(lite):
     once = {"remember": False, **UPSERT}
-    ok(lite.load("id,Type,Type__c,Tier__c,Tier__r__Name,fee,fee__usd\n1,,a,b,c,,d\n", **once))
+    ok(lite.load("id,Type,Type__c,Tier__c,Tier__r__Name,fee,fee__usd\n1,,a,b,c,f,d\n", **once))
     ok(lite.load([{"id": 1, "Type": "new", "Tier": None}], **once))
     ok(lite.load("id,fee\n1,own\n", **once))
     assert lite.rows() == [(1, "new", "a", "b", "c", "own", "d", None)]
     assert lite.sql("SELECT name FROM sqlite_master WHERE type = 'table'") == [("t",)]
 
 
-def test_an_object_that_was_null_at_first_is_cleared_without_other_state(lite):
+def test_an_object_that_was_null_at_first_is_cleared_without_state(db):
     for value in (None, {"b": 1}, None):
+        ok(db.load([{"id": 1, "a": value}], remember=False, **UPSERT))
+    assert (db.rows(), has_state(db)) == ([(1, None, None)], False)
+
+
+@pytest.mark.parametrize("first", ["id,a,a__b\n1,,own\n", [{"id": 1, "a": None, "a__b": "own"}]])
+def test_a_key_beside_a_null_is_not_cleared_as_its_part(lite, first):
+    for records in (first, [{"id": 1, "a": None}]):
+        ok(lite.load(records, remember=False, **UPSERT))
+    assert lite.rows() == [(1, None, "own")]
+
+
+def test_a_column_with_a_default_is_no_part_of_a_null(lite):
+    ok(lite.load([{"id": 1, "a": None}], remember=False, **UPSERT))
+    lite.sql("ALTER TABLE t ADD a__b text DEFAULT 'own'")
+    ok(lite.load([{"id": 1, "a": None}], remember=False, **UPSERT))
+    assert lite.rows() == [(1, None, "own")]
+
+
+def test_plain_values_and_objects_take_turns_in_one_off_loads(lite):
+    for value in (None, {"b": 1}, "x", {"b": 2}, "y"):
         ok(lite.load([{"id": 1, "a": value}], remember=False, **UPSERT))
-    assert lite.rows() == [(1, None, None)]
+    assert lite.rows() == [(1, "y", None)]
+
+
+def test_a_reserved_name_needs_no_state(pg):
+    once = {"remember": False, "mode": "append"}
+    for text in ("id,xmin\n1,a\n", "id,xmin\n2,b\n"):
+        ok(pg.load(text, **once))
+    assert (pg.rows(), has_state(pg)) == ([(1, "a"), (2, "b")], False)
 
 
 @pytest.mark.parametrize("mode", ["upsert", "mirror"])

@@ -84,8 +84,8 @@ class Naming:
         return names
 
     def gave_way(self, field: str, column: str) -> bool:
-        """Whether its column has another name than its own, in any case."""
-        return self.legal(field).casefold() != column.casefold()
+        """Whether its column has another name than it would get alone, in any case."""
+        return self.fresh([field], ())[field].casefold() != column.casefold()
 
     def is_named_for(self, field: str, column: str, columns: Collection[str]) -> bool:
         """Whether `match` or `fresh` can have given it that one of the columns."""

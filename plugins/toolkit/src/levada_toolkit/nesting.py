@@ -1,6 +1,7 @@
 """Tells the columns of a flattened object, `a__b`, from a field that only has such a name."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from itertools import accumulate, count
 from typing import Any
 
@@ -66,10 +67,17 @@ def with_keys(batch: pa.RecordBatch, keys: Mapping[Path, str]) -> pa.RecordBatch
 class Nesting:
     """Which names have stood for objects in a table, by its state and by the records at hand.
 
-    A column is spoken of by the flattened name of the field that it holds.
+    A column is spoken of by the flattened name of the field that it holds. The `untyped` ones were
+    made for nulls alone.
     """
 
-    def __init__(self, stream: Stream, columns: Sequence[str], get: Callable[[str], Json]) -> None:
+    def __init__(
+        self,
+        stream: Stream,
+        columns: Sequence[str],
+        get: Callable[[str], Json],
+        untyped: Iterable[str] = (),
+    ) -> None:
         self._stream: Any = stream
         self._source: pa.Schema = getattr(stream, "source_schema", pa.schema([]))
         self._given: dict[str, Path] = getattr(stream, "paths", {})
@@ -83,6 +91,7 @@ class Nesting:
         self._twins.meet(self._given.values())
         self._twins.meet((name,) for name in columns if SEPARATOR not in name)
         self._columns = {*map(str.casefold, columns)}
+        self._untyped = {*map(str.casefold, untyped)}
         self._fields = {*map(str.casefold, stream.schema.names)}
         self._were_objects = dict.fromkeys(self._columns, False)
         self._were_objects |= dict.fromkeys(self._saved, True)
@@ -175,11 +184,12 @@ class Nesting:
                 is_open = own in self._columns or not meta_of(field).empty or parts != untraced
                 is_shown = any(_VARIANT.match(name, len(parent)) for name in untraced)
                 is_shown |= self._has_objects(parent)
+                was_null = own in self._untyped and parts == untraced
                 if not is_shown and all(CUSTOM.match(name, len(parent)) for name in parts):
                     self._take_as(parent, parts, False)
                 elif not is_shown and is_open and self._is_cell(parent):
                     self._were_objects[own] = False
-                elif is_shown or any(map(is_ours, untraced)):
+                elif is_shown or was_null or any(map(is_ours, untraced)):
                     self._take_as(parent, found := beside(parent, parts), False)
                     if len(found) < len(parts):
                         self._take_as(parent, [], True)
@@ -232,11 +242,24 @@ class Nesting:
         paths = self._paths.items()
         return any(is_renamed(n, p) or (p != (n,) and self._twins.lead_to(p)) for n, p in paths)
 
+    @cached_property
+    def _nulls(self) -> set[str]:
+        """The names that have had no value, in the table or in the records."""
+        empty = {field.name.casefold(): meta_of(field).empty for field in self._stream.schema}
+        names = self._untyped | (empty.keys() - self._columns)
+        return {name for name in names if empty.get(name, True)}
+
+    @property
+    def has_false_parts(self) -> bool:
+        """Whether a key of its own would pass for a part of an object that was null at first."""
+        pairs = ((name, parent) for name in self._apart for parent in _parents(name))
+        return any(p in self._nulls and not CUSTOM.match(name, len(p)) for name, p in pairs)
+
     @property
     def has_two_shapes(self) -> bool:
-        """Whether an object has both a column of its own and those of its parts."""
+        """Whether a field has had both plain values and objects, each in their own columns."""
         names = self._columns | self._fields
-        objects = (self._now | self._saved) & names
+        objects = ((self._now | self._saved) & names) - self._nulls
         return bool(objects) and any(not objects.isdisjoint(_parents(name)) for name in names)
 
     def save(self, put: Callable[[str, Json], None]) -> None:

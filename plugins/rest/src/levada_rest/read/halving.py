@@ -18,10 +18,8 @@ from levada_rest.read.held import Held, joined
 from levada_rest.read.spans import DAY, Span, Spelling
 
 _LOWEST_CAP, _LOWEST_CAP_ON_A_TOTAL = 50, 10_000
-_FEW, _MANY = (
-    10,
-    10_000,
-)  # No API caps a query at so few records, and so many are dear to read twice.
+_FEW = 10  # No API caps a query at fewer records.
+_MANY = 10_000  # So many are dear to read twice.
 _TRIALS_OF_A_SIZE = 2  # A regular series has the same size in every window.
 _AROUND_SECONDS = 3600
 _TOO_MUCH = re.compile(

@@ -17,6 +17,11 @@ from levada_toolkit.naming import FIELDS, has_suffix
 from levada_toolkit.nesting import Nesting
 
 
+def _may_be_part(column: Column) -> bool:
+    """No tool that flattens objects gives a part a default, or requires it."""
+    return column.nullable and not column.defaulted
+
+
 class Earlier:
     """It gives the records' fields their lasting names, so it comes before any use of those."""
 
@@ -39,8 +44,15 @@ class Earlier:
         self._recorded = self._with_older(self._stored)
         owners = {column: field for field, column in self._recorded.items()}
         self._columns = {owners.get(c.name, c.name): c for c in self._table.columns}
-        self.nesting = Nesting(plan.stream, list(self._columns), self._recalled)
+        untyped = () if options.remember else self._untyped()  # They stand in for the state.
+        self.nesting = Nesting(plan.stream, list(self._columns), self._recalled, untyped)
         self.nesting.keep_names()
+
+    def _untyped(self) -> list[str]:
+        """The fields with only nulls so far, if all that looks like a part of them could be one."""
+        fixed = [f.casefold() for f, c in self._columns.items() if not _may_be_part(c)]
+        starts = {f: f.casefold() + SEPARATOR for f, c in self._columns.items() if c.untyped}
+        return [f for f, start in starts.items() if not any(n.startswith(start) for n in fixed)]
 
     def _written_by(self, keys: list[str]) -> dict[str, str]:
         return {f: column for key in keys for f, column in (self._recalled(key) or {}).items()}
@@ -97,9 +109,8 @@ class Earlier:
         )
 
         def is_open(column: Column) -> bool:
-            """No tool that flattens objects gives a part a default, or requires it."""
             may_change = named is None or match_name(column.name, named)
-            return bool(may_change and column.nullable and not column.defaulted)
+            return bool(may_change and _may_be_part(column))
 
         for parts in self.nesting.doubts.values():
             parts[:] = [part for part in parts if is_open(lacking[part])]
@@ -142,6 +153,7 @@ class Earlier:
             )
         # Nothing else would keep the next load from mixing two fields, or tell it what to clear.
         is_needed = self.nesting.has_twins or any(starmap(naming.gave_way, recorded.items()))
+        is_needed |= self.nesting.has_false_parts
         is_needed |= options.mode == "upsert" and self.nesting.has_two_shapes
         if options.remember or is_needed:
             if recorded != self._stored:

@@ -62,10 +62,16 @@ def doubted(db: Database, name: Name, column: Column, type_: Any) -> Column:
 def altered(db: Database, column: Doubted, values: pa.Array) -> dict[int, str]:
     cells = [cell for (cell,) in db.encode([column], [values])]
     given = [cell for cell in dict.fromkeys(cells) if _is_in_doubt(column, cell)]
-    wrong: set[Any] = set()
+
+    def changed(asked: list[Any]) -> set[Any]:
+        parts = (asked[start : start + _AT_ONCE] for start in range(0, len(asked), _AT_ONCE))
+        return {value for part in parts for value in _changed(db, column, part)}
+
     try:
-        for start in range(0, len(given), _AT_ONCE):
-            wrong.update(_changed(db, column, given[start : start + _AT_ONCE]))
+        few = _typical(given) if given and column.kind in ("time", "timestamp") else given
+        wrong = changed(few)
+        if wrong and len(few) < len(given):
+            wrong = changed(given)
     except LevadaError as error:
         raise LevadaError(
             f'{error} That was a trial of values for column "{column.name}". If they are sound, '
@@ -77,6 +83,12 @@ def altered(db: Database, column: Doubted, values: pa.Array) -> dict[int, str]:
         for row, cell in enumerate(cells)
         if cell in wrong
     }
+
+
+def _typical(times: list[Any]) -> list[Any]:
+    """A type that holds the first, the last and one with each ending holds all of them."""
+    endings = {(each.microsecond, 0 if each.microsecond else each.second): each for each in times}
+    return list({min(times), max(times), *endings.values()})
 
 
 def _is_in_doubt(column: Doubted, value: Any) -> bool:
@@ -127,6 +139,11 @@ def _converted(db: Database, column: Doubted, given: Sequence[Any]) -> Sequence[
 
 def _stored(db: Database, column: Doubted, given: Sequence[Any]) -> Sequence[Any]:
     name, is_mysql = db.quote(column.name), db.connection.dialect.name in MYSQL
+    # The common types are worked out here, since an append may have no right to a trial.
+    if is_mysql and column.cast == "FLOAT":
+        return list(pa.array(given, pa.float64()).cast(pa.float32()).to_pylist())
+    if is_mysql and (size := re.fullmatch(r"BINARY\((\d+)\)", column.cast)):
+        return [value.ljust(int(size[1]), b"\0") for value in given]
     number = Column(_TRIAL, "", "", "integer")
     empty = f"SELECT 0 AS {_TRIAL}, {name} FROM {column.table} WHERE 1 = 0"
     db.execute(f"CREATE TEMPORARY TABLE {_TRIAL} AS {empty}")
