@@ -112,7 +112,7 @@ RACES = {
     "join-sort": transforms.sorting,
     **{
         f"late-scale-{kind}": partial(starting_over, "scale", kind)
-        for kind in ("parquet", "postgresql", "sqlite")
+        for kind in ("parquet", "postgresql", "mariadb", "sqlite")
     },
     "late-several-parquet": partial(starting_over, "several", "parquet"),
     "late-field-parquet": partial(starting_over, "field", "parquet"),

@@ -22,7 +22,8 @@ Batches = Generator[pa.RecordBatch, None, None]
 # Start-up is spent only once, which leaves room for some more bytes.
 SHARE_BEFORE, GRACE_BYTES = 0.75, 32 << 20
 # The writer waits for it, as they would compete, unless it is far slower or has cores of its own.
-SLOW_WRITER, ENOUGH_CORES = 2, 4
+SLOW_WRITER, ENOUGH_CORES = 5, 4
+SOONER_IF_SLOW = 0.3  # Such a writer does not notice a spool, and its work is dear to waste.
 
 
 class Tail:
@@ -40,8 +41,9 @@ class Tail:
             return
         self._started = self._started or time.monotonic()
         self.rows_before += rows
-        if bytes_read > self._size * SHARE_BEFORE + GRACE_BYTES:
-            is_slow = time.monotonic() - self._started > SLOW_WRITER * reading_seconds
+        is_slow = time.monotonic() - self._started > SLOW_WRITER * reading_seconds
+        before = self._size * SHARE_BEFORE + GRACE_BYTES
+        if bytes_read > before * (SOONER_IF_SLOW if is_slow else 1):
             self._writer_waits = not is_slow and cores() < ENOUGH_CORES
             self.spool = self._make_spool()
 
