@@ -61,6 +61,7 @@ class History(ExitStack):
         stateless = self._apis or (setup.mode == "full append" and "files" in setup.targets)
         self._needs_its_home = setup.state == "home" and bool(stateless)
         self._edits, self._home, self._skew, self._name = set(), 0, 0, 0
+        self._edits_at_start = {}  # Of the load that each region has under way.
         self._unfinished = defaultdict(list)  # For each region, what such calls were shown.
         self._last_region, self._edits_then = None, set()  # As of the last run that was killed.
         self._in_doubt = set()  # The regions for which an API may have left one.
@@ -216,6 +217,8 @@ class History(ExitStack):
         self._source.show()
         shown = self._unfinished[call.region]
         first = 0 if call.resume else len(shown)
+        if not shown:
+            self._edits_at_start[call.region] = set(self._edits)
         shown.append(self._world.rows(call.region))
         endings = calls()
         surely, possibly = (reduce(op, shown[first:]) for op in (operator.and_, operator.or_))
@@ -243,6 +246,9 @@ class History(ExitStack):
             return True
         if "Undo any edit of the job" in ending.error and self._edits != self._edits_then:
             self._edits = set(self._edits_then)
+            return True
+        if "Undo the change" in ending.error and self._edits != self._edits_at_start[call.region]:
+            self._edits = set(self._edits_at_start[call.region])
             return True
         if named := re.search(r"levada resolve (\S+) --delivered", ending.error):
             rows = self._world.rows(call.region)
