@@ -89,7 +89,7 @@ def test_a_capped_window_is_halved(serve, start, habits, options):
     assert_has_all(night(api, start, **options), ledger)
 
 
-@pytest.mark.parametrize("cap", [11, 37])
+@pytest.mark.parametrize("cap", [3, 37])
 def test_a_silent_cap_of_any_size_is_found(serve, cap):
     api = serve(ledger := Ledger(cap=cap, size=50, has_total=False))
     ledger.add(*(START + DAY + n * SECOND for n in range(0, 4 * cap, 3)), START + 4 * DAY)
@@ -105,13 +105,30 @@ def test_so_is_a_large_one(serve, monkeypatch, order):
 
 
 @pytest.mark.parametrize("hours", [2, 24])
-def test_a_trial_keeps_within_the_window_and_is_seldom_made(serve, hours):
+def test_a_trial_keeps_within_the_window(serve, hours):
     api = serve(ledger := Ledger(size=50, has_total=False))
     ledger.add(*(START + n * HOUR + SECOND * 90 for n in range(0, 120, hours)))
     assert_has_all(night(api, paginate={"type": "none"}), ledger)
     spans = [[ledger.bound(each.query[name]) for name in ("from", "to")] for each in api.requests]
     assert max(end - start for start, end in spans) <= DAY
-    assert len(spans) <= (12 if hours == 2 else 8)
+    assert len(spans) <= 7 * (3 if hours == 2 else 5)  # A lone record takes more trials.
+
+
+def test_windows_that_just_fill_a_cap_do_not_vouch_for_later_ones(serve):
+    ledger = Ledger(cap=11, has_total=False, longest=DAY)
+    for day, count_ in enumerate((11, 11, 11, 12)):
+        ledger.add(*(START + day * DAY + n * HOUR for n in range(2, 2 + count_)))
+    assert_has_all(night(serve(ledger), concurrency=1, **PAGED), ledger)
+
+
+def test_a_cap_that_was_lowered_since_the_last_run_is_found(serve, monkeypatch):
+    monkeypatch.setattr(halving, "_MANY", 10)
+    api = serve(ledger := Ledger(size=50, has_total=False))
+    ledger.add(*(START + n * HOUR for n in range(40)))
+    assert_has_all(night(api, window="7d", **PAGED), ledger)
+    ledger.cap = 13
+    ledger.add(*(START + 2 * DAY + n * 7 % 20 * HOUR for n in range(20)))
+    assert_has_all(night(api, window="7d", **PAGED), ledger)
 
 
 def test_a_record_that_comes_during_a_trial_shows_no_cap(serve):

@@ -2,7 +2,6 @@
 
 import re
 import threading
-from collections import Counter
 from collections.abc import Callable, Generator
 from contextlib import closing, suppress
 from typing import NamedTuple, Protocol
@@ -18,9 +17,8 @@ from levada_rest.read.held import Held, joined
 from levada_rest.read.spans import DAY, Span, Spelling
 
 _LOWEST_CAP, _LOWEST_CAP_ON_A_TOTAL = 50, 10_000
-_FEW = 10  # No API caps a query at fewer records.
+_FEW = 10  # Two answers with fewer records may be of one size by chance.
 _MANY = 10_000  # So many are dear to read twice.
-_TRIALS_OF_A_SIZE = 2  # A regular series has the same size in every window.
 _AROUND_SECONDS = 3600
 _TOO_MUCH = re.compile(
     r"(?i)too.(many|large|big|wide|long)|narrow|max\w*.{0,20}(range|window|span)"
@@ -65,13 +63,11 @@ class _Asking(Protocol):
 class Halving:
     """Remembers what an endpoint's answers have shown of its cap. Safe to use from any thread."""
 
-    def __init__(self, context: Context, hold: Callable[[], Held], key: str) -> None:
-        self._context, self._hold, self._key = context, hold, key
-        self._most_ever: int = context.recall(key) or 0  # Of answers with many, in any run.
+    def __init__(self, context: Context, hold: Callable[[], Held]) -> None:
+        self._context, self._hold = context, hold
         self._cap = 0  # The most records that a short answer has had.
         self._most = 0  # And that any has had.
         self._doubted: dict[int, Span] = {}  # Answers that could not be halved, by size.
-        self._trials, self._trying = Counter[int](), threading.Lock()
 
     def answers(
         self, span: Span, ask: Callable[[Span], Query], stop: threading.Event, cursor: Spelling
@@ -82,8 +78,7 @@ class Halving:
             return self.answer(span, ask(span), stop, enough)
 
         whole = answer(span)
-        with self._trying:  # A trial that is under way may show that this answer is capped too.
-            self._try_for_more(whole, answer, cursor)
+        self._try_for_more(whole, answer, cursor)
         return self._whole(whole, answer)
 
     def _try_for_more(self, whole: Answer, answer: _Asking, cursor: Spelling) -> None:
@@ -91,27 +86,22 @@ class Halving:
         be, so a trial is wider only if it cannot be narrower."""
         rows = whole.records.rows
         is_open = whole.total is None and not (whole.is_cut_short or self._seems_capped(whole))
-        if not (is_open and rows >= max(self._most, _FEW)):
-            return
-        self._trials[rows] += 1
-        if self._trials[rows] > _TRIALS_OF_A_SIZE:
+        if not (is_open and rows >= max(self._most, 1)):
             return
         if whole.span.units <= 2:
             self._look_around(whole, answer)
         elif rows >= _MANY and (edges := _edges(whole, answer, cursor)):
             self._judge(whole, edges, answer)
-        elif rows < _MANY or rows >= self._most_ever:
+        else:
             self._judge(whole, _sides(whole, answer, cursor), answer)
-        if self._most > max(self._most_ever, _MANY):
-            self._most_ever = self._most
-            self._context.remember(self._key, self._most)
 
     def _judge(self, whole: Answer, others: list[Answer], answer: _Asking) -> None:
         """Records that it lacks show a cap, unless they have come or changed since."""
         rows = whole.records.rows
-        has_more = self._most == rows < _distinct([whole, *others])
-        if has_more and answer(whole.span, rows).records.rows == rows:
-            self._found_cap(rows)
+        if self._most == rows < _distinct([whole, *others]):
+            again = answer(whole.span, rows)
+            if again.records.rows == rows and (rows >= _FEW or _are_alike(whole, again)):
+                self._found_cap(rows)
 
     def answer(
         self, span: Span, query: Query, stop: threading.Event, enough: float = float("inf")

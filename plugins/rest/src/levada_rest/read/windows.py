@@ -72,9 +72,7 @@ class Windows:
         self.is_shifted: bool | None = context.recall(self._key)  # None until a record shows it.
         self.context, self.bounds, self.declared, self.width = context, bounds, declared, width
         self.trying = threading.Lock()
-        self.halving = Halving(
-            context, lambda: Held(context.folder, keys, bounds.field), f"rest-most-{name}"
-        )
+        self.halving = Halving(context, lambda: Held(context.folder, keys, bounds.field))
 
     def note(self, is_shifted: bool) -> None:
         """For later runs, whose one window may not show it."""
