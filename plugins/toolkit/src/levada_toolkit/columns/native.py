@@ -7,6 +7,7 @@ from decimal import Decimal
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from levada_toolkit.binary import to_hex
 from levada_toolkit.columns import Column, kind_of_type, marked, type_ids
 from levada_toolkit.columns.exponents import without_exponents
 from levada_toolkit.json.text import compact, objects, quote
@@ -90,12 +91,10 @@ def native_text(values: pa.Array) -> pa.Array:
 
 
 def _uuid_text(stored: pa.Array) -> pa.Array:
-    data = stored.buffers()[1][stored.offset * 16 :][: len(stored) * 16] if len(stored) else b""
-    digits = [None, pa.py_buffer(memoryview(data).hex().encode())]
-    texts = pa.Array.from_buffers(pa.binary(32), len(stored), digits)
+    texts = to_hex(stored.cast(pa.binary()))
     for place in (20, 16, 12, 8):
         texts = pc.binary_replace_slice(texts, place, place, "-")
-    return only(stored.is_valid(), texts.cast(pa.binary()).view(pa.string()))
+    return texts
 
 
 def _iso_text(values: pa.Array) -> pa.Array:
