@@ -206,6 +206,42 @@ def test_so_is_one_that_is_not_round(serve, window):
     assert_has_all(night(api, DATE, window, **PAGED), ledger)
 
 
+@pytest.mark.parametrize("window", ["1d", "7d"])
+def test_so_is_one_that_hides_records_of_the_only_day_with_any(serve, window):
+    ledger = Ledger(cap=7, has_total=False)
+    ledger.add(*(START + DAY + n * HOUR for n in range(2, 12)))
+    assert_has_all(night(serve(ledger), DATE, window, **PAGED), ledger)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        Reply(status=502),
+        Reply({"error": "bad date"}),
+        Reply({"data": [{"id": 0, "at": stamp(NOW)}]}),
+    ],
+)
+def test_an_api_that_cannot_read_a_time_of_day_fails_no_run(serve, reply):
+    ledger = Ledger(by_day=True, has_total=False)
+    ledger.add(*(START + DAY + n * HOUR for n in range(2, 12)))
+    api = serve(lambda request: reply if "T" in request.query["from"] else ledger(request))
+    assert_has_all(night(api, DATE, "7d", retries=0, paginate={"type": "none"}), ledger)
+    assert any("T" in request.query["from"] for request in api.requests)
+
+
+def test_no_time_of_day_is_sent_where_dates_can_tell(serve):
+    api = serve(ledger := Ledger(has_total=False))
+    ledger.add(*(START + n * 7 * HOUR for n in range(1, 15)))
+    assert_has_all(night(api, DATE, "3d", **PAGED), ledger)
+    assert not any("T" in request.query["from"] for request in api.requests)
+
+
+def test_a_window_is_slid_to_show_a_cap_on_its_only_day_with_records(serve):
+    ledger = Ledger(by_day=True, cap=13, has_total=False, longest=3 * DAY)
+    ledger.add(START + DAY, *[START + 3 * DAY] * 15)
+    assert "at most 13 records" in night(serve(ledger), DATE, "3d", **PAGED).error
+
+
 @pytest.mark.parametrize("has_end", [False, True])
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_cap_is_found_though_one_day_nearly_fills_it(serve, has_end, order):

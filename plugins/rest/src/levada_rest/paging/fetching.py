@@ -124,6 +124,7 @@ class Fetcher:
         self._probed: dict[object, Page | None] = {}
         self.streak = self.probes = 0  # `streak` counts the pages not fetched in vain.
         self.has_met_end = False  # Whether a probe found that there is no such page.
+        self.is_probe = False  # Whether each of its requests is one.
         self.probe_error: LevadaError | None = None
         self.refusal = ""  # Of the last probe.
         self.pinned = template.pinned
@@ -253,6 +254,7 @@ class Fetcher:
             template = template.with_query(values)
         request = template.with_headers(asked.headers).request()
         fetch = Fetch(self._client, request, self._decoding, self._skipped)
+        fetch.is_probe = self.is_probe
         fetch.moves_on = token is not None and "scrolls" in paginator.traits
         return fetch
 

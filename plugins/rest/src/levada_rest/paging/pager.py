@@ -67,6 +67,7 @@ class Paging:
         self._may_overlap = True
         self._empty_pages = self._last_count = 0
         self.cap: float | None = None  # For a window: how many records one query can give.
+        self.is_probe = False  # Whether its parameters may be what the server fails on.
         self.gathers = False  # Whether its batches may have expanded columns.
 
     @property
@@ -82,7 +83,7 @@ class Paging:
         return gathering.gathered(self._read(resume))
 
     def _read(self, resume: Json) -> Generator[gathering.Due, None, None]:
-        own_path = urlsplit(self._template.url).path
+        own_path, self._fetcher.is_probe = urlsplit(self._template.url).path, self.is_probe
         if resume:
             self._at = Progress.restored(resume, own_path)
             if self._at.paginate:

@@ -82,6 +82,7 @@ class Export:
         self._context, self._decoding, self._paging = client.context, decoding, paging
         self.progress = Progress()
         self.cap: float | None = None
+        self.is_probe = False
         self.skip_status: Sequence[int] = ()
         self.allow_partial = self.is_paged = False
         self._cut_short: Stopped | None = None

@@ -2,24 +2,24 @@
 
 import re
 import threading
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, suppress
-from typing import NamedTuple, Protocol
-
-import pyarrow.compute as pc
+from typing import Protocol
 
 from levada.contract import Batch, Context, Item, Json, Reject, Stopped
-from levada.errors import Interrupted, LevadaError
+from levada.errors import Interrupted, JobError, LevadaError
 from levada_rest.paging.fetching import Refused
 from levada_rest.paging.progress import Progress
 from levada_rest.paging.reply import Capped, Incomplete
-from levada_rest.read.held import Held, joined
-from levada_rest.read.spans import DAY, Span, Spelling
+from levada_rest.read import trials
+from levada_rest.read.held import Held
+from levada_rest.read.spans import Span, Spelling
+from levada_rest.read.trials import Answer, Asking, are_alike, distinct
 
 _LOWEST_CAP, _LOWEST_CAP_ON_A_TOTAL = 50, 10_000
 _FEW = 10  # Two answers with fewer records may be of one size by chance.
 _MANY = 10_000  # So many are dear to read twice.
-_AROUND_SECONDS = 3600
+_SERVER_ERROR = 500
 _TOO_MUCH = re.compile(
     r"(?i)too.(many|large|big|wide|long)|narrow|max\w*.{0,20}(range|window|span)"
     r"|(range|window|span|period|interval).{0,40}(exceed|(more|longer|greater) than|at most)"
@@ -30,34 +30,12 @@ class Query(Protocol):
     """The pages of one request, or one export."""
 
     cap: float | None  # If set, it may raise Capped for a total above this.
+    is_probe: bool  # Whether its bounds may be what the server fails on.
 
     @property
     def progress(self) -> Progress: ...
 
     def read(self, resume: Json = None) -> Generator[Item, None, None]: ...
-
-
-class Answer(NamedTuple):
-    span: Span
-    records: Held
-    total: int | None  # Or, of a short one, as many as it is known to have.
-    ending: Stopped | Incomplete
-
-    @property
-    def is_cut_short(self) -> bool:
-        return isinstance(self.ending, Stopped) and self.ending.cut_short
-
-    @property
-    def is_short(self) -> bool:
-        """By the API's own word."""
-        if isinstance(self.ending, Incomplete):
-            return True
-        is_partial = self.ending.cut_short and not self.ending.reason.startswith("max_pages")
-        return is_partial and (self.total or 0) > self.records.rows
-
-
-class _Asking(Protocol):
-    def __call__(self, span: Span, enough: float = ...) -> Answer: ...
 
 
 class Halving:
@@ -68,39 +46,67 @@ class Halving:
         self._cap = 0  # The most records that a short answer has had.
         self._most = 0  # And that any has had.
         self._doubted: dict[int, Span] = {}  # Answers that could not be halved, by size.
+        self._crashes: dict[Spelling, str] = {}  # On bounds of a kind that the job never sends.
 
     def answers(
-        self, span: Span, ask: Callable[[Span], Query], stop: threading.Event, cursor: Spelling
+        self, span: Span, ask: Callable[[Span], Query], stop: threading.Event
     ) -> list[Answer]:
         """Which together hold all of the span's records, some of them twice."""
 
-        def answer(span: Span, enough: float = float("inf")) -> Answer:
-            return self.answer(span, ask(span), stop, enough)
+        def answer(other: Span, enough: float = float("inf")) -> Answer:
+            query = ask(other)
+            if other == span or (other.spelling == span.spelling and other.units):
+                return self.answer(other, query, stop, enough)
+            if other.spelling not in self._crashes:
+                query.is_probe = True
+                try:
+                    return self.answer(other, query, stop, enough)
+                except LevadaError as error:
+                    is_refused = isinstance(error, Refused) and error.status < _SERVER_ERROR
+                    if is_refused or isinstance(error, Interrupted | JobError):
+                        raise
+                    answer(span, 0)  # If the job's own bounds still work, these are to blame.
+                    self._crashes[other.spelling] = str(error)
+            raise Refused(self._crashes[other.spelling], _SERVER_ERROR)
 
         whole = answer(span)
-        self._try_for_more(whole, answer, cursor)
+        self._try_for_more(whole, answer)
         return self._whole(whole, answer)
 
-    def _try_for_more(self, whole: Answer, answer: _Asking, cursor: Spelling) -> None:
-        """Any size that no answer has passed may be a cap. The user has said how wide a span may
-        be, so a trial is wider only if it cannot be narrower."""
+    def _try_for_more(self, whole: Answer, answer: Asking) -> None:
+        """Any size that no answer has passed may be a cap."""
         rows = whole.records.rows
-        is_open = whole.total is None and not (whole.is_cut_short or self._seems_capped(whole))
-        if not (is_open and rows >= max(self._most, 1)):
+        if whole.total is not None or whole.is_cut_short or not rows:
             return
-        if whole.span.units <= 2:
-            self._look_around(whole, answer)
-        elif rows >= _MANY and (edges := _edges(whole, answer, cursor)):
-            self._judge(whole, edges, answer)
-        else:
-            self._judge(whole, _sides(whole, answer, cursor), answer)
+        for trial in self._trials(whole):
+            if rows < self._most or self._seems_capped(whole):
+                return
+            self._judge(whole, found := trial(whole, answer), answer)
+            with_room = [each for each in found if each.records.rows < rows]
+            if found and (trial is trials.edges or trials.hold_all(with_room, whole)):
+                return
 
-    def _judge(self, whole: Answer, others: list[Answer], answer: _Asking) -> None:
+    def _trials(self, whole: Answer) -> Iterator[Callable[[Answer, Asking], list[Answer]]]:
+        """Those that leave the job's `window` or its spelling come when no other can tell."""
+        if whole.span.units > 2:
+            if whole.records.rows >= _MANY:
+                yield trials.edges
+            yield trials.sides
+            yield self._look_around
+        else:
+            if whole.span.units == 2:
+                yield trials.halves
+            yield self._look_around
+            yield trials.single_units
+        if whole.span.spelling.is_date:
+            yield trials.times_of_day
+
+    def _judge(self, whole: Answer, others: list[Answer], answer: Asking) -> None:
         """Records that it lacks show a cap, unless they have come or changed since."""
         rows = whole.records.rows
-        if self._most == rows < _distinct([whole, *others]):
+        if self._most == rows < distinct([whole, *others]):
             again = answer(whole.span, rows)
-            if again.records.rows == rows and (rows >= _FEW or _are_alike(whole, again)):
+            if again.records.rows == rows and (rows >= _FEW or are_alike(whole, again)):
                 self._found_cap(rows)
 
     def answer(
@@ -144,7 +150,7 @@ class Halving:
             return 0 < rows == self._cap or (_is_round(rows) and rows >= _LOWEST_CAP)
         return _is_round(rows) and rows >= _LOWEST_CAP_ON_A_TOTAL
 
-    def _whole(self, whole: Answer, answer: _Asking) -> list[Answer]:
+    def _whole(self, whole: Answer, answer: Asking) -> list[Answer]:
         span, rows = whole.span, whole.records.rows
         if not whole.is_short and self._seems_capped(whole) and span.units <= 2:
             self._look_around(whole, answer)
@@ -158,32 +164,39 @@ class Halving:
                 pieces = list(map(answer, spans))
                 # Halves overlap, and the first records of both may lie there.
                 is_full = whole.is_short or (span.units > 2 and rows == self._cap)
-                if not is_full and sum(_are_alike(whole, p) for p in pieces) > 1:
+                if not is_full and sum(are_alike(whole, p) for p in pieces) > 1:
                     continue  # The API does not tell these spans apart.
-                if not whole.is_short and span.units > 2 and _distinct(pieces) > rows:
+                if not whole.is_short and span.units > 2 and distinct(pieces) > rows:
                     self._found_cap(rows)
                 parts = [part for piece in pieces for part in self._whole(piece, answer)]
             except (Refused, Incomplete):
                 if span.units > 2:
                     raise
                 continue
-            found = _distinct(parts)
-            if span.units > 2 or found >= max(_distinct([whole]), _repeats_aside(whole, parts)):
+            found = distinct(parts)
+            if span.units > 2 or found >= max(distinct([whole]), _repeats_aside(whole, parts)):
                 return parts
         return [self._as_it_is(whole)]
 
-    def _look_around(self, whole: Answer, answer: _Asking) -> None:
-        """A wider span gives more records, or else shows the cap if there are more to give."""
+    def _look_around(self, whole: Answer, answer: Asking) -> list[Answer]:
+        """A span that takes in more time gives more records, or else shows the cap if there are
+        more to give."""
         span, rows = whole.span, whole.records.rows
-        reach = max(span.spelling.unit * 2, _AROUND_SECONDS)
-        for on in (reach, 0) if rows != self._cap else ():  # An API may refuse the future.
-            wide = span._replace(start=span.start - reach, end=span.end + on)
-            with suppress(Refused):
-                if (wider := answer(wide, rows)).records.rows == rows:
-                    sides = [wide._replace(end=span.start), wide._replace(start=span.end)]
-                    found = [answer(side, rows) for side in sides if side.units]
-                    self._judge(wider, [whole, *found], answer)
-                return
+        for other in trials.spans_around(whole):
+            if rows < self._most or rows == self._cap:
+                break
+            with suppress(Refused, Incomplete):
+                if (around := answer(other, rows)).records.rows == rows:
+                    beyond = [other._replace(end=span.start), other._replace(start=span.end)]
+                    found = [answer(each, rows) for each in beyond if each.units > 0]
+                    shared = span._replace(
+                        start=max(span.start, other.start), end=min(span.end, other.end)
+                    )
+                    found.append(whole if shared == span else answer(shared, rows))
+                    self._judge(around, found, answer)
+                    if shared == span:
+                        break
+        return []
 
     def _found_cap(self, rows: int) -> None:
         self._cap = max(self._cap, rows)
@@ -207,36 +220,6 @@ class Halving:
         return whole
 
 
-def _edges(whole: Answer, answer: _Asking, cursor: Spelling) -> list[Answer]:
-    """What a cap hides of records that come in order lies before the first or after the last."""
-    span, unit = whole.span, whole.span.spelling.unit
-    if unit == DAY or not whole.records.is_in_order or not (ends := whole.records.times(cursor)):
-        return []
-    first, last = span.spelling.floor(ends[0]), span.spelling.floor(ends[-1])
-    before = span._replace(end=min(max(first, span.start) + 2 * unit, span.end))
-    after = span._replace(start=max(min(last, span.end) - unit, span.start))
-    found = [answer(before), answer(after)]
-    # One that lacks even the record at its edge shows that the API goes by another clock.
-    return found if all(each.records.rows for each in found) else []
-
-
-def _sides(whole: Answer, answer: _Asking, cursor: Spelling) -> list[Answer]:
-    """Either side of the middle record has room for what a cap hides."""
-    span, unit, found = whole.span, whole.span.spelling.unit, list[Answer]()
-    if not (times := whole.records.times(cursor)):
-        return found
-    at = min(max(span.spelling.floor(times[1]), span.start + unit), span.end - 2 * unit)
-    before = (span._replace(end=at + n * unit) for n in (1, 0, -1))
-    after = (span._replace(start=at + n * unit) for n in (0, 1))
-    for narrowing in (before, after):
-        # One day may hold most of the records, and then the side with it has no room.
-        for side in (each for each in narrowing if each.start < each.end):
-            found.append(answer(side))
-            if not _are_alike(whole, found[-1]):
-                break
-    return found
-
-
 def _is_round(rows: int) -> bool:
     """Such as 250, 1,024 or 50,000. Reading a window again is dear, so few large ones count."""
     digits = str(rows).rstrip("0")
@@ -252,15 +235,6 @@ def _advice(span: Span) -> str:
     return f"The window {span} cannot be made smaller: narrow the query, as by `for_each`."
 
 
-def _are_alike(whole: Answer, piece: Answer) -> bool:
-    rows = whole.records.rows
-    return piece.records.rows == rows and _distinct([whole, piece]) <= rows
-
-
-def _distinct(answers: list[Answer]) -> int:
-    return int(pc.count_distinct(joined(each.records.identities for each in answers)).as_py())
-
-
 def _repeats_aside(whole: Answer, parts: list[Answer]) -> int:
     """The stated total, less the records that equal another of their own answer."""
-    return (whole.total or 0) - sum(part.records.rows - _distinct([part]) for part in parts)
+    return (whole.total or 0) - sum(part.records.rows - distinct([part]) for part in parts)

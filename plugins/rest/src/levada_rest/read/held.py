@@ -1,6 +1,7 @@
 """One query's records, held until they are known to be whole and it is their turn."""
 
 import hashlib
+import math
 import pickle
 import tempfile
 import weakref
@@ -27,7 +28,10 @@ _TIME = pa.timestamp("ns", "UTC")
 class Held:
     """In memory while they are few. A record is known by its `keys` and `cursor`, or content."""
 
-    def __init__(self, folder: Callable[[], Path], keys: Sequence[str], cursor: str) -> None:
+    def __init__(
+        self, folder: Callable[[], Path], keys: Sequence[str], cursor: str, declared: str | None
+    ) -> None:
+        self._declared = declared  # The cursor's format.
         self._folder, self._keys, self._cursor = folder, keys, cursor
         self._items: list[Batch | Reject] = []
         self._file: IO[bytes] | None = None
@@ -73,30 +77,25 @@ class Held:
                 numbers = every if isinstance(every, pa.Array) else pa.array(every, pa.int64())
                 yield Batch(pc.filter(item.records, own), item.origin, numbers.filter(own))
 
-    def times(self, spelling: Spelling) -> list[int]:
-        """Of the records that are first, halfway and last by their cursors."""
+    @cached_property
+    def times(self) -> list[float]:
+        """Of the records that are first, halfway and last, if their cursors' texts sort so."""
         texts = self._cursors().drop_null().sort()
-        with suppress(ValueError, ArithmeticError, IndexError):
-            return sorted(spelling.read(texts[at].as_py()) for at in (0, len(texts) // 2, -1))
+        with suppress(LevadaError, IndexError):
+            chosen = [texts[at].as_py() for at in (0, len(texts) // 2, -1)]
+            spelt = [(Spelling.of(text, self._declared), text) for text in chosen]
+            return sorted(own.read(text) + own.has_fraction(text) / 2 for own, text in spelt)
         return []
 
-    def middle_time(self, spelling: Spelling) -> int | None:
-        return times[1] if (times := self.times(spelling)) else None
+    @property
+    def middle_time(self) -> int | None:
+        return math.floor(self.times[1]) if self.times else None
 
     @property
     def is_in_order(self) -> bool:
         """Whether they came by their cursors, from either end."""
         texts = self._cursors()
         return any(texts.equals(texts.sort(order)) for order in ("ascending", "descending"))
-
-    def ends(self, declared: str | None) -> tuple[float, float] | None:
-        """The times of its first and last records, if their texts sort so."""
-        texts = pc.min_max(self._cursors()).as_py().values()
-        with suppress(LevadaError, TypeError, ValueError):
-            times = [(Spelling.of(text, declared), text) for text in texts]
-            first, last = sorted(own.read(text) + own.has_fraction(text) / 2 for own, text in times)
-            return first, last
-        return None
 
     def _cursors(self) -> pa.ChunkedArray:
         found = (self._column(i.records, self._cursor) for i in self if isinstance(i, Batch))

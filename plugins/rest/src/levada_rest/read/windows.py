@@ -22,9 +22,10 @@ from levada.errors import Interrupted, JobError, LevadaError
 from levada_rest.paging.fetching import Refused
 from levada_rest.read.bounds import Bounds, spelling_of
 from levada_rest.read.children import Items
-from levada_rest.read.halving import Answer, Halving, Query
+from levada_rest.read.halving import Halving, Query
 from levada_rest.read.held import Held, joined
 from levada_rest.read.spans import DAY, ZONES_DIFFER, Shown, Span, Spelling
+from levada_rest.read.trials import Answer
 from levada_toolkit.threads import in_background
 
 Ask = Callable[[Json, Json], Query]  # For two bounds.
@@ -72,7 +73,7 @@ class Windows:
         self.is_shifted: bool | None = context.recall(self._key)  # None until a record shows it.
         self.context, self.bounds, self.declared, self.width = context, bounds, declared, width
         self.trying = threading.Lock()
-        self.halving = Halving(context, lambda: Held(context.folder, keys, bounds.field))
+        self.halving = Halving(context, lambda: Held(context.folder, keys, bounds.field, declared))
 
     def note(self, is_shifted: bool) -> None:
         """For later runs, whose one window may not show it."""
@@ -97,7 +98,7 @@ class _Reading:
         self._ask: Callable[[Span], Query] = lambda span: ask(*span.bounds)
         self._context, self._is_resumable = windows.context, is_resumable
         self._spelling = spelling = spelling_of(windows.bounds, place.since, windows.declared)
-        self._cursor = own = Spelling.of(place.since, windows.declared)
+        own = Spelling.of(place.since, windows.declared)
         since = own.read(place.since)
         if place.now < since:  # A run as of an earlier day.
             place.now = max(int(time.time()), since)
@@ -190,8 +191,8 @@ class _Reading:
                 yield Checkpoint(msgspec.to_builtins(place))
 
     def _learn_bounds(self, span: Span, window: _Window) -> None:
-        ends = (each.records.ends(self._windows.declared) for each in window.answers)
-        shown = max((span.shows(*each) for each in ends if each), default=Shown.NOTHING)
+        times = filter(None, (each.records.times for each in window.answers))
+        shown = max((span.shows(each[0], each[-1]) for each in times), default=Shown.NOTHING)
         if shown > self._place.shown:
             self._place.shown = shown
             self._context.remember(self._windows.shown_key, int(shown))
@@ -269,7 +270,7 @@ class _Reading:
 
     def _window(self, span: Span) -> _Window:
         try:
-            answers = self._windows.halving.answers(span, self._ask, self._stop, self._cursor)
+            answers = self._windows.halving.answers(span, self._ask, self._stop)
         except (Interrupted, JobError):
             raise
         except Refused as error:
@@ -286,9 +287,9 @@ class _Reading:
         fullest = max((each.records for each in answers), key=lambda records: records.rows)
         with windows.trying, suppress(Refused):
             is_untried = windows.is_shifted is None and not span.spelling.is_unix
-            if is_untried and (at := fullest.middle_time(self._cursor)):
+            if is_untried and (at := fullest.middle_time):
                 at = span.spelling.floor(at)
                 near = span._replace(start=at - 2 * unit, end=at + unit)
                 found = windows.halving.answer(near, self._ask(near), self._stop).records
-                windows.note(not near.start <= (found.middle_time(self._cursor) or 0) <= near.end)
+                windows.note(not near.start <= (found.middle_time or 0) <= near.end)
         return bool(windows.is_shifted)
