@@ -2,6 +2,8 @@
 
 import gzip
 import os
+import random
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -35,6 +37,78 @@ def test_a_file_is_known_by_its_records(target):
     Path("a.csv").write_text("id,v\n4,4\n3,3\n")
     assert new() == 1
     assert target.values() == [1.5, 1.5, 1.5, 2, 3, 4]
+
+
+def show(files):
+    """Leaves just these files, each with these values."""
+    for path in Path().glob("*.csv*"):
+        if path.name not in files:
+            path.unlink()
+    for name, values in files.items():
+        data = "".join(f"{value}\n" for value in ["v", *values]).encode()
+        Path(name).write_bytes(gzip.compress(data) if name.endswith(".gz") else data)
+
+
+OLD = list(range(40))
+EDITED = [-1, *OLD[:7], *OLD[9:], 40]
+DRAWS = list(product((10, 100, 400), "ab"))
+MONDAY, TUESDAY = "s-2026-03-02.csv", "s-2026-03-03.csv"
+
+
+@pytest.mark.parametrize(
+    ("nights", "added"),
+    [
+        ([{"a.csv": OLD}, {"a.csv": [50], "a.1.csv.gz": EDITED}], [-1, 40, 50]),
+        ([{"a.csv": OLD}, {"b.csv": [50]}, {"c.csv": EDITED[::-1]}], [-1, 40]),
+        ([{"a.csv": OLD}, {"a.csv": [50]}, {"a.csv": [50], "c.csv": EDITED}], [-1, 40]),
+        ([{"a.csv": OLD}, {"a.csv": OLD[15:], "b.csv": [*OLD[1:15], 40]}], [40]),
+        ([{"a.csv": OLD[:20], "b.csv": OLD[20:]}, {"c.csv": [*OLD, 3]}], [3]),
+        ([{"a.csv": [1, 2, 3]}, {"b.csv": [1, 4, 3]}], [4]),
+        ([{MONDAY: OLD}, {TUESDAY: [*OLD, 40]}], [40]),
+        ([{MONDAY: OLD}, {"s-2026-03-02-v2.csv": EDITED}], [-1, 40]),
+    ],
+    ids=["rotated", "back", "back later", "split", "merged", "small", "growing export", "dated"],
+)
+def test_a_file_that_repeats_most_of_a_gone_one_stops_until_the_job_says_what_it_is(
+    target, nights, added
+):
+    for files in nights[:-1]:
+        show(files)
+        run(FILES, target.writer())
+    before = target.values()
+    show(nights[-1])
+    assert "`similar_files: new`" in refusal(FILES, target.writer())
+    run(FILES | {"similar_files": "same"}, target.writer())
+    assert run(FILES, target.writer()).written == 0
+    assert target.values() == sorted(before + added)
+
+
+def test_snapshots_and_files_that_share_records_by_chance_are_loaded_whole(target):
+    rng = random.Random(1)
+    nights = [
+        {MONDAY: OLD},
+        {TUESDAY: OLD},
+        {"s 4.3.2026.csv": EDITED},
+        {"a.csv": [50, 51, 52, 53]},
+        {"b.csv": [53, 54, 50, 55], "c.csv": [52]},
+        *({f"{kinds}-{n}.csv": rng.choices(range(100, 100 + kinds), k=200)} for kinds, n in DRAWS),
+    ]
+    for files in nights:
+        show(files)
+        assert run(FILES, target.writer()).written == sum(map(len, files.values()))
+    for name, values in ("d.csv", EDITED), ("e.csv", EDITED), ("e.csv", OLD):
+        show({name: values})
+        assert run(FILES | {"similar_files": "new"}, target.writer()).written == len(values)
+
+
+def test_a_file_is_known_when_its_date_is_corrected_or_it_comes_back_compressed(target):
+    show({MONDAY: OLD, "a.csv": [50, 51]})
+    run(FILES, target.writer())
+    os.rename(MONDAY, TUESDAY)
+    Path("a.csv").write_text("v\n52\n")
+    assert run(FILES, target.writer()).written == 1
+    show({"a.1.csv.gz": [50, 51, 53]})
+    assert run(FILES, target.writer()).written == 1
 
 
 @pytest.mark.parametrize("incremental", [True, {"field": "id"}])

@@ -103,9 +103,9 @@ class History(ExitStack):
     def reset_source(self):
         """It is emptied, and its ids start again."""
         setup = self.setup
-        if setup.mode in ("append", "upsert") and setup.cursor == "id" and not setup.renames:
+        if setup.mode in ("append", "upsert") and setup.cursor == "id":
             self.commit()
-            self._world.records, self._world.last_id = [], 0
+            self._world.reset()
             self._may_ask = True
             self._was_reset = self.setup.source != "files"  # A file is known by its records.
 
@@ -249,6 +249,10 @@ class History(ExitStack):
             return True
         if "Undo the change" in ending.error and self._edits != self._edits_at_start[call.region]:
             self._edits = set(self._edits_at_start[call.region])
+            return True
+        if "`similar_files: same`" in ending.error and self.setup.renames:
+            self._tally["similar files"] += 1
+            self._edits.add("similar")
             return True
         if named := re.search(r"levada resolve (\S+) --delivered", ending.error):
             rows = self._world.rows(call.region)

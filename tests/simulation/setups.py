@@ -40,7 +40,6 @@ class Setup(NamedTuple):
 
     @property
     def renames(self):
-        """Such files only grow: one that is edited and renamed at once is a new file."""
         return self.source == "files" and self.order == "id"
 
     @property

@@ -212,6 +212,9 @@ class Files(Csv):
         super().__init__(*arguments)
         self.incremental, self._names = True, {}
 
+    def reader(self, edits):
+        return super().reader(edits) | ({"similar_files": "same"} if "similar" in edits else {})
+
     def show(self):
         for file in {0, *self._names, *(record.file for record in self.world.records)}:
             name = self._names.setdefault(file, str(file))

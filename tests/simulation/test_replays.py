@@ -82,6 +82,10 @@ HISTORIES = {
         {"source": "csv", "targets": ("files", "sqlite"), "selects_by": "nothing"},
         [SOUTH, ("run_killed", "all", Moment("after", "commit", 1)), ("edit", "filter"), ALL],
     ),
+    "a file is renamed and edited": (
+        {"source": "files", "order": "id", "selects_by": "nothing", "targets": ("sqlite",)},
+        [NORTH, ALL, ("disturb_files", "rename"), LATER, ("update", 0), SOUTH],
+    ),
     "a job is edited after its file was written": (
         {"mode": "full append", "targets": ("rest", "files")},
         [NORTH, ("run_failing", "all", Moment("before", "settling", 2)), ("edit", "filter")],

@@ -29,6 +29,10 @@ class World:
         self.now = self.latest = BEGINNING
         self.last_id, self.file = 0, 0
         self._numbers = itertools.count(1)
+        self._edited, self._kept = set(), set()  # Ids, in files that are renamed.
+
+    def reset(self):
+        self.records, self.last_id, self._edited, self._kept = [], 0, set(), set()
 
     def cursor_of(self, record):
         moment = datetime.fromtimestamp(record.seconds, UTC)
@@ -68,19 +72,21 @@ class World:
     def repeat_last(self):
         """Two records that are equal are still two records."""
         setup, last = self.setup, self.records[-1:]
-        if last and setup.appends and not setup.keyed and setup.cursor != "id":
+        if last and setup.appends and not (setup.keyed or setup.cursor == "id" or self._edited):
             is_recent = last[0].seconds >= self.latest - LATEST_SECONDS
             self.records += [last[0]._replace(number=next(self._numbers))] * is_recent
 
     def update(self, which):
         """An upsert sees v go 1, 2, 1, also under one cursor value. An append sees new versions."""
         setup = self.setup
-        if not self.records or setup.renames or (setup.cursor == "id" and setup.is_incremental):
+        if not self.records or (setup.cursor == "id" and setup.is_incremental):
             return
         old = self.records[-1 - which % len(self.records)]
         v = next(self._numbers) + 2 if setup.appends else 3 - old.v
         new = old._replace(v=v, seconds=self.now)
         if setup.appends and self.cursor_of(new) <= self.cursor_of(old) and setup.is_incremental:
+            return
+        if not self._may_edit(old):
             return
         self.records = [
             new._replace(number=r.number) if r.id == old.id else r for r in self.records
@@ -88,9 +94,22 @@ class World:
 
     def delete(self, which):
         # No cursor shows a delete, so a sum would stay as it is.
-        if self.records and self.setup.mode != "sum" and not self.setup.renames:
+        if self.records and self.setup.mode != "sum":
             gone = self.records[-1 - which % len(self.records)]
-            self.records = [record for record in self.records if record.id != gone.id]
+            if self._may_edit(gone):
+                self.records = [record for record in self.records if record.id != gone.id]
+
+    def _may_edit(self, record):
+        """A renamed file is known only if most of its records stay, so two stay for each edit."""
+        if not (self.setup.renames and self.setup.mode == "append") or record.id in self._edited:
+            return True
+        own = [each.id for each in self.records if each.file == record.file]
+        free = [id_ for id_ in own[: own.index(record.id)] if id_ not in self._edited | self._kept]
+        if record.id in self._kept or len(free) < 2 or len(set(own)) < len(own):
+            return False
+        self._edited.add(record.id)
+        self._kept.update(free[:2])
+        return True
 
     def is_overdue(self, record, seconds, ids):
         is_old = max(self.latest, self.now + seconds) - record.seconds > LATEST_SECONDS

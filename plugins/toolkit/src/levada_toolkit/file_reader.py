@@ -104,6 +104,9 @@ class FileReader(Reader):
         None, help="How the files are compressed, if their names do not say."
     )
     partition_fields: bool = option(True, help="Make a field of each folder like `year=2026`.")
+    similar_files: Literal["stop", "same", "new"] = option(
+        "stop", help="With `incremental: true`, what a file is that repeats most of a gone one."
+    )
 
     def __attrs_post_init__(self) -> None:
         self._keep_field(FILE_NAME if self.include_file_name else None)
@@ -126,9 +129,8 @@ class FileReader(Reader):
         """Of a web address, the query may be a signature that is new each time."""
         place, _, query = self.path.partition("?" if self.path.startswith("http") else "\0")
         options = given_options(self, without=Reader)
-        options = {
-            name: value for name, value in options.items() if name not in ("path", "storage")
-        }
+        apart = "path", "storage", "similar_files"
+        options = {name: value for name, value in options.items() if name not in apart}
         asked = [pair for pair in parse_qsl(query) if not is_secret_name(pair[0])]
         return Selection([re.sub(r"(?<=://)([^/:@]*):[^/]*@", r"\1@", place), *asked], options)
 

@@ -5,63 +5,29 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, count
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import structs
-from xxhash import xxh3_128
 
 from levada.contract import Split
 from levada.errors import JobError
 from levada_engine.running.inputs import lasting_part, stored_name
 from levada_engine.running.scratch import Scratch
 from levada_engine.state import index
-from levada_engine.state.digests import DIGEST, bytes_of, hashed
+from levada_engine.state.digests import hashed
 from levada_engine.state.feeds import FeedState
+from levada_engine.state.gone_files import Gone, GoneFiles
 from levada_engine.state.increment import Increment, Read
 from levada_engine.state.index import Flags, Segment
 from levada_engine.state.model import LoadedFile, Progress
+from levada_engine.state.read_files import Pieces, ReadFile
+from levada_toolkit.file_reader import FileReader
 
 _IN_DATA_SET = re.compile(r"(=[^/]*/|(^|/)(part-|data_)\d)[^/]*$")
-
-
-class _File:
-    """The digests of one file's records, among those of all that were read."""
-
-    def __init__(self, split: Split, start: int, rows: int, pieces: "_Pieces") -> None:
-        self.name, self.version = stored_name(split.name), str(split.version)
-        self.start, self.rows, self._pieces = start, rows, pieces
-        self.first = self.digest(1) if rows else ""
-
-    def digests(self, skip: int = 0, rows: int | None = None) -> Iterator[pa.Array]:
-        return self._pieces.between(
-            self.start + skip, self.start + (self.rows if rows is None else rows)
-        )
-
-    def digest(self, rows: int) -> str:
-        """Of its first records, in order."""
-        whole = xxh3_128()
-        for digests in self.digests(0, rows):
-            whole.update(bytes_of(digests))
-        return whole.hexdigest()[:24]
-
-    def begins_with(self, known: LoadedFile) -> bool:
-        fits = known.first == self.first and 0 < known.rows <= self.rows
-        return fits and known.digest == self.digest(known.rows)
-
-
-class _Pieces:
-    def __init__(self, digests: Scratch) -> None:
-        self._digests, self._held = digests, (-1, pa.nulls(0, DIGEST))
-        self._ends = list(accumulate(map(len, digests)))
-
-    def between(self, start: int, end: int) -> Iterator[pa.Array]:
-        for number, (first, last) in enumerate(zip([0, *self._ends], self._ends, strict=False)):
-            if max(first, start) < min(last, end):
-                if self._held[0] != number:
-                    self._held = number, self._digests[number]
-                yield self._held[1][max(start - first, 0) : end - first]
+_FEW = 8  # So many records of a large file may be those of a small one by chance.
+_TRIES = 2  # How many files that share records only by chance are compared with a new one.
 
 
 class FileIncrement(Increment):
@@ -78,82 +44,85 @@ class FileIncrement(Increment):
         self._take(reading := read(due, "files"))
         self._hold_back_open_ends()
         assert reading.rows is not None
-        pieces, starts = _Pieces(self.contents()), accumulate(reading.rows, initial=0)
+        pieces, starts = Pieces(self.contents()), accumulate(reading.rows, initial=0)
         files = [
-            _File(split, start, self.valid.count(1, start, start + rows), pieces)
+            ReadFile(split, start, self.valid.count(1, start, start + rows), pieces)
             for split, start, rows in zip(due, starts, reading.rows, strict=False)
         ]
         waiting = {f.name for f, rows in zip(files, reading.rows, strict=True) if f.rows < rows}
         for feed in self.feeds:
-            self._choose(feed, files, {stored_name(split.name) for split in splits}, waiting)
+            feed.new, feed.order = Flags(len(self.valid)), Decimal
+            if files:
+                self._choose(feed, files, {stored_name(split.name) for split in splits}, waiting)
+            else:
+                feed.on_finish = partial(self._finish, feed, {})
+
+    @property
+    def _similar(self) -> str:
+        return self.reader.similar_files if isinstance(self.reader, FileReader) else ""
 
     def _choose(
-        self, feed: FeedState, files: list[_File], listed: set[str], waiting: set[str]
+        self, feed: FeedState, files: list[ReadFile], listed: set[str], waiting: set[str]
     ) -> None:
-        loaded, feed.order = feed.progress.files, Decimal
-        feed.new, fresh = Flags(len(self.valid)), list[tuple[_File, int, Flags]]()
-        grown = {f.name for f in files if f.name in loaded and f.begins_with(loaded[f.name])}
-        # What has left its name may have moved to another.
-        left = {f.name for f in files} - grown | loaded.keys() - listed
-        movable: dict[str, list[str]] = {}
-        for name in sorted(left & loaded.keys()):
-            movable.setdefault(loaded[name].first, []).append(name)
-        origins = {name: loaded[name] for name in grown}
-        for file in (file for file in files if file.name not in grown):
-            names = movable.get(file.first, [])
-            if name := next((n for n in names if file.begins_with(loaded[n])), ""):
-                names.remove(name)
-                origins[file.name] = loaded.pop(name)
-        number = max((known.number for known in (*loaded.values(), *origins.values())), default=0)
+        loaded, former = feed.progress.files, feed.progress.former
+        highest = max((known.number for known in (*loaded.values(), *former.values())), default=0)
+        origins, gone = self._trace(feed, files, listed)
+        fresh = {file: self._unknown_rows(feed, file, origins.get(file)) for file in files}
+        for file, rows in fresh.items():
+            had = self._had(feed, file, origins.get(file) or loaded.get(file.name))
+            feed.new[file.start + had : file.span.stop] = rows[had:]
+        if not (feed.upserts or self._similar == "new"):
+            self._follow_rewrites(feed, files, listed, gone)
+            for old, heirs in self._heirs(feed, files, gone).items() if self._similar else ():
+                _check_last_record(feed, heirs[0], old.known, self._inherit(feed, old, heirs, gone))
+        numbers = count(highest + 1)
         for file in files:
-            known = origins.get(file.name) or loaded.get(file.name)
-            own = known.number if known and known.number else (number := number + 1)
-            rows = Flags(b"\1" * file.rows)
-            if known and file.name in origins:
-                rows[: known.rows] = bytes(known.rows)
-            elif known and known.rows > 0 and not feed.upserts:
-                rows = self._unknown_rows(feed, file, known)
-            had = self._had(feed, file, known)
-            feed.new[file.start + had : file.start + file.rows] = rows[had:]
-            fresh.append((file, own, rows))
             version = "" if file.name in waiting else file.version
-            is_open = bool(version) and file.name in feed.progress.open_ends
+            before = None if feed.upserts else loaded.get(file.name)
+            if before and before.rows > 0 and not file.begins_with(before):
+                former[file.name] = before
             loaded[file.name] = LoadedFile(
-                version, own, file.rows, file.first, file.digest(file.rows), is_open
+                version,
+                origins[file].number if file in origins else next(numbers),
+                file.rows,
+                file.first,
+                file.digest(file.rows),
+                is_open=bool(version) and file.name in feed.progress.open_ends,
+                sample="" if feed.upserts else file.sample(),
             )
-        if not feed.upserts:
-            self._follow_rewrites(feed, files, listed)
         if feed.resends:
             feed.new = self.valid
         feed.on_finish = partial(self._finish, feed, fresh)
 
-    def _follow_rewrites(self, feed: FeedState, files: list[_File], listed: set[str]) -> None:
-        """In a data set, compacting or replacing moves records to files of other names."""
-        loaded, beside = feed.progress.files, dict[str, list[_File]]()
-        for file in (file for file in files if _IN_DATA_SET.search(file.name)):
-            beside.setdefault(posixpath.dirname(file.name), []).append(file)
-        for name in sorted(loaded.keys() - listed) if beside else ():
-            if _IN_DATA_SET.search(name) and (own := beside.get(posixpath.dirname(name))):
-                known = loaded.pop(name)
-                spans = [slice(file.start, file.start + file.rows) for file in own]
-                new = Flags(b"".join(feed.new[span] for span in spans))
-                pieces = new.chosen(piece for file in own for piece in file.digests())
-                is_known = iter(self._delivered(feed, pieces, known))
-                for span in spans:
-                    feed.new[span] = bytes(flag and not next(is_known) for flag in feed.new[span])
+    def _trace(
+        self, feed: FeedState, files: list[ReadFile], listed: set[str]
+    ) -> tuple[dict[ReadFile, LoadedFile], GoneFiles]:
+        """The loaded file that each one goes on from, and those that are unaccounted for."""
+        loaded = feed.progress.files
+        named = {file: loaded[file.name] for file in files if file.name in loaded}
+        origins = {file: known for file, known in named.items() if file.begins_with(known)}
+        rewritten = [file for file in named if file not in origins]
+        loaded.update({file.name: file.lacking(named[file]) for file in rewritten})
+        left = sorted(loaded.keys() - listed | {file.name for file in rewritten})
+        gone = GoneFiles(feed.progress, left, heeds_dates=self._similar != "same")
+        if self._similar != "new":
+            moved = ((file, gone.renamed_to(file)) for file in files if file not in origins)
+            origins |= {file: known for file, known in moved if known}
+            edited = ((file, loaded.get(file.name)) for file in rewritten if file not in origins)
+            origins |= {file: known for file, known in edited if known and known.number}
+        return origins, gone
 
-    def _delivered(self, feed: FeedState, pieces: Iterable[pa.Array], known: LoadedFile) -> Flags:
-        """Which of these digests that file had."""
-        digests = self.context.scratch()
-        for piece in pieces:
-            digests.add(_within(known.number, piece))
-        near = (
-            s for s in feed.progress.segments if int(s.low or 0) <= known.number <= int(s.high or 0)
-        )
-        delivered = (index.read(feed.shelf, segment) for segment in near)
-        return index.match(digests, delivered, self.context.scratch)
+    def _unknown_rows(self, feed: FeedState, file: ReadFile, known: LoadedFile | None) -> Flags:
+        rows = Flags(b"\1" * file.rows)
+        if known and not known.dropped and file.begins_with(known):
+            rows[: known.rows] = bytes(known.rows)
+        elif known and not feed.upserts:
+            found = self._delivered(feed, self._marked(file.digests(), known), known)
+            _check_last_record(feed, file, known, found)
+            return rows.unless(found)
+        return rows
 
-    def _had(self, feed: FeedState, file: _File, known: LoadedFile | None) -> int:
+    def _had(self, feed: FeedState, file: ReadFile, known: LoadedFile | None) -> int:
         """How many of its first records the target has, though not through this feed's index."""
         if known and known.rows < 0:
             unchanged = lasting_part(file.version) == known.version
@@ -163,33 +132,88 @@ class FileIncrement(Increment):
         for other in () if feed.upserts or feed.starts_over else feed.others():
             namesake = [other.files[file.name]] if file.name in other.files else []
             for each in other.files.values() if feed.is_first else namesake:
-                had = max(had, each.rows if file.begins_with(each) else 0)
+                had = max(had, each.rows if not each.dropped and file.begins_with(each) else 0)
         return had
 
-    def _unknown_rows(self, feed: FeedState, file: _File, known: LoadedFile) -> Flags:
-        """Of a file that was edited or written anew."""
-        found = self._delivered(feed, file.digests(), known)
-        last = known.rows - 1
-        was_cut = known.is_open and file.rows > last and all(found[:last]) and not found[last]
-        if was_cut and not feed.progress.trusted:
-            feed.part_ways(f"the last record that was taken from {file.name} has grown since")
-        return Flags(b"\1" * file.rows).unless(found)
+    def _follow_rewrites(
+        self, feed: FeedState, files: list[ReadFile], listed: set[str], gone: GoneFiles
+    ) -> None:
+        """In a data set, compacting or replacing moves records to files of other names."""
+        loaded, beside = feed.progress.files, dict[str, list[ReadFile]]()
+        for file in (file for file in files if _IN_DATA_SET.search(file.name)):
+            beside.setdefault(posixpath.dirname(file.name), []).append(file)
+        for name in sorted(loaded.keys() - listed) if beside else ():
+            if _IN_DATA_SET.search(name) and (heirs := beside.get(posixpath.dirname(name))):
+                self._inherit(feed, Gone(name, loaded[name]), heirs, gone)
 
-    def _finish(self, feed: FeedState, fresh: list[tuple[_File, int, Flags]]) -> None:
-        for file, _, rows in fresh if feed.dropped else ():
-            if any(dropped := Flags((feed.dropped or b"")[file.start : file.start + file.rows])):
-                rows[:] = rows.unless(dropped)  # It is read again, as a file that was edited.
-                known = feed.progress.files[file.name]
-                feed.progress.files[file.name] = structs.replace(known, version="", digest="")
-        fresh = [] if feed.upserts else fresh
+    def _heirs(
+        self, feed: FeedState, files: list[ReadFile], gone: GoneFiles
+    ) -> dict[Gone, list[ReadFile]]:
+        """The files that repeat most of one that is gone. Only the job can say what they are."""
+        heirs: dict[Gone, list[ReadFile]] = {}
+        for file, candidates in gone.sampled_in([f for f in files if 1 in feed.new[f.span]]):
+            tries = _TRIES
+            for each in candidates:
+                if shared := self._shared_beyond_chance(feed, file, each.known):
+                    if self._similar != "same":
+                        raise _two_readings(file, each, shared)
+                    heirs.setdefault(each, []).append(file)
+                elif not (tries := tries - 1):
+                    break
+        return heirs
+
+    def _shared_beyond_chance(self, feed: FeedState, file: ReadFile, known: LoadedFile) -> int:
+        """How many new records that file had too, if they are most of the smaller one's."""
+        digests = self._marked(_new_digests(feed, [file]), known)
+        found = self._delivered(feed, digests, known)
+        shared, size = found.count(1), min(known.rows - known.dropped, max(digests.rows, 2 * _FEW))
+        if shared < 2 or 2 * shared <= size:
+            return 0
+        # A record that recurs within a file is as likely to recur in another.
+        some = next(piece for piece in found.chosen(digests) if len(piece)).unique()
+
+        def times(pieces: Iterable[pa.Array]) -> int:
+            return sum(pc.is_in(piece, some).true_count for piece in pieces)
+
+        repeats = max(times(digests), times(_indexed(feed, known))) - len(some)
+        return shared if 2 * shared > size + repeats * shared / times(found.chosen(digests)) else 0
+
+    def _inherit(self, feed: FeedState, old: Gone, heirs: list[ReadFile], gone: GoneFiles) -> Flags:
+        """Leaves out the records that have moved from that file to these, and says which."""
+        gone.forget(old)
+        digests = self._marked(_new_digests(feed, heirs), old.known)
+        found = self._delivered(feed, digests, old.known)
+        is_known = iter(found)
+        for file in heirs:
+            feed.new[file.span] = bytes(flag and not next(is_known) for flag in feed.new[file.span])
+        return found
+
+    def _delivered(self, feed: FeedState, digests: Scratch, known: LoadedFile) -> Flags:
+        """Which of these marked digests that file had."""
+        return index.match(digests, _indexed(feed, known), self.context.scratch)
+
+    def _marked(self, pieces: Iterable[pa.Array], known: LoadedFile) -> Scratch:
+        """As that file's index would hold them."""
+        digests = self.context.scratch()
+        for piece in pieces:
+            digests.add(_within(known.number, piece))
+        return digests
+
+    def _finish(self, feed: FeedState, fresh: dict[ReadFile, Flags]) -> None:
+        loaded = feed.progress.files
+        for file, rows in fresh.items() if feed.dropped else ():
+            if some := (dropped := Flags((feed.dropped or b"")[file.span])).count(1):
+                rows[:] = rows.unless(dropped)
+                loaded[file.name] = structs.replace(loaded[file.name], version="", dropped=some)
+        numbered = [] if feed.upserts else [(f, loaded[f.name].number, fresh[f]) for f in fresh]
         pieces = (
             (_within(number, digests), None, str(number))
-            for file, number, rows in fresh
+            for file, number, rows in numbered
             for digests in rows.chosen(file.digests())
             if len(digests)
         )
         feed.progress.trusted = False
-        low = min((number for _, number, rows in fresh if any(rows)), default=0)
+        low = min((number for _, number, rows in numbered if any(rows)), default=0)
         feed.add(Segment(0, low=str(low)), pieces)
         feed.compact(lambda _: False)
 
@@ -199,7 +223,35 @@ def _is_due(split: Split, feed: FeedState) -> bool:
     return not known or known.version != split.version or known.rows < 0
 
 
+def _new_digests(feed: FeedState, files: list[ReadFile]) -> Iterator[pa.Array]:
+    for file in files:
+        yield from Flags(feed.new[file.span]).chosen(file.digests())
+
+
+def _indexed(feed: FeedState, known: LoadedFile) -> Iterator[pa.Array]:
+    """The segments that hold that file's records, among others."""
+    for segment in feed.progress.segments:
+        if int(segment.low or 0) <= known.number <= int(segment.high or 0):
+            yield index.read(feed.shelf, segment)
+
+
 def _within(number: int, digests: pa.Array) -> pa.Array:
     """Equal records of two files are two records."""
     marked = pc.binary_join_element_wise(b"%d" % number, digests.cast(pa.binary()), b" ")
     return hashed(marked.to_pylist())
+
+
+def _check_last_record(feed: FeedState, file: ReadFile, known: LoadedFile, found: Flags) -> None:
+    last = known.rows - 1
+    was_cut = known.is_open and len(found) > last and all(found[:last]) and not found[last]
+    if was_cut and not feed.progress.trusted:
+        feed.part_ways(f"the last record that was taken from {file.name} has grown since")
+
+
+def _two_readings(file: ReadFile, gone: Gone, shared: int) -> JobError:
+    return JobError(
+        f"{file.name} has {shared:,} records that were loaded from {gone.name}, which is gone or "
+        "has been rewritten. If they are the same records, as in a file that was renamed and "
+        "edited, give the reader `similar_files: same` to add only the others. If it is a new "
+        "file, such as the next snapshot, `similar_files: new` adds all of it."
+    )

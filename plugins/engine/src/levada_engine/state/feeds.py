@@ -10,6 +10,7 @@ from msgspec import structs
 
 from levada.contract import Json, Need
 from levada.errors import JobError
+from levada.shape import Incremental
 from levada_engine.running.context import StepContext
 from levada_engine.running.scratch import Scratch
 from levada_engine.state import index
@@ -165,10 +166,13 @@ class FeedState:
         why = cause or f"the job has changed: {differences(old, self.signature)}"
         where = self.context.report.where or "its target"
         if not self.upserts:
+            anew = "`levada state reset FILE` starts again"
+            if isinstance(self.route.reader.incremental, Incremental):
+                anew = "give `incremental` a new `name`"
             raise JobError(
                 f'"{self.name}" cannot go on appending to {where}, as {why}. '
                 "If it selects the same records as before, `levada state adopt FILE` goes on from "
-                "the old cursor. If they are others, give `incremental` a new `name`."
+                f"the old cursor. If they are others, {anew}."
             )
         self.context.note(f'"{self.name}" is read from the start, as {why}.')
         self.progress = Progress()

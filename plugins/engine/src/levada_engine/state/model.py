@@ -70,6 +70,8 @@ class LoadedFile(Struct, frozen=True, array_like=True):
     first: str = ""
     digest: str = ""
     is_open: bool = False  # Whether its last record had no line break after it.
+    sample: str = ""  # Of its records, by which it is found again after an edit.
+    dropped: int = 0  # How many of them another day's transforms may pass on.
 
 
 class OpenEnd(Struct, frozen=True, array_like=True):
@@ -95,6 +97,7 @@ class Progress(Struct, omit_defaults=True):
     anchors: list[Anchor] = []
     bookmark: Any = None  # The place that a source has named itself.
     files: dict[str, LoadedFile] = {}
+    former: dict[str, LoadedFile] = {}  # What each name had before it was last rewritten.
     open_ends: dict[str, OpenEnd] = {}
     segments: list[Segment] = []
     outputs: list[Segment] = []  # What its transforms have made of the records, if it appends.
