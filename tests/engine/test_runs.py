@@ -115,6 +115,18 @@ def test_types_and_exclude_reach_nested_fields(save):
     assert lines() == [{"id": 1, "user": {"age": 42}}]
 
 
+def test_exclude_reaches_into_arrays(save):
+    users = [{"name": "a", "pin": 1}, None, [{"pin": 2}]]
+    save("in.jsonl", [{"a": users, "b": {"c": users}, "d": users}, {"a": {"pin": 3}}])
+    run(mapping(JSON | {"exclude": ["a.pin", "$.b.c[*].pin", "d[-3].pin", "$.gone[*].pin"]}))
+    left = [{"name": "a"}, None, [{}]]
+    assert lines() == [
+        {"a": left, "b": {"c": left}, "d": [*left[:2], users[2]]},
+        {"a": {}, "b": None, "d": None},
+    ]
+    assert "Name each key" in run(mapping(JSON | {"exclude": ["$..pin"]}), check=False).error
+
+
 @pytest.mark.parametrize(
     "options", [{"fields": ["nme"]}, {"types": {"nme": "text"}}, {"exclude": ["nme"]}]
 )

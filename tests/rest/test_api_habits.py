@@ -3,9 +3,9 @@
 import pytest
 
 import levada_engine
-from levada.errors import JobError
+from levada.errors import JobError, LevadaError
 from tests.rest.jobs import failure, files_holding, ids, load
-from tests.rest.server import Reply, in_turn, numbered, rows
+from tests.rest.server import Raw, Reply, in_turn, numbered, rows
 
 PAGE = {"type": "page"}
 COUNTED = PAGE | {"total_path": "total"}
@@ -62,6 +62,46 @@ def test_equal_pages_under_new_tokens_are_kept_unless_they_never_end(serve):
     api = serve(in_turn(*({"data": rows(1), "next": token} for token in ("a", "b", None))))
     report = load(api.url, paginate=CURSOR)
     assert (report.written, len(report.warnings)) == (3, 1)
+
+
+@pytest.mark.parametrize(
+    ("pages", "wanted"),
+    [
+        ([(1, 2), (3, 4), (3, 4), (5,)], [1, 2, 3, 4, 5]),
+        ([(1, 2), (3, 4), (1, 2), (3, 4), (5,)], [1, 2, 3, 4, 5]),
+        ([(1, 2, 3), (3, 4, 5), (4, 5, 6), (6,)], [1, 2, 3, 4, 5, 6]),
+        ([(1, 2), (1, 3)], [1, 2, 1, 3]),
+    ],
+)
+def test_records_that_a_token_brings_again_come_once(serve, pages, wanted):
+    tokens = [*"abcd"[: len(pages) - 1], None]
+    replies = ({"data": rows(*page), "next": t} for page, t in zip(pages, tokens, strict=True))
+    assert ids(serve(in_turn(*replies)).url, paginate=CURSOR) == wanted
+
+
+def test_a_reply_that_is_not_ready_is_asked_for_again(serve):
+    api = serve(in_turn(Reply([], 202), Reply(rows(1), 202)))
+    assert ids(api.url, paginate={"type": "none"}) == [1]
+
+
+@pytest.mark.parametrize(
+    ("head", "said"),
+    [
+        ("200 OK\r\nContent-Length: 14", "more than its Content-Length"),
+        ("206 Part\r\nContent-Length: 17\r\nContent-Range: bytes 0-16/40", "only a part"),
+    ],
+)
+def test_a_part_of_a_reply_is_not_taken_for_all(serve, head, said):
+    text = f"HTTP/1.1 {head}\r\nContent-Type: text/csv\r\n\r\nn,id\nééé,1234\n"
+    assert said in failure(serve(Raw([text.encode()])).url, paginate={"type": "none"})
+
+
+def test_copy_does_not_take_an_error_for_a_json_file(serve):
+    error = {"error": "the API key is invalid"}
+    with pytest.raises(LevadaError, match="holds an error"):
+        levada_engine.read(f"{serve(error).url}/a.json")
+    stored = serve(Reply(error, 200, {"Last-Modified": "Mon, 02 Mar 2026 08:00:00 GMT"}))
+    assert levada_engine.read(f"{stored.url}/a.json").read_all().to_pylist() == [error]
 
 
 def test_a_link_without_a_slash_is_followed(serve):

@@ -4,6 +4,7 @@ import gzip
 import itertools
 import random
 import re
+import zlib
 
 import pytest
 import yaml
@@ -239,10 +240,22 @@ def test_half_a_character_spoils_only_its_record(serve, shape):
     assert (loaded(), report.rejected, len(api.requests)) == ([{"a": "ok"}], 1, 1)
 
 
-@pytest.mark.parametrize("name", ["records", "records.jsonl"])
-def test_gzip_is_read_to_its_end(serve, name):
-    packed = gzip.compress(b'{"id":1}\n') + gzip.compress(b'{"id":2}\n')
-    replies = (Reply(body, headers={"Content-Encoding": "gzip"}) for body in (packed[:-8], packed))
+LINES = b'{"id":1}\n{"id":2}\n'
+MEMBERS = gzip.compress(LINES[:9]) + gzip.compress(LINES[9:])
+
+
+@pytest.mark.parametrize(
+    ("name", "coding", "packed"),
+    [
+        ("records", "gzip", MEMBERS),
+        ("records.jsonl", "X-Gzip, identity", MEMBERS),
+        ("records", "deflate", zlib.compress(LINES)),
+        ("records.jsonl", "deflate", zlib.compress(LINES, wbits=-15)),
+    ],
+    ids=range(4),
+)
+def test_a_packed_reply_is_read_to_its_end(serve, name, coding, packed):
+    replies = (Reply(body, headers={"Content-Encoding": coding}) for body in (packed[:-1], packed))
     api = serve(in_turn(*replies))
     url = f"{api.url}/{name}"
     source = (

@@ -220,6 +220,14 @@ def lacks(column: Column) -> dict[int, str]:
 
 
 def _pruned(raw: bytes | msgspec.Raw, route: paths.Steps) -> bytes:
+    """A key that meets an array goes from each of its items."""
+    if bytes(raw).startswith(b"["):
+        items, at = msgspec.json.decode(raw, type=list[msgspec.Raw]), route[0]
+        is_index = isinstance(at, int)
+        for place, item in enumerate(items):
+            if not is_index or at in (place, place - len(items)):
+                items[place] = msgspec.Raw(_pruned(item, route[is_index:]))
+        return encode(items).encode()
     found, wanted = _members(raw), str(route[0])
     if (key := match_name(wanted, list(found))) is None:
         return bytes(raw)
@@ -233,7 +241,7 @@ def _pruned(raw: bytes | msgspec.Raw, route: paths.Steps) -> bytes:
 def _change(columns: list[Column], route: paths.Steps, change: Change) -> list[Column] | None:
     """The columns with the one at `route` replaced or dropped; None if there is none."""
     target = _named(str(route[0]), columns)
-    if target is None:
+    if target is None or isinstance(route[-1], int):
         return None
     if len(route) == 1:
         new = change and change(target)
@@ -249,9 +257,9 @@ def _change(columns: list[Column], route: paths.Steps, change: Change) -> list[C
 
 
 def _holds_whole_objects(field: pa.Field) -> bool:
-    """Objects that were not flattened: too deep, too wide, or among other values."""
+    """Objects that were not flattened: too deep, too wide, in arrays, or among other values."""
     meta = meta_of(field)
-    objects_seen = meta.profile is not None and "object" in meta.profile.kinds
+    objects_seen = meta.profile is not None and bool(meta.profile.kinds & {"object", "array"})
     return field.type == pa.string() and (objects_seen or meta.kind == "json")
 
 
@@ -269,7 +277,8 @@ def _rebuilt(parent: Column, children: list[Column]) -> Column:
 def _edit(batch: pa.RecordBatch, changes: Mapping[str, Change]) -> tuple[pa.RecordBatch, list[str]]:
     columns, missing = columns_of(batch), []
     for name, change in changes.items():
-        edits = (_change(columns, route, change) for route in routes_of(name))
+        routes = routes_of(name) + ([] if change else routes_of(name.replace("[*]", "")))
+        edits = (_change(columns, route, change) for route in routes)
         edited = next((edit for edit in edits if edit is not None), None)
         if edited is None:
             missing.append(name)

@@ -86,5 +86,10 @@ def _is_api(location: str, options: dict[str, Any], api: str) -> bool:
         return found_options({"read": api, "url": location} | options) is not None
     except Interrupted:
         raise
-    except LevadaError:  # The run will meet it too, and say more.
-        return False
+    except LevadaError as error:  # The run will meet it too, and say more.
+        from levada_toolkit.http import TimedOut
+        from levada_toolkit.retry import Transient
+
+        # If the failure passes, only the API's reader would look for further pages.
+        cause = error if isinstance(error, Transient) else error.__cause__
+        return isinstance(cause, Transient) and not isinstance(cause, TimedOut)

@@ -25,6 +25,7 @@ from levada_engine.running.spool import Spool, writing_the_spool
 from levada_toolkit.direct import Blocks, DirectReader, Encoded
 from levada_toolkit.forms import flatten
 from levada_toolkit.machine import cores
+from levada_toolkit.paths import steps_of
 from levada_toolkit.projection import split_rows, with_types, without
 from levada_toolkit.threads import ahead, ordered_map
 
@@ -39,6 +40,10 @@ def declared_types(reader: Reader) -> dict[str, FieldType]:
 
 def is_shaped(reader: Reader) -> bool:
     return bool(reader.exclude or declared_types(reader))
+
+
+def _is_search(name: str) -> bool:
+    return name.startswith(("$.", "$[")) and steps_of(name.replace("[*]", "")) is None
 
 
 def _parts(splits: Sequence[Split]) -> list[Sequence[Split]]:
@@ -224,6 +229,10 @@ class TableSource:
             kept, unknown = without(batch, self._reader.exclude)
             typed, reasons, untyped = with_types(kept, types)
             for name in unknown + untyped if batch.num_rows else ():
+                if name in unknown and _is_search(name):
+                    raise LevadaError(
+                        f'`exclude` cannot leave out "{name}". Name each key, as in items.price.'
+                    )
                 hint = suggest(name, flatten(without_position(batch)).schema.names, "Found")
                 message = f'{self._table}: there is no field "{name}". {hint}'
                 if not self._intake.open:

@@ -14,7 +14,7 @@ from levada_rest import failures, replies, urls
 from levada_rest.client import Call, Client
 from levada_rest.paging.decoding import Decoding
 from levada_rest.paging.page import Asked, Failed, Layout, Page
-from levada_rest.paging.reply import NoRecords, Reply
+from levada_rest.paging.reply import BLANK, NoRecords, Reply
 from levada_rest.rules import Verdict
 from levada_rest.template import Template, holds_credential, is_credential
 from levada_toolkit.http import Lost, TimedOut, same_origin
@@ -23,6 +23,7 @@ from levada_toolkit.retry import Transient
 from levada_toolkit.threads import in_background
 
 _VARIABLE = re.compile(r"\$(\w+)\s*:")
+_BYTES = re.compile(r"bytes \d+-\d+/(\d+)")
 
 
 class Refused(LevadaError):
@@ -82,6 +83,7 @@ class Fetch(Asking):
         self._decoding = decoding
         self.moves_on = False  # The server gives another page each time that it is asked.
         self.is_probe = False  # Its parameters may be what the server fails on.
+        self.is_first = False
         self._crashes = 0
 
     def run(self) -> Reply:
@@ -106,7 +108,17 @@ class Fetch(Asking):
     def _reply(self) -> Reply:
         reply = self._decoding.reply(self.accepted())
         reply.is_vouched = self.verdict == "ok"
+        if not reply.is_vouched and self._status != httpx.codes.OK:
+            self._check_whole(reply.response)
         return reply
+
+    def _check_whole(self, response: httpx.Response) -> None:
+        is_blank = BLANK.fullmatch(response.content.strip() or b"null")
+        if self._status == httpx.codes.ACCEPTED and is_blank and self.is_first:
+            raise Transient("the API answered 202, so its records are not ready yet")
+        span = _BYTES.fullmatch(response.headers.get("content-range", ""))
+        if span and int(span[1]) > len(response.content):
+            raise LevadaError(f"the reply is only a part ({span[0]}). Remove any Range header.")
 
 
 class Fetcher:
@@ -179,7 +191,7 @@ class Fetcher:
         if not same_origin(self._client.home, fetch.request.url):
             return None
         if (key := _key(fetch)) not in self._probed:
-            self.probes, fetch.is_probe = self.probes + 1, not is_known
+            self.probes, fetch.is_probe, fetch.is_first = self.probes + 1, not is_known, False
             self._probed[key] = self._probe(fetch, layout, origin)
             self.refusal = fetch.refusal
         return self._probed[key]
@@ -256,6 +268,7 @@ class Fetcher:
         fetch = Fetch(self._client, request, self._decoding, self._skipped)
         fetch.is_probe = self.is_probe
         fetch.moves_on = token is not None and "scrolls" in paginator.traits
+        fetch.is_first = token is None
         return fetch
 
 

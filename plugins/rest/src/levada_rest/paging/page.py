@@ -40,7 +40,7 @@ class Failed(NoRecords):
         where = "beside its" if page else "in place of"
         text = f"the reply holds an error {where} records: {replies.excerpt(reply.response)}"
         super().__init__(text + more, reply.body)
-        self.page = page
+        self.page, self.response = page, reply.response
         # Neither a refused login nor a query that cannot be parsed gets better.
         told = _telling(reply)
         is_invalid = b'"locations"' in reply.body and b'"path"' not in reply.body

@@ -194,8 +194,6 @@ class Paging:
             return page
         if loop:
             return self._ending.repeated(page, loop)
-        if self._repeats.in_a_row:
-            self._warn("Some pages of {} hold the very same records.")
         return page
 
     def _take(self, origin: str) -> Page:
@@ -343,8 +341,10 @@ class Paging:
         if self._empty_pages > MAX_EMPTY_PAGES and "fixed" not in self._paginator.traits:
             raise LevadaError(f"{MAX_EMPTY_PAGES:,} pages in a row were empty, yet paging goes on.")
         self._find_total(page)
-        waits = self.gathers and not is_numbered and gathering.may_wait(page, at.pages)
         fresh = self._seams.fresh(token, page, overlaps) if is_numbered else None
+        if fresh is None and self._ending.previous and "fixed" not in self._paginator.traits:
+            fresh = self._repeats.unknown(page, self._ending.previous[1], self._warn)
+        waits = self.gathers and fresh is None and gathering.may_wait(page, at.pages)
         items = [page] if waits else page.items if fresh is None else fresh
         self._repeats.note_fresh(page.is_empty or bool(items) or overlaps)
         at.note_total(page)

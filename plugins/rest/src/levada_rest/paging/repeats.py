@@ -9,6 +9,7 @@ from levada_rest.paging import hints
 from levada_rest.paging.fetching import counts
 from levada_rest.paging.page import Page
 from levada_rest.paging.reply import Incomplete
+from levada_rest.paging.seams import Items
 
 Flat = dict[str, str]  # A record's values as JSON text, by their paths.
 MAX_REPEATED_PAGES = 20
@@ -49,6 +50,20 @@ class Repeats:
             return f"page {found[0]}, but for what each reply changes ({', '.join(found[1][:5])})"
         return None
 
+    def unknown(self, page: Page, before: Page, warn: Callable[[str], None]) -> Items | None:
+        """Its items less those that a token has brought again, id and all. None if it has none."""
+        if self.in_a_row and page.ids and page.count > 1:
+            return []
+        if self.in_a_row and not page.is_empty:  # Nothing shows that they are not just alike.
+            warn("Some pages of {} hold the very same records.")
+        if page.is_empty or before.count < 2:
+            return None
+        if not (_may_overlap(before.array, page.array) and page.ids and before.ids):
+            return None
+        shared = len(before.ids) - before.ids.index(page.ids[0]) if page.ids[0] in before.ids else 0
+        is_copy = shared and page.rows[:shared] == before.rows[-shared:]
+        return page.without(range(shared)) if is_copy else None
+
     def note_fresh(self, has_news: bool) -> None:
         self._stale = 0 if has_news else self._stale + 1
         if self._stale == MAX_REPEATED_PAGES:
@@ -65,6 +80,12 @@ class Repeats:
             return 1 if fingerprint == first.fingerprint else number - 1
         earlier = self._pairs.setdefault(hash((last, fingerprint)), number)
         return earlier if earlier < number else None
+
+
+def _may_overlap(before: bytes, records: bytes) -> bool:
+    """By their text alone, which spares cutting the pages."""
+    is_near = records[records.find(b"{") : records.find(b"}")] in before
+    return not records or (is_near and bytes(envelope.items(records)[0]) in before)
 
 
 def _leads_on(first: Page, page: Page, number: int) -> bool:

@@ -2,15 +2,19 @@
 
 from collections.abc import Callable
 
+import httpx
+
 from levada.contract import Json
 from levada_rest import envelope
 from levada_rest.paging import hints
 from levada_rest.paging.discovery import blank_tokens, says_last
 from levada_rest.paging.fetching import Refused
 from levada_rest.paging.locating import Unlocated
+from levada_rest.paging.page import Failed
 from levada_rest.paging.pager import Paging
 from levada_rest.paging.reply import Incomplete, NoRecords
 from levada_toolkit.http import TooLarge
+from levada_toolkit.retry import Transient
 
 
 def survey(paging: Paging, warn: Callable[[str], None]) -> dict[str, Json] | None:
@@ -28,7 +32,9 @@ def survey(paging: Paging, warn: Callable[[str], None]) -> dict[str, Json] | Non
         values = {envelope.path_text(steps): value for steps, value in leaves.items()}
         warn(str(error))
         return {} if hints.says_more(values) or hints.onward_values(values) else None
-    except NoRecords:
+    except NoRecords as error:
+        if isinstance(error, Failed) and not (error.page or _is_stored(error.response)):
+            raise Transient(str(error)) from error  # An API's error, and not a document.
         raise
     except Incomplete as error:
         warn(str(error))
@@ -39,4 +45,8 @@ def survey(paging: Paging, warn: Callable[[str], None]) -> dict[str, Json] | Non
     if at.paginate:
         return {"paginate": at.paginate}
     is_envelope = says_last(page) or blank_tokens(page) or at.total_at or at.names
-    return {} if is_envelope and "last-modified" not in page.response.headers else None
+    return {} if is_envelope and not _is_stored(page.response) else None
+
+
+def _is_stored(response: httpx.Response) -> bool:
+    return "last-modified" in response.headers

@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import chain
 from typing import cast
 
 import httpx
@@ -94,18 +95,30 @@ def _described(request: httpx.Request) -> str:
 
 def content_of(reply: httpx.Response) -> Generator[bytes, None, None]:
     """The body of a streamed reply, without its Content-Encoding. Raises Lost if it is damaged."""
-    encoding = reply.headers.get("content-encoding", "").lower()
+    codings = reply.headers.get_list("content-encoding", split_commas=True)
+    chunks = reply.iter_raw(_INFLATE_BYTES if codings else None)
+    for coding in reversed(codings):
+        chunks = _unpacked(coding.lower(), chunks)
     try:
-        if not encoding:
-            yield from reply.iter_raw()
-        elif encoding == "gzip":  # httpx stops after the first member, and minds none cut short.
-            with gzip.GzipFile(fileobj=file_of(chunk for chunk in reply.iter_raw())) as content:
-                yield from iter(lambda: content.read1(CHUNK_BYTES), b"")
-        else:
-            slices = reply.iter_raw(_INFLATE_BYTES)
-            yield from httpx.Response(200, headers=reply.headers, content=slices).iter_bytes()
+        yield from chunks
     except (EOFError, gzip.BadGzipFile, zlib.error, httpx.DecodingError) as error:
         raise Lost(f"the reply broke off: {str(error).rstrip('.')}") from None
+
+
+def _unpacked(coding: str, chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """httpx stops after gzip's first member, and minds neither that nor deflate cut short."""
+    if coding in ("gzip", "x-gzip"):
+        with gzip.GzipFile(fileobj=file_of(chunk for chunk in chunks)) as content:
+            yield from iter(lambda: content.read1(CHUNK_BYTES), b"")
+    elif coding != "deflate":
+        headers = {"content-encoding": coding}
+        yield from httpx.Response(200, headers=headers, content=chunks).iter_bytes()
+    elif first := next(chunks, b""):
+        has_header = first[0] & 0x0F == zlib.DEFLATED  # Some servers leave zlib's out.
+        inflater = zlib.decompressobj(zlib.MAX_WBITS if has_header else -zlib.MAX_WBITS)
+        yield from map(inflater.decompress, chain([first], chunks))
+        if not inflater.eof:
+            raise EOFError("its compressed data has no end")
 
 
 def same_origin(home: httpx.URL, url: httpx.URL) -> bool:

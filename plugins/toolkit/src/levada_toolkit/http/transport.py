@@ -63,7 +63,8 @@ class _Stream(httpcore.NetworkStream):
         with suppress(httpcore.WriteError):  # A server may answer and hang up before the end.
             for start in range(0, len(unsent), _READ_BYTES):
                 self._inner.write(unsent[start : start + _READ_BYTES], deadline.remaining())
-        return self._inner.read(_READ_BYTES, deadline.remaining())
+        self._connection.last_read = self._inner.read(_READ_BYTES, deadline.remaining())
+        return self._connection.last_read
 
     def write(self, buffer: bytes, timeout: float | None = None) -> None:
         self._unsent.append(buffer)
@@ -89,6 +90,7 @@ class _Connection(httpcore.SyncBackend):
 
     def __init__(self, tls: ssl.SSLContext | None, proxy: httpcore.Proxy | None) -> None:
         self.deadline, self.has_sent = Deadline(0), False  # Both are the current request's.
+        self.last_read = b""
         self._maker = httpcore.ConnectionPool(
             tls, proxy, keepalive_expiry=_IDLE_SECONDS, network_backend=self
         )
@@ -158,7 +160,7 @@ class DeadlineTransport:
             with ExitStack() as exchange:
                 with self._explained(url, connection):
                     raw = connection.send(request, exchange)
-                body = Chunks(self._body(raw, url, connection))
+                body = Chunks(self._body(raw, request, connection))
                 reply = httpx.Response(
                     raw.status, headers=raw.headers, stream=body, request=request
                 )
@@ -171,10 +173,14 @@ class DeadlineTransport:
                 connection.close()
 
     def _body(
-        self, reply: httpcore.Response, url: httpx.URL, connection: _Connection
+        self, reply: httpcore.Response, request: httpx.Request, connection: _Connection
     ) -> Iterator[bytes]:
-        with self._explained(url, connection):
-            yield from reply.iter_stream()
+        chunk = b""
+        with self._explained(request.url, connection):
+            for chunk in reply.iter_stream():
+                yield chunk
+        if request.method == "GET" and not connection.last_read.endswith(chunk):
+            _check_length(reply, connection.last_read.rpartition(chunk)[2])
 
     @contextmanager
     def _explained(self, url: httpx.URL, connection: _Connection) -> Iterator[None]:
@@ -227,6 +233,22 @@ class DeadlineTransport:
             return ssl.create_default_context(cafile=self._verify)
         except OSError as error:
             raise Unsendable(f"{self._option}: {self._verify} is not a CA file: {error}.") from None
+
+
+def _check_length(reply: httpcore.Response, surplus: bytes) -> None:
+    """A server that counts characters for bytes cuts off the end, which JSON would show itself."""
+    headers = httpx.Headers(reply.headers)
+    is_counted = "transfer-encoding" not in headers and "content-encoding" not in headers
+    is_more = surplus.strip() and not surplus.startswith(b"HTTP/") and reply.status == 200
+    if (
+        is_counted
+        and is_more
+        and not headers.get("content-type", "").startswith("application/json")
+    ):
+        raise LevadaError(
+            "the server sent more than its Content-Length says, so the end of the reply would be "
+            "lost. It must count that in bytes."
+        )
 
 
 def _check_accepted(url: httpx.URL, error: Exception) -> None:
