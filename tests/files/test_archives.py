@@ -1,5 +1,6 @@
 """Tar archives, xz, and folders as other programs lay them out."""
 
+import bz2
 import io
 import lzma
 import tarfile
@@ -38,10 +39,11 @@ def test_a_tar_that_is_cut_in_a_header_fails():
     assert "cannot be decompressed" in failure(load, "csv", cut)
 
 
-def test_every_stream_of_an_xz_file_is_read():
-    first, second = lzma.compress(b"id\n1\n"), lzma.compress(b"2\n")
-    assert ids(save("a.csv.xz", first + bytes(4) + second)) == [1, 2]
-    assert "cannot be decompressed" in failure(load, "csv", save("a.csv.xz", first + second[1:]))
+@pytest.mark.parametrize(("name", "codec"), [("a.csv.xz", lzma), ("a.csv.bz2", bz2)])
+def test_every_stream_of_a_file_is_read(name, codec):
+    first, second = codec.compress(b"id\n1\n"), codec.compress(b"2\n")
+    assert ids(save(name, first + bytes(4) + second)) == [1, 2]
+    assert "cannot be decompressed" in failure(load, "csv", save(name, first + second[1:]))
 
 
 def test_a_bare_folder_with_partitions():

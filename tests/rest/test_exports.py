@@ -53,6 +53,12 @@ def parquet():
     return file.getvalue()
 
 
+def test_a_result_that_is_utf8_is_read_so_whatever_its_label(serve):
+    text = "id,name\n" + "1,a\n" * 20_000 + "2,Malmö\n"
+    file = Reply(gzip.compress(text.encode()), 200, {"Content-Type": "text/csv; charset=latin1"})
+    assert exported(exporting(serve, DONE, file))[-1] == 2 and loaded()[-1]["name"] == "Malmö"
+
+
 def test_formats_are_told_by_their_bytes(serve):
     for file in (
         Reply(CSV, 200, TEXT),

@@ -190,3 +190,21 @@ def test_results_in_another_order_are_matched_by_what_they_repeat(serve, reply, 
     report = send([{"sku": s} for s in "ABC"], serve(reply).url, errors=LENIENT, batch_size=3)
     assert counts(report) == (("succeeded", 2, 1, 0) if refused else ("failed", 0, 0, 3))
     assert [each["raw"][8] for each in levada_engine.rejects()] == list(refused or "")
+
+
+@pytest.mark.parametrize(
+    ("body", "written"),
+    [
+        (b"ERROR: invalid key", 0),
+        (b"<reply><error>invalid key</error></reply>", 0),
+        (b"<reply><success>false</success></reply>", 0),
+        (b"<reply><error><code>7</code><message>no such list</message></error></reply>", 0),
+        (b"<reply><id>1</id><status>failed</status><errors>0</errors></reply>", 1),
+        (b"failed: 0, stored: 1", 1),
+        (b"Error log entry stored", 1),
+    ],
+)
+def test_text_or_xml_may_tell_of_a_failure(serve, body, written):
+    api = serve(Reply(body, 200, {"Content-Type": "text/plain"}))
+    report = send([{"id": 1, "status": "failed"}], api.url)
+    assert (report.written, report.in_doubt) == (written, 1 - written)

@@ -144,3 +144,19 @@ def test_json_is_utf8_whatever_its_label(serve, sent, encoding):
     headers = {"Content-Type": "application/json; charset=ISO-8859-1"}
     api = serve(Reply('[{"id":"Malmö"}]'.encode(sent), 200, headers))
     assert ids(api.url, encoding=encoding) == ["Malmö"]
+
+
+@pytest.mark.parametrize("sent", ["utf-8", "latin-1"])
+def test_csv_that_is_utf8_is_read_so_whatever_its_label(serve, sent):
+    api = serve(
+        Reply("id\nMalmö\n".encode(sent), 200, {"Content-Type": "text/csv; charset=latin1"})
+    )
+    assert ids(api.url, paginate={"type": "none"}) == ["Malmö"]
+
+
+def test_an_error_in_place_of_the_last_record_is_no_record(serve):
+    once = {"paginate": {"type": "none"}, "retries": 0}
+    for body in b'{"id":1}\n{"error":"the query was killed"}\n', [{"error": "no such key"}]:
+        assert "holds an error" in failure(serve(Reply(body)).url, **once)
+    for body in [{"errors": 5}], [{"id": 1, "error": "x"}], b'{"error":"x"}\n{"error":"y"}\n':
+        assert load(serve(Reply(body)).url, **once).status == "succeeded"

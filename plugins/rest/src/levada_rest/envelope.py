@@ -1,6 +1,8 @@
 """Looks into a reply's JSON without decoding its records."""
 
+import html
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any
@@ -11,6 +13,7 @@ from levada.contract import Json
 from levada_toolkit.json import encode
 from levada_toolkit.paths import Steps
 
+_ELEMENT = re.compile(rb"<(?:\w+:)?([\w.-]+)(?:\s[^<>]*)?>([^<>]*)</")
 MAX_DEPTH = 5
 _LISTED = 30
 _MEMBERS = msgspec.json.Decoder(dict[str, msgspec.Raw])
@@ -83,3 +86,14 @@ def whole_number(value: Json) -> int | None:
 def plain(key: object) -> str:
     """A name in lower case, without its punctuation."""
     return re.sub(r"[^a-z0-9]", "", str(key).lower())
+
+
+def lone_elements(content: bytes) -> dict[str, str]:
+    """The texts that an XML reply holds only once, as it would a token or a total."""
+    found = _ELEMENT.findall(content) if content[:64].lstrip().startswith(b"<") else []
+    times = Counter(name for name, _ in found)
+    return {
+        name.decode(): html.unescape(text.decode(errors="replace").strip())
+        for name, text in found
+        if times[name] == 1
+    }

@@ -7,7 +7,7 @@ from functools import lru_cache
 import httpx
 
 from levada.contract import Json
-from levada_rest.envelope import plain, truth, whole_number
+from levada_rest.envelope import lone_elements, plain, truth, whole_number
 from levada_toolkit import paths
 from levada_toolkit.json import encode
 from levada_toolkit.patterns import lazy
@@ -38,6 +38,7 @@ _CREDENTIALS = lazy(
 _PAGE = lazy(rb"(?is)\s*(<!--.*?-->\s*)?<(!doctype html|html|head|body|form)\b")
 _SIGN_IN = lazy(rb"(?i)type=.?password|<(title|h1)[^<]*\b(sign|log).?(in|on)\b")
 _LOGIN_HEADER = lazy(rb"(?i)login|authenticat")
+_COMPLAINT = lazy(rb"(?i)\s*(?:error|failed|failure)\s*(?:[:=-]\s*(.*)|\Z)")
 _SHORT_BYTES = 1 << 11
 
 
@@ -130,6 +131,15 @@ def decoded(response: httpx.Response) -> Json:
         return paths.decode(response.content.removeprefix(b"\xef\xbb\xbf"))
     except (ValueError, ArithmeticError, RecursionError):
         return None
+
+
+def complains(response: httpx.Response) -> bool:
+    """Whether plain text or XML tells of a failure, other than by echoing what was sent."""
+    if words := _COMPLAINT.match(response.content):
+        return is_amiss((words[1] or b"error").split(b",")[0].decode(errors="replace").strip())
+    found = lone_elements(response.content).items()
+    told = {key: text for key, text in found if f'"{key}"'.encode() not in response.request.content}
+    return bool(failure_in(told)) or has_error_code(told)
 
 
 def is_web_page(response: httpx.Response) -> bool:

@@ -1,10 +1,9 @@
 """How a step's replies become records: as JSON, or through an installed file reader."""
 
-import html
+import codecs
 import io
 import mimetypes
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -15,6 +14,7 @@ from attrs import Factory, frozen
 from levada.contract import Batch, Context, Item, Reject
 from levada.errors import JobError
 from levada.registry import registry
+from levada_rest import envelope
 from levada_rest.paging.reply import NoRecords, Reply, json_text
 from levada_toolkit import installed
 from levada_toolkit.forms import unexpanded
@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     from levada_toolkit.file_reader import FileReader
 
 JSON_FORMATS = ("json", "jsonl")
-_ELEMENT = re.compile(rb"<(?:\w+:)?([\w.-]+)(?:\s[^<>]*)?>([^<>]*)</")
 
 
 @frozen
@@ -44,7 +43,7 @@ class Decoding:
         name = self.format or _format_of(response)
         if name in JSON_FORMATS or response.status_code == 204:
             return Reply(response, json_text(response, self.encoding), name == "jsonl")
-        reply = Reply(response, encode(_lone_elements(response.content)).encode())
+        reply = Reply(response, encode(envelope.lone_elements(response.content)).encode())
         reply.format = name
         return reply
 
@@ -52,7 +51,8 @@ class Decoding:
         from levada_toolkit.file_reader import EmptyFile
 
         response, items = reply.response, list[Batch | Reject]()
-        reader = self.file_reader(reply.format or "", name, response.charset_encoding)
+        charset = true_charset(response.charset_encoding, [response.content])
+        reader = self.file_reader(reply.format or "", name, charset)
         if response.content.strip():
             with suppress(EmptyFile):
                 file = io.BytesIO(response.content)
@@ -94,6 +94,20 @@ def check_format(name: str) -> None:
             raise JobError(f'"{name}" does not read a format of files.')
 
 
+def true_charset(label: str | None, chunks: Iterable[bytes]) -> str | None:
+    """Servers label any text as Latin-1 by default, which is hardly ever valid UTF-8."""
+    if not label or label.startswith("utf"):
+        return label
+    decoder, is_ascii = codecs.getincrementaldecoder("utf-8")(), True
+    try:
+        for chunk in chunks:
+            is_ascii &= decoder.decode(chunk).isascii()
+        decoder.decode(b"", final=True)
+    except UnicodeError:
+        return label
+    return label if is_ascii else "utf-8"
+
+
 def media_type_of(response: httpx.Response) -> str:
     return str(response.headers.get("content-type", "").partition(";")[0].strip().lower())
 
@@ -111,14 +125,3 @@ def _format_of(response: httpx.Response) -> str:
     if subtype == "xml" and not names:
         raise NoRecords("the reply is XML, which the plugin levada-xml reads.", response.content)
     return names[0] if names else "json"
-
-
-def _lone_elements(content: bytes) -> dict[str, str]:
-    """The texts that an XML reply holds only once, as it would a token or a total."""
-    found = _ELEMENT.findall(content) if content[:64].lstrip().startswith(b"<") else []
-    times = Counter(name for name, _ in found)
-    return {
-        name.decode(): html.unescape(text.decode(errors="replace").strip())
-        for name, text in found
-        if times[name] == 1
-    }

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ from levada_toolkit.paths import Steps
 
 Asked = Mapping[str, Mapping[str, Json]]
 _ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
+_ERROR_BYTES = 1 << 11
 _PLAIN_START = re.compile(r"""\$(\.\w+|\[-?\d+\]|\['[^']*'\]|\["[^"]*"\])*""")
 _ALL_OF = re.compile(rf"{_PLAIN_START.pattern}(\.\*|\[\*\])(\.\w+)*")
 
@@ -65,7 +67,7 @@ class Page:
             self.is_empty = not reply.lines and bool(
                 locating.EMPTY.fullmatch(self._records or b"[]")
             )
-        if self._has_failed(by_code=self.is_empty):
+        if self._has_failed(by_code=self.is_empty) or self._ends_in_error():
             raise Failed(reply, page=None if self.is_empty else self)
 
     @property
@@ -223,6 +225,16 @@ class Page:
         has_code = by_code and failures.has_error_code(told)
         return has_code or bool(failures.failure_in(told, by_message)) or self._lost_shards
 
+    def _ends_in_error(self) -> bool:
+        """A stream tells of a late failure in its last line, and a bare array in its only item."""
+        lines, body = self.reply.lines, self.reply.body
+        if lines is None and body.startswith(b"[") and len(body) < _ERROR_BYTES:
+            items = _ITEMS.decode(body)
+            lines = list(map(bytes, items)) if len(items) == 1 else None
+        if not lines or self.reply.is_vouched or not _is_error(lines[-1]):
+            return False
+        return len(lines) == 1 or not _is_error(lines[0])
+
     @property
     def _lost_shards(self) -> bool:
         return "_shards" in self.reply.top and bool(self.number_at("_shards.failed"))
@@ -295,6 +307,15 @@ def _telling(reply: Reply, but: object = None) -> dict[str, Json]:
     """The members of a reply that may tell of a failure."""
     found = ((key, raw) for key, raw in reply.top.items() if failures.is_telling(key))
     return {key: paths.decode(raw) for key, raw in found if key != but}
+
+
+def _is_error(text: bytes) -> bool:
+    """An object that holds an error, and nothing that could be data."""
+    with suppress(ValueError, ArithmeticError, RecursionError):
+        if isinstance(told := paths.decode(text), dict) and all(map(failures.is_telling, told)):
+            error = told.get("error") or told.get("errors")
+            return isinstance(error, str | dict | list) and failures.is_amiss(error)
+    return False
 
 
 def _if_unique(values: list[Json]) -> list[Json] | None:

@@ -12,6 +12,7 @@ from levada_toolkit import paths
 from levada_toolkit.http import Lost
 from levada_toolkit.json import hide_lone_surrogates, syntax_fault
 from levada_toolkit.paths import Steps
+from levada_toolkit.strings import is_utf8
 
 BLANK = re.compile(rb"null|\[\s*\]|\{\s*\}")
 _MOST_LINES_ON_A_PAGE = 20_000
@@ -131,16 +132,9 @@ def json_text(response: httpx.Response, encoding: str | None) -> bytes:
         if (
             charset
             and codecs.lookup(charset).name not in ("utf-8", "ascii")
-            and (encoding or b"\0" in body[:4] or not _is_utf8(body))
+            and (encoding or b"\0" in body[:4] or not is_utf8(body))
         ):
             body = body.decode(charset).encode()
     except (LookupError, UnicodeError) as error:
         raise LevadaError(f"the reply is not in {charset}: {error}. Set `encoding`.") from None
     return body.removeprefix(codecs.BOM_UTF8).strip()
-
-
-def _is_utf8(body: bytes) -> bool:
-    try:
-        return body.isascii() or bool(body.decode())
-    except UnicodeError:
-        return False

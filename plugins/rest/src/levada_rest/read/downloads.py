@@ -7,7 +7,9 @@ import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from email.message import Message
+from functools import partial
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 import httpx
@@ -16,7 +18,7 @@ from levada.contract import Batch, Reject
 from levada.errors import LevadaError
 from levada_rest import failures, replies
 from levada_rest.client import Client
-from levada_rest.paging.decoding import Decoding, as_items, media_type_of
+from levada_rest.paging.decoding import Decoding, as_items, media_type_of, true_charset
 from levada_rest.paging.fetching import Asking
 from levada_toolkit import installed
 from levada_toolkit.file_reader import EmptyFile, archive_members, data_files, extension_of
@@ -83,7 +85,7 @@ def suffix_for(response: httpx.Response, file: Path, format: str | None) -> str:
             else "zip"
         )
     if packing:
-        head = _unpacked_start(file, packing[1:])
+        head = next(_unpacked(file, packing[1:]), b"")
     media_type = media_type_of(response)
     told = [*map(extension_of, names), re.split(r"[/+.-]", media_type)[-1]]
     told.append((mimetypes.guess_extension(media_type) or "")[1:])
@@ -117,18 +119,19 @@ def unzipped(
                 yield httpx.Response(200, content=head, request=request), own
 
 
-def _unpacked_start(file: Path, kind: str) -> bytes:
+def _unpacked(file: Path, kind: str) -> Iterator[bytes]:
+    """As far as it can be read. Its reader will say what is wrong with it."""
     import bz2
     import gzip
     import lzma
 
     import pyarrow as pa
 
-    openers = {"gz": gzip.open, "bz2": bz2.open, "xz": lzma.open}
-    opener = openers.get(kind, lambda path: pa.input_stream(str(path), compression="zstd"))
-    with suppress(OSError, EOFError, ValueError, lzma.LZMAError), opener(file) as content:  # type: ignore[operator]
-        return bytes(content.read(_HEAD_BYTES))
-    return b""
+    zstd = partial(pa.input_stream, compression="zstd")
+    openers: dict[str, Any] = {"gz": gzip.open, "bz2": bz2.open, "xz": lzma.open, "zst": zstd}
+    opener = openers.get(kind, partial(open, mode="rb"))
+    with suppress(OSError, EOFError, ValueError, lzma.LZMAError), opener(str(file)) as content:
+        yield from iter(partial(content.read, _HEAD_BYTES), b"")
 
 
 def _extension(head: bytes, told: Sequence[str], format: str | None) -> str:
@@ -151,6 +154,7 @@ def _extension(head: bytes, told: Sequence[str], format: str | None) -> str:
 
 def read_file(decoding: Decoding, file: Path, charset: str | None) -> Iterator[Batch | Reject]:
     format = decoding.format or installed.claims("reader", "extension")[extension_of(file.name)][0]
+    charset = true_charset(charset, _unpacked(file, file.suffix[1:]))
     reader = decoding.file_reader("json" if format in _JSON else format, str(file), charset)
     with suppress(EmptyFile):
         for split in reader.splits(decoding.context):

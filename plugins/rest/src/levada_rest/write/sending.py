@@ -155,9 +155,11 @@ class Send(Call):
         if why := failures.refused_login(response):
             self.turned_away(response)
             raise LevadaError(f"{why}. Check `auth` and the credentials.")
-        if failures.is_web_page(response) and not self.batch.template.is_form:
+        is_page = failures.is_web_page(response) and not self.batch.template.is_form
+        if is_page or (self.verdict != "ok" and failures.complains(response)):
+            what = "is a web page, not an API's" if is_page else "tells of a failure"
             raise LevadaError(
-                f"the reply is a web page, not an API's: {replies.described(response)}. If it "
+                f"the reply {what}: {replies.described(response)}. If it "
                 f"means success, set `replies: [{{status: {response.status_code}, then: ok}}]`."
             )
         answer = Answer(response, self.batch.texts)

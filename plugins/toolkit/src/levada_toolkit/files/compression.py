@@ -21,7 +21,7 @@ SUFFIXES = ("gz", "bz2", "xz", "zst", "zip", "tar")
 _SHORT_TARS = {"tgz": "gz", "tbz": "bz2", "tbz2": "bz2", "txz": "xz", "tzst": "zst"}
 # Input may always expand to FREE_BYTES, and beyond that to MAX_RATIO times its size.
 FREE_BYTES = 512 << 20
-_XZ_BYTES = 64 << 10
+_PACKED_BYTES = 64 << 10
 MAX_RATIO, _SUSPECT_RATIO = 1000, 100
 _DAMAGED = (OSError, EOFError, RuntimeError, UnicodeError)
 
@@ -87,28 +87,30 @@ def _codec(kind: str, file: Any, mode: Any) -> Any:
     if kind == "bz2":
         import bz2
 
-        return bz2.BZ2File(file, mode)
+        return _streams(file, bz2.BZ2Decompressor) if mode == "r" else bz2.BZ2File(file, mode)
+    if kind == "xz" and mode == "r":
+        return _streams(file, lzma.LZMADecompressor)
     if kind == "xz":  # The default preset packs a little tighter, at a tenth of the speed.
-        return _xz_content(file) if mode == "r" else lzma.LZMAFile(file, mode, preset=1)
+        return lzma.LZMAFile(file, mode, preset=1)
     stream = pa.CompressedInputStream if mode == "r" else pa.CompressedOutputStream
     return stream(pa.PythonFile(file, mode), "zstd")
 
 
-def _xz_content(file: IO[bytes]) -> IO[bytes]:
-    """LZMAFile would end in silence at padding between streams, or at a damaged later one."""
+def _streams(file: IO[bytes], decompressor: Callable[[], Any]) -> IO[bytes]:
+    """LZMAFile and BZ2File would end in silence at padding, or at a damaged later stream."""
 
     def chunks() -> Generator[bytes, None, None]:
-        data = file.read(_XZ_BYTES)
+        data = file.read(_PACKED_BYTES)
         while True:
-            stream = lzma.LZMADecompressor()
+            stream = decompressor()
             while not stream.eof:
-                if stream.needs_input and not (data := data or file.read(_XZ_BYTES)):
+                if stream.needs_input and not (data := data or file.read(_PACKED_BYTES)):
                     raise EOFError("it ends before its end marker")
                 yield stream.decompress(data, CHUNK_BYTES)
                 data = b""
             data = stream.unused_data
             while not (data := data.lstrip(b"\0")):
-                if not (data := file.read(_XZ_BYTES)):
+                if not (data := file.read(_PACKED_BYTES)):
                     return
 
     return file_of(chunks())
