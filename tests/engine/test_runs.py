@@ -125,6 +125,9 @@ def test_exclude_reaches_into_arrays(save):
         {"a": {}, "b": None, "d": None},
     ]
     assert "Name each key" in run(mapping(JSON | {"exclude": ["$..pin"]}), check=False).error
+    moved = {"transform": "rename", "names": {"a.pin": "pin"}}
+    run({"steps": [JSON, moved, {"write": "json", "path": "out.jsonl", "overwrite": True}]})
+    assert [(each["a"], each["pin"]) for each in lines()] == [(users, None), ({}, 3)]
 
 
 @pytest.mark.parametrize(

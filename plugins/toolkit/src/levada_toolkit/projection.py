@@ -219,14 +219,13 @@ def lacks(column: Column) -> dict[int, str]:
     return dict.fromkeys(rows, f'the required field "{column.field.name}" is missing')
 
 
-def _pruned(raw: bytes | msgspec.Raw, route: paths.Steps) -> bytes:
-    """A key that meets an array goes from each of its items."""
-    if bytes(raw).startswith(b"["):
+def _pruned(raw: bytes | msgspec.Raw, route: paths.Steps, in_arrays: bool) -> bytes:
+    if in_arrays and bytes(raw).startswith(b"["):
         items, at = msgspec.json.decode(raw, type=list[msgspec.Raw]), route[0]
         is_index = isinstance(at, int)
         for place, item in enumerate(items):
             if not is_index or at in (place, place - len(items)):
-                items[place] = msgspec.Raw(_pruned(item, route[is_index:]))
+                items[place] = msgspec.Raw(_pruned(item, route[is_index:], in_arrays))
         return encode(items).encode()
     found, wanted = _members(raw), str(route[0])
     if (key := match_name(wanted, list(found))) is None:
@@ -234,11 +233,13 @@ def _pruned(raw: bytes | msgspec.Raw, route: paths.Steps) -> bytes:
     if len(route) == 1:
         del found[key]
     else:
-        found[key] = msgspec.Raw(_pruned(found[key], route[1:]))
+        found[key] = msgspec.Raw(_pruned(found[key], route[1:], in_arrays))
     return encode(found).encode()
 
 
-def _change(columns: list[Column], route: paths.Steps, change: Change) -> list[Column] | None:
+def _change(
+    columns: list[Column], route: paths.Steps, change: Change, in_arrays: bool
+) -> list[Column] | None:
     """The columns with the one at `route` replaced or dropped; None if there is none."""
     target = _named(str(route[0]), columns)
     if target is None or isinstance(route[-1], int):
@@ -246,9 +247,9 @@ def _change(columns: list[Column], route: paths.Steps, change: Change) -> list[C
     if len(route) == 1:
         new = change and change(target)
     elif change is None and _holds_whole_objects(target.field):
-        pruned = _by_python(_raw(target), lambda raw: _pruned(raw, route[1:]))
+        pruned = _by_python(_raw(target), lambda raw: _pruned(raw, route[1:], in_arrays))
         new = Column(target.field, pruned.values)
-    elif (children := _change(children_of(target), route[1:], change)) is None:
+    elif (children := _change(children_of(target), route[1:], change, in_arrays)) is None:
         return None
     else:
         new = _rebuilt(target, children)
@@ -274,11 +275,13 @@ def _rebuilt(parent: Column, children: list[Column]) -> Column:
     return expanded(own, children) if children else own
 
 
-def _edit(batch: pa.RecordBatch, changes: Mapping[str, Change]) -> tuple[pa.RecordBatch, list[str]]:
+def _edit(
+    batch: pa.RecordBatch, changes: Mapping[str, Change], in_arrays: bool = False
+) -> tuple[pa.RecordBatch, list[str]]:
     columns, missing = columns_of(batch), []
     for name, change in changes.items():
-        routes = routes_of(name) + ([] if change else routes_of(name.replace("[*]", "")))
-        edits = (_change(columns, route, change) for route in routes)
+        routes = routes_of(name) + (routes_of(name.replace("[*]", "")) if in_arrays else [])
+        edits = (_change(columns, route, change, in_arrays) for route in routes)
         edited = next((edit for edit in edits if edit is not None), None)
         if edited is None:
             missing.append(name)
@@ -286,9 +289,14 @@ def _edit(batch: pa.RecordBatch, changes: Mapping[str, Change]) -> tuple[pa.Reco
     return batch_of(columns, batch.num_rows), missing
 
 
-def without(batch: pa.RecordBatch, names: Sequence[str]) -> tuple[pa.RecordBatch, list[str]]:
-    """A settled batch without some fields, nested ones too, and the names that it lacks."""
-    return _edit(batch, dict.fromkeys(names))
+def without(
+    batch: pa.RecordBatch, names: Sequence[str], in_arrays: bool = True
+) -> tuple[pa.RecordBatch, list[str]]:
+    """A settled batch without some fields, nested ones too, and the names that it lacks.
+
+    With `in_arrays`, a path that meets an array applies to each of its items.
+    """
+    return _edit(batch, dict.fromkeys(names), in_arrays)
 
 
 def with_types(

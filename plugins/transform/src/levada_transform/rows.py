@@ -127,7 +127,7 @@ def pick(batch: pa.RecordBatch, names: Iterable[str], where: Where) -> list[Colu
 def rest_of(batch: pa.RecordBatch, names: Sequence[str]) -> pa.RecordBatch:
     """The batch once some fields are taken out of it, less the objects that held nothing else."""
     objects = {field.name for field in batch.schema if is_expanded(field)}
-    left = columns_of(without(batch, names)[0])
+    left = columns_of(without(batch, names, in_arrays=False)[0])
     kept = [c for c in left if is_expanded(c.field) or c.field.name not in objects]
     return batch_of(kept, batch.num_rows)
 

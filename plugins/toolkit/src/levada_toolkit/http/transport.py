@@ -180,7 +180,7 @@ class DeadlineTransport:
             for chunk in reply.iter_stream():
                 yield chunk
         if request.method == "GET" and not connection.last_read.endswith(chunk):
-            _check_length(reply, connection.last_read.rpartition(chunk)[2])
+            _check_length(request.url, reply, connection.last_read.rpartition(chunk)[2])
 
     @contextmanager
     def _explained(self, url: httpx.URL, connection: _Connection) -> Iterator[None]:
@@ -235,7 +235,7 @@ class DeadlineTransport:
             raise Unsendable(f"{self._option}: {self._verify} is not a CA file: {error}.") from None
 
 
-def _check_length(reply: httpcore.Response, surplus: bytes) -> None:
+def _check_length(url: httpx.URL, reply: httpcore.Response, surplus: bytes) -> None:
     """A server that counts characters for bytes cuts off the end, which JSON would show itself."""
     headers = httpx.Headers(reply.headers)
     is_counted = "transfer-encoding" not in headers and "content-encoding" not in headers
@@ -246,8 +246,8 @@ def _check_length(reply: httpcore.Response, surplus: bytes) -> None:
         and not headers.get("content-type", "").startswith("application/json")
     ):
         raise LevadaError(
-            "the server sent more than its Content-Length says, so the end of the reply would be "
-            "lost. It must count that in bytes."
+            f"{url.host} sent more than its Content-Length says, so the end of the reply would be "
+            "lost. The server must count that in bytes."
         )
 
 
