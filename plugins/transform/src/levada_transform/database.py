@@ -20,6 +20,7 @@ from levada_toolkit.columns import empty_batch
 from levada_toolkit.memory import gauge, give_back
 
 MEMORY_LIMITS_MB = (500, 1000, 2000, 4000)
+LARGE_SHARE = 0.1
 _FRUGAL_MB = 120  # A query tries this first, as the rest of a run takes twice as much.
 _FRUGALLY_SORTED_BYTES, _FRUGALLY_MERGED_BYTES = 550 << 20, 50 << 20
 _MERGED_ROWS = 2 * 122_880  # The two threads of a sort hold so many rows of its result.
@@ -152,6 +153,11 @@ class Database:
     def appended(self, table: str) -> Iterator[pa.RecordBatch]:
         with pa.OSFile(os.path.join(self._folder, f"{table}.arrow")) as file:
             yield from pa.ipc.open_stream(file)
+
+    @property
+    def is_large(self) -> bool:
+        """Whether a sort of its tables would come near the limit on memory."""
+        return self._bytes > LARGE_SHARE * (self._limits[0] << 20)
 
     def _limits_for(self, sorted_bytes: int) -> list[int]:
         """The memory that merging a sort takes grows with the square root of its size, and

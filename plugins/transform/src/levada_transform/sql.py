@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from copy import deepcopy
 from functools import partial
 from typing import Any
 
@@ -22,6 +23,7 @@ from levada_transform.database import Database, open_database
 from levada_transform.lineage import Lineage, Named, Origin
 from levada_transform.ordering import valued_names
 from levada_transform.rows import Inputs, Output, is_blank, peek, repeatable
+from levada_transform.sorting import sorted_by_key, without_order
 from levada_transform.strays import named, surveyed
 from levada_transform.syntax import Node, Query, find, inside_out, redirection, table_of, walk
 from levada_transform.tables import NO_COLUMN, Table
@@ -75,7 +77,7 @@ class SqlQuery(Transform):
             del first, firsts  # A batch keeps several times its size from going back to the system.
             for table, rest in zip(tables, rests, strict=True):
                 table.fill(database, rest)
-            for batch in result.batches():
+            for batch in result.batches(context):
                 yield batch_of([], 0) if unknown and not batch.num_rows else batch
 
 
@@ -117,7 +119,7 @@ class _Result:
         names, self._types, self._quotients = bind(database, query, tables)
         self._inferred = any(table.inferred for table in tables)
         shown = _shown(names, query, tables)
-        self._statement, self._values = query.text(), query.values()
+        self._query, self._node, self._values = query, deepcopy(query.node), query.values()
         self._origins: list[Origin | None] = [None] * len(names)
         self._position = None
         self._traced = [Named(name) for name in names]
@@ -125,7 +127,7 @@ class _Result:
         self._may_miss = _joins_on(query, self._doubtful)
         rows = Lineage(database, query, tables).carry()
         if rows and len(rows.columns) == len(names) and self._binds(query, len(rows.carriers)):
-            self._statement, self._position = query.text(), rows.position
+            self._node, self._position = query.node, rows.position
             self._origins, self._traced = [column.origin for column in rows.columns], rows.columns
         computed = (self._types[index] for index in shown if not self._origins[index])
         for table in tables if any(map(is_rewritten_json, computed)) else ():
@@ -148,7 +150,7 @@ class _Result:
             return False
         return len(types) == len(self._types) + carriers
 
-    def batches(self) -> Iterator[pa.RecordBatch]:
+    def batches(self, context: Context) -> Iterator[pa.RecordBatch]:
         items = [
             origin.carrier
             if (origin := self._origins[i])
@@ -158,17 +160,25 @@ class _Result:
         inputs = [origin for i in self._names for origin in self._traced[i].lacking]
         carriers = [name for each in inputs for name in (each.carrier, each.position)]
         more = list(dict.fromkeys(filter(None, [*carriers, self._position])))
-        items += more
-        relation = self._database.relation(
-            f"SELECT {', '.join(items) or 'NULL'} FROM ({self._statement})", self._values
-        )
-        for batch in self._database.batches(relation, may_sort_all=True):
+        for batch in self._selected(context, ", ".join(items + more) or "NULL"):
             columns = list(map(self._column, self._names, batch.columns))
             carried = dict(zip(more, batch.columns[len(columns) :], strict=False))
             columns = list(map(partial(self._with_absence, carried), self._names, columns))
             if self._position:
                 columns.append(Column(pa.field(POSITION, pa.int64()), carried[self._position]))
             yield batch_of(columns, batch.num_rows)
+
+    def _selected(self, context: Context, items: str) -> Iterator[pa.RecordBatch]:
+        database, query = self._database, self._query
+        apart = without_order(database, query, self._node) if database.is_large else None
+        node, key = apart or (self._node, "")
+        relation = database.relation(
+            f"SELECT {key and key + ','} {items} FROM ({query.text(node)})", self._values
+        )
+        if not apart:
+            return database.batches(relation, may_sort_all=True)
+        keyed = database.batches(relation, bool(find(node, "ORDER_MODIFIER", "WINDOW")))
+        return (batch.remove_column(0) for batch in sorted_by_key(context, keyed))
 
     def _with_absence(self, carried: dict[str, pa.Array], index: int, column: Column) -> Column:
         traced = self._traced[index]
