@@ -79,6 +79,15 @@ def test_records_that_a_token_brings_again_come_once(serve, pages, wanted):
     assert ids(serve(in_turn(*replies)).url, paginate=CURSOR) == wanted
 
 
+@pytest.mark.parametrize("second", [(3, 4), (2, 3, 4)])
+def test_a_resumed_read_knows_the_record_that_it_ended_with(serve, second):
+    first, last = {"data": rows(1, 2, 3), "next": "a"}, {"data": rows(*second), "next": None}
+    api, options = serve(in_turn(first, Reply(status=503), last)), {"paginate": CURSOR}
+    failure(api.url, retries=0, **options)
+    report = load(api.url, {"resume": True}, retries=0, **options)
+    assert report.written == 4 if second[0] == 3 else "without --resume" in report.error
+
+
 def test_a_reply_that_is_not_ready_is_asked_for_again(serve):
     api = serve(in_turn(Reply([], 202), Reply(rows(1), 202)))
     assert ids(api.url, paginate={"type": "none"}) == [1]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import httpx
 import msgspec
 import pyarrow as pa
-from xxhash import xxh3_64_intdigest
+from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
 from levada.contract import Batch, Json, Reject
 from levada.errors import LevadaError
@@ -59,6 +59,7 @@ class Page:
         self._decoding, (self.path, self._names) = decoding, layout
         self.found: dict[str, Json] = {}  # What each path that was asked for holds.
         self.missing: list[str] = []
+        self._last: list[msgspec.Raw] = []  # The text of its last record, once they are counted.
         is_json = reply.lines is None and not reply.format
         self._records = self._locate() if is_json else b""
         if reply.format:
@@ -96,7 +97,9 @@ class Page:
 
     def _count(self) -> int:
         if self._records and "items" not in vars(self):  # Each is a record or a reject.
-            return len(_ITEMS.decode(self._records))
+            texts = _ITEMS.decode(self._records)
+            self._last = texts[-1:]
+            return len(texts)
         return sum(map(count_of, self.items))
 
     count = cached_property(_count)
@@ -125,6 +128,13 @@ class Page:
     @cached_property
     def fingerprint(self) -> int:
         return xxh3_64_intdigest(self._records or self.response.content)
+
+    def digests(self, only_last: bool = False) -> list[str]:
+        """Of its JSON records, for another process to know them by."""
+        texts = (
+            (only_last and self._last) or self.reply.lines or _ITEMS.decode(self._records or b"[]")
+        )
+        return [xxh3_64_hexdigest(bytes(text)) for text in texts[-only_last:]]
 
     @cached_property
     def ids(self) -> list[Json] | None:

@@ -342,8 +342,8 @@ class Paging:
             raise LevadaError(f"{MAX_EMPTY_PAGES:,} pages in a row were empty, yet paging goes on.")
         self._find_total(page)
         fresh = self._seams.fresh(token, page, overlaps) if is_numbered else None
-        if fresh is None and self._ending.previous and "fixed" not in self._paginator.traits:
-            fresh = self._repeats.unknown(page, self._ending.previous[1], self._warn)
+        if fresh is None and not page.is_empty and "fixed" not in self._paginator.traits:
+            fresh = self._repeats.unknown(page, at, self._warn)
         waits = self.gathers and fresh is None and gathering.may_wait(page, at.pages)
         items = [page] if waits else page.items if fresh is None else fresh
         self._repeats.note_fresh(page.is_empty or bool(items) or overlaps)

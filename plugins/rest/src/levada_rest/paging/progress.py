@@ -27,6 +27,7 @@ class Progress(msgspec.Struct):
     removed: int = 0  # Records that the API has lost since then.
     has_more: bool | None = None
     last: tuple[str, str] | None = None  # A numbered page's token, and its last record's mark.
+    end: str | None = None  # Of any other page, the digest of its last record.
     next_id: int | None = None  # The number that would show that no record has slipped past since.
     is_numbered: bool | None = None
     starts_late: bool = False  # By the step's own parameters.

@@ -8,6 +8,7 @@ from levada_rest import envelope
 from levada_rest.paging import hints
 from levada_rest.paging.fetching import counts
 from levada_rest.paging.page import Page
+from levada_rest.paging.progress import Progress
 from levada_rest.paging.reply import Incomplete
 from levada_rest.paging.seams import Items
 
@@ -24,6 +25,7 @@ class Repeats:
         self._first_again, self._first_number = first_again, first_number
         self._near_duplicates = NearDuplicates(first_again)
         self._first: Page | None = None
+        self._before: Page | None = None
         self._last: int | None = None
         self._pairs: dict[int, int] = {}
         self.in_a_row = self._stale = 0
@@ -50,13 +52,17 @@ class Repeats:
             return f"page {found[0]}, but for what each reply changes ({', '.join(found[1][:5])})"
         return None
 
-    def unknown(self, page: Page, before: Page, warn: Callable[[str], None]) -> Items | None:
+    def unknown(self, page: Page, at: Progress, warn: Callable[[str], None]) -> Items | None:
         """Its items less those that a token has brought again, id and all. None if it has none."""
+        before, self._before = self._before, page
+        end, at.end = at.end, "".join(page.digests(only_last=True)) if page.count > 1 else None
         if self.in_a_row and page.ids and page.count > 1:
             return []
-        if self.in_a_row and not page.is_empty:  # Nothing shows that they are not just alike.
+        if self.in_a_row:  # Nothing shows that they are not just alike.
             warn("Some pages of {} hold the very same records.")
-        if page.is_empty or before.count < 2:
+        if before is None:
+            return _after_resuming(page, end)
+        if before.count < 2:
             return None
         if not (_may_overlap(before.array, page.array) and page.ids and before.ids):
             return None
@@ -80,6 +86,15 @@ class Repeats:
             return 1 if fingerprint == first.fingerprint else number - 1
         earlier = self._pairs.setdefault(hash((last, fingerprint)), number)
         return earlier if earlier < number else None
+
+
+def _after_resuming(page: Page, end: str | None) -> Items | None:
+    """Only the last record of the earlier attempt is known."""
+    if not end or end not in (digests := page.digests()) or not page.ids:
+        return None
+    if digests[0] != end:
+        raise LevadaError("it repeats records that were read before. Run again, without --resume.")
+    return page.without([0])
 
 
 def _may_overlap(before: bytes, records: bytes) -> bool:
