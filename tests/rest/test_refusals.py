@@ -202,6 +202,9 @@ def test_results_in_another_order_are_matched_by_what_they_repeat(serve, reply, 
         (b"<reply><id>1</id><status>failed</status><errors>0</errors></reply>", 1),
         (b"failed: 0, stored: 1", 1),
         (b"Error log entry stored", 1),
+        (b'{"results": [{"id": 1, "err', 0),
+        (b"[OK] stored", 1),
+        (b"{", 0),
     ],
 )
 def test_text_or_xml_may_tell_of_a_failure(serve, body, written):

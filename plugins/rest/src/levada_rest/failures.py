@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 
 import httpx
+import msgspec
 
 from levada.contract import Json
 from levada_rest.envelope import lone_elements, plain, truth, whole_number
@@ -131,6 +132,15 @@ def decoded(response: httpx.Response) -> Json:
         return paths.decode(response.content.removeprefix(b"\xef\xbb\xbf"))
     except (ValueError, ArithmeticError, RecursionError):
         return None
+
+
+def breaks_off(response: httpx.Response) -> bool:
+    """Whether it is the start of a JSON text, whose rest may have told of a failure."""
+    try:
+        msgspec.json.decode(response.content, type=msgspec.Raw)
+    except (ValueError, RecursionError) as error:
+        return response.content.lstrip()[:1] in (b"{", b"[") and "truncated" in str(error)
+    return False
 
 
 def complains(response: httpx.Response) -> bool:

@@ -155,6 +155,8 @@ class Send(Call):
         if why := failures.refused_login(response):
             self.turned_away(response)
             raise LevadaError(f"{why}. Check `auth` and the credentials.")
+        if failures.breaks_off(response):
+            raise Transient(f"the reply breaks off: {replies.described(response)}")
         is_page = failures.is_web_page(response) and not self.batch.template.is_form
         if is_page or (self.verdict != "ok" and failures.complains(response)):
             what = "is a web page, not an API's" if is_page else "tells of a failure"
