@@ -12,6 +12,7 @@ import levada_engine
 from levada.errors import LevadaError
 from levada_toolkit.lakes import edits, files
 from tests.naming import assert_apart, nights
+from tests.shapes import upsert_nights
 
 
 def lines(*records):
@@ -203,17 +204,30 @@ def test_each_field_keeps_a_column_of_its_own(delta):
     assert_apart(found.column_names, [row.values() for row in found.to_pylist()])
 
 
+def test_upserts_of_changing_shapes_follow_a_plain_model(delta):
+    def load(records, _):
+        delta.load(lines(*records), mode="upsert", keys=["id"])
+
+    def read():
+        found = delta.read()
+        return found.column_names, [row.values() for row in found.to_pylist()]
+
+    upsert_nights(load, read, 2, 4)
+
+
 def test_another_tools_parts_are_known_by_evidence_or_by_the_option(delta):
     def load(*records, **options):
         delta.load(lines(*records), mode="upsert", keys=["id"], **options)
 
     columns = {"id": [1, 2], "a__b": ["part", None], "kind": ["k", None], "kind__c": ["own", None]}
-    write_deltalake(delta.options["path"], pa.table(columns))
+    write_deltalake(delta.options["path"], pa.table(columns | {"pos__r": [3, None]}))
     load({"id": 1, "kind": None}, {"id": 2, "a": "no part in this row"})
     with pytest.raises(LevadaError, match=r"flattened: \{a: true}"):
         load({"id": 1, "a": "x"})
+    with pytest.raises(LevadaError, match=r"flattened: \{pos: true}"):
+        load({"id": 1, "pos": None})
     load({"id": 1, "a": "x", "kind": "l"}, flattened={"a": True})
-    assert [*delta.read().sort_by("id").to_pylist()[0].values()] == [1, None, "l", "own", "x"]
+    assert [*delta.read().sort_by("id").to_pylist()[0].values()] == [1, None, "l", "own", 3, "x"]
 
 
 def test_keys_and_names_that_only_look_alike_or_unlike(delta):

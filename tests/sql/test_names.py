@@ -1,9 +1,12 @@
 """Fields whose names collide, over nights of different jobs."""
 
+from functools import partial
+
 import pytest
 
 from tests import servers
 from tests.naming import assert_apart, nights
+from tests.shapes import upsert_nights
 from tests.sql.helper import NOT_DUCKDB, failure, ok
 from tests.sql.test_deployments import user
 
@@ -66,19 +69,66 @@ def test_a_numbered_column_is_found_as_any_other(lite):
     assert lite.rows() == [(1, "a"), (2, "b"), (3, "c")]
 
 
-def test_neither_a_custom_field_nor_a_cells_namesake_is_a_part(lite):
-    once = {"remember": False, **UPSERT}
-    ok(lite.load("id,Type,Type__c,Tier__c,Tier__r__Name,fee,fee__usd\n1,,a,b,c,f,d\n", **once))
-    ok(lite.load([{"id": 1, "Type": "new", "Tier": None}], **once))
-    ok(lite.load("id,fee\n1,own\n", **once))
-    assert lite.rows() == [(1, "new", "a", "b", "c", "own", "d", None)]
-    assert lite.sql("SELECT name FROM sqlite_master WHERE type = 'table'") == [("t",)]
+@pytest.mark.parametrize(("seed", "forgets"), [(0, False), (1, False), (7, True), (8, True)])
+def test_upserts_of_changing_shapes_follow_a_plain_model(lite, seed, forgets):
+    def load(records, stated):
+        return lite.load(records, flattened=stated, remember=seed % 2 == 0, **UPSERT).error
+
+    # What is left is the state that 0.1.0 kept.
+    forget = partial(lite.sql, "DELETE FROM _levada_state WHERE name NOT LIKE 'columns:%'")
+    upsert_nights(load, lambda: (lite.columns(), lite.rows()), seed, 6, forgets and forget)
 
 
-def test_an_object_that_was_null_at_first_is_cleared_without_state(db):
-    for value in (None, {"b": 1}, None):
-        ok(db.load([{"id": 1, "a": value}], remember=False, **UPSERT))
-    assert (db.rows(), has_state(db)) == ([(1, None, None)], False)
+def test_only_salesforces_custom_fields_and_a_cells_namesakes_need_no_evidence(lite):
+    lite.sql(
+        'CREATE TABLE t ("Id" integer PRIMARY KEY, "Type" text, "Type__c" text, "Tier__r__Name" '
+        "text, fee text, fee__usd text)",
+        "INSERT INTO t VALUES (1, NULL, 'a', 'b', NULL, 'c')",
+    )
+    record = {"Id": 1, "Type": "new", "Tier": None}
+    assert "`flattened: {Type: true}`" in failure(lite.load([record], mode="upsert"))
+    ok(lite.load([record | {"attributes": {"type": "Account"}}], mode="upsert"))
+    ok(lite.load("Id,fee\n1,own\n", mode="upsert"))
+    assert lite.rows() == [(1, "new", "a", "b", "own", "c", None, "Account")]
+
+
+@pytest.mark.parametrize("a", [None, "x"])
+def test_a_column_of_an_older_job_is_cleared_only_if_both_readings_agree(lite, a):
+    ok(lite.load([{"id": 1, "a__b": "own"}, {"id": 2}], **UPSERT))
+    lite.sql("DELETE FROM _levada_state WHERE name NOT LIKE 'columns:%'")
+    ok(lite.load([{"id": 1}, {"id": 2, "a": a}], **UPSERT))
+    assert "`flattened: {a: false}`" in failure(lite.load([{"id": 1, "a": a}], **UPSERT))
+    assert lite.rows(columns="id, a__b") == [(1, "own"), (2, None)]
+    ok(lite.load([{"id": 1, "a": a}], absent_fields="clear", **UPSERT))
+    assert lite.rows(columns="id, a__b") == [(1, None), (2, None)]
+
+
+def test_a_column_added_beside_an_objects_parts_is_not_taken_for_one(lite):
+    lite.sql(
+        "CREATE TABLE t (id integer PRIMARY KEY, a__old text)", "INSERT INTO t VALUES (1, 'part')"
+    )
+    ok(lite.load([{"id": 1, "a": {"b": 1}}], **UPSERT))
+    lite.sql(
+        "ALTER TABLE t ADD a__note text",
+        "ALTER TABLE t ADD a__seen text DEFAULT 'no'",
+        "UPDATE t SET a__note = 'own'",
+    )
+    ok(lite.load([{"id": 1, "a": {"b": 2}}, {"id": 2, "a": None}], **UPSERT))
+    null = partial(lite.load, [{"id": 1, "a": None}], **UPSERT)
+    assert 'value in "a__note", and' in failure(null())
+    for stated in ({"a": False}, {}):
+        ok(null(flattened=stated))
+    assert lite.rows() == [(1, None, None, "own", "no"), (2, None, None, None, "no")]
+    ok(null(flattened={"a": True}))
+    assert lite.rows()[0] == (1, None, None, None, "no")
+
+
+def test_one_off_loads_record_objects_only_where_an_upsert_can_follow(lite):
+    ok(lite.load([{"id": 1, "a": {"b": 1}, "line_2": 2}], table="log", remember=False))
+    assert not has_state(lite)
+    ok(lite.load([{"id": 1, "a": {"b": 1}}], keys=["id"], remember=False))
+    ok(lite.load([{"id": 1, "a": None}], remember=False, **UPSERT))
+    assert lite.rows() == [(1, None)]
 
 
 @pytest.mark.parametrize("first", ["id,a,a__b\n1,,own\n", [{"id": 1, "a": None, "a__b": "own"}]])
@@ -89,10 +139,10 @@ def test_a_key_beside_a_null_is_not_cleared_as_its_part(lite, first):
 
 
 def test_a_column_with_a_default_is_no_part_of_a_null(lite):
-    ok(lite.load([{"id": 1, "a": None}], remember=False, **UPSERT))
-    lite.sql("ALTER TABLE t ADD a__b text DEFAULT 'own'")
-    ok(lite.load([{"id": 1, "a": None}], remember=False, **UPSERT))
-    assert lite.rows() == [(1, None, "own")]
+    lite.sql("CREATE TABLE t (id integer PRIMARY KEY, a__b text DEFAULT 'own')")
+    for mode in ("append", "upsert"):
+        ok(lite.load([{"id": 1, "a": None}], mode=mode))
+    assert lite.rows() == [(1, "own")]
 
 
 def test_plain_values_and_objects_take_turns_in_one_off_loads(lite):
@@ -101,11 +151,24 @@ def test_plain_values_and_objects_take_turns_in_one_off_loads(lite):
     assert lite.rows() == [(1, "y", None)]
 
 
-def test_a_reserved_name_needs_no_state(pg):
-    once = {"remember": False, "mode": "append"}
-    for text in ("id,xmin\n1,a\n", "id,xmin\n2,b\n"):
-        ok(pg.load(text, **once))
-    assert (pg.rows(), has_state(pg)) == ([(1, "a"), (2, "b")], False)
+@pytest.mark.parametrize(
+    "nights",
+    [
+        ["xmin", "xmin_2", "xmin"],
+        ["xmin_2", "xmin", "xmin_2"],
+        ["K_2", "k", "k,K"],
+        ["k,K_2", "k,K"],
+        ["s_2", "s", "s,s "],
+        ["s,s ", "S_2"],
+    ],
+    ids=str,
+)
+def test_one_off_loads_keep_a_suffixed_column_to_its_field(new_database, nights):
+    db = new_database("postgres" if "xmin" in nights else "sqlite")
+    for names in nights:
+        ok(db.load([{name: name for name in names.split(",")}], mode="append", remember=False))
+    columns = [{*values} - {None} for values in zip(*db.rows(), strict=True)]
+    assert sorted(map(list, columns)) == sorted([n] for n in {*",".join(nights).split(",")})
 
 
 @pytest.mark.parametrize("mode", ["upsert", "mirror"])

@@ -56,15 +56,6 @@ def test_a_field_that_changes_its_shape_leaves_no_stale_column(lite):
     assert load("b", a={"c": 7}, s="z", o=None) == {"kind__c": "own", "a__c": 7, "s": "z"}
 
 
-def test_a_table_whose_state_names_no_objects_shows_them_by_its_rows(lite):
-    first = {"id": 1, "a": {"b": 1}, "kind": "k", "kind__c": "own"}
-    ok(run(source([first]), lite.writer(**UPSERT), job={"name": "old"}))
-    lite.sql("DELETE FROM _levada_state WHERE name IN ('objects', 'paths')")
-    lite.sql("ALTER TABLE t ADD new__c text DEFAULT 'theirs'")
-    ok(lite.load([{"id": 1, "a": "x", "kind": "l", "new": "n"}], **UPSERT))
-    assert lite.rows(columns="a__b, a, kind__c, new__c") == [(None, "x", "own", "theirs")]
-
-
 def test_a_key_and_a_path_of_one_name_keep_their_columns(lite):
     shapes = {
         "key": {"a__b": "key"},

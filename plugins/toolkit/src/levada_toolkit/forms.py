@@ -4,7 +4,7 @@ A JSON column of objects is a struct once it is settled, or sooner: its own JSON
 a child for each key, named with a leading dot. Filtering or reordering rows keeps both in step.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -149,6 +149,15 @@ def flat_paths(batch: pa.RecordBatch, structs: bool = True) -> dict[str, tuple[s
     return {n: tuple(column.field.name for column in path) for n, path in found}
 
 
+def parents_of(name: str) -> list[str]:
+    """The objects, outermost first and in lower case, that a flattened name may have come from.
+
+    For `a___b` those are `a` and `a_`.
+    """
+    name = name.casefold()
+    return [name[:at] for at in range(1, len(name)) if name.startswith(SEPARATOR, at)]
+
+
 def object_names(fields: pa.Schema | pa.StructType, start: str = "") -> set[str]:
     """The flattened names, in lower case, of the objects that `flatten` opens."""
     found = set[str]()
@@ -172,12 +181,12 @@ def _is_whole_object(column: Column) -> bool:
 
 
 def absent_rows(
-    batch: pa.RecordBatch, names: Sequence[str], were_objects: Mapping[str, bool] = {}
+    batch: pa.RecordBatch, names: Sequence[str], were_objects: Container[str] = ()
 ) -> list[pa.Array]:
     """For each flattened name, which records say nothing of it. A null parent makes it null.
 
     So does the same field in its other shape: whole in place of flattened, or the reverse.
-    `were_objects` says of a target's names, in lower case, whether it has had objects there.
+    A plain field is a parent only if it is among the `were_objects` of a target, in lower case.
     """
     leaves, never = _leaves(batch, True), pa.repeat(False, batch.num_rows)
     parents = {
@@ -191,12 +200,12 @@ def absent_rows(
         if path is None and start in parents and is_expanded(parents[start][-1].field):
             path = parents[start]
         is_given = path is not None
-        while path is None:
-            start = start.rpartition(SEPARATOR)[0]
-            path = parents.get(start) if start else ()
+        if path is None:
+            start = max(parents.keys() & parents_of(name), key=len, default="")
+            path = parents[start] if start else ()
         is_plain = bool(path) and not (is_given or children_of(path[-1]))
         is_whole = bool(path) and _is_whole_object(path[-1])
-        if is_plain and not is_whole and were_objects.get(start) is False:
+        if is_plain and not is_whole and start not in were_objects:
             path = path[:-1]  # As `type` is no parent of `type__c`.
         lacking = ended = never
         for field, values in map(whole, path):
@@ -206,7 +215,7 @@ def absent_rows(
                 lacking = pc.or_(lacking, in_gaps(Column(field, values), batch[POSITION]))
             null = without_nulls(values) if meta_of(field).form == "json" else values
             ended = pc.or_(ended, null.is_null())
-        if is_whole or (is_plain and were_objects.get(start)):
+        if is_whole or (is_plain and start in were_objects):
             ended = pc.or_(ended, pc.not_equal(as_json(path[-1]), "{}").fill_null(False))
         return lacking if is_given else pc.or_(lacking, pc.invert(ended))
 

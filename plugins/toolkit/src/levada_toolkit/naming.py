@@ -1,6 +1,7 @@
 """Which column of a target's table takes which field, and what a new column is called."""
 
 from collections.abc import Callable, Collection, Mapping
+from itertools import takewhile
 
 from attrs import frozen
 
@@ -16,6 +17,11 @@ def has_suffix(name: str) -> bool:
     """Whether it ends as the name of a second column for one name does."""
     _, mark, number = name.rpartition("_")
     return bool(mark) and number.isdigit()
+
+
+def stem_of(name: str) -> str:
+    """What one that `has_suffix` would be the second column for."""
+    return name.rpartition("_")[0]
 
 
 def _folded(name: str) -> str:
@@ -67,7 +73,11 @@ class Naming:
         # A field that needed a suffix finds its column again, also if nothing was recorded.
         again = self.fresh([name for name in fields if name not in matched], matched.values())
         free -= held
-        return matched | {name: column for name, column in again.items() if column in free}
+        for name, column in again.items():
+            before = list(takewhile(column.__ne__, columns))  # One of them must have its name.
+            if column in free and self.fresh([name], before)[name] != self.legal(name):
+                matched[name] = column
+        return matched
 
     def fresh(self, fields: Collection[str], existing: Collection[str]) -> dict[str, str]:
         """A new column's name for each field, with a suffix where its own is taken."""
@@ -92,6 +102,12 @@ class Naming:
         if not self.gave_way(field, column):
             return True
         return self.fresh([field], {*columns} - {column})[field].casefold() == column.casefold()
+
+    def has_seconds(self, columns: Collection[str]) -> bool:
+        """Whether one of them has the name that a field would get, whose own is taken."""
+        fold = _folded if self.ignores_case else str
+        taken = set(map(fold, (*columns, *self.reserved)))
+        return any(c.endswith("_2") and fold(stem_of(c)) in taken for c in columns)
 
     def record(self, recorded: Mapping[str, str], now: Mapping[str, str]) -> dict[str, str]:
         """After a load that gave fields these columns: all that the names alone would not tell."""

@@ -1,17 +1,25 @@
 """Tells the columns of a flattened object, `a__b`, from a field that only has such a name."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cached_property
-from itertools import accumulate, count
+from itertools import count
 from typing import Any
 
 import pyarrow as pa
 
 from levada.contract import Json, Stream
 from levada.errors import LevadaError
-from levada_toolkit.columns import POSITION, empty_batch, kind_of, meta_of
-from levada_toolkit.forms import SEPARATOR, absent_rows, flatten, is_expanded, object_names
-from levada_toolkit.naming import FIELDS, has_suffix
+from levada_toolkit.columns import empty_batch, kind_of, match_name, meta_of
+from levada_toolkit.forms import (
+    SEPARATOR,
+    absent_rows,
+    flatten,
+    is_expanded,
+    object_names,
+    parents_of,
+)
+from levada_toolkit.naming import FIELDS, has_suffix, stem_of
 from levada_toolkit.patterns import lazy
 from levada_toolkit.twins import Path, Twins
 
@@ -27,13 +35,12 @@ CUSTOM = lazy(r"(?i)__(p?[cr]|s)(__|$)")
 _VARIANT = lazy(r"(?i)__v_[a-z]+$")  # Where dlt puts a field's values of another type.
 
 
-def _parents(name: str) -> Iterator[str]:
-    parts = name.casefold().split(SEPARATOR)[:-1]
-    return accumulate(parts, lambda start, part: start + SEPARATOR + part)
-
-
 def _joined(path: Sequence[str]) -> str:
     return SEPARATOR.join(key.strip() for key in path)
+
+
+def _folded(path: Path) -> Path:
+    return tuple(key.strip().casefold() for key in path)
 
 
 def may_collide(name: str, path: Path) -> bool:
@@ -67,35 +74,34 @@ def with_keys(batch: pa.RecordBatch, keys: Mapping[Path, str]) -> pa.RecordBatch
 class Nesting:
     """Which names have stood for objects in a table, by its state and by the records at hand.
 
-    A column is spoken of by the flattened name of the field that it holds. The `untyped` ones were
-    made for nulls alone.
+    A column is spoken of by the flattened name of the field that it holds. A plain field clears
+    another's column only where it is shown to have held objects.
     """
 
-    def __init__(
-        self,
-        stream: Stream,
-        columns: Sequence[str],
-        get: Callable[[str], Json],
-        untyped: Iterable[str] = (),
-    ) -> None:
+    def __init__(self, stream: Stream, columns: Sequence[str], get: Callable[[str], Json]) -> None:
         self._stream: Any = stream
         self._source: pa.Schema = getattr(stream, "source_schema", pa.schema([]))
         self._given: dict[str, Path] = getattr(stream, "paths", {})
+        self._renamed: dict[Path, str] = {}
         named = (*((name, (name,)) for name in columns), *self._given.items())
         self._has_state = any(may_collide(*each) for each in named)
         self._stored = stored = (self._has_state and get(NESTING)) or {}
         self._now, self._saved = object_names(self._source), {*stored.get("objects", ())}
-        self._paths = {name: tuple(keys) for name, keys in stored.get("paths", {}).items()}
+        self._columns, own = columns, {*map(str.casefold, columns)}
+        # With no first column for its name, it cannot be the second.
+        self._numbered = [c for c in columns if has_suffix(c) and stem_of(c).casefold() not in own]
+        self._paths: dict[str, Path] = {c: (c,) for c in self._numbered if SEPARATOR not in c}
+        self._paths |= {name: tuple(keys) for name, keys in stored.get("paths", {}).items()}
         self._apart: set[str] = {*stored.get("apart", ())}  # Keys that only look like a part.
+        self._adopted: set[str] = {*stored.get("adopted", ())}  # Parts that others have loaded.
+        self._stated: set[str] = {*stored.get("stated", ())}  # Of both, those that an option set.
         self._twins = Twins(stored.get("twins", ()))
         self._twins.meet(self._given.values())
         self._twins.meet((name,) for name in columns if SEPARATOR not in name)
-        self._columns = {*map(str.casefold, columns)}
-        self._untyped = {*map(str.casefold, untyped)}
-        self._fields = {*map(str.casefold, stream.schema.names)}
-        self._were_objects = dict.fromkeys(self._columns, False)
-        self._were_objects |= dict.fromkeys(self._saved, True)
-        self.doubts: dict[str, list[str]] = {}  # By a plain field, those that may be its parts.
+        self.doubts: dict[str, list[str]] = {}  # By a field, the columns that may be its parts.
+        # By column, the fields that are planned to clear it in spite of `doubts`. So a load in
+        # which they would remove a value has to stop.
+        self.presumed: dict[str, set[str]] = {}
 
     def keep_names(self) -> None:
         """Once `a.b` and a key `a__b` have come together, each keeps the name that it had then.
@@ -105,100 +111,165 @@ class Nesting:
         known, given, twins = self._paths, self._given, self._twins
         present, new = set(given.values()), set(given.values()) - set(known.values())
         names = {name: path for name, path in known.items() if path in present}
-        taken = {*known, *map(_joined, present)}
+        taken = {name.casefold() for name in (*known, *self._numbered, *map(_joined, present))}
         for first, path in sorted(given.items(), key=lambda each: each[0] != _joined(each[1])):
             if path in new:
                 name = own = _joined(path) or first
                 held = known.get(name, path)
                 if name in names or _joined(held) != _joined(path) or twins.part(held, path):
-                    name = next(f"{own}_{n}" for n in count(2) if f"{own}_{n}" not in taken)
+                    seconds = (f"{own}_{number}" for number in count(2))
+                    name = next(each for each in seconds if each.casefold() not in taken)
                 names[name] = path
-                taken.add(name)
+                taken.add(name.casefold())
         if names != given:
             self._given = names
-            self._stream.rename(
-                {path: name[len(_joined((*path[:-1], ""))) :] for name, path in names.items()}
-            )
-            self._fields = {*map(str.casefold, self._stream.schema.names)}
+            self._renamed = {p: name[len(_joined((*p[:-1], ""))) :] for name, p in names.items()}
+            self._stream.rename(self._renamed)
         self._paths = {n: p for n, p in names.items() if may_collide(n, p) or twins.lead_to(p)}
         self._paths |= known
         self._note_keys()
 
     def _note_keys(self) -> None:
         """Only a source that cannot nest may have flattened `a.b` itself."""
-        beside = self._now | (self._fields - self._saved)
+        beside = self._now | ({*map(str.casefold, self._given)} - self._saved)
         for name, path in self._given.items():
-            if path[1:] and self._paths[name] == (name,):
+            if path[1:] and self._paths[name] != path:
                 self._apart.discard(name)  # It has been that part all along.
-            if any(SEPARATOR in key for key in path[1:]):
+            if path[1:] and name in self._stated:
+                self._stated.remove(name)
+                self._paths[name] = path
+            if path[1:] and ("___" in name or any(SEPARATOR in key for key in path[1:])):
                 self._apart.add(name)
             if SEPARATOR in (top := path[0]):
                 may_nest = path[1:] or meta_of(self._source.field(top)).form == "json"
-                if may_nest or not beside.isdisjoint(_parents(name)):
+                if may_nest or not beside.isdisjoint(parents_of(name)):
                     self._apart.add(top)
 
-    def _lone_key(self, name: str) -> str | None:
-        """The key of a record that alone has a say in it, if another might seem to have one."""
-        top = self._paths.get(name, (name,))[0]
-        return top if top in self._apart else None
+    @cached_property
+    def _starts(self) -> dict[str, dict[Path, str | None]]:
+        """By folded name, the keys to each object of the records, or to a field and its name."""
+        found = defaultdict[str, dict[Path, str | None]](dict)
+        for name, path in self._given.items():
+            for start in (path[: at + 1] for at in range(len(path))):
+                found[_joined(start).casefold()][start] = name if start == path else None
+        return dict(found)
 
     def _path(self, name: str) -> Path:
-        return self._given.get(name) or self._paths.get(name) or tuple(name.split(SEPARATOR))
+        """Where none is known, each `__` is a step, but for those within a key that is `_apart`."""
+        if known := self._given.get(name) or self._paths.get(name):
+            return known
+        start, _, last = name.rpartition(SEPARATOR)
+        return (*self._path(start), last) if start and name not in self._apart else (name,)
+
+    def _own_name(self, name: str) -> str:
+        """Without the suffix that it may have had to take."""
+        return _joined(self._given.get(name) or self._paths.get(name, ())) or name
+
+    def _leads(self, name: str) -> dict[Path, str | None]:
+        """Those of the `_starts` that are named as it is, or as an object around it would be."""
+        names = (*parents_of(own := self._own_name(name)), own.casefold())
+        return {start: of for each in names for start, of in self._starts.get(each, {}).items()}
+
+    def _is_stranger(self, start: Path, name: str) -> bool:
+        """Whether these keys only seem to lead to it."""
+        path = self._path(name)
+        is_apart = name in self._apart or path[0] in self._apart
+        is_astray = _folded(start) != _folded(path[: len(start)])
+        return (is_apart and is_astray) or self._twins.part(start, path)
 
     def are_twins(self, name: str, other: str) -> bool:
-        """Whether they are under two keys that look alike, and have come together."""
-        return self._twins.part(self._path(name), self._path(other))
+        """Whether they look alike, and yet are known to be two fields."""
+        differ = self._own_name(name).casefold() != self._own_name(other).casefold()
+        is_by_suffix = differ and name.casefold() == other.casefold()
+        return is_by_suffix or self._twins.part(self._path(name), self._path(other))
 
     def parts(self, parent: str, names: Iterable[str]) -> list[str]:
         """Those that are its parts, or may be."""
+        return self._parts(self._path(parent), names)
 
-        def may_be(name: str) -> bool:
-            path = self._paths.get(name, (name,))
-            if any(_joined(path[:depth]) == parent for depth in range(1, len(path))):
-                return True
-            return not (name in self._apart or self._lone_key(name) or self.are_twins(parent, name))
-
-        return [name for name in names if parent.casefold() in _parents(name) and may_be(name)]
+    def _parts(self, start: Path, names: Iterable[str]) -> list[str]:
+        own = _joined(start).casefold()
+        return [n for n in names if own in parents_of(n) and not self._is_stranger(start, n)]
 
     def trace(
         self,
         names: Collection[str],
         stated: Mapping[str, bool],
         beside: Callable[[str, list[str]], list[str]],
-        is_ours: Callable[[str], bool] = lambda _: False,
+        may_be_part: Callable[[str], bool] = lambda _: True,
     ) -> None:
-        """Which of these columns, that the records lack, are parts of one of their plain fields.
+        """Which of these columns, that the records lack, are parts of one of their fields.
 
-        `beside` picks those that share a row with a value of the field, as no part does. `is_ours`
-        says whether Levada wrote one before it kept `paths`. What stays open is in `doubts`.
+        `beside` picks those that share a row with a value of the field, as no part does.
+        What stays open is in `doubts`.
         """
         said = {name.replace(".", SEPARATOR).casefold(): each for name, each in stated.items()}
-        starts = {start for name in names for start in _parents(name)}
-        for field in (f for f in self._stream.schema if f.name.casefold() in starts):
-            parent, own = field.name, field.name.casefold()
-            if own in said:
-                self._take_as(parent, [n for n in names if own in _parents(n)], said[own])
-            elif own not in self._saved and (parts := self.parts(parent, names)):
-                untraced = [name for name in parts if name not in self._paths]
-                # A table with the parts and not the whole has only had objects for it to nullify.
-                is_open = own in self._columns or not meta_of(field).empty or parts != untraced
-                is_shown = any(_VARIANT.match(name, len(parent)) for name in untraced)
-                is_shown |= self._has_objects(parent)
-                was_null = own in self._untyped and parts == untraced
-                if not is_shown and all(CUSTOM.match(name, len(parent)) for name in parts):
-                    self._take_as(parent, parts, False)
-                elif not is_shown and is_open and self._is_cell(parent):
-                    self._were_objects[own] = False
-                elif is_shown or was_null or any(map(is_ours, untraced)):
-                    self._take_as(parent, found := beside(parent, parts), False)
-                    if len(found) < len(parts):
-                        self._take_as(parent, [], True)
-                elif is_open:
-                    self.doubts[parent] = parts
-        for name in self._apart.intersection(self._paths, names):
-            path = self._paths[name]
-            start = _joined((*path[:-1], path[-1].partition(SEPARATOR)[0]))
-            self._were_objects.setdefault(start.casefold(), False)
+        around, saved = {start for name in names for start in parents_of(name)}, {*self._saved}
+        for own in (own for own in self._starts if own in around):
+            for start, field in self._starts[own].items():
+                if own in said:
+                    self._take_word(start, names, said[own])
+                elif own in saved:
+                    self._weigh_later(start, field, self._parts(start, names), may_be_part)
+                elif parts := self._parts(start, names):
+                    self._weigh(start, field, parts, beside, may_be_part)
+
+    def _take_word(self, start: Path, names: Collection[str], are_parts: bool) -> None:
+        """For what nothing else has shown. An earlier word can be taken back."""
+        own = _joined(start).casefold()
+        earlier = {name for name in self._stated.intersection(names) if own in parents_of(name)}
+        self._apart -= earlier
+        self._adopted -= earlier
+        parts = [name for name in self._parts(start, names) if name not in self._adopted]
+        parts = [name for name in parts if name in earlier or not self._paths.get(name, ())[1:]]
+        self._stated.update(parts)
+        if are_parts:
+            self._adopt(start, parts)
+        else:
+            self._set_apart(start, parts)
+
+    def _weigh_later(
+        self, start: Path, field: str | None, parts: list[str], may_be_part: Callable[[str], bool]
+    ) -> None:
+        """Somebody else has added these since the field was first seen to hold objects."""
+        if later := [n for n in parts if n not in self._paths and n not in self._adopted]:
+            self._set_apart(start, [name for name in later if not may_be_part(name)])
+            self._doubt(field or _joined(start), list(filter(may_be_part, later)), True)
+
+    def _weigh(
+        self,
+        start: Path,
+        field: str | None,
+        parts: list[str],
+        beside: Callable[[str, list[str]], list[str]],
+        may_be_part: Callable[[str], bool],
+    ) -> None:
+        parent, schema = _joined(start), self._stream.schema
+        is_variant = any(_VARIANT.match(n, len(parent)) for n in parts if n not in self._paths)
+        if field is None or is_variant or self._has_objects(field):
+            self._set_apart(start, found := beside(parent, parts))
+            if left := [name for name in parts if name not in found]:
+                self._adopt(start, left)
+        elif self._is_salesforce and all(CUSTOM.match(name, len(parent)) for name in parts):
+            self._set_apart(start, parts)
+        elif field in schema.names:
+            column = match_name(field, self._columns)
+            has_column = bool(column and not self.are_twins(field, column))
+            # It gets no column, so only its parts can show which records have it.
+            is_bare = meta_of(schema.field(field)).empty and not has_column
+            if is_bare or not self._is_cell(field):
+                self._doubt(field, list(filter(may_be_part, parts)), is_bare)
+
+    def _doubt(self, field: str, parts: list[str], is_presumed: bool) -> None:
+        self.doubts[field] = parts
+        for name in parts if is_presumed else ():
+            self.presumed.setdefault(name, set()).add(field)
+
+    @property
+    def _is_salesforce(self) -> bool:
+        """Whether the records or the table have the fields that it adds to all of its own."""
+        is_stamped = "systemmodstamp" in map(str.casefold, (*self._given, *self._columns))
+        return is_stamped or {"Id", "attributes__type"} <= self._given.keys()
 
     def _is_cell(self, name: str) -> bool:
         """Whether its source could not have given an object in its place."""
@@ -213,21 +284,27 @@ class Nesting:
         profile = name in flat.names and meta_of(flat.field(name)).profile
         return bool(profile and "object" in profile.kinds)
 
-    def _take_as(self, parent: str, names: Sequence[str], are_parts: bool) -> None:
-        *above, last = self._given.get(parent, (parent,))
+    def _adopt(self, start: Path, names: Sequence[str]) -> None:
+        self._saved.add(_joined(start).casefold())
+        self._adopted.update(names)
+
+    def _set_apart(self, start: Path, names: Sequence[str]) -> None:
+        length = len(_joined((*start, "")))
         for name in names:
-            if are_parts:
-                self._apart.discard(name)
-            else:
-                self._apart.add(name)
-                self._paths.setdefault(name, (*above, last + name[len(parent) :]))
-        if are_parts:
-            self._saved.add(parent.casefold())
-            self._were_objects[parent.casefold()] = True
+            key, *within = name[length:].split(SEPARATOR)
+            self._paths[name] = (*start[:-1], start[-1] + SEPARATOR + key, *within)
+            self._apart.add(name)
+
+    def keep_doubts(self, keeps_absent: bool, matters: Callable[[str], bool]) -> None:
+        """Only those that make a difference. An object's do so only if the load `keeps_absent`."""
+        fields = (field for field in self.doubts if keeps_absent or field in self._given)
+        kept = ((field, list(filter(matters, self.doubts[field]))) for field in fields)
+        self.doubts = {field: parts for field, parts in kept if parts}
 
     def settle(self, table: object, parent: str, names: list[str], beside: list[str]) -> None:
         """For `doubts` with a value in a row that is to change. Raises unless all are `beside`."""
-        self._take_as(parent, beside, False)
+        beside = [name for name in beside if parent not in self.presumed.get(name, ())]
+        self._set_apart(self._path(parent), beside)
         if left := ", ".join(f'"{name}"' for name in names if name not in beside):
             raise LevadaError(
                 f'the records give "{parent}" a plain value or null in rows of {table} that have '
@@ -242,25 +319,13 @@ class Nesting:
         paths = self._paths.items()
         return any(is_renamed(n, p) or (p != (n,) and self._twins.lead_to(p)) for n, p in paths)
 
-    @cached_property
-    def _nulls(self) -> set[str]:
-        """The names that have had no value, in the table or in the records."""
-        empty = {field.name.casefold(): meta_of(field).empty for field in self._stream.schema}
-        names = self._untyped | (empty.keys() - self._columns)
-        return {name for name in names if empty.get(name, True)}
-
-    @property
-    def has_false_parts(self) -> bool:
-        """Whether a key of its own would pass for a part of an object that was null at first."""
-        pairs = ((name, parent) for name in self._apart for parent in _parents(name))
-        return any(p in self._nulls and not CUSTOM.match(name, len(p)) for name, p in pairs)
-
-    @property
-    def has_two_shapes(self) -> bool:
-        """Whether a field has had both plain values and objects, each in their own columns."""
-        names = self._columns | self._fields
-        objects = ((self._now | self._saved) & names) - self._nulls
-        return bool(objects) and any(not objects.isdisjoint(_parents(name)) for name in names)
+    def needs_record(self, is_keyed: bool) -> bool:
+        """Whether a later load could go wrong without it, or stop if the table `is_keyed`."""
+        objects = self._now | self._saved
+        keys = self._apart.intersection(path[0] for path in self._given.values())
+        is_misread = any(not objects.isdisjoint(parents_of(key)) for key in keys)
+        has_owners = objects or self._apart
+        return bool(self._stored or self.has_twins or is_misread or (is_keyed and has_owners))
 
     def save(self, put: Callable[[str, Json], None]) -> None:
         """Adds to the table's state what it lacks."""
@@ -268,42 +333,44 @@ class Nesting:
             "objects": sorted(self._now | self._saved),
             "paths": {name: list(path) for name, path in self._paths.items()},
             "apart": sorted(self._apart),
+            "adopted": sorted(self._adopted),
+            "stated": sorted(self._stated),
             "twins": sorted(map(list, self._twins.keys)),
         }
         if self._has_state and any(state.values()) and state != self._stored:
             put(NESTING, state)
 
+    def _sayers(self, name: str) -> dict[Path, str | None]:
+        return {s: of for s, of in self._leads(name).items() if not self._is_stranger(s, name)}
+
+    def is_mentioned(self, name: str) -> bool:
+        """Whether the records have a key that leads to it."""
+        return bool(self._sayers(name))
+
     def is_other_shape(self, name: str) -> bool:
         """Whether the records have its field flattened where it is whole, or the reverse."""
-        if (key := self._lone_key(name)) and key not in self._source.names:
-            return False
-        own, wholes = name.casefold(), self._saved.intersection(_parents(name), self._fields)
-        if not (wholes or own in self._now):
-            return False
-        fields = self._stream.schema.names
-        related = (f for f in fields if f.casefold() in wholes or own in _parents(f))
-        return not all(self.are_twins(field, name) for field in related)
+        own = self._own_name(name).casefold()
+        found = ((_joined(start).casefold(), of) for start, of in self._sayers(name).items())
+        return any(
+            field is None if at == own else field and at in self._saved for at, field in found
+        )
 
     def is_within_object(self, name: str) -> bool:
         """Whether a null in place of one of the records' objects would clear it."""
-        return not self._now.isdisjoint(_parents(name))
-
-    def _rivals(self, name: str) -> set[Path]:
-        """The records' keys whose twin leads to it."""
-        if not self._twins.lead_to(own := self._path(name)):
-            return set()
-        starts = {path[: at + 1] for path in self._given.values() for at in range(len(path))}
-        return {start for start in starts if self._twins.part(start, own)}
+        return None in self._sayers(name).values()
 
     def absent_rows(self, batch: pa.RecordBatch, names: Sequence[str]) -> list[pa.Array]:
         """For each flattened name, which records say nothing of it."""
-        found = absent_rows(batch, names, self._were_objects)
+        found = absent_rows(batch, names, self._saved)
         for at, name in (each for each in enumerate(names) if each[1] not in self._given):
-            own = batch
-            if key := self._lone_key(name):
-                own = own.select([n for n in batch.schema.names if n in (key, POSITION)])
-            if rivals := self._rivals(name):
-                own = with_keys(own, {path: f"\0{n}" for n, path in enumerate(rivals)})
-            if own is not batch:
-                (found[at],) = absent_rows(own, [name], self._were_objects)
+            keys, own = {}, self._own_name(name)
+            for number, start in enumerate(self._leads(name)):
+                now = (*start[:-1], self._renamed.get(start, start[-1]))
+                if self._is_stranger(start, name):
+                    keys[now] = f"\0{number}"
+                elif now != start:
+                    keys[now] = start[-1]
+            if keys or own != name or name in self.presumed:
+                objects = self._saved.union(map(str.casefold, self.presumed.get(name, ())))
+                (found[at],) = absent_rows(with_keys(batch, keys), [own], objects)
         return found

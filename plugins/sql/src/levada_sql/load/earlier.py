@@ -4,7 +4,7 @@ from functools import cached_property, partial
 from itertools import starmap
 
 from levada.errors import LevadaError
-from levada_sql.database import Column, Name, Table
+from levada_sql.database import Name, Table
 from levada_sql.load.options import LoadOptions
 from levada_sql.load.plan import Plan
 from levada_sql.load.session import Step
@@ -15,11 +15,6 @@ from levada_toolkit.deletes import deletes_of
 from levada_toolkit.forms import SEPARATOR
 from levada_toolkit.naming import FIELDS, has_suffix
 from levada_toolkit.nesting import Nesting
-
-
-def _may_be_part(column: Column) -> bool:
-    """No tool that flattens objects gives a part a default, or requires it."""
-    return column.nullable and not column.defaulted
 
 
 class Earlier:
@@ -44,15 +39,8 @@ class Earlier:
         self._recorded = self._with_older(self._stored)
         owners = {column: field for field, column in self._recorded.items()}
         self._columns = {owners.get(c.name, c.name): c for c in self._table.columns}
-        untyped = () if options.remember else self._untyped()  # They stand in for the state.
-        self.nesting = Nesting(plan.stream, list(self._columns), self._recalled, untyped)
+        self.nesting = Nesting(plan.stream, list(self._columns), self._recalled)
         self.nesting.keep_names()
-
-    def _untyped(self) -> list[str]:
-        """The fields with only nulls so far, if all that looks like a part of them could be one."""
-        fixed = [f.casefold() for f, c in self._columns.items() if not _may_be_part(c)]
-        starts = {f: f.casefold() + SEPARATOR for f, c in self._columns.items() if c.untyped}
-        return [f for f, start in starts.items() if not any(n.startswith(start) for n in fixed)]
 
     def _written_by(self, keys: list[str]) -> dict[str, str]:
         return {f: column for key in keys for f, column in (self._recalled(key) or {}).items()}
@@ -82,8 +70,8 @@ class Earlier:
         plan, table, options = self._plan, self._table, self._options
         if options.by_position:
             self._written = plan.by_position(table)
-        elif updates:
-            self._trace()
+        else:
+            self._trace(updates)
         recorded = self._written if options.by_position else self._recorded
         plan.extend(table, recorded, self._written.values(), self.nesting, options.schema_changes)
         if plan.added and options.schema_changes == "fail":
@@ -94,26 +82,29 @@ class Earlier:
             )
         plan.take_on(table, self.nesting.is_other_shape)
 
-    def _trace(self) -> None:
-        given, named = self._plan.stream.schema.names, self._options.update_fields
+    def _trace(self, updates: bool) -> None:
+        options, given = self._options, self._plan.stream.schema.names
         lacking = {
             field: column
             for field, column in self._columns.items()
             if SEPARATOR in field and not (column.generated or match_name(field, given))
         }
-        self.nesting.trace(
-            lacking,
-            self._options.flattened,
-            self._beside,
-            lambda field: lacking[field].name in self._written_by_any.values(),
-        )
+        keeps = options.mode == "upsert" and options.absent_fields == "keep"
+        cleared, named = {*self._written.values()} if not keeps else (), options.update_fields
 
-        def is_open(column: Column) -> bool:
-            may_change = named is None or match_name(column.name, named)
-            return bool(may_change and _may_be_part(column))
+        def may_be_part(field: str) -> bool:
+            """No tool that flattens objects gives a part a default, or requires it."""
+            column = lacking[field]
+            is_loose = column.nullable and not column.defaulted
+            return is_loose or column.name in self._written_by_any.values()
 
-        for parts in self.nesting.doubts.values():
-            parts[:] = [part for part in parts if is_open(lacking[part])]
+        def matters(field: str) -> bool:
+            name = lacking[field].name
+            may_change = updates and (named is None or match_name(name, named))
+            return bool(may_change) and name not in cleared
+
+        self.nesting.trace(lacking, options.flattened, self._beside, may_be_part)
+        self.nesting.keep_doubts(keeps, matters)
 
     def _with_values(self, fields: list[str], rows: str) -> list[str]:
         db = self._step.session.db
@@ -130,12 +121,12 @@ class Earlier:
     def settle_doubts(self, stage: Stage | None) -> None:
         """Before the rows of the stage change the table's. Without one, any row may change."""
         plan = self._plan
-        for parent, parts in (each for each in self.nesting.doubts.items() if each[1]):
+        for parent, parts in self.nesting.doubts.items():
             rows = "1 = 1"
             if stage:
-                columns = (plan.targets.get(parent), self._columns[parts[0]])
-                sparse = [c for c in columns if c and c in plan.absence.columns][:1]
-                said = "".join(f" AND NOT ({plan.absence.condition(c)})" for c in sparse)
+                column = plan.targets.get(parent) or self._columns[parts[0]]
+                is_sparse = column in plan.absence.columns
+                said = f" AND NOT ({plan.absence.condition(column)})" if is_sparse else ""
                 rows = f"EXISTS (SELECT 1 FROM {stage.sql} AS s WHERE {stage.on}{said})"
             if found := self._with_values(parts, rows):
                 self.nesting.settle(self._name, parent, found, self._beside(parent, found))
@@ -152,9 +143,11 @@ class Earlier:
                 {f: c for f, c in self._written.items() if c not in taken} | now,
             )
         # Nothing else would keep the next load from mixing two fields, or tell it what to clear.
-        is_needed = self.nesting.has_twins or any(starmap(naming.gave_way, recorded.items()))
-        is_needed |= self.nesting.has_false_parts
-        is_needed |= options.mode == "upsert" and self.nesting.has_two_shapes
+        columns = [*self._table.columns, *self._plan.targets.values()]
+        is_keyed = options.mirrors or self._table.uniques or any(c.key for c in columns)
+        is_needed = self.nesting.needs_record(bool(is_keyed))
+        is_needed |= any(starmap(naming.gave_way, recorded.items()))
+        is_needed |= naming.has_seconds([column.name for column in columns])
         if options.remember or is_needed:
             if recorded != self._stored:
                 keep(FIELDS, recorded)

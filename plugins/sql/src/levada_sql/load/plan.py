@@ -16,7 +16,7 @@ from levada_sql.load.checks import misfits
 from levada_toolkit.columns import Column as Data
 from levada_toolkit.columns import kind_of, match_name, meta_of, source_key
 from levada_toolkit.fit import Fitted, fit
-from levada_toolkit.forms import SEPARATOR, as_text, flatten
+from levada_toolkit.forms import as_text, flatten
 from levada_toolkit.naming import Naming
 from levada_toolkit.nesting import Nesting
 
@@ -78,13 +78,12 @@ class Plan:
     def allow_absence(self, matched: Sequence[Column], nesting: Nesting, updates: bool) -> None:
         """Let a column keep its value, or its default, for a record that lacks its field."""
         schema = self.stream.schema
-        tops = {name.partition(SEPARATOR)[0].casefold() for name in schema.names}
         # What no record has can still be cleared by a null in place of its object, or by a delete.
         within = {self._field_of(column): column for column in self.nulled}
         found = {
             field: column
             for field, column in within.items()
-            if self.marks or field.partition(SEPARATOR)[0].casefold() in tops
+            if self.marks or nesting.is_mentioned(field)
         }
         found |= {f: c for f, c in self.targets.items() if meta_of(schema.field(f)).absence}
         found = {
@@ -213,7 +212,9 @@ class Plan:
                 self.widened.append(column := wider)
             self.targets[field.name] = column
         lacking = [c for c in table.columns if c.name not in matched.values() and not c.generated]
-        ours = {*written, *(held[part] for parts in parents.values() for part in parts)}
+        within = (part for parts in parents.values() for part in parts)
+        cleared = (p for p in within if p in nesting.presumed or nesting.is_other_shape(p))
+        ours = {*written, *(held[part] for part in cleared)}
         self.missing = [column.name for column in lacking]
         self.nulled = [column for column in lacking if column.name in ours]
         self._fit(fresh)

@@ -65,8 +65,7 @@ class Load:
             self._context.note(f"{version.name} waits for rows, which give its partitions a type.")
             return
         names = self._names = Names(version, stream, state)
-        if options.upserts and version.has_rows:
-            names.trace(options.flattened)
+        names.trace(options.flattened)
         keys = self._key_fields(stream) if options.upserts and stream.schema.names else []
         by = field_names(stream, options.replace_by, "replace_by") if stream.schema.names else []
         parts = [flat_name(name, stream.schema.names) or name for name in options.partition_by]
@@ -178,11 +177,12 @@ class Load:
             entry, others = f"columns:{self._context.job}", deletes.forerunners if deletes else ()
             entries = [entry, *(f"columns:{job}" for job in others)]
             written = {name for each in entries for name in state.get(each) or ()}
-            written.update(
-                c for c in plan.missing if names.nesting.is_other_shape(names.field_of[c])
+            state.put(entry, sorted(written | {*self._schema.names} - {*plan.missing}))
+            names.nesting.keep_doubts(False, lambda field: names.column_of[field] not in written)
+            foreign = (name for name in plan.missing if name not in written)
+            plan.unsaid.update(
+                name for name in foreign if not names.nesting.is_other_shape(names.field_of[name])
             )
-            plan.unsaid.update(name for name in plan.missing if name not in written)
-            state.put(entry, sorted(written | {*self._schema.names} - plan.unsaid))
         file = self._scratches.enter_context(scratch_file(self._context))
         incoming = Incoming(plan, plan.rows(self.draft.violations, fields), keys, stream, file)
         self._rows, self._keys = incoming.count, incoming.deletes.false_count

@@ -30,7 +30,6 @@ class Names:
         self.nesting.keep_names()
 
     def trace(self, stated: Mapping[str, bool]) -> None:
-        """Before a merge into a table that has rows."""
         given = self._stream.schema.names
         lacking = [f for f in self.column_of if SEPARATOR in f and not match_name(f, given)]
         self.nesting.trace(lacking, stated, self._beside)
@@ -65,7 +64,7 @@ class Names:
             def changing(rows: pa.RecordBatch, given: pa.Array = given) -> pa.Array:
                 return pc.is_in(keys_in([rows]), given)
 
-            if found := self._with_values(parts, keys, changing):
+            if len(given) and (found := self._with_values(parts, keys, changing)):
                 self.nesting.settle(self._version.name, parent, found, self._beside(parent, found))
 
     def save(self, now: Mapping[str, str]) -> None:

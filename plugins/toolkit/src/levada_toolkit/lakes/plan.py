@@ -162,10 +162,9 @@ class Plan:
 
     def keep_absent(self) -> None:
         """For a merge: a column keeps its value where a record lacks its field."""
-        tops = {name.partition(SEPARATOR)[0].casefold() for name in self._stream.schema.names}
         asked, nesting = {name: name for name in self._objects}, self._names.nesting
         for name in self.missing:  # It can still be cleared by a null in place of its object.
-            if (field := self._names.field_of[name]).partition(SEPARATOR)[0].casefold() in tops:
+            if nesting.is_mentioned(field := self._names.field_of[name]):
                 asked[name] = field
             else:
                 self.unsaid.add(name)
