@@ -44,3 +44,13 @@ def test_dedupe_knows_the_records_of_earlier_nights(source, target):
         source.hold(held)
         run(source.reader(), {"transform": "dedupe", "keys": ["v"]}, target.writer())
     assert target.values() == ["monday", "tuesday"]
+
+
+def test_two_records_of_one_id_both_count_if_a_second_read_has_both(serve, target):
+    pages = [[{"id": 1, "u": 1, "v": "a", "day": 1}], [{"id": 1, "u": 2, "v": "b", "day": 1}]]
+    server = serve(lambda asked: {"data": pages[more := len(asked.query)], "next": [7, None][more]})
+    paginate = {"type": "cursor", "cursor_path": "next", "cursor_param": "after"}
+    reader = {"read": "rest", "url": server.url, "records": "data", "paginate": paginate}
+    writer = target.writer("replace") | {"replace_by": ["day"]}
+    assert run(reader | {"incremental": {"field": "u"}}, writer).read == 2
+    assert target.values() == ["a", "b"]

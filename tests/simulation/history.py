@@ -159,26 +159,18 @@ class History(ExitStack):
         self._broken(region, refused)
 
     def run_while_updating(self, region, updates):
-        updates, call = list(updates), self._call(region)
+        updates, call, states = list(updates), self._call(region), [list(self._world.records)]
 
         def answer():
             if updates:
                 self._world.pass_time(1, 0)
                 self._world.update(updates.pop())
-                self._unfinished[call.region].append(self._world.rows(call.region))
+                states.append(list(self._world.records))
+                self._unfinished[call.region] += self._world.readings(call.region, states)
             return True, 200
 
         with patch.object(self._source, "answer", answer):
-            # Such a result is made of pages from several moments, until the next run.
-            if self.setup.mode == "sum" or (
-                self.setup.mode == "replace_by" and not self.setup.keyed
-            ):
-                self._source.show()
-                machines.run(call)
-                for model in self._models:
-                    model.held = model.target.rows()
-            else:
-                self._judged(call, lambda: [machines.run(call)])
+            self._judged(call, lambda: [machines.run(call)])
 
     def run_with_rival(self, region, moment, shares_home):
         """A second call begins in the middle of the first."""

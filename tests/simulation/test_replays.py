@@ -54,6 +54,10 @@ HISTORIES = {
         {"mode": "sum", "targets": ("sqlite",), "keyed": False},
         [NORTH, LATER, ("run_while_updating", "all", [4])],
     ),
+    "a postdated record comes twice into a replaced group": (
+        {"mode": "replace_by", "targets": ("sqlite",), "order": "newest", "keyed": False},
+        [NORTH, LATER, ("insert", "north", 4, YEAR_2062), ("run_while_updating", "all", [0])],
+    ),
     "the records of an upsert's doubt are gone": (
         {"mode": "upsert", "cursor": "id"},
         [NORTH, ("run_refused", "all", 1, False, 502), ("reset_source",)],

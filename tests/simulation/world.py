@@ -54,7 +54,18 @@ class World:
 
     def rows(self, region):
         """What a whole load of this region would deliver now, as (id, name, v)."""
-        chosen = [record for record in self.records if region in ("all", record.region)]
+        return self._rows(region, self.records)
+
+    def readings(self, region, states):
+        """What pages from these moments can come to. A record that moves may slip past them."""
+        if self.setup.mode != "sum":
+            return [self.rows(region)]
+        versions = [set(each) for each in zip(*states, strict=True)]
+        choices = [[*each, None] if len(each) > 1 else each for each in versions]
+        return [self._rows(region, filter(None, each)) for each in itertools.product(*choices)]
+
+    def _rows(self, region, records):
+        chosen = [record for record in records if region in ("all", record.region)]
         if self.setup.mode != "sum":
             return Counter(record[:3] for record in chosen)
         days = {record.day for record in chosen}

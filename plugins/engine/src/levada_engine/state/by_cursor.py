@@ -27,8 +27,9 @@ from levada_engine.state.keys import (
     stated_keys,
 )
 from levada_engine.state.model import Anchor, Mark, value_of
-from levada_engine.state.ordering import by_cursor, older_versions
+from levada_engine.state.ordering import by_cursor
 from levada_engine.state.survey import Survey
+from levada_engine.state.versions import outdated_rows
 from levada_engine.state.watermark import Clock, highest, lowest
 
 
@@ -51,25 +52,25 @@ class CursorIncrement(Increment):
     def select(self, splits: Sequence[Split], read: Read) -> None:
         asked = self.first_since()
         undo = self.ledger.noting(self.context.step, self.table)
+
+        def read_again(stage: str) -> Survey:
+            undo()
+            self._read(splits, read, stage)
+            return self._survey
+
         self._read(splits, read, "read")
         lost = [feed for feed in self.feeds if not self._goes_on(feed)]
         if lost and self._since() != asked:
-            undo()
-            self._read(splits, read, "again")
+            read_again("again")
+        outdated = None
+        if self.feeds and all(feed.need == "all" for feed in self.feeds):
+            outdated = outdated_rows(self, self._survey, partial(read_again, "twice"))
         for feed in self.feeds:
             self._choose(feed, feed in lost or feed.has_other_dates)
-        if self.reader.keys and self.feeds and all(feed.need == "all" for feed in self.feeds):
-            self._drop_older_versions(self._keys(self.feeds[0]))
-
-    def _drop_older_versions(self, keys: list[str]) -> None:
-        """A record that is updated while pages are read comes twice, and is among the newest."""
-        if not keys or (newest := self._survey.newest) is None:
-            return
-        digests = self._each_row(("keys", *keys), self.valid, partial(identify, keys, None))
-        older = older_versions(newest, keys, zip(digests, self.positions(), strict=True))
-        self.valid = self.valid.unless(older.unless(self._survey.postdated()))
-        for feed in self.feeds:
-            feed.new = feed.new.both(self.valid)
+        if outdated:
+            self.valid = self.valid.unless(outdated)
+            for feed in self.feeds:
+                feed.new = feed.new.both(self.valid)
 
     def _prepare(self, feed: FeedState) -> None:
         progress, feed.order = feed.progress, self.cursor.order

@@ -1,7 +1,7 @@
-"""Sorts records by their cursor, in flat memory, and tells which versions are outdated."""
+"""Sorts records by their cursor, in flat memory."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -9,9 +9,6 @@ import pyarrow.compute as pc
 from levada_engine.running.records import BATCH_ROWS
 from levada_engine.running.scratch import Scratch
 from levada_engine.state.cursor import Cursor
-from levada_engine.state.index import Flags
-from levada_engine.state.keys import identify
-from levada_toolkit.columns import POSITION
 
 _SAMPLED_EVERY = 256
 _BYTES_AT_ONCE = 24 << 20
@@ -53,15 +50,3 @@ def by_cursor(
         for start in range(0, len(rows), BATCH_ROWS):
             yield batch.take(rows[start : start + BATCH_ROWS])
     pieces.close()
-
-
-def older_versions(
-    newest: pa.RecordBatch, keys: Sequence[str], rows: Iterable[tuple[pa.Array, pa.Array]]
-) -> Flags:
-    """`rows` has the digests of keys, and positions. `newest` begins with the highest cursor."""
-    own = identify(keys, None, newest)
-    latest = newest[POSITION].take(pc.index_in(own.drop_null().unique(), own))
-    return Flags.of(
-        pc.and_not(pc.is_in(digests, own, skip_nulls=True), pc.is_in(positions, latest))
-        for digests, positions in rows
-    )

@@ -97,6 +97,12 @@ class Survey:
         found = self.cursor.of(self.newest)
         return found.mark(0), found.mark(LOOKBACK_RECORDS - 1) if self._least else None
 
+    def recent(self) -> pa.RecordBatch | None:
+        """Those of the `newest` that may have changed during the read."""
+        if not (top := self.marks()[0]) or (since := self._clock.lately(top.value)) is None:
+            return self.newest
+        return self.newest.filter(reaches_point(self.cursor.of(self.newest).values, since, True))
+
     def oldest(self) -> Mark | None:
         """Of the `newest`."""
         return None if self.newest is None else self.cursor.of(self.newest[-1:]).mark(0)

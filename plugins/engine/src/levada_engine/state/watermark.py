@@ -42,6 +42,11 @@ class Clock:
         unit = self._unit(lowest)
         return unit and (self._ended + _CLOCKS_DIFFER) * unit  # type: ignore[return-value]
 
+    def lately(self, value: str) -> Decimal | None:
+        """The point past which a change during the read is dated, even by a date in any zone."""
+        unit = None if self._cursor.is_text else self._unit(value)
+        return unit and (self._began - 2 * _DAY) * unit  # type: ignore[return-value]
+
     def behind(
         self, top: Mark, counted_back: Mark | None = None, oldest: Mark | None = None
     ) -> Mark | None:
