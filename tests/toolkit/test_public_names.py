@@ -54,6 +54,7 @@ PUBLIC = {
     "lake": """MARK_BITS Commit Conflict Draft Files LakeReader LakeWriter Version Written
         batches_of file_name flat_name is_own_file partition_folders place_of reshaped""",
     "locks": "Lock",
+    "matching": "index_in is_in unique",
     "memory": "gauge give_back small_pages",
     "modes": "TableReplacer check_mode refuse_empty refuse_rows",
     "nesting": "COLUMN_KEYS FLATTENED_HELP Nesting with_keys",

@@ -250,7 +250,7 @@ class Deleting:
         if claims and scope == "table":
             claims.take_over(claims.others)
         elif claims and scope is None and claims.others and not claims.saved:
-            for other, share in list(claims.overlaps(table_of(self._present or ()))):
+            for other, share in list(claims.overlaps(self._present or ())):
                 if share >= 0.5:
                     self._context.note(f"{self._where} now follows this source, not {other.shown}.")
                     claims.take_over([other])

@@ -11,9 +11,11 @@ from xxhash import xxh3_128_hexdigest
 
 from levada.contract import Json
 from levada_engine.jobs.mapping import digest
+from levada_engine.state.missed import joined
 from levada_engine.state.model import Signature, stored
 from levada_engine.state.shelves import Overtaken, Shelf
 from levada_toolkit.forms import native_text
+from levada_toolkit.matching import is_in, unique
 
 KEY = "mirrors"
 _NO_FILTERS = ("fields", "types", "exclude", "flatten_depth", "incremental")
@@ -67,6 +69,16 @@ def table_of(batches: Iterable[pa.RecordBatch]) -> pa.Table | None:
     return table and table.group_by(table.schema.names, use_threads=False).aggregate([])
 
 
+def _distinct(batches: Iterable[pa.RecordBatch]) -> tuple[int, pa.Array]:
+    """How many fields the keys have, if there are any, and each key once as one text."""
+    fields, texts = 0, [pa.nulls(0, pa.large_string())]
+    for batch in filter(len, batches):
+        fields = batch.num_columns
+        texts.append(joined(batch.columns).cast(pa.large_string()))
+    texts = [pa.concat_arrays(texts)]
+    return fields, unique(texts[0])
+
+
 class Claims:
     """Those of one target table."""
 
@@ -106,15 +118,15 @@ class Claims:
     def take_over(self, claims: Iterable[Claim]) -> None:
         self._replaced += claims
 
-    def overlaps(self, keys: pa.Table | None) -> Iterator[tuple[Claim, float]]:
+    def overlaps(self, present: Iterable[pa.RecordBatch]) -> Iterator[tuple[Claim, float]]:
         """Of a new selection: those that it may succeed, with the share of the smaller's keys."""
+        fields, keys = _distinct(present)
         for other in filter(self.own.may_succeed, others := self.others):
-            if keys is None:
+            if not fields:
                 if len(others) == 1 and other.caller == self.own.caller:
                     yield other, 1
-            elif (theirs := table_of(self.keys_of([other]))) and theirs.schema == keys.schema:
-                both = table_of([*keys.to_batches(), *theirs.to_batches()]) or ()
-                yield other, (len(keys) + len(theirs) - len(both)) / min(len(keys), len(theirs))
+            elif len(other.keys) == fields and len(theirs := _distinct(self.keys_of([other]))[1]):
+                yield other, is_in(theirs, keys).true_count / min(len(keys), len(theirs))
 
     def keys_of(self, claims: Iterable[Claim]) -> Iterator[pa.RecordBatch]:
         for claim in (claim for claim in claims if claim.pieces):

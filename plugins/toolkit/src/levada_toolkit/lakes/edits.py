@@ -92,11 +92,12 @@ class Edit:
             waiting.append((file, sum(map(len, own))))
             keys, total = keys + own, total + waiting[-1][1]
             if number == len(files) or total >= max(sought, _KEYS_AT_ONCE):
-                found, start = find(pa.concat_arrays(keys)), 0
+                keys, own = [keys[0], pa.concat_arrays(keys)], []  # Its pieces are let go.
+                found, start = find(keys.pop()), 0
                 for each, rows in waiting:
                     yield each, [values.slice(start, rows) for values in found]
                     start += rows
-                waiting, keys, total = [], keys[:1], 0
+                waiting, total = [], 0
 
 
 class Overwrite(Edit):

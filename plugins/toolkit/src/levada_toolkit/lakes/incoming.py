@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from levada.contract import Stream
 from levada_toolkit.lakes.plan import Plan, Rows
 from levada_toolkit.lakes.values import key_of, replaced, rows_where
+from levada_toolkit.matching import index_in, unique
 
 _FEW_BATCHES = 8
 
@@ -39,23 +40,27 @@ class Incoming:
                 writer.write_batch(rows.batch)
                 self._starts.append(self._starts[-1] + len(rows.batch))
                 found = {"key": key_of([rows.batch[name] for name in names])}
-                found |= {"delete": rows.deletes, "number": rows.numbers}
-                found |= {"spelling": key_of(rows.spellings)} if rows.spellings else {}
+                found |= {"delete": rows.deletes}
+                if rows.spellings:
+                    found |= {"spelling": key_of(rows.spellings), "number": rows.numbers}
                 for name, values in (*found.items(), *(((c,), m) for c, m in rows.absent.items())):
                     facts[name].append(values)
         file.flush()
         self._mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         self._batches = list(pa.ipc.open_stream(pa.py_buffer(self._mapped)))
         empty = key_of([pa.nulls(0, self._schema.field(name).type) for name in names])
-        keys, deletes = _joined(facts["key"], empty.type), _joined(facts["delete"], pa.bool_())
+        keys, deletes = (
+            _joined(facts.pop("key", []), empty.type),
+            _joined(facts["delete"], pa.bool_()),
+        )
         self._all = keys
         self._taken = self._spelt_alike(facts, stream)
         self.count = self._taken.true_count
-        self._last = pa.arange(0, len(keys))
-        if len(pc.unique(keys)) < len(keys):
-            last = self._last_where(keys, self._taken)
-            self._last = self._last.filter(pc.equal(last, self._last))
-        self.keys, self.deletes = keys.take(self._last), deletes.take(self._last)
+        self._last, self.keys, self.deletes = None, keys, deletes  # None: each is its key's last.
+        if len(unique(keys)) < len(keys):
+            is_last = pc.equal(self._last_where(keys, self._taken), pa.arange(0, len(keys)))
+            self._last = pc.indices_nonzero(is_last).cast(pa.int64())
+            self.keys, self.deletes = keys.take(self._last), deletes.take(self._last)
         # What a key had before a delete, in the table or in this load, is gone.
         deleted = self._last_where(self.keys, deletes)
         self.inherits, self._sources = deleted.is_null(), {}
@@ -80,7 +85,7 @@ class Incoming:
         if not facts["spelling"]:
             return pa.repeat(True, len(self._all))
         texts, numbers = pa.concat_arrays(facts["spelling"]), pa.concat_arrays(facts["number"])
-        first = texts.take(pc.index_in(self._all, self._all))
+        first = texts.take(index_in(self._all, self._all))
         alike = pc.equal(texts, first)
         stream.reject(
             {
@@ -93,7 +98,7 @@ class Incoming:
     def _last_where(self, keys: pa.Array, mask: pa.Array) -> pa.Array:
         """For each of these keys, its last record among those of the mask."""
         rows = pc.indices_nonzero(pc.and_(mask, self._taken)).cast(pa.int64())[::-1]
-        return rows.take(pc.index_in(keys, self._all.take(rows)))
+        return rows.take(index_in(keys, self._all.take(rows)))
 
     def _gather(self, rows: pa.Array, names: Sequence[str]) -> pa.RecordBatch:
         """Batch by batch, as Arrow's own `take` would first join them all."""
@@ -112,7 +117,8 @@ class Incoming:
 
     def rows(self, entries: pa.Array, old: pa.RecordBatch | None = None) -> pa.RecordBatch:
         """What some keys come to, given the rows that the table has for them."""
-        last, columns = self._last.take(entries), []
+        last = entries.cast(pa.int64()) if self._last is None else self._last.take(entries)
+        columns = []
         given = self._gather(last, self._schema.names)
         inherits = self.inherits.take(entries)
         for name, values in zip(self._schema.names, given.columns, strict=True):

@@ -15,6 +15,7 @@ from levada_toolkit.lakes.edits import Edit, in_step
 from levada_toolkit.lakes.incoming import Incoming
 from levada_toolkit.lakes.plan import Check
 from levada_toolkit.lakes.values import differs, replaced
+from levada_toolkit.matching import index_in, is_in
 
 _BATCH_ROWS = 32_768
 
@@ -62,11 +63,11 @@ class Merge(Edit):
 
         def find(keys: pa.Array) -> list[pa.Array]:
             nonlocal found
-            entries = pc.index_in(keys, incoming.keys)
+            entries = index_in(keys, incoming.keys)
             goes = incoming.deletes.take(entries).fill_null(False)
             if terms.kept is not None:
-                absent = pc.and_not(entries.is_null(), pc.is_in(keys, terms.kept))
-                absent = absent if terms.own is None else pc.and_(absent, pc.is_in(keys, terms.own))
+                absent = pc.and_not(entries.is_null(), is_in(keys, terms.kept))
+                absent = absent if terms.own is None else pc.and_(absent, is_in(keys, terms.own))
                 goes = pc.or_(goes, absent)
             rows = pc.inverse_permutation(entries, max_index=len(found) - 1) if len(found) else None
             if rows is not None:
