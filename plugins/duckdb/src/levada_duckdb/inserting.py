@@ -13,10 +13,12 @@ from levada.errors import LevadaError
 from levada_duckdb.opening import ArrowStream, few_threads, release_cache
 from levada_sql.database import Catalogue
 from levada_toolkit.columns import row_groups
+from levada_toolkit.machine import cores
 
 _ROW_GROUP = 122_880
 _GROUP_BYTES = 32 << 20
-_GROUPS = 10  # In one statement.
+# DuckDB keeps what a statement has written, and more cores leave less memory for that.
+_GROUPS = 10 if cores() <= 2 else 4
 _VIEW = "_levada_rows"
 
 

@@ -43,7 +43,7 @@ def without_order(database: Database, query: Query, node: Node) -> tuple[Node, s
     kinds = [modifier["type"] for modifier in node["modifiers"]]
     if kinds != ["ORDER_MODIFIER"] or re.search(r"(?i)\bcollate\b", text := query.text(node)):
         return None
-    names, terms, more = database.relation(text, query.values(node)).columns, [], []
+    names, terms, more = database.relation(text, query.values(node)).columns, [], list[Node]()
     for order in node["modifiers"][0]["orders"]:
         if not (place := _place(term := order["expression"], node, names)):
             if not _may_be_selected(term, node):
