@@ -97,6 +97,8 @@ def test_a_column_of_an_older_job_is_cleared_only_if_both_readings_agree(lite, a
     ok(lite.load([{"id": 1, "a__b": "own"}, {"id": 2}], **UPSERT))
     lite.sql("DELETE FROM _levada_state WHERE name NOT LIKE 'columns:%'")
     ok(lite.load([{"id": 1}, {"id": 2, "a": a}], **UPSERT))
+    lite.sql("INSERT INTO t (id, a__b) VALUES (3, 'own')")
+    ok(lite.load([{"id": 3, "a": a, "gone": True}], delete_when="gone", **UPSERT))
     assert "`flattened: {a: false}`" in failure(lite.load([{"id": 1, "a": a}], **UPSERT))
     assert lite.rows(columns="id, a__b") == [(1, "own"), (2, None)]
     ok(lite.load([{"id": 1, "a": a}], absent_fields="clear", **UPSERT))

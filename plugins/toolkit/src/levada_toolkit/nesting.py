@@ -204,20 +204,22 @@ class Nesting:
         What stays open is in `doubts`.
         """
         said = {name.replace(".", SEPARATOR).casefold(): each for name, each in stated.items()}
-        around, saved = {start for name in names for start in parents_of(name)}, {*self._saved}
-        for own in (own for own in self._starts if own in around):
+        below, saved = defaultdict[str, list[str]](list), {*self._saved}
+        for name in names:
+            for parent in parents_of(name):
+                below[parent].append(name)
+        for own in (own for own in self._starts if own in below):
             for start, field in self._starts[own].items():
                 if own in said:
-                    self._take_word(start, names, said[own])
+                    self._take_word(start, below[own], said[own])
                 elif own in saved:
-                    self._weigh_later(start, field, self._parts(start, names), may_be_part)
-                elif parts := self._parts(start, names):
+                    self._weigh_later(start, field, self._parts(start, below[own]), may_be_part)
+                elif parts := self._parts(start, below[own]):
                     self._weigh(start, field, parts, beside, may_be_part)
 
     def _take_word(self, start: Path, names: Collection[str], are_parts: bool) -> None:
         """For what nothing else has shown. An earlier word can be taken back."""
-        own = _joined(start).casefold()
-        earlier = {name for name in self._stated.intersection(names) if own in parents_of(name)}
+        earlier = self._stated.intersection(names)
         self._apart -= earlier
         self._adopted -= earlier
         parts = [name for name in self._parts(start, names) if name not in self._adopted]

@@ -11,7 +11,7 @@ from levada_sql.load.session import Step
 from levada_sql.load.stage import Stage
 from levada_sql.load.state import COLUMNS, State
 from levada_toolkit.columns import match_name
-from levada_toolkit.deletes import deletes_of
+from levada_toolkit.deletes import DELETE, deletes_of
 from levada_toolkit.forms import SEPARATOR
 from levada_toolkit.naming import FIELDS, has_suffix
 from levada_toolkit.nesting import Nesting
@@ -84,10 +84,12 @@ class Earlier:
 
     def _trace(self, updates: bool) -> None:
         options, given = self._options, self._plan.stream.schema.names
+        alike = {name.casefold() for name in given}
         lacking = {
             field: column
             for field, column in self._columns.items()
-            if SEPARATOR in field and not (column.generated or match_name(field, given))
+            if SEPARATOR in field and not column.generated
+            if not (field.casefold() in alike and match_name(field, given))
         }
         keeps = options.mode == "upsert" and options.absent_fields == "keep"
         cleared, named = {*self._written.values()} if not keeps else (), options.update_fields
@@ -127,6 +129,7 @@ class Earlier:
                 column = plan.targets.get(parent) or self._columns[parts[0]]
                 is_sparse = column in plan.absence.columns
                 said = f" AND NOT ({plan.absence.condition(column)})" if is_sparse else ""
+                said += f" AND s.{DELETE} = 0" if DELETE in (c.name for c in plan.marks) else ""
                 rows = f"EXISTS (SELECT 1 FROM {stage.sql} AS s WHERE {stage.on}{said})"
             if found := self._with_values(parts, rows):
                 self.nesting.settle(self._name, parent, found, self._beside(parent, found))

@@ -31,7 +31,8 @@ class Names:
 
     def trace(self, stated: Mapping[str, bool]) -> None:
         given = self._stream.schema.names
-        lacking = [f for f in self.column_of if SEPARATOR in f and not match_name(f, given)]
+        alike, joined = {*map(str.casefold, given)}, (f for f in self.column_of if SEPARATOR in f)
+        lacking = [f for f in joined if not (f.casefold() in alike and match_name(f, given))]
         self.nesting.trace(lacking, stated, self._beside)
 
     def _with_values(
