@@ -114,8 +114,8 @@ def test_what_only_nested_types_can_hold(duck, new_database):
         "MAP(DATE, HUGEINT)": ["map {'infinity'::DATE: 1, '2026-01-01'::DATE: NULL}", "map {}"],
         "MAP(INTEGER[], BLOB)": [r"map {[1, 2]: '\xFF'::BLOB}"],
         "STRUCT(a STRUCT(b INTEGER))[]": ["[{'a': NULL}, NULL, {'a': {'b': NULL}}]", "[]"],
-        "VARIANT": ["{'a': [1, 2]}::VARIANT", "1.5::VARIANT", "'x'::VARIANT"],
-        "STRUCT(v VARIANT)": ["{'v': [1.25]::VARIANT}"],
+        "VARIANT": ["{'a': [1, 2]}::VARIANT", "1.5e0::VARIANT", "'x'::VARIANT"],
+        "STRUCT(v VARIANT)": ["{'v': [1.25e0]::VARIANT}"],
     }
     copy(filled(duck, columns), target := new_database("duckdb", held=False))
     assert contents(target) == contents(duck)
@@ -267,8 +267,17 @@ def test_a_long_number_in_a_variant_keeps_its_digits(duck, new_database):
     assert duck.read(query=f"SELECT v, [{LONG}::VARIANT] AS w FROM t") == [
         {"v": [LONG], "w": [LONG]}
     ]
-    copy(duck, target := new_database("duckdb", held=False))
+    target = new_database("duckdb")
+    assert "a DECIMAL as a DOUBLE" in failure(run(duck.reader(), target.writer()))
+    ok(run(duck.reader(table=None, query="SELECT v::JSON AS v FROM t"), target.writer()))
     assert target.read() == [{"v": [LONG]}]
+
+
+def test_a_list_of_floats_takes_a_bare_nan(duck):
+    duck.sql("CREATE TABLE t (n INTEGER, v DOUBLE[], j JSON[])")
+    text = 'n,v,j\n1,"[NaN, -Infinity, 1.5]",\n2,[NaN,\n3,,[NaN]\n'
+    assert list(rejected(ok(duck.load(text, LENIENT)))) == [3, 4]
+    assert duck.rows(columns="v::VARCHAR") == [("[nan, -inf, 1.5]",)]
 
 
 def test_a_variant_does_not_turn_a_date_into_text(duck, new_database):
@@ -277,11 +286,12 @@ def test_a_variant_does_not_turn_a_date_into_text(duck, new_database):
         f"{day}::VARIANT",
         f"{{'a': {day}, 'b': '2026-01-01'}}::VARIANT",
         "{'n': 1.5, 'a.b': [{'c': uuid()}]}::VARIANT",
+        "{'price': 1.50}::VARIANT",
         "{'v': [map {1: 'x'::BLOB::VARIANT}]}",
     ):
         report = run(duck.reader(table=None, query=f"SELECT {value} AS v"), target.writer())
         assert "cast the column to JSON" in failure(report)
-    beside = f"SELECT {{'d': {day}, 'v': {{'n': [1.5], 'd': '2026-01-01'}}::VARIANT}} AS v"
+    beside = f"SELECT {{'d': {day}, 'v': {{'n': [1.5e0], 'd': '2026-01-01'}}::VARIANT}} AS v"
     ok(run(duck.reader(table=None, query=beside), target.writer(table="beside")))
     duck.sql(f"CREATE TABLE t AS SELECT {day}::VARIANT AS v")
     target.sql("CREATE TABLE t (v VARIANT)", "CREATE TABLE j (v JSON)")

@@ -149,6 +149,7 @@ def test_mysql_may_log_statements(my, lite):
     try:
         for mode in (None, "replace", "upsert"):
             assert not copy(lite, my, mode=mode).warnings
+        ok(my.load([{"id": 7}], url=f"plain{my.url}", table="other"))
         lite.sql("INSERT INTO t VALUES (4, 2)")
         plain = user(my, "plain", "ALL ON *")  # Who may not choose another format.
         assert [nightly(lite, plain), nightly(lite, plain)] == [1, 0]

@@ -8,7 +8,7 @@ import pytest
 from attrs import evolve
 
 from levada.errors import JobError
-from levada_sql.engines.generic import probing, types
+from levada_sql.engines.generic import database, probing, rules, types
 from tests.sql.helper import LENIENT, failure, ok, rejected, run, source
 from tests.sql.test_deployments import user
 
@@ -57,17 +57,38 @@ OWN_TYPES = {
         "inet": (["10.0.0.1", "2001:0db8::0001"], []),
         "point": (["(1.5, 2)"], ["(0.123456789012345678901,2)"]),
         "name": (["é"], ["x" * 64]),
+        "short": (["ab "], ["abc "]),
+        "varchar(2)[]": (['["a "]'], ['{"ab "}']),
+        "real[]": (["[NaN, 0.10000000149011612]"], ["{0.123456789}"]),
+        "jsonb[]": (['["1", [2]]'], ['[{"a": 1, "a": 2}]']),
+        "hstore": (['a=>"a=>1", b=>2'], ['a=>1, "a"=>2']),
+        "mood": (["ok"], ["OK"]),
+        "bit(3)": (["101"], ["10"]),
+        "tsvector": (["'a:20000':1,16383"], ["a:1,16384"]),
+        "oid": (["4294967295"], ["-1"]),
+        "timetz": (["10:00+02"], ["10:00"]),
     },
     "mysql": {
-        "float": (["0.1", "1.234567"], ["0.123456789"]),
+        "float": (["0.1", "1.234567", "0.10000000149011612"], ["0.123456789"]),
+        "float(12,2)": (["99999.99"], ["1234567890.12"]),
+        "char(3)": ([" a"], ["a "]),
+        "tinytext": (["a" * 255], ["a" * 255 + " "]),
+        "tinytext CHARSET latin1": (["é" * 255], ["a" * 255 + " "]),
+        "bigint unsigned": (["18446744073709551615"], ["-1"]),
+        "tinyint(1)": (["true", "5"], ["1.5"]),
         "double(5,2)": (["1.25"], ["1.239"]),
         "year": (["2024"], ["69", "2024.4"]),
         "enum('a','b')": (["a"], ["A", "2"]),
         "json": (['{"a": 1.5}'], []),
-        "set('a','b')": (["a,b"], []),
-        "bit(8)": ([], ["1"]),
+        "set('a','b')": (["a,b"], ["A", "3"]),
+        "bit(8)": (["1"], ["1.5"]),
     },
-    "sqlite": {"float": (["0.123456789"], []), "": (["1.239"], [])},
+    "sqlite": {
+        "real": (["0.123456789", "NaN"], []),
+        "": (["1.239"], []),
+        "numeric": (["1.25"], ["0.12345678901234567890"]),
+        "any": (["7"], ["007", "1.10"]),
+    },
 }
 
 
@@ -76,6 +97,8 @@ def test_what_a_dialects_own_type_would_change_is_a_reject(new_database, engine)
     db, own = new_database(engine), OWN_TYPES[engine]
     if engine == "postgres":
         db.sql("CREATE DOMAIN cents numeric(4,2)", "CREATE DOMAIN seconds timestamptz(0)")
+        db.sql("CREATE DOMAIN short varchar(3)", "CREATE EXTENSION hstore")
+        db.sql("CREATE TYPE mood AS ENUM ('ok')")
     columns = ", ".join(f"c{n} {declared}" for n, declared in enumerate(own))
     db.sql(f"CREATE TABLE t (id integer PRIMARY KEY, {columns})")
     cases = [
@@ -92,6 +115,12 @@ def test_what_a_dialects_own_type_would_change_is_a_reject(new_database, engine)
         refused = rejected(ok(db.load(lines, LENIENT, **options)))
         assert [cases[row - 1] for row in refused] == [case for case in cases if case[2]]
         assert len(db.rows()) == len(cases) - len(refused)
+    held = db.rows()
+    sound = [line for row, line in enumerate(lines, 1) if row not in refused]
+    if engine == "postgres":  # Its own path takes no currency sign.
+        sound = [line.replace("$1,234", "1234") for line in sound]
+    ok(db.load(sound, mode="replace"))
+    assert repr(db.rows()) == repr(held)
 
 
 def test_common_mysql_types_are_checked_without_a_further_right(my):
@@ -104,10 +133,58 @@ def test_common_mysql_types_are_checked_without_a_further_right(my):
     assert ([*rejected(report)], my.rows()) == ([2, 3, 4], [(0.1, b"ab")])
 
 
-def test_times_that_end_alike_are_asked_about_once(pg, monkeypatch):
-    asked, asking, describing = [], probing._converted, probing.doubted
-    monkeypatch.setattr(probing, "_PLAIN", ())
-    monkeypatch.setattr(probing, "_converted", lambda *a: asked.extend(a[2]) or asking(*a))
+@pytest.fixture
+def asked(monkeypatch):
+    """The values that are tried, with every dialect taken for one of which nothing is known."""
+    values, asking = [], probing._converted
+    monkeypatch.setattr(database, "rules_of", lambda db, _: rules.Rules(db))
+    monkeypatch.setattr(probing, "_converted", lambda *a: values.extend(a[2]) or asking(*a))
+    return values
+
+
+def test_text_that_a_column_would_change_is_a_reject(my, asked, monkeypatch):
+    monkeypatch.setitem(database._SETTINGS, "mysql", "SET sql_mode = ''")  # It now stores a `?`.
+    my.sql("CREATE TABLE t (c char(9) CHARSET latin1 COLLATE latin1_bin)")
+    texts = ["plain", "é€", "日本", "é😀", "a?", *(f"é{n}" for n in range(50))]
+    options = {"url": f"plain{my.url}", "mode": "append", "batch_size": 30}
+    assert list(rejected(ok(my.load([{"c": c} for c in texts], LENIENT, **options)))) == [3, 4]
+    assert {c for (c,) in my.rows()} == {*texts} - {"日本", "é😀"}
+    assert len(asked) < 12
+
+
+def test_text_that_an_unknown_type_would_cut_is_a_reject(pg, asked):
+    pg.sql("CREATE DOMAIN cents numeric(4,2)", "CREATE TABLE t (n name, v varchar(3), c cents)")
+    records = [{"n": "x" * 64}, {"n": "é" * 31}, {"v": "a "}, {"c": "1.239"}, {"c": "1.5"}]
+    report = ok(pg.load(records, LENIENT, url=f"plain{pg.url}", mode="append"))
+    assert (list(rejected(report)), len(pg.rows())) == ([1, 4], 3)
+
+
+def test_a_field_that_a_record_lacks_gets_its_default(plain):
+    plain.sql("CREATE TABLE t (id integer, a integer DEFAULT 7, b integer NOT NULL DEFAULT 8)")
+    records = [{"id": 1}, {"id": 2, "a": None}, {"id": 3, "a": 1, "b": 2}, {"id": 4, "b": None}]
+    assert list(rejected(ok(plain.load(records, LENIENT)))) == [4]
+    assert ok(plain.load([{"id": 5}], mode="append")).written == 1
+    assert plain.rows() == [(1, 7, 8), (2, None, 8), (3, 1, 2), (5, 7, 8)]
+
+
+@pytest.mark.parametrize(("encoding", "text"), [("EUC_JP", "¦"), ("SQL_ASCII", "éé ")])
+def test_what_the_encoding_of_postgres_would_change_is_a_reject(pg, encoding, text):
+    pg.sql(f"CREATE DATABASE {encoding} ENCODING '{encoding}' TEMPLATE template0")
+    pg.url = pg.server.url_of(encoding.lower())
+    pg.sql("CREATE TABLE t (v varchar(4))")
+    for url in (pg.url, f"plain{pg.url}?client_encoding=utf8"):
+        report = ok(pg.load([{"v": "é"}, {"v": text}], LENIENT, url=url, mode="append"))
+        assert list(rejected(report)) == [2]
+
+
+def test_mysql_keeps_an_id_of_zero(my):
+    my.sql("CREATE TABLE t (id integer AUTO_INCREMENT PRIMARY KEY, b tinyblob)")
+    ok(my.load([{"id": 0, "b": "YQ=="}], url=f"plain{my.url}"))
+    assert my.rows() == [(0, b"a")]
+
+
+def test_times_that_end_alike_are_asked_about_once(pg, asked, monkeypatch):
+    describing = probing.doubted
     # As a dialect that does not tell a column's places.
     monkeypatch.setattr(
         probing, "doubted", lambda db, name, c, t: describing(db, name, evolve(c, places=6), t)

@@ -8,6 +8,8 @@ import pytest
 
 import levada_engine
 from levada_sql.engines.sqlite.types import maybe_inexact
+from levada_toolkit.columns import Column
+from levada_toolkit.fit import fit
 from tests.sql.helper import LENIENT, ok, rejected
 
 
@@ -60,3 +62,27 @@ def test_a_numeric_column_of_sqlite_keeps_long_integers_and_refuses_long_fractio
     records = "v\n51234.56789012345\n0.10000000000000001\n9007199254740993\n"
     assert list(rejected(ok(lite.load(records, LENIENT)))) == [3]
     assert lite.rows() == [(51234.56789012345,), (9007199254740993,)]
+
+
+def test_a_real_takes_just_the_doubles_that_are_floats():
+    chance = random.Random(3)
+    doubles = [chance.uniform(-9, 9) * 10 ** chance.randint(-40, 37) for _ in range(200)]
+    floats = pa.array(doubles).cast(pa.float32()).to_pylist()
+    for spell in (float, repr, "{:.17g}".format):
+        given = pa.array(map(spell, floats + doubles))
+        fitted = fit(Column(pa.field("v", given.type), given), pa.float32())
+        assert fitted.column.values.to_pylist() == floats + [None] * 200
+
+
+def test_a_strict_table_of_sqlite_keeps_text_in_any_and_takes_new_columns(lite):
+    lite.sql("CREATE TABLE t (id INTEGER PRIMARY KEY, v ANY) STRICT", "INSERT INTO t VALUES (1, 1)")
+    ok(lite.load([{"id": 1, "v": "007", "day": "2026-01-01", "none": None}], mode="upsert"))
+    assert lite.rows() == [(1, "007", "2026-01-01", None)]
+
+
+def test_diff_finds_a_real_equal_to_its_double(pg):
+    pg.sql("CREATE TABLE t (id integer PRIMARY KEY, v real)")
+    ok(pg.load("id,v\n1,0.10000000149011612\n2,0.1\n3,0.5\n"))
+    pg.sql("UPDATE t SET v = 0.25 WHERE id = 3")
+    found = levada_engine.diff("in.csv", pg.url, ["id"], target_options={"table": "t"})
+    assert (found.same, found.changed) == (2, 1)

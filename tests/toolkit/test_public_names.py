@@ -59,7 +59,7 @@ PUBLIC = {
     "modes": "TableReplacer check_mode refuse_empty refuse_rows",
     "nesting": "COLUMN_KEYS FLATTENED_HELP Nesting with_keys",
     "naming": "FIELDS Naming has_suffix",
-    "nonfinite": "LONGEST quoted",
+    "nonfinite": "LONGEST quoted quoted_texts",
     "object_store": "Address Client Fault ObjectStore Probe Put Stored is_under",
     "options": "build given_options members options_of override",
     "paths": "Steps decode find find_raw member steps_of walk",

@@ -14,6 +14,7 @@ import pytest
 
 from levada.shape import FieldType
 from levada_duckdb import types, values
+from levada_sql import database
 from levada_sql.engines.postgres.copy import array_literals
 from levada_toolkit import binary
 from levada_toolkit.columns import Column, adjustments, time_formats
@@ -195,7 +196,9 @@ def test_json_is_taken_apart(texts):
     firsts = for_each(json.loads, member_named(found, "a").to_pylist())
     assert firsts == for_each(lambda row: row.get("a"), objects)
     rows = zip(for_each(literal, lists), of_type(str), texts, strict=True)
-    assert array_literals(given).to_pylist() == [a or b or c for a, b, c in rows]
+    assert array_literals(given, database.Column("a", "text[]", "array")).to_pylist() == [
+        a or b or c for a, b, c in rows
+    ]
 
 
 def test_an_object_with_two_values_for_a_key_has_no_members():

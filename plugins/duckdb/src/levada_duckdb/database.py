@@ -205,6 +205,9 @@ class DuckDb(Database):
     def wanted(self, field: pa.Field, column: Column) -> pa.DataType:
         if "VARIANT" in column.declared:
             variants.require_types(field)
+        is_plain = kind_of(field) == "text" and meta_of(field).form != "json"
+        if is_plain and nested.takes_nonfinite(column):
+            return pa.string()
         own = native_type(field, self.scheme) == column.declared
         if column.kind in values.TEMPORAL and own and meta_of(field).inferred:
             return pa.string()  # It holds `infinity` or 24:00.

@@ -3,8 +3,10 @@
 DuckDB's own cast would take each number through a float, and drop the keys that it does not know.
 """
 
+import re
 import weakref
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -16,6 +18,7 @@ from levada_sql.database import Column, text_of
 from levada_toolkit.columns import Column as Data
 from levada_toolkit.fit import fit
 from levada_toolkit.json import (
+    begins,
     items_of,
     member_named,
     members_of,
@@ -25,6 +28,7 @@ from levada_toolkit.json import (
     value_texts,
     without_nulls,
 )
+from levada_toolkit.nonfinite import quoted_texts
 from levada_toolkit.strings import concatenated, only
 
 
@@ -47,8 +51,15 @@ def limits(column: Column, texts: pa.Array) -> Iterator[tuple[pa.Array, str]]:
 def from_json(column: Column, texts: pa.Array) -> Built:
     if built := _checked.pop((id(texts), column.declared), None):
         return built
+    texts = quoted_texts(texts) if takes_nonfinite(column) else texts
     is_null = pc.match_substring_regex(texts, r"^[ \t\r\n]*null[ \t\r\n]*$")
     return _build(column, only(pc.invert(is_null), texts))
+
+
+def takes_nonfinite(column: Column) -> bool:
+    """Whether its text may have a bare NaN. In a member that is JSON, that would be a string."""
+    has = partial(re.search, string=column.declared)
+    return column.base in NESTED and bool(has("FLOAT|DOUBLE")) and not has(r"\b(JSON|VARIANT)\b")
 
 
 def _rows(wrong: pa.Array) -> set[int]:
@@ -114,7 +125,8 @@ def _record(column: Column, maps: pa.Array) -> Built:
 def _leaves(column: Column, raw: pa.Array) -> Built:
     """By the rules for a column of their type."""
     array = texts = valid_json(raw) if column.kind == "json" else value_texts(raw)
-    misfits = set[int]()
+    # A number or `true` may look like base64.
+    misfits = _rows(pc.invert(begins(raw, '"'))) if column.kind == "binary" else set[int]()
     if column.arrow is not None:
         (_, array), unfit = fit(Data(pa.field("", pa.string()), texts), column.arrow)
         if column.kind in values.TEMPORAL:  # As text, which may also be `infinity`.

@@ -1,4 +1,4 @@
-"""A VARIANT travels as JSON, which has only text for a date, a UUID or bytes in it."""
+"""A VARIANT travels as JSON, from which a date comes back as text, and a decimal as a double."""
 
 import pyarrow as pa
 
@@ -7,24 +7,14 @@ from levada_duckdb.types import NESTED, SCHEME, members
 from levada_sql.database import Catalogue, Column, Selection, native_type
 
 AS_TEXT = f"{SCHEME}+text"  # In place of the scheme, for a field in which that has happened.
-# For a string of the JSON that the value lacks, or has fewer times. The bytes of a short one may
-# be found in a number, so it is not counted.
-_SEARCH = """)), _levada_odd AS (
-    SELECT v, v::JSON::VARIANT AS back FROM _levada_whole WHERE v IS DISTINCT FROM back
-), _levada_strings AS (
-    SELECT v, back, (value ->> '$')::VARIANT AS s, hex(variant_comparator(s)) AS bytes
-    FROM _levada_odd, json_tree(v::JSON) WHERE type = 'VARCHAR'
-) SELECT 1 FROM _levada_strings WHERE NOT variant_contains(v, s) OR length(bytes) > 16
-    AND len(split(hex(variant_comparator(v)), bytes))
-    < len(split(hex(variant_comparator(back)), bytes))
-LIMIT 1"""
 
 
 def loses_types(db: Catalogue, selection: Selection, column: Column) -> bool:
     if not (listed := _listed(db, column, db.quote(column.name))):
         return False
     given = selection.select(f"unnest({listed})")
-    return bool(db.rows("WITH _levada_whole(v) AS (FROM (", *given, _SEARCH))
+    changed = ") AS given(v) WHERE v IS DISTINCT FROM v::JSON::VARIANT"
+    return db.first_row("SELECT 1 FROM (", *given, changed) is not None
 
 
 def _listed(db: Catalogue, column: Column, value: str, depth: int = 0) -> str | None:
@@ -48,8 +38,8 @@ def require_types(field: pa.Field) -> None:
     """For a field that is to fill a VARIANT."""
     if native_type(field, AS_TEXT):
         raise LevadaError(
-            f'column "{field.name}" has a VARIANT with a date, a time, a UUID, bytes or another '
-            "value that JSON lacks, which would arrive as text. In a `query`, select such values "
-            "as columns of their own types. To accept the text, cast the column to JSON there, or "
-            "create the target's column as JSON."
+            f'column "{field.name}" has a VARIANT with a value that JSON lacks: a date, a UUID or '
+            "bytes would arrive as text, and a DECIMAL as a DOUBLE. In a `query`, select such "
+            "values as columns of their own types. To keep their text and digits, cast the column "
+            "to JSON there, or create the target's column as JSON."
         )

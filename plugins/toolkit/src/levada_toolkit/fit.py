@@ -202,7 +202,8 @@ def _cleaned(column: Column, kind: Kind, wanted: FieldType) -> pa.Array:
     if meta.form != "text" and "binary" in (own, kind) and own not in (kind, "text"):
         return pa.nulls(len(column.values), pa.string())
     if kind == "binary":
-        return as_text(column)
+        texts = as_text(column)
+        return only(begins(whole(column).values, '"'), texts) if meta.form == "json" else texts
     if wanted.format and kind in ("date", "timestamp", "time"):
         cells = pc.utf8_trim(as_text(column), numbers.PADDING)
         texts = adjustments.by_format(cells, wanted.format, kind)
@@ -330,12 +331,14 @@ def _parsed(texts: pa.Array, to: pa.DataType) -> pa.Array:
 
 
 def _floats(texts: pa.Array, to: pa.DataType) -> pa.Array:
-    """A number fits if the float prints back as the same number."""
+    """A number fits if the float prints back as the same number, or its double does."""
     values, single = cast_or_null(texts, to), to == pa.float32()
     plain = without_final_zeros(without_exponents(texts))
     sure = pc.match_substring_regex(plain, r"^-?[\d.]{1,%d}$" % (6 if single else 15))  # noqa: UP031
-    if sure.false_count:
-        sure = pc.or_(sure, pc.equal(without_exponents(values.cast(pa.string())), plain))
+    for width in (to, pa.float64())[: 1 + single]:
+        if sure.false_count:
+            printed = without_exponents(values.cast(width).cast(pa.string()))
+            sure = pc.or_(sure, pc.equal(printed, plain))
     sure = sure.fill_null(True)
     if not sure.false_count:
         return values
@@ -347,7 +350,9 @@ def _floats(texts: pa.Array, to: pa.DataType) -> pa.Array:
         with suppress(OverflowError):
             held = struct.unpack("f", struct.pack("f", value))[0] if single else value
             digits = len(Decimal(text).normalize(Context(prec=2000)).as_tuple().digits)
-            spellings = (f"{held:.{digits - 1}e}",) if digits <= (9 if single else 17) else ()
+            spellings = (
+                (f"{held:.{digits - 1}e}",) if digits <= (17 if held == value else 9) else ()
+            )
             if Decimal(text) in (Decimal(held), *map(Decimal, spellings)):
                 return text
         return None

@@ -20,7 +20,7 @@ from levada_toolkit.forms import (
     without_exponents,
 )
 from levada_toolkit.json import without_nulls
-from levada_toolkit.strings import each, rewritten, where, without_final_zeros
+from levada_toolkit.strings import cast_or_null, each, rewritten, where, without_final_zeros
 
 _NUMBER = r"^-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?$"
 _SPARE_TIME = (
@@ -50,6 +50,7 @@ class Comparison:
         self._is_spelt = "text" in kinds and not self._is_json
         self._is_alike = typed[0].type == typed[1].type and not pa.types.is_nested(typed[0].type)
         self._is_integer = pa.types.is_integer(typed[0].type) and self._is_alike
+        self._singles = [field.type == pa.float32() and not self._is_alike for field in typed]
 
     def values(self, column: Column) -> pa.Array:
         if self._is_spelt:
@@ -71,9 +72,17 @@ class Comparison:
         unequal = pc.not_equal(source, target)
         if unequal.true_count and not self._is_text:
             doubted = unequal.fill_null(False)
-            respelt = (self.keys(values.filter(doubted)) for values in (source, target))
-            unequal = pc.replace_with_mask(unequal, doubted, pc.not_equal(*respelt))
+            ends = [values.filter(doubted) for values in (source, target)]
+            still = pc.not_equal(*map(self.keys, ends))
+            if any(self._singles):  # A float of 4 bytes also equals its double.
+                wide = map(_widened, ends, self._singles)
+                still = pc.and_(still, pc.not_equal(*map(self.keys, wide)).fill_null(True))
+            unequal = pc.replace_with_mask(unequal, doubted, still)
         return pc.coalesce(unequal, pc.xor(source.is_null(), target.is_null()))
+
+
+def _widened(texts: pa.Array, is_single: bool) -> pa.Array:
+    return cast_or_null(texts, pa.float32()).cast(pa.float64()) if is_single else texts
 
 
 def _own(field: pa.Field) -> pa.Field:

@@ -113,6 +113,7 @@ class Column:
     verbatim: bool = False  # Whether a load's values come from a column of this very type.
     as_text: bool = False  # Whether they then come as text, as no Arrow type holds them all.
     opaque: bool = False  # Whether only the server can tell what it makes of a value.
+    swaps: str = ""  # Characters that its character set takes, and gives back as others.
 
     def field(self, engine: str, arrow: pa.DataType, **meta: Any) -> pa.Field:
         """The column as a reader yields it."""

@@ -198,15 +198,15 @@ class Database(Catalogue):
 
     def encode(self, columns: Sequence[Column], arrays: Sequence[pa.Array]) -> Any:
         """Some rows as `send` takes them. A `fresh` column's values still have their own type."""
+        return list(zip(*map(self.cells, columns, arrays), strict=True))
 
-        def cells(column: Column, values: pa.Array) -> Any:
-            if column.kind == "text":
-                values = text_of(values)
-            elif column.kind in ("integer", "time", "timestamp"):
-                values = values.cast(column.arrow)
-            return values.to_pylist()
-
-        return list(zip(*map(cells, columns, arrays), strict=True))
+    def cells(self, column: Column, values: pa.Array) -> list[Any]:
+        """A column's values as its driver binds them."""
+        if column.kind == "text":
+            values = text_of(values)
+        elif column.kind in ("integer", "time", "timestamp"):
+            values = values.cast(column.arrow)
+        return list(values.to_pylist())
 
     def send(self, table: str, columns: Sequence[Column], encoded: Any) -> int | None:
         """Insert rows, in the fastest way there is. Returns how many went in, if it is told."""

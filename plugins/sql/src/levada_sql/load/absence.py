@@ -47,6 +47,19 @@ class Absence:
                 word, bit = self.bit(column)
                 yield column.name, pc.not_equal(pc.bit_wise_and(batch[word.name], bit), 0)
 
+    def groups(
+        self, columns: Sequence[Column], words: Sequence[pa.Array]
+    ) -> Iterator[tuple[list[Column], pa.Array]]:
+        """Without a stage: each set of columns that records give, and the places of those rows."""
+        names = [word.name for word in self.words]
+        rows = pa.table([*words, pa.arange(0, len(words[0]))], [*names, "place"])
+        found = rows.group_by(names, use_threads=False).aggregate([("place", "list")])
+        for pattern, places in zip(
+            found.select(names).to_pylist(), found["place_list"], strict=True
+        ):
+            lacking = {name for name, (word, bit) in self._bits.items() if pattern[word.name] & bit}
+            yield [column for column in columns if column.name not in lacking], places.values
+
     def blank(self, batch: pa.RecordBatch, columns: Sequence[Column]) -> list[int]:
         """The rows that would be all defaults, for which an INSERT has no column to name."""
         if len(columns) > len(self.columns) or not all(column.defaulted for column in columns):

@@ -52,6 +52,11 @@ def _tests(db: Database, column: Column, values: pa.Array) -> Iterator[tuple[pa.
         yield too_long, f"at most {column.length} characters"
     if column.size is not None and (is_text or values.type == pa.binary()):
         yield pc.greater(pc.binary_length(values), column.size), f"at most {column.size} bytes"
+    for character in column.swaps if is_text else ():
+        yield (
+            pc.match_substring(values, character),
+            f"text without {character}, which it would swap",
+        )
     if is_text and column.labels is not None:
         known = pc.is_in(values, pa.array([*column.labels, None], pa.string()))
         yield pc.invert(known), f"a label of {column.declared}"

@@ -164,9 +164,7 @@ class RowwiseMirror(MirrorLoad):
         ended = {}
         if self._ending:
             column = self.plan.targets[self._ending]
-            (ended[column],) = _sent([column], [self._stamped.instants(self._ending, 1)])[
-                0
-            ].tolist()
+            (ended[column],) = self.db.cells(column, self._stamped.instants(self._ending, 1))
         changing = [(columns.index(column), column) for column in self._changing()]
         if self.table.cascades and gone and not self._ending:
             self._delete_with_cascades()
@@ -174,7 +172,9 @@ class RowwiseMirror(MirrorLoad):
         for old, row, rows in scratch.execute(in_order):
             if row and not self._is_history:
                 values = pickle.loads(row)
-                self._change(pickle.loads(old), [(c, values[at]) for at, c in changing], rows)
+                given = ((c, pa.array([values[at]], self._types[at])) for at, c in changing)
+                cells = [(column, self.db.cells(column, value)[0]) for column, value in given]
+                self._change(pickle.loads(old), cells, rows)
             else:
                 self._change(pickle.loads(old), list(ended.items()), rows, is_ending=True)
         versions = " UNION ALL SELECT row FROM changes WHERE row IS NOT NULL" * self._is_history

@@ -194,7 +194,7 @@ class Load:
     def _plan_stage(self) -> None:
         upsert, keeps = self.options.mode == "upsert", self.options.absent_fields == "keep"
         # A replace leaves nothing of a row that it swaps.
-        if keeps and self.db.temporary_tables and (upsert or not self._keyed):
+        if keeps and (upsert or not self._keyed):
             self.plan.take_on(self.table, self.earlier.nesting.is_within_object)
             self.plan.allow_absence(self.matched, self.earlier.nesting, updates=upsert)
         if upsert:

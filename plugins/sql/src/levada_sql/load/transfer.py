@@ -68,6 +68,9 @@ class Transfer:
         self._joins = staged or not (table.triggers or plan.missing)
         # Whether its rows may wait to travel with others. Any can then be refused after `send`.
         self.defers = db.pipelines and is_small and not (table.triggers or table.policies)
+        # Without a stage, a record gets its defaults from an INSERT that does not name them.
+        self._is_partial = bool(plan.absence.words) and not staged
+        self.defers &= not self._is_partial
 
     def pieces(self, size: int | None, every: int | None) -> Iterator[Piece]:
         """At most `size` rows at once, and none across a multiple of `every`."""
@@ -111,7 +114,7 @@ class Transfer:
         self.defers &= batch.nbytes <= _SMALL_BYTES
         if len(numbers) and self.defers and not self._staged:
             insertion = self._db.insertion(self._table.sql, self._columns, arrays)
-        if len(numbers) and not insertion:
+        if len(numbers) and not (insertion or self._is_partial):
             encoded = self._db.encode(self._columns, arrays)
         return Piece(rows, reasons, numbers, arrays, encoded, insertion)
 
@@ -142,7 +145,10 @@ class Transfer:
             except (Restart, DatabaseError) as end:  # Neither may pass for the statement's failure.
                 ends.append(end)
 
-        if table and not self._db.savepoints:
+        if table and self._is_partial:
+            for piece in unbroken():
+                self._send_in_groups(piece, table)
+        elif table and not self._db.savepoints:
             with self._db.timed(f"LOAD {table}"):
                 encoded = (piece.encoded for piece in unbroken())
                 confirmed = self._db.send_all(table, self._columns, encoded)
@@ -157,6 +163,12 @@ class Transfer:
         if ends:
             raise ends[0]
         return rows
+
+    def _send_in_groups(self, piece: Piece, table: str) -> None:
+        given = dict(zip((column.name for column in self._columns), piece.arrays, strict=False))
+        for named, places in self._plan.absence.groups(self._columns, piece.arrays[len(given) :]):
+            arrays = [given[column.name].take(places) for column in named]
+            self._bisect(table, named, arrays, piece.numbers.take(places))
 
     def _send_with_next(self, first: Piece, rest: Iterator[Piece], table: str) -> list[Piece]:
         """In one statement, as the server idles between two. Returns those that must go alone."""
@@ -225,7 +237,8 @@ class Transfer:
         wrong = piece.misfits | {piece.numbers[place].as_py(): reasons[place] for place in reasons}
         kept = pc.invert(pc.is_in(pa.arange(0, len(piece.numbers)), pa.array(list(reasons))))
         numbers, *arrays = (values.filter(kept) for values in (piece.numbers, *piece.arrays))
-        encoded = self._db.encode(self._columns, arrays) if len(numbers) else None
+        is_sent = len(numbers) and not self._is_partial
+        encoded = self._db.encode(self._columns, arrays) if is_sent else None
         return Piece(piece.rows, dict(sorted(wrong.items())), numbers, arrays, encoded, ())
 
     def _count(self, sent: int, confirmed: int | None) -> None:

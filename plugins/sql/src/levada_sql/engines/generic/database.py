@@ -2,9 +2,9 @@
 
 import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, suppress
-from typing import Any
+from typing import Any, cast
 
 import pyarrow as pa
 import sqlalchemy as sa
@@ -25,15 +25,26 @@ from levada_sql.database import (
     Statement,
     Table,
     Values,
-    bind,
     flattened,
 )
-from levada_sql.engines.generic import probing, types, watching
+from levada_sql.engines.generic import types, watching
+from levada_sql.engines.generic.rules import MYSQL, Tests, rules_of
+from levada_sql.engines.mysql import catalogue as mysql_catalogue
+from levada_sql.engines.mysql.connection import isolation
+from levada_toolkit.columns import Column as Data
 from levada_toolkit.values import Sql, scheme_of
 
 _ACTS = re.compile("(?i)cascade|set")
 _CATALOGUES = ("information_schema", "INFORMATION_SCHEMA", "performance_schema", "sys")
-_MYSQL_TABLE = "SELECT 1 FROM information_schema.tables WHERE table_name = "
+# Otherwise it may cut a value to fit its column, number a row whose id is 0, or make '' null.
+_MYSQL_MODE = """SET SESSION sql_mode = CONCAT_WS(',', 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO',
+    NULLIF(TRIM(',' FROM REPLACE(CONCAT(',', @@sql_mode), ',EMPTY_STRING_IS_NULL', '')), ''))"""
+_SETTINGS = {
+    **dict.fromkeys(MYSQL, _MYSQL_MODE),
+    "mssql": "SET ANSI_WARNINGS ON",  # Otherwise it cuts a long text, and says nothing.
+    "postgresql": "SET client_encoding = 'UTF8'",  # Python's own EUC_JP makes a backslash of ¥.
+}
+_AS_FETCHED = ("array", "bit", "vector")  # Drivers give these in forms of their own.
 
 
 class GenericSnapshot(Snapshot):
@@ -46,13 +57,19 @@ class GenericSnapshot(Snapshot):
     def stream(self, statement: Statement) -> Any:
         return self.db.cursor(*statement, stream_results=True)
 
+    def convert(self, column: Column, values: Sequence[Any]) -> Data:
+        is_own = column.base in _AS_FETCHED and column.kind != "boolean"
+        return super().convert(
+            evolve(column, kind="text", arrow=None) if is_own else column, values
+        )
+
 
 class Generic(Database):
     """Any other database for which SQLAlchemy has a dialect and a driver."""
 
     scheme = ""  # Each URL's own.
     driver_errors = (SQLAlchemyError,)
-    snapshot = GenericSnapshot
+    snapshot, current_schema = GenericSnapshot, "database()"  # Only MySQL's rules use that.
 
     @classmethod
     def check(cls, address: Address) -> None:
@@ -72,14 +89,16 @@ class Generic(Database):
     def connect(self) -> Any:
         self._engine = sa.create_engine(self.address.url, poolclass=sa.NullPool)
         self.dialect = self._engine.dialect
-        connection = self._engine.connect()
-        if self.dialect.name in probing.MYSQL:  # Otherwise it may cut a value to fit its column.
-            strict = "CONCAT_WS(',', NULLIF(@@sql_mode, ''), 'STRICT_ALL_TABLES')"
-            connection.exec_driver_sql(f"SET SESSION sql_mode = {strict}")
-            connection.commit()
-            # So that a load sees the tables that are made beside it.
-            connection.execution_options(isolation_level="READ COMMITTED")
-        return connection
+        self._rules = rules_of(self, self.dialect.name)
+        self.connection = self._engine.connect()
+        if setting := _SETTINGS.get(self.dialect.name):
+            self.execute(setting)
+            self.publish()
+        if self.dialect.name in MYSQL:
+            level = isolation(self, cast(Any, self.dialect).is_mariadb)
+            self.publish()
+            self.connection.execution_options(isolation_level=level)
+        return self.connection
 
     def translate(self, error: Any) -> LevadaError:
         said = " ".join(str(error.orig if isinstance(error, DBAPIError) else error).split())
@@ -110,7 +129,7 @@ class Generic(Database):
 
     def define(self, statement: str) -> None:
         """In the transaction, as a second connection would wait for it where DDL is atomic."""
-        commits = self.dialect.name in ("oracle", *probing.MYSQL)
+        commits = self.dialect.name in ("oracle", *MYSQL)
         if commits and self.changed and statement.startswith("CREATE TABLE"):
             self.beside().define(statement)  # Here it would commit the rows so far.
         else:
@@ -153,31 +172,35 @@ class Generic(Database):
         return sorted(map(self._stored_name, names))
 
     def describe(self, name: Name) -> Table | None:
-        # SQLAlchemy's way locks the name of a missing table, which then cannot be made beside.
-        schema = "COALESCE(", bind(name.schema), ", DATABASE())"
-        listed = _MYSQL_TABLE, bind(name.table), " AND table_schema = ", *schema
-        if self.dialect.name in probing.MYSQL and not self.rows(*listed):
+        columns = self._rules.columns(name)
+        if columns is None:
+            with self.errors(), warnings.catch_warnings(action="ignore"):
+                columns = list(self._reflected(name))
+        if not columns:
             return None
-        where = sa.quoted_name(name.table, True), name.schema and sa.quoted_name(name.schema, True)
-        with self.errors(), warnings.catch_warnings(action="ignore"):
-            inspector = sa.inspect(self.connection)
-            if not inspector.has_table(*where):
-                return None
-            primary = inspector.get_pk_constraint(*where)["constrained_columns"]
-            columns = []
-            for found in inspector.get_columns(*where):
-                column = types.column_of(
-                    self._stored_name(found["name"]),
-                    found["type"],
-                    self._declared(found["type"]),
-                    nullable=found["nullable"],
-                    generated="computed" in found,
-                    key=primary.index(found["name"]) + 1 if found["name"] in primary else 0,
-                )
-                columns.append(probing.doubted(self, name, column, found["type"]))
+        # These need what only an engine's own path can do.
+        columns = [evolve(c, numbering=None, untyped=False) for c in columns]
         # SQLAlchemy tells of no triggers, so any may be there.
         is_late = self.dialect.name == "postgresql"
         return Table(self.qualified(name), columns, triggers=True, reaps=True, reaps_late=is_late)
+
+    def _reflected(self, name: Name) -> Iterator[Column]:
+        where = sa.quoted_name(name.table, True), name.schema and sa.quoted_name(name.schema, True)
+        inspector = sa.inspect(self.connection)
+        if not inspector.has_table(*where):
+            return
+        primary = inspector.get_pk_constraint(*where)["constrained_columns"]
+        for found in inspector.get_columns(*where):
+            column = types.column_of(
+                self._stored_name(found["name"]),
+                found["type"],
+                self._declared(found["type"]),
+                nullable=found["nullable"],
+                generated="computed" in found,
+                defaulted=found["default"] is not None or "identity" in found,
+                key=primary.index(found["name"]) + 1 if found["name"] in primary else 0,
+            )
+            yield self._rules.doubted(column, found["type"], name)
 
     def with_hidden_keys(self, tables: Mapping[Name, Table]) -> Mapping[Name, Table]:
         """Only a load that deletes is worth a look at the keys of every other table."""
@@ -191,6 +214,13 @@ class Generic(Database):
         stored, found = self._stored_name, []
         default = self.dialect.default_schema_name
         own = name.schema or (default and stored(default))
+        if self.dialect.name in MYSQL:  # SQLAlchemy fails on any table that has a VECTOR.
+            return [
+                link._replace(child=evolve(link.child, schema=name.schema))
+                if link.child.schema == own
+                else link
+                for link in mysql_catalogue.dependents(self, name)
+            ]
         for (schema, child), keys in self.recall("foreign keys", self._foreign_keys).items():
             place = name.schema if schema and stored(schema) == own else schema and stored(schema)
             for key in keys:
@@ -228,22 +258,27 @@ class Generic(Database):
         self, name: str, field: pa.Field, values: Values, keys: int = 0, width: int = 0
     ) -> Column:
         kind = types.type_for(field, values, keys, self.dialect)
-        return types.column_of(name, kind, self._declared(kind))
+        return self._rules.doubted(types.column_of(name, kind, self._declared(kind)), kind)
 
     def alterations(
         self, table: Table, added: Sequence[Column], widened: Sequence[Column]
     ) -> list[str]:
         return [f"ALTER TABLE {table.sql} ADD {self.definition(column)}" for column in added]
 
+    def wanted(self, field: pa.Field, column: Column) -> pa.DataType:
+        return self._rules.wanted(field, column)
+
+    def limits(self, column: Column, values: pa.Array) -> Tests:
+        return self._rules.limits(column, values)
+
     def altered(self, columns: Sequence[Column], arrays: Sequence[pa.Array]) -> dict[int, str]:
-        reasons: dict[int, str] = {}
-        for column, values in zip(columns, arrays, strict=True):
-            if isinstance(column, probing.Doubted):
-                reasons = probing.altered(self, column, values) | reasons
-        return reasons
+        return self._rules.altered(columns, arrays)
+
+    def cells(self, column: Column, values: pa.Array) -> list[Any]:
+        return self._rules.cells(column, values)
 
     def _named(self, sql: str, columns: Sequence[Column]) -> Any:
-        typed = (sa.column(sa.quoted_name(c.name, True), types.bound_as(c)) for c in columns)
+        typed = (sa.column(sa.quoted_name(c.name, True), self._rules.bound_as(c)) for c in columns)
         return sa.table(sa.quoted_name(sql, False), *typed)
 
     def send(self, table: str, columns: Sequence[Column], encoded: Any) -> int | None:

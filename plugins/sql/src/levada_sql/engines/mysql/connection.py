@@ -79,7 +79,7 @@ def isolation(db: Database, is_mariadb: bool) -> str:
         asking = f"SELECT @@log_bin AND @@binlog_format = 'STATEMENT', {has_ids}"
         db.defer([(asking,)], told.extend, lambda _: None, is_atomic=True)  # It is deprecated.
     db.flush()
-    logs_statements, has_ids = told[0].rows[0] if told else ("0", "0")
+    logs_statements, has_ids = map(str, told[0].rows[0] if told else "00")
     if logs_statements == has_ids == "1":  # A transaction could then have no temporary table.
         with suppress(DatabaseError):
             db.execute("SET SESSION binlog_format = ROW")

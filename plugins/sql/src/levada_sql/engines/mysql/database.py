@@ -36,7 +36,6 @@ from levada_sql.database import (
     Table,
     Values,
     bind,
-    decimal_type,
     tab_separated,
 )
 from levada_sql.engines.mysql import (
@@ -52,7 +51,6 @@ from levada_sql.engines.mysql import (
 )
 from levada_sql.engines.mysql.snapshot import MySqlSnapshot
 from levada_sql.engines.mysql.structure import MySqlStructure
-from levada_toolkit.columns import kind_of
 from levada_toolkit.values import Sql
 
 _LONGEST_NAME = 64
@@ -231,17 +229,10 @@ class MySql(Database):
         return types.column_of(name, declared, self._collation)
 
     def wanted(self, field: pa.Field, column: Column) -> pa.DataType:
-        if (kind_of(field), column.kind) == ("boolean", "integer"):
-            return None
-        if column.declared == types.BOOLEAN and kind_of(field) == "text":
-            return pa.string()  # It takes both `true` and 5.
         zoneless = pa.types.is_timestamp(field.type) and not field.type.tz
         if column.base == "timestamp" and zoneless and self._keeps_utc():
             return pa.timestamp(column.arrow.unit)
-        rounding = re.match(r"(?:float|double)\((\d+),(\d+)\)", column.declared)
-        if rounding and not column.verbatim:
-            return decimal_type(int(rounding[1]), int(rounding[2]))
-        return super().wanted(field, column)
+        return types.wanted(field, column, super().wanted(field, column))
 
     def _keeps_utc(self) -> bool:
         """Only then do other clients read from a TIMESTAMP the zoneless time that was written."""

@@ -9,6 +9,8 @@ import pyarrow.compute as pc
 
 from levada_sql.database import Column
 from levada_sql.engines.mysql import types, vectors
+from levada_toolkit.columns import Column as Data
+from levada_toolkit.fit import fit
 from levada_toolkit.json import has_repeated_key
 from levada_toolkit.strings import each, only
 
@@ -16,6 +18,9 @@ from levada_toolkit.strings import each, only
 def tests(column: Column, values: pa.Array, is_mariadb: bool) -> Iterator[tuple[pa.Array, str]]:
     if pa.types.is_floating(values.type):
         yield pc.invert(pc.is_finite(values)), "a finite number"
+    elif column.kind == "float" and pa.types.is_decimal(values.type):  # As for FLOAT(12,2).
+        held = fit(Data(pa.field("", values.type), values), column.arrow).column.values
+        yield pc.and_(values.is_valid(), held.is_null()), "a number that a float holds exactly"
     elif column.declared == types.BOOLEAN and values.type == pa.string():
         known = pc.match_substring_regex(values, r"^(?i:true|false|0|-?[1-9]\d*)$")
         yield pc.invert(known), "a boolean or an integer"

@@ -46,6 +46,7 @@ _TYPES: dict[str, tuple[Kind, pa.DataType]] = {
     "vector": ("json", None),
 }
 _BINARY = r"(var)?binary|\w*blob|geom\w*|(multi)?(point|linestring|polygon)"
+_ONE_BYTE = "latin|cp(8|12)|koi8|greek|hebrew|mac|tis620"  # Character sets.
 _LABEL = r"'((?:[^'\\]|''|\\.)*)'"
 _ESCAPED = {"\\n": "\n", "\\r": "\r", "\\0": "\0"}
 _NATIVE = re.compile(
@@ -79,7 +80,8 @@ def column_of(name: str, declared: str, collation: str | None = None) -> Column:
     elif base in ("char", "varchar"):
         limits = {"length": first}
     elif base in ("tinytext", "text"):
-        limits = {"size": 255 if base == "tinytext" else 65_535}
+        unit = "length" if re.match(_ONE_BYTE, collation or "") else "size"
+        limits = {unit: 255 if base == "tinytext" else 65_535}
     elif base == "enum":
         limits = {"labels": labels_of(declared)}
     if kind in ("time", "timestamp"):
@@ -87,7 +89,19 @@ def column_of(name: str, declared: str, collation: str | None = None) -> Column:
     textual = re.fullmatch(r"\w*(char|text)|enum|set", base)
     if textual and collation:  # Even the other binary ones ignore spaces at the end.
         limits |= {"collation": collation, "folds": not collation.endswith(_EXACT_COLLATIONS)}
+        limits["swaps"] = "\u6661" * collation.startswith("cp932")  # For U+6659.
     return Column(name, declared, base, kind, arrow, **limits)
+
+
+def wanted(field: pa.Field, column: Column, usual: pa.DataType) -> pa.DataType:
+    if (kind_of(field), column.kind) == ("boolean", "integer"):
+        return None
+    if column.declared == BOOLEAN and kind_of(field) == "text":
+        return pa.string()  # It takes both `true` and 5.
+    rounding = re.match(r"(?:float|double)\((\d+),(\d+)\)", column.declared)
+    if rounding and not column.verbatim:
+        return decimal_type(int(rounding[1]), int(rounding[2]))
+    return usual
 
 
 def declaration(field: pa.Field, values: Values, keys: int, width: int, is_mariadb: bool) -> str:

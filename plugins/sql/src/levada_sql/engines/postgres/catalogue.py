@@ -9,6 +9,7 @@ from levada_sql.database import (
     UNBUILT,
     UNTYPED,
     Catalogue,
+    Column,
     Dependent,
     Follower,
     Name,
@@ -45,6 +46,7 @@ _FACTS = {
         OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND NOT tgisinternal)""",
     "is_open": """SELECT bool_and(has_table_privilege(c.oid, needed))
         FROM unnest('{SELECT, INSERT, UPDATE, DELETE}'::text[]) AS needed""",
+    "encoding": "SELECT current_setting('server_encoding')",
     "indirect": "SELECT c.relhasrules",
     "policies": "SELECT c.relrowsecurity AND row_security_active(c.oid)",
     "home": "SELECT nspname FROM pg_namespace WHERE oid = c.relnamespace",
@@ -186,7 +188,7 @@ def _table(sql: str, facts: dict[str, Any]) -> Table:
     }
     return Table(
         sql,
-        list(columns.values()),
+        [_in_encoding(column, facts["encoding"]) for column in columns.values()],
         [frozenset(columns[number].name for number in numbers) for _, numbers in uniques],
         frozenset(facts["parents"] or ()),
         referenced=bool(actions),
@@ -205,6 +207,13 @@ def _table(sql: str, facts: dict[str, Any]) -> Table:
         heirs=heirs,
         only=bool(heirs and facts.get("only")),
     )
+
+
+def _in_encoding(column: Column, encoding: str) -> Column:
+    if encoding == "SQL_ASCII":  # It counts bytes, and cuts the spaces that are too many.
+        parts = tuple(_in_encoding(part, encoding) for part in column.parts)
+        return evolve(column, size=column.size or column.length, parts=parts)
+    return evolve(column, swaps="¦") if encoding == "EUC_JP" else column
 
 
 def _numbering(sql: str, low: int, high: int, step: int, *facts: Any) -> Numbering:

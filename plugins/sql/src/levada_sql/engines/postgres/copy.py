@@ -20,7 +20,8 @@ from levada_sql.database import (
     unscaled,
 )
 from levada_toolkit.binary import to_hex
-from levada_toolkit.json import begins, items_of, valid_json, value_texts
+from levada_toolkit.json import begins, items_of, valid_json, value_texts, without_nulls
+from levada_toolkit.nonfinite import quoted_texts
 from levada_toolkit.patterns import lazy
 from levada_toolkit.strings import concatenated, joined, only, side_by_side, where
 
@@ -197,19 +198,30 @@ def _text(column: Column, values: pa.Array) -> pa.Array:
     if column.kind == "binary" and values.type != pa.string():
         return concatenated("\\x", to_hex(values.cast(pa.binary())))
     texts = text_of(values)
-    return array_literals(texts) if column.base == "array" else texts
+    return array_literals(texts, column) if column.base == "array" else texts
 
 
-def array_literals(texts: pa.Array) -> pa.Array:
+def json_items(texts: pa.Array, column: Column) -> pa.Array:
+    """Of the texts that are JSON arrays. Floats may be a bare NaN, as Python writes it."""
+    has_floats = any(part.kind in ("float", "decimal") for part in column.parts)
+    return items_of(quoted_texts(texts) if has_floats else texts)
+
+
+def holds_json(column: Column) -> bool:
+    """Whether an array's elements are JSON, so that "1" is not 1, nor a list a dimension."""
+    return any(part.base in ("json", "jsonb") for part in column.parts)
+
+
+def array_literals(texts: pa.Array, column: Column) -> pa.Array:
     """From JSON arrays. Anything else is for the server to read as its own spelling."""
-    found = _literals(items_of(texts), 1)
+    found = _literals(json_items(texts, column), 1, holds_json(column))
     strings = only(pc.match_substring_regex(texts, r'^\s*"'), texts)
     return pc.coalesce(found, value_texts(valid_json(strings)), texts)
 
 
-def _literals(lists: pa.Array, depth: int) -> pa.Array:
-    items = _elements(value_texts(raw := lists.values))
-    if depth <= MOST_DIMENSIONS:  # One more is enough for the server to refuse it.
+def _literals(lists: pa.Array, depth: int, is_json: bool = False) -> pa.Array:
+    items = _elements((without_nulls if is_json else value_texts)(raw := lists.values))
+    if depth <= MOST_DIMENSIONS and not is_json:  # One more is enough for the server to refuse it.
         inner = begins(raw, "[")
         items = where(inner, items, lambda _: _literals(items_of(raw.filter(inner)), depth + 1))
     rows = pa.ListArray.from_arrays(lists.offsets, items, mask=lists.is_null())

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from attrs import evolve
 
 from levada_sql.database import Column, text_of
-from levada_sql.engines.postgres.copy import MOST_DIMENSIONS, array_literals
+from levada_sql.engines.postgres.copy import MOST_DIMENSIONS, array_literals, holds_json, json_items
 from levada_sql.engines.postgres.types import column_of
 from levada_toolkit.json import begins, items_of, owners_of, value_texts
 from levada_toolkit.patterns import lazy
@@ -77,10 +77,13 @@ def leaves(
 def _held(column: Column, place: int, texts: pa.Array) -> Iterator[tuple[pa.Array, pa.Array]]:
     """What the texts have for one of the column's parts, and the row of each."""
     if column.base == "array":
-        lists, rows = items_of(texts), pa.arange(0, len(texts))
-        texts = array_literals(only(lists.is_null(), texts))
+        lists, rows = json_items(texts, column), pa.arange(0, len(texts))
+        texts = array_literals(only(lists.is_null(), texts), column)
         for _ in range(MOST_DIMENSIONS):
             raw, rows = lists.values, rows.take(owners_of(lists))
+            if holds_json(column):
+                yield raw, rows
+                break
             items = value_texts(only(pc.invert(inner := begins(raw, "[")), raw))
             yield only(pc.invert(pc.match_substring_regex(items, "^(?i:null)?$")), items), rows
             if not inner.true_count:

@@ -90,7 +90,8 @@ def unreadable(
     reasons: dict[int, str] = {}
     for column, values in zip(columns, arrays, strict=True):
         if column.arrow is None and values.type == pa.string():
-            texts = (array_literals(values) if column.base == "array" else values).to_pylist()
+            is_array = column.base == "array"
+            texts = (array_literals(values, column) if is_array else values).to_pylist()
             said = _refusals(db, column.declared, [text for text in set(texts) if text is not None])
             named = f'column "{column.name}": '
             reasons |= {row: named + said[text] for row, text in enumerate(texts) if text in said}

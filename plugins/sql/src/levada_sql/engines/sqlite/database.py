@@ -39,7 +39,7 @@ from levada_sql.database import (
     bind,
     flattened,
 )
-from levada_sql.engines.sqlite import types, values
+from levada_sql.engines.sqlite import catalogue, types, values
 from levada_sql.engines.sqlite.snapshot import SqliteSnapshot
 from levada_sql.engines.sqlite.structure import SqliteStructure
 from levada_sql.engines.sqlite.watching import DELETING, watch
@@ -145,26 +145,8 @@ class Sqlite(Database):
             shadows = self.rows("SELECT name FROM pragma_table_list WHERE type = 'shadow'")
         return [row[0] for row in found if not row[0].startswith("sqlite_") and row not in shadows]
 
-    def _columns(self, table: str) -> list[Column]:
-        found = self.rows(
-            'SELECT name, type, "notnull", pk, hidden, dflt_value FROM pragma_table_xinfo(',
-            bind(table),
-            ")",
-        )
-        return [
-            evolve(
-                types.column_of(name, declared),
-                nullable=not required,
-                key=key,
-                generated=bool(hidden),
-                defaulted=default is not None,
-            )
-            for name, declared, required, key, hidden, default in found
-            if hidden != 1
-        ]
-
     def describe(self, name: Name) -> Table | None:
-        if not (columns := self._columns(name.table)):
+        if not (columns := catalogue.columns(self, name.table)):
             return None
         # A null would make SQLite invent the key.
         if [column.base for column in columns if column.key] == ["integer"]:
@@ -270,6 +252,8 @@ class Sqlite(Database):
         self, table: Table, added: Sequence[Column], widened: Sequence[Column]
     ) -> list[str]:
         rebuilding = self._rebuilding(table, widened) if widened else []
+        if added and catalogue.is_strict(self, _bare_name(table)):
+            added = [evolve(column, declared=types.strict_name(column)) for column in added]
         return rebuilding + super().alterations(table, added, ())
 
     def _rebuilding(self, table: Table, widened: Sequence[Column]) -> list[str]:
@@ -279,7 +263,7 @@ class Sqlite(Database):
                 f'column "{widened[0].name}" of {table.sql} is too narrow, and SQLite cannot '
                 "change a table that foreign keys point to. Change it by hand."
             )
-        name = table.sql.removeprefix('"main".')[1:-1].replace('""', '"')
+        name = _bare_name(table)
         creation, *attached = (
             sql
             for (sql,) in self.rows(
@@ -357,6 +341,10 @@ class Sqlite(Database):
 
     def update_from(self, merge: Merge, on: str) -> str:
         return "UPDATE OR ABORT" + super().update_from(merge, on)[len("UPDATE") :]
+
+
+def _bare_name(table: Table) -> str:
+    return table.sql.removeprefix('"main".')[1:-1].replace('""', '"')
 
 
 def _retyped(creation: str, old: Column, new: Column) -> str:

@@ -65,7 +65,14 @@ def column_of(name: str, declared: str) -> Column:
 
 def keeps_text(column: Column) -> bool:
     """Whether text that looks like a number stays text in it."""
-    return "int" not in column.base and bool(re.search("char|clob|text|blob|^(any)?$", column.base))
+    return "int" not in column.base and bool(re.search("char|clob|text|blob|^$", column.base))
+
+
+def strict_name(column: Column) -> str:
+    """The type for a new column in a STRICT table, which allows no other names."""
+    if column.declared in ("INTEGER", "REAL", "BLOB", "TEXT"):
+        return column.declared
+    return "TEXT" if "TEXT" in column.declared else "ANY"
 
 
 def declaration(field: pa.Field, values: Values) -> str:
@@ -138,7 +145,7 @@ def wanted(field: pa.Field, column: Column) -> pa.DataType:
     kind = kind_of(field)
     if column.verbatim:
         return pa.json_() if is_wrapped(column) else pa.string() if column.as_text else None
-    if column.base in ("", "any") or (kind, column.kind) == ("boolean", "integer"):
+    if not column.base or (kind, column.kind) == ("boolean", "integer"):
         return None
     if kind == column.kind and kind in ("timestamp", "time"):
         return None  # Stored as text, which holds any precision, with or without an offset.

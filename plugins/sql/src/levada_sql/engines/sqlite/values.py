@@ -91,7 +91,7 @@ def limits(column: Column, values: pa.Array) -> Iterator[tuple[pa.Array, str]]:
 
 def _is_exact_number(column: Column, values: pa.Array) -> bool:
     """Whether these are numbers to store as such, which may have more digits than SQLite."""
-    if column.verbatim or (keeps_text(column) and column.base not in ("", "any")):
+    if column.verbatim or (keeps_text(column) and column.base):
         return False
     as_text = values.type == pa.string() and column.kind in ("integer", "decimal", "float")
     return bool(as_text or pa.types.is_decimal(values.type) or values.type == pa.uint64())
