@@ -7,8 +7,9 @@ from decimal import Decimal
 import pyarrow as pa
 import pytest
 
+from levada_toolkit.columns import Column, Profile, inference, marked, meta_of, text_field
 from levada_toolkit.columns.exponents import sizes
-from levada_toolkit.forms import native_text, without_exponents
+from levada_toolkit.forms import as_typed, native_text, without_exponents
 from levada_toolkit.strings import containing
 
 
@@ -27,6 +28,26 @@ def test_exponents_are_spelt_out_as_decimal_does(seed):
     cells = rng.sample(numbers + others * 9, len(numbers) + len(others) * 9)
     expected = [cell if cell in others else format(Decimal(cell), "f") for cell in cells]
     assert without_exponents(pa.array(["1e1", *cells])[1:]).to_pylist() == expected
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_column_of_exponents_has_the_type_and_values_of_its_plain_digits(seed):
+    def typed(cells):
+        field, values = text_field("a"), pa.array(cells, pa.string())
+        profile = inference.inspect(values, meta_of(field), Profile())
+        return as_typed(Column(marked(field, profile=profile), values)).values
+
+    rng = random.Random(seed)
+    for _ in range(40):
+        most = rng.choice([1, 9, 18, 30])
+        cells = [
+            rng.choice(["", "-"])
+            + f"{rng.randrange(10)}.{rng.randrange(10 ** rng.randint(1, 4))}"
+            + f"e{rng.randint(-most, most):+03}"
+            for _ in range(rng.choice([1, 300]))
+        ] + rng.sample(["0.0e+99", "9.3e+18", "12.5", "0.125", "-0.0e+00", "7"], 2)
+        plain = [format(Decimal(cell), "f") for cell in cells]
+        assert typed([*cells, None]) == typed([*plain, None])
 
 
 def test_the_size_of_numbers_counts_their_exponents():

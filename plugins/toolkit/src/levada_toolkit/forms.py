@@ -5,9 +5,11 @@ a child for each key, named with a leading dot. Filtering or reordering rows kee
 """
 
 from collections.abc import Container, Iterator, Sequence
+from contextlib import suppress
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec.structs import replace
 
 from levada.contract import Form
 from levada_toolkit import dates
@@ -297,6 +299,11 @@ def as_typed(column: Column) -> Column:
     field, meta = typed_field(column.field), meta_of(column.field)
     if meta.form is None and field.type == column.field.type:
         return Column(field, column.values)
+    if meta.profile and "exponent" in meta.profile.traits and pa.types.is_decimal(field.type):
+        kept = replace(meta.profile, traits=meta.profile.traits - {"exponent"})
+        texts = value_text(Column(marked(column.field, profile=kept), column.values))
+        with suppress(pa.ArrowInvalid):  # Arrow reads exponents, except a large one on a zero.
+            return Column(field, texts.cast(field.type))
     texts = value_text(column)
     if meta.profile and "spare zeros" in meta.profile.traits and kind_of(field) == "timestamp":
         texts = dates.without_spare_zeros(texts)

@@ -15,6 +15,7 @@ from levada_toolkit.strings import (
 
 _SCIENTIFIC = r"^-?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"
 _MAX_EXPONENT = 400
+_PROBE = 256
 _ZERO, _ONE = (pa.scalar(number, pa.int32()) for number in (0, 1))
 
 
@@ -22,11 +23,28 @@ def without_exponents(texts: pa.Array) -> pa.Array:
     """The text of numbers in plain digits: `1E+3` becomes `1000`."""
 
     def changed(part: pa.Array) -> pa.Array:
+        if len(part[:_PROBE].unique()) > _PROBE // 2:
+            return _spelt_out(part)
         encoded = part.dictionary_encode()  # Often all are one zero, such as `0E-8`.
-        are_numbers = pc.match_substring_regex(encoded.dictionary, _SCIENTIFIC)
-        return where(are_numbers, encoded.dictionary, _in_digits).take(encoded.indices)
+        return _spelt_out(encoded.dictionary).take(encoded.indices)
 
     return where(containing(texts, "eE"), texts, changed)
+
+
+def _spelt_out(texts: pa.Array) -> pa.Array:
+    shapes = as_shapes(texts).dictionary_encode()
+    are_numbers = pc.match_substring_regex(shapes.dictionary, _SCIENTIFIC).take(shapes.indices)
+    return where(are_numbers, texts, _in_digits)
+
+
+def examples(texts: pa.Array) -> pa.Array:
+    """A few of these numbers, which have between them the shapes that all have in plain digits."""
+    texts = texts.drop_null()
+    is_led = pc.or_(pc.starts_with(texts, "0"), pc.starts_with(texts, "-0"))
+    led, texts = texts.filter(is_led), texts.filter(pc.invert(is_led))
+    shapes, powers = (e.dictionary_encode().indices for e in (as_shapes(texts), _powers(texts)))
+    kinds = pc.add(pc.shift_left(shapes.cast(pa.int64()), 32), powers)
+    return pa.concat_arrays([led, texts.take(pc.index_in(kinds.unique(), kinds))])
 
 
 def sizes(texts: pa.Array) -> tuple[int, int]:
@@ -40,9 +58,13 @@ def sizes(texts: pa.Array) -> tuple[int, int]:
     return pc.max(pc.add(before, shifts)).as_py(), pc.max(pc.subtract(after, shifts)).as_py()
 
 
+def _powers(texts: pa.Array) -> pa.Array:
+    return pc.ascii_ltrim(texts, "-.0123456789")
+
+
 def _parts(texts: pa.Array) -> tuple[pa.Array, pa.Array]:
     """Each mantissa, and the places by which its point moves."""
-    powers = pc.ascii_ltrim(texts, "-.0123456789")
+    powers = _powers(texts)
     mantissas = pc.binary_slice(pc.ascii_rtrim(texts, "-+0123456789").view(pa.binary()), 0, -1)
     shifts = each(powers, lambda power: int(power[1:]) if len(power) < 10 else 10**9, pa.int32())
     return mantissas.view(pa.string()), shifts

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from levada_toolkit.columns import Profile
-from levada_toolkit.columns.exponents import sizes, without_exponents
+from levada_toolkit.columns.exponents import examples, sizes, without_exponents
 from levada_toolkit.patterns import lazy
 from levada_toolkit.strings import concatenated, content, each, only, shapes, translated, where
 
@@ -90,11 +90,11 @@ def _matches(shape: str, decimal: str | None) -> dict[str, re.Match[str] | None]
 
 def text_profile(texts: pa.Array, found: list[str], decimal: str | None) -> Profile | None:
     """For cells without padding whose shapes are `found`; None if one is not a number."""
-    exponent = decimal != "," and any(map(_SCIENTIFIC.fullmatch, found))
+    shown, exponent = texts, decimal != "," and any(map(_SCIENTIFIC.fullmatch, found))
     if exponent:
-        texts, decimal = without_exponents(texts), "."
-        found = shapes(texts).to_pylist()
-    profile = _profile_of(frozenset(_with_zeros(texts, found)), decimal, exponent)
+        shown, decimal = without_exponents(examples(texts)), "."
+        found = shapes(shown).to_pylist()
+    profile = _profile_of(frozenset(_with_zeros(shown, found)), decimal, exponent)
     if profile and decimal is None and list(profile.readings) == ["comma"] and _merges(texts):
         profile = contested(profile)
     return profile and _sized(texts, profile)

@@ -25,6 +25,7 @@ from levada_toolkit.streams import seekable
 from levada_toolkit.threads import ordered_map
 
 _MOST_FILES = 1000
+_MOST_SEEN = 100_000  # With `evolve`, every file counts. About 30 MB.
 _DIALECT = ("storage", "delimiter", "quote", "escape", "encoding", "for_excel")
 # The slices of a backfill each ask about the files of all the others. Files with the same fields
 # share one list of them, which is also kept under its schema's bytes.
@@ -55,7 +56,7 @@ class StoredFiles:
     ) -> dict[Entry, list[pa.Field]]:
         """Of the last files, if their format states types."""
         last = entries[-most:] if isinstance(self._writer, TypedFiles) else []
-        if len(_seen) > 4 * _MOST_FILES:
+        if len(_seen) > _MOST_SEEN:
             _seen.clear()
         found = {entry: (entry.version and _seen.get(entry)) or [] for entry in last}
         unseen = [entry for entry, own in found.items() if not own]
