@@ -246,6 +246,9 @@ class History(ExitStack):
             self._tally["similar files"] += 1
             self._edits.add("similar")
             return True
+        if "`delete_scope: feed`" in ending.error and self._may_ask:
+            self._edits.add("scope")
+            return True
         if named := re.search(r"levada resolve (\S+) --delivered", ending.error):
             rows = self._world.rows(call.region)
             has_all = not any(model.lacks(call.region, rows) for model in self._models)
@@ -289,7 +292,10 @@ class History(ExitStack):
             steps[-1] = steps[-1] | {"name": "orders"}
             query = "select day as id, 'sum' as name, sum(v::int) as v from orders group by day"
             steps.append({"transform": "sql", "query": query})
-        steps += [m.target.writer() | {"name": m.target.name + suffix} for m in self._models]
+        scope = {"delete_scope": "feed"} if "scope" in edits else {}
+        steps += [
+            m.target.writer() | {"name": m.target.name + suffix} | scope for m in self._models
+        ]
         states = {
             "folder": f"{self._folder}/state",
             "database": f"sqlite:///{self._folder}/state.db",

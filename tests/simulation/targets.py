@@ -63,7 +63,8 @@ class Postgres(Sqlite):
 
     def rows(self):
         (exists,) = self._db.execute("select to_regclass('t')").fetchone()
-        return self._current(exists and self._db.execute("select * from t"))
+        # Its columns differ from one history to the next, which a prepared query would refuse.
+        return self._current(exists and self._db.execute("select * from t", prepare=False))
 
 
 def _instant(value):
