@@ -178,3 +178,5 @@ class Slot:
                 with self.transaction() as db:
                     asked = (bind(self.name), ", ", bind(lsn_text(position)))
                     db.execute("SELECT FROM pg_replication_slot_advance(", *asked, ")")
+            if (status.retained or 0) <= _FEW_BYTES:
+                return

@@ -6,7 +6,8 @@ copied anew in any run, and still all of them are as of one moment.
 """
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import closing
+from concurrent.futures import Future
+from contextlib import closing, contextmanager
 from datetime import UTC, datetime
 from typing import NamedTuple, cast
 
@@ -28,6 +29,7 @@ from levada_sql.engines.postgres.capture.stream import Stream
 from levada_sql.engines.postgres.capture.tables import Facts, Version, facts_of
 from levada_toolkit.capture import Captured, Place, Want
 from levada_toolkit.columns import match_name
+from levada_toolkit.threads import in_background
 
 _CURE = (
     "so changes since the last run may be missing. `levada run FILE --full-refresh` makes a new "
@@ -69,8 +71,14 @@ class SlotSubscription:
     def _published(self, slot: Slot) -> Publication:
         return Publication(slot.db, self._publication, self._name)
 
-    def _stream(self) -> closing[Stream]:
-        return closing(Stream(self._context, self._connect(replication="database")))
+    @contextmanager
+    def _coming_stream(self) -> Iterator[Future[Stream]]:
+        """It logs in while the caller goes on, which saves the round trips of one login."""
+        coming = in_background(lambda: Stream(self._context, self._connect(replication="database")))
+        try:
+            yield coming
+        finally:
+            coming.add_done_callback(lambda _: coming.exception() or coming.result().close())
 
     def _chunks(self) -> Chunks:
         return self._context.shared("sql backlog", lambda: closing(Chunks(self._context.folder())))
@@ -78,8 +86,8 @@ class SlotSubscription:
     def check(self) -> None:
         with self._slot() as slot:
             self._refuse(slot, *self._facts(slot))
-        with self._stream():
-            pass
+        with self._coming_stream() as coming:
+            coming.result()
 
     def _refuse(self, slot: Slot, tables: list[Facts], publication: Publication) -> None:
         db, problems = slot.db, list(slot.problems)
@@ -176,30 +184,30 @@ class SlotSubscription:
         return tables, position
 
     def _begin(self) -> None:
-        with self._slot() as slot:
+        with self._coming_stream() as coming, self._slot() as slot:
             self._refuse_early(slot)
-            with self._stream() as stream:
-                prepared, position = self._prepare(slot, server := stream.server())
-                db = (snapshot := self._source.reopened()).db
-                with snapshot.lock:
-                    shown, self._moment = db.rows(_NOW)[0]
-                    publication = Publication(db, self._publication, self._name)
-                    tables = self._judged(server, facts_of(db, self._asked), publication)
-                if [t.version.published for t in tables] != [t.version.published for t in prepared]:
-                    raise LevadaError("a table or its publication has just changed. Run it again.")
-                self._goal = slot.goal()
-                since = min((p.as_of + 1 for t in tables for p in t.changes.places), default=0)
-                changes = (table.changes for table in tables)
-                self._chunks().shorten = {
-                    table.changes: table.changes.latest
-                    for table in tables
-                    if table.changes.key and all(want.kind == "mirror" for want in table.wants)
-                }
-                backlog = Backlog(self._chunks(), changes, Visibility(shown), since)
-                if starts := [each for each in (_start_of(tables), position) if each is not None]:
-                    stream.start(self._name, self._publication, min(starts))
-                    self._require_log(slot.status(), min(starts))
-                    backlog.fill(stream.transactions(self._goal))
+            stream = coming.result()
+            prepared, position = self._prepare(slot, server := stream.server())
+            db = (snapshot := self._source.reopened()).db
+            with snapshot.lock:
+                shown, self._moment = db.rows(_NOW)[0]
+                publication = Publication(db, self._publication, self._name)
+                tables = self._judged(server, facts_of(db, self._asked), publication)
+            if [t.version.published for t in tables] != [t.version.published for t in prepared]:
+                raise LevadaError("a table or its publication has just changed. Run it again.")
+            self._goal = slot.goal()
+            since = min((p.as_of + 1 for t in tables for p in t.changes.places), default=0)
+            changes = (table.changes for table in tables)
+            self._chunks().shorten = {
+                table.changes: table.changes.latest
+                for table in tables
+                if table.changes.key and all(want.kind == "mirror" for want in table.wants)
+            }
+            backlog = Backlog(self._chunks(), changes, Visibility(shown), since)
+            if starts := [each for each in (_start_of(tables), position) if each is not None]:
+                stream.start(self._name, self._publication, min(starts))
+                self._require_log(slot.status(), min(starts))
+                backlog.fill(stream.transactions(self._goal))
         self._moment, self._waiting = max(self._moment, backlog.as_of), backlog.waiting
         self._tables = dict(zip(self._wanted, tables, strict=True))
         for slot_name in {w.place.subscription for t in tables for w in t.wants if w.place}:
