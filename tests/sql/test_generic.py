@@ -146,7 +146,8 @@ def test_text_that_a_column_would_change_is_a_reject(my, asked, monkeypatch):
     monkeypatch.setitem(database._SETTINGS, "mysql", "SET sql_mode = ''")  # It now stores a `?`.
     my.sql("CREATE TABLE t (c char(9) CHARSET latin1 COLLATE latin1_bin)")
     texts = ["plain", "é€", "日本", "é😀", "a?", *(f"é{n}" for n in range(50))]
-    options = {"url": f"plain{my.url}", "mode": "append", "batch_size": 30}
+    # Reflection would lock the name of a missing state table.
+    options = {"url": f"plain{my.url}", "remember": False, "batch_size": 30}
     assert list(rejected(ok(my.load([{"c": c} for c in texts], LENIENT, **options)))) == [3, 4]
     assert {c for (c,) in my.rows()} == {*texts} - {"日本", "é😀"}
     assert len(asked) < 12
