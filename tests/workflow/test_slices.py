@@ -41,9 +41,16 @@ def test_a_list(for_each, to):
             "2026-03-28T22:00",
             "2026-03-29T06:30",
             [
-                ("2026-03-28 22:00:00", "2026-03-28 23:59:59.999999"),
-                ("2026-03-29 00:00:00", "2026-03-29 06:30:00"),
+                ("2026-03-28T22:00:00", "2026-03-28T23:59:59.999999"),
+                ("2026-03-29T00:00:00", "2026-03-29T06:30:00"),
             ],
+        ),
+        ("20260301", "20260301", [("20260301", "20260301")]),
+        ("2026-03-01 08:00", "2026-03-01", [("2026-03-01 08:00:00", "2026-03-01 23:59:59.999999")]),
+        (
+            "2026-03-29T00:00Z",
+            "2026-03-29T12:00Z",
+            [("2026-03-29T00:00:00Z", "2026-03-29T13:00:00+01:00")],
         ),
     ],
 )
@@ -118,7 +125,8 @@ def test_slices_may_not_replace_each_other(for_each, target):
 def test_later_slices_that_replaced_each_other_fail_the_task():
     each = [{"to": to, "n": n} for n, to in enumerate("aba")]
     then = {"name": "then", "run": "good.yaml", "after": "good"}
-    workflow({"run": "good.yaml", "for_each": each}, then, concurrency=1)
+    mapping("each.yaml", "two.csv", "${to}.csv", params={"n": 0})
+    workflow({"name": "good", "run": "each.yaml", "for_each": each}, then, concurrency=1)
     report = run()
     assert (report.exit_code, statuses(report)[-1]) == (1, ("then", "skipped"))
     assert "a.csv" in report.error

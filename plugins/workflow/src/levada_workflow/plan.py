@@ -1,6 +1,7 @@
 """Checks a workflow and every job in it, before any task runs."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
@@ -149,12 +150,13 @@ class Plan:
 
     def _check_jobs(self, task: PlannedTask, index: int) -> None:
         """Checks the first slice of each job file that the task runs."""
-        firsts: dict[str | None, tuple[Slice, Request]] = {}
+        by_file: dict[str | None, list[tuple[Slice, Request]]] = {}
         with self._noting("workflow", index):
             for part in task.slices:
                 request = self.request_for(task, part)
-                firsts.setdefault(request.file, (part, request))
-        for part, request in firsts.values():
+                by_file.setdefault(request.file, []).append((part, request))
+        for calls in by_file.values():
+            part, request = calls[0]
             if task.over_files and request.file == part.value:  # The files are the jobs.
                 task.remote = self.request.worker not in (None, "local")
                 self.uses |= set(self.request.params)
@@ -168,6 +170,7 @@ class Plan:
                 self.warnings += [f"{task.name}: {warning}" for warning in report.warnings]
                 if task.for_each:
                     self._check_slice(task, part, report)
+                    _refuse_twins(calls, report)
                     self._check_targets(task, task.for_each, part, report)
 
     def _check(self, task: PlannedTask, request: Request) -> Report:
@@ -180,10 +183,13 @@ class Plan:
     def _check_slice(self, task: PlannedTask, part: Slice, report: Report) -> None:
         options = task.options
         own = repr([options.run, options.params])
-        if not any(name in report.uses or name in own for name in part.params):
+        passed = (n for n in part.params if re.search(rf"(\$\{{|\(%)\s*{re.escape(n)}\b", own))
+        used = part.params.keys() & report.uses
+        if not (used - options.params.keys() or list(passed)):
+            why = "the task's `params` override" if used else "the job uses none of"
             raise JobError(
-                "every slice would do the same, as the job uses none of their parameters: "
-                f"{', '.join(part.params)}."
+                f"every slice would do the same, as {why} their parameters: "
+                f"{', '.join(sorted(used) or part.params)}."
             )
         # What the check took for a secret in the first slice is one in all of them.
         for name, value in part.params.items():
@@ -216,3 +222,16 @@ class Plan:
         for name in () if self._problems else self.request.params.keys() - self.uses:
             hint = suggest(name, self.uses, "They use")
             self._problems.append(Problem(f'no task uses the parameter "{name}". {hint}'))
+
+
+def _refuse_twins(calls: list[tuple[Slice, Request]], report: Report) -> None:
+    """Slices that differ only in what their job ignores would each load the same records."""
+    seen: dict[str, Slice] = {}
+    for part, request in calls:
+        given = request.inherited | request.params
+        twin = seen.setdefault(repr([given.get(name) for name in report.uses]), part)
+        if twin is not part:
+            raise JobError(
+                f"the slices {redact(twin.value)} and {redact(part.value)} would do the same, as "
+                f"they agree in all that the job uses: {', '.join(report.uses)}."
+            )

@@ -13,6 +13,9 @@ from levada_workflow.options import ForEach
 from levada_workflow.parameters import Parameters
 
 MAX_SLICES = 10_000
+_ENDS = ("dateMin", "dateMax")
+_EXACT = "%Y-%m-%dT%H:%M:%S.%f%z"
+_LAST_MOMENT = time.max.replace(fold=1)  # In some zones the hour before midnight comes twice.
 
 
 class Slice(NamedTuple):
@@ -79,23 +82,34 @@ def _checked(values: list[Any], for_each: ForEach, if_empty: str) -> list[Slice]
 
 def _days(name: str, parameters: Parameters) -> list[Slice]:
     """A day keeps the range's spelling: bare dates, or its first and last moment in the range."""
-    texts = [str(parameters.here(f"${{{end}}}")) for end in ("dateMin", "dateMax")]
+    given = [json_value(parameters.here(f"${{{end}}}")) for end in _ENDS]
+    zone, texts = parameters.now.tzinfo, list(map(str, given))
     first, last = (
-        datetime.fromisoformat(parameters.here(f"(%{end}|%Y-%m-%dT%H:%M:%S.%f%)"))
-        for end in ("dateMin", "dateMax")
+        datetime.fromisoformat(parameters.here(f"(%{end}|{_EXACT}%)")).astimezone(zone)
+        for end in _ENDS
     )
+    timed = [text for text in texts if len(text) > len("YYYY-MM-DD")]
+    if texts[1] not in timed:
+        last = datetime.combine(last, _LAST_MOMENT, zone)
     if last < first:
         raise JobError(f"dateMax ({texts[1]}) is before dateMin ({texts[0]}).")
     count = (last.date() - first.date()).days + 1
     _limit(count)
-    bare = all(len(text) <= len("YYYY-MM-DD") for text in texts)
 
-    def ends(day: date) -> dict[str, str]:
-        if bare:
-            return {"dateMin": str(day), "dateMax": str(day)}
-        start = max(first, datetime.combine(day, time.min))
-        end = min(last, datetime.combine(day, time.max))
-        return {"dateMin": str(start), "dateMax": str(end)}
+    def ends(day: date) -> list[Any]:
+        if not timed:
+            return [type(v)(f"{day:%Y%m%d}") if str(v).isdecimal() else str(day) for v in given]
+        start = max(first, datetime.combine(day, time.min, zone))
+        end = min(last, datetime.combine(day, _LAST_MOMENT, zone))
+        return [_spelt(start, timed), _spelt(end, timed)]
 
     days = (first.date() + timedelta(offset) for offset in range(count))
-    return [Slice(str(day), {name: str(day)} | ends(day)) for day in days]
+    return [Slice(str(d), {name: str(d)} | dict(zip(_ENDS, ends(d), strict=True))) for d in days]
+
+
+def _spelt(moment: datetime, like: list[str]) -> str:
+    """A source may compare it as text, and would read it in its own zone if it lost its offset."""
+    if not any(datetime.fromisoformat(text).tzinfo for text in like):
+        moment = moment.replace(tzinfo=None)
+    text = moment.isoformat("T" if "T" in like[0] else " ")
+    return text.replace("+00:00", "Z") if like[0].endswith("Z") else text
