@@ -75,10 +75,15 @@ class SlotSubscription:
     def _coming_stream(self) -> Iterator[Future[Stream]]:
         """It logs in while the caller goes on, which saves the round trips of one login."""
         coming = in_background(lambda: Stream(self._context, self._connect(replication="database")))
+
+        def close(_: object) -> None:
+            if not coming.exception():
+                coming.result().close()
+
         try:
             yield coming
         finally:
-            coming.add_done_callback(lambda _: coming.exception() or coming.result().close())
+            coming.add_done_callback(close)
 
     def _chunks(self) -> Chunks:
         return self._context.shared("sql backlog", lambda: closing(Chunks(self._context.folder())))
