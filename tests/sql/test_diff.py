@@ -55,6 +55,8 @@ def test_a_copy_equals_its_source_until_it_is_changed(db, lite):
         ('"2026-01-01T10:00:00.123456789+02:00"', '"2026-01-01T08:00:00.123456789Z"', True),
         ('{"a": 1.0, "b": [2]}', '{"b":[2],"a":1}', True),
         ('{"a": 1}', '"{\\"a\\":1}"', True),
+        ("[1e-07, -0.0, 2E+2]", "[0.0000001, 0, 200]", True),
+        ('["1e2"]', '["100"]', False),
         ('"1.50"', '"1.5"', False),
         ('"007"', "7", False),
         ('"a"', '"a "', False),
@@ -70,6 +72,13 @@ def test_a_copy_equals_its_source_until_it_is_changed(db, lite):
 def test_values(source, target, is_equal):
     ends = [file(f"{n}.jsonl", f'{{"id":1,"v":{v}}}\n') for n, v in enumerate((source, target))]
     assert diff(*ends, "id").equal == diff(*ends[::-1], "id").equal == is_equal
+
+
+def test_keys_that_only_their_spelling_tells_apart(lite):
+    source = file("a.csv", "id,v\n1.1,a\n1.10,b\n")
+    lite.sql("CREATE TABLE a (id text, v text)", "INSERT INTO a VALUES ('1.10', 'b'), ('1.1', 'c')")
+    assert counts(diff(source, lite.url, "id")) == (1, 0, 0, 1)
+    assert diff(source, source, "id").equal
 
 
 def test_nested_fields_meet_flattened_ones_and_a_lacking_field_is_null():

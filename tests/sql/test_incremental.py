@@ -88,3 +88,40 @@ def test_without_a_mode_nothing_new_succeeds_and_new_rows_are_refused(lite):
     assert ok(delta(lite, lite, mode=None)).written == 0
     lite.sql("INSERT INTO t VALUES (2)")
     assert "Choose a `mode`" in failure(delta(lite, lite, mode=None))
+
+
+def test_a_local_hour_that_comes_twice_loses_no_row(lite):
+    lite.sql("CREATE TABLE t (n integer, seen timestamp)")
+    for n, clock in enumerate(("00:30:00", "01:55:00.5", "01:00:00")):  # As in New York.
+        lite.sql(f"INSERT INTO t VALUES ({n}, '2026-11-01 {clock}')")
+        assert ok(delta(lite, lite)).written == 1
+
+
+@pytest.mark.parametrize("declared", ["timestamptz", "date"])
+def test_a_cursor_may_lie_at_either_end_of_time(pg, lite, declared):
+    pg.sql(f"CREATE TABLE t (seen {declared})")
+    for night in (["-infinity", "0044-03-15 BC"], ["2026-01-01"], ["infinity"], ["2026-02-01"]):
+        pg.sql(*(f"INSERT INTO t VALUES ('{seen}')" for seen in night))
+        assert ok(delta(pg, lite)).written == len(night)
+
+
+def test_a_zero_date_is_a_reject_as_a_null_cursor_is(new_database, lite):
+    origin = new_database("mysql")
+    origin.sql("CREATE TABLE t (seen datetime NOT NULL)", "INSERT INTO t VALUES ('2026-01-01')")
+    ok(delta(origin, lite))
+    origin.sql("INSERT INTO t VALUES ('0000-00-00'), ('2026-01-02')")
+    assert "row 2: the cursor" in failure(delta(origin, lite))
+    assert ok(delta(origin, lite, job=LENIENT)).written == 1
+
+
+@pytest.mark.parametrize(("mode", "dropped"), [("upsert", "a"), ("mirror", None)])
+def test_older_rows_follow_a_change_of_columns(lite, mode, dropped):
+    lite.sql("CREATE TABLE t (id integer PRIMARY KEY, seen date, v text)")
+    lite.sql("INSERT INTO t VALUES (1, '2026-01-01', 'a'), (2, '2026-02-01', 'b')")
+    ok(delta(lite, lite, mode=mode))
+    for change in ("ADD w text DEFAULT 'x'", "DROP v"):
+        lite.sql(f"ALTER TABLE t {change}")
+        ok(delta(lite, lite, mode=mode))
+    again = ok(delta(lite, lite, mode=mode))
+    assert (again.read, again.written) == (1, 0)
+    assert lite.rows("copy", "id, v, w")[0] == (1, dropped, "x")

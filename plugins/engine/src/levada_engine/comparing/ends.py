@@ -130,6 +130,12 @@ def _compared(
         if ends[end].rows and (lacking := [p.name for p in others if p.paths[end] is None]):
             found.notes.append(f"The {name} lacks {', '.join(lacking)}, which counts as null.")
     TableComparison(found, chosen, others).run(source, target, spools())
+    if found.duplicate_keys and any(key.comparison.has_spellings for key in chosen):
+        # The cells 1.1 and 1.10 are one number, but two keys.
+        spelt = Difference(table, notes=found.notes)
+        chosen = [key._replace(comparison=key.comparison.verbatim()) for key in chosen]
+        TableComparison(spelt, chosen, others).run(source, target, spools())
+        return spelt if spelt.duplicate_keys < found.duplicate_keys else found
     return found
 
 

@@ -1,7 +1,9 @@
 """When two values are equal, whatever types their ends gave them."""
 
 from contextlib import suppress
+from copy import copy
 from datetime import UTC, datetime
+from decimal import Decimal
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -20,9 +22,11 @@ from levada_toolkit.forms import (
     without_exponents,
 )
 from levada_toolkit.json import without_nulls
+from levada_toolkit.patterns import lazy
 from levada_toolkit.strings import cast_or_null, each, rewritten, where, without_final_zeros
 
 _NUMBER = r"^-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?$"
+_IN_JSON = lazy(r'"(?:[^"\\]|\\.)*+"|(-?\d++(?:\.\d+)?[eE][-+]?\d{1,3}\b|-0\.0+\b)|[\d.]+')
 _SPARE_TIME = (
     (r"^(.{10}) ", r"\1T"),
     (r"Z$", ""),
@@ -51,6 +55,16 @@ class Comparison:
         self._is_alike = typed[0].type == typed[1].type and not pa.types.is_nested(typed[0].type)
         self._is_integer = pa.types.is_integer(typed[0].type) and self._is_alike
         self._singles = [field.type == pa.float32() and not self._is_alike for field in typed]
+        self.has_spellings = not self._is_text and all(
+            meta_of(field).guessed or kind_of(field) == "text" for field in typed
+        )
+
+    def verbatim(self) -> "Comparison":
+        """By spelling, where both ends have kept one."""
+        other = copy(self)
+        if self.has_spellings:
+            other._is_text = other._is_spelt = True
+        return other
 
     def values(self, column: Column) -> pa.Array:
         if self._is_spelt:
@@ -99,11 +113,17 @@ def _by_value(texts: pa.Array) -> pa.Array:
         (f"(?i)^({'|'.join(_WORDS)})$", lambda part: each(part, lambda t: _WORDS[t.lower()])),
         (_NUMBER, _numbers),
         (f"^{dates.ISO}$|^{_CLOCK}$", _times),
-        (r'^\s*[\[{"]', lambda part: each(part, canonical_json)),
+        (r'^\s*[\[{"]', lambda part: each(part, _json)),
     ):
         if (found := pc.match_substring_regex(texts, pattern).fill_null(False)).true_count:
             texts = where(found, texts, respell)
     return texts
+
+
+def _json(text: str) -> str:
+    """A database may write out `1e-07`, and drop the sign of `-0.0`."""
+    plain = _IN_JSON.sub(lambda m: f"{Decimal(m[1]) or 0:f}" if m[1] else m[0], text)
+    return canonical_json(plain)
 
 
 def _numbers(texts: pa.Array) -> pa.Array:

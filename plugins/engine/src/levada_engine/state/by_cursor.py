@@ -233,7 +233,7 @@ class CursorIncrement(Increment):
         if self.reader.cursor_per and feed.relation != "moved":
             return True  # Those records' parents need not have been read.
         if verdict == "same" or (verdict == "altered" and feed.upserts):
-            return True
+            return not feed.follows_new_columns()
         if feed.relation == "moved":
             feed.part_ways()
         else:
@@ -312,9 +312,10 @@ class CursorIncrement(Increment):
         self._advance(feed, is_changed)
         progress.format_1, progress.trusted = None, False
         window, hashed = self._candidates(feed), partial(self.contents, (), candidates)
+        is_stale = any(fresh) or feed.resends or feed.has_other_columns
         if not feed.upserts:
             self._extend_index(feed, fresh, hashed, identities)
-        elif any(fresh) or feed.resends or known.count(1) != sum(s.rows for s in progress.segments):
+        elif is_stale or known.count(1) != sum(s.rows for s in progress.segments):
             # Only what the source holds now is what the target holds.
             window = candidates if feed.is_read_whole else window
             hashed = hashed if progress.segments else partial(self.contents, (), window)

@@ -21,7 +21,7 @@ from levada_toolkit.columns import Column, columns_of, kind_of, match_name
 from levada_toolkit.fit import declare, fit
 from levada_toolkit.forms import as_text, as_typed, typed_field, value_text
 from levada_toolkit.projection import Projection
-from levada_toolkit.strings import only
+from levada_toolkit.strings import only, rewritten
 from levada_toolkit.values import duration_of
 
 _NUMBER = r"-?\d+(\.\d+)?([eE][-+]?\d{1,3})?"
@@ -30,6 +30,9 @@ _ORDERED = (
     pa.decimal256(76, 24),
     *(pa.timestamp(unit, zone) for unit in ("us", "ns") for zone in ("UTC", None)),
 )
+_NO_DATE = r"^(0000-\d\d-\d\d|\d{4}-00-\d\d|\d{4}-\d\d-00)( [\d:.]+)?$"  # As MySQL allows.
+_ENDS_OF_TIME = {r"^(-infinity|\d.* BC)$": "0001-01-01", r"^infinity$": "9999-12-31"}
+_ODD = "|".join([_NO_DATE, *_ENDS_OF_TIME])
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 Point = Decimal | str  # Times are seconds since 1970.
 
@@ -78,6 +81,14 @@ def _earlier(text: str, back: timedelta | Decimal, pattern: str | None = None) -
         back = Decimal(int(back.total_seconds()) * per_second(number))
     earlier = max(Context(prec=100).subtract(number, back), Decimal(0 if number >= 0 else "-inf"))
     return format(earlier, "f").zfill(len(text) * text.startswith("0"))
+
+
+def _within_the_calendar(texts: pa.Array) -> pa.Array:
+    """A database's times before and after all others become its first and last day."""
+    is_zoned = pc.match_substring_regex(texts, r"^[^B]*:\d\d(\.\d+)?[-+Z][^B]*$").true_count
+    for pattern, day in _ENDS_OF_TIME.items():
+        texts = rewritten(texts, pattern, f"{day}T00:00:00{'Z' * bool(is_zoned)}")
+    return texts
 
 
 class Cursors(NamedTuple):
@@ -145,6 +156,11 @@ class Cursor:
             values = as_typed(column).values
             if values.type != pa.string():
                 return Cursors(source, texts, values, misfits)
+        if self.declared.type != "text" and pc.match_substring_regex(texts, _ODD).true_count:
+            is_none = pc.match_substring_regex(texts, _NO_DATE)
+            for row in pc.indices_nonzero(is_none).to_pylist():
+                misfits[row] = f'the cursor "{self.name}" is "{texts[row]}", which is no date'
+            texts = _within_the_calendar(only(pc.invert(is_none), texts))
         if self.declared.type == "text" or texts.null_count == len(texts):
             return Cursors(source, texts, texts, misfits)
         return Cursors(source, texts, self._in_order(texts), misfits)

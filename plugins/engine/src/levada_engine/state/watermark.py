@@ -1,7 +1,8 @@
 """The cursor stops where nothing can still arrive behind it."""
 
 from collections.abc import Iterable
-from datetime import timedelta
+from contextlib import suppress
+from datetime import datetime, timedelta
 from decimal import Decimal
 from math import ceil
 
@@ -13,6 +14,11 @@ from levada_toolkit.values import duration_of
 LOOKBACK_SECONDS, LOOKBACK_RECORDS = 15 * 60, 1000
 _DAY, _CLOCKS_DIFFER = 86_400, 60
 _UNIX_TIMES_BEGIN = 10**9
+# One for each rule. East of UTC, such an hour is in the future until it has come again.
+_WESTERN_ZONES = (
+    *(f"America/{city}" for city in ("New_York", "Havana", "Santiago", "Nuuk")),
+    *("Atlantic/Azores", "Pacific/Easter"),
+)
 
 
 class Clock:
@@ -54,6 +60,10 @@ class Clock:
 
         Of fewer, the `oldest` stays in reach, since `top` may be a stray value far above the rest.
         """
+        mark = self._behind(top, counted_back, oldest)
+        return mark and self._cursor.earlier(mark, _into_repeated_hour(mark.value))
+
+    def _behind(self, top: Mark, counted_back: Mark | None, oldest: Mark | None) -> Mark | None:
         cursor, lookback, unit = self._cursor, self._cursor.options.lookback, self._unit(top.value)
         at = cursor.order(top.value)
         if lookback:
@@ -85,6 +95,19 @@ class Clock:
         progress.unheld = highest(cursor, [progress.unheld, safe])
         reachable = lowest(cursor, [progress.unheld, *progress.held.values()])
         progress.watermark = highest(cursor, [progress.watermark, reachable])
+
+
+def _into_repeated_hour(value: str) -> timedelta:
+    """How far a local time lies in an hour that the clocks skip or repeat, rounded up."""
+    if not is_time(value) or (moment := datetime.fromisoformat(value)).tzinfo:
+        return timedelta(0)
+    from zoneinfo import ZoneInfo
+
+    again, zones = moment.replace(fold=1), map(ZoneInfo, _WESTERN_ZONES)
+    with suppress(KeyError):  # On a machine without zones, any hour may be one.
+        if all(zone.utcoffset(moment) == zone.utcoffset(again) for zone in zones):
+            return timedelta(0)
+    return timedelta(minutes=moment.minute, seconds=moment.second + ("." in value))
 
 
 def _whole(seconds: float | Decimal) -> timedelta:

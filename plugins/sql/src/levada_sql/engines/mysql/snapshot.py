@@ -113,6 +113,12 @@ class MySqlSnapshot(Snapshot):
             column_of(field.name, _declared(field)) for field in self.db.connection.result_columns()
         ]
 
+    def since(self, column: Column, cursor: str) -> Statement:
+        """A zero date stands for none, so it is read as a null is: to be rejected, not missed."""
+        is_dated = column.kind in ("date", "timestamp")
+        zeros = f" OR {self.db.quote(column.name)} = 0" if is_dated else ""
+        return [*super().since(column, cursor), zeros]
+
     def cursor_value(self, column: Column, cursor: str) -> Any:
         if column.base == "float":  # A FLOAT is compared as the nearest double.
             return pa.scalar(float(cursor), pa.float32()).as_py()
