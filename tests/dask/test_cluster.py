@@ -144,6 +144,16 @@ def test_a_job_that_none_can_run_is_refused_up_front(cluster, source, missing):
     assert not Path("first.csv").exists()
 
 
+def test_streams_and_relative_paths_are_not_taken_for_the_worker_s_own(cluster):
+    put("two.csv", "id\n1\n2\n")
+    for ends in (("-", "out.csv"), ("two.csv", "-")):
+        with pytest.raises(JobError, match="standard stream"):
+            run(mapping("a.yaml", *ends), worker=cluster.address)
+    steps = [{"read": "csv", "path": "two.csv"}, {"name": "out", "write": "csv", "path": "x.csv"}]
+    report = run({"steps": steps}, bind={"out": {"path": "bound.csv"}}, worker=cluster.address)
+    assert (report.error, Path("bound.csv").read_text()) == (None, "id\n1\n2\n")
+
+
 def test_secrets_resolve_on_the_worker_and_stay_there(cluster, api, monkeypatch):
     monkeypatch.setenv("SHOP", "hush-here")
     api.before = lambda _: 400

@@ -31,8 +31,8 @@ PUBLIC = {
     "file_reader": """FILE_NAME MAX_RECORD_BYTES EmptyFile FileReader FolderFilter TextWindow
         archive_members codec_of compression_of count_lines data_files extension_of
         files_within limit_expansion unpacked_name""",
-    "file_writer": """PART STANDARD_OUTPUT TABLE TIME_AS_TEXT FileWriter Publication StateFolder
-        TypedFiles""",
+    "file_writer": """PART STANDARD_OUTPUT TABLE TIME_AS_TEXT UUID FileWriter Publication
+        StateFolder TypedFiles""",
     "fit": "OWN_TYPE Fitted declare fit",
     "foreign": "RangeIndex UnknownType interpreted pandas_metadata range_index with_leaves",
     "forms": """SEPARATOR absent_rows arranged as_json as_text as_typed children_of flat_paths

@@ -85,3 +85,13 @@ def test_the_keyring(echo, monkeypatch):
     assert echo.requests[0].headers["X-Thing"] == VALUE
     with pytest.raises(JobError, match="keyring set shop api"):
         levada_engine.run(job(echo, "${keyring:shop/api}"))
+
+
+def test_secrets_that_a_run_is_given_and_does_not_use(echo):
+    steps = [{"read": "rest", "url": echo.url}, {"write": "csv", "path": "o"}]
+    unused = {"crm": {"auth": {"type": "bearer", "token": "unused-one"}}}
+    params = {"accounts": [{"user": "a", "password": "unused-two"}], "token": ["unused-three"]}
+    levada_engine.run({"connections": unused, "params": params, "steps": steps}, check=False)
+    assert files_holding("unused-") == []
+    with pytest.raises(JobError, match=r"user=a&password=\*\*\* by"):
+        levada_engine.write([{"id": 1}], "jdbc:postgresql://db/shop?user=a&password=unused-four")

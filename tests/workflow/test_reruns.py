@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from levada.errors import LevadaError
+from levada_engine.resume import recovery
 from levada_toolkit.threads import in_background
 from tests.e2e.trial import killed
 from tests.engine.support import into_sqlite, rows
@@ -101,3 +102,84 @@ def test_a_workflow_that_appends_runs_once_at_a_time(api):
         run()
     api.released.set()
     assert (first.result(60).status, count()) == ("succeeded", 2)
+
+
+@pytest.mark.parametrize("target", ["append", "replace", "file", "api"])
+def test_a_retry_within_a_rerun_delivers_the_source_as_it_is_now(api, target):
+    writers = {"file": "out.csv", "api": api.writer()}
+    source = api.reader(q=1) | {"paginate": {"type": "none"}}
+    mapping("get.yaml", source, writers.get(target) or into_sqlite(mode=target))
+    workflow({"run": "get.yaml", "retries": 1, "retry_delay_seconds": 0}, {"run": "bad.yaml"})
+    replies = iter([[{"id": 1}], 500, [{"id": 1}, {"id": 2}]])
+    api.before = lambda data: next(replies) if "q" in data else None
+    run()
+    put("late.csv", "id\n1\n")
+    report = run()
+    assert (report.status, report.tasks[0]["written"]) == ("succeeded", 2)
+    if target == "file":
+        assert Path("out.csv").read_text().split() == ["id", "1", "2"]
+    else:
+        assert (len(api.posted) if target == "api" else count()) == 2
+
+
+def test_resuming_a_rerun_runs_the_tasks_that_it_had_not_reached():
+    mapping("get.yaml", "in.csv", "staged.csv")
+    mapping("add.yaml", "staged.csv", APPEND)
+    workflow({"run": "get.yaml"}, {"run": "add.yaml", "after": "get"}, {"run": "bad.yaml"})
+    put("in.csv", "id\n1\n")
+    run()
+    Path("in.csv").unlink()
+    run()
+    put("in.csv", "id\n1\n2\n")
+    assert (run(resume=True).status, count()) == ("failed", 2)
+    put("late.csv", "id\n1\n")
+    report = run(resume=True)
+    assert (report.status, count(), len(report.tasks[1]["attempts"])) == ("succeeded", 2, 2)
+
+
+def test_a_rerun_leaves_newer_records_to_the_next_daily_file():
+    source = {"read": "csv", "path": "two.csv", "incremental": {"field": "id"}}
+    mapping("add.yaml", source, "out/(%now|date%).csv")
+    workflow({"run": "add.yaml"}, {"run": "bad.yaml", "after": "add"})
+    run(now="2026-03-01")
+    put("two.csv", "id\n1\n2\n3\n")
+    put("late.csv", "id\n1\n")
+    assert [run(now=day).status for day in ("2026-03-01", "2026-03-02")] == ["succeeded"] * 2
+    found = [path.read_text().split()[1:] for path in sorted(Path("out").glob("*.csv"))]
+    assert found == [["1", "2"], ["3"]]
+
+
+def test_a_retry_of_a_task_that_could_not_begin_does_not_count_its_earlier_success(monkeypatch):
+    workflow({"run": "add.yaml", "retries": 1, "retry_delay_seconds": 0}, {"run": "bad.yaml"})
+    run()
+    put("two.csv", "id\n1\n2\n3\n")
+
+    def fail_once(*_):
+        monkeypatch.setattr(recovery, "recover", recover)
+        raise LevadaError("the target does not answer.")
+
+    recover = recovery.recover
+    monkeypatch.setattr(recovery, "recover", fail_once)
+    assert (run().tasks[0]["status"], count()) == ("succeeded", 3)
+
+
+@pytest.mark.parametrize(
+    ("when", "total"),
+    [
+        ("good.written > 0 OR bad.written > 0", 2),
+        ("true", 2),
+        ("bad.written = 0", 4),
+        ("later.status != 'succeeded'", 4),
+    ],
+)
+def test_only_tasks_that_ran_because_of_a_failure_deliver_again(when, total):
+    workflow(
+        {"run": "good.yaml"},
+        {"run": "bad.yaml"},
+        {"name": "later", "run": "good.yaml", "after": "bad"},
+        {"run": "add.yaml", "after": ["good", "later" if "later" in when else "bad"], "when": when},
+        {"name": "more", "run": "add.yaml", "after": "add"},
+    )
+    run()
+    run()
+    assert count() == 2 * total

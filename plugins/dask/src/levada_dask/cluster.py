@@ -20,6 +20,7 @@ from levada_engine import Report, Request
 
 CONNECT_SECONDS = 10
 WAIT_FOR_A_WORKER_SECONDS = 10
+_STREAM = re.compile(r"-|/dev/(std(in|out|err)|fd/\d+)")
 _clients: dict[str, Client] = {}  # A workflow's tasks share one connection.
 _connecting = threading.Lock()
 _passed: dict[str | None, set[str]] = {}  # The workers that passed the last check of each file.
@@ -71,7 +72,13 @@ def able_workers(client: Client, request: Request) -> dict[str, Report]:
     _passed[request.file] = set(able)
     if not able:
         raise refusal(answers)
-    for report in able.values():  # A parameter that fills a secret option is a secret here too.
+    for report in able.values():
+        if piped := next((s.name for s in report.steps if _STREAM.fullmatch(s.where)), None):
+            raise JobError(
+                f'step "{piped}" uses a standard stream, and a worker has its own. '
+                "Name a file, or run this job with `--worker local`."
+            )
+        # A parameter that fills a secret option is a secret here too.
         for name, value in (request.inherited | request.params).items():
             if isinstance(value, str) and "${" not in value and MASK in str(report.params[name]):
                 conceal(value)

@@ -14,6 +14,7 @@ from levada.secrets import redact
 from levada_engine.dispatch import execute
 from levada_engine.jobs import probing, shorthand
 from levada_engine.jobs.loading import load_mapping
+from levada_engine.jobs.placeholders import mask_within
 from levada_engine.jobs.places import for_job_at
 from levada_engine.journal import Journal
 from levada_engine.report import Report, RunFailed
@@ -35,6 +36,7 @@ def _request(
         more["now"] = more["now"].isoformat()
     request = Request(params=dict(params or {}), **more)
     if isinstance(job, Mapping):
+        mask_within([job.get("connections"), job.get("profiles")])  # The journal keeps the unused.
         return evolve(request, job=dict(job))
     return for_job_at(os.fspath(job), request)
 

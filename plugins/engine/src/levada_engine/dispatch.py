@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 from attrs import evolve
@@ -14,6 +15,7 @@ from levada_engine.folders import provide_temporary_folder
 from levada_engine.jobs.document import located
 from levada_engine.jobs.loading import load
 from levada_engine.jobs.mapping import Flawed, build_job
+from levada_engine.jobs.places import written_in
 from levada_engine.journal import Journal
 from levada_engine.observing import observing
 from levada_engine.report import Report
@@ -93,9 +95,10 @@ def _carry_out(
                 f"no installed plugin can run a job on {worker}. Install the `dask` extra."
             )
         executor = registry().load("executor", names[0])()
-        return Report.from_dict(
-            executor.run(evolve(loaded.request, job=loaded.data).to_dict(), show)
-        )
+        # The worker has another working folder.
+        data, bind = written_in([loaded.data, loaded.request.bind], Path.cwd())
+        sent = evolve(loaded.request, job=data, bind=bind)
+        return Report.from_dict(executor.run(sent.to_dict(), show))
     try:
         job = build_job(loaded.data, loaded.request)
     except Flawed as error:

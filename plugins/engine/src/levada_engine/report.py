@@ -81,6 +81,7 @@ class StepReport:
     commit: list[str] = Factory(list)  # The key and value that it stores with its records.
     loads: dict[str, str] = Factory(dict)  # The keys of its delivery logs, by table.
     written_before: int = 0  # By earlier attempts, of records that this one has not read again.
+    is_behind: bool = False  # The source has been read anew since the attempt that committed it.
 
     @property
     def files(self) -> list[OutputFile]:
@@ -105,6 +106,10 @@ class StepReport:
     @property
     def touched(self) -> bool:
         return self.outcome not in (None, "unchanged")
+
+    @property
+    def lacks_last_read(self) -> bool:
+        return self.is_behind and self.outcome == "committed"
 
     @property
     def is_halfway(self) -> bool:

@@ -39,6 +39,7 @@ __all__ = [
     "STANDARD_OUTPUT",
     "TABLE",
     "TIME_AS_TEXT",
+    "UUID",
     "FileWriter",
     "Publication",
     "StateFolder",
@@ -290,6 +291,7 @@ class FileWriter(FileOptions, DirectWriter, TableReplacer):
             self.skips(context),
             is_manifest=bool(path),
             dataset=self._dataset(context) if has_state else None,
+            has_uuid=UUID in template,
         )
 
     def _manifest(self, context: Context) -> Destination | None:

@@ -65,7 +65,7 @@ class Plan:
                 self._problems.append(Problem(message, ("workflow", index)))
             self.tasks[name] = PlannedTask(name, options)
         self._raise()
-        earlier = self._earlier = self._order()
+        earlier = self.earlier = self._order()
         self._raise()
         for index, task in enumerate(self.tasks.values()):
             with self._noting("workflow", index, "when"):
@@ -100,7 +100,7 @@ class Plan:
         parameters = self.parameters
         known = {
             f"{name}.{fact}": value
-            for name in (self._earlier[task.name] if task.options.params else ())
+            for name in (self.earlier[task.name] if task.options.params else ())
             for fact, value in (results or {}).get(name, _NO_RESULT).items()
         }
         file = build(str, parameters.here(task.options.run, part.params))

@@ -30,6 +30,7 @@ from levada_engine import (
 from levada_toolkit.logs import log, working_for
 from levada_toolkit.threads import in_background, to_its_end
 from levada_workflow import facts, summary
+from levada_workflow.conditions import COUNTS
 from levada_workflow.options import Workflow
 from levada_workflow.plan import Plan, PlannedTask
 from levada_workflow.slices import WHOLE, Slice, listed_files
@@ -37,6 +38,8 @@ from levada_workflow.unit import Unit
 
 TICK_SECONDS, POLL_SECONDS = 0.5, 0.1
 LOCAL_CONCURRENCY, CLUSTER_CONCURRENCY = 4, 64
+_READ_SINCE = "read_since"  # When the last plain rerun began. What a task read before is outdated.
+_WENT_WELL = dict.fromkeys(COUNTS, 0) | {"status": "succeeded", "read": 2**62, "written": 2**62}
 _enclosing: ContextVar[tuple[str, ...]] = ContextVar("workflows", default=())
 Watcher = Callable[[dict[str, Any]], None]
 
@@ -99,6 +102,9 @@ def _run(
     report.now, report.params = plan.parameters.now.isoformat(), plan.parameters.values
     if then := earlier and Report.from_dict(earlier["report"]):
         report.seconds_before = round(then.seconds_before + then.seconds, 3)
+        report.details[_READ_SINCE] = (
+            then.details.get(_READ_SINCE, 0) if action == "replay" else time.time()
+        )
     report.dry_run, report.worker = request.dry_run, request.worker
     runner = Runner(plan, report, journal, workflow.concurrency, earlier, action == "replay")
     journal.start(report, request, plan.fingerprint)
@@ -126,6 +132,7 @@ class Runner:
         self._ready: dict[bool, deque[Unit]] = {False: deque(), True: deque()}  # By `remote`.
         self._running: dict[Future[str], Unit] = {}
         self._stopping = threading.Event()
+        self._answering: set[str] = set()  # The tasks that run because another has failed.
         self._units = {name: self._units_of(task, task.slices) for name, task in plan.tasks.items()}
         summary.update(report, self._units)
 
@@ -193,8 +200,12 @@ class Runner:
         units = [Unit(task, part, str(task.options.run)) for part in (*gone, *slices)]
         for unit in units if self._earlier else ():
             unit.recall(self._journal, self._run)
-        for unit in () if self._skips_succeeded else units[len(gone) :]:
-            unit.status, unit.resumes = "pending", False
+        since = self._report.details.get(_READ_SINCE, 0)
+        for unit in units[len(gone) :]:
+            if not self._skips_succeeded or (
+                unit.attempts and unit.attempts[-1]["started"] < since
+            ):
+                unit.status, unit.resumes = "pending", False
         kept = [unit for unit in units[: len(gone)] if unit.status == "succeeded" or unit.touched]
         return kept + units[len(gone) :]
 
@@ -227,6 +238,8 @@ class Runner:
         error = None
         try:
             runs, decision = self._verdict(task)
+            if runs and self._answers_a_failure(task):
+                self._answering.add(task.name)
             if runs and task.for_each and task.over_files:
                 self._list_files(task)
         except Exception as failure:
@@ -266,6 +279,18 @@ class Runner:
         seen = f": {facts}" if facts else ""
         return holds, f"`{task.condition.text}` is {'true' if holds else 'false'}{seen}."
 
+    def _answers_a_failure(self, task: PlannedTask) -> bool:
+        """Whether it would not run if all had gone well."""
+        if task.condition is None:
+            return not self._answering.isdisjoint(task.options.after)
+        earlier = self._plan.earlier
+        results = {name: summary.result_of(self._units[name]) for name in earlier[task.name]}
+        failed = {name for name, result in results.items() if result["status"] == "failed"}
+        for name, result in results.items():
+            if name in failed or (result["status"] == "skipped" and failed & earlier[name]):
+                results[name] = _WENT_WELL
+        return bool(failed) and not task.condition.decide(results).holds
+
     def _request_for(self, unit: Unit) -> Request:
         named = (name for name in self._units if f"{name}." in repr(unit.task.options.params))
         results = {name: summary.facts_of(self._units[name]) for name in named}
@@ -278,9 +303,8 @@ class Runner:
             unit.status, unit.error = "failed", str(error)
             return
         # One that answers a failure, such as an alert, is due again on the next.
-        after = (each for name in unit.task.options.after for each in self._units[name])
         outer = self._plan.request
-        hold = (outer.hold or not outer.parent) and all(each.status != "failed" for each in after)
+        hold = (outer.hold or not outer.parent) and unit.task.name not in self._answering
         name = f"{outer.task}/{unit.name}" if outer.task else unit.name
         request = evolve(request, parent=self._run, task=name, hold=hold)
         unit.file, unit.status = str(request.file), "running"

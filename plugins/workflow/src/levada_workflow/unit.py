@@ -135,17 +135,19 @@ class Unit:
         return "failed" if self.error else "succeeded"
 
     def _attempt(self, request: Request, journal: Journal) -> Report:
-        resumes, self.resumes = self.resumes and bool(self.run), True
+        resumes = self.resumes and bool(self.run)
         fresh = next(run for run in self._run_ids(request.parent or "") if not journal.find(run))
         start_over = request.start_over and not resumes
         asked = evolve(request, run=fresh, earlier=self.run, resume=resumes, start_over=start_over)
         try:
             report = execute(asked, self._watch)
         finally:
-            self.run = fresh if journal.find(fresh) else self.run
+            if journal.find(fresh):
+                self.run, self.resumes = fresh, True
+        self.resumes = True  # Not if it could not begin: that leaves an older attempt as the last.
         return report
 
     def _watch(self, report: Report) -> None:
         if self.queued:
             self.queued, self.attempts[-1]["started"] = False, time.time()
-        self.run, self.report = report.run, report
+        self.run, self.report, self.resumes = report.run, report, True

@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from levada.errors import JobError, Problem, suggest
 from levada.registry import registry
-from levada_toolkit.secrets import hide, mask
+from levada_toolkit.secrets import hide, mask, only_these
 from levada_toolkit.text import Text, Value
 from levada_toolkit.values import json_value
 
@@ -84,6 +84,7 @@ class Placeholders:
             self.sources[name] = next((s for s in ("env", "date") if s in sources), "param")
             self.params[name] = value
             hide(name, str(value), parameter=True)
+            mask_within(value, name)
 
     def _like(self, default: Any, text: str, path: tuple[str, str]) -> Any:
         if default is None or isinstance(default, str):
@@ -194,6 +195,16 @@ def _secret(name: str, folder: Path) -> str:
     for part in {text, *(line for line in text.splitlines() if len(line) >= _TELLING_LINE)}:
         mask(part)
     return text
+
+
+def mask_within(data: Any, name: str = "") -> None:
+    """What a block or list holds under a secret's name, whether or not a step uses it."""
+    if isinstance(data, dict | list):
+        for key, value in data.items() if isinstance(data, dict) else ((name, v) for v in data):
+            if isinstance(value, str) and "${" not in value:
+                with only_these(set()):
+                    hide(str(key), value)
+            mask_within(value, str(key))
 
 
 def _is_written(value: Any) -> bool:

@@ -11,9 +11,9 @@ from levada.errors import Interrupted, JobError, LevadaError
 from levada.registry import registry
 from levada.secrets import redact
 from levada_engine.jobs.document import as_block, parse, text_in
+from levada_engine.jobs.placeholders import mask_within
 from levada_engine.request import Request
 from levada_toolkit import installed
-from levada_toolkit.secrets import hide
 from levada_toolkit.text import Text
 from levada_toolkit.values import Url, scheme_of
 
@@ -28,7 +28,7 @@ def for_job_at(location: str, request: Request) -> Request:
     extension = "json" if location == "-" and text.lstrip().startswith("{") else path.suffix[1:]
     request = translated(text, extension, evolve(request, file=str(path), job=None))
     data = request.job or as_block(parse(text, path), name)
-    _hide_credentials("", data)
+    mask_within(data)  # The journal keeps a job that has no file, also what this run does not use.
     named = data if "session" in data or data.get("name") else {**data, "name": name}
     return evolve(request, file=None, job=named)
 
@@ -38,17 +38,20 @@ def translated(text: str, extension: str, request: Request) -> Request:
     for name in installed.claims("format", "extension").get(extension.lower(), ()):
         mapping = registry().load("format", name).translate(text, request.to_dict())
         if mapping is not None:  # The format has used the parameters in its own way.
-            job = _written_in(mapping, Path(str(request.file)).absolute().parent)
+            job = written_in(mapping, Path(str(request.file)).absolute().parent)
             return evolve(request, job=job, params={}, inherited={})
     return request
 
 
-def _written_in(data: Any, folder: Path) -> Any:
+def written_in(data: Any, folder: Path) -> Any:
+    """Its relative paths start at this folder, unless they come from a file."""
     if isinstance(data, dict):
-        return {key: _written_in(value, folder) for key, value in data.items()}
+        return {key: written_in(value, folder) for key, value in data.items()}
     if isinstance(data, list):
-        return [_written_in(value, folder) for value in data]
-    return Text.of(data, folder=folder) if type(data) is str else data
+        return [written_in(value, folder) for value in data]
+    if type(data) is str or (type(data) is Text and data.folder is None):
+        return Text.of(data, data, folder=folder)
+    return folder / data if isinstance(data, Path) else data
 
 
 def _fetched(url: str, name: str) -> str:
@@ -61,12 +64,3 @@ def _fetched(url: str, name: str) -> str:
         raise
     except LevadaError as error:
         raise JobError(f"cannot read the job: {error}") from error
-
-
-def _hide_credentials(name: str, data: Any) -> None:
-    """The journal keeps a job that has no file, with the profiles that this run does not use."""
-    if isinstance(data, dict | list):
-        for key, value in data.items() if isinstance(data, dict) else ((name, v) for v in data):
-            _hide_credentials(key, value)
-    elif isinstance(data, str) and "${" not in data:
-        hide(name, data)

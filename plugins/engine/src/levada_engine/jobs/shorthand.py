@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 from typing import Any
+from urllib.parse import parse_qsl
 
 from levada.errors import JobError
 from levada.registry import registry
@@ -15,6 +16,7 @@ from levada_toolkit import installed
 from levada_toolkit.file_reader import files_within, unpacked_name
 from levada_toolkit.globs import is_pattern
 from levada_toolkit.options import options_of
+from levada_toolkit.secrets import hide
 from levada_toolkit.values import scheme_of
 
 DELTA_LOG = "_delta_log/"
@@ -55,6 +57,8 @@ def component_for(kind: str, location: str, remote_files: Iterable[str] = ()) ->
     if len(names) > 1:
         raise JobError(f"{' and '.join(names)} could each take {location}. Choose with {flag}.")
     if not names:
+        for name, value in parse_qsl(location.partition("?")[2]):
+            hide(name, value)
         raise JobError(
             f"no installed {kind} knows {redact(location)} by its extension or scheme. "
             f"Name one with {flag}: {', '.join(registry().names(kind)) or 'none is installed'}. "

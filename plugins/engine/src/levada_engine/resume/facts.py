@@ -161,7 +161,7 @@ def input_since(report: Report, job: Job, lasting: bool) -> Input:
 def _is_delivered(report: Report, job: Job) -> bool:
     with looking(job) as (scope, _, _):
         steps = (step for step in report.steps if step.kind == "writer")
-        return all(is_held(step, scope.contexts[step.name]) for step in steps)
+        return all(not s.lacks_last_read and is_held(s, scope.contexts[s.name]) for s in steps)
 
 
 def is_held(step: StepReport, context: StepContext) -> bool:

@@ -44,6 +44,12 @@ def remove_records(run: str) -> None:
             path.unlink()
 
 
+def forget_versions(run: str) -> None:
+    """Those that a file writer's `overwrite` may replace. It notes them as it first begins."""
+    for path in spool_of(run).glob("step-*/versions.json"):
+        path.unlink()
+
+
 def _is_old(path: Path) -> bool:
     return time.time() - path.stat().st_mtime > KEEP_SPOOL_DAYS * 86_400
 

@@ -39,6 +39,7 @@ _LEFT = (
     "loads",
     "is_delta",
     "repeatable",
+    "is_behind",
 )
 Watcher = Callable[[Report], None]
 
@@ -67,6 +68,7 @@ class Runner:
         report, journal = self._report, self._journal
         for target in self._targets:  # Until this attempt knows better, it is as it was left.
             self._take_over(target.report, _LEFT)
+            target.report.is_behind |= self._action == "finish" and target.report.touched
         if self._earlier:
             report.seconds_before = round(self._earlier.seconds_before + self._earlier.seconds, 3)
         journal.start(report, self._job.request, self._job.fingerprint)
@@ -129,12 +131,13 @@ class Runner:
                 setattr(step, name, getattr(old, name))
 
     def _pending(self) -> list[Target]:
-        """A replay passes over the targets that have its records."""
+        """Without those that have a replay's records, or can take no more in this run."""
         pending = []
         for target in self._targets:
             report, writer = target.report, target.step.component
-            if self._action == "replay" and target.has_this_run():
+            if self._earlier and target.is_done(self._action == "replay"):
                 self._take_over(report, ("passed", "rejected", "filtered"))
+                report.is_behind = False
                 if report.outcome != "committed":
                     report.outcome, report.written = "committed", sum(report.tables.values())
                 target.context.note(f"{report.where} was already committed by an earlier attempt.")
@@ -245,6 +248,7 @@ class Runner:
             target.report.outcome = "in doubt"
             self._save(durable=True)
             target.settle(target.commit())
+            target.report.is_behind = False
         with suppress(LevadaError):  # All is delivered. The end of the run tries again, and warns.
             self._save()
 

@@ -86,5 +86,7 @@ def _attempt(
             recover(job, run, earlier, journal)
         if decision.action == "finish":
             pruning.remove_records(scope.run)
+            if request.asked == "run":  # Unlike a retry, it has not lost a race.
+                pruning.forget_versions(scope.run)
         earlier = earlier if goes_on else None
         return Runner(scope, journal, earlier, decision, watch, known.needs_logs).run()

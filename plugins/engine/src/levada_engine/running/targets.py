@@ -73,17 +73,17 @@ class Target:
     def _is_delta(self, table: str) -> bool:
         return any(self._flow.incremental(*each) for each in self._flow.origins(self._link, table))
 
-    def has_this_run(self) -> bool:
-        """Whether an earlier attempt has left nothing for a replay to give it."""
-        if not (deltas := list(filter(self._is_delta, self.tables))):
-            return is_held(self.report, self.context)
-        from levada_engine.state.planning import has_moved
+    def is_done(self, replays: bool) -> bool:
+        """Whether an earlier attempt has left nothing for this one to give it."""
+        has_read = replays and not self.report.lacks_last_read
+        tables = self.tables if has_read or self.report.is_delta else ()
+        if not (deltas := list(filter(self._is_delta, tables))):
+            return has_read and is_held(self.report, self.context)
+        from levada_engine.state.planning import has_its_file
 
-        # What is newer would need a file of the same name, so it is for the next run.
-        named = (table for table in deltas if self.writer(table).rerun_takes == "all")
         with self.context.attributing():
             self._focus(deltas)
-            return any(has_moved(self.writer(t), self.context, t) for t in named)
+            return any(has_its_file(self.writer(t), self.context, t, has_read) for t in deltas)
 
     def _focus(self, tables: list[str]) -> None:
         self.context.load = load_kind(self._scope, any(map(self._is_delta, tables)))

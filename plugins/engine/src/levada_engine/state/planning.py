@@ -89,10 +89,17 @@ def own_shelf(writer: Writer, context: StepContext, table: str) -> TargetShelf |
     return None
 
 
-def has_moved(writer: Writer, context: StepContext, table: str) -> bool:
-    """Whether this run was the last to move a feed in the target's own state."""
+def has_its_file(writer: Writer, context: StepContext, table: str, is_replay: bool) -> bool:
+    """Whether this run has committed a delta, and another would need a file of the same name."""
+    from levada_toolkit.file_writer import UUID, FileWriter
+
+    has_one_name = isinstance(writer, FileWriter) and UUID not in writer.path
+    if writer.rerun_takes != "all" or not (is_replay or (has_one_name and context.report.touched)):
+        return False
     shelf = own_shelf(writer, context, table)
-    return bool(shelf and head_of(shelf.get(HEAD)).run == context.run)
+    if has_moved := bool(shelf and head_of(shelf.get(HEAD)).run == context.run):
+        context.note(f"Records that are newer than {context.report.where} wait for the next run.")
+    return has_moved
 
 
 @contextmanager

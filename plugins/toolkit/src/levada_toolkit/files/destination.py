@@ -18,6 +18,7 @@ PART = "{part}"
 STANDARD_OUTPUT = "-"
 """The path that means standard output."""
 UUID = "{uuid}"
+"""Stands for an id of the run in a writer's path."""
 _SLOT = re.compile(r"\{table\}|\{part\}")
 # With "%" among them, two names never become one.
 _UNSAFE = re.compile(r'^\.|[\x00-\x1f\x7f%/\\:*?"<>|]')
@@ -58,6 +59,7 @@ class Destination(NamedTuple):
     is_delta: bool
     is_manifest: bool = False
     dataset: Dataset | None = None  # If the files commit with an incremental job's state.
+    has_uuid: bool = False  # Whether no other run has its paths.
 
     def fill(self, table: str, part: int = 1) -> str:
         values = {TABLE: file_name(table), PART: f"{part:05}"}

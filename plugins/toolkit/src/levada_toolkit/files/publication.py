@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 from typing import IO, Any
 
 from levada.contract import Condition, Context, Entry, Receipt, Storage, Upload
@@ -105,6 +106,7 @@ class Publication:
             upload = destination.storage.create(context, path, condition)
         keep_open = len(self._files) < _OPEN_FILES or path == STANDARD_OUTPUT
         self._files[path] = Staged(destination, path, table, upload, keep_open)
+        self._claims.let_revise(self._files[path])
         return self._files[path]
 
     def unstage(self, staged: Staged) -> None:
@@ -230,7 +232,11 @@ class Publication:
             known[destination.template] = destination.find(self.context)
             saved.with_suffix(".new").write_text(json.dumps(known))
             saved.with_suffix(".new").replace(saved)
-        return known[destination.template]
+        versions = known[destination.template]
+        if self._claims and PART in destination.template:  # An earlier attempt may have had fewer.
+            left = destination.find(self.context)
+            return {path: version for path, version in versions.items() if path in left}
+        return versions
 
     def _condition(self, destination: Destination, path: str) -> Condition:
         kind: Any = destination.kind
@@ -257,9 +263,9 @@ class Publication:
     def _known_absent(self, staged: Staged) -> bool:
         """One listing answers for all parts, which saves a request for each."""
         destination = staged.destination
-        return PART in destination.template and (
-            staged.path not in self._versions(destination, staged.table)
-        )
+        if self._claims or PART not in destination.template:
+            return False
+        return staged.path not in self._versions(destination, staged.table)
 
     def _stale_parts(self) -> Iterator[tuple[Storage, Entry]]:
         """The parts of a larger export that would follow this one's, the last first."""
@@ -267,9 +273,14 @@ class Publication:
             if destination.fill(table) not in self._files:  # A delta without records.
                 continue
             versions, stale = self._versions(destination, table), list[Entry]()
+            is_own = partial(self._claims.has_sent, destination)
+            if self._claims and destination.keyed:
+                found = destination.find(self.context, table)
+                versions = versions | {path: found[path] for path in filter(is_own, found)}
             while (path := destination.fill(table, last + len(stale) + 1)) in versions:
                 stale.append(Entry(path, version=versions[path]))
-            if destination.kind == "if_absent" and not all(map(self._claims.cover, stale)):
+            foreign = (e for e in stale if not (is_own(e.path) or self._claims.cover(e)))
+            if destination.kind == "if_absent" and any(foreign):
                 raise LevadaError(
                     f"conflict at {stale[0].path}: expected no such part, found one of a larger "
                     f'export (version "{stale[0].version}"). Give this export a path of its own.'

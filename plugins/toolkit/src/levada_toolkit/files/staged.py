@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from functools import cached_property
-from typing import IO, Any, cast
+from typing import IO, TYPE_CHECKING, Any, cast
 
 import pyarrow as pa
 
@@ -14,6 +14,9 @@ from levada.errors import InDoubt, LevadaError
 from levada_toolkit.files.compression import compressed
 from levada_toolkit.files.destination import STANDARD_OUTPUT, Destination
 from levada_toolkit.streams import scratch_file
+
+if TYPE_CHECKING:
+    from levada_toolkit.objects.upload import ObjectUpload
 
 NOT_WRITTEN, IN_DOUBT = "not written", "in doubt"
 
@@ -144,6 +147,14 @@ class Staged:
         return {"path": self.path, **table, **({} if self.rows is None else {"rows": self.rows})}
 
 
+def _object(staged: Staged) -> "ObjectUpload | None":
+    if not staged.destination.keyed:
+        return None
+    from levada_toolkit.objects.upload import ObjectUpload
+
+    return staged.upload if isinstance(staged.upload, ObjectUpload) else None
+
+
 class Claims:
     """The files that a run was about to create, by which a later attempt knows its own."""
 
@@ -161,11 +172,28 @@ class Claims:
         versions = self._known.get(entry.path, [])
         return bool(versions) and (keyed or (entry.version or "").partition("~")[0] in versions)
 
+    def __bool__(self) -> bool:
+        return bool(self._known)
+
+    def has_sent(self, destination: Destination, path: str) -> bool:
+        """Whether an object at this path may be an earlier attempt's."""
+        return destination.keyed and (destination.has_uuid or any(self._known.get(path, ())))
+
+    def let_revise(self, staged: Staged) -> None:
+        """An earlier attempt's object is rewritten, unless the job's own key vouches for it."""
+        destination, stated = staged.destination, staged.destination.stated
+        can_replace = "overwrite" in destination.storage.conditions
+        if (upload := _object(staged)) and can_replace and not destination.is_delta:
+            is_the_runs = destination.has_uuid or stated.kind == "overwrite"  # So is its key.
+            sent = [*filter(None, self._known.get(staged.path, ()))]
+            upload.revises = lambda old: not stated.idempotency_key and (is_the_runs or old in sent)
+
     def add(self, files: Sequence[Staged]) -> None:
         if not (files := [staged for staged in files if staged.path != STANDARD_OUTPUT]):
             return
         for staged in files:
-            version = staged.destination.storage.coming_version(staged.upload)
+            storage, upload = staged.destination.storage, _object(staged)
+            version = upload.new_digest if upload else storage.coming_version(staged.upload)
             self._known.setdefault(staged.path, []).append(version)
         new = self._context.folder() / "claims.new"
         new.write_text(json.dumps(self._known))

@@ -4,7 +4,7 @@ import hashlib
 import io
 import os
 from base64 import b64encode
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import IO
 from urllib.parse import quote
@@ -43,10 +43,18 @@ class ObjectUpload:
         self._found: Stored | None = None
         self._result: Mapping[str, Json] | None = None
         self._unanswered = self._maybe_done = False
+        # Whether an object with this key and that digest is an earlier attempt's, and may go.
+        self.revises: Callable[[str | None], bool] = lambda _: False
         self._path = folder / f"{os.urandom(8).hex()}.upload"
         algorithms = ("sha256", "md5") if session.client.sends_md5 else ("sha256",)
         self._hashed = HashedFile(self._path, algorithms)
         self.file: IO[bytes] = io.BufferedWriter(self._hashed)
+
+    @property
+    def new_digest(self) -> str | None:
+        """That of its content, unless `verify` has found the object there already."""
+        self._seal()
+        return None if self._found and self._is_done(self._found) else self._digest
 
     def verify(self, written: bool) -> None:
         """Raise a conflict that is certain already. Until `written`, the records are unknown."""
@@ -99,6 +107,9 @@ class ObjectUpload:
         if found and found.metadata.get(_KEY) == self._key:
             if not self._digest or found.metadata.get(_DIGEST) == self._digest:
                 return True
+            if self.revises(found.metadata.get(_DIGEST)):
+                self._found, self._expected, self._by_etag = found, found.version, False
+                return False
             raise self._conflict(
                 f"{_label(found)}, with the same idempotency key but other records"
             )
@@ -117,16 +128,16 @@ class ObjectUpload:
         )
 
     def _send(self) -> tuple[Stored, bool]:
-        """The object, and whether this upload wrote it. Every attempt has the same condition."""
+        """The object, and whether this upload wrote it. No attempt is without its condition."""
         session, refusals = self._session, 0
         metadata, size = {_KEY: self._key, _DIGEST: self._digest}, self._path.stat().st_size
-        fixed = (size, self._md5, metadata, self._found, session)
 
         def attempt() -> tuple[Stored, bool]:
             nonlocal refusals
+            terms = (size, self._md5, metadata, self._found, session, refusals > 0)
             try:
                 with self._path.open("rb") as file, session.requesting(self._address, "PUT"):
-                    return session.client.put(Put(self._address, file, *fixed, refusals > 0)), True
+                    return session.client.put(Put(self._address, file, *terms)), True
             except Fault as fault:
                 self._unanswered |= fault.sent and fault.is_unanswered
                 self._maybe_done |= fault.sent and fault.is_transient
