@@ -20,7 +20,7 @@ from levada_toolkit.columns import empty_batch
 from levada_toolkit.memory import gauge, give_back
 
 MEMORY_LIMITS_MB = (500, 1000, 2000, 4000)
-LARGE_SHARE = 0.1
+LARGE_SHARE = 0.125  # Of the limit. DuckDB sorts less than this in memory, and is then quicker.
 _FRUGAL_MB = 120  # A query tries this first, as the rest of a run takes twice as much.
 _FRUGALLY_SORTED_BYTES, _FRUGALLY_MERGED_BYTES = 550 << 20, 50 << 20
 _MERGED_ROWS = 2 * 122_880  # The two threads of a sort hold so many rows of its result.
