@@ -138,3 +138,56 @@ def test_an_api_that_rounds_offsets_is_read_without_an_overlap(serve):
     every = records("random", 3 * SIZE)
     load(serve(answer).url, paginate={"type": "offset"})
     assert loaded() == every
+
+
+class Feed:
+    """Lists its records in order of change. `updates` has the ids to update in each read."""
+
+    def __init__(self, ids, updates=(), stamps=False):
+        self.records = [{"id": each, "change": n} for n, each in enumerate(ids)]
+        self.updates, self.stamps, self.reads = list(updates), stamps, 0
+
+    def __call__(self, request):
+        after = int(request.query.get("after", -1))
+        self.reads += after < 0
+        if after >= SIZE - 1 and len(self.updates) >= self.reads:
+            for each in self.updates[self.reads - 1]:
+                change = self.records[-1]["change"] + 1
+                kept = [record for record in self.records if record["id"] != each]
+                self.records = [*kept, {"id": each, "change": change}]
+            self.updates[self.reads - 1] = ()
+        rest = [record for record in self.records if record["change"] > after]
+        page = [each | ({"read": self.reads} if self.stamps else {}) for each in rest[:SIZE]]
+        return {"data": page, "next": f"/?after={page[-1]['change']}" if rest[SIZE:] else None}
+
+
+@pytest.mark.parametrize(
+    ("ids", "updates", "stamps", "reads"),
+    [
+        (range(20), [], False, 1),
+        (range(20), [[2]], False, 2),
+        (range(20), [[2], [3, 4]], False, 2),
+        (range(20), [[2], [3]], True, 2),
+        ([*range(20), 2], [], False, 2),
+        ([*range(20), 2], [], True, 2),
+        ([1, 1, *range(20)], [], False, 1),
+    ],
+)
+def test_a_record_that_is_updated_during_a_full_load_comes_once(serve, ids, updates, stamps, reads):
+    report = load(serve(feed := Feed(ids, updates, stamps)).url)
+    assert sorted(each["id"] for each in loaded()) == sorted(ids)
+    assert all(each["change"] > 19 for each in loaded() if [each["id"]] in updates[:1])
+    assert (report.written, report.read - report.filtered) == (len(feed.records),) * 2
+    assert feed.reads == reads
+
+
+def test_one_that_is_updated_in_every_read_needs_keys(serve):
+    def answer(request):
+        if "after" not in request.query:  # It has moved to the end, and is the oldest again.
+            feed.records = [{"id": n, "change": n, "v": feed.reads * (n == 2)} for n in range(20)]
+        return feed(request)
+
+    feed, api = Feed([], [[2]] * 9), serve(answer)
+    assert "`keys: [id]`" in failure(api.url)
+    load(api.url, keys=["id"])
+    assert sorted(each["id"] for each in loaded()) == list(range(20))

@@ -39,7 +39,7 @@ class Model:
             assert not removed, f"removed: {removed}"
         elif self._mode == "full replace":
             assert not (succeeded or added) or not (left := after - possibly), f"left: {left}"
-        else:
+        if not self._mode.endswith("append"):
             assert len({row[0] for row in after}) == after.total(), f"a key twice: {after}"
         if succeeded or (self.target.is_atomic and after != before and not self._may_publish):
             assert not (missing := self.lacks(region, surely)), f"missing: {missing}"

@@ -119,10 +119,8 @@ class _Table:
 
     def survey(self) -> Batches:
         _, intake = self._flow.source(self._step, self._name)
-        intake.counts = False
         _free_memory()
-        with closing(intake.events(self._splits)) as events:
-            yield from (event for event in events if isinstance(event, pa.RecordBatch))
+        yield from intake.survey(self._splits)
 
     def is_unchanged(self) -> bool:
         return list(self._reader.splits(self._context)) == self._listed

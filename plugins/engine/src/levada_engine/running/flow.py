@@ -1,13 +1,14 @@
 """Evaluates a mapping's graph on demand, reading each source once."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import cached_property, partial
 from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from levada.contract import Reader, Split
 from levada.errors import LevadaError
@@ -23,6 +24,7 @@ from levada_engine.running.records import (
     Spooled,
     close_if_idle,
     records_of,
+    spooled,
     with_position,
     without_position,
 )
@@ -31,6 +33,7 @@ from levada_engine.running.source import Reading, TableSource, declared_types, i
 from levada_engine.running.spool import Spool
 from levada_engine.running.tables import Tables
 from levada_engine.running.transforming import transformed
+from levada_toolkit.columns import POSITION
 from levada_toolkit.direct import DirectReader
 from levada_toolkit.file_reader import FileReader, FolderFilter
 from levada_toolkit.forms import present
@@ -157,10 +160,6 @@ class Flow(Tables):
                 if isinstance(reader, LookaheadReader) and self._is_wanted(name, table):
                     increment = self.increments.get((name, table))
                     reader.will_read(context, increment and increment.first_since())
-
-    def _is_wanted(self, name: str, table: str) -> bool:
-        links = [link for step in self._steps.values() for link in step.inputs if link.step == name]
-        return any(link.part in (None, table, REJECTS) for link in links)
 
     def records(self, link: Link, table: str, feeds: Feeds | None = None) -> Records:
         """`feeds` are those of the target table that asks. Unset, any target's will do."""
@@ -295,13 +294,12 @@ class Flow(Tables):
         elif self.recovering and (found := self._recovered(name, table, depth)):
             records, intake.open = found, True
         else:
-            may_stream, done = (
-                self._source_may_stream(name, reader),
-                partial(self._done, name, table),
-            )
-            read = partial(spool, "read")
+            may_stream = self._source_may_stream(name, reader)
             splits = self.unfiltered(name, reader, self.splits(name, table))
-            records = source.read(splits, read, may_stream, depth, done)
+            done = partial(self._done, name, table)
+            records = source.read(splits, partial(spool, "read"), may_stream, depth, done)
+            if isinstance(records, Spooled) and records.spool.is_paged and not self._limit:
+                records = self._each_once(name, table, records, depth)
             self._note_types(name, table, records)
             if isinstance(records, Spooled):
                 self._as_read[name, table] = records
@@ -309,6 +307,24 @@ class Flow(Tables):
             return records
         shaped = source.shaped(iter(records))
         return records_of(shaped, self._may_stream(name), partial(spool, "typed"), depth)
+
+    def _each_once(self, step: str, table: str, records: Spooled, depth: int | None) -> Spooled:
+        from levada_engine.running.relisting import old_versions
+
+        def read_again() -> Spooled:
+            (_, intake), spool = self.source(step, table), self._spool(step, table, "again")
+            with closing(intake.survey(self.splits(step, table))) as batches:
+                again = spooled(batches, spool, depth)
+            self._done(step, table)
+            return again
+
+        if all(each.kind == "writer" and each.component.upserts for each in self._consumers(step)):
+            return records
+        if not (old := pa.array(old_versions(records, self.readers(step)[table], read_again))):
+            return records
+        self._ledger.count(step, filtered=len(old))
+        current = (batch.filter(pc.invert(pc.is_in(batch[POSITION], old))) for batch in records)
+        return spooled(current, self._spool(step, table, "new"), depth)
 
     def unfiltered(self, name: str, reader: Reader, splits: Sequence[Split]) -> Sequence[Split]:
         """Without the files that the filters right behind a source would drop whole."""

@@ -126,6 +126,12 @@ class Intake:
         yield from _gathered(held)
         yield stopped
 
+    def survey(self, splits: Sequence[Split]) -> Generator[pa.RecordBatch, None, None]:
+        """The records alone, for a reading that counts nothing."""
+        self.counts = False
+        with closing(self.events(splits)) as events:
+            yield from (event for event in events if isinstance(event, pa.RecordBatch))
+
     def _all_items(self, splits: Sequence[Split], counted: int) -> Iterator[Any]:
         started, done = work_seconds(), 0
         files = self._reader if self.measures and isinstance(self._reader, FileReader) else None

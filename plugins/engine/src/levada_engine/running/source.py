@@ -63,11 +63,6 @@ class Reading(NamedTuple):
     seconds: float
     cut_short: str  # Why, if it was.
 
-    @property
-    def is_paged(self) -> bool:
-        """Then its records are of several moments."""
-        return any(part.token is not None for part in self.records.spool.parts.values())
-
 
 class TableSource:
     def __init__(

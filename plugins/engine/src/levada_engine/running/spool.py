@@ -207,3 +207,20 @@ class Spool:
                 file.seek(piece.offset)
                 found.append(pa.ipc.open_stream(file.read_buffer(piece.size)).read_next_batch())
         return found
+
+    def texts_backwards(self, name: str, rows: int) -> Iterator[pa.Array]:
+        """One column, in runs of about so many rows, the last run first."""
+        pieces = [piece for piece in self.pieces() if piece.rows]
+        while pieces:
+            run, size = list[pa.Array](), 0
+            with pa.memory_map(str(self._data_path)) as file:  # Only that column is touched.
+                while pieces and size < rows:
+                    size += pieces[-1].rows
+                    file.seek(pieces.pop().offset)
+                    run.append(pa.ipc.open_stream(file).read_next_batch()[name].cast(pa.string()))
+                yield pa.concat_arrays(run[::-1])
+
+    @property
+    def is_paged(self) -> bool:
+        """Then its records are of several moments."""
+        return any(part.token is not None for part in self.parts.values())

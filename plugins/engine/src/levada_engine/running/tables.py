@@ -81,6 +81,10 @@ class Tables:
             )
         return table if table in tables else tables[0]
 
+    def _is_wanted(self, name: str, table: str) -> bool:
+        links = [link for step in self._steps.values() for link in step.inputs if link.step == name]
+        return any(link.part in (None, table, REJECTS) for link in links)
+
     def _consumers(self, name: str) -> list[Step]:
         return [
             step

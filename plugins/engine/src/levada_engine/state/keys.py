@@ -33,7 +33,11 @@ def stated_keys(feed: FeedState, schema: pa.Schema) -> list[str]:
 
 def likely_keys(schema: pa.Schema, cursor: Cursor) -> list[str]:
     """For records without stated keys: their id, or failing that, the cursor alone."""
-    return [name for name in schema.names if name.lower() in OWN_ID][:1] or [cursor.name]
+    return own_id(schema) or [cursor.name]
+
+
+def own_id(schema: pa.Schema) -> list[str]:
+    return [name for name in schema.names if name.lower() in OWN_ID][:1]
 
 
 def is_id(name: str) -> bool:

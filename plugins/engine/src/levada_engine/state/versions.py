@@ -20,7 +20,7 @@ def outdated_rows(table: Increment, survey: Survey, read_again: Callable[[], Sur
     schema, cursor = table.reading.records.schema, survey.cursor
     stated = stated_keys(table.feeds[0], schema) if table.reader.keys else []
     keys = stated or likely_keys(schema, cursor)
-    if table.reading.is_paged and keys != [cursor.name]:
+    if table.reading.records.spool.is_paged and keys != [cursor.name]:
         doubtful = _beside(table, keys, survey.recent())
         if any(doubtful := doubtful.both(survey.postdated()) if stated else doubtful):
             first = table.contents([*keys, cursor.name], doubtful)
