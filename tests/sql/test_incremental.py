@@ -125,3 +125,30 @@ def test_older_rows_follow_a_change_of_columns(lite, mode, dropped):
     again = ok(delta(lite, lite, mode=mode))
     assert (again.read, again.written) == (1, 0)
     assert lite.rows("copy", "id, v, w")[0] == (1, dropped, "x")
+
+
+@pytest.mark.parametrize(
+    ("key", "zone", "stop"),
+    [("PRIMARY KEY", "UTC", None), ("", "UTC", "state adopt"), ("", "Asia/Tokyo", "state set")],
+)
+def test_a_cursor_that_gets_a_zone_appends_no_row_again(pg, lite, key, zone, stop):
+    pg.sql(f"CREATE TABLE t (n int {key}, seen timestamp, v text)")
+    pg.sql("INSERT INTO t VALUES (1, '2026-01-01', 'a'), (2, '2026-01-02', 'b')")
+    ok(delta(pg, lite))
+    pg.sql(f"ALTER TABLE t ALTER seen TYPE timestamptz USING seen AT TIME ZONE '{zone}'")
+    report = delta(pg, lite)
+    assert stop in failure(report) if stop else ok(report)
+    assert lite.rows("copy", "n") == [(1,), (2,)]
+
+
+@pytest.mark.parametrize(
+    ("declared", "keys", "read"),
+    [("decimal(5,2)", (1.5, 2.5, 3), 2), ("date", ("2020-01-01", "2020-01-02", "2020-01-03"), 1)],
+)
+def test_a_mirror_finds_deletes_whatever_keys_the_newest_rows_have(lite, db, declared, keys, read):
+    lite.sql(f"CREATE TABLE t (id {declared} PRIMARY KEY, seen date)")
+    lite.sql(*(f"INSERT INTO t VALUES ({k!r}, '2026-0{n}-01')" for n, k in enumerate(keys, 1)))
+    ok(delta(lite, db, mode="mirror"))
+    lite.sql(f"DELETE FROM t WHERE id = {keys[0]!r}")
+    report = ok(delta(lite, db, mode="mirror"))
+    assert (report.read, report.written, report.deleted) == (read, 0, 1)

@@ -34,10 +34,10 @@ from levada_engine.state.planning import own_shelf, route_of, store_shelf
 from levada_engine.state.shelves import Overtaken, TargetShelf
 from levada_engine.state.signature import signature_of
 from levada_toolkit.capture import COMMITTED_AT
-from levada_toolkit.columns import Column, empty_batch, json_field, match_name, meta_of
+from levada_toolkit.columns import Column, empty_batch, json_field, kind_of, match_name, meta_of
 from levada_toolkit.deletes import CHANGE, DeletingWriter, KeyScanReader, Proof
 from levada_toolkit.fit import fit
-from levada_toolkit.forms import as_text, as_typed, flatten
+from levada_toolkit.forms import as_text, as_typed, flatten, typed_field
 
 _SHOWN = 200  # Characters of a source's name.
 
@@ -111,25 +111,28 @@ class Deleting:
             if isinstance(reader, KeyScanReader) and not is_log(reader):
                 self._evidence.scan(self._writer.record_keys or reader.keys)
                 for feed in self._feeds(self._incremental[0]):
-                    feed.has_missed = self._has_missed
+                    feed.shortfall = self._shortfall
 
     def _feeds(self, source: tuple[str, str]) -> list[FeedState]:
         return [f for f in self._flow.increments[source].feeds if f.context is self._context]
+
+    def _shortfall(self, new: Iterator[pa.RecordBatch]) -> str:
+        try:
+            return "the source has gained records behind its cursor" * self._has_missed(new)
+        except Unproven:
+            return "its keys are not all of one type"
 
     def _has_missed(self, new: Iterator[pa.RecordBatch]) -> bool:
         """Whether the source lists a key that it neither had last time, nor has sent now."""
         if not (self._claims and (saved := self._claims.saved)):
             return False
         listed, known, types = self._context.scratch(), self._context.scratch(), None
-        try:
-            for batch in self._evidence.scanned(saved.keys):
-                keys = _typed_keys(batch, saved.keys, types)
-                listed.add(joined(keys))
-                types = [each.type for each in keys]
-            for batch in self._evidence.typed(new, saved.keys) if types else ():
-                known.add(joined(_typed_keys(batch, saved.keys, types)))
-        except Unproven:
-            return True
+        for batch in self._evidence.scanned(saved.keys):
+            keys = _typed_keys(batch, saved.keys, types)
+            listed.add(joined(keys))
+            types = [each.type for each in keys]
+        for batch in self._evidence.typed(new, saved.keys) if types else ():
+            known.add(joined(_typed_keys(batch, saved.keys, types)))
         for batch in self._claims.keys_of([saved]) if types else ():
             is_json = self._writer.form in ("json", "sparse")
             texts = (as_text(Column(json_field(""), a)) if is_json else a for a in batch.columns)
@@ -342,8 +345,15 @@ def _typed_keys(
     batch: pa.RecordBatch, names: Sequence[str], types: Sequence[pa.DataType] | None
 ) -> list[pa.Array]:
     columns = list(filter(None, (column_named(batch, name) for name in names)))
-    if len(columns) < len(names):
+    own = (column.field for column in columns if column.field.name in batch.schema.names)
+    if len(columns) < len(names) or any(map(_is_mixed, own)):
         raise Unproven
     if types is None:
         return [as_typed(column).values for column in columns]
     return [fit(*pair).column.values for pair in zip(columns, types, strict=True)]
+
+
+def _is_mixed(field: pa.Field) -> bool:
+    """A few new rows of such a column may well settle on a type that the others do not fit."""
+    is_fixed = meta_of(field).form != "json"
+    return not is_fixed and kind_of(typed_field(field)) in ("text", "decimal", "json")

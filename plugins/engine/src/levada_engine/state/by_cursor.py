@@ -13,7 +13,7 @@ from levada.shape import Incremental
 from levada_engine.running.context import StepContext
 from levada_engine.running.ledger import Ledger
 from levada_engine.running.scratch import Scratch
-from levada_engine.state import evidence, index, upgrade
+from levada_engine.state import evidence, index, schema_drift, upgrade
 from levada_engine.state.cursor import Cursor
 from levada_engine.state.feeds import FeedState
 from levada_engine.state.increment import Increment, Read
@@ -111,20 +111,9 @@ class CursorIncrement(Increment):
         )
         saved = next((feed.progress.cursor for feed in self.feeds), None)
         self._survey.take(reading.records, self.valid, saved, self._reject)
-        if not self.reader.cursor_per:
-            self._check_filtered()
+        if self.cursor.options.param and not self.reader.cursor_per:
+            self._survey.check_filtered(self._lowest_wanted(), self.valid, self.context.warn)
         self.valid = self._survey.reaching(value_of(self._start))
-
-    def _check_filtered(self) -> None:
-        """A few older records may come from a parameter that counts in days."""
-        param, rows = self.cursor.options.param, self.valid.count(1)
-        if not (param and (asked := self.cursor.earliest_asked(self._lowest_wanted()))):
-            return
-        if 2 * (older := rows - self._survey.reaching(asked.value).count(1)) >= max(rows, 1):
-            self.context.warn(
-                f"{older:,} of {rows:,} records are older than was asked for, so the source seems "
-                f'to ignore "{param}" (incremental.param). Check its name.'
-            )
 
     def _reject(self, batch: pa.RecordBatch, reasons: dict[int, str]) -> None:
         self.rejected += len(reasons)
@@ -224,8 +213,8 @@ class CursorIncrement(Increment):
         """Whether the source still returns the records that were saved at the cursor."""
         if feed.has_other_dates or self.reading.cut_short:
             return True
-        if feed.has_missed(self.reading.records.chosen(self._candidates(feed).mask)):
-            feed.rewind("the source has gained records behind its cursor")
+        if why := feed.shortfall(self.reading.records.chosen(self._candidates(feed).mask)):
+            feed.rewind(why)
             feed.resends = True
             return False
         self._known[feed] = self._by_content(feed)
@@ -233,7 +222,7 @@ class CursorIncrement(Increment):
         if self.reader.cursor_per and feed.relation != "moved":
             return True  # Those records' parents need not have been read.
         if verdict == "same" or (verdict == "altered" and feed.upserts):
-            return not feed.follows_new_columns()
+            return not schema_drift.rewinds(feed, self._survey.marks()[0])
         if feed.relation == "moved":
             feed.part_ways()
         else:
@@ -241,23 +230,34 @@ class CursorIncrement(Increment):
             feed.rewind("the source no longer has the records that were saved at its cursor")
         return False
 
-    def _refuse(self, feed: FeedState, verdict: evidence.Verdict) -> None:
+    def _refuse(self, feed: FeedState, verdict: evidence.Verdict, why: str = "") -> None:
         if verdict == "altered" and not feed.upserts:
             raise JobError(
                 f'the newest records of "{feed.name}" have come again with other values, so they '
                 "would be appended twice. Give the fields that identify a record in the reader's "
-                "`keys`, or `exclude` those that change by themselves."
+                "`keys`, or `exclude` those that change by themselves. If its columns were "
+                "altered, `levada state adopt FILE` goes on from the old cursor."
             )
         if verdict != "other" or feed.upserts or feed.has_other_dates:
             return
         if feed.saved and feed.signature.name != feed.saved.signature.name:
             feed.become_new()  # The name is the answer to this very refusal.
         else:
-            feed.part_ways("the source has other records under the keys that were delivered")
+            feed.part_ways(why or "the source has other records under the keys that were delivered")
+
+    def _check_recognised(self, feed: FeedState, known: Flags) -> None:
+        """After a migration, the records that an append has delivered may all look new."""
+        if any(known) or not any(candidates := self._candidates(feed)):
+            return
+        old = candidates.unless(self._survey.postdating(feed.progress.cursor))
+        why = schema_drift.disguise(feed, self._survey.marks()[0], any(old))
+        if why and not (self._keys(feed) and any(self._by_identity(feed, known))):
+            self._refuse(feed, "other", why)
 
     def _choose(self, feed: FeedState, from_the_start: bool) -> None:
         candidates = self._candidates(feed)
         known = (None if from_the_start else self._known.get(feed)) or self._by_content(feed)
+        self._check_recognised(feed, known)
         if from_the_start and any(candidates):
             self._refuse(feed, verdict := self._verdict(feed, known))
             if verdict != "same":  # Its keys may come again, for other records.
@@ -285,7 +285,7 @@ class CursorIncrement(Increment):
         return self._postdated(feed, known) < feed.progress.postdated
 
     def _postdated(self, feed: FeedState, rows: Flags) -> int:
-        return rows.both(self._survey.reaching(value_of(feed.progress.cursor), above=True)).count(1)
+        return rows.both(self._survey.postdating(feed.progress.cursor)).count(1)
 
     def _with_later_versions(self, feed: FeedState, fresh: Flags) -> Flags:
         """A record that comes late must not take the place of a newer version of itself."""
@@ -312,7 +312,7 @@ class CursorIncrement(Increment):
         self._advance(feed, is_changed)
         progress.format_1, progress.trusted = None, False
         window, hashed = self._candidates(feed), partial(self.contents, (), candidates)
-        is_stale = any(fresh) or feed.resends or feed.has_other_columns
+        is_stale = any(fresh) or feed.resends or schema_drift.has_other_columns(feed)
         if not feed.upserts:
             self._extend_index(feed, fresh, hashed, identities)
         elif is_stale or known.count(1) != sum(s.rows for s in progress.segments):

@@ -21,7 +21,7 @@ from levada_toolkit.columns import Column, columns_of, kind_of, match_name
 from levada_toolkit.fit import declare, fit
 from levada_toolkit.forms import as_text, as_typed, typed_field, value_text
 from levada_toolkit.projection import Projection
-from levada_toolkit.strings import only, rewritten
+from levada_toolkit.strings import concatenated, only, rewritten
 from levada_toolkit.values import duration_of
 
 _NUMBER = r"-?\d+(\.\d+)?([eE][-+]?\d{1,3})?"
@@ -98,6 +98,13 @@ class Cursors(NamedTuple):
     texts: pa.Array  # In a standard spelling.
     values: pa.Array  # These compare.
     misfits: dict[int, str]
+
+    def untyped(self) -> pa.Array:
+        """Texts that stay alike when a date becomes a timestamp, or that an instant in UTC."""
+        if pa.types.is_date(self.values.type):
+            return concatenated(self.texts, "T00:00:00")
+        is_instant = pa.types.is_timestamp(self.values.type) and self.values.type.tz
+        return pc.ascii_rtrim(self.texts, "Z") if is_instant else self.texts
 
     def mark(self, row: int) -> Mark:
         one = Column(self.source.field, self.source.values.slice(row, 1))

@@ -16,10 +16,8 @@ from levada_engine.running.scratch import Scratch
 from levada_engine.state import index
 from levada_engine.state.index import SEGMENT_ROWS, Flags, Segment
 from levada_engine.state.model import HEAD, Feed, Head, Progress, Signature, head_of, stored
-from levada_engine.state.needs import mirrors
 from levada_engine.state.shelves import Overtaken, Shelf
 from levada_engine.state.signature import Relation, Route, differences, find_feed, job_digest
-from levada_toolkit.deletes import KeyScanReader
 
 _SMALL_SEGMENTS = 16
 
@@ -131,8 +129,8 @@ class FeedState:
         self.delivered: Scratch | None = None  # Digests of the new records, if it appends.
         self.outputs: Scratch | None = None  # Those of what the transforms have made of them.
         self.dropped: Flags | None = None  # New rows that another day's transforms may pass on.
-        # Of a mirror: whether the source has keys that are neither known nor among these records.
-        self.has_missed: Callable[[Iterator[pa.RecordBatch]], bool] = lambda _: False
+        # Of a mirror: why these records and the source's keys are not enough, if they are not.
+        self.shortfall: Callable[[Iterator[pa.RecordBatch]], str] = lambda _: ""
         self.on_finish: Callable[[], None] = lambda: None
         self.outdated: set[str] = set()
         target.feeds.append(self)
@@ -186,22 +184,6 @@ class FeedState:
         if progress.watermark or progress.watermarks:
             self.context.note(f'"{self.name}" is read from the start, as {why}.')
         progress.watermark, progress.unheld, progress.held, progress.watermarks = None, None, {}, {}
-
-    @property
-    def has_other_columns(self) -> bool:
-        """Only of a database, where that changes every row and moves no cursor."""
-        known = self.progress.fields if isinstance(self.route.reader, KeyScanReader) else ()
-        return bool(known) and self.fields not in known
-
-    def follows_new_columns(self) -> bool:
-        """Goes back to the start, if the target's older rows would otherwise stay as they were."""
-        if not (self.upserts and self.has_other_columns) or self.progress.trusted:
-            return False
-        has_gained = not set(self.fields) <= set(self.progress.fields[-1])
-        if is_due := has_gained or mirrors(self.route.writer):
-            self.rewind("its columns have changed")
-            self.resends = True
-        return is_due
 
     def become_new(self) -> None:
         self.key, self.relation, self.is_first = _new_key(), None, True

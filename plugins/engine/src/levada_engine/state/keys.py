@@ -56,9 +56,10 @@ def identify(
     keys: Sequence[str], cursor: Cursor | None, batch: pa.RecordBatch, mask: pa.Array = None
 ) -> pa.Array:
     """Digests of the keys, and of the cursor if one is given. Null where all of them are."""
+    keys = [key for key in keys if not cursor or key != cursor.name]
     columns = columns_of(_projection(keys).apply(without_position(batch))[0]) if keys else []
     if cursor:
-        columns.append(Column(pa.field("\0", pa.string()), cursor.of(batch).texts))
+        columns.append(Column(pa.field("\0", pa.string()), cursor.of(batch).untyped()))
     chosen = batch_of(columns, batch.num_rows)
     digests = digests_of(chosen, chosen.schema.names, mask)
     return only(pc.not_equal(digests, digests_of(chosen, (), None)[0]), digests)

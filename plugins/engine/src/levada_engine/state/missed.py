@@ -14,7 +14,11 @@ _AT_ONCE = 2_000_000
 
 def fitted(texts: pa.Array, to: pa.DataType) -> pa.Array:
     """Stored keys as a type; null where it cannot hold them."""
-    return texts if to == texts.type else fit(Column(pa.field("", texts.type), texts), to)[0][1]
+    if to == texts.type:
+        return texts
+    if pa.types.is_temporal(to):  # Between two SQLite databases, a time travels as JSON.
+        texts = pc.ascii_trim(texts, '"')
+    return fit(Column(pa.field("", texts.type), texts), to)[0][1]
 
 
 def joined(arrays: Sequence[pa.Array]) -> pa.Array:

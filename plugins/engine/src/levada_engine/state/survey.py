@@ -90,6 +90,17 @@ class Survey:
         for group, row in dict(zip(groups, rows.to_pylist(), strict=True)).items():
             self.tops[group] = highest(self.cursor, [self.tops.get(group), found.mark(row)])  # type: ignore[assignment]
 
+    def check_filtered(self, since: Mark | None, valid: Flags, warn: Callable[[str], None]) -> None:
+        """A few older records may come from a parameter that counts in days."""
+        if not (asked := self.cursor.earliest_asked(since)):
+            return
+        rows = valid.count(1)
+        if 2 * (older := rows - self.reaching(asked.value).count(1)) >= max(rows, 1):
+            warn(
+                f"{older:,} of {rows:,} records are older than was asked for, so the source seems "
+                f'to ignore "{self.cursor.options.param}" (incremental.param). Check its name.'
+            )
+
     def marks(self) -> tuple[Mark | None, Mark | None]:
         """The highest cursor, and the one LOOKBACK_RECORDS before it."""
         if self.newest is None:
@@ -123,8 +134,11 @@ class Survey:
         for batch in rows.chosen(self._columns):
             yield batch["texts"][row_of(batch["values"], extreme)].as_py() if len(batch) else None
 
+    def postdating(self, mark: Mark | None) -> Flags:
+        return self.reaching(value_of(mark), above=True)
+
     def postdated(self) -> Flags:
-        return self.reaching(value_of(self.marks()[0]), above=True)
+        return self.postdating(self.marks()[0])
 
     def highest(self, rows: Flags) -> str:
         return max(filter(None, self.extremes(rows, pc.max)), key=self.cursor.order)

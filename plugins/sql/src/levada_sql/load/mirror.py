@@ -57,6 +57,8 @@ class MirrorLoad(Load):
         self._fields = [key for key in keys if key not in self._stamps]
         if not self._fields:
             message = f"{self.options.mode} needs the fields that identify a row of {self.name}."
+            if self.stream.several:
+                message += " Name them under `tables`, or put it in the reader's `exclude_tables`."
             raise JobError(Problem(message, ("keys",)))
         return self._fields + [VALID_FROM] * (self._is_history and not existing)
 

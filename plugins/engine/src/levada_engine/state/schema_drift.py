@@ -1,0 +1,53 @@
+"""A migration of the source changes every record, and moves no cursor."""
+
+from datetime import datetime
+
+from levada_engine.state.cursor import is_time
+from levada_engine.state.feeds import FeedState
+from levada_engine.state.model import Mark
+from levada_engine.state.needs import mirrors
+from levada_toolkit.deletes import KeyScanReader
+
+_RETYPED = "the type of its cursor has changed"
+
+
+def _has_columns(feed: FeedState) -> bool:
+    """Only in a database do all records have the same fields."""
+    return isinstance(feed.route.reader, KeyScanReader)
+
+
+def has_other_columns(feed: FeedState) -> bool:
+    known = feed.progress.fields
+    return _has_columns(feed) and bool(known) and feed.fields not in known
+
+
+def _is_retyped(feed: FeedState, top: Mark | None) -> bool:
+    """Among a date, a local time and an instant."""
+    times = [mark.value for mark in (feed.progress.cursor, top) if mark and is_time(mark.value)]
+    return len({(":" in time, bool(datetime.fromisoformat(time).tzinfo)) for time in times}) > 1
+
+
+def rewinds(feed: FeedState, top: Mark | None) -> bool:
+    """Takes an upsert back to the start, if its older rows would otherwise stay as they were."""
+    if not (feed.upserts and _has_columns(feed)) or feed.progress.trusted:
+        return False
+    if _is_retyped(feed, top):
+        feed.rewind(_RETYPED)
+    elif has_other_columns(feed) and (
+        mirrors(feed.route.writer) or not {*feed.fields} <= {*feed.progress.fields[-1]}
+    ):
+        feed.rewind("its columns have changed")
+    else:
+        return False
+    feed.resends = True
+    return True
+
+
+def disguise(feed: FeedState, top: Mark | None, has_old_cursors: bool) -> str:
+    """Why an append may not know its records again by their content."""
+    if feed.upserts or feed.progress.trusted:
+        return ""
+    if _is_retyped(feed, top):
+        return f"{_RETYPED} (if its values have moved too, use `levada state set`)"
+    has_lost = not any({*names} <= {*feed.fields} for names in feed.progress.fields)
+    return "it has lost a column" * (has_old_cursors and has_lost and has_other_columns(feed))
