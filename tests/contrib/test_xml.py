@@ -55,6 +55,17 @@ def test_lists_gives_one_item_the_shape_of_several():
     assert read(text, lists="i") == [{"i": ["1"]}, {"i": ["2", "3"]}]
 
 
+def test_an_empty_element_is_null_under_a_type_that_has_no_empty_value():
+    text = "<all><o><n/><a><n>\n 3\n</n></a><t/></o></all>"
+    types = {"n": "integer", "a.n": "integer", "t": "text"}
+    assert read(text, types=types) == [{"n": None, "a": {"n": 3}, "t": ""}]
+
+
+@pytest.mark.parametrize("label", ["utf8", "utf-16"])
+def test_utf8_is_read_under_the_labels_that_programs_give_it(label):
+    assert read(f'<?xml version="1.0" encoding="{label}"?><all><r a="é"/></all>') == [{"@a": "é"}]
+
+
 def test_an_empty_parent_is_no_records():
     assert read("<all><title>t</title><orders/></all>", records="orders/order") == []
 
@@ -69,7 +80,9 @@ def test_the_declared_encoding_is_used(encoding):
     ("text", "options", "message"),
     [
         ("<all><r/>\n<r></all>", {}, "in.xml, line 2: not well-formed XML: mismatched tag"),
-        ("", {}, "not well-formed"),
+        ("", {}, "in.xml is empty"),
+        ("<Error>denied</Error>", {}, "its root <Error> holds only text"),
+        ('<all xmlns:a="u" xmlns:b="u"><b:r/><a:r/></all>', {"records": "a:r"}, "same element"),
         ("<all><title/><r/></all>", {}, "both <title> and <r>"),
         ("<all><order/></all>", {"records": "ordr"}, 'no element "ordr".*/all/order'),
         ("<all><order/></all>", {"records": "al/order"}, "no element"),

@@ -7,6 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 
+import levada_engine
 from levada_toolkit.files import compression
 from levada_toolkit.globs import Glob
 from tests.files.helper import failure, load, move, save
@@ -122,3 +123,12 @@ def test_expansion_is_limited(monkeypatch):
     content = b"x\n" * 50_000
     for path in (save("in.csv.gz", gzip.compress(content)), archive("in.zip", {"a.csv": content})):
         assert "more than 10 times its size" in failure(load, "csv", path)
+
+
+@pytest.mark.parametrize("name", ["all.csv", "all-{uuid}.csv", "all-(%now|%H%M%S%f%).csv"])
+def test_a_job_does_not_take_its_own_output_for_input(name):
+    save("in/a.csv", "id\n1\n")
+    steps = {"read": "csv", "path": "in"}, {"write": "csv", "path": f"in/{name}"}
+    assert move(*steps).written == 1
+    assert "which this job writes" in failure(move, *steps)
+    assert levada_engine.run({"steps": [steps[0], {"transform": "dedupe"}, steps[1]]}).written == 1

@@ -57,6 +57,10 @@ def test_lookup_rejects_missing_and_null_keys(looked_up):
         ("id\n9007199254740993\n", "id,x\n9007199254740992,y\n0.5,z\n", [None]),
         ("id\n31/12/2026\n", '{"id":"2026-12-31","x":"y"}\n', ["y"]),
         ("id\n2026-01-01T10:00:00.50+02:00\n", "id,x\n2026-01-01 08:00:00.5Z,y\n", ["y"]),
+        ("id\n2026-01-10\n", "id,x\n2026-01-10 00:00,y\n2026-01-10 00:00:00.1,z\n", ["y"]),
+        ("id\n2026-01-01 08:00\n", "id,x\n2026-01-01T10:00:00+02:00,y\n", ["y"]),
+        ("id\n1/31/2026 8:10\n", pa.table({"id": ["2026-01-31 10:10+02"], "x": ["y"]}), ["y"]),
+        ("id\n31/01/2026\n", '{"id":"31/01/2026","x":"y"}\n', ["y"]),
         ("id\n1\n", "id,x\n", [None]),
     ],
 )
@@ -136,6 +140,13 @@ def test_the_order_of_an_object_s_keys_makes_no_difference():
     lines = ['{"a":{"x":1,"y":2}}', '{"a":{}}', '{"a":null}', '{"a":{"x":"1","y":2}}']
     content = "\n".join([*lines, '{"a":{"y":2,"x":1}}'])
     assert Run(content, step("dedupe"), to="jsonl").lines == lines
+
+
+def test_dedupe_goes_by_the_values_within_arrays_and_mixed_json():
+    kept = ['"é"', "1", '[{"a":1,"b":"/"}]', "[10,2]", '[{"a":0,"a":1,"b":"/"}]']
+    again = [r'"\u00e9"', r'[{"b":"\/","a":1.0}]', "[1e1,2.00]"]
+    content = "".join(f'{{"k":{value}}}\n' for value in kept + again)
+    assert Run(content, step("dedupe"), to="jsonl").lines == content.splitlines()[: len(kept)]
 
 
 def test_dedupe_refuses_a_column_s_number_as_its_order():

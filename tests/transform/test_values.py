@@ -250,3 +250,40 @@ def test_text_functions_do_not_make_text_of_values():
     with pytest.raises(LevadaError, match='"N/A" among its numbers'):
         Run(content, step("sql", query="select * from a order by replace(u, 'N/A', '0')"))
     assert len(Run(content, step("sql", query="select distinct lower(u::text) from a")).lines) == 5
+
+
+@pytest.mark.parametrize(
+    ("cells", "highest"),
+    [
+        (["9:00", "10:00", "N/A"], None),
+        (["11:00 AM", "01:00 PM"], None),
+        (["9%", "10%"], None),
+        (["+9", "+10", "-3"], None),
+        (["12/31/2025", "01/15/2026"], None),
+        (["2026-01-01T10:00+05:00", "2026-01-01T06:00"], None),
+        (["2026-10-25T02:30+02:00", "2026-10-25T02:10+01:00"], "2026-10-25T02:10+01:00"),
+        (["2026-01-01T09:00", "2026-01-01 10:00"], "2026-01-01 10:00"),
+        (["09:00", "10:00:30"], "10:00:30"),
+        (["2025/12/31", "2026/01/15"], "2026/01/15"),
+        (["+351234", "+4912"], "+4912"),
+    ],
+)
+def test_text_is_not_ordered_otherwise_than_the_values_that_it_spells(cells, highest):
+    table = pa.table({"k": [1] * len(cells), "v": cells})
+    steps = [step("filter", where="v <> '1:00'"), step("dedupe", keys=["k"], order_by="v desc")]
+    if highest:
+        assert Run(table, *steps, to="jsonl").records == [{"k": 1, "v": highest}]
+    else:
+        with pytest.raises(LevadaError, match=r'order_by: "v" is text that spells'):
+            Run(table, *steps)
+
+
+@pytest.mark.parametrize(
+    ("marks", "expected"),
+    [((None, None), ["1.234", "2.5"]), ((",", "."), [1234, 2.5]), ((",", None), [1234, 2.5])],
+)
+def test_one_source_does_not_give_its_decimal_mark_to_another(marks, expected):
+    a = source("a", "id;v\n1;1.234\n", decimal=marks[0])
+    b = source("b", "id,v\n2,2.5\n", decimal=marks[1])
+    records = Run(a, b, step("union", from_=["a", "b"]), to="jsonl").records
+    assert records == [{"id": n, "v": v} for n, v in enumerate(expected, 1)]

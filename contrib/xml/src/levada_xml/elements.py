@@ -14,6 +14,16 @@ def record_of(element: Element, lists: frozenset[str]) -> dict[str, Any]:
     return value if isinstance(value, dict) else {TEXT: value}
 
 
+def clear_blank(fields: dict[str, Any], path: str) -> None:
+    """Trims the text at a path or a flattened name, and makes it null if none is left."""
+    if isinstance(value := fields.get(path), str):
+        fields[path] = value.strip(_BLANKS) or None
+    for mark in (".", "__"):
+        parent, found, rest = path.partition(mark)
+        if found and isinstance(fields.get(parent), dict):
+            clear_blank(fields[parent], rest)
+
+
 def _value(element: Element, lists: frozenset[str]) -> Any:
     text: str | None = element.text or ""
     attributes = element.items()

@@ -27,7 +27,7 @@ def _written(name: str) -> str:
 
 
 class Scanner:
-    def __init__(self, name: str, records: str | None) -> None:
+    def __init__(self, name: str, records: str | None, encoding: str | None = None) -> None:
         self._name, self._records = name, records
         self._wanted = records.split("/") if records else None
         self._path = [""]  # So that a path that starts with a slash matches from the root.
@@ -35,11 +35,12 @@ class Scanner:
         self._fed = self._mark = 0
         self._first_tag: str | None = None
         self._places: dict[str, None] = {}
+        self._tags: dict[str, str] = {}  # By namespace, how the records' name was first written.
         self._has_parent = self._has_others = False
-        self._parser = parser = expat.ParserCreate(namespace_separator=_SEPARATOR)
+        self._parser = parser = expat.ParserCreate(encoding, namespace_separator=_SEPARATOR)
         parser.namespace_prefixes = parser.buffer_text = True
         parser.StartElementHandler, parser.EndElementHandler = self._start, self._end
-        parser.StartDoctypeDeclHandler = self._doctype
+        parser.StartDoctypeDeclHandler, parser.CharacterDataHandler = self._doctype, self._text
 
     def feed(self, chunk: bytes) -> list[tuple[int, Element]]:
         """The records that end in this piece, with their lines. An empty piece is the last."""
@@ -65,6 +66,8 @@ class Scanner:
         if len(self._path) > MAX_DEPTH + 1:
             raise self._too_deep()
         self._mark = self._parser.CurrentByteIndex
+        if _SEPARATOR in name and self._wanted:
+            self._refuse_aliases(name.partition(_SEPARATOR)[0], tag, self._wanted[-1])
         if self._is_record(tag):
             self._first_tag = tag
             self._build(name, attributes)
@@ -73,6 +76,19 @@ class Scanner:
 
     def _end(self, name: str) -> None:
         self._path.pop()
+
+    def _text(self, text: str) -> None:
+        """A root such as <Error>denied</Error> is no empty list."""
+        self._has_others |= bool(text.strip()) and self._is_parent(self._path)
+
+    def _refuse_aliases(self, space: str, tag: str, wanted: str) -> None:
+        if tag.rpartition(":")[2] == wanted.rpartition(":")[2]:
+            first = self._tags.setdefault(space, tag)
+            if first != tag and wanted in (first, tag):
+                raise self._error(
+                    f"<{first}> and <{tag}> are the same element, and `records` names only one. "
+                    "Give their namespace one prefix."
+                )
 
     def _build(self, name: str, attributes: dict[str, str]) -> None:
         parser, builder, line = self._parser, TreeBuilder(), self._parser.CurrentLineNumber
@@ -127,6 +143,12 @@ class Scanner:
         return path[-len(above) :] == above if above else len(path) == 2
 
     def _require_empty(self) -> None:
+        if self._has_others and not self._wanted:
+            root = next(iter(self._places))[1:]
+            raise LevadaError(
+                f"{self._name} has no records: its root <{root}> holds only text. "
+                f"To read that as a record, set `records: {root}`."
+            )
         if self._has_others or not self._has_parent:
             raise LevadaError(
                 f'{self._name} has no element "{self._records}" (records). '

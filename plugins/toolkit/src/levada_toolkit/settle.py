@@ -54,6 +54,7 @@ class _Variant:
     def __init__(self, field: pa.Field) -> None:
         self.field, self.meta = field, meta_of(field)
         self.profile = Profile()
+        self.by_mark: dict[str | None, Profile] = {}  # Of text cells, by their file's `decimal`.
         self.children: dict[str, _Column] = {}
         self.shredder = Shredder(MAX_FLATTENED_KEYS)
         self.filled = False
@@ -62,6 +63,10 @@ class _Variant:
 
     def own_field(self) -> pa.Field:
         profile = numbers.contested(self.profile) if self.is_contested else self.profile
+        # A comma file does not show what the 1.234 of a semicolon file means, nor the reverse.
+        if len(self.by_mark) > 1 and any(map(numbers.is_ambiguous, self.by_mark.values())):
+            unproven = Profile(profile.kinds, {}, profile.traits - {"point", "comma"})
+            return marked(self.field, profile=unproven, decimal="either")
         return marked(self.field, profile=profile) if self.meta.form else self.field
 
 
@@ -77,7 +82,7 @@ class _Column:
 
     def variant(self, field: pa.Field) -> _Variant:
         meta = meta_of(field)
-        key = (field.type, meta.form, meta.kind, meta.date_format, meta.typed)
+        key = (field.type, meta.form, meta.kind, meta.date_format, meta.typed, meta.decimal == ",")
         if key not in self.variants:
             self.variants[key] = _Variant(field)
         return self.variants[key]
@@ -148,6 +153,9 @@ class Settler:
             with self._lock:
                 variant.profile = inference.merge(variant.profile, profile)
                 variant.filled |= bool(profile.kinds)
+                if meta.form == "text" and "marked" in profile.traits:
+                    earlier = variant.by_mark.get(meta.decimal, Profile())
+                    variant.by_mark[meta.decimal] = inference.merge(earlier, profile)
             if not profile.kinds and own.values.null_count < len(own.values):
                 entry.nulls.add(meta.form)
             nests = "object" in profile.kinds

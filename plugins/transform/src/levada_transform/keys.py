@@ -15,7 +15,7 @@ from levada_toolkit.forms import (
 )
 from levada_toolkit.json import quote
 from levada_toolkit.strings import content, only, side_by_side, where
-from levada_transform.spellings import by_value, without_spare_zeros
+from levada_transform.spellings import by_value, canonical_json, family, without_spare_zeros
 from levada_transform.strays import Mixture, Mixtures, mixture_of, refuse_respelt
 
 _MARK = "\x01"  # With the next character, it stands for a separator, a null or itself.
@@ -28,8 +28,8 @@ def identity(column: Column, mixtures: Mixtures) -> pa.Array:
         return only(as_text(column).is_valid(), members)
     meta = meta_of(column.field)
     mixed = meta.form == "json" and meta.profile and len(meta.profile.kinds) > 1
-    if mixed:
-        texts = as_json(column)
+    if mixed or family(column) == "json":
+        texts = canonical_json(as_json(column))
         is_number = pc.match_substring_regex(texts, r"^[-\d]")
         return where(is_number, texts, lambda part: without_spare_zeros(without_exponents(part)))
     mixture = mixture_of(column.field, mixtures)

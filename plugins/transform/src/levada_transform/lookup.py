@@ -15,7 +15,7 @@ from levada.hooks import hookimpl
 from levada.options import option
 from levada.shape import Field
 from levada_toolkit.columns import Column, batch_of, columns_of, data_columns
-from levada_toolkit.forms import as_text
+from levada_toolkit.forms import as_text, typed_field
 from levada_transform.absence import LookedUp
 from levada_transform.keys import among_strays, combined, described
 from levada_transform.replay import open_replay
@@ -36,13 +36,14 @@ from levada_transform.rows import (
 )
 from levada_transform.shelf import open_shelf
 from levada_transform.sizes import pieces, row_bytes
-from levada_transform.spellings import by_value, family
+from levada_transform.spellings import as_instants, by_value, family, is_iso
 from levada_transform.strays import Mixtures, mixture_of, refuse_respelt, surveyed
 
 # Arrow hashes the table anew for each batch, so past these sizes a join on disk is quicker.
 MEMORY_ROWS = 200_000
 MEMORY_BYTES = 64 << 20
 WIDE_BYTES = 1000
+_MOMENTS = {"date", "timestamp"}
 Keyed = tuple[pa.Array, pa.RecordBatch]
 Match = tuple[pa.RecordBatch, list[Column], pa.Array]  # Rows, their new fields, which had a match.
 
@@ -220,6 +221,7 @@ def _spellings(
 ) -> list[Callable[[Column], pa.Array]]:
     """How each side spells a key, so that equal values are equal text."""
     mixtures = [mixture_of(key.field, each) for key, each in zip(keys, known, strict=True)]
+    mixtures = [None if each and each.is_unordered else each for each in mixtures]
     if any(each and (each.is_spelt or each.is_doubtful) for each in mixtures) and all(mixtures):
         refuse_respelt(list(filter(None, mixtures)))
     mixtures = [None if m and m.is_doubtful and m.spellings.is_plain else m for m in mixtures]
@@ -232,9 +234,17 @@ def _spellings(
             raise JobError(Problem(f"{unread.advice()}.", ("keys",)))
         return [as_text, as_text]
     is_spelt = all(mixtures) and any(each and each.is_spelt for each in mixtures)
-    if len(families) > 1 or is_spelt:
-        return [as_text, as_text]
-    return [partial(among_strays, mixture=each) if each else by_value for each in mixtures]
+    spellings = [partial(among_strays, mixture=each) if each else by_value for each in mixtures]
+    has_iso = any(family(key) == "text" and is_iso(as_text(key)).true_count for key in keys)
+    is_one_type = len({typed_field(key.field).type for key in keys}) == 1 and not any(mixtures)
+    are_moments = families & _MOMENTS and families - _MOMENTS <= ({"text"} if has_iso else set())
+    if are_moments and not (is_spelt or is_one_type):
+        return [partial(_as_instants, spell) for spell in spellings]
+    return [as_text, as_text] if len(families) > 1 or is_spelt else spellings
+
+
+def _as_instants(spell: Callable[[Column], pa.Array], key: Column) -> pa.Array:
+    return as_instants(spell(key))
 
 
 def _matched(batch: pa.RecordBatch, table: list[Column], indices: pa.Array) -> Match:

@@ -305,6 +305,8 @@ class _Sites:
             t is None or (re.search(r"\d", t) and t not in mixtures[0].strays) for t in texts
         )
         is_typed = None in texts
+        if any(each.is_unordered for each in mixtures):
+            return
         if not self._are_values(operands, mixtures[0], words=True) or (others and not has_values):
             return
         is_spelt = not is_typed and any(each.is_spelt for each in mixtures)

@@ -1,16 +1,21 @@
 """One spelling for each value, and whether columns of text have several for any."""
 
 import re
+from contextlib import suppress
 from functools import cached_property
 
+import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from levada_toolkit.columns import Column, kind_of
+from levada_toolkit.dates import ISO
 from levada_toolkit.forms import as_typed, native_text, typed_field, value_text, without_exponents
-from levada_toolkit.strings import content, shapes
+from levada_toolkit.json import as_array
+from levada_toolkit.strings import content, shapes, where
 
 _MOST_HELD = 1_000_000
+_ZEROS = r"(?:(\.\d*[1-9])0*|(?:T00)?(?::00)*(?:\.0+)?)Z?$"  # At the end of a timestamp.
 _UNUSUAL = r"[^-\d.]|\..*0$|^-?\.|\.$|^-0$"
 
 
@@ -31,10 +36,53 @@ def by_value(column: Column) -> pa.Array:
     return value_text(column)
 
 
+def is_iso(texts: pa.Array) -> pa.Array:
+    return pc.match_substring_regex(texts, f"^{ISO}$")
+
+
+def as_instants(texts: pa.Array) -> pa.Array:
+    """As in SQL, a date equals its midnight, and a time without an offset is in UTC."""
+
+    def in_utc(part: pa.Array) -> pa.Array:
+        with suppress(pa.ArrowInvalid):
+            return native_text(part.cast(pa.timestamp("ns", "UTC")))
+        return part
+
+    def spelt(part: pa.Array) -> pa.Array:
+        part = where(pc.match_substring_regex(part, ":.*[-+]"), part, in_utc)
+        return pc.replace_substring_regex(pc.replace_substring(part, " ", "T"), _ZEROS, r"\1")
+
+    return where(is_iso(texts), texts, spelt)
+
+
 def without_spare_zeros(texts: pa.Array) -> pa.Array:
     if b"." not in content(texts):
         return texts
     return pc.replace_substring_regex(texts, r"(?:(\.\d*[1-9])0+|\.0+)(Z?)$", r"\1\2")
+
+
+def canonical_json(texts: pa.Array) -> pa.Array:
+    """Compact JSON with its keys in order, and one spelling for each string and number."""
+
+    def rewritten(part: pa.Array) -> pa.Array:
+        try:
+            lines = _SORTED.encode_lines(_PLAIN.decode(as_array(part))).decode().split("\n")
+        except (ValueError, RecursionError):
+            return part
+        own = pa.array(lines[:-1], pa.string())
+        # An object that has a key twice would lose one of its values.
+        return pc.if_else(pc.equal(*(pc.count_substring(t, '":') for t in (own, part))), own, part)
+
+    return where(pc.match_substring_regex(texts, r'\\|":|^\[.*\d[.eE]'), texts, rewritten)
+
+
+def _number(text: str) -> msgspec.Raw:
+    if "e" in text.lower():
+        text = without_exponents(pa.array([text]))[0].as_py()
+    return msgspec.Raw(text.rstrip("0").rstrip(".") if "." in text else text)
+
+
+_PLAIN, _SORTED = msgspec.json.Decoder(float_hook=_number), msgspec.json.Encoder(order="sorted")
 
 
 class Spellings:

@@ -1,7 +1,9 @@
 """Finds the columns that are text only because of a few strays, such as `N/A` among numbers."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -20,15 +22,22 @@ from levada_transform.rows import is_empty, peek
 from levada_transform.spellings import Spellings, respelt
 
 _MISSING = r"(?i)^[\s\pP]*(n[./]?a|null|nan|nat|none|nil|n|#.*|0000-00-00.*)?[\s\pP]*$"
+_YEAR_FIRST = r"9999\D99\D99( 99:[9:.]*)?"
 _MOST_STRAYS = 100
 _WORDS_FOR_A_FIGURE = 9  # With more, and many different ones, a column is text.
+# The shapes of figures that are given no type, and what their column then holds.
+_UNTYPED = {
+    "time": r"(?i)9{1,3}:99(:99(\.9+)?)?(\s?[ap]\.?m\.?)?",
+    "percentage": r"[-+]?9+([.,]9+)?\s?%",
+    "signed number": r"[-+]?9+([.,]9+)?",
+}
 
 
 class Mixture(NamedTuple):
     """A text column of numbers or dates, and strays."""
 
     source: pa.Field
-    kind: str  # number or date
+    kind: str  # Mostly number or date
     figures: pa.Field | None  # What it would be without the strays, if the rest has one reading.
     strays: list[str]
     has_words: bool  # Whether a stray says more than that a value is missing.
@@ -38,6 +47,7 @@ class Mixture(NamedTuple):
     spellings: Spellings
     is_computed: bool = False  # Whether it stands for what a text function makes of the column.
     digits: str = ""  # If only SQL takes it for text: the SQL that spells `$1` as a number.
+    is_unordered: bool = False  # Whether it is plain text, but for being in the wrong order.
 
     def typed(self, column: Column) -> Column:
         """The column with null for its strays."""
@@ -50,6 +60,10 @@ class Mixture(NamedTuple):
         name, kind = self.source.name, f"{self.kind}s"
         if self.kind == "span" or self.digits:
             return f'"{name}" is text in SQL, which has no exact type for it. CAST it as you mean'
+        if self.is_unordered:
+            cure = "`types` or a `cast` step"
+            cure = "`derive` and a CAST" if self.kind == "percentage" else cure
+            return f'"{name}" is text that spells {kind}, in another order. Convert it with {cure}'
         if self.is_doubtful:
             return (
                 f'"{name}" has both {kind} and many other texts. To compare its {kind}, reject '
@@ -122,12 +136,22 @@ class _Survey:
         self._has_strings = meta.form != "text" and "number" not in kinds
         self.has_figures = meta.date_format is not None  # No shape rules out the user's pattern.
         self._found = defaultdict[str, _Cells](_Cells)
+        self._untyped, self._shapes = dict(_UNTYPED), set[str]()  # What all shapes so far fit.
+        self._manners: set[str] = set()  # Of ISO timestamps: the sign before the time, and offset.
 
     def glance(self, column: Column) -> None:
         """Most columns have no figure at all, which their few shapes show."""
+        if self.has_figures and not self._untyped:
+            return
+        found = shapes(as_text(column))
         if not self.has_figures:
-            kinds = figure_kinds(shapes(as_text(column)), meta_of(self._cells))
+            kinds = figure_kinds(found, meta_of(self._cells))
             self.has_figures = kinds.null_count < len(kinds)
+        if self._untyped:
+            found = found.filter(pc.invert(pc.match_substring_regex(found, _MISSING)))
+        for shape in (each.as_py().strip() for each in takewhile(lambda _: self._untyped, found)):
+            self._untyped = {k: p for k, p in self._untyped.items() if re.fullmatch(p, shape)}
+            self._shapes.add(shape)
 
     def add(self, texts: pa.Array) -> None:
         texts, counts = texts.drop_null().value_counts().flatten()
@@ -144,8 +168,23 @@ class _Survey:
                 cells.spellings.add(own)
             if kind == "date":
                 self._is_iso &= not pc.match_substring_regex(own, f"^{ISO}$").false_count
+            if kind == "date" and self._is_iso and len(self._manners) < 2:
+                manners = pc.replace_substring_regex(own, r"^.{10}(.?)[\d:.]*", r"\1")
+                self._manners.update(filter(None, manners.unique().to_pylist()))
+
+    def _unordered(self, kind: str) -> Mixture:
+        flags = (False,) * 4
+        return Mixture(self.field, kind, None, [], *flags, Spellings(), is_unordered=True)
+
+    def _is_out_of_order(self, kind: str) -> bool:
+        starts = {re.sub(r"(?<=9)[^9].*", "", shape) for shape in self._shapes}
+        if kind == "signed number":  # With `+` alone, they are as likely telephone numbers.
+            return {"+", "-"} <= {start[0] for start in starts}
+        return len(starts) > 1 or any(re.search(r"(?i)^-|m", shape) for shape in self._shapes)
 
     def result(self) -> Mixture | None:
+        if untyped := next(filter(self._is_out_of_order, self._untyped), None):
+            return self._unordered(untyped)
         kind = max(("number", "date"), key=lambda kind: self._found[kind].count)
         figures, others = self._found[kind], {k: v for k, v in self._found.items() if k != kind}
         if not figures.count:
@@ -154,8 +193,16 @@ class _Survey:
         is_typed = kind_of(typed_field(field)) != "text"
         strays = sorted(text for cells in others.values() for text in cells.some)
         form, is_date = meta_of(self.field).form, kind == "date"
-        is_sortable = is_date and self._is_iso
-        if not strays and (is_sortable or (form != "text" and (is_date or not is_typed))):
+        if is_date and not strays:
+            if self._is_iso and len(self._manners) < 2:
+                return None
+            if self._is_iso and not is_typed:
+                return self._unordered(kind)
+            if not self._is_iso and form != "text":
+                is_sorted = all(re.fullmatch(_YEAR_FIRST, s) for s in figures.spellings.styles)
+                may_be_codes = not (is_typed or figures.settler.notes)
+                return None if is_sorted or may_be_codes else self._unordered(kind)
+        elif not strays and form != "text" and not is_typed:
             return None
         if kind == "number" and not (is_typed or figures.settler.notes):
             return None  # Such as telephone numbers, or codes such as 007.

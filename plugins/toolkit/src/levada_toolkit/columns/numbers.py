@@ -203,6 +203,10 @@ def reading_of(profile: Profile) -> str | None:
     return next(iter(profile.readings)) if single and not is_contested(profile) else None
 
 
+def is_ambiguous(profile: Profile) -> bool:
+    return "marked" in profile.traits and len(profile.readings) > 1
+
+
 def contested(profile: Profile) -> Profile:
     return Profile(profile.kinds, profile.readings, profile.traits | {"contested"})
 
