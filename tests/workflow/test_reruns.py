@@ -183,3 +183,21 @@ def test_only_tasks_that_ran_because_of_a_failure_deliver_again(when, total):
     run()
     run()
     assert count() == 2 * total
+
+
+def test_only_the_user_resumes_a_task_whose_target_cannot_be_added_to():
+    mapping("add.yaml", "two.csv", APPEND | {"before_sql": "SELECT 1"})
+    workflow({"run": "add.yaml", "retries": 1, "retry_delay_seconds": 0}, {"run": "bad.yaml"})
+    run()
+    put("two.csv", "id\n1\n2\n3\n")
+    put("late.csv", "id\n1\n")
+    assert "--resume leaves that target" in run().error
+    assert (run(resume=True).status, count()) == ("succeeded", 2)
+
+
+def test_slices_whose_logs_are_gone_after_a_kill_at_the_very_end_can_be_resumed(api):
+    mapping("add.yaml", api.reader(id="${item}") | {"paginate": {"type": "none"}}, APPEND)
+    workflow({"run": "add.yaml", "for_each": [1, 2]})
+    assert killed("before telling", 1, "run", "flow.yaml")
+    assert "as it is with --resume" in run().error
+    assert (run(resume=True).status, count()) == ("succeeded", 2)

@@ -82,6 +82,7 @@ class StepReport:
     loads: dict[str, str] = Factory(dict)  # The keys of its delivery logs, by table.
     written_before: int = 0  # By earlier attempts, of records that this one has not read again.
     is_behind: bool = False  # The source has been read anew since the attempt that committed it.
+    is_closed: bool = False  # A rerun could not add to it, so `--resume` leaves it as it is.
 
     @property
     def files(self) -> list[OutputFile]:
@@ -109,7 +110,7 @@ class StepReport:
 
     @property
     def lacks_last_read(self) -> bool:
-        return self.is_behind and self.outcome == "committed"
+        return self.is_behind and self.outcome == "committed" and not self.is_closed
 
     @property
     def is_halfway(self) -> bool:

@@ -202,9 +202,7 @@ class Runner:
             unit.recall(self._journal, self._run)
         since = self._report.details.get(_READ_SINCE, 0)
         for unit in units[len(gone) :]:
-            if not self._skips_succeeded or (
-                unit.attempts and unit.attempts[-1]["started"] < since
-            ):
+            if not self._skips_succeeded or unit.is_outdated(since):
                 unit.status, unit.resumes = "pending", False
         kept = [unit for unit in units[: len(gone)] if unit.status == "succeeded" or unit.touched]
         return kept + units[len(gone) :]

@@ -53,6 +53,14 @@ class Unit:
     def touched(self) -> bool:
         return any(step.touched for step in self.steps())
 
+    @property
+    def is_closed(self) -> bool:
+        """To resume it would leave a target without the newer records. Only a user may ask that."""
+        return any(step.is_closed for step in self.steps())
+
+    def is_outdated(self, since: float) -> bool:
+        return bool(self.attempts and self.attempts[-1]["started"] < since) and not self.is_closed
+
     def steps(self) -> list[StepReport]:
         """Its job's steps, named after it. Those of a job that never ran are as checked."""
         first, label = self.task.slices[:1] == [self.part], self.label
@@ -130,7 +138,7 @@ class Unit:
                 self.queued = False
             status = {0: "succeeded", 130: "interrupted"}.get(code, "failed")
             self.attempts[-1].update(ended=time.time(), status=status, error=self.error)
-            if code != 1:
+            if code != 1 or self.is_closed:
                 break
         return "failed" if self.error else "succeeded"
 

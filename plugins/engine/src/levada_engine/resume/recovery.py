@@ -143,10 +143,11 @@ def _without(
 
 
 def _unknown(run: str, step: StepReport) -> str:
+    leave = ", or leave that target as it is with --resume" * (step.outcome == "committed")
     return (
         f"run {run} left {step.left}, and which records those were can no longer be told. "
-        "Undo any edit of the job. Or look at the target; --start-over then delivers every "
-        "record anew."
+        f"Undo any edit of the job{leave}. Or look at the target; --start-over then delivers "
+        "every record anew."
     )
 
 

@@ -123,6 +123,7 @@ class Tracker:
         is_same = all(done) and delivered == len(done)
         takes_rest = is_delta or writer.rerun_takes == "missing" or writer.repeatable
         if delivered and not (takes_rest or is_same or self._keys):
+            self._context.report.is_closed = True
             raise JobError(
                 f"run {load.log.run} has delivered other records to {self._context.report.where}, "
                 "and its writer does not say that it can add to them. --resume leaves that target "

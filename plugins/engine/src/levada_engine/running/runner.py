@@ -40,6 +40,7 @@ _LEFT = (
     "is_delta",
     "repeatable",
     "is_behind",
+    "is_closed",
 )
 Watcher = Callable[[Report], None]
 
@@ -135,7 +136,9 @@ class Runner:
         pending = []
         for target in self._targets:
             report, writer = target.report, target.step.component
-            if self._earlier and target.is_done(self._action == "replay"):
+            is_done = self._earlier and target.is_done(self._action == "replay")
+            report.is_closed = False
+            if is_done:
                 self._take_over(report, ("passed", "rejected", "filtered"))
                 report.is_behind = False
                 if report.outcome != "committed":

@@ -83,7 +83,13 @@ def _attempt(
         if run and earlier and recovers and any(step.touched for step in earlier.steps):
             from levada_engine.resume.recovery import recover
 
-            recover(job, run, earlier, journal)
+            try:
+                recover(job, run, earlier, journal)
+            except JobError:
+                for step in earlier.steps:
+                    step.is_closed = step.touched
+                journal.save(earlier)
+                raise
         if decision.action == "finish":
             pruning.remove_records(scope.run)
             if request.asked == "run":  # Unlike a retry, it has not lost a race.
