@@ -1,5 +1,6 @@
 import pytest
 
+import levada_engine
 from levada.errors import JobError
 from tests.sql.helper import LENIENT, failure, ok, run
 
@@ -103,6 +104,23 @@ def test_a_cursor_may_lie_at_either_end_of_time(pg, lite, declared):
     for night in (["-infinity", "0044-03-15 BC"], ["2026-01-01"], ["infinity"], ["2026-02-01"]):
         pg.sql(*(f"INSERT INTO t VALUES ('{seen}')" for seen in night))
         assert ok(delta(pg, lite)).written == len(night)
+
+
+def test_older_rows_follow_a_conversion_but_not_a_wider_type(pg, lite):
+    pg.sql("CREATE TABLE t (id int PRIMARY KEY, seen date, price numeric(5, 2))")
+    pg.sql("INSERT INTO t VALUES (1, '2026-01-01', 1.5), (2, '2026-02-01', 2)")
+    ok(delta(pg, lite, mode="upsert"))
+    for change, read in (("id TYPE bigint", 1), ("price TYPE int USING price * 100", 2)):
+        pg.sql(f"ALTER TABLE t ALTER {change}")
+        assert ok(delta(pg, lite, mode="upsert")).read == read
+    assert lite.rows("copy", "price") == [(150,), (200,)]
+
+
+def test_a_null_cursors_reject_lacks_the_excluded_fields(lite):
+    lite.sql("CREATE TABLE t (seen date, pin text)", "INSERT INTO t VALUES (NULL, 'hidden')")
+    reader = lite.reader(incremental={"field": "seen"}, exclude=["pin"])
+    (reject,) = levada_engine.rejects(run(reader, lite.writer(table="copy", mode="append")).run)
+    assert "is null" in reject["reason"] and "hidden" not in str(reject)
 
 
 def test_a_zero_date_is_a_reject_as_a_null_cursor_is(new_database, lite):

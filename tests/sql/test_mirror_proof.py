@@ -204,3 +204,11 @@ def test_check_finds_that_nothing_supplies_the_keys(lite):
     assert ok(run(*steps, action="check")).warnings == []
     unseen = steps[1] | {"url": "postgresql://127.0.0.1:1/shop"}
     assert "`keys` is not set" in ok(run(steps[0], unseen, action="check")).warnings[0]
+
+
+def test_a_date_that_stands_for_never_is_no_delete(lite):
+    never = ["1970-01-01 00:00:01", "1969-12-31 19:00:00", "1900-01-01", "2999-12-31", "infinity"]
+    times = [*never, "1965-05-01", "1970-01-02", "2026-01-01T00:00:00Z"]
+    records = [{"id": id_, "gone": time} for id_, time in enumerate(times)]
+    ok(lite.load(records, mode="upsert", keys=["id"], delete_when="gone"))
+    assert [gone for _, gone in lite.rows()] == never

@@ -11,8 +11,12 @@ from levada_toolkit.deletes import CHANGE
 from levada_toolkit.forms import as_text, flatten, typed_field, value_text
 
 _TRUE = r"(?i)^(true|t|yes|y|1(\.0*)?|\d{4}-\d\d-\d\d([T ].*)?|[1-9]\d{8,18}(\.\d+)?)$"
-# MySQL, Go and .NET write these dates for "never".
-_FALSE = r"(?i)^(|false|f|no|n|0(\.0*)?|(0000-00-00|0001-01-01|9999-12-31)([T ].*)?)$"
+# For "never", a column without nulls holds the least or zero date of some system, or a far one.
+_NEVER = (
+    r"0000-\d\d-\d\d|(0001|1000|1753|1900|1970)-01-01|(0001|1969)-12-31|1899-12-30"
+    r"|(2[1-9]|[3-9]\d|10\d)\d\d-\d\d-\d\d|-?infinity"
+)
+_FALSE = rf"(?i)^(|false|f|no|n|0(\.0*)?|({_NEVER})([T ].*)?)$"
 Marks = tuple[pa.Array, dict[int, str]]  # With a reason for each row that is neither.
 
 

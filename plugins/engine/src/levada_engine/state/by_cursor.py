@@ -115,22 +115,21 @@ class CursorIncrement(Increment):
             self._survey.check_filtered(self._lowest_wanted(), self.valid, self.context.warn)
         self.valid = self._survey.reaching(value_of(self._start))
 
-    def _reject(self, batch: pa.RecordBatch, reasons: dict[int, str]) -> None:
-        self.rejected += len(reasons)
-        rejects = self.ledger.rejects_of(batch, reasons) if reasons else []
-        self.ledger.reject(self.context.step, self.table, rejects)
-
     def _candidates(self, feed: FeedState) -> Flags:
         return self._survey.reaching(value_of(self._reads_from(feed)))
 
     def _hashed(self, feed: FeedState, names: Sequence[str] = ()) -> Scratch:
         return self.contents(names, self._candidates(feed))
 
+    @property
+    def _schema(self) -> pa.Schema:
+        return self.reading.records.schema
+
     def _keys(self, feed: FeedState) -> list[str]:
-        return stated_keys(feed, self.reading.records.schema)
+        return stated_keys(feed, self._schema)
 
     def _identity(self, feed: FeedState) -> list[str]:
-        return self._keys(feed) or likely_keys(self.reading.records.schema, self.cursor)
+        return self._keys(feed) or likely_keys(self._schema, self.cursor)
 
     def _identities(self, feed: FeedState, keys: list[str], with_cursor: bool = True) -> Scratch:
         digests = partial(identify, keys, self.cursor if with_cursor or not keys else None)
@@ -163,7 +162,7 @@ class CursorIncrement(Increment):
             return known
         found = known
         for identity in sorted({segment.identity for segment in near} - {""}):
-            if has_fields(self.reading.records.schema, keys := identity.split(",")):
+            if has_fields(self._schema, keys := identity.split(",")):
                 own = (index.read(feed.shelf, s, True) for s in near if s.identity == identity)
                 found = index.match(self._identities(feed, keys), own, self.context.scratch, found)
         return known.either(found.both(wanted))
@@ -222,7 +221,7 @@ class CursorIncrement(Increment):
         if self.reader.cursor_per and feed.relation != "moved":
             return True  # Those records' parents need not have been read.
         if verdict == "same" or (verdict == "altered" and feed.upserts):
-            return not schema_drift.rewinds(feed, self._survey.marks()[0])
+            return not schema_drift.rewinds(feed, self._survey.marks()[0], self._schema)
         if feed.relation == "moved":
             feed.part_ways()
         else:
@@ -323,6 +322,7 @@ class CursorIncrement(Increment):
             progress.indexed_from = value_of(progress.watermark)
             self._index(feed, window.unless(dropped), hashed, None)
         if feed.upserts:
+            progress.types = schema_drift.types_of(feed, self._schema)
             progress.postdated = self._postdated(feed, window.unless(dropped))
 
     def _is_known_otherwise(self, feed: FeedState) -> bool:
@@ -388,7 +388,7 @@ class CursorIncrement(Increment):
         """An upsert keeps the last version of a key that it gets."""
         if not (feed and feed.upserts and feed.need == "row") or self._survey.ascending:
             return False
-        primary = primary_key(self.reading.records.schema)
+        primary = primary_key(self._schema)
         return bool(feed.route.transforms) or not primary or primary != self._keys(feed)
 
     def _batches(self, feed: FeedState | None) -> Iterator[pa.RecordBatch]:

@@ -202,7 +202,7 @@ class LogIncrement(Increment):
             feed.new[row] = 0
         lost = due.unless(feed.new) if is_history else Flags(len(due))
         for batch in self.reading.records.chosen(lost.mask) if any(lost) else ():
-            rejects = self.ledger.rejects_of(batch, dict.fromkeys(range(len(batch)), _LOST))
+            rejects = self._rejects_of(batch, dict.fromkeys(range(len(batch)), _LOST))
             self.ledger.reject(feed.context.step, self.table, rejects)
         return lost
 

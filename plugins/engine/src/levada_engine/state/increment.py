@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from xxhash import xxh3_64_hexdigest
 
-from levada.contract import Json, Reader, Split
+from levada.contract import Json, Reader, Reject, Split
 from levada.errors import JobError
 from levada.shape import Incremental
 from levada_engine.report import Position
@@ -93,6 +93,15 @@ class Increment:
         self.valid = Flags(b"\1" * (reading.records.rows or 0))
         for feed in self.feeds:
             feed.fields = self._names(empty_batch(reading.records.schema))
+
+    def _rejects_of(self, batch: pa.RecordBatch, reasons: dict[int, str]) -> list[Reject]:
+        """Without the excluded fields, which may be secrets."""
+        return self.ledger.rejects_of(without(batch, self.reader.exclude)[0], reasons)
+
+    def _reject(self, batch: pa.RecordBatch, reasons: dict[int, str]) -> None:
+        if reasons:
+            self.rejected += len(reasons)
+            self.ledger.reject(self.context.step, self.table, self._rejects_of(batch, reasons))
 
     def _names(self, batch: pa.RecordBatch) -> list[str]:
         return names_of(without(batch, self.reader.exclude)[0], [FILE_NAME])

@@ -102,6 +102,7 @@ class Progress(Struct, omit_defaults=True):
     segments: list[Segment] = []
     outputs: list[Segment] = []  # What its transforms have made of the records, if it appends.
     fields: list[list[str]] = []
+    types: dict[str, tuple[str, str]] = {}  # Of a database's columns: their own, and their kinds.
     drops_by_date: bool = False  # Whether a transform with a date placeholder has dropped records.
     indexed_from: str | None = None  # Of records behind this cursor the segments know nothing.
     trusted: bool = False  # The user vouches for it, so the next run asks for no evidence.

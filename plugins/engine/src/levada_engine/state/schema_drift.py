@@ -1,11 +1,15 @@
 """A migration of the source changes every record, and moves no cursor."""
 
 from datetime import datetime
+from operator import ne
+
+import pyarrow as pa
 
 from levada_engine.state.cursor import is_time
 from levada_engine.state.feeds import FeedState
 from levada_engine.state.model import Mark
 from levada_engine.state.needs import mirrors
+from levada_toolkit.columns import kind_of, meta_of
 from levada_toolkit.deletes import KeyScanReader
 
 _RETYPED = "the type of its cursor has changed"
@@ -27,12 +31,25 @@ def _is_retyped(feed: FeedState, top: Mark | None) -> bool:
     return len({(":" in time, bool(datetime.fromisoformat(time).tzinfo)) for time in times}) > 1
 
 
-def rewinds(feed: FeedState, top: Mark | None) -> bool:
+def types_of(feed: FeedState, schema: pa.Schema) -> dict[str, tuple[str, str]]:
+    own = (field for field in schema if field.name in feed.fields) if _has_columns(feed) else ()
+    return {field.name: (meta_of(field).native or "", kind_of(field)) for field in own}
+
+
+def _has_converted(feed: FeedState, schema: pa.Schema) -> bool:
+    """A wider type of one kind keeps its values, and a kind alone may vary with the rows."""
+    old, new = feed.progress.types, types_of(feed, schema)
+    return any(all(map(ne, old[name], new[name])) for name in old.keys() & new.keys())
+
+
+def rewinds(feed: FeedState, top: Mark | None, schema: pa.Schema) -> bool:
     """Takes an upsert back to the start, if its older rows would otherwise stay as they were."""
     if not (feed.upserts and _has_columns(feed)) or feed.progress.trusted:
         return False
     if _is_retyped(feed, top):
         feed.rewind(_RETYPED)
+    elif _has_converted(feed, schema):
+        feed.rewind("a column has got another type")
     elif has_other_columns(feed) and (
         mirrors(feed.route.writer) or not {*feed.fields} <= {*feed.progress.fields[-1]}
     ):
