@@ -118,6 +118,16 @@ def test_incremental_state_is_the_callers(cluster):
         assert run("job.yaml", worker=worker, now=f"2026-03-0{day}").written == 1
 
 
+def test_the_callers_state_store_outlasts_its_home(cluster, api, monkeypatch):
+    put("two.csv", "id\n1\n2\n")
+    mapping("a.yaml", {"read": "csv", "path": "two.csv", "incremental": True}, api.writer())
+    monkeypatch.setenv("LEVADA_STATE", "state")
+    for home in ("first", "second"):
+        monkeypatch.setenv("LEVADA_HOME", os.path.abspath(home))
+        assert run("a.yaml", worker=cluster.address).status == "succeeded"
+    assert (len(api.posted), Path("state").is_dir()) == (2, True)
+
+
 def test_a_job_goes_only_where_it_can_run(cluster):
     mapping("job.yaml", {"read": "rare"}, "${item}.csv")
     workflow({"run": "job.yaml", "for_each": [1, 2, 3]})

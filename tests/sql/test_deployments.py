@@ -176,3 +176,10 @@ def test_a_vector_is_a_list_of_numbers(my, new_database):
     copy(my, like := new_database("mysql"))
     assert like.rows("t", "hex(v)") == my.rows("t", "hex(v)")
     assert like.sql("SHOW COLUMNS FROM t")[1][1] == "vector(2)"
+
+
+def test_urls_that_differ_only_in_their_settings_lead_to_their_own_tables(pg):
+    pg.sql("CREATE SCHEMA a", "CREATE SCHEMA b")
+    urls = [f"{pg.url}?options=-csearch_path%3D{schema}" for schema in "ab"]
+    ok(run(source([{"id": 5}]), *(pg.writer(url=url, mode="append") for url in urls)))
+    assert pg.sql("SELECT id FROM a.t") == pg.sql("SELECT id FROM b.t") == [(5,)]

@@ -1,3 +1,5 @@
+from urllib.parse import quote_plus
+
 import pytest
 
 from levada.secrets import redact
@@ -59,3 +61,9 @@ def test_the_plain_words_of_an_address_stay_in_messages():
     address("https://h.test/accounts/@/orders", "1")
     message = 'table "customers" of the api, /data/customers.csv, line 1'
     assert redact(message) == message
+
+
+@pytest.mark.parametrize("password", ["hunter2", "{p;w}}d 123}"])
+def test_a_password_in_a_connection_string_within_a_url_is_masked(password):
+    url = Url.from_option(f"mssql:///?odbc_connect={quote_plus(f'UID=a;PWD={password};App=b')}")
+    assert redact(url) == "mssql:///?odbc_connect=UID%3Da%3BPWD%3D***%3BApp%3Db"

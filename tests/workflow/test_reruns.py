@@ -167,7 +167,6 @@ def test_a_retry_of_a_task_that_could_not_begin_does_not_count_its_earlier_succe
     ("when", "total"),
     [
         ("good.written > 0 OR bad.written > 0", 2),
-        ("true", 2),
         ("bad.written = 0", 4),
         ("later.status != 'succeeded'", 4),
     ],

@@ -1,6 +1,7 @@
 """The worker's side. No error leaves here as an exception, as Dask would log its secrets."""
 
 import asyncio
+import os
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -22,7 +23,7 @@ POLL_SECONDS = 1
 
 
 class Call(NamedTuple):
-    """`begin`, `end`, `next_rejects`, or a method of the caller's journal."""
+    """`begin`, `end`, `default_store`, `next_rejects`, or a method of the caller's journal."""
 
     method: str
     arguments: tuple[Any, ...] = ()
@@ -69,6 +70,10 @@ class CallersJournal:
 
     def carry_out(self, request: Request) -> Report:
         self._call("begin", self._worker)
+        job = request.job or {}
+        has_store = "state" in job or os.environ.get("LEVADA_STATE")
+        if not has_store and (store := self._call("default_store")):
+            request = evolve(request, job=job | {"state": store})
         return execute(evolve(request, worker="local"), None, cast(Journal, self))
 
     def __enter__(self) -> Self:

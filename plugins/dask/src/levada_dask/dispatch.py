@@ -1,9 +1,11 @@
 """The caller's side: sends a job, keeps its journal, and resumes it if its worker is lost."""
 
+import os
 import threading
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, closing, suppress
 from itertools import count, islice
+from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
@@ -15,6 +17,7 @@ from levada_dask.attempt import POLL_SECONDS, Call
 from levada_dask.channel import Channel, channels
 from levada_dask.cluster import able_workers, candidates, connect, refusal, workers_of
 from levada_engine import Journal, Report, Request
+from levada_toolkit.text import Text, literal
 from levada_toolkit.threads import to_its_end
 
 MAX_LOSSES = 3
@@ -158,6 +161,8 @@ class Attempt:
         if method == "begin":
             (self.worker,) = arguments
             return None
+        if method == "default_store":
+            return Text.of(literal(os.environ.get("LEVADA_STATE", "")), folder=Path.cwd())
         if method == "next_rejects":
             cursor, *which = arguments
             rejects = self._cursors.setdefault(cursor, self._journal.rejects(*which))

@@ -31,6 +31,7 @@ __all__ = [
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _JSON_NUMBER = lazy(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
+_SETTING = lazy(r"(\w+)=(\{(?:\}\}|[^}])*\}|[^;]*)")  # Of a connection string, as ODBC has it.
 _SQL_QUOTED = lazy(
     r"""'[^']*'?|"[^"]*"?|`[^`]*`?|--[^\n]*|/\*.*?(\*/|\Z)|(\$\w*\$).*?(\2|\Z)""", re.DOTALL
 )
@@ -116,6 +117,8 @@ class Url(Text):
             conceal(unquote(password[1]))
         for name, text in parse_qsl(url.partition("?")[2]):
             guard(name, text)
+            for setting in _SETTING.finditer(text) if ";" in text else ():
+                hide(*setting.groups())
         return cls.of(url, value if isinstance(value, Text) else None)  # type: ignore[no-any-return]
 
 

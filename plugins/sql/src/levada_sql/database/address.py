@@ -10,9 +10,15 @@ from urllib.parse import parse_qsl, unquote
 from attrs import field, frozen
 
 from levada.errors import JobError, Problem
+from levada_toolkit.secrets import is_secret_name
 from levada_toolkit.values import Url
 
 _HIGHEST_PORT = 65_535
+# Settings that are in the label, or say only how to connect. Any other may choose what is reached.
+_NO_CHOICE = re.compile(
+    r"(?i)host|port|dbname|unix_socket|application_name|charset|.*(ssl|tls|timeout|keepalive).*"
+)
+_PASSWORD = re.compile(r"(?i)\b(pwd|password)=(\{(\}\}|[^}])*\}|[^;]*)")
 _URL = re.compile(
     r"(?P<scheme>[A-Za-z][\w+.-]*)://((?P<user>[^:/]*)(:(?P<password>[^/]*))?@)?"
     r"(?P<host>\[[^\]]+\]|[^/:?]*)(:(?P<port>\d{1,5}))?(/(?P<database>[^?]*))?(\?(?P<query>.*))?"
@@ -66,6 +72,16 @@ class Address:
 
     def __str__(self) -> str:
         return self.label
+
+    @property
+    def login(self) -> str:
+        """The user, and settings such as `service`, which may lead to another place."""
+        chosen = (
+            f"{name}={_PASSWORD.sub('', value)}"
+            for name, value in sorted(self.settings.items())
+            if not (_NO_CHOICE.fullmatch(name) or is_secret_name(name))
+        )
+        return " ".join([self.user, *(() if os.path.isabs(self.database) else chosen)])
 
     @staticmethod
     def is_local(host: str) -> bool:

@@ -120,7 +120,7 @@ class SqlWriter(LoadOptions, DirectWriter, LookaheadWriter, TableReplacer):
     def _session(self, context: Context) -> Session:
         address = self.address
         return context.shared(
-            ("sql session", str(address), address.user),
+            ("sql session", str(address), address.login),
             lambda: Session(context, address, self.timeout_seconds),
             whole_run=True,
         )
@@ -128,7 +128,7 @@ class SqlWriter(LoadOptions, DirectWriter, LookaheadWriter, TableReplacer):
     def will_write(self, context: Context, table: str) -> None:
         expected = Expected(lambda db: self.target(db, table), self.takes_turns)
         self._session(context).survey.expected[context.step, table] = expected
-        connection.uses(context, self.address, "users").add(self.address.user)
+        connection.uses(context, self.address, "users").add(self.address.login)
 
     def will_copy(self, context: Context, table: str, origin: object) -> None:
         if not isinstance(origin, Origin):
