@@ -126,3 +126,11 @@ def test_evolve_widens_a_key_and_keeps_all_that_belongs_to_the_table(duck):
         ("it's the key",)
     ]
     assert "CHECK" in failure(duck.load("id\n0\n", mode="append", schema="s"))
+
+
+def test_nested_columns_may_have_the_names_of_a_statements_aliases(duck):
+    duck.sql("CREATE TABLE up (id integer PRIMARY KEY, p json)", "INSERT INTO up VALUES (1, '[]')")
+    duck.sql("CREATE TABLE t (id integer REFERENCES up (id), s json, t json)")
+    for n, (mode, by) in enumerate([("replace", "replace_by")] * 2 + [("mirror", "keys")]):
+        ok(duck.load([{"id": 1, "s": [n], "t": [n]}], mode=mode, **{by: ["id"]}))
+        assert duck.rows() == [(1, f"[{n}]", f"[{n}]")]

@@ -14,6 +14,7 @@ import pyarrow as pa
 from levada.errors import Interrupted, JobError, LevadaError, Problem
 from levada.hooks import hookimpl
 from levada_duckdb import altering, catalogue, nested, types, values, variants
+from levada_duckdb.aliases import unshadowed
 from levada_duckdb.catalogue import DuckDbTable
 from levada_duckdb.inserting import insert
 from levada_duckdb.merging import Merger
@@ -106,7 +107,7 @@ class DuckDb(Database):
 
     def render(self, parts: Statement) -> tuple[str, dict[str, Any]]:
         text, given = flattened(parts).bound("$v{} ".format)
-        return text, {f"v{number}": value for number, value in enumerate(given)}
+        return unshadowed(text), {f"v{number}": value for number, value in enumerate(given)}
 
     def cursor(self, *parts: Part) -> Any:
         """The connection itself, as DuckDB's cursors are connections with other transactions."""
