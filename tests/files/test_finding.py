@@ -2,9 +2,11 @@ import bz2
 import gzip
 import os
 import zipfile
+from datetime import datetime
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import levada_engine
@@ -132,3 +134,37 @@ def test_a_job_does_not_take_its_own_output_for_input(name):
     assert move(*steps).written == 1
     assert "which this job writes" in failure(move, *steps)
     assert levada_engine.run({"steps": [steps[0], {"transform": "dedupe"}, steps[1]]}).written == 1
+
+
+def test_parquet_files_whose_nested_types_differ_keep_their_nesting():
+    rows = [
+        {"tags": [], "o": {"b": None}},
+        {"tags": [{"n": 1}], "o": {"a": 1, "b": b"x"}},
+        {"tags": None, "o": None},
+    ]
+    for number, row in enumerate(rows):
+        pq.write_table(pa.Table.from_pylist([row]), f"in{number}.parquet")
+    move({"read": "parquet", "path": "in*"}, {"write": "parquet", "path": "out.parquet"})
+    rows[0]["o"]["a"] = None
+    assert pq.read_table("out.parquet").to_pylist() == rows
+
+
+def test_a_workbook_of_midnights_does_not_make_text_of_timestamps():
+    moments = [datetime(2026, 1, 2), datetime(2026, 1, 2, 10)]
+    for number, moment in enumerate(moments):
+        source = {"read": "csv", "path": save("a.csv", f"at\n{moment}\n")}
+        move(source, {"write": "excel", "path": f"{number}.xlsx"})
+    move({"read": "excel", "path": "*.xlsx"}, {"write": "parquet", "path": "out.parquet"})
+    assert pq.read_table("out.parquet")["at"].to_pylist() == moments
+
+
+@pytest.mark.parametrize("kind", PACKERS)
+def test_compression_that_the_name_hides_is_named(kind):
+    assert f"`unpack: {kind}`" in failure(load, "csv", save("a.csv", PACKERS[kind](b"id\n1\n")))
+
+
+def test_a_zip_with_backslashes_has_folders():
+    with zipfile.ZipFile("a.zip", "w") as archive:
+        for name in ("y=1\\a.csv", "y=1\\~$a.csv", "y=1\\"):
+            archive.writestr(name, "id\n1\n")
+    assert load("csv", "a.zip").records == [{"id": 1, "y": 1}]

@@ -158,6 +158,7 @@ def test_time_is_the_run_s_and_in_utc(levada, tmp_path):
         ("true), (false", "one expression"),
         ("true); select (1", "one SELECT"),
         ("_levada_position > 0", "no field"),
+        ("user = 'ana'", 'no field "user"'),
         ("id = ?", "as \\${name}"),
         ("exists (from read_csv('a.csv'))", "no access to files"),
         ("code in (select 7)", "Cannot compare"),
@@ -201,3 +202,9 @@ def test_numbers_in_parameters_are_exact_also_in_long_lists():
 def test_a_sum_of_too_many_terms_is_explained():
     with pytest.raises(LevadaError, match="Compute it in parts"):
         Run("p\n1\n", step("derive", columns={"x": "+".join("p" * 100)}))
+
+
+def test_a_path_replaces_the_nested_field():
+    masked = step("derive", columns={"user.email": "left(user.email, 1)", "v1.2": "user.email"})
+    run = Run('{"user":{"id":1,"email":"ana@example.org"}}\n', masked)
+    assert run.lines == ["user__id,user__email,v1.2", "1,a,a"]

@@ -72,10 +72,12 @@ def test_a_range_that_makes_no_sense(last, message):
 def test_files_are_listed_when_the_task_is_due():
     for number, name in enumerate(["a[1]", "a1", "${x}", "b c", "d", "e"], 3):
         put(f"jobs/in/{name}.csv", f"id\n{number}\n")
+    put("jobs/in/_temporary/0/a1.csv", "id\n4\n")
+    put("jobs/in/_SUCCESS", "")
     mapping("load.yaml", "${item}", APPEND)
     workflow(
         {"run": "../good.yaml", "params": {"to": "jobs/in/made"}},
-        {"run": "../load.yaml", "after": "good", "for_each": {"files": "in/*.csv"}},
+        {"run": "../load.yaml", "after": "good", "for_each": {"files": "in"}},
         file="jobs/flow.yaml",
     )
     assert run("jobs/flow.yaml").status == "succeeded"

@@ -235,3 +235,12 @@ def test_the_rejects_of_a_workflow_are_those_of_its_tasks():
     report = run()
     assert (report.read, report.written, report.rejected) == (4, 3, 1)
     assert [reject["raw"] for reject in levada_engine.rejects()] == ["3,4,5"]
+
+
+@pytest.mark.parametrize(
+    "when", ["r > 1 and r <> 1 and n > m and n > 9.5 and n <> 'x' and not off", "length(n) = 2"]
+)
+def test_a_condition_takes_numbers_that_are_given_as_text(when):
+    workflow(good("first") | {"when": when}, params={"r": "", "n": "", "m": "", "off": True})
+    report = run(params={"r": "1.4", "n": "10", "m": "9", "off": "False"})
+    assert statuses(report) == [("first", "succeeded")]

@@ -35,7 +35,6 @@ _SEPARATOR_HINT = re.compile(rb'(?i)"?sep=([^\r\n"\x80-\xff])"?[,;\t]*(?:\r\n?|\
 _QUOTED_NAMES = r"('[^']+'\s+)+"
 _OTHER_FORMATS = {
     rb"PK\x03\x04|\xd0\xcf\x11\xe0": "a workbook or a zip archive",
-    rb"\x1f\x8b|\x28\xb5\x2f\xfd|BZh\d1AY&SY": "compressed data",
     rb"PAR1\x15": "Parquet",
     rb"\s*<(?i:!doctype html|html[ >]|\?xml )": "a web page or XML",
     rb'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:': "JSON",

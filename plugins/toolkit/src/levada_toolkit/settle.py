@@ -3,7 +3,6 @@
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import reduce
 from itertools import accumulate
 
 import pyarrow as pa
@@ -27,6 +26,7 @@ from levada_toolkit.columns import (
     meta_of,
     numbers,
 )
+from levada_toolkit.columns.common import common_type
 from levada_toolkit.columns.inference import figure_kinds, inspect
 from levada_toolkit.forms import SEPARATOR, as_json, children_of, is_as_read, is_expanded, whole
 from levada_toolkit.json.shredding import RepeatedKeys, Shredder, TooManyKeys, TooSparse, is_open
@@ -251,7 +251,7 @@ class Settler:
                     name, kind=kind if kind in UNLIKE_JSON.keys() - {"text"} else None
                 )
             elif len(filled) > 1:
-                common = reduce(_common_type, (variant.field.type for variant in filled))
+                common = common_type([variant.field for variant in filled])
                 alike = all(not v.meta.form and _special(v) == _special(first) for v in filled)
                 entry.mixed = common is None or not alike
                 field = (
@@ -359,20 +359,3 @@ def _ordered(known: dict[str, _Column]) -> list[_Column]:
 
 def _nulls(field: pa.Field, rows: int) -> Column:
     return Column(field, pa.nulls(rows, field.type))
-
-
-def _common_type(one: pa.DataType, other: pa.DataType) -> pa.DataType:
-    """A type that holds every value of both, or None."""
-    if one is None or one == other:
-        return one
-    both, types = (one, other), pa.types
-    if all(types.is_integer(t) and t != pa.uint64() for t in both):
-        return pa.int64()
-    if all(map(types.is_decimal, both)):
-        scale = max(t.scale for t in both)
-        precision = max(t.precision - t.scale for t in both) + scale
-        return pa.decimal128(precision, scale) if precision <= 38 else None
-    # Another unit could overflow, so such columns go by their text.
-    if all(types.is_timestamp(t) and t.tz and t.unit == one.unit for t in both):
-        return pa.timestamp(one.unit, "UTC")
-    return None

@@ -17,7 +17,7 @@ from levada.options import option
 from levada_toolkit.columns import Column, data_columns, match_name, meta_of
 from levada_toolkit.deletes import RowFilter
 from levada_toolkit.file_reader import FolderFilter
-from levada_toolkit.forms import SEPARATOR
+from levada_toolkit.forms import SEPARATOR, flatten
 from levada_toolkit.projection import split_rows
 from levada_toolkit.text import Text
 from levada_toolkit.values import Sql
@@ -35,6 +35,7 @@ from levada_transform.rows import (
     Output,
     first_input,
     is_blank,
+    peek,
     positions_of,
     refuse_repeats,
     repeatable,
@@ -108,6 +109,7 @@ class Derive(Transform):
     def apply(self, context: Context, inputs: Inputs) -> Output:
         with open_database(context) as database:
             mixtures, batches = surveyed_for(context, first_input(inputs), self.columns.values())
+            first, batches = peek(batches)
             expressions: list[Expression] = []
             for at, (name, sql) in enumerate(self.columns.items()):
                 earlier = {each.casefold() for each in list(self.columns)[:at]}
@@ -118,12 +120,20 @@ class Derive(Transform):
                     mixtures = {
                         k: v for k, v in mixtures.items() if k.casefold() not in used
                     } | found
-                expressions.append(Expression(database, sql, ("columns", name), name, mixtures))
+                own = _flattened(name, first)
+                expressions.append(Expression(database, sql, ("columns", name), own, mixtures))
             for batch in batches:
                 if is_blank(batch):  # Its other fields are unknown, so it cannot be given any.
                     yield batch
                 else:
                     yield from _derived(batch, expressions)
+
+
+def _flattened(name: str, batch: pa.RecordBatch) -> str:
+    """A path such as `user.email` replaces the nested field, whose old value must not stay."""
+    if "." not in name or name in batch.schema.names:
+        return name
+    return match_name(name.replace(".", SEPARATOR), flatten(batch).schema.names) or name
 
 
 def _made(names: set[str], expressions: list[Expression], batch: pa.RecordBatch) -> list[Column]:

@@ -16,7 +16,7 @@ from levada_transform.absence import flattened
 from levada_transform.binding import TypeMismatch, bind
 from levada_transform.database import Database, failure_of
 from levada_transform.ordering import valued_names
-from levada_transform.rows import Where, renamed
+from levada_transform.rows import Where, no_such_field, renamed
 from levada_transform.strays import Mixtures, mixture_of, named, surveyed
 from levada_transform.syntax import Node, Query, expression, find, may_choose_null, redirection
 from levada_transform.tables import Table
@@ -121,6 +121,10 @@ class Expression:
     def _prepare(self, batch: pa.RecordBatch) -> Table:
         query, stored = self._query, self._stored
         table = Table(f"{stored}_view", stored, batch, query, self._mixtures)
+        # Without such a field, DuckDB would put its own user's name there.
+        names_user = ["user"] in self._paths and not find(query.node, "LAMBDA")
+        if names_user and batch.num_rows and not match_name("user", batch.schema.names):
+            raise query.refusal(no_such_field("user", [batch]))
         self._database.show(stored, table.typed(batch))
         query.node["from_table"] |= redirection(query.node["from_table"], table.name)
         try:

@@ -234,6 +234,7 @@ def _spellings(
             raise JobError(Problem(f"{unread.advice()}.", ("keys",)))
         return [as_text, as_text]
     is_spelt = all(mixtures) and any(each and each.is_spelt for each in mixtures)
+    spellings: list[Callable[[Column], pa.Array]]
     spellings = [partial(among_strays, mixture=each) if each else by_value for each in mixtures]
     has_iso = any(family(key) == "text" and is_iso(as_text(key)).true_count for key in keys)
     is_one_type = len({typed_field(key.field).type for key in keys}) == 1 and not any(mixtures)

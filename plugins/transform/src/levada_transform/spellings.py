@@ -2,7 +2,7 @@
 
 import re
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import msgspec
 import pyarrow as pa
@@ -76,6 +76,7 @@ def canonical_json(texts: pa.Array) -> pa.Array:
     return where(pc.match_substring_regex(texts, r'\\|":|^\[.*\d[.eE]'), texts, rewritten)
 
 
+@lru_cache(maxsize=4096)
 def _number(text: str) -> msgspec.Raw:
     if "e" in text.lower():
         text = without_exponents(pa.array([text]))[0].as_py()

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Collection, Mapping
+from contextlib import suppress
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 from levada.errors import JobError, suggest
@@ -12,6 +14,8 @@ COUNTS = ("read", "written", "rejected", "filtered", "in_doubt", "deleted")
 _FIELDS = ("status", *COUNTS)
 _STATUSES = ("succeeded", "failed", "skipped")
 _COMPARED = re.compile(r"(?i)\.status\s*(?:==?|!=|<>|(?:not\s+)?in\s*\()((?:[\s,]*'[^']*')+)")
+_NUMBER = re.compile(r"-?(0|[1-9]\d{0,17})(\.\d{1,18})?")
+_OPERATORS = r"(?i:[\s<>=!|,(]|not\b|in\b|i?like\b|between\b)*"
 _LOCKED_DOWN: dict[str, Any] = {
     "enable_external_access": False,
     "autoinstall_known_extensions": False,
@@ -73,6 +77,16 @@ class Condition:
             self._values.append(None)
         return f"${self._references[task, field] + 1}"
 
+    def _as_numbers(self, values: list[Any]) -> list[Any]:
+        """Text such as that of `-p rate=1.4` would be rounded, or ordered as text."""
+
+        def is_number(place: int, value: Any) -> bool:
+            beside_text = rf"\${place}\b{_OPERATORS}'|'{_OPERATORS}\${place}\b"
+            is_written = isinstance(value, str) and _NUMBER.fullmatch(value)
+            return bool(is_written) and not re.search(beside_text, self._statement)
+
+        return [Decimal(v) if is_number(n, v) else v for n, v in enumerate(values, 1)]
+
     def decide(self, results: Mapping[str, Mapping[str, Any]]) -> Verdict:
         import duckdb
 
@@ -83,7 +97,10 @@ class Condition:
         try:
             with duckdb.connect(config=_LOCKED_DOWN) as db:
                 statement = f"SELECT CAST({self._statement} AS BOOLEAN)"
-                holds = db.execute(statement, values).fetchall() == [(True,)]
+                found = None
+                with suppress(duckdb.Error):  # Digits may be meant as text, as in length(zip).
+                    found = db.execute(statement, self._as_numbers(values)).fetchall()
+                holds = (found or db.execute(statement, values).fetchall()) == [(True,)]
         except duckdb.Error as error:
             why = str(error).splitlines()[0].partition("Error: ")[2].rstrip(".!")
             if unknown := re.match(r'Referenced column "(.*?)"', why):

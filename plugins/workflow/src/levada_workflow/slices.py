@@ -1,5 +1,6 @@
 """Spells out a `for_each` as slices."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from datetime import date, datetime, time, timedelta
@@ -8,6 +9,8 @@ from typing import Any, NamedTuple
 from levada.errors import JobError, LevadaError
 from levada.secrets import MASK
 from levada_engine import StepReport, find_files
+from levada_toolkit.file_reader import data_files
+from levada_toolkit.globs import Glob
 from levada_toolkit.values import Location, json_value
 from levada_workflow.options import ForEach
 from levada_workflow.parameters import Parameters
@@ -42,6 +45,10 @@ def slices_of(for_each: ForEach | None, parameters: Parameters) -> list[Slice]:
 
 def listed_files(for_each: ForEach, pattern: str, parameters: Parameters) -> list[Slice]:
     found = find_files(pattern, parameters.here(for_each.storage))
+    start = len(Glob.of(pattern).prefix)
+    if not re.search("/[._]", "/" + pattern[start:]):  # Markers and unfinished work are no data.
+        kept = set(data_files(path[start:] for path in found))
+        found = [path for path in found if path[start:] in kept or path == pattern]
     try:
         return _checked([str(path) for path in found], for_each, f"no file matches {pattern}")
     except JobError as error:

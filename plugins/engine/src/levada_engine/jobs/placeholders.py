@@ -92,6 +92,7 @@ class Placeholders:
         from levada_engine.jobs.document import parse
 
         nested = isinstance(default, list | dict)
+        text = text.lower() if isinstance(default, bool) else text  # Airflow writes False.
         value = json_value(parse(text) if nested else Text.of(text, plain=True))
         numbers = {int, float, Decimal}
         if type(value) is not type(default) and not {type(value), type(default)} <= numbers:

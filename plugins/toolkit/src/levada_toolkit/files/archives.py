@@ -47,7 +47,7 @@ def files_within(location: str) -> list[str]:
                 paths += (f"{below}/{name}" for name in files)
         elif archive_of(location) == "zip":
             with zipfile.ZipFile(location) as archive:
-                paths = archive.namelist()
+                paths = list(map(_zip_path, archive.infolist()))
         elif archive_of(location):
             with (
                 open(location, "rb") as file,
@@ -72,6 +72,11 @@ def archive_members(file: IO[bytes], name: str, kind: str) -> Iterator[dict[str,
         yield files
 
 
+def _zip_path(member: zipfile.ZipInfo) -> str:
+    """Windows PowerShell writes backslashes between folders."""
+    return member.filename.replace("\\", "/")
+
+
 @contextmanager
 def _zip(file: IO[bytes], name: str) -> Iterator[list[_Member]]:
     def content(member: zipfile.ZipInfo) -> IO[bytes]:
@@ -81,9 +86,9 @@ def _zip(file: IO[bytes], name: str) -> Iterator[list[_Member]]:
 
     with zipfile.ZipFile(file) as archive:
         yield [
-            _Member(member.filename, member.file_size, partial(content, member))
+            _Member(_zip_path(member), member.file_size, partial(content, member))
             for member in archive.infolist()
-            if not member.is_dir()
+            if not _zip_path(member).endswith("/")
         ]
 
 

@@ -6,6 +6,7 @@ import re
 from typing import IO
 
 from levada.errors import JobError, LevadaError, Problem
+from levada_toolkit.patterns import lazy
 from levada_toolkit.strings import is_utf8
 
 BLOCK_BYTES = 4 << 20
@@ -14,6 +15,9 @@ _SMALL_BYTES = 256 << 10  # Less is not worth a call of Arrow's, which hands ove
 MAX_RECORD_BYTES = 64 << 20
 """The size of the largest record that a text file may hold."""
 _ENDS_FILLED_LINE = re.compile(rb"[^\r\n]\r?\n\Z")
+_PACKED = lazy(
+    rb"(?P<gz>\x1f\x8b\x08)|(?P<bz2>BZh\d1AY&SY)|(?P<xz>\xfd7zXZ\0)|(?P<zst>\(\xb5/\xfd)"
+)
 _WITH_BOM = {"utf-8-sig": "utf-8", "utf-16": "utf-16", "utf-32": "utf-32"}
 _OTHER_ENCODINGS = ("utf-8", "cp1252", "cp1250", "cp850", "mac-roman", "gb18030", "shift_jis")
 
@@ -52,6 +56,8 @@ class TextWindow:
         if codec_of(self.encoding) not in ("utf-8", "utf-8-sig"):
             self._decoder = codecs.getincrementaldecoder(self.encoding)("levada.mark")
         self.fill()
+        if packed := _PACKED.match(self.data):
+            raise LevadaError(f"{name} is compressed. Set `unpack: {packed.lastgroup}`.")
         self.data = self.data.removeprefix(codecs.BOM_UTF8)
         if b"\0" in self.data[:4]:  # UTF-16 can pass for UTF-8, and would be misread.
             raise LevadaError(
