@@ -21,7 +21,9 @@ def test_creates_then_repeats_without_a_change_and_refuses_other_records(store):
     assert (created["outcome"], created["path"]) == ("created", store.url("t.csv"))
     assert (created["generation"] is not None) == (store.scheme == "gs")
 
-    assert files(run(store.job(NEW))) == [created | {"outcome": "unchanged"}]
+    repeat = run(store.job(NEW))
+    assert files(repeat) == [created | {"outcome": "unchanged"}]
+    assert repeat.steps[-1].outcome == "unchanged"
     error = failure(store.job(OTHER)).error
     assert "same idempotency key but other records" in error
     assert created["etag"] in error

@@ -369,11 +369,11 @@ class Target:
     def _add_logs(self, outcome: str) -> None:
         """What earlier attempts of this run delivered counts as written."""
         report, logs = self.report, self._remembered.values()
-        report.written += sum(each.written_earlier for each in logs)
+        report.written += (earlier := sum(each.written_earlier for each in logs))
         if doubts := sum(each.in_doubt for each in logs):
             report.outcome, report.in_doubt = "in doubt", doubts
             report.in_doubt_records = redact([at for each in logs for at in each.doubted()])
-        elif report.written and report.outcome == "unchanged":
+        elif earlier and report.outcome == "unchanged":
             report.outcome = outcome
 
     def beat(self) -> None:
