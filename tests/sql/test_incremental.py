@@ -163,7 +163,8 @@ def test_a_cursor_that_gets_a_zone_appends_no_row_again(pg, lite, key, zone, sto
     ("declared", "keys", "read"),
     [("decimal(5,2)", (1.5, 2.5, 3), 2), ("date", ("2020-01-01", "2020-01-02", "2020-01-03"), 1)],
 )
-def test_a_mirror_finds_deletes_whatever_keys_the_newest_rows_have(lite, db, declared, keys, read):
+def test_a_mirror_finds_deletes_whatever_the_newest_keys(new_database, lite, declared, keys, read):
+    db = lite if declared == "date" else new_database("postgres")
     lite.sql(f"CREATE TABLE t (id {declared} PRIMARY KEY, seen date)")
     lite.sql(*(f"INSERT INTO t VALUES ({k!r}, '2026-0{n}-01')" for n, k in enumerate(keys, 1)))
     ok(delta(lite, db, mode="mirror"))

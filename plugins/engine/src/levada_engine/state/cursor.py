@@ -85,7 +85,7 @@ def _earlier(text: str, back: timedelta | Decimal, pattern: str | None = None) -
 
 def _within_the_calendar(texts: pa.Array) -> pa.Array:
     """A database's times before and after all others become its first and last day."""
-    is_zoned = pc.match_substring_regex(texts, r"^[^B]*:\d\d(\.\d+)?[-+Z][^B]*$").true_count
+    is_zoned = pc.match_substring_regex(texts, r":\d\d(\.\d+)?(Z|[-+][\d:]+)$").true_count
     for pattern, day in _ENDS_OF_TIME.items():
         texts = rewritten(texts, pattern, f"{day}T00:00:00{'Z' * bool(is_zoned)}")
     return texts
