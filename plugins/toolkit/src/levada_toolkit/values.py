@@ -118,7 +118,7 @@ class Url(Text):
         for name, text in parse_qsl(url.partition("?")[2]):
             guard(name, text)
             for setting in _SETTING.finditer(text) if ";" in text else ():
-                hide(*setting.groups())
+                hide(setting[1], setting[2])
         return cls.of(url, value if isinstance(value, Text) else None)  # type: ignore[no-any-return]
 
 
