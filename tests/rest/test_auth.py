@@ -183,3 +183,24 @@ def test_a_bare_request_of_an_auth_gets_its_host_and_length(serve):
     api = serve(rows(1))
     assert ids(api.url, auth=Rebuilding(), json={"a": 1}) == [1]
     assert [(r.json, r.headers["Host"]) for r in api.requests] == [({"a": 1}, api.url[7:])]
+
+
+@pytest.mark.parametrize(
+    ("auth", "granted"),
+    [
+        (
+            {"type": "oauth2", "token_url": "/in", "client_id": "c", "client_secret": "s3cr+t/=="},
+            b'\xef\xbb\xbf{"access_token":"t0ken-123"}',
+        ),
+        ({"type": "login", "url": "/in", "token_path": "$"}, b"t0ken-123\n"),
+    ],
+)
+def test_a_server_that_bends_the_rules_signs_in(serve, auth, granted):
+    def answer(request):
+        told = request.headers.get("Authorization")
+        if request.path != "/in":
+            return rows(1) if told == "Bearer t0ken-123" else Reply({}, 401)
+        is_known = request.method == "GET" or told == "Basic YzpzM2NyK3QvPT0="  # Not URL-encoded.
+        return Reply(granted) if is_known else Reply({"error": "invalid_client"}, 401)
+
+    assert ids(serve(answer).url, auth=auth, paginate={"type": "none"}) == [1]

@@ -59,6 +59,16 @@ def test_a_result_that_is_utf8_is_read_so_whatever_its_label(serve):
     assert exported(exporting(serve, DONE, file))[-1] == 2 and loaded()[-1]["name"] == "Malmö"
 
 
+def test_a_line_of_complaint_is_no_empty_result(serve):
+    api = exporting(serve, DONE, Reply(b"Error: the report has expired, try again", 200, TEXT))
+    assert "has expired" in load(api.url, **job()).error
+
+
+def test_a_status_may_repeat_the_filters(serve):
+    status = DONE | {"filters": {"after": "2026-01-01"}}
+    assert exported(exporting(serve, status, Reply(CSV, 200, TEXT))) == [1, 2]
+
+
 def test_formats_are_told_by_their_bytes(serve):
     for file in (
         Reply(CSV, 200, TEXT),

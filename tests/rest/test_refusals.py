@@ -35,6 +35,10 @@ def batches(api):
         {"data": None, "errors": [{"message": "no"}]},
         {"data": {"add": {"userErrors": [{"message": "no"}]}}},
         {"results": [{"success": False}]},
+        {"status": False, "message": "Invalid request"},
+        {"error": "No data received"},
+        {"error": {"code": None, "message": "no such list"}},
+        {"code": 7, "msg": "Could not be saved"},
     ],
 )
 def test_a_200_that_says_no_is_a_reject(serve, refusal):
@@ -56,6 +60,27 @@ def test_what_only_looks_like_a_refusal_is_written(serve):
         assert send([record], serve(echo).url).written == 1
         assert send([record] * 2, serve(echo).url, batch_size=2).written == 2
     assert send([record], serve({"ok": False}).url).rejected == 1
+
+
+def test_a_stored_record_may_hold_an_error_of_its_own(serve):
+    log = {"status": "error", "message": "Rate limit exceeded"}
+    xml = Reply(b"<job><id>1</id><Status>failed</Status></job>", 200, {"Content-Type": "text/xml"})
+    pairs = [
+        (log, log),
+        (log, Reply({"id": 1} | log, 201)),
+        ({"status": 404, "error_code": "E7"}, {"Id": 1, "Status": "404", "ErrorCode": "E7"}),
+        ({"tests": {"failed": 2}}, {"data": {"tests": {"failed": 2, "passed": 0}}}),
+        ({"status": "Failed"}, xml),
+        ({"n": 1}, Reply({"_id": 1, "code": "V-77", "message": "Ready for use"}, 201)),
+        ({"n": 2}, {"code": 1, "msg": "Record saved"}),
+        ({"n": 3}, {"id": "sub_1", "object": "subscription", "n": 3, "status": "incomplete"}),
+    ]
+    api = serve(in_turn(*(reply for _, reply in pairs)))
+    assert send([record for record, _ in pairs], api.url).written == len(api.requests) == len(pairs)
+    stored = {"id": 7, "sku": "A", "note": "x", "status": "payment_failed"}
+    api = serve(in_turn(stored, {"id": 7, "sku": "A", "status": "rejected"}))
+    report = send([{"sku": "A", "note": "x"}] * 2, api.url, errors=LENIENT, method="PATCH")
+    assert counts(report) == ("succeeded", 1, 1, 0)
 
 
 @pytest.mark.parametrize("refusal", [SIGN_IN, {"ok": False, "error": "invalid_auth"}])
@@ -200,7 +225,10 @@ def test_results_in_another_order_are_matched_by_what_they_repeat(serve, reply, 
         (b"<reply><success>false</success></reply>", 0),
         (b"<reply><error><code>7</code><message>no such list</message></error></reply>", 0),
         (b"<reply><id>1</id><status>failed</status><errors>0</errors></reply>", 1),
+        (b"ERROR: no data received", 0),
         (b"failed: 0, stored: 1", 1),
+        (b"failed=0 stored=1", 1),
+        (b"error=&id=5", 1),
         (b"Error log entry stored", 1),
         (b'{"results": [{"id": 1, "err', 0),
         (b"[OK] stored", 1),

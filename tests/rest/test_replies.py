@@ -158,5 +158,35 @@ def test_an_error_in_place_of_the_last_record_is_no_record(serve):
     once = {"paginate": {"type": "none"}, "retries": 0}
     for body in b'{"id":1}\n{"error":"the query was killed"}\n', [{"error": "no such key"}]:
         assert "holds an error" in failure(serve(Reply(body)).url, **once)
-    for body in [{"errors": 5}], [{"id": 1, "error": "x"}], b'{"error":"x"}\n{"error":"y"}\n':
+    for body in [{"errors": 5}], [{"id": 1, "error": "x"}], b'{"status":"ok"}\n{"error":"y"}\n':
         assert load(serve(Reply(body)).url, **once).status == "succeeded"
+
+
+def test_a_failure_is_told_from_what_only_looks_like_one(serve):
+    once = {"paginate": {"type": "none"}, "retries": 0}
+    assert "holds an error" in failure(
+        serve({"status": False, "message": "Invalid API key", "data": []}).url, **once
+    )
+    notice = Reply(b"Error: you cannot access this", 200, {"Content-Type": "text/csv"})
+    assert "holds an error" in failure(serve(notice).url, **once)
+    assert ids(serve({"code": 1, "message": "Data fetched", "data": []}).url, **once) == []
+    job = {"id": 5, "status": "failed", "error": "Rate limit exceeded"}
+    assert ids(serve(job).url, records="$", **once) == [5]
+    table = Reply(b"[n],id\n1,2\n", 200, {"Content-Type": "text/csv"})
+    assert ids(serve(table).url, **once) == [2]
+    line = Reply(b'{"id":1,"lines":[{"id":7}]}\n', 200, {"Content-Type": "text/plain"})
+    assert ids(f"{serve(line).url}/orders.jsonl", **once) == [1]
+    assert ids(serve(Reply(b'[{"id":1,"mean":NaN}]')).url, **once) == [1]
+
+
+def test_a_page_may_leave_out_its_empty_list(serve):
+    pages = {
+        None: {"nextPageToken": "a"},
+        "a": {"entries": rows(1, 2), "nextPageToken": "b"},
+        "b": {"kind": "list", "nextPageToken": "c"},
+        "c": {"entries": rows(3), "nextPageToken": "d"},
+        "d": {},
+    }
+    api = serve(lambda request: pages[request.query.get("pageToken")])
+    assert failure(api.url, records="items")
+    assert ids(api.url) == ids(api.url, records="entries") == [1, 2, 3]

@@ -368,3 +368,25 @@ def test_nights_with_failures_and_late_records(serve):
         if report.status == "failed":
             report = night(api, request={"now": now, "resume": dice.random() < 0.7}, **options)
         assert_has_all(report, ledger)
+
+
+def test_a_trial_outside_the_window_may_crash_the_api(serve):
+    def answer(request):
+        is_early = ledger.bound(request.query["from"]) < START - 2 * DAY
+        return Reply({}, 500) if is_early else ledger(request)
+
+    ledger = Ledger(has_total=False, has_end=True, by_day=True)
+    ledger.add(*(START + 2 * DAY + n * HOUR for n in range(3)))
+    assert_has_all(night(serve(answer), DATE, "7d", paginate={"type": "none"}), ledger)
+
+
+def test_records_that_differ_in_each_reply_need_keys(serve):
+    def answer(request):
+        found = ledger(request)
+        signed = [{"n": each["id"], "at": each["at"], "link": next(n)} for each in found["data"]]
+        return found | {"data": signed}
+
+    ledger, n = Ledger(has_end=True, by_day=True), count()
+    ledger.add(START + HOUR, START + DAY + HOUR)
+    assert "Set `keys`" in night(api := serve(answer), DATE).error
+    assert night(api, DATE, keys=["n"]).written == 2

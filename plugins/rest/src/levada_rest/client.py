@@ -144,13 +144,23 @@ class Call:
                 raise Transient(
                     f"the server answered {replies.described(response)}", asked_wait(response)
                 )
-            if not self.verdict and (is_rate_limit(response) or failures.says_slow_down(response)):
+            if not self.verdict and self._is_rate_limit(response):
                 self.turned_away(response)
                 raise self.limited(response)
         throttle.recover()
         if self.client.clock_ahead is None:
             self.client.clock_ahead = replies.clock_ahead(response)
         return response
+
+    def _is_rate_limit(self, response: httpx.Response) -> bool:
+        if not failures.says_slow_down(response):
+            return is_rate_limit(response)
+        return not (response.is_success and self.is_record(response))
+
+    def is_record(self, response: httpx.Response) -> bool:
+        """Whether the error that it holds is a record's own, as in a log."""
+        reply = failures.decoded(response)
+        return "id" in reply and "jsonrpc" not in reply
 
     def follows(self, redirect: httpx.Response) -> bool:
         return True

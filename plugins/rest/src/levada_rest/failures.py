@@ -8,7 +8,7 @@ import httpx
 import msgspec
 
 from levada.contract import Json
-from levada_rest.envelope import lone_elements, plain, truth, whole_number
+from levada_rest.envelope import plain, truth, whole_number
 from levada_toolkit import paths
 from levada_toolkit.json import encode
 from levada_toolkit.patterns import lazy
@@ -30,6 +30,11 @@ _ALL_IS_WELL = lazy(
     r"(?i)0+|20\d0*|ok|none|null|false|success\w*|succeeded|.*成功.*"
     r"|no[ _](error|more|data|record|result).*|(?!.*\b(not|no)\b).*\bsucce.*"
 )
+_DONE = lazy(
+    r"(?i)(?!.*\b(0|no|not|never|none|nothing|be|to|too|already|part\w*|invalid|error)\b)"
+    r"(\w+ ){0,2}(created|saved|stored|added|inserted|updated|accepted|queued|fetched|done)\W*"
+)
+_NOTHING_THERE = lazy(r"(?i)no[ _](data|record|result)")
 _RATE_LIMIT = lazy(r"(?i)throttl|rate.?limit|too.?many.?requests")
 _STATUS_429 = lazy(r'"(status|code)":"?429\b')
 _CREDENTIALS = lazy(
@@ -39,7 +44,8 @@ _CREDENTIALS = lazy(
 _PAGE = lazy(rb"(?is)\s*(<!--.*?-->\s*)?<(!doctype html|html|head|body|form)\b")
 _SIGN_IN = lazy(rb"(?i)type=.?password|<(title|h1)[^<]*\b(sign|log).?(in|on)\b")
 _LOGIN_HEADER = lazy(rb"(?i)login|authenticat")
-_COMPLAINT = lazy(rb"(?i)\s*(?:error|failed|failure)\s*(?:[:=-]\s*(.*)|\Z)")
+_COMPLAINT = lazy(rb"(?i)\s*(?:error(?: \d+)?|failed|failure)\s*(?:=(.*)|(?::|- )\s*(.+)|:?\s*\Z)")
+_NEXT_VALUE = lazy(rb"[,;&|]|\s\w+[:=]")
 _SHORT_BYTES = 1 << 11
 
 
@@ -75,7 +81,8 @@ def failure_in(members: Mapping[str, Json], by_message: bool = False) -> str | N
 def is_amiss(error: Json) -> bool:
     """Whether the value at an error's place is one. Many APIs fill that place with "none"."""
     if isinstance(error, dict):
-        return is_amiss(error["code"]) if "code" in error else any(map(is_amiss, error.values()))
+        code = error.get("code")
+        return any(map(is_amiss, error.values())) if code is None else is_amiss(code)
     if isinstance(error, list):
         return any(item and (isinstance(item, dict) or is_amiss(item)) for item in error)
     return bool(error) and not _ALL_IS_WELL.fullmatch(str(error))
@@ -83,7 +90,23 @@ def is_amiss(error: Json) -> bool:
 
 def has_error_code(members: Mapping[str, Json]) -> bool:
     """Whether a code and a message agree on a failure; alone, either may mean anything."""
-    return is_amiss(members.get("code")) and bool(failure_in(members, by_message=True))
+    if not (key := failure_in(members, by_message=True)) or _DONE.fullmatch(str(members[key])):
+        return False
+    is_barred = is_about_credentials(members[key]) or is_about_rate(str(members[key]))
+    # `status: false` is also said of an empty list.
+    return is_amiss(members.get("code")) or (members.get("status") is False and is_barred)
+
+
+def finds_nothing(members: Mapping[str, Json]) -> bool:
+    """As by the error "no data". To a reader that is an empty list, and to a writer a refusal."""
+    if members.get("status") is False and has_message(members):
+        return True
+    errors = (value for key, value in members.items() if _ERROR.fullmatch(plain(key)))
+    return any(_NOTHING_THERE.match(str(error)) for error in errors)
+
+
+def has_message(members: Mapping[str, Json]) -> bool:
+    return any(value for key, value in members.items() if _MESSAGE.fullmatch(plain(key)))
 
 
 def denies_success(key: str) -> bool:
@@ -143,13 +166,17 @@ def breaks_off(response: httpx.Response) -> bool:
     return False
 
 
-def complains(response: httpx.Response) -> bool:
-    """Whether plain text or XML tells of a failure, other than by echoing what was sent."""
-    if words := _COMPLAINT.match(response.content):
-        return is_amiss((words[1] or b"error").split(b",")[0].decode(errors="replace").strip())
-    found = lone_elements(response.content).items()
-    told = {key: text for key, text in found if f'"{key}"'.encode() not in response.request.content}
-    return bool(failure_in(told)) or has_error_code(told)
+def complaint(response: httpx.Response) -> dict[str, Json]:
+    """Plain text such as `ERROR: no such list`, as an object would say it."""
+    if not (words := _COMPLAINT.match(response.content)):
+        return {}
+    said = _NEXT_VALUE.split(words[words.lastindex or 0])[0]
+    return {"error": said.decode(errors="replace").strip()}
+
+
+def is_complaint(response: httpx.Response) -> bool:
+    """One line of it would pass for the header of an empty table."""
+    return bool(failure_in(complaint(response))) and b"\n" not in response.content.strip()
 
 
 def is_web_page(response: httpx.Response) -> bool:

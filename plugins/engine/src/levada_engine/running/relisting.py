@@ -49,7 +49,8 @@ def old_versions(records: Spooled, reader: Reader, read_again: Callable[[], Spoo
     if not reader.keys and any(now[row.key] >= before[row.key] for row in gone):
         raise LevadaError(
             f'records with the same "{own[0]}" came on two pages, and changed between two reads. '
-            f"If it identifies a record, set `keys: [{own[0]}]`. If not, run the job again."
+            f"If it identifies a record, set `keys: [{own[0]}]`. "
+            "If not, set `keys` to the fields that do."
         )
     return [row.position for row in gone]
 

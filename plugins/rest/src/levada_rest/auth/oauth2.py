@@ -88,11 +88,12 @@ class OAuth2(TokenAuth):
         asked_at = time.time()
         response = yield from logging_in(asking.with_body_values(dict(client)).request())
         # RFC 6749 lets a server take the client's secret only as Basic authentication.
-        if secret and response.status_code in (400, 401) and "invalid_grant" not in response.text:
-            header = basic_header(quote_plus(self.client_id), quote_plus(secret))
-            response = yield from logging_in(
-                asking.with_headers({"Authorization": header}).request()
-            )
+        # It has the secret URL-encoded there, which many servers do not undo.
+        pairs = (quote_plus(self.client_id), quote_plus(secret)), (self.client_id, secret)
+        for pair in dict.fromkeys(pairs) if secret else ():
+            if response.status_code in (400, 401) and "invalid_grant" not in response.text:
+                basic = asking.with_headers({"Authorization": basic_header(*pair)})
+                response = yield from logging_in(basic.request())
         grant = granted(context, response, asked_at)
         rotated = secret_at(context, response, "refresh_token")
         if refresh and rotated not in (None, refresh[0]):

@@ -1,6 +1,8 @@
 """What all sign-ins share: one grant for all threads, renewed once when it expires."""
 
+import codecs
 import math
+import re
 import threading
 import time
 from collections.abc import Generator
@@ -24,6 +26,7 @@ from levada_toolkit.json import encode
 BASE_URL = "levada.base_url"
 IS_LOGIN = "levada.is_login"
 _MAX_LOGIN_REDIRECTS = 5
+_BARE_TOKEN = re.compile(rb"[\w.~+/=-]{8,}")  # A reply of plain text.
 
 
 class Grant(NamedTuple):
@@ -113,8 +116,10 @@ def logging_in(request: httpx.Request) -> Generator[httpx.Request, httpx.Respons
 
 
 def secret_at(context: Context, response: httpx.Response, path: str) -> str | None:
+    content = response.content.removeprefix(codecs.BOM_UTF8).strip()
     try:
-        value = paths.find(response.content, path)
+        is_bare = path == "$" and _BARE_TOKEN.fullmatch(content)
+        value = content.decode() if is_bare else paths.find(content, path)
     except (ValueError, RecursionError):
         return None
     if type(value) not in (str, int) or value == "":

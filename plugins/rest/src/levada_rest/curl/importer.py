@@ -188,6 +188,7 @@ class _Command:
     def _pairs(self, pairs: urls.Params, are_headers: bool = False) -> dict[str, Any]:
         values = defaultdict(list)
         for name, value in pairs:
+            name = VARIABLE.sub(r"$\1", name)  # OData's `$top`, which docs put in double quotes.
             hide = are_headers and is_secret_name(f"X-{name}")  # Any may be the API's own.
             values[name].append(self._hidden(name, value) if hide else self._text(name, value))
         return {name: items if items[1:] else items[0] for name, items in values.items()}

@@ -39,6 +39,10 @@ def split(command: str) -> list[str]:
             raise JobError("a quote in the command is never closed.")
         at, kind = piece.end(), str(piece.lastgroup)
         if kind == "end":
+            if blank := re.match(r"<[\w -]+>", text[at - 1 :]):
+                raise JobError(
+                    f"put a value, or a variable such as $TOKEN, in place of {blank[0]}."
+                )
             if re.search(r"(^|[\s;&])curl\s", text[at:]):
                 raise JobError("the input holds several curl commands. Import one at a time.")
             break

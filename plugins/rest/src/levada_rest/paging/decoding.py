@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from levada_toolkit.file_reader import FileReader
 
 JSON_FORMATS = ("json", "jsonl")
+_UNTYPED = ("", "text/plain", "application/octet-stream")
+_JSON_START = re.compile(rb'\s*(\{|\[\s*[][{"])')  # A CSV header may be `[Date],[Amount]`.
 
 
 @frozen
@@ -114,9 +116,12 @@ def media_type_of(response: httpx.Response) -> str:
 
 def _format_of(response: httpx.Response) -> str:
     media_type = media_type_of(response)
-    if re.search("json|html", media_type) or response.content[:64].lstrip()[:1] in (b"{", b"["):
+    is_named = media_type in _UNTYPED and response.url.path.endswith((".jsonl", ".ndjson"))
+    if is_named and re.fullmatch(rb"\{.*\s*", response.content):
+        return "jsonl"  # Its one record would pass for an envelope.
+    if re.search("json|html", media_type) or _JSON_START.match(response.content):
         return "json"
-    if media_type in ("", "text/plain", "application/octet-stream"):
+    if media_type in _UNTYPED:
         media_type = response.url.path.rpartition(".")[2].lower()
     readers = installed.claims("reader", "extension")
     subtype = re.split(r"[/+.-]", media_type)[-1]

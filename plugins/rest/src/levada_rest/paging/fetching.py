@@ -23,7 +23,7 @@ from levada_toolkit.retry import Transient
 from levada_toolkit.threads import in_background
 
 _VARIABLE = re.compile(r"\$(\w+)\s*:")
-_BYTES = re.compile(r"bytes \d+-\d+/(\d+)")
+_BYTES = re.compile(r"bytes (\d+)-(\d+)/(\d+)")
 
 
 class Refused(LevadaError):
@@ -117,7 +117,7 @@ class Fetch(Asking):
         if self._status == httpx.codes.ACCEPTED and is_blank and self.is_first:
             raise Transient("the API answered 202, so its records are not ready yet")
         span = _BYTES.fullmatch(response.headers.get("content-range", ""))
-        if span and int(span[1]) > len(response.content):
+        if span and int(span[2]) - int(span[1]) + 1 == len(response.content) < int(span[3]):
             raise LevadaError(f"the reply is only a part ({span[0]}). Remove any Range header.")
 
 

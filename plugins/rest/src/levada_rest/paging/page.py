@@ -23,6 +23,7 @@ from levada_toolkit.paths import Steps
 
 Asked = Mapping[str, Mapping[str, Json]]
 _ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
+_PAGE_TOKEN = re.compile(rb'page(Token|_token)(=[^&]|":"[^"])')
 _ERROR_BYTES = 1 << 11
 _PLAIN_START = re.compile(r"""\$(\.\w+|\[-?\d+\]|\['[^']*'\]|\["[^"]*"\])*""")
 _ALL_OF = re.compile(rf"{_PLAIN_START.pattern}(\.\*|\[\*\])(\.\w+)*")
@@ -238,16 +239,31 @@ class Page:
     def _ends_in_error(self) -> bool:
         """A stream tells of a late failure in its last line, and a bare array in its only item."""
         lines, body = self.reply.lines, self.reply.body
+        if self.reply.format:
+            return (
+                self.is_empty and not self.reply.is_vouched and failures.is_complaint(self.response)
+            )
         if lines is None and body.startswith(b"[") and len(body) < _ERROR_BYTES:
             items = _ITEMS.decode(body)
             lines = list(map(bytes, items)) if len(items) == 1 else None
         if not lines or self.reply.is_vouched or not _is_error(lines[-1]):
             return False
-        return len(lines) == 1 or not _is_error(lines[0])
+        return len(lines) == 1 or not _bare_report(lines[0])  # Or it is a log of such.
 
     @property
     def _lost_shards(self) -> bool:
         return "_shards" in self.reply.top and bool(self.number_at("_shards.failed"))
+
+    @property
+    def _omits_its_list(self) -> bool:
+        """Google's APIs leave an empty one out, on any page."""
+        names = set(map(envelope.plain, self.reply.top)) - {"kind", "etag"}
+        if names or not self.reply.body.startswith(b"{"):
+            return names == {"nextpagetoken"}
+        with suppress(RuntimeError):  # A line of a reply has no request.
+            request = self.response.request
+            return bool(_PAGE_TOKEN.search(request.url.query + request.content))
+        return False
 
     def _locate(self) -> bytes:
         """The records, as a JSON array."""
@@ -257,7 +273,8 @@ class Page:
             except LevadaError:
                 if self._has_failed(by_code=True):
                     raise Failed(self.reply) from None
-                raise
+                if not self._omits_its_list:
+                    raise
         if self.path is None:
             return b"[]"
         raw = self.reply.raw(self.path)
@@ -267,7 +284,7 @@ class Page:
         ):
             if self._has_failed(by_message=True):
                 raise Failed(self.reply, f' There is nothing at "{self.path}" (records).')
-            if self.reply.is_vouched or hints.counts_none(self.reply.top):
+            if self.reply.is_vouched or hints.counts_none(self.reply.top) or self._omits_its_list:
                 return b"[]"
             found = envelope.contents(self.reply.body)
             raise NoRecords(
@@ -319,13 +336,17 @@ def _telling(reply: Reply, but: object = None) -> dict[str, Json]:
     return {key: paths.decode(raw) for key, raw in found if key != but}
 
 
-def _is_error(text: bytes) -> bool:
-    """An object that holds an error, and nothing that could be data."""
+def _bare_report(text: bytes) -> dict[str, Json]:
+    """An object that holds only the likes of a status, a message and an error."""
     with suppress(ValueError, ArithmeticError, RecursionError):
         if isinstance(told := paths.decode(text), dict) and all(map(failures.is_telling, told)):
-            error = told.get("error") or told.get("errors")
-            return isinstance(error, str | dict | list) and failures.is_amiss(error)
-    return False
+            return told
+    return {}
+
+
+def _is_error(text: bytes) -> bool:
+    error = (told := _bare_report(text)).get("error") or told.get("errors")
+    return isinstance(error, str | dict | list) and failures.is_amiss(error)
 
 
 def _if_unique(values: list[Json]) -> list[Json] | None:

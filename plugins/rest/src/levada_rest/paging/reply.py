@@ -8,7 +8,7 @@ import msgspec
 
 from levada.errors import LevadaError
 from levada_rest import envelope, replies
-from levada_toolkit import paths
+from levada_toolkit import nonfinite, paths
 from levada_toolkit.http import Lost
 from levada_toolkit.json import hide_lone_surrogates, syntax_fault
 from levada_toolkit.paths import Steps
@@ -71,7 +71,7 @@ class Reply:
                 raise self._not_json()
         except ValueError:
             # Half a character spoils only its own record, which becomes a reject.
-            if (hidden := hide_lone_surrogates(self.body)) == self.body:
+            if (hidden := hide_lone_surrogates(nonfinite.quoted(self.body))) == self.body:
                 raise
             self.body = hidden
             self._split()

@@ -47,7 +47,8 @@ class Download(Asking):
         response = self.accepted()
         if response.status_code == httpx.codes.ACCEPTED:
             raise Transient("the result is not ready (HTTP 202)")
-        is_notice = failures.is_web_page(response) or _XML_ERROR.match(response.content)
+        is_markup = failures.is_web_page(response) or _XML_ERROR.match(response.content)
+        is_notice = is_markup or failures.is_complaint(response)
         if (
             is_notice and self.verdict != "ok"
         ) or response.status_code == httpx.codes.PARTIAL_CONTENT:

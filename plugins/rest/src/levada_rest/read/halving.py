@@ -55,19 +55,22 @@ class Halving:
 
         def answer(other: Span, enough: float = float("inf")) -> Answer:
             query = ask(other)
-            if other == span or (other.spelling == span.spelling and other.units):
+            is_usual = other.spelling == span.spelling and other.units
+            if other == span or (is_usual and span.start <= other.start < other.end <= span.end):
                 return self.answer(other, query, stop, enough)
-            if other.spelling not in self._crashes:
-                query.is_probe = True
-                try:
-                    return self.answer(other, query, stop, enough)
-                except LevadaError as error:
-                    is_refused = isinstance(error, Refused) and error.status < _SERVER_ERROR
-                    if is_refused or isinstance(error, Interrupted | JobError):
-                        raise
-                    answer(span, 0)  # If the job's own bounds still work, these are to blame.
+            if not is_usual and other.spelling in self._crashes:
+                raise Refused(self._crashes[other.spelling], _SERVER_ERROR)
+            query.is_probe = True
+            try:
+                return self.answer(other, query, stop, enough)
+            except LevadaError as error:
+                is_refused = isinstance(error, Refused) and error.status < _SERVER_ERROR
+                if is_refused or isinstance(error, Interrupted | JobError):
+                    raise
+                answer(span, 0)  # If the job's own bounds still work, these are to blame.
+                if not is_usual:
                     self._crashes[other.spelling] = str(error)
-            raise Refused(self._crashes[other.spelling], _SERVER_ERROR)
+                raise Refused(str(error), _SERVER_ERROR) from error
 
         whole = answer(span)
         self._try_for_more(whole, answer)

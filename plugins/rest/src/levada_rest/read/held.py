@@ -20,8 +20,10 @@ from levada_rest import fields
 from levada_rest.paging import hints
 from levada_rest.paging.page import count_of
 from levada_rest.read.spans import Spelling
+from levada_toolkit.strings import concatenated
 
 _IN_MEMORY_BYTES = 16 << 20
+_DIGEST_BYTES = 12
 _TIME = pa.timestamp("ns", "UTC")
 
 
@@ -36,6 +38,7 @@ class Held:
         self._items: list[Batch | Reject] = []
         self._file: IO[bytes] | None = None
         self._bytes = self._spills = self.rows = 0
+        self._is_known_by_content = False
 
     def add(self, item: Batch | Reject) -> None:
         self._items.append(item)
@@ -76,6 +79,15 @@ class Held:
                 every = range(first, first + len(own)) if isinstance(first, int) else first
                 numbers = every if isinstance(every, pa.Array) else pa.array(every, pa.int64())
                 yield Batch(pc.filter(item.records, own), item.origin, numbers.filter(own))
+
+    def lookalikes(self, seen: Iterable[pa.ChunkedArray]) -> pa.Array:
+        """The identities of those that have the cursor of another query's, and other content."""
+        others = joined(seen)
+        if not (len(others) and len(own := self.identities) and self._is_known_by_content):
+            return pa.array([], pa.string())
+        known = others.combine_chunks()
+        cursors = (pc.utf8_slice_codeunits(each, 2 * _DIGEST_BYTES) for each in (own, known))
+        return own.filter(pc.and_not(pc.is_in(*cursors), pc.is_in(own, known))).combine_chunks()
 
     @cached_property
     def times(self) -> list[float]:
@@ -119,9 +131,14 @@ class Held:
             if all(part is not None for part in parts):
                 known = pc.binary_join_element_wise(*parts, "\t")
                 if known.null_count:
-                    return pc.coalesce(known, _digests(fields.record_texts(batch)))
+                    return pc.coalesce(known, self._contents(batch))
                 return known
-        return _digests(fields.record_texts(batch))
+        return self._contents(batch)
+
+    def _contents(self, batch: pa.RecordBatch) -> pa.Array:
+        self._is_known_by_content, cursors = True, self._column(batch, self._cursor)
+        digests = _digests(fields.record_texts(batch))
+        return digests if cursors is None else concatenated(digests, cursors.fill_null(""))
 
     @staticmethod
     def _column(batch: pa.RecordBatch, name: str) -> pa.Array | None:
@@ -138,5 +155,5 @@ def joined(identities: Iterable[pa.ChunkedArray]) -> pa.ChunkedArray:
 
 
 def _digests(texts: Iterable[str]) -> pa.Array:
-    hashed = (hashlib.blake2s(t.encode(errors="replace"), digest_size=12) for t in texts)
+    hashed = (hashlib.blake2s(t.encode(errors="replace"), digest_size=_DIGEST_BYTES) for t in texts)
     return pa.array([each.hexdigest() for each in hashed], pa.string())

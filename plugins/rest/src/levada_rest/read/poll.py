@@ -23,6 +23,7 @@ _ROW_COUNT = (
     r"|(total)?(row|record|object)count"
 )
 _LINK = r"(download|signed|file)?(url|uri|link|href)|location"
+_ASKED = r"(?i)(request|option|param|filter).*\."  # A status may repeat what was asked for.
 
 
 @frozen
@@ -141,7 +142,8 @@ class Status:
 
 def tells_of_more(body: bytes, known: Collection[Json] = ()) -> str | None:
     """The path of a flag, or of a token or link that is not `known`, by which more follows."""
-    values = _values(body)
+    found = _values(body).items()
+    values = {path: v for path, v in found if not re.search(_ASKED, path)}
     onward = (path for path, value in hints.onward_values(values).items() if value not in known)
     return hints.says_more(values) or next(onward, None)
 

@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 import msgspec
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from levada.contract import Checkpoint, Context, Item, Json, Stopped
 from levada.errors import Interrupted, JobError, LevadaError
@@ -73,6 +74,7 @@ class Windows:
         self.is_shifted: bool | None = context.recall(self._key)  # None until a record shows it.
         self.context, self.bounds, self.declared, self.width = context, bounds, declared, width
         self.trying = threading.Lock()
+        self.is_steady = False  # Whether a record has been seen to come the same twice.
         self.halving = Halving(context, lambda: Held(context.folder, keys, bounds.field, declared))
 
     def note(self, is_shifted: bool) -> None:
@@ -210,7 +212,8 @@ class _Reading:
             beside = range(max(at - reach, 0), min(at + 2 + reach, self._wide.start))
             earlier += map(self._stored, beside)
         self._refusal = self._refusal or window.refusal
-        for _, records, _, ending in window.answers:
+        for span, records, _, ending in window.answers:
+            self._check_steady(span, records, [*earlier, *own])
             yield from records.without([*earlier, *own])
             self._place.rows += records.rows
             self._place.answers += 1
@@ -226,6 +229,20 @@ class _Reading:
             table = pa.table([self._seen[number]], ["identity"]).combine_chunks()
             with pa.ipc.new_stream(str(self._file(number)), table.schema) as file:
                 file.write(table)
+
+    def _check_steady(self, span: Span, records: Held, seen: list[pa.ChunkedArray]) -> None:
+        """Content tells no repeat if it changes with each request, as a signed link does."""
+        windows = self._windows
+        if windows.is_steady or not len(doubtful := records.lookalikes(seen)):
+            return
+        again = windows.halving.answer(span, self._ask(span), self._stop).records
+        if pc.is_in(doubtful, again.identities.combine_chunks()).true_count:
+            windows.is_steady = True
+        elif again.rows >= records.rows:
+            raise LevadaError(
+                f"the window {span}: its records differ from one request to the next, so those "
+                "that two windows share would come twice. Set `keys` on the step that reads."
+            )
 
     def _file(self, number: int) -> Path:
         return self._context.folder() / f"window-{self._place.name}-{number}.arrows"

@@ -45,12 +45,12 @@ def _values(value: Json) -> Values:
         members = [pair for each in level for pair in each.items() if pair[1] is not None]
         for name, member in members:
             if not isinstance(member, dict | list | bool):
-                found.setdefault(name, _folded(member))
+                found.setdefault(name, folded(member))
         level = [member for _, member in members]
     return found
 
 
-def _folded(value: Json) -> str:
+def folded(value: Json) -> str:
     """An API may echo an address in lower case, or 1.50 as 1.5."""
     return re.sub(
         r"^(-?\d+)\.0+$|^(-?\d+\.\d*[1-9])0+$", r"\1\2", text_of(value).strip().casefold()

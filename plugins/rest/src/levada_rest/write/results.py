@@ -13,9 +13,9 @@ from levada.errors import LevadaError
 from levada.options import option
 from levada.secrets import redact
 from levada_rest import failures, replies
-from levada_rest.envelope import plain, whole_number
+from levada_rest.envelope import lone_elements, plain, whole_number
 from levada_rest.options import check_paths
-from levada_rest.write.matching import places_of
+from levada_rest.write.matching import folded, places_of
 from levada_toolkit import paths
 from levada_toolkit.json import encode
 
@@ -67,7 +67,7 @@ class Answer:
             error_path = results.error_path if results and each is listed else None
             if len(each) == count and (outcome := self._itemized(each, error_path)):
                 return outcome
-        if is_success and not self._failure:
+        if is_success and not self.failure:
             if results and listed is None:
                 raise self._unclear(f'there is no list of results at "{results.path}"')
             return Outcome()
@@ -88,19 +88,38 @@ class Answer:
 
     @property
     def is_auth_failure(self) -> bool:
-        return bool(self._failure) and failures.is_about_credentials(self._failure)
+        return bool(self.failure) and failures.is_about_credentials(self.failure)
 
     @cached_property
-    def _failure(self) -> Json:
+    def failure(self) -> Json:
         """What the reply says to have gone wrong."""
-        if not isinstance(self._reply, dict):
+        return self._failure_in(self._reply) if isinstance(self._reply, dict) else None
+
+    @property
+    def complains(self) -> bool:
+        """In plain text or XML."""
+        if complaint := failures.complaint(self._response):
+            return _is_refusal(complaint)
+        return bool(self._failure_in(lone_elements(self._response.content)))
+
+    def _failure_in(self, reply: dict[str, Json]) -> Json:
+        if not _is_refusal(reply):
             return None
-        own = self._own(self._reply, 0)
-        if self._response.status_code == httpx.codes.CREATED and "id" in own:
-            own.pop("status", None)  # That of the new record, such as a payment that failed.
-        if failures.failure_in(own) or failures.has_error_code(own) or _refusals_in(own):
-            return own
-        return None
+        own = self._own(reply, 0)
+        if _has_id(own) and self._is_the_record(reply, own):
+            own = {key: v for key, v in own.items() if plain(key) not in ("status", "code")}
+        return own if _is_refusal(own) else None
+
+    def _is_the_record(self, reply: dict[str, Json], own: dict[str, Json]) -> bool:
+        """As it was stored. Then a status is the record's, as that of a payment which failed."""
+        if self._response.status_code == httpx.codes.CREATED:
+            return True
+        if self._sent[1:] or failures.has_message(own) or "reason" in own:
+            return False
+        if self._response.request.method == "POST":
+            return "object" in own and len(own) < len(reply)  # As Stripe marks its records.
+        is_whole = own.keys().isdisjoint(sent := paths.decode(self._sent[0]).keys() - {"id"})
+        return is_whole and bool(sent) and sent <= reply.keys() and own.get("status") != "error"
 
     def _own(self, result: dict[str, Json], index: int) -> dict[str, Json]:
         """Without what only repeats the record, which may have a field `error` of its own."""
@@ -114,9 +133,7 @@ class Answer:
         )
         if isinstance(found, dict) and len(self._sent) == 1:
             return [found]
-        if not isinstance(found, list) or (
-            not found and (self._failure or self._response.is_error)
-        ):
+        if not isinstance(found, list) or (not found and (self.failure or self._response.is_error)):
             return None
         if len(found) != len(self._sent):
             counts = f"{len(found):,} results for {len(self._sent):,} records"
@@ -195,12 +212,12 @@ class Answer:
         return [None] * len(self._sent)
 
     def _has_failed(self, result: Json, index: int) -> bool:
-        if not isinstance(result, dict):
-            return False
-        own = self._own(result, index)
-        if len(result) == 1 and isinstance(inner := next(iter(own.values()), None), dict):
-            own = inner  # Wrapped in the name of its action.
-        return bool(failures.failure_in(own))
+        def says_so(told: dict[str, Json]) -> bool:
+            if len(result) == 1 and isinstance(inner := next(iter(told.values()), None), dict):
+                told = inner  # Wrapped in the name of its action.
+            return bool(failures.failure_in(told)) or failures.finds_nothing(told)
+
+        return isinstance(result, dict) and says_so(result) and says_so(self._own(result, index))
 
     def _says_stored(self, result: Json) -> bool:
         told = result.items() if isinstance(result, dict) else ()
@@ -262,13 +279,35 @@ def _may_tell(key: str, value: Json) -> bool:
 
 def _without(result: dict[str, Json], record: dict[str, Json]) -> dict[str, Json]:
     """The members that are not the record's, at any depth. One word in common is no echo."""
-    same = {key for key in result.keys() & record.keys() if record[key] == result[key]}
-    is_echo = "id" in result or same == record.keys() or not all(map(failures.is_telling, same))
-    return {
-        key: _without(value, record) if isinstance(value, dict) else value
-        for key, value in result.items()
-        if key == "id" or not (is_echo and key in same)
-    }
+    sent = set(_spelt(record))
+
+    def rest(members: dict[str, Json]) -> dict[str, Json]:
+        same = {key for key, value in members.items() if (plain(key), folded(value)) in sent}
+        is_all = set(map(plain, same)) == set(map(plain, record))
+        is_echo = _has_id(members) or is_all or not all(map(failures.is_telling, same))
+        return {
+            key: rest(value) if isinstance(value, dict) else value
+            for key, value in members.items()
+            if plain(key) == "id" or not (is_echo and key in same)
+        }
+
+    return rest(result)
+
+
+def _spelt(members: dict[str, Json]) -> Iterator[tuple[str, str]]:
+    """At any depth. An API may echo `error_code: 7` as `ErrorCode: "7"`."""
+    for key, value in members.items():
+        yield plain(key), folded(value)
+        yield from _spelt(value) if isinstance(value, dict) else ()
+
+
+def _has_id(members: dict[str, Json]) -> bool:
+    return "id" in map(plain, members)
+
+
+def _is_refusal(members: dict[str, Json]) -> bool:
+    signs = failures.failure_in, failures.has_error_code, failures.finds_nothing, _refusals_in
+    return any(sign(members) for sign in signs)
 
 
 def _refusals_in(members: dict[str, Json], depth: int = _DEPTH) -> bool:

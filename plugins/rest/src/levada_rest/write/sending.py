@@ -95,6 +95,9 @@ class Send(Call):
         target = urls.parsed(redirect.headers["location"], redirect.url)
         return redirect.status_code in (307, 308) and same_origin(self.client.home, target)
 
+    def is_record(self, response: httpx.Response) -> bool:
+        return not Answer(response, self.batch.texts).failure
+
     def leaving(self) -> None:
         if self.unanswered and not self._rules.may_resend:
             raise LevadaError("its authentication asks to send it a second time.")
@@ -157,14 +160,14 @@ class Send(Call):
             raise LevadaError(f"{why}. Check `auth` and the credentials.")
         if failures.breaks_off(response):
             raise Transient(f"the reply breaks off: {replies.described(response)}")
+        answer = Answer(response, self.batch.texts)
         is_page = failures.is_web_page(response) and not self.batch.template.is_form
-        if is_page or (self.verdict != "ok" and failures.complains(response)):
+        if is_page or (self.verdict != "ok" and answer.complains):
             what = "is a web page, not an API's" if is_page else "tells of a failure"
             raise LevadaError(
                 f"the reply {what}: {replies.described(response)}. If it "
                 f"means success, set `replies: [{{status: {response.status_code}, then: ok}}]`."
             )
-        answer = Answer(response, self.batch.texts)
         outcome = answer.outcome(self._rules.results)
         if outcome is None and answer.is_auth_failure:
             self.turned_away(response)
