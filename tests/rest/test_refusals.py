@@ -37,6 +37,9 @@ def batches(api):
         {"results": [{"success": False}]},
         {"status": False, "message": "Invalid request"},
         {"error": "No data received"},
+        {"data": {"add": {"ok": False}}},
+        {"response": {"error": {"code": 7, "message": "no"}}},
+        {"success": True, "result": [{"status": "skipped", "reasons": [{"code": "1005"}]}]},
         {"error": {"code": None, "message": "no such list"}},
         {"code": 7, "msg": "Could not be saved"},
     ],
@@ -72,6 +75,8 @@ def test_a_stored_record_may_hold_an_error_of_its_own(serve):
         ({"tests": {"failed": 2}}, {"data": {"tests": {"failed": 2, "passed": 0}}}),
         ({"status": "Failed"}, xml),
         ({"n": 1}, Reply({"_id": 1, "code": "V-77", "message": "Ready for use"}, 201)),
+        ({"ok": False}, {"check": {"ok": False}}),
+        ({"n": 4}, {"payment": {"reference": "p1", "status": "failed"}}),
         ({"n": 2}, {"code": 1, "msg": "Record saved"}),
         ({"n": 3}, {"id": "sub_1", "object": "subscription", "n": 3, "status": "incomplete"}),
     ]
@@ -81,6 +86,13 @@ def test_a_stored_record_may_hold_an_error_of_its_own(serve):
     api = serve(in_turn(stored, {"id": 7, "sku": "A", "status": "rejected"}))
     report = send([{"sku": "A", "note": "x"}] * 2, api.url, errors=LENIENT, method="PATCH")
     assert counts(report) == ("succeeded", 1, 1, 0)
+
+
+def test_a_failure_among_too_few_results_leaves_the_batch_in_doubt(serve):
+    records = [{"n": "a"}, {"n": "b", "status": "error"}, {"n": "c"}]
+    assert send(records, serve(records[:2]).url, batch_size=3).written == 3
+    for reply in [{"index": 2, "error": "bad"}], {"results": [{"ok": True}, {"ok": False}]}:
+        assert counts(send(records, serve(reply).url, batch_size=3)) == ("failed", 0, 0, 3)
 
 
 @pytest.mark.parametrize("refusal", [SIGN_IN, {"ok": False, "error": "invalid_auth"}])

@@ -190,3 +190,5 @@ def test_a_page_may_leave_out_its_empty_list(serve):
     api = serve(lambda request: pages[request.query.get("pageToken")])
     assert failure(api.url, records="items")
     assert ids(api.url) == ids(api.url, records="entries") == [1, 2, 3]
+    paginate = {"type": "cursor", "cursor_path": "nextPageToken", "cursor_param": "pageToken"}
+    assert ids(serve({}).url, records="entries", paginate=paginate) == []

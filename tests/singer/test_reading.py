@@ -282,6 +282,15 @@ def test_a_kill_leaves_neither_the_tap_nor_its_config():
     assert not Path("a.jsonl").exists()
 
 
+def test_a_mirror_keeps_a_stream_that_the_tap_passes_over():
+    catalog, first = [entry("a"), entry("b")], [schema("a"), record("a", id=1)]
+    run(play([*first, schema("b"), record("b", id=1)], catalog), sql("mirror"))
+    report = run(play(first, catalog), sql("mirror"))
+    assert (report.status, report.deleted) == ("succeeded", 0)
+    assert "printed nothing of b" in report.warnings[0]
+    assert run(play([*first, schema("b")], catalog), sql("mirror")).deleted == 1
+
+
 def test_a_mirror_deletes_what_a_new_version_lacks_once_the_tap_has_succeeded():
     def tap(version, *ids, **more):
         activate = {"type": "ACTIVATE_VERSION", "stream": "a", "version": version}

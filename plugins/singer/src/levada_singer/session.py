@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from typing import NamedTuple
 
-from levada.contract import Checkpoint, Context, Item, Json
+from levada.contract import Checkpoint, Context, Item, Json, Stopped
 from levada.errors import JobError
 from levada_singer.catalog import Catalog, method_of, name_of
 from levada_singer.process import Tap
@@ -48,6 +48,8 @@ class Session:
         sync = next((each for each in self._syncs if stream in each.unread), None)
         sync = sync or self._start(context, stream, before.state)
         yield from sync.read(stream)
+        if stream not in sync.heard and before.state is None:  # As for one that it may not read.
+            yield Stopped(f"the tap printed nothing of {stream}", skipped=True)
         if not keeps:
             return
         state = self._tap.config.for_storing(sync.state) if sync.state else before.state

@@ -62,6 +62,7 @@ class Sync:
         self.streams, self.unread = streams, set(streams)
         self.state: str | None = None  # The last one that the tap has printed.
         self.past_state: set[str] = set()  # The streams with records after it.
+        self.heard: set[str] = set()  # Those of which it has printed anything.
         self.resent: set[str] = set()  # Those whose messages show that records can come again.
         self.versions: dict[str, str] = {}  # The last that each stream has activated.
         self._reading = ""
@@ -115,6 +116,7 @@ class Sync:
         def put_away() -> None:
             for name, own in records.items():
                 if stream := self._stream(call, name):
+                    self.heard.add(stream)
                     self._add(stream, b"\n".join(own), len(own))
                     self.past_state.update([stream] * (len(own) > stated.get(name, 0)))
             records.clear()
@@ -132,6 +134,7 @@ class Sync:
             elif kind in ("SCHEMA", "ACTIVATE_VERSION"):
                 if not (stream := self._stream(call, message.stream, or_none=True)):
                     continue
+                self.heard.add(stream)
                 if message.key_properties or message.bookmark_properties or kind != "SCHEMA":
                     self.resent.add(stream)
                 if kind != "SCHEMA" and message.version is not None:

@@ -39,6 +39,7 @@ class Decoding:
     field_names: Sequence[str] = ()
     header: bool | None = None
     keys: Sequence[str] = ()
+    has_page_tokens: bool = False  # Whether the job pages as Google's APIs do.
     shredder: Shredder = Factory(Shredder)
 
     def reply(self, response: httpx.Response) -> Reply:

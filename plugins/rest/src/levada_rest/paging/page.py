@@ -261,8 +261,8 @@ class Page:
         if names or not self.reply.body.startswith(b"{"):
             return names == {"nextpagetoken"}
         with suppress(RuntimeError):  # A line of a reply has no request.
-            request = self.response.request
-            return bool(_PAGE_TOKEN.search(request.url.query + request.content))
+            asked = self.response.request.url.query + self.response.request.content
+            return self._decoding.has_page_tokens or bool(_PAGE_TOKEN.search(asked))
         return False
 
     def _locate(self) -> bytes:

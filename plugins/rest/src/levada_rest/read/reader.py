@@ -261,7 +261,9 @@ class RestReader(ClientOptions, Reader):
 
     def _decoding(self, context: Context) -> Decoding:
         names = self.columns_path, self.field_names, self.header
-        return Decoding(context, self.records, self.format, self.encoding, *names, self.keys)
+        cursor = given_options(self.paginate).get("cursor_path") if self.paginate else None
+        own = self.keys, cursor in ("nextPageToken", "next_page_token")
+        return Decoding(context, self.records, self.format, self.encoding, *names, *own)
 
     def _client(self, context: Context) -> Client:
         concurrency = self.concurrency or context.concurrency or _DEFAULT_CONCURRENCY

@@ -21,6 +21,7 @@ from levada_toolkit.json import encode
 
 REASON_LENGTH = 2000
 _DEPTH = 4
+_OF_A_RECORD = ("status", "code")
 _OUT_OF_ORDER = "its results are not in the order of the records, and do not show which is whose"
 # These match a key in lower case, without its punctuation.
 _REFUSED = re.compile(
@@ -70,12 +71,22 @@ class Answer:
         if is_success and not self.failure:
             if results and listed is None:
                 raise self._unclear(f'there is no list of results at "{results.path}"')
+            if listed is None and self._lists_some_failure:
+                raise self._unclear("it lists a failure, and not a result for each record")
             return Outcome()
         if count > 1 and (named := self._named()):
             return named
         if count > 1 and self._stored:
             raise self._unclear("some records were refused, and it does not say which")
         return None
+
+    @property
+    def _lists_some_failure(self) -> bool:
+        """An API may list only what it refused, or stop at the first."""
+        places = range(len(self._sent))
+        few = (each for each in self._arrays(self._reply) if len(each) < len(places))
+        failed = next((item for each in few for item in each if self._has_failed(item, 0)), None)
+        return bool(failed) and all(self._has_failed(failed, place) for place in places)
 
     @property
     def may_be_partial(self) -> bool:
@@ -107,7 +118,7 @@ class Answer:
             return None
         own = self._own(reply, 0)
         if _has_id(own) and self._is_the_record(reply, own):
-            own = {key: v for key, v in own.items() if plain(key) not in ("status", "code")}
+            own = {key: v for key, v in own.items() if plain(key) not in _OF_A_RECORD}
         return own if _is_refusal(own) else None
 
     def _is_the_record(self, reply: dict[str, Json], own: dict[str, Json]) -> bool:
@@ -215,7 +226,8 @@ class Answer:
         def says_so(told: dict[str, Json]) -> bool:
             if len(result) == 1 and isinstance(inner := next(iter(told.values()), None), dict):
                 told = inner  # Wrapped in the name of its action.
-            return bool(failures.failure_in(told)) or failures.finds_nothing(told)
+            is_skipped = told.get("status") == "skipped" and told.get("reasons")  # By Marketo.
+            return bool(is_skipped or failures.failure_in(told) or failures.finds_nothing(told))
 
         return isinstance(result, dict) and says_so(result) and says_so(self._own(result, index))
 
@@ -307,7 +319,13 @@ def _has_id(members: dict[str, Json]) -> bool:
 
 def _is_refusal(members: dict[str, Json]) -> bool:
     signs = failures.failure_in, failures.has_error_code, failures.finds_nothing, _refusals_in
-    return any(sign(members) for sign in signs)
+    if any(sign(members) for sign in signs):
+        return True
+    inner, *others = [value for key, value in members.items() if key != "extensions"] or [None]
+    if others or not isinstance(inner, dict) or _has_id(inner):
+        return False
+    # A mere wrapper, as GraphQL's `data` is. It may also wrap a record, with its own status.
+    return _is_refusal({k: v for k, v in inner.items() if plain(k) not in _OF_A_RECORD})
 
 
 def _refusals_in(members: dict[str, Json], depth: int = _DEPTH) -> bool:
