@@ -3,6 +3,7 @@
 import os
 import random
 import threading
+from itertools import count
 
 import pytest
 
@@ -181,13 +182,25 @@ def test_a_record_that_is_updated_during_a_full_load_comes_once(serve, ids, upda
     assert feed.reads == reads
 
 
-def test_one_that_is_updated_in_every_read_needs_keys(serve):
-    def answer(request):
-        if "after" not in request.query:  # It has moved to the end, and is the oldest again.
-            feed.records = [{"id": n, "change": n, "v": feed.reads * (n == 2)} for n in range(20)]
-        return feed(request)
+def changing(first, second):
+    """Two pages, in which the records with the id 2 differ in each reply."""
+    replies = count()
 
-    feed, api = Feed([], [[2]] * 9), serve(answer)
+    def answer(request):
+        is_first, reply = "after" not in request.query, next(replies)
+        page = [{"id": n, "v": reply * (n == 2)} for n in (first if is_first else second)]
+        return {"data": page, "next": "/?after=x" if is_first else None}
+
+    return answer
+
+
+def test_one_that_is_updated_in_every_read_needs_keys(serve):
+    api = serve(changing([0, 1, 2], [2]))
     assert "`keys: [id]`" in failure(api.url)
     load(api.url, keys=["id"])
-    assert sorted(each["id"] for each in loaded()) == list(range(20))
+    assert [each["id"] for each in loaded()] == [0, 1, 2]
+
+
+def test_a_record_that_changes_and_keeps_its_place_is_no_old_version(serve):
+    load(serve(changing([1, 2, 3], [4, 2])).url)
+    assert [each["id"] for each in loaded()] == [1, 2, 3, 4, 2]

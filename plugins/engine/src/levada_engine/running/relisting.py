@@ -22,6 +22,7 @@ class _Row(NamedTuple):
     key: bytes
     content: bytes
     position: int
+    follower: bytes | None  # The content of the next record.
 
 
 def old_versions(records: Spooled, reader: Reader, read_again: Callable[[], Spooled]) -> list[int]:
@@ -46,7 +47,12 @@ def old_versions(records: Spooled, reader: Reader, read_again: Callable[[], Spoo
     is_steady = not set(_contents(next(iter(records)))).isdisjoint(_contents(next(iter(again))))
     if not is_steady:  # Some field changes with every request, so only their number can tell.
         return [row.position for row in gone if now[row.key] == 1]
-    if not reader.keys and any(now[row.key] >= before[row.key] for row in gone):
+    if reader.keys:
+        return [row.position for row in gone]
+    # An update would have moved it behind its follower. So it is another record, with the same id.
+    unmoved = {(row.key, row.follower) for row in second if row.follower}
+    gone = [row for row in gone if (row.key, row.follower) not in unmoved]
+    if any(now[row.key] >= before[row.key] for row in gone):
         raise LevadaError(
             f'records with the same "{own[0]}" came on two pages, and changed between two reads. '
             f"If it identifies a record, set `keys: [{own[0]}]`. "
@@ -95,9 +101,11 @@ def _on_several_pages(records: Spooled, keys: Sequence[str]) -> set[bytes]:
 def _rows(records: Spooled, keys: Sequence[str], wanted: set[bytes]) -> Iterator[_Row]:
     among = pa.array(wanted, DIGEST)
     for batch in records:
-        chosen = batch.filter(is_wanted := pc.is_in(own := identify(keys, None, batch), among))
+        places = pc.indices_nonzero(pc.is_in(own := identify(keys, None, batch), among))
+        chosen, after = batch.take(places), pc.add(places, 1)
+        followers = [*_contents(batch.take(after.filter(pc.less(after, len(batch))))), None]
         positions = chosen[POSITION].to_pylist()
-        yield from map(_Row, own.filter(is_wanted).to_pylist(), _contents(chosen), positions)
+        yield from map(_Row, own.take(places).to_pylist(), _contents(chosen), positions, followers)
 
 
 def _contents(batch: pa.RecordBatch) -> list[bytes]:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import httpx
 
 from levada.contract import Json
-from levada_rest import envelope
+from levada_rest import envelope, failures
 from levada_rest.paging import hints
 from levada_rest.paging.discovery import blank_tokens, says_last
 from levada_rest.paging.fetching import Refused
@@ -33,8 +33,8 @@ def survey(paging: Paging, warn: Callable[[str], None]) -> dict[str, Json] | Non
         warn(str(error))
         return {} if hints.says_more(values) or hints.onward_values(values) else None
     except NoRecords as error:
-        if isinstance(error, Failed) and not (error.page or _is_stored(error.response)):
-            raise Transient(str(error)) from error  # An API's error, and not a document.
+        if isinstance(error, Failed) and not (error.page or _is_document(error.response)):
+            raise Transient(f"{error} (If that is the data, use `read: json`.)") from error
         raise
     except Incomplete as error:
         warn(str(error))
@@ -46,6 +46,16 @@ def survey(paging: Paging, warn: Callable[[str], None]) -> dict[str, Json] | Non
         return {"paginate": at.paginate}
     is_envelope = says_last(page) or blank_tokens(page) or at.total_at or at.names
     return {} if is_envelope and not _is_stored(page.response) else None
+
+
+def _is_document(response: httpx.Response) -> bool:
+    """Rather than an API's error. A report of a failed build has data, and gives no reason."""
+    if _is_stored(response) or not isinstance(told := failures.decoded(response), dict):
+        return _is_stored(response)
+    has_reason = failures.has_message(told) or any("err" in key.lower() for key in told)
+    return (
+        not has_reason and sum(bool(v) for k, v in told.items() if not failures.is_telling(k)) > 1
+    )
 
 
 def _is_stored(response: httpx.Response) -> bool:
