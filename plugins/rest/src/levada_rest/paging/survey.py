@@ -1,5 +1,6 @@
 """Tells an API from a plain document, by its first page."""
 
+import re
 from collections.abc import Callable
 
 import httpx
@@ -15,6 +16,8 @@ from levada_rest.paging.pager import Paging
 from levada_rest.paging.reply import Incomplete, NoRecords
 from levada_toolkit.http import TooLarge
 from levada_toolkit.retry import Transient
+
+_REASON = re.compile("(?i)err|reason|description")
 
 
 def survey(paging: Paging, warn: Callable[[str], None]) -> dict[str, Json] | None:
@@ -52,10 +55,9 @@ def _is_document(response: httpx.Response) -> bool:
     """Rather than an API's error. A report of a failed build has data, and gives no reason."""
     if _is_stored(response) or not isinstance(told := failures.decoded(response), dict):
         return _is_stored(response)
-    has_reason = failures.has_message(told) or any("err" in key.lower() for key in told)
-    return (
-        not has_reason and sum(bool(v) for k, v in told.items() if not failures.is_telling(k)) > 1
-    )
+    has_reason = failures.has_message(told) or any(map(_REASON.search, told))
+    data = [key for key, value in told.items() if value and not failures.is_telling(key)]
+    return len(data) > 1 and not has_reason
 
 
 def _is_stored(response: httpx.Response) -> bool:
