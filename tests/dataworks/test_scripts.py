@@ -293,3 +293,13 @@ def test_only_an_explicit_no_switches_tls_off(given, expected):
     reader = {"connection": {"jdbcUrl": f"jdbc:{given}", "table": "t"}, "column": ["*"]}
     mapping = ScriptImporter().convert(save(datax(("rdbms", reader), PRINT)))
     assert mapping["steps"][0]["url"] == expected
+
+
+def test_a_workflow_repeats_a_script_for_each_slice():
+    Path("day.json").write_text(json.dumps(dataworks(constants("${bdp.system.bizdate}"), PRINT)))
+    task = {
+        "run": "day.json",
+        "for_each": {"items": ["20200101", "20200102"], "allow_overwrite": True},
+    }
+    flow = {"workflow": [task | {"params": {"bizdate": "${item}"}}], "concurrency": 1}
+    assert levada_engine.run(flow).written == 2

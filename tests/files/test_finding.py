@@ -132,8 +132,11 @@ def test_a_job_does_not_take_its_own_output_for_input(name):
     save("in/a.csv", "id\n1\n")
     steps = {"read": "csv", "path": "in"}, {"write": "csv", "path": f"in/{name}"}
     assert move(*steps).written == 1
-    assert "which this job writes" in failure(move, *steps)
-    assert levada_engine.run({"steps": [steps[0], {"transform": "dedupe"}, steps[1]]}).written == 1
+    save("in/b.csv", "id\n2\n")
+    assert [move(*steps).written for _ in range(2)] == [2, 2]
+    Path("in/a.csv").unlink()  # Its record is now only in the output.
+    assert "{uuid}" in name or "which this job writes" in failure(move, *steps)
+    assert levada_engine.run({"steps": [steps[0], {"transform": "dedupe"}, steps[1]]}).written == 2
 
 
 def test_parquet_files_whose_nested_types_differ_keep_their_nesting():

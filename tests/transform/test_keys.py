@@ -187,3 +187,10 @@ def test_a_glance_at_the_shapes_misses_no_column_with_figures(seed, monkeypatch)
     quick = mixtures()
     monkeypatch.setattr(strays._Survey, "glance", lambda own, _: setattr(own, "has_figures", True))
     assert quick and quick == mixtures()
+
+
+def test_dedupe_compares_the_arrays_of_records_that_agree_in_the_rest():
+    rows = [(1, '"a":1,"b":2'), (2, '"a":1,"b":2'), (1, '"a":3'), (1, '"b":2.0,"a":1')]
+    lines = [f'{{"id":{id},"items":[{{{item}}}]}}' for id, item in rows]
+    assert Run("\n".join(lines), step("dedupe"), to="jsonl").lines == lines[:3]
+    assert Run("\n".join(lines[:2]), step("dedupe"), to="jsonl").lines == lines[:2]

@@ -255,10 +255,13 @@ def test_text_functions_do_not_make_text_of_values():
 @pytest.mark.parametrize(
     ("cells", "highest"),
     [
-        (["9:00", "10:00", "N/A"], None),
-        (["11:00 AM", "01:00 PM"], None),
-        (["9%", "10%"], None),
-        (["+9", "+10", "-3"], None),
+        (["9:00", "10:00", "N/A"], "10:00"),
+        (["12:30 PM", "1:00:05 p.m.", "1:00 PM", "12:59 AM"], "1:00:05 p.m."),
+        (["9:00", "10:00:30"], None),
+        (["-9,5 %", "-10 %", "#DIV/0!"], "-9,5 %"),
+        (["+9", "+10", "-3"], "+10"),
+        (["+9,500", "-3"], None),
+        (["40-47-84", "20-00-00", "09-01-28"], "40-47-84"),
         (["12/31/2025", "01/15/2026"], None),
         (["2026-01-01T10:00+05:00", "2026-01-01T06:00"], None),
         (["2026-10-25T02:30+02:00", "2026-10-25T02:10+01:00"], "2026-10-25T02:10+01:00"),
@@ -287,3 +290,61 @@ def test_one_source_does_not_give_its_decimal_mark_to_another(marks, expected):
     b = source("b", "id,v\n2,2.5\n", decimal=marks[1])
     records = Run(a, b, step("union", from_=["a", "b"]), to="jsonl").records
     assert records == [{"id": n, "v": v} for n, v in enumerate(expected, 1)]
+
+
+@pytest.mark.parametrize(
+    ("cells", "where", "kept"),
+    [
+        ("9:00 10:00 17:30", "v between '09:30' and '5:00 PM'", ["10:00"]),
+        ("08:00 10:00", "v > '9:00' and v < '11' and greatest(v, v) = v", ["10:00"]),
+        ("9% 10% 100%", "coalesce(v, '0%') > '9.5' and v < '99%'", ["10%"]),
+    ],
+)
+def test_times_and_percentages_are_compared_by_value(cells, where, kept):
+    content = "k,v\n" + "".join(f"k,{cell}\n" for cell in cells.split())
+    assert [line[2:] for line in Run(content, step("filter", where=where)).lines[1:]] == kept
+
+
+def test_one_source_does_not_settle_the_dates_or_numbers_of_another():
+    a = source("a", 'd,n,stray\n01/02/2026,"1,234",01/02/2026\n03/04/2026,"2,345",N/A\n')
+    b = source("b", 'd,n,stray\n31/12/2026,"2,5",31/12/2026\n')
+    both = a, b, step("union", from_=["a", "b"])
+    first = {"d": "01/02/2026", "n": "1,234", "stray": "01/02/2026"}
+    assert Run(*both, to="jsonl").records[0] == first
+    assert Run(*both, step("cast", types={"stray": "date"}), to="jsonl").report.written == 1
+    with pytest.raises(LevadaError, match="leaves it text"):
+        Run(*both, step("filter", where="n > '2'"))
+
+
+def test_a_number_made_text_has_its_own_places():
+    content = "k,v\na,1.1\nb,1.10\nc,2\nd,\n"
+    run = Run(content, step("derive", columns={"t": "v::text", "u": "concat(k || v, '/', v)"}))
+    assert run.lines[1:] == ["a,1.1,1.1,a1.1/1.1", "b,1.10,1.10,b1.10/1.10", "c,2,2,c2/2", "d,,,/"]
+    nested = '{"o":{"v":1.1}}\n{"o":{"v":1.25}}\n'
+    assert Run(nested, step("filter", where="o.v::text = '1.1'")).lines[1:] == ["1.1"]
+    for query, first in {
+        "select *, y.v || '' from a x join a y using (k) order by all": "a,1.1,1.1,1.1",
+        "select v::text as v, count(*) from a group by 1 order by v": "1.1,1",
+        "select v::text from a group by v order by v": "1.10",
+    }.items():
+        assert Run(content, step("sql", query=query)).lines[1] == first
+
+
+@pytest.mark.parametrize("ticks", [1, 2**62])
+def test_files_with_other_units_take_the_finer_one_if_it_has_room(ticks):
+    def table(unit, ticks):
+        time = pa.time32(unit) if unit == "ms" else pa.time64(unit)
+        moments = pa.array([[1]], pa.list_(pa.timestamp(unit)))
+        return pa.table(
+            [pa.array([1], time), pa.array([ticks], pa.duration(unit)), moments], [*"tdm"]
+        )
+
+    reader = source("in1", table("ms", ticks)) | {"path": "in*.parquet"}
+    source("in2", table("us", 1))
+    found = Run(reader, to="parquet").table
+    assert found["t"].cast("int64").to_pylist() == [1000, 1]
+    assert found["m"].type.value_type == pa.timestamp("us")
+    if ticks == 1:
+        assert found["d"].cast("int64").to_pylist() == [1000, 1]
+    else:
+        assert found["d"].to_pylist() == ["PT4611686018427387.904S", "PT0.000001S"]

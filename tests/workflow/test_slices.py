@@ -1,3 +1,4 @@
+import json
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -172,3 +173,30 @@ def test_slices_do_not_each_read_what_all_the_others_have_left(monkeypatch):
     workflow({"run": "day.yaml", "for_each": list(map(str, range(6)))}, concurrency=1)
     assert run().written == 6
     assert list(map(looks.count, originals)) == [0, 5]
+
+
+@pytest.mark.parametrize("run_", ["load.yaml", "inner.yaml"])
+def test_days_whose_job_asks_for_their_month_load_it_once(run_):
+    for month in (1, 2):
+        put(f"2026-0{month}.csv", f"id\n{month}\n")
+    days = {"dateMin": "2026-01-30", "dateMax": "2026-02-02"}
+    mapping("load.yaml", "(%dateMin|%Y-%m%).csv", APPEND)
+    put("load.yaml", json.loads(Path("load.yaml").read_text()) | {"name": "load ${item}"})
+    workflow({"run": "load.yaml"}, file="inner.yaml")
+    workflow({"name": "t", "run": run_, "for_each": "days"}, params=days)
+    (warning,) = run().warnings
+    assert ids() == [1, 2]
+    assert "2 of 4 slices are left out" in warning
+
+
+def test_slices_differ_by_all_that_a_session_or_a_connection_takes_of_them():
+    for number in (1, 2, 3):
+        put(f"{number}.csv", f"id\n{number}\n")
+    connections = {"one": {"path": "1.csv"}, "any": {"path": "${n}.csv"}}
+    mapping("a.yaml", {"read": "csv", "connection": "${c}"}, APPEND, connections=connections)
+    mapping("b.yaml", "two.csv", "${c}.csv")
+    put("session.yaml", "session: ${job}.yaml")
+    each = [("a", "one", 1), ("a", "one", 2), ("a", "any", 2), ("a", "any", 3), ("b", "one", 1)]
+    each = [dict(zip(("job", "c", "n"), values, strict=True)) for values in each]
+    workflow({"run": "session.yaml", "for_each": each})
+    assert (run().written, ids()) == (5, [1, 2, 3])

@@ -150,7 +150,6 @@ def test_a_condition_that_overlooks_a_failure_is_pointed_out():
         ({"for_each": ["a", "b"]}, "every slice would do the same"),
         ({"for_each": {"items": ["a", "b"], "as": "good"}}, "uses none of their parameters"),
         ({"for_each": [{"to": "a"}, {"to": "b"}], "params": {"to": "c"}}, "`params` override"),
-        ({"for_each": [{"to": "a", "n": 1}, {"to": "a", "n": 2}]}, "agree in all"),
         ({"for_each": {"items": [1], "days": True}}, "exactly one of"),
     ],
 )

@@ -148,6 +148,8 @@ class Report:
     steps: list[StepReport] = Factory(list)
     state_store: str | None = None  # If the job or LEVADA_STATE names one.
     uses: list[str] = Factory(list)  # Of a check: the parameters that the job declares or names.
+    # And what it takes of them: a parameter's name, or a date placeholder with its time zone.
+    placeholders: list[list[str]] = Factory(list)
     credential_params: list[str] = Factory(list)  # Of a check: those that hold credentials.
     masked_params: str = ""  # A short digest of the other parameters that are not shown.
     runs_alone: bool = False  # Of a check: whether two runs at once exclude each other.

@@ -26,7 +26,7 @@ from levada_toolkit.columns import (
     meta_of,
     numbers,
 )
-from levada_toolkit.columns.common import common_type
+from levada_toolkit.columns.common import common_type, has_ticks
 from levada_toolkit.columns.inference import figure_kinds, inspect
 from levada_toolkit.forms import SEPARATOR, as_json, children_of, is_as_read, is_expanded, whole
 from levada_toolkit.json.shredding import RepeatedKeys, Shredder, TooManyKeys, TooSparse, is_open
@@ -75,10 +75,15 @@ class _Column:
         self.rank, self.batches = rank, 0
         self.variants: dict[object, _Variant] = {}
         self.nullable = self.mixed = False
+        self.overflows = False  # Whether a value does not fit the unit that the others need.
         self.absent = False  # Whether a record lacks it.
         self.unsure = False  # Whether it came with nulls that may be absent keys.
         self.nulls: set[str | None] = set()  # The forms in which it came with a real null.
         self.field: pa.Field = None
+
+    def may_overflow(self) -> bool:
+        types = {variant.field.type for variant in self.variants.values() if variant.filled}
+        return len(types) > 1 and has_ticks(self.field.type)
 
     def variant(self, field: pa.Field) -> _Variant:
         meta = meta_of(field)
@@ -218,6 +223,8 @@ class Settler:
                 f"flattened, the records have more than {MAX_COLUMNS:,} different fields. "
                 "Set `flatten_depth` to keep their objects as JSON."
             )
+        if self._find_overflows(added):
+            return self._settle(added, known)
         mixed = {name: entry for name, entry in self._columns.items() if entry.mixed}
         for batch in added() if mixed else ():
             for column in columns_of(batch):
@@ -227,6 +234,17 @@ class Settler:
                     profile = inference.inspect(self._conform(column, entry).values, meta, so_far)
                     entry.field = marked(entry.field, profile=inference.merge(so_far, profile))
         return pa.schema([entry.field for entry in _ordered(self._columns)])
+
+    def _find_overflows(self, added: Callable[[], Iterable[pa.RecordBatch]]) -> bool:
+        recast = {name: entry for name, entry in self._columns.items() if entry.may_overflow()}
+        for batch in added() if recast else ():
+            for column in (each for each in columns_of(batch) if each.field.name in recast):
+                try:
+                    self._conform(column, entry := recast[column.field.name])
+                except pa.ArrowInvalid:
+                    entry.overflows = True
+                    return True
+        return False
 
     def _decide(self, known: dict[str, _Column], prefix: str, batches: int) -> None:
         fresh = [v for e in known.values() for v in e.variants.values() if not v.meta.profile]
@@ -253,7 +271,7 @@ class Settler:
             elif len(filled) > 1:
                 common = common_type([variant.field for variant in filled])
                 alike = all(not v.meta.form and _special(v) == _special(first) for v in filled)
-                entry.mixed = common is None or not alike
+                entry.mixed = common is None or not alike or entry.overflows
                 field = (
                     json_field(name, key=first.meta.key, native=first.meta.native)
                     if entry.mixed

@@ -10,6 +10,7 @@ import duckdb
 from duckdb.sqltypes import DuckDBPyType
 
 from levada.errors import JobError
+from levada_transform.as_written import keep_places
 from levada_transform.database import Database, Failure, failure_of
 from levada_transform.division import PLACES, heed_guards, places_of
 from levada_transform.exactness import make_exact, unquote_factors
@@ -73,6 +74,7 @@ def bind(database: Database, query: Query, tables: Sequence[Table]) -> Columns:
                 types = dict.fromkeys(table.quotients, "DOUBLE")
                 stack.enter_context(table.disguised(database, types))
             floats = database.relation(query.text(), values).types
+    keep_places(database, query, tables)
     name_stars(query)
     heed_guards(query)
     compare_by_value(database, query, tables)

@@ -13,6 +13,7 @@ from levada_toolkit.columns import Column, data_columns, match_name
 from levada_toolkit.forms import flatten
 from levada_toolkit.projection import with_types, without
 from levada_toolkit.values import zone_named
+from levada_transform.doubts import kept_in_doubt, proofs_in
 from levada_transform.rows import (
     Inputs,
     Output,
@@ -134,6 +135,7 @@ class Union(Transform):
             for first in firsts
         )
         known: list[str] = []
+        proofs = proofs_in(firsts)
         for first, batches in zip(firsts, rests, strict=True):
             own = (flatten(first) if flat else first).schema.names
             names = {name: _earlier_spelling(name, own, known) for name in own}
@@ -143,7 +145,7 @@ class Union(Transform):
                     Column(repeatable(field).with_name(names[field.name]), values)
                     for field, values in data_columns(batch)
                 ]
-                yield with_columns(batch, columns)
+                yield with_columns(batch, [kept_in_doubt(each, proofs) for each in columns])
 
 
 def _earlier_spelling(name: str, own: list[str], known: list[str]) -> str:

@@ -21,6 +21,13 @@ from levada_transform.strays import Mixture, Mixtures, mixture_of, refuse_respel
 _MARK = "\x01"  # With the next character, it stands for a separator, a null or itself.
 
 
+def is_costly(column: Column) -> bool:
+    """Whether its `identity` has to parse objects or arrays."""
+    if children := children_of(column):
+        return any(map(is_costly, children))
+    return family(column) == "json"
+
+
 def identity(column: Column, mixtures: Mixtures) -> pa.Array:
     """Like `by_value`, but within one column of mixed JSON the number 7 is not the string "7"."""
     if children := children_of(column):  # The order of an object's keys means nothing.

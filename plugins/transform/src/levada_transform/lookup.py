@@ -221,7 +221,7 @@ def _spellings(
 ) -> list[Callable[[Column], pa.Array]]:
     """How each side spells a key, so that equal values are equal text."""
     mixtures = [mixture_of(key.field, each) for key, each in zip(keys, known, strict=True)]
-    mixtures = [None if each and each.is_unordered else each for each in mixtures]
+    mixtures = [None if each and each.untyped else each for each in mixtures]
     if any(each and (each.is_spelt or each.is_doubtful) for each in mixtures) and all(mixtures):
         refuse_respelt(list(filter(None, mixtures)))
     mixtures = [None if m and m.is_doubtful and m.spellings.is_plain else m for m in mixtures]

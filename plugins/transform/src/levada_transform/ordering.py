@@ -7,9 +7,9 @@ from copy import deepcopy
 from functools import partial
 from typing import NamedTuple
 
-from levada_toolkit.columns import meta_of
 from levada_toolkit.dates import ISO
-from levada_toolkit.forms import SEPARATOR, typed_field
+from levada_toolkit.forms import SEPARATOR
+from levada_transform.conversions import conversion, is_in_order, is_stray
 from levada_transform.database import Database, quoted
 from levada_transform.exactness import EQUALITIES, comparisons, spelt_alike, string_of, type_of
 from levada_transform.long_numbers import SORTABLE
@@ -27,6 +27,7 @@ from levada_transform.syntax import (
     replace,
 )
 from levada_transform.tables import Table
+from levada_transform.untyped import Untyped, is_spelling
 
 # The functions that order their arguments, and which ones.
 _PICKERS = {"min": "arg_min", "max": "arg_max"}
@@ -187,6 +188,11 @@ class _Sites:
             for each in operands
             if each.mixture is not own
         ]
+        if own.untyped:  # A choice among its own kind has an order, and a replacement is text.
+            spelt = (is_spelling(own.kind, text) or not re.search(r"\d", text) for text in texts)
+            if not replaced and all(spelt):
+                return own
+            return None if own.untyped.is_in_order else own._replace(untyped=Untyped("", False))
         # Other values than its own may not fit its type.
         is_own = not replaced and all(re.fullmatch(r"-?\d{1,9}|\D*", text) for text in texts)
         return own if is_own else own._replace(figures=None, is_computed=True, digits="")
@@ -197,6 +203,8 @@ class _Sites:
         by_second = re.fullmatch(_BY_SECOND, name)
         ordered = arguments[1:2] if by_second else arguments if re.fullmatch(_BY_ANY, name) else []
         for argument, mixture, _ in map(self._operand, ordered):
+            if mixture and is_in_order(mixture):
+                continue
             if mixture and by_second:
                 yield partial(self._to_value, argument, mixture)
             elif mixture and name in _PICKERS and len(arguments) == 1:
@@ -227,13 +235,13 @@ class _Sites:
                 if items[place] and len(items[place]) == 1 and not any(map(_is_star, items)):
                     key = items[place][0]
                     mixture = mixture or self._operand(key).mixture
-                elif mixture and not items:
+                elif mixture and not items and not is_in_order(mixture):
                     raise self._refusal(mixture)
                 elif mixture and key["class"] != "COLUMN_REF":
                     key = expression(quoted(columns[0][0]))
             else:
                 mixture = self._operand(key).mixture
-            if mixture:
+            if mixture and not is_in_order(mixture):
                 yield partial(self._order, orders, order, key, mixture, by_all)
 
     def _place(self, key: Node, select: Node) -> slice | None:
@@ -258,19 +266,35 @@ class _Sites:
             key = expression("any_value($1)", key)
         order["expression"] = self._value(key, mixture)
         if mixture.has_words:
-            word = expression("if($1, $2, NULL)", _is_stray(key, mixture), key)
+            word = expression("if($1, $2, NULL)", is_stray(key, mixture), key)
             orders.insert(at + 1, order | {"expression": word})
 
     def _compare(self, operands: list[_Operand]) -> None:
         texts = [string_of(self._query, each.node) for each in operands]
         if any(text is not None and not re.search(r"\d", text) for text in texts):
             return  # As in `v > ''`.
+        if any(each.mixture and each.mixture.untyped for each in operands):
+            self._compare_untyped(operands, texts)
+            return
         for node, mixture, _ in operands:
             is_apart = mixture and (mixture.has_codes or mixture.digits)
             if mixture and (is_apart or not self._are_values(operands, mixture)):
                 raise self._refusal(mixture)
             if mixture:
                 self._to_value(node, mixture)
+
+    def _compare_untyped(self, operands: list[_Operand], texts: list[str | None]) -> None:
+        mixtures = [each.mixture for each in operands if each.mixture]
+        own = next(each for each in mixtures if each.untyped)
+        are_values = all(
+            is_spelling(own.kind, text or "") or (mixture and mixture.kind == own.kind)
+            for (_, mixture, _), text in zip(operands, texts, strict=True)
+        )
+        if are_values:
+            for node, mixture, _ in operands:
+                self._to_value(node, mixture or own)
+        elif not all(map(is_in_order, mixtures)):
+            raise self._refusal(own)
 
     def _compare_digits(self, operands: list[_Operand]) -> None:
         for node, mixture, _ in operands:
@@ -305,7 +329,7 @@ class _Sites:
             t is None or (re.search(r"\d", t) and t not in mixtures[0].strays) for t in texts
         )
         is_typed = None in texts
-        if any(each.is_unordered for each in mixtures):
+        if any(each.untyped for each in mixtures):
             return
         if not self._are_values(operands, mixtures[0], words=True) or (others and not has_values):
             return
@@ -315,7 +339,7 @@ class _Sites:
         if is_spelt or any(each.is_doubtful for each in mixtures):
             refuse_respelt(mixtures if mixtures[1:] else [])
             return
-        if not others and not any(map(_sql_type, mixtures)):
+        if not others and not any(map(conversion, mixtures)):
             return
         is_date = mixtures[0].kind == "date"
         for node, mixture, _ in operands:
@@ -336,9 +360,9 @@ class _Sites:
         """Null for a stray."""
         if mixture.digits:
             return self._sortable(node, mixture.digits)
-        if not (sql := _sql_type(mixture)):
+        if not (sql := conversion(mixture)):
             raise self._refusal(mixture)
-        return expression(f"if($2, NULL, {sql})", deepcopy(node), _is_stray(node, mixture))
+        return expression(f"if($2, NULL, {sql})", deepcopy(node), is_stray(node, mixture))
 
     def _refusal(self, mixture: Mixture) -> Exception:
         return self._query.refusal(f"{mixture.advice()}. To compare it as text, add `::text`")
@@ -354,25 +378,3 @@ def _merges(node: Node) -> bool:
 
 def _is_star(node: Node) -> bool:
     return bool(node["class"] == "STAR")
-
-
-def _is_stray(node: Node, mixture: Mixture) -> Node:
-    test = expression("$1 IN ('')", deepcopy(node))
-    test["children"] += map(literal, mixture.strays)
-    return test
-
-
-def _sql_type(mixture: Mixture) -> str | None:
-    """SQL that converts `$1`, if DuckDB can read the column's spelling."""
-    if mixture.figures is None or not (profile := meta_of(mixture.figures).profile):
-        return None
-    arrow = typed_field(mixture.figures).type
-    if mixture.kind == "date":
-        is_plain = list(profile.readings) == ["iso"] and getattr(arrow, "unit", "") != "ns"
-        return "TRY_CAST(trim($1) AS TIMESTAMPTZ)" if is_plain else None
-    has_comma = "marked" in profile.traits and "point" not in profile.readings
-    text = "replace(replace($1, '.', ''), ',', '.')" if has_comma else "$1"
-    if profile.traits & {"local", "minus", "padded"}:
-        text = f"regexp_replace(replace({text}, '\N{MINUS SIGN}', '-'), '[^-+0-9.eE]', '', 'g')"
-    is_narrow = arrow != "string"
-    return f"TRY_CAST({text} AS DECIMAL(38,{getattr(arrow, 'scale', 0)}))" if is_narrow else None

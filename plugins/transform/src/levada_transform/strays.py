@@ -11,26 +11,30 @@ import pyarrow.compute as pc
 
 from levada.contract import Context
 from levada.errors import LevadaError
-from levada_toolkit.columns import Column, batch_of, data_columns, kind_of, meta_of, text_field
+from levada_toolkit.columns import (
+    Column,
+    Profile,
+    batch_of,
+    data_columns,
+    kind_of,
+    meta_of,
+    text_field,
+)
 from levada_toolkit.dates import ISO
 from levada_toolkit.forms import as_text, flatten, typed_field
 from levada_toolkit.settle import Settler, figure_kinds
 from levada_toolkit.strings import only, shapes
+from levada_transform.doubts import UNPROVEN
 from levada_transform.long_numbers import is_too_wide
 from levada_transform.replay import open_replay
 from levada_transform.rows import is_empty, peek
 from levada_transform.spellings import Spellings, respelt
+from levada_transform.untyped import SHAPES, Untyped, untyped_of
 
 _MISSING = r"(?i)^[\s\pP]*(n[./]?a|null|nan|nat|none|nil|n|#.*|0000-00-00.*)?[\s\pP]*$"
 _YEAR_FIRST = r"9999\D99\D99( 99:[9:.]*)?"
 _MOST_STRAYS = 100
 _WORDS_FOR_A_FIGURE = 9  # With more, and many different ones, a column is text.
-# The shapes of figures that are given no type, and what their column then holds.
-_UNTYPED = {
-    "time": r"(?i)9{1,3}:99(:99(\.9+)?)?(\s?[ap]\.?m\.?)?",
-    "percentage": r"[-+]?9+([.,]9+)?\s?%",
-    "signed number": r"[-+]?9+([.,]9+)?",
-}
 
 
 class Mixture(NamedTuple):
@@ -47,7 +51,7 @@ class Mixture(NamedTuple):
     spellings: Spellings
     is_computed: bool = False  # Whether it stands for what a text function makes of the column.
     digits: str = ""  # If only SQL takes it for text: the SQL that spells `$1` as a number.
-    is_unordered: bool = False  # Whether it is plain text, but for being in the wrong order.
+    untyped: Untyped | None = None  # If it is plain text, but for the order of its values.
 
     def typed(self, column: Column) -> Column:
         """The column with null for its strays."""
@@ -60,7 +64,7 @@ class Mixture(NamedTuple):
         name, kind = self.source.name, f"{self.kind}s"
         if self.kind == "span" or self.digits:
             return f'"{name}" is text in SQL, which has no exact type for it. CAST it as you mean'
-        if self.is_unordered:
+        if self.untyped:
             cure = "`types` or a `cast` step"
             cure = "`derive` and a CAST" if self.kind == "percentage" else cure
             return f'"{name}" is text that spells {kind}, in another order. Convert it with {cure}'
@@ -136,7 +140,7 @@ class _Survey:
         self._has_strings = meta.form != "text" and "number" not in kinds
         self.has_figures = meta.date_format is not None  # No shape rules out the user's pattern.
         self._found = defaultdict[str, _Cells](_Cells)
-        self._untyped, self._shapes = dict(_UNTYPED), set[str]()  # What all shapes so far fit.
+        self._untyped, self._shapes = dict(SHAPES), set[str]()  # What all shapes so far fit.
         self._manners: set[str] = set()  # Of ISO timestamps: the sign before the time, and offset.
 
     def glance(self, column: Column) -> None:
@@ -172,27 +176,25 @@ class _Survey:
                 manners = pc.replace_substring_regex(own, r"^.{10}(.?)[\d:.]*", r"\1")
                 self._manners.update(filter(None, manners.unique().to_pylist()))
 
-    def _unordered(self, kind: str) -> Mixture:
-        flags = (False,) * 4
-        return Mixture(self.field, kind, None, [], *flags, Spellings(), is_unordered=True)
-
-    def _is_out_of_order(self, kind: str) -> bool:
-        starts = {re.sub(r"(?<=9)[^9].*", "", shape) for shape in self._shapes}
-        if kind == "signed number":  # With `+` alone, they are as likely telephone numbers.
-            return {"+", "-"} <= {start[0] for start in starts}
-        return len(starts) > 1 or any(re.search(r"(?i)^-|m", shape) for shape in self._shapes)
+    def _unordered(self, kind: str, untyped: Untyped | None = None) -> Mixture:
+        flags, untyped = (False,) * 4, untyped or Untyped("", False)
+        return Mixture(self.field, kind, None, [], *flags, Spellings(), untyped=untyped)
 
     def result(self) -> Mixture | None:
-        if untyped := next(filter(self._is_out_of_order, self._untyped), None):
-            return self._unordered(untyped)
+        for name in self._untyped:
+            if untyped := untyped_of(name, self._shapes, meta_of(self.field).decimal):
+                return self._unordered(name, untyped)
         kind = max(("number", "date"), key=lambda kind: self._found[kind].count)
         figures, others = self._found[kind], {k: v for k, v in self._found.items() if k != kind}
         if not figures.count:
             return None
         (field,) = figures.settler.settle(list)
-        is_typed = kind_of(typed_field(field)) != "text"
+        traits = (meta_of(self.field).profile or Profile()).traits
+        is_typed = kind_of(typed_field(field)) != "text" and UNPROVEN not in traits
         strays = sorted(text for cells in others.values() for text in cells.some)
         form, is_date = meta_of(self.field).form, kind == "date"
+        if is_date and not is_typed and 2 * sum(map(_is_code, figures.some)) > len(figures.some):
+            return None
         if is_date and not strays:
             if self._is_iso and len(self._manners) < 2:
                 return None
@@ -204,7 +206,7 @@ class _Survey:
                 return None if is_sorted or may_be_codes else self._unordered(kind)
         elif not strays and form != "text" and not is_typed:
             return None
-        if kind == "number" and not (is_typed or figures.settler.notes):
+        if kind == "number" and not (is_typed or figures.settler.notes or UNPROVEN in traits):
             return None  # Such as telephone numbers, or codes such as 007.
         others.pop("missing", None)
         words = [text for cells in others.values() for text in cells.some]
@@ -227,6 +229,14 @@ class _Survey:
             is_doubtful,
             figures.spellings,
         )
+
+
+def _is_code(text: str) -> bool:
+    """Whether it has a date's shape and, like the sort code 40-47-84, no month and day."""
+    if not (parts := re.fullmatch(r"(\d+)\D(\d+)\D(\d+)", text)):
+        return False
+    a, b, c = map(int, parts.groups())
+    return not any(0 < month <= 12 and 0 < day <= 31 for month, day in ((a, b), (b, a), (b, c)))
 
 
 def _may_hold_figures(field: pa.Field) -> bool:

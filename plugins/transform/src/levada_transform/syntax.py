@@ -19,6 +19,7 @@ from levada_transform.rows import Where
 Node = dict[str, Any]
 NUMBER = re.compile(r"-?(0|[1-9]\d{0,18})(\.\d{1,19})?")
 _TABLE_FUNCTIONS = ("generate_series", "json_each", "json_tree", "range", "unnest")
+_TEXT_TYPES = ("text", "varchar", "string", "char", "bpchar", "nvarchar")
 _TOO_DEEP = "it is nested too deeply, or chains too many operators. Compute it in parts"
 _lock = threading.Lock()
 
@@ -228,3 +229,14 @@ def may_choose_null(item: Node) -> bool:
     names = {tuple(map(str.lower, ref["column_names"])) for ref in find(item, "COLUMN_REF")}
     kinds = ((node.get("literal") or {}).get("kind", "") for node in find(item, "CONSTANT"))
     return len(names) > 1 and any(kind.startswith("NULL") for kind in kinds)
+
+
+def made_text(nodes: Iterable[Node]) -> list[Node]:
+    """The columns that these nodes cast to text, or join to one."""
+    found = []
+    for node in nodes:
+        if node.get("class") == "CAST" and node["type_expr"]["type_name"].lower() in _TEXT_TYPES:
+            found.append(node["child"])
+        elif node.get("function_name", "").lower() in ("||", "concat", "concat_ws"):
+            found += [each["expression"] for each in node["arguments"]]
+    return [each for each in found if each["class"] == "COLUMN_REF"]

@@ -14,13 +14,13 @@ from levada_toolkit.columns import (
     match_name,
     meta_of,
 )
-from levada_toolkit.forms import SEPARATOR, flatten, typed_field
+from levada_toolkit.forms import SEPARATOR, flatten, typed_field, value_text
 from levada_transform.absence import flattened
 from levada_transform.database import Database, quoted
 from levada_transform.long_numbers import refuse_long_fractions
 from levada_transform.rows import is_blank, is_empty, is_unknowable, null_column
 from levada_transform.strays import Mixtures, as_mixture, mixture_of
-from levada_transform.syntax import Query, find
+from levada_transform.syntax import Query, find, made_text, walk
 from levada_transform.values import for_sql, labels, packed
 
 NO_COLUMN = "_levada_none"  # A view needs at least one.
@@ -65,6 +65,15 @@ class Table:
         self.mixtures = {index: mixture for index, mixture in found.items() if mixture}
         self.quotients = [i for i, field in enumerate(self.fields) if meta_of(field).quotient]
         self.own_items: list[str] = []  # More columns for the view, which only our SQL names.
+        paths = [ref["column_names"] for ref in made_text(walk(query.node))]
+        texts = {SEPARATOR.join(path[at:]).lower() for path in paths for at in range(len(path))}
+        # The names of the texts, each with its own decimal places, of numbers that had those.
+        self.spelt = {
+            index: f"{stored}_text_{index}"
+            for index, (field, label) in enumerate(zip(self.fields, self.labels, strict=True))
+            if label.lower() in texts and _has_own_places(field)
+        }
+        self._spelt_items: list[str] = []
         self._shared: set[int] = set()
         self._opens_json = False
 
@@ -104,10 +113,9 @@ class Table:
         """What `stored` holds for a batch: `n`, which numbers the rows, and the typed columns."""
         if self._opens_json:
             self._check_json(batch)
-        typed = {
-            f"t{index}": for_sql(column, self._query_names)
-            for index, column in enumerate(self.columns(batch))
-        }
+        columns = self.columns(batch)
+        typed = {f"t{at}": for_sql(column, self._query_names) for at, column in enumerate(columns)}
+        typed |= {name: value_text(columns[index]) for index, name in self.spelt.items()}
         return pa.record_batch({"n": pa.arange(0, batch.num_rows), **typed})
 
     def typed_and_carried(self, batch: pa.RecordBatch) -> pa.RecordBatch:
@@ -141,8 +149,12 @@ class Table:
         self._placeholders = placeholders
         nulls = {index: f"CAST(NULL AS {to})" for index, to in placeholders.items()}
         items = [f"{nulls.get(i, f't{i}')} AS {quoted(name)}" for i, name in enumerate(self.labels)]
-        self.items = items + self.own_items or [f"NULL AS {NO_COLUMN}"]
+        self.items = items + self.own_items + self._spelt_items or [f"NULL AS {NO_COLUMN}"]
         self._show(database, self.stored)
+
+    def show_spelt(self, database: Database, is_shown: bool) -> None:
+        self._spelt_items = list(self.spelt.values()) if is_shown else []
+        self.define(database, self._placeholders)
 
     def _show(self, database: Database, relation: str) -> None:
         database.run(
@@ -165,6 +177,11 @@ class Table:
         self._show(database, f"{self.stored}_shape")
         yield
         self._show(database, self.stored)
+
+
+def _has_own_places(field: pa.Field) -> bool:
+    meta = meta_of(field)
+    return bool(meta.form and not meta.typed and getattr(typed_field(field).type, "scale", 0))
 
 
 def _assumed(query: Query, step: str, taken: Collection[str]) -> list[str]:

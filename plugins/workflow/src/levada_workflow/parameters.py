@@ -71,7 +71,7 @@ class Parameters:
             evolve(request, inherited={}, params=given),
         )
         self.now, self.problems, self.used = declared.now, declared.problems, declared.used
-        self._marked = declared.params
+        self._marked, self.taken = declared.params, declared.taken
         self.values = {name: _unmarked(value) for name, value in self._marked.items()}
 
     def _fill(self, data: Any, values: dict[str, Any]) -> Any:
@@ -83,6 +83,7 @@ class Parameters:
         placeholders.problems = []
         filled = placeholders.fill(data)
         self.used |= placeholders.used
+        self.taken |= placeholders.taken
         unset = [problem for problem in hidden if problem.path[1] in placeholders.used]
         if problems := placeholders.problems + [Problem(problem.message) for problem in unset]:
             raise JobError(*problems)

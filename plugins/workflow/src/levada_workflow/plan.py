@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any, cast
@@ -20,6 +20,7 @@ from levada_toolkit.values import scheme_of
 from levada_workflow.conditions import COUNTS, Condition
 from levada_workflow.options import ForEach, Task, Workflow
 from levada_workflow.parameters import Parameters, without_credentials
+from levada_workflow.repeats import Call, repeats
 from levada_workflow.slices import Slice, overwriting, slices_of
 
 _ANY_DAY = "2000-01-01T00:00:00+00:00"
@@ -53,7 +54,8 @@ class Plan:
         self.folder = Path(request.file).absolute().parent if request.file else Path.cwd()
         self.parameters = Parameters(workflow.params, workflow.timezone, request)
         self.tasks: dict[str, PlannedTask] = {}
-        self.warnings: list[str] = []
+        self.warnings: list[str] = []  # Those of the jobs' checks, which their runs repeat.
+        self.own_warnings: list[str] = []
         self.uses = set(workflow.params)
         self.credentials: set[str] = set()  # The parameters that may change while the records stay.
         self.runs_alone = False  # Whether any of its jobs must.
@@ -150,7 +152,7 @@ class Plan:
 
     def _check_jobs(self, task: PlannedTask, index: int) -> None:
         """Checks the first slice of each job file that the task runs."""
-        by_file: dict[str | None, list[tuple[Slice, Request]]] = {}
+        by_file: dict[str | None, list[Call]] = {}
         with self._noting("workflow", index):
             for part in task.slices:
                 request = self.request_for(task, part)
@@ -160,6 +162,7 @@ class Plan:
             if task.over_files and request.file == part.value:  # The files are the jobs.
                 task.remote = self.request.worker not in (None, "local")
                 self.uses |= set(self.request.params)
+                self.parameters.taken |= {(name, "") for name in self.parameters.values}
                 continue
             with self._noting("workflow", index, "run"):
                 report = self._check(task, request)
@@ -170,15 +173,33 @@ class Plan:
                 self.warnings += [f"{task.name}: {warning}" for warning in report.warnings]
                 if task.for_each:
                     self._check_slice(task, part, report)
-                    _refuse_twins(calls, report)
+                    self._drop_repeats(task, calls, report)
                     self._check_targets(task, task.for_each, part, report)
 
     def _check(self, task: PlannedTask, request: Request) -> Report:
-        worker = load(request).request.worker
+        loaded = load(request)
+        worker = loaded.request.worker
         task.remote = worker not in (None, "local")
         if request.action in ("run", "release"):  # Naming the worker has the check made there.
             request = evolve(request, action="check", worker=worker)
-        return execute(request)
+        report = execute(request)
+        report.uses = sorted({*report.uses, *loaded.uses})
+        # A script uses up all parameters in its own way, some under other names.
+        used_up = loaded.uses | (request.inherited.keys() - loaded.request.inherited.keys())
+        report.placeholders += [[name, ""] for name in used_up]
+        self.parameters.taken |= {(text, zone) for text, zone in report.placeholders}
+        return report
+
+    def _drop_repeats(self, task: PlannedTask, calls: list[Call], report: Report) -> None:
+        """Slices that differ only in what their job ignores would each load the same records."""
+        found = list(repeats(calls, report, partial(self._check, task)))
+        dropped = {id(part) for _, part in found}
+        task.slices = [part for part in task.slices if id(part) not in dropped]
+        for first, part in found[:1]:
+            self.own_warnings.append(
+                f"{task.name}: {len(found):,} of {len(calls):,} slices are left out, as each would "
+                f"do the same as another: {redact(part.value)} as {redact(first.value)}."
+            )
 
     def _check_slice(self, task: PlannedTask, part: Slice, report: Report) -> None:
         options = task.options
@@ -222,16 +243,3 @@ class Plan:
         for name in () if self._problems else self.request.params.keys() - self.uses:
             hint = suggest(name, self.uses, "They use")
             self._problems.append(Problem(f'no task uses the parameter "{name}". {hint}'))
-
-
-def _refuse_twins(calls: list[tuple[Slice, Request]], report: Report) -> None:
-    """Slices that differ only in what their job ignores would each load the same records."""
-    seen: dict[str, Slice] = {}
-    for part, request in calls:
-        given = request.inherited | request.params
-        twin = seen.setdefault(repr([given.get(name) for name in report.uses]), part)
-        if twin is not part:
-            raise JobError(
-                f"the slices {redact(twin.value)} and {redact(part.value)} would do the same, as "
-                f"they agree in all that the job uses: {', '.join(report.uses)}."
-            )

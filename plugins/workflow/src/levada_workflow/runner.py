@@ -62,8 +62,9 @@ def run_workflow(workflow: Workflow, request: Request, watch: Watcher) -> Report
             with Journal() as journal:
                 return _run(workflow, request, report, journal, watch)
         plan = Plan(workflow, request)
-        report.status, report.warnings = "succeeded", plan.warnings
+        report.status, report.warnings = "succeeded", plan.own_warnings + plan.warnings
         report.uses, report.runs_alone = sorted(plan.uses), plan.runs_alone
+        report.placeholders = sorted(map(list, plan.parameters.taken))
         for task in plan.tasks.values():
             report.steps += Unit(task, (task.slices or [WHOLE])[0], "").steps()
         if request.foresee:
@@ -98,6 +99,7 @@ def _run(
         plan = Plan(workflow, evolve(request, now=earlier["report"]["now"]))
     if known.needs_telling and not request.parent:
         (report.notes if earlier or request.resume else report.warnings).append(why)
+    report.warnings += plan.own_warnings
     report.run = earlier["id"] if earlier else request.new_run or new_run_id()
     report.now, report.params = plan.parameters.now.isoformat(), plan.parameters.values
     if then := earlier and Report.from_dict(earlier["report"]):

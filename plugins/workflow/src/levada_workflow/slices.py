@@ -16,7 +16,7 @@ from levada_workflow.options import ForEach
 from levada_workflow.parameters import Parameters
 
 MAX_SLICES = 10_000
-_ENDS = ("dateMin", "dateMax")
+ENDS = ("dateMin", "dateMax")
 _EXACT = "%Y-%m-%dT%H:%M:%S.%f%z"
 _LAST_MOMENT = time.max.replace(fold=1)  # In some zones the hour before midnight comes twice.
 
@@ -89,11 +89,11 @@ def _checked(values: list[Any], for_each: ForEach, if_empty: str) -> list[Slice]
 
 def _days(name: str, parameters: Parameters) -> list[Slice]:
     """A day keeps the range's spelling: bare dates, or its first and last moment in the range."""
-    given = [json_value(parameters.here(f"${{{end}}}")) for end in _ENDS]
+    given = [json_value(parameters.here(f"${{{end}}}")) for end in ENDS]
     zone, texts = parameters.now.tzinfo, list(map(str, given))
     first, last = (
         datetime.fromisoformat(parameters.here(f"(%{end}|{_EXACT}%)")).astimezone(zone)
-        for end in _ENDS
+        for end in ENDS
     )
     timed = [text for text in texts if len(text) > len("YYYY-MM-DD")]
     if texts[1] not in timed:
@@ -111,7 +111,7 @@ def _days(name: str, parameters: Parameters) -> list[Slice]:
         return [_spelt(start, timed), _spelt(end, timed)]
 
     days = (first.date() + timedelta(offset) for offset in range(count))
-    return [Slice(str(d), {name: str(d)} | dict(zip(_ENDS, ends(d), strict=True))) for d in days]
+    return [Slice(str(d), {name: str(d)} | dict(zip(ENDS, ends(d), strict=True))) for d in days]
 
 
 def _spelt(moment: datetime, like: list[str]) -> str:

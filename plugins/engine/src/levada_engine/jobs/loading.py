@@ -1,6 +1,7 @@
 """Finds out what kind of job a request names."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from levada_engine.alerts import telling
 from levada_engine.jobs.document import as_block, located, merged, parse, read_text
 from levada_engine.jobs.formats import SessionFormat
 from levada_engine.jobs.mapping import Job, build_job, placeholders_for
+from levada_engine.jobs.placeholders import Placeholders
 from levada_engine.jobs.places import for_job_at, translated
 from levada_engine.request import Request
 from levada_toolkit.options import build
@@ -23,6 +25,7 @@ class Loaded(NamedTuple):
     format: str
     data: dict[str, Any]
     request: Request  # With what a session adds.
+    uses: frozenset[str] = frozenset()  # The parameters that a session or a script has used up.
 
 
 def load(request: Request, sessions: int = 0) -> Loaded:
@@ -38,7 +41,9 @@ def load(request: Request, sessions: int = 0) -> Loaded:
         path = Path(request.file)
         text = read_text(path)
         if (script := translated(text, path.suffix[1:], request)).job is not None:
-            return Loaded("steps", script.job, evolve(script, job=None))
+            named = request.inherited.keys() & re.findall(r"\$\{?\s*(\w+)", text)
+            uses = frozenset(named | request.params.keys())
+            return Loaded("steps", script.job, evolve(script, job=None), uses)
         data = as_block(parse(text, path), str(path))
     if alerts := telling.current.get():
         request = alerts.gather(data, request)
@@ -50,11 +55,12 @@ def load(request: Request, sessions: int = 0) -> Loaded:
         return Loaded(name, data, request)
     if sessions > 8:
         raise JobError(f"{request.file}: sessions name each other in a circle.")
-    return load(_bound(data, request), sessions + 1)
-
-
-def _bound(data: dict[str, Any], request: Request) -> Request:
     placeholders = placeholders_for({}, request)
+    loaded = load(_bound(data, request, placeholders), sessions + 1)
+    return loaded._replace(uses=loaded.uses | placeholders.used)
+
+
+def _bound(data: dict[str, Any], request: Request, placeholders: Placeholders) -> Request:
     late = ("params", "bind")  # Filled with the mapping's own clock and parameters.
     filled = {k: v if k in late else placeholders.fill(v, (k,)) for k, v in data.items()}
     try:

@@ -47,6 +47,7 @@ class Job:
     data: dict[str, Any]
     needs_target: bool
     uses: set[str]  # The parameters that it declares or names.
+    taken: set[tuple[str, str]]  # The placeholders that its records may depend on.
     secrets: set[str]
     variables: dict[str, str]  # Those of the environment that it reads.
     key_name: str  # For the state keys of format 1: unlike `name`, it is not fit to be shown.
@@ -174,12 +175,12 @@ def _build_job(
 ) -> Job:
     folder = Path(request.file).absolute().parent if request.file else Path.cwd()
     placeholders = placeholders_for(data, request)
-    top = {
-        key: value
-        if key in ("steps", "connections", "profiles", "params")
-        else placeholders.fill(value, (key,))
-        for key, value in data.items()
-    }
+    top = dict(data)
+    for key in (key for key in data if key not in ("steps", "connections", "profiles", "params")):
+        taken = set(placeholders.taken)
+        top[key] = placeholders.fill(data[key], (key,))
+        if key == "name":  # The same records under another name are no other load.
+            placeholders.taken = taken
     if isinstance(errors := top.get("errors"), dict) and "max_reject_ratio" in errors:
         top["errors"] = {"max_rejects": None} | errors
     problems = placeholders.problems
@@ -229,6 +230,8 @@ def _build_job(
         data,
         needs_target,
         placeholders.used | set(map(str, declared)),
+        # What it declares and never names may be for a plugin, which sees all parameters.
+        placeholders.taken | {(str(n), "") for n in declared if n not in placeholders.used},
         secrets,
         placeholders.variables,
         name,

@@ -64,6 +64,7 @@ class Placeholders:
         self.now = now
         self.params: dict[str, Any] = {}
         self.used: set[str] = set()
+        self.taken: set[tuple[str, str]] = set()  # What it took of them: see Report.placeholders.
         self.problems: list[Problem] = []
         self.sources: dict[str, Source] = {}
         self.variables: dict[str, str] = {}  # Those of the environment, and other secrets, as read.
@@ -148,7 +149,9 @@ class Placeholders:
         if ":" in name and name not in self.params:
             text = self.variables[name] = _secret(name, folder or Path())
             return Value(text, "env", text)
-        return Value(self._param(name), self.sources[name], _as_text(self.params[name]))
+        value = self._param(name)
+        self.taken.add((name, ""))
+        return Value(value, self.sources[name], _as_text(value))
 
     def _param(self, name: str) -> Any:
         if name not in self.params:
@@ -171,6 +174,7 @@ class Placeholders:
         moment = self.now
         if match[1] != "now":
             moment = moment_of(str(self._param(match[1])), moment.tzinfo or UTC, match[1])
+            self.taken.add((f"(%{expression}|{pattern}%)", str(moment.tzinfo)))
         try:
             for amount, unit in re.findall(r"([-+]\d+)(\D)", match[2]):
                 moment = _shifted(moment, int(amount), unit)

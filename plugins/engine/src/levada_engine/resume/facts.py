@@ -137,7 +137,7 @@ def input_since(report: Report, job: Job, lasting: bool) -> Input:
     """As far as versions tell. What an incremental source gains belongs to its next run."""
     versions = {version for step in report.steps for version in step.versions.values()}
     is_touched = False
-    with looking(job) as (scope, flow, _), suppress(LevadaError):  # An input that is gone.
+    with looking(job) as (_, flow, _), suppress(LevadaError):  # An input that is gone.
         for step in report.steps:
             for table, version in step.versions.items():
                 if version in (LIVE, PIPED):
@@ -147,7 +147,7 @@ def input_since(report: Report, job: Job, lasting: bool) -> Input:
                 if reader.incremental:
                     versions.add(LIVE)
                     continue
-                splits = reader.splits(scope.contexts[step.name])
+                splits = flow.listing(step.name, table)
                 if version_of(reader, splits, lasting) != version:
                     if not (outline := step.outlines.get(table)) or outline != outline_of(splits):
                         return "changed"

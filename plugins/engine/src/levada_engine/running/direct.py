@@ -123,7 +123,7 @@ class _Table:
         yield from intake.survey(self._splits)
 
     def is_unchanged(self) -> bool:
-        return list(self._reader.splits(self._context)) == self._listed
+        return self._flow.listing(self._step, self._name) == self._listed
 
     def spool(self, stage: str) -> Spool:
         if stage == PASSED:

@@ -18,7 +18,6 @@ from levada_engine.running.context import Scope
 from levada_engine.running.inputs import outline_of, version_of
 from levada_engine.running.intake import Intake, Throttle
 from levada_engine.running.ledger import Ledger
-from levada_engine.running.own_output import refuse_own_output
 from levada_engine.running.provisional import PASSED, Provisional
 from levada_engine.running.records import (
     Records,
@@ -227,8 +226,7 @@ class Flow(Tables):
         reader, context = self.readers(step)[table], self._scope.contexts[step]
         if (splits := self._listed.get((step, table))) is None:
             with context.attributing():
-                splits = self._listed[step, table] = list(reader.splits(context))
-                refuse_own_output(step, splits, self._scope.job.steps)
+                splits = self._listed[step, table] = self.listing(step, table)
         context.report.versions[table] = version_of(reader, splits)
         context.report.outlines[table] = outline_of(splits)
         if (step, table) not in self.direct:  # No later attempt goes on from its spool.

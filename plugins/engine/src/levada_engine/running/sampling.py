@@ -102,5 +102,6 @@ def check_job(job: Job, connect: bool) -> Report:
         checks.check_keys(scope, connect)
     scope.report.run, scope.report.status = None, "succeeded"
     scope.report.uses, scope.report.runs_alone = sorted(job.uses), job.runs_alone
+    scope.report.placeholders = sorted(map(list, job.taken))
     scope.report.credential_params = job.credential_params
     return Report.from_dict(scope.report.to_dict())

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 
-from levada.contract import Reader
+from levada.contract import Reader, Split
 from levada.errors import JobError, suggest
 from levada_engine.jobs.graph import REJECTS, Link, Step
 from levada_engine.running.context import Scope, StepContext
 from levada_engine.running.ledger import Ledger
+from levada_engine.running.own_output import splits_of
 
 
 class Tables:
@@ -25,6 +26,10 @@ class Tables:
                 self._ledger.confidential |= any(r.confidential for r in tables.values())
             self._unread[name] = set(self._readers[name])
         return self._readers[name]
+
+    def listing(self, step: str, table: str) -> list[Split]:
+        """What there is to read of a source's table, as of now."""
+        return splits_of(self._scope, step, self.readers(step)[table])
 
     def tables(self, link: Link) -> list[str]:
         step = self._steps[link.step]

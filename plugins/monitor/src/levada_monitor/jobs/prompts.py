@@ -46,7 +46,7 @@ class Question(NamedTuple):
 def _documents(request: Request, depth: int = 0) -> Iterator[Any]:
     """All job data that a run would fill in: its own, its connections' and its tasks'."""
     with suppress(LevadaError):
-        _, data, bound = load(request)
+        _, data, bound, _ = load(request)
         folder = Path(bound.file).parent if bound.file else Path()
         used = [{k: v for k, v in data.items() if k not in ("connections", "profiles")}, bound.bind]
         yield [*used, bound.params]
@@ -73,7 +73,7 @@ def questions(request: Request, checked: Check | None = None) -> list[Question]:
     checked = checked or check(evolve(request, action="check", skims=True))
     found = about_variables(request, checked.variables)
     try:
-        kind, data, bound = load(request)
+        kind, data, bound, _ = load(request)
     except LevadaError:  # A session may need a parameter to say which mapping it is.
         kind, data, bound = "", {}, request
     documents = list(_documents(request))
@@ -99,7 +99,7 @@ def questions(request: Request, checked: Check | None = None) -> list[Question]:
 def _about_sources(request: Request, tasks: tuple[str, ...] = ()) -> Iterator[Question]:
     """Their subjects are the keys that lead to an option in `bind`."""
     try:
-        _, data, bound = load(request)
+        _, data, bound, _ = load(request)
     except LevadaError:
         return
     for task in tasks_of(data) if len(tasks) < MAX_NESTING else ():

@@ -6,6 +6,8 @@ import pyarrow as pa
 
 from levada_toolkit.columns import meta_of
 
+_UNITS = ("s", "ms", "us", "ns")
+
 
 def common_type(fields: Sequence[pa.Field]) -> pa.DataType:
     """A type that holds every value of these fields, or None."""
@@ -19,9 +21,14 @@ def common_type(fields: Sequence[pa.Field]) -> pa.DataType:
         scale = max(t.scale for t in found)
         precision = max(t.precision - t.scale for t in found) + scale
         return pa.decimal128(precision, scale) if precision <= 38 else None
-    # Another unit could overflow, so such columns go by their text.
-    if all(types.is_timestamp(t) and t.tz and t.unit == found[0].unit for t in found):
-        return pa.timestamp(found[0].unit, "UTC")
+    if all(map(types.is_time, found)) or all(map(types.is_duration, found)):
+        return max(found, key=lambda t: _UNITS.index(t.unit))
+    if all(types.is_timestamp(t) and bool(t.tz) == bool(found[0].tz) for t in found):
+        units, zones = {t.unit for t in found}, {t.tz for t in found}
+        zone = "UTC" if len(zones) > 1 else zones.pop()
+        # Nanoseconds span few years, so beside another unit the values' text decides.
+        if len(units) == 1 or "ns" not in units:
+            return pa.timestamp(max(units, key=_UNITS.index), zone)
     # A sheet's column is one of dates only because all of its cells are midnights.
     if {*found} == {pa.date32(), pa.timestamp("us")} and all(meta_of(f).inferred for f in fields):
         return pa.timestamp("us")
@@ -40,3 +47,9 @@ def _common_field(fields: Sequence[pa.Field]) -> pa.Field:
     is_alike = all(meta_of(field) == meta_of(typed[0]) for field in typed)
     common = common_type(typed) if is_alike else None
     return None if common is None else typed[0].with_type(common).with_nullable(True)
+
+
+def has_ticks(arrow: pa.DataType) -> bool:
+    """Whether it holds durations or timestamps, which a finer unit may have no room for."""
+    inner = (arrow.field(index).type for index in range(arrow.num_fields))
+    return pa.types.is_duration(arrow) or pa.types.is_timestamp(arrow) or any(map(has_ticks, inner))
