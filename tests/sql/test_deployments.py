@@ -183,3 +183,10 @@ def test_urls_that_differ_only_in_their_settings_lead_to_their_own_tables(pg):
     urls = [f"{pg.url}?options=-csearch_path%3D{schema}" for schema in "ab"]
     ok(run(source([{"id": 5}]), *(pg.writer(url=url, mode="append") for url in urls)))
     assert pg.sql("SELECT id FROM a.t") == pg.sql("SELECT id FROM b.t") == [(5,)]
+
+
+def test_urls_that_only_tune_their_connection_share_a_transaction(pg):
+    pg.sql("CREATE TABLE t (id int PRIMARY KEY)", "CREATE TABLE child (id int REFERENCES t)")
+    tuned = f"{pg.url}?target_session_attrs=read-write&options=-c%20work_mem%3D8MB"
+    ok(run(source([{"id": 5}]), pg.writer(), pg.writer(url=tuned, table="child")))
+    assert pg.rows("child") == [(5,)]

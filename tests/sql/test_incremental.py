@@ -130,6 +130,17 @@ def test_a_zero_date_is_a_reject_as_a_null_cursor_is(new_database, lite):
     origin.sql("INSERT INTO t VALUES ('0000-00-00'), ('2026-01-02')")
     assert "row 2: the cursor" in failure(delta(origin, lite))
     assert ok(delta(origin, lite, job=LENIENT)).written == 1
+    reader = origin.reader(incremental={"field": "seen", "start": "2020-01-01"})
+    assert ok(run(reader, lite.writer(mode="append"))).written == 2
+
+
+@pytest.mark.parametrize("mode", ["append", "upsert"])
+def test_a_table_without_rows_is_made_all_the_same(lite, mode):
+    lite.sql("CREATE TABLE t (id integer PRIMARY KEY, seen date)")
+    ok(delta(lite, lite, mode=mode))
+    assert lite.columns("copy") == ["id", "seen"]
+    lite.sql("INSERT INTO t VALUES (1, '2026-01-01')")
+    assert ok(delta(lite, lite, mode=mode)).written == 1
 
 
 @pytest.mark.parametrize(("mode", "dropped"), [("upsert", "a"), ("mirror", None)])

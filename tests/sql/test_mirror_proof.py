@@ -208,7 +208,40 @@ def test_check_finds_that_nothing_supplies_the_keys(lite):
 
 def test_a_date_that_stands_for_never_is_no_delete(lite):
     never = ["1970-01-01 00:00:01", "1969-12-31 19:00:00", "1900-01-01", "2999-12-31", "infinity"]
-    times = [*never, "1965-05-01", "1970-01-02", "2026-01-01T00:00:00Z"]
+    times = [*never, "1965-05-01", "1970-01-02", "2026-01-01T00:00:00Z", "2569-03-01"]
     records = [{"id": id_, "gone": time} for id_, time in enumerate(times)]
     ok(lite.load(records, mode="upsert", keys=["id"], delete_when="gone"))
     assert [gone for _, gone in lite.rows()] == never
+
+
+@pytest.mark.parametrize("mode", ["mirror", "history"])
+def test_an_incremental_mirror_brings_back_only_what_its_table_has_lost(lite, mode):
+    lite.sql(
+        "CREATE TABLE t (id text PRIMARY KEY, n int, v text, gone int)",
+        "INSERT INTO t VALUES ('early', 0, '', 0), ('refused', 1, 'long', 0), ('marked', 2, '', 1)",
+        "INSERT INTO t VALUES ('a', 3, '', 0), ('b', 4, '', 0)",
+        "CREATE TABLE copy (id text, n int, v varchar(1))",
+    )
+    steps = (
+        lite.reader(incremental={"field": "n", "start": 1, "lookback": 0}),
+        lite.writer(table="copy", mode=mode, delete_when="gone"),
+    )
+    ok(run(*steps, job=LENIENT))
+    for change in ("DELETE FROM copy", "UPDATE copy SET id = 'other'"):
+        assert ok(run(*steps)).read == 1
+        lite.sql(f"{change} WHERE id = 'a'")
+        assert ok(run(*steps, job=LENIENT)).written == 1
+        assert ("a",) in lite.rows("copy", "id")
+    assert ok(run(*steps)).read == 1
+
+
+def test_keys_that_the_table_spells_otherwise_are_not_lost(lite, pg):
+    lite.sql(
+        "CREATE TABLE t (id text, part numeric, n int, PRIMARY KEY (id, part))",
+        f"INSERT INTO t VALUES ('{'A' * 32}', 1, 1), ('{'B' * 32}', 2, 2)",
+    )
+    pg.sql("CREATE TABLE t (id uuid, part numeric(3, 1), n int, PRIMARY KEY (id, part))")
+    steps = lite.reader(incremental={"field": "n", "lookback": 0}), pg.writer(mode="mirror")
+    assert [ok(run(*steps)).read for _ in range(2)] == [2, 1]
+    pg.sql("DELETE FROM t WHERE n = 1")
+    assert ok(run(*steps)).written == 1

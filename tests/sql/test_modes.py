@@ -319,3 +319,23 @@ def test_mysql_upsert_does_not_scan_the_table_for_each_row(my, key):
     records = "id,n\n" + "".join(f"{n},1\n" for n in range(501, 1501))
     assert totals(my.load(records, mode="upsert", keys=["id"])) == (500, 500)
     assert rows_scanned() - before < 50_000
+
+
+def test_evolve_drops_only_a_not_null_that_came_from_the_source(db):
+    db.sql("CREATE TABLE t (id int PRIMARY KEY, a int NOT NULL, b int NOT NULL)")
+    db.sql("INSERT INTO t VALUES (1, 1, 1)", "CREATE TABLE theirs (id int, a int NOT NULL)")
+    evolve = {"mode": "append", "schema_changes": "evolve"}
+    ok(run(db.reader(), db.writer(table="copy", **evolve)))
+    ok(db.load([{"id": 2, "a": None}], table="copy", **evolve))
+    assert db.rows("copy") == [(1, 1, 1), (2, None, None)]
+    assert "expected a value" in failure(db.load([{"id": 2, "a": None}], table="theirs", **evolve))
+
+
+def test_labels_with_emoji_arrive_unchanged(my):
+    columns = "id int PRIMARY KEY, e enum('😀', '😁'), s set('🍎', '🍐')"
+    my.sql(*(f"CREATE TABLE {name} ({columns}) COLLATE utf8mb4_bin" for name in ("t", "old")))
+    my.sql("INSERT INTO t VALUES (1, '😁', '🍎,🍐')")
+    for table in ("old", "new"):
+        ok(run(my.reader(), my.writer(table=table, mode="upsert")))
+        assert my.rows(table) == [(1, "😁", "🍎,🍐")]
+    assert "a label of" in failure(my.load([{"id": 2, "e": "😂"}], table="old", mode="append"))

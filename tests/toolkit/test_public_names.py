@@ -56,7 +56,7 @@ PUBLIC = {
     "locks": "Lock",
     "matching": "index_in is_in unique",
     "memory": "gauge give_back small_pages",
-    "modes": "TableReplacer check_mode refuse_empty refuse_rows",
+    "modes": "TableMaker TableReplacer check_mode refuse_empty refuse_rows",
     "nesting": "COLUMN_KEYS FLATTENED_HELP Nesting with_keys",
     "naming": "FIELDS Naming has_suffix",
     "nonfinite": "LONGEST quoted quoted_texts",

@@ -23,7 +23,9 @@ def widening(db: Database, table: DuckDbTable, widened: Sequence[Column]) -> lis
     for column in widened:
         was, name = old[column.name], values[column.name]
         creation = _retyped(creation, was, column)
-        if was.kind == "float":  # Through text, so that 0.1 stays 0.1.
+        if (
+            was.kind == "float" and was.declared != column.declared
+        ):  # Through text, so that 0.1 stays 0.1.
             values[column.name] = f"{name}::VARCHAR"
     names = ", ".join(map(db.quote, values))
     return [
@@ -55,7 +57,8 @@ def attached(db: Database, name: Name) -> list[str]:
 def _retyped(creation: str, old: Column, new: Column) -> str:
     name = re.escape(old.name.replace('"', '""'))
     pattern = rf'((?:\(|, )"?{name}"? ){re.escape(old.declared)}(?=[ ,)])'
-    changed, count = re.subn(pattern, lambda found: found[1] + new.declared, creation)
+    pattern += "([^,]*?) NOT NULL" if new.nullable and not old.nullable else "()"
+    changed, count = re.subn(pattern, lambda found: found[1] + new.declared + found[2], creation)
     if count != 1:
         raise LevadaError(f'column "{old.name}" has to become {new.declared}. Change it by hand.')
     return changed

@@ -100,6 +100,11 @@ class DeletingWriter:
     def check_own_keys(self, context: Context, may_connect: bool) -> None:
         """For `levada check`, if it `mirrors` and neither the job nor the source names keys."""
 
+    def held_keys(
+        self, context: Context, table: str, names: Sequence[str]
+    ) -> Iterator[pa.RecordBatch] | None:
+        """Before `write`, if it can tell: those of these fields that it has, of its live rows."""
+
     def check_deletes(self, where: object, going: int, held: int) -> None:
         """Raises if `going` of `held` rows are more than `max_delete_ratio` allows."""
         if going > FEW_DELETES and going > self.max_delete_ratio * max(held, going):

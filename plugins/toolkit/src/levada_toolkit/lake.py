@@ -14,7 +14,7 @@ from attrs import frozen
 from levada.contract import Batch, Change, Context, Item, Json, Reader, Split, Stream
 from levada.errors import JobError, LevadaError, Problem
 from levada.options import option
-from levada_toolkit.columns import empty_batch
+from levada_toolkit.columns import empty_batch, match_name
 from levada_toolkit.files.destination import file_name
 from levada_toolkit.files.lakes import flat_name
 from levada_toolkit.lakes.files import Files, batches_of, partition_folders, place_of
@@ -24,7 +24,8 @@ from levada_toolkit.lakes.output import is_own_file
 from levada_toolkit.lakes.table import Table, Tables
 from levada_toolkit.lakes.types import reshaped
 from levada_toolkit.lookahead import TableByTableWriter
-from levada_toolkit.modes import refuse_rows
+from levada_toolkit.modes import TableMaker, refuse_rows
+from levada_toolkit.naming import FIELDS
 from levada_toolkit.projection import needed_columns
 
 __all__ = [
@@ -95,7 +96,7 @@ class LakeReader(Reader):
 
 
 @frozen
-class LakeWriter(LoadOptions, TableByTableWriter):
+class LakeWriter(LoadOptions, TableByTableWriter, TableMaker):
     """Implement `place` and `latest`."""
 
     def place(self, table: str) -> str:
@@ -145,6 +146,21 @@ class LakeWriter(LoadOptions, TableByTableWriter):
         version = self._table(context, table).open()[0]
         for file in version.files:
             yield from version.read(file, version.schema.names)
+
+    def would_make(self, context: Context, table: str) -> bool:
+        return not self._table(context, table).open()[0].identity
+
+    def held_keys(
+        self, context: Context, table: str, names: Sequence[str]
+    ) -> Iterator[pa.RecordBatch]:
+        version, state = self._table(context, table).open()[:2]
+        recorded, columns = state.get(FIELDS) or {}, version.schema.names
+        keys = {n: c for n in names if (c := match_name(recorded.get(n, n), columns))}
+        ending = match_name(self.deleted_at_field or "", columns)
+        for file in version.files if keys else ():
+            for batch in version.read(file, [*keys.values(), *filter(None, [ending])]):
+                live = batch.filter(batch[ending].is_null()) if ending else batch
+                yield live.select([*keys.values()]).rename_columns([*keys])
 
     def read_state(self, context: Context, table: str, key: str) -> Json:
         with (found := self._table(context, table)).lock:

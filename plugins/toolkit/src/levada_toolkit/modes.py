@@ -5,7 +5,17 @@ from typing import Any
 from levada.contract import Context
 from levada.errors import JobError, LevadaError, Problem
 
-__all__ = ["TableReplacer", "check_mode", "refuse_empty", "refuse_rows"]
+__all__ = ["TableMaker", "TableReplacer", "check_mode", "refuse_empty", "refuse_rows"]
+
+
+class TableMaker:
+    """A second base for a Writer that makes a table even for a source that has only columns."""
+
+    __slots__ = ()
+
+    def would_make(self, context: Context, table: str) -> bool:
+        """Whether a `write` would create the table. It then gets one, though nothing be new."""
+        raise NotImplementedError
 
 
 class TableReplacer:

@@ -80,7 +80,7 @@ class Comparison:
         """Equal exactly where the values are."""
         if self._is_integer or self._is_text:
             return values
-        return _by_value(native_text(values))
+        return by_value(native_text(values))
 
     def differ(self, source: pa.Array, target: pa.Array) -> pa.Array:
         unequal = pc.not_equal(source, target)
@@ -107,7 +107,7 @@ def _is_object(field: pa.Field) -> bool:
     return bool(pa.types.is_struct(field.type))
 
 
-def _by_value(texts: pa.Array) -> pa.Array:
+def by_value(texts: pa.Array) -> pa.Array:
     """Each text in the one spelling of the number, time, boolean or JSON that it is."""
     for pattern, respell in (
         (f"(?i)^({'|'.join(_WORDS)})$", lambda part: each(part, lambda t: _WORDS[t.lower()])),

@@ -3,7 +3,7 @@
 import glob
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import chain
@@ -28,7 +28,8 @@ from levada_engine.running.records import Chosen, Records, with_position, withou
 from levada_engine.running.scratch import Scratch
 from levada_engine.state.claims import Claim, Claims, as_stored, claim_of, table_of
 from levada_engine.state.feeds import FeedState
-from levada_engine.state.missed import fitted, has_unknown, joined
+from levada_engine.state.lost_rows import HeldKeys, texts_of
+from levada_engine.state.missed import fitted, joined, unknown
 from levada_engine.state.needs import is_log, refuse_blind, tells_deletes
 from levada_engine.state.planning import own_shelf, route_of, store_shelf
 from levada_engine.state.shelves import Overtaken, TargetShelf
@@ -57,8 +58,11 @@ class Deleting:
         )
         self._claims: Claims | None = None
         self._stream: Delivery
+        self._records: Records
         self._keys: Sequence[str] = ()
         self._present: Scratch | None = None  # The keys that this selection has from now on.
+        self._held: HeldKeys | None = None
+        self._lacks_only_new = False  # Whether the table has all of the source's older keys.
         self._is_part = False  # Whether the job itself says that it selects only some records.
         self._is_whole: bool = self._options.needs_deletes
         self.are_named = self.are_timed = self._is_log = False
@@ -112,20 +116,34 @@ class Deleting:
                 self._evidence.scan(self._writer.record_keys or reader.keys)
                 for feed in self._feeds(self._incremental[0]):
                     feed.shortfall = self._shortfall
+                self._read_held_keys()
+
+    def _read_held_keys(self) -> None:
+        saved, names = self._claims and self._claims.saved, self._evidence.scanned_names
+        with self._context.attributing():
+            names = saved.keys if saved and names else self._writer.record_keys or names
+            held = self._options.held_keys(self._context, self._table, names) if names else None
+            self._held = None if held is None else HeldKeys(held, self._context.scratch)
 
     def _feeds(self, source: tuple[str, str]) -> list[FeedState]:
         return [f for f in self._flow.increments[source].feeds if f.context is self._context]
 
     def _shortfall(self, new: Iterator[pa.RecordBatch]) -> str:
+        if not (self._claims and (saved := self._claims.saved)):
+            return ""
+        keys = self._claims.keys_of([saved])
+        if (lacking := self._held.lacking(saved.keys, keys) if self._held else 0) > saved.lacking:
+            return f"somebody has deleted rows from {self._context.report.where}"
         try:
-            return "the source has gained records behind its cursor" * self._has_missed(new)
+            if self._has_missed(self._claims, saved, new):
+                return "the source has gained records behind its cursor"
         except Unproven:
             return "its keys are not all of one type"
+        self._lacks_only_new = not lacking
+        return ""
 
-    def _has_missed(self, new: Iterator[pa.RecordBatch]) -> bool:
+    def _has_missed(self, claims: Claims, saved: Claim, new: Iterator[pa.RecordBatch]) -> bool:
         """Whether the source lists a key that it neither had last time, nor has sent now."""
-        if not (self._claims and (saved := self._claims.saved)):
-            return False
         listed, known, types = self._context.scratch(), self._context.scratch(), None
         for batch in self._evidence.scanned(saved.keys):
             keys = _typed_keys(batch, saved.keys, types)
@@ -133,11 +151,11 @@ class Deleting:
             types = [each.type for each in keys]
         for batch in self._evidence.typed(new, saved.keys) if types else ():
             known.add(joined(_typed_keys(batch, saved.keys, types)))
-        for batch in self._claims.keys_of([saved]) if types else ():
+        for batch in claims.keys_of([saved]) if types else ():
             is_json = self._writer.form in ("json", "sparse")
             texts = (as_text(Column(json_field(""), a)) if is_json else a for a in batch.columns)
             known.add(joined(list(map(fitted, texts, types or ()))))
-        return has_unknown(listed, known)
+        return any(map(len, unknown(listed, known)))
 
     def prepared(self, records: Records) -> Records:
         """Spooled, without what a `truncate` has taken, and with keys even if there are none."""
@@ -181,7 +199,7 @@ class Deleting:
 
     def attach(self, stream: Delivery, records: Records) -> None:
         self._stream, field, names = stream, self._options.delete_when, records.schema.names
-        self.are_named = bool(field or self._is_log)
+        self.are_named, self._records = bool(field or self._is_log), records
         self.are_timed = self._is_log and COMMITTED_AT in names and not self._is_whole
         stream.deletes = self
         if self.are_named:
@@ -338,7 +356,26 @@ class Deleting:
 
     def _save(self) -> None:
         if self._claims and self._present:
-            self._claims.save(self._keys, self._present, f"{self._scope.run} {self._scope.attempt}")
+            run = f"{self._scope.run} {self._scope.attempt}"
+            self._claims.save(self._keys, self._present, run, self._left_lacking(self._present))
+
+    def _left_lacking(self, present: Scratch) -> int:
+        stream, keys, marks = self._stream, self._keys, self._stream.marks
+        is_clean = not (marks or self._ledger.rejected_records)
+        if not self._held or (self._lacks_only_new and is_clean):
+            return 0
+
+        def keys_in(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            found = (stream.keys_in(batch, keys)[0] for batch in batches)
+            return (as_stored(batch) for batch in found if batch is not None)
+
+        try:
+            rejected, nameless = list(texts_of(keys_in(self._evidence.rejected(keys)))), 0
+        except Unproven:
+            rejected, nameless = [], (stream.rows or 0) - stream.accepted
+        added = unknown(texts_of(map(as_stored, stream.scan(keys))), rejected)
+        deletes = (b.filter(marks(b)[0]) for b in self._records if len(b)) if marks else ()
+        return nameless + self._held.lacking(keys, present, added, keys_in(deletes))
 
 
 def _typed_keys(
@@ -355,5 +392,7 @@ def _typed_keys(
 
 def _is_mixed(field: pa.Field) -> bool:
     """A few new rows of such a column may well settle on a type that the others do not fit."""
-    is_fixed = meta_of(field).form != "json"
-    return not is_fixed and kind_of(typed_field(field)) in ("text", "decimal", "json")
+    if meta_of(field).form != "json":
+        return False
+    typed = typed_field(field)
+    return kind_of(typed) in ("text", "json") or bool(getattr(typed.type, "scale", 0))

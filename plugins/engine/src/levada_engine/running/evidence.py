@@ -57,6 +57,10 @@ class Evidence:
                 elif isinstance(records, pa.RecordBatch) and records.num_rows:
                     self._scanned.add(normalised(records))
 
+    @property
+    def scanned_names(self) -> list[str]:
+        return next((batch.schema.names for batch in self._scanned or ()), [])
+
     def scanned(self, keys: Sequence[str]) -> Iterator[pa.RecordBatch]:
         return self.typed(self._scanned or (), keys)
 

@@ -14,7 +14,7 @@ _TRUE = r"(?i)^(true|t|yes|y|1(\.0*)?|\d{4}-\d\d-\d\d([T ].*)?|[1-9]\d{8,18}(\.\
 # For "never", a column without nulls holds the least or zero date of some system, or a far one.
 _NEVER = (
     r"0000-\d\d-\d\d|(0001|1000|1753|1900|1970)-01-01|(0001|1969)-12-31|1899-12-30"
-    r"|(2[1-9]|[3-9]\d|10\d)\d\d-\d\d-\d\d|-?infinity"
+    r"|(2[1-9]|[3-9]\d|10\d)\d\d-(01-01|12-3[01])|9999-\d\d-\d\d|-?infinity"
 )
 _FALSE = rf"(?i)^(|false|f|no|n|0(\.0*)?|({_NEVER})([T ].*)?)$"
 Marks = tuple[pa.Array, dict[int, str]]  # With a reason for each row that is neither.

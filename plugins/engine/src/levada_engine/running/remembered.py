@@ -91,6 +91,10 @@ class Remembered:
         return bool(self._tracker and self._tracker.load.log.owes and not self._context.follows)
 
     @property
+    def makes_table(self) -> bool:
+        return bool(self._delta and self._delta.makes_table)
+
+    @property
     def account(self) -> str:
         """Tells apart the mirrors at one address."""
         return self._tracker.load.log.id if self._tracker and self._is_replica else ""

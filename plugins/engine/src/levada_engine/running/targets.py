@@ -227,7 +227,7 @@ class Target:
             with self.context.attributing():
                 records = deleting.prepared(records)
         has_work = deleting and (deleting.may_delete or (past and past.owes))
-        is_idle = self.context.load == "delta" and not has_work
+        is_idle = self.context.load == "delta" and not (has_work or (past and past.makes_table))
         if records is None or (records.rows == 0 and is_idle):
             self.report.tables[table] = 0
             return

@@ -151,8 +151,8 @@ class CursorIncrement(Increment):
             known = feed.known(progress, near, partial(self._hashed, feed))
         if progress.format_1 is not None and progress.cursor:
             old = self._candidates(feed).unless(self._survey.reaching(progress.cursor.value, True))
-            digests = self._each_row(("format 1",), old, partial(upgrade.digests, self.reader))
-            known = index.match(digests, upgrade.seen(progress), self.context.scratch, known)
+            columns = self._schema.names[:-1]
+            known = known.either(upgrade.recognised(feed, old, columns, self._each_row))
         return known
 
     def _by_identity(self, feed: FeedState, known: Flags) -> Flags:

@@ -35,6 +35,7 @@ class Claim(Struct, frozen=True):
     pieces: list[str] = []
     run: str = ""
     job: str = ""
+    lacking: int = 0  # How many of them it left without a row, if it reads incrementally.
 
     @property
     def name(self) -> str:
@@ -139,7 +140,9 @@ class Claims:
                 csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
             )
 
-    def save(self, names: Sequence[str], keys: Iterable[pa.RecordBatch], run: str) -> None:
+    def save(
+        self, names: Sequence[str], keys: Iterable[pa.RecordBatch], run: str, lacking: int
+    ) -> None:
         """A piece is named for its content, so that the same keys are not written again."""
         before = {piece for claim in self.earlier for piece in claim.pieces}
         text, rows = _packed(keys)
@@ -149,7 +152,9 @@ class Claims:
             pieces.append(f"keys:{self.own.name}:{xxh3_128_hexdigest(piece.encode())}")
             if pieces[-1] not in before:
                 self.shelf.put(pieces[-1], piece)
-        new = structs.replace(self.own, keys=list(names), rows=rows, pieces=pieces, run=run)
+        new = structs.replace(
+            self.own, keys=list(names), rows=rows, pieces=pieces, run=run, lacking=lacking
+        )
         kept = {claim.name: claim for claim in self.others} | {new.name: new}
 
         def change(old: Json) -> Json:

@@ -37,11 +37,9 @@ def _gathered(arrays: Iterable[pa.Array]) -> Iterator[pa.ChunkedArray]:
     yield pa.chunked_array(held, pa.string())
 
 
-def has_unknown(listed: Iterable[pa.Array], known: Iterable[pa.Array]) -> bool:
+def unknown(listed: Iterable[pa.Array], known: Iterable[pa.Array]) -> Iterator[pa.Array]:
     """A part of each at a time, so `known` is gone through several times."""
     for left in _gathered(listed):
         for some in _gathered(known):
             left = left.filter(pc.invert(pc.is_in(left, some))) if len(left) else left
-        if len(left):
-            return True
-    return False
+        yield from filter(len, left.chunks)

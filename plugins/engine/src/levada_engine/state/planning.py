@@ -29,6 +29,7 @@ from levada_engine.state.by_log import LogIncrement
 from levada_engine.state.feeds import FeedState, TargetState
 from levada_engine.state.increment import Increment
 from levada_engine.state.index import Flags
+from levada_engine.state.keys import stated_keys
 from levada_engine.state.model import HEAD, Progress, head_of
 from levada_engine.state.needs import (
     is_log,
@@ -46,6 +47,8 @@ from levada_engine.state.signature import Route, has_dates, signature_of, target
 from levada_toolkit.bookmarks import BookmarkReader
 from levada_toolkit.capture import CaptureReader
 from levada_toolkit.columns import POSITION
+from levada_toolkit.deletes import KeyScanReader, RowFilter
+from levada_toolkit.modes import TableMaker
 
 Source = tuple[str, str]  # A step and its table.
 FORMER = "former"  # On the shelf of a new address: the one that holds its state.
@@ -150,6 +153,7 @@ class Delta:
         self.feeds: dict[Source, FeedState] = {}
         self.state: TargetState
         self._held: Scratch | None = None
+        self.makes_table = False  # Whether the writer gets no records, to create its table.
 
     def open(self, lock: bool = True) -> None:
         scope, flow, step = self._scope, self._flow, self._step
@@ -242,6 +246,8 @@ class Delta:
         is_idle = len(own) == len(set(self._origins)) and not any(any(feed.new) for feed in own)
         may_lose = any(feed.is_whole or not is_log(feed.route.reader) for feed in own)
         is_owed &= not any(feed.route.transforms for feed in own)  # They give no empty log.
+        self.makes_table = is_idle and self._has_only_columns()
+        is_owed |= self.makes_table
         if is_idle and not (is_owed or (may_lose and needs_deletes(self._writer))):
             return None
         records = self._flow.records(self._step.sources[0], self._table, self.feeds)
@@ -256,6 +262,18 @@ class Delta:
         if self._held and self._held.rows:
             records = self._only(records, "lacking", self._not_held)
         return records
+
+    def _has_only_columns(self) -> bool:
+        """Whether a database's table has yet to give a row, and has no target so far."""
+        for source, feed in self.feeds.items():
+            route, schema = feed.route, self._flow.increments[source].reading.records.schema
+            is_plain = all(isinstance(step.component, RowFilter) for step in route.transforms)
+            if feed.progress.cursor or not (is_plain and isinstance(route.reader, KeyScanReader)):
+                return False
+            if self._writer.upserts and not (self._writer.record_keys or stated_keys(feed, schema)):
+                return False
+        writer = self._writer
+        return isinstance(writer, TableMaker) and writer.would_make(self._context, self._table)
 
     def _kept(self, records: Records, stage: str) -> Spooled:
         return self._flow.keep(self._step.name, self._table, records, stage + self._scope.attempt)

@@ -7,8 +7,9 @@ import hashlib
 import json
 import re
 from base64 import b64decode
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
+from functools import partial
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -24,16 +25,22 @@ from levada_engine.running.context import Scope
 from levada_engine.running.inputs import stored_name
 from levada_engine.running.ledger import source_json
 from levada_engine.running.records import without_position
+from levada_engine.running.scratch import Scratch
+from levada_engine.state import index
 from levada_engine.state.cursor import Cursor
 from levada_engine.state.digests import DIGEST, SIZE, canonical_json, packed
 from levada_engine.state.feeds import FeedState
+from levada_engine.state.index import Flags
 from levada_engine.state.model import LoadedFile, Mark, Progress, value_of
 from levada_engine.state.watermark import highest
+from levada_toolkit.deletes import KeyScanReader
 from levada_toolkit.file_reader import unpacked_name
 from levada_toolkit.globs import is_pattern
 from levada_toolkit.projection import without
 from levada_toolkit.secrets import only_these
 from levada_toolkit.values import duration_of
+
+_MOST_GAINED = 10  # Columns.
 
 
 def _identity(job: Job, component: Component) -> str:
@@ -133,12 +140,30 @@ def _progress(reader: Reader, state: dict[str, Any]) -> Progress:
     )
 
 
-def seen(progress: Progress) -> Iterator[pa.Array]:
-    yield packed(b64decode(progress.format_1 or ""))
+def recognised(
+    feed: FeedState, rows: Flags, columns: Sequence[str], each_row: Callable[..., Scratch]
+) -> Flags:
+    """Those of the rows that the old state has seen, though their table has gained columns."""
+    reader, seen = feed.route.reader, [packed(b64decode(feed.progress.format_1 or ""))]
+    may_gain = isinstance(reader, KeyScanReader) and any(rows) and not feed.upserts
+    for gained in [(), *(_gains(columns) if may_gain else ())]:
+        digests = each_row(("format 1", *gained), rows, partial(_digests, reader, gained))
+        if any(found := index.match(digests, seen, feed.context.scratch)):
+            break
+    return found
 
 
-def digests(reader: Reader, batch: pa.RecordBatch, wanted: pa.Array) -> pa.Array:
-    records = source_json(without(without_position(batch.filter(wanted)), reader.exclude)[0])
+def _gains(columns: Sequence[str]) -> Iterator[Sequence[str]]:
+    """The last few, or any one."""
+    yield from (columns[-count:] for count in range(1, min(len(columns), _MOST_GAINED + 1)))
+    yield from ([name] for name in columns[:-1])
+
+
+def _digests(
+    reader: Reader, gained: Sequence[str], batch: pa.RecordBatch, wanted: pa.Array
+) -> pa.Array:
+    kept = without(without_position(batch.filter(wanted)), reader.exclude)[0]
+    records = source_json(kept.select([n for n in kept.schema.names if n not in gained]))
     texts = (canonical_json(text).encode() for text in records.to_pylist())
     found = packed(b"".join(hashlib.blake2b(text, digest_size=SIZE).digest() for text in texts))
     return pc.replace_with_mask(pa.nulls(len(wanted), DIGEST), wanted, found)

@@ -16,7 +16,13 @@ from levada_toolkit.values import Url
 _HIGHEST_PORT = 65_535
 # Settings that are in the label, or say only how to connect. Any other may choose what is reached.
 _NO_CHOICE = re.compile(
-    r"(?i)host|port|dbname|unix_socket|application_name|charset|.*(ssl|tls|timeout|keepalive).*"
+    r"(?i)host|port|dbname|unix.socket|charset|client_encoding|local.infile|channel_binding"
+    r"|target_session_attrs|load_balance_hosts|passfile|require_?(auth|peer)|(gss|krb).*"
+    r"|.*(application_name|ssl|tls|timeout|keepalive).*"
+)
+# In PostgreSQL's `options`, a built-in parameter other than those that choose a schema or a user.
+_TUNING = re.compile(
+    r"(?i)(-c\s*|--)(?!search.path|role|session.authorization|cluster)[\w-]+=(\\.|\S)*\s*"
 )
 _PASSWORD = re.compile(r"(?i)\b(pwd|password)=(\{(\}\}|[^}])*\}|[^;]*)")
 _URL = re.compile(
@@ -76,10 +82,11 @@ class Address:
     @property
     def login(self) -> str:
         """The user, and settings such as `service`, which may lead to another place."""
+        options = _TUNING.sub("", self.settings.get("options", "")).strip()
         chosen = (
             f"{name}={_PASSWORD.sub('', value)}"
-            for name, value in sorted(self.settings.items())
-            if not (_NO_CHOICE.fullmatch(name) or is_secret_name(name))
+            for name, value in sorted({**self.settings, "options": options}.items())
+            if value and not (_NO_CHOICE.fullmatch(name) or is_secret_name(name))
         )
         return " ".join([self.user, *(() if os.path.isabs(self.database) else chosen)])
 

@@ -181,7 +181,12 @@ class Database(Catalogue):
     ) -> list[str]:
         """The statements that `alter` stands for."""
         changes = [f"ADD COLUMN {self.definition(column)}" for column in added]
-        changes += map(self.widening, widened)
+        old = {column.name: column for column in table.columns}
+        for column in widened:
+            if is_loosened := column.nullable and not old[column.name].nullable:
+                changes.append(f"ALTER COLUMN {self.quote(column.name)} DROP NOT NULL")
+            if not is_loosened or column.declared != old[column.name].declared:
+                changes.append(self.widening(column))
         return [f"ALTER TABLE {table.sql} {change}" for change in changes]
 
     def widening(self, column: Column) -> str:

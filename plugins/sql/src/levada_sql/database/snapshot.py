@@ -165,6 +165,10 @@ class Snapshot:
             cursor = date.fromordinal(day).isoformat()
         return [f"{self.bytewise.format(name)} >= ", bind(cursor)]
 
+    def zero_date(self, column: Column) -> str:
+        """A condition for the value that stands for no date, where the engine has one."""
+        return ""
+
     def cursor_value(self, column: Column, cursor: str) -> Any:
         if column.kind in ("integer", "decimal") and is_number(cursor):
             return int(cursor) if cursor.lstrip("-").isdigit() else Decimal(cursor)

@@ -54,4 +54,4 @@ def alter_first(options: LoadOptions, step: Step, stream: Stream) -> None:
     added = [column for column in plan.added if column.name not in unwanted]
     if added or plan.widened:
         db.alter(found.table, added, plan.widened)
-        step.altered[name] = added, plan.widened
+        step.altered[name] = added, plan.widenings

@@ -1,15 +1,17 @@
 """What a table's state and rows tell of the loads before this one: which field has which column."""
 
+from collections.abc import Callable
 from functools import cached_property, partial
 from itertools import starmap
 
+from levada.contract import Json
 from levada.errors import LevadaError
 from levada_sql.database import Name, Table
 from levada_sql.load.options import LoadOptions
 from levada_sql.load.plan import Plan
 from levada_sql.load.session import Step
 from levada_sql.load.stage import Stage
-from levada_sql.load.state import COLUMNS, State
+from levada_sql.load.state import COLUMNS, REQUIRED, State
 from levada_toolkit.columns import match_name
 from levada_toolkit.deletes import DELETE, deletes_of
 from levada_toolkit.forms import SEPARATOR
@@ -74,6 +76,8 @@ class Earlier:
             self._trace(updates)
         recorded = self._written if options.by_position else self._recorded
         plan.extend(table, recorded, self._written.values(), self.nesting, options.schema_changes)
+        if options.schema_changes == "evolve":
+            plan.loosen(table, self._recalled(REQUIRED) or ())
         if plan.added and options.schema_changes == "fail":
             names = ", ".join(column.name for column in plan.added)
             raise LevadaError(
@@ -134,12 +138,19 @@ class Earlier:
             if found := self._with_values(parts, rows):
                 self.nesting.settle(self._name, parent, found, self._beside(parent, found))
 
+    def _remember_required(self, keep: Callable[[str, Json], None]) -> None:
+        """Only a NOT NULL that came from the source may go when the source's does."""
+        made = [c.name for c in self._plan.columns if not (c.nullable or c.key)]
+        if made and not self._table.columns:
+            keep(REQUIRED, made)
+
     def remember(self) -> None:
         options, keep = self._options, partial(self._step.session.memory.keep, self._name)
         now = {field: column.name for field, column in self._plan.targets.items()}
         naming, by_place = self._plan.naming, options.by_position and self._table.columns
         recorded = naming.record(self._recorded, {} if by_place else now)
         if options.remember:
+            self._remember_required(keep)
             taken = set(now.values())
             keep(
                 self._step.columns_key,

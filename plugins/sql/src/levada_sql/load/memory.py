@@ -8,7 +8,7 @@ from functools import partial
 from levada.contract import Json
 from levada.errors import LevadaError
 from levada_sql.database import Database, DatabaseError, Name, Refused, Statement
-from levada_sql.load.state import State, place_of
+from levada_sql.load.state import REQUIRED, State, place_of
 from levada_sql.load.survey import Found
 from levada_toolkit.nesting import COLUMN_KEYS
 
@@ -33,7 +33,7 @@ class Memory:
             if not (found and found.filled is not False):
                 with suppress(DatabaseError), self._db.attempt():
                     if not state.holds(lacks := state.without_rows(*facts)):
-                        state.clear(but=COLUMN_KEYS if lacks == "empty" else ())
+                        state.clear(but=(*COLUMN_KEYS, REQUIRED) if lacks == "empty" else ())
             if is_needed and not self._db.atomic_ddl:  # Later it would take a second connection.
                 with suppress(DatabaseError):
                     state.prepare()

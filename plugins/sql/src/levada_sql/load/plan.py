@@ -39,6 +39,7 @@ class Plan:
     linked: dict[str, int] = Factory(dict)  # Fields in a foreign key, with the parts that it has.
     widths: dict[str, pa.DataType] = Factory(dict)  # Of the integers that such fields point to.
     _owners: dict[str, str] = Factory(dict)  # The field of a column, where their names differ.
+    _loosened: set[str] = Factory(set)  # The columns that lose their NOT NULL.
     _parsed: set[str] = Factory(set)  # The fields whose text becomes a number.
     _converters: dict[str, Callable[[pa.Array], pa.Array]] = Factory(dict)
 
@@ -46,6 +47,11 @@ class Plan:
     def unaltered(self) -> list[Column]:
         widened = {column.name for column in self.widened}
         return [column for column in self.targets.values() if column.name not in widened]
+
+    @property
+    def widenings(self) -> list[str]:
+        nulls = dict.fromkeys(self._loosened, " with nulls")
+        return [f"{c.name} to {c.declared}{nulls.get(c.name, '')}" for c in self.widened]
 
     @property
     def columns(self) -> list[Column]:
@@ -218,6 +224,24 @@ class Plan:
         self.missing = [column.name for column in lacking]
         self.nulled = [column for column in lacking if column.name in ours]
         self._fit(fresh)
+
+    def loosen(self, table: Table, required: Container[str]) -> None:
+        """Of the `required` columns, lets those take nulls for which the records have no value."""
+        for was in (c for c in table.columns if c.name in required and not (c.nullable or c.key)):
+            name = next((f for f, c in self.targets.items() if c.name == was.name), None)
+            if name is None and was.name in self.missing and not was.defaulted:
+                column = evolve(was, nullable=True)
+                self.nulled = [column if each == was else each for each in self.nulled]
+            elif name and self._has_nulls(name):
+                column = self.targets[name] = evolve(self.targets[name], nullable=True)
+            else:
+                continue
+            self.widened = [*(each for each in self.widened if each.name != was.name), column]
+            self._loosened.add(was.name)
+
+    def _has_nulls(self, name: str) -> bool:
+        field = self.stream.schema.field(name)
+        return bool(field.nullable) and any(values.null_count for values in self._values(name))
 
     def _gets_first_values(self, table: Table, column: Column, field: pa.Field) -> bool:
         if not column.untyped or meta_of(field).empty:

@@ -1,5 +1,6 @@
 """One transaction for all the steps of a run that write to one database."""
 
+import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -10,7 +11,7 @@ from attrs import Factory, define
 from levada.contract import Context, Json, Receipt
 from levada.errors import InDoubt, LevadaError
 from levada_sql import connection
-from levada_sql.database import Address, Column, Database, DatabaseError, Name, Table
+from levada_sql.database import Address, Column, Database, DatabaseError, Name, Snapshot, Table
 from levada_sql.load.cloning import Cloning, Source
 from levada_sql.load.local_commit_log import LocalCommitLog
 from levada_sql.load.memory import Memory
@@ -18,6 +19,7 @@ from levada_sql.load.refilling import Refilling
 from levada_sql.load.state import COLUMNS, State
 from levada_sql.load.survey import Key, Survey
 from levada_sql.seats import Seats
+from levada_toolkit.naming import FIELDS
 from levada_toolkit.values import Sql
 
 _UNBUILT = "unbuilt"
@@ -28,6 +30,7 @@ class Session:
         self._context, self.address, self._timeout = context, address, timeout_seconds
         self._db: Database | None = None
         self._open = False
+        self._snapshot: Snapshot | None = None
         self.lock = threading.RLock()
         self.steps: list[Step] = []
         self.loaded: dict[str, str] = {}  # The source table that each target has taken.
@@ -68,11 +71,29 @@ class Session:
             self._db = None
             self.survey.seen.clear()
 
+    @contextmanager
+    def reading(self) -> Iterator[Snapshot]:
+        """Before the load. A server's tables share one, which ends as the load begins."""
+        engine = connection.engine_of(self.address.url)
+        if self._snapshot is None:
+            seats = Seats.of(self._context)
+            db = seats.take(self.address, self._timeout, False, self._end_reading)
+            self._snapshot = engine.snapshot(db).__enter__()
+        yield self._snapshot
+        if engine.is_file:
+            self._end_reading()
+
+    def _end_reading(self) -> None:
+        snapshot, self._snapshot = self._snapshot, None
+        if snapshot:
+            snapshot.__exit__()
+
     @property
     def db(self) -> Database:
         """In a transaction, from the first time that it is needed."""
         if self.ending:
             raise LevadaError(f"the transaction on {self.address} is already {self.ending}.")
+        self._end_reading()
         if not self._open:
             connection.readable(self._context, self.address, self._timeout)
             self.connect().begin()
@@ -132,6 +153,18 @@ class Session:
             state, facts = seen.state, (bool(seen.table), seen.filled)
         found = state.get(key)
         return found if found is None or state.holds(state.without_rows(*facts)) else None
+
+    def described(self, table: Key) -> tuple[Table | None, dict[str, str]]:
+        """Before the load: the target as it is, and the columns that fields have gone to."""
+        address = self.address
+        if connection.engine_of(address.url).is_file and not os.path.exists(address.database):
+            return None, {}
+        with self.looking() as db:
+            name, recorded = self.survey.expected[table].target(db), None
+            with suppress(DatabaseError), db.attempt():
+                recorded = self.read_state(db, table, name, FIELDS)
+            found = self.survey.look(db, table, name).table if db.pipelines else db.describe(name)
+            return found, recorded or {}
 
     def finds_no_rows(self, table: Key) -> bool:
         """False also if it would be no quicker to ask for that than for the rows."""
@@ -230,6 +263,7 @@ class Session:
 
     def _end(self, ending: str) -> None:
         self.ending = ending
+        self._end_reading()
         for log in self.commit_logs if ending != "in doubt" else ():
             log.settle(ending == "committed")
         if self._db:
@@ -251,7 +285,7 @@ class Step:
     deleted: int = 0
     details: dict[str, Any] = Factory(dict)
     # The columns that each table was given, and those that were widened, before any rows.
-    altered: dict[Name, tuple[list[Column], list[Column]]] = Factory(dict)
+    altered: dict[Name, tuple[list[Column], list[str]]] = Factory(dict)
     before: set[str] = Factory(set)
     after: dict[str, Sequence[Sql]] = Factory(dict)
 

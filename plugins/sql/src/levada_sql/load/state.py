@@ -24,6 +24,7 @@ from levada_sql.database import (
 TABLE = "_levada_state"
 COMMIT = "commit:"  # Starts the key of a commit id. A job has one for each set of parameters.
 COLUMNS = "columns:"  # Starts the key of the columns that a job has written, by field.
+REQUIRED = "required"  # The key of the columns that were made NOT NULL, as the source's were.
 COMMITS_KEPT = timedelta(days=400)  # Longer than the journal keeps a run that could ask.
 _WITHOUT_ROWS = "without rows"  # "empty" or "missing", if the last commit left the table so.
 _COLUMNS = ("id", "target", "name", "state", "saved")

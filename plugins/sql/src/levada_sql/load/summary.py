@@ -21,7 +21,7 @@ def summarise(step: Step, name: Name, plan: Plan, counts: Counter[str], first_wi
     changes = {
         "added": [column.name for column in added + plan.added],
         "missing": plan.missing,
-        "widened": [f"{column.name} to {column.declared}" for column in widened + plan.widened],
+        "widened": widened + plan.widenings,
         "left to the database to compute": plan.computed,
         "renamed": [
             f"{field} to {column.name}"

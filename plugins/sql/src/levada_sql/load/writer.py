@@ -13,7 +13,7 @@ from levada.contract import Change, Context, Json, Reject, Selection, Stream
 from levada.errors import JobError, Problem
 from levada.hooks import hookimpl
 from levada_sql import connection
-from levada_sql.database import DatabaseError, Origin
+from levada_sql.database import Column, DatabaseError, Origin
 from levada_sql.database import Selection as Rows
 from levada_sql.load.altering import alter_first, to_alter_first
 from levada_sql.load.cloning import Cloning, Source
@@ -22,18 +22,20 @@ from levada_sql.load.local_commit_log import LocalCommitLog
 from levada_sql.load.options import LoadOptions
 from levada_sql.load.refilling import Refilling
 from levada_sql.load.session import Session, Step
+from levada_sql.load.stamps import VALID_TO
 from levada_sql.load.state import COMMIT, State
 from levada_sql.load.survey import Expected
 from levada_sql.load.table_load import Load
 from levada_sql.seats import Seats
+from levada_toolkit.columns import match_name
 from levada_toolkit.deletes import deletes_of
 from levada_toolkit.direct import ARROW, Blocks, DirectWriter
 from levada_toolkit.lookahead import LookaheadWriter
-from levada_toolkit.modes import TableReplacer, check_mode, refuse_rows
+from levada_toolkit.modes import TableMaker, TableReplacer, check_mode, refuse_rows
 
 
 @frozen
-class SqlWriter(LoadOptions, DirectWriter, LookaheadWriter, TableReplacer):
+class SqlWriter(LoadOptions, DirectWriter, LookaheadWriter, TableMaker, TableReplacer):
     """Load records into PostgreSQL, MySQL, MariaDB, SQLite, DuckDB or another database."""
 
     @property
@@ -273,6 +275,31 @@ class SqlWriter(LoadOptions, DirectWriter, LookaheadWriter, TableReplacer):
             if found := db.describe(self.target(db, table)):
                 batches = snapshot.batches(Rows(found.columns, found.sql))
                 yield from (batch for batch in batches if not isinstance(batch, Reject))
+
+    def would_make(self, context: Context, table: str) -> bool:
+        return self.create_table and not self._session(context).described((context.step, table))[0]
+
+    def held_keys(
+        self, context: Context, table: str, names: Sequence[str]
+    ) -> Iterator[pa.RecordBatch]:
+        found, recorded = (session := self._session(context)).described((context.step, table))
+        if not found:
+            return
+        with session.reading() as snapshot:
+            db, columns = snapshot.db, {column.name: column for column in found.columns}
+
+            def column_of(field: str) -> Column | None:
+                name = match_name(recorded.get(field) or db.legal(field), list(columns))
+                return columns.get(name or "")
+
+            keys = {name: column for name in names if (column := column_of(name))}
+            ending = column_of(VALID_TO if self.mode == "history" else self.deleted_at_field or "")
+            live = [[f"{db.quote(ending.name)} IS NULL"]] if ending else []
+            rows = Rows([*keys.values()], found.own, conditions=live)
+            for batch in snapshot.batches(rows) if keys else ():
+                if not isinstance(batch, Reject):
+                    fields = map(pa.Field.with_name, batch.schema, keys)
+                    yield pa.record_batch(batch.columns, schema=pa.schema(fields))
 
     def read_state(self, context: Context, table: str, key: str) -> Json:
         session, is_commit, state = self._session(context), key.startswith(COMMIT), None

@@ -319,6 +319,8 @@ class SqlReader(Reader, CaptureReader, DirectReader, KeyScanReader, LookaheadRea
         if split and split.since is not None and (cursor := self._cursor(selection.columns)):
             # A row without a cursor is read so that it is rejected, not missed.
             nulls = f" OR {db.quote(cursor.name)} IS NULL" if cursor.nullable else ""
+            if (zero := snapshot.zero_date(cursor)) and not self._has_start:
+                nulls += f" OR {zero}"  # Otherwise it lies before the start.
             conditions.append([*snapshot.since(cursor, str(split.since)), nulls])
         return evolve(
             selection,
@@ -326,6 +328,10 @@ class SqlReader(Reader, CaptureReader, DirectReader, KeyScanReader, LookaheadRea
             fetch_size=self.fetch_size,
             is_range=bool(split and split.spec),
         )
+
+    @property
+    def _has_start(self) -> bool:
+        return isinstance(self.incremental, Incremental) and self.incremental.start is not None
 
     def _cursor(self, columns: Sequence[Column]) -> Column | None:
         """None if the cursor is not a column as it stands; the engine then filters alone."""

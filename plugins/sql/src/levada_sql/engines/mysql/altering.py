@@ -21,6 +21,8 @@ def changes(
         was = next(old for old in table.columns if old.name == column.name)
         old = next(line.strip(" ,") for line in lines if line.startswith(f"  {name} "))
         rest = old[len(f"{name} {was.declared.removesuffix(types.INSTANT)}") :]
+        if column.nullable and not was.nullable:
+            rest = rest.replace(" NOT NULL", " NULL", 1)
         if column.base.endswith(("text", "blob")):  # MySQL takes their default only in brackets.
             rest = _LITERAL_DEFAULT.sub(r"\1(\2)", rest, 1)
         new = db.definition(column) if was.untyped else f"{name} {column.declared}{rest}"

@@ -21,6 +21,7 @@ from levada_sql.database import (
     listed,
 )
 from levada_sql.engines.mysql import types
+from levada_sql.engines.mysql.labels import with_true_labels
 
 
 class _Listing(NamedTuple):
@@ -141,7 +142,8 @@ def describe_all(db: Database, names: Sequence[Name], is_mariadb: bool) -> dict[
                 facts[fold(row[1])][what].append(row[2:])
         for name in asked:
             if (found := facts[fold(name.table)])["columns"]:
-                tables[name] = _table(db, name, found)
+                table = _table(db, name, found)
+                tables[name] = with_true_labels(db, table) if db.writes or db.planned else table
     return tables
 
 

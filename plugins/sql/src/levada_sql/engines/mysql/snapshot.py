@@ -113,11 +113,8 @@ class MySqlSnapshot(Snapshot):
             column_of(field.name, _declared(field)) for field in self.db.connection.result_columns()
         ]
 
-    def since(self, column: Column, cursor: str) -> Statement:
-        """A zero date stands for none, so it is read as a null is: to be rejected, not missed."""
-        is_dated = column.kind in ("date", "timestamp")
-        zeros = f" OR {self.db.quote(column.name)} = 0" if is_dated else ""
-        return [*super().since(column, cursor), zeros]
+    def zero_date(self, column: Column) -> str:
+        return f"{self.db.quote(column.name)} = 0" * (column.kind in ("date", "timestamp"))
 
     def cursor_value(self, column: Column, cursor: str) -> Any:
         if column.base == "float":  # A FLOAT is compared as the nearest double.

@@ -61,6 +61,10 @@ def labels_of(declared: str) -> tuple[str, ...]:
     return tuple(re.sub(r"''|\\.", lambda m: _ESCAPED.get(m[0], m[0][1]), x) for x in found)
 
 
+def may_hide_labels(declared: str) -> bool:
+    return declared.startswith(("enum(", "set(")) and "?" in declared
+
+
 def column_of(name: str, declared: str, collation: str | None = None) -> Column:
     base = re.split(r"\W", declared)[0]
     given = re.match(r"\w+\((\d+)(?:,(\d+))?\)", declared)
@@ -106,7 +110,7 @@ def wanted(field: pa.Field, column: Column, usual: pa.DataType) -> pa.DataType:
 
 def declaration(field: pa.Field, values: Values, keys: int, width: int, is_mariadb: bool) -> str:
     kind, native = kind_of(field), native_type(field, SCHEME)
-    if native and _NATIVE.fullmatch(native):
+    if native and _NATIVE.fullmatch(native) and not may_hide_labels(native):
         unindexable = keys and re.search("text|blob|json", native.partition("(")[0])
         if not unindexable and (is_mariadb or native not in ("uuid", "inet4", "inet6")):
             return native

@@ -350,6 +350,7 @@ def _bare_name(table: Table) -> str:
 def _retyped(creation: str, old: Column, new: Column) -> str:
     name = re.escape(old.name.replace('"', '""'))
     pattern = rf"""([(,](?:\s|--[^\n]*)*["`\[']?{name}["`\]']?\s+){re.escape(old.declared)}(?!\w)"""
+    pattern += r"\s*NOT NULL" * (new.nullable and not old.nullable)
     changed, count = re.subn(pattern, lambda m: m[1] + new.declared, creation, flags=re.IGNORECASE)
     if count != 1:
         raise LevadaError(f'column "{old.name}" has to become {new.declared}. Change it by hand.')
