@@ -43,6 +43,12 @@ def test_an_unchanged_source_gives_nothing(engine, target, upgrade):
     assert old.ids(job) == FIRST_NIGHT
 
 
+def test_a_column_that_the_source_has_gained_doubles_nothing(upgrade):
+    old = upgrade("sqlite")
+    old.database.sql("ALTER TABLE orders ADD COLUMN channel text DEFAULT 'web'")
+    assert old.run("orders_append").written == 0
+
+
 @pytest.mark.parametrize("engine", ENGINES)
 def test_a_tables_state_needs_no_journal(engine, upgrade):
     old = upgrade(engine)

@@ -39,7 +39,8 @@ from levada_workflow.unit import Unit
 TICK_SECONDS, POLL_SECONDS = 0.5, 0.1
 LOCAL_CONCURRENCY, CLUSTER_CONCURRENCY = 4, 64
 _READ_SINCE = "read_since"  # When the last plain rerun began. What a task read before is outdated.
-_WENT_WELL = dict.fromkeys(COUNTS, 0) | {"status": "succeeded", "read": 2**62, "written": 2**62}
+_MANY = 2**40  # With room for the arithmetic of a condition.
+_WENT_WELL = dict.fromkeys(COUNTS, 0) | {"status": "succeeded", "read": _MANY, "written": _MANY}
 _enclosing: ContextVar[tuple[str, ...]] = ContextVar("workflows", default=())
 Watcher = Callable[[dict[str, Any]], None]
 
