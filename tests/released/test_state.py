@@ -49,6 +49,12 @@ def test_a_column_that_the_source_has_gained_doubles_nothing(upgrade):
     assert old.run("orders_append").written == 0
 
 
+def test_an_upsert_gives_such_a_column_to_its_older_rows(upgrade):
+    old = upgrade("sqlite")
+    old.database.sql("ALTER TABLE orders ADD COLUMN channel text DEFAULT 'web'")
+    assert [old.run("orders_upsert").written for _ in range(2)] == [len(FIRST_NIGHT), 0]
+
+
 @pytest.mark.parametrize("engine", ENGINES)
 def test_a_tables_state_needs_no_journal(engine, upgrade):
     old = upgrade(engine)

@@ -221,7 +221,7 @@ class CursorIncrement(Increment):
         if self.reader.cursor_per and feed.relation != "moved":
             return True  # Those records' parents need not have been read.
         if verdict == "same" or (verdict == "altered" and feed.upserts):
-            return not schema_drift.rewinds(feed, self._survey.marks()[0], self._schema)
+            return not schema_drift.rewinds(feed, self._survey, self._schema, self._known[feed])
         if feed.relation == "moved":
             feed.part_ways()
         else:

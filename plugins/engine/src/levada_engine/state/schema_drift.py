@@ -7,8 +7,10 @@ import pyarrow as pa
 
 from levada_engine.state.cursor import is_time
 from levada_engine.state.feeds import FeedState
+from levada_engine.state.index import Flags
 from levada_engine.state.model import Mark
 from levada_engine.state.needs import mirrors
+from levada_engine.state.survey import Survey
 from levada_toolkit.columns import kind_of, meta_of
 from levada_toolkit.deletes import KeyScanReader
 
@@ -42,12 +44,21 @@ def _has_converted(feed: FeedState, schema: pa.Schema) -> bool:
     return any(all(map(ne, old[name], new[name])) for name in old.keys() & new.keys())
 
 
-def rewinds(feed: FeedState, top: Mark | None, schema: pa.Schema) -> bool:
+def _has_changed_unseen(feed: FeedState, survey: Survey, known: Flags) -> bool:
+    """Format 1 names no columns, but its records at the cursor would still be known."""
+    if not (feed.progress.format_1 and (saved := feed.progress.cursor)) or any(known):
+        return False
+    return any(survey.reaching(saved.value).unless(survey.postdating(saved)))
+
+
+def rewinds(feed: FeedState, survey: Survey, schema: pa.Schema, known: Flags) -> bool:
     """Takes an upsert back to the start, if its older rows would otherwise stay as they were."""
     if not (feed.upserts and _has_columns(feed)) or feed.progress.trusted:
         return False
-    if _is_retyped(feed, top):
+    if _is_retyped(feed, survey.marks()[0]):
         feed.rewind(_RETYPED)
+    elif _has_changed_unseen(feed, survey, known):
+        feed.rewind("its newest records have changed, though their cursor has not")
     elif _has_converted(feed, schema):
         feed.rewind("a column has got another type")
     elif has_other_columns(feed) and (
