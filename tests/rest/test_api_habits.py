@@ -111,6 +111,8 @@ def test_copy_does_not_take_an_error_for_a_json_file(serve):
         levada_engine.read(f"{serve(error).url}/a.json")
     stored = serve(Reply(error, 200, {"Last-Modified": "Mon, 02 Mar 2026 08:00:00 GMT"}))
     assert levada_engine.read(f"{stored.url}/a.json").read_all().to_pylist() == [error]
+    with pytest.raises(LevadaError, match="holds an error"):
+        levada_engine.read(serve({"ok": False, "requestId": "r1", "time": 5}).url + "/a.json")
     build = {"name": "nightly", "status": "failed", "seconds": 3}
     assert levada_engine.read(f"{serve(build).url}/a.json").read_all().to_pylist() == [build]
 

@@ -192,6 +192,11 @@ def test_a_bare_request_of_an_auth_gets_its_host_and_length(serve):
             {"type": "oauth2", "token_url": "/in", "client_id": "c", "client_secret": "s3cr+t/=="},
             b'\xef\xbb\xbf{"access_token":"t0ken-123"}',
         ),
+        (
+            {"type": "oauth2", "token_url": "/in", "client_id": "c", "client_secret": "s3cr+t/=="},
+            b"access_token=t0ken%2D123&scope=&expires_in=60&token_type=bearer",
+        ),
+        ({"type": "login", "url": "/in"}, b"token=t0ken-123"),
         ({"type": "login", "url": "/in", "token_path": "$"}, b"t0ken-123\n"),
     ],
 )

@@ -11,7 +11,8 @@ import levada_engine
 from levada.errors import JobError
 from levada_rest.curl import shell_words
 from levada_rest.curl.importer import CurlImporter
-from tests.rest.server import rows
+from tests.rest.jobs import ids
+from tests.rest.server import in_turn, rows
 
 URL = "https://shop.example/a"
 
@@ -31,6 +32,8 @@ def test_quoted_words_come_back(words):
         ("-sSL --compressed -H 'sec-ch-ua: x' -H 'If-None-Match: y' | jq .", {}),
         ("\\\n -k -m5 # a comment", {"verify": False, "timeout_seconds": "5"}),
         ("-G -d a=1 -d a=2 --data-urlencode 'q=x &y'", {"query": {"a": ["1", "2"], "q": "x &y"}}),
+        ("2>/dev/null -k >'a b'.json 2>&1 \\\n -G -d a=1", {"verify": False, "query": {"a": "1"}}),
+        ("-k&>> out-$(date +%F).json\ncat out.json", {"verify": False}),
         ('-G -d "$top=5"', {"query": {"$top": "5"}}),
         ("-XPUT -d 'a=x+y&b=%26'", {"method": "PUT", "form": {"a": "x y", "b": "&"}}),
         ('--data-raw $\'{"a":"it\\\'s \\u00e9"}\'', {"method": "POST", "json": {"a": "it's é"}}),
@@ -86,6 +89,9 @@ def test_no_credential_is_printed(arguments, capsys):
         ("curl -s", "one URL"),
         (f"curl '{URL}", "never closed"),
         (f"curl {URL}?key=<YOUR_KEY>&state=all", "in place of <YOUR_KEY>"),
+        (f"curl {URL} <<END -d @-", "its input"),
+        (f"curl {URL} >a\ncurl {URL} >b", "several"),
+        ("curl https://ana:caf%E9@shop.example", "not UTF-8"),
         (f"curl {URL} -H", "lacks its value"),
         (f"curl {URL} -d @body.json", "reads a file"),
         (f"curl {URL} -X DELETE", "DELETE"),
@@ -110,6 +116,16 @@ def test_the_printed_job_runs(serve, levada):
     request = api.requests[0]
     assert (request.target, request.body.decode()) == ("/a?zip=007&e=", body)
     assert request.headers["Authorization"] == "Bearer other"
+
+
+def test_bytes_of_another_encoding_are_sent_as_they_were(serve):
+    api = serve(in_turn({"data": rows(1), "next": "?page=2"}, {"data": rows(2), "next": None}))
+    found = step(f"curl '{api.url}/a?q=caf%E9&q=tea&n=%C3%A9' -d 'city=Malm%F6&b=1'")
+    assert ids(found.pop("url"), **found) == [1, 2] and "q=caf%E9" in api.requests[1].target
+    request = api.requests[0]
+    assert (request.target, request.body) == ("/a?q=caf%E9&q=tea&n=%C3%A9", b"city=Malm%F6&b=1")
+    assert request.headers["Content-Type"] == "application/x-www-form-urlencoded"
+    assert "s3cr" not in str(step(f"curl '{URL}?api_key=s3cr%E9t' -d 'password=s3cr%E9t'"))
 
 
 def test_an_endpoint_entry_runs(serve, levada):

@@ -81,6 +81,26 @@ def test_formats_are_told_by_their_bytes(serve):
         assert exported(exporting(serve, in_turn({"status": "busy"}, DONE), file)) == [1, 2]
 
 
+def test_a_packed_or_large_envelope_is_read_as_a_small_one_is(serve, monkeypatch):
+    def packed(*parts):
+        files = [Reply(gzip.compress(part.encode()), 200, BYTES) for part in parts]
+        links = [f"/{n}" for n in range(len(parts))]
+        return exporting(serve, DONE | {"url": links}, in_turn(*files))
+
+    assert exported(packed('{"data":[{"id":1},{"id":2}]}\n', '{"data":[]}')) == [1, 2]
+    line = '{"id":3,"items":[{"id":9}]}'
+    assert exported(packed('{"id":3,"lines":[{"id":9}]}\n', '{"id":4,"tags":[]}')) == [3, 4]
+    assert "one record or many" in load(packed(line + "\n").url, **job()).error
+    assert exported(packed('{"id":1}\n{"id":2}', line)) == [1, 2, 3]
+    assert "expired" in load(packed('{"error":"expired"}').url, **job()).error
+    monkeypatch.setattr(exports, "_IN_MEMORY_BYTES", 0)
+    long = [{"id": n, "text": "x" * 70_000} for n in (1, 2)]
+    assert exported(packed(json.dumps({"columns": rows(9), "data": long}))) == [1, 2]
+    assert exported(packed("\n".join(map(json.dumps, long)))) == [1, 2]
+    api = exporting(serve, DONE, {"users": long, "orders": long})
+    assert "`records: users` or `records: orders`" in load(api.url, **job()).error
+
+
 def test_a_signed_url_elsewhere_gets_no_credentials_and_is_not_kept(serve):
     cut = Raw([b"HTTP/1.1 200 OK\r\nContent-Length: 99\r\n\r\nid,name\n1,a\n"])
     store, link = serve(in_turn(cut, Reply(CSV, 200, TEXT))), "/f.csv?Sig=s1gned%2Fvalue&a=b,c"

@@ -88,6 +88,65 @@ def test_a_stored_record_may_hold_an_error_of_its_own(serve):
     assert counts(report) == ("succeeded", 1, 1, 0)
 
 
+def test_a_flag_a_meta_block_or_a_validation_message_may_refuse(serve):
+    warning = {"validationState": "Warning", "validationMessage": "no such street"}
+    refusals = [
+        Reply(b"false"),
+        Reply(b"False\n", 200, {"Content-Type": "text/plain"}),
+        {"jsonrpc": "2.0", "id": 1, "result": False},
+        {"meta": {"status": "error"}},
+        {"meta": {"code": 4003, "message": "It exists"}, "data": {}},
+        {"response": {"status": "error", "message": "no"}},
+        {"validationMessages": [{"fieldPath": "info", "validationCode": "NAME_INVALID"}]},
+        {"data": {"validation_messages": [warning, {"level": "ERROR", "message": "no"}]}},
+    ]
+    successes = [
+        *(Reply(body) for body in (b"true", b"OK", b"{}", b"[]", b"0", b"null", b"[true]")),
+        {"status": "ok", "data": False},
+        {"data": {"code": "A1", "message": "Queued for delivery"}},
+        {"duplicate": False, "flags": [False]},
+        {"meta": {"status": 200, "msg": "OK"}},
+        {"id": 9, "meta": {"status": "failed"}, "result": False},
+        {"validationMessages": []},
+        {"validationMessages": [warning, "Warning: cut short"]},
+        {"id": 9, "validationMessages": ["was cut short"]},
+        {"success": True, "validationMessages": ["was cut short"]},
+        Reply({"validationMessages": ["was cut short"]}, 201),
+    ]
+    records = [{"n": n} for n in range(len(refusals + successes))]
+    report = send(records, serve(in_turn(*refusals, *successes)).url, errors={"max_rejects": 99})
+    assert counts(report) == ("succeeded", len(successes), len(refusals), 0)
+    assert [each["raw"] for each in levada_engine.rejects()][-1] == f'{{"n":{len(refusals) - 1}}}'
+    own = [{"ok": False}, {"meta": {"status": "error"}}, {"result": False}, {"results": [False]}]
+    own += [{"validationMessages": ["no"]}, {"errors": [{"ok": False}], "status": "failed"}]
+    assert send(own, serve(lambda request: request.json).url).written == len(own)
+    assert send(own[:1], serve(Reply(b"false")).url).rejected == 1
+
+
+def test_an_echo_of_the_steps_own_body_is_no_refusal(serve):
+    def echo(request):
+        body = request.query | (request.form if b"=" in request.body else request.json)
+        listed = [each | {"id": n} for n, each in enumerate(body.get("errors", ()))]
+        return body | ({"errors": listed} if listed else {})
+
+    api, records = serve(echo), [{"message": f"disk {name} is full"} for name in "abc"]
+    fixed = {"status": "failed"}
+    for options in (
+        {"json": fixed},
+        {"form": fixed},
+        {"query": fixed},
+        {"json": fixed, "records": "data"},
+        {"json": fixed, "records": "errors", "batch_size": 2},
+        {"records": "log.failures", "batch_size": 2},
+    ):
+        assert counts(send(records, api.url, **options)) == ("succeeded", 3, 0, 0), options
+    api = serve(in_turn(fixed, records[1] | fixed | {"reason": "it is too long"}))
+    assert send(records[:2], api.url, errors=LENIENT, json=fixed).rejected == 2
+    for errors in records[:2], [each | {"reason": "too long"} for each in records]:
+        report = send(records, serve({"errors": errors}).url, records="errors", batch_size=3)
+        assert counts(report) == ("failed", 0, 0, 3)
+
+
 def test_a_failure_among_too_few_results_leaves_the_batch_in_doubt(serve):
     records = [{"n": "a"}, {"n": "b", "status": "error"}, {"n": "c"}]
     assert send(records, serve(records[:2]).url, batch_size=3).written == 3
@@ -110,6 +169,9 @@ def test_a_refused_login_stops_and_leaves_no_doubt(serve, refusal):
         ({"errors": True, "items": [{"index": {"status": s}} for s in (201, 400, 201)]}, None),
         (Reply([{"success": each} for each in (True, False, True)], 207), None),
         (Reply([{"success": each} for each in (True, False, True)], 400), None),
+        ([True, False, True], None),
+        ({"results": [True, False, True]}, {"path": "results"}),
+        ([{}, {"validationMessages": ["no"]}, {"id": 3, "validationMessages": None}], None),
         ({"insertErrors": [{"index": 1, "reason": "no"}]}, None),
         ({"r": [{}, {"fel": "nej"}, {"fel": None}]}, {"path": "r", "error_path": "fel"}),
         ([{"ok": each} for each in (True, False, True)], {"path": "$", "error_path": "ok"}),
@@ -137,6 +199,7 @@ def test_a_rerun_sends_only_the_refused_part_of_a_batch(serve):
         ({"inserted": 2, "failed": 1}, None),
         (Reply({"inserted": 2, "error": "bad"}, 400), None),
         ({"r": [{}, {}]}, {"path": "r"}),
+        ([True, False], None),
         (Reply(b"<html><title>Maintenance"), None),
     ],
 )

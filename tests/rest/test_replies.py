@@ -167,9 +167,11 @@ def test_a_failure_is_told_from_what_only_looks_like_one(serve):
     assert "holds an error" in failure(
         serve({"status": False, "message": "Invalid API key", "data": []}).url, **once
     )
+    assert "holds an error" in failure(serve({"meta": {"status": "error"}, "data": []}).url, **once)
     notice = Reply(b"Error: you cannot access this", 200, {"Content-Type": "text/csv"})
     assert "holds an error" in failure(serve(notice).url, **once)
     assert ids(serve({"code": 1, "message": "Data fetched", "data": []}).url, **once) == []
+    assert ids(serve({"meta": {"status": 200, "msg": "OK"}, "data": []}).url, **once) == []
     job = {"id": 5, "status": "failed", "error": "Rate limit exceeded"}
     assert ids(serve(job).url, records="$", **once) == [5]
     table = Reply(b"[n],id\n1,2\n", 200, {"Content-Type": "text/csv"})

@@ -282,6 +282,13 @@ def test_a_kill_leaves_neither_the_tap_nor_its_config():
     assert not Path("a.jsonl").exists()
 
 
+def test_a_catalog_may_have_null_for_its_metadata():
+    items = [None, *({"breadcrumb": at, "metadata": None} for at in ([], ["properties", "id"]))]
+    catalog = [entry("a", id={}) | {"metadata": items}, entry("b") | {"metadata": None}]
+    catalog.append(entry("c") | {"schema": None})
+    assert run(play([record(name, id=1) for name in "abc"], catalog), JSON).written == 3
+
+
 def test_a_mirror_keeps_a_stream_that_the_tap_passes_over():
     catalog, first = [entry("a"), entry("b")], [schema("a"), record("a", id=1)]
     run(play([*first, schema("b"), record("b", id=1)], catalog), sql("mirror"))

@@ -29,7 +29,7 @@ PUBLIC = {
     "direct": "ARROW CSV Blocks DirectReader DirectWriter Encoded Restart allow_changes "
     "await_types confirm_types keep_rows",
     "file_reader": """FILE_NAME MAX_RECORD_BYTES EmptyFile FileReader FolderFilter TextWindow
-        archive_members codec_of compression_of count_lines data_files extension_of
+        archive_members codec_of compression_of count_lines data_files decompressed extension_of
         files_within limit_expansion unpacked_name""",
     "file_writer": """PART STANDARD_OUTPUT TABLE TIME_AS_TEXT UUID FileWriter Publication
         StateFolder TypedFiles""",

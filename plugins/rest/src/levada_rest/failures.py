@@ -19,6 +19,7 @@ _UNFINISHED = lazy(r"timedout|incomplete(results|search)?|(is)?partial(results?|
 _STATUS = lazy(r"stat|result|outcome|(request|response)?status(code)?")
 _ERROR = lazy(r"(has|is)?errors?|errormessages?|err(or)?code")
 _MESSAGE = lazy(r"message|(err)?msg|detail")
+_ABOUT_THE_REPLY = lazy(r"(response)?(meta(data)?|head(er)?)")
 _TELLING = lazy(
     "|".join(each.pattern for each in (_SUCCESS, _UNFINISHED, _STATUS, _ERROR, _MESSAGE)) + "|code"
 )
@@ -53,6 +54,11 @@ _SHORT_BYTES = 1 << 11
 def is_telling(key: object) -> bool:
     """Whether `failure_in` looks at this key."""
     return bool(_TELLING.fullmatch(plain(key)))
+
+
+def is_about_the_reply(key: object) -> bool:
+    """Whether an object under this key may hold the reply's status, as `meta` does."""
+    return bool(_ABOUT_THE_REPLY.fullmatch(plain(key)))
 
 
 def failure_in(members: Mapping[str, Json], by_message: bool = False) -> str | None:

@@ -29,13 +29,20 @@ def as_names(value: Json) -> list[str]:
     return [value] if isinstance(value, str) else [str(each) for each in value or ()]
 
 
+def _without_nulls(entry: Entry) -> Entry:
+    """A tap may write null for the metadata that it lacks, at any level, or for a schema."""
+    items = (item for item in entry.get("metadata") or () if item)
+    metadata = [item | {"metadata": item.get("metadata") or {}} for item in items]
+    return entry | {"metadata": metadata, "schema": entry.get("schema") or {}}
+
+
 def _metadata(entry: Entry, *breadcrumb: str) -> dict[str, Any]:
     """Of the stream or of a field; it is added if there is none."""
-    items = entry["metadata"] = entry.get("metadata") or []
+    items = entry["metadata"]
     found = next((i for i in items if tuple(i.get("breadcrumb") or ()) == breadcrumb), None)
     if found is None:
-        items.append(found := {"breadcrumb": list(breadcrumb)})
-    return found.setdefault("metadata", {})  # type: ignore[no-any-return]
+        items.append(found := {"breadcrumb": list(breadcrumb), "metadata": {}})
+    return found["metadata"]  # type: ignore[no-any-return]
 
 
 def _stated(entry: Entry, name: str) -> Json:
@@ -56,7 +63,7 @@ class Catalog:
     def __init__(self, entries: Sequence[Entry], is_discovered: bool = False) -> None:
         self.is_discovered = is_discovered
         self.is_whole = is_discovered or any("schema" in entry for entry in entries)
-        self.entries = {id_of(entry): entry for entry in entries}
+        self.entries = {id_of(entry): _without_nulls(entry) for entry in entries}
         shared = Counter(map(name_of, self.entries.values()))
         self.tables = {
             stream: name_of(entry) if shared[name_of(entry)] == 1 else stream
@@ -105,7 +112,7 @@ class Catalog:
         """The catalog's text, with these streams and all their fields selected."""
         entries = deepcopy(self.entries)
         for stream, entry in entries.items():
-            own, schema = _metadata(entry), entry.setdefault("schema", {})
+            own, schema = _metadata(entry), entry["schema"]
             own["selected"] = schema["selected"] = stream in streams  # Older taps read the schema.
             if not method_of(entry) and own.keys() & _DATABASE_MARKS:
                 own["replication-method"] = "FULL_TABLE"  # Such taps skip a table without one.
@@ -119,8 +126,8 @@ class Catalog:
         return encode({"streams": list(entries.values())})
 
     def unsupported(self, stream: str) -> list[str]:
-        items = self.entries[stream].get("metadata") or ()
-        lacking = (i for i in items if i.get("metadata", {}).get("inclusion") == "unsupported")
+        items = self.entries[stream]["metadata"]
+        lacking = (i for i in items if i["metadata"].get("inclusion") == "unsupported")
         return [item["breadcrumb"][-1] for item in lacking if item.get("breadcrumb")]
 
     def is_resent(self, stream: str) -> bool:

@@ -60,6 +60,7 @@ __all__ = [
     "compression_of",
     "count_lines",
     "data_files",
+    "decompressed",
     "extension_of",
     "files_within",
     "limit_expansion",

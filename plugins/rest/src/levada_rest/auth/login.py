@@ -17,6 +17,7 @@ from levada_rest.auth.tokens import (
     Grant,
     Obtaining,
     TokenAuth,
+    as_json,
     keep_cookies,
     logging_in,
     login_url,
@@ -75,8 +76,9 @@ class Login(RequestOptions, TokenAuth):
             # Only names are shown: the token is likely there, under another one.
             raise LevadaError(
                 f'the login at {login.url.path} gave no token at "{self.token_path}"'
-                f"{' and no cookie' * self.cookies}. {contents(response.content)} Check the "
-                "credentials; `token_path` says where the token is, `cookies: true` keeps cookies."
+                f"{' and no cookie' * self.cookies}. {contents(as_json(response))} Check "
+                "the credentials; `token_path` says where the token is, "
+                "`cookies: true` keeps cookies."
             )
         return Grant(token, cookies if self.cookies else None)
 

@@ -18,7 +18,15 @@ from levada.options import option
 from levada.secrets import Secret
 from levada_rest import replies
 from levada_rest.auth.static import basic_header
-from levada_rest.auth.tokens import Grant, Obtaining, TokenAuth, logging_in, login_url, secret_at
+from levada_rest.auth.tokens import (
+    Grant,
+    Obtaining,
+    TokenAuth,
+    as_json,
+    logging_in,
+    login_url,
+    secret_at,
+)
 from levada_rest.envelope import contents
 from levada_rest.options import refuse
 from levada_rest.template import Template
@@ -107,10 +115,10 @@ def granted(context: Context, response: httpx.Response, asked_at: float) -> Gran
         raise replies.failure(response, "the token endpoint answered")
     token, lifetime = secret_at(context, response, "access_token"), math.inf
     if token is None:
-        found = contents(response.content)
+        found = contents(as_json(response))
         raise LevadaError(f'the token endpoint gave no "access_token". {found}')
     with suppress(TypeError, ValueError):
-        lifetime = float(paths.find(response.content, "expires_in")) or math.inf
+        lifetime = float(paths.find(as_json(response), "expires_in")) or math.inf
     return Grant(token, expires=asked_at + lifetime * TRUSTED_SHARE)
 
 

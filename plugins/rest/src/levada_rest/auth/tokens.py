@@ -8,7 +8,7 @@ import time
 from collections.abc import Generator
 from contextlib import nullcontext
 from typing import NamedTuple
-from urllib.parse import quote
+from urllib.parse import parse_qsl, quote
 
 import httpx
 from attrs import frozen
@@ -27,6 +27,7 @@ BASE_URL = "levada.base_url"
 IS_LOGIN = "levada.is_login"
 _MAX_LOGIN_REDIRECTS = 5
 _BARE_TOKEN = re.compile(rb"[\w.~+/=-]{8,}")  # A reply of plain text.
+_FORM = re.compile(rb"[\w.-]+=[^=\s]")  # Its start. Base64 has `=` only at its end.
 
 
 class Grant(NamedTuple):
@@ -115,11 +116,19 @@ def logging_in(request: httpx.Request) -> Generator[httpx.Request, httpx.Respons
     return response
 
 
-def secret_at(context: Context, response: httpx.Response, path: str) -> str | None:
+def as_json(response: httpx.Response, path: str = "") -> bytes:
+    """A login's reply, which may be a form, as GitHub's is, or nothing but the token."""
     content = response.content.removeprefix(codecs.BOM_UTF8).strip()
+    if path == "$" and _BARE_TOKEN.fullmatch(content):
+        return encode(content.decode()).encode()
+    if _FORM.match(content):
+        return encode(dict(parse_qsl(content.decode(errors="replace")))).encode()
+    return content
+
+
+def secret_at(context: Context, response: httpx.Response, path: str) -> str | None:
     try:
-        is_bare = path == "$" and _BARE_TOKEN.fullmatch(content)
-        value = content.decode() if is_bare else paths.find(content, path)
+        value = paths.find(as_json(response, path), path)
     except (ValueError, RecursionError):
         return None
     if type(value) not in (str, int) or value == "":

@@ -7,7 +7,7 @@ from collections import defaultdict
 from contextlib import suppress
 from email import message_from_string
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import unquote, unquote_plus, unquote_to_bytes
 
 from attrs import frozen
 
@@ -21,6 +21,7 @@ from levada_rest.curl.options import options_in
 from levada_rest.curl.shell_words import VARIABLE
 from levada_toolkit import paths
 from levada_toolkit.secrets import is_secret_name
+from levada_toolkit.strings import is_utf8
 from levada_toolkit.text import literal
 
 # Set by the client itself, or only by a browser. With an If- header the reply may be an empty 304.
@@ -71,14 +72,18 @@ class _Command:
         url = url if "://" in url or url.startswith("\0") else f"http://{url}"
         if login := re.match(r"(\w+://)([^/?]*)@", url):
             url = login[1] + url[login.end() :]
+            if not _is_text(login[2]):
+                raise JobError("the user or password in the URL holds bytes that are not UTF-8.")
             given["user"].insert(0, unquote(login[2]))
         url, _, query = re.sub(r"\\([][{}])", r"\1", url).partition("?")
         pieces = "&".join([query, data if given["get"] else "", *given["url-query"]]).split("&")
-        flags = "&".join(piece for piece in pieces if piece and "=" not in piece)
-        params = urls.params_of("?" + "&".join(piece for piece in pieces if "=" in piece))
+        # What `query` cannot spell stays in the URL, with the other values of its name.
+        unspelt = {_name_of(piece) for piece in pieces if not _is_text(piece)}
+        kept = [p for p in pieces if p and ("=" not in p or _name_of(p) in unspelt)]
+        params = urls.params_of("?" + "&".join(piece for piece in pieces if piece not in kept))
         body = {} if given["get"] else self._body(data)
         found = {
-            "url": self._text("", f"{url}?{flags}" if flags else url),
+            "url": self._text("", f"{url}?{'&'.join(kept)}" if kept else url),
             "method": self._method(bool(body)),
             "auth": self._auth(),
             "headers": self._pairs(self._headers, are_headers=True),
@@ -169,7 +174,7 @@ class _Command:
                     self._drop_header("content-type")
                 return {"json": self._json("", document)}
         is_form = all(re.match(r"[^\s={<]+=", piece) for piece in data.split("&"))
-        if is_form and (media_type or _FORM).startswith(_FORM):
+        if is_form and _is_text(data) and (media_type or _FORM).startswith(_FORM):
             self._drop_header("content-type")
             return {"form": self._pairs(urls.params_of(f"?{data.replace('#', '%23')}"))}
         if not media_type and not data.lstrip().startswith(("{", "[")):
@@ -222,6 +227,15 @@ class _Command:
         for name in set(VARIABLE.findall(value)) - set(self.variables.values()):
             self.variables[f"\0{name}\0"] = name
         return VARIABLE.sub(r"${env:\1}", literal(value))
+
+
+def _is_text(encoded: str) -> bool:
+    """Rather than in another encoding, as `%E9` is."""
+    return is_utf8(unquote_to_bytes(encoded))
+
+
+def _name_of(piece: str) -> str:
+    return unquote_plus(piece.partition("=")[0])
 
 
 def _parts_of(media_type: str, data: str) -> list[tuple[str, str]]:

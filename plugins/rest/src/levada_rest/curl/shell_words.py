@@ -11,14 +11,17 @@ from levada.errors import JobError
 VARIABLE = re.compile(r"\0(\w+)\0")
 _PIECE = re.compile(
     r"""(?P<space>\s+|(?<=\s)[\\`][ \t]*(?:\n|\Z)|(?<!\S)\#[^\n]*)
-    |(?P<end>[|;<]|\d?>|&&|&(?=\s|\Z))
+    |(?P<redirection>(?:(?<!\S)\d+|&)?(?:<+|>+)[&|]?[ \t]*
+        (?:\([^)]*\)|`[^`]*`|'[^']*'|"(?:[^"\\]|\\.)*"|\\[^\n]|[^\s'"\\|;<>&])*)
+    |(?P<end>[|;]|&&|&(?=\s|\Z))
     |'(?P<single>[^']*)'
     |\$'(?P<escaped>(?:[^'\\]|\\.)*)'
     |"(?P<double>(?:[^"\\]|\\.)*)"
     |\\(?P<one>.)
-    |(?P<bare>(?:[^\s'"\\|;<>&$]|\$(?!')|&(?![&\s]|\Z))+)""",
+    |(?P<bare>(?:[^\s'"\\|;<>&$]|\$(?!')|&(?![&>\s]|\Z))+)""",
     re.VERBOSE | re.DOTALL,
 )
+_NEXT_COMMAND = re.compile(r"[ \t]*\n\s*[^\s-]")
 _EXPANSION = re.compile(r'\\([$`"\\\n])|\$\{([A-Za-z_]\w*)\}|\$([A-Za-z_]\w*)|(\$[({]|`)')
 _ESCAPE = re.compile(
     rb"\\(x[0-9a-fA-F]{1,2}|u[0-9a-fA-F]{1,4}|U[0-9a-fA-F]{1,8}|[0-3]?[0-7]{1,2}|.)", re.S
@@ -27,23 +30,23 @@ _CONTROLS = dict(zip(b"abefnrtv\\'\"?", b"\a\b\x1b\f\n\r\t\v\\'\"?", strict=True
 
 
 def split(command: str) -> list[str]:
-    """The words of the first command. What follows a pipe or a redirection is left out."""
+    """The words of the first command. A redirection is left out, and what follows a pipe."""
     text = command.replace("\r\n", "\n").replace("\0", "").strip().removeprefix("$ ")
     if re.match(r"[^'\"]*\^\"", text) or re.search(r" \^\n", text):
         text = _from_windows(text)
     words: list[str] = []
-    at, in_word = 0, False
+    at, in_word, is_redirected = 0, False, False
     while at < len(text):
         piece = _PIECE.match(text, at)
         if piece is None:
             raise JobError("a quote in the command is never closed.")
         at, kind = piece.end(), str(piece.lastgroup)
-        if kind == "end":
-            if blank := re.match(r"<[\w -]+>", text[at - 1 :]):
-                raise JobError(
-                    f"put a value, or a variable such as $TOKEN, in place of {blank[0]}."
-                )
-            if re.search(r"(^|[\s;&])curl\s", text[at:]):
+        if kind == "redirection":
+            _check_redirection(text[piece.start() :])
+            kind, is_redirected = "space", True
+        # A pasted command may have lost its backslashes, so not every line's end is its end.
+        if kind == "end" or (is_redirected and _NEXT_COMMAND.match(text, piece.start())):
+            if re.search(r"(^|[\s;&])curl\s", text[piece.start() :]):
                 raise JobError("the input holds several curl commands. Import one at a time.")
             break
         if kind != "space":
@@ -51,6 +54,13 @@ def split(command: str) -> list[str]:
             words[-1] += _decoded(kind, piece[kind])
         in_word = kind != "space"
     return words
+
+
+def _check_redirection(rest: str) -> None:
+    if blank := re.match(r"<[\w -]*\w>", rest):
+        raise JobError(f"put a value, or a variable such as $TOKEN, in place of {blank[0]}.")
+    if rest.startswith("<<"):
+        raise JobError("<< gives curl its input. Put that content in the command instead.")
 
 
 def _decoded(kind: str, text: str) -> str:

@@ -3,7 +3,7 @@
 import msgspec
 
 from levada.errors import LevadaError
-from levada_rest import envelope
+from levada_rest import envelope, failures
 from levada_rest.paging import hints
 from levada_rest.paging.reply import Reply
 from levada_toolkit import paths
@@ -14,6 +14,7 @@ from levada_toolkit.patterns import lazy
 EMPTY = lazy(rb"\[\s*\]")
 OF_ARRAYS = lazy(rb"\[\s*\[")
 _OF_OBJECTS = lazy(rb"\[\s*\{")
+_NOTHING = (b"0", b"null", b"false")
 _NEVER_RECORDS = ("error", "errors", "warnings", "links", "link", "_links")
 # These match a key in lower case, without its punctuation.
 _COLUMNS = lazy(r"col(umn)?s|(column|field)(names|headers)|fields|headers?|schema|meta")
@@ -60,6 +61,19 @@ def is_one_record(reply: Reply) -> bool:
     return bool(hints.id_fields(reply.top)) and not any(
         _ROWS.fullmatch(envelope.plain(key)) and envelope.first_byte(raw) in b"[{"
         for key, raw in reply.top.items()
+    )
+
+
+def may_hold_list(reply: Reply) -> bool:
+    """Or tell of one, or of an error. An empty array beside other data is a record's."""
+    values = list(envelope.branches(reply.top))
+    return (
+        any(_OF_OBJECTS.match(raw) or OF_ARRAYS.match(raw) for _, raw in values)
+        or any(EMPTY.fullmatch(raw) and _ROWS.fullmatch(envelope.plain(s[-1])) for s, raw in values)
+        or all(
+            EMPTY.fullmatch(raw) or bytes(raw) in _NOTHING or any(map(failures.is_telling, steps))
+            for steps, raw in values
+        )
     )
 
 

@@ -45,7 +45,7 @@ class Failed(NoRecords):
         super().__init__(text + more, reply.body)
         self.page, self.response = page, reply.response
         # Neither a refused login nor a query that cannot be parsed gets better.
-        told = _telling(reply)
+        told = _telling(reply.top)
         is_invalid = b'"locations"' in reply.body and b'"path"' not in reply.body
         self.may_pass = not (is_invalid or failures.is_about_credentials(told))
 
@@ -224,7 +224,9 @@ class Page:
         top = self.reply.top
         if self.reply.is_vouched or (self._is_whole and not all(map(failures.is_telling, top))):
             return False
-        told = _telling(self.reply, (self.steps or ("",))[0])
+        told = _telling(top, (self.steps or ("",))[0])
+        for key in filter(failures.is_about_the_reply, top) if by_code else ():
+            told = _telling(envelope.members(top[key])) | told
         if not told:
             return False
         # A status may be that of a record, or the filter that was asked for.
@@ -330,9 +332,9 @@ def count_of(item: Batch | Reject | Page) -> int:
     return len(item.records) if isinstance(item, Batch) else 1
 
 
-def _telling(reply: Reply, but: object = None) -> dict[str, Json]:
+def _telling(members: Mapping[str, msgspec.Raw], but: object = None) -> dict[str, Json]:
     """The members of a reply that may tell of a failure."""
-    found = ((key, raw) for key, raw in reply.top.items() if failures.is_telling(key))
+    found = ((key, raw) for key, raw in members.items() if failures.is_telling(key))
     return {key: paths.decode(raw) for key, raw in found if key != but}
 
 

@@ -193,8 +193,10 @@ class _Links(Following):
         here = page.response.url.copy_with(userinfo=b"")
         if link and link.startswith("?"):  # It tells only what changes.
             named = dict(urls.params_of(link))
-            kept = [pair for pair in urls.params_of(str(here)) if pair[0] not in named]
-            link = urls.with_params(link, [p for p in kept if _is_filter(p[0], page)])
+            kept = urls.without_params(
+                str(here), lambda n, _: n in named or not _is_filter(n, page)
+            )
+            link = urls.joined(link.partition("#")[0], "?" + kept.partition("?")[2])
         return str(urls.parsed(link, here)) if link else None
 
 

@@ -18,6 +18,7 @@ from levada_toolkit.http import TooLarge
 from levada_toolkit.retry import Transient
 
 _REASON = re.compile("(?i)err|reason|description")
+_OF_THE_CALL = re.compile("(request|trace|correlation)id|time(stamp)?|path|(api)?version")
 
 
 def survey(paging: Paging, warn: Callable[[str], None]) -> dict[str, Json] | None:
@@ -57,6 +58,7 @@ def _is_document(response: httpx.Response) -> bool:
         return _is_stored(response)
     has_reason = failures.has_message(told) or any(map(_REASON.search, told))
     data = [key for key, value in told.items() if value and not failures.is_telling(key)]
+    data = [key for key in data if not _OF_THE_CALL.fullmatch(envelope.plain(key))]
     return len(data) > 1 and not has_reason
 
 

@@ -12,6 +12,7 @@ from urllib.parse import quote
 import httpx
 import msgspec
 import pyarrow as pa
+from attrs import evolve
 
 from levada.contract import Batch, Checkpoint, Item, Json, Reject, Stopped
 from levada.errors import Interrupted, JobError, LevadaError
@@ -22,11 +23,12 @@ from levada_rest.paging import hints
 from levada_rest.paging.decoding import Decoding
 from levada_rest.paging.discovery import sign_of_more
 from levada_rest.paging.fetching import Asking, Refused
-from levada_rest.paging.locating import is_one_record
+from levada_rest.paging.locating import is_one_record, may_hold_list
 from levada_rest.paging.page import Layout, Page
 from levada_rest.paging.pager import Paging
 from levada_rest.paging.progress import Progress
 from levada_rest.paging.reply import Incomplete, Reply, json_text
+from levada_rest.read import json_files
 from levada_rest.read.downloads import Download, read_file, suffix_for, unzipped
 from levada_rest.read.poll import Poll, Status, tells_of_more
 from levada_rest.template import TOKEN_MARK, Template, holds_credential, text_of
@@ -34,7 +36,7 @@ from levada_toolkit.http import asked_wait
 from levada_toolkit.json import encode
 
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.25, 15.0
-_IN_MEMORY_BYTES, _ENVELOPE_BYTES = 16 << 20, 1 << 16
+_IN_MEMORY_BYTES = 16 << 20
 _GONE = (403, 404, 410)
 _BASE = "\t"  # Stands for an address that may be secret. JSON text has no raw tab.
 Records = Iterator[Batch | Reject]
@@ -296,30 +298,53 @@ class Export:
 
     def _records(self, response: httpx.Response, file: Path, leads_on: bool) -> Records | None:
         """None if this is a page of JSON that tells of more."""
-        decoding, size = self._decoding, file.stat().st_size
+        decoding = self._decoding
         suffix = suffix_for(response, file, decoding.format)
         if suffix == "zip":
             return self._members(response, file)
         file = file.rename(f"{file}.{suffix}")
+        if suffix.startswith("json."):
+            plain, is_in_lines = json_files.unpacked(file)
+            self._is_in_lines |= is_in_lines
+            if plain:
+                if (records := self._json_records(response, plain, leads_on, True)) is None:
+                    raise LevadaError(f"{file.name} tells of more records than it holds.")
+                return records
         if suffix not in ("json", "jsonl", "ndjson"):
             if isinstance(failures.decoded(response), dict):
                 raise LevadaError(f"its result is not {suffix}: {replies.excerpt(response)}")
             return self._with_one_header(read_file(decoding, file, response.charset_encoding))
+        return self._json_records(response, file, leads_on)
+
+    def _json_records(
+        self, response: httpx.Response, file: Path, leads_on: bool, was_packed: bool = False
+    ) -> Records | None:
+        decoding, size, is_document = self._decoding, file.stat().st_size, file.suffix == ".json"
         if size > _IN_MEMORY_BYTES:
-            around = _envelope(file)
+            around = json_files.around_records(file)
             top = failures.decoded(httpx.Response(200, content=around)) or {}
             if (key := failures.failure_in(top)) and key != "status":
                 raise LevadaError(f'its result says that it has failed, by "{key}".')
-            has_more = not leads_on and tells_of_more(around)
-            return None if has_more else read_file(decoding, file, None)
+            if not leads_on and tells_of_more(around):
+                return None
+            if is_document and not decoding.records:
+                decoding = evolve(decoding, records=json_files.records_in(file, response))
+            return read_file(decoding, file, None)
         body, headers = file.read_bytes(), response.headers
         whole = httpx.Response(200, headers=headers, content=body, request=response.request)
-        reply = Reply(whole, json_text(whole, decoding.encoding), lines=suffix != "json")
+        reply = Reply(whole, json_text(whole, decoding.encoding), lines=not is_document)
         is_line = body.find(b"\n") == size - 1 and (
-            self.progress.total == 1 or "/json" not in headers.get("content-type", "")
+            self.progress.total == 1 or was_packed or "/json" not in headers.get("content-type", "")
         )
-        is_line = is_line and not decoding.records and is_one_record(reply)
-        if is_line or (self._is_in_lines and b"\n" not in body.strip()):
+        is_line = is_line and not decoding.records and bool(hints.id_fields(reply.top))
+        if was_packed and not (decoding.records or may_hold_list(reply)):
+            return read_file(decoding, file, response.charset_encoding)
+        if was_packed and is_line and not (is_one_record(reply) or self._is_in_lines):
+            raise LevadaError(
+                f"{file.name} is one line with an id and a list, so it may be one record or many. "
+                "Set `format: jsonl` for one, or `records` to the list's path."
+            )
+        if (is_line and is_one_record(reply)) or (self._is_in_lines and b"\n" not in body.strip()):
             reply = Reply(whole, reply.body, lines=True)
         self._is_in_lines |= reply.lines is not None
         page = Page(reply, decoding, Layout(decoding.records), {}, file.name)
@@ -365,20 +390,3 @@ def _following(link: str, response: httpx.Response) -> str | None:
 
 def _has_more(response: httpx.Response) -> bool:
     return any(response.headers[name] != "null" for name in hints.onward_headers(response))
-
-
-def _envelope(file: Path) -> bytes:
-    """What a large JSON document says before and after its records."""
-    with file.open("rb") as content:
-        head = content.read(_ENVELOPE_BYTES)
-        content.seek(-_ENVELOPE_BYTES, 2)
-        tail = content.read()
-    if re.search(rb"\}\s*\n\s*\{", head + b"," + tail):  # JSON Lines.
-        return b"{}"
-    starts = [match.start() for match in re.finditer(rb"\[", head)][:20]
-    ends = [match.end() for match in re.finditer(rb"\]", tail)][-20:]
-    # The least that can be cut out comes first, so that a small array hides no keys after it.
-    for body in (head[:start] + b"[]" + tail[end:] for start in starts[::-1] for end in ends):
-        if isinstance(failures.decoded(httpx.Response(200, content=body)), dict):
-            return body.removeprefix(b"\xef\xbb\xbf").strip()
-    return b"{}"

@@ -252,7 +252,7 @@ class _Send(Send):
         path, places = self._mirroring.id_path, set(range(len(self.batch.rows))) - left
         if not places:
             return []
-        ids = Answer(response, self.batch.texts).ids(path or "id", self._rules.results)
+        ids = Answer(response, self.batch).ids(path or "id", self._rules.results)
         if ids == [None] and not path and (link := response.headers.get("location")):
             ids = [
                 unquote(urls.parsed(link, response.url).path.rstrip("/").rpartition("/")[2]) or None

@@ -15,19 +15,19 @@ from levada.secrets import redact
 from levada_rest import failures, replies
 from levada_rest.envelope import lone_elements, plain, whole_number
 from levada_rest.options import check_paths
-from levada_rest.write.matching import folded, places_of
+from levada_rest.write import refusals
+from levada_rest.write.batches import Batch
+from levada_rest.write.echoes import Echoes
+from levada_rest.write.matching import places_of
+from levada_rest.write.refusals import DEPTH, has_id, is_refusal
 from levada_toolkit import paths
 from levada_toolkit.json import encode
 
 REASON_LENGTH = 2000
-_DEPTH = 4
-_OF_A_RECORD = ("status", "code")
+_NO: Json = {"ok": False}
+_FALSE = re.compile(rb'(?i)\s*(<\?xml[^>]*>\s*)?(<boolean[^>]*>|")?false("|</boolean>)?\s*')
 _OUT_OF_ORDER = "its results are not in the order of the records, and do not show which is whose"
-# These match a key in lower case, without its punctuation.
-_REFUSED = re.compile(
-    r"(num|total)?(failed|failures|rejected|unprocessed|invalid)(records?|items?|rows?|put)?(count)?"
-    r"|(user|insert|write|validation|num)errors|errors?count"
-)
+# It matches a key in lower case, without its punctuation.
 _STORED = re.compile(
     r"(num|total)?(created|inserted|accepted|stored|saved|imported|written|succeeded|success)(count)?"
 )
@@ -56,9 +56,10 @@ class Unclear(LevadaError):
 
 
 class Answer:
-    def __init__(self, response: httpx.Response, sent: Sequence[bytes]) -> None:
-        self._response, self._sent = response, sent
-        self._reply = failures.decoded(response)
+    def __init__(self, response: httpx.Response, batch: Batch) -> None:
+        self._response, self._sent = response, batch.texts
+        self._echoes = Echoes(response.request, batch)
+        self._reply = _NO if _FALSE.fullmatch(response.content) else failures.decoded(response)
 
     def outcome(self, results: Results | None) -> Outcome | None:
         """None if the request was refused as a whole."""
@@ -66,7 +67,8 @@ class Answer:
         listed = self._listed(results) if results else None
         for each in self._arrays(self._reply) if listed is None else [listed]:
             error_path = results.error_path if results and each is listed else None
-            if len(each) == count and (outcome := self._itemized(each, error_path)):
+            told = each if error_path else list(map(_as_result, each))
+            if len(told) == count and (outcome := self._itemized(told, error_path)):
                 return outcome
         if is_success and not self.failure:
             if results and listed is None:
@@ -83,10 +85,14 @@ class Answer:
     @property
     def _lists_some_failure(self) -> bool:
         """An API may list only what it refused, or stop at the first."""
-        places = range(len(self._sent))
-        few = (each for each in self._arrays(self._reply) if len(each) < len(places))
-        failed = next((item for each in few for item in each if self._has_failed(item, 0)), None)
-        return bool(failed) and all(self._has_failed(failed, place) for place in places)
+        count = len(self._sent)
+        few = (each for each in self._arrays(self._reply) if len(each) < count)
+        # A result that echoes a record is soonest found to do so from its own place on.
+        return any(
+            all(self._has_failed(result, (at + step) % count) for step in range(count))
+            for each in few
+            for at, result in enumerate(map(_as_result, each))
+        )
 
     @property
     def may_be_partial(self) -> bool:
@@ -110,22 +116,24 @@ class Answer:
     def complains(self) -> bool:
         """In plain text or XML."""
         if complaint := failures.complaint(self._response):
-            return _is_refusal(complaint)
+            return is_refusal(complaint)
         return bool(self._failure_in(lone_elements(self._response.content)))
 
     def _failure_in(self, reply: dict[str, Json]) -> Json:
-        if not _is_refusal(reply):
+        if not (is_refusal(reply) and is_refusal(rest := self._echoes.without_body(reply))):
             return None
-        own = self._own(reply, 0)
-        if _has_id(own) and self._is_the_record(reply, own):
-            own = {key: v for key, v in own.items() if plain(key) not in _OF_A_RECORD}
-        return own if _is_refusal(own) else None
+        own = self._own(reply if rest == reply else rest, 0)
+        if self._response.status_code == httpx.codes.CREATED:
+            own = {key: value for key, value in own.items() if not refusals.is_remarks(key)}
+        if has_id(own) and self._is_the_record(reply, own):
+            own = refusals.without_status(own)
+        return own if is_refusal(own) else None
 
     def _is_the_record(self, reply: dict[str, Json], own: dict[str, Json]) -> bool:
         """As it was stored. Then a status is the record's, as that of a payment which failed."""
         if self._response.status_code == httpx.codes.CREATED:
             return True
-        if self._sent[1:] or failures.has_message(own) or "reason" in own:
+        if self._sent[1:] or refusals.gives_reason(own):
             return False
         if self._response.request.method == "POST":
             return "object" in own and len(own) < len(reply)  # As Stripe marks its records.
@@ -134,9 +142,9 @@ class Answer:
 
     def _own(self, result: dict[str, Json], index: int) -> dict[str, Json]:
         """Without what only repeats the record, which may have a field `error` of its own."""
-        if not any(_may_tell(key, value) for key, value in result.items()):
+        if result is _NO or not any(refusals.may_tell(*member) for member in result.items()):
             return result
-        return _without(result, paths.decode(self._sent[index]))
+        return self._echoes.without_record(result, index)
 
     def _listed(self, results: Results) -> list[Json] | None:
         found = (
@@ -151,10 +159,15 @@ class Answer:
             raise self._unclear(f'"{results.path}" lists {counts}')
         return found
 
-    def _arrays(self, value: Json, depth: int = _DEPTH) -> Iterator[list[Json]]:
+    def _arrays(
+        self, value: Json, depth: int = DEPTH, name: str = "results"
+    ) -> Iterator[list[Json]]:
         """Those that may hold a result for each record."""
-        if isinstance(value, list) and all(isinstance(item, dict | None) for item in value):
-            yield value
+        if isinstance(value, list):
+            may_be_flags = refusals.is_payload(name) or failures.denies_success(name)
+            kinds = (dict, bool) if may_be_flags else dict
+            if all(item is None or isinstance(item, kinds) for item in value):
+                yield value
         elif (
             isinstance(value, dict)
             and value
@@ -165,8 +178,9 @@ class Answer:
         elif isinstance(value, dict) and depth and not ("id" in value and len(self._sent) == 1):
             own = self._own(value, 0) if value is self._reply and len(self._sent) == 1 else value
             for key, member in own.items():
-                if not (failures.failure_in({key: member}) and isinstance(member, list)):
-                    yield from self._arrays(member, depth - 1)
+                is_errors = failures.failure_in({key: member}) and isinstance(member, list)
+                if not (is_errors or key == "warnings" or refusals.is_remarks(key)):
+                    yield from self._arrays(member, depth - 1, key)
 
     def _itemized(self, listed: list[Json], error_path: str | None) -> Outcome | None:
         """None if no result tells of a refusal."""
@@ -227,7 +241,7 @@ class Answer:
             if len(result) == 1 and isinstance(inner := next(iter(told.values()), None), dict):
                 told = inner  # Wrapped in the name of its action.
             is_skipped = told.get("status") == "skipped" and told.get("reasons")  # By Marketo.
-            return bool(is_skipped or failures.failure_in(told) or failures.finds_nothing(told))
+            return bool(is_skipped or refusals.says_no(told))
 
         return isinstance(result, dict) and says_so(result) and says_so(self._own(result, index))
 
@@ -238,7 +252,7 @@ class Answer:
     def _named(self) -> Outcome | None:
         """From a list of errors, each with the index of its record."""
         count = len(self._sent)
-        for errors in _lists_in(self._reply):
+        for errors in refusals.error_lists(self._reply):
             places = [failures.index_in(error) for error in errors]
             refused = {
                 place: _reason(error)
@@ -284,68 +298,9 @@ def _are_places(errors: dict[str, Json], count: int) -> bool:
     return all(key.isdecimal() and int(key) < count for key in errors)
 
 
-def _may_tell(key: str, value: Json) -> bool:
-    is_nested = isinstance(value, dict | list)
-    return is_nested or failures.is_telling(key) or bool(_REFUSED.fullmatch(plain(key)))
-
-
-def _without(result: dict[str, Json], record: dict[str, Json]) -> dict[str, Json]:
-    """The members that are not the record's, at any depth. One word in common is no echo."""
-    sent = set(_spelt(record))
-
-    def rest(members: dict[str, Json]) -> dict[str, Json]:
-        same = {key for key, value in members.items() if (plain(key), folded(value)) in sent}
-        is_all = set(map(plain, same)) == set(map(plain, record))
-        is_echo = _has_id(members) or is_all or not all(map(failures.is_telling, same))
-        return {
-            key: rest(value) if isinstance(value, dict) else value
-            for key, value in members.items()
-            if plain(key) == "id" or not (is_echo and key in same)
-        }
-
-    return rest(result)
-
-
-def _spelt(members: dict[str, Json]) -> Iterator[tuple[str, str]]:
-    """At any depth. An API may echo `error_code: 7` as `ErrorCode: "7"`."""
-    for key, value in members.items():
-        yield plain(key), folded(value)
-        yield from _spelt(value) if isinstance(value, dict) else ()
-
-
-def _has_id(members: dict[str, Json]) -> bool:
-    return "id" in map(plain, members)
-
-
-def _is_refusal(members: dict[str, Json]) -> bool:
-    signs = failures.failure_in, failures.has_error_code, failures.finds_nothing, _refusals_in
-    if any(sign(members) for sign in signs):
-        return True
-    inner, *others = [value for key, value in members.items() if key != "extensions"] or [None]
-    if others or not isinstance(inner, dict) or _has_id(inner):
-        return False
-    # A mere wrapper, as GraphQL's `data` is. It may also wrap a record, with its own status.
-    return _is_refusal({k: v for k, v in inner.items() if plain(k) not in _OF_A_RECORD})
-
-
-def _refusals_in(members: dict[str, Json], depth: int = _DEPTH) -> bool:
-    """A count or a list of refused records, such as `failed: 2` or GraphQL's `userErrors`."""
-    for key, value in members.items():
-        is_nested_list = depth < _DEPTH and key == "errors" and isinstance(value, list)
-        if (_REFUSED.fullmatch(plain(key)) or is_nested_list) and failures.is_amiss(value):
-            return True
-        # A search engine counts the replicas that it missed, though the record is stored.
-        is_block = isinstance(value, dict) and not key.startswith("_")
-        if is_block and depth and _refusals_in(value, depth - 1):
-            return True
-    return False
-
-
-def _lists_in(reply: Json) -> Iterator[list[Json]]:
-    for key, value in reply.items() if isinstance(reply, dict) else ():
-        is_errors = _REFUSED.fullmatch(plain(key)) or failures.failure_in({key: value}, True)
-        if is_errors and isinstance(value, list):
-            yield value
+def _as_result(value: Json) -> Json:
+    """A flag may stand for a whole reply, or for one record's result."""
+    return _NO if value is False else {"ok": True} if value is True else value
 
 
 def _marks(path: str, value: Json) -> bool:

@@ -96,7 +96,7 @@ class Send(Call):
         return redirect.status_code in (307, 308) and same_origin(self.client.home, target)
 
     def is_record(self, response: httpx.Response) -> bool:
-        return not Answer(response, self.batch.texts).failure
+        return not Answer(response, self.batch).failure
 
     def leaving(self) -> None:
         if self.unanswered and not self._rules.may_resend:
@@ -143,7 +143,7 @@ class Send(Call):
             raise Transient(f"a second sending was answered {replies.described(response)}")
         is_listed = status in rules.success_status or self.verdict == "ok"
         if status in _REJECTING and not is_listed:
-            return Answer(response, self.batch.texts).outcome(rules.results)
+            return Answer(response, self.batch).outcome(rules.results)
         if is_listed and not response.is_success:
             return Outcome()
         if not response.is_success:
@@ -160,7 +160,7 @@ class Send(Call):
             raise LevadaError(f"{why}. Check `auth` and the credentials.")
         if failures.breaks_off(response):
             raise Transient(f"the reply breaks off: {replies.described(response)}")
-        answer = Answer(response, self.batch.texts)
+        answer = Answer(response, self.batch)
         is_page = failures.is_web_page(response) and not self.batch.template.is_form
         if is_page or (self.verdict != "ok" and answer.complains):
             what = "is a web page, not an API's" if is_page else "tells of a failure"
