@@ -7,6 +7,7 @@ from itertools import count
 
 import pytest
 
+from levada_engine.running import intake, relisting
 from tests.rest.jobs import failure, load, loaded
 from tests.rest.server import Reply
 
@@ -204,3 +205,11 @@ def test_one_that_is_updated_in_every_read_needs_keys(serve):
 def test_a_record_that_changes_and_keeps_its_place_is_no_old_version(serve):
     load(serve(changing([1, 2, 3], [4, 2])).url)
     assert [each["id"] for each in loaded()] == [1, 2, 3, 4, 2]
+
+
+def test_more_updates_than_the_first_look_covers_come_once(serve, monkeypatch):
+    monkeypatch.setattr(relisting, "_LAST_ROWS", 1)
+    monkeypatch.setattr("levada_engine.running.records.BATCH_ROWS", 1)
+    monkeypatch.setattr(intake, "BATCH_ROWS", 6)
+    load(serve(Feed(range(20), [range(6)])).url)
+    assert sorted(each["id"] for each in loaded()) == list(range(20))

@@ -10,12 +10,12 @@ import pyarrow.compute as pc
 
 from levada.contract import Reader
 from levada.errors import LevadaError
-from levada_engine.running.records import BATCH_ROWS, Spooled
+from levada_engine.running.records import Spooled
 from levada_engine.state.digests import DIGEST, digests_of, names_of
 from levada_engine.state.keys import has_fields, identify, own_id
 from levada_toolkit.columns import NUMBER_BITS, POSITION
 
-_LAST_ROWS = 2 * BATCH_ROWS  # The updates of one read lie among so many.
+_LAST_ROWS = 16_384  # If a read has met any updates, some lie among so many.
 
 
 class _Row(NamedTuple):
@@ -31,7 +31,12 @@ def old_versions(records: Spooled, reader: Reader, read_again: Callable[[], Spoo
     keys = own + [name for name in reader.cursor_per if name not in own]
     if not (own and _may_repeat(records, own[0]) and has_fields(records.schema, keys)):
         return []
-    if not (repeated := _on_several_pages(records, keys)):
+    repeated, rows = _on_several_pages(records, keys, _LAST_ROWS), _LAST_ROWS
+    while repeated and rows < (records.rows or 0):  # They end where a longer look finds no more.
+        fewer, repeated = repeated, _on_several_pages(records, keys, rows := 4 * rows)
+        if repeated == fewer:
+            break
+    if not repeated:
         return []
     first = list(_rows(records, keys, repeated))
     latest = {row.key: row.content for row in first}
@@ -65,7 +70,7 @@ def _may_repeat(records: Spooled, name: str) -> bool:
     """By one field as it was read, which spares converting the records."""
     with suppress(KeyError, pa.ArrowException):  # It is nested.
         last = None
-        for values in records.spool.texts_backwards(name, 8 * _LAST_ROWS):
+        for values in records.spool.texts_backwards(name, 32 * _LAST_ROWS):
             if last is None:
                 last, values = values[-_LAST_ROWS:].drop_null(), values[:-_LAST_ROWS]
                 if pc.count_distinct(last).as_py() < len(last):
@@ -76,16 +81,16 @@ def _may_repeat(records: Spooled, name: str) -> bool:
     return True
 
 
-def _on_several_pages(records: Spooled, keys: Sequence[str]) -> set[bytes]:
+def _on_several_pages(records: Spooled, keys: Sequence[str], last_rows: int) -> set[bytes]:
     """Empty if one page has a key twice, or most rows repeat one: it then identifies nothing."""
     last, rows, found = list[pa.RecordBatch](), 0, set[bytes]()
     for size, load in reversed(list(records.sized_loaders())):
         batch = load()[::-1]
         last.append(pa.record_batch([identify(keys, None, batch), batch[POSITION]], ["key", "at"]))
-        if (rows := rows + size) >= _LAST_ROWS:
+        if (rows := rows + size) >= last_rows:
             break
     last_keys, last_positions = pa.concat_batches(last).columns
-    room = min((records.rows or 0) // 2, _LAST_ROWS)
+    room = (records.rows or 0) // 2
     for batch in records:
         own, positions = identify(keys, None, batch), batch[POSITION]
         latest = last_positions.take(pc.index_in(own, last_keys, skip_nulls=True))
