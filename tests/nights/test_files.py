@@ -89,6 +89,8 @@ def test_snapshots_and_files_that_share_records_by_chance_are_loaded_whole(targe
         {MONDAY: OLD},
         {TUESDAY: OLD},
         {"s 4.3.2026.csv": EDITED},
+        {"2026-03 s-2026-03-05.csv": OLD},
+        {"2026-03 s-2026-03-06.csv": EDITED},
         {"a.csv": [50, 51, 52, 53]},
         {"b.csv": [53, 54, 50, 55], "c.csv": [52]},
         *({f"{kinds}-{n}.csv": rng.choices(range(100, 100 + kinds), k=200)} for kinds, n in DRAWS),

@@ -298,10 +298,12 @@ def test_one_source_does_not_give_its_decimal_mark_to_another(marks, expected):
         ("9:00 10:00 17:30", "v between '09:30' and '5:00 PM'", ["10:00"]),
         ("08:00 10:00", "v > '9:00' and v < '11' and greatest(v, v) = v", ["10:00"]),
         ("9% 10% 100%", "coalesce(v, '0%') > '9.5' and v < '99%'", ["10%"]),
+        ("07:00 10:00 ", "coalesce(v, '') < '9:00'", ["07:00", ""]),
+        ("7:00 10:00 ", "ifnull(v, 'it''s open') > '9:00'", ["10:00", ""]),
     ],
 )
 def test_times_and_percentages_are_compared_by_value(cells, where, kept):
-    content = "k,v\n" + "".join(f"k,{cell}\n" for cell in cells.split())
+    content = "k,v\n" + "".join(f"k,{cell}\n" for cell in cells.split(" "))
     assert [line[2:] for line in Run(content, step("filter", where=where)).lines[1:]] == kept
 
 

@@ -191,7 +191,7 @@ class _Sites:
         if own.untyped:  # A choice among its own kind has an order, and a replacement is text.
             spelt = (is_spelling(own.kind, text) or not re.search(r"\d", text) for text in texts)
             if not replaced and all(spelt):
-                return own
+                return own._replace(untyped=own.untyped.among(texts))
             return None if own.untyped.is_in_order else own._replace(untyped=Untyped("", False))
         # Other values than its own may not fit its type.
         is_own = not replaced and all(re.fullmatch(r"-?\d{1,9}|\D*", text) for text in texts)
@@ -362,6 +362,8 @@ class _Sites:
             return self._sortable(node, mixture.digits)
         if not (sql := conversion(mixture)):
             raise self._refusal(mixture)
+        if mixture.untyped:
+            return expression(sql, deepcopy(node))
         return expression(f"if($2, NULL, {sql})", deepcopy(node), is_stray(node, mixture))
 
     def _refusal(self, mixture: Mixture) -> Exception:

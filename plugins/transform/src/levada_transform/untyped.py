@@ -22,6 +22,14 @@ class Untyped(NamedTuple):
     value: str  # SQL for what `$1` is ordered by; empty if the column has no one reading.
     is_in_order: bool  # Whether its own texts are in the order of their values.
 
+    def among(self, texts: Collection[str]) -> "Untyped":
+        """A query's own word, as in `coalesce(v, '')`, is below or above all values, as in text."""
+        value = self.value
+        for word in (text for text in texts if value and not re.search(r"\d", text)):
+            end, quoted = "-1e19" if word < "0" else "1e19", word.replace("'", "''")
+            value = f"if($1 = '{quoted}', '{end}'::DECIMAL(38,18), {value})"
+        return self._replace(value=value)
+
 
 def untyped_of(kind: str, shapes: Collection[str], decimal: str | None) -> Untyped | None:
     """For a column whose cells all have this kind's shape. None if it is no more than text."""

@@ -87,6 +87,7 @@ class GoneFiles:
         if not self._heeds_dates:
             return False
         new, old = _dates(file.name), _dates(gone.name)
+        new, old = _finest(new - old), _finest(old - new)
         return _has_other(new, old) and _has_other(old, new)
 
 
@@ -95,11 +96,16 @@ def _number(gone: Gone) -> int:
 
 
 @lru_cache(maxsize=1 << 16)
-def _dates(name: str) -> list[str]:
-    return [re.sub(r"\D", "", date) for date in _DATE.findall(name)]
+def _dates(name: str) -> frozenset[str]:
+    return frozenset(re.sub(r"\D", "", date) for date in _DATE.findall(name))
 
 
-def _has_other(dates: list[str], others: list[str]) -> bool:
+def _finest(dates: frozenset[str]) -> frozenset[str]:
+    """The folder 2026-03 would otherwise stand for each of its days."""
+    return frozenset(a for a in dates if not any(b.startswith(a) for b in dates - {a}))
+
+
+def _has_other(dates: frozenset[str], others: frozenset[str]) -> bool:
     return any(not any(a.startswith(b) or b.startswith(a) for b in others) for a in dates)
 
 
