@@ -113,6 +113,13 @@ def test_a_file_is_known_when_its_date_is_corrected_or_it_comes_back_compressed(
     assert run(FILES, target.writer()).written == 1
 
 
+def test_a_new_file_is_not_taken_for_what_another_held_before_it_was_rewritten(target):
+    nights = [{"north.csv": [7]}, {"north.csv": [8]}, {"north.csv": [8], "south.csv": [7]}]
+    for files in nights:
+        show(files)
+        assert run(FILES, target.writer()).written == 1
+
+
 @pytest.mark.parametrize("incremental", [True, {"field": "id"}])
 def test_a_half_written_row_waits(target, incremental):
     steps = FILES | {"incremental": incremental}, target.writer()

@@ -104,7 +104,7 @@ class FileIncrement(Increment):
         rewritten = [file for file in named if file not in origins]
         loaded.update({file.name: file.lacking(named[file]) for file in rewritten})
         left = sorted(loaded.keys() - listed | {file.name for file in rewritten})
-        gone = GoneFiles(feed.progress, left, heeds_dates=self._similar != "same")
+        gone = GoneFiles(feed.progress, left, heeds_names=self._similar != "same")
         if self._similar != "new":
             moved = ((file, gone.renamed_to(file)) for file in files if file not in origins)
             origins |= {file: known for file, known in moved if known}

@@ -1,5 +1,6 @@
 """Loaded files that have left their names, and the files that they may have become."""
 
+import posixpath
 import re
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
@@ -27,8 +28,8 @@ class Gone(NamedTuple):
 
 
 class GoneFiles:
-    def __init__(self, progress: Progress, left: Iterable[str], heeds_dates: bool) -> None:
-        self._progress, self._heeds_dates = progress, heeds_dates
+    def __init__(self, progress: Progress, left: Iterable[str], heeds_names: bool) -> None:
+        self._progress, self._heeds_names = progress, heeds_names
         named = [*progress.former.items(), *((name, progress.files[name]) for name in left)]
         # By number, a file's place in the order of loading.
         self._all = dict.fromkeys(
@@ -48,7 +49,8 @@ class GoneFiles:
     def renamed_to(self, file: ReadFile) -> LoadedFile | None:
         """The one whose records it begins with, which is forgotten."""
         for gone in (alike := self._by_first[file.first]):
-            may_be = not self._is_of_another_date(file, gone) or _has_same_time(file, gone.known)
+            is_other = self._is_of_another_date(file, gone) or self._is_a_stranger(file, gone)
+            may_be = not is_other or _has_same_time(file, gone.known)
             if may_be and gone.name != file.name and file.begins_with(gone.known):
                 alike.remove(gone)
                 self.forget(gone)
@@ -82,9 +84,16 @@ class GoneFiles:
             return file.rows > gone.known.rows and file.begins_with(gone.known)
         return gone.name != file.name
 
+    def _is_a_stranger(self, file: ReadFile, gone: Gone) -> bool:
+        """To what a file held before an earlier rewrite. A rotated file keeps its name's stem."""
+        if not self._heeds_names or self._progress.former.get(gone.name) != gone.known:
+            return False
+        stem = posixpath.basename(gone.name).partition(".")[0]
+        return not re.match(rf"{re.escape(stem)}[\W_]", posixpath.basename(file.name))
+
     def _is_of_another_date(self, file: ReadFile, gone: Gone) -> bool:
         """Whether each name has a date or time that the other lacks."""
-        if not self._heeds_dates:
+        if not self._heeds_names:
             return False
         new, old = _dates(file.name), _dates(gone.name)
         new, old = _finest(new - old), _finest(old - new)
