@@ -108,6 +108,10 @@ def test_the_fewest_rights_will_do(new_database, engine):
     for mode in ("upsert", "replace"):
         assert not copy(reader, editor, mode=mode).warnings
     assert target.rows() == db.rows()
+    target.sql("CREATE TABLE shapes (a text, a__b integer, a__c integer)")
+    nester = user(target, "nester", "INSERT ON shapes")
+    ok(nester.load([{"a": {"b": 1}}], table="shapes", mode="append"))
+    assert target.rows("shapes") == [(None, 1, None)]
 
 
 def test_two_users_keep_their_state_in_one_new_database(pg, lite):

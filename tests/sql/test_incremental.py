@@ -143,6 +143,14 @@ def test_a_table_without_rows_is_made_all_the_same(lite, mode):
     assert ok(delta(lite, lite, mode=mode)).written == 1
 
 
+def test_a_table_waits_for_rows_that_show_its_types(pg, lite):
+    pg.sql("CREATE TABLE t (id integer PRIMARY KEY, seen date, n numeric)")
+    ok(delta(pg, lite))
+    pg.sql("INSERT INTO t VALUES (1, '2026-01-01', 12345678901234.123456789012)")
+    ok(delta(pg, lite))
+    assert lite.rows("copy", "n") == [("12345678901234.123456789012",)]
+
+
 @pytest.mark.parametrize(("mode", "dropped"), [("upsert", "a"), ("mirror", None)])
 def test_older_rows_follow_a_change_of_columns(lite, mode, dropped):
     lite.sql("CREATE TABLE t (id integer PRIMARY KEY, seen date, v text)")

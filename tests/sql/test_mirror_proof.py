@@ -235,6 +235,15 @@ def test_an_incremental_mirror_brings_back_only_what_its_table_has_lost(lite, mo
     assert ok(run(*steps)).read == 1
 
 
+def test_rows_that_the_job_itself_prunes_are_not_lost(lite):
+    lite.sql("CREATE TABLE t (id integer PRIMARY KEY)", "INSERT INTO t VALUES (1), (2), (3)")
+    steps = (
+        lite.reader(incremental={"field": "id", "lookback": 0}),
+        lite.writer(table="copy", mode="mirror", after_sql=["DELETE FROM copy WHERE id < 2"]),
+    )
+    assert [ok(run(*steps)).read for _ in range(2)] == [3, 1]
+
+
 def test_keys_that_the_table_spells_otherwise_are_not_lost(lite, pg):
     lite.sql(
         "CREATE TABLE t (id text, part numeric, n int, PRIMARY KEY (id, part))",

@@ -331,6 +331,18 @@ def test_evolve_drops_only_a_not_null_that_came_from_the_source(db):
     assert "expected a value" in failure(db.load([{"id": 2, "a": None}], table="theirs", **evolve))
 
 
+def test_evolve_keeps_a_not_null_that_a_partial_record_or_a_delete_passes(lite):
+    lite.sql("CREATE TABLE t (id int PRIMARY KEY, a int NOT NULL, b int NOT NULL, c int NOT NULL)")
+    lite.sql("INSERT INTO t VALUES (1, 1, 1, 1), (2, 2, 2, 2), (3, 3, 3, 3)")
+    evolve = {"table": "copy", "mode": "upsert", "schema_changes": "evolve"}
+    ok(run(lite.reader(), lite.writer(**evolve), job={"name": "first"}))
+    records = [{"id": 1, "a": 5}, {"id": 2, "b": None}, {"id": 3, "a": None, "gone": True}]
+    ok(lite.load(records, delete_when="gone", **evolve))
+    assert lite.rows("copy") == [(1, 5, 1, 1), (2, 2, None, 2)]
+    required = """SELECT name FROM pragma_table_info('copy') WHERE "notnull" AND NOT pk"""
+    assert lite.sql(required) == [("a",), ("c",)]
+
+
 def test_labels_with_emoji_arrive_unchanged(my):
     columns = "id int PRIMARY KEY, e enum('😀', '😁'), s set('🍎', '🍐')"
     my.sql(*(f"CREATE TABLE {name} ({columns}) COLLATE utf8mb4_bin" for name in ("t", "old")))

@@ -147,8 +147,8 @@ class LakeWriter(LoadOptions, TableByTableWriter, TableMaker):
         for file in version.files:
             yield from version.read(file, version.schema.names)
 
-    def would_make(self, context: Context, table: str) -> bool:
-        return not self._table(context, table).open()[0].identity
+    def would_make(self, context: Context, table: str, schema: pa.Schema) -> bool:
+        return not (self.needs_values(schema) or self._table(context, table).open()[0].identity)
 
     def held_keys(
         self, context: Context, table: str, names: Sequence[str]

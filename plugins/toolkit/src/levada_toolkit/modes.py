@@ -2,8 +2,11 @@
 
 from typing import Any
 
+import pyarrow as pa
+
 from levada.contract import Context
 from levada.errors import JobError, LevadaError, Problem
+from levada_toolkit.columns import kind_of, meta_of
 
 __all__ = ["TableMaker", "TableReplacer", "check_mode", "refuse_empty", "refuse_rows"]
 
@@ -13,9 +16,24 @@ class TableMaker:
 
     __slots__ = ()
 
-    def would_make(self, context: Context, table: str) -> bool:
+    def would_make(self, context: Context, table: str, schema: pa.Schema) -> bool:
         """Whether a `write` would create the table. It then gets one, though nothing be new."""
         raise NotImplementedError
+
+    @staticmethod
+    def needs_values(schema: pa.Schema, own_engine: str | None = None) -> bool:
+        """Whether only rows can show a column's type. One from its own engine keeps its type."""
+
+        def is_open(field: pa.Field) -> bool:
+            meta = meta_of(field)
+            if (engine := (meta.native or "").partition(":")[0]) == own_engine:
+                return False
+            if field.type == pa.string():  # As for a `numeric` without a size.
+                return meta.kind not in (None, "json")
+            # SQLite keeps these as any text or number, whatever it declares.
+            return engine == "sqlite" and kind_of(field) not in ("integer", "float", "binary")
+
+        return any(map(is_open, schema))
 
 
 class TableReplacer:

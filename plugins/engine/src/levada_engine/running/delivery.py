@@ -170,7 +170,8 @@ class Delivery:
             )
             columns.append(Column(pa.field(name, now.type), now))
         converted, reasons = [], dict[int, str]()
-        marks, unclear = self.marks(source) if self.marks and names is None and rows else (None, {})
+        extras = [n for n in (*self.derived, DELETE) if rows and (names is None or n in names)]
+        marks, unclear = self.marks(source) if self.marks and DELETE in extras else (None, {})
         for column in columns:
             if names is not None and column.field.name not in names:
                 continue
@@ -186,7 +187,7 @@ class Delivery:
                 # A delete needs no more than its key.
                 misfits = {row: why for row, why in misfits.items() if not marks[row].as_py()}
             reasons = misfits | reasons
-        for name, derive in self.derived.items() if names is None and rows else ():
+        for name, derive in [each for each in self.derived.items() if each[0] in extras]:
             values = derive(source)
             converted.append(Column(pa.field(name, values.type), values))
         if marks:
@@ -206,7 +207,9 @@ class Delivery:
             lambda load: self._convert(load(), names), self._records.loaders()
         ):
             self._context.sleep(0)
-            yield batch.select(names)
+            # Only a batch with rows gets DELETE, or what is `derived`.
+            if len(batch) or {*names} <= {*batch.schema.names}:
+                yield batch.select(names)
 
     def keep_rows(self) -> None:
         if isinstance(self._records, Undecoded):

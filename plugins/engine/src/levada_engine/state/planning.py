@@ -265,6 +265,7 @@ class Delta:
 
     def _has_only_columns(self) -> bool:
         """Whether a database's table has yet to give a row, and has no target so far."""
+        fields = list[pa.Field]()
         for source, feed in self.feeds.items():
             route, schema = feed.route, self._flow.increments[source].reading.records.schema
             is_plain = all(isinstance(step.component, RowFilter) for step in route.transforms)
@@ -272,8 +273,10 @@ class Delta:
                 return False
             if self._writer.upserts and not (self._writer.record_keys or stated_keys(feed, schema)):
                 return False
-        writer = self._writer
-        return isinstance(writer, TableMaker) and writer.would_make(self._context, self._table)
+            fields += schema
+        if not isinstance(self._writer, TableMaker):
+            return False
+        return self._writer.would_make(self._context, self._table, pa.schema(fields))
 
     def _kept(self, records: Records, stage: str) -> Spooled:
         return self._flow.keep(self._step.name, self._table, records, stage + self._scope.attempt)

@@ -1,6 +1,7 @@
 """What a table's state and rows tell of the loads before this one: which field has which column."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import cached_property, partial
 from itertools import starmap
 
@@ -77,7 +78,8 @@ class Earlier:
         recorded = self._written if options.by_position else self._recorded
         plan.extend(table, recorded, self._written.values(), self.nesting, options.schema_changes)
         if options.schema_changes == "evolve":
-            plan.loosen(table, self._recalled(REQUIRED) or ())
+            keeps = options.mode == "upsert" and options.absent_fields == "keep"
+            plan.loosen(table, self._recalled(REQUIRED) or (), self.nesting, keeps)
         if plan.added and options.schema_changes == "fail":
             names = ", ".join(column.name for column in plan.added)
             raise LevadaError(
@@ -109,7 +111,9 @@ class Earlier:
             may_change = updates and (named is None or match_name(name, named))
             return bool(may_change) and name not in cleared
 
-        self.nesting.trace(lacking, options.flattened, self._beside, may_be_part)
+        # A user who may only insert cannot look at the rows, and leaves that to a later upsert.
+        with nullcontext() if updates or not lacking else self._step.optional():
+            self.nesting.trace(lacking, options.flattened, self._beside, may_be_part)
         self.nesting.keep_doubts(keeps, matters)
 
     def _with_values(self, fields: list[str], rows: str) -> list[str]:

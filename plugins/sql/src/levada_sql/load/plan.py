@@ -1,7 +1,7 @@
 """Decides which column takes each field, and how the table has to change for that."""
 
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import partial, reduce
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,11 +15,13 @@ from levada_sql.load.absence import Absence
 from levada_sql.load.checks import misfits
 from levada_toolkit.columns import Column as Data
 from levada_toolkit.columns import kind_of, match_name, meta_of, source_key
+from levada_toolkit.deletes import DELETE, deletes_of
 from levada_toolkit.fit import Fitted, fit
 from levada_toolkit.forms import as_text, flatten
 from levada_toolkit.naming import Naming
 from levada_toolkit.nesting import Nesting
 
+_LACKS = "_levada_lacks"
 _TEXT = pa.field("", pa.string())
 
 
@@ -225,23 +227,39 @@ class Plan:
         self.nulled = [column for column in lacking if column.name in ours]
         self._fit(fresh)
 
-    def loosen(self, table: Table, required: Container[str]) -> None:
-        """Of the `required` columns, lets those take nulls for which the records have no value."""
+    def loosen(self, table: Table, required: Container[str], nesting: Nesting, keeps: bool) -> None:
+        """Of the `required` columns, lets those take nulls for which the records have no value.
+
+        If the load `keeps` what a record lacks, that takes a null or a field the job has lost.
+        """
         for was in (c for c in table.columns if c.name in required and not (c.nullable or c.key)):
             name = next((f for f, c in self.targets.items() if c.name == was.name), None)
-            if name is None and was.name in self.missing and not was.defaulted:
+            is_lost = was in self.nulled if keeps else was.name in self.missing
+            if name is None and is_lost and not was.defaulted:
                 column = evolve(was, nullable=True)
                 self.nulled = [column if each == was else each for each in self.nulled]
-            elif name and self._has_nulls(name):
+            elif name and self._has_nulls(name, nesting, keeps):
                 column = self.targets[name] = evolve(self.targets[name], nullable=True)
             else:
                 continue
             self.widened = [*(each for each in self.widened if each.name != was.name), column]
             self._loosened.add(was.name)
 
-    def _has_nulls(self, name: str) -> bool:
-        field = self.stream.schema.field(name)
-        return bool(field.nullable) and any(values.null_count for values in self._values(name))
+    def _has_nulls(self, name: str, nesting: Nesting, keeps: bool) -> bool:
+        """A delete's do not count, as it needs no more than its key."""
+        if not (field := self.stream.schema.field(name)).nullable:
+            return False
+        excuses = [DELETE] if (deletes := deletes_of(self.stream)) and deletes.are_named else []
+        if keeps and meta_of(field).absence:
+            self.stream.derived[_LACKS] = lambda batch: nesting.absent_rows(batch, [name])[0]
+            excuses.append(_LACKS)
+        try:
+            batches = self.stream.scan([name, *excuses])
+            return any(
+                reduce(pc.and_not, b.columns[1:], b[0].is_null()).true_count for b in batches
+            )
+        finally:
+            self.stream.derived.pop(_LACKS, None)
 
     def _gets_first_values(self, table: Table, column: Column, field: pa.Field) -> bool:
         if not column.untyped or meta_of(field).empty:

@@ -276,10 +276,21 @@ class SqlWriter(LoadOptions, DirectWriter, LookaheadWriter, TableMaker, TableRep
                 batches = snapshot.batches(Rows(found.columns, found.sql))
                 yield from (batch for batch in batches if not isinstance(batch, Reject))
 
-    def would_make(self, context: Context, table: str) -> bool:
+    def would_make(self, context: Context, table: str, schema: pa.Schema) -> bool:
+        if self.needs_values(schema, connection.engine_of(self.url).scheme or None):
+            return False
         return self.create_table and not self._session(context).described((context.step, table))[0]
 
     def held_keys(
+        self, context: Context, table: str, names: Sequence[str]
+    ) -> Iterator[pa.RecordBatch] | None:
+        """None if the job's own SQL may delete rows, which every run would then bring back."""
+        scripts = (script.normalized()[0] for script in (*self.before_sql, *self.after_sql))
+        if any("delete" in script.split() for script in scripts):
+            return None
+        return self._held_keys(context, table, names)
+
+    def _held_keys(
         self, context: Context, table: str, names: Sequence[str]
     ) -> Iterator[pa.RecordBatch]:
         found, recorded = (session := self._session(context)).described((context.step, table))
