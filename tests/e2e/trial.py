@@ -95,6 +95,15 @@ def last_run():
         return journal.run("last")
 
 
+def had_ended(earlier_id):
+    """A kill can still hit a command that has reported its success, and has only to exit."""
+    with levada_engine.Journal() as journal, suppress(JobError):
+        run = journal.run("last")
+        is_new = run["id"] != earlier_id and run["status"] == "succeeded"
+        return is_new and not journal.is_unfinished(run)
+    return False
+
+
 class Trial:
     """Works in the current folder, with the journal in LEVADA_HOME."""
 
@@ -126,9 +135,12 @@ class Trial:
         if kill.mode != "new":
             self.offer("old", range(8 * page))
             assert in_process()[0] == 0
-        old = self.expected
+        old, before = self.expected, kill.mode != "new" and last_run()["id"]
         self.offer("new", range(6 * page, 12 * page))
         if not killed(kill.moment, kill.nth, "run", "job.json"):
+            assert sorted(target.rows()) == self.expected
+            return ""
+        if isinstance(kill.moment, float) and had_ended(before):
             assert sorted(target.rows()) == self.expected
             return ""
         time.sleep(0.05)  # A server may still be acting on the last thing that it was sent.
