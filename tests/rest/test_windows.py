@@ -207,6 +207,13 @@ def test_so_is_one_that_is_not_round(serve, window):
 
 
 @pytest.mark.parametrize("window", ["1d", "7d"])
+def test_a_cap_of_one_record_on_the_only_day_with_any_stops_the_run(serve, window):
+    ledger = Ledger(cap=1, has_total=False)
+    ledger.add(*(START + DAY + n * HOUR for n in range(2, 5)))
+    assert "at most 1 records" in night(serve(ledger), DATE, window, **PAGED).error
+
+
+@pytest.mark.parametrize("window", ["1d", "7d"])
 def test_so_is_one_that_hides_records_of_the_only_day_with_any(serve, window):
     ledger = Ledger(cap=7, has_total=False)
     ledger.add(*(START + DAY + n * HOUR for n in range(2, 12)))

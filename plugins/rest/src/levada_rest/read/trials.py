@@ -77,7 +77,7 @@ def spans_around(whole: Answer) -> list[Span]:
         reach = max(unit * 2, _AROUND_SECONDS)
         wide = span._replace(start=span.start - reach)
         return [wide._replace(end=span.end + reach), wide]  # An API may refuse the future.
-    if not (times and whole.records.rows > 1):
+    if not times or (whole.records.rows == 1 and unit < DAY):  # Its sides have come close to it.
         return []
     first, last = span.spelling.floor(int(times[0])), span.spelling.floor(int(times[-1]))
     shifts = (last + unit - span.end, first - span.start)
@@ -88,13 +88,13 @@ def single_units(whole: Answer, answer: Asking) -> list[Answer]:
     """For an API that includes both bounds."""
     start, end, spelling = whole.span
     spans = [Span(at, at, spelling) for at in range(start, end + 1, spelling.unit)]
-    return _unless_refused(spans, answer) if whole.records.rows > 1 else []
+    return _unless_refused(spans, answer)
 
 
 def times_of_day(whole: Answer, answer: Asking) -> list[Answer]:
     """An API that takes dates may take instants too."""
     span, times, middle = whole.span, whole.records.times, whole.records.middle_time
-    if not (middle and whole.records.rows > 1 and any(each % DAY for each in times)):
+    if not (middle and any(each % DAY for each in times)):
         return []
     with suppress(Refused):
         found = sides(whole, answer, Span(middle + 1 - DAY, middle + DAY, Spelling()))
