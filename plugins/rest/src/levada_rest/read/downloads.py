@@ -9,7 +9,6 @@ from contextlib import suppress
 from email.message import Message
 from functools import partial
 from pathlib import Path
-from typing import Any
 from urllib.parse import quote
 
 import httpx
@@ -21,7 +20,13 @@ from levada_rest.client import Client
 from levada_rest.paging.decoding import Decoding, as_items, media_type_of, true_charset
 from levada_rest.paging.fetching import Asking
 from levada_toolkit import installed
-from levada_toolkit.file_reader import EmptyFile, archive_members, data_files, extension_of
+from levada_toolkit.file_reader import (
+    EmptyFile,
+    archive_members,
+    data_files,
+    decompressed,
+    extension_of,
+)
 from levada_toolkit.http import HttpClient, content_of
 from levada_toolkit.retry import Deadline, Transient
 
@@ -120,18 +125,13 @@ def unzipped(
                 yield httpx.Response(200, content=head, request=request), own
 
 
-def _unpacked(file: Path, kind: str) -> Iterator[bytes]:
+def _unpacked(file: Path, kind: str | None = None) -> Iterator[bytes]:
     """As far as it can be read. Its reader will say what is wrong with it."""
-    import bz2
-    import gzip
-    import lzma
-
-    import pyarrow as pa
-
-    zstd = partial(pa.input_stream, compression="zstd")
-    openers: dict[str, Any] = {"gz": gzip.open, "bz2": bz2.open, "xz": lzma.open, "zst": zstd}
-    opener = openers.get(kind, partial(open, mode="rb"))
-    with suppress(OSError, EOFError, ValueError, lzma.LZMAError), opener(str(file)) as content:
+    with (
+        suppress(LevadaError),
+        file.open("rb") as raw,
+        decompressed(raw, file.name, kind) as content,
+    ):
         yield from iter(partial(content.read, _HEAD_BYTES), b"")
 
 
@@ -155,7 +155,7 @@ def _extension(head: bytes, told: Sequence[str], format: str | None) -> str:
 
 def read_file(decoding: Decoding, file: Path, charset: str | None) -> Iterator[Batch | Reject]:
     format = decoding.format or installed.claims("reader", "extension")[extension_of(file.name)][0]
-    charset = true_charset(charset, _unpacked(file, file.suffix[1:]))
+    charset = true_charset(charset, _unpacked(file))
     reader = decoding.file_reader("json" if format in _JSON else format, str(file), charset)
     with suppress(EmptyFile):
         for split in reader.splits(decoding.context):

@@ -6,6 +6,8 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, suppress
 from typing import Protocol
 
+import httpx
+
 from levada.contract import Batch, Context, Item, Json, Reject, Stopped
 from levada.errors import Interrupted, JobError, LevadaError
 from levada_rest.paging.fetching import Refused
@@ -19,7 +21,7 @@ from levada_rest.read.trials import Answer, Asking, are_alike, distinct
 _LOWEST_CAP, _LOWEST_CAP_ON_A_TOTAL = 50, 10_000
 _FEW = 10  # Two answers with fewer records may be of one size by chance.
 _MANY = 10_000  # So many are dear to read twice.
-_SERVER_ERROR = 500
+_SERVER_ERROR = httpx.codes.INTERNAL_SERVER_ERROR
 _TOO_MUCH = re.compile(
     r"(?i)too.(many|large|big|wide|long)|narrow|max\w*.{0,20}(range|window|span)"
     r"|(range|window|span|period|interval).{0,40}(exceed|(more|longer|greater) than|at most)"
